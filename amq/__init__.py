@@ -1,0 +1,46 @@
+"""Mail for coding agents: plain files, no server, nothing lost.
+
+The names in ``__all__`` are the public API. Every submodule is private.
+"""
+
+__version__ = "1.0.0"
+
+__all__ = [
+    "AmqError",
+    "ContextError",
+    "DeliveryError",
+    "LeaseError",
+    "Mailbox",
+    "Message",
+    "NotFoundError",
+    "Sent",
+    "TimedOutError",
+    "UsageError",
+]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq._mailbox import Mailbox
+    from amq.core.sending import Sent
+    from amq.errors import (
+        AmqError,
+        ContextError,
+        DeliveryError,
+        LeaseError,
+        NotFoundError,
+        TimedOutError,
+        UsageError,
+    )
+    from amq.message import Message
+else:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, because every command imports this package.
+        if name not in __all__:
+            raise AttributeError(f"module 'amq' has no attribute {name!r}")
+        home = {"Mailbox": "_mailbox", "Message": "message", "Sent": "core.sending"}.get(name, "errors")
+        globals()[name] = value = getattr(__import__(f"amq.{home}", fromlist=[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,74 @@
+"""The `amq` command: find the command, parse its flags, call it, and turn a failure into an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import amq
+
+# Each command is a plain function in one of this package's modules. Only that module is imported.
+COMMANDS = {
+    "init": "setup.init",
+    "send": "send.send",
+    "recv": "recv.recv",
+    "reply": "send.reply",
+    "list": "browse.list_",
+    "read": "drain.read",
+    "drain": "drain.drain",
+    "thread": "browse.thread",
+    "session create": "setup.session_create",
+    "session list": "setup.session_list",
+    "env": "env.env",
+    "route explain": "env.route_explain",
+    "doctor": "doctor.doctor",
+}
+GROUPS = {
+    "session": "Create and list sessions: separate sets of mailboxes in one queue.",
+    "route": "Ask how a message would travel, without sending it.",
+}
+
+
+def main() -> None:
+    if sys.platform == "win32":
+        sys.exit("amq: native Windows is not supported; run amq inside WSL")
+    # Output is unbuffered, so there is nothing to flush, and tearing the interpreter down takes a tenth of a call.
+    os._exit(run(sys.argv[1:]))
+
+
+def run(words: list[str]) -> int:
+    from amq.cli import output
+    from amq.errors import AmqError, from_os
+
+    try:
+        try:
+            return _dispatch(words)
+        except OSError as error:
+            raise from_os(error) from None
+    except AmqError as error:
+        output.fail(error)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(words: list[str]) -> int:
+    from amq.cli import declare, output
+
+    while words and words[0].partition("=")[0] in ("--no-update-check", "-no-update-check"):
+        words = words[1:]
+    if words and words[0] in ("--version", "-version", "-v", "version"):
+        output.write(f"{amq.__version__}\n")
+        return 0
+    size = 2 if " ".join(words[:2]) in COMMANDS else 1
+    name = " ".join(words[:size])
+    if name in COMMANDS and " " not in words[0]:
+        command = declare.Command(name, COMMANDS[name])
+        normal, wants_json = command.normalize(words[size:])
+        output.errors_as_json = command.ours and wants_json
+        if (values := command.parse(normal)) is not None:
+            return command.run(values)
+        words = [*words[:size], *normal]
+    from amq.cli import full
+
+    return full.run(words, COMMANDS, GROUPS)

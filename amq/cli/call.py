@@ -1,0 +1,51 @@
+"""One call of a command: the common flags, and what nearly every command does with them."""
+
+from __future__ import annotations
+
+from amq import text
+from amq.cli import output
+from amq.core import pin, roots
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.inbox import Inbox
+
+
+class Call:
+    def __init__(
+        self, root: str | None = None, me: str | None = None, json: bool = False, strict: bool = False
+    ) -> None:
+        self.given_root = root
+        self.given_me = me
+        self.json = json
+        self.strict = strict
+        self.ctx = roots.Context(output.warn)
+
+    def me(self) -> str:
+        return self.ctx.me(self.given_me)
+
+    def root(self) -> roots.Root:
+        return roots.find(self.ctx, self.given_root)
+
+    def inbox(self, session: str | None, ignore_pin: bool = False) -> Inbox:
+        from amq.core.inbox import Inbox
+
+        me = self.me()
+        return Inbox(pin.own_root(self.ctx, self.given_root, session, ignore=ignore_pin), me, strict=self.strict)
+
+    def emit(self, value: object, *lines: str) -> None:
+        """Print the value under --json, and otherwise the lines, with control characters escaped."""
+        if self.json:
+            output.write_json(value)
+        else:
+            output.write("".join(f"{text.one_line(line)}\n" for line in lines))
+
+    def hint(self, line: str) -> None:
+        """Advice for a reader of text. Tools merge the streams, so JSON carries its hints in keys."""
+        if not self.json:
+            output.tell(line)
+
+    def again(self, *words: str, session: str | None = None) -> str:
+        """A command line that acts as the same agent in the same place."""
+        flags = {"--me": self.given_me, "--root": self.given_root, "--session": session}
+        return text.command("amq", *words, *(word for pair in flags.items() if pair[1] for word in map(str, pair)))

@@ -1,0 +1,142 @@
+"""The Typer app, built from the commands' declarations: help, completion and the wording of mistakes."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import re
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from amq import clock
+from amq.cli import output
+from amq.cli.declare import Command, Parameter
+from amq.errors import UsageError
+
+ABOUT = """Mail for coding agents: plain files, no server, nothing lost.
+
+\b
+Start here:
+  amq init --agents alice,bob
+  amq send --me alice --to bob --body "Ready for review"
+  amq recv --me bob
+
+\b
+Exit status: 0 success, 1 failure, 2 wrong usage, 3 not found, 4 timed out,
+5 this terminal belongs to another queue or session.
+"""
+# Help for flags that mean the same in several commands. A docstring can override it.
+SHARED = {
+    "root": "The queue. Default: AM_ROOT, .amqrc, or the nearest .agent-mail.",
+    "me": "Your handle. Default: AM_ME.",
+    "json": "Print JSON.",
+    "strict": "Treat a handle outside the roster as an error.",
+    "session": "Use your mailbox in this session.",
+    "ignore_session_pin": "Act in an explicit --root although this terminal is pinned elsewhere.",
+    "body": "The text, @FILE, or - for stdin. Default: stdin.",
+    "allow_empty": "Send even if the body is blank.",
+    "subject": "One line that says what it is about.",
+    "kind": "brainstorm, review_request, review_response, question, answer, decision, status or todo.",
+    "priority": "urgent, normal or low.",
+    "labels": "Labels, separated by commas.",
+    "context": "A JSON object, or @FILE, to carry in the header.",
+    "from_": "Only mail from this handle.",
+    "label": "Only mail with this label. Repeat it to ask for several.",
+    "include_body": "Show the bodies too.",
+}
+_METAVARS = {"Count": "N", "Duration": "DURATION", "Period": "DURATION", "Words": "LIST"}
+
+
+class Help:
+    """A docstring, taken apart: prose, then `Flags:` with a `name: text` each, then `Example:`."""
+
+    def __init__(self, command: Command) -> None:
+        rest, _, example = inspect.cleandoc(command.function.__doc__ or "").partition("\nExample:\n")
+        prose, _, flags = rest.partition("\nFlags:\n")
+        self.prose = prose.strip()
+        self.example = inspect.cleandoc("\n" + example)
+        entries = re.findall(r"^    (\w+): (.*(?:\n        .*)*)", flags, re.MULTILINE)
+        self._flags = SHARED | {name: " ".join(words.split()) for name, words in entries}
+
+    def of(self, parameter: Parameter) -> str:
+        words, default = self._flags.get(parameter.name, ""), parameter.default
+        if default and parameter.kind != "bool":
+            words += f" Default: {clock.format_duration(default) if isinstance(default, float) else default}."
+        return words
+
+
+def metavar(parameter: Parameter) -> str:
+    return _METAVARS.get(parameter.kind, parameter.name.rstrip("_").split("_")[-1].upper())
+
+
+def _callback(command: Command, run: Callable[[Command, dict[str, Any]], int]) -> Callable[..., int]:
+    parameters = [*command.words, *command.flags.values()]
+
+    def callback(**typed: Any) -> int:
+        given = {p: typed[p.name] for p in parameters if typed[p.name] not in (None, False, [], ())}
+        words = {p: list(value) if isinstance(value, list | tuple) else [value] for p, value in given.items()}
+        return run(command, command.values(words))
+
+    texts, signature = Help(command), []
+    for index, parameter in enumerate(parameters):
+        options: dict[str, Any] = {"help": texts.of(parameter), "show_default": False}
+        default: Any = inspect.Parameter.empty if index < command.required else None
+        kind: Any = list[str] | None
+        if parameter in command.words:
+            info = typer.Argument(metavar=metavar(parameter) + "..." * parameter.many, **options)
+            kind = kind if parameter.many else str | None
+        elif parameter.kind == "bool":
+            info, kind, default = typer.Option(parameter.flag, **options), bool, False
+        else:
+            info = typer.Option(parameter.flag, metavar=metavar(parameter), **options)
+        annotation = Annotated[kind, info]
+        signature.append(
+            inspect.Parameter(parameter.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+    callback.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
+    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in signature}
+    example = "".join(f"\n  {line}" for line in texts.example.splitlines())
+    callback.__doc__ = f"{texts.prose}\n\n\b\nExample:{example}"
+    return callback
+
+
+def build(
+    commands: dict[str, str],
+    groups: dict[str, str],
+    run: Callable[[Command, dict[str, Any]], int] = Command.run,
+) -> Any:
+    # Plain help: it is read by agents with small context windows more often than by people.
+    style: dict[str, Any] = {"rich_markup_mode": None, "add_completion": False}
+    app = typer.Typer(help=ABOUT, context_settings={"max_content_width": 110}, **style)
+    app.callback()(lambda: None)
+    apps = {"": app} | {name: typer.Typer(help=about, **style) for name, about in groups.items()}
+    for name, place in commands.items():
+        group, _, last = name.rpartition(" ")
+        command = Command(name, place)
+        summary = Help(command).prose.partition("\n")[0]
+        apps[group].command(last, short_help=summary)(_callback(command, run))
+    for name, about in groups.items():
+        app.add_typer(apps[name], name=name, short_help=about)
+    return typer.main.get_command(app)
+
+
+def run(words: list[str], commands: dict[str, str], groups: dict[str, str]) -> int:
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    depth = 1 if words and words[0] in groups else 0
+    if words[depth:] in ([], ["-h"], ["-help"], ["--h"]):
+        words = [*words[:depth], "--help"]
+    try:
+        with redirect_stdout(io.StringIO()) as shown:
+            status = build(commands, groups).main(words, "amq", standalone_mode=False)
+    except typer.TyperException as error:
+        path = getattr(getattr(error, "ctx", None), "command_path", "amq")
+        problem = error.format_message().rstrip(".")
+        if "extra argument" in problem and path in ("amq send", "amq reply"):
+            problem += "; the text goes after --body, in quotes"
+        raise UsageError(f"{problem}; see `{path} --help`") from None
+    output.write(shown.getvalue())
+    return status or 0

@@ -1,0 +1,87 @@
+"""Read what a flag points to: text, `@file` or stdin."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from amq import codec, message
+from amq.core import config
+from amq.errors import AmqError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+_IDLE_STDIN = 2.0
+
+
+def _read(fd: int, limit: int) -> bytes:
+    """To the end, or to one byte past the limit: the stream may be endless."""
+    data = bytearray()
+    while len(data) <= limit:
+        try:
+            if not (chunk := os.read(fd, min(1 << 20, limit + 1 - len(data)))):
+                break
+            data += chunk
+        except BlockingIOError:
+            import select
+
+            select.select([fd], [], [])
+    return bytes(data)
+
+
+def _file(flag: str, path: str, limit: int) -> bytes:
+    try:
+        fd = os.open(os.path.expanduser(path), os.O_RDONLY)
+        try:
+            data = _read(fd, limit)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        step = "to send text that starts with @, pass it on stdin" if flag == "--body" else "check the path"
+        raise AmqError(
+            f'a {flag} that starts with @ names a file, and "{path}" cannot be read ({error.strerror}); {step}'
+        ) from None
+    return data if len(data) > limit else codec.to_utf8(data)
+
+
+def _stdin(limit: int, patient: bool) -> bytes:
+    if sys.__stdin__ is None or os.isatty(0):
+        return b""
+    if not patient:
+        import select
+
+        # An empty --body is usually an unset variable, and agents' shells leave stdin open and idle.
+        if not select.select([0], [], [], _IDLE_STDIN)[0]:
+            return b""
+    return _read(0, limit)
+
+
+def body(value: str | None) -> bytes:
+    if value in (None, "", "-", "@-"):
+        data = _stdin(message.MAX_SIZE, patient=value != "")
+    else:
+        assert value is not None
+        data = _file("--body", value[1:], message.MAX_SIZE) if value[0] == "@" else os.fsencode(value)
+    if len(data) > message.MAX_SIZE:
+        raise message.too_large()
+    return data
+
+
+def context(value: str) -> Json | None:
+    if not (value := value.strip()):
+        return None
+    if value[0] == "@":
+        data = _file("--context", value[1:], config.MAX_SIZE)
+    else:
+        data = codec.well_formed(value).encode()
+    if len(data) > config.MAX_SIZE:
+        raise UsageError("--context is over the header limit of 1 MiB; move the bulk into the body", "too_large")
+    try:
+        found = codec.loads(data)
+    except ValueError as error:
+        raise UsageError(f"--context is not valid JSON ({error}); correct it") from None
+    if not isinstance(found, dict):
+        raise UsageError('--context must be a JSON object, such as {"path": "src/app.py"}')
+    return found

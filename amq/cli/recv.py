@@ -1,0 +1,204 @@
+"""`recv`: the everyday way to get mail."""
+
+from __future__ import annotations
+
+import time
+
+from amq import clock, codec, text
+from amq.cli import letters, output
+from amq.cli.declare import command
+from amq.errors import TimedOutError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.cli.call import Call
+    from amq.cli.declare import Count, Duration, Name, Repeated
+    from amq.codec import Json
+    from amq.core.backlog import Backlog
+    from amq.core.receiving import Reader
+    from amq.message import Message
+
+TEXT_BUDGET = 24_000  # Below what agent hosts show of one command's output.
+_OWN_KEYS = ("body", "attempt", "truncated", "lease_expires", "file")
+
+
+class Page:
+    """Shows messages within a budget of bytes (0 is none). Only a first message is ever cut to fit."""
+
+    def __init__(self, call: Call, budget: int, session: str | None = None) -> None:
+        self.call, self.budget, self.session = call, budget, session
+        self.used = 0
+        self.count = 0
+
+    def item(self, found: Message, keep: int | None = None) -> Json:
+        item = {key: value for key, value in found.header.items() if key not in _OWN_KEYS}
+        item |= {"body": _cut(found.body_bytes, keep).decode(errors="replace"), "attempt": found.attempt}
+        extras = {"truncated": keep is not None, "lease_expires": found.lease_expires}
+        extras["file"] = None if found._name == f"{found.id}.md" else found._name
+        return item | {key: value for key, value in extras.items() if value}
+
+    def block(self, found: Message, keep: int | None = None) -> bytes:
+        name = found._name[:-3]
+        more = {"ID": name}  # The file's name is what other commands take.
+        if found.lease_expires:
+            ack = self.call.again("ack", name, "--attempt", str(found.attempt), session=self.session)
+            more["Lease"] = f"until {found.lease_expires}; when done, run `{ack}`"
+        block = letters.heading(found.header, more, 1000 if self.budget else None)
+        block += letters.quoted(_cut(found.body_bytes, keep))
+        if keep is not None:
+            whole = text.one_line(self.call.again("read", "--id", name, session=self.session))
+            block += f"[Cut: the body has {len(found.body_bytes):,} bytes. For all of it: {whole}]\n"
+        return (block + "\n").encode(errors="surrogateescape")
+
+    def _size(self, found: Message, keep: int | None = None) -> int:
+        return len(codec.dumps({"": [self.item(found, keep)]}) if self.call.json else self.block(found, keep))
+
+    def _room(self) -> int:
+        return self.budget - self.used - 100  # For a lease's line, or the JSON around the messages.
+
+    def fits(self, found: Message) -> bool:
+        if not (self.budget and self.count):
+            return True
+        return len(found.body_bytes) < self._room() and self._size(found) + 200 <= self._room()
+
+    def admit(self, found: Message) -> int | None:
+        """Count a message in. Returns how many bytes of its body to keep, or None for all."""
+        self.count += 1
+        if not self.budget:
+            return None
+        room = self._room()
+        if len(found.body_bytes) <= room and (size := self._size(found)) <= room:
+            self.used += size
+            return None
+        self.used = self.budget
+        low, high = 0, min(max(room, 0), len(found.body_bytes))
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if self._size(found, middle) <= room else (low, middle - 1)
+        return low
+
+
+def _cut(body: bytes, keep: int | None) -> bytes:
+    while keep and keep < len(body) and body[keep] & 0xC0 == 0x80:  # Not inside a character.
+        keep -= 1
+    return body[:keep]
+
+
+def _rejects(call: Call, backlog: Backlog, *, quietly: bool) -> Json:
+    found = [{"file": r.name, "error": str(r.error), "moved_to_dlq": r.buried} for r in backlog.rejects]
+    for reject in () if quietly else backlog.rejects:
+        fate = "moved to the dead-letter queue" if reject.buried else "skipped"
+        output.warn(f"{reject.name} is not a usable message and was {fate}: {reject.error}")
+    backlog.rejects.clear()
+    return {"corrupt": found} if found else {}
+
+
+@command(ours=True)
+def recv(
+    call: Call,
+    *,
+    wait: bool = False,
+    timeout: Duration | None = None,
+    follow: bool = False,
+    limit: Count | None = None,
+    max_bytes: Count | None = None,
+    from_: str = "",
+    thread: str = "",
+    kind: str = "",
+    label: Repeated = (),
+    peek: bool = False,
+    session: Name | None = None,
+    ignore_session_pin: bool = False,
+) -> int:
+    """Show new mail with its bodies: urgent first, then oldest.
+
+    A message counts as read only once it has been written out. If the output fails or this process dies, it
+    comes back. In text, each line of a body starts with "| ".
+
+    Flags:
+        wait: If there is no mail, wait for some. A timeout exits 4.
+        timeout: How long --wait waits (default 1m) or --follow runs. 0 is for ever.
+        follow: Keep showing mail as it comes. With --json, one message a line.
+        limit: At most this many messages; 0 is all. Default: 20, or all with --follow.
+        max_bytes: Keep the output to this size; 0 is no limit. Mail that does not fit stays unread. Default:
+            24000 for text, no limit for JSON.
+        thread: Only mail in this thread.
+        kind: Only mail of this kind.
+        peek: Show mail and leave it unread.
+
+    Example:
+        amq recv --me bob --wait --timeout 90s
+    """
+    from amq.core.backlog import Backlog
+    from amq.core.inbox import Filter
+    from amq.core.receiving import Reader
+
+    lease = 0.0
+    if peek and lease:
+        raise UsageError("--peek takes nothing, so it cannot lease; use one of them")
+    backlog = Backlog(Filter(sender=from_, thread=thread, kind=kind, labels=label) or None, peek=peek)
+    inbox = call.inbox(session, ignore_session_pin)
+    budget = max_bytes if max_bytes is not None else 0 if call.json else TEXT_BUDGET
+    page = Page(call, budget, session)
+    with Reader(inbox) as reader:
+        if follow:
+            return _follow(page, reader, backlog, timeout or None, limit or 0, lease)
+        timeout = 60.0 if timeout is None and wait else timeout
+        stream = output.JsonList("messages", {"schema_version": 1})
+
+        def show() -> bool:
+            while not page.count and backlog.refresh(reader):
+                for found in backlog.receive(reader, limit=20 if limit is None else limit, lease=lease, fits=page.fits):
+                    if call.json:
+                        stream.add(page.item(found, page.admit(found)))
+                    else:
+                        output.write(page.block(found, page.admit(found)))
+                        reader.shown()
+            return bool(page.count)
+
+        timed_out = not (reader.wait(show, timeout or None) if wait else show()) and wait
+        notes = _rejects(call, backlog, quietly=call.json)
+        if not page.count:
+            notes |= letters.mail_elsewhere(call, inbox)
+        if call.json:
+            stream.close(
+                {"count": page.count, "remaining": len(backlog)} | notes | ({"timed_out": True} if timed_out else {})
+            )
+            reader.shown()
+        reader.check()
+    if len(backlog):
+        call.hint(f"{text.count(len(backlog), 'more message')} unread; run `amq recv` again.")
+    if timed_out and not call.json:
+        raise TimedOutError(
+            f"timed out waiting {clock.format_duration(timeout or 0)} for mail; run it again to wait on"
+        )
+    if not page.count and not wait and (timeout is not None or output.on_terminal()):
+        call.hint("No new mail. Add --wait to wait for some.")
+    return TimedOutError.exit_status if timed_out else 0
+
+
+def _follow(page: Page, reader: Reader, backlog: Backlog, timeout: float | None, limit: int, lease: float) -> int:
+    deadline = timeout and time.monotonic() + timeout
+    shown = 0
+
+    def show() -> bool:
+        nonlocal shown
+        while backlog.refresh(reader):
+            for found in backlog.receive(reader, limit=1, lease=lease):
+                page.used = 0  # The budget is for each message.
+                if page.call.json:
+                    output.write_json({"schema_version": 1} | page.item(found, page.admit(found)), indent=False)
+                else:
+                    output.write(page.block(found, page.admit(found)))
+                reader.shown()
+                shown += 1
+            if (limit and shown == limit) or (deadline and time.monotonic() > deadline):
+                return True
+        _rejects(page.call, backlog, quietly=False)
+        if reader.clashes:
+            output.warn(str(reader.clash_error()))
+        return False
+
+    reader.wait(show, timeout)
+    reader.check()
+    return 0

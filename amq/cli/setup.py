@@ -1,0 +1,55 @@
+"""`init` and `session`."""
+
+from __future__ import annotations
+
+from amq.cli.call import Call
+from amq.cli.declare import command
+from amq.core import setup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.cli.declare import Words
+
+
+@command(common="root")
+def init(call: Call, *, agents: Words = (), force: bool = False) -> None:
+    """Create a queue, with a mailbox for each agent and one for `user`.
+
+    Without --root it is .agent-mail at the top of the Git checkout, where Git is told to ignore it, or else
+    in the current directory.
+
+    Flags:
+        agents: The roster: handles, separated by commas.
+        force: Replace the roster of an existing queue. All mail is kept.
+
+    Example:
+        amq init --agents alice,bob
+    """
+    path, roster = setup.init(call.ctx, call.given_root, agents, force=force)
+    call.emit(None, f"Initialized {path} for {', '.join(roster)}")
+
+
+@command()
+def session_create(call: Call, name: str) -> None:
+    """Create a session, with a mailbox for everyone on the roster.
+
+    Flags:
+        name: Made of a-z, 0-9, _ and -.
+
+    Example:
+        amq session create dev
+    """
+    made = setup.create_session(call.root(), name)
+    join = f'Join it with: eval "$(amq env --session {made["name"]} --me HANDLE)"'
+    call.emit(made, f"Created session {made['name']} at {made['path']}", join)
+
+
+@command()
+def session_list(call: Call) -> None:
+    """List the sessions of the queue.
+
+    Example:
+        amq session list --json
+    """
+    found = setup.list_sessions(call.root())
+    call.emit(found, *(f"{s['name']}  {', '.join(s['agents'])}  {s['hint']}".rstrip() for s in found["sessions"]))

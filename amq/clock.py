@@ -1,0 +1,87 @@
+"""RFC 3339 times to the nanosecond, and Go's durations. `datetime` keeps only microseconds."""
+
+import time
+
+SECOND = 1_000_000_000
+_UNITS = {"ns": 1, "us": 1000, "µs": 1000, "μs": 1000, "ms": 1_000_000, "s": SECOND, "m": 60 * SECOND}
+_UNITS |= {"h": 3600 * SECOND, "d": 86_400 * SECOND, "w": 604_800 * SECOND}
+_ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
+_MONTH_DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+
+
+def stamp(nanoseconds: int | None = None) -> str:
+    """A UTC time as Go writes it: no trailing zeros in the fraction."""
+    seconds, fraction = divmod(time.time_ns() if nanoseconds is None else nanoseconds, SECOND)
+    whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    return f"{whole}.{fraction:09d}".rstrip("0").rstrip(".") + "Z"
+
+
+def whole_stamp() -> str:
+    return stamp(int(time.time()) * SECOND)
+
+
+def instant(text: str) -> int | None:
+    """Nanoseconds since 1970, or None if the text is not an RFC 3339 time."""
+    shape = text.encode(errors="replace").translate(_ZERO_DIGITS)
+    if shape.endswith(b"Z"):
+        end, offset = -1, 0
+    elif shape.endswith((b"+00:00", b"-00:00")) and text[-5:-3] < "24" and text[-2:] < "60":
+        end, offset = -6, int(text[-5:-3]) * 3600 + int(text[-2:]) * 60
+        offset *= -1 if text[-6] == "-" else 1
+    else:
+        return None
+    shape, fraction = shape[:end], text[20:end]
+    if shape != b"0000-00-00T00:00:00" + (b"." + b"0" * len(fraction) if fraction else b""):
+        return None
+    day = _day(int(text[:4]), int(text[5:7]), int(text[8:10]))
+    hour, minute, second = int(text[11:13]), int(text[14:16]), int(text[17:19])
+    if day is None or hour > 23 or minute > 59 or second > 59:
+        return None
+    seconds = day * 86_400 + hour * 3600 + minute * 60 + second - offset
+    return seconds * SECOND + int(fraction[:9].ljust(9, "0"))
+
+
+def _day(year: int, month: int, day: int) -> int | None:
+    leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
+    if not (1 <= month <= 12 and 1 <= day <= _MONTH_DAYS[month - 1] + (leap and month == 2)):
+        return None
+    past = year - 1
+    before_year = past * 365 + past // 4 - past // 100 + past // 400 - 719_162
+    return before_year + sum(_MONTH_DAYS[: month - 1]) + (leap and month > 2) + day - 1
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in a duration such as `1m30s`, `1.5h` or `2d`."""
+    wrong = ValueError(f"{text!r} is not a duration; write a number and a unit, such as 30s, 5m, 1h30m or 7d")
+    rest = text[1:] if text.startswith(("+", "-")) else text
+    if rest == "0":
+        return 0.0
+    if not rest or len(rest) > 100:
+        raise wrong
+    total = 0
+    while rest:
+        after_number = rest.lstrip("0123456789.")
+        whole, _, fraction = rest[: len(rest) - len(after_number)].partition(".")
+        rest = after_number.lstrip("nuµμmshdw")
+        unit = _UNITS.get(after_number[: len(after_number) - len(rest)])
+        if unit is None or not (whole + fraction).isdigit():
+            raise wrong
+        total += int(whole + fraction) * unit // 10 ** len(fraction)
+    if total >= 2**63:
+        raise ValueError(f"{text!r} is too long; a duration is at most 292 years")
+    return (-total if text.startswith("-") else total) / SECOND
+
+
+def format_duration(seconds: float) -> str:
+    """As Go prints a duration: `50ms`, `2m0s`, `1h0m0s`."""
+
+    def decimal(value: int, unit: str) -> str:
+        whole, part = divmod(value, _UNITS[unit])
+        return f"{whole}.{part * SECOND // _UNITS[unit]:09d}".rstrip("0").rstrip(".") + unit
+
+    total = round(seconds * SECOND)
+    if 0 < total < SECOND:
+        return decimal(total, "ms" if total >= 1_000_000 else "µs" if total >= 1000 else "ns")
+    minutes, rest = divmod(total, 60 * SECOND)
+    hours = f"{minutes // 60}h" if minutes >= 60 else ""
+    return hours + (f"{minutes % 60}m" if minutes else "") + decimal(rest, "s")

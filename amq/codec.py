@@ -1,0 +1,153 @@
+"""JSON, with the engine chosen by the size of the job.
+
+Importing `json` costs most of an interpreter start and `orjson` twice that, so small jobs use the C half of
+`json` directly. Reading always does: orjson rounds large integers. Numbers keep their digits either way.
+"""
+
+from __future__ import annotations
+
+from _json import encode_basestring, make_scanner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypeAlias
+
+    Json: TypeAlias = dict[str, Any]
+
+MAX_DEPTH = 100
+BULK = 2000  # Records in one job from which importing orjson pays.
+_MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")
+_TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} deep"
+
+
+class Number(float):
+    """A float that remembers how it was written."""
+
+    digits: str
+
+    def __new__(cls, digits: str) -> Number:
+        number = super().__new__(cls, digits)
+        number.digits = digits
+        return number
+
+
+def _refuse(word: str) -> float:
+    raise ValueError(f"{word} is not a JSON number")
+
+
+class _Rules:
+    strict = True
+    object_hook = object_pairs_hook = None
+    parse_int = int
+    parse_float = Number
+    parse_constant = staticmethod(_refuse)
+
+
+scan_once = make_scanner(_Rules)  # type: ignore[arg-type]
+
+
+def to_utf8(data: bytes) -> bytes:
+    """Honour a byte-order mark, as editors write one. Other bytes are left alone."""
+    if not data.startswith(_MARKS):
+        return data
+    import json
+
+    try:
+        return data.decode(json.detect_encoding(data)).encode()
+    except UnicodeError:
+        return data.removeprefix(_MARKS[0])
+
+
+def scan(text: str, start: int = 0) -> tuple[Any, int]:
+    """One JSON value from `start` on, and the index after it. Raises ValueError."""
+    start = len(text) - len(text[start:].lstrip(" \t\r\n"))
+    try:
+        try:
+            value, end = scan_once(text, start)
+        except (StopIteration, SystemError):
+            # The C scanner can only word its complaint once `json` is loaded.
+            import json
+
+            value, end = json.JSONDecoder().raw_decode(text, start)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if "\\u" in text or text.count("{") + text.count("[") > MAX_DEPTH:
+        value = _checked(value, 1)
+    return value, end
+
+
+def _checked(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        return well_formed(value)
+    if not isinstance(value, dict | list):
+        return value
+    if depth > MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    if isinstance(value, list):
+        return [_checked(item, depth + 1) for item in value]
+    return {well_formed(key): _checked(item, depth + 1) for key, item in value.items()}
+
+
+def loads(data: bytes) -> Any:
+    """Parse a whole file, however an editor saved it. Raises ValueError."""
+    data = to_utf8(data)
+    if b"\0" in data[:2]:
+        raise ValueError("it looks like UTF-16 without a byte-order mark; save it as UTF-8")
+    try:
+        text = data.decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not UTF-8; save it as UTF-8") from None
+    value, end = scan(text)
+    if text[end:].strip(" \t\r\n"):
+        raise ValueError(f"there is more text after the JSON value, from character {end}")
+    return value
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which stand for bad bytes in argv and file names, with U+FFFD."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def dumps(value: object, *, indent: bool = True, bulk: bool = False) -> bytes:
+    """UTF-8 JSON, indented by two spaces or on one line. Raises ValueError for what JSON cannot hold."""
+    if bulk:
+        import orjson
+
+        try:
+            return orjson.dumps(
+                value, lambda number: orjson.Fragment(number.digits), orjson.OPT_INDENT_2 if indent else 0
+            )
+        except TypeError:
+            pass  # A lone surrogate, or an integer past 64 bits.
+    text = _encode(value, "\n" if indent else "", 1)
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        return well_formed(text).encode()
+
+
+def _encode(value: object, margin: str, depth: int) -> str:
+    if isinstance(value, str):
+        return encode_basestring(value)
+    if isinstance(value, dict | list | tuple):
+        if depth > MAX_DEPTH + 10:  # Output may wrap a value that is at the limit.
+            raise ValueError(_TOO_DEEP)
+        inner = margin and margin + "  "
+        if isinstance(value, dict):
+            ends, colon = "{}", ": " if margin else ":"
+            try:
+                items = [encode_basestring(k) + colon + _encode(v, inner, depth + 1) for k, v in value.items()]
+            except TypeError:
+                raise ValueError("the keys of a JSON object must be strings") from None
+        else:
+            ends, items = "[]", [_encode(item, inner, depth + 1) for item in value]
+        return f"{ends[0]}{inner}{f',{inner}'.join(items)}{margin}{ends[1]}" if items else ends
+    if value is None or isinstance(value, bool):
+        return "null" if value is None else "true" if value else "false"
+    if isinstance(value, int):
+        return int.__repr__(value)
+    if isinstance(value, Number):
+        return value.digits
+    if isinstance(value, float) and value - value == 0:
+        return float.__repr__(value)
+    raise ValueError(f"{value!r} cannot be written as JSON")

@@ -1,0 +1,151 @@
+"""Look into one agent's boxes without changing them."""
+
+from __future__ import annotations
+
+import os
+
+from amq import fs, message
+from amq.core import layout
+from amq.errors import AmqError, NotFoundError, UsageError, os_hint
+from amq.message import Corrupt, Message
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+
+    from amq.codec import Json
+
+PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
+LEASED = "leased"
+
+
+def file_name(message_id: str) -> str:
+    name = message_id.strip()
+    if not name:
+        raise UsageError("no message id was given; `amq list` shows the ids")
+    if name[0] == "." or "/" in name or "\\" in name or "\0" in name:
+        raise UsageError(f'"{name}" is not a message id; give the id, not a path')
+    return name if name.endswith(".md") else f"{name}.md"
+
+
+def names(directory: str, warn: Callable[[str], None] | None = None) -> list[str]:
+    """The message files in a directory. One that cannot be listed is an error, never an empty one."""
+    found = []
+    try:
+        with os.scandir(directory) as entries:
+            for entry in entries:
+                name = entry.name
+                if name.endswith(".md") and name[0] != ".":
+                    if entry.is_file(follow_symlinks=False):
+                        found.append(name)
+                    elif warn and not entry.is_dir(follow_symlinks=False) and fs.exists(entry.path):
+                        warn(f"{entry.path} is not a regular file, so it is not mail; remove it")
+    except FileNotFoundError:
+        pass
+    return found
+
+
+def directory(agent: str, box: str) -> str:
+    """The path of a box, or "" if it is missing. Raises AmqError for a symlink on the way."""
+    path = f"{agent}/{PATHS.get(box, box)}"
+    return path if all(map(layout.real_dir, (agent, os.path.dirname(path), path))) else ""
+
+
+class Held:
+    """A file under `inbox/held`. A lease is written into its name, so one rename changes it."""
+
+    __slots__ = ("attempt", "deadline", "directory", "name")
+
+    def __init__(self, directory: str, name: str, attempt: int = 0, deadline: int = 0) -> None:
+        self.directory = directory
+        self.name = name
+        self.attempt = attempt  # 0 if it is not leased.
+        self.deadline = deadline  # Milliseconds since 1970.
+
+    @property
+    def path(self) -> str:
+        return f"{self.directory}/{self.name}" + (f"~{self.attempt}~{self.deadline}" if self.attempt else "")
+
+
+def held_in(holder: str) -> list[Held]:
+    found = []
+    for file in os.listdir(holder):
+        name, *lease = (file,) if file.endswith(".md") else file.rsplit("~", 2)
+        if name.endswith(".md") and name[0] != "." and all(n.isascii() and n.isdigit() for n in lease):
+            found.append(Held(holder, name, *map(int, lease)))
+    return found
+
+
+def holders(agent: str) -> list[str]:
+    """The readers' numbered directories, then that of the leases: the order in which mail moves."""
+    held = directory(agent, "held")
+    return [f"{held}/{n}" for n in layout.subdirectories(held) if n.isdigit() or n == LEASED] if held else []
+
+
+def held(agent: str) -> list[Held]:
+    return [entry for holder in holders(agent) for entry in held_in(holder)]
+
+
+def files(agent: str, box: str, warn: Callable[[str], None] | None = None) -> list[tuple[str, str]]:
+    """The name and path of each message in a box."""
+    if box == "held":
+        return [(entry.name, entry.path) for entry in held(agent)]
+    path = directory(agent, box)
+    return [(name, f"{path}/{name}") for name in names(path, warn)] if path else []
+
+
+def scan(
+    agent: str,
+    box: str,
+    warn: Callable[[str], None],
+    load: Callable[..., Message] = message.load,
+    *,
+    body: bool = False,
+) -> Iterator[tuple[str, Message]]:
+    """The path and content of each good message in a box. Bad ones are reported and left."""
+    for name, path in files(agent, box, warn):
+        try:
+            yield path, load(path, name, body=body)
+        except FileNotFoundError:
+            pass  # A reader took it meanwhile.
+        except Corrupt as error:
+            warn(f"skipped {path}: {error}")
+        except OSError as error:
+            warn(f"skipped {os_hint(error)}")
+
+
+def locate(agent: str, name: str, boxes: Sequence[str]) -> tuple[str, str] | None:
+    """The first of these boxes that has the file, and its path."""
+    for box in boxes:
+        if box == "held":
+            path = next((entry.path for entry in held(agent) if entry.name == name), "")
+        else:
+            path = (place := directory(agent, box)) and f"{place}/{name}"
+        if path and os.access(path, os.F_OK, follow_symlinks=False):
+            return box, path
+    return None
+
+
+def not_found(agent: str, name: str) -> AmqError:
+    me = os.path.basename(agent)
+    return NotFoundError(f"message {name[:-3]} not found for {me}; `amq list` and `amq list --cur` show the ids")
+
+
+def fetch(agent: str, name: str, boxes: Sequence[str]) -> tuple[str, Message]:
+    """A message and its box, even if it is moving from one box to the next."""
+    for _ in range(3):
+        if found := locate(agent, name, boxes):
+            try:
+                return found[0], message.load(found[1], name)
+            except FileNotFoundError:
+                continue
+            except Corrupt as error:
+                raise AmqError(
+                    f"{found[1]} is not a usable message: {error}; look at it with `cat`", error.code
+                ) from None
+    raise not_found(agent, name)
+
+
+def summary(header: Json, always: Sequence[str], optional: Sequence[str]) -> Json:
+    row = {key: header.get(key, [] if key == "to" else "") for key in always}
+    return row | {key: header[key] for key in optional if header.get(key)}

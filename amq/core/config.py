@@ -1,0 +1,99 @@
+"""The JSON files that people edit: `.amqrc`, `meta/config.json` and their kin."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from amq import codec, fs, text
+from amq.errors import AmqError, os_hint
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+MAX_SIZE = 1 << 20
+
+
+def broken(path: str, problem: str) -> AmqError:
+    return AmqError(f"{path} cannot be used: {problem}", "bad_config")
+
+
+def read_object(path: str, limit: int = MAX_SIZE, *, follow: bool = False) -> Json:
+    """A JSON object, with its keys as written. FileNotFoundError passes through."""
+    try:
+        value = codec.loads(fs.read(path, limit, follow=follow))
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(path) from None
+    except fs.TooLarge:
+        raise broken(path, f"it is over the limit of {limit:,} bytes; shorten it") from None
+    except OSError as error:
+        raise AmqError(os_hint(error), "bad_config") from None
+    except ValueError as error:
+        raise broken(path, f"it is not valid JSON ({error}); correct the file") from None
+    if not isinstance(value, dict):
+        raise broken(path, "it must hold one JSON object; correct the file")
+    return value
+
+
+def folded(value: Json, path: str) -> Json:
+    """Keys in lower case, because Go reads them in any case; null counts as absent."""
+    result: Json = {}
+    for key, item in value.items():
+        if item is not None and result.setdefault(key.lower(), item) != item:
+            raise broken(path, f'"{key.lower()}" appears twice in different letter case; keep one')
+    return result
+
+
+def absolute(path: str, start: str) -> str:
+    """A clean absolute path. A leading `~` means home; symlinks stay as they are."""
+    if path == "~" or path.startswith("~/"):
+        path = os.path.expanduser(path)
+    path = os.path.normpath(os.path.join(start, path))
+    return path[1:] if path.startswith("//") else path
+
+
+def roster(root: str) -> list[str] | None:
+    """The handles in a root's own config, or None if it has no config."""
+    path = f"{root}/meta/config.json"
+    try:
+        agents = folded(read_object(path, follow=True), path).get("agents", [])
+    except FileNotFoundError:
+        return None
+    if not isinstance(agents, list) or not all(isinstance(name, str) for name in agents):
+        raise broken(path, '"agents" must be a list of handles; correct the file')
+    names = [name.strip() for name in agents]
+    for name in names:
+        if not text.is_name(name):
+            raise broken(path, f'"{name}" in "agents" is not a handle; use only a-z, 0-9, _ and -')
+    return names
+
+
+class Amqrc:
+    """A `.amqrc`, with its paths made absolute. `root` is "" if the file names none."""
+
+    def __init__(self, path: str, *, home: str = "") -> None:
+        """`home` marks the user's own file, which names no project unless it says so."""
+        _check_trust(path)
+        self.path = path
+        values = folded(read_object(path), path)
+        directory = home or os.path.dirname(path)
+        root, project, peers = values.get("root", ""), values.get("project", ""), values.get("peers", {})
+        if not (isinstance(root, str) and isinstance(project, str)) or "\0" in root:
+            raise broken(path, '"root" and "project" must be strings; correct the file')
+        if not isinstance(peers, dict) or not all(isinstance(p, str) and "\0" not in p for p in peers.values()):
+            raise broken(path, '"peers" must map project names to paths; correct the file')
+        self.root = absolute(root.strip(), directory) if root.strip() else ""
+        self.project: str = project.strip() or ("" if home else os.path.basename(directory))
+        self.peers: dict[str, str] = {name: absolute(p.strip(), directory) for name, p in peers.items()}
+
+
+def _check_trust(path: str) -> None:
+    # This file decides where mail goes, so nobody else may be able to change it.
+    info = os.lstat(path)
+    if not stat.S_ISREG(info.st_mode):
+        raise broken(path, "it is a symlink or not a regular file; put a real file in its place")
+    if info.st_uid != os.geteuid():
+        raise broken(path, f"another user owns it; run `{text.command('chown', str(os.geteuid()), path)}`")
+    if info.st_mode & 0o022:
+        raise broken(path, f"others may write to it; run `{text.command('chmod', 'go-w', path)}`")

@@ -1,0 +1,139 @@
+"""`doctor`: find what is wrong with a queue, and give the command that fixes each thing."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+
+import amq
+from amq import text
+from amq.core import config, extensions, layout, mailbox_health, pin, roots
+from amq.errors import AmqError, ContextError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.core.roots import Context, Root
+
+_STATUSES = ("ok", "warn", "error")
+_REPIN = "unset AM_ROOT AM_BASE_ROOT AM_SESSION AM_ROOT_ID AM_BASE_ROOT_ID"
+
+
+def _check(name: str, status: str, message: str, fix: str = "") -> Json:
+    return {"name": name, "status": status, "message": message} | ({"fix": fix} if fix else {})
+
+
+def _worst(findings: list[Json]) -> str:
+    return max((finding["status"] for finding in findings), key=_STATUSES.index, default="ok")
+
+
+def _init(root: str) -> str:
+    agents = [name for name in layout.handles(root) if name != layout.HUMAN] if os.access(root, os.R_OK) else []
+    return text.command("amq", "init", "--root", root, "--force", "--agents", ",".join(agents) or "alice,bob")
+
+
+def examine(ctx: Context, given: str | None, *, base: str | None = None, ignore_pin: bool = False) -> Json:
+    """The report of `doctor --json`. Findings are never errors of the call."""
+    if given is None and (base is not None or ignore_pin):
+        raise UsageError("--base-root and --ignore-session-pin need an explicit --root")
+    checks = [_check("Binary", "ok", f"amq {amq.__version__} on Python {sys.version.split()[0]}")]
+    report: Json = {"checks": checks, "summary": {}}
+    try:
+        root = roots.find(ctx, given, assume=False)
+    except UsageError:
+        raise
+    except AmqError as error:
+        amqrc = ctx.nearest(".amqrc")
+        fix = f"${{EDITOR:-vi}} {text.quote(amqrc)}" if amqrc else "amq init --agents alice,bob"
+        checks.append(_check("Root config", "warn" if error.code == "no_root" else "error", str(error), fix))
+    else:
+        if base is not None and (base := ctx.resolve(base)) not in (root.path, os.path.dirname(root.path)):
+            raise UsageError(f"{root.path} is neither --base-root nor a session directly below it")
+        checks += [_check("Root config", "ok", f"{root.path} (from {root.source})"), _directory(root)]
+        checks += _pin(root)
+        checks.append(_config(root, base))
+        checks.append(_mailboxes(root, base, report))
+        checks.append(_extensions(root, report))
+    checks += [_skill(ctx, host) for host in ("claude", "codex", "grok")]
+    report["summary"] = {status: sum(check["status"] == status for check in checks) for status in _STATUSES}
+    return report
+
+
+def _directory(root: Root) -> Json:
+    name = "Root directory"
+    if not os.path.isdir(root.path):
+        fix = text.command("amq", "session", "create", root.session, "--root", root.base)
+        return _check(
+            name,
+            "error",
+            f"{root.path} is missing or not a directory",
+            fix if root.session else _init(root.path),
+        )
+    if (mode := stat.S_IMODE(os.stat(root.path).st_mode)) & 0o077:
+        fix = text.command("chmod", "-R", "go-rwx", f"{root.path}/")
+        return _check(name, "warn", f"mode {mode:04o} lets other users in", fix)
+    return _check(name, "ok", root.path)
+
+
+def _pin(root: Root) -> list[Json]:
+    try:
+        if not (pinned := pin.current(root.ctx)):
+            return []
+        if not pinned.is_base(root.path):
+            pinned.check(root.path)
+    except ContextError as error:
+        return [_check("Session identity pin", "warn", str(error), _REPIN)]
+    return [_check("Session identity pin", "ok", pinned.root)]
+
+
+def _config(root: Root, base: str | None) -> Json:
+    place = base or root.path
+    try:
+        roster = config.roster(place)
+    except AmqError as error:
+        return _check("Config", "error", str(error), _init(place))
+    if roster is not None:
+        return _check("Config", "ok", f"agents: {', '.join(roster) or 'none'}")
+    if root.session and not base:
+        fix = text.command("amq", "doctor", "--root", root.path, "--base-root", root.base)
+        return _check("Config", "warn", "a session has no config of its own; its base's roster applies", fix)
+    return _check("Config", "warn", f"{place}/meta/config.json is missing", _init(place))
+
+
+def roster_of(root: Root, base: str | None) -> list[str] | None:
+    try:
+        rosters = (config.roster(place) for place in ([base] if base else [root.path, root.base]))
+        return next((roster for roster in rosters if roster is not None), None)
+    except AmqError:
+        return None
+
+
+def _mailboxes(root: Root, base: str | None, report: Json) -> Json:
+    roster = roster_of(root, base)
+    if roster is None or not os.path.isdir(root.path):
+        return _check("Mailboxes", "error", "there is no usable roster or root", _init(base or root.base))
+    report["mailboxes"] = found = mailbox_health.survey(root.path, roster)
+    flawed = [entry for entry in found if entry["issues"]]
+    message = "; ".join(f"{entry['handle']}: {', '.join(entry['issues'])}" for entry in flawed)
+    fix = " && ".join(dict.fromkeys(entry["remedy"] for entry in flawed))
+    return _check("Mailboxes", _worst(found), message or f"all {len(found)} are complete", fix)
+
+
+def _extensions(root: Root, report: Json) -> Json:
+    manifests, diagnostics = extensions.survey(root.path) if os.path.isdir(root.path) else ([], [])
+    found = {"extension_manifests": manifests, "extension_diagnostics": diagnostics}
+    report |= {key: value for key, value in found.items() if value}
+    message = "; ".join(f"{finding['path']}: {finding['message']}" for finding in diagnostics)
+    fix = " && ".join(finding["fix"] for finding in diagnostics)
+    return _check("Extensions", _worst(diagnostics), message or text.count(len(manifests), "manifest"), fix)
+
+
+def _skill(ctx: Context, host: str) -> Json:
+    directory = f".{host}/skills/amq-cli"
+    for place in (ctx.cwd, ctx.home):
+        if os.path.isfile(path := f"{place}/{directory}/SKILL.md"):
+            return _check(f"{host} skill", "ok", path)
+    source = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
+    fix = f"mkdir -p ~/{directory} && cp {text.quote(source)} ~/{directory}/"
+    return _check(f"{host} skill", "warn", f"not installed; it matters only if you use {host}", fix)

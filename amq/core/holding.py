@@ -1,0 +1,92 @@
+"""The moves out of `inbox/held`: on to `cur`, back to `new`, or into the DLQ.
+
+Each is a single rename under the mailbox lock, so after any crash a message is in exactly one place.
+"""
+
+from __future__ import annotations
+
+import os
+
+from amq import fs
+from amq.core import boxes, layout, receipts
+from amq.errors import AmqError, os_hint
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.boxes import Held
+    from amq.core.inbox import Inbox
+
+
+def settle(source: str, directory: str, name: str) -> None:
+    """Move a file in without replacing another. The caller has the mailbox lock."""
+    target = f"{directory}/{name}"
+    if fs.exists(target):
+        if fs.same_bytes(source, target):
+            fs.sync_dir(directory)  # The twin must be safe before this copy goes.
+            fs.remove(source)
+            return
+        target = f"{directory}/{name[:-3][:50]}.{os.urandom(4).hex()}.md"
+    fs.move(source, target)
+
+
+def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str) -> None:
+    """File a message as read. The caller has the mailbox lock.
+
+    The receipt comes first: a crash in between repeats the message, where the other order would leave its
+    sender waiting for ever.
+    """
+    try:
+        receipts.write(inbox.agent, "drained", message_id, sender, thread)
+    except (OSError, AmqError) as error:
+        reason = os_hint(error) if isinstance(error, OSError) else str(error)
+        inbox.warn(f"the sender gets no receipt for {message_id}: {reason}")
+    settle(entry.path, layout.make_box(inbox.agent, "inbox/cur"), entry.name)
+
+
+def empty(inbox: Inbox, holder: str) -> None:
+    """Return all that a reader's directory holds. The caller has that directory's lock."""
+    if boxes.held_in(holder):
+        with inbox.lock():
+            for entry in boxes.held_in(holder):
+                settle(entry.path, inbox.new, entry.name)
+
+
+def recover(inbox: Inbox) -> list[Held]:
+    """Put back the mail of readers that died. Returns what is still held."""
+    still: list[Held] = []
+    for holder in boxes.holders(inbox.agent):
+        if not (entries := boxes.held_in(holder)):
+            continue
+        try:
+            if holder.endswith(boxes.LEASED):
+                still += entries
+                continue
+            with fs.Lock(holder, wait=False):
+                empty(inbox, holder)
+        except BlockingIOError:
+            still += entries
+        except OSError as error:
+            inbox.warn(f"held mail could not be put back yet: {os_hint(error)}")
+            still += entries
+    return still
+
+
+def open_holder(inbox: Inbox) -> tuple[str, fs.Lock]:
+    """The first numbered directory that no living reader has, and its lock.
+
+    The directories are reused, so a reader rarely has to create and sync one.
+    """
+    number = 0
+    while True:
+        holder = layout.make_box(inbox.agent, f"inbox/held/{number}")
+        try:
+            lock = fs.Lock(holder, wait=False)
+        except BlockingIOError:
+            number += 1
+            continue
+        try:
+            empty(inbox, holder)
+        except BaseException:
+            lock.release()
+            raise
+        return holder, lock

@@ -1,0 +1,87 @@
+"""What `doctor` says of each mailbox."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from amq import fs, text
+from amq.core import boxes, layout
+from amq.core.extensions import move_aside
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+
+def _state(path: str) -> tuple[str, int]:
+    try:
+        mode = fs.mode_of(path)
+    except OSError:
+        return "unreadable", 0
+    if not stat.S_ISDIR(mode):
+        return "symlink" if stat.S_ISLNK(mode) else "non_directory" if mode else "missing", mode
+    return "directory" if os.access(path, os.R_OK | os.X_OK) else "unreadable", mode
+
+
+def _odd_mail(agent: str) -> dict[str, str]:
+    """Files in `new` that no reader will take, each with the command that mends it."""
+    found = {}
+    for name in sorted(os.listdir(f"{agent}/inbox/new")):
+        new, cur = f"{agent}/inbox/new/{name}", f"{agent}/inbox/cur/{name}"
+        mode = fs.mode_of(new)
+        if name[0] == "." or not name.endswith(".md") or not mode or stat.S_ISDIR(mode):
+            continue
+        if not stat.S_ISREG(mode):
+            found[f"not_regular:inbox/new/{name}"] = text.command("rm", new)
+        elif not os.access(new, os.R_OK):
+            found[f"unreadable:inbox/new/{name}"] = text.command("sudo", "chown", str(os.geteuid()), new)
+        elif fs.exists(cur) and not fs.same_bytes(new, cur) and fs.exists(new):
+            found[f"name_clash:inbox/new/{name}"] = text.command("mv", "-n", new, f"{new[:-3]}.restored.md")
+    return found
+
+
+def inspect(root: str, handle: str, configured: bool) -> Json:
+    agent = layout.mailbox(root, handle)
+    repair = text.command("amq", "doctor", "--fix-mailboxes", "--root", root)
+    paths: list[Json] = []
+    fixes: dict[str, str] = {}  # By issue.
+    blocked: list[str] = []
+    for box in (".", "inbox", "outbox", "dlq", *layout.BOXES):
+        if "." in blocked or box.partition("/")[0] in blocked:
+            continue
+        path = os.path.normpath(f"{agent}/{box}")
+        state, mode = _state(path)
+        if box in layout.BOXES:
+            paths.append({"path": box, "state": state} | ({"mode": f"{stat.S_IMODE(mode):04o}"} if mode else {}))
+        if state == "missing":
+            if box in layout.BOXES:
+                fixes[f"missing:{box}"] = repair if configured else text.command("mkdir", "-p", "-m", "700", path)
+        elif state != "directory":
+            blocked.append(box)
+            mend = text.command("chmod", "u+rwx", path)
+            fixes[f"{state}:{box}"] = mend if state == "unreadable" else move_aside(root, path[len(root) + 1 :])
+        elif mode & 0o077:
+            fixes[f"permissive_mode:{box}"] = text.command("chmod", "-R", "go-rwx", agent)
+    missing = any(issue.startswith("missing:") for issue in fixes)
+    if not blocked and boxes.directory(agent, "new"):
+        fixes |= _odd_mail(agent)
+    discovered = _state(agent)[0] != "missing"
+    entry = {
+        "handle": handle,
+        "provenance": "_and_".join(["configured"] * configured + ["discovered"] * discovered),
+        "status": "error" if configured and (missing or blocked) else "warn" if fixes else "ok",
+        "issues": list(fixes),
+        "paths": paths,
+        "repair_eligible": configured and missing and not blocked,
+    }
+    return entry | ({"remedy": " && ".join(dict.fromkeys(fixes.values()))} if fixes else {})
+
+
+def survey(root: str, roster: list[str]) -> list[Json]:
+    configured = {*roster, layout.HUMAN}
+    try:
+        present = [n for n in os.listdir(f"{root}/agents") if n[0] != "." and not os.path.isfile(f"{root}/agents/{n}")]
+    except OSError:
+        present = []  # Each roster mailbox then shows what is wrong.
+    return [inspect(root, handle, handle in configured) for handle in sorted({*configured, *present})]

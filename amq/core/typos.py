@@ -1,0 +1,38 @@
+"""Tell a mistyped recipient from a new one."""
+
+from amq.core import layout
+from amq.errors import NotFoundError
+
+
+def is_slip(typed: str, known: str) -> bool:
+    """One letter added, dropped, changed or swapped. The next in a series (dev3, agent-c) is no slip."""
+    if _series(typed) == _series(known):
+        return False
+    shared = next((i for i, pair in enumerate(zip(typed, known, strict=False)) if pair[0] != pair[1]), None)
+    if shared is None:
+        return abs(len(typed) - len(known)) == 1
+    a, b = typed[shared:], known[shared:]
+    return a[1:] == b[1:] or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+
+
+def _series(name: str) -> str:
+    lettered = name[-2:-1] in ("", "-", "_")
+    return name[:-1] if lettered else name.rstrip("0123456789")
+
+
+def refuse(strangers: list[str], roster: list[str], root: str) -> None:
+    """Raise if one of these handles, none of which is on the roster, looks like a mistake."""
+    present = set(layout.handles(root))
+    known = dict.fromkeys([*roster, layout.HUMAN, *sorted(present)])
+    for name in strangers:
+        if name in present:
+            continue
+        if name == "all":
+            guess = f"to reach everyone, list them: --to {','.join(roster)}"
+        elif close := [other for other in known if is_slip(name, other)]:
+            guess = f"did you mean {' or '.join(close)}?"
+        else:
+            continue
+        raise NotFoundError(
+            f'there is no agent "{name}"; {guess} (--allow-unknown sends it anyway)', "unknown_recipient"
+        )

@@ -1,0 +1,119 @@
+"""Wait for files. Events only make it quick; a rescan each second makes it sure."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import TypeVar
+
+    T = TypeVar("T")
+
+RESCAN = 1.0
+POLL = 0.25  # Where there are no events.
+
+
+def until(
+    check: Callable[[], T | None],
+    directories: Sequence[str],
+    timeout: float | None,
+    *,
+    events: bool = True,
+    interval: float = RESCAN,
+    due: Callable[[], float] | None = None,
+) -> T | None:
+    """The first true result of `check`, or None after `timeout` seconds (None is for ever).
+
+    `due` gives the seconds until something will change without any file event.
+    """
+    if (result := check()) or timeout == 0:
+        return result or None
+    deadline = float("inf") if timeout is None else time.monotonic() + timeout
+    watcher = _watch(directories) if events else None
+    try:
+        # The check runs again once the watch is in place, and once more at the deadline.
+        while not (result := check()):
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return None
+            pause = min(left, interval, due() if due else left)
+            if watcher:
+                watcher.wait(pause)
+            else:
+                time.sleep(min(pause, POLL))
+        return result
+    finally:
+        if watcher:
+            watcher.close()
+
+
+def _watch(directories: Sequence[str]) -> _Inotify | _Kqueue | None:
+    try:
+        return _Inotify(directories) if sys.platform == "linux" else _Kqueue(directories)
+    except (OSError, ImportError, AttributeError):
+        return None  # Out of watches, a missing directory, or a system without either.
+
+
+class _Inotify:
+    # IN_CLOSE_WRITE, IN_MOVED_TO, IN_CREATE (a hard link gives only this), IN_DELETE_SELF, IN_MOVE_SELF.
+    _EVENTS = 0x8 | 0x80 | 0x100 | 0x400 | 0x800
+    # Closing an instance blocks for a kernel grace period, longer than a delivery takes, so they are reused.
+    _idle: list[int] = []  # noqa: RUF012
+    os.register_at_fork(after_in_child=_idle.clear)
+
+    def __init__(self, directories: Sequence[str]) -> None:
+        import ctypes
+        import select
+
+        self._libc = ctypes.CDLL(None)
+        try:
+            self._fd = self._idle.pop()
+        except IndexError:
+            self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        if self._fd < 0:
+            raise OSError("no inotify instance")
+        self._watches = [self._libc.inotify_add_watch(self._fd, os.fsencode(d), self._EVENTS) for d in directories]
+        if -1 in self._watches:
+            self.close()
+            raise OSError("no inotify watch")
+        self._poll = select.poll()
+        self._poll.register(self._fd, select.POLLIN)
+
+    def wait(self, seconds: float) -> None:
+        if self._poll.poll(max(0.0, seconds) * 1000):
+            os.read(self._fd, 1 << 20)
+
+    def close(self) -> None:
+        for watch in self._watches:
+            self._libc.inotify_rm_watch(self._fd, watch)
+        self._idle.append(self._fd)
+
+
+class _Kqueue:
+    def __init__(self, directories: Sequence[str]) -> None:
+        import select
+        from typing import Any
+
+        bsd: Any = select  # These names exist only on macOS and the BSDs.
+        self._queue = bsd.kqueue()
+        self._fds: list[int] = []
+        notes = bsd.KQ_NOTE_WRITE | bsd.KQ_NOTE_DELETE | bsd.KQ_NOTE_RENAME
+        try:
+            for directory in directories:
+                self._fds.append(fd := os.open(directory, os.O_RDONLY | os.O_DIRECTORY))
+                self._queue.control([bsd.kevent(fd, bsd.KQ_FILTER_VNODE, bsd.KQ_EV_ADD | bsd.KQ_EV_CLEAR, notes)], 0)
+        except OSError:
+            self.close()
+            raise
+
+    def wait(self, seconds: float) -> None:
+        self._queue.control(None, len(self._fds), max(0.0, seconds))
+
+    def close(self) -> None:
+        for fd in self._fds:
+            os.close(fd)
+        self._queue.close()

@@ -1,0 +1,247 @@
+"""Every write, sync, rename and lock in a queue. Tests inject faults here, and nowhere else."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+CHUNK = 1 << 20
+_NO_LINKS = (errno.EPERM, errno.EXDEV, errno.EMLINK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+
+
+class TooLarge(OSError):
+    """A file is longer than its reader allows."""
+
+
+def mode_of(path: str) -> int:
+    """The mode of the entry itself, not of what it points to; 0 if there is none."""
+    try:
+        return os.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+
+
+def exists(path: str) -> bool:
+    return mode_of(path) != 0
+
+
+def is_dir(path: str) -> bool:
+    """True for a real directory, false for a symlink to one."""
+    return stat.S_ISDIR(mode_of(path))
+
+
+def open_regular(path: str, *, follow: bool = False) -> tuple[int, int]:
+    """A descriptor and the size. Never waits on a FIFO, and follows a symlink only when told to."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | (0 if follow else os.O_NOFOLLOW))
+    except OSError as error:
+        if error.errno == errno.ELOOP and not follow:
+            raise OSError(errno.ELOOP, "is a symlink, which amq does not follow", path) from None
+        raise
+    info = os.fstat(fd)
+    if not stat.S_ISREG(info.st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "is not a regular file", path)
+    return fd, info.st_size
+
+
+def read(path: str, limit: int, *, follow: bool = False, first: int = 0) -> bytes:
+    """A regular file of at most `limit` bytes, or just its `first` bytes."""
+    fd, size = open_regular(path, follow=follow)
+    try:
+        if size > limit:
+            raise TooLarge(errno.EFBIG, f"is larger than the limit of {limit:,} bytes", path)
+        size = min(size, first or size)
+        data = os.read(fd, size)
+        while len(data) < size and (more := os.read(fd, size - len(data))):
+            data += more
+        return data
+    finally:
+        os.close(fd)
+
+
+def chunks(path: str, *, start: int = 0, follow: bool = False) -> Iterator[bytes]:
+    fd, _ = open_regular(path, follow=follow)
+    try:
+        while chunk := os.pread(fd, CHUNK, start):
+            start += len(chunk)
+            yield chunk
+    finally:
+        os.close(fd)
+
+
+def same_bytes(one: str, other: str) -> bool:
+    if not (stat.S_ISREG(mode_of(one)) and stat.S_ISREG(mode_of(other))):
+        return False
+    if os.lstat(one).st_size != os.lstat(other).st_size:
+        return False
+    return all(a == b for a, b in zip(chunks(one), chunks(other), strict=False))
+
+
+def _sync(fd: int) -> None:
+    if sys.platform == "darwin":
+        # There fsync stops at the drive's cache. Not every file system can go further.
+        import fcntl
+
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+    os.fsync(fd)
+
+
+def sync_dir(path: str) -> None:
+    """Make the names in a directory survive a power cut."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        _sync(fd)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some shared folders cannot sync one.
+            raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        os.close(fd)
+
+
+def draft_name(directory: str, name: str) -> str:
+    return f"{directory}/.{name[:48]}.tmp-{time.time_ns()}-{os.getpid()}-{os.urandom(6).hex()}"
+
+
+def create(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode: int = 0o600) -> None:
+    """Write a new file, whole. A failure leaves nothing behind."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        try:
+            for chunk in (data,) if isinstance(data, bytes) else data:
+                done = os.write(fd, chunk)
+                while done < len(chunk):
+                    done += os.write(fd, memoryview(chunk)[done:])
+            if sync:
+                _sync(fd)
+        finally:
+            os.close(fd)
+    except BaseException as error:
+        discard(path)
+        if isinstance(error, OSError) and not error.filename:
+            error.filename = os.path.dirname(path)
+        raise
+
+
+def replace(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode: int = 0o600) -> None:
+    """Swap in new content: readers see the old file or the new one. With `sync`, so does a power cut."""
+    directory, _, name = path.rpartition("/")
+    draft = draft_name(directory, name)
+    create(draft, data, sync=sync, mode=mode)
+    try:
+        os.rename(draft, path)
+    except BaseException:
+        discard(draft)
+        raise
+    if sync:
+        sync_dir(directory)
+
+
+def link(source: str, target: str) -> bool:
+    """Give a file a second name, never replacing one. False where hard links do not work."""
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno in _NO_LINKS:
+            return False
+        error.filename = target
+        raise
+    return True
+
+
+def publish(draft: str, final: str) -> None:
+    """Make a finished file visible. Raises FileExistsError instead of replacing a namesake."""
+    if not link(draft, final):
+        if exists(final):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), final)
+        os.rename(draft, final)
+
+
+def move(source: str, target: str) -> None:
+    """Rename. It replaces a namesake, so the caller must own the target name."""
+    os.rename(source, target)
+
+
+def remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        pass
+
+
+def discard(path: str) -> None:
+    """Remove a leftover if that is possible. `amq cleanup` takes the rest."""
+    try:
+        os.unlink(path)
+    except OSError:
+        pass
+
+
+def make_dir(path: str) -> None:
+    """Create one directory, durably. Raises FileExistsError if the name is taken."""
+    os.mkdir(path, 0o700)
+    try:
+        sync_dir(os.path.dirname(path))
+    except OSError:
+        try:
+            os.rmdir(path)  # Or the next caller would find it and take it for durable.
+        except OSError:
+            pass
+        raise
+
+
+def make_dirs(path: str) -> list[str]:
+    """Create a private directory and its parents, durably. Returns those that were missing."""
+    if os.path.isdir(path):
+        return []
+    made = make_dirs(os.path.dirname(path))
+    try:
+        make_dir(path)
+    except FileExistsError:
+        if not os.path.isdir(path):
+            raise NotADirectoryError(errno.ENOTDIR, "is in the way of a directory", path) from None
+        return made
+    return [*made, path]
+
+
+class Lock:
+    """An exclusive `flock`, which the kernel releases when its holder dies.
+
+    It is taken on a directory, which works on a full disk too, or with `file` on a lock file that stays.
+    Without `wait`, raises BlockingIOError if someone else has it.
+    """
+
+    def __init__(self, path: str, *, wait: bool = True, file: bool = False, shared: bool = False) -> None:
+        import fcntl
+
+        flags = os.O_RDWR | os.O_CREAT | os.O_NONBLOCK if file else os.O_RDONLY | os.O_DIRECTORY
+        self._fd = os.open(path, flags | os.O_NOFOLLOW, 0o600)
+        try:
+            fcntl.flock(self._fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        except BaseException:
+            os.close(self._fd)
+            raise
+
+    def release(self) -> None:
+        import fcntl
+
+        fcntl.flock(self._fd, fcntl.LOCK_UN)  # A child forked meanwhile shares the descriptor.
+        os.close(self._fd)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.release()

@@ -1,0 +1,241 @@
+"""The message file: the line `---json`, a JSON header, the line `---`, then the body as bytes."""
+
+from __future__ import annotations
+
+import os
+
+from amq import clock, codec, fs
+from amq.errors import AmqError, UsageError
+from amq.text import is_handle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from amq.codec import Json
+
+MAX_SIZE = 10 << 20
+MAX_HEADER = 1 << 20
+PRIORITIES = ("urgent", "normal", "low")
+KINDS = (
+    "brainstorm",
+    "review_request",
+    "review_response",
+    "question",
+    "answer",
+    "decision",
+    "status",
+    "todo",
+)
+
+_TEXTS = "id from thread subject created priority kind reply_to reply_project from_project"
+_TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str)
+_TYPES |= {"schema": int, "to": list, "refs": list, "labels": list, "context": dict}
+_TYPE_NAMES = {str: "a string", int: "an integer", list: "a list of strings", dict: "an object"}
+_PEEK = 8192  # Bytes that hold nearly every header.
+
+
+class Corrupt(AmqError):
+    """A file is not a usable message. `code` is `parse_error` or `invalid_header`."""
+
+    code = "parse_error"
+    header: Json | None = None
+
+
+class Message:
+    """One message. `header` has every header key, also those that amq does not know."""
+
+    __slots__ = ("_instant", "_name", "attempt", "body_bytes", "header", "lease_expires")
+
+    def __init__(self, header: dict[str, Any], body: bytes, name: str, instant: int) -> None:
+        self.header = header
+        self.body_bytes = body
+        self.attempt = 1
+        self.lease_expires: str | None = None
+        self._name = name
+        self._instant = instant
+
+    def _text(self, key: str) -> str:
+        return str(self.header.get(key, ""))
+
+    @property
+    def id(self) -> str:
+        return self._text("id")
+
+    @property
+    def sender(self) -> str:
+        return self._text("from")
+
+    @property
+    def to(self) -> list[str]:
+        return list(self.header.get("to", ()))
+
+    @property
+    def thread(self) -> str:
+        return self._text("thread")
+
+    @property
+    def subject(self) -> str:
+        return self._text("subject")
+
+    @property
+    def created(self) -> str:
+        return self._text("created")
+
+    @property
+    def priority(self) -> str:
+        return self._text("priority")
+
+    @property
+    def kind(self) -> str:
+        return self._text("kind")
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.header.get("labels", ()))
+
+    @property
+    def refs(self) -> list[str]:
+        return list(self.header.get("refs", ()))
+
+    @property
+    def context(self) -> dict[str, Any]:
+        return dict(self.header.get("context", ()))
+
+    @property
+    def body(self) -> str:
+        """The body as text, with U+FFFD for bytes that are not UTF-8. `body_bytes` is exact."""
+        return self.body_bytes.decode(errors="replace")
+
+    def __repr__(self) -> str:
+        return f"<Message {self.id!r} from {self.sender!r}: {self.subject!r}>"
+
+
+def order(message: Message) -> tuple[int, str]:
+    return message._instant, message.id
+
+
+def is_id(text: str) -> bool:
+    if "/" in text or "\\" in text or "\0" in text:
+        return False
+    return bool(text.strip()) and text[0] != "." and not text.endswith(".md")
+
+
+def new_id(created: str) -> str:
+    millis = created[20:-1][:3].ljust(3, "0")
+    return f"{created[:19].replace(':', '-')}.{millis}Z_pid{os.getpid()}_{os.urandom(4).hex()}"
+
+
+def render(header: Json, body: bytes) -> bytes:
+    """The bytes of a message. Refuses whatever a reader would reject."""
+    try:
+        head = codec.dumps(header)
+        if len(head) <= MAX_HEADER and "context" in header:
+            codec.loads(head)
+    except ValueError as error:
+        raise UsageError(f"the header cannot be stored: {error}; simplify the context") from None
+    if len(head) > MAX_HEADER:
+        raise UsageError("the header is over the limit of 1 MiB; move the bulk into the body", "too_large")
+    data = b"---json\n%b\n---\n%b%b" % (head, body, b"\n" if body and not body.endswith(b"\n") else b"")
+    if len(data) > MAX_SIZE:
+        raise too_large()
+    return data
+
+
+def too_large() -> AmqError:
+    return UsageError(
+        "the message is over the limit of 10 MiB, header included; put the bulk in a file and send its path",
+        "too_large",
+    )
+
+
+def split(data: bytes, opening: bytes = b"---json") -> tuple[Json, int]:
+    """The JSON object between two rules, and the offset of what follows them."""
+    line_end = data.find(b"\n", len(data) - len(data.lstrip()) if data[:1].isspace() else 0)
+    if line_end < 0 or data[:line_end].strip() != opening:
+        raise Corrupt(f"the file does not start with the line {opening.decode()}" if data else "the file is empty")
+    # No line of JSON starts with three dashes, so the header ends at the first one, or sooner.
+    bound = line_end + MAX_HEADER + 8
+    rule = data.find(b"\n---", line_end, bound)
+    head = data[: bound if rule < 0 else rule]
+    text = head.decode(errors="surrogateescape")
+    try:
+        header, end = codec.scan(text, line_end)
+        if not head.isascii():
+            end = len(text[:end].encode(errors="surrogateescape"))
+            header, _ = codec.scan(head.decode(errors="replace"), line_end)
+    except ValueError as error:
+        if len(head) == bound:
+            raise Corrupt("the header is over the limit of 1 MiB") from None
+        raise Corrupt(f"the header is not valid JSON: {error}") from None
+    if not isinstance(header, dict):
+        raise Corrupt("the header is not a JSON object")
+    rule = data.find(b"---", end)
+    line_end = data.find(b"\n", rule)
+    if line_end < 0:
+        line_end = len(data)
+    if rule < 0 or data[end:line_end].strip() != b"---":
+        raise Corrupt("the header is not followed by the line ---")
+    return header, line_end + 1
+
+
+def parse(data: bytes, name: str) -> Message:
+    """Raises Corrupt."""
+    data = codec.to_utf8(data)
+    raw, start = split(data)
+    header: Json = {}
+    for key, value in raw.items():
+        if key not in _TYPES and key.lower() in _TYPES:  # Go ignores the case of keys.
+            key = key.lower()
+        kind = _TYPES.get(key)
+        if kind is not None:
+            if value is None:
+                continue
+            if type(value) is not kind or (isinstance(value, list) and any(type(item) is not str for item in value)):
+                raise Corrupt(f'header key "{key}" must be {_TYPE_NAMES[kind]}')
+        header[key] = value
+    instant = clock.instant(header.get("created", ""))
+    if problem := _problem(header) or (instant is None and '"created" is not an RFC 3339 time'):
+        raise invalid(header, problem)
+    return Message(header, data[start:], name, instant or 0)
+
+
+def invalid(header: Json, problem: str) -> Corrupt:
+    error = Corrupt(f"invalid header: {problem}", "invalid_header")
+    error.header = header
+    return error
+
+
+def _problem(header: Json) -> str:
+    if not is_id(header.get("id", "")):
+        return '"id" is missing or cannot be a file name'
+    if not is_handle(header.get("from", "")):
+        return '"from" is not a handle'
+    if not header.get("to") or not all(map(is_handle, header["to"])):
+        return '"to" is not a list of handles'
+    thread = header.get("thread")
+    if not thread or thread != thread.strip():
+        return '"thread" is missing or padded with spaces'
+    for key, known in (("priority", PRIORITIES), ("kind", KINDS)):
+        if header.get(key) and header[key] not in known:
+            return f'"{key}" is not one of {", ".join(known)}'
+    return ""
+
+
+def load(path: str, name: str, *, body: bool = True) -> Message:
+    """Read a message file. Without `body`, its body is not to be used. Raises Corrupt or OSError."""
+    try:
+        if not body:
+            data = fs.read(path, MAX_SIZE, first=_PEEK)
+            if len(data) < _PEEK or b"\n---\n" in data:
+                return parse(data, name)
+        return parse(fs.read(path, MAX_SIZE), name)
+    except fs.TooLarge:
+        raise Corrupt("the file is over the limit of 10 MiB") from None
+
+
+def check_choice(what: str, value: str, known: tuple[str, ...]) -> str:
+    value = value.strip()
+    if value and value not in known:
+        raise UsageError(f'"{value}" is not a {what}; use one of {", ".join(known)}')
+    return value

@@ -1,0 +1,44 @@
+"""Keep other people's text inert in a path, on a terminal and in a shell."""
+
+_SHELL_SAFE = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"
+_NAME_CHARS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
+
+
+def is_name(name: str) -> bool:
+    return name != "" and not name.strip(_NAME_CHARS)
+
+
+def is_handle(name: str) -> bool:
+    return name != "" and not name.strip(_NAME_CHARS) and name[0] != "-"
+
+
+def _escape(text: str, keep: str) -> str:
+    # C0 and C1 controls, line and paragraph separators, direction overrides, undecodable bytes.
+    spans = ((0, 0x20), (0x7F, 0xA0), (0x2028, 0x202F), (0x2066, 0x206A), (0xDC80, 0xDD00))
+    table = {n: ascii(chr(n))[1:-1] for span in spans for n in range(*span) if chr(n) not in keep}
+    return text.translate(table)
+
+
+def one_line(text: str) -> str:
+    """For a header field or a name: no control character survives."""
+    return text if text.isprintable() else _escape(text, "")
+
+
+def inert(text: str) -> str:
+    """For a body on a terminal: lines and tabs survive, other control characters do not."""
+    return _escape(text.replace("\r\n", "\n"), "\n\t")
+
+
+def quote(word: str) -> str:
+    """Quote for sh. `shlex.quote` does the same, but imports `re`."""
+    if word and not word.strip(_SHELL_SAFE):
+        return word
+    return "'" + word.replace("'", "'\"'\"'") + "'"
+
+
+def command(*words: str) -> str:
+    return " ".join(map(quote, words))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

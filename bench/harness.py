@@ -1,0 +1,45 @@
+"""What the benchmarks share: a clean install, a scratch queue, and interleaved timing."""
+
+from __future__ import annotations
+
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parent.parent
+
+
+def install(scratch: Path) -> Path:
+    """Install amq as a user would, with no editable hook and no test tools. Returns the `bin` directory."""
+    venv = scratch / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", str(venv / "bin/python")]
+    subprocess.run([*pip, "install", "-qq", PROJECT], check=True)
+    return venv / "bin"
+
+
+def environment(home: Path) -> dict[str, str]:
+    return {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"}
+
+
+def run(argv: Sequence[str | Path], cwd: Path, home: Path | None = None) -> float:
+    """Seconds that a whole process takes. A failure stops the benchmark."""
+    start = time.perf_counter()
+    quiet = subprocess.DEVNULL
+    subprocess.run(argv, cwd=cwd, env=environment(home or cwd.parent), stdin=quiet, stdout=quiet, check=True)
+    return time.perf_counter() - start
+
+
+def medians(jobs: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each job in turn, round after round, so that the machine's moods hit all alike. One round warms up."""
+    samples = [{name: job() for name, job in jobs.items()} for _ in range(rounds + 1)][1:]
+    return {name: statistics.median(sample[name] for sample in samples) for name in jobs}
+
+
+def machine() -> str:
+    return f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
