@@ -72,10 +72,7 @@ def body(value: str | None) -> bytes:
 def context(value: str) -> Json | None:
     if not (value := value.strip()):
         return None
-    if value[0] == "@":
-        data = _file("--context", value[1:], config.MAX_SIZE)
-    else:
-        data = codec.well_formed(value).encode()
+    data = _file("--context", value[1:], config.MAX_SIZE) if value[0] == "@" else codec.well_formed(value).encode()
     if len(data) > config.MAX_SIZE:
         raise UsageError("--context is over the header limit of 1 MiB; move the bulk into the body", "too_large")
     try:

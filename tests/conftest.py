@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Every test gets a throwaway HOME, with no trace of the developer's own queue."""
+    home = tmp_path.resolve() / "home"
+    home.mkdir()
+    for name in list(os.environ):
+        if name.startswith(("AM_", "AMQ_", "XDG_", "GIT_", "TMUX", "CLAUDE", "CODEX", "GEMINI", "NO_COLOR")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.chdir(home)
+    return home
+
+
+@pytest.fixture
+def bare(home):
+    """A directory without a queue."""
+    with Project(home / "app") as project:
+        yield project
+
+
+@pytest.fixture
+def app(bare):
+    """A project with a queue for ann, bob and cy."""
+    return bare.init("ann", "bob", "cy")
+
+
+@pytest.fixture
+def infra(app, home):
+    """A second project, for dave, linked with `app`. Both have the sessions dev and qa."""
+    with Project(home / "infra") as infra:
+        infra.init("dave")
+        for project, peer in ((app, infra), (infra, app)):
+            project.amqrc(root=".agent-mail", peers={peer.path.name: f"../{peer.path.name}/.agent-mail"})
+            project.sessions("dev", "qa")
+        yield infra

@@ -1,0 +1,143 @@
+"""Run the installed `amq` as a user would, in a scratch project."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import amq
+from amq.core import roots, setup
+
+AMQ = str(Path(sys.executable).with_name("amq"))
+REPO = Path(__file__).resolve().parent.parent
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def letter(id, body="hello\n", **fields):
+    """A message as another program would write it."""
+    header = {"schema": 1, "id": id, "from": "ann", "to": ["bob"], "thread": "t", "created": "2026-01-01T10:00:00Z"}
+    return f"---json\n{json.dumps(header | fields, indent=2)}\n---\n{body}".encode()
+
+
+class Result:
+    def __init__(self, status, stdout, stderr):
+        self.status, self.stdout = status, stdout or b""
+        self.out, self.err = self.stdout.decode(errors="replace"), stderr.decode(errors="replace")
+        assert "Traceback" not in self.err, self.err
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+        self.root = path / ".agent-mail"
+        self.env = {}
+        self._started = []
+        path.mkdir(parents=True, exist_ok=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            process.kill()
+            with process:
+                pass
+
+    def init(self, *agents):
+        setup.init(roots.Context(print, str(self.path)), str(self.root), agents)
+        self.amqrc(root=".agent-mail")
+        return self
+
+    def sessions(self, *names):
+        for name in names:
+            setup.create_session(roots.find(roots.Context(print, str(self.path))), name)
+
+    def amqrc(self, content=None, **values):
+        path = self.path / ".amqrc"
+        path.write_bytes(json.dumps(values).encode() if content is None else content)
+        path.chmod(0o644)
+
+    def pin(self, session):
+        self.env |= {"AM_ROOT": str(self.root / session), "AM_BASE_ROOT": str(self.root), "AM_SESSION": session}
+
+    def popen(self, argv, *, env=None, cwd=".", **streams):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+        path = {"PATH": f"{Path(AMQ).parent}{os.pathsep}{os.environ['PATH']}"}
+        process = subprocess.Popen(argv, cwd=self.path / cwd, env=os.environ | path | self.env | (env or {}), **streams)
+        self._started.append(process)
+        return process
+
+    def start(self, line, *words, **options):
+        """`line` is split at spaces; `words` are passed as they are."""
+        return self.popen([AMQ, *line.split(), *words], **options)
+
+    def finish(self, process, status=0, input=None):
+        stdout, stderr = process.communicate(input, timeout=120)
+        result = Result(process.returncode, stdout, stderr or b"")
+        assert status is None or result.status == status, (result.status, result.out[:2000], result.err)
+        return result
+
+    def run(self, line, *words, status=0, input=None, **options):
+        if input is not None:
+            options["stdin"] = subprocess.PIPE
+        return self.finish(self.start(line, *words, **options), status, input)
+
+    def json(self, line, *words, **options):
+        """The JSON of a healthy call, which must leave stderr empty."""
+        result = self.run(line, *words, "--json", **options)
+        assert result.err == ""
+        return result.json
+
+    def sh(self, script, status=0, shell="sh", **options):
+        return self.finish(self.popen([shell, "-c", script], **options), status)
+
+    def on_terminal(self, line, *words, env=None):
+        """What a person would see, stderr included."""
+        master, slave = pty.openpty()
+        env = {"TERM": "xterm-256color", "COLUMNS": "160"} | (env or {})
+        process = self.start(line, *words, stdout=slave, stderr=slave, env=env)
+        os.close(slave)
+        seen = b""
+        try:
+            while chunk := os.read(master, 65536):
+                seen += chunk
+        except OSError:
+            pass
+        os.close(master)
+        process.wait()
+        return seen.decode()
+
+    def mailbox(self, me, session=""):
+        return amq.Mailbox(me, self.root / session)
+
+    def send(self, body="hello", to="bob", me="ann", **options):
+        return self.mailbox(me).send(to, body, **options).id
+
+    def box(self, me, box="inbox/new", session=""):
+        return self.root / session / "agents" / me / box
+
+    def files(self, me, box="inbox/new", session=""):
+        return sorted(path.name for path in self.box(me, box, session).rglob("*") if not path.is_dir())
+
+    def put(self, id, content=None, box="inbox/new", me="bob", **fields):
+        path = self.box(me, box) / f"{id}.md"
+        path.write_bytes(letter(id, **fields) if content is None else content)
+        os.utime(path, (time.time() - 5,) * 2)
+        return path
+
+    def snapshot(self):
+        return {str(p): p.read_bytes() if p.is_file() else None for p in self.path.rglob("*")}
