@@ -1,6 +1,6 @@
 """Mail for coding agents: plain files, no server, nothing lost.
 
-The names in ``__all__`` are the public API. Every submodule is private.
+The names in ``__all__`` are the public API. Every submodule but `amq.layer` is private.
 """
 
 __version__ = "1.0.0"

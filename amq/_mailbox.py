@@ -153,7 +153,7 @@ class Mailbox:
                         found = next(self._backlog.receive(reader, lease=lease), None)
                     while self._backlog.rejects:
                         reject = self._backlog.rejects.pop()
-                        _log(f"{reject.name} is not a usable message ({reject.error}); see `amq dlq list`")
+                        _log(f"{reject._name} is not a usable message ({reject.error}); see `amq dlq list`")
                     return found
 
             found = reader.wait(take, timeout)

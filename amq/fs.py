@@ -112,7 +112,8 @@ def sync_dir(path: str) -> None:
 
 
 def draft_name(directory: str, name: str) -> str:
-    return f"{directory}/.{name[:48]}.tmp-{time.time_ns()}-{os.getpid()}-{os.urandom(6).hex()}"
+    name = name if len(name) <= 100 and name.isascii() else name[:48]  # Within 255 bytes, whatever the name.
+    return f"{directory}/.{name}.tmp-{time.time_ns()}-{os.getpid()}-{os.urandom(6).hex()}"
 
 
 def create(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode: int = 0o600) -> None:

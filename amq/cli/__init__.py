@@ -17,13 +17,34 @@ COMMANDS = {
     "read": "drain.read",
     "drain": "drain.drain",
     "thread": "browse.thread",
+    "watch": "watch.watch",
+    "monitor": "watch.monitor",
+    "trace": "receipts.trace",
+    "receipts list": "receipts.receipts_list",
+    "receipts wait": "receipts.receipts_wait",
+    "dlq list": "dlq.list_",
+    "dlq read": "dlq.read",
+    "dlq retry": "dlq.retry",
+    "dlq purge": "dlq.purge",
+    "who": "people.who",
+    "presence set": "people.presence_set",
+    "presence list": "people.presence_list",
     "session create": "setup.session_create",
     "session list": "setup.session_list",
     "env": "env.env",
     "route explain": "env.route_explain",
     "doctor": "doctor.doctor",
+    "cleanup": "tidy.cleanup",
+    "coop init": "coop.init",
+    "coop exec": "coop.exec_",
+    "shell-setup": "shell.shell_setup",
+    "completion": "shell.completion",
 }
 GROUPS = {
+    "receipts": "See, or wait for, the proof that mail was read.",
+    "dlq": "Inspect, retry and purge mail that could not be handled.",
+    "presence": "Say what you are doing, and see what the others say.",
+    "coop": "Set a project up, and start agents in it.",
     "session": "Create and list sessions: separate sets of mailboxes in one queue.",
     "route": "Ask how a message would travel, without sending it.",
 }
@@ -60,6 +81,8 @@ def _dispatch(words: list[str]) -> int:
     if words and words[0] in ("--version", "-version", "-v", "version"):
         output.write(f"{amq.__version__}\n")
         return 0
+    if "_AMQ_COMPLETE" in os.environ:
+        words = []  # The shell passes them in variables.
     size = 2 if " ".join(words[:2]) in COMMANDS else 1
     name = " ".join(words[:size])
     if name in COMMANDS and " " not in words[0]:

@@ -16,14 +16,29 @@ if TYPE_CHECKING:
     from amq.codec import Json
 
 
+def _subject(row: Json) -> str:
+    marks = ["held"] * (row.get("box") == "held") + ["urgent"] * (row.get("priority") == "urgent")
+    return "".join(f"[{mark}] " for mark in marks) + str(row["subject"] or "(no subject)")
+
+
+def _style(row: Json) -> str:
+    return {"urgent": "bold red", "low": "dim"}.get(row.get("priority", ""), "")
+
+
 def _line(row: Json) -> str:
-    subject = ("[held] " if row.get("box") == "held" else "") + (row["subject"] or "(no subject)")
-    return f"{row['created']}  {row.get('priority', '-'):6}  {row['from']}  {row['id']}  {subject}"
+    return f"{row['created']}  {row['from']}  {row['id']}  {_subject(row)}"
 
 
 def _print(call: Call, rows: list[Json]) -> None:
     if call.json:
         output.write_json(rows, bulk=len(rows) > codec.BULK)
+    elif output.on_terminal():
+        from amq.cli import tables
+
+        cells = [
+            (tables.when(r["created"]), (r["from"], "cyan"), (r["id"], "dim"), (_subject(r), _style(r))) for r in rows
+        ]
+        tables.show(("Sent", "From", "ID", "Subject"), cells, "No messages.")
     else:
         call.emit(None, *map(_line, rows))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from amq import text
+from amq.cli import output, tables
 from amq.cli.call import Call
 from amq.cli.declare import command
 from amq.core.doctor import examine
@@ -10,12 +12,56 @@ from amq.errors import UsageError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.cli.declare import Count, Name
+    from amq.codec import Json
+
+
+def _agents(ops: Json) -> None:
+    def depth(count: int, age: int) -> tables.Cell:
+        return (f"{count} ({tables.span(age)} old)", "yellow") if count else "0"
+
+    rows = [
+        (
+            (row["handle"], "cyan"),
+            depth(row["unread_count"], row["oldest_unread_age_seconds"]),
+            str(row["held_count"]),
+            depth(row["dlq_count"], row["oldest_dlq_age_seconds"]),
+            row["presence_status"],
+        )
+        for row in ops["agents"]
+    ]
+    output.write("\n" if output.on_terminal() else "\nagent  unread  held  dead  status\n")
+    tables.show(("Agent", "Unread", "Held", "Dead", "Status"), rows)
+    output.write(f"Waiting for user: {ops['operator_gate']['open_count']}\n")
+
+
+def _render(call: Call, report: Json) -> None:
+    findings = list(report["checks"])
+    if ops := report.get("ops"):
+        findings += [hint | {"name": hint["code"]} for hint in ops["hints"]]
+        for lock in ops.get("wake_locks", ()):
+            status = "ok" if lock["status"] in ("valid", "fixed") else "warn"
+            message = f"{lock['agent']}: {lock['status']} {lock.get('reason', '')}"
+            findings.append(lock | {"name": "Wake lock", "status": status, "message": message})
+    tables.show(("", "Check", "Finding"), ((tables.styled(f["status"]), f["name"], f["message"]) for f in findings))
+    if ops:
+        _agents(ops)
+    # Outside the table, where a wrapped command could not be copied.
+    fixes = [f"  {finding['fix']}  # {finding['name']}" for finding in findings if "fix" in finding]
+    lines = ["", "To fix:", *fixes] if fixes else []
+    if repair := report.get("mailbox_repair"):
+        lines.append(f"Repair: {repair['status']}, {len(repair.get('created_paths', ()))} directories created")
+    counts = report["summary"]
+    totals = f"{counts['ok']} ok, {text.count(counts['warn'], 'warning')}, {text.count(counts['error'], 'error')}"
+    call.emit(None, *lines, "", totals)
 
 
 @command(common="root json")
 def doctor(
     call: Call,
     *,
+    ops: bool = False,
+    fix_mailboxes: bool = False,
+    fix_wake_locks: bool = False,
     base_root: Name | None = None,
     json_schema: Count | None = None,
     ignore_session_pin: bool = False,
@@ -25,17 +71,26 @@ def doctor(
     The exit status is 0 whatever it finds; programs read `summary.error` in the JSON.
 
     Flags:
+        ops: Also report unread mail, dead letters, presence and wakers.
+        fix_mailboxes: Create the directories that the roster's mailboxes lack.
+        fix_wake_locks: With --ops, remove the locks of wakers that have ended.
         base_root: The base whose roster applies to --root.
         json_schema: 1 or 2. The reports are the same.
 
     Example:
-        amq doctor --json
+        amq doctor --ops
     """
     if json_schema is not None and (not call.json or json_schema not in (1, 2)):
         raise UsageError("--json-schema takes 1 or 2, and needs --json")
-    report = examine(call.ctx, call.given_root, base=base_root, ignore_pin=ignore_session_pin)
-    lines = []
-    for check in report["checks"]:
-        lines.append(f"{check['status']:5}  {check['name']}: {check['message']}")
-        lines += [f"       fix: {check['fix']}"] if "fix" in check else []
-    call.emit(report, *lines, "{ok} ok, {warn} warnings, {error} errors".format(**report["summary"]))
+    if fix_wake_locks and not ops:
+        raise UsageError("--fix-wake-locks needs --ops")
+    report = examine(
+        call.ctx,
+        call.given_root,
+        base=base_root,
+        ignore_pin=ignore_session_pin,
+        ops=ops,
+        fix_mailboxes=fix_mailboxes,
+        fix_wake_locks=fix_wake_locks,
+    )
+    call.emit(report) if call.json else _render(call, report)

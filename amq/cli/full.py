@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import io
+import os
 import re
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -12,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from amq import clock
-from amq.cli import output
+from amq.cli import output, suggest
 from amq.cli.declare import Command, Parameter
 from amq.errors import UsageError
 
@@ -46,6 +47,23 @@ SHARED = {
     "from_": "Only mail from this handle.",
     "label": "Only mail with this label. Repeat it to ask for several.",
     "include_body": "Show the bodies too.",
+    "timeout": "How long to wait; 0 is for ever. A timeout exits 4.",
+    "poll": "Look several times a second instead of using file events.",
+    "wait_for": "Wait for the recipient's receipt: drained or dlq. A timeout exits 4; the message stays sent.",
+    "wait_timeout": "How long --wait-for waits; 0 is for ever.",
+    "dry_run": "Only list what would go.",
+    "yes": "Do not ask first.",
+    "no_gitignore": "Leave .gitignore alone.",
+}
+# Go AMQ's commands that amq does without.
+ELSEWHERE = {
+    "upgrade": "upgrade amq with the tool that installed it, such as `uv tool upgrade amq`",
+    "setup": "use `amq coop init`",
+    "launch": "start each agent with `amq coop exec`",
+    "session resume": "use `amq coop exec --session NAME` with the agent's own resume flag",
+    "swarm": "use Claude Code's own team tools, and `amq send` for agents outside the team",
+    "integration": "call `amq send` from the other tool's hooks",
+    "wake": "have the agent run `amq recv --wait`",
 }
 _METAVARS = {"Count": "N", "Duration": "DURATION", "Period": "DURATION", "Words": "LIST"}
 
@@ -91,6 +109,7 @@ def _callback(command: Command, run: Callable[[Command, dict[str, Any]], int]) -
         elif parameter.kind == "bool":
             info, kind, default = typer.Option(parameter.flag, **options), bool, False
         else:
+            options["autocompletion"] = suggest.for_flag(parameter.name)
             info = typer.Option(parameter.flag, metavar=metavar(parameter), **options)
         annotation = Annotated[kind, info]
         signature.append(
@@ -124,8 +143,16 @@ def build(
 
 
 def run(words: list[str], commands: dict[str, str], groups: dict[str, str]) -> int:
+    if instruction := os.environ.get("_AMQ_COMPLETE"):
+        from typer import completion
+
+        completion.completion_init()  # type: ignore[attr-defined]
+        return completion.shell_complete(build(commands, groups), {}, "amq", "_AMQ_COMPLETE", instruction)
     if words[:1] == ["help"]:
         words = [*words[1:], "--help"]
+    for name, instead in ELSEWHERE.items():
+        if words[: len(name.split())] == name.split():
+            raise UsageError(f"`amq {name}` is not provided; {instead}")
     depth = 1 if words and words[0] in groups else 0
     if words[depth:] in ([], ["-h"], ["-help"], ["--h"]):
         words = [*words[:depth], "--help"]

@@ -6,6 +6,7 @@ import os
 import sys
 
 from amq import codec, message
+from amq.cli import output
 from amq.core import config
 from amq.errors import AmqError, UsageError
 
@@ -82,3 +83,15 @@ def context(value: str) -> Json | None:
     if not isinstance(found, dict):
         raise UsageError('--context must be a JSON object, such as {"path": "src/app.py"}')
     return found
+
+
+def confirm(question: str, *, default: bool = False) -> bool:
+    """Ask on stderr. An empty answer, or none, is the default."""
+    output.tell(f"{question} {'[Y/n]' if default else '[y/N]'}", end=" ")
+    answer = b""
+    # Byte by byte: the rest of stdin may be meant for a program that we go on to run.
+    while sys.__stdin__ is not None and len(answer) < 100 and (byte := _read(0, 0)) not in (b"", b"\n"):
+        answer += byte
+    if not os.isatty(0):
+        output.tell("")
+    return answer.strip().lower() in (b"y", b"yes") if answer.strip() else default

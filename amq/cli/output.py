@@ -61,10 +61,10 @@ def on_terminal() -> bool:
     return os.isatty(1)
 
 
-def tell(line: str) -> None:
+def tell(line: str, end: str = "\n") -> None:
     try:
         if sys.__stderr__ is not None:
-            _write(2, f"{text.one_line(line)}\n".encode(errors="replace"))
+            _write(2, f"{text.one_line(line)}{end}".encode(errors="replace"))
     except OSError:
         pass  # There is nowhere left to complain.
 

@@ -85,10 +85,10 @@ def _cut(body: bytes, keep: int | None) -> bytes:
 
 
 def _rejects(call: Call, backlog: Backlog, *, quietly: bool) -> Json:
-    found = [{"file": r.name, "error": str(r.error), "moved_to_dlq": r.buried} for r in backlog.rejects]
+    found = [{"file": r._name, "error": str(r.error), "moved_to_dlq": r.buried} for r in backlog.rejects]
     for reject in () if quietly else backlog.rejects:
         fate = "moved to the dead-letter queue" if reject.buried else "skipped"
-        output.warn(f"{reject.name} is not a usable message and was {fate}: {reject.error}")
+        output.warn(f"{reject._name} is not a usable message and was {fate}: {reject.error}")
     backlog.rejects.clear()
     return {"corrupt": found} if found else {}
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 
+from amq import clock, text
 from amq.cli import inputs, output
 from amq.cli.declare import command
-from amq.core import routing, sending
-from amq.errors import AmqError
+from amq.core import layout, routing, sending
+from amq.errors import AmqError, TimedOutError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.cli.call import Call
-    from amq.cli.declare import Name, Words
+    from amq.cli.declare import Duration, Name, Words
     from amq.codec import Json
 
 
@@ -36,13 +37,47 @@ def _result(sent: sending.Sent, fallback_session: str) -> Json:
     return result
 
 
-def _report(call: Call, verb: str, sent: sending.Sent, result: Json) -> None:
-    route = sent._route
-    place = f"@{route.project}" * bool(route.project) + f" in session {route.session}" * bool(route.session)
+def _stage(wait_for: str, route: routing.Route) -> str:
+    if not wait_for:
+        return ""
+    from amq.core import confirming
+
+    if len(route.to) > 1:
+        raise UsageError("--wait-for takes one recipient; use `amq receipts wait` for each of several")
+    return confirming.check_stage(wait_for)
+
+
+def _wait(sent: sending.Sent, stage: str, timeout: float) -> tuple[Json, AmqError | None]:
+    """The outcome, and the failure to end with once it has been printed."""
+    from amq.core import confirming
+
     try:
-        call.emit(result, f"{verb} {sent.id} to {', '.join(sent.to)}{place}")
+        outcome = confirming.wait(layout.mailbox(sent.root, sent.to[0]), sent.id, stage, timeout or None)
+    except (AmqError, OSError, KeyboardInterrupt) as error:
+        detail = str(error) or "interrupted"
+        return {"event": "error", "detail": detail}, AmqError(f"{sent.id} was delivered, but waiting failed: {detail}")
+    if outcome["event"] == "matched":
+        return outcome, None
+    words = ("--root", sent.root, "--me", sent.to[0], "--msg-id", sent.id, "--stage", stage)
+    problem = confirming.timeout_message(sent.id, stage, outcome, text.command("amq", "receipts", "wait", *words))
+    return outcome | {"timeout": clock.format_duration(timeout)}, TimedOutError(problem)
+
+
+def _report(call: Call, verb: str, sent: sending.Sent, result: Json, stage: str, timeout: float) -> None:
+    route = sent._route
+    line = f"{verb} {sent.id} to {', '.join(sent.to)}"
+    line += f"@{route.project}" * bool(route.project) + f" in session {route.session}" * bool(route.session)
+    failure = None
+    if stage:
+        outcome, failure = _wait(sent, stage, timeout)
+        result["wait"] = outcome | {"stage": stage}
+        line += f"; {'no' if failure else 'got the'} {stage} receipt"
+    try:
+        call.emit(result, line)
     except output.OutputError:
         raise AmqError(f"message {sent.id} was delivered, but stdout cannot be written; do not send it again") from None
+    if failure:
+        raise failure
 
 
 @command()
@@ -61,6 +96,8 @@ def send(
     session: Name | None = None,
     project: str = "",
     from_session: str | None = None,
+    wait_for: str = "",
+    wait_timeout: Duration = 120.0,
     allow_empty: bool = False,
     allow_self: bool = False,
     allow_unknown: bool = False,
@@ -105,10 +142,11 @@ def send(
         refs=refs,
         context=inputs.context(context),
     )
+    stage = _stage(wait_for, route)
     sent = sending.send(route, draft.with_body(inputs.body(body), allow_empty))
     named = route.source.explicit and not route.project
     result = _result(sent, os.path.basename(sent.root) if named else "") | {"source_root": route.source.path}
-    _report(call, "Sent", sent, result)
+    _report(call, "Sent", sent, result, stage, wait_timeout)
 
 
 @command()
@@ -122,6 +160,8 @@ def reply(
     priority: str = "",
     labels: Words = (),
     context: str = "",
+    wait_for: str = "",
+    wait_timeout: Duration = 120.0,
     allow_empty: bool = False,
     ignore_session_pin: bool = False,
 ) -> None:
@@ -141,6 +181,8 @@ def reply(
     draft = sending.Draft(subject=subject, kind=kind, priority=priority, labels=labels, context=inputs.context(context))
     routing.guard_source(root, ignore_session_pin)
     answer = Reply(root, me, id, strict=call.strict)
+    stage = _stage(wait_for, answer.route)
     sent = answer.send(draft.with_body(inputs.body(body), allow_empty))
     result = _result(sent, os.path.basename(root.path))
-    _report(call, "Replied", sent, result | {"in_reply_to": answer.original.id, "original_box": answer.box})
+    result |= {"in_reply_to": answer.original.id, "original_box": answer.box}
+    _report(call, "Replied", sent, result, stage, wait_timeout)

@@ -59,7 +59,7 @@ class Backlog:
 
     def _reject(self, reader: Reader, reject: Reject) -> None:
         if not (self._peek or self._wanted):
-            self._seen.discard(reject.name)
+            self._seen.discard(reject._name)
             if not reader.bury(reject):
                 return
         self.rejects.append(reject)

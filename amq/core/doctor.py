@@ -8,7 +8,7 @@ import sys
 
 import amq
 from amq import text
-from amq.core import config, extensions, layout, mailbox_health, pin, roots
+from amq.core import config, extensions, layout, mailbox_health, operations, pin, roots
 from amq.errors import AmqError, ContextError, UsageError
 
 TYPE_CHECKING = False
@@ -33,7 +33,16 @@ def _init(root: str) -> str:
     return text.command("amq", "init", "--root", root, "--force", "--agents", ",".join(agents) or "alice,bob")
 
 
-def examine(ctx: Context, given: str | None, *, base: str | None = None, ignore_pin: bool = False) -> Json:
+def examine(
+    ctx: Context,
+    given: str | None,
+    *,
+    base: str | None = None,
+    ignore_pin: bool = False,
+    ops: bool = False,
+    fix_mailboxes: bool = False,
+    fix_wake_locks: bool = False,
+) -> Json:
     """The report of `doctor --json`. Findings are never errors of the call."""
     if given is None and (base is not None or ignore_pin):
         raise UsageError("--base-root and --ignore-session-pin need an explicit --root")
@@ -53,8 +62,13 @@ def examine(ctx: Context, given: str | None, *, base: str | None = None, ignore_
         checks += [_check("Root config", "ok", f"{root.path} (from {root.source})"), _directory(root)]
         checks += _pin(root)
         checks.append(_config(root, base))
-        checks.append(_mailboxes(root, base, report))
+        refusal = _refusal(root, ignore_pin) if fix_mailboxes or fix_wake_locks else ""
+        checks.append(_mailboxes(root, base, report, repair=fix_mailboxes, refusal=refusal))
         checks.append(_extensions(root, report))
+        if fix_wake_locks and refusal:
+            checks.append(_check("Wake lock repair", "error", refusal, _REPIN))
+        if ops:
+            report["ops"] = operations.report(root, base, fix_wake_locks=fix_wake_locks and not refusal)
     checks += [_skill(ctx, host) for host in ("claude", "codex", "grok")]
     report["summary"] = {status: sum(check["status"] == status for check in checks) for status in _STATUSES}
     return report
@@ -101,7 +115,7 @@ def _config(root: Root, base: str | None) -> Json:
     return _check("Config", "warn", f"{place}/meta/config.json is missing", _init(place))
 
 
-def roster_of(root: Root, base: str | None) -> list[str] | None:
+def _roster(root: Root, base: str | None) -> list[str] | None:
     try:
         rosters = (config.roster(place) for place in ([base] if base else [root.path, root.base]))
         return next((roster for roster in rosters if roster is not None), None)
@@ -109,14 +123,38 @@ def roster_of(root: Root, base: str | None) -> list[str] | None:
         return None
 
 
-def _mailboxes(root: Root, base: str | None, report: Json) -> Json:
-    roster = roster_of(root, base)
+def _refusal(root: Root, ignore_pin: bool) -> str:
+    """Why this terminal may not repair this root, or ""."""
+    try:
+        pin.guard(root, ignore=ignore_pin)
+    except ContextError as error:
+        return "" if pin.is_pinned_base(root) else f"the repair was skipped: {error}"
+    return ""
+
+
+def _mailboxes(root: Root, base: str | None, report: Json, *, repair: bool, refusal: str) -> Json:
+    roster = _roster(root, base)
     if roster is None or not os.path.isdir(root.path):
-        return _check("Mailboxes", "error", "there is no usable roster or root", _init(base or root.base))
+        problem = "there is no usable roster or root"
+        if repair:
+            failure = mailbox_health.failure("no_roster", "preflight", problem)
+            report["mailbox_repair"] = {"status": "failed", "failure": failure}
+        return _check("Mailboxes", "error", problem, _init(base or root.base))
+    if repair and not refusal:
+        report["mailbox_repair"] = mailbox_health.repair(root.path, roster)
     report["mailboxes"] = found = mailbox_health.survey(root.path, roster)
+    if repair and refusal:
+        return _check("Mailboxes", "error", refusal, _REPIN)
+    outcome = report.get("mailbox_repair", {})
+    for entry in found:
+        prefix = f"agents/{entry['handle']}/"
+        if made := [path[len(prefix) :] for path in outcome.get("created_paths", ()) if path.startswith(prefix)]:
+            entry["created_paths"] = made
     flawed = [entry for entry in found if entry["issues"]]
     message = "; ".join(f"{entry['handle']}: {', '.join(entry['issues'])}" for entry in flawed)
     fix = " && ".join(dict.fromkeys(entry["remedy"] for entry in flawed))
+    if "failure" in outcome:
+        return _check("Mailboxes", "error", outcome["failure"]["message"], fix)
     return _check("Mailboxes", _worst(found), message or f"all {len(found)} are complete", fix)
 
 

@@ -8,6 +8,7 @@ import stat
 from amq import fs, text
 from amq.core import boxes, layout
 from amq.core.extensions import move_aside
+from amq.errors import AmqError, os_hint
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,3 +86,25 @@ def survey(root: str, roster: list[str]) -> list[Json]:
     except OSError:
         present = []  # Each roster mailbox then shows what is wrong.
     return [inspect(root, handle, handle in configured) for handle in sorted({*configured, *present})]
+
+
+def failure(code: str, stage: str, message: str, path: str = "") -> Json:
+    return {"code": code, "stage": stage, "message": message} | ({"path": path} if path else {})
+
+
+def repair(root: str, roster: list[str]) -> Json:
+    """Create what the roster's mailboxes lack. No file is touched."""
+    created: list[str] = []
+    problem = None
+    for handle in sorted({*roster, layout.HUMAN}):
+        try:
+            for path in layout.missing_dirs(root, handle):
+                created += [made[len(root) + 1 :] for made in fs.make_dirs(path)]
+        except AmqError as error:
+            problem = problem or failure("unsafe_path", "preflight", str(error), f"agents/{handle}")
+        except OSError as error:
+            problem = problem or failure("create_failed", "mkdir", os_hint(error), f"agents/{handle}")
+    status = "repaired" if not problem else "partial" if created else "failed"
+    return {
+        key: value for key, value in (("status", status), ("created_paths", created), ("failure", problem)) if value
+    }

@@ -31,7 +31,7 @@ class Reject:
     """A file that is not a usable message."""
 
     def __init__(self, name: str, error: Corrupt) -> None:
-        self.name = name
+        self._name = name
         self.error = error
         self.header: Json = error.header or {}
         self.id: str = self.header["id"] if is_id(self.header.get("id", "")) else name[:-3]
@@ -176,7 +176,7 @@ class Reader:
         """Dead-letter a bad file, or leave it in `new` if that fails. False if another reader was faster."""
         from amq.core import dead
 
-        if not (claim := self._claim(reject.name)):
+        if not (claim := self._claim(reject._name)):
             return False
         with self.inbox.lock():
             try:
@@ -192,7 +192,7 @@ class Reader:
                 reject.buried = True
             except (OSError, AmqError) as error:
                 reason = os_hint(error) if isinstance(error, OSError) else error
-                self._give_up(reject.name, f"corrupt file {reject.name} could not be dead-lettered: {reason}")
+                self._give_up(reject._name, f"corrupt file {reject._name} could not be dead-lettered: {reason}")
         return True
 
     def shown(self, *, touch: bool = True) -> None:
@@ -261,6 +261,14 @@ class Reader:
                 yield found
 
         return len(rejects) + len(claims), in_order()
+
+    def peek(self, limit: int, *, body: bool) -> list[Message | Reject]:
+        """The oldest unread files, up to `limit` (0 is all). Nothing is taken."""
+        found = [item for name in sorted(self.unread()) if (item := self.look(name, body=False))]
+        found.sort(key=lambda item: (0, 0, "") if isinstance(item, Reject) else (1, item._instant, item.id))
+        self.remaining = max(0, len(found) - limit) if limit else 0
+        found = found[: limit or None]
+        return [item for seen in found if (item := self.look(seen._name))] if body else found
 
     def read(self, name: str) -> Message | Reject:
         """One message by name. It is taken if it is unread; held and read ones are only shown."""

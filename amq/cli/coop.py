@@ -1,0 +1,104 @@
+"""`coop`: set a project up, and start an agent in it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+
+from amq import text
+from amq.cli import inputs, output
+from amq.cli.call import Call
+from amq.cli.declare import command
+from amq.core import coop, environment
+from amq.errors import AmqError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.cli.declare import Name, Repeated, Words
+
+
+@command(common="root json")
+def init(call: Call, *, agents: Words = (), force: bool = False, no_gitignore: bool = False) -> None:
+    """Set a project up: a queue, the session `collab`, .amqrc and .gitignore.
+
+    Flags:
+        root: Where to put the queue. Default: .agent-mail.
+        agents: The roster. Default: claude,codex,user.
+        force: Replace the roster, and the root in .amqrc. Mail and other settings are kept.
+
+    Example:
+        amq coop init --agents claude,codex
+    """
+    made = coop.init(call.ctx, call.given_root, agents, force=force, gitignore=not no_gitignore)
+    start = "Start each agent in its own terminal, such as: amq coop exec claude"
+    call.emit(made, f"{made['root']} is ready for {', '.join(made['agents'])}.", start)
+
+
+@command(common="root me", runs_program=True)
+def exec_(
+    call: Call,
+    program: str,
+    arguments: Repeated = (),
+    *,
+    session: Name | None = None,
+    no_init: bool = False,
+    no_gitignore: bool = False,
+    y: bool = False,
+    no_wake: bool = False,
+    require_wake: bool = False,
+    wake_inject_mode: str = "auto",
+    wake_inject_via: str = "",
+    wake_inject_arg: Repeated = (),
+) -> None:
+    """Become an agent's program, in a terminal that is pinned to its session.
+
+    Flags:
+        program: The agent, such as claude.
+        arguments: Passed to the agent.
+        me: The agent's handle. Default: the program's name.
+        root: Use exactly this root, instead of a session.
+        session: The session. Default: collab.
+        no_init: Fail rather than create a queue or session.
+        y: Create a missing queue without asking.
+        no_wake: Do not start a waker.
+        require_wake: Fail unless a waker has started.
+        wake_inject_mode: auto, raw, paste or none.
+        wake_inject_via: A program that gives the agent its notices.
+        wake_inject_arg: An argument for that program. Repeat it for several.
+
+    Example:
+        amq coop exec --session dev claude -- --continue
+    """
+    if no_wake and require_wake:
+        raise UsageError("--no-wake and --require-wake exclude each other; use one")
+    if wake_inject_mode not in ("auto", "raw", "paste", "none"):
+        raise UsageError(f'"{wake_inject_mode}" is not a wake mode; use auto, raw, paste or none')
+    if wake_inject_mode == "none" and (wake_inject_via or wake_inject_arg):
+        raise UsageError("wake mode none injects nothing; leave out --wake-inject-via and --wake-inject-arg")
+    if wake_inject_arg and not wake_inject_via:
+        raise UsageError("--wake-inject-arg needs a program; add --wake-inject-via PATH")
+    if session and call.given_root:
+        raise UsageError("--session and --root both name the target; use one of them")
+    me = call.me() if (call.given_me or "").strip() else os.path.basename(program).lower()
+    if not text.is_handle(me):
+        raise AmqError(f'"{me}" cannot be a handle; pass --me HANDLE')
+    if not (path := shutil.which(program)):
+        raise AmqError(f'the program "{program}" was not found; install it, or give its path')
+    if require_wake:
+        raise AmqError("this version of amq has no waker; use --no-wake, and have the agent run `amq recv --wait`")
+    root = coop.prepare(
+        call.ctx,
+        me,
+        call.given_root,
+        session,
+        create=not no_init,
+        gitignore=not no_gitignore,
+        agree=lambda question: y or inputs.confirm(question, default=True),
+    )
+    if not no_wake:
+        output.warn("this version of amq has no waker, so the agent must look for its mail; --no-wake says so")
+    variables = os.environ | environment.variables(environment.describe(root, me))
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on.
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execve(path, [program, *arguments], {name: value for name, value in variables.items() if value is not None})

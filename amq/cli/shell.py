@@ -1,0 +1,86 @@
+"""`shell-setup` and `completion`: text for a shell to evaluate."""
+
+from __future__ import annotations
+
+import os
+
+from amq import text
+from amq.cli import output
+from amq.cli.call import Call
+from amq.cli.declare import command
+from amq.errors import UsageError
+
+_SHELLS = ("bash", "zsh", "fish")
+_POSIX = """{alias}() {{
+  case "${{1--}}" in
+    -*) amq coop exec {agent} "$@" ;;
+    *) local session="$1"; shift; amq coop exec --session "$session" {agent} "$@" ;;
+  esac
+}}
+"""
+_FISH = """function {alias}
+  if set -q argv[1]; and not string match -q -- '-*' $argv[1]
+    amq coop exec --session $argv[1] {agent} $argv[2..-1]
+  else
+    amq coop exec {agent} $argv
+  end
+end
+"""
+
+
+def _check_shell(shell: str) -> str:
+    if shell not in _SHELLS:
+        raise UsageError(f'the shell "{shell}" is not supported; use bash, zsh or fish')
+    return shell
+
+
+@command(common="")
+def shell_setup(
+    call: Call,
+    *,
+    shell: str = "",
+    claude_alias: str = "amc",
+    codex_alias: str = "amx",
+    grok_alias: str = "amg",
+    codex_bypass_sandbox: bool = False,
+) -> None:
+    """Print shell functions that start agents: `amc [SESSION] [ARGS]` runs claude, and so on.
+
+    Flags:
+        shell: bash, zsh or fish. Default: from SHELL.
+        claude_alias: The function that starts claude.
+        codex_alias: The function that starts codex.
+        grok_alias: The function that starts grok.
+        codex_bypass_sandbox: Start codex with its sandbox and approvals turned off.
+
+    Example:
+        eval "$(amq shell-setup)"
+    """
+    usual = os.path.basename(os.environ.get("SHELL", ""))
+    template = _FISH if _check_shell(shell or (usual if usual in _SHELLS else "bash")) == "fish" else _POSIX
+    codex = "codex -- --dangerously-bypass-approvals-and-sandbox" if codex_bypass_sandbox else "codex"
+    agents = ((claude_alias, "claude"), (codex_alias, codex), (grok_alias, "grok"))
+    for alias, _ in agents:
+        if not (alias.isascii() and text.is_name(alias.lower())):
+            raise UsageError(f'"{alias}" cannot name a function; use letters, digits, _ and -')
+    output.write("".join(template.format(alias=alias, agent=agent) for alias, agent in agents))
+
+
+@command(common="")
+def completion(call: Call, shell: str | None = None) -> int:
+    """Print a script that completes commands, flags, handles, sessions and peers.
+
+    Flags:
+        shell: bash, zsh or fish.
+
+    Example:
+        eval "$(amq completion bash)"
+    """
+    from typer.completion import get_completion_script  # type: ignore[attr-defined]
+
+    from amq import cli
+
+    if shell is None:
+        return cli.run(["completion", "--help"])
+    output.write(get_completion_script(prog_name="amq", complete_var="_AMQ_COMPLETE", shell=_check_shell(shell)) + "\n")
+    return 0

@@ -1,0 +1,42 @@
+"""The values that shell completion offers for a flag."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import typer
+
+from amq import message, text
+from amq.core import layout, receipts, roots
+from amq.errors import AmqError
+
+_FIXED = {"kind": message.KINDS, "priority": message.PRIORITIES, "stage": receipts.STAGES, "wait_for": receipts.STAGES}
+_FROM_QUEUE = ("me", "from_", "agents", "to", "session", "from_session", "project")
+
+
+def _from_queue(name: str, typed: dict[str, str]) -> list[str]:
+    root = roots.find(roots.Context(lambda _: None), typed.get("root"))
+    if name == "project":
+        return list(root.peers)
+    base = root.peers.get(typed.get("project", ""), "") if name in ("to", "session") else ""
+    if name.endswith("session"):
+        return layout.sessions(base or root.base)
+    session = typed.get("session", "")
+    handles = layout.handles(f"{base or root.base}/{session}" if session else base or root.path)
+    if name == "to" and not base:
+        handles += [f"{handle}@{peer}" for peer, path in root.peers.items() for handle in layout.handles(path)]
+    return handles
+
+
+def for_flag(name: str) -> Callable[[typer.Context, str], list[str]] | None:
+    def suggest(ctx: typer.Context, incomplete: str) -> list[str]:
+        typed = {key: value[-1] for key, value in ctx.params.items() if value and isinstance(value, list | tuple)}
+        try:
+            values = _FIXED.get(name) or _from_queue(name, typed)
+        except (AmqError, OSError):
+            return []
+        done, comma, _ = incomplete.rpartition(",")
+        # zsh evaluates what we print, so a name that would need quoting is not offered.
+        return [done + comma + value for value in values if text.quote(done + value) == done + value]
+
+    return suggest if name in _FIXED or name in _FROM_QUEUE else None

@@ -1,0 +1,67 @@
+"""Rows of facts: a coloured table at a terminal, plain lines through a pipe."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq import clock, text
+from amq.cli import output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from rich.console import Console
+
+    Cell = str | tuple[str, str]  # Text, or text and its style.
+
+STYLES = {"ok": "green", "warn": "yellow", "error": "bold red", "urgent": "bold red", "low": "dim"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    colour = not os.environ.get("NO_COLOR")
+    return Console(stderr=stderr, color_system="auto" if colour else None, markup=False, highlight=False, emoji=False)
+
+
+def _plain(cell: Cell) -> str:
+    return text.one_line(cell if isinstance(cell, str) else cell[0])
+
+
+def show(columns: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str = "") -> None:
+    """The last column takes up the slack; the others are never wrapped, so that ids can be copied."""
+    if not output.on_terminal():
+        return output.write("".join("  ".join(map(_plain, row)).rstrip() + "\n" for row in rows))
+    if not (rows := list(rows)):
+        return output.write(empty and f"{empty}\n")
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, header_style="bold underline")
+    for column in columns:
+        table.add_column(column, no_wrap=column != columns[-1], overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_plain(cell), "" if isinstance(cell, str) else cell[1]) for cell in row))
+    screen = console()
+    fixed = sum(max(Text(_plain(row[i])).cell_len for row in (columns, *rows)) + 2 for i in range(len(columns) - 1))
+    screen.width = max(screen.width, fixed + 20)
+    with screen.capture() as captured:
+        screen.print(table)
+    output.write("".join(f"{line.rstrip()}\n" for line in captured.get().split("\n")[:-1]))
+
+
+def styled(word: str) -> Cell:
+    return word, STYLES.get(word, "")
+
+
+def span(seconds: float) -> str:
+    unit, size = next((u, s) for u, s in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= s or s == 1)
+    return f"{max(0, int(seconds // size))}{unit}"
+
+
+def when(stamp: str) -> str:
+    """An age for people, the exact time for programs."""
+    instant = clock.instant(stamp) if output.on_terminal() else None
+    return stamp if instant is None else f"{span(time.time() - instant / 1e9)} ago"

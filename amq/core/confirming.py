@@ -1,0 +1,75 @@
+"""Read receipts, and wait for one."""
+
+from __future__ import annotations
+
+import os
+
+from amq import clock, fs, message
+from amq.core import boxes, config, layout, receipts, waiting
+from amq.errors import AmqError, NotFoundError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+
+def check_stage(stage: str) -> str:
+    return message.check_choice("stage", stage, receipts.STAGES)
+
+
+def read(path: str) -> Json | None:
+    """None for a receipt that is missing or unreadable."""
+    try:
+        found = config.read_object(path, 2 * config.MAX_SIZE)
+    except (OSError, AmqError):
+        return None
+    return found if all(isinstance(found.get(key), str) for key in ("msg_id", "stage", "emitted_at")) else None
+
+
+def listing(agent: str, message_id: str = "", stage: str = "") -> list[Json]:
+    """A consumer's receipts, oldest first."""
+    directory = f"{agent}/receipts"
+    if not (layout.real_dir(agent) and layout.real_dir(directory)):
+        return []
+    names = sorted(n for n in os.listdir(directory) if n.endswith(".json") and n[0] != "." and n.startswith(message_id))
+    found = [
+        receipt
+        for name in names
+        if (receipt := read(f"{directory}/{name}"))
+        and message_id in ("", receipt["msg_id"])
+        and stage in ("", receipt["stage"])
+    ]
+    return sorted(found, key=lambda receipt: clock.instant(receipt["emitted_at"]) or 0)
+
+
+def is_dead(agent: str, message_id: str) -> Json | None:
+    """The `dlq` receipt of a message that is still dead. One that was retried keeps its old receipt."""
+    if not (receipt := read(receipts.path_of(agent, message_id, "dlq"))):
+        return None
+    with fs.Lock(f"{agent}/inbox"):
+        return None if boxes.locate(agent, f"{message_id}.md", ("new", "held", "cur")) else receipt
+
+
+def wait(agent: str, message_id: str, stage: str, timeout: float | None, interval: float = waiting.RESCAN) -> Json:
+    """`{event: "matched", receipt}`, or `{event: "timeout"}`, with a `detail` if the receipt can no longer come."""
+    existed = layout.real_dir(agent)
+    layout.real_dir(f"{agent}/receipts")
+
+    def check() -> Json | None:
+        if receipt := read(receipts.path_of(agent, message_id, stage)):
+            return {"event": "matched", "receipt": receipt}
+        if stage == "drained" and (dead := is_dead(agent, message_id)):
+            listing = f"amq dlq list --me {os.path.basename(agent)}"
+            return {"event": "timeout", "detail": f"it is in the DLQ ({dead.get('detail', '')}); see `{listing}`"}
+        if stage == "dlq" and read(receipts.path_of(agent, message_id, "drained")):
+            return {"event": "timeout", "detail": "it has been read, so it will not be dead-lettered"}
+        if existed and not fs.is_dir(agent):
+            raise NotFoundError(f"the mailbox {agent} was removed while waiting; check it with `amq doctor`")
+        return None
+
+    return waiting.until(check, [f"{agent}/receipts"], timeout, interval=interval) or {"event": "timeout"}
+
+
+def timeout_message(message_id: str, stage: str, outcome: Json, again: str) -> str:
+    reason = outcome.get("detail") or f"to go on waiting, run `{again}`"
+    return f"timed out waiting for the {stage} receipt of {message_id}: {reason}"
