@@ -42,6 +42,8 @@ def _words(value: str | Sequence[str]) -> list[str]:
 
 
 def _bytes(body: str | bytes) -> bytes:
+    if not isinstance(body, str | bytes | bytearray):
+        raise UsageError(f"a body is str or bytes, not {type(body).__name__}")
     return codec.well_formed(body).encode() if isinstance(body, str) else bytes(body)
 
 
@@ -61,6 +63,7 @@ class Mailbox:
         self._lock = threading.Lock()
         self._backlog = Backlog()
         self._opened: Inbox | None = None
+        self._files: dict[str, str] = {}  # Of messages that other programs did not name by their id.
 
     @property
     def me(self) -> str:
@@ -138,7 +141,7 @@ class Mailbox:
             context=context,
         ).with_body(_bytes(body), allow_empty)
         with _as_amq_error:
-            return Reply(self._current_root(), self._me, id).send(draft)
+            return Reply(self._current_root(), self._me, self._files.get(id, id)).send(draft)
 
     def recv(self, timeout: float | None = 0.0, lease: float = 300.0) -> Message | None:
         """Lease the next message, urgent first, then oldest. Waits `timeout` seconds; None is for ever."""
@@ -158,6 +161,8 @@ class Mailbox:
 
             found = reader.wait(take, timeout)
             reader.shown()
+            if found and found._name != f"{found.id}.md":
+                self._files[found.id] = found._name
             if reader.clashes:
                 _log(str(reader.clash_error()))
             return found
@@ -165,4 +170,4 @@ class Mailbox:
     def ack(self, id: str) -> None:
         """Say that a leased message is dealt with. Its sender gets the `drained` receipt."""
         with _as_amq_error:
-            leases.ack(self._inbox(), boxes.file_name(id))
+            leases.ack(self._inbox(), boxes.file_name(self._files.get(id, id)))

@@ -79,5 +79,6 @@ def from_os(error: OSError, doing: str = "") -> AmqError:
     return AmqError(f"{doing}{': ' if doing else ''}{cause(error)}; {step}", "io_error")
 
 
-def os_hint(error: OSError) -> str:
-    return str(from_os(error))
+def describe(error: Exception) -> str:
+    """The cause and the next step, for a warning."""
+    return str(from_os(error) if isinstance(error, OSError) else error)

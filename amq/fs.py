@@ -172,7 +172,12 @@ def publish(draft: str, final: str) -> None:
 
 def move(source: str, target: str) -> None:
     """Rename. It replaces a namesake, so the caller must own the target name."""
-    os.rename(source, target)
+    try:
+        os.rename(source, target)
+    except PermissionError as error:
+        if os.access(os.path.dirname(source), os.W_OK):
+            error.filename = target
+        raise
 
 
 def remove(path: str) -> None:

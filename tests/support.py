@@ -1,17 +1,22 @@
 """Run the installed `amq` as a user would, in a scratch project."""
 
+import ctypes
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import pytest
+
 import amq
 from amq.core import roots, setup
 
 AMQ = str(Path(sys.executable).with_name("amq"))
+LIBC = ctypes.CDLL(None)
 REPO = Path(__file__).resolve().parent.parent
 
 
@@ -27,6 +32,19 @@ def letter(id, body="hello\n", **fields):
     """A message as another program would write it."""
     header = {"schema": 1, "id": id, "from": "ann", "to": ["bob"], "thread": "t", "created": "2026-01-01T10:00:00Z"}
     return f"---json\n{json.dumps(header | fields, indent=2)}\n---\n{body}".encode()
+
+
+def need(program):
+    """Skip a test whose tool is missing, except in CI, which installs them all."""
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def bound_by_modes():
+    """A `preexec_fn` after which file modes apply, even to root."""
+    if os.geteuid() == 0:
+        for capability in (1, 2):  # CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH
+            assert LIBC.prctl(24, capability, 0, 0, 0) == 0  # PR_CAPBSET_DROP
 
 
 class Result:

@@ -1,8 +1,11 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
+from support import bound_by_modes
 
 
 def check(report, name):
@@ -24,6 +27,8 @@ FAULTS = {
     "name clash": lambda app: (app.put("m"), app.put("m", box="inbox/cur", body="other")),
     "fifo": lambda app: os.mkfifo(app.box("bob") / "p.md"),
     "bad layer name": lambda app: (app.root / "extensions/Bad Name").mkdir(parents=True),
+    "missing directory": lambda app: app.box("bob", "receipts").rmdir(),
+    "file for a directory": lambda app: app.box("bob", "inbox/held").write_text("x"),
     "stray file": lambda app: app.box("bob", "extensions").write_text("x"),
 }
 
@@ -72,3 +77,66 @@ def test_a_pin_is_checked_against_the_root_and_its_base(app, infra):
         for name in ("dev", "", "qa")
     ]
     assert statuses == ["ok", "ok", "warn"]
+
+
+@pytest.mark.parametrize(
+    ("path", "mode"),
+    [(".", 0), ("extensions", 0o400), ("agents/bob/inbox/cur", 0o500), ("agents/bob/inbox/held/0", 0), ("agents", 0)],
+)
+def test_a_directory_that_is_closed_to_us_is_found(app, path, mode):
+    (app.root / "extensions/x").mkdir(parents=True)
+    (app.root / path).mkdir(mode=0o700, parents=True, exist_ok=True)
+    (app.root / path).chmod(mode)
+    report = app.json("doctor --ops", preexec_fn=bound_by_modes)
+    (app.root / path).chmod(0o700)
+    assert any("chmod u+rwx" in check["fix"] for check in report["checks"] if check["status"] == "error")
+
+
+def test_the_repair_obeys_the_pin_except_at_the_pinned_base(app, infra):
+    for session in ("", "qa"):
+        app.box("bob", "receipts", session).rmdir()
+    app.pin("dev")
+    report = app.json("doctor --fix-mailboxes --root .agent-mail/qa")
+    assert (check(report, "Mailboxes")["status"], app.box("bob", "receipts", "qa").exists()) == ("error", False)
+    for flags in (".agent-mail", ".agent-mail/qa --ignore-session-pin"):
+        repair = app.json(f"doctor --fix-mailboxes --root {flags}")["mailbox_repair"]
+        assert repair == {"status": "repaired", "created_paths": ["agents/bob/receipts"]}
+
+
+def test_a_repair_never_goes_through_a_symlink(app, home):
+    shutil.rmtree(app.box("bob", "dlq"))
+    app.box("bob", "dlq").symlink_to(home)
+    app.box("cy", "receipts").rmdir()
+    report = app.json("doctor --fix-mailboxes")
+    assert (report["mailbox_repair"]["status"], report["summary"]["error"]) == ("partial", 1)
+    assert report["mailboxes"][1]["issues"] == ["symlink:dlq"]
+    assert not (home / "new").exists()
+
+
+def test_ops_points_to_mail_in_other_places_with_commands_that_work(app, infra):
+    app.send("base")
+    app.mailbox("ann", "qa").send("bob", "sibling")
+    app.mailbox("ann", "dev").send("bob", "here")
+    app.pin("dev")
+    hints = {hint["code"]: hint for hint in app.json("doctor --ops")["ops"]["hints"]}
+    assert hints["base_backlog"]["backlog"]["pending"] == 1
+    for code, body in {
+        "base_backlog": "base",
+        "sibling_backlog": "sibling",
+        "unread_backlog_no_notifier": "here",
+    }.items():
+        assert f"| {body}" in app.sh(hints[code]["fix"]).out
+    assert app.json("doctor --ops")["ops"]["hints"] == []
+
+
+def test_go_amqs_waker_is_recognised_and_its_stale_lock_removed(app):
+    waker = app.popen([sys.executable, "-c", "print(flush=True); input()", "amq", "wake"], stdin=subprocess.PIPE)
+    waker.stdout.readline()
+    lock = app.box("bob", ".wake.lock")
+    lock.write_text(json.dumps({"pid": waker.pid}))
+    ops = app.json("doctor --ops --fix-wake-locks")["ops"]
+    assert (ops["wake_locks"][0]["status"], ops["agents"][1]["presence_source"]) == ("valid", "notifier_live")
+    waker.kill()
+    waker.wait()
+    app.sh(app.json("doctor --ops")["ops"]["wake_locks"][0]["fix"])
+    assert not lock.exists()

@@ -71,3 +71,25 @@ def test_failures_are_amq_errors(app, error, call):
 def test_every_public_name_loads():
     assert [getattr(amq, name).__name__ for name in amq.__all__] == amq.__all__
     assert not hasattr(amq, "nothing")
+
+
+def test_a_passing_failure_hides_no_mail(app, monkeypatch):
+    for name, content in (("a", None), ("m", b""), ("z", None)):
+        app.put(name, content)
+    bob = app.mailbox("bob")
+    app.box("bob", "inbox/held").mkdir()
+    app.box("bob", "inbox/held/0").write_text("in the way")
+    with pytest.raises(amq.AmqError, match="held/0"):
+        bob.recv()
+    app.box("bob", "inbox/held/0").unlink()
+    assert [bob.recv().id, bob.recv().id] == ["a", "z"]
+
+
+def test_a_message_whose_file_has_another_name_can_be_answered_and_acked(app):
+    app.put("m", box="inbox/cur", body="earlier")
+    app.put("m").rename(app.box("bob") / "restored.md")
+    bob = app.mailbox("bob")
+    message = bob.recv()
+    bob.ack(message.id)
+    bob.reply(message.id, "ok")
+    assert app.files("bob", "inbox/cur") == ["m.md", "restored.md"]

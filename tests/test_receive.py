@@ -3,7 +3,7 @@ import signal
 import subprocess
 
 import pytest
-from support import eventually
+from support import bound_by_modes, eventually
 
 READERS = ["recv", "recv --json", "drain --include-body", "drain --include-body --json", "read --id m0"]
 
@@ -167,3 +167,28 @@ def test_list_and_thread_print_one_line_a_message_and_change_nothing(app):
     assert len(app.run("thread --id p2p/ann__bob").out.splitlines()) == 3
     assert [m["to"] for m in app.json("thread --id p2p/ann__bob --limit 2")] == [["ann"], ["user"]]
     assert app.snapshot() == before
+
+
+def test_another_users_holding_directory_blocks_nobody(app):
+    app.box("bob", "inbox/held/0").mkdir(mode=0, parents=True)
+    app.put("m")
+    assert app.run("list --me bob --json", preexec_fn=bound_by_modes).json[0]["id"] == "m"
+    result = app.run("recv --me bob --json", preexec_fn=bound_by_modes)
+    app.box("bob", "inbox/held/0").chmod(0o700)
+    assert (ids(result.json), "held/0" in result.err) == (["m"], True)
+
+
+def test_thread_carries_on_past_a_box_that_it_cannot_read(app):
+    app.put("m")
+    app.box("cy").chmod(0)
+    result = app.run("thread --id t --json", preexec_fn=bound_by_modes)
+    app.box("cy").chmod(0o700)
+    assert (len(result.json), "agents/cy" in result.err) == (1, True)
+
+
+def test_suggested_commands_work_in_a_pinned_terminal(app, infra):
+    app.mailbox("ann", "qa").send("bob", "x" * 30_000, context={"k": "y" * 2000})
+    app.pin("dev")
+    shown = app.sh(app.run("recv --me bob --root .agent-mail/dev").err.split("`")[1]).out
+    header, body = (shown.partition(lead)[2].partition("]")[0] for lead in ("whole header: ", "all of it: "))
+    assert (len(app.sh(header).json["header"]["context"]["k"]), len(app.sh(body).out)) == (2000, 30_001)

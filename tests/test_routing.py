@@ -106,3 +106,8 @@ def test_sessions_are_listed_with_what_was_skipped(app):
         "a b": "non_canonical_name", "link": "symlink",
         "agents": "not_a_session", "meta": "not_a_session", "threads": "not_a_session",
     }  # fmt: skip
+
+
+def test_from_session_obeys_the_pin_in_another_projects_directory(app, infra):
+    infra.env = {"AM_ROOT": str(app.root), "AM_BASE_ROOT": str(app.root), "AM_SESSION": ""}
+    infra.run("send --from-session dev --session qa --me ann --to bob --body hi", status=5)

@@ -1,5 +1,6 @@
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -84,3 +85,19 @@ def test_replies_follow_the_original_and_leave_it_unread(app):
 def test_a_reply_to_ones_own_message_goes_to_its_recipient(app):
     result = app.json(f"reply --me ann --id {app.send()} --body also")
     assert (result["to"], result["original_box"], result["subject"]) == (["bob"], "sent", "Re: (no subject)")
+
+
+def test_a_mistyped_sender_does_not_become_a_recipient(app):
+    app.run("send --me bbo --to ann --body x")
+    app.run("send --me cy --to bbo --body x", status=3)
+
+
+def test_the_roster_warning_gives_a_command_that_ends_it(app, infra):
+    app.pin("dev")
+    app.sh(app.run("send --me ann --to zed --body x").err.split("`")[1])
+    app.json("send --me ann --to zed --body x --strict")
+
+
+@pytest.mark.parametrize("words", ["--to bob,cy", "--to bob --kind memo", "--to bob --wait-for read", "--to Bob"])
+def test_no_mistake_waits_for_stdin(app, words):
+    assert app.start(f"send --me ann {words}", stdin=subprocess.PIPE).wait(20) == 2

@@ -78,7 +78,7 @@ def _dispatch(words: list[str]) -> int:
 
     while words and words[0].partition("=")[0] in ("--no-update-check", "-no-update-check"):
         words = words[1:]
-    if words and words[0] in ("--version", "-version", "-v", "version"):
+    if words and words[0] in ("--version", "-version", "-v", "version") and set(words[1:]) <= {"--no-update-check"}:
         output.write(f"{amq.__version__}\n")
         return 0
     if "_AMQ_COMPLETE" in os.environ:

@@ -19,6 +19,7 @@ class Call:
         self.given_me = me
         self.json = json
         self.strict = strict
+        self.override = False
         self.ctx = roots.Context(output.warn)
 
     def me(self) -> str:
@@ -30,7 +31,7 @@ class Call:
     def inbox(self, session: str | None, ignore_pin: bool = False) -> Inbox:
         from amq.core.inbox import Inbox
 
-        me = self.me()
+        me, self.override = self.me(), ignore_pin
         return Inbox(pin.own_root(self.ctx, self.given_root, session, ignore=ignore_pin), me, strict=self.strict)
 
     def emit(self, value: object, *lines: str) -> None:
@@ -48,4 +49,5 @@ class Call:
     def again(self, *words: str, session: str | None = None) -> str:
         """A command line that acts as the same agent in the same place."""
         flags = {"--me": self.given_me, "--root": self.given_root, "--session": session}
+        words += ("--ignore-session-pin",) * self.override
         return text.command("amq", *words, *(word for pair in flags.items() if pair[1] for word in map(str, pair)))

@@ -61,8 +61,10 @@ def mail_elsewhere(call: Call, inbox: Inbox) -> Json:
     """For an empty inbox: point to the sessions where this handle does have mail."""
     counts = inbox.elsewhere()
     for session, count in counts.items():
-        way = text.command("amq", "recv", "--me", inbox.me, "--session", session)
+        place = ["--session", session]
         if inbox.root.explicit or not text.is_name(session):
-            way = text.command("amq", "recv", "--me", inbox.me, "--root", f"{inbox.root.base}/{session}")
+            pinned = any(name in call.ctx.env for name in ("AM_SESSION", "AM_ROOT", "AM_BASE_ROOT"))
+            place = ["--root", f"{inbox.root.base}/{session}"] + ["--ignore-session-pin"] * pinned
+        way = text.command("amq", "recv", "--me", inbox.me, *place)
         call.hint(f"No mail here, but {text.count(count, 'message')} in session {session}: `{way}`")
     return {"unread_in_sessions": counts} if counts else {}

@@ -44,6 +44,9 @@ class Page:
             ack = self.call.again("ack", name, "--attempt", str(found.attempt), session=self.session)
             more["Lease"] = f"until {found.lease_expires}; when done, run `{ack}`"
         block = letters.heading(found.header, more, 1000 if self.budget else None)
+        if " [cut]\n" in block:
+            whole = text.one_line(self.call.again("read", "--id", name, "--json", session=self.session))
+            block += f"[For the whole header: {whole}]\n"
         block += letters.quoted(_cut(found.body_bytes, keep))
         if keep is not None:
             whole = text.one_line(self.call.again("read", "--id", name, session=self.session))
@@ -167,7 +170,8 @@ def recv(
             reader.shown()
         reader.check()
     if len(backlog):
-        call.hint(f"{text.count(len(backlog), 'more message')} unread; run `amq recv` again.")
+        step = "raise --limit or --max-bytes" if peek else "run this again"
+        call.hint(f"{text.count(len(backlog), 'more message')} not shown; {step}.")
     if timed_out and not call.json:
         raise TimedOutError(
             f"timed out waiting {clock.format_duration(timeout or 0)} for mail; run it again to wait on"

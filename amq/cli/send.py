@@ -143,6 +143,7 @@ def send(
         context=inputs.context(context),
     )
     stage = _stage(wait_for, route)
+    sending.check(route, draft)
     sent = sending.send(route, draft.with_body(inputs.body(body), allow_empty))
     named = route.source.explicit and not route.project
     result = _result(sent, os.path.basename(sent.root) if named else "") | {"source_root": route.source.path}

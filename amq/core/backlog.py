@@ -41,27 +41,26 @@ class Backlog:
             return True
         names = set(reader.unread())
         arrived = names - self._seen
-        self._seen = names
+        self._seen &= names
         self._queue = [item for item in self._queue if item[3] in names]
         cost = time.monotonic() - started
         for name in sorted(arrived):
             found = reader.look(name, body=False)
             if isinstance(found, Reject):
                 self._reject(reader, found)
-            elif found is None:
-                self._seen.discard(name)
-            elif not self._wanted or self._wanted(found):
-                self._queue.append((found.priority != "urgent", found._instant, found.id, name))
-        if arrived:
-            self._queue.sort(reverse=True)
+            elif found:
+                self._seen.add(name)
+                if not self._wanted or self._wanted(found):
+                    self._queue.append((found.priority != "urgent", found._instant, found.id, name))
+        self._queue.sort(reverse=True)
         self._fresh_until = time.monotonic() + 20 * cost
         return bool(self._queue)
 
     def _reject(self, reader: Reader, reject: Reject) -> None:
-        if not (self._peek or self._wanted):
-            self._seen.discard(reject._name)
-            if not reader.bury(reject):
-                return
+        if self._peek or self._wanted:
+            self._seen.add(reject._name)
+        elif not reader.bury(reject):
+            return
         self.rejects.append(reject)
 
     def receive(

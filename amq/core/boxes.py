@@ -6,7 +6,7 @@ import os
 
 from amq import fs, message
 from amq.core import layout
-from amq.errors import AmqError, NotFoundError, UsageError, os_hint
+from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.message import Corrupt, Message
 
 TYPE_CHECKING = False
@@ -20,7 +20,7 @@ LEASED = "leased"
 
 
 def file_name(message_id: str) -> str:
-    name = message_id.strip()
+    name = message_id.strip() if isinstance(message_id, str) else ""
     if not name:
         raise UsageError("no message id was given; `amq list` shows the ids")
     if name[0] == "." or "/" in name or "\\" in name or "\0" in name:
@@ -83,7 +83,8 @@ def holders(agent: str) -> list[str]:
 
 
 def held(agent: str) -> list[Held]:
-    return [entry for holder in holders(agent) for entry in held_in(holder)]
+    """What readers hold. A directory that cannot be listed is reported by those who recover mail."""
+    return [entry for holder in holders(agent) if os.access(holder, os.R_OK) for entry in held_in(holder)]
 
 
 def files(agent: str, box: str, warn: Callable[[str], None] | None = None) -> list[tuple[str, str]]:
@@ -111,7 +112,7 @@ def scan(
         except Corrupt as error:
             warn(f"skipped {path}: {error}")
         except OSError as error:
-            warn(f"skipped {os_hint(error)}")
+            warn(f"skipped {describe(error)}")
 
 
 def locate(agent: str, name: str, boxes: Sequence[str]) -> tuple[str, str] | None:

@@ -6,7 +6,7 @@ import os
 import stat
 
 from amq import codec, fs, text
-from amq.errors import AmqError, os_hint
+from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def read_object(path: str, limit: int = MAX_SIZE, *, follow: bool = False) -> Js
     except fs.TooLarge:
         raise broken(path, f"it is over the limit of {limit:,} bytes; shorten it") from None
     except OSError as error:
-        raise AmqError(os_hint(error), "bad_config") from None
+        raise AmqError(describe(error), "bad_config") from None
     except ValueError as error:
         raise broken(path, f"it is not valid JSON ({error}); correct the file") from None
     if not isinstance(value, dict):

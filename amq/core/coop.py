@@ -76,7 +76,7 @@ def _exact_root(ctx: Context, given: str, me: str, *, create: bool, gitignore: b
 
 def _base(ctx: Context, me: str, *, create: bool, gitignore: bool, agree: Callable[[str], bool]) -> str:
     if pinned := pin.current(ctx):
-        pinned.check(ctx.resolve(ctx.var("AM_ROOT") or pinned.root))
+        pinned.verify()
     found = None if pinned else roots.locate(ctx)
     base = pinned.base if pinned else found.base if found else ""
     if base and layout.is_initialized(base):

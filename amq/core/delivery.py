@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq import fs
-from amq.errors import AmqError, DeliveryError, cause, from_os, os_hint
+from amq.errors import AmqError, DeliveryError, cause, describe, from_os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def _keep(drafts: list[str], data: bytes, copy: str) -> str:
 def _partial(message_id: str, reached: list[str], missed: list[str], error: OSError) -> AmqError:
     done = f"message {message_id} was delivered to {', '.join(reached)}"
     if missed:
-        failure = DeliveryError(f"{done} but not to {', '.join(missed)}, so resend only to them: {os_hint(error)}")
+        failure = DeliveryError(f"{done} but not to {', '.join(missed)}, so resend only to them: {describe(error)}")
     else:
         failure = DeliveryError(
             f"{done}, but may not survive a power cut ({cause(error)}); do not resend it, and check the disk",

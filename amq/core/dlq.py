@@ -7,7 +7,7 @@ import time
 
 from amq import clock, codec, fs, message
 from amq.core import boxes, dead, layout
-from amq.errors import AmqError, NotFoundError, os_hint
+from amq.errors import AmqError, NotFoundError, describe
 from amq.message import Corrupt
 
 TYPE_CHECKING = False
@@ -184,7 +184,7 @@ def retry_all(inbox: Inbox, *, force: bool = False) -> Json:
         try:
             result["retried" if retry(inbox, name, force=force) else "already_delivered"].append(name[:-3])
         except (AmqError, OSError) as error:
-            inbox.warn(f"skipped {name}: {os_hint(error) if isinstance(error, OSError) else error}")
+            inbox.warn(f"skipped {name}: {describe(error)}")
             result["skipped"].append(name)
     return result | {"count": len(result["retried"])}
 

@@ -60,6 +60,10 @@ def examine(
         if base is not None and (base := ctx.resolve(base)) not in (root.path, os.path.dirname(root.path)):
             raise UsageError(f"{root.path} is neither --base-root nor a session directly below it")
         checks += [_check("Root config", "ok", f"{root.path} (from {root.source})"), _directory(root)]
+        for path in (root.path, f"{root.path}/agents"):
+            if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK):
+                checks[-1] = _check("Root directory", "error", f"{path} cannot be read", extensions.regain(path))
+                return _summed(report)
         checks += _pin(root)
         checks.append(_config(root, base))
         refusal = _refusal(root, ignore_pin) if fix_mailboxes or fix_wake_locks else ""
@@ -70,8 +74,11 @@ def examine(
         if ops:
             report["ops"] = operations.report(root, base, fix_wake_locks=fix_wake_locks and not refusal)
     checks += [_skill(ctx, host) for host in ("claude", "codex", "grok")]
-    report["summary"] = {status: sum(check["status"] == status for check in checks) for status in _STATUSES}
-    return report
+    return _summed(report)
+
+
+def _summed(report: Json) -> Json:
+    return report | {"summary": {s: sum(check["status"] == s for check in report["checks"]) for s in _STATUSES}}
 
 
 def _directory(root: Root) -> Json:

@@ -39,13 +39,13 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
             if fs.exists(f"{root}/{top}") and not fs.is_dir(f"{root}/{top}"):
                 report(agent, "", top, "not a directory", move_aside(root, top), "error")
                 continue
-            names = sorted(os.listdir(f"{root}/{top}"))
+            names = {name: fs.is_dir(f"{root}/{top}/{name}") for name in sorted(os.listdir(f"{root}/{top}"))}
         except FileNotFoundError:
             continue
         except OSError as error:
-            report(agent, "", top, cause(error), text.command("chmod", "u+rwx", f"{root}/{top}"), "error")
+            report(agent, "", top, cause(error), regain(f"{root}/{top}"), "error")
             continue
-        for name in names:
+        for name, is_dir in names.items():
             path = f"{top}/{name}"
             if not is_layer_name(name):
                 report(
@@ -55,7 +55,7 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
                     "a layer name uses only a-z, 0-9, '.', '_' and '-'",
                     move_aside(root, path),
                 )
-            elif not fs.is_dir(f"{root}/{path}"):
+            elif not is_dir:
                 report(agent, name, path, "not a directory", move_aside(root, path))
             elif not agent:
                 path += "/manifest.json"
@@ -66,6 +66,15 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
                 except AmqError as error:
                     report(agent, name, path, str(error), f"${{EDITOR:-vi}} {text.quote(f'{root}/{path}')}")
     return manifests, diagnostics
+
+
+def regain(path: str) -> str:
+    """A command that gives this user a directory back."""
+    try:
+        foreign = os.lstat(path).st_uid != os.geteuid()
+    except OSError:
+        foreign = False
+    return text.command(*(("sudo", "chown", "-R", str(os.geteuid())) if foreign else ("chmod", "u+rwx")), path)
 
 
 def move_aside(root: str, path: str) -> str:

@@ -9,7 +9,7 @@ import os
 
 from amq import fs
 from amq.core import boxes, layout, receipts
-from amq.errors import AmqError, os_hint
+from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
     try:
         receipts.write(inbox.agent, "drained", message_id, sender, thread)
     except (OSError, AmqError) as error:
-        reason = os_hint(error) if isinstance(error, OSError) else str(error)
+        reason = describe(error)
         inbox.warn(f"the sender gets no receipt for {message_id}: {reason}")
     settle(entry.path, layout.make_box(inbox.agent, "inbox/cur"), entry.name)
 
@@ -55,9 +55,10 @@ def recover(inbox: Inbox) -> list[Held]:
     """Put back the mail of readers that died. Returns what is still held."""
     still: list[Held] = []
     for holder in boxes.holders(inbox.agent):
-        if not (entries := boxes.held_in(holder)):
-            continue
+        entries = []
         try:
+            if not (entries := boxes.held_in(holder)):
+                continue
             if holder.endswith(boxes.LEASED):
                 still += entries
                 continue
@@ -66,7 +67,7 @@ def recover(inbox: Inbox) -> list[Held]:
         except BlockingIOError:
             still += entries
         except OSError as error:
-            inbox.warn(f"held mail could not be put back yet: {os_hint(error)}")
+            inbox.warn(f"held mail could not be put back yet: {describe(error)}")
             still += entries
     return still
 
@@ -80,6 +81,8 @@ def open_holder(inbox: Inbox) -> tuple[str, fs.Lock]:
     while True:
         holder = layout.make_box(inbox.agent, f"inbox/held/{number}")
         try:
+            if not os.access(holder, os.R_OK | os.W_OK | os.X_OK) and os.access(inbox.held, os.W_OK):
+                raise BlockingIOError  # Another user's, such as root's in a container.
             lock = fs.Lock(holder, wait=False)
         except BlockingIOError:
             number += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq import message
 from amq.core import boxes, holding, layout
-from amq.errors import AmqError, UsageError
+from amq.errors import AmqError, UsageError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ def thread(root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *,
                 for _, item in boxes.scan(agent, box, root.ctx.warn, body=body):
                     if item.thread == name:
                         found.setdefault(item.id, item)
-            except AmqError as error:
-                root.ctx.warn(str(error))
+            except (AmqError, OSError) as error:
+                root.ctx.warn(f"skipped {describe(error)}")
     return causal_order(found)[-limit:]
 
 

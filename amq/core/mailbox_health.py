@@ -7,8 +7,8 @@ import stat
 
 from amq import fs, text
 from amq.core import boxes, layout
-from amq.core.extensions import move_aside
-from amq.errors import AmqError, os_hint
+from amq.core.extensions import move_aside, regain
+from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,8 +48,9 @@ def inspect(root: str, handle: str, configured: bool) -> Json:
     paths: list[Json] = []
     fixes: dict[str, str] = {}  # By issue.
     blocked: list[str] = []
-    for box in (".", "inbox", "outbox", "dlq", *layout.BOXES):
-        if "." in blocked or box.partition("/")[0] in blocked:
+    holders = layout.subdirectories(held) if _state(held := f"{agent}/inbox/held")[0] == "directory" else []
+    for box in (".", "inbox", "outbox", "dlq", *layout.BOXES, "inbox/held", *(f"inbox/held/{n}" for n in holders)):
+        if "." in blocked or any(box.startswith(f"{above}/") for above in blocked):
             continue
         path = os.path.normpath(f"{agent}/{box}")
         state, mode = _state(path)
@@ -60,8 +61,10 @@ def inspect(root: str, handle: str, configured: bool) -> Json:
                 fixes[f"missing:{box}"] = repair if configured else text.command("mkdir", "-p", "-m", "700", path)
         elif state != "directory":
             blocked.append(box)
-            mend = text.command("chmod", "u+rwx", path)
-            fixes[f"{state}:{box}"] = mend if state == "unreadable" else move_aside(root, path[len(root) + 1 :])
+            fixes[f"{state}:{box}"] = regain(path) if state == "unreadable" else move_aside(root, path[len(root) + 1 :])
+        elif not os.access(path, os.W_OK):
+            blocked.append(box)
+            fixes[f"unwritable:{box}"] = regain(path)
         elif mode & 0o077:
             fixes[f"permissive_mode:{box}"] = text.command("chmod", "-R", "go-rwx", agent)
     missing = any(issue.startswith("missing:") for issue in fixes)
@@ -103,7 +106,7 @@ def repair(root: str, roster: list[str]) -> Json:
         except AmqError as error:
             problem = problem or failure("unsafe_path", "preflight", str(error), f"agents/{handle}")
         except OSError as error:
-            problem = problem or failure("create_failed", "mkdir", os_hint(error), f"agents/{handle}")
+            problem = problem or failure("create_failed", "mkdir", describe(error), f"agents/{handle}")
     status = "repaired" if not problem else "partial" if created else "failed"
     return {
         key: value for key, value in (("status", status), ("created_paths", created), ("failure", problem)) if value

@@ -66,6 +66,10 @@ class Pin:
                 "session, or add --ignore-session-pin to an explicit --root"
             )
 
+    def verify(self) -> None:
+        """Check the pin against the terminal's own root."""
+        self.check(self.ctx.resolve(self.ctx.var("AM_ROOT") or self.root))
+
     def is_base(self, path: str) -> bool:
         return identity(path) == self.base_id if self.has_tokens else path == self.base
 
@@ -118,7 +122,7 @@ def session(ctx: Context, name: str, given_root: str | None, *, must_exist: bool
     name = layout.check_session(name)
     pin = current(ctx)
     if pin:
-        pin.check(ctx.resolve(ctx.var("AM_ROOT") or pin.root))
+        pin.verify()
     base = pin.base if pin else roots.find(ctx, assume=must_exist).base
     if pin and pin.has_tokens and not os.path.lexists(f"{base}/{name}"):
         raise ContextError(f'the pinned queue has no session "{name}"; create it with `amq session create {name}`')

@@ -10,7 +10,7 @@ import time
 from amq import clock, fs
 from amq.core import boxes, holding, layout, presence
 from amq.core.boxes import Held
-from amq.errors import AmqError, os_hint
+from amq.errors import AmqError, describe
 from amq.message import Corrupt, Message, is_id
 
 TYPE_CHECKING = False
@@ -35,15 +35,16 @@ class Reject:
         self.error = error
         self.header: Json = error.header or {}
         self.id: str = self.header["id"] if is_id(self.header.get("id", "")) else name[:-3]
+        self._instant = clock.instant(self.header.get("created", "")) or -(2**80)
         self.buried = False
 
 
 class _Claim(Held):
     """A held file, with the little that its receipt needs."""
 
-    __slots__ = ("id", "instant", "sender", "thread")
+    __slots__ = ("_instant", "id", "sender", "thread")
     id: str
-    instant: int
+    _instant: int
     sender: str
     thread: str
 
@@ -100,7 +101,7 @@ class Reader:
         except FileNotFoundError:
             return None
         except OSError as error:
-            self._give_up(name, f"unread mail cannot be opened and stays where it is: {os_hint(error)}")
+            self._give_up(name, f"unread mail cannot be opened and stays where it is: {describe(error)}")
             return None
 
     def _give_up(self, name: str, warning: str) -> None:
@@ -159,7 +160,7 @@ class Reader:
 
     def _hold(self, found: Message, lease: float = 0) -> _Claim | None:
         if claim := self._claim(found._name, lease):
-            claim.id, claim.instant = found.id, found._instant
+            claim.id, claim._instant = found.id, found._instant
             claim.sender, claim.thread = sys.intern(found.sender), sys.intern(found.thread)
         return claim
 
@@ -191,7 +192,7 @@ class Reader:
                 )
                 reject.buried = True
             except (OSError, AmqError) as error:
-                reason = os_hint(error) if isinstance(error, OSError) else error
+                reason = describe(error)
                 self._give_up(reject._name, f"corrupt file {reject._name} could not be dead-lettered: {reason}")
         return True
 
@@ -207,7 +208,7 @@ class Reader:
                     try:
                         self._file(claim)
                     except OSError as error:
-                        self._give_up(claim.name, f"{claim.id} was shown but will come again: {os_hint(error)}")
+                        self._give_up(claim.name, f"{claim.id} was shown but will come again: {describe(error)}")
         if touch:
             presence.touch(inbox.agent)
 
@@ -235,15 +236,14 @@ class Reader:
 
     def drain(self, limit: int) -> tuple[int, Iterator[Message | Reject]]:
         """Take files in name order, up to `limit` (0 is all). Returns their number, and them in message order."""
-        rejects: list[Reject] = []
-        claims: list[_Claim] = []
+        claims: list[_Claim | Reject] = []
         kept: dict[str, Message] = {}
         room = _KEEP_BYTES
         names = sorted(self.unread(), reverse=True)
-        while names and not (limit and len(claims) + len(rejects) >= limit):
+        while names and not (limit and len(claims) >= limit):
             found = self.look(names.pop())
             if isinstance(found, Reject):
-                rejects += [found] * self.bury(found)
+                claims += [found] * self.bury(found)
             elif found and (claim := self._hold(found)):
                 claims.append(claim)
                 if room > 0:
@@ -251,21 +251,23 @@ class Reader:
                     room -= len(found.body_bytes) + 2048
         self.remaining = len(names)
         claims.sort(key=lambda claim: claim.id)
-        claims.sort(key=lambda claim: claim.instant)
+        claims.sort(key=lambda claim: claim._instant)
 
         def in_order() -> Iterator[Message | Reject]:
-            yield from rejects
             for claim in claims:
+                if isinstance(claim, Reject):
+                    yield claim
+                    continue
                 found = kept.pop(claim.name, None) or self.inbox.load(claim.path, claim.name)
                 self._out.append(claim)
                 yield found
 
-        return len(rejects) + len(claims), in_order()
+        return len(claims), in_order()
 
     def peek(self, limit: int, *, body: bool) -> list[Message | Reject]:
         """The oldest unread files, up to `limit` (0 is all). Nothing is taken."""
         found = [item for name in sorted(self.unread()) if (item := self.look(name, body=False))]
-        found.sort(key=lambda item: (0, 0, "") if isinstance(item, Reject) else (1, item._instant, item.id))
+        found.sort(key=lambda item: (item._instant, item.id))
         self.remaining = max(0, len(found) - limit) if limit else 0
         found = found[: limit or None]
         return [item for seen in found if (item := self.look(seen._name))] if body else found

@@ -7,7 +7,7 @@ import os
 from amq import fs, text
 from amq.core import config, layout, pin, roots
 from amq.core.roots import Context, Root
-from amq.errors import AmqError, ContextError, NotFoundError, UsageError, os_hint
+from amq.errors import AmqError, ContextError, NotFoundError, UsageError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -141,6 +141,10 @@ def _act_from(route: Route, name: str, ignore_pin: bool) -> None:
     pinned = pin.current(base.ctx)
     if home := (pinned.base if not pinned.is_base(base.path) else "") if pinned else pin.other_tree(base):
         raise ContextError(f"this terminal belongs to {home}; --from-session works only within that queue")
+    if not base.explicit:
+        pin.guard(base)
+    elif pinned:
+        pinned.verify()
     layout.session_root(base.path, name)
     route.source = base.in_session(name)
     if not fs.is_dir(layout.mailbox(route.source.path, route.me)):
@@ -167,6 +171,12 @@ def locate(route: Route) -> Route:
 
 def _peer(source: Root, name: str) -> str:
     if name not in source.peers:
+        nearest = source.ctx.project_amqrc() if source.source == "project_amqrc" else None
+        if nearest and nearest is not source.amqrc and name in nearest.peers:
+            raise AmqError(
+                f"peers are read from the .amqrc above the queue, and {nearest.path} is not above {source.path}; "
+                "keep the queue inside the project, or put the peers in a .amqrc beside the queue"
+            )
         raise AmqError(f'peer project "{name}" is not configured', "unknown_peer")
     amqrc = source.amqrc
     assert amqrc is not None
@@ -211,7 +221,9 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
         problem = f"not on the roster: {', '.join(dict.fromkeys(strangers))} (it has {', '.join(roster or ())})"
         if strict:
             raise AmqError(f"{problem}; correct the handle, or leave out --strict", "unknown_handle")
-        source.ctx.warn(f"{problem}; `amq init --force --agents LIST` sets the roster")
+        everyone = ",".join(dict.fromkeys([*(own_roster or ()), *strangers]))
+        fix = text.command("amq", "init", "--root", source.base, "--force", "--agents", everyone)
+        source.ctx.warn(problem if route.project else f"{problem}; if that is right, run `{fix}`")
 
 
 def explain(
@@ -238,7 +250,7 @@ def explain(
     except AmqError as refusal:
         error = str(refusal)
     except OSError as failure:
-        error = os_hint(failure)
+        error = describe(failure)
     return {
         "schema_version": 1,
         "routable": not error,

@@ -30,8 +30,8 @@ class Draft:
     ) -> None:
         if not (context is None or isinstance(context, dict)):
             raise UsageError('the context must be a JSON object, such as {"path": "src/app.py"}')
-        if not all(isinstance(word, str) for word in (*labels, *refs)):
-            raise UsageError("labels and refs must be strings")
+        if not all(isinstance(word, str) for word in (subject, thread, kind, priority, *labels, *refs)):
+            raise UsageError("the subject, thread, kind, priority, labels and refs must be strings")
         self.body = b""
         self.subject, self.thread = subject.strip(), thread.strip()
         self.kind = message.check_choice("kind", kind, message.KINDS)
@@ -68,9 +68,13 @@ class Sent:
         return f"<Sent {self.id!r} to {self.to!r}>"
 
 
-def compose(route: Route, draft: Draft) -> Json:
+def check(route: Route, draft: Draft) -> None:
     if len(route.to) > 1 and not draft.thread:
         raise UsageError("mail to several recipients needs a thread; add --thread NAME")
+
+
+def compose(route: Route, draft: Draft) -> Json:
+    check(route, draft)
     created = clock.stamp()
     header = {
         "schema": 1,
@@ -107,8 +111,7 @@ def post(route: Route, recipients: list[str], message_id: str, data: bytes) -> s
     own = layout.mailbox(route.source.path, route.me)
     copy, problem = f"{own}/outbox/sent/{name}", ""
     try:
-        if not all(map(layout.real_dir, (own, f"{own}/outbox", f"{own}/outbox/sent"))):
-            layout.make_mailbox(route.source.path, route.me)
+        layout.make_box(route.source.path, f"agents/{route.me}/outbox/sent")
     except (OSError, AmqError) as error:
         copy, problem = "", cause(error) if isinstance(error, OSError) else str(error)
     inboxes = {handle: f"{layout.mailbox(route.delivery, handle)}/inbox" for handle in recipients}

@@ -125,6 +125,8 @@ def create_session(root: Root, name: str) -> Json:
         try:
             fs.make_dir(path)
         except FileExistsError:
+            if not fs.is_dir(path):
+                raise AmqError(f"{path} exists and is not a session; remove it or use another name") from None
             raise AmqError(
                 f'session "{name}" already exists; join it with `eval "$(amq env --session {name})"`',
                 "exists",

@@ -1,5 +1,7 @@
 """Tell a mistyped recipient from a new one."""
 
+import os
+
 from amq.core import layout
 from amq.errors import NotFoundError
 
@@ -22,7 +24,7 @@ def _series(name: str) -> str:
 
 def refuse(strangers: list[str], roster: list[str], root: str) -> None:
     """Raise if one of these handles, none of which is on the roster, looks like a mistake."""
-    present = set(layout.handles(root))
+    present = {name for name in layout.handles(root) if os.path.isdir(f"{layout.mailbox(root, name)}/inbox")}
     known = dict.fromkeys([*roster, layout.HUMAN, *sorted(present)])
     for name in strangers:
         if name in present:
