@@ -13,7 +13,7 @@ test: $(VENV)/.test
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict amq
+	$(BIN)/mypy --strict amq docs/reference.py
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed

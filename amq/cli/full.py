@@ -87,6 +87,8 @@ class Help:
 
 
 def metavar(parameter: Parameter) -> str:
+    if parameter.name == "wait_for":
+        return "STAGE"
     return _METAVARS.get(parameter.kind, parameter.name.rstrip("_").split("_")[-1].upper())
 
 
@@ -107,7 +109,8 @@ def _callback(command: Command, run: Callable[[Command, dict[str, Any]], int]) -
             info = typer.Argument(metavar=metavar(parameter) + "..." * parameter.many, **options)
             kind = kind if parameter.many else str | None
         elif parameter.kind == "bool":
-            info, kind, default = typer.Option(parameter.flag, **options), bool, False
+            short = [f"-{parameter.name}"] if len(parameter.name) == 1 else []
+            info, kind, default = typer.Option(*short, parameter.flag, **options), bool, False
         else:
             options["autocompletion"] = suggest.for_flag(parameter.name)
             info = typer.Option(parameter.flag, metavar=metavar(parameter), **options)

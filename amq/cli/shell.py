@@ -34,7 +34,7 @@ def _check_shell(shell: str) -> str:
     return shell
 
 
-@command(common="")
+@command()
 def shell_setup(
     call: Call,
     *,
@@ -66,7 +66,7 @@ def shell_setup(
     output.write("".join(template.format(alias=alias, agent=agent) for alias, agent in agents))
 
 
-@command(common="")
+@command()
 def completion(call: Call, shell: str | None = None) -> int:
     """Print a script that completes commands, flags, handles, sessions and peers.
 
