@@ -4,19 +4,44 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypedDict, Unpack
 
 from amq import codec
-from amq.core import boxes, leases, pin, routing, sending
+from amq.core import boxes, layout, leases, misdirection, pin, routing, sending, tracking
+from amq.core.asking import Question
 from amq.core.backlog import Backlog
+from amq.core.boxes import Held
 from amq.core.inbox import Inbox
 from amq.core.receiving import Reader
 from amq.core.replying import Reply
 from amq.core.roots import Context, Root
 from amq.core.sending import Draft, Sent
-from amq.errors import UsageError, from_os
+from amq.errors import LeaseError, UsageError, from_os
 from amq.message import Message
+
+_Path = str | os.PathLike[str]
+_REMEMBERED = 20_000
+
+
+class _Content(TypedDict, total=False):
+    subject: str
+    kind: str
+    priority: str
+    labels: str | Sequence[str]
+    context: dict[str, Any] | None
+    attach: _Path | Sequence[_Path]
+    allow_empty: bool
+
+
+class _Sending(_Content, total=False):
+    thread: str
+    refs: str | Sequence[str]
+    key: str
+    project: str
+    session: str
+    allow_self: bool
+    allow_unknown: bool
 
 
 def _log(warning: str) -> None:
@@ -41,10 +66,29 @@ def _words(value: str | Sequence[str]) -> list[str]:
     return value.replace(",", " ").split() if isinstance(value, str) else list(value)
 
 
-def _bytes(body: str | bytes) -> bytes:
+def _draft(body: str | bytes, options: _Sending | _Content, allowed: frozenset[str]) -> Draft:
+    if unknown := options.keys() - allowed:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     if not isinstance(body, str | bytes | bytearray):
         raise UsageError(f"a body is str or bytes, not {type(body).__name__}")
-    return codec.well_formed(body).encode() if isinstance(body, str) else bytes(body)
+    given: dict[str, Any] = {key: value for key, value in options.items() if key in Draft.FIELDS}
+    for key in given.keys() & {"labels", "refs"}:
+        given[key] = _words(given[key])
+    if files := given.get("attach"):
+        given["attach"] = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+    data = codec.well_formed(body).encode() if isinstance(body, str) else bytes(body)
+    return Draft(**given).with_body(data, options.get("allow_empty", False))
+
+
+def _check_times(timeout: float | None = None, lease: float = 1) -> None:
+    if not 0 < lease < 1e9 or not (timeout is None or timeout >= 0):
+        raise UsageError("lease must be a positive number of seconds, and timeout zero or more")
+
+
+class _Lease:
+    def __init__(self, entry: Held) -> None:
+        self.entry = entry
+        self.ended = False
 
 
 class Mailbox:
@@ -53,9 +97,7 @@ class Mailbox:
     Failures are subclasses of `AmqError`. Warnings go to the logger "amq".
     """
 
-    def __init__(
-        self, me: str | None = None, root: str | os.PathLike[str] | None = None, *, session: str | None = None
-    ) -> None:
+    def __init__(self, me: str | None = None, root: _Path | None = None, *, session: str | None = None) -> None:
         with _as_amq_error:
             ctx = Context(_log)
             self._me = ctx.me(me)
@@ -63,7 +105,9 @@ class Mailbox:
         self._lock = threading.Lock()
         self._backlog = Backlog()
         self._opened: Inbox | None = None
-        self._files: dict[str, str] = {}  # Of messages that other programs did not name by their id.
+        self._written_to: set[tuple[str, ...]] = set()
+        # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
+        self._leases: dict[tuple[str, int], _Lease] = {}
 
     @property
     def me(self) -> str:
@@ -85,68 +129,88 @@ class Mailbox:
         old = self._root
         return Root(Context(_log, old.ctx.cwd), old.path, old.source, base=old.base)
 
-    def send(
+    def _send(self, to: str | Sequence[str] | None, draft: Draft, options: _Sending) -> Sent:
+        recipients = None if to is None else _words(to)
+        route = routing.Route(self._root, self._me, recipients, options.get("project", ""), options.get("session", ""))
+        if route.project or "@" in "".join(route.to):
+            route.source = self._current_root()
+        routing.resolve(
+            route,
+            allow_self=options.get("allow_self", False),
+            allow_unknown=options.get("allow_unknown", False),
+            guarded=True,
+        )
+        sent = sending.send(route, draft)
+        if (target := (route.delivery, *route.to)) not in self._written_to:
+            self._written_to.add(target)
+            for line in misdirection.advice(route):
+                _log(line)
+        return sent
+
+    def send(self, to: str | Sequence[str], body: str | bytes, **options: Unpack[_Sending]) -> Sent:
+        """Deliver a message. Once this returns, it survives a power cut. The options are the flags of `amq send`."""
+        with _as_amq_error:
+            return self._send(to or (), _draft(body, options, _Sending.__optional_keys__), options)
+
+    def broadcast(self, body: str | bytes, **options: Unpack[_Sending]) -> Sent:
+        """Send to everyone on the roster but oneself and `user`."""
+        with _as_amq_error:
+            return self._send(None, _draft(body, options, _Sending.__optional_keys__), options)
+
+    def reply(self, id: str, body: str | bytes, *, all: bool = False, **options: Unpack[_Content]) -> Sent:
+        """Answer a message, in whichever session or project it came from, and ack it if it is leased."""
+        draft = _draft(body, options, _Content.__optional_keys__)
+        lease = self._lease(id)
+        name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
+        with _as_amq_error:
+            answer = Reply(self._current_root(), self._me, name, everyone=all, attempt=attempt)
+            sent = answer.send(draft)
+        if lease:
+            lease.ended = True
+        return sent
+
+    def ask(
         self,
         to: str | Sequence[str],
         body: str | bytes,
         *,
-        subject: str = "",
-        thread: str = "",
-        kind: str = "",
-        priority: str = "",
-        labels: str | Sequence[str] = (),
-        refs: str | Sequence[str] = (),
-        context: dict[str, Any] | None = None,
-        project: str = "",
-        session: str = "",
-        allow_self: bool = False,
-        allow_unknown: bool = False,
-        allow_empty: bool = False,
-    ) -> Sent:
-        """Deliver a message. Once this returns, it survives a power cut."""
-        draft = Draft(
-            subject=subject,
-            thread=thread,
-            kind=kind,
-            priority=priority,
-            labels=_words(labels),
-            refs=_words(refs),
-            context=context,
-        ).with_body(_bytes(body), allow_empty)
-        with _as_amq_error:
-            route = routing.Route(self._root, self._me, _words(to), project, session)
-            if project or "@" in "".join(route.to):
-                route.source = self._current_root()
-            routing.resolve(route, allow_self=allow_self, allow_unknown=allow_unknown, guarded=True)
-            return sending.send(route, draft)
+        timeout: float | None = 100.0,
+        any: bool = False,
+        **options: Unpack[_Sending],
+    ) -> list[Message]:
+        """Send a question, and return each recipient's reply, or with `any` the first. Other mail stays unread.
 
-    def reply(
-        self,
-        id: str,
-        body: str | bytes,
-        *,
-        subject: str = "",
-        kind: str = "",
-        priority: str = "",
-        labels: str | Sequence[str] = (),
-        context: dict[str, Any] | None = None,
-        allow_empty: bool = False,
-    ) -> Sent:
-        """Answer a message, in whichever session or project it came from."""
-        draft = Draft(
-            subject=subject,
-            kind=kind,
-            priority=priority,
-            labels=_words(labels),
-            context=context,
-        ).with_body(_bytes(body), allow_empty)
+        Raises TimedOutError, whose `id` is what `resume` takes.
+        """
+        _check_times(timeout)
+        draft = _draft(body, options, _Sending.__optional_keys__).as_question()
         with _as_amq_error:
-            return Reply(self._current_root(), self._me, self._files.get(id, id)).send(draft)
+            sent = self._send(to or (), draft, options)
+            layout.make_mailbox(self.root, self._me)
+            return self._answers(Question.of(self._inbox(), sent), timeout, any)
+
+    def resume(self, id: str, *, timeout: float | None = 100.0, any: bool = False) -> list[Message]:
+        """Go on waiting for the replies to a message. Those that were already read are returned too."""
+        _check_times(timeout)
+        with _as_amq_error:
+            return self._answers(Question.resume(Inbox(self._current_root(), self._me), id), timeout, any)
+
+    def _answers(self, question: Question, timeout: float | None, any_reply: bool) -> list[Message]:
+        with Reader(question.inbox) as reader:
+            if not question.wait(reader, timeout, any_reply=any_reply):
+                raise question.unanswered(f"call resume({question.id!r})")
+            reader.shown()
+        return list(question.replies.values())
+
+    def status(self, id: str) -> dict[str, str]:
+        """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
+        with _as_amq_error:
+            root = self._current_root()
+            return tracking.states(root, tracking.sent_message(root, self._me, id))
 
     def recv(self, timeout: float | None = 0.0, lease: float = 300.0) -> Message | None:
         """Lease the next message, urgent first, then oldest. Waits `timeout` seconds; None is for ever."""
-        if not 0 < lease < 1e9 or not (timeout is None or timeout >= 0):
-            raise UsageError("lease must be a positive number of seconds, and timeout zero or more")
+        _check_times(timeout, lease)
         with _as_amq_error, Reader(self._inbox()) as reader:
 
             def take() -> Message | None:
@@ -159,15 +223,95 @@ class Mailbox:
                         _log(f"{reject._name} is not a usable message ({reject.error}); see `amq dlq list`")
                     return found
 
-            found = reader.wait(take, timeout)
-            reader.shown()
-            if found and found._name != f"{found.id}.md":
-                self._files[found.id] = found._name
+            if found := reader.wait(take, timeout):
+                if not (entries := reader.shown()):
+                    raise LeaseError(f"{found.id} could not be leased and stays unread; see the logged warning")
+                self._remember(found.id, _Lease(entries[0]))
             if reader.clashes:
                 _log(str(reader.clash_error()))
             return found
 
-    def ack(self, id: str) -> None:
-        """Say that a leased message is dealt with. Its sender gets the `drained` receipt."""
+    def messages(self, timeout: float | None = None, lease: float = 300.0) -> Iterator[Message]:
+        """Lease messages one by one, until none comes for `timeout` seconds.
+
+        Each is acked when the loop asks for the next. Leaving the loop, by an exception or `break`, gives it back.
+        """
+        while found := self.recv(timeout, lease):
+            mine, finished = self._lease(found.id), False
+            try:
+                yield found
+                finished = True
+            finally:
+                try:
+                    if mine and not mine.ended:
+                        self._end(mine, finished)
+                except LeaseError as error:
+                    _log(str(error))
+
+    def _end(self, lease: _Lease, finished: bool) -> None:
+        entry, lease.ended = lease.entry, True
         with _as_amq_error:
-            leases.ack(self._inbox(), boxes.file_name(self._files.get(id, id)))
+            if finished:
+                leases.ack(self._inbox(), entry.name, entry.attempt, entry)
+            else:
+                leases.nack(self._inbox(), entry.name, entry.attempt, reason="the loop was left")
+
+    def _remember(self, id: str, lease: _Lease) -> None:
+        with self._lock:
+            for key in ((id, threading.get_ident()), (id, 0)):
+                self._leases.pop(key, None)
+                self._leases[key] = lease
+            if len(self._leases) > _REMEMBERED and len(self._leases) % 1000 < 2:
+                old = list(self._leases.items())[: _REMEMBERED // 2]
+                for key in (key for key, past in old if past.ended or past.entry.expired()):
+                    del self._leases[key]
+
+    def _lease(self, id: str) -> _Lease | None:
+        """This thread's lease on a message, or else the latest of any thread."""
+        return self._leases.get((id, threading.get_ident())) or self._leases.get((id, 0))
+
+    def _named(self, id: str) -> tuple[Inbox, str, int, _Lease | None]:
+        inbox = self._inbox()
+        if not (lease := self._lease(id)):
+            name = leases.resolve(inbox, id)
+            if not (lease := self._lease(name[:-3])):
+                return inbox, name, 0, None
+        return inbox, lease.entry.name, lease.entry.attempt, lease
+
+    def ack(self, id: str) -> None:
+        """Say that a leased message is dealt with. Raises LeaseError if it has since gone to another worker."""
+        with _as_amq_error:
+            inbox, name, attempt, lease = self._named(id)
+            leases.ack(inbox, name, attempt, lease.entry if lease else None)
+        if lease:
+            lease.ended = True
+
+    def nack(self, id: str, reason: str = "", *, dead: bool = False) -> None:
+        """Give a leased message back. With `dead`, or on its fifth failure, it goes to the dead-letter queue."""
+        with _as_amq_error:
+            inbox, name, attempt, lease = self._named(id)
+            leases.nack(inbox, name, attempt, reason=reason, dead=dead)
+        if lease:
+            lease.ended = True
+
+    def renew(self, id: str, lease: float = 300.0) -> str:
+        """Make a lease last this many seconds from now. Returns the new deadline."""
+        _check_times(lease=lease)
+        with _as_amq_error:
+            inbox, name, attempt, mine = self._named(id)
+            entry = leases.renew(inbox, name, attempt, lease)
+        if mine:
+            mine.entry = entry
+        return leases.expiry(entry)
+
+    def save(self, id: str, directory: _Path) -> list[str]:
+        """Copy a message's attachments into a directory, checked and overwriting nothing. Returns their paths."""
+        from amq.core import attachments
+
+        with _as_amq_error:
+            inbox, name, _, _ = self._named(id)
+            _, found = boxes.fetch(inbox.agent, name, ("new", "held", "cur"))
+            saved, error = attachments.save(inbox.root.ctx, self.root, found, os.fspath(directory))
+        if error:
+            raise error
+        return saved

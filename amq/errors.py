@@ -34,6 +34,7 @@ class TimedOutError(AmqError):
 
     code = "timeout"
     exit_status = 4
+    id = ""  # The question that went unanswered, if it was one.
 
 
 class ContextError(AmqError):

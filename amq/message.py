@@ -103,6 +103,11 @@ class Message:
         return dict(self.header.get("context", ()))
 
     @property
+    def attachments(self) -> list[dict[str, Any]]:
+        """`name`, `size` and `sha256` of each attachment. Malformed entries are left out."""
+        return attachments_of(self.header)
+
+    @property
     def body(self) -> str:
         """The body as text, with U+FFFD for bytes that are not UTF-8. `body_bytes` is exact."""
         return self.body_bytes.decode(errors="replace")
@@ -119,6 +124,27 @@ def is_id(text: str) -> bool:
     if "/" in text or "\\" in text or "\0" in text:
         return False
     return bool(text.strip()) and text[0] != "." and not text.endswith(".md")
+
+
+def attachments_of(header: Json) -> list[Json]:
+    listed = header.get("attachments")
+    return [
+        entry
+        for entry in (listed if isinstance(listed, list) else ())
+        if isinstance(entry, dict)
+        and isinstance(entry.get("name"), str)
+        and type(entry.get("size")) is int
+        and is_digest(entry.get("sha256"))
+    ]
+
+
+def is_digest(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 64 and not value.strip("0123456789abcdef")
+
+
+def is_own_id(text: str) -> bool:
+    """Whether an id has the form that amq and Go AMQ give, which begins with its time."""
+    return text[23:28] == "Z_pid" and text[-9:-8] == "_"
 
 
 def new_id(created: str) -> str:
@@ -144,7 +170,7 @@ def render(header: Json, body: bytes) -> bytes:
 
 def too_large() -> AmqError:
     return UsageError(
-        "the message is over the limit of 10 MiB, header included; put the bulk in a file and send its path",
+        "the message is over the limit of 10 MiB, header included; put the bulk in a file and use --attach",
         "too_large",
     )
 

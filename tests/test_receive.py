@@ -27,12 +27,13 @@ def test_mail_that_could_not_be_written_stays_unread(app, reader, redirect):
 def test_a_killed_readers_mail_comes_back_unaided(app, reader, how):
     for n in range(3):
         app.put(f"m{n}", body="x" * 300_000)
-    stalled = app.start(f"{reader} --me bob")
+    # A test run that was started in the background would pass on an ignored SIGINT.
+    stalled = app.start(f"{reader} --me bob", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     stalled.stdout.read(1)
     assert "m0" not in ids(app.json("recv --me bob --peek"))
     assert app.json("list --me bob")[0]["box"] == "held"
     stalled.send_signal(how)
-    stalled.wait()
+    stalled.wait(20)
     assert app.files("bob", "receipts") == []
     assert ids(app.json("recv --me bob")) == ["m0", "m1", "m2"]
     assert len(app.files("bob", "receipts")) == 3

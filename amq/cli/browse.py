@@ -36,7 +36,8 @@ def _print(call: Call, rows: list[Json]) -> None:
         from amq.cli import tables
 
         cells = [
-            (tables.when(r["created"]), (r["from"], "cyan"), (r["id"], "dim"), (_subject(r), _style(r))) for r in rows
+            (tables.when(r["created"]), (r["from"], "cyan"), (tables.short(r["id"]), "dim"), (_subject(r), _style(r)))
+            for r in rows
         ]
         tables.show(("Sent", "From", "ID", "Subject"), cells, "No messages.")
     else:

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import os
+
 from amq import text
 from amq.cli import output
 from amq.core import pin, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, TypeVar
+
     from amq.core.inbox import Inbox
+
+    T = TypeVar("T")
+
+
+class _Terminal(roots.Context):
+    def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
+        if not os.isatty(2):
+            return items
+        from amq.cli import progress
+
+        return progress.track(items, label, total, weigh)
 
 
 class Call:
@@ -20,7 +36,7 @@ class Call:
         self.json = json
         self.strict = strict
         self.override = False
-        self.ctx = roots.Context(output.warn)
+        self.ctx = _Terminal(output.warn)
 
     def me(self) -> str:
         return self.ctx.me(self.given_me)

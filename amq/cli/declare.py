@@ -27,24 +27,26 @@ if TYPE_CHECKING:
     Name: TypeAlias = str  # Not blank.
     Words: TypeAlias = Sequence[str]  # Split at commas and spaces; repeats add up.
     Repeated: TypeAlias = Sequence[str]  # One value each time.
+    Files: TypeAlias = Sequence[str]  # As Repeated, and also takes the words that follow it.
     Function = TypeVar("Function", bound=Callable[..., int | None])
 
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
 _FALSE = ("0", "f", "F", "false", "FALSE", "False")
 _COMMON = {"root": ("Name", None), "me": ("str", None), "json": ("bool", False), "strict": ("bool", False)}
-_declared: dict[object, tuple[str, bool, bool]] = {}
+_declared: dict[object, tuple[str, bool, bool, Any]] = {}
 
 
 def command(
-    *, common: str = "root me json strict", ours: bool = False, runs_program: bool = False
+    *, common: str = "root me json strict", ours: bool = False, runs_program: bool = False, first: type | None = None
 ) -> Callable[[Function], Function]:
     """`ours` marks a command that Go AMQ lacks: under --json it fails in JSON.
 
     With `runs_program`, the first positional word ends the flags; elsewhere the two may be mixed.
+    `first` is a class whose flags several commands share. It is made from the Call, and passed in its place.
     """
 
     def register(function: Function) -> Function:
-        _declared[function] = (common, ours, runs_program)
+        _declared[function] = (common, ours, runs_program, first)
         return function
 
     return register
@@ -96,8 +98,13 @@ class Parameter:
         self.flag = "--" + name.rstrip("_").replace("_", "-")
         self.kind = annotation.removesuffix(" | None")
         self.default = default
-        self.many = self.kind in ("Words", "Repeated")
+        self.many = self.kind in ("Words", "Repeated", "Files")
         self.convert = CONVERTERS.get(self.kind, str)
+
+
+def _flags(function: Any) -> list[Parameter]:
+    defaults = function.__kwdefaults__ or {}
+    return [Parameter(name, function.__annotations__[name], default) for name, default in defaults.items()]
 
 
 class Command:
@@ -105,14 +112,15 @@ class Command:
         module, _, attribute = place.rpartition(".")
         self.name = name
         self.function = function = getattr(__import__(f"amq.cli.{module}", fromlist=[attribute]), attribute)
-        common, self.ours, self.runs_program = _declared[function]
+        common, self.ours, self.runs_program, self.first = _declared[function]
         types, code = function.__annotations__, function.__code__
         words = code.co_varnames[1 : code.co_argcount]
         self.required = len(words) - len(function.__defaults__ or ())
         defaults = [None] * self.required + list(function.__defaults__ or ())
         self.words = [Parameter(word, types[word], default) for word, default in zip(words, defaults, strict=True)]
         self._common = common.split()
-        flags = [Parameter(key, types[key], default) for key, default in (function.__kwdefaults__ or {}).items()]
+        self._shared = _flags(self.first.__init__) if self.first else []
+        flags = [*self._shared, *_flags(function)]
         flags += [Parameter(key, *_COMMON[key]) for key in self._common]
         self.flags = {flag.flag: flag for flag in flags}
 
@@ -154,6 +162,8 @@ class Command:
                     normal.append(f"{name}={value}")
             elif equals or queue:
                 normal.append(f"{name}={value if equals else queue.pop()}")
+                while flag.kind == "Files" and queue and not queue[-1].startswith("-"):
+                    normal.append(f"{name}={queue.pop()}")
             else:
                 return [*normal, name], "--json" in normal
         return [*normal, "--", *rest], "--json" in normal
@@ -198,4 +208,5 @@ class Command:
 
     def run(self, values: dict[str, Any]) -> int:
         call = Call(**{key: values.pop(key) for key in self._common})
-        return self.function(call, **values) or 0
+        shared = {flag.name: values.pop(flag.name) for flag in self._shared}
+        return self.function(self.first(call, **shared) if self.first else call, **values) or 0

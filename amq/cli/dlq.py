@@ -39,9 +39,9 @@ def list_(
         (
             (
                 tables.when(row["failure_time"]),
-                (row["id"], "cyan"),
+                (tables.short(row["id"]), "cyan"),
                 (row["retry_state"], "green" if row["retry_delivered"] else "yellow"),
-                f"{row['original_id']}: {row.get('failure_detail') or row['failure_reason']}",
+                f"{tables.short(row['original_id'])}: {row.get('failure_detail') or row['failure_reason']}",
             )
             for row in rows
         ),
@@ -54,10 +54,10 @@ def read(call: Call, *, id: str = "", session: Name | None = None, ignore_sessio
     """Show a dead letter and why it failed.
 
     Flags:
-        id: The dead letter, as `amq dlq list` shows it.
+        id: The dead letter's id, or the message's.
 
     Example:
-        amq dlq read --me bob --id dlq_1769850307123000000_4242_0a1b2c3d4e5f
+        amq dlq read --me bob --id 0a1b2c3d
     """
 
     def show(letter: dlq.Letter, content: bytes) -> None:
@@ -69,8 +69,9 @@ def read(call: Call, *, id: str = "", session: Name | None = None, ignore_sessio
         heading = letters.heading({}, {label: str(row.get(key, "")) for label, key in fields.items()})
         output.write(heading + letters.fenced(content))
 
-    name = boxes.file_name(id)
-    dlq.read(call.inbox(session, ignore_session_pin).agent, name, show)
+    boxes.file_name(id)
+    agent = call.inbox(session, ignore_session_pin).agent
+    dlq.read(agent, dlq.resolve(agent, id), show)
 
 
 @command()
@@ -86,7 +87,7 @@ def retry(
     """Put a dead letter back into your inbox, at most once.
 
     Flags:
-        id: The dead letter, as `amq dlq list` shows it.
+        id: The dead letter's id, or the message's.
         all: Every dead letter. Exits 1 if any had to be skipped.
         force: Retry even after three earlier tries.
 
@@ -95,14 +96,13 @@ def retry(
     """
     if all == bool(id.strip()):
         raise UsageError("say which dead letters to retry: either --id ID or --all")
-    name = "" if all else boxes.file_name(id)
     inbox = call.inbox(session, ignore_session_pin)
     if all:
         result = dlq.retry_all(inbox, force=force)
         counts = (f"{len(result[key])} {key.replace('_', ' ')}" for key in ("retried", "already_delivered", "skipped"))
         call.emit(result, ", ".join(counts))
         return 1 if result["skipped"] else 0
-    if dlq.retry(inbox, name, force=force):
+    if dlq.retry(inbox, name := dlq.resolve(inbox.agent, id), force=force):
         call.emit({"retried": name[:-3]}, f"Retried {name[:-3]}")
     else:
         call.emit({"already_delivered": name[:-3], "audit_finalized": True}, f"{name[:-3]} was already delivered")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from amq.codec import Json
     from amq.message import Message
 
-_OPTIONAL = ("priority", "kind", "labels", "context", "from_project", "reply_project")
+_OPTIONAL = ("priority", "kind", "labels", "context", "from_project", "reply_project", "attachments")
 
 
 def item(found: Message | Reject, include_body: bool, *, moved: bool = True) -> Json:
@@ -89,23 +89,36 @@ def drain(
 
 
 @command()
-def read(call: Call, *, id: str = "", session: Name | None = None, ignore_session_pin: bool = False) -> None:
+def read(
+    call: Call, *, id: str = "", save: Name | None = None, session: Name | None = None, ignore_session_pin: bool = False
+) -> None:
     """Print one message's body, exactly as it was sent, and mark it as read.
 
+    A message that is leased is shown without touching its lease.
+
     Flags:
-        id: The message.
+        save: Copy its attachments into this directory. Nothing there is overwritten.
 
     Example:
-        amq read --me bob --id 2026-01-31T09-05-07.123Z_pid4242_0a1b2c3d
+        amq read --me bob --id 0a1b2c3d
     """
-    name = boxes.file_name(id)
+    boxes.file_name(id)
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
-        found = reader.read(name)
+        found = reader.read(id)
         if isinstance(found, Reject):
             call.emit(item(found, False), *block(found, False).strip().split("\n"))
-            raise AmqError(f"{name} is not a usable message: {found.error}; see `amq dlq list`", found.error.code)
-        if call.json:
-            output.write_json({"header": found.header, "body": found.body})
-        else:
-            output.write(letters.body(found.body_bytes))
+            raise AmqError(
+                f"{found._name} is not a usable message: {found.error}; see `amq dlq list`", found.error.code
+            )
+        result: Json = {"header": found.header, "body": found.body}
+        failure = None
+        if save is not None:
+            from amq.core import attachments
+
+            result["saved"], failure = attachments.save(call.ctx, reader.inbox.root.path, found, save)
+        output.write_json(result) if call.json else output.write(letters.body(found.body_bytes))
         reader.shown(touch=False)
+    for path in result.get("saved", ()):
+        call.hint(f"Saved {path}")
+    if failure:
+        raise failure

@@ -51,6 +51,9 @@ SHARED = {
     "poll": "Look several times a second instead of using file events.",
     "wait_for": "Wait for the recipient's receipt: drained or dlq. A timeout exits 4; the message stays sent.",
     "wait_timeout": "How long --wait-for waits; 0 is for ever.",
+    "id": "The message: its id, or the last 8 characters.",
+    "attempt": "Your lease's attempt number. If the message has since gone to another worker, the call fails.",
+    "attach": "Files to send along, up to 1 GiB each.",
     "dry_run": "Only list what would go.",
     "yes": "Do not ask first.",
     "no_gitignore": "Leave .gitignore alone.",
@@ -65,7 +68,7 @@ ELSEWHERE = {
     "integration": "call `amq send` from the other tool's hooks",
     "wake": "have the agent run `amq recv --wait`",
 }
-_METAVARS = {"Count": "N", "Duration": "DURATION", "Period": "DURATION", "Words": "LIST"}
+_METAVARS = {"Count": "N", "Duration": "DURATION", "Period": "DURATION", "Words": "LIST", "Files": "FILES"}
 
 
 class Help:
@@ -76,7 +79,9 @@ class Help:
         prose, _, flags = rest.partition("\nFlags:\n")
         self.prose = prose.strip()
         self.example = inspect.cleandoc("\n" + example)
-        entries = re.findall(r"^    (\w+): (.*(?:\n        .*)*)", flags, re.MULTILINE)
+        pattern = r"^    (\w+): (.*(?:\n        .*)*)"
+        entries = re.findall(pattern, flags, re.MULTILINE)
+        entries = re.findall(pattern, inspect.cleandoc(command.first.__doc__ or ""), re.MULTILINE) + entries
         self._flags = SHARED | {name: " ".join(words.split()) for name, words in entries}
 
     def of(self, parameter: Parameter) -> str:
@@ -165,7 +170,7 @@ def run(words: list[str], commands: dict[str, str], groups: dict[str, str]) -> i
     except typer.TyperException as error:
         path = getattr(getattr(error, "ctx", None), "command_path", "amq")
         problem = error.format_message().rstrip(".")
-        if "extra argument" in problem and path in ("amq send", "amq reply"):
+        if "extra argument" in problem and path in ("amq send", "amq reply", "amq ask"):
             problem += "; the text goes after --body, in quotes"
         raise UsageError(f"{problem}; see `{path} --help`") from None
     output.write(shown.getvalue())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq import codec, text
+from amq import codec, message, text
 from amq.cli import output
 
 TYPE_CHECKING = False
@@ -29,6 +29,7 @@ def heading(header: Json, more: dict[str, str] | None = None, width: int | None 
         "Priority": header.get("priority", ""),
         "Kind": header.get("kind", ""),
         "Labels": ", ".join(header.get("labels", ())),
+        "Attachments": ", ".join(f"{a['name']} ({a['size']:,} bytes)" for a in message.attachments_of(header)),
         "Context": codec.dumps(header["context"], indent=False).decode() if header.get("context") else "",
     }
     lines = []

@@ -75,16 +75,21 @@ def warn(problem: str) -> None:
         tell(f"amq: warning: {problem}")
 
 
-def fail(error: AmqError) -> None:
+def error_key(error: AmqError) -> Json:
     message = str(error)
     if error.code == "unknown_peer":  # Its first half is fixed by the layer contract.
-        message += '; add it under "peers" in .amqrc'
+        message += "; link it with `amq peer add PATH`"
+    return {"error": {"code": error.code, "message": message}}
+
+
+def fail(error: AmqError) -> None:
+    failure = error_key(error)
     if errors_as_json:
         try:
-            return write_json({"schema_version": 1, "error": {"code": error.code, "message": message}})
+            return write_json({"schema_version": 1} | failure)
         except OutputError:
             pass
-    tell(f"amq: {message}")
+    tell(f"amq: {failure['error']['message']}")
 
 
 class JsonList:

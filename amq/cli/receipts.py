@@ -38,7 +38,8 @@ def receipts_list(call: Call, *, msg_id: str = "", stage: str = "") -> None:
         amq receipts list --me bob --stage dlq
     """
     stage = confirming.check_stage(stage)
-    found = confirming.listing(_consumer(call), msg_id.strip() and boxes.file_name(msg_id)[:-3], stage)
+    agent = _consumer(call)
+    found = confirming.listing(agent, msg_id.strip() and confirming.whole_id([agent], boxes.file_name(msg_id)), stage)
     call.emit({"count": len(found), "receipts": found}, *map(_line, found))
 
 
@@ -55,12 +56,13 @@ def receipts_wait(
         poll_interval: How often to look when no file event comes.
 
     Example:
-        amq receipts wait --me bob --msg-id 2026-01-31T09-05-07.123Z_pid4242_0a1b2c3d
+        amq receipts wait --me bob --msg-id 0a1b2c3d
     """
     if not (stage := confirming.check_stage(stage)):
         raise UsageError("--stage is empty; use drained or dlq")
-    message_id = boxes.file_name(msg_id)[:-3]
-    outcome = confirming.wait(_consumer(call), message_id, stage, timeout or None, poll_interval)
+    name, agent = boxes.file_name(msg_id), _consumer(call)
+    message_id = confirming.whole_id([agent], name)
+    outcome = confirming.wait(agent, message_id, stage, timeout or None, poll_interval)
     if outcome["event"] == "matched":
         call.emit(outcome, _line(outcome["receipt"]))
         return 0
@@ -73,11 +75,8 @@ def receipts_wait(
 def trace(call: Call, id: str) -> None:
     """Show everything that the queue's files say about one message. Changes nothing.
 
-    Flags:
-        id: The message.
-
     Example:
-        amq trace 2026-01-31T09-05-07.123Z_pid4242_0a1b2c3d
+        amq trace 0a1b2c3d
     """
     from amq.core import trace
 

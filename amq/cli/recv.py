@@ -12,7 +12,7 @@ from amq.errors import TimedOutError, UsageError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.cli.call import Call
-    from amq.cli.declare import Count, Duration, Name, Repeated
+    from amq.cli.declare import Count, Duration, Name, Period, Repeated
     from amq.codec import Json
     from amq.core.backlog import Backlog
     from amq.core.receiving import Reader
@@ -43,6 +43,10 @@ class Page:
         if found.lease_expires:
             ack = self.call.again("ack", name, "--attempt", str(found.attempt), session=self.session)
             more["Lease"] = f"until {found.lease_expires}; when done, run `{ack}`"
+        if files := found.attachments:
+            save = self.call.again("read", "--id", name, "--save", "DIR", session=self.session)
+            more["Save"] = f"to get the {text.count(len(files), 'attachment')}, run `{save}`"
+        more["Attempt"] = str(found.attempt) if found.attempt > 1 else ""
         block = letters.heading(found.header, more, 1000 if self.budget else None)
         if " [cut]\n" in block:
             whole = text.one_line(self.call.again("read", "--id", name, "--json", session=self.session))
@@ -62,7 +66,7 @@ class Page:
     def fits(self, found: Message) -> bool:
         if not (self.budget and self.count):
             return True
-        return len(found.body_bytes) < self._room() and self._size(found) + 200 <= self._room()
+        return len(found.body_bytes) < self._room() and self._size(found) + 200 + len(self.call.again()) <= self._room()
 
     def admit(self, found: Message) -> int | None:
         """Count a message in. Returns how many bytes of its body to keep, or None for all."""
@@ -110,6 +114,7 @@ def recv(
     kind: str = "",
     label: Repeated = (),
     peek: bool = False,
+    lease: Period | None = None,
     session: Name | None = None,
     ignore_session_pin: bool = False,
 ) -> int:
@@ -128,6 +133,8 @@ def recv(
         thread: Only mail in this thread.
         kind: Only mail of this kind.
         peek: Show mail and leave it unread.
+        lease: Hold the mail for this long instead of marking it as read. Unless you `ack` or answer it in that
+            time, it comes back.
 
     Example:
         amq recv --me bob --wait --timeout 90s
@@ -136,7 +143,7 @@ def recv(
     from amq.core.inbox import Filter
     from amq.core.receiving import Reader
 
-    lease = 0.0
+    lease = lease or 0.0
     if peek and lease:
         raise UsageError("--peek takes nothing, so it cannot lease; use one of them")
     backlog = Backlog(Filter(sender=from_, thread=thread, kind=kind, labels=label) or None, peek=peek)
@@ -159,26 +166,25 @@ def recv(
                         reader.shown()
             return bool(page.count)
 
-        timed_out = not (reader.wait(show, timeout or None) if wait else show()) and wait
-        notes = _rejects(call, backlog, quietly=call.json)
+        failure = None
+        if not (reader.wait(show, timeout or None) if wait else show()) and wait:
+            waited = clock.format_duration(timeout or 0)
+            failure = TimedOutError(f"timed out waiting {waited} for mail; run it again to wait on")
+        notes = _rejects(call, backlog, quietly=call.json) | (output.error_key(failure) if failure else {})
         if not page.count:
             notes |= letters.mail_elsewhere(call, inbox)
         if call.json:
-            stream.close(
-                {"count": page.count, "remaining": len(backlog)} | notes | ({"timed_out": True} if timed_out else {})
-            )
+            stream.close({"count": page.count, "remaining": len(backlog)} | notes)
             reader.shown()
         reader.check()
     if len(backlog):
         step = "raise --limit or --max-bytes" if peek else "run this again"
         call.hint(f"{text.count(len(backlog), 'more message')} not shown; {step}.")
-    if timed_out and not call.json:
-        raise TimedOutError(
-            f"timed out waiting {clock.format_duration(timeout or 0)} for mail; run it again to wait on"
-        )
+    if failure and not call.json:
+        raise failure
     if not page.count and not wait and (timeout is not None or output.on_terminal()):
         call.hint("No new mail. Add --wait to wait for some.")
-    return TimedOutError.exit_status if timed_out else 0
+    return failure.exit_status if failure else 0
 
 
 def _follow(page: Page, reader: Reader, backlog: Backlog, timeout: float | None, limit: int, lease: float) -> int:

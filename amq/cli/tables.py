@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq import clock, text
+from amq import clock, message, text
 from amq.cli import output
 
 TYPE_CHECKING = False
@@ -50,6 +50,12 @@ def show(columns: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str = ""
     with screen.capture() as captured:
         screen.print(table)
     output.write("".join(f"{line.rstrip()}\n" for line in captured.get().split("\n")[:-1]))
+
+
+def short(message_id: str) -> str:
+    """At a terminal, the random end of a generated id."""
+    generated = message.is_own_id(message_id) or message_id.startswith("dlq_")
+    return message_id[-8:] if generated and output.on_terminal() else message_id
 
 
 def styled(word: str) -> Cell:

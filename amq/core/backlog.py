@@ -76,8 +76,10 @@ class Backlog:
         while self._queue and not (limit and given >= limit):
             name = self._queue[-1][3]
             found = reader.look(name)
-            if found and not isinstance(found, Reject) and fits and not fits(found):
-                return
+            if found and not isinstance(found, Reject):
+                found.attempt = reader.attempt(name)
+                if fits and not fits(found):
+                    return
             self._queue.pop()
             if not self._peek:
                 self._seen.discard(name)  # It may come back.

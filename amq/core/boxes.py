@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from amq import fs, message
 from amq.core import layout
@@ -11,12 +12,13 @@ from amq.message import Corrupt, Message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Sequence
 
     from amq.codec import Json
 
 PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
 LEASED = "leased"
+SHORT = 8
 
 
 def file_name(message_id: str) -> str:
@@ -65,6 +67,9 @@ class Held:
     @property
     def path(self) -> str:
         return f"{self.directory}/{self.name}" + (f"~{self.attempt}~{self.deadline}" if self.attempt else "")
+
+    def expired(self) -> bool:
+        return self.deadline <= time.time() * 1000
 
 
 def held_in(holder: str) -> list[Held]:
@@ -125,6 +130,27 @@ def locate(agent: str, name: str, boxes: Sequence[str]) -> tuple[str, str] | Non
         if path and os.access(path, os.F_OK, follow_symlinks=False):
             return box, path
     return None
+
+
+def pick(name: str, known: Iterable[str]) -> str:
+    """The one file whose name is, or ends in, a short id; "" if there is none."""
+    matches = {file for file in known if file.endswith(name)}
+    if len(matches) > 1 and name not in matches:
+        ids = ", ".join(sorted(match[:-3] for match in matches)[:5])
+        raise UsageError(f'"{name[:-3]}" is the end of several ids ({ids}); give the whole id', "ambiguous_id")
+    return name if name in matches else next(iter(matches), "")
+
+
+def expand(agent: str, name: str, boxes: Sequence[str]) -> str:
+    if len(name) < SHORT + 3 or message.is_own_id(name[:-3]):
+        return ""
+    return pick(name, (file for box in boxes for file, _ in files(agent, box)))
+
+
+def resolve(agent: str, message_id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> str:
+    """The file that an id, or its last eight or more characters, means."""
+    name = file_name(message_id)
+    return expand(agent, name, boxes) or name
 
 
 def not_found(agent: str, name: str) -> AmqError:

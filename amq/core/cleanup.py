@@ -37,6 +37,7 @@ def _drafts(top: str) -> Iterator[str]:
 
 def temporary(root: str, older_than: float) -> list[str]:
     tops = [layout.mailbox(root, handle) for handle in layout.handles(root)]
+    tops += [top for name in ("attachments", "archive") if fs.is_dir(top := f"{root}/meta/{name}")]
     return _older((path for top in tops for path in _drafts(top)), older_than)
 
 

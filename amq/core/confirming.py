@@ -26,6 +26,22 @@ def read(path: str) -> Json | None:
     return found if all(isinstance(found.get(key), str) for key in ("msg_id", "stage", "emitted_at")) else None
 
 
+def whole_id(agents: list[str], name: str) -> str:
+    """Expand a short id. Mail that has left the boxes is still known by its receipts."""
+    if len(name) < boxes.SHORT + 3 or message.is_own_id(name[:-3]):
+        return name[:-3]
+    known: set[str] = set()
+    for agent in agents:
+        try:
+            known.update(file for box in boxes.PATHS for file, _ in boxes.files(agent, box))
+            known.update(
+                f"{file.rpartition(f'__{os.path.basename(agent)}__')[0]}.md" for file in os.listdir(f"{agent}/receipts")
+            )
+        except (OSError, AmqError):
+            continue  # The search that follows reports it.
+    return (boxes.pick(name, known) or name)[:-3]
+
+
 def listing(agent: str, message_id: str = "", stage: str = "") -> list[Json]:
     """A consumer's receipts, oldest first."""
     directory = f"{agent}/receipts"

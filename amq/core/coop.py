@@ -21,6 +21,7 @@ DEFAULT_SESSION = "collab"
 
 def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool, gitignore: bool) -> Json:
     wanted = setup.check_roster(agents or DEFAULT_AGENTS)
+    ctx = ctx if given else roots.project_context(ctx)
     typed = (given or layout.DEFAULT_ROOT).strip()
     nearest = ctx.nearest(".amqrc")
     directory = ctx.cwd if given or nearest else setup.project_top(ctx)
@@ -83,7 +84,7 @@ def _base(ctx: Context, me: str, *, create: bool, gitignore: bool, agree: Callab
         return base
     if not create:
         raise AmqError("there is no queue here; run `amq coop init`, or leave out --no-init")
-    place = base or os.path.join(setup.project_top(ctx), layout.DEFAULT_ROOT)
+    place = base or os.path.join(setup.project_top(roots.project_context(ctx)), layout.DEFAULT_ROOT)
     if not agree(f"There is no queue at {place}. Create it?"):
         raise AmqError("nothing was created; run `amq coop init` when you want a queue")
     members = sorted({*DEFAULT_AGENTS, me})

@@ -56,7 +56,7 @@ def deliver(inboxes: dict[str, str], name: str, data: bytes, copy: str = "") -> 
                 problems.append(error)
         copy_error = _keep(drafts, data, copy) if copy else ""
         if problems:
-            raise _partial(name[:-3], reached, [h for h in inboxes if h not in reached], problems[0])
+            raise partial(name[:-3], reached, [h for h in inboxes if h not in reached], problems[0])
         return copy_error
     finally:
         for draft in drafts:
@@ -65,23 +65,26 @@ def deliver(inboxes: dict[str, str], name: str, data: bytes, copy: str = "") -> 
 
 def _keep(drafts: list[str], data: bytes, copy: str) -> str:
     try:
-        try:
-            fs.move(drafts[-1], copy)
-            drafts.pop()
-        except OSError:  # Another file system, or one without hard links, where publishing used the draft up.
-            fs.replace(copy, data)
+        if drafts:
+            try:
+                fs.move(drafts[-1], copy)
+                drafts.pop()
+                return ""
+            except OSError:
+                pass  # Another file system, or one without hard links, where publishing used the draft up.
+        fs.replace(copy, data)
     except OSError as error:
         return cause(error)
     return ""
 
 
-def _partial(message_id: str, reached: list[str], missed: list[str], error: OSError) -> AmqError:
+def partial(message_id: str, reached: list[str], missed: list[str], error: Exception) -> AmqError:
     done = f"message {message_id} was delivered to {', '.join(reached)}"
     if missed:
         failure = DeliveryError(f"{done} but not to {', '.join(missed)}, so resend only to them: {describe(error)}")
     else:
         failure = DeliveryError(
-            f"{done}, but may not survive a power cut ({cause(error)}); do not resend it, and check the disk",
+            f"{done}, but may not survive a power cut ({describe(error)}); do not resend it",
             "durability_unknown",
         )
     failure.id, failure.delivered, failure.undelivered = message_id, tuple(reached), tuple(missed)

@@ -88,6 +88,15 @@ def letters(agent: str, warn: Callable[[str], None], wanted: Sequence[str] = BOX
     return sorted(found, key=lambda letter: (letter.failed_at(), letter.name), reverse=True)
 
 
+def resolve(agent: str, given: str) -> str:
+    """The envelope that an id means: its own id or the message's, whole or short."""
+    name = boxes.resolve(agent, given, ("dlq/new", "dlq/cur"))
+    if boxes.locate(agent, name, ("dlq/new", "dlq/cur")):
+        return name
+    newest = {f"{letter.fields['original_id']}.md": letter.name for letter in letters(agent, lambda _: None)[::-1]}
+    return newest.get(boxes.pick(name, newest) if len(name) >= boxes.SHORT + 3 else name, name)
+
+
 def _lock(agent: str, name: str) -> fs.Lock:
     return fs.Lock(f"{layout.make_box(agent, 'dlq/locks')}/{name}.lock", file=True)
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 
-from amq import fs
-from amq.core import boxes, layout, receipts
+from amq import fs, message
+from amq.core import attempts, boxes, layout, receipts
 from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
@@ -43,6 +43,44 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
     settle(entry.path, layout.make_box(inbox.agent, "inbox/cur"), entry.name)
 
 
+def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:
+    """End a lease that was not acked. True if the message went to the DLQ. The caller has the mailbox lock."""
+    if dead or entry.attempt >= attempts.LIMIT:
+        from amq.core.dead import bury
+
+        try:
+            header = message.load(entry.path, entry.name, body=False).header
+        except message.Corrupt:
+            header = {}
+        reason, detail = "rejected" if dead else "max_attempts", f"lease {entry.attempt} {how}"
+        bury(inbox, entry, header.get("id", entry.name[:-3]), header, reason, detail)
+        attempts.note(inbox.agent, entry.name, 0)  # A retry starts afresh.
+        return True
+    try:
+        attempts.note(inbox.agent, entry.name, entry.attempt, how)
+    except OSError as error:
+        inbox.warn(f"a failed attempt at {entry.name[:-3]} was not counted: {describe(error)}")
+    settle(entry.path, inbox.new, entry.name)
+    return False
+
+
+def _expire(inbox: Inbox, entries: list[Held]) -> list[Held]:
+    """Returns the leases that go on."""
+    still = []
+    for entry in entries:
+        try:
+            if not entry.expired():
+                still.append(entry)
+                continue
+            with inbox.lock():
+                if fs.exists(entry.path):
+                    fail(inbox, entry, "expired")
+        except (OSError, AmqError) as error:
+            inbox.warn(f"the expired lease on {entry.name[:-3]} could not be ended yet: {describe(error)}")
+            still.append(entry)
+    return still
+
+
 def empty(inbox: Inbox, holder: str) -> None:
     """Return all that a reader's directory holds. The caller has that directory's lock."""
     if boxes.held_in(holder):
@@ -52,7 +90,7 @@ def empty(inbox: Inbox, holder: str) -> None:
 
 
 def recover(inbox: Inbox) -> list[Held]:
-    """Put back the mail of readers that died. Returns what is still held."""
+    """Put back the mail of readers that died, and of leases that ran out. Returns what is still held."""
     still: list[Held] = []
     for holder in boxes.holders(inbox.agent):
         entries = []
@@ -60,7 +98,7 @@ def recover(inbox: Inbox) -> list[Held]:
             if not (entries := boxes.held_in(holder)):
                 continue
             if holder.endswith(boxes.LEASED):
-                still += entries
+                still += _expire(inbox, entries)
                 continue
             with fs.Lock(holder, wait=False):
                 empty(inbox, holder)

@@ -1,9 +1,15 @@
-"""Leases: mail that stays held past the process that took it, until it is acknowledged."""
+"""Leases: mail that stays held past the process that took it, until `ack`, `nack` or its deadline.
+
+A call names its lease by the attempt number; 0 means whichever is current.
+"""
 
 from __future__ import annotations
 
-from amq import message
-from amq.core import boxes, holding
+import time
+
+from amq import clock, fs, message
+from amq.core import attempts, boxes, holding, layout, receipts
+from amq.core.boxes import Held
 from amq.errors import LeaseError
 
 TYPE_CHECKING = False
@@ -11,15 +17,101 @@ if TYPE_CHECKING:
     from amq.core.inbox import Inbox
 
 
-def ack(inbox: Inbox, name: str) -> None:
-    """File a leased message as read. Doing so twice is fine."""
+def resolve(inbox: Inbox, message_id: str) -> str:
+    """The file that an id means. Leased mail comes first, so that a long history is not searched."""
+    name = boxes.file_name(message_id)
+    return boxes.expand(inbox.agent, name, ("held",)) or boxes.resolve(inbox.agent, message_id)
+
+
+def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | None:
+    """The caller's lease, or None if the caller has acked it. Otherwise says what happened. Changes nothing.
+
+    A lease that ran out is still the caller's while nobody else has taken the message; it then lies in `new`.
+    """
+    if hint and hint.attempt == attempt and fs.exists(hint.path):
+        return hint
+    agent, message_id = inbox.agent, name[:-3]
+    past = attempts.last(agent, name)
+    lost = f"your lease on {message_id} has ended"
+    if past["failed"] and attempt in (0, past["failed"]):
+        lost = f"lease {past['failed']} on {message_id} {past.get('how') or 'ended'} at {past.get('at')}"
+    waiting = fs.exists(f"{inbox.new}/{name}")
+    for entry in boxes.held(agent):
+        if entry.name == name:
+            if entry.attempt and attempt in (0, entry.attempt):
+                return entry
+            now = f"another worker has it as attempt {entry.attempt}" if entry.attempt else "another reader has it"
+            raise LeaseError(
+                f"{lost}, and {now}; leave it to them"
+                if attempt or past["failed"]
+                else f"{message_id} is not leased: {now}"
+            )
+    if waiting:
+        if past.get("how") == "expired" and attempt in (0, past["failed"]):
+            return Held(inbox.new, name, past["failed"], 0)
+        state = f"{lost}, and it is unread again" if past["failed"] else f"{message_id} is not leased"
+        raise LeaseError(f"{state}; take it with `amq recv --lease 5m`")
+    if fs.exists(f"{inbox.cur}/{name}"):
+        if 0 < attempt <= past["failed"]:
+            raise LeaseError(f"{lost}, and another worker has since finished it; discard your result")
+        return None
+    if fs.exists(receipts.path_of(agent, message_id, "dlq")):
+        raise LeaseError(f"{lost}: it expired or failed for the last time, and is a dead letter; see `amq dlq list`")
+    raise boxes.not_found(agent, name)
+
+
+def _own(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | None:
+    """As `_find`, but takes an expired lease back. The caller has the mailbox lock."""
+    entry = _find(inbox, name, attempt, hint)
+    if entry and entry.directory == inbox.new:
+        entry.directory = layout.make_box(inbox.agent, f"inbox/held/{boxes.LEASED}")
+        try:
+            fs.move(f"{inbox.new}/{name}", entry.path)
+        except FileNotFoundError:
+            raise LeaseError(f"your lease on {name[:-3]} expired, and another reader has just taken it") from None
+        attempts.note(inbox.agent, name, entry.attempt - 1)
+    return entry
+
+
+def _active(entry: Held | None, name: str) -> Held:
+    if entry is None:
+        raise LeaseError(f"{name[:-3]} has already been read or acked, so it has no lease; nothing is left to do")
+    return entry
+
+
+def check(inbox: Inbox, name: str, attempt: int = 0) -> None:
+    """Raise LeaseError if `ack` would."""
     with inbox.lock():
-        for entry in boxes.held(inbox.agent):
-            if entry.name == name and entry.attempt:
-                found = message.load(entry.path, name, body=False)
-                holding.finish(inbox, entry, found.id, found.sender, found.thread)
-                return
-        if not (place := boxes.locate(inbox.agent, name, ("cur", "new", "held"))):
-            raise boxes.not_found(inbox.agent, name)
-        if place[0] != "cur":
-            raise LeaseError(f"{name[:-3]} is not leased; take it with `recv` first")
+        _find(inbox, name, attempt, None)
+
+
+def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> str:
+    """File a leased message as read. Returns `acked`, `late` (it had expired, but nobody took it) or `repeated`."""
+    with inbox.lock():
+        if not (entry := _own(inbox, name, attempt, hint)):
+            return "repeated"
+        found = message.load(entry.path, name, body=False)
+        holding.finish(inbox, entry, found.id, found.sender, found.thread)
+    return "late" if entry.expired() else "acked"
+
+
+def nack(inbox: Inbox, name: str, attempt: int = 0, *, reason: str = "", dead: bool = False) -> bool:
+    """Give a leased message back. True if it went to the DLQ."""
+    with inbox.lock():
+        entry = _active(_own(inbox, name, attempt, None), name)
+        how = f"was given back ({reason.strip()[:1000]})" if reason.strip() else "was given back"
+        return holding.fail(inbox, entry, how, dead=dead)
+
+
+def renew(inbox: Inbox, name: str, attempt: int, seconds: float) -> Held:
+    """Make a lease last `seconds` from now."""
+    with inbox.lock():
+        entry = _active(_own(inbox, name, attempt, None), name)
+        directory = layout.make_box(inbox.agent, f"inbox/held/{boxes.LEASED}")
+        longer = Held(directory, name, entry.attempt, int((time.time() + seconds) * 1000))
+        fs.move(entry.path, longer.path)
+    return longer
+
+
+def expiry(entry: Held) -> str:
+    return clock.stamp(entry.deadline * 1_000_000)

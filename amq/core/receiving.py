@@ -8,7 +8,7 @@ import sys
 import time
 
 from amq import clock, fs
-from amq.core import boxes, holding, layout, presence
+from amq.core import attempts, boxes, holding, layout, presence
 from amq.core.boxes import Held
 from amq.errors import AmqError, describe
 from amq.message import Corrupt, Message, is_id
@@ -57,6 +57,7 @@ class Reader:
         self.stuck: set[str] = set()  # Files that cannot be taken; trying again would spin.
         self.clashes: list[str] = []
         self.remaining = 0
+        self._due = float("inf")  # When the next lease runs out.
         self._holder = ""
         self._lock: fs.Lock | None = None
         self._out: list[_Claim] = []
@@ -76,14 +77,18 @@ class Reader:
     def unread(self) -> list[str]:
         """The names in `new`, after dead readers' mail has come back."""
         self.inbox.require()
-        held = {entry.name for entry in holding.recover(self.inbox)}
+        entries = holding.recover(self.inbox)
+        held = {entry.name for entry in entries}
+        self._due = min((e.deadline / 1000 for e in entries if not e.expired()), default=float("inf"))
         return [n for n in boxes.names(self.inbox.new, self.inbox.warn) if n not in held and n not in self.stuck]
 
     def wait(self, check: Callable[[], T | None], timeout: float | None, *, events: bool = True) -> T | None:
         """Run `check` whenever mail may have come, until it gives something or the time is up."""
         from amq.core import waiting
 
-        return waiting.until(check, [self.inbox.new], timeout, events=events)
+        return waiting.until(
+            check, [self.inbox.new], timeout, events=events, due=lambda: max(0.001, self._due - time.time())
+        )
 
     def look(self, name: str, *, body: bool = True) -> Message | Reject | None:
         """Read a file in `new`. None if it is gone, or cannot be read and so must stay."""
@@ -135,6 +140,9 @@ class Reader:
             pass
         return True
 
+    def attempt(self, name: str) -> int:
+        return int(attempts.last(self.inbox.agent, name)["failed"]) + 1
+
     def _claim(self, name: str, lease: float = 0) -> _Claim | None:
         """The rename picks the one winner, among our readers and Go AMQ's."""
         if self._already_read(name):
@@ -145,7 +153,7 @@ class Reader:
                 if self._holder == self.inbox.new:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.inbox.held)
                 with self.inbox.lock():
-                    claim.attempt, claim.deadline = 1, int((time.time() + lease) * 1000)
+                    claim.attempt, claim.deadline = self.attempt(name), int((time.time() + lease) * 1000)
                     fs.move(f"{self.inbox.new}/{name}", claim.path)
             else:
                 fs.move(f"{self.inbox.new}/{name}", claim.path)
@@ -196,31 +204,38 @@ class Reader:
                 self._give_up(reject._name, f"corrupt file {reject._name} could not be dead-lettered: {reason}")
         return True
 
-    def shown(self, *, touch: bool = True) -> None:
-        """What was handed out has been written and flushed: file it as read, or let its lease run."""
+    def shown(self, *, touch: bool = True) -> list[Held]:
+        """What was handed out has been written and flushed: file it as read, or let its lease run.
+
+        Returns the leases.
+        """
+        leases: list[Held] = []
         if not self._out:
-            return
+            return leases
         claims, self._out = self._out, []
         inbox = self.inbox
         for start in range(0, len(claims), 256):  # Let others have the lock in between.
             with inbox.lock():
                 for claim in claims[start : start + 256]:
                     try:
-                        self._file(claim)
+                        leases += self._file(claim)
                     except OSError as error:
                         self._give_up(claim.name, f"{claim.id} was shown but will come again: {describe(error)}")
         if touch:
             presence.touch(inbox.agent)
+        return leases
 
-    def _file(self, claim: _Claim) -> None:
+    def _file(self, claim: _Claim) -> list[Held]:
         try:
             if claim.attempt:
-                leases = layout.make_box(self.inbox.agent, f"inbox/held/{boxes.LEASED}")
-                fs.move(claim.path, Held(leases, claim.name, claim.attempt, claim.deadline).path)
-            else:
-                holding.finish(self.inbox, claim, claim.id, claim.sender, claim.thread)
+                directory = layout.make_box(self.inbox.agent, f"inbox/held/{boxes.LEASED}")
+                lease = Held(directory, claim.name, claim.attempt, claim.deadline)
+                fs.move(claim.path, lease.path)
+                return [lease]
+            holding.finish(self.inbox, claim, claim.id, claim.sender, claim.thread)
         except FileNotFoundError:
             pass  # A quick worker has already ended the lease.
+        return []
 
     def check(self) -> None:
         """Fail for name clashes. It comes last, so that they never hold up other mail."""
@@ -272,10 +287,10 @@ class Reader:
         found = found[: limit or None]
         return [item for seen in found if (item := self.look(seen._name))] if body else found
 
-    def read(self, name: str) -> Message | Reject:
+    def read(self, message_id: str) -> Message | Reject:
         """One message by name. It is taken if it is unread; held and read ones are only shown."""
         holding.recover(self.inbox)
-        agent = self.inbox.agent
+        name = boxes.resolve(agent := self.inbox.agent, message_id)
         if boxes.locate(agent, name, ("new",)):
             found = self.look(name)
             if isinstance(found, Reject):

@@ -2,33 +2,50 @@
 
 from __future__ import annotations
 
-from amq.core import boxes, layout, routing, sending
-from amq.errors import AmqError
+from amq.core import boxes, delivery, layout, routing, sending
+from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.core.roots import Root
-    from amq.core.routing import Route
     from amq.core.sending import Draft, Sent
 
 _ANSWERS = {"question": "answer", "review_request": "review_response"}
+_BOXES = ("new", "held", "cur", "sent")
 
 
 class Reply:
-    """A reply whose original has been found and whose route is sound. The original stays unread."""
+    """A reply whose original has been found and whose route is sound.
 
-    def __init__(self, root: Root, me: str, to_id: str, *, strict: bool = False) -> None:
-        name = boxes.file_name(to_id)
+    An unread original stays unread. A leased one is acked: that of `attempt`, any for 0, and none for None.
+    """
+
+    def __init__(
+        self, root: Root, me: str, to_id: str, *, everyone: bool = False, attempt: int | None = 0, strict: bool = False
+    ) -> None:
         root.require()
-        self.box, self.original = boxes.fetch(layout.mailbox(root.path, me), name, ("new", "held", "cur", "sent"))
+        agent = layout.mailbox(root.path, me)
+        self.box, self.original = boxes.fetch(agent, boxes.resolve(agent, to_id, _BOXES), _BOXES)
         header = self.original.header
         if self.box == "sent" and header.get("reply_to"):
             raise AmqError(
                 f"{self.original.id} is your own message to another session or project; "
                 "follow it up with `amq send --thread`, or reply to their answer"
             )
-        self.route: Route = routing.for_reply(root, me, header)
-        routing.check_recipients(self.route, strict=strict, allow_unknown=True)
+        self.route = routing.for_reply(root, me, header)
+        self._nearby: routing.Route | None = None
+        if others := everyone and [handle for handle in self.original.to if handle != me]:
+            if header.get("reply_to"):  # The sender is in another root than the other recipients.
+                self._nearby = routing.Route(root, me, others)
+            else:
+                self.route.to = list(dict.fromkeys([*self.route.to, *others]))
+                self.route.to = [handle for handle in self.route.to if handle != me]
+        for route in filter(None, (self.route, self._nearby)):
+            routing.check_recipients(route, strict=strict, allow_unknown=True)
+        leased = self.box == "held" and any(e.attempt for e in boxes.held(agent) if e.name == self.original._name)
+        self._attempt = attempt if attempt or leased else None
+        self.acked = False
+        self.also: Sent | None = None
 
     def send(self, draft: Draft) -> Sent:
         original = self.original
@@ -37,4 +54,26 @@ class Reply:
         draft.kind = draft.kind or _ANSWERS.get(original.kind, original.kind)
         draft.thread = original.thread
         draft.refs = [*original.refs, original.id]
-        return sending.send(self.route, draft)
+        if self._attempt is None:
+            return self._deliver(draft)
+        from amq.core import leases
+        from amq.core.inbox import Inbox
+
+        inbox = Inbox(self.route.source, self.route.me)
+        leases.check(inbox, original._name, self._attempt)
+        sent = self._deliver(draft)  # First, so that a crash repeats the job and does not lose its answer.
+        try:
+            leases.ack(inbox, original._name, self._attempt)
+            self.acked = True
+        except (AmqError, OSError) as error:
+            inbox.warn(f"the reply was delivered, but the original was not acked: {describe(error)}")
+        return sent
+
+    def _deliver(self, draft: Draft) -> Sent:
+        sent = sending.send(self.route, draft)
+        if self._nearby:
+            try:
+                self.also = sending.send(self._nearby, draft)
+            except (AmqError, OSError) as error:
+                raise delivery.partial(sent.id, sent.to, self._nearby.to, error) from None
+        return sent

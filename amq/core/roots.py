@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import sys
 
-from amq import text
+from amq import fs, text
 from amq.core import layout
 from amq.core.config import Amqrc, absolute
 from amq.errors import AmqError, ContextError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
 
 
 def ancestors(path: str) -> list[str]:
@@ -80,6 +83,26 @@ class Context:
         self.git_top = next(filter(_is_git_top, upward), "")
         self.reach = upward[: upward.index(self.git_top) + 1] if self.git_top else upward
         self._files: dict[str, Amqrc] = {}
+
+    def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
+        """Pass long work through, item by item. A front end may show its progress."""
+        return items
+
+    def main_checkout(self) -> Context | None:
+        """From a linked Git worktree, the same place in the main checkout."""
+        try:
+            link = os.fsdecode(fs.read(f"{self.git_top}/.git", 8192)) if os.path.isfile(f"{self.git_top}/.git") else ""
+            if not link.startswith("gitdir:"):
+                return None
+            own = os.path.join(self.git_top, link[len("gitdir:") :].strip())
+            common = os.path.realpath(os.path.join(own, os.fsdecode(fs.read(f"{own}/commondir", 8192)).strip()))
+        except (OSError, ValueError):
+            return None  # A submodule has no `commondir`.
+        top, name = os.path.split(common)
+        if name != ".git":
+            return None  # A bare repository has no main checkout.
+        main = type(self)(self.warn, next(filter(os.path.isdir, ancestors(top + self.cwd[len(self.git_top) :]))))
+        return main if main.git_top == top else type(self)(self.warn, top)
 
     def var(self, name: str) -> str:
         return self.env.get(name, "")
@@ -172,8 +195,21 @@ class Root:
         return f"create it with `{text.command('amq', 'init', '--root', self.path, '--agents', 'alice,bob')}`"
 
 
+def project_context(ctx: Context) -> Context:
+    """Where the project's queue is looked for: a linked worktree without one of its own uses the main checkout's."""
+    if not ctx.git_top or ctx.var("AMQ_GLOBAL_ROOT") or not (main := ctx.main_checkout()):
+        return ctx
+    own = _nearest(ctx)
+    return ctx if own and layout.is_initialized(own.path) else main
+
+
 def from_directory(ctx: Context) -> Root | None:
-    """The queue that the current directory leads to, whatever the variables say."""
+    """The queue that the current directory leads to, whatever AM_ROOT says."""
+    place = project_context(ctx)
+    return _nearest(place) or (None if place is ctx else _nearest(ctx))
+
+
+def _nearest(ctx: Context) -> Root | None:
     project = ctx.project_amqrc()
     if project and project.root:
         return Root(ctx, project.root, "project_amqrc")

@@ -21,13 +21,15 @@ MAX_RECIPIENTS = 1000
 class Route:
     """From `me` in `source` to the handles `to` in the root `delivery`.
 
-    `project` and `session` name the target, and are "" when the message stays in its own.
+    `project` and `session` name the target, and are "" when the message stays in its own. A `to` of None is
+    everyone on the roster.
     """
 
-    def __init__(self, source: Root, me: str, to: Sequence[str], project: str = "", session: str = "") -> None:
+    def __init__(self, source: Root, me: str, to: Sequence[str] | None, project: str = "", session: str = "") -> None:
         self.source = source
         self.me = me
-        self.to = list(dict.fromkeys(name.strip() for name in to))
+        self.to = list(dict.fromkeys(str(name).strip() for name in to or ()))
+        self.everyone = to is None
         self.project = project.strip()
         self.session = session
         self.delivery = source.path
@@ -70,12 +72,18 @@ def resolve(
 
     `guarded` says that the source root has already passed the session pin.
     """
+    if route.everyone:
+        _address_everyone(route)
     _parse_recipients(route)
     source = route.source
     if route.project:
         route.session = route.session or source.session
     if from_session is not None:
-        _act_from(route, from_session, ignore_pin)
+        if route.project or ignore_pin:
+            raise UsageError("--from-session goes with neither --project nor --ignore-session-pin; leave those out")
+        if not route.session:
+            raise UsageError("--from-session needs a target; add --session NAME")
+        act_from(route, from_session)
     elif not guarded:
         if source.explicit and not (route.project or route.session) and (home := pin.other_tree(source)):
             raise UsageError(
@@ -108,6 +116,17 @@ def for_reply(source: Root, me: str, header: Json) -> Route:
     return locate(Route(source, me, [handle], project, session))
 
 
+def _address_everyone(route: Route) -> None:
+    source = route.source
+    if route.project:
+        raise UsageError("mail to another project takes one recipient; use --to instead of --all")
+    source.require(NotFoundError)
+    roster = roster_for(source.path, source.base) or ()
+    route.to = [name for name in dict.fromkeys(roster) if name not in (route.me, layout.HUMAN)]
+    if not route.to:
+        raise NotFoundError("nobody else is on the roster; `amq init --force --agents LIST` sets it")
+
+
 def _parse_recipients(route: Route) -> None:
     if not route.to:
         raise UsageError("there is no recipient; pass --to HANDLE")
@@ -129,13 +148,10 @@ def _parse_recipients(route: Route) -> None:
         route.session = layout.check_session(route.session)
 
 
-def _act_from(route: Route, name: str, ignore_pin: bool) -> None:
+def act_from(route: Route, name: str) -> None:
+    """Move the source of a route from a base root into one of its sessions."""
     base = route.source
     name = layout.check_session(name)
-    if route.project or ignore_pin:
-        raise UsageError("--from-session goes with neither --project nor --ignore-session-pin; leave those out")
-    if not route.session:
-        raise UsageError("--from-session needs a target; add --session NAME")
     if base.session:
         raise UsageError(f"--from-session starts from a base root; add --root {text.quote(base.base)}")
     pinned = pin.current(base.ctx)

@@ -8,7 +8,7 @@ from amq.errors import AmqError, UsageError, cause, from_os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from amq.codec import Json
     from amq.core.routing import Route
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 class Draft:
     """What a sender wrote. Raises UsageError for whatever a reader would reject."""
+
+    FIELDS = ("subject", "thread", "kind", "priority", "labels", "refs", "context", "attach", "key")
 
     def __init__(
         self,
@@ -27,20 +29,28 @@ class Draft:
         labels: Sequence[str] = (),
         refs: Sequence[str] = (),
         context: Json | None = None,
+        attach: Sequence[str] = (),
+        key: str = "",
     ) -> None:
         if not (context is None or isinstance(context, dict)):
             raise UsageError('the context must be a JSON object, such as {"path": "src/app.py"}')
-        if not all(isinstance(word, str) for word in (subject, thread, kind, priority, *labels, *refs)):
-            raise UsageError("the subject, thread, kind, priority, labels and refs must be strings")
+        if not all(isinstance(word, str) for word in (subject, thread, kind, priority, key, *labels, *refs)):
+            raise UsageError("the subject, thread, kind, priority, key, labels and refs must be strings")
         self.body = b""
         self.subject, self.thread = subject.strip(), thread.strip()
         self.kind = message.check_choice("kind", kind, message.KINDS)
         self.priority = message.check_choice("priority", priority, message.PRIORITIES)
         self.labels, self.refs, self.context = list(labels), list(refs), context
+        self.attach, self.key = attach, key
+        self.expects_reply = False
+
+    def as_question(self) -> Draft:
+        self.kind, self.expects_reply = self.kind or "question", True
+        return self
 
     def with_body(self, body: bytes, allow_empty: bool = False) -> Draft:
         """The body comes last, so that no other mistake waits for stdin."""
-        if not allow_empty and not _visible(body):
+        if not (allow_empty or self.attach or _visible(body)):
             raise UsageError("the body is empty; pass --body TEXT, pipe text in, or add --allow-empty")
         self.body = body
         return self
@@ -53,14 +63,16 @@ def _visible(body: bytes) -> bool:
 
 
 class Sent:
-    """A delivered message. `root` is the queue that it was delivered to."""
+    """A delivered message. `root` is the queue that it went to; `replayed`, that its key had been used."""
 
-    def __init__(self, route: Route, header: Json, outbox_error: str = "") -> None:
+    def __init__(self, route: Route, header: Json, outbox_error: str = "", replayed: bool = False) -> None:
         self.id: str = header["id"]
         self.thread: str = header["thread"]
         self.to: list[str] = header["to"]
         self.subject: str = header.get("subject", "")
         self.root = route.delivery
+        self.replayed = replayed
+        self._created: str = header["created"]
         self._route = route
         self._outbox_error = outbox_error
 
@@ -69,26 +81,39 @@ class Sent:
 
 
 def check(route: Route, draft: Draft) -> None:
-    if len(route.to) > 1 and not draft.thread:
+    if len(route.to) > 1 and not (draft.thread or route.everyone):
         raise UsageError("mail to several recipients needs a thread; add --thread NAME")
+
+
+def _whole_refs(route: Route, refs: list[str]) -> list[str]:
+    """Expand those that are short ids of the sender's own mail."""
+    short = [ref for ref in refs if len(ref) == 8 and not ref.strip("0123456789abcdef")]
+    if not short:
+        return refs
+    from amq.core import boxes
+
+    agent = layout.mailbox(route.source.path, route.me)
+    return [boxes.resolve(agent, ref, tuple(boxes.PATHS))[:-3] if ref in short else ref for ref in refs]
 
 
 def compose(route: Route, draft: Draft) -> Json:
     check(route, draft)
     created = clock.stamp()
+    message_id = message.new_id(created)
     header = {
         "schema": 1,
-        "id": message.new_id(created),
+        "id": message_id,
         "from": route.me,
         "to": route.to,
-        "thread": draft.thread or route.thread(),
+        "thread": draft.thread or (f"all/{message_id[-8:]}" if route.everyone else route.thread()),
         "subject": draft.subject,
         "created": created,
-        "refs": draft.refs,
+        "refs": _whole_refs(route, draft.refs),
         "priority": draft.priority or (draft.kind and "normal"),
         "kind": draft.kind,
         "labels": draft.labels,
         "context": draft.context,
+        "expects_reply": draft.expects_reply,
         **route.stamp(),
     }
     return {key: value for key, value in header.items() if value}
@@ -97,7 +122,29 @@ def compose(route: Route, draft: Draft) -> Json:
 def send(route: Route, draft: Draft) -> Sent:
     """Once this returns, every recipient has the message, and it survives a power cut."""
     header = compose(route, draft)
-    return Sent(route, header, post(route, route.to, header["id"], message.render(header, draft.body)))
+    if not draft.attach:
+        return _send(route, draft, header, lambda: None)
+    from amq.core.attachments import Parcel
+
+    with Parcel(route.source.ctx, route.delivery, draft.attach) as parcel:
+        header["attachments"] = parcel.stage()
+        return _send(route, draft, header, parcel.commit)
+
+
+def _send(route: Route, draft: Draft, header: Json, store_attachments: Callable[[], None]) -> Sent:
+    data = message.render(header, draft.body)
+    if not draft.key:
+        store_attachments()
+        return Sent(route, header, post(route, route.to, header["id"], data))
+    from amq.core.keys import Key
+
+    with Key(route, draft, header) as key:
+        lacking, problem = key.claim(), ""
+        if not key.delivered:
+            store_attachments()
+            problem = post(route, lacking, header["id"], message.render(header, draft.body) if key.replayed else data)
+            key.finish()
+    return Sent(route, header, problem, key.replayed)
 
 
 def post(route: Route, recipients: list[str], message_id: str, data: bytes) -> str:

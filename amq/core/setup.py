@@ -47,6 +47,8 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool 
     """Create a queue, or with `force` replace its roster. Returns its path and the roster."""
     roster = check_roster(agents)
     root = roots.locate(ctx, given)
+    if given is None and not ctx.var("AM_ROOT"):
+        ctx = roots.project_context(ctx)
     path = root.path if root else os.path.join(project_top(ctx), layout.DEFAULT_ROOT)
     if fs.exists(f"{path}/meta/config.json") and not force:
         raise AmqError(f"{path} is already a queue; add --force to replace its roster and keep its mail")

@@ -114,8 +114,8 @@ class _Trace:
 
 
 def trace(root: Root, message_id: str) -> Json:
-    found = _Trace(root.path, boxes.file_name(message_id)[:-3])
-    handles = layout.handles(root.path)
+    name, handles = boxes.file_name(message_id), layout.handles(root.path)
+    found = _Trace(root.path, confirming.whole_id([layout.mailbox(root.path, handle) for handle in handles], name))
     steps = [("message", handle, box) for handle in handles for box in ("new", "held", "cur", "sent")]
     steps += [(leg, handle, "") for leg in ("dlq", "receipts") for handle in handles]
     for leg, handle, box in steps:

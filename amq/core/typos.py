@@ -30,7 +30,7 @@ def refuse(strangers: list[str], roster: list[str], root: str) -> None:
         if name in present:
             continue
         if name == "all":
-            guess = f"to reach everyone, list them: --to {','.join(roster)}"
+            guess = "to reach everyone, use --all"
         elif close := [other for other in known if is_slip(name, other)]:
             guess = f"did you mean {' or '.join(close)}?"
         else:

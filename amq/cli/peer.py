@@ -1,0 +1,54 @@
+"""`peer`: link projects."""
+
+from __future__ import annotations
+
+from amq.cli import tables
+from amq.cli.call import Call
+from amq.cli.declare import command
+from amq.core import layout, peers
+
+
+@command(ours=True)
+def add(call: Call, path: str) -> None:
+    """Link this project with another, both ways. The rest of each .amqrc is kept.
+
+    Flags:
+        path: The other project's directory, or its queue.
+
+    Example:
+        amq peer add ../infra
+    """
+    linked = peers.add(call.root(), path)
+    someone = next((name for name in layout.handles(linked["root"]) if name != layout.HUMAN), layout.HUMAN)
+    line = "Linked {known_there_as} and {name}. Address mail like this: --to {0}@{name}".format(someone, **linked)
+    call.emit({"schema_version": 1} | linked, line)
+
+
+@command(ours=True)
+def list_(call: Call) -> None:
+    """List the linked projects.
+
+    Example:
+        amq peer list
+    """
+    found = peers.listing(call.root())
+    if call.json:
+        return call.emit({"schema_version": 1, "peers": found})
+    states = {(True, True): ("linked", "green"), (True, False): ("one-way", "yellow")}
+    rows = [
+        ((p["name"], "cyan"), states.get((p["exists"], p["links_back"]), ("missing", "red")), p["root"]) for p in found
+    ]
+    tables.show(("Peer", "State", "Queue"), rows, "No peers; link one with `amq peer add PATH`.")
+
+
+@command(ours=True)
+def remove(call: Call, name: str) -> None:
+    """Unlink a project, both ways. Mail that was exchanged stays.
+
+    Flags:
+        name: As `amq peer list` shows it.
+
+    Example:
+        amq peer remove infra
+    """
+    call.emit({"schema_version": 1} | peers.remove(call.root(), name), f"Unlinked {name}")

@@ -1,0 +1,107 @@
+"""Wait for the replies to one message, and touch no other mail."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq import clock, message
+from amq.core import boxes, confirming, layout, tracking
+from amq.errors import NotFoundError, TimedOutError
+from amq.message import Corrupt, Message
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from amq.core.inbox import Inbox
+    from amq.core.receiving import Reader
+    from amq.core.sending import Sent
+
+_CLOCK_SLACK = 3600 * clock.SECOND
+
+
+class Question:
+    """Finds the first reply of each recipient, even one that another reader of this mailbox has taken."""
+
+    def __init__(self, inbox: Inbox, message_id: str, to: Sequence[str], delivery: str, created: str) -> None:
+        self.inbox, self.id, self.to = inbox, message_id, list(to)
+        self.replies: dict[str, Message] = {}
+        self.dead: list[str] = []
+        self._delivery = delivery
+        self._seen: set[str] = set()
+        self._cur_changed = 0
+        # Ids begin with their time, so read mail from long before the question is skipped by name.
+        self._floor = clock.stamp(max(0, (clock.instant(created) or 0) - _CLOCK_SLACK))[:19].replace(":", "-")
+
+    @classmethod
+    def of(cls, inbox: Inbox, sent: Sent) -> Question:
+        return cls(inbox, sent.id, sent.to, sent.root, sent._created)
+
+    @classmethod
+    def resume(cls, inbox: Inbox, message_id: str) -> Question:
+        sent = tracking.sent_message(inbox.root, inbox.me, _latest(inbox) if message_id == "last" else message_id)
+        return cls(inbox, sent.id, sent.to, tracking.delivery_root(inbox.root, sent), sent.created)
+
+    @property
+    def waiting_for(self) -> list[str]:
+        return [handle for handle in self.to if handle not in self.replies]
+
+    def _read_mail(self) -> list[tuple[str, str]]:
+        if not (cur := boxes.directory(self.inbox.agent, "cur")):
+            return []
+        changed = os.stat(cur).st_mtime_ns
+        if changed == self._cur_changed:
+            return []
+        # A change within the same tick of the file system's clock would leave the time as it is.
+        self._cur_changed = changed if time.time_ns() - changed > 2 * clock.SECOND else 0
+        return [(n, f"{cur}/{n}") for n in boxes.names(cur) if n >= self._floor or not message.is_own_id(n[:-3])]
+
+    def _look(self, reader: Reader) -> None:
+        agent = self.inbox.agent
+        files = [(name, f"{self.inbox.new}/{name}") for name in reader.unread()]
+        replies = []
+        for name, path in (*files, *boxes.files(agent, "held"), *self._read_mail()):
+            if name in self._seen:
+                continue
+            try:
+                found = self.inbox.load(path, name, body=False)
+                if self.id in found.refs and found.sender in self.waiting_for:
+                    replies.append(self.inbox.load(path, name))
+                self._seen.add(name)
+            except (Corrupt, OSError):
+                pass  # It has moved on, or is not whole yet. Judging it is for `recv`.
+        for reply in sorted(replies, key=message.order):
+            self.replies.setdefault(reply.sender, reply)
+        self.dead = [h for h in self.waiting_for if confirming.is_dead(layout.mailbox(self._delivery, h), self.id)]
+
+    def wait(self, reader: Reader, timeout: float | None, *, any_reply: bool = False) -> bool:
+        """True once the answer is complete. The replies so far are then the reader's, to be shown."""
+
+        def settled() -> bool:
+            self._look(reader)
+            return self.dead == self.waiting_for or (any_reply and bool(self.replies))
+
+        reader.wait(settled, timeout)
+        for reply in self.replies.values():
+            if os.path.lexists(f"{self.inbox.new}/{reply._name}"):
+                reader.take(reply)
+        return bool(self.replies) if any_reply else not self.waiting_for
+
+    def unanswered(self, resume: str) -> TimedOutError:
+        advice = f"to go on waiting, {resume}"
+        if self.dead:
+            advice = f"it is in the DLQ of {', '.join(self.dead)}; after `amq dlq retry`, {resume}"
+        error = TimedOutError(f"timed out waiting for {', '.join(self.waiting_for)} to answer {self.id}; {advice}")
+        error.id = self.id
+        return error
+
+
+def _latest(inbox: Inbox) -> str:
+    for name, path in sorted(boxes.files(inbox.agent, "sent"), reverse=True):
+        try:
+            if message.load(path, name, body=False).header.get("expects_reply"):
+                return name
+        except (Corrupt, OSError):
+            continue
+    raise NotFoundError(f"{inbox.me} has not asked anything here; start with `amq ask --to HANDLE`")

@@ -1,0 +1,94 @@
+"""Where a message is now: for `status`, and for whatever must not deliver it twice."""
+
+from __future__ import annotations
+
+import os
+
+from amq import fs, text
+from amq.core import boxes, dlq, layout, receipts
+from amq.errors import AmqError, NotFoundError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.core.roots import Root
+    from amq.message import Message
+
+ARCHIVED = "inbox/archived"  # The names of the mail that has gone into archives, one a line.
+
+
+def was_archived(agent: str, name: str) -> bool:
+    if not fs.exists(path := f"{agent}/{ARCHIVED}"):
+        return False
+    line, tail = b"\n%b\n" % os.fsencode(name), b"\n"
+    return any(line in (tail := tail[-len(line) :] + chunk) for chunk in fs.chunks(path))
+
+
+def _is_abandoned(entry: boxes.Held) -> bool:
+    if entry.directory.endswith(boxes.LEASED):
+        return entry.expired()
+    try:
+        with fs.Lock(entry.directory, wait=False):
+            return True
+    except BlockingIOError:
+        return False
+
+
+def state(agent: str, name: str) -> str:
+    """`queued`, `held`, `done` or `dead`; `missing` if the mailbox has no trace of it."""
+    if not boxes.directory(agent, "new"):
+        return "missing"
+    # Mail moves backwards only under this lock, and we look in the order in which it moves forwards.
+    with fs.Lock(f"{agent}/inbox"):
+        if fs.exists(f"{agent}/inbox/new/{name}"):
+            return "queued"
+        for entry in boxes.held(agent):
+            if entry.name == name:
+                return "queued" if _is_abandoned(entry) else "held"
+        if boxes.locate(agent, name, ("cur",)) or fs.exists(receipts.path_of(agent, name[:-3], "drained")):
+            return "done"
+        if was_archived(agent, name):
+            return "done"
+        if fs.exists(receipts.path_of(agent, name[:-3], "dlq")):
+            return "dead"
+        buried = any(letter.fields["original_file"] == name for letter in dlq.letters(agent, lambda _: None))
+    return "dead" if buried else "missing"
+
+
+def delivery_root(root: Root, sent: Message) -> str:
+    """The root that one of this root's messages went to."""
+    header = sent.header
+    if not header.get("reply_to"):
+        return root.path
+    project, session = header.get("to_project", ""), header.get("to_session", "")
+    if not (isinstance(project, str) and isinstance(session, str)) or (session and not text.is_name(session)):
+        raise AmqError(f"message {sent.id} has an unusable to_project or to_session; use `amq trace`")
+    if project and project not in root.peers:
+        raise AmqError(f'peer project "{project}" is not configured', "unknown_peer")
+    if project or session:
+        return os.path.join(root.peers[project] if project else root.base, session).rstrip("/")
+    # Go AMQ does not record the target, so look wherever it could be.
+    for base in root.peers.values() if header.get("from_project") else [root.base]:
+        for place in (base, *(f"{base}/{name}" for name in layout.sessions(base))):
+            if state(layout.mailbox(place, sent.to[0]), sent._name) != "missing":
+                return place
+    return root.path
+
+
+def sent_message(root: Root, me: str, message_id: str) -> Message:
+    root.require()
+    agent = layout.mailbox(root.path, me)
+    name = boxes.resolve(agent, message_id, ("sent",))
+    if not boxes.locate(agent, name, ("sent",)):
+        raise NotFoundError(f"message {name[:-3]} not found in {me}'s outbox; check the id, and that --me sent it")
+    return boxes.fetch(agent, name, ("sent",))[1]
+
+
+def states(root: Root, sent: Message) -> dict[str, str]:
+    place = delivery_root(root, sent)
+    return {handle: state(layout.mailbox(place, handle), sent._name) for handle in sent.to}
+
+
+def status(root: Root, me: str, message_id: str) -> Json:
+    sent = sent_message(root, me, message_id)
+    return {"id": sent.id, "recipients": [{"handle": h, "state": s} for h, s in states(root, sent).items()]}
