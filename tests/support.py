@@ -1,6 +1,7 @@
 """Run the installed `amq` as a user would, in a scratch project."""
 
 import ctypes
+import itertools
 import json
 import os
 import pty
@@ -159,3 +160,34 @@ class Project:
 
     def snapshot(self):
         return {str(p): p.read_bytes() if p.is_file() else None for p in self.path.rglob("*")}
+
+
+# Runs the CLI, and dies by SIGKILL just before its Nth change to a file.
+_DYING = """
+import os, sys, types
+from amq import cli, fs
+left = int(sys.argv[1])
+def fatal(call):
+    def step(*args):
+        global left
+        if (left := left - 1) == 0:
+            os.kill(os.getpid(), 9)
+        return call(*args)
+    return step
+steps = ("write", "fsync", "link", "rename", "unlink", "mkdir")
+fs.os = types.SimpleNamespace(**vars(os) | {name: fatal(getattr(os, name)) for name in steps})
+sys.exit(cli.run(sys.argv[2:]))
+"""
+
+
+def killed_at_each_step(project, line):
+    """Run a command again and again from the same files, killed one step later each time. Yields after each."""
+    saved = project.path.with_name(f"{project.path.name}.saved")
+    shutil.copytree(project.path, saved, symlinks=True)
+    for step in itertools.count(1):
+        if project.finish(project.popen([sys.executable, "-c", _DYING, str(step), *line.split()]), None).status != -9:
+            assert step > 3
+            return
+        yield step
+        shutil.rmtree(project.path)
+        shutil.copytree(saved, project.path, symlinks=True)

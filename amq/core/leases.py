@@ -20,7 +20,13 @@ if TYPE_CHECKING:
 def resolve(inbox: Inbox, message_id: str) -> str:
     """The file that an id means. Leased mail comes first, so that a long history is not searched."""
     name = boxes.file_name(message_id)
-    return boxes.expand(inbox.agent, name, ("held",)) or boxes.resolve(inbox.agent, message_id)
+    if leased := boxes.expand(inbox.agent, name, ("held",)):
+        return leased
+    if message.is_own_id(name[:-3]):
+        return name
+    from amq.core import confirming
+
+    return f"{confirming.whole_id([inbox.agent], name)}.md"
 
 
 def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | None:
