@@ -1,20 +1,21 @@
 """The guides' examples run and print what they show, and each row of their tables is true."""
 
 import errno
+import inspect
 import json
 import os
 import re
 import time
 
 import pytest
-from support import REPO, eventually, letter
+from support import REPO, eventually, letter, need
 
 import amq
-from amq import cli, fs, layer
+from amq import _mailbox, cli, fs, layer
 from amq.cli.full import ELSEWHERE
 from amq.core import waiting
 
-GUIDES = ("format", "routing", "writing-a-layer", "from-go-amq")
+GUIDES = ("patterns", "python", "format", "routing", "writing-a-layer", "from-go-amq")
 
 
 def page(name):
@@ -50,6 +51,52 @@ def follow(project, name):
 
 def test_the_format_examples(bare):
     follow(bare, "format")
+
+
+def test_the_patterns(bare):
+    need("jq")
+    follow(bare, "patterns")
+
+
+def test_the_python_examples(bare, monkeypatch):
+    bare.run("init --agents alice,bob")
+    monkeypatch.chdir(bare.path)
+    exec("".join(re.findall(r"^```python\n(.*?)^```", page("python"), re.MULTILINE | re.DOTALL)), {})
+    assert bare.files("bob") == bare.files("bob", "inbox/held") == []
+
+
+def public(thing):
+    return {name for name in dir(thing) if name[0] != "_"}
+
+
+def documented(heading):
+    return {name for row in rows("python", heading) for name in row[0].split(", ")}
+
+
+def test_the_python_page_has_every_method_with_its_signature():
+    def spelled(name):
+        if not callable(member := getattr(amq.Mailbox, name)):
+            return name
+        _, *parameters = inspect.signature(member).parameters.values()
+        return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters])}"
+
+    assert {row[0] for row in rows("python", "Mailbox")} == set(map(spelled, public(amq.Mailbox)))
+
+
+def test_the_python_page_has_every_attribute_option_and_error(app):
+    assert documented("Message") == public(amq.Message)
+    assert documented("Sent") == public(app.mailbox("ann").send("bob", "x"))
+    assert documented("Options") == _mailbox._Sending.__optional_keys__
+    assert documented("Errors") | {"Mailbox", "Message", "Sent"} == set(amq.__all__)
+    for name, code, status, _ in rows("python", "Errors"):
+        assert (getattr(amq, name).code, getattr(amq, name).exit_status) == (code, int(status))
+
+
+def test_the_additions_exist(bare):
+    for _, commands in rows("from-go-amq", "Additions"):
+        for line in commands.split(", "):
+            command, _, flag = line.partition(" --")
+            assert f"--{flag}" in bare.run(command, "--help").out
 
 
 def test_the_routing_examples_and_addresses(bare):
@@ -211,6 +258,15 @@ def _(app, infra):
 def _(app):
     app.sessions("dev", "qa")
     app.sh(f'eval "$(amq env --session dev)"; amq {SEND} --root "$AM_BASE_ROOT" --from-session dev --session qa')
+
+
+@difference("Recipient is active only in a session")
+def _(app):
+    app.sessions("dev")
+    app.run("presence set --me bob --status busy --root .agent-mail/dev")
+    assert "session dev" in app.run(SEND).err
+    assert "session dev" in app.json(SEND)["warnings"][0]
+    assert len(app.files("bob")) == 2
 
 
 @difference("Route to oneself")
@@ -393,6 +449,16 @@ def _(app, home):
     assert app.json("env", env={"XDG_CONFIG_HOME": str(home / "config")})["root_source"] == "global_amqrc"
 
 
+@difference("Linked Git worktree")
+def _(app):
+    need("git")
+    app.sh("git init -q && git -c user.name=t -c user.email=t@example.org commit -q --allow-empty -m t")
+    app.sh("git worktree add -q ../linked")
+    assert app.json("env", cwd="../linked")["root"] == str(app.root)
+    app.run("init --agents zed --root", str(own := app.path.with_name("linked") / ".agent-mail"))
+    assert app.json("env", cwd="../linked")["root"] == str(own)
+
+
 @difference("Relative --root in a nested worktree")
 def _(app):
     app.sh("mkdir .git inner; touch inner/.git")
@@ -513,6 +579,11 @@ def _(app):
 def _(app):
     for line in (f"{SEND} --context []", "init --force --agents Ann", "env --me Ann"):
         app.run(line, status=2)
+
+
+@difference("Short id")
+def _(app):
+    assert app.run("read --me bob --id", app.send()[-8:]).out == "hello\n"
 
 
 @difference("Empty list in JSON")

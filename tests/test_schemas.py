@@ -153,6 +153,8 @@ def test_local_and_routed_headers(app, infra):
         header(app.json("send --me ann --from-session dev --session qa --to bob --body x"), "bob"),
         header(app.json("send --me ann --to dave@infra --body x"), "dave"),
     ]
+    asked = app.json("ask --me ann --to bob --attach .amqrc --body x --timeout 1ms", status=4)
+    headers.append(header(asked | {"root": app.root}, "bob"))
     app.pin("dev")
     headers.append(header(sent := app.json("send --me ann --to dave@infra:qa --body x"), "dave"))
     infra.pin("qa")
@@ -182,6 +184,13 @@ def test_a_header_that_the_reader_refuses_fails_the_schema(app):
     for key, value in bad:
         with pytest.raises(message.Corrupt):
             message.parse(f"---json\n{json.dumps(good | {key: value})}\n---\n".encode(), "x.md")
+
+
+def test_bad_attachment_entries(app):
+    good = header(app.json("send --me ann --to bob --body x --attach .amqrc"), "bob")
+    [entry] = good["attachments"]
+    bad = [("sha256", "../x"), ("size", -1), ("size", "1"), ("name", 1), *((key, ABSENT) for key in entry)]
+    refuses("message-header", good, *(("attachments", [changed(entry, key, value)]) for key, value in bad))
 
 
 def test_the_header_schema_has_the_readers_choices():
