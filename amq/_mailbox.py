@@ -160,9 +160,10 @@ class Mailbox:
     def reply(self, id: str, body: str | bytes, *, all: bool = False, **options: Unpack[_Content]) -> Sent:
         """Answer a message, in whichever session or project it came from, and ack it if it is leased."""
         draft = _draft(body, options, _Content.__optional_keys__)
-        lease = self._lease(id)
-        name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
         with _as_amq_error:
+            agent = layout.mailbox(self.root, self._me)
+            lease = self._lease(id) or self._lease(boxes.resolve(agent, id)[:-3])
+            name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
             answer = Reply(self._current_root(), self._me, name, everyone=all, attempt=attempt)
             sent = answer.send(draft)
         if lease:

@@ -110,3 +110,13 @@ def test_a_bad_restore_writes_nothing(app, infra, history, harm):
 @pytest.mark.parametrize("words", ["", "restore", "unpack x", "restore x --older-than 1d"])
 def test_usage(app, words):
     app.run(f"archive {words}", status=2)
+
+
+def test_a_question_stays_until_its_answer_has_been_read(app):
+    id = app.run("ask --me ann --to bob --body x --timeout 1ms --json", status=4).json["id"]
+    app.run("recv --me bob")
+    app.json(f"reply --me bob --id {id} --body y")
+    app.json(ARCHIVE)
+    assert app.json("ask --me ann --resume last")["id"] == id
+    app.json(ARCHIVE)
+    assert app.files("ann", "outbox/sent") == []

@@ -41,6 +41,12 @@ def test_keys_belong_to_their_sender_and_may_be_any_text(app):
     assert (len(app.files("bob")), again.id) == (2, sent[0].id)
 
 
-def test_a_repeated_broadcast_keeps_its_thread(app):
-    first, second = (app.json("send --me ann --all --body x --key k") for _ in range(2))
-    assert (second["id"], second["thread"]) == (first["id"], first["thread"])
+def test_a_repeated_broadcast_is_the_same_message_even_if_the_roster_grew(app):
+    first = app.json("send --me ann --all --body x --key k")
+    app.run("init --force --agents ann,bob,cy,dan")
+    assert app.json("send --me ann --all --body x --key k") == first | {"replayed": True}
+    assert app.files("dan") == []
+
+
+def test_the_order_of_recipients_is_not_content(app):
+    assert app.json(SEND)["id"] == app.json(SEND.replace("bob,cy", "cy,bob"))["id"]

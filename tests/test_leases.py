@@ -39,7 +39,7 @@ def test_a_waiter_wakes_for_an_expired_lease(app, looker):
 
 
 @pytest.mark.parametrize("ending", ["expiry", "nack"])
-def test_the_fifth_failure_is_a_dead_letter_and_a_retry_starts_afresh(app, ending):
+def test_the_fifth_failure_is_a_dead_letter_and_a_retry_gets_five_more(app, ending):
     id = app.send()
     for attempt in range(1, 6):
         assert lease(app, "1ms" if ending == "expiry" else "1h")["attempt"] == attempt
@@ -51,7 +51,12 @@ def test_the_fifth_failure_is_a_dead_letter_and_a_retry_starts_afresh(app, endin
     assert ("flaky" if ending == "nack" else "expired") in letter["failure_detail"]
     assert "dead letter" in app.run(f"ack {id[-8:]} --me bob", status=1).err
     app.json(f"dlq retry --me bob --id {id[-8:]}")
-    assert (state(app, id), lease(app)["attempt"]) == ("queued", 1)
+    bob = app.mailbox("bob")
+    for attempt in range(6, 11):
+        assert (state(app, id), bob.recv().attempt) == ("queued", attempt)
+        app.run(f"ack {id} --me bob --attempt {attempt - 5}", status=1)
+        bob.nack(id)
+    assert state(app, id) == "dead"
 
 
 def test_nack_dead_skips_the_retries(app):
@@ -116,9 +121,11 @@ def test_renew_moves_the_deadline(app):
     assert app.json("recv --me bob")["count"] == 0
 
 
-def test_a_reply_acks(app):
+@pytest.mark.parametrize("duration", ["1h", "1ms"])
+def test_a_reply_acks(app, duration):
     id = app.send()
-    lease(app)
+    lease(app, duration)
+    app.run("list --me bob")
     assert app.json(f"reply --me bob --id {id[-8:]} --body done")["acked"] is True
     assert state(app, id) == "done"
 
@@ -148,6 +155,8 @@ def test_a_thread_cannot_ack_the_lease_that_another_thread_took_over(app):
     other.join()
     with pytest.raises(amq.LeaseError, match="attempt 2"):
         bob.ack(id)
+    with pytest.raises(amq.LeaseError, match="attempt 2"):
+        bob.reply(id[-8:], "done")
 
 
 WORKER = """

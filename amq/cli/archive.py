@@ -39,7 +39,7 @@ def archive(
 
     Example:
         amq archive --older-than 30d --yes
-        amq archive restore .agent-mail/meta/archive/mail-2026-01-31T09-05-07Z-0a1b.tar
+        amq archive restore .agent-mail/meta/archive/mail-2026-01-31T09-05-07Z-0a1b2c3d.tar
     """
     restoring = restore == "restore" and file and older_than is None and not dry_run
     if not (restoring or (restore is None and older_than is not None)):
@@ -48,7 +48,7 @@ def archive(
     with archives.lock(root):
         if older_than is None:
             done = archives.restore(root, config.absolute(file or "", call.ctx.cwd))
-            line = f"Restored {text.count(done['restored'], 'file')}; {done['already_present']:,} were still there."
+            line = f"Restored {text.count(done['restored'], 'file')} ({done['already_present']:,} already there)."
             return call.emit({"schema_version": 1} | done, line)
         plan = archives.Plan(root, older_than)
         counts = plan.counts()

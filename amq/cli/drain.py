@@ -120,5 +120,7 @@ def read(
         reader.shown(touch=False)
     for path in result.get("saved", ()):
         call.hint(f"Saved {path}")
+    if result.get("saved") == [] and not failure:
+        call.hint("This message has no attachments.")
     if failure:
         raise failure

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from amq import text
 from amq.cli import tables
 from amq.cli.call import Call
 from amq.cli.declare import command
@@ -20,7 +21,10 @@ def add(call: Call, path: str) -> None:
     """
     linked = peers.add(call.root(), path)
     someone = next((name for name in layout.handles(linked["root"]) if name != layout.HUMAN), layout.HUMAN)
-    line = "Linked {known_there_as} and {name}. Address mail like this: --to {0}@{name}".format(someone, **linked)
+    name = linked["name"]
+    inline = text.quote(name) == name and not set(name) & set("@:,")
+    address = f"--to {someone}@{name}" if inline else f"--to {someone} --project {text.quote(name)}"
+    line = f"Linked {linked['known_there_as']} and {name}. Address mail like this: {address}"
     call.emit({"schema_version": 1} | linked, line)
 
 

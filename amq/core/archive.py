@@ -45,8 +45,11 @@ class Plan:
     def _add_mailbox(self, handle: str) -> None:
         root, agent = self.root, layout.mailbox(self.root.path, handle)
         skip = len(root.path) + 1
+        unread = [found for box in ("new", "held") for _, found in boxes.scan(agent, box, lambda _: None)]
         busy = {name for box in ("new", "held") for name, _ in boxes.files(agent, box)}
+        awaited, answered = {ref for found in unread for ref in found.refs}, set()
         for path, found in self._old(agent, "cur"):
+            answered.update(found.refs)
             if found._name not in busy:
                 self.read.setdefault(handle, []).append(found._name)
                 self.messages.append(path[skip:])
@@ -54,9 +57,11 @@ class Plan:
                 records.append(attempts.path_of(agent, found._name))
                 self.records += [r[skip:] for r in records if os.path.isfile(r) and not os.path.islink(r)]
                 self.attachments.update(entry["sha256"] for entry in found.attachments)
+        # The sender's copy stays while `ask --resume` or `status` may need it.
         for path, found in self._old(agent, "sent"):
+            if found.id in awaited or (found.header.get("expects_reply") and found.id not in answered):
+                continue
             try:
-                # The sender's copy stays while `status` or `ask --resume` may need it.
                 if set(tracking.states(root, found).values()) == {"done"}:
                     self.messages.append(path[skip:])
             except (AmqError, OSError):
@@ -132,7 +137,7 @@ def store(plan: Plan) -> str:
     """Write the tar file, read it back, and only then remove the mail. Returns the file's path."""
     root, paths = plan.root, plan.paths
     home = layout.make_box(root.path, HOME)
-    file = f"{home}/mail-{clock.whole_stamp().replace(':', '-')}-{os.urandom(2).hex()}.tar"
+    file = f"{home}/mail-{clock.whole_stamp().replace(':', '-')}-{os.urandom(4).hex()}.tar"
     draft = fs.draft_name(home, "archive")
     total = plan.counts()["bytes"] + 768 * len(paths)
     fs.create(draft, root.ctx.track(tarball.pack(root.path, root.session, paths), "Archiving", total))

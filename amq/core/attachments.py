@@ -124,6 +124,8 @@ def _save_one(ctx: Context, root: str, entry: Json, directory: str) -> str:
 def save(ctx: Context, root: str, found: Message, directory: str) -> tuple[list[str], AmqError | None]:
     """Copy a message's attachments out, checked. Returns their paths, and an error for any that failed."""
     directory = config.absolute(directory, os.getcwd())
+    if os.path.lexists(directory) and not os.path.isdir(directory):
+        return [], AmqError(f"{directory} is not a directory; name one to save into", "bad_attachment")
     entries = found.attachments
     saved, problems = [], []
     if (listed := found.header.get("attachments")) and listed != entries:

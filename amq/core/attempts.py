@@ -1,4 +1,7 @@
-"""How many leases of a message have failed, and how the last one ended. Changed only under the mailbox lock."""
+"""How many leases of a message have failed, and how the last one ended. Changed only under the mailbox lock.
+
+The count never goes back, not even after the DLQ, because an attempt's number is the name of its lease.
+"""
 
 from __future__ import annotations
 
@@ -20,16 +23,24 @@ def path_of(agent: str, name: str) -> str:
 
 
 def last(agent: str, name: str) -> Json:
-    """`{failed, how, at}`; just `{failed: 0}` for a message with a clean record."""
+    """`{failed, forgiven, how, at}`. Failures up to a dead-lettering are `forgiven`, so a retry gets five more."""
     try:
         found = config.read_object(path) if os.access(path := path_of(agent, name), os.F_OK) else {}
     except (FileNotFoundError, AmqError):
         found = {}
-    return found if type(found.get("failed")) is int and found["failed"] > 0 else {"failed": 0}
+    usable = all(type(found.get(key)) is int and 0 <= found[key] < 10**9 for key in ("failed", "forgiven"))
+    return found if usable else {"failed": 0, "forgiven": 0}
 
 
-def note(agent: str, name: str, failed: int, how: str = "") -> None:
+def has_lapsed(past: Json) -> bool:
+    """Whether an unread message is so because a lease ran out. That lease can then still be used."""
+    return past.get("how") == "expired" and bool(past["failed"] > past["forgiven"])
+
+
+def note(agent: str, name: str, failed: int, how: str = "", *, forgive: bool = False) -> None:
     if not failed:
         return fs.discard(path_of(agent, name))
+    forgiven = failed if forgive else last(agent, name)["forgiven"]
+    record = {"failed": failed, "forgiven": forgiven, "how": how, "at": clock.stamp()}
     layout.make_box(agent, "inbox/attempts")
-    fs.replace(path_of(agent, name), codec.dumps({"failed": failed, "how": how, "at": clock.stamp()}), sync=False)
+    fs.replace(path_of(agent, name), codec.dumps(record), sync=False)

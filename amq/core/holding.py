@@ -45,7 +45,8 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
 
 def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:
     """End a lease that was not acked. True if the message went to the DLQ. The caller has the mailbox lock."""
-    if dead or entry.attempt >= attempts.LIMIT:
+    last_try = dead or entry.attempt - attempts.last(inbox.agent, entry.name)["forgiven"] >= attempts.LIMIT
+    if last_try:
         from amq.core.dead import bury
 
         try:
@@ -54,14 +55,13 @@ def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:
             header = {}
         reason, detail = "rejected" if dead else "max_attempts", f"lease {entry.attempt} {how}"
         bury(inbox, entry, header.get("id", entry.name[:-3]), header, reason, detail)
-        attempts.note(inbox.agent, entry.name, 0)  # A retry starts afresh.
-        return True
     try:
-        attempts.note(inbox.agent, entry.name, entry.attempt, how)
+        attempts.note(inbox.agent, entry.name, entry.attempt, how, forgive=last_try)
     except OSError as error:
         inbox.warn(f"a failed attempt at {entry.name[:-3]} was not counted: {describe(error)}")
-    settle(entry.path, inbox.new, entry.name)
-    return False
+    if not last_try:
+        settle(entry.path, inbox.new, entry.name)
+    return last_try
 
 
 def _expire(inbox: Inbox, entries: list[Held]) -> list[Held]:
@@ -89,7 +89,7 @@ def empty(inbox: Inbox, holder: str) -> None:
                 settle(entry.path, inbox.new, entry.name)
 
 
-def recover(inbox: Inbox) -> list[Held]:
+def recover(inbox: Inbox, *, leases: bool = True) -> list[Held]:
     """Put back the mail of readers that died, and of leases that ran out. Returns what is still held."""
     still: list[Held] = []
     for holder in boxes.holders(inbox.agent):
@@ -98,7 +98,7 @@ def recover(inbox: Inbox) -> list[Held]:
             if not (entries := boxes.held_in(holder)):
                 continue
             if holder.endswith(boxes.LEASED):
-                still += _expire(inbox, entries)
+                still += _expire(inbox, entries) if leases else entries
                 continue
             with fs.Lock(holder, wait=False):
                 empty(inbox, holder)

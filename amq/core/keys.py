@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 
-from amq import codec, fs, message
+from amq import codec, fs, message, text
 from amq.core import config, layout, tracking
 from amq.errors import AmqError
 
@@ -30,7 +30,9 @@ class Key:
         self._route, self._draft, self._header = route, draft, header
         self._directory = layout.make_box(route.source.path, f"agents/{route.me}/outbox/keys")
         self._path = f"{self._directory}/{hashlib.sha256(draft.key.encode(errors='replace')).hexdigest()}.json"
-        content = header | dict.fromkeys(_FIRST_TRY, "") | {"thread": draft.thread}
+        content = (
+            header | dict.fromkeys(_FIRST_TRY, "") | {"thread": draft.thread, "to": route.everyone or sorted(route.to)}
+        )
         body = draft.body.removesuffix(b"\n")
         self._record: Json = {"digest": hashlib.sha256(codec.dumps(_canonical(content)) + body).hexdigest()}
         self.replayed = False
@@ -48,10 +50,12 @@ class Key:
         try:
             old = config.read_object(self._path)
         except FileNotFoundError:
-            self._record |= {key: header[key] for key in _FIRST_TRY} | {"delivered": False}
+            self._record |= {key: header[key] for key in (*_FIRST_TRY, "to")} | {"delivered": False}
             fs.replace(self._path, codec.dumps(self._record))
             return route.to
-        if not (all(isinstance(old.get(key), str) for key in _FIRST_TRY) and message.is_id(old["id"])):
+        to = old.get("to")
+        addressed = isinstance(to, list) and all(isinstance(name, str) and text.is_handle(name) for name in to)
+        if not (addressed and all(isinstance(old.get(key), str) for key in _FIRST_TRY) and message.is_id(old["id"])):
             raise config.broken(self._path, "it is not the record of a key; remove it to use the key afresh")
         if old.get("digest") != self._record["digest"]:
             raise AmqError(
@@ -59,12 +63,12 @@ class Key:
                 "key_conflict",
             )
         self.replayed, self._record = True, old
-        header |= {key: old[key] for key in _FIRST_TRY}
+        header |= {key: old[key] for key in (*_FIRST_TRY, "to")}
         if old.get("delivered"):
             return []
         fs.sync_dir(self._directory)  # The first try may have died before any of its syncs.
         lacking = []
-        for handle in route.to:
+        for handle in header["to"]:
             agent = layout.mailbox(route.delivery, handle)
             if tracking.state(agent, f"{old['id']}.md") == "missing":
                 lacking.append(handle)

@@ -53,16 +53,16 @@ def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | No
                 else f"{message_id} is not leased: {now}"
             )
     if waiting:
-        if past.get("how") == "expired" and attempt in (0, past["failed"]):
+        if attempts.has_lapsed(past) and attempt in (0, past["failed"]):
             return Held(inbox.new, name, past["failed"], 0)
         state = f"{lost}, and it is unread again" if past["failed"] else f"{message_id} is not leased"
-        raise LeaseError(f"{state}; take it with `amq recv --lease 5m`")
+        raise LeaseError(f"{state}; take it with `recv --lease`")
     if fs.exists(f"{inbox.cur}/{name}"):
         if 0 < attempt <= past["failed"]:
             raise LeaseError(f"{lost}, and another worker has since finished it; discard your result")
         return None
     if fs.exists(receipts.path_of(agent, message_id, "dlq")):
-        raise LeaseError(f"{lost}: it expired or failed for the last time, and is a dead letter; see `amq dlq list`")
+        raise LeaseError(f"{lost}, and the message is now a dead letter; see `amq dlq list`")
     raise boxes.not_found(agent, name)
 
 
@@ -79,6 +79,12 @@ def _own(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | Non
     return entry
 
 
+def _lock(inbox: Inbox, hint: Held | None = None) -> fs.Lock:
+    if not (hint and fs.exists(hint.path)):
+        holding.recover(inbox, leases=False)  # A dead reader must not pass for a rival.
+    return inbox.lock()
+
+
 def _active(entry: Held | None, name: str) -> Held:
     if entry is None:
         raise LeaseError(f"{name[:-3]} has already been read or acked, so it has no lease; nothing is left to do")
@@ -87,13 +93,13 @@ def _active(entry: Held | None, name: str) -> Held:
 
 def check(inbox: Inbox, name: str, attempt: int = 0) -> None:
     """Raise LeaseError if `ack` would."""
-    with inbox.lock():
+    with _lock(inbox):
         _find(inbox, name, attempt, None)
 
 
 def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> str:
     """File a leased message as read. Returns `acked`, `late` (it had expired, but nobody took it) or `repeated`."""
-    with inbox.lock():
+    with _lock(inbox, hint):
         if not (entry := _own(inbox, name, attempt, hint)):
             return "repeated"
         found = message.load(entry.path, name, body=False)
@@ -103,7 +109,7 @@ def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> 
 
 def nack(inbox: Inbox, name: str, attempt: int = 0, *, reason: str = "", dead: bool = False) -> bool:
     """Give a leased message back. True if it went to the DLQ."""
-    with inbox.lock():
+    with _lock(inbox):
         entry = _active(_own(inbox, name, attempt, None), name)
         how = f"was given back ({reason.strip()[:1000]})" if reason.strip() else "was given back"
         return holding.fail(inbox, entry, how, dead=dead)
@@ -111,7 +117,7 @@ def nack(inbox: Inbox, name: str, attempt: int = 0, *, reason: str = "", dead: b
 
 def renew(inbox: Inbox, name: str, attempt: int, seconds: float) -> Held:
     """Make a lease last `seconds` from now."""
-    with inbox.lock():
+    with _lock(inbox):
         entry = _active(_own(inbox, name, attempt, None), name)
         directory = layout.make_box(inbox.agent, f"inbox/held/{boxes.LEASED}")
         longer = Held(directory, name, entry.attempt, int((time.time() + seconds) * 1000))

@@ -39,5 +39,6 @@ def advice(route: Route) -> list[str]:
             lines.append(
                 f"this went to the base root, but {handle} is active only in session {', '.join(elsewhere)}; "
                 f"to reach it there, use `{text.command('amq', 'send', '--me', route.me, '--to', handle, *way)}`"
+                + ("" if route.project else ", and look for the answer in that session")
             )
     return lines

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.core import boxes, delivery, layout, routing, sending
+from amq.core import attempts, boxes, delivery, layout, routing, sending
 from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
@@ -43,6 +43,7 @@ class Reply:
         for route in filter(None, (self.route, self._nearby)):
             routing.check_recipients(route, strict=strict, allow_unknown=True)
         leased = self.box == "held" and any(e.attempt for e in boxes.held(agent) if e.name == self.original._name)
+        leased = leased or (self.box == "new" and attempts.has_lapsed(attempts.last(agent, self.original._name)))
         self._attempt = attempt if attempt or leased else None
         self.acked = False
         self.also: Sent | None = None

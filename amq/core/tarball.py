@@ -75,5 +75,5 @@ def members(ctx: Context, file: str, session: str, doing: str) -> Iterator[tuple
                 content.read(1)  # Fails if the file is cut short here.
             if count != index["files"]:
                 raise refuse(f"it has {count:,} of its {index['files']:,} files")
-    except (tarfile.TarError, EOFError, ValueError) as error:
-        raise refuse(error) from None
+    except (tarfile.TarError, EOFError, ValueError):
+        raise refuse("it is cut short, or not a tar file") from None
