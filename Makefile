@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test coverage lint bench soak
 
 demo: $(VENV)/.installed  ## Two agents ask and answer in a scratch queue.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto
+
+coverage: $(VENV)/.test  ## The tests again, with branch coverage of the core.
+	$(BIN)/coverage erase
+	COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run -m pytest -q -n auto
+	$(BIN)/coverage combine -q
+	$(BIN)/coverage report
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -18,6 +24,9 @@ lint: $(VENV)/.test $(VENV)/.lint
 
 bench: $(VENV)/.installed
 	$(BIN)/python bench/startup.py
+
+soak: $(VENV)/.installed
+	$(BIN)/python bench/soak.py
 
 # A current pip has dependency groups, and writes a launcher that does not import `re`.
 $(VENV)/.installed: pyproject.toml

@@ -46,3 +46,7 @@ def infra(app, home):
             project.amqrc(root=".agent-mail", peers={peer.path.name: f"../{peer.path.name}/.agent-mail"})
             project.sessions("dev", "qa")
         yield infra
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-second-fault", action="store_true", help="try every pair of faults, not a sample")
