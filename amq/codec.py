@@ -23,12 +23,18 @@ _TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} deep"
 class Number(float):
     """A float that remembers how it was written."""
 
+    __slots__ = ("digits",)
     digits: str
 
     def __new__(cls, digits: str) -> Number:
         number = super().__new__(cls, digits)
         number.digits = digits
         return number
+
+
+def _integer(digits: str) -> float:
+    # An int has no negative zero, and Python refuses to convert one of thousands of digits.
+    return Number(digits) if digits == "-0" or len(digits) > 4000 else int(digits)
 
 
 def _refuse(word: str) -> float:
@@ -38,7 +44,7 @@ def _refuse(word: str) -> float:
 class _Rules:
     strict = True
     object_hook = object_pairs_hook = None
-    parse_int = int
+    parse_int = staticmethod(_integer)
     parse_float = Number
     parse_constant = staticmethod(_refuse)
 
@@ -68,7 +74,7 @@ def scan(text: str, start: int = 0) -> tuple[Any, int]:
             # The C scanner can only word its complaint once `json` is loaded.
             import json
 
-            value, end = json.JSONDecoder().raw_decode(text, start)
+            value, end = json.JSONDecoder(parse_int=_integer).raw_decode(text, start)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     if "\\u" in text or text.count("{") + text.count("[") > MAX_DEPTH:
@@ -105,7 +111,12 @@ def loads(data: bytes) -> Any:
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which stand for bad bytes in argv and file names, with U+FFFD."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if text.isascii():
+        return text
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="replace")  # In an ASCII locale they may be UTF-8.
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def dumps(value: object, *, indent: bool = True, bulk: bool = False) -> bytes:

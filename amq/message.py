@@ -32,6 +32,7 @@ _TEXTS = "id from thread subject created priority kind reply_to reply_project fr
 _TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str)
 _TYPES |= {"schema": int, "to": list, "refs": list, "labels": list, "context": dict}
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "a list of strings", dict: "an object"}
+_LONG_HEADER = "the header is over the limit of 1 MiB"
 _PEEK = 8192  # Bytes that hold nearly every header.
 
 
@@ -191,9 +192,9 @@ def split(data: bytes, opening: bytes = b"---json") -> tuple[Json, int]:
             end = len(text[:end].encode(errors="surrogateescape"))
             header, _ = codec.scan(head.decode(errors="replace"), line_end)
     except ValueError as error:
-        if len(head) == bound:
-            raise Corrupt("the header is over the limit of 1 MiB") from None
-        raise Corrupt(f"the header is not valid JSON: {error}") from None
+        raise Corrupt(_LONG_HEADER if len(head) == bound else f"the header is not valid JSON: {error}") from None
+    if end > line_end + 1 + MAX_HEADER:
+        raise Corrupt(_LONG_HEADER)
     if not isinstance(header, dict):
         raise Corrupt("the header is not a JSON object")
     rule = data.find(b"---", end)

@@ -2,6 +2,8 @@
 
 _SHELL_SAFE = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"
 _NAME_CHARS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
+# Besides the C0 controls: DEL and C1 controls, line and paragraph separators, direction overrides.
+UNSAFE = ((0x7F, 0xA0), (0x2028, 0x202F), (0x2066, 0x206A))
 
 
 def is_name(name: str) -> bool:
@@ -13,8 +15,7 @@ def is_handle(name: str) -> bool:
 
 
 def _escape(text: str, keep: str) -> str:
-    # C0 and C1 controls, line and paragraph separators, direction overrides, undecodable bytes.
-    spans = ((0, 0x20), (0x7F, 0xA0), (0x2028, 0x202F), (0x2066, 0x206A), (0xDC80, 0xDD00))
+    spans = ((0, 0x20), *UNSAFE, (0xDC80, 0xDD00))  # The last stands for undecodable bytes.
     table = {n: ascii(chr(n))[1:-1] for span in spans for n in range(*span) if chr(n) not in keep}
     return text.translate(table)
 

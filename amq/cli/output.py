@@ -51,10 +51,10 @@ def write_json(value: object, *, indent: bool = True, bulk: bool = False) -> Non
 
 
 def _for_terminal(json: bytes) -> bytes:
-    """JSON escapes C0 controls only, and a terminal obeys C1 too."""
-    if json.isascii() or not on_terminal():
+    """JSON escapes C0 controls only, and a terminal obeys more."""
+    if not on_terminal():
         return json
-    return json.decode().translate({n: f"\\u{n:04x}" for n in range(0x80, 0xA0)}).encode()
+    return json.decode().translate({n: f"\\u{n:04x}" for span in text.UNSAFE for n in range(*span)}).encode()
 
 
 def on_terminal() -> bool:

@@ -50,7 +50,7 @@ def names(directory: str, warn: Callable[[str], None] | None = None) -> list[str
 def directory(agent: str, box: str) -> str:
     """The path of a box, or "" if it is missing. Raises AmqError for a symlink on the way."""
     path = f"{agent}/{PATHS.get(box, box)}"
-    return path if all(map(layout.real_dir, (agent, os.path.dirname(path), path))) else ""
+    return path if layout.real_mailbox(agent) and all(map(layout.real_dir, (os.path.dirname(path), path))) else ""
 
 
 class Held:
@@ -74,10 +74,13 @@ class Held:
 
 def held_in(holder: str) -> list[Held]:
     found = []
-    for file in os.listdir(holder):
-        name, *lease = (file,) if file.endswith(".md") else file.rsplit("~", 2)
-        if name.endswith(".md") and name[0] != "." and all(n.isascii() and n.isdigit() for n in lease):
-            found.append(Held(holder, name, *map(int, lease)))
+    with os.scandir(holder) as files:
+        for file in files:
+            name, *lease = (file.name,) if file.name.endswith(".md") else file.name.rsplit("~", 2)
+            if name.endswith(".md") and name[0] != "." and all(n.isascii() and n.isdigit() for n in lease):
+                entry = Held(holder, name, *map(int, lease))
+                if entry.path == file.path and file.is_file(follow_symlinks=False):  # Not a backup such as a.md~1.
+                    found.append(entry)
     return found
 
 
@@ -127,7 +130,7 @@ def locate(agent: str, name: str, boxes: Sequence[str]) -> tuple[str, str] | Non
             path = next((entry.path for entry in held(agent) if entry.name == name), "")
         else:
             path = (place := directory(agent, box)) and f"{place}/{name}"
-        if path and os.access(path, os.F_OK, follow_symlinks=False):
+        if path and fs.exists(path):
             return box, path
     return None
 

@@ -83,9 +83,14 @@ class Amqrc:
             raise broken(path, '"root" and "project" must be strings; correct the file')
         if not isinstance(peers, dict) or not all(isinstance(p, str) and "\0" not in p for p in peers.values()):
             raise broken(path, '"peers" must map project names to paths; correct the file')
-        self.root = absolute(root.strip(), directory) if root.strip() else ""
+        self.root = _named(root, directory) if root.strip() else ""
         self.project: str = project.strip() or ("" if home else os.path.basename(directory))
-        self.peers: dict[str, str] = {name: absolute(p.strip(), directory) for name, p in peers.items()}
+        self.peers: dict[str, str] = {name: _named(p, directory) for name, p in peers.items()}
+
+
+def _named(path: str, directory: str) -> str:
+    # The file is UTF-8, so it means the same directory in every locale.
+    return absolute(os.fsdecode(path.strip().encode()), directory)
 
 
 def _check_trust(path: str) -> None:

@@ -34,9 +34,8 @@ def whole_id(agents: list[str], name: str) -> str:
     for agent in agents:
         try:
             known.update(file for box in boxes.PATHS for file, _ in boxes.files(agent, box))
-            known.update(
-                f"{file.rpartition(f'__{os.path.basename(agent)}__')[0]}.md" for file in os.listdir(f"{agent}/receipts")
-            )
+            files = os.listdir(place) if (place := boxes.directory(agent, "receipts")) else ()
+            known.update(f"{file.rpartition(f'__{os.path.basename(agent)}__')[0]}.md" for file in files)
         except (OSError, AmqError):
             continue  # The search that follows reports it.
     return (boxes.pick(name, known) or name)[:-3]
@@ -44,8 +43,7 @@ def whole_id(agents: list[str], name: str) -> str:
 
 def listing(agent: str, message_id: str = "", stage: str = "") -> list[Json]:
     """A consumer's receipts, oldest first."""
-    directory = f"{agent}/receipts"
-    if not (layout.real_dir(agent) and layout.real_dir(directory)):
+    if not (directory := boxes.directory(agent, "receipts")):
         return []
     names = sorted(n for n in os.listdir(directory) if n.endswith(".json") and n[0] != "." and n.startswith(message_id))
     found = [
@@ -60,7 +58,7 @@ def listing(agent: str, message_id: str = "", stage: str = "") -> list[Json]:
 
 def is_dead(agent: str, message_id: str) -> Json | None:
     """The `dlq` receipt of a message that is still dead. One that was retried keeps its old receipt."""
-    if not (receipt := read(receipts.path_of(agent, message_id, "dlq"))):
+    if not (receipt := read(receipts.path_of(agent, message_id, "dlq"))) or not fs.is_dir(f"{agent}/receipts"):
         return None
     with fs.Lock(f"{agent}/inbox"):
         return None if boxes.locate(agent, f"{message_id}.md", ("new", "held", "cur")) else receipt
@@ -68,7 +66,7 @@ def is_dead(agent: str, message_id: str) -> Json | None:
 
 def wait(agent: str, message_id: str, stage: str, timeout: float | None, interval: float = waiting.RESCAN) -> Json:
     """`{event: "matched", receipt}`, or `{event: "timeout"}`, with a `detail` if the receipt can no longer come."""
-    existed = layout.real_dir(agent)
+    existed = layout.real_mailbox(agent)
     layout.real_dir(f"{agent}/receipts")
 
     def check() -> Json | None:

@@ -53,6 +53,9 @@ class Inbox:
                 f'mailbox "{self.me}" not found in {self.root.path} (mailboxes there: {known}); '
                 f"check --me, or repair it with `{fix}`"
             )
+        # Readers look into these by name, and what they find there decides what they delete.
+        layout.real_dir(self.cur)
+        layout.real_dir(f"{self.agent}/inbox/attempts")
 
     def lock(self) -> fs.Lock:
         """Taken for every move out of `held`, so that whoever holds it can tell where a message is."""

@@ -50,7 +50,7 @@ def subdirectories(path: str) -> list[str]:
 
 
 def handles(root: str) -> list[str]:
-    return [name for name in subdirectories(f"{root}/agents") if is_name(name)]
+    return [name for name in subdirectories(f"{root}/agents") if is_name(name)] if fs.is_dir(f"{root}/agents") else []
 
 
 def sessions(base: str) -> list[str]:
@@ -78,6 +78,11 @@ def real_dir(path: str) -> bool:
         what = "a symlink" if stat.S_ISLNK(mode) else "not a directory"
         raise AmqError(f"{path} is {what}; move it away, then run `amq doctor --fix-mailboxes`", "bad_mailbox")
     return mode != 0
+
+
+def real_mailbox(agent: str) -> bool:
+    """As `real_dir`, for a mailbox and the `agents` directory that it lies in."""
+    return real_dir(os.path.dirname(agent)) and real_dir(agent)
 
 
 def missing_dirs(root: str, handle: str) -> list[str]:

@@ -36,7 +36,7 @@ def announce(root: Root, me: str, status: str, note: str = "", *, strict: bool =
 def record(agent: str, warn: Callable[[str], None]) -> Json:
     """An agent's presence; empty if it has none that can be used."""
     try:
-        found = (layout.real_dir(agent) and presence.read(agent)) or {}
+        found = (layout.real_mailbox(agent) and presence.read(agent)) or {}
         if not all(isinstance(found.get(key, ""), str) for key in ("status", "last_seen", "note")):
             raise config.broken(f"{agent}/presence.json", "a key has the wrong type; run `amq presence set`")
     except AmqError as error:

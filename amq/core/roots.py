@@ -188,6 +188,7 @@ class Root:
     def require(self, error: type[AmqError] = AmqError) -> None:
         if not os.path.isdir(self.path):
             raise error(f"there is no queue at {self.path}; {self.how_to_create()}")
+        layout.real_dir(f"{self.path}/agents")
 
     def how_to_create(self) -> str:
         if self.session:

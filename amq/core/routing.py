@@ -130,8 +130,6 @@ def _address_everyone(route: Route) -> None:
 def _parse_recipients(route: Route) -> None:
     if not route.to:
         raise UsageError("there is no recipient; pass --to HANDLE")
-    if len(route.to) > MAX_RECIPIENTS:
-        raise UsageError(f"{len(route.to):,} recipients are over the limit of 1,000; split the list", "too_large")
     if len(route.to) > 1 and (route.project or any("@" in name for name in route.to)):
         raise UsageError("mail to another project takes one recipient; send it once for each")
     if "@" in route.to[0]:
@@ -211,6 +209,8 @@ def roster_for(root: str, base: str) -> list[str] | None:
 
 
 def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None:
+    if len(route.to) > MAX_RECIPIENTS:
+        raise UsageError(f"{len(route.to):,} recipients are over the limit of 1,000; split the list", "too_large")
     source = route.source
     roster = roster_for(route.delivery, route.delivery_base)
     if roster is None and not route.project:

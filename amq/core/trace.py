@@ -114,6 +114,7 @@ class _Trace:
 
 
 def trace(root: Root, message_id: str) -> Json:
+    layout.real_dir(f"{root.path}/agents")
     name, handles = boxes.file_name(message_id), layout.handles(root.path)
     found = _Trace(root.path, confirming.whole_id([layout.mailbox(root.path, handle) for handle in handles], name))
     steps = [("message", handle, box) for handle in handles for box in ("new", "held", "cur", "sent")]
