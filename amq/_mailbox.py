@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict, Unpack
 
-from amq import codec
+from amq import codec, text
 from amq.core import boxes, layout, leases, misdirection, pin, routing, sending, tracking
 from amq.core.asking import Question
 from amq.core.backlog import Backlog
@@ -47,7 +47,7 @@ class _Sending(_Content, total=False):
 def _log(warning: str) -> None:
     import logging
 
-    logging.getLogger("amq").warning("%s", warning)
+    logging.getLogger("amq").warning("%s", text.one_line(warning))
 
 
 class _AsAmqError:

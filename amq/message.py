@@ -46,15 +46,16 @@ class Corrupt(AmqError):
 class Message:
     """One message. `header` has every header key, also those that amq does not know."""
 
-    __slots__ = ("_instant", "_name", "attempt", "body_bytes", "header", "lease_expires")
+    __slots__ = ("_instant", "_name", "_size", "attempt", "body_bytes", "header", "lease_expires")
 
-    def __init__(self, header: dict[str, Any], body: bytes, name: str, instant: int) -> None:
+    def __init__(self, header: dict[str, Any], body: bytes, name: str, instant: int, size: int) -> None:
         self.header = header
         self.body_bytes = body
         self.attempt = 1
         self.lease_expires: str | None = None
         self._name = name
         self._instant = instant
+        self._size = size
 
     def _text(self, key: str) -> str:
         return str(self.header.get(key, ""))
@@ -224,7 +225,7 @@ def parse(data: bytes, name: str) -> Message:
     instant = clock.instant(header.get("created", ""))
     if problem := _problem(header) or (instant is None and '"created" is not an RFC 3339 time'):
         raise invalid(header, problem)
-    return Message(header, data[start:], name, instant or 0)
+    return Message(header, data[start:], name, instant or 0, len(data))
 
 
 def invalid(header: Json, problem: str) -> Corrupt:

@@ -41,7 +41,7 @@ def test_mail_comes_back_when_a_reader_is_cut_off_midway(app, line, end):
     assert_comes_back(app)
 
 
-@each(WRITERS, but=["ask"])
+@each(WRITERS)
 def test_a_sender_whose_output_fails_says_what_was_delivered(app, line):
     ask(app)
     with open(app.path / "out", "wb") as out:

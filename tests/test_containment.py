@@ -105,6 +105,8 @@ def test_a_header_value_cannot_be_a_path(app, home, call, key):
 
 
 EVERYTHING = (
+    "archive --older-than 1ns --yes",
+    "status a --me ann",
     "list --me bob",
     "list --me bob --cur",
     "thread --id t --include-body",

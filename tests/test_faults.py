@@ -5,6 +5,8 @@ import json
 import os
 import random
 import re
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from disk import Disk, capture, lay_out
@@ -302,3 +304,22 @@ def test_the_harness_notices_one_missing_sync(app, monkeypatch, case, sync):
     rig = Rig(case, app, monkeypatch)
     with pytest.raises((AssertionError, ValueError, amq.AmqError)):
         rig.survive_power_cuts(ignores_sync=lambda path: re.search(sync, path))
+
+
+def test_a_first_reader_on_a_full_disk_still_shows_good_mail(app, monkeypatch):
+    rig = Rig(DeadLetter, app, monkeypatch)
+    rig.run(["drain --me bob --include-body"], fail_at=1, error=errno.ENOSPC, stays_broken=True)
+    assert rig.printed(streams=[1]).count(BODY) == 2
+    assert ("no receipt" in rig.printed(streams=[2]), "bad.md" in app.files("bob")) == (True, True)
+
+
+def test_without_hard_links_racing_readers_still_get_each_message_once(app, monkeypatch):
+    def link(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(fs, "os", types.SimpleNamespace(**vars(os) | {"link": link}))
+    sent = sorted(app.send(to="bob,cy", thread="t") for _ in range(60))
+    with ThreadPoolExecutor(6) as pool:
+        taken = pool.map(lambda _: [message.id for message in app.mailbox("bob").messages(0)], range(6))
+        assert sorted(id for ids in taken for id in ids) == sent
+    assert len(app.files("cy")) == len(app.files("ann", "outbox/sent")) == 60

@@ -557,7 +557,7 @@ def _(app):
 @difference("doctor --ops hints")
 def _(app):
     (app.path / "WORKFLOW.md").write_text("# BEGIN AMQ MANAGED\n# END AMQ MANAGED\n")
-    result = app.run("doctor --ops --json", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    result = app.run("doctor --ops --json", env={"PYTHONPROFILEIMPORTTIME": "1", "COVERAGE_PROCESS_CONFIG": ""})
     assert result.json["ops"]["hints"] == []
     assert "amq.core.operations" in result.err and "socket" not in result.err
 

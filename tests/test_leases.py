@@ -186,11 +186,12 @@ def test_four_workers_share_a_thousand_jobs_while_they_are_killed(app):
         deadline, kills = time.monotonic() + 120, 0
         while len(app.files("bob", "inbox/cur")) + len(app.files("bob", "dlq/new")) < 1000:
             assert time.monotonic() < deadline
-            time.sleep(chance.uniform(0.02, 0.15))
-            if kills < 25:
-                chance.choice(workers).kill()
+            time.sleep(chance.uniform(0.005, 0.03))
+            if len(app.files("bob", "inbox/cur")) > 30 * (kills + 1):  # By progress, to suit any machine.
+                chance.choice(workers[:2]).kill()
                 kills += 1
-            workers = [w if w.poll() is None else app.popen(w.args, stdout=log) for w in workers]
+            workers = [w for w in workers if w.poll() is None]
+            workers += [app.popen([sys.executable, "-c", WORKER], stdout=log) for _ in range(4 - len(workers))]
     states = {id: ann.status(id)["bob"] for id in (*jobs, poison)}
     assert set(states.values()) == {"done", "dead"} and states[poison] == "dead"
     leases, acks = collections.defaultdict(list), collections.Counter()

@@ -134,3 +134,14 @@ def test_durations_are_read_and_echoed_as_go_does(typed, echoed):
 def test_other_durations_are_refused(typed):
     with pytest.raises(ValueError, match="duration"):
         clock.parse_duration(typed)
+
+
+@pytest.mark.parametrize("waiter", [*WAITERS, "ask --resume question", "receipts wait --msg-id m"])
+def test_every_waiter_works_without_file_events(app, home, waiter):
+    (home / "ctypes.py").write_text("raise ImportError")  # As in a Python that was built without it.
+    app.put("question", box="outbox/sent", to=["ann"])
+    process = settled(app.start(f"{waiter} --me bob --json", env={"PYTHONPATH": str(home)}))
+    app.put("m", box="inbox/tmp", refs=["question"]).rename(app.box("bob") / "m.md")
+    if waiter.startswith("receipts"):
+        app.run("drain --me bob")
+    assert '"m"' in app.finish(process).out

@@ -10,7 +10,7 @@ from amq.core import layout, pin, routing, tracking
 from amq.core.asking import Question
 from amq.core.inbox import Inbox
 from amq.core.receiving import Reader
-from amq.errors import UsageError
+from amq.errors import AmqError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +29,17 @@ def _resumed(letter: Letter, message_id: str) -> Question:
     else:
         routing.act_from(route, letter.from_session)
     return Question.resume(Inbox(route.source, route.me, strict=call.strict), message_id)
+
+
+def _show(call: Call, question: Question, notes: Json, session: str | None) -> None:
+    replies = question.replies.values()
+    page = Page(call, 0 if call.json else TEXT_BUDGET // max(1, len(replies)), session)
+    if call.json:
+        result = {"schema_version": 1, "id": question.id, "replies": [page.item(reply) for reply in replies]}
+        return call.emit(result | {"waiting_for": question.waiting_for} | notes)
+    for reply in replies:
+        page.used = 0
+        output.write(page.block(reply, page.admit(reply)))
 
 
 @command(ours=True, first=Letter)
@@ -62,15 +73,13 @@ def ask(letter: Letter, *, timeout: Duration = 100.0, any: bool = False, resume:
         failure = (
             None if question.wait(reader, timeout or None, any_reply=any) else question.unanswered(f"run `{again}`")
         )
-        replies = list(question.replies.values())
-        page = Page(call, 0 if call.json else TEXT_BUDGET // max(1, len(replies)), letter.from_session)
-        if call.json:
-            result = {"schema_version": 1, "id": question.id, "replies": [page.item(reply) for reply in replies]}
-            result |= {"waiting_for": question.waiting_for} | notes
-            call.emit(result | ({"resume": again} | output.error_key(failure) if failure else {}))
-        for reply in () if call.json else replies:
-            page.used = 0
-            output.write(page.block(reply, page.admit(reply)))
+        notes |= {"resume": again} | output.error_key(failure) if failure else {}
+        try:
+            _show(call, question, notes, letter.from_session)
+        except output.OutputError:
+            raise AmqError(
+                f"message {question.id} was delivered, but stdout cannot be written; run `{again}`"
+            ) from None
         reader.shown()
     if failure and not call.json:
         raise failure

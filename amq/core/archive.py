@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import stat
 import time
 from collections.abc import Iterator
 
@@ -55,7 +56,7 @@ class Plan:
                 self.messages.append(path[skip:])
                 records = [receipts.path_of(agent, found.id, stage) for stage in receipts.STAGES]
                 records.append(attempts.path_of(agent, found._name))
-                self.records += [r[skip:] for r in records if os.path.isfile(r) and not os.path.islink(r)]
+                self.records += [r[skip:] for r in records if _is_plain(r)]
                 self.attachments.update(entry["sha256"] for entry in found.attachments)
         # The sender's copy stays while `ask --resume` or `status` may need it.
         for path, found in self._old(agent, "sent"):
@@ -85,6 +86,10 @@ class Plan:
             "attachments": len(self.attachments),
             "bytes": size,
         }
+
+
+def _is_plain(path: str) -> bool:
+    return fs.is_dir(os.path.dirname(path)) and stat.S_ISREG(fs.mode_of(path))
 
 
 def _stored(root: str) -> set[str]:

@@ -148,6 +148,8 @@ class Reader:
         if self._already_read(name):
             return None
         claim = _Claim(self._directory(), name)
+        if self._holder == self.inbox.new and not lease:
+            return claim
         try:
             if lease:
                 if self._holder == self.inbox.new:
@@ -263,7 +265,7 @@ class Reader:
                 claims.append(claim)
                 if room > 0:
                     kept[claim.name] = found
-                    room -= len(found.body_bytes) + 2048
+                    room -= found._size + 2048
         self.remaining = len(names)
         claims.sort(key=lambda claim: claim.id)
         claims.sort(key=lambda claim: claim._instant)

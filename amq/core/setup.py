@@ -122,13 +122,13 @@ def create_session(root: Root, name: str) -> Json:
         _require_base(root)
     handles = launch_plan(root.ctx)[0] or config.roster(base) or []
     path = f"{base}/{name}"
+    if fs.exists(path) and not fs.is_dir(path):
+        raise AmqError(f"{path} exists and is not a session; remove it or use another name")
     fs.make_dirs(f"{base}/meta/launch")
     with fs.Lock(f"{base}/meta/launch/create-{hashlib.sha256(name.encode()).hexdigest()[:24]}.lock", file=True):
         try:
             fs.make_dir(path)
         except FileExistsError:
-            if not fs.is_dir(path):
-                raise AmqError(f"{path} exists and is not a session; remove it or use another name") from None
             raise AmqError(
                 f'session "{name}" already exists; join it with `eval "$(amq env --session {name})"`',
                 "exists",

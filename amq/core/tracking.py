@@ -38,6 +38,7 @@ def state(agent: str, name: str) -> str:
     """`queued`, `held`, `done` or `dead`; `missing` if the mailbox has no trace of it."""
     if not boxes.directory(agent, "new"):
         return "missing"
+    layout.real_dir(f"{agent}/receipts")
     # Mail moves backwards only under this lock, and we look in the order in which it moves forwards.
     with fs.Lock(f"{agent}/inbox"):
         if fs.exists(f"{agent}/inbox/new/{name}"):
