@@ -15,6 +15,8 @@ coverage: $(VENV)/.test  ## The tests again, with branch coverage of the core.
 	COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run -m pytest -q -n auto
 	$(BIN)/coverage combine -q
 	$(BIN)/coverage report
+	$(BIN)/coverage json -q -o - | $(BIN)/python -c 'import json, sys; t = json.load(sys.stdin)["totals"]; \
+		share = t["covered_branches"] / t["num_branches"]; print(f"Branches alone: {share:.1%}"); sys.exit(share < 0.95)'
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -23,7 +25,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed
-	$(BIN)/python bench/startup.py
+	$(BIN)/python bench/run.py
 
 soak: $(VENV)/.installed
 	$(BIN)/python bench/soak.py

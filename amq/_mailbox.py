@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict, Unpack
 
@@ -17,7 +18,7 @@ from amq.core.receiving import Reader
 from amq.core.replying import Reply
 from amq.core.roots import Context, Root
 from amq.core.sending import Draft, Sent
-from amq.errors import LeaseError, UsageError, from_os
+from amq.errors import AmqError, LeaseError, UsageError, from_os
 from amq.message import Message
 
 _Path = str | os.PathLike[str]
@@ -67,17 +68,22 @@ def _words(value: str | Sequence[str]) -> list[str]:
 
 
 def _draft(body: str | bytes, options: _Sending | _Content, allowed: frozenset[str]) -> Draft:
-    if unknown := options.keys() - allowed:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    if not isinstance(body, str | bytes | bytearray):
+    if not allowed.issuperset(options):
+        raise TypeError(f"unexpected keyword argument {min(options.keys() - allowed)!r}")
+    if isinstance(body, str):
+        body = codec.well_formed(body).encode()
+    elif not isinstance(body, bytes | bytearray):
         raise UsageError(f"a body is str or bytes, not {type(body).__name__}")
-    given: dict[str, Any] = {key: value for key, value in options.items() if key in Draft.FIELDS}
-    for key in given.keys() & {"labels", "refs"}:
-        given[key] = _words(given[key])
-    if files := given.get("attach"):
-        given["attach"] = [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    data = codec.well_formed(body).encode() if isinstance(body, str) else bytes(body)
-    return Draft(**given).with_body(data, options.get("allow_empty", False))
+    given: dict[str, Any] = {}
+    value: Any
+    for key, value in options.items():
+        if key in ("labels", "refs"):
+            value = _words(value)
+        elif key == "attach":
+            value = [os.fspath(file) for file in ([value] if isinstance(value, str | os.PathLike) else value or ())]
+        if key in Draft.FIELDS:
+            given[key] = value
+    return Draft(**given).with_body(bytes(body), options.get("allow_empty", False))
 
 
 def _check_times(timeout: float | None = None, lease: float = 1) -> None:
@@ -106,6 +112,7 @@ class Mailbox:
         self._backlog = Backlog()
         self._opened: Inbox | None = None
         self._written_to: set[tuple[str, ...]] = set()
+        self._last_route: tuple[object, float, routing.Route] | None = None
         # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
         self._leases: dict[tuple[str, int], _Lease] = {}
 
@@ -131,6 +138,14 @@ class Mailbox:
 
     def _send(self, to: str | Sequence[str] | None, draft: Draft, options: _Sending) -> Sent:
         recipients = None if to is None else _words(to)
+        # Checking a route costs half as much as delivering along it, so a sound one is trusted for a second.
+        address = (recipients, *map(options.get, ("project", "session", "allow_self", "allow_unknown")))
+        if (last := self._last_route) and last[0] == address and time.monotonic() < last[1]:
+            try:
+                return sending.send(last[2], draft)
+            except AmqError as error:
+                if error.code != "io_error":  # With that code nothing was sent, and a fresh look may mend it.
+                    raise
         route = routing.Route(self._root, self._me, recipients, options.get("project", ""), options.get("session", ""))
         if route.project or "@" in "".join(route.to):
             route.source = self._current_root()
@@ -141,6 +156,9 @@ class Mailbox:
             guarded=True,
         )
         sent = sending.send(route, draft)
+        if recipients and route.sound:
+            route.missing, route.own_outbox = [], not sent._outbox_error
+            self._last_route = address, time.monotonic() + 1, route
         if (target := (route.delivery, *route.to)) not in self._written_to:
             self._written_to.add(target)
             for line in misdirection.advice(route):
@@ -208,6 +226,27 @@ class Mailbox:
         with _as_amq_error:
             root = self._current_root()
             return tracking.states(root, tracking.sent_message(root, self._me, id))
+
+    def search(
+        self,
+        query: str,
+        *,
+        sender: str = "",
+        to: str = "",
+        thread: str = "",
+        kind: str = "",
+        labels: str | Sequence[str] = (),
+        since: str | float | None = None,
+        limit: int = 20,
+        all_sessions: bool = False,
+    ) -> list[Message]:
+        """Messages in any mailbox that match a query, newest first. Nothing is marked as read."""
+        from amq.core import search, words
+
+        criteria = search.Criteria(sender=sender, to=to, thread=thread, kind=kind, labels=_words(labels), since=since)
+        with _as_amq_error:
+            hits = search.search(self._root, words.Query(query), criteria, max(0, limit), all_sessions=all_sessions)
+        return [found for hit in hits if (found := hit.entry.load(hit.root))]
 
     def recv(self, timeout: float | None = 0.0, lease: float = 300.0) -> Message | None:
         """Lease the next message, urgent first, then oldest. Waits `timeout` seconds; None is for ever."""

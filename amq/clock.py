@@ -3,17 +3,22 @@
 import time
 
 SECOND = 1_000_000_000
+SORTABLE = 29  # The length of what `sortable` gives.
 _UNITS = {"ns": 1, "us": 1000, "µs": 1000, "μs": 1000, "ms": 1_000_000, "s": SECOND, "m": 60 * SECOND}
 _UNITS |= {"h": 3600 * SECOND, "d": 86_400 * SECOND, "w": 604_800 * SECOND}
 _ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
+_YEAR_0, _YEAR_10000 = -62_167_219_200 * SECOND, 253_402_300_800 * SECOND
+_last = (0, "1970-01-01T00:00:00")
 _MONTH_DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
 def stamp(nanoseconds: int | None = None) -> str:
     """A UTC time as Go writes it: no trailing zeros in the fraction."""
+    global _last
     seconds, fraction = divmod(time.time_ns() if nanoseconds is None else nanoseconds, SECOND)
-    whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
-    return f"{whole}.{fraction:09d}".rstrip("0").rstrip(".") + "Z"
+    if (last := _last)[0] != seconds:  # A busy reader asks thousands of times in one second.
+        _last = last = seconds, "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*time.gmtime(seconds))
+    return f"{last[1]}.{fraction:09d}".rstrip("0").rstrip(".") + "Z"
 
 
 def whole_stamp() -> str:
@@ -39,6 +44,13 @@ def instant(text: str) -> int | None:
         return None
     seconds = day * 86_400 + hour * 3600 + minute * 60 + second - offset
     return seconds * SECOND + int(fraction[:9].ljust(9, "0"))
+
+
+def sortable(text: str) -> str:
+    """For a valid time, a text of fixed length that sorts as its instant does."""
+    if text[-1] != "Z":
+        text = stamp(min(max(instant(text) or 0, _YEAR_0), _YEAR_10000 - 1))
+    return (text[:-1] + ("000000000" if len(text) > 20 else ".000000000"))[:SORTABLE]
 
 
 def _day(year: int, month: int, day: int) -> int | None:

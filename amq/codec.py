@@ -119,6 +119,10 @@ def well_formed(text: str) -> str:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def quote(text: str) -> str:
+    return encode_basestring(well_formed(text))
+
+
 def dumps(value: object, *, indent: bool = True, bulk: bool = False) -> bytes:
     """UTF-8 JSON, indented by two spaces or on one line. Raises ValueError for what JSON cannot hold."""
     if bulk:
@@ -140,18 +144,21 @@ def dumps(value: object, *, indent: bool = True, bulk: bool = False) -> bytes:
 def _encode(value: object, margin: str, depth: int) -> str:
     if isinstance(value, str):
         return encode_basestring(value)
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, (dict, list, tuple)):
         if depth > MAX_DEPTH + 10:  # Output may wrap a value that is at the limit.
             raise ValueError(_TOO_DEEP)
-        inner = margin and margin + "  "
+        inner, items = margin and margin + "  ", []
         if isinstance(value, dict):
             ends, colon = "{}", ": " if margin else ":"
-            try:
-                items = [encode_basestring(k) + colon + _encode(v, inner, depth + 1) for k, v in value.items()]
-            except TypeError:
-                raise ValueError("the keys of a JSON object must be strings") from None
+            for key, item in value.items():
+                if not isinstance(key, str):
+                    raise ValueError("the keys of a JSON object must be strings")
+                encoded = encode_basestring(item) if type(item) is str else _encode(item, inner, depth + 1)
+                items.append(f"{encode_basestring(key)}{colon}{encoded}")
         else:
-            ends, items = "[]", [_encode(item, inner, depth + 1) for item in value]
+            ends = "[]"
+            for item in value:
+                items.append(encode_basestring(item) if type(item) is str else _encode(item, inner, depth + 1))
         return f"{ends[0]}{inner}{f',{inner}'.join(items)}{margin}{ends[1]}" if items else ends
     if value is None or isinstance(value, bool):
         return "null" if value is None else "true" if value else "false"

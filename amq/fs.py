@@ -67,6 +67,23 @@ def read(path: str, limit: int, *, follow: bool = False, first: int = 0) -> byte
         os.close(fd)
 
 
+def beginnings(directory: int, names: Iterable[str], first: int, limit: int) -> list[bytes]:
+    """The `first` bytes of many files that were listed as regular; b"" for one that fails or is over `limit`."""
+    found = []
+    flags, open_, read_, close = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, os.open, os.read, os.close
+    for name in names:
+        try:
+            fd = open_(name, flags, dir_fd=directory)
+            try:
+                data = read_(fd, first)
+                found.append(data if len(data) < first or os.fstat(fd).st_size <= limit else b"")
+            finally:
+                close(fd)
+        except OSError:
+            found.append(b"")
+    return found
+
+
 def chunks(path: str, *, start: int = 0, follow: bool = False) -> Iterator[bytes]:
     fd, _ = open_regular(path, follow=follow)
     try:

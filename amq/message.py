@@ -29,8 +29,8 @@ KINDS = (
 )
 
 _TEXTS = "id from thread subject created priority kind reply_to reply_project from_project"
-_TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str)
-_TYPES |= {"schema": int, "to": list, "refs": list, "labels": list, "context": dict}
+TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str)
+TYPES |= {"schema": int, "to": list, "refs": list, "labels": list, "context": dict}
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "a list of strings", dict: "an object"}
 _LONG_HEADER = "the header is over the limit of 1 MiB"
 _PEEK = 8192  # Bytes that hold nearly every header.
@@ -46,15 +46,14 @@ class Corrupt(AmqError):
 class Message:
     """One message. `header` has every header key, also those that amq does not know."""
 
-    __slots__ = ("_instant", "_name", "_size", "attempt", "body_bytes", "header", "lease_expires")
+    __slots__ = ("_name", "_size", "attempt", "body_bytes", "header", "lease_expires")
 
-    def __init__(self, header: dict[str, Any], body: bytes, name: str, instant: int, size: int) -> None:
+    def __init__(self, header: dict[str, Any], body: bytes, name: str, size: int) -> None:
         self.header = header
         self.body_bytes = body
         self.attempt = 1
         self.lease_expires: str | None = None
         self._name = name
-        self._instant = instant
         self._size = size
 
     def _text(self, key: str) -> str:
@@ -118,8 +117,9 @@ class Message:
         return f"<Message {self.id!r} from {self.sender!r}: {self.subject!r}>"
 
 
-def order(message: Message) -> tuple[int, str]:
-    return message._instant, message.id
+def order(message: Message) -> str:
+    """Sorts by time, then by id."""
+    return clock.sortable(message.header["created"]) + str(message.header["id"])
 
 
 def is_id(text: str) -> bool:
@@ -213,19 +213,18 @@ def parse(data: bytes, name: str) -> Message:
     raw, start = split(data)
     header: Json = {}
     for key, value in raw.items():
-        if key not in _TYPES and key.lower() in _TYPES:  # Go ignores the case of keys.
+        if key not in TYPES and key.lower() in TYPES:  # Go ignores the case of keys.
             key = key.lower()
-        kind = _TYPES.get(key)
+        kind = TYPES.get(key)
         if kind is not None:
             if value is None:
                 continue
             if type(value) is not kind or (isinstance(value, list) and any(type(item) is not str for item in value)):
                 raise Corrupt(f'header key "{key}" must be {_TYPE_NAMES[kind]}')
         header[key] = value
-    instant = clock.instant(header.get("created", ""))
-    if problem := _problem(header) or (instant is None and '"created" is not an RFC 3339 time'):
+    if problem := _problem(header):
         raise invalid(header, problem)
-    return Message(header, data[start:], name, instant or 0, len(data))
+    return Message(header, data[start:], name, len(data))
 
 
 def invalid(header: Json, problem: str) -> Corrupt:
@@ -244,6 +243,8 @@ def _problem(header: Json) -> str:
     thread = header.get("thread")
     if not thread or thread != thread.strip():
         return '"thread" is missing or padded with spaces'
+    if clock.instant(header.get("created", "")) is None:
+        return '"created" is not an RFC 3339 time'
     for key, known in (("priority", PRIORITIES), ("kind", KINDS)):
         if header.get(key) and header[key] not in known:
             return f'"{key}" is not one of {", ".join(known)}'

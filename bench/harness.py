@@ -43,3 +43,13 @@ def medians(jobs: dict[str, Callable[[], float]], rounds: int) -> dict[str, floa
 
 def machine() -> str:
     return f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+
+
+def peak_memory(argv: Sequence[str | Path], cwd: Path) -> float:
+    """Megabytes of resident memory. A fresh, small parent measures it, since a child inherits its parent's peak."""
+    script = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    peak = int(subprocess.check_output([sys.executable, "-c", script, *argv], cwd=cwd, env=environment(cwd.parent)))
+    return peak * (1 if sys.platform == "darwin" else 1024) / 1e6

@@ -78,9 +78,11 @@ QUICK = [
     "read --me bob --id m",
     "thread --id t",
     "env --json",
+    "ack earlier --me bob",
+    "search hello",
     "route explain --me ann --to bob --json",
 ]
-ALLOWED = {"__future__", "_json", "errno", "fcntl", "heapq", "_heapq"}
+ALLOWED = {"__future__", "_json", "errno", "fcntl", "gc", "heapq", "_heapq"}
 
 
 @pytest.mark.parametrize("line", QUICK)
@@ -91,6 +93,7 @@ def test_quick_commands_load_only_cheap_modules(app, line):
         return {row.split("|")[-1].strip() for row in app.finish(process).err.splitlines()}
 
     app.put("m")
-    extra = loaded(AMQ, *line.split()) - loaded("-c", "import os")
+    app.put("earlier", box="inbox/cur")
+    extra = loaded(AMQ, *line.split()) - loaded("-c", "import os" + ", sqlite3, zlib" * line.startswith("search"))
     assert "amq.cli" in extra
     assert {name for name in extra if name.split(".")[0] != "amq"} <= ALLOWED

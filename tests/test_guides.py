@@ -15,7 +15,7 @@ from amq import _mailbox, cli, fs, layer
 from amq.cli.full import ELSEWHERE
 from amq.core import waiting
 
-GUIDES = ("patterns", "python", "format", "routing", "writing-a-layer", "from-go-amq")
+GUIDES = ("patterns", "python", "format", "routing", "search", "writing-a-layer", "from-go-amq")
 
 
 def page(name):
@@ -97,6 +97,11 @@ def test_the_additions_exist(bare):
         for line in commands.split(", "):
             command, _, flag = line.partition(" --")
             assert f"--{flag}" in bare.run(command, "--help").out
+
+
+def test_the_search_examples(bare):
+    need("jq")
+    follow(bare, "search")
 
 
 def test_the_routing_examples_and_addresses(bare):

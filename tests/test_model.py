@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from support import Project
 
 import amq
-from amq.core import archive, dlq
+from amq.core import archive, dlq, draining
 from amq.core.receiving import Reader
 
 WORKERS = st.sampled_from([0, 1])
@@ -105,7 +105,7 @@ class Mailboxes(RuleBasedStateMachine):
     def drain(self, limit, ending):
         expected = sorted(self.unread(), key=lambda mail: mail.id)[: limit or None]
         reader = Reader(self.inbox)
-        assert {message.id for message in reader.drain(limit)[1]} == {mail.id for mail in expected}
+        assert {message.id for message in draining.drain(reader, limit)[1]} == {mail.id for mail in expected}
         if ending == "shown":
             reader.shown()
             for mail in expected:

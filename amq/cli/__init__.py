@@ -22,6 +22,8 @@ COMMANDS = {
     "read": "drain.read",
     "drain": "drain.drain",
     "thread": "browse.thread",
+    "threads": "search.threads",
+    "search": "search.search",
     "watch": "watch.watch",
     "monitor": "watch.monitor",
     "trace": "receipts.trace",
@@ -63,6 +65,9 @@ GROUPS = {
 def main() -> None:
     if sys.platform == "win32":
         sys.exit("amq: native Windows is not supported; run amq inside WSL")
+    import gc
+
+    gc.set_threshold(100_000)  # Mail makes many objects and few cycles; collecting often took a fifth of a long list.
     # Output is unbuffered, so there is nothing to flush, and tearing the interpreter down takes a tenth of a call.
     os._exit(run(sys.argv[1:]))
 

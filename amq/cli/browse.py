@@ -79,7 +79,7 @@ def list_(
     inbox = Inbox(pin.own_root(call.ctx, call.given_root, session, look=True), me, strict=call.strict)
     rows = listing.listing(inbox, "cur" if cur else "new", wanted, offset, limit)
     _print(call, rows)
-    if not (rows or cur or wanted or offset or call.json):
+    if not (rows or cur or wanted.is_set or offset or call.json):
         letters.mail_elsewhere(call, inbox)
 
 

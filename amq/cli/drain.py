@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq import codec, text
 from amq.cli import letters, output
 from amq.cli.declare import command
-from amq.core import boxes
+from amq.core import boxes, draining
 from amq.core.receiving import Reader, Reject
 from amq.errors import AmqError
 
@@ -85,7 +85,7 @@ def drain(
         amq drain --me bob --include-body
     """
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
-        show(call, reader, *reader.drain(limit), include_body, {})
+        show(call, reader, *draining.drain(reader, limit), include_body, {})
 
 
 @command()
@@ -104,7 +104,7 @@ def read(
     """
     boxes.file_name(id)
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
-        found = reader.read(id)
+        found = draining.read(reader, id)
         if isinstance(found, Reject):
             call.emit(item(found, False), *block(found, False).strip().split("\n"))
             raise AmqError(

@@ -146,7 +146,8 @@ def recv(
     lease = lease or 0.0
     if peek and lease:
         raise UsageError("--peek takes nothing, so it cannot lease; use one of them")
-    backlog = Backlog(Filter(sender=from_, thread=thread, kind=kind, labels=label) or None, peek=peek)
+    wanted = Filter(sender=from_, thread=thread, kind=kind, labels=label)
+    backlog = Backlog(wanted.matches if wanted.is_set else None, peek=peek)
     inbox = call.inbox(session, ignore_session_pin)
     budget = max_bytes if max_bytes is not None else 0 if call.json else TEXT_BUDGET
     page = Page(call, budget, session)

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 STYLES = {"ok": "green", "warn": "yellow", "error": "bold red", "urgent": "bold red", "low": "dim"}
 
 
+def has_colour() -> bool:
+    return output.on_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def console(*, stderr: bool = False) -> Console:
     from rich.console import Console
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq import clock
 from amq.cli import drain
 from amq.cli.declare import command
-from amq.core import boxes
+from amq.core import boxes, draining
 from amq.core.receiving import Reader, Reject
 from amq.errors import TimedOutError
 
@@ -50,7 +50,7 @@ def watch(
         amq watch --me bob --timeout 90s
     """
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
-        event, mail = _wait(reader, lambda: reader.peek(0, body=False), timeout, poll)
+        event, mail = _wait(reader, lambda: draining.peek(reader, 0, body=False), timeout, poll)
     if not mail:
         return _timed_out(call, {"event": "timeout"}, timeout)
     rows = []
@@ -91,8 +91,8 @@ def monitor(
     with Reader(inbox) as reader:
 
         def take() -> tuple[int, Iterable[Message | Reject]] | None:
-            mail = reader.peek(limit, body=include_body) if peek else None
-            batch = reader.drain(limit) if mail is None else (len(mail), mail)
+            mail = draining.peek(reader, limit, body=include_body) if peek else None
+            batch = draining.drain(reader, limit) if mail is None else (len(mail), mail)
             return batch if batch[0] else None
 
         event, batch = _wait(reader, take, timeout, poll)

@@ -41,7 +41,7 @@ class Plan:
 
     def _old(self, agent: str, box: str) -> Iterator[tuple[str, Message]]:
         mail = boxes.scan(agent, box, self.root.ctx.warn)
-        return ((path, found) for path, found in mail if found._instant < self._cutoff)
+        return ((path, found) for path, found in mail if (clock.instant(found.created) or 0) < self._cutoff)
 
     def _add_mailbox(self, handle: str) -> None:
         root, agent = self.root, layout.mailbox(self.root.path, handle)

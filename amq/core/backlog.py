@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 
+from amq import message
 from amq.core.receiving import Reject
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from amq.codec import Json
     from amq.core.receiving import Reader
     from amq.message import Message
 
@@ -22,12 +24,12 @@ class Backlog:
     With `wanted` or `peek`, other files stay as they are. Otherwise corrupt ones are dead-lettered on sight.
     """
 
-    def __init__(self, wanted: Callable[[Message], bool] | None = None, *, peek: bool = False) -> None:
+    def __init__(self, wanted: Callable[[Json], bool] | None = None, *, peek: bool = False) -> None:
         self.rejects: list[Reject] = []
         self._wanted = wanted
         self._peek = peek
         self._seen: set[str] = set()
-        self._queue: list[tuple[bool, int, str, str]] = []  # The next message is last.
+        self._queue: list[tuple[bool, str, str]] = []  # The next message is last.
         self._fresh_until = 0.0
 
     def __len__(self) -> int:
@@ -42,7 +44,7 @@ class Backlog:
         names = set(reader.unread())
         arrived = names - self._seen
         self._seen &= names
-        self._queue = [item for item in self._queue if item[3] in names]
+        self._queue = [item for item in self._queue if item[2] in names]
         cost = time.monotonic() - started
         for name in sorted(arrived):
             found = reader.look(name, body=False)
@@ -50,8 +52,8 @@ class Backlog:
                 self._reject(reader, found)
             elif found:
                 self._seen.add(name)
-                if not self._wanted or self._wanted(found):
-                    self._queue.append((found.priority != "urgent", found._instant, found.id, name))
+                if not self._wanted or self._wanted(found.header):
+                    self._queue.append((found.priority != "urgent", message.order(found), name))
         self._queue.sort(reverse=True)
         self._fresh_until = time.monotonic() + 20 * cost
         return bool(self._queue)
@@ -74,7 +76,7 @@ class Backlog:
         """Take messages one at a time, until `limit` (0 is all) or the first that no longer `fits`."""
         given = 0
         while self._queue and not (limit and given >= limit):
-            name = self._queue[-1][3]
+            name = self._queue[-1][2]
             found = reader.look(name)
             if found and not isinstance(found, Reject):
                 found.attempt = reader.attempt(name)

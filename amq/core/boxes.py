@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq import fs, message
+from amq import codec, fs, message
 from amq.core import layout
 from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.message import Corrupt, Message
@@ -113,14 +113,44 @@ def scan(
 ) -> Iterator[tuple[str, Message]]:
     """The path and content of each good message in a box. Bad ones are reported and left."""
     for name, path in files(agent, box, warn):
-        try:
-            yield path, load(path, name, body=body)
-        except FileNotFoundError:
-            pass  # A reader took it meanwhile.
-        except Corrupt as error:
-            warn(f"skipped {path}: {error}")
-        except OSError as error:
-            warn(f"skipped {describe(error)}")
+        if found := _load(load, path, name, body, warn):
+            yield path, found
+
+
+def _load(
+    load: Callable[..., Message], path: str, name: str, body: bool, warn: Callable[[str], None]
+) -> Message | None:
+    try:
+        return load(path, name, body=body)
+    except FileNotFoundError:
+        pass  # A reader took it meanwhile.
+    except Corrupt as error:
+        warn(f"skipped {path}: {error}")
+    except OSError as error:
+        warn(f"skipped {describe(error)}")
+    return None
+
+
+def headers(
+    agent: str, box: str, warn: Callable[[str], None], load: Callable[..., Message] | None = None
+) -> Iterator[tuple[str, str, Json]]:
+    """As `scan`, but only the name, path and header, and much faster for a large box without its own `load`."""
+    place = "" if box == "held" else directory(agent, box)
+    listed = names(place, warn) if place else []
+    if len(listed) > codec.BULK and not load:
+        from amq import bulk
+
+        for batch, found, _ in bulk.read(place, listed):
+            for name, header in zip(batch, found, strict=True):
+                path = f"{place}/{name}"
+                if header is not None:
+                    yield name, path, header
+                elif item := _load(message.load, path, name, False, warn):
+                    yield name, path, item.header
+        return
+    for name, path in [(name, f"{place}/{name}") for name in listed] if place else files(agent, box):
+        if item := _load(load or message.load, path, name, False, warn):
+            yield name, path, item.header
 
 
 def locate(agent: str, name: str, boxes: Sequence[str]) -> tuple[str, str] | None:
@@ -178,4 +208,7 @@ def fetch(agent: str, name: str, boxes: Sequence[str]) -> tuple[str, Message]:
 
 def summary(header: Json, always: Sequence[str], optional: Sequence[str]) -> Json:
     row = {key: header.get(key, [] if key == "to" else "") for key in always}
-    return row | {key: header[key] for key in optional if header.get(key)}
+    for key in optional:
+        if header.get(key):
+            row[key] = header[key]
+    return row

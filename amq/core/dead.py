@@ -55,6 +55,7 @@ def bury(
     delivery.put(f"{inbox.agent}/dlq", f"{envelope_id}.md", wrap(envelope, entry.path))
     sender = header["from"] if text.is_handle(header.get("from", "")) else ""
     try:
+        layout.make_box(inbox.agent, "receipts")
         receipts.write(inbox.agent, "dlq", message_id, sender, header.get("thread", ""), detail)
     except (OSError, AmqError) as error:
         inbox.warn(f"the sender gets no receipt for dead letter {message_id}: {error}")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def settle(source: str, directory: str, name: str) -> None:
     """Move a file in without replacing another. The caller has the mailbox lock."""
     target = f"{directory}/{name}"
-    if fs.exists(target):
+    if os.access(target, os.F_OK, follow_symlinks=False):
         if fs.same_bytes(source, target):
             fs.sync_dir(directory)  # The twin must be safe before this copy goes.
             fs.remove(source)
@@ -36,11 +36,16 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
     sender waiting for ever.
     """
     try:
+        if inbox.odd_receipts:
+            layout.real_dir(f"{inbox.agent}/receipts")
         receipts.write(inbox.agent, "drained", message_id, sender, thread)
     except (OSError, AmqError) as error:
         reason = describe(error)
         inbox.warn(f"the sender gets no receipt for {message_id}: {reason}")
-    settle(entry.path, layout.make_box(inbox.agent, "inbox/cur"), entry.name)
+    try:
+        settle(entry.path, inbox.cur, entry.name)
+    except FileNotFoundError:
+        settle(entry.path, layout.make_box(inbox.agent, "inbox/cur"), entry.name)
 
 
 def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:

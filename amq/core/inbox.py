@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from amq.codec import Json
     from amq.core.roots import Root
     from amq.message import Message
 
@@ -55,6 +56,7 @@ class Inbox:
             )
         # Readers look into these by name, and what they find there decides what they delete.
         layout.real_dir(self.cur)
+        self.odd_receipts = not fs.is_dir(f"{self.agent}/receipts")
         layout.real_dir(f"{self.agent}/inbox/attempts")
 
     def lock(self) -> fs.Lock:
@@ -104,12 +106,9 @@ class Filter:
         }
         self.fields = {key: value for key, value in wanted.items() if value}
         self.labels = {label.strip() for label in labels} - {""}
+        self.is_set = bool(self.fields or self.labels)
 
-    def __bool__(self) -> bool:
-        return bool(self.fields or self.labels)
-
-    def __call__(self, found: Message) -> bool:
-        header = found.header
+    def matches(self, header: Json) -> bool:
         if self.labels and not self.labels.issubset(header.get("labels", ())):
             return False
         return all(header.get(key) == value for key, value in self.fields.items())

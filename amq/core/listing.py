@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from amq import message
-from amq.core import boxes, holding, layout
-from amq.errors import AmqError, UsageError, describe
+from amq import clock, message
+from amq.core import boxes, catalog, holding, layout
+from amq.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from amq.codec import Json
     from amq.core.inbox import Filter, Inbox
@@ -20,16 +20,23 @@ def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int 
     """The messages in `new` (with those that are held) or in `cur`, oldest first."""
     if box == "new":
         holding.recover(inbox)
-    rows = {}
+    rows: dict[str, Json] = {}  # By a key that sorts as time, id and file name do.
     for place in ("new", "held") if box == "new" else (box,):
-        for path, found in boxes.scan(inbox.agent, place, inbox.warn, inbox.load):
-            if not wanted or wanted(found):
-                row = boxes.summary(
-                    found.header,
-                    ("id", "from", "subject", "thread", "created"),
-                    ("priority", "kind", "labels"),
-                )
-                rows[found._instant, found.id, found._name] = row | {"box": place, "path": path}
+        for name, path, header in boxes.headers(inbox.agent, place, inbox.warn, inbox.load if inbox.strict else None):
+            if wanted.is_set and not wanted.matches(header):
+                continue
+            created = header["created"]
+            row = rows[f"{clock.sortable(created)}{header['id']}\0{name}"] = {
+                "id": header["id"],
+                "from": header["from"],
+                "subject": header.get("subject", ""),
+                "thread": header["thread"],
+                "created": created,
+                "box": place,
+                "path": path,
+            }
+            if "priority" in header or "kind" in header or "labels" in header:
+                row |= {key: header[key] for key in ("priority", "kind", "labels") if header.get(key)}
     return [rows[key] for key in sorted(rows)[offset : offset + limit if limit else None]]
 
 
@@ -39,17 +46,16 @@ def thread(root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *,
         raise UsageError("no thread was named; pass --id THREAD (`amq list --json` shows the threads)")
     handles = [layout.check_handle(handle, "--agents") for handle in agents]
     root.require()
-    found: dict[str, Message] = {}
-    for handle in handles or layout.handles(root.path):
-        agent = layout.mailbox(root.path, handle)
-        for box in ("new", "held", "cur", "sent"):
-            try:
-                for _, item in boxes.scan(agent, box, root.ctx.warn, body=body):
-                    if item.thread == name:
-                        found.setdefault(item.id, item)
-            except (AmqError, OSError) as error:
-                root.ctx.warn(f"skipped {describe(error)}")
-    return causal_order(found)[-limit:]
+
+    def load(entries: Iterable[catalog.Entry]) -> dict[str, Message]:
+        found: dict[str, Message] = {}
+        for entry in entries:
+            if entry.id not in found and (not handles or entry.handle in handles):
+                copy = entry.load(root, body=body)
+                found |= {copy.id: copy} if copy and copy.thread == name else {}
+        return found
+
+    return causal_order(catalog.query(root, load, thread=name, cached=catalog.is_large(root)))[-limit:]
 
 
 def causal_order(messages: dict[str, Message]) -> list[Message]:
@@ -61,7 +67,7 @@ def causal_order(messages: dict[str, Message]) -> list[Message]:
     for key, refs in blockers.items():
         for ref in refs:
             answers.setdefault(ref, []).append(key)
-    ready = sorted(message.order(messages[key]) for key, refs in blockers.items() if not refs)
+    ready = sorted((message.order(messages[key]), key) for key, refs in blockers.items() if not refs)
     ordered = []
     while ready:
         _, key = heapq.heappop(ready)
@@ -69,6 +75,6 @@ def causal_order(messages: dict[str, Message]) -> list[Message]:
         for answer in answers.get(key, ()):
             blockers[answer].remove(key)
             if not blockers[answer]:
-                heapq.heappush(ready, message.order(messages[answer]))
+                heapq.heappush(ready, (message.order(messages[answer]), answer))
     in_cycles = (messages[key] for key, refs in blockers.items() if refs)
     return ordered + sorted(in_cycles, key=message.order)

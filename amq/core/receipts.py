@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from amq import clock, codec, fs
 from amq.core import layout
 
@@ -11,18 +9,24 @@ STAGES = ("drained", "dlq")
 
 
 def path_of(agent: str, message_id: str, stage: str) -> str:
-    return f"{agent}/receipts/{message_id}__{os.path.basename(agent)}__{stage}.json"
+    return f"{agent}/receipts/{message_id}__{agent.rpartition('/')[2]}__{stage}.json"
 
 
 def write(agent: str, stage: str, message_id: str, sender: str, thread: str, detail: str = "") -> None:
-    """Not synced: where the message lies is the truth, and a sync each would slow every reader."""
-    record = {"schema": 1, "msg_id": message_id, "thread": thread, "sender": sender}
-    record |= {
-        "consumer": os.path.basename(agent),
-        "stage": stage,
-        "emitted_at": clock.stamp(),
-        "detail": detail,
-    }
-    data = codec.dumps({key: value for key, value in record.items() if value or key == "sender"}) + b"\n"
-    layout.make_box(agent, "receipts")
-    fs.replace(path_of(agent, message_id, stage), data, sync=False)
+    """Not synced: where the message lies is the truth, and a sync each would slow every reader.
+
+    The caller has seen to it that `receipts` is no symlink.
+    """
+    # Written out, because a drain makes thousands. Handles and stages need no escaping.
+    data = (
+        f'{{\n  "schema": 1,\n  "msg_id": {codec.quote(message_id)},\n'
+        + (f'  "thread": {codec.quote(thread)},\n' if thread else "")
+        + f'  "sender": "{sender}",\n  "consumer": "{agent.rpartition("/")[2]}",\n  "stage": "{stage}",\n'
+        + (f'  "detail": {codec.quote(detail)},\n' if detail else "")
+        + f'  "emitted_at": "{clock.stamp()}"\n}}\n'
+    ).encode()
+    try:
+        fs.replace(path := path_of(agent, message_id, stage), data, sync=False)
+    except FileNotFoundError:
+        layout.make_box(agent, "receipts")
+        fs.replace(path, data, sync=False)

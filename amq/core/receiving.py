@@ -11,11 +11,11 @@ from amq import clock, fs
 from amq.core import attempts, boxes, holding, layout, presence
 from amq.core.boxes import Held
 from amq.errors import AmqError, describe
-from amq.message import Corrupt, Message, is_id
+from amq.message import Corrupt, Message, is_id, order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable
     from typing import TypeVar
 
     from amq.codec import Json
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_KEEP_BYTES = 16 << 20  # A drain keeps this much mail in memory, and reads the rest a second time.
 _SETTLING = 0.1
 
 
@@ -35,18 +34,22 @@ class Reject:
         self.error = error
         self.header: Json = error.header or {}
         self.id: str = self.header["id"] if is_id(self.header.get("id", "")) else name[:-3]
-        self._instant = clock.instant(self.header.get("created", "")) or -(2**80)
+        created = self.header.get("created", "")
+        self.order = ("" if clock.instant(created) is None else clock.sortable(created)).ljust(clock.SORTABLE) + self.id
         self.buried = False
 
 
-class _Claim(Held):
+class Claim(Held):
     """A held file, with the little that its receipt needs."""
 
-    __slots__ = ("_instant", "id", "sender", "thread")
-    id: str
-    _instant: int
+    __slots__ = ("order", "sender", "thread")
+    order: str
     sender: str
     thread: str
+
+    @property
+    def id(self) -> str:
+        return self.order[clock.SORTABLE :]
 
 
 class Reader:
@@ -58,9 +61,9 @@ class Reader:
         self.clashes: list[str] = []
         self.remaining = 0
         self._due = float("inf")  # When the next lease runs out.
-        self._holder = ""
+        self.holder = ""
         self._lock: fs.Lock | None = None
-        self._out: list[_Claim] = []
+        self._out: list[Claim] = []
 
     def __enter__(self) -> Reader:
         return self
@@ -68,7 +71,7 @@ class Reader:
     def __exit__(self, *_: object) -> None:
         if self._lock:
             try:
-                holding.empty(self.inbox, self._holder)
+                holding.empty(self.inbox, self.holder)
             except OSError:
                 pass  # Without our lock, the next reader does it.
             finally:
@@ -114,21 +117,21 @@ class Reader:
         self.inbox.warn(warning)
 
     def _directory(self) -> str:
-        if not self._holder:
+        if not self.holder:
             try:
-                self._holder, self._lock = holding.open_holder(self.inbox)
+                self.holder, self._lock = holding.open_holder(self.inbox)
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 # No room for a directory. Show mail from where it is: a rival may repeat it, nobody loses it.
-                self._holder = self.inbox.new
-        return self._holder
+                self.holder = self.inbox.new
+        return self.holder
 
     def _already_read(self, name: str) -> bool:
         """Deal with a name that is in `cur` too, as after restoring a backup."""
-        new, cur = f"{self.inbox.new}/{name}", f"{self.inbox.cur}/{name}"
-        if not os.access(cur, os.F_OK, follow_symlinks=False):
+        if not os.access(cur := f"{self.inbox.cur}/{name}", os.F_OK, follow_symlinks=False):
             return False
+        new = f"{self.inbox.new}/{name}"
         try:
             with self.inbox.lock():
                 if fs.same_bytes(new, cur):
@@ -143,16 +146,16 @@ class Reader:
     def attempt(self, name: str) -> int:
         return int(attempts.last(self.inbox.agent, name)["failed"]) + 1
 
-    def _claim(self, name: str, lease: float = 0) -> _Claim | None:
+    def _claim(self, name: str, lease: float = 0) -> Claim | None:
         """The rename picks the one winner, among our readers and Go AMQ's."""
         if self._already_read(name):
             return None
-        claim = _Claim(self._directory(), name)
-        if self._holder == self.inbox.new and not lease:
+        claim = Claim(self._directory(), name)
+        if self.holder == self.inbox.new and not lease:
             return claim
         try:
             if lease:
-                if self._holder == self.inbox.new:
+                if self.holder == self.inbox.new:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.inbox.held)
                 with self.inbox.lock():
                     claim.attempt, claim.deadline = self.attempt(name), int((time.time() + lease) * 1000)
@@ -168,17 +171,25 @@ class Reader:
             return None
         return claim
 
-    def _hold(self, found: Message, lease: float = 0) -> _Claim | None:
+    def hold(self, found: Message, lease: float = 0) -> Claim | None:
         if claim := self._claim(found._name, lease):
-            claim.id, claim._instant = found.id, found._instant
-            claim.sender, claim.thread = sys.intern(found.sender), sys.intern(found.thread)
+            header = found.header
+            claim.order, claim.sender, claim.thread = (
+                order(found),
+                sys.intern(header["from"]),
+                sys.intern(header["thread"]),
+            )
         return claim
+
+    def hand_out(self, claim: Claim) -> None:
+        """Count a held message among those that the next `shown()` is about."""
+        self._out.append(claim)
 
     def take(self, found: Message, lease: float = 0) -> bool:
         """Hold a message that is about to be shown. False if another reader was faster."""
-        if not (claim := self._hold(found, lease)):
+        if not (claim := self.hold(found, lease)):
             return False
-        self._out.append(claim)
+        self.hand_out(claim)
         if lease:
             found.attempt, found.lease_expires = claim.attempt, clock.stamp(claim.deadline * 1_000_000)
         return True
@@ -227,7 +238,7 @@ class Reader:
             presence.touch(inbox.agent)
         return leases
 
-    def _file(self, claim: _Claim) -> list[Held]:
+    def _file(self, claim: Claim) -> list[Held]:
         try:
             if claim.attempt:
                 directory = layout.make_box(self.inbox.agent, f"inbox/held/{boxes.LEASED}")
@@ -250,57 +261,3 @@ class Reader:
             "already read; both were kept. Rename the new file to have it delivered",
             "name_clash",
         )
-
-    def drain(self, limit: int) -> tuple[int, Iterator[Message | Reject]]:
-        """Take files in name order, up to `limit` (0 is all). Returns their number, and them in message order."""
-        claims: list[_Claim | Reject] = []
-        kept: dict[str, Message] = {}
-        room = _KEEP_BYTES
-        names = sorted(self.unread(), reverse=True)
-        while names and not (limit and len(claims) >= limit):
-            found = self.look(names.pop())
-            if isinstance(found, Reject):
-                claims += [found] * self.bury(found)
-            elif found and (claim := self._hold(found)):
-                claims.append(claim)
-                if room > 0:
-                    kept[claim.name] = found
-                    room -= found._size + 2048
-        self.remaining = len(names)
-        claims.sort(key=lambda claim: claim.id)
-        claims.sort(key=lambda claim: claim._instant)
-
-        def in_order() -> Iterator[Message | Reject]:
-            for claim in claims:
-                if isinstance(claim, Reject):
-                    yield claim
-                    continue
-                found = kept.pop(claim.name, None) or self.inbox.load(claim.path, claim.name)
-                self._out.append(claim)
-                yield found
-
-        return len(claims), in_order()
-
-    def peek(self, limit: int, *, body: bool) -> list[Message | Reject]:
-        """The oldest unread files, up to `limit` (0 is all). Nothing is taken."""
-        found = [item for name in sorted(self.unread()) if (item := self.look(name, body=False))]
-        found.sort(key=lambda item: (item._instant, item.id))
-        self.remaining = max(0, len(found) - limit) if limit else 0
-        found = found[: limit or None]
-        return [item for seen in found if (item := self.look(seen._name))] if body else found
-
-    def read(self, message_id: str) -> Message | Reject:
-        """One message by name. It is taken if it is unread; held and read ones are only shown."""
-        holding.recover(self.inbox)
-        name = boxes.resolve(agent := self.inbox.agent, message_id)
-        if boxes.locate(agent, name, ("new",)):
-            found = self.look(name)
-            if isinstance(found, Reject):
-                if self.bury(found, "new"):
-                    return found
-            elif found and self.take(found):
-                return found
-            self.check()
-            if name in self.stuck:
-                raise AmqError(f"message {name[:-3]} cannot be read; see the warning above")
-        return boxes.fetch(agent, name, ("held", "cur"))[1]

@@ -35,6 +35,8 @@ class Route:
         self.delivery = source.path
         self.delivery_base = source.base
         self.missing: list[str] = []  # Directories to create before delivering.
+        self.own_outbox = False  # Whether the sender's is known to be there.
+        self.sound = True  # Whether it gave no cause for a warning.
 
     def thread(self) -> str:
         """The thread of a conversation between two."""
@@ -237,6 +239,7 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
         problem = f"not on the roster: {', '.join(dict.fromkeys(strangers))} (it has {', '.join(roster or ())})"
         if strict:
             raise AmqError(f"{problem}; correct the handle, or leave out --strict", "unknown_handle")
+        route.sound = False
         everyone = ",".join(dict.fromkeys([*(own_roster or ()), *strangers]))
         fix = text.command("amq", "init", "--root", source.base, "--force", "--agents", everyone)
         source.ctx.warn(problem if route.project else f"{problem}; if that is right, run `{fix}`")

@@ -34,12 +34,13 @@ class Draft:
     ) -> None:
         if not (context is None or isinstance(context, dict)):
             raise UsageError('the context must be a JSON object, such as {"path": "src/app.py"}')
-        if not all(isinstance(word, str) for word in (subject, thread, kind, priority, key, *labels, *refs)):
-            raise UsageError("the subject, thread, kind, priority, key, labels and refs must be strings")
+        for word in (subject, thread, kind, priority, key, *labels, *refs):
+            if not isinstance(word, str):
+                raise UsageError("the subject, thread, kind, priority, key, labels and refs must be strings")
         self.body = b""
         self.subject, self.thread = subject.strip(), thread.strip()
-        self.kind = message.check_choice("kind", kind, message.KINDS)
-        self.priority = message.check_choice("priority", priority, message.PRIORITIES)
+        self.kind = kind and message.check_choice("kind", kind, message.KINDS)
+        self.priority = priority and message.check_choice("priority", priority, message.PRIORITIES)
         self.labels, self.refs, self.context = list(labels), list(refs), context
         self.attach, self.key = attach, key
         self.expects_reply = False
@@ -108,7 +109,7 @@ def compose(route: Route, draft: Draft) -> Json:
         "thread": draft.thread or (f"all/{message_id[-8:]}" if route.everyone else route.thread()),
         "subject": draft.subject,
         "created": created,
-        "refs": _whole_refs(route, draft.refs),
+        "refs": draft.refs and _whole_refs(route, draft.refs),
         "priority": draft.priority or (draft.kind and "normal"),
         "kind": draft.kind,
         "labels": draft.labels,
@@ -158,7 +159,8 @@ def post(route: Route, recipients: list[str], message_id: str, data: bytes) -> s
     own = layout.mailbox(route.source.path, route.me)
     copy, problem = f"{own}/outbox/sent/{name}", ""
     try:
-        layout.make_box(route.source.path, f"agents/{route.me}/outbox/sent")
+        if not route.own_outbox:
+            layout.make_box(route.source.path, f"agents/{route.me}/outbox/sent")
     except (OSError, AmqError) as error:
         copy, problem = "", cause(error) if isinstance(error, OSError) else str(error)
     inboxes = {handle: f"{layout.mailbox(route.delivery, handle)}/inbox" for handle in recipients}

@@ -1,0 +1,123 @@
+"""`search` and `threads`."""
+
+from __future__ import annotations
+
+from amq import text
+from amq.cli import output, tables
+from amq.cli.declare import command
+from amq.core import pin
+from amq.core import search as finding
+from amq.core.words import Query
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.cli.call import Call
+    from amq.cli.declare import Count, Name, Repeated
+    from amq.codec import Json
+
+
+class Selection:
+    """The flags that choose among everyone's mail.
+
+    Flags:
+        to: Only mail to this handle.
+        thread: Only mail in this thread.
+        kind: Only mail of this kind.
+        since: Only mail since a duration ago (2d), a UTC date (2026-01-31) or an RFC 3339 time.
+        session: Look in this session.
+        all_sessions: Look in the base root and in every session.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        *,
+        from_: str = "",
+        to: str = "",
+        thread: str = "",
+        kind: str = "",
+        label: Repeated = (),
+        since: Name | None = None,
+        session: Name | None = None,
+        all_sessions: bool = False,
+    ) -> None:
+        self.call, self.all_sessions = call, all_sessions
+        self.criteria = finding.Criteria(sender=from_, to=to, thread=thread, kind=kind, labels=label, since=since)
+        self.root = call.root() if session is None else pin.session(call.ctx, session, call.given_root)
+
+    def page(self, key: str, rows: list[Json], limit: int) -> list[Json]:
+        """Of rows that were fetched one past the limit, those to print as text."""
+        shown = rows[: limit or None]
+        if self.call.json:
+            self.call.emit({"schema_version": 1, key: shown, "count": len(shown), "more": shown != rows})
+        elif shown != rows:
+            self.call.hint(f"These are the newest {limit}; raise --limit for more.")
+        return shown
+
+    def place(self, row: Json) -> str:
+        return f"{row['session'] or '(base)'}: " if self.all_sessions else ""
+
+
+def _marked(query: Query, line: str) -> str:
+    line = text.one_line(line)
+    if not tables.has_colour():
+        return line
+    inside = {at for start, end in query.spans(line) for at in range(start, end)}
+    on, off = "\x1b[1;33m", "\x1b[0m"
+    return "".join(f"{on}{char}{off}" if at in inside else char for at, char in enumerate(line)).replace(off + on, "")
+
+
+@command(ours=True, first=Selection)
+def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
+    """Find mail in every mailbox, newest first. Nothing is marked as read.
+
+    Every word and "quoted phrase" must occur in the body, subject, labels, context or the names of attachments.
+    Case and accents do not matter, and punctuation is just text. An unquoted word also finds longer ones.
+
+    Flags:
+        query: Words and "phrases".
+        limit: At most this many results; 0 is all.
+
+    Example:
+        amq search 'tenant_id "rate limit"' --since 2w
+    """
+    wanted = Query(" ".join(query))
+    hits = finding.search(
+        selection.root, wanted, selection.criteria, limit and limit + 1, all_sessions=selection.all_sessions
+    )
+    rows = selection.page("results", [hit.row() for hit in hits], limit)
+    if selection.call.json:
+        return
+    lines = []
+    for row in rows:
+        route = f"{row['from']} -> {', '.join(row['to'])}"
+        facts = (tables.when(row["created"]), tables.short(row["id"]), route, selection.place(row) + row["thread"])
+        lines.append(f"{text.one_line('  '.join(facts))}  {_marked(wanted, row['subject'][:200])}".rstrip())
+        lines.append(f"| {_marked(wanted, row['snippet'])}")
+    output.write("".join(f"{line}\n" for line in lines) or "No matches.\n" * output.on_terminal())
+
+
+@command(ours=True, first=Selection)
+def threads(selection: Selection, *, limit: Count = 20) -> None:
+    """List the conversations of every mailbox, the latest first. Nothing is marked as read.
+
+    Flags:
+        limit: At most this many threads; 0 is all.
+
+    Example:
+        amq threads --since 1d
+    """
+    rows = finding.threads(selection.root, selection.criteria, limit and limit + 1, all_sessions=selection.all_sessions)
+    rows = selection.page("threads", rows, limit)
+    if not selection.call.json:
+        cells = (
+            (
+                tables.when(row["last_created"]),
+                (selection.place(row) + row["thread"], "cyan"),
+                str(row["messages"]),
+                ",".join(row["participants"]),
+                row["subject"],
+            )
+            for row in rows
+        )
+        tables.show(("Last", "Thread", "Mail", "Between", "Subject"), cells, "No conversations.")

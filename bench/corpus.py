@@ -1,0 +1,59 @@
+"""A queue full of seeded mail from alice to bob, 1 kB each, written as amq writes it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import random
+from pathlib import Path
+
+from amq import clock, message
+from amq.core import setup
+
+NEEDLE = "tenant_id"  # In ten messages.
+COMMON = "the"  # In nearly all.
+THREAD = "topic/7"  # Twenty messages, like every thread.
+
+
+def fill(root: Path, count: int, box: str, first: int = 0) -> None:
+    """Words come from a vocabulary of 20,000, with the skew of natural text. `cur` mail has its receipts."""
+    chance = random.Random(count)
+    words = [COMMON] + [
+        "".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=chance.randint(3, 9))) for _ in range(20_000)
+    ]
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
+    setup.make_tree(str(root), ["alice", "bob"])
+    setup.write_roster(str(root), ["alice", "bob"])
+    for n in range(first, first + count):
+        created = clock.stamp(1_767_225_600 * clock.SECOND + n * 300_123_456_789)
+        header = {"schema": 1, "id": message.new_id(created), "from": "alice", "to": ["bob"]}
+        header |= {"thread": f"topic/{n % max(1, count // 20)}", "subject": f"Report {n}", "created": created}
+        body = " ".join([NEEDLE] * (n % max(1, count // 10) == 5) + chance.choices(words, cum_weights=weights, k=140))
+        path = root / f"agents/bob/inbox/{box}/{header['id']}.md"
+        path.write_bytes(message.render(header, body[:750].encode()))
+        os.link(path, root / "agents/alice/outbox/sent" / path.name)
+        if box == "cur":
+            (root / f"agents/bob/receipts/{header['id']}__bob__drained.json").write_text("{}")
+
+
+def move_all(root: Path, source: str, target: str) -> None:
+    inbox = root / "agents/bob/inbox"
+    for name in os.listdir(inbox / source):
+        os.rename(inbox / source / name, inbox / target / name)
+
+
+def unread_again(root: Path) -> None:
+    """Undo a drain, and let the disk settle so that the next job does not pay for it."""
+    move_all(root, "cur", "new")
+    for entry in os.scandir(root / "agents/bob/receipts"):
+        os.unlink(entry.path)
+    os.sync()
+
+
+def as_maildir(root: Path, path: Path) -> None:
+    for name in ("new", "cur", "tmp"):
+        (path / name).mkdir(parents=True)
+    for n, entry in enumerate(os.scandir(root / "agents/bob/inbox/new")):
+        (path / "new" / f"{n}.bench").write_bytes(
+            b"From: alice\nSubject: Report\n\n" + Path(entry.path).read_bytes()[30:]
+        )

@@ -1,0 +1,71 @@
+"""How soon a waiting process hears, and what it costs while nothing happens."""
+
+from __future__ import annotations
+
+import os
+import resource
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import harness
+
+import amq
+
+_SETTLE = 0.15  # For a process to start and begin waiting.
+
+
+def _start(program: str | Path, root: Path, *words: str) -> subprocess.Popen[bytes]:
+    argv = [program, *words, "--root", root, "--json"]
+    return subprocess.Popen(argv, stdout=subprocess.PIPE, env=harness.environment(root.parent), cwd=root.parent)
+
+
+def _heard(process: subprocess.Popen[bytes], since: float) -> float:
+    assert process.stdout
+    process.stdout.read(1)
+    seconds = time.perf_counter() - since
+    process.communicate()
+    assert process.returncode == 0
+    return seconds
+
+
+def delivery(program: str | Path, root: Path, reader: list[str], rounds: int) -> float:
+    """From the link into `new` to the first byte that the waiting reader prints."""
+    samples, inbox = [], root / "agents/bob/inbox"
+    for _ in range(rounds):
+        name = f"{amq.Mailbox('alice', root).send('bob', 'ping').id}.md"
+        os.rename(inbox / "new" / name, inbox / "tmp" / name)
+        process = _start(program, root, *reader, "--me", "bob")
+        time.sleep(_SETTLE)
+        start = time.perf_counter()
+        os.link(inbox / "tmp" / name, inbox / "new" / name)
+        samples.append(_heard(process, start))
+    return statistics.median(samples)
+
+
+def receipt(program: str | Path, root: Path, rounds: int) -> float:
+    """From the start of the reader's `ack` to the first byte that the waiting sender prints."""
+    samples, bob = [], amq.Mailbox("bob", root)
+    for _ in range(rounds):
+        process = _start(program, root, "send", "--me", "alice", "--to", "bob", "--body", "x", "--wait-for", "drained")
+        message = bob.recv(timeout=30)
+        assert message
+        time.sleep(_SETTLE)
+        start = time.perf_counter()
+        bob.ack(message.id)
+        samples.append(_heard(process, start))
+    return statistics.median(samples)
+
+
+def idle_cpu(program: str | Path, root: Path, waiter: list[str], seconds: int = 10) -> float:
+    """The share of one core that a wait uses, beyond starting up."""
+
+    def used(timeout: str) -> float:
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        argv = [program, *waiter, "--me", "bob", "--root", root, "--json", "--timeout", timeout]
+        assert subprocess.run(argv, env=harness.environment(root.parent), capture_output=True).returncode == 4
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    return max(0.0, used(f"{seconds}s") - min(used("1ms") for _ in range(3))) / seconds

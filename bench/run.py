@@ -1,0 +1,233 @@
+"""Time amq beside bare loops, `mailbox.Maildir` and grep, and optionally beside another `amq` program.
+
+Every figure is a median of interleaved runs in one clean install. A ratio is amq's time over the reference's.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import corpus
+import harness
+import latency
+
+Job = Callable[[], float]
+FLOORS = Path(__file__).with_name("floors.py")
+SEND = ("send", "--me", "alice", "--to", "bob", "--body", "Ready for review")
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+class Bench:
+    def __init__(self, scratch: Path, bin_dir: Path, peer: str | None) -> None:
+        self.scratch, self.bin, self.peer = scratch, bin_dir, peer
+        print("| Job | Messages | amq | Reference | Ratio | Target | Maildir |" + " Peer |" * bool(peer))
+        print("|---" * (7 + bool(peer)) + "|")
+
+    def row(self, job: str, size: int, *cells: str, maildir: str = "", peer: str = "") -> None:
+        print(
+            f"| {job} | {f'{size:,}' if size else ''} | {' | '.join((*cells, maildir, *[peer] * bool(self.peer)))} |",
+            flush=True,
+        )
+
+    def compare(
+        self, job: str, size: int, times: dict[str, float], ours: str, reference: str, target: float = 0
+    ) -> None:
+        ratio = times[ours] / times[reference]
+        verdict = f"{target}{' **missed**' * (ratio > target)}" if target else ""
+        maildir = _time(times["maildir"]) if "maildir" in times else ""
+        other = times.get(f"peer {ours}")
+        peer = f"{_time(other)}; amq has {other / times[ours]:.2g} times its speed" if other else ""
+        cells = (_time(times[ours]), f"{reference}: {_time(times[reference])}", f"{ratio:.2f}", verdict)
+        self.row(job, size, *cells, maildir=maildir, peer=peer)
+
+    def queue(self, name: str, count: int = 0, box: str = "new") -> Path:
+        root = self.scratch / name / ".agent-mail"
+        corpus.fill(root, count, box)
+        (root.parent / ".amqrc").write_text('{"root": ".agent-mail"}')
+        (root.parent / ".amqrc").chmod(0o644)
+        os.sync()
+        return root
+
+    def amq(self, root: Path, *words: str, program: str | None = None) -> float:
+        return harness.run([program or self.bin / "amq", *words], root.parent)
+
+    def both(self, name: str, job: Callable[[str | None], float]) -> dict[str, Job]:
+        """A job for amq, and the same for the peer if there is one."""
+        return {name: lambda: job(None)} | ({f"peer {name}": lambda: job(self.peer)} if self.peer else {})
+
+    def floor(self, *words: str | Path) -> float:
+        return harness.run([self.bin / "python", FLOORS, *words], self.scratch)
+
+    def loop(self, job: str, path: Path, count: int) -> float:
+        argv = [self.bin / "python", FLOORS, job, path, str(count)]
+        return float(subprocess.check_output(argv, env=harness.environment(self.scratch), cwd=self.scratch))
+
+    def startup(self, rounds: int) -> None:
+        root, other = self.queue("startup"), self.queue("peer")
+
+        def on_leased(*words: str) -> float:
+            self.amq(root, *SEND)
+            self.amq(root, "recv", "--me", "bob", "--lease", "1h")
+            [name] = os.listdir(root / "agents/bob/inbox/held/leased")
+            return self.amq(root, *words, name.partition(".md")[0], "--me", "bob")
+
+        jobs: dict[str, Job] = {"python -c pass": lambda: harness.run([self.bin / "python", "-c", "pass"], root.parent)}
+        jobs |= self.both("`send`", lambda program: self.amq(other if program else root, *SEND, program=program))
+        jobs["`recv`, one message"] = lambda: self.amq(root, "recv", "--me", "bob")
+        jobs["`reply`, which acks"] = lambda: on_leased("reply", "--body", "Done", "--id")
+        jobs["`ack`"] = lambda: on_leased("ack")
+        slower = list(jobs)
+        jobs["`recv`, no mail"] = lambda: self.amq(root, "recv", "--me", "bob")
+        jobs |= self.both("`env`", lambda program: self.amq(root, "env", "--json", program=program))
+        route = ("route", "explain", "--me", "alice", "--to", "bob", "--json")
+        jobs |= self.both("`route explain`", lambda program: self.amq(root, *route, program=program))
+        times = harness.medians(jobs, rounds)
+        for name in (name for name in jobs if name.startswith("`")):
+            self.compare(name, 0, times, name, "python -c pass", 1.8 if name in slower else 1.6)
+
+    def send_loop(self) -> None:
+        roots = {name: self.queue(f"loop-{name}") for name in ("amq", "floor")}
+        jobs: dict[str, Job] = {
+            "amq": lambda: self.loop("send_amq", roots["amq"], 1000),
+            "bare loop": lambda: self.loop("send_floor", roots["floor"], 1000),
+            "maildir": lambda: self.loop("send_maildir", self.scratch / "loop-maildir", 1000),
+        }
+        self.compare("`Mailbox.send` in a loop", 1000, harness.medians(jobs, 9), "amq", "bare loop", 1.3)
+
+    def waiting(self) -> None:
+        root, ours = self.queue("waiting"), self.bin / "amq"
+        measures: dict[str, Callable[[str | Path], float]] = {
+            "delivery to a waiting reader": lambda program: latency.delivery(
+                program, root, ["recv", "--wait"] if program == ours else ["monitor", "--include-body"], 21
+            ),
+            "receipt to a waiting sender": lambda program: latency.receipt(program, root, 21),
+        }
+        for name, measure in measures.items():
+            seconds, peer = measure(ours), _time(measure(self.peer)) if self.peer else ""
+            self.row(name, 0, _time(seconds), "", "", "5 ms" + " **missed**" * (seconds >= 0.005), peer=peer)
+        for waiter in (["recv", "--wait"], ["receipts", "wait", "--msg-id", "none"]):
+            share = latency.idle_cpu(ours, root, waiter)
+            self.row(
+                f"CPU of an idle `{' '.join(waiter[:2])}`",
+                0,
+                f"{share:.2%}",
+                "",
+                "",
+                "0.5%" + " **missed**" * (share >= 0.005),
+            )
+
+    def reading(self, root: Path, size: int, rounds: int) -> None:
+        agent, maildir = root / "agents/bob", root.parent / "maildir"
+        corpus.as_maildir(root, maildir)
+        jobs = self.both("list", lambda program: self.amq(root, "list", "--me", "bob", "--json", program=program))
+        jobs |= {
+            "bare loop": lambda: self.floor("list_floor", agent),
+            "maildir": lambda: self.floor("list_maildir", maildir),
+        }
+        times = harness.medians(jobs, rounds)
+        shutil.rmtree(maildir)
+        self.compare("`list --json`", size, times, "list", "bare loop", 1.3 * (size == 10_000))
+        thread = ("thread", "--id", corpus.THREAD, "--json")
+        first = {"thread": self.amq(root, *thread), "search": self.amq(root, "search", corpus.NEEDLE)}
+        jobs = {"`list`": jobs["list"]} | self.both("thread", lambda program: self.amq(root, *thread, program=program))
+        jobs["search"] = lambda: self.amq(root, "search", corpus.NEEDLE, "--json")
+        jobs["common"] = lambda: self.amq(root, "search", corpus.COMMON, "--json")
+        jobs["grep -rlF"] = lambda: harness.run(["grep", "-rlF", corpus.NEEDLE, agent / "inbox"], root.parent)
+        jobs["threads"] = lambda: self.amq(root, "threads", "--json")
+        times = harness.medians(jobs, rounds)
+        large = size == 100_000
+        self.compare("`thread`, warm", size, times, "thread", "`list`", 0.2 * large)
+        self.compare("`threads`, warm", size, times, "threads", "`list`")
+        self.compare("`search`, warm, a rare word", size, times, "search", "grep -rlF", 0.25 * large)
+        self.compare("`search`, warm, a common word", size, times, "common", "grep -rlF", 0.25 * large)
+
+        def after_mail() -> float:
+            self.amq(root, *SEND)
+            return jobs["search"]()
+
+        times = harness.medians({"search": after_mail, "grep -rlF": jobs["grep -rlF"]}, rounds)
+        self.compare("`search` just after a `send`", size, times, "search", "grep -rlF")
+        self.compare(
+            "first `thread` and `search`, no cache", size, times | {"first": sum(first.values())}, "first", "grep -rlF"
+        )
+
+    def draining(self, root: Path, size: int, rounds: int) -> float:
+        """Returns the seconds to take the mail one by one."""
+        drain = ["drain", "--me", "bob", "--limit", "0", "--json"]
+
+        def undone(seconds: float) -> float:
+            corpus.unread_again(root)
+            return seconds
+
+        jobs = self.both("drain", lambda program: undone(self.amq(root, *drain, program=program)))
+        jobs["bare loop"] = lambda: undone(self.floor("drain_floor", root / "agents/bob"))
+        self.compare("`drain`", size, harness.medians(jobs, rounds), "drain", "bare loop", 1.5 * (size == 10_000))
+        for flags in ([], ["--include-body"]) if size >= 100_000 else ():
+            megabytes = undone(harness.peak_memory([self.bin / "amq", *drain, *flags], root.parent))
+            name = f"memory of `{' '.join(['drain', *flags])}`"
+            self.row(name, size, f"{megabytes:.0f} MB", "", "", "80 MB" + " **missed**" * (megabytes >= 80))
+        return harness.medians({"take": lambda: undone(self.loop("take_amq", root, size))}, rounds)["take"]
+
+    def beside_history(self, size: int) -> None:
+        roots = {"full": self.queue(f"history-{size}", size, "cur"), "empty mailbox": self.queue(f"fresh-{size}")}
+        jobs: dict[str, Job] = {}
+        for name, root in roots.items():
+            jobs[f"send {name}"] = lambda root=root: self.amq(root, *SEND)
+            jobs[f"recv {name}"] = lambda root=root: self.amq(root, "recv", "--me", "bob")
+        times = harness.medians(jobs, 60)
+        for job in ("send", "recv"):
+            pair = {name: times[f"{job} {name}"] for name in roots}
+            self.compare(f"`{job}` beside read mail", size, pair, "full", "empty mailbox", 1.1 * (size == 100_000))
+
+
+def main() -> None:
+    parts = ("startup", "send", "waiting", "reading", "draining", "history")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", type=shutil.which, metavar="PATH", help="another amq program, such as Go AMQ")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    options = parser.parse_args()
+    if options.peer is None and "--peer" in sys.argv:
+        parser.error("--peer is not a program")
+    with tempfile.TemporaryDirectory() as directory:
+        scratch = Path(directory)
+        bin_dir = harness.install(scratch)
+        print(f"{harness.machine()}\n")
+        bench = Bench(scratch, bin_dir, options.peer and os.path.abspath(options.peer))
+        for part, job in (
+            ("startup", lambda: bench.startup(100)),
+            ("send", bench.send_loop),
+            ("waiting", bench.waiting),
+        ):
+            if part in options.only:
+                job()
+        takes: dict[int, float] = {}
+        for size in options.sizes:
+            rounds = 9 if size <= 10_000 else 3
+            if {"reading", "draining"} & {*options.only}:
+                root = bench.queue(f"size-{size}", size)
+                time.sleep(2)  # The index checks a file again until it is this old.
+            if "reading" in options.only:
+                bench.reading(root, size, rounds)
+            if "draining" in options.only:
+                takes[size] = bench.draining(root, size, rounds if size <= 10_000 else 1)
+                if size // 10 in takes:
+                    pair = {"take": takes[size], "a tenth as many": takes[size // 10]}
+                    bench.compare("`recv` and `ack`, one by one", size, pair, "take", "a tenth as many", 12)
+            if "history" in options.only:
+                bench.beside_history(size)
+
+
+if __name__ == "__main__":
+    main()
