@@ -1,4 +1,5 @@
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -80,17 +81,19 @@ QUICK = [
     "env --json",
     "ack earlier --me bob",
     "search hello",
+    "hook claude --me bob",
     "route explain --me ann --to bob --json",
 ]
-ALLOWED = {"__future__", "_json", "errno", "fcntl", "gc", "heapq", "_heapq"}
+ALLOWED = {"__future__", "_json", "errno", "fcntl", "gc", "select", "heapq", "_heapq"}
 
 
 @pytest.mark.parametrize("line", QUICK)
 def test_quick_commands_load_only_cheap_modules(app, line):
     def loaded(*argv):
         # -S leaves out what the test tools' start-up hooks import.
-        process = app.popen([sys.executable, "-S", "-X", "importtime", *argv], env={"PYTHONPATH": ":".join(sys.path)})
-        return {row.split("|")[-1].strip() for row in app.finish(process).err.splitlines()}
+        env, event = {"PYTHONPATH": ":".join(sys.path)}, b'{"hook_event_name": "SessionStart"}'
+        process = app.popen([sys.executable, "-S", "-X", "importtime", *argv], env=env, stdin=subprocess.PIPE)
+        return {row.split("|")[-1].strip() for row in app.finish(process, input=event).err.splitlines()}
 
     app.put("m")
     app.put("earlier", box="inbox/cur")

@@ -46,6 +46,11 @@ COMMANDS = {
     "doctor": "doctor.doctor",
     "cleanup": "tidy.cleanup",
     "archive": "archive.archive",
+    "brief": "agent.brief",
+    "hook": "agent.hook",
+    "mcp": "agent.mcp",
+    "install": "install.install",
+    "wake": "wake.wake",
     "coop init": "coop.init",
     "coop exec": "coop.exec_",
     "shell-setup": "shell.shell_setup",
@@ -83,7 +88,7 @@ def run(words: list[str]) -> int:
             raise from_os(error) from None
     except AmqError as error:
         output.fail(error)
-        return error.exit_status
+        return 0 if words[:1] == ["hook"] else error.exit_status  # To a host, status 2 is an order to stop.
     except KeyboardInterrupt:
         return 130
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from amq.cli import output
 from amq.cli.declare import command
-from amq.cli.recv import TEXT_BUDGET, Page
+from amq.cli.recv import Page
 from amq.cli.send import Letter
-from amq.core import layout, pin, routing, tracking
+from amq.core import budget, layout, pin, routing, tracking
 from amq.core.asking import Question
 from amq.core.inbox import Inbox
 from amq.core.receiving import Reader
@@ -33,9 +33,9 @@ def _resumed(letter: Letter, message_id: str) -> Question:
 
 def _show(call: Call, question: Question, notes: Json, session: str | None) -> None:
     replies = question.replies.values()
-    page = Page(call, 0 if call.json else TEXT_BUDGET // max(1, len(replies)), session)
+    page = Page(call, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
     if call.json:
-        result = {"schema_version": 1, "id": question.id, "replies": [page.item(reply) for reply in replies]}
+        result = {"schema_version": 1, "id": question.id, "replies": [budget.item(reply) for reply in replies]}
         return call.emit(result | {"waiting_for": question.waiting_for} | notes)
     for reply in replies:
         page.used = 0

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     Count: TypeAlias = int  # Zero or more.
     Duration: TypeAlias = float  # Seconds, zero or more.
     Period: TypeAlias = float  # Seconds, more than zero.
+    Switch: TypeAlias = bool  # On unless it is given as --flag=false.
     Name: TypeAlias = str  # Not blank.
     Words: TypeAlias = Sequence[str]  # Split at commas and spaces; repeats add up.
     Repeated: TypeAlias = Sequence[str]  # One value each time.
@@ -78,6 +79,12 @@ def _period(word: str) -> float:
     return seconds
 
 
+def _switch(word: str) -> bool:
+    if word not in _TRUE + _FALSE:
+        raise ValueError(f"{word!r} is neither true nor false")
+    return word in _TRUE
+
+
 def _name(word: str) -> str:
     if not word.strip():
         raise ValueError("it is empty; give a value or leave the flag out")
@@ -89,6 +96,7 @@ CONVERTERS: dict[str, Callable[[str], Any]] = {
     "Duration": _duration,
     "Period": _period,
     "Name": _name,
+    "Switch": _switch,
 }
 
 
@@ -160,6 +168,8 @@ class Command:
                     normal.append(name)
                 elif value not in _FALSE:
                     normal.append(f"{name}={value}")
+            elif flag.kind == "Switch":
+                normal.append(f"{name}={value if equals else 'true'}")
             elif equals or queue:
                 normal.append(f"{name}={value if equals else queue.pop()}")
                 while flag.kind == "Files" and queue and not queue[-1].startswith("-"):

@@ -66,9 +66,15 @@ ELSEWHERE = {
     "session resume": "use `amq coop exec --session NAME` with the agent's own resume flag",
     "swarm": "use Claude Code's own team tools, and `amq send` for agents outside the team",
     "integration": "call `amq send` from the other tool's hooks",
-    "wake": "have the agent run `amq recv --wait`",
 }
-_METAVARS = {"Count": "N", "Duration": "DURATION", "Period": "DURATION", "Words": "LIST", "Files": "FILES"}
+_METAVARS = {
+    "Count": "N",
+    "Duration": "DURATION",
+    "Period": "DURATION",
+    "Words": "LIST",
+    "Switch": "true|false",
+    "Files": "FILES",
+}
 
 
 class Help:
@@ -86,7 +92,7 @@ class Help:
 
     def of(self, parameter: Parameter) -> str:
         words, default = self._flags.get(parameter.name, ""), parameter.default
-        if default and parameter.kind != "bool":
+        if default and parameter.kind not in ("bool", "Switch"):
             words += f" Default: {clock.format_duration(default) if isinstance(default, float) else default}."
         return words
 

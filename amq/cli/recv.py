@@ -7,6 +7,7 @@ import time
 from amq import clock, codec, text
 from amq.cli import letters, output
 from amq.cli.declare import command
+from amq.core import budget
 from amq.errors import TimedOutError, UsageError
 
 TYPE_CHECKING = False
@@ -18,24 +19,13 @@ if TYPE_CHECKING:
     from amq.core.receiving import Reader
     from amq.message import Message
 
-TEXT_BUDGET = 24_000  # Below what agent hosts show of one command's output.
-_OWN_KEYS = ("body", "attempt", "truncated", "lease_expires", "file")
 
+class Page(budget.Budget):
+    """Shows messages within a number of bytes."""
 
-class Page:
-    """Shows messages within a budget of bytes (0 is none). Only a first message is ever cut to fit."""
-
-    def __init__(self, call: Call, budget: int, session: str | None = None) -> None:
-        self.call, self.budget, self.session = call, budget, session
-        self.used = 0
-        self.count = 0
-
-    def item(self, found: Message, keep: int | None = None) -> Json:
-        item = {key: value for key, value in found.header.items() if key not in _OWN_KEYS}
-        item |= {"body": _cut(found.body_bytes, keep).decode(errors="replace"), "attempt": found.attempt}
-        extras = {"truncated": keep is not None, "lease_expires": found.lease_expires}
-        extras["file"] = None if found._name == f"{found.id}.md" else found._name
-        return item | {key: value for key, value in extras.items() if value}
+    def __init__(self, call: Call, limit: int, session: str | None = None) -> None:
+        super().__init__(limit, self._bytes, 200 + len(call.again()))
+        self.call, self.session = call, session
 
     def block(self, found: Message, keep: int | None = None) -> bytes:
         name = found._name[:-3]
@@ -47,48 +37,18 @@ class Page:
             save = self.call.again("read", "--id", name, "--save", "DIR", session=self.session)
             more["Save"] = f"to get the {text.count(len(files), 'attachment')}, run `{save}`"
         more["Attempt"] = str(found.attempt) if found.attempt > 1 else ""
-        block = letters.heading(found.header, more, 1000 if self.budget else None)
+        block = letters.heading(found.header, more, 1000 if self.limit else None)
         if " [cut]\n" in block:
             whole = text.one_line(self.call.again("read", "--id", name, "--json", session=self.session))
             block += f"[For the whole header: {whole}]\n"
-        block += letters.quoted(_cut(found.body_bytes, keep))
+        block += letters.quoted(budget.cut(found.body_bytes, keep))
         if keep is not None:
             whole = text.one_line(self.call.again("read", "--id", name, session=self.session))
             block += f"[Cut: the body has {len(found.body_bytes):,} bytes. For all of it: {whole}]\n"
         return (block + "\n").encode(errors="surrogateescape")
 
-    def _size(self, found: Message, keep: int | None = None) -> int:
-        return len(codec.dumps({"": [self.item(found, keep)]}) if self.call.json else self.block(found, keep))
-
-    def _room(self) -> int:
-        return self.budget - self.used - 100  # For a lease's line, or the JSON around the messages.
-
-    def fits(self, found: Message) -> bool:
-        if not (self.budget and self.count):
-            return True
-        return len(found.body_bytes) < self._room() and self._size(found) + 200 + len(self.call.again()) <= self._room()
-
-    def admit(self, found: Message) -> int | None:
-        """Count a message in. Returns how many bytes of its body to keep, or None for all."""
-        self.count += 1
-        if not self.budget:
-            return None
-        room = self._room()
-        if len(found.body_bytes) <= room and (size := self._size(found)) <= room:
-            self.used += size
-            return None
-        self.used = self.budget
-        low, high = 0, min(max(room, 0), len(found.body_bytes))
-        while low < high:
-            middle = (low + high + 1) // 2
-            low, high = (middle, high) if self._size(found, middle) <= room else (low, middle - 1)
-        return low
-
-
-def _cut(body: bytes, keep: int | None) -> bytes:
-    while keep and keep < len(body) and body[keep] & 0xC0 == 0x80:  # Not inside a character.
-        keep -= 1
-    return body[:keep]
+    def _bytes(self, found: Message, keep: int | None) -> int:
+        return len(codec.dumps({"": [budget.item(found, keep)]}) if self.call.json else self.block(found, keep))
 
 
 def _rejects(call: Call, backlog: Backlog, *, quietly: bool) -> Json:
@@ -149,8 +109,7 @@ def recv(
     wanted = Filter(sender=from_, thread=thread, kind=kind, labels=label)
     backlog = Backlog(wanted.matches if wanted.is_set else None, peek=peek)
     inbox = call.inbox(session, ignore_session_pin)
-    budget = max_bytes if max_bytes is not None else 0 if call.json else TEXT_BUDGET
-    page = Page(call, budget, session)
+    page = Page(call, max_bytes if max_bytes is not None else 0 if call.json else budget.DEFAULT, session)
     with Reader(inbox) as reader:
         if follow:
             return _follow(page, reader, backlog, timeout or None, limit or 0, lease)
@@ -161,7 +120,7 @@ def recv(
             while not page.count and backlog.refresh(reader):
                 for found in backlog.receive(reader, limit=20 if limit is None else limit, lease=lease, fits=page.fits):
                     if call.json:
-                        stream.add(page.item(found, page.admit(found)))
+                        stream.add(budget.item(found, page.admit(found)))
                     else:
                         output.write(page.block(found, page.admit(found)))
                         reader.shown()
@@ -198,7 +157,7 @@ def _follow(page: Page, reader: Reader, backlog: Backlog, timeout: float | None,
             for found in backlog.receive(reader, limit=1, lease=lease):
                 page.used = 0  # The budget is for each message.
                 if page.call.json:
-                    output.write_json({"schema_version": 1} | page.item(found, page.admit(found)), indent=False)
+                    output.write_json({"schema_version": 1} | budget.item(found, page.admit(found)), indent=False)
                 else:
                     output.write(page.block(found, page.admit(found)))
                 reader.shown()

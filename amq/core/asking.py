@@ -12,7 +12,7 @@ from amq.message import Corrupt, Message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from amq.core.inbox import Inbox
     from amq.core.receiving import Reader
@@ -75,12 +75,14 @@ class Question:
             self.replies.setdefault(reply.sender, reply)
         self.dead = [h for h in self.waiting_for if confirming.is_dead(layout.mailbox(self._delivery, h), self.id)]
 
-    def wait(self, reader: Reader, timeout: float | None, *, any_reply: bool = False) -> bool:
+    def wait(
+        self, reader: Reader, timeout: float | None, *, any_reply: bool = False, give_up: Callable[[], bool] = bool
+    ) -> bool:
         """True once the answer is complete. The replies so far are then the reader's, to be shown."""
 
         def settled() -> bool:
             self._look(reader)
-            return self.dead == self.waiting_for or (any_reply and bool(self.replies))
+            return give_up() or self.dead == self.waiting_for or (any_reply and bool(self.replies))
 
         reader.wait(settled, timeout)
         for reply in self.replies.values():

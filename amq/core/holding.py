@@ -86,6 +86,16 @@ def _expire(inbox: Inbox, entries: list[Held]) -> list[Held]:
     return still
 
 
+def undo(inbox: Inbox, shown: list[Held]) -> None:
+    """Make mail unread again that was written out, but that its reader says it threw away."""
+    with inbox.lock():
+        for entry in shown:
+            lease = boxes.Held(f"{inbox.held}/{boxes.LEASED}", entry.name, entry.attempt, entry.deadline)
+            if fs.exists(path := lease.path if entry.attempt else f"{inbox.cur}/{entry.name}"):
+                fs.discard(receipts.path_of(inbox.agent, entry.name[:-3], "drained"))
+                settle(path, inbox.new, entry.name)
+
+
 def empty(inbox: Inbox, holder: str) -> None:
     """Return all that a reader's directory holds. The caller has that directory's lock."""
     if boxes.held_in(holder):

@@ -185,6 +185,9 @@ class Reader:
         """Count a held message among those that the next `shown()` is about."""
         self._out.append(claim)
 
+    def handed_out(self) -> list[Held]:
+        return list(self._out)
+
     def take(self, found: Message, lease: float = 0) -> bool:
         """Hold a message that is about to be shown. False if another reader was faster."""
         if not (claim := self.hold(found, lease)):

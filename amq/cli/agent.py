@@ -1,0 +1,100 @@
+"""`brief`, `hook` and `mcp`: what agents and their hosts call."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from amq import codec
+from amq.cli import output
+from amq.cli.declare import command
+from amq.errors import AmqError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.cli.call import Call
+    from amq.cli.declare import Name
+    from amq.codec import Json
+
+_MAX_EVENT = 64 << 20  # An event carries a tool's whole output.
+
+
+@command(ours=True)
+def brief(call: Call, *, session: Name | None = None, ignore_session_pin: bool = False) -> None:
+    """Say in a few lines who you are, who else is here, and what is open. Nothing is marked as read.
+
+    It covers unread and leased mail, and the questions of the last seven days that lack an answer.
+
+    Example:
+        amq brief --me bob
+    """
+    from amq.hosts import brief
+
+    facts = brief.gather(call.inbox(session, ignore_session_pin))
+    call.emit({"schema_version": 1} | facts, *brief.lines(facts))
+
+
+def _event() -> Json:
+    import select
+
+    data = bytearray()
+    while sys.__stdin__ and len(data) <= _MAX_EVENT and select.select([0], [], [], 0.5 if data else 2)[0]:
+        if not (chunk := os.read(0, 1 << 20)):
+            break
+        data += chunk
+    try:
+        event = codec.scan_once(data.decode(errors="replace").lstrip("\ufeff \t\r\n"), 0)[0]
+    except (StopIteration, SystemError, ValueError, RecursionError):
+        event = None
+    if not isinstance(event, dict):
+        raise UsageError("a hook reads its host's event, one JSON object, on stdin; `amq install` sets that up")
+    return event
+
+
+@command(common="root me")
+def hook(call: Call, host: str, *, rewake: bool = False) -> int:
+    """Answer an agent host's hook event, read from stdin. `amq install` sets this up.
+
+    It gives the brief when a session starts, mentions new mail once during a turn, and keeps the agent going if
+    mail waits when the turn ends. It marks nothing as read, and exits 0 even if it fails.
+
+    Flags:
+        host: claude, codex, gemini or cursor.
+        me: The agent's handle. Default: AM_ME, or else the host's name.
+        rewake: For Claude Code's asyncRewake: wait for mail, then exit 2 to wake the agent.
+
+    Example:
+        amq hook claude --me reviewer
+    """
+    from amq.hosts import hooks
+
+    if host not in hooks.MOMENTS or (rewake and host != "claude"):
+        raise UsageError(f"the hosts are {', '.join(hooks.MOMENTS)}, and only claude takes --rewake")
+    event = _event()
+    inbox = hooks.open_inbox(host, event, call.given_me, call.given_root)
+    if rewake:
+        if notice := hooks.await_mail(event, inbox):
+            output.tell(notice)
+        return 2 if notice else 0
+    if answer := hooks.respond(host, event, inbox):
+        output.write_json(answer, indent=False)
+    return 0
+
+
+@command(common="root me")
+def mcp(call: Call, *, host: Name | None = None, session: Name | None = None) -> None:
+    """Serve mail tools to an agent over MCP, on stdin and stdout. `amq install` sets this up.
+
+    Flags:
+        host: The handle to use if there is neither --me nor AM_ME.
+
+    Example:
+        amq mcp --me reviewer
+    """
+    me = call.ctx.me(call.given_me or call.ctx.var("AM_ME") or host)
+    try:
+        from amq.mcp import server
+    except ModuleNotFoundError as error:
+        step = "install amq again with its extra, such as `uv tool install --force '.[mcp]'` in its clone"
+        raise AmqError(f"the MCP server needs the package {error.name}; {step}", "missing_extra") from None
+    server.serve(me, call.given_root, session)

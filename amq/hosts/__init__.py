@@ -1,0 +1,1 @@
+"""Agent hosts: what to install in them, their hooks, and waking them."""

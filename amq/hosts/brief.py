@@ -1,0 +1,96 @@
+"""What an agent needs to know when it has just started, or has forgotten. Nothing is marked as read."""
+
+from __future__ import annotations
+
+from amq import codec, message, text
+from amq.core import holding, leases, questions, roll
+from amq.core.receiving import Reader, Reject
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from amq.codec import Json
+    from amq.core.inbox import Inbox
+    from amq.message import Message
+
+_LISTED = 5
+_NAMES = 12
+
+
+def _about(found: Message) -> Json:
+    return {"id": found._name[:-3], "from": found.sender, "subject": found.subject[:60]}
+
+
+def _section(rows: list[Json], count: int = 0) -> Json:
+    return {"count": count or len(rows), "first": rows[:_LISTED]}
+
+
+def gather(inbox: Inbox) -> Json:
+    root, reader = inbox.root, Reader(inbox)
+    names = sorted(reader.unread())
+    looked = [reader.look(name, body=False) for name in dict.fromkeys(names[:100] + names[-100:])]
+    unread = [found for found in looked if found and not isinstance(found, Reject)]
+    unread.sort(key=lambda found: (found.priority != "urgent", message.order(found)))
+    held = sorted((entry for entry in holding.recover(inbox) if entry.attempt), key=lambda entry: entry.deadline)
+    pending = questions.Open(inbox.agent)
+    others = [agent for agent in roll.agents_in(root.path, inbox.warn) if agent["handle"] != inbox.me]
+    return {
+        "me": inbox.me,
+        "root": root.path,
+        "project": root.project,
+        "session": root.session,
+        "peers": sorted(root.peers),
+        "others": [{"handle": a["handle"], "active": a["active"], "status": a.get("status", "")[:30]} for a in others],
+        "unread": _section([_about(f) | {"urgent": f.priority == "urgent"} for f in unread], len(names)),
+        "unread_in_sessions": inbox.elsewhere(),
+        "leased": _section(
+            [{"id": e.name[:-3], "attempt": e.attempt, "lease_expires": leases.expiry(e)} for e in held]
+        ),
+        "owed": _section([_about(found) for found in reversed(pending.owed)]),
+        "awaited": _section([_about(f) | {"waiting_for": names[:_NAMES]} for f, names in reversed(pending.awaited)]),
+    }
+
+
+def _short(message_id: str) -> str:
+    return message_id[-8:] if message.is_own_id(message_id) else message_id[:64]
+
+
+def some(items: Sequence[str], count: int = 0, most: int = _NAMES, between: str = ", ") -> str:
+    left = (count or len(items)) - len(items[:most])
+    return between.join([*items[:most], *[f"{left:,} more"] * bool(left)])
+
+
+def lines(facts: Json) -> list[str]:
+    """Statements of fact, not orders. Whatever others wrote is quoted, cut and on one line."""
+
+    def quoted(row: Json) -> str:
+        return f" {codec.quote(row['subject'])}" if row["subject"] else ""
+
+    def listed(label: str, key: str, rows: list[str]) -> list[str]:
+        count = facts[key]["count"]
+        return [f"{label} ({count:,}): {some(rows, count, between='; ')}."] if count else []
+
+    def person(agent: Json) -> str:
+        status = "active" if agent["status"] in ("", "active") else codec.quote(agent["status"])
+        return f"{agent['handle']} ({status})" if agent["active"] else str(agent["handle"])
+
+    place = ", ".join(f"{key} {facts[key]}" for key in ("project", "session") if facts[key]) or facts["root"]
+    people = sorted(facts["others"], key=lambda agent: not agent["active"])
+    said = [f"In amq mail you are {facts['me']} ({place}). Others here: {some(list(map(person, people))) or 'nobody'}."]
+    said += [f"Linked projects, reached as handle@project: {some(facts['peers'])}."] * bool(facts["peers"])
+    unread = [
+        f"{_short(r['id'])} from {r['from']}{' (urgent)' * r['urgent']}{quoted(r)}" for r in facts["unread"]["first"]
+    ]
+    said += listed("Unread, which `amq recv` shows", "unread", unread) or ["No unread mail."]
+    if elsewhere := [f"{count:,} in {name}" for name, count in facts["unread_in_sessions"].items()]:
+        said.append(f"Unread in other sessions: {some(elsewhere)}.")
+    leased = [
+        f"{_short(r['id'])} attempt {r['attempt']} until {r['lease_expires'][:19]}Z" for r in facts["leased"]["first"]
+    ]
+    said += listed("Leased and not yet acked", "leased", leased)
+    owed = [f"{_short(r['id'])} from {r['from']}{quoted(r)}" for r in facts["owed"]["first"]]
+    said += listed("Questions that you have read and not answered", "owed", owed)
+    awaited = [f"{_short(r['id'])} to {', '.join(r['waiting_for'])}{quoted(r)}" for r in facts["awaited"]["first"]]
+    said += listed("Your questions without an answer yet", "awaited", awaited)
+    return [text.one_line(line)[:900] for line in said]

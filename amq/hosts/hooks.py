@@ -1,0 +1,164 @@
+"""Answer an agent host's hook events. A hook tells of mail; it never takes any."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq import message, text
+from amq.core import pin, presence
+from amq.core.inbox import Inbox
+from amq.core.receiving import Reader
+from amq.core.roots import Context
+from amq.hosts import state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+_CLAUDE = {"SessionStart": "start", "UserPromptSubmit": "working", "PostToolUse": "working", "Stop": "end"}
+MOMENTS = {
+    "claude": _CLAUDE,
+    "codex": _CLAUDE,
+    "gemini": {"SessionStart": "start", "BeforeAgent": "working", "AfterTool": "working", "AfterAgent": "end"},
+    "cursor": {"sessionStart": "start", "postToolUse": "working", "stop": "end"},
+}
+_REMEMBERED = 200
+
+
+def open_inbox(host: str, event: Json, me: str | None, root: str | None) -> Inbox:
+    """The handle is the one given, else AM_ME, else the host's name. The place is where the agent works."""
+    workspace = event.get("workspace_roots")
+    places = [event.get("cwd"), *(workspace if isinstance(workspace, list) else ())]
+    cwd = next(
+        (place for place in places if isinstance(place, str) and os.path.isabs(place) and os.path.isdir(place)), ""
+    )
+    ctx = Context(lambda _: None, cwd and os.path.normpath(cwd))
+    if not (root or ctx.var("AM_ROOT") or ctx.nearest(".amqrc") or ctx.nearest(".agent-mail") or ctx.main_checkout()):
+        # The agent has wandered out of its project, which the host remembers.
+        ctx = Context(ctx.warn, os.environ.get(f"{host.upper()}_PROJECT_DIR", ""))
+    elif root is None and ctx.var("AM_ROOT"):
+        root = ctx.var("AM_ROOT")  # A pinned agent keeps its mailbox in another project's directory.
+    return Inbox(pin.own_root(ctx, root, None), ctx.me(me or ctx.var("AM_ME") or host))
+
+
+def _waiting(reader: Reader) -> list[str]:
+    """The newest unread files, less those that no reader can take: they would nag for ever."""
+    inbox = reader.inbox
+    return [
+        name
+        for name in sorted(reader.unread())[-_REMEMBERED:]
+        if os.access(f"{inbox.new}/{name}", os.R_OK) and not os.access(f"{inbox.cur}/{name}", os.F_OK)
+    ]
+
+
+def _notice(reader: Reader, names: list[str]) -> str:
+    """Says who wrote, and nothing of what they wrote."""
+    mail = [found for name in names[-20:] if isinstance(found := reader.look(name, body=False), message.Message)]
+    senders = ", ".join(sorted({found.sender[:40] for found in mail})[:5])
+    amount = text.count(len(names), "unread message") + " or more" * (len(names) == _REMEMBERED)
+    about = f" from {senders}" * bool(senders) + ", some urgent" * any(found.priority == "urgent" for found in mail)
+    me = reader.inbox.me
+    return f"amq: {me} has {amount}{about}. The amq recv tool or `amq recv --me {me}` shows mail."
+
+
+class _Memory:
+    """The record in `state`, changed under the mailbox lock because hooks run side by side.
+
+    `told` has the mail that the agent has heard of, and `rung` that for which it was made to go on.
+    """
+
+    def __init__(self, inbox: Inbox, host: str, event: Json) -> None:
+        self._inbox = inbox
+        self._who = {
+            "host": host,
+            "session_id": str(event.get("session_id") or event.get("conversation_id") or "")[:200],
+        }
+
+    def __enter__(self) -> Json:
+        self._lock = self._inbox.lock()
+        old = state.read(self._inbox.agent)
+        usable = old.items() >= self._who.items() and all(isinstance(old.get(key), list) for key in ("told", "rung"))
+        self._record = old if usable else self._who | {"busy": False, "told": [], "rung": []}
+        self._before = dict(self._record) if usable else {}
+        return self._record
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._record != self._before:
+                state.write(self._inbox.agent, self._record)
+        finally:
+            self._lock.release()
+
+
+def respond(host: str, event: Json, inbox: Inbox) -> Json | None:
+    """What to print for one event, or None."""
+    name = str(event.get("hook_event_name"))
+    presence.touch(inbox.agent)
+    if not (moment := MOMENTS[host].get(name)) or event.get("agent_id"):  # A subagent's mail is its parent's.
+        return None
+    reader = Reader(inbox)
+    unread = _waiting(reader)
+    again = event.get("stop_hook_active") or event.get("loop_count") or event.get("status") in ("aborted", "error")
+    go_on = moment == "end" and bool(unread) and not again
+    with _Memory(inbox, host, event) as record:
+        news = [file for file in unread if file not in record["told"]]
+        compacted = moment == "start" and event.get("source") == "compact"
+        record |= {"busy": moment == "working" or go_on or (compacted and record.get("busy")), "at": int(time.time())}
+        if moment != "end" or go_on:
+            record["told"] = unread
+        if go_on:
+            record["rung"] = unread
+    if moment == "start":
+        from amq.hosts import brief
+
+        return _context(host, name, "\n".join(brief.lines(brief.gather(inbox))))
+    if go_on:
+        notice = _notice(reader, unread)
+        return {"followup_message": notice} if host == "cursor" else {"decision": "block", "reason": notice}
+    return _context(host, name, _notice(reader, unread)) if news and moment == "working" else None
+
+
+def _context(host: str, event_name: str, words: str) -> Json:
+    if host == "cursor":
+        return {"additional_context": words}
+    return {"hookSpecificOutput": {"hookEventName": event_name, "additionalContext": words}}
+
+
+def await_mail(event: Json, inbox: Inbox) -> str:
+    """Wait as Claude Code's background hook. Returns the notice that wakes it, or "" if there is no need to.
+
+    It rings once for each message, so an agent that leaves its mail unread is not woken in a loop.
+    """
+    import select
+
+    if event.get("agent_id"):
+        return ""
+    for _ in range(3):  # The waker tests this lock, and so has it for a moment.
+        try:
+            armed = state.arm_rewake(inbox.agent)
+            break
+        except BlockingIOError:
+            time.sleep(0.02)
+    else:
+        return ""
+    reader, parent, host = Reader(inbox), os.getppid(), select.poll()
+    host.register(2, 0)  # Reports only that the other end has gone.
+    time.sleep(0.3)  # The hook that runs beside this one may be about to keep the agent going.
+
+    def check() -> list[str] | None:
+        if os.getppid() != parent or host.poll(0):
+            return [""]
+        if not (unread := _waiting(reader)):
+            return None
+        # A running waiter outlives /clear, which changes the session's id.
+        current = state.read(inbox.agent)
+        with _Memory(inbox, "claude", current if current.get("host") == "claude" else event) as record:
+            heard = record["rung"] + record["told"] * bool(record.get("busy"))
+            if all(name in heard for name in unread):
+                return None
+            record["told"] = record["rung"] = unread
+        return [_notice(reader, unread)]
+
+    with armed:
+        return (reader.wait(check, None) or [""])[0]

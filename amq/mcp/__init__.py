@@ -1,0 +1,1 @@
+"""The MCP front end. It needs the extra `mcp`."""

@@ -1,0 +1,184 @@
+"""The stdio server: tools' schemas, a thread for each call, and a wire that tells when an answer is out."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+import json
+import logging
+import os
+import sys
+from collections.abc import AsyncIterator, Callable
+from typing import Any, get_type_hints
+
+import anyio
+import pydantic
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+import amq
+from amq import codec
+from amq.errors import AmqError, describe
+from amq.mcp import tools
+from amq.mcp.turn import Turn
+
+_warnings: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
+
+
+class _Collector(logging.Handler):
+    """Hands the library's warnings to the call that caused them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _warnings.get([]).append(record.getMessage()[:400])
+
+
+def _lean(schema: Any) -> Any:
+    """Without the titles that pydantic adds: an agent pays for every token of a schema."""
+    if isinstance(schema, dict):
+        return {key: _lean(value) for key, value in schema.items() if not (key == "title" and isinstance(value, str))}
+    return [_lean(item) for item in schema] if isinstance(schema, list) else schema
+
+
+class _Tool:
+    def __init__(self, function: Callable[..., Any], read_only: bool) -> None:
+        self.function = function
+        hints = get_type_hints(function, include_extras=True)
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        fields: dict[str, Any] = {
+            p.name: (hints[p.name], ... if p.default is p.empty else p.default) for p in parameters
+        }
+        self.arguments = pydantic.create_model(function.__name__, __config__={"extra": "forbid"}, **fields)
+        self.listing = types.Tool(
+            name=function.__name__,
+            description=" ".join((function.__doc__ or "").split()),
+            input_schema=_lean(self.arguments.model_json_schema()),
+            output_schema=_lean(pydantic.TypeAdapter(hints["return"]).json_schema()),
+            annotations=types.ToolAnnotations(read_only_hint=read_only, destructive_hint=False, open_world_hint=False),
+        )
+
+
+def _failure(words: str) -> types.CallToolResult:
+    return types.CallToolResult(
+        content=[types.TextContent(type="text", text=codec.well_formed(words[:4000]))], is_error=True
+    )
+
+
+class _Service:
+    def __init__(self, connect: Callable[[], amq.Mailbox]) -> None:
+        # On first use, so that the server starts without a queue, and each call can say what is wrong.
+        self._mailbox = functools.cache(connect)
+        self._tools = {function.__name__: _Tool(function, read_only) for function, read_only in tools.ALL}
+        self._unanswered: dict[str, Turn] = {}
+        self._answered: dict[str, Turn] = {}
+        self._writing = anyio.Lock()
+        self._threads = anyio.CapacityLimiter(1000)  # Waiting calls must not use up those of the wire.
+        self._out = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)  # Nothing else may write on the wire.
+
+    async def list_tools(self, *_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[tool.listing for tool in self._tools.values()])
+
+    async def call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        if not (tool := self._tools.get(params.name)):
+            return _failure(f"there is no tool {params.name}; the tools are {', '.join(self._tools)}")
+        warnings: list[str] = []
+        async with self._writing:
+            _warnings.set(warnings)  # By now the mail of every earlier answer has been filed.
+        try:
+            arguments = dict(tool.arguments.model_validate(params.arguments or {}))
+            turn = Turn(self._mailbox())
+        except pydantic.ValidationError as error:
+            problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            return _failure(f"{problems}. Correct the arguments and call {params.name} again.")
+        except (AmqError, OSError) as error:
+            return _failure(describe(error))
+
+        def run() -> Any:
+            try:
+                return tool.function(turn, **arguments)
+            finally:
+                turn.finished()
+
+        try:
+            result = await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=self._threads)
+        except BaseException as error:
+            turn.cancel()
+            if isinstance(error, AmqError | OSError):
+                return _failure(tools.in_tool_terms(describe(error)))
+            raise
+        self._unanswered[str(context.request_id)] = turn
+        words = codec.dumps(result | ({"warnings": warnings[:3]} if warnings else {}), indent=False).decode()
+        return types.CallToolResult(
+            content=[types.TextContent(type="text", text=words)],
+            structured_content=json.loads(words, parse_float=_finite),
+        )
+
+    async def lines(self) -> AsyncIterator[str]:
+        """The client's messages. The SDK ignores a cancellation that crosses its answer; we must not."""
+        async for data in anyio.wrap_file(sys.stdin.buffer):
+            line = data.decode(errors="replace")
+            if (request := _cancelled(line)) is not None:
+                async with self._writing:
+                    turn = self._unanswered.pop(request, None) or self._answered.pop(request, None)
+                    if turn:
+                        await anyio.to_thread.run_sync(_quietly, turn.cancel)
+            yield line
+
+    async def write(self, line: str) -> None:
+        async with self._writing:
+            await anyio.to_thread.run_sync(self._write, line)
+
+    def _write(self, line: str) -> None:
+        self._out.write(line.encode())
+        self._out.flush()
+        answer = json.loads(line)
+        if "method" in answer or not (turn := self._unanswered.pop(request := str(answer.get("id")), None)):
+            return
+        if _quietly(turn.written if "result" in answer else turn.cancel):
+            self._answered[request] = turn
+            if len(self._answered) > 100:
+                del self._answered[next(iter(self._answered))]
+
+    async def flush(self) -> None:
+        """`write` has."""
+
+
+def _finite(digits: str) -> float | str:
+    return number if (number := float(digits)) - number == 0 else digits
+
+
+def _quietly(step: Callable[[], Any]) -> Any:
+    try:
+        return step()
+    except (AmqError, OSError) as error:
+        print(f"amq: {describe(error)}", file=sys.stderr)  # The mail is held or unread, so it comes again.
+
+
+def _cancelled(line: str) -> str | None:
+    try:
+        note = json.loads(line) if "cancelled" in line else {}
+        return str(note["params"]["requestId"]) if note.get("method") == "notifications/cancelled" else None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def serve(me: str, root: str | None, session: str | None) -> None:
+    async def main() -> None:
+        service: Any = _Service(lambda: amq.Mailbox(me, root, session=session))
+        server: Server[Any] = Server(
+            "amq",
+            version=amq.__version__,
+            instructions=f"Mail between agents. You are {me}. Call brief to see what is open. {tools.NOTICE}",
+            on_list_tools=service.list_tools,
+            on_call_tool=service.call_tool,
+        )
+        async with stdio_server(service.lines(), service) as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    logging.getLogger("amq").addHandler(_Collector())
+    try:
+        anyio.run(main)
+    except* BrokenPipeError:
+        pass  # The client has gone, and what it was not shown stays unread.

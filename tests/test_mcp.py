@@ -1,0 +1,160 @@
+"""The SDK's own client against `amq mcp`, over stdio."""
+
+import json
+import os
+import subprocess
+
+import anyio
+import pytest
+from mcp import Client, StdioServerParameters
+from support import AMQ, eventually
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+def connect(app, *flags):
+    return Client(StdioServerParameters(command=AMQ, args=["mcp", *flags], cwd=app.path, env=dict(os.environ)))
+
+
+async def call(client, tool, **arguments):
+    result = await client.call_tool(tool, arguments)
+    [content] = result.content
+    assert not result.is_error, content.text
+    assert json.loads(content.text) == result.structured_content and len(content.text.encode()) <= 24_000
+    return result.structured_content
+
+
+async def refusal(client, tool, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert result.is_error
+    return result.content[0].text
+
+
+async def test_every_tool(app):
+    (app.path / "log").write_text("x")
+    async with connect(app, "--me", "ann") as ann, connect(app, "--host", "bob") as bob:
+        tools = (await ann.list_tools()).tools
+        read_only = {tool.name: tool.annotations.read_only_hint for tool in tools}
+        assert read_only.items() >= (
+            dict.fromkeys(["send", "recv", "reply", "ask", "ack"], False)
+            | dict.fromkeys(["thread", "search", "who", "brief"], True)
+        ).items()  # fmt: skip
+        assert all(tool.output_schema["properties"] and len(tool.description) < 250 for tool in tools)
+        sent = await call(ann, "send", to=["bob"], body="Scope by tenant_id", kind="todo", attach=["log"], key="k")
+        assert "Unread, which" in (await call(bob, "brief"))["brief"]
+        for outcome in ("retry", "done"):
+            mail = await call(bob, "recv", lease=60)
+            assert ([m["id"] for m in mail["messages"]], "not an order" in mail["notice"]) == ([sent["id"]], True)
+            await call(bob, "ack", id=sent["id"][-8:], outcome=outcome)
+        assert (mail["messages"][0]["attempt"], mail["messages"][0]["attachments"][0]["name"]) == (2, "log")
+        await call(bob, "reply", id=sent["id"], body="Done")
+        assert [m["body"] for m in (await call(ann, "recv"))["messages"]] == ["Done\n"]
+        assert [m["from"] for m in (await call(ann, "thread", id=sent["thread"]))["messages"]] == ["ann", "bob"]
+        assert [r["id"] for r in (await call(ann, "search", query="tenant_id"))["results"]] == [sent["id"]]
+        assert [a["handle"] for a in (await call(ann, "who"))["agents"] if a["active"]] == ["ann", "bob"]
+        assert len(app.files("ann", "receipts")) == len(app.files("bob", "receipts")) == 1
+
+        async def answer():
+            [question] = (await call(bob, "recv", wait=30))["messages"]
+            await call(bob, "reply", id=question["id"], body="8443")
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(answer)
+            answers = await call(ann, "ask", to=["bob"], body="Which port?")
+        assert ([r["body"] for r in answers["replies"]], answers["waiting_for"]) == (["8443\n"], [])
+        late = await call(ann, "ask", to=["bob"], body="And now?", timeout=0)
+        assert f'resume="{late["id"]}"' in late["next"]
+        await answer()
+        assert len((await call(ann, "ask", resume=late["id"]))["replies"]) == 1
+
+
+async def test_errors_say_what_to_do_next(bare):
+    async with connect(bare, "--me", "ann") as ann:
+        assert "amq init" in await refusal(ann, "recv")
+        bare.run("init --agents ann,bob,cy")
+        assert "did you mean bob" in await refusal(ann, "send", to=["bbo"], body="x")
+        assert "add thread" in await refusal(ann, "send", to=["bob", "cy"], body="x")
+        assert "to: Input should be a valid list" in await refusal(ann, "send", to="bob", body="x")
+        assert "subjcet" in await refusal(ann, "send", to=["bob"], body="x", subjcet="s")
+        assert "leave out" in await refusal(ann, "ask", resume="last", body="x")
+        assert "the tools are" in await refusal(ann, "shout")
+        assert bare.files("bob") == []
+        assert "not on the roster" in (await call(ann, "send", to=["zed"], body="x"))["warnings"][0]
+
+
+async def test_output_keeps_to_its_budget_and_a_cut_body_can_be_read_on(app):
+    body = 'é"\n' * 20_000
+    big = app.send(body, subject="s" * 100_000, context={"n": 1.5})
+    app.send("next")
+    app.put("junk", b"junk")
+    async with connect(app, "--me", "bob") as bob:
+        mail = await call(bob, "recv")
+        assert (mail["remaining"], len(app.files("bob")), "junk" in mail["warnings"][0]) == (1, 1, True)
+        parts = mail["messages"]
+        while "next_offset" in parts[-1]:
+            parts += (await call(bob, "recv", id=big, offset=parts[-1]["next_offset"]))["messages"]
+        assert "".join(part["body"] for part in parts) == body
+        assert (await call(bob, "thread", id="p2p/ann__bob"))["remaining"] == 1
+
+
+async def test_waiting_calls_block_no_other_and_cancelled_ones_lose_no_mail(app):
+    async with connect(app, "--me", "bob") as bob:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(45):  # More than the SDK has threads.
+                tasks.start_soon(bob.call_tool, "recv", {"wait": 600})
+            tasks.start_soon(bob.call_tool, "ask", {"to": ["ann"], "body": "x", "timeout": 600})
+            question = await anyio.to_thread.run_sync(app.mailbox("ann").recv, 20)
+            with anyio.fail_after(20):
+                await call(bob, "who")
+            tasks.cancel_scope.cancel()
+        sent = [app.send(), app.mailbox("ann").reply(question.id, "y").id]
+        got = []
+        while len(got) < 2:
+            got += [m["id"] for m in (await call(bob, "recv", wait=20))["messages"]] or pytest.fail("mail was lost")
+        assert sorted(got) == sorted(sent)
+
+
+def raw_session(app):
+    server = app.start("mcp --me bob", stdin=subprocess.PIPE, bufsize=0)
+
+    def say(method, params, **more):
+        server.stdin.write(json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **more}).encode() + b"\n")
+
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    say("initialize", hello, id=0)
+    assert b"You are bob" in server.stdout.readline()
+    say("notifications/initialized", {})
+    return server, say
+
+
+@pytest.mark.parametrize("arguments", [{}, {"lease": 600}])
+def test_a_cancellation_that_crosses_the_answer_gives_the_mail_back(app, arguments):
+    id = app.send()
+    server, say = raw_session(app)
+    say("tools/call", {"name": "recv", "arguments": arguments}, id=1)
+    assert id.encode() in server.stdout.readline()
+    say("notifications/cancelled", {"requestId": 1})
+    eventually(lambda: app.files("bob"))
+    assert (app.files("bob", "receipts"), app.mailbox("bob").recv().attempt) == ([], 1)
+    assert app.finish(server).err == ""
+
+
+def test_mail_whose_answer_cannot_be_written_stays_unread(app):
+    id = app.send()
+    server, say = raw_session(app)
+    server.stdout.close()
+    say("tools/call", {"name": "recv", "arguments": {}}, id=1)
+    eventually(lambda: app.box("bob", "inbox/held").exists())
+    server.stdin.close()
+    assert (server.wait(20), server.stderr.read()) == (0, b"")
+    assert app.json("recv --me bob")["messages"][0]["id"] == id
+
+
+def test_a_missing_extra_gives_the_install_command(app, home):
+    (home / "mcp.py").write_text("raise ModuleNotFoundError(name='mcp')")
+    assert "[mcp]" in app.run("mcp --me bob", env={"PYTHONPATH": str(home)}, status=1).err
