@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -31,6 +32,11 @@ def _every_line(pattern: re.Pattern[str], values: list[str]) -> bool:
     return lines.count("\n") == len(values) and pattern.fullmatch(lines) is not None
 
 
+@cache
+def _is_day(day: str) -> bool:
+    return clock.instant(f"{day}T00:00:00Z") is not None
+
+
 def _are_plain(headers: list[Any]) -> bool:
     if set(map(type, headers)) != {dict}:
         return False
@@ -50,9 +56,7 @@ def _are_plain(headers: list[Any]) -> bool:
         set(columns["schema"]) == {1}
         and _every_line(_IDS, columns["id"])
         and _every_line(_TIMES, columns["created"])
-        and all(
-            clock.instant(f"{day}T00:00:00Z") is not None for day in set(map(itemgetter(slice(10)), columns["created"]))
-        )
+        and all(map(_is_day, set(map(itemgetter(slice(10)), columns["created"]))))
         and all(columns["to"])
         and all(map(text.is_handle, set(columns["from"]).union(*columns["to"])))
         and all(columns["thread"])

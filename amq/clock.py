@@ -48,6 +48,8 @@ def instant(text: str) -> int | None:
 
 def sortable(text: str) -> str:
     """For a valid time, a text of fixed length that sorts as its instant does."""
+    if text[SORTABLE:] == "Z":  # The usual form, with nine digits.
+        return text[:SORTABLE]
     if text[-1] != "Z":
         text = stamp(min(max(instant(text) or 0, _YEAR_0), _YEAR_10000 - 1))
     return (text[:-1] + ("000000000" if len(text) > 20 else ".000000000"))[:SORTABLE]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import random
+import time
 from pathlib import Path
 
 from amq import clock, message
@@ -45,8 +46,9 @@ def move_all(root: Path, source: str, target: str) -> None:
 def unread_again(root: Path) -> None:
     """Undo a drain, and let the disk settle so that the next job does not pay for it."""
     move_all(root, "cur", "new")
-    for entry in os.scandir(root / "agents/bob/receipts"):
-        os.unlink(entry.path)
+    # Set aside, not deleted: ext4 is slow to find inodes for a while after many are freed.
+    os.rename(root / "agents/bob/receipts", root.parent / f"receipts-{time.time_ns()}")
+    os.mkdir(root / "agents/bob/receipts")
     os.sync()
 
 

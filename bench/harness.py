@@ -27,12 +27,12 @@ def environment(home: Path) -> dict[str, str]:
     return {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"}
 
 
-def run(argv: Sequence[str | Path], cwd: Path, home: Path | None = None) -> float:
+def run(argv: Sequence[str | Path], cwd: Path, stdin: Path | str = os.devnull) -> float:
     """Seconds that a whole process takes. A failure stops the benchmark."""
-    start = time.perf_counter()
-    quiet = subprocess.DEVNULL
-    subprocess.run(argv, cwd=cwd, env=environment(home or cwd.parent), stdin=quiet, stdout=quiet, check=True)
-    return time.perf_counter() - start
+    with open(stdin, "rb") as source:
+        start = time.perf_counter()
+        subprocess.run(argv, cwd=cwd, env=environment(cwd.parent), stdin=source, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - start
 
 
 def medians(jobs: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:

@@ -89,6 +89,8 @@ class Bench:
         jobs["`ack`"] = lambda: on_leased("ack")
         slower = list(jobs)
         jobs["`recv`, no mail"] = lambda: self.amq(root, "recv", "--me", "bob")
+        (event := self.scratch / "event").write_text('{"hook_event_name": "PostToolUse", "session_id": "s"}')
+        jobs["`hook`"] = lambda: harness.run([self.bin / "amq", "hook", "claude", "--me", "bob"], root.parent, event)
         jobs |= self.both("`env`", lambda program: self.amq(root, "env", "--json", program=program))
         route = ("route", "explain", "--me", "alice", "--to", "bob", "--json")
         jobs |= self.both("`route explain`", lambda program: self.amq(root, *route, program=program))
@@ -136,7 +138,6 @@ class Bench:
             "maildir": lambda: self.floor("list_maildir", maildir),
         }
         times = harness.medians(jobs, rounds)
-        shutil.rmtree(maildir)
         self.compare("`list --json`", size, times, "list", "bare loop", 1.3 * (size == 10_000))
         thread = ("thread", "--id", corpus.THREAD, "--json")
         first = {"thread": self.amq(root, *thread), "search": self.amq(root, "search", corpus.NEEDLE)}
@@ -162,8 +163,7 @@ class Bench:
             "first `thread` and `search`, no cache", size, times | {"first": sum(first.values())}, "first", "grep -rlF"
         )
 
-    def draining(self, root: Path, size: int, rounds: int) -> float:
-        """Returns the seconds to take the mail one by one."""
+    def draining(self, root: Path, size: int, rounds: int) -> None:
         drain = ["drain", "--me", "bob", "--limit", "0", "--json"]
 
         def undone(seconds: float) -> float:
@@ -177,7 +177,15 @@ class Bench:
             megabytes = undone(harness.peak_memory([self.bin / "amq", *drain, *flags], root.parent))
             name = f"memory of `{' '.join(['drain', *flags])}`"
             self.row(name, size, f"{megabytes:.0f} MB", "", "", "80 MB" + " **missed**" * (megabytes >= 80))
-        return harness.medians({"take": lambda: undone(self.loop("take_amq", root, size))}, rounds)["take"]
+
+    def one_by_one(self, many: Path, few: Path, size: int, rounds: int) -> None:
+        def take(root: Path, count: int) -> float:
+            seconds = self.loop("take_amq", root, count)
+            corpus.unread_again(root)
+            return seconds
+
+        jobs: dict[str, Job] = {"take": lambda: take(many, size), "a tenth as many": lambda: take(few, size // 10)}
+        self.compare("`recv` and `ack`, one by one", size, harness.medians(jobs, rounds), "take", "a tenth as many", 12)
 
     def beside_history(self, size: int) -> None:
         roots = {"full": self.queue(f"history-{size}", size, "cur"), "empty mailbox": self.queue(f"fresh-{size}")}
@@ -212,7 +220,7 @@ def main() -> None:
         ):
             if part in options.only:
                 job()
-        takes: dict[int, float] = {}
+        roots: dict[int, Path] = {}
         for size in options.sizes:
             rounds = 9 if size <= 10_000 else 3
             if {"reading", "draining"} & {*options.only}:
@@ -221,10 +229,10 @@ def main() -> None:
             if "reading" in options.only:
                 bench.reading(root, size, rounds)
             if "draining" in options.only:
-                takes[size] = bench.draining(root, size, rounds if size <= 10_000 else 1)
-                if size // 10 in takes:
-                    pair = {"take": takes[size], "a tenth as many": takes[size // 10]}
-                    bench.compare("`recv` and `ack`, one by one", size, pair, "take", "a tenth as many", 12)
+                bench.draining(root, size, rounds if size <= 10_000 else 1)
+                roots[size] = root
+                if size <= 10_000 and size // 10 in roots:
+                    bench.one_by_one(root, roots[size // 10], size, 5)
             if "history" in options.only:
                 bench.beside_history(size)
 
