@@ -129,7 +129,7 @@ def test_the_layer_guide_lists_the_public_names():
     assert {row[0].partition("(")[0] for row in rows("writing-a-layer", "amq.layer")} == {*layer.__all__, *methods}
 
 
-@pytest.mark.parametrize("name", [*GUIDES, "commands"])
+@pytest.mark.parametrize("name", [*GUIDES, "commands", "wake"])
 def test_links_lead_somewhere(name):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page(name)):
         headings = re.findall(r"^#+ (.*)", (REPO / "docs" / (file or f"{name}.md")).read_text("utf-8"), re.MULTILINE)
@@ -141,9 +141,6 @@ def test_what_is_not_provided(app):
     assert sorted(names) == sorted(ELSEWHERE)
     for name in names:
         assert "not provided" in app.run(name, status=2).err
-    assert "no waker" in app.run("coop exec true").err
-    assert app.run("coop exec --no-wake true").err == ""
-    app.run("coop exec --require-wake true", status=1)
 
 
 # One check for each row under "Differences", named by the row's first cell.
@@ -571,6 +568,25 @@ def _(app):
 def _(app):
     app.box("bob", ".wake.lock").write_text("{}")
     assert app.json("doctor --ops --json-schema 2") == app.json("doctor --ops --json-schema 1")
+
+
+@difference("Mail from before coop exec")
+def _(app):
+    app.send()
+    injector = "--wake-inject-via touch --wake-inject-arg told"
+    app.start(f"coop exec --root {app.root} --me bob {injector} sleep 60", start_new_session=True)
+    eventually((app.path / "told").exists)
+
+
+@difference("wake repair, wake restart")
+def _(app):
+    for action in ("repair", "restart"):
+        assert "wake retire" in app.run(f"wake {action} --me bob", status=2).err
+
+
+@difference("wake check --json-schema 2")
+def _(app):
+    assert app.json("wake check --me bob --json-schema 2") == app.json("wake check --me bob --json-schema 1")
 
 
 @difference("Missing dead letter, source session or root of send")

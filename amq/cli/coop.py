@@ -53,6 +53,8 @@ def exec_(
 ) -> None:
     """Become an agent's program, in a terminal that is pinned to its session.
 
+    First it starts `amq wake`, which tells the agent of its mail and ends with it.
+
     Flags:
         program: The agent, such as claude.
         arguments: Passed to the agent.
@@ -70,14 +72,12 @@ def exec_(
     Example:
         amq coop exec --session dev claude -- --continue
     """
+    from amq.hosts.wake import processes
+    from amq.hosts.wake.options import Options
+
     if no_wake and require_wake:
         raise UsageError("--no-wake and --require-wake exclude each other; use one")
-    if wake_inject_mode not in ("auto", "raw", "paste", "none"):
-        raise UsageError(f'"{wake_inject_mode}" is not a wake mode; use auto, raw, paste or none')
-    if wake_inject_mode == "none" and (wake_inject_via or wake_inject_arg):
-        raise UsageError("wake mode none injects nothing; leave out --wake-inject-via and --wake-inject-arg")
-    if wake_inject_arg and not wake_inject_via:
-        raise UsageError("--wake-inject-arg needs a program; add --wake-inject-via PATH")
+    Options(wake_inject_mode, wake_inject_via, wake_inject_arg)  # Refuses bad ones before anything is created.
     if session and call.given_root:
         raise UsageError("--session and --root both name the target; use one of them")
     me = call.me() if (call.given_me or "").strip() else os.path.basename(program).lower()
@@ -85,8 +85,6 @@ def exec_(
         raise AmqError(f'"{me}" cannot be a handle; pass --me HANDLE')
     if not (path := shutil.which(program)):
         raise AmqError(f'the program "{program}" was not found; install it, or give its path')
-    if require_wake:
-        raise AmqError("this version of amq has no waker; use --no-wake, and have the agent run `amq recv --wait`")
     root = coop.prepare(
         call.ctx,
         me,
@@ -96,9 +94,17 @@ def exec_(
         gitignore=not no_gitignore,
         agree=lambda question: y or inputs.confirm(question, default=True),
     )
-    if not no_wake:
-        output.warn("this version of amq has no waker, so the agent must look for its mail; --no-wake says so")
     variables = os.environ | environment.variables(environment.describe(root, me))
+    env = {name: value for name, value in variables.items() if value is not None}
+    if not no_wake:
+        flags = [f"--inject-mode={wake_inject_mode}", *(f"--inject-arg={word}" for word in wake_inject_arg)]
+        flags += [f"--inject-via={wake_inject_via}"] if wake_inject_via else []
+        try:
+            processes.start(root.path, me, flags, env)
+        except AmqError as error:
+            if require_wake:
+                raise AmqError(f"{program} was not started, for want of a waker: {error}") from None
+            output.warn(f"{program} starts without a waker: {error}")
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on.
         signal.signal(ignored, signal.SIG_DFL)
-    os.execve(path, [program, *arguments], {name: value for name, value in variables.items() if value is not None})
+    os.execve(path, [program, *arguments], env)

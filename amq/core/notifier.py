@@ -1,15 +1,19 @@
-"""Whether a wake process is watching over a mailbox, going by its `.wake.lock`."""
+"""Whether a wake process is watching over a mailbox: ours by its held lock, Go AMQ's by its `.wake.lock`."""
 
 from __future__ import annotations
 
 import os
 
+from amq import fs
 from amq.core import config
 from amq.errors import AmqError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
+
+RECORD = ".wake.lock"
+ALIVE = ".wake.alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
 
 
 def _command_line(pid: int) -> list[str]:
@@ -25,10 +29,42 @@ def _command_line(pid: int) -> list[str]:
     return subprocess.run(["ps", "-ww", "-o", "args=", "-p", str(pid)], capture_output=True, text=True).stdout.split()
 
 
+def is_held(agent: str) -> bool:
+    try:
+        fs.Lock(f"{agent}/{ALIVE}", wait=False, shared=True).release()
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def inspect(agent: str) -> Json:
     """`status` is `missing`, `valid`, `stale` or `unverified`; `pid` and `reason` are given where known."""
+    found = by_record(agent)
+    if is_held(agent):
+        return {"status": "valid"} | ({"pid": found["pid"]} if "pid" in found else {})
+    return found
+
+
+def clear_stale(agent: str) -> bool:
+    """Remove the record of a waker that has ended. False if there is no such record."""
+    path = f"{agent}/{ALIVE}"
     try:
-        lock = config.read_object(f"{agent}/.wake.lock")
+        guard = fs.Lock(path, wait=False, shared=True) if fs.is_dir(path) else None  # No waker starts meanwhile.
+    except BlockingIOError:
+        return False
+    try:
+        if is_stale := by_record(agent)["status"] == "stale":
+            fs.remove(f"{agent}/{RECORD}")
+        return bool(is_stale)
+    finally:
+        if guard:
+            guard.release()
+
+
+def by_record(agent: str) -> Json:
+    """As `inspect`, given that no waker of ours holds the lock."""
+    try:
+        lock = config.read_object(f"{agent}/{RECORD}")
     except FileNotFoundError:
         return {"status": "missing"}
     except AmqError as error:
@@ -36,6 +72,8 @@ def inspect(agent: str) -> Json:
     pid = lock.get("pid")
     if type(pid) is not int or pid <= 0:
         return {"status": "unverified", "reason": "the lock names no process"}
+    if lock.get("held_lock"):
+        return {"status": "stale", "pid": pid, "reason": "its process has ended"}
     if lock.get("hostname") not in (None, "", os.uname().nodename):
         return {"status": "unverified", "pid": pid, "reason": "the lock was taken on another host"}
     # Go AMQ's waker holds no lock that we could test, so its command line has to vouch for the PID.

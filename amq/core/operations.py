@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq import fs, text
+from amq import text
 from amq.core import boxes, cleanup, config, layout, notifier, roll
 from amq.errors import AmqError
 
@@ -91,9 +91,8 @@ def _place_hints(root: Root) -> Iterator[Json]:
 def _wake_locks(root: Root, handles: list[str], fix: bool) -> Iterator[Json]:
     for handle in handles:
         agent = layout.mailbox(root.path, handle)
-        state, lock = notifier.inspect(agent), f"{agent}/.wake.lock"
-        if state["status"] == "stale" and fix:
-            fs.remove(lock)
+        state, lock = notifier.inspect(agent), f"{agent}/{notifier.RECORD}"
+        if state["status"] == "stale" and fix and notifier.clear_stale(agent):
             state["status"] = "fixed"
         elif state["status"] == "stale":
             state["fix"] = text.command("amq", "doctor", "--ops", "--fix-wake-locks", "--root", root.path)

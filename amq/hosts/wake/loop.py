@@ -1,0 +1,120 @@
+"""Watch an inbox, and remind its agent for as long as mail is unread. Nothing is consumed."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from amq import text
+from amq.core.inbox import Inbox
+from amq.core.receiving import Reader
+from amq.errors import AmqError
+from amq.hosts.wake import post, processes
+from amq.hosts.wake.options import Options
+from amq.hosts.wake.routes import Routes
+from amq.hosts.wake.tmux import NotNow
+
+FIRST_RETRY, LAST_RETRY = 5.0, 120.0
+_PATIENCE = 2.0  # Most obstacles pass sooner, such as an agent that is still drawing its prompt.
+_NEVER = float("inf")
+
+
+class Schedule:
+    """When the next reminder is due. It does no I/O, and is given the time."""
+
+    def __init__(self, debounce: float) -> None:
+        self._debounce = debounce
+        self._told = -_NEVER
+        self._pause = FIRST_RETRY
+        self.waiting: set[str] = set()
+        self.due = _NEVER
+
+    def see(self, unread: set[str], now: float) -> None:
+        if not unread & self.waiting:  # All that the agent knew of is read, so anything else is news.
+            self._told, self._pause, self.due = -_NEVER, FIRST_RETRY, _NEVER
+        elif self.waiting - unread:  # It is reading; give it time for the rest.
+            self._pause, self.due = FIRST_RETRY, now + FIRST_RETRY
+        if unread - self.waiting:  # While a doorbell is unanswered, more mail must not pile more of them up.
+            self.due = min(self.due, max(now + self._debounce, self._told + FIRST_RETRY))
+        self.waiting = unread
+
+    def told(self, now: float) -> None:
+        self._told, self.due = now, now + self._pause
+        self._pause = min(2 * self._pause, LAST_RETRY)
+
+
+class _Waker:
+    def __init__(self, reader: Reader, routes: Routes, options: Options) -> None:
+        self._reader, self._routes, self._options = reader, routes, options
+        self._settled = set(reader.unread() if options.baseline_existing else ())
+        self._doorbells = Schedule(options.debounce)
+        self._bells = Schedule(options.debounce + _PATIENCE)  # For the person, while doorbells are held back.
+        self._left_to_host = False
+
+    def _look(self) -> bool:
+        """True if the mail that is waiting has changed."""
+        unread, before = set(self._reader.unread()), self._doorbells.waiting
+        self._settled &= unread
+        for schedule in (self._doorbells, self._bells):
+            schedule.see(unread - self._settled, time.monotonic())
+        # Asked even when there is no mail: by the time there is, the rewake hook may have fired.
+        self._left_to_host = self._routes.host_will_tell()
+        return self._doorbells.waiting != before
+
+    def _ring(self, why: AmqError) -> None:
+        inbox, mail = self._reader.inbox, text.count(len(self._doorbells.waiting), "unread message")
+        notice = f"{inbox.me} has {mail}; have it run `amq recv`" + (f" ({why})" if str(why) else "")
+        if not self._routes.ring(f"amq: {notice}"):
+            inbox.warn(notice)
+
+    def _remind(self) -> None:
+        try:
+            self._routes.tell()
+        except NotNow as why:
+            if time.monotonic() >= self._bells.due:
+                self._ring(why)
+                self._bells.told(time.monotonic())
+            return
+        except AmqError as why:
+            self._ring(why)
+        else:
+            if self._options.bell:
+                self._routes.ring()
+            if self._options.retry_until == "injected":
+                self._settled |= self._doorbells.waiting
+        self._doorbells.told(time.monotonic())
+
+    def run(self) -> None:
+        while True:
+            self._look()
+            if time.monotonic() >= self._doorbells.due and not self._left_to_host:
+                self._remind()
+            pause = self._doorbells.due - time.monotonic()
+            if pause <= 0:  # Held back. Each look at a pane starts a process, so slow down if it lasts.
+                pause = max(self._options.input_poll_interval, 1.0 if pause < -15 else 0.02)
+            self._reader.wait(self._look, None if pause == _NEVER else pause)
+
+
+def _terminal() -> str:
+    for stream in (0, 1, 2):
+        with suppress(OSError):
+            return os.ttyname(stream)
+    return os.environ.get("AMQ_WAKE_TTY", "")
+
+
+def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str], None] = lambda _: None) -> None:
+    """Be the inbox's waker until its agent ends or it is retired. Raises TakenError if it already has one."""
+    owner = options.owner or processes.default_owner(launched=bool(ready_file))
+    routes = Routes(inbox.agent, options, log)
+    details = {"tty": _terminal(), "wake_mode": routes.mode, "owner_pid": owner, "inject_via": options.inject_via}
+    with (
+        post.hold(inbox, details) as record,
+        processes.tied_to(owner, lambda: post.is_mine(inbox.agent, record)),
+        Reader(inbox) as reader,
+    ):
+        waker = _Waker(reader, routes, options)
+        processes.say_ready(ready_file)
+        log(f"watching {inbox.new}")
+        waker.run()

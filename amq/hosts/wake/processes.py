@@ -1,0 +1,148 @@
+"""Start a waker beside an agent, end it with that agent, and let nothing that it runs outlive it."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from amq import codec, fs
+from amq.errors import AmqError
+
+_STARTUP = 20
+
+
+def start(root: str, me: str, flags: Sequence[str], env: Mapping[str, str]) -> None:
+    """Return once a waker is ready that will end with this process, whatever it goes on to exec."""
+    # Launchers look for these words in the command line. -P keeps a project's own `amq` directory off the path.
+    argv = [sys.executable, "-P", "-m", "amq", "wake", "--me", me, "--root", root, *flags]
+    argv += [f"--owner={os.getpid()}", "--ready-file=-"]
+    if os.isatty(0) and os.isatty(1):
+        env = {**env, "AMQ_WAKE_TTY": os.ttyname(0)}  # For the record: the waker's own streams will not tell.
+    else:  # The pane belongs to whatever started the agent.
+        env = {name: value for name, value in env.items() if name != "TMUX_PANE"}
+    ours, theirs = os.pipe()
+    # Through a go-between, or the agent would have a child that it never started, and might wait for it.
+    if not (between := os.fork()):
+        try:
+            # Its own process group keeps Ctrl-C and Ctrl-Z from it, and it keeps the terminal.
+            subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, process_group=0)
+        finally:
+            os._exit(0)
+    os.close(theirs)
+    with suppress(ChildProcessError):  # The caller may have left SIGCHLD ignored.
+        os.waitpid(between, 0)
+    said = b""
+    with open(ours, "rb", buffering=0) as pipe:
+        while select.select([pipe], [], [], _STARTUP)[0] and (more := pipe.read(4096)):
+            said += more
+    last = said.decode(errors="replace").strip().rpartition("\n")[2]
+    if last != "ready":
+        raise AmqError(last.removeprefix("amq: ") or "it did not become ready; run `amq wake --debug` to see why")
+
+
+def say_ready(path: str) -> None:
+    """Create the file. For `-`, answer `start` instead, and let go of the streams that it is reading."""
+    if path == "-":
+        os.write(1, b"ready\n")
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    elif path:
+        fs.replace(os.path.abspath(path), codec.dumps({"schema": 1, "ready": True}) + b"\n", sync=False)
+
+
+def default_owner(*, launched: bool) -> int:
+    """The process to end with, or 0 for none.
+
+    That is the parent. But a launcher exits once its waker is ready, so then it is the leader of the session.
+    """
+    parent, session = os.getppid(), os.getsid(0)
+    if launched:
+        return 0 if session in (parent, os.getpid()) else session
+    with suppress(OSError):
+        if not parent or session in (os.getpid(), os.getsid(parent)):
+            return parent
+    # A parent in another session has adopted us.
+    raise AmqError("the shell that started the waker has ended; start it from one that stays, or pass --owner PID")
+
+
+def _ending_of(pid: int) -> Callable[[float], bool]:
+    """A function that waits so many seconds at most, and says whether the process has ended."""
+
+    def poll(seconds: float) -> bool:
+        time.sleep(seconds)
+        try:
+            os.kill(pid or os.getpid(), 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
+
+    if pid >= 2**31 or poll(0):
+        raise AmqError(f"there is no process {pid} to wake; check --owner")
+    if sys.platform == "linux" and pid:
+        with suppress(OSError, AttributeError):  # Since Linux 5.3. It is immediate, and proof against a reused PID.
+            handle = os.pidfd_open(pid)
+            return lambda seconds: bool(select.select([handle], [], [], seconds)[0])
+    return poll
+
+
+class _Ended(BaseException):
+    pass
+
+
+@contextmanager
+def tied_to(owner: int, is_wanted: Callable[[], bool]) -> Iterator[None]:
+    """Leave the block, wherever it is waiting, when the owner ends or it is no longer wanted. Main thread only."""
+    has_ended, main, left = _ending_of(owner), threading.get_ident(), threading.Event()
+
+    def watch() -> None:
+        while not (has_ended(0.25) or left.is_set()) and is_wanted():
+            pass
+        while not left.is_set():  # A signal that lands just before a blocking call does not interrupt it.
+            signal.pthread_kill(main, signal.SIGTERM)
+            left.wait(0.1)
+
+    def end(*_: object) -> None:
+        if not left.is_set():  # A second signal must not break into the cleaning up.
+            left.set()
+            raise _Ended
+
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Or ringing from the background could suspend us.
+    try:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, end)
+        threading.Thread(target=watch, daemon=True).start()
+        yield
+    except _Ended:
+        pass
+    finally:
+        left.set()
+
+
+def run(argv: Sequence[str], timeout: float, *, capture: bool = False) -> str:
+    """Run a program to its end, or kill it with all that it started. Raises AmqError unless it succeeds."""
+    null = subprocess.DEVNULL
+    try:
+        child = subprocess.Popen(
+            argv, stdin=null, stdout=subprocess.PIPE if capture else null, stderr=null, process_group=0
+        )
+    except (OSError, ValueError) as error:
+        raise AmqError(f"{argv[0]} could not be run ({getattr(error, 'strerror', error)})") from None
+    with child:
+        try:
+            printed = child.communicate(timeout=timeout)[0] or b""
+        except subprocess.TimeoutExpired:
+            raise AmqError(f"{argv[0]} took too long") from None
+        finally:
+            if child.returncode is None:
+                with suppress(OSError):
+                    os.killpg(child.pid, signal.SIGKILL)
+    if child.returncode:
+        raise AmqError(f"{argv[0]} failed with status {child.returncode}")
+    return printed.decode(errors="replace")

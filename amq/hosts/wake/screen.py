@@ -1,0 +1,57 @@
+"""Find an agent's input line on a captured screen. Whatever is not recognised counts as unsafe."""
+
+from __future__ import annotations
+
+import re
+
+_ESCAPE = re.compile(r"\x1b\[([\d;:]*)m|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x0e\x0f]")
+_PROMPT = re.compile(r"[\s│┃]*(?:\w*>|[❯›])(?=\s|$)")
+_RULE = re.compile(r"\s*[╭╰┌└]?[─━▀▄]{3}")
+_DIALOG = re.compile(r"\by(es)?/no?\b|esc to cancel|enter to (confirm|select|continue)|[>❯›●]\s+\d+\.\s", re.I)
+_GREY_HINT = "Typeyourmessageor@path/to/file"  # Gemini CLI colours its hint, where the others dim theirs.
+
+
+def squeeze(text: str) -> str:
+    """Without the spaces and borders that wrapping adds."""
+    return re.sub(r"[\s│┃]", "", text)
+
+
+def _without_hints(capture: str) -> str:
+    """The text, with what is dim blanked out: an empty input line often shows a suggestion that way."""
+    cells: list[str] = []
+    dim = inverse = False
+    drawn_cursor = -1
+    for index, piece in enumerate(_ESCAPE.split(capture)):
+        if index % 2 and piece is not None:
+            # The numbers of a colour are not attributes.
+            for code in re.sub(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)", "39", piece).split(";"):
+                dim = code == "2" or (dim and code not in ("", "0", "22"))
+                inverse = code == "7" or (inverse and code not in ("", "0", "27"))
+        elif piece:
+            if dim and drawn_cursor >= 0 and piece[0] not in "\n│┃":
+                cells[drawn_cursor] = " "  # It sits on the suggestion's first letter.
+            drawn_cursor = len(cells) if inverse and len(piece) == 1 else -1
+            cells += re.sub(r"[^\n]", " ", piece) if dim else piece
+    return "".join(cells)
+
+
+def input_line(capture: str, cursor_row: int | None) -> str | None:
+    """What has been typed at the prompt, squeezed. None if there is no prompt, or a dialog may be open.
+
+    `capture` has its colour codes. `cursor_row` is None if the program hides the cursor.
+    """
+    rows, solid = _ESCAPE.sub("", capture).split("\n"), _without_hints(capture).split("\n")
+    prompts = [(number, found.end()) for number, row in enumerate(rows) if (found := _PROMPT.match(row))]
+    if not prompts:
+        return None
+    top, column = prompts[-1]
+    if any(_DIALOG.search(row) for row in rows[max(0, top - 3) :]):
+        return None
+    # A draft can have several lines: down to the bottom of its box or, without one, to an empty row.
+    boxed = top > 0 and bool(_RULE.match(rows[top - 1]))
+    ends = (n for n in range(top + 1, len(rows)) if (_RULE.match(rows[n]) if boxed else not rows[n].strip()))
+    end = next(ends, len(rows))
+    if not (boxed if cursor_row is None else top <= cursor_row < end):
+        return None  # The prompt is an old one, and the keys would go elsewhere.
+    typed = squeeze(solid[top][column:] + "".join(solid[top + 1 : end]))
+    return "" if typed == _GREY_HINT else typed
