@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict, Unpack
 
-from amq import codec, text
+from amq import codec
+from amq._boundary import as_amq_error, log
 from amq.core import boxes, layout, leases, misdirection, pin, routing, sending, tracking
 from amq.core.asking import Question
 from amq.core.backlog import Backlog
@@ -18,7 +19,7 @@ from amq.core.receiving import Reader
 from amq.core.replying import Reply
 from amq.core.roots import Context, Root
 from amq.core.sending import Draft, Sent
-from amq.errors import AmqError, LeaseError, UsageError, from_os
+from amq.errors import AmqError, LeaseError, UsageError
 from amq.message import Message
 
 _Path = str | os.PathLike[str]
@@ -43,24 +44,6 @@ class _Sending(_Content, total=False):
     session: str
     allow_self: bool
     allow_unknown: bool
-
-
-def _log(warning: str) -> None:
-    import logging
-
-    logging.getLogger("amq").warning("%s", text.one_line(warning))
-
-
-class _AsAmqError:
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, OSError):
-            raise from_os(error) from error
-
-
-_as_amq_error = _AsAmqError()
 
 
 def _words(value: str | Sequence[str]) -> list[str]:
@@ -104,8 +87,8 @@ class Mailbox:
     """
 
     def __init__(self, me: str | None = None, root: _Path | None = None, *, session: str | None = None) -> None:
-        with _as_amq_error:
-            ctx = Context(_log)
+        with as_amq_error:
+            ctx = Context(log)
             self._me = ctx.me(me)
             self._root = pin.own_root(ctx, None if root is None else os.fspath(root), session)
         self._lock = threading.Lock()
@@ -134,7 +117,7 @@ class Mailbox:
     def _current_root(self) -> Root:
         """The root with its `.amqrc` read again, since peers come and go."""
         old = self._root
-        return Root(Context(_log, old.ctx.cwd), old.path, old.source, base=old.base)
+        return Root(Context(log, old.ctx.cwd), old.path, old.source, base=old.base)
 
     def _send(self, to: str | Sequence[str] | None, draft: Draft, options: _Sending) -> Sent:
         recipients = None if to is None else _words(to)
@@ -162,23 +145,23 @@ class Mailbox:
         if (target := (route.delivery, *route.to)) not in self._written_to:
             self._written_to.add(target)
             for line in misdirection.advice(route):
-                _log(line)
+                log(line)
         return sent
 
     def send(self, to: str | Sequence[str], body: str | bytes, **options: Unpack[_Sending]) -> Sent:
         """Deliver a message. Once this returns, it survives a power cut. The options are the flags of `amq send`."""
-        with _as_amq_error:
+        with as_amq_error:
             return self._send(to or (), _draft(body, options, _Sending.__optional_keys__), options)
 
     def broadcast(self, body: str | bytes, **options: Unpack[_Sending]) -> Sent:
         """Send to everyone on the roster but oneself and `user`."""
-        with _as_amq_error:
+        with as_amq_error:
             return self._send(None, _draft(body, options, _Sending.__optional_keys__), options)
 
     def reply(self, id: str, body: str | bytes, *, all: bool = False, **options: Unpack[_Content]) -> Sent:
         """Answer a message, in whichever session or project it came from, and ack it if it is leased."""
         draft = _draft(body, options, _Content.__optional_keys__)
-        with _as_amq_error:
+        with as_amq_error:
             agent = layout.mailbox(self.root, self._me)
             lease = self._lease(id) or self._lease(boxes.resolve(agent, id)[:-3])
             name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
@@ -203,7 +186,7 @@ class Mailbox:
         """
         _check_times(timeout)
         draft = _draft(body, options, _Sending.__optional_keys__).as_question()
-        with _as_amq_error:
+        with as_amq_error:
             sent = self._send(to or (), draft, options)
             layout.make_mailbox(self.root, self._me)
             return self._answers(Question.of(self._inbox(), sent), timeout, any)
@@ -211,7 +194,7 @@ class Mailbox:
     def resume(self, id: str, *, timeout: float | None = 100.0, any: bool = False) -> list[Message]:
         """Go on waiting for the replies to a message. Those that were already read are returned too."""
         _check_times(timeout)
-        with _as_amq_error:
+        with as_amq_error:
             return self._answers(Question.resume(Inbox(self._current_root(), self._me), id), timeout, any)
 
     def _answers(self, question: Question, timeout: float | None, any_reply: bool) -> list[Message]:
@@ -223,7 +206,7 @@ class Mailbox:
 
     def status(self, id: str) -> dict[str, str]:
         """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
-        with _as_amq_error:
+        with as_amq_error:
             root = self._current_root()
             return tracking.states(root, tracking.sent_message(root, self._me, id))
 
@@ -244,14 +227,14 @@ class Mailbox:
         from amq.core import search, words
 
         criteria = search.Criteria(sender=sender, to=to, thread=thread, kind=kind, labels=_words(labels), since=since)
-        with _as_amq_error:
+        with as_amq_error:
             hits = search.search(self._root, words.Query(query), criteria, max(0, limit), all_sessions=all_sessions)
         return [found for hit in hits if (found := hit.entry.load(hit.root))]
 
     def recv(self, timeout: float | None = 0.0, lease: float = 300.0) -> Message | None:
         """Lease the next message, urgent first, then oldest. Waits `timeout` seconds; None is for ever."""
         _check_times(timeout, lease)
-        with _as_amq_error, Reader(self._inbox()) as reader:
+        with as_amq_error, Reader(self._inbox()) as reader:
 
             def take() -> Message | None:
                 with self._lock:
@@ -260,7 +243,7 @@ class Mailbox:
                         found = next(self._backlog.receive(reader, lease=lease), None)
                     while self._backlog.rejects:
                         reject = self._backlog.rejects.pop()
-                        _log(f"{reject._name} is not a usable message ({reject.error}); see `amq dlq list`")
+                        log(f"{reject._name} is not a usable message ({reject.error}); see `amq dlq list`")
                     return found
 
             if found := reader.wait(take, timeout):
@@ -268,7 +251,7 @@ class Mailbox:
                     raise LeaseError(f"{found.id} could not be leased and stays unread; see the logged warning")
                 self._remember(found.id, _Lease(entries[0]))
             if reader.clashes:
-                _log(str(reader.clash_error()))
+                log(str(reader.clash_error()))
             return found
 
     def messages(self, timeout: float | None = None, lease: float = 300.0) -> Iterator[Message]:
@@ -286,11 +269,11 @@ class Mailbox:
                     if mine and not mine.ended:
                         self._end(mine, finished)
                 except LeaseError as error:
-                    _log(str(error))
+                    log(str(error))
 
     def _end(self, lease: _Lease, finished: bool) -> None:
         entry, lease.ended = lease.entry, True
-        with _as_amq_error:
+        with as_amq_error:
             if finished:
                 leases.ack(self._inbox(), entry.name, entry.attempt, entry)
             else:
@@ -320,7 +303,7 @@ class Mailbox:
 
     def ack(self, id: str) -> None:
         """Say that a leased message is dealt with. Raises LeaseError if it has since gone to another worker."""
-        with _as_amq_error:
+        with as_amq_error:
             inbox, name, attempt, lease = self._named(id)
             leases.ack(inbox, name, attempt, lease.entry if lease else None)
         if lease:
@@ -328,7 +311,7 @@ class Mailbox:
 
     def nack(self, id: str, reason: str = "", *, dead: bool = False) -> None:
         """Give a leased message back. With `dead`, or on its fifth failure, it goes to the dead-letter queue."""
-        with _as_amq_error:
+        with as_amq_error:
             inbox, name, attempt, lease = self._named(id)
             leases.nack(inbox, name, attempt, reason=reason, dead=dead)
         if lease:
@@ -337,7 +320,7 @@ class Mailbox:
     def renew(self, id: str, lease: float = 300.0) -> str:
         """Make a lease last this many seconds from now. Returns the new deadline."""
         _check_times(lease=lease)
-        with _as_amq_error:
+        with as_amq_error:
             inbox, name, attempt, mine = self._named(id)
             entry = leases.renew(inbox, name, attempt, lease)
         if mine:
@@ -348,7 +331,7 @@ class Mailbox:
         """Copy a message's attachments into a directory, checked and overwriting nothing. Returns their paths."""
         from amq.core import attachments
 
-        with _as_amq_error:
+        with as_amq_error:
             inbox, name, _, _ = self._named(id)
             _, found = boxes.fetch(inbox.agent, name, ("new", "held", "cur"))
             saved, error = attachments.save(inbox.root.ctx, self.root, found, os.fspath(directory))

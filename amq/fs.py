@@ -133,15 +133,19 @@ def draft_name(directory: str, name: str) -> str:
     return f"{directory}/.{name}.tmp-{time.time_ns()}-{os.getpid()}-{os.urandom(6).hex()}"
 
 
+def _write_all(fd: int, data: bytes) -> None:
+    done = os.write(fd, data)
+    while done < len(data):
+        done += os.write(fd, memoryview(data)[done:])
+
+
 def create(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode: int = 0o600) -> None:
     """Write a new file, whole. A failure leaves nothing behind."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         try:
             for chunk in (data,) if isinstance(data, bytes) else data:
-                done = os.write(fd, chunk)
-                while done < len(chunk):
-                    done += os.write(fd, memoryview(chunk)[done:])
+                _write_all(fd, chunk)
             if sync:
                 _sync(fd)
         finally:
@@ -165,6 +169,22 @@ def replace(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode
         raise
     if sync:
         sync_dir(directory)
+
+
+def append(path: str, data: bytes, keep: int | None = None) -> None:
+    """Add to a file durably, after cutting it to `keep` bytes. A failure may leave a part."""
+    fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    try:
+        if keep is not None:
+            os.ftruncate(fd, keep)
+        _write_all(fd, data)
+        _sync(fd)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(fd)
+    sync_dir(os.path.dirname(path))  # Whoever created the file may have died before doing so.
 
 
 def link(source: str, target: str) -> bool:
@@ -252,6 +272,8 @@ class Lock:
         flags = os.O_RDWR | os.O_CREAT | os.O_NONBLOCK if file else os.O_RDONLY | os.O_DIRECTORY
         self._fd = os.open(path, flags | os.O_NOFOLLOW, 0o600)
         try:
+            if file and not stat.S_ISREG(os.fstat(self._fd).st_mode):
+                raise OSError(errno.EINVAL, "is not a regular file", path)
             fcntl.flock(self._fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         except BaseException:
             os.close(self._fd)

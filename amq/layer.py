@@ -6,54 +6,96 @@ The names in ``__all__`` are public. Failures of a queue are `AmqError`; warning
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from amq import codec, fs, message
-from amq._mailbox import _as_amq_error, _log
+from amq._boundary import as_amq_error, log
 from amq.core import boxes, extensions, layout, roots
-from amq.errors import UsageError
+from amq.errors import TimedOutError, UsageError
 from amq.message import Message
 
-__all__ = ["Queue", "locked", "write_file"]
+__all__ = ["Queue", "append_file", "locked", "read_file", "remove_file", "write_file"]
+
+_Path = str | os.PathLike[str]
 
 
 class Queue:
     """Any root of a tree, found as the CLI finds it, whatever the terminal is pinned to."""
 
-    def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
-        with _as_amq_error:
-            found = roots.find(roots.Context(_log), None if root is None else os.fspath(root))
-            found.require()
+    def __init__(self, root: _Path | None = None) -> None:
+        with as_amq_error:
+            self._adopt(roots.find(roots.Context(log), None if root is None else os.fspath(root)))
+
+    def _adopt(self, found: roots.Root) -> Queue:
+        found.require()
+        self._root = found
         self.root: str = found.path
         self.base: str = found.base
         self.session: str = found.session
         self.project: str = found.project
+        owner = found.amqrc
+        self.project_dir: str = os.path.dirname(owner.path if owner and owner.path.endswith("/.amqrc") else found.base)
+        return self
+
+    @classmethod
+    def _of(cls, root: roots.Root) -> Queue:
+        return cls.__new__(cls)._adopt(root)
 
     def sessions(self) -> list[str]:
         """The names of the sessions of this tree. Each is a root directly below `base`."""
-        with _as_amq_error:
+        with as_amq_error:
             return layout.sessions(self.base)
+
+    def sibling(self, session: str) -> Queue:
+        """A session of this tree, or for "" its base root."""
+        with as_amq_error:
+            path = layout.session_root(self.base, os.path.basename(session)) if session else self.base
+            return self._of(roots.Root(self._root.ctx, path, "flag", base=self.base))
 
     def handles(self) -> list[str]:
         """Everyone who has a mailbox in this root."""
-        with _as_amq_error:
+        with as_amq_error:
             return layout.handles(self.root)
 
     def scan(self, handle: str, box: str) -> Iterator[Message]:
         """The good messages in `new`, `held`, `cur` or `sent`, in no order. Nothing is marked as read."""
         agent = layout.mailbox(self.root, layout.check_handle(handle))
         box = message.check_choice("box", box or "?", tuple(boxes.PATHS))
-        with _as_amq_error:
-            yield from (found for _, found in boxes.scan(agent, box, _log, body=True))
+        with as_amq_error:
+            yield from (found for _, found in boxes.scan(agent, box, log, body=True))
 
-    def extension_dir(self, layer: str, handle: str | None = None) -> str:
-        """The layer's directory in this root, or in one agent's mailbox. It is created if need be."""
+    def send_command(self, me: str, to: str, session: str = "") -> str:
+        """For people: the `amq send` that reaches a handle in a session of this tree, or at its base. "" if none."""
+        from amq.core import routing
+
+        target = os.path.join(self.base, session).rstrip("/")
+        ways = [(self.root, session)] * bool(session and self.session not in ("", session)) + [(target, "")]
+        routes = (routing.explain(to=[to], project="", session=name, me=me, root=root, cwd=None) for root, name in ways)
+        return next((route["display_command"] for route in routes if route["routable"]), "")
+
+    def relative(self, path: _Path) -> str | None:
+        """An absolute path as a path below `project_dir`, the same from every Git worktree. None if it lies outside."""
+        path = os.path.normpath(path)
+        existing = next(filter(os.path.isdir, roots.ancestors(path)))
+        here = roots.Context(log, existing)
+        spellings = [path, os.path.realpath(existing) + path[len(existing) :]]
+        if main := here.main_checkout():
+            spellings.insert(0, main.git_top + path[len(here.git_top) :])
+        for spelling in spellings:
+            for top in (self.project_dir, os.path.realpath(self.project_dir)):
+                if f"{spelling}/".startswith(top := top.rstrip("/") + "/"):
+                    return spelling[len(top) :]
+        return None
+
+    def extension_dir(self, layer: str, handle: str | None = None, *, create: bool = True) -> str:
+        """The layer's directory in this root, or in one agent's mailbox."""
         if not extensions.is_layer_name(layer):
             raise UsageError(f'"{layer}" is not a layer name; use a-z, 0-9, ".", "_" and "-"')
-        above = "" if handle is None else f"agents/{layout.check_handle(handle)}/"
-        with _as_amq_error:
-            return layout.make_box(self.root, f"{above}extensions/{layer}")
+        path = ("" if handle is None else f"agents/{layout.check_handle(handle)}/") + f"extensions/{layer}"
+        with as_amq_error:
+            return layout.make_box(self.root, path) if create else f"{self.root}/{path}"
 
     def write_manifest(self, layer: str, version: str, owns: Sequence[str]) -> None:
         """Describe the layer to `amq doctor`. `owns` are patterns relative to the root."""
@@ -61,16 +103,51 @@ class Queue:
         write_file(f"{self.extension_dir(layer)}/manifest.json", codec.dumps(manifest) + b"\n")
 
 
-def write_file(path: str | os.PathLike[str], data: bytes) -> None:
-    """Replace a file with a private one. After any crash it is wholly old or wholly new."""
-    with _as_amq_error:
-        fs.replace(os.path.abspath(path), data)
+def read_file(path: _Path, limit: int) -> bytes | None:
+    """A regular file of at most `limit` bytes, or None if there is none. Follows no symlink and waits on no FIFO."""
+    with as_amq_error:
+        try:
+            return fs.read(os.fspath(path), limit)
+        except FileNotFoundError:
+            return None
+
+
+def write_file(path: _Path, data: bytes, mode: int = 0o600) -> None:
+    """Replace a file, making its directory if need be. After any crash it is wholly old or wholly new."""
+    with as_amq_error:
+        fs.make_dirs(os.path.dirname(path := os.path.abspath(path)))
+        fs.replace(path, data, mode=mode)
+
+
+def append_file(path: _Path, data: bytes, *, keep: int | None = None) -> None:
+    """Add to a file durably, after cutting it to `keep` bytes. A crash may leave a part. Hold a lock meanwhile."""
+    with as_amq_error:
+        fs.append(os.path.abspath(path), data, keep)
+
+
+def remove_file(path: _Path) -> None:
+    """Delete a file durably, if it is there."""
+    with as_amq_error:
+        if fs.exists(path := os.path.abspath(path)):
+            fs.remove(path)
+            fs.sync_dir(os.path.dirname(path))
 
 
 @contextmanager
-def locked(directory: str | os.PathLike[str]) -> Iterator[None]:
-    """Exclude other processes and threads that lock this directory. A holder's death releases it."""
-    with _as_amq_error:
-        lock = fs.Lock(os.fspath(directory))
+def locked(path: _Path, timeout: float | None = None) -> Iterator[None]:
+    """Exclude others who lock this directory, or this file, which is made if need be. A holder's death releases it.
+
+    Raises TimedOutError, with the code `lock_timeout`.
+    """
+    path, started, lock = os.path.abspath(path), time.monotonic(), None
+    with as_amq_error:
+        fs.make_dirs(os.path.dirname(path))
+        while lock is None:
+            try:
+                lock = fs.Lock(path, wait=timeout is None, file=not fs.is_dir(path))
+            except BlockingIOError:
+                if time.monotonic() - started > (timeout or 0):
+                    raise TimedOutError(f"another process keeps {path} locked; try again", "lock_timeout") from None
+                time.sleep(0.001 + os.urandom(1)[0] / 50_000)  # Unevenly, so that no waiter starves.
     with lock:
         yield

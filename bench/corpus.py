@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import json
 import os
 import random
 import time
+import uuid
 from pathlib import Path
 
 from amq import clock, message
@@ -35,6 +37,21 @@ def fill(root: Path, count: int, box: str, first: int = 0) -> None:
         os.link(path, root / "agents/alice/outbox/sent" / path.name)
         if box == "cur":
             (root / f"agents/bob/receipts/{header['id']}__bob__drained.json").write_text("{}")
+
+
+def decisions(directory: Path, count: int, writers: int) -> None:
+    """On 2,000 files in 100 folders. Every fifth supersedes the one before."""
+    chance, previous = random.Random(count), ""
+    directory.mkdir(parents=True)
+    for n in range(count):
+        record = {"v": 1, "id": str(uuid.UUID(int=chance.getrandbits(128))), "writer": f"agent{n % writers}"}
+        record |= {"statement": f"Decision {n} " * 6, "rationale": "Because it was measured. " * 5}
+        record |= {"about": {"scope": "path", "resource": f"src/area{n % 100}/file{n % 2000}.py"}}
+        record |= {"evidence": [{"locator": "docs/notes.md", "at": "4-9"}], "supersedes": [previous] * (n % 5 == 4)}
+        record |= {"decided_at": f"2026-01-01T00:00:{n // 1000:02}.{n % 1000:03}Z"}
+        with open(directory / f"{record['writer']}.jsonl", "a") as file:
+            print(json.dumps(record), file=file)
+        previous = str(record["id"])
 
 
 def move_all(root: Path, source: str, target: str) -> None:

@@ -117,5 +117,14 @@ def take_amq(root: str, count: str) -> None:
     print(time.perf_counter() - start)
 
 
+def decisions_floor(directory: str) -> None:
+    import json
+
+    for name in os.listdir(directory):
+        with open(f"{directory}/{name}", "rb") as file:
+            for line in file:
+                json.loads(line)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -129,6 +129,15 @@ class Bench:
                 "0.5%" + " **missed**" * (share >= 0.005),
             )
 
+    def ledger(self) -> None:
+        root = self.queue("ledger")
+        corpus.decisions(directory := root / "extensions/ledger/decisions", 10_000, 50)
+        jobs: dict[str, Job] = {
+            "amq": lambda: self.amq(root, "decisions", "--about", "src/area7", "--json"),
+            "bare read and parse": lambda: self.floor("decisions_floor", directory),
+        }
+        self.compare("`decisions --about`, 50 writers", 10_000, harness.medians(jobs, 15), *jobs, 3)
+
     def reading(self, root: Path, size: int, rounds: int) -> None:
         agent, maildir = root / "agents/bob", root.parent / "maildir"
         corpus.as_maildir(root, maildir)
@@ -200,7 +209,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ("startup", "send", "waiting", "reading", "draining", "history")
+    parts = ("startup", "send", "waiting", "ledger", "reading", "draining", "history")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=shutil.which, metavar="PATH", help="another amq program, such as Go AMQ")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
@@ -217,6 +226,7 @@ def main() -> None:
             ("startup", lambda: bench.startup(100)),
             ("send", bench.send_loop),
             ("waiting", bench.waiting),
+            ("ledger", bench.ledger),
         ):
             if part in options.only:
                 job()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from amq import codec
+from amq import codec, with_layers
 from amq.cli import output
 from amq.cli.declare import command
 from amq.errors import AmqError, UsageError
@@ -30,8 +30,9 @@ def brief(call: Call, *, session: Name | None = None, ignore_session_pin: bool =
     """
     from amq.hosts import brief
 
-    facts = brief.gather(call.inbox(session, ignore_session_pin))
-    call.emit({"schema_version": 1} | facts, *brief.lines(facts))
+    facts = brief.gather(inbox := call.inbox(session, ignore_session_pin))
+    more = with_layers.brief(inbox)
+    call.emit({"schema_version": 1} | facts | {"layers": more}, *brief.lines(facts), *more)
 
 
 def _event() -> Json:
@@ -56,7 +57,8 @@ def hook(call: Call, host: str, *, rewake: bool = False) -> int:
     """Answer an agent host's hook event, read from stdin. `amq install` sets this up.
 
     It gives the brief when a session starts, mentions new mail once during a turn, and keeps the agent going if
-    mail waits when the turn ends. It marks nothing as read, and exits 0 even if it fails.
+    mail waits when the turn ends. Before an edit, it tells of others' claims and of decisions on the file. It
+    marks nothing as read, and exits 0 even if it fails.
 
     Flags:
         host: claude, codex, gemini or cursor.
@@ -76,7 +78,7 @@ def hook(call: Call, host: str, *, rewake: bool = False) -> int:
         if notice := hooks.await_mail(event, inbox):
             output.tell(notice)
         return 2 if notice else 0
-    if answer := hooks.respond(host, event, inbox):
+    if answer := hooks.respond(host, event, inbox, with_layers.brief, with_layers.before_edit):
         output.write_json(answer, indent=False)
     return 0
 

@@ -79,7 +79,7 @@ def error_key(error: AmqError) -> Json:
     message = str(error)
     if error.code == "unknown_peer":  # Its first half is fixed by the layer contract.
         message += "; link it with `amq peer add PATH`"
-    return {"error": {"code": error.code, "message": message}}
+    return {"error": {"code": error.code, "message": message}} | getattr(error, "details", {})
 
 
 def fail(error: AmqError) -> None:

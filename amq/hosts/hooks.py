@@ -14,6 +14,8 @@ from amq.hosts import state
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from amq.codec import Json
 
 _CLAUDE = {"SessionStart": "start", "UserPromptSubmit": "working", "PostToolUse": "working", "Stop": "end"}
@@ -23,6 +25,7 @@ MOMENTS = {
     "gemini": {"SessionStart": "start", "BeforeAgent": "working", "AfterTool": "working", "AfterAgent": "end"},
     "cursor": {"sessionStart": "start", "postToolUse": "working", "stop": "end"},
 }
+_EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "write_file", "replace")
 _REMEMBERED = 200
 
 
@@ -91,10 +94,28 @@ class _Memory:
             self._lock.release()
 
 
-def respond(host: str, event: Json, inbox: Inbox) -> Json | None:
-    """What to print for one event, or None."""
+def respond(
+    host: str,
+    event: Json,
+    inbox: Inbox,
+    more_brief: Callable[[Inbox], list[str]],
+    edit_notes: Callable[[Inbox, Sequence[str]], dict[str, str]],
+) -> Json | None:
+    """What to print for one event, or None. The two functions bring in what layers have to say."""
     name = str(event.get("hook_event_name"))
     presence.touch(inbox.agent)
+    said = []
+    # Gemini passes no words to its model before a tool unless it stops the tool, which only a claim is worth.
+    if name in ("PreToolUse", "BeforeTool", "AfterTool") and (paths := _edited(event)):
+        notes = {k: v for k, v in edit_notes(inbox, paths).items() if name != "BeforeTool" or k.startswith("claim ")}
+        said = _once(inbox, host, event, notes)
+    if name == "BeforeTool" and said:
+        return {
+            "decision": "deny",
+            "reason": "\n".join([*said, "A claim is advice: the same edit will now go through."]),
+        }
+    if name == "PreToolUse" and said:
+        return _context(host, name, "\n".join(said))
     if not (moment := MOMENTS[host].get(name)) or event.get("agent_id"):  # A subagent's mail is its parent's.
         return None
     reader = Reader(inbox)
@@ -107,16 +128,45 @@ def respond(host: str, event: Json, inbox: Inbox) -> Json | None:
         record |= {"busy": moment == "working" or go_on or (compacted and record.get("busy")), "at": int(time.time())}
         if moment != "end" or go_on:
             record["told"] = unread
+        if moment == "start":
+            record["noted"] = []
         if go_on:
             record["rung"] = unread
     if moment == "start":
         from amq.hosts import brief
 
-        return _context(host, name, "\n".join(brief.lines(brief.gather(inbox))))
+        return _context(host, name, "\n".join(brief.lines(brief.gather(inbox)) + more_brief(inbox)))
     if go_on:
         notice = _notice(reader, unread)
         return {"followup_message": notice} if host == "cursor" else {"decision": "block", "reason": notice}
-    return _context(host, name, _notice(reader, unread)) if news and moment == "working" else None
+    said += [_notice(reader, unread)] if news and moment == "working" else []
+    return _context(host, name, "\n".join(said)) if said else None
+
+
+def _edited(event: Json) -> list[str]:
+    """The files that a tool changes."""
+    given = event.get("tool_input")
+    if event.get("tool_name") not in _EDITORS or not isinstance(given, dict):
+        return []
+    paths = [given.get("file_path"), given.get("notebook_path")]
+    for line in str(given.get("command", "")).split("\n"):
+        if line.startswith(("*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: ")):
+            paths.append(line.partition(": ")[2].strip())
+    here = str(event.get("cwd") or os.getcwd())
+    return [os.path.normpath(os.path.join(here, path)) for path in paths if path and isinstance(path, str)][:100]
+
+
+def _once(inbox: Inbox, host: str, event: Json, notes: dict[str, str]) -> list[str]:
+    """The notes that this agent has not had since it started or last compacted."""
+    if not notes:
+        return []
+    with _Memory(inbox, host, event) as record:
+        noted = record["noted"] if isinstance(record.get("noted"), list) else []
+        fresh = {
+            key: line for name, line in notes.items() if (key := f"{name} {event.get('agent_id', '')}") not in noted
+        }
+        record["noted"] = [*noted, *fresh][-_REMEMBERED:]
+    return [f"amq ledger: {line}" for line in fresh.values()]
 
 
 def _context(host: str, event_name: str, words: str) -> Json:

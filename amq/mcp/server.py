@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import importlib.util
 import inspect
 import json
 import logging
@@ -24,6 +25,7 @@ from amq.errors import AmqError, describe
 from amq.mcp import tools
 from amq.mcp.turn import Turn
 
+_LAYERS = ("ledger",)
 _warnings: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
 
 
@@ -65,11 +67,19 @@ def _failure(words: str) -> types.CallToolResult:
     )
 
 
+def _all_tools() -> list[tuple[Callable[..., Any], bool]]:
+    found = list(tools.ALL)
+    for layer in _LAYERS:
+        if importlib.util.find_spec(f"amq.layers.{layer}"):
+            found += importlib.import_module(f"amq.mcp.{layer}").ALL
+    return found
+
+
 class _Service:
     def __init__(self, connect: Callable[[], amq.Mailbox]) -> None:
         # On first use, so that the server starts without a queue, and each call can say what is wrong.
         self._mailbox = functools.cache(connect)
-        self._tools = {function.__name__: _Tool(function, read_only) for function, read_only in tools.ALL}
+        self._tools = {function.__name__: _Tool(function, read_only) for function, read_only in _all_tools()}
         self._unanswered: dict[str, Turn] = {}
         self._answered: dict[str, Turn] = {}
         self._writing = anyio.Lock()

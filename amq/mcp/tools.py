@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
-from amq import codec
+from amq import codec, with_layers
 from amq._mailbox import _Lease
 from amq.core import boxes, budget, draining, layout, listing, roll, words
 from amq.core import search as finding
@@ -267,7 +267,7 @@ def who(turn: Turn) -> People:
 
 def brief(turn: Turn) -> Brief:
     """Who you are, who is here, unread and leased mail, and open questions. Call it after a start or compaction."""
-    return {"brief": "\n".join(briefing.lines(briefing.gather(turn.inbox())))}
+    return {"brief": "\n".join(briefing.lines(briefing.gather(inbox := turn.inbox())) + with_layers.brief(inbox))}
 
 
 # Each with whether it only reads.

@@ -1,0 +1,22 @@
+"""How the public library reports: warnings to the logger "amq", and failures as `AmqError`."""
+
+from amq import text
+from amq.errors import from_os
+
+
+def log(warning: str) -> None:
+    import logging
+
+    logging.getLogger("amq").warning("%s", text.one_line(warning))
+
+
+class _AsAmqError:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, OSError):
+            raise from_os(error) from error
+
+
+as_amq_error = _AsAmqError()

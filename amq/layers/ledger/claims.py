@@ -1,0 +1,122 @@
+"""Claims: short-lived notices of who is working on what. They are advice, and expire by themselves."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Sequence
+
+import amq
+from amq import layer
+from amq.layers.ledger import rules
+from amq.layers.ledger.rules import Json
+from amq.layers.ledger.store import Refusal, Store, warning
+
+DEFAULT_TTL = 1800.0
+_KEYS = ("holder", "scope", "resource", "intent", "claimed_at", "expires_at")
+_LOCK = ("claims.lock", 5)
+
+
+def live(store: Store, *, to_change: bool = False) -> tuple[list[Json], list[Json]]:
+    """Everyone's claims, soonest expiry first, and a warning for each damaged file."""
+    found, warnings, now = [], [], store.now()
+    for file in store.files("claims", ".json"):
+        holder = os.path.basename(file).removesuffix(".json")
+        if not os.path.isdir(os.path.join(store.queue.base, holder.partition("@")[2])):
+            continue
+        try:
+            data = layer.read_file(f"{store.home}/{file}", 64 << 20)
+            claims = [] if data is None else json.loads(data)["claims"]
+            if not (isinstance(claims, list) and all(map(rules.is_claim, claims))):
+                raise ValueError
+        except (amq.AmqError, ValueError, LookupError, TypeError, RecursionError) as error:
+            if to_change and holder == store.writer and isinstance(error, amq.AmqError):
+                raise  # It may be whole, and writing over it would drop claims.
+            warnings.append(warning("malformed_claims", file, f"it is damaged, so {holder} should claim again"))
+            continue
+        for claim in claims:
+            if (left := rules.milliseconds(claim["expires_at"]) - now) > 0:
+                known = {key: str(claim.get(key, "")) for key in _KEYS}
+                found.append((left, known | {"holder": holder, "expires_in_seconds": math.ceil(left / 1000)}))
+    return [claim for _, claim in sorted(found, key=lambda pair: pair[0])], warnings
+
+
+def conflicts(store: Store, claims: list[Json], resources: Sequence[Json]) -> list[Json]:
+    return [c for c in claims if c["holder"] != store.writer and any(rules.overlap(c, r) for r in resources)]
+
+
+def check(store: Store, resources: Sequence[Json]) -> Json:
+    claims, warnings = live(store)
+    found = conflicts(store, claims, resources)
+    return {"free": not found, "conflicts": found, "warnings": warnings}
+
+
+def listing(store: Store, *, mine: bool = False, about: Json | None = None) -> Json:
+    claims, warnings = live(store)
+    wanted = [c for c in claims if (not mine or c["holder"] == store.writer) and (not about or rules.overlap(c, about))]
+    return {"claims": wanted, "warnings": warnings}
+
+
+def describe(claim: Json) -> str:
+    seconds = claim["expires_in_seconds"]
+    left = f"{seconds}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
+    name = f"topic {claim['resource']}" if claim["scope"] == "topic" else claim["resource"]
+    return f"{claim['holder']} holds {name} for {left} more: {json.dumps(claim['intent'], ensure_ascii=False)}"
+
+
+def _save(store: Store, claims: list[Json]) -> None:
+    path = f"{store.home}/claims/{store.writer}.json"
+    if claims:
+        stored = {"v": 1, "claims": [{key: claim[key] for key in _KEYS} for claim in claims]}
+        layer.write_file(path, json.dumps(stored, indent=2).encode() + b"\n")
+    else:
+        layer.remove_file(path)
+
+
+def _is(claim: Json, resource: Json) -> bool:
+    return claim.items() >= resource.items()
+
+
+def take(store: Store, resource: Json, intent: str, ttl: float = DEFAULT_TTL, *, force: bool = False) -> Json:
+    """Of racing takes that overlap, exactly one is granted."""
+    intent = rules.words(intent, "intent", 280)
+    if not 0 < ttl <= rules.MAX_TTL:
+        raise amq.UsageError("a claim lasts more than 0 and at most 24h; give a ttl such as 30m", "invalid_ttl")
+    with store.writing(*_LOCK):
+        claims, warnings = live(store, to_change=True)
+        rivals, now = conflicts(store, claims, [resource]), store.now()
+        if force or not rivals:
+            mine = [claim for claim in claims if claim["holder"] == store.writer]
+            others = [claim for claim in mine if not _is(claim, resource)]
+            times = {"claimed_at": rules.stamp(now), "expires_at": rules.stamp(now + math.ceil(ttl * 1000))}
+            claim = {
+                "holder": store.writer,
+                **resource,
+                "intent": intent,
+                **times,
+                "expires_in_seconds": math.ceil(ttl),
+            }
+            _save(store, [*others, claim])
+            status = "granted" if others == mine else "refreshed"
+            return {"status": status, "claim": claim, "conflicts": rivals, "warnings": warnings}
+    handle, _, session = rivals[0]["holder"].partition("@")
+    command = store.queue.send_command(store.me, handle, session)
+    step = f"ask with `{command} --body TEXT`" if command else f"ask {rivals[0]['holder']}"
+    held = "; ".join(map(describe, rivals[:3]))
+    raise Refusal(f"{held}. Wait, or {step} and, if they agree, force it", "claim_conflict", conflicts=rivals)
+
+
+def release(store: Store, resource: Json | None) -> Json:
+    """The caller's claim on exactly this resource, or with None all of the caller's."""
+    mine = kept = []
+    if f"claims/{store.writer}.json" in store.files("claims", ".json"):
+        with store.writing(*_LOCK):
+            mine = [claim for claim in live(store, to_change=True)[0] if claim["holder"] == store.writer]
+            kept = [claim for claim in mine if resource and not _is(claim, resource)]
+            if kept != mine or not resource:
+                _save(store, kept)
+    if resource and kept == mine:
+        problem = f"{store.writer} holds no claim on exactly {resource['resource']}; see `amq claim list`"
+        raise amq.NotFoundError(problem, "claim_not_held")
+    return {"released": len(mine) - len(kept)}

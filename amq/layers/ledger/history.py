@@ -1,0 +1,91 @@
+"""What is in force. It follows from who supersedes whom, never from a clock. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import amq
+from amq.layers.ledger import rules
+from amq.layers.ledger.rules import Json
+
+
+def _reach(start: Iterable[str], edges: dict[str, list[str]]) -> set[str]:
+    found: set[str] = set()
+    queue = list(start)
+    while queue:
+        fresh = [other for other in edges.get(queue.pop(), ()) if other not in found]
+        found.update(fresh)
+        queue += fresh
+    return found
+
+
+def _peel(nodes: set[str], inward: dict[str, list[str]], outward: dict[str, list[str]]) -> set[str]:
+    """What is left when nodes that nothing leads to are taken away, again and again."""
+    left = {node: sum(other in nodes for other in inward.get(node, ())) for node in nodes}
+    free = [node for node, count in left.items() if not count]
+    for node in free:
+        for other in outward.get(node, ()):
+            if other in left:
+                left[other] -= 1
+                free += [other] * (not left[other])
+    return nodes - set(free)
+
+
+class History:
+    def __init__(self, records: dict[str, Json], warnings: list[Json]) -> None:
+        self.records, self.warnings = records, warnings
+        self._older = {
+            id: [target for target in dict.fromkeys(record["supersedes"]) if target in records]
+            for id, record in records.items()
+            if record["supersedes"]
+        }
+        self._newer: dict[str, list[str]] = {}
+        for id, targets in self._older.items():
+            for target in targets:
+                self._newer.setdefault(target, []).append(id)
+        middle = self._older.keys() & self._newer.keys()
+        if cycle := _peel(_peel(middle, self._older, self._newer), self._newer, self._older):
+            message = f"these supersede each other, so none is in force: {', '.join(sorted(cycle))}"
+            warnings.append({"code": "supersession_cycle", "message": message})
+
+    def current(self, id: str) -> list[str]:
+        """The successors of a decision that are in force."""
+        return sorted(other for other in _reach([id], self._newer) if other not in self._newer)
+
+    def entry(self, id: str) -> Json:
+        in_force = id not in self._newer
+        kin = _reach(_reach([id], self._older), self._newer) if in_force else set()
+        return self.records[id] | {
+            "in_force": in_force,
+            "superseded_by": sorted(self._newer.get(id, ())),
+            "contested_with": sorted(other for other in kin if other != id and other not in self._newer),
+        }
+
+    def _newest_first(self, ids: Iterable[str], limit: int = 0) -> list[Json]:
+        ordered = sorted(ids, key=lambda id: (-rules.milliseconds(self.records[id]["decided_at"]), id))
+        return [self.entry(id) for id in ordered[: limit or None]]
+
+    def select(self, about: Json | None = None, by: str = "", superseded: bool = False, limit: int = 0) -> list[Json]:
+        ids = (
+            id
+            for id, record in self.records.items()
+            if (superseded or id not in self._newer)
+            and by in ("", record["writer"])
+            and (about is None or ("about" in record and rules.overlap(about, record["about"])))
+        )
+        return self._newest_first(ids, limit)
+
+    def lineage(self, id: str) -> list[Json]:
+        """A decision with all that came before and after it."""
+        return self._newest_first({id} | _reach([id], self._older) | _reach([id], self._newer))
+
+    def resolve(self, given: str) -> str:
+        if (given := given.strip()) in self.records:
+            return given
+        matches = [id for id in self.records if id.startswith(given.lower())] if len(given) >= 8 else []
+        if len(matches) > 1:
+            raise amq.UsageError(f'"{given}" starts {len(matches)} ids; give more of it', "ambiguous_id")
+        if not matches:
+            step = "give its id, or the first 8 characters; `amq decisions --include-superseded` shows them"
+            raise amq.NotFoundError(f'there is no decision "{given[:80]}"; {step}', "decision_not_found")
+        return matches[0]

@@ -1,0 +1,107 @@
+"""The ledger in words: for a terminal, for a document, and for an agent's context. Callers escape controls."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+import amq
+from amq.layers.ledger import claims, decisions
+from amq.layers.ledger.rules import Json
+from amq.layers.ledger.store import Store
+
+
+def area(decision: Json) -> str:
+    about = decision.get("about")
+    return "" if not about else f"topic {about['resource']}" if about["scope"] == "topic" else about["resource"]
+
+
+def _cited(proof: Json) -> str:
+    return (
+        f"{proof['locator']}" + f":{proof.get('at')}" * ("at" in proof) + f" ({proof.get('note')})" * ("note" in proof)
+    )
+
+
+def lines(decision: Json) -> Iterator[str]:
+    yield "  ".join(filter(None, (decision["decided_at"], decision["writer"], area(decision))))
+    if not decision["in_force"]:
+        yield f"  SUPERSEDED by {', '.join(decision['superseded_by'])}"
+    if rivals := decision["contested_with"]:
+        yield f"  CONTESTED with {', '.join(rivals)}; one decision that supersedes them all settles it"
+    yield f"  Decided: {decision['statement']}"
+    yield from [f"  Why: {decision.get('rationale')}"] * ("rationale" in decision)
+    yield from (f"  Evidence: {_cited(proof)}" for proof in decision["evidence"])
+    yield f"  ID: {decision['id']}"
+
+
+def _plain(words: str) -> str:
+    """As text in Markdown: no link, tag, heading or emphasis comes alive."""
+    return re.sub(r"([\\`*_\[\]<>#|~&!$])", r"\\\1", " ".join(words.split()))
+
+
+def markdown(found: Sequence[Json]) -> Iterator[str]:
+    """By area, oldest first and without today's date, so that a committed copy changes only with the ledger."""
+    yield from (
+        "# Decisions",
+        "",
+        "Written by `amq decisions --markdown`. To change one, run `amq decide --supersedes ID`.",
+    )
+    heading = None
+    for decision in sorted(found, key=lambda d: (d.get("about", {}).get("scope", "~"), area(d), d["decided_at"])):
+        if area(decision) != heading:
+            yield from ("", f"## {_plain(heading := area(decision)) or 'General'}", "")
+        yield f"- **{_plain(decision['statement'])}**"
+        facts = {
+            "Superseded by": ", ".join(decision["superseded_by"]),
+            "**Contested** with": ", ".join(decision["contested_with"]),
+            "Why:": decision.get("rationale", ""),
+            "Evidence:": "; ".join(map(_cited, decision["evidence"])),
+            "Decided by": f"{decision['writer']} on {decision['decided_at'][:10]}, as {decision['id']}",
+        }
+        yield from (f"  - {label} {_plain(words)}" for label, words in facts.items() if words)
+
+
+def _in_short(decision: Json, width: int) -> str:
+    def quoted(words: str) -> str:
+        return json.dumps(words[:width] + "…" * (len(words) > width), ensure_ascii=False)
+
+    why = f" because {quoted(decision['rationale'])}" if width > 100 and "rationale" in decision else ""
+    place = f" on {area(decision)[:80]}" * ("about" in decision) + " (contested)" * bool(decision["contested_with"])
+    return f"{decision['id'][:8]}{place}: {quoted(decision['statement'])}{why}"
+
+
+def brief(store: Store) -> list[str]:
+    mine = claims.listing(store, mine=True)["claims"]
+    held = ", ".join(f"{claim['resource'][:80]} ({claim['expires_in_seconds'] // 60}m left)" for claim in mine[:8])
+    newest = "; ".join(_in_short(decision, 80) for decision in decisions.read(store).select(limit=3))
+    return [f"Your claims ({len(mine)}): {held}."] * bool(mine) + [
+        f"Newest decisions in force (`amq decisions --about PATH` has those for a file): {newest}."
+    ] * bool(newest)
+
+
+def resources(store: Store, paths: Sequence[str]) -> list[Json]:
+    """Of absolute paths, those that the ledger can name."""
+    found = []
+    for path in paths:
+        try:
+            found.append(store.resource(path))
+        except amq.UsageError:
+            continue
+    return found
+
+
+def before_edit(store: Store, paths: Sequence[str]) -> dict[str, str]:
+    """What someone who edits these files should know, each under a key that stays the same while it does."""
+    wanted, history = resources(store, paths), decisions.read(store)
+    notes = {
+        f"claim {claim['holder']} {claim['resource']} {claim['claimed_at']}": f"Claimed: {claims.describe(claim)}"
+        for claim in claims.check(store, wanted)["conflicts"][:5]
+    }
+    found = {decision["id"]: decision for resource in wanted for decision in history.select(resource, limit=5)}
+    for decision in list(found.values())[:5]:
+        change = f"`amq decide --supersedes {decision['id'][:8]}` changes it"
+        notes[decision["id"]] = (
+            f"Decision in force, by {decision['writer'][:80]}, {_in_short(decision, 300)}. {change}."
+        )
+    return notes
