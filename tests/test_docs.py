@@ -5,6 +5,8 @@ import re
 
 from support import REPO
 
+from amq.hosts.catalog import HOSTS
+
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (REPO / page).read_text(), re.MULTILINE | re.DOTALL)
@@ -32,6 +34,20 @@ def test_the_adrs_examples_are_real_output(bare, home):
 def test_the_quick_start_works(bare):
     [script] = [block for block in blocks("README.md", "sh") if block.startswith("amq init")]
     assert "| Ready for review" in bare.sh(f"set -e; {script}").out
+
+
+def test_the_readme_connects_two_hosts_in_three_commands(bare):
+    [script] = [block for block in blocks("README.md", "sh") if block.startswith("amq install")]
+    install, *hosts = (line.partition("#")[0].strip() for line in script.splitlines())
+    assert bare.run(install.removeprefix("amq "), input=b"y\n").out.count("self-test passed") == len(hosts) == 2
+    assert bare.send(me=hosts[0], to=hosts[1]) == bare.mailbox(hosts[1]).recv().id
+
+
+def test_the_hosts_page_names_every_file_and_event():
+    page = (REPO / "docs/hosts.md").read_text()
+    for host in HOSTS.values():
+        names = (host.server_file, host.hook_file, host.sandbox_file, ".".join(host.sandbox_key), *host.events)
+        assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_the_demo_shows_a_question_and_its_answer(bare):

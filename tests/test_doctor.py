@@ -12,6 +12,12 @@ def check(report, name):
     return next(check for check in report["checks"] if check["name"] == name)
 
 
+def problems(app):
+    """All but those that `amq install` fixes, which have their own tests."""
+    checks = app.json("doctor")["checks"]
+    return [c for c in checks if c["status"] != "ok" and not c["fix"].startswith("amq install")]
+
+
 def manifest(app, layer, **fields):
     path = app.root / "extensions" / layer / "manifest.json"
     path.parent.mkdir(parents=True)
@@ -36,13 +42,13 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_finding_comes_with_a_command_that_fixes_it(app, fault):
     FAULTS[fault](app)
-    findings = [c for c in app.json("doctor")["checks"] if c["status"] != "ok"]
-    assert len(findings) > 3  # Three skills are not installed.
+    findings = problems(app)
+    assert len(findings) > 1  # Grok's skill is not installed.
     for finding in findings:
         assert finding["fix"] in app.run("doctor").out or "skill" in finding["name"]
     for finding in findings:
         app.sh(finding["fix"], status=None)
-    assert [c for c in app.json("doctor")["checks"] if c["status"] != "ok"] == []
+    assert problems(app) == []
 
 
 def test_files_that_a_manifest_does_not_own_are_listed_without_a_warning(app):

@@ -6,7 +6,7 @@ from amq import text
 from amq.cli import output, tables
 from amq.cli.call import Call
 from amq.cli.declare import command
-from amq.core.doctor import examine
+from amq.core.doctor import examine, summed
 from amq.errors import UsageError
 
 TYPE_CHECKING = False
@@ -66,7 +66,7 @@ def doctor(
     json_schema: Count | None = None,
     ignore_session_pin: bool = False,
 ) -> None:
-    """Check the queue, and give the command that fixes each finding.
+    """Check the queue and the hosts' settings, and give the command that fixes each finding.
 
     The exit status is 0 whatever it finds; programs read `summary.error` in the JSON.
 
@@ -80,6 +80,8 @@ def doctor(
     Example:
         amq doctor --ops
     """
+    from amq.hosts import checkup
+
     if json_schema is not None and (not call.json or json_schema not in (1, 2)):
         raise UsageError("--json-schema takes 1 or 2, and needs --json")
     if fix_wake_locks and not ops:
@@ -93,4 +95,6 @@ def doctor(
         fix_mailboxes=fix_mailboxes,
         fix_wake_locks=fix_wake_locks,
     )
+    report["checks"] += checkup.checks(call.ctx)
+    report = summed(report)
     call.emit(report) if call.json else _render(call, report)

@@ -63,7 +63,7 @@ def examine(
         for path in (root.path, f"{root.path}/agents"):
             if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK):
                 checks[-1] = _check("Root directory", "error", f"{path} cannot be read", extensions.regain(path))
-                return _summed(report)
+                return summed(report)
         checks += _pin(root)
         checks.append(_config(root, base))
         refusal = _refusal(root, ignore_pin) if fix_mailboxes or fix_wake_locks else ""
@@ -74,10 +74,10 @@ def examine(
         if ops:
             report["ops"] = operations.report(root, base, fix_wake_locks=fix_wake_locks and not refusal)
     checks += [_skill(ctx, host) for host in ("claude", "codex", "grok")]
-    return _summed(report)
+    return summed(report)
 
 
-def _summed(report: Json) -> Json:
+def summed(report: Json) -> Json:
     return report | {"summary": {s: sum(check["status"] == s for check in report["checks"]) for s in _STATUSES}}
 
 
@@ -176,9 +176,11 @@ def _extensions(root: Root, report: Json) -> Json:
 
 def _skill(ctx: Context, host: str) -> Json:
     directory = f".{host}/skills/amq-cli"
-    for place in (ctx.cwd, ctx.home):
-        if os.path.isfile(path := f"{place}/{directory}/SKILL.md"):
-            return _check(f"{host} skill", "ok", path)
+    for name in (directory, ".agents/skills/amq-cli") if host == "codex" else (directory,):
+        for path in (f"{ctx.cwd}/{name}/SKILL.md", ctx.nearest(f"{name}/SKILL.md"), f"{ctx.home}/{name}/SKILL.md"):
+            if os.path.isfile(path):
+                return _check(f"{host} skill", "ok", path)
     source = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
-    fix = f"mkdir -p ~/{directory} && cp {text.quote(source)} ~/{directory}/"
+    by_hand = f"mkdir -p ~/{directory} && cp {text.quote(source)} ~/{directory}/"
+    fix = by_hand if host == "grok" else f"amq install {host}"
     return _check(f"{host} skill", "warn", f"not installed; it matters only if you use {host}", fix)

@@ -1,0 +1,81 @@
+"""`install`: connect agent hosts."""
+
+from __future__ import annotations
+
+import os
+
+from amq import text
+from amq.cli import inputs, output, tables
+from amq.cli.call import Call
+from amq.cli.declare import command
+from amq.errors import AmqError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.cli.declare import Words
+    from amq.codec import Json
+
+_COLOURS = {"+": 32, "-": 31, "@": 36}
+
+
+def _show(report: Json) -> None:
+    for line in (line for change in report["changes"] for line in change["diff"]):
+        colour = tables.has_colour() and _COLOURS.get(line[0])
+        output.write(f"\x1b[{colour}m{text.inert(line)}\x1b[0m\n" if colour else f"{text.inert(line)}\n")
+    if joining := ", ".join(report["joining"]):
+        line = "Create the queue {1} for {0}." if report["creates_queue"] else "Add {0} to the roster of {1}."
+        output.write(text.one_line(line.format(joining, report["queue"])) + "\n")
+    elif not report["changes"]:
+        output.write("Nothing to change.\n")
+
+
+@command(common="me json", ours=True)
+def install(call: Call, hosts: Words, *, dry_run: bool = False, yes: bool = False, remove: bool = False) -> None:
+    """Connect agent hosts to this project's queue.
+
+    Sets up the MCP server, hooks, a skill and the sandbox's write access in the project's settings, and creates
+    the queue if there is none. It shows the change first, and ends with a self-test.
+
+    Flags:
+        hosts: claude, codex, gemini or cursor.
+        me: A fixed handle. Default: AM_ME when the agent runs, or else the host's name.
+        dry_run: Only show the change.
+        remove: Take amq out of the settings again. The queue and its mail stay.
+
+    Example:
+        amq install claude codex
+    """
+    from amq.hosts import selftest
+    from amq.hosts.install import Plan
+
+    if call.json and not (yes or dry_run):
+        raise UsageError("--json cannot ask first; add --yes or --dry-run")
+    plan = Plan(call.ctx, hosts, call.given_me, remove=remove)
+    plan.check()
+    here = os.path.realpath(call.ctx.cwd)
+    report: Json = {
+        "schema_version": 1,
+        "project": plan.project,
+        "queue": plan.queue,
+        "creates_queue": plan.creates_queue,
+        "joining": plan.joining,
+        "handles": plan.handles,
+        "changes": [
+            {"path": change.path, "action": change.action, "diff": change.diff(os.path.relpath(change.path, here))}
+            for change in plan.changes
+        ],
+    }
+    if not call.json:
+        _show(report)
+    if dry_run:
+        return call.emit(report | {"applied": False, "tested": [], "next_steps": []}, "Dry run: nothing was written.")
+    if (plan.changes or plan.joining) and not (yes or inputs.confirm("Make these changes?")):
+        raise AmqError("nothing was written; answer y, or add --yes")
+    plan.apply()
+    tested = [] if remove else plan.hosts
+    for host in tested:
+        selftest.run(plan.project, host, plan.handles[host.name])
+    passed = [f"{host.name}: self-test passed; its handle is {plan.handles[host.name]}." for host in tested]
+    steps = plan.next_steps()
+    outcome = {"applied": True, "tested": [host.name for host in tested], "next_steps": steps}
+    call.emit(report | outcome, *passed, *(f"Next: {step}" for step in steps))

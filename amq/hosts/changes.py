@@ -1,0 +1,67 @@
+"""Changes to several files: shown as a diff, then made together or not at all."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from amq import fs
+from amq.core import roots
+from amq.errors import AmqError
+from amq.hosts import settings
+
+
+@dataclass
+class Change:
+    path: str  # With symlinks resolved, so that a link stays a link.
+    old: str | None  # None is no file.
+    new: str | None
+
+    @property
+    def action(self) -> str:
+        return "create" if self.old is None else "delete" if self.new is None else "edit"
+
+    def diff(self, name: str) -> list[str]:
+        names = ["/dev/null" if text is None else name for text in (self.old, self.new)]
+        old, new = ((text or "").removeprefix("\ufeff").splitlines() for text in (self.old, self.new))
+        return list(difflib.unified_diff(old, new, names[0], names[1], lineterm="", n=2))
+
+
+def nearest_existing(path: str) -> str:
+    return next(filter(os.path.exists, roots.ancestors(path)))
+
+
+def check_writable(path: str) -> None:
+    for place in (nearest_existing(path), nearest_existing(os.path.dirname(path))):
+        if not os.access(place, os.W_OK):
+            raise AmqError(f"{place} cannot be written; check its mode, or run this outside the sandbox", "io_error")
+
+
+def _write(path: str, text: str | None) -> None:
+    if text is None:
+        return fs.remove(path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    mode = stat.S_IMODE(fs.mode_of(path))
+    fs.replace(path, text.encode(errors="surrogateescape"), mode=mode or 0o666)
+    if mode:
+        os.chmod(path, mode)  # The umask is for new files.
+
+
+def check_current(changes: Sequence[Change]) -> None:
+    for change in changes:
+        if settings.read(change.path) != change.old:
+            raise AmqError(f"{change.path} has changed since it was shown; nothing was written, so run this again")
+
+
+def make(changes: Sequence[Change]) -> None:
+    for count, change in enumerate(changes, 1):
+        try:
+            _write(change.path, change.new)
+        except BaseException:
+            for done in changes[:count]:
+                if settings.read(done.path) != done.old:
+                    _write(done.path, done.old)
+            raise

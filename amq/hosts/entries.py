@@ -1,0 +1,96 @@
+"""What amq puts in a host's settings, and how it knows those entries again. Without a command, each takes them out."""
+
+from __future__ import annotations
+
+import copy
+import os
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+from typing import Any
+
+from amq.hosts.catalog import Host
+from amq.hosts.jsonc import Path
+from amq.hosts.settings import Settings
+
+# A week, in seconds. The host ends the waiter then, and the next turn starts another.
+_REWAKE_TIMEOUT = 7 * 24 * 3600
+# In a run with nobody at it, Claude Code may wait for the waiter, and so hang until mail comes.
+_IF_ATTENDED = '[ "$CLAUDE_CODE_SESSION_ATTENDED" = 0 ] || exec '
+
+
+def server_command(settings: Settings, host: Host) -> list[str]:
+    """The command of the server called amq, whoever wrote it; empty if there is none."""
+    at = (host.server_key, "amq")
+    if not settings.get(at, {}):
+        return []
+    return [settings.get((*at, "command"), ""), *map(str, settings.get((*at, "args"), []))]
+
+
+def is_our_server(command: Sequence[str]) -> bool:
+    return ("amq", "mcp") in pairwise(map(os.path.basename, command))
+
+
+def set_server(settings: Settings, host: Host, command: Sequence[str]) -> None:
+    at = (host.server_key, "amq")
+    if command:
+        # Key by key, so that what the person added to the entry stays.
+        for key, value in {"command": command[0], "args": list(command[1:]), **host.server_options}.items():
+            if key == "env_vars":
+                set_members(settings, (*at, key), value, ())
+            else:
+                settings.put((*at, key), copy.deepcopy(value))
+    elif is_our_server(server_command(settings, host)):
+        settings.delete(at)
+
+
+def our_hooks(settings: Settings, host: Host, event: str) -> dict[Path, Any]:
+    """Handlers that run `amq hook HOST` and nothing else, by their place."""
+    ours = re.compile(rf"((\S*/)?amq|'[^']*/amq'|(\S+|'[^']*') -m amq) hook {host.name}( --me \S+)?( --rewake)?")
+    lists: list[Path] = [("hooks", event)]
+    if not host.flat_hooks:
+        lists = [("hooks", event, index, "hooks") for index in range(len(settings.get(("hooks", event), [])))]
+    places = [(*at, index) for at in lists for index in range(len(settings.get(at, [])))]
+    commands = {at: settings.get((*at, "command"), "").removeprefix(_IF_ATTENDED) for at in places}
+    return {at: settings.get(at, {}) for at in places if ours.fullmatch(commands[at])}
+
+
+def _handlers(host: Host, event: str, command: Sequence[str]) -> list[Any]:
+    if not command or event not in host.events:
+        return []
+    line = shlex.join(command)
+    plain = ({} if host.flat_hooks else {"type": "command"}) | {"command": line, "timeout": host.hook_timeout}
+    waiter = plain | {"command": f"{_IF_ATTENDED}{line} --rewake", "timeout": _REWAKE_TIMEOUT, "asyncRewake": True}
+    return [plain, waiter] if event in host.rewake_events else [plain]
+
+
+def set_hooks(settings: Settings, host: Host, command: Sequence[str]) -> None:
+    if command and host.flat_hooks and "version" not in settings.get((), {}):
+        settings.put(("version",), 1)
+    # Gemini CLI keeps switches beside its events.
+    present = [
+        event
+        for event, groups in settings.get(("hooks",), dict[str, Any]()).items()
+        if isinstance(groups, list) and all(isinstance(group, dict) for group in groups)
+    ]
+    for event in dict.fromkeys((*host.events, *present)):
+        found, wanted = our_hooks(settings, host, event), _handlers(host, event, command)
+        if list(found.values()) == wanted:
+            continue
+        for at in reversed(found):
+            # A group is invalid without handlers, even if the person gave it a matcher.
+            settings.delete(at if host.flat_hooks or len(settings.get(at[:-1], [])) > 1 else at[:-2])
+        for item in wanted if host.flat_hooks or not wanted else [{"hooks": wanted}]:
+            settings.append(("hooks", event), item)
+        if settings.get((), {}) == {"version": 1}:
+            settings.delete(("version",))
+
+
+def set_members(settings: Settings, at: Path, add: Sequence[str], drop: Collection[str]) -> None:
+    for index, member in reversed(list(enumerate(settings.get(at, list[Any]())))):
+        if isinstance(member, str) and member in drop and member not in add:
+            settings.delete((*at, index))
+    for member in add:
+        if member not in settings.get(at, []):
+            settings.append(at, member)

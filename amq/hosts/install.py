@@ -1,0 +1,227 @@
+"""Connect agent hosts to a project's queue, or disconnect them. A plan is checked whole before anything is written."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+
+import amq
+from amq import fs, text
+from amq.core import config, layout, roots, setup
+from amq.errors import AmqError, UsageError
+from amq.hosts import catalog, changes, entries, settings
+from amq.hosts.catalog import HOSTS, Host
+from amq.hosts.changes import Change
+from amq.hosts.settings import Settings
+from amq.hosts.undo import Undo, digest
+
+SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
+
+
+def project_of(ctx: roots.Context) -> str:
+    marks = [os.path.dirname(ctx.nearest(name)) for name in (".amqrc", layout.DEFAULT_ROOT)]
+    return os.path.realpath(max(marks, key=len) or setup.project_top(ctx))
+
+
+def this_program() -> list[str]:
+    """Plain `amq` if that means this one, so that the settings hold on other machines too."""
+    if os.path.basename(sys.argv[0]) != "amq":
+        return [sys.executable, "-m", "amq"]
+    return ["amq"] if roots.same_dir(shutil.which("amq") or "", sys.argv[0]) else [os.path.abspath(sys.argv[0])]
+
+
+def require_mcp() -> None:
+    if not importlib.util.find_spec("mcp"):
+        fix = "`uv tool install --force '.[all]'` or `pip install '.[all]'`"
+        raise AmqError(f"the MCP server needs amq's mcp extra; in amq's clone, run {fix}", "missing_extra")
+
+
+def load(project: str, name: str) -> Settings:
+    return Settings(path := os.path.join(project, name), settings.read(path), toml=name.endswith(".toml"))
+
+
+def hook_commands(project: str, host: Host) -> list[str]:
+    """What the project's settings run at the end of a turn."""
+    found = entries.our_hooks(load(project, host.hook_file), host, host.end_event)
+    return [handler["command"] for handler in found.values()]
+
+
+def server_command(project: str, host: Host) -> list[str]:
+    command = entries.server_command(load(project, host.server_file), host)
+    return command if entries.is_our_server(command) else []
+
+
+def is_installed(project: str, host: Host) -> bool:
+    return bool(server_command(project, host) or hook_commands(project, host))
+
+
+def _users_paths(host: Host) -> list[str]:
+    """Sandbox paths that the project's list has to repeat, or the user would lose them here."""
+    if not host.overridden:
+        return []
+    variable, default, name = host.overridden
+    home = config.absolute(os.environ.get(variable) or default, os.getcwd())
+    return [config.absolute(str(path), home) for path in load(home, name).get(host.sandbox_key, list[str]())]
+
+
+class Plan:
+    """`changes` to files, and `joining`: the handles that the roster of `queue` lacks."""
+
+    def __init__(
+        self,
+        ctx: roots.Context,
+        names: Sequence[str],
+        me: str | None = None,
+        *,
+        remove: bool = False,
+        program: Sequence[str] = (),
+    ) -> None:
+        self.hosts = [catalog.named(name) for name in dict.fromkeys(names)]
+        if not self.hosts:
+            raise UsageError(f"name a host: {', '.join(HOSTS)}")
+        if me is not None and len(self.hosts) > 1:
+            raise UsageError("two hosts cannot share one handle; run `amq install HOST --me HANDLE` for each")
+        self._ctx, self._remove, self.program = ctx, remove, list(program) or this_program()
+        self._me = [] if me is None else ["--me", me := layout.check_handle(me.strip(), "--me")]
+        self.handles = {host.name: me or host.name for host in self.hosts}
+        self.project = project_of(ctx)
+        if roots.same_dir(self.project, ctx.home):
+            raise UsageError("settings in your home directory would apply to every project; run this in one of them")
+        root = roots.locate(ctx)
+        default = os.path.join(setup.project_top(roots.project_context(ctx)), layout.DEFAULT_ROOT)
+        self.queue = root.base if root else default
+        self._paths = list(dict.fromkeys(map(os.path.realpath, (self.queue, *(root.peers.values() if root else ())))))
+        self._roster = [] if remove else config.roster(self.queue)
+        self.creates_queue = self._roster is None
+        self.joining = [] if remove else [name for name in self.handles.values() if name not in (self._roster or ())]
+        self._undo = Undo(self.project)
+        self._changes: dict[str, Change] = {}
+        for host in self.hosts:
+            self._plan_settings(host)
+            self._plan_skill(host)
+        self.changes = [change for change in self._changes.values() if change.old != change.new]
+
+    def _real(self, name: str) -> str:
+        return os.path.realpath(f"{self.project}/{name}")
+
+    def _add(self, path: str, old: str | None, without: str | None, with_amq: str | None) -> None:
+        before, written = self._undo.files.pop(path, (None, None))
+        if written == digest(old):  # Nobody else has changed it.
+            without = before
+        self._changes[path] = Change(path, old, without if self._remove else with_amq)
+        if not self._remove:
+            self._undo.files[path] = (without, digest(with_amq))
+            directory = changes.nearest_existing(os.path.dirname(path))
+            if not os.listdir(directory):
+                self._undo.empty.append(directory)
+
+    def _plan_settings(self, host: Host) -> None:
+        other = entries.server_command(load(self.project, host.server_file), host)
+        if other and not entries.is_our_server(other) and not self._remove:
+            raise config.broken(self._real(host.server_file), 'another MCP server in it is called "amq"; rename it')
+        listed = load(self.project, host.sandbox_file).get(host.sandbox_key, list[str]())
+        granted = self._undo.granted.pop(host.name, self._paths if is_installed(self.project, host) else [])
+        wanted: list[str] = []
+        if not self._remove:
+            has_own_list = any(path not in granted for path in listed)
+            inherited = [path for path in _users_paths(host) if path in granted or not has_own_list]
+            wanted = list(dict.fromkeys(inherited + self._paths))
+            self._undo.granted[host.name] = [path for path in wanted if path in granted or path not in listed]
+        for name in dict.fromkeys((host.server_file, host.hook_file, host.sandbox_file)):
+            if (path := self._real(name)) in self._changes:
+                raise config.broken(path, f"{name} is a link to it, but each host needs its own; make that a copy")
+            old = settings.read(path)
+            without = self._edited(host, name, old, [], [], granted)
+            with_amq = None if self._remove else self._edited(host, name, old, self.program, wanted, granted)
+            self._add(path, old, without, with_amq)
+
+    def _edited(
+        self, host: Host, name: str, old: str | None, program: list[str], wanted: list[str], granted: list[str]
+    ) -> str | None:
+        file = Settings(self._real(name), old, toml=name.endswith(".toml"))
+        if name == host.server_file:
+            entries.set_server(file, host, program and [*program, "mcp", *self._me, "--host", host.name])
+        if name == host.hook_file:
+            entries.set_hooks(file, host, program and [*program, "hook", host.name, *self._me])
+            if host.approval_key:
+                entries.set_members(file, (host.approval_key,), ["amq"] if program else [], ["amq"])
+        if name == host.sandbox_file:
+            entries.set_members(file, host.sandbox_key, wanted, granted)
+        return file.text
+
+    def _plan_skill(self, host: Host) -> None:
+        path = self._real(host.skill_file)
+        sharing = (
+            other for other in HOSTS.values() if other not in self.hosts and self._real(other.skill_file) == path
+        )
+        if path not in self._changes and not (self._remove and any(self._still_uses(other) for other in sharing)):
+            old, skill = settings.read(path), settings.read(SKILL)
+            self._add(path, old, None if old == skill else old, skill)
+
+    def _still_uses(self, host: Host) -> bool:
+        try:
+            return is_installed(self.project, host)
+        except AmqError:  # Another host's broken file must not stand in the way.
+            return host.name in self._undo.granted
+
+    def check(self) -> None:
+        """Raise whatever would stop `apply`, or the hosts afterwards."""
+        if not self._remove:
+            require_mcp()
+        for change in self.changes:
+            changes.check_writable(change.path)
+        for handle in self.joining:
+            layout.missing_dirs(self.queue, handle)
+            changes.check_writable(f"{self.queue}/meta/config.json")
+
+    def apply(self) -> None:
+        self.check()
+        with fs.Lock(self.project):
+            changes.check_current(self.changes)
+            try:
+                self._join()
+                changes.make(self.changes)
+            finally:
+                self._prune()
+            try:
+                self._undo.save()
+            except OSError as error:
+                self._ctx.warn(f"no copy of the old settings was kept ({error.strerror}); --remove works without one")
+
+    def _join(self) -> None:
+        if self._remove:
+            return
+        roster = config.roster(self.queue)
+        fresh = not os.path.isdir(self.queue)
+        setup.make_tree(self.queue, list(self.handles.values()))
+        members = layout.handles(self.queue) if roster is None else [*roster, *self.handles.values()]
+        if roster is None or set(members) != set(roster):
+            setup.write_roster(self.queue, sorted(set(members)))
+        if fresh and (top := roots.project_context(self._ctx).git_top):
+            setup.ignore_in_git(self._ctx, top, self.queue)
+
+    def _prune(self) -> None:
+        """Remove the directories that held only amq's files."""
+        for change in self.changes:
+            for directory in roots.ancestors(change.path)[1:]:
+                if directory in self._undo.empty or not directory.startswith(f"{self.project}/"):
+                    break
+                try:
+                    os.rmdir(directory)
+                except OSError:
+                    pass
+
+    def next_steps(self) -> list[str]:
+        if self._remove:
+            return [f"Restart the agents. The queue and its mail stay in {self.queue}."] if self.changes else []
+        steps = [host.next_step for host in self.hosts]
+        if self.program != ["amq"]:
+            steps.append(
+                f"The amq on PATH, if any, is not this one, so the settings say {text.command(*self.program)}."
+            )
+        if self._ctx.var("AM_ROOT"):
+            steps.append(f"AM_ROOT chose the queue {self.queue}; set it wherever you start an agent.")
+        return steps
