@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from amq import codec, fs, message
 from amq._boundary import as_amq_error, log
@@ -16,7 +17,7 @@ from amq.core import boxes, extensions, layout, roots
 from amq.errors import TimedOutError, UsageError
 from amq.message import Message
 
-__all__ = ["Queue", "append_file", "locked", "read_file", "remove_file", "write_file"]
+__all__ = ["Queue", "append_file", "header_of", "locked", "read_file", "remove_file", "write_file"]
 
 _Path = str | os.PathLike[str]
 
@@ -66,6 +67,20 @@ class Queue:
         with as_amq_error:
             yield from (found for _, found in boxes.scan(agent, box, log, body=True))
 
+    def files(self, handle: str, box: str) -> list[tuple[str, str]]:
+        """The name and path of each file in one of those boxes, or in `dlq` or `receipts`. Any may move at once."""
+        agent = layout.mailbox(self.root, layout.check_handle(handle))
+        box = message.check_choice("box", box or "?", (*boxes.PATHS, "dlq", "receipts"))
+        with as_amq_error:
+            if box != "receipts":
+                return [
+                    file
+                    for place in (["dlq/new", "dlq/cur"] if box == "dlq" else [box])
+                    for file in boxes.files(agent, place)
+                ]
+            names = os.listdir(top) if (top := boxes.directory(agent, box)) else []
+            return [(name, f"{top}/{name}") for name in names if name.endswith(".json") and name[0] != "."]
+
     def send_command(self, me: str, to: str, session: str = "") -> str:
         """For people: the `amq send` that reaches a handle in a session of this tree, or at its base. "" if none."""
         from amq.core import routing
@@ -101,6 +116,14 @@ class Queue:
         """Describe the layer to `amq doctor`. `owns` are patterns relative to the root."""
         manifest = {"schema_version": 1, "layer": layer, "version": version, "owns": list(owns)}
         write_file(f"{self.extension_dir(layer)}/manifest.json", codec.dumps(manifest) + b"\n")
+
+
+def header_of(data: bytes, *, envelope: bool = False) -> dict[str, Any]:
+    """The header in the bytes of a message, or of a dead letter's `envelope`. Empty if they are not that."""
+    try:
+        return message.split(data, b"---")[0] if envelope else message.parse(data, "").header
+    except message.Corrupt:
+        return {}
 
 
 def read_file(path: _Path, limit: int) -> bytes | None:

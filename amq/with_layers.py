@@ -1,4 +1,4 @@
-"""What the bundled layers add to the brief and to hooks. A layer is imported only once its directory exists."""
+"""What the bundled layers add to the brief, hooks and `archive`. Each is imported only once it is in use."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from types import ModuleType
 
+    from amq.codec import Json
     from amq.core.inbox import Inbox
+    from amq.core.roots import Root
     from amq.layers.ledger.store import Store
 
 
@@ -37,3 +39,24 @@ def brief(inbox: Inbox) -> list[str]:
 def before_edit(inbox: Inbox, paths: Sequence[str]) -> dict[str, str]:
     notes = found[0].before_edit(found[1], paths) if (found := _ledger(inbox)) else {}
     return {key: text.one_line(line) for key, line in notes.items()}
+
+
+def before_archive(root: Root) -> None:
+    """An open audit chain must have every event before the files that show it go."""
+    if not os.path.lexists(f"{root.base}/extensions/audit/config.json"):
+        return
+    from amq.layer import Queue
+    from amq.layers.audit import Emitter, seal
+
+    try:
+        seal.seal(Emitter(Queue._of(root)), root.ctx.track)
+    except AmqError as error:
+        if error.code != "chain_closed":
+            raise AmqError(f"nothing was archived, since the audit chain lacks events: {error}", error.code) from None
+
+
+def record_tool_call(inbox: Inbox, event: Json) -> None:
+    from amq.layer import Queue
+    from amq.layers.audit import tool_calls
+
+    tool_calls.record(Queue._of(inbox.root), inbox.me, event)

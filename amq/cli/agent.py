@@ -53,7 +53,7 @@ def _event() -> Json:
 
 
 @command(common="root me")
-def hook(call: Call, host: str, *, rewake: bool = False) -> int:
+def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) -> int:
     """Answer an agent host's hook event, read from stdin. `amq install` sets this up.
 
     It gives the brief when a session starts, mentions new mail once during a turn, and keeps the agent going if
@@ -64,6 +64,7 @@ def hook(call: Call, host: str, *, rewake: bool = False) -> int:
         host: claude, codex, gemini or cursor.
         me: The agent's handle. Default: AM_ME, or else the host's name.
         rewake: For Claude Code's asyncRewake: wait for mail, then exit 2 to wake the agent.
+        audit: Also record each tool call in the audit chain, as digests.
 
     Example:
         amq hook claude --me reviewer
@@ -80,6 +81,8 @@ def hook(call: Call, host: str, *, rewake: bool = False) -> int:
         return 2 if notice else 0
     if answer := hooks.respond(host, event, inbox, with_layers.brief, with_layers.before_edit):
         output.write_json(answer, indent=False)
+    if audit and event.get("hook_event_name") in hooks.AFTER_TOOL:
+        with_layers.record_tool_call(inbox, event)
     return 0
 
 

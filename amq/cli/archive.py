@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq import text
+from amq import text, with_layers
 from amq.cli import inputs
 from amq.cli.call import Call
 from amq.cli.declare import command
@@ -59,6 +59,7 @@ def archive(
         elif dry_run:
             call.emit(result | {"dry_run": True}, f"Would archive {these}.")
         elif yes or inputs.confirm(f"Archive {these}?"):
+            with_layers.before_archive(root)
             stored = archives.store(plan)
             call.emit(result | {"file": stored}, f"Archived {these} to {stored}")
         else:

@@ -32,7 +32,7 @@ def _read(fd: int, limit: int) -> bytes:
     return bytes(data)
 
 
-def _file(flag: str, path: str, limit: int) -> bytes:
+def file(flag: str, path: str, limit: int) -> bytes:
     try:
         fd = os.open(os.path.expanduser(path), os.O_RDONLY)
         try:
@@ -40,14 +40,15 @@ def _file(flag: str, path: str, limit: int) -> bytes:
         finally:
             os.close(fd)
     except OSError as error:
-        step = "to send text that starts with @, pass it on stdin" if flag == "--body" else "check the path"
-        raise AmqError(
-            f'a {flag} that starts with @ names a file, and "{path}" cannot be read ({error.strerror}); {step}'
-        ) from None
+        problem = f'"{path}" cannot be read ({error.strerror})'
+        if flag == "--body":
+            step = "to send text that starts with @, pass it on stdin"
+            raise AmqError(f"a --body that starts with @ names a file, and {problem}; {step}") from None
+        raise AmqError(f"{flag} names a file, and {problem}; check the path") from None
     return data if len(data) > limit else codec.to_utf8(data)
 
 
-def _stdin(limit: int, patient: bool) -> bytes:
+def stdin(limit: int, patient: bool) -> bytes:
     if sys.__stdin__ is None or os.isatty(0):
         return b""
     if not patient:
@@ -61,10 +62,10 @@ def _stdin(limit: int, patient: bool) -> bytes:
 
 def body(value: str | None) -> bytes:
     if value in (None, "", "-", "@-"):
-        data = _stdin(message.MAX_SIZE, patient=value != "")
+        data = stdin(message.MAX_SIZE, patient=value != "")
     else:
         assert value is not None
-        data = _file("--body", value[1:], message.MAX_SIZE) if value[0] == "@" else os.fsencode(value)
+        data = file("--body", value[1:], message.MAX_SIZE) if value[0] == "@" else os.fsencode(value)
     if len(data) > message.MAX_SIZE:
         raise message.too_large()
     return data
@@ -73,7 +74,7 @@ def body(value: str | None) -> bytes:
 def context(value: str) -> Json | None:
     if not (value := value.strip()):
         return None
-    data = _file("--context", value[1:], config.MAX_SIZE) if value[0] == "@" else codec.well_formed(value).encode()
+    data = file("--context", value[1:], config.MAX_SIZE) if value[0] == "@" else codec.well_formed(value).encode()
     if len(data) > config.MAX_SIZE:
         raise UsageError("--context is over the header limit of 1 MiB; move the bulk into the body", "too_large")
     try:

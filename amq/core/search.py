@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from amq.core.roots import Root
 
 
-def _instant(since: str | float) -> int:
+def instant_of(since: str | float) -> int:
     if isinstance(since, str):
         if (instant := clock.instant(since) or clock.instant(f"{since}T00:00:00Z")) is not None:
             return instant
@@ -49,7 +49,7 @@ class Criteria:
         self.thread = thread.strip()
         self.kind = message.check_choice("kind", kind, message.KINDS)
         self.labels = {label.strip() for label in labels} - {""}
-        self.earliest = "" if since is None else clock.sortable(clock.stamp(_instant(since)))
+        self.earliest = "" if since is None else clock.sortable(clock.stamp(instant_of(since)))
 
     def pick(self, entries: Iterable[Entry]) -> Iterable[Entry]:
         for entry in entries:

@@ -25,6 +25,7 @@ MOMENTS = {
     "gemini": {"SessionStart": "start", "BeforeAgent": "working", "AfterTool": "working", "AfterAgent": "end"},
     "cursor": {"sessionStart": "start", "postToolUse": "working", "stop": "end"},
 }
+AFTER_TOOL = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolUse", "postToolUseFailure")
 _EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "write_file", "replace")
 _REMEMBERED = 200
 
@@ -207,7 +208,7 @@ def await_mail(event: Json, inbox: Inbox) -> str:
             heard = record["rung"] + record["told"] * bool(record.get("busy"))
             if all(name in heard for name in unread):
                 return None
-            record["told"] = record["rung"] = unread
+            record |= {"told": unread, "rung": unread, "busy": True}  # Busy, or the waker would ring as well.
         return [_notice(reader, unread)]
 
     with armed:

@@ -1,0 +1,92 @@
+"""Report events: to the local chain, or to the signer."""
+
+from __future__ import annotations
+
+import functools
+import os
+import socket
+import threading
+import uuid
+from typing import Any
+
+import amq
+from amq import layer
+from amq.layers.audit import frames
+from amq.layers.audit.frames import Json
+from amq.layers.audit.store import Store
+
+# Our own first, then the hosts'. A nested host inherits its parent's, so a launcher should set ours.
+_VARIABLES = ("AMQ_AUDIT_SESSION_ID", "CODEX_THREAD_ID", "GEMINI_SESSION_ID", "CLAUDE_CODE_SESSION_ID")
+_ERRORS = {error.exit_status: error for error in (amq.UsageError, amq.NotFoundError, amq.TimedOutError)}
+
+
+@functools.cache
+def _generated(process: int) -> str:
+    return str(uuid.uuid4())
+
+
+def session_id(given: str | None = None) -> str:
+    """The host's, unchanged, or else one UUID for this process."""
+    return given or next(filter(None, map(os.environ.get, _VARIABLES)), None) or _generated(os.getpid())
+
+
+_session_id = session_id
+
+
+def _ask_signer(path: str, frame: Json, timeout: float) -> Json:
+    data = frames.encode(frame)
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(timeout)
+            connection.connect(path)
+            connection.sendall(data)
+            answer = frames.receive(connection)
+    except (OSError, ValueError) as error:
+        problem = f"the signer at {path} does not answer ({error}); start `amq audit signer`, and try again"
+        raise amq.AmqError(problem, "signer_unavailable") from None
+    if failure := answer.get("error"):
+        raise _ERRORS.get(answer.get("exit_status", 1), amq.AmqError)(str(failure["message"]), str(failure["code"]))
+    return answer
+
+
+class Emitter:
+    """Records events in a queue's audit chain, as the agent `me`. Safe to use from several threads.
+
+    Without `block`, an event that cannot be recorded at once is dropped, and the next receipt counts the drops.
+    """
+
+    def __init__(
+        self, queue: layer.Queue | None = None, me: str = "", *, session_id: str | None = None, block: bool = True
+    ) -> None:
+        self._queue = queue or layer.Queue()
+        self._store = Store.of(self._queue)
+        self._me, self._block, self._channel = me, block, "sdk"
+        self._dropped, self._lock = 0, threading.Lock()
+        self.session_id = _session_id(session_id)
+
+    def _send(self, fields: Json) -> Json:
+        frame = {"v": 1, "ts_emit": frames.stamp(), "session_id": self.session_id, "channel": self._channel} | fields
+        config = self._store.required_config()  # Each time: `init` switches every emitter at once.
+        if config["mode"] == "socket":
+            return _ask_signer(config["socket"], frame, 2 if self._block else 0.05)
+        from amq.layers.audit import chain
+
+        return chain.handle(self._store, frame, timeout=10 if self._block else 0)
+
+    def record(self, type: str, **fields: Any) -> Json | None:
+        """Append a receipt. Returns what `amq audit record --json` prints, or None if the event was dropped.
+
+        The fields are the flags of `amq audit record`. `input` and `output` are JSON values, kept only as digests.
+        """
+        with self._lock:
+            dropped, self._dropped = self._dropped, 0
+        event = {"type": type, "agent_id": self._me, "queue_session": self._queue.session, **fields}
+        try:
+            return self._send(event | ({"drop_count": dropped} if dropped else {}))
+        except amq.AmqError as error:
+            lost = not self._block and error.code in ("signer_unavailable", "lock_timeout")
+            with self._lock:
+                self._dropped += dropped + lost
+            if not lost:
+                raise
+        return None

@@ -1,0 +1,81 @@
+"""Begin a chain, change its key, and end it. An old chain is never resumed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import amq
+from amq import layer
+from amq.layers.audit import chain, events
+from amq.layers.audit.frames import Json
+from amq.layers.audit.store import NAME, Store
+
+_OWNS = [f"extensions/{NAME}/{name}" for name in ("config.json", "lock", "seen", ".gitignore", "keys", "chains")]
+_NOBODY = "did:user:unknown"
+
+
+@contextmanager
+def without_signer(store: Store) -> Iterator[None]:
+    """A running signer holds this."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(layer.locked(f"{store.directory}/signer.lock", 0))
+        except amq.TimedOutError:
+            raise amq.AmqError(f"a signer is running on {store.directory}; stop it first", "signer_running") from None
+        yield
+
+
+@contextmanager
+def own_chain(store: Store) -> Iterator[chain.Writer]:
+    with ExitStack() as held:
+        if store.required_config()["mode"] == "signer":
+            held.enter_context(without_signer(store))
+        with store.locked(), chain.writer(store) as writer:
+            yield writer
+
+
+def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) -> Json:
+    """`wanted` is the new config, less its chain. With one in place, nothing changes unless `anew`."""
+    wanted = {key: value for key, value in wanted.items() if value}
+    events.text(wanted, "principal")
+    with store.locked():
+        old, warnings = store.config(), []
+        if (
+            old
+            and not anew
+            and wanted["mode"] != "local"
+            and any(old.get(k) != v for k, v in wanted.items() if k != "principal")
+        ):
+            raise amq.AmqError("there is a chain already; add --new-chain to close it and go on apart", "chain_exists")
+        if old and anew and old["mode"] != "socket":
+            try:
+                with chain.writer(store) as writer:
+                    writer.close(session_id)
+            except (amq.AmqError, OSError) as error:
+                if getattr(error, "code", "") != "chain_closed":
+                    warnings.append(f"the old chain was left open: {error}")
+        if created := anew or not old:
+            kept = {key: value for key, value in (old or {}).items() if key in ("principal", "key_dir")}
+            if wanted["mode"] == "socket":
+                store.save_config(wanted)
+            else:
+                chain.start(store, {"principal": _NOBODY} | kept | wanted, session_id)
+    result = {"created": created, "mode": store.required_config()["mode"], "chain_id": "", "key_fingerprint": ""}
+    try:
+        directory = store.chain()
+        result |= {"chain_id": os.path.basename(directory), "key_fingerprint": chain.genesis_key(directory).fingerprint}
+    except amq.AmqError as error:
+        if result["mode"] != "socket":
+            raise
+        warnings.append(f"the signer's chain cannot be read from here yet: {error}")
+    return result | {"warnings": warnings}
+
+
+def init(queue: layer.Queue, wanted: Json, session_id: str, *, anew: bool = False) -> Json:
+    base = queue.sibling("")
+    if not os.path.exists(f"{(home := base.extension_dir(NAME))}/manifest.json"):
+        layer.write_file(f"{home}/.gitignore", b"keys/\n")
+        base.write_manifest(NAME, amq.__version__, _OWNS)
+    return begin(Store(home), wanted, session_id, anew=anew)

@@ -1,0 +1,128 @@
+"""Find the events that a queue's files show. Nothing is moved or marked."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import json
+import os
+from collections.abc import Iterator
+from datetime import datetime
+
+import amq
+from amq import layer
+from amq.layers.audit import frames
+from amq.layers.audit.frames import Json
+
+# Mail moves through these in this order, so a scan cannot miss it.
+_KINDS = {
+    "sent": "sent",
+    "new": "delivered",
+    "held": "delivered",
+    "cur": "delivered",
+    "receipts": "drained",
+    "dlq": "dlq",
+}
+_MAX_FILE = 11 << 20
+MARK = 8
+
+
+def _short(value: object) -> str:
+    text = value.encode(errors="replace").decode() if isinstance(value, str) else ""
+    return text if len(text.encode()) <= 1024 else f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+
+
+def _time(value: object) -> str:
+    try:
+        return frames.stamp(datetime.fromisoformat(str(value)))
+    except (ValueError, OverflowError):
+        return frames.stamp()
+
+
+def _event(kind: str, session: str, handle: str, id: str, time: object, facts: Json, **more: object) -> Json:
+    event = {"type": kind, "queue_session": _short(session), "agent_id": _short(handle), "id": _short(id)}
+    return event | {"time": _time(time), "facts": {key: value for key, value in facts.items() if value != ""}} | more
+
+
+def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json | None:
+    facts: Json
+    id = _short(name.removesuffix(".md"))
+    if kind == "drained":
+        receipt = json.loads(data)
+        if receipt["stage"] != "drained":
+            return None
+        facts = {"msg_id": (id := _short(receipt["msg_id"])), "from": _short(receipt.get("sender"))}
+        thread = _short(receipt.get("thread"))
+        return _event("message.drained", session, handle, id or name, receipt.get("emitted_at"), facts, thread=thread)
+    header = layer.header_of(data, envelope=kind == "dlq")
+    if kind == "dlq":
+        reason = str(header.get("failure_reason"))
+        facts = {"dlq_id": id, "msg_id": _short(header.get("original_id"))}
+        facts["reason"] = reason if reason.isidentifier() and len(reason) < 40 else "unknown"
+        return _event("message.dlq", session, handle, id, header.get("failure_time"), facts, status="failure")
+    facts = {"msg_id": id, "message_sha256": f"sha256:{hashlib.sha256(data).hexdigest()}"}
+    if "from" not in header:  # Not a message, unless it was one when it was sealed.
+        return _event(f"message.{kind}", session, handle, id, None, facts, if_changed=True)
+    facts |= {"from": _short(header["from"]), "to": [name[:255] for name in header["to"][:1000]]}
+    return _event(f"message.{kind}", session, handle, id, header["created"], facts, thread=_short(header["thread"]))
+
+
+class Scan:
+    """`seen` has a mark for each file that an earlier pass dealt with, so that only new ones are read."""
+
+    def __init__(self, queue: layer.Queue, seen: set[bytes]) -> None:
+        self._base, self._seen = queue.sibling(""), seen
+        self.marks: set[bytes] = set()
+        self.warnings: list[str] = []
+
+    def _new(self, *identity: object) -> bytes | None:
+        mark = hashlib.blake2b(repr(identity).encode(), digest_size=MARK).digest()
+        self.marks.add(mark)
+        return None if mark in self._seen else mark
+
+    def _box(self, queue: layer.Queue, handle: str, box: str) -> Iterator[Json]:
+        kind = _KINDS[box]
+        for name, path in queue.files(handle, box):
+            mark = None
+            try:
+                # A message may be edited where it lies. No edit can keep its ctime.
+                info = None if kind in ("drained", "dlq") else os.lstat(path)
+                if not (
+                    mark := self._new(queue.session, handle, kind, name, info and (info.st_ctime_ns, info.st_size))
+                ):
+                    continue
+                with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                    data = file.read(min(_MAX_FILE, os.fstat(file.fileno()).st_size))
+                if event := _read(kind, queue.session, handle, name, data):
+                    yield event
+            except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+                self.marks.discard(mark or b"")
+                if not isinstance(error, FileNotFoundError):
+                    self.warnings.append(f"{path} was not sealed: {getattr(error, 'strerror', 'it is damaged')}")
+
+    def _decisions(self) -> Iterator[Json]:
+        from amq.layers.ledger import decisions, store
+
+        history = decisions.read(store.Store(self._base))
+        self.warnings += [warning["message"] for warning in history.warnings]
+        for id, record in history.records.items():
+            if self._new("decision", id):
+                from amq.layers.audit import events
+
+                handle, _, session = record["writer"].partition("@")
+                facts = {"decision_id": _short(id), "decision_sha256": events.digest_of(record)}
+                yield _event("decision.recorded", session, handle, id, record["decided_at"], facts)
+
+    def events(self) -> Iterator[Json]:
+        sources = [self._decisions()] if importlib.util.find_spec("amq.layers.ledger") else []
+        for session in ("", *self._base.sessions()):
+            try:
+                queue = self._base.sibling(session)
+                sources += [self._box(queue, handle, box) for handle in queue.handles() for box in _KINDS]
+            except amq.AmqError as error:
+                self.warnings.append(str(error))
+        for source in sources:
+            try:
+                yield from source
+            except amq.AmqError as error:
+                self.warnings.append(str(error))

@@ -1,0 +1,62 @@
+"""Bring what has happened in the queue into the chain. The core runs no hooks, so this looks afterwards."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from amq import layer
+from amq.layers.audit import observe
+from amq.layers.audit.emitter import Emitter
+from amq.layers.audit.frames import Json
+from amq.layers.audit.store import Store
+
+Track = Callable[[Iterable[Any], str, int, Callable[[Any], int]], Iterable[Any]]
+_ORDER = ("message.sent", "message.delivered", "message.drained", "message.dlq", "decision.recorded", "effect.result")
+
+
+def _seen(store: Store, head: Json) -> set[bytes]:
+    """The marks of earlier passes, if this chain still has all that they appended. It is only a cache."""
+    about, _, marks = (layer.read_file(f"{store.directory}/seen", 1 << 32) or b"").partition(b"\n")
+    chain_id, _, length = about.decode(errors="replace").partition(" ")
+    if chain_id != head["chain_id"] or not length.isdecimal() or int(length) > head["sequence"]:
+        return set()
+    return {marks[at : at + observe.MARK] for at in range(0, len(marks), observe.MARK)}
+
+
+def _batches(events: Iterable[Json]) -> Iterator[list[Json]]:
+    """Small enough for one frame, and for a signer to answer in time."""
+    batch: list[Json] = []
+    size = 0
+    for event in events:
+        batch.append(event)
+        if (size := size + len(json.dumps(event))) > 500_000 or len(batch) == 100:
+            yield batch
+            batch, size = [], 0
+    yield from [batch] * bool(batch)
+
+
+def seal(emitter: Emitter, track: Track = lambda items, *_: items) -> Json:
+    """Each event goes in once, however often and however many seal: the chain itself is asked, under its lock."""
+    head = emitter._send({"op": "head"})
+    scan = observe.Scan(emitter._queue, seen := _seen(emitter._store, head))
+    found = sorted(scan.events(), key=lambda event: (event["time"], _ORDER.index(event["type"]), event["id"]))
+    by_type: Counter[str] = Counter()
+    for batch in track(_batches(found), "Sealing", len(found), len):
+        head = emitter._send({"channel": "seal", "events": batch})
+        by_type.update(head["types"])
+    if scan.marks != seen:
+        about = f"{head['chain_id']} {head['sequence']}\n".encode()
+        layer.write_file(f"{emitter._store.directory}/seen", about + b"".join(scan.marks))
+    head = {key: head[key] for key in ("chain_id", "sequence", "hash")}
+    return {"sealed": by_type.total(), "by_type": dict(by_type), "head": head, "warnings": scan.warnings}
+
+
+def count_unsealed(queue: layer.Queue, directory: str, head: Json) -> int:
+    from amq.layers.audit import chain, events, index
+
+    found = list(observe.Scan(queue, _seen(Store.of(queue), head)).events())
+    with index.opened(directory) as lines:
+        return len(chain.unsealed(lines, events.from_frame({"channel": "seal", "session_id": "-", "events": found})))

@@ -1,0 +1,132 @@
+"""Check a chain from its first public key alone, in one pass and constant memory."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from typing import BinaryIO
+
+from amq.layers.audit import chain, events, index, keys, receipts
+from amq.layers.audit.frames import Json
+from amq.layers.audit.receipts import Receipt
+
+_CHECKPOINT = dict.fromkeys(("schema", "chain_id", "head_hash", "created", "key_fingerprint", "signature"), str) | {
+    "sequence": int
+}
+
+
+def lines_of(file: BinaryIO) -> Iterable[bytes]:
+    return iter(lambda: file.readline(receipts.MAX_LINE), b"")
+
+
+def _checkpoint(data: bytes) -> Json | None:
+    try:
+        found = receipts.strict_json(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        events.canonical(found)
+    except (ValueError, RecursionError):
+        return None
+    fits = isinstance(found, dict) and {key: type(value) for key, value in found.items()} == _CHECKPOINT
+    return found if fits and found["schema"] == chain.CHECKPOINT and found["sequence"] > 0 else None
+
+
+class _Walk:
+    def __init__(self, key: keys.Public) -> None:
+        self.first = self.key = key
+        self.last: Receipt | None = None
+        self.length = 0
+
+    def step(self, line: bytes) -> str | None:
+        """Take the next line, or say why not."""
+        try:
+            receipt = Receipt(line)
+        except ValueError:
+            return "malformed_receipt"
+        last, link, issuer = self.last, receipt.link, receipt.data["issuer"]["id"]
+        faults = (
+            ("unsupported_version", receipt.data["version"] != receipts.VERSION),
+            ("chain_id_mismatch", last and link["chain_id"] != last.link["chain_id"]),
+            ("issuer_mismatch", last and issuer != self.first.did),
+            ("receipt_after_terminal", last and last.link.get("terminal")),
+            ("sequence_gap", link["sequence"] != self.length + 1),
+            ("hash_link_broken", receipt.previous != (last and last.hash)),
+            ("invalid_signature", not receipt.is_signed_by(self.key)),
+            ("issuer_mismatch", issuer != self.first.did),  # For the first, once the key is known to be right.
+        )
+        if reason := next((reason for reason, found in faults if found), None):
+            return reason
+        try:
+            self.key = receipt.key_after(self.key)
+        except ValueError:
+            return "invalid_rotation"
+        self.last, self.length = receipt, self.length + 1
+        return None
+
+
+def _witness_fault(witness: Json | None, chain_id: str, states: dict[int, tuple[str, keys.Public]]) -> str | None:
+    if witness is None or witness["chain_id"] != chain_id:
+        return "invalid_checkpoint"
+    if witness["sequence"] not in states:
+        return "truncated"  # Before the signature, whose key may have been in the lost part.
+    head, key = states[witness["sequence"]]
+    signed = events.canonical({name: value for name, value in witness.items() if name != "signature"})
+    if witness["key_fingerprint"] != key.fingerprint or not key.signed(signed, witness["signature"]):
+        return "invalid_checkpoint"
+    return None if witness["head_hash"] == head else "checkpoint_mismatch"
+
+
+def verify(
+    lines: Iterable[bytes],
+    key: keys.Public,
+    checkpoints: Sequence[bytes] = (),
+    *,
+    length: int | None = None,
+    head: str | None = None,
+    terminal: bool = False,
+    session_id: str | None = None,
+) -> Json:
+    """Stops at the first failure. `session_id` separates nothing: it only adds a count."""
+    walk, witnesses = _Walk(key), list(map(_checkpoint, checkpoints))
+    wanted = {witness["sequence"] for witness in witnesses if witness}
+    states, warnings = {}, []
+    reason = broken_at = None
+    matched = repeats = 0
+    with closing(sqlite3.connect("")) as seen:  # On disk, so that memory does not grow with the chain.
+        seen.execute("CREATE TABLE keys (key PRIMARY KEY) WITHOUT ROWID")
+        for line in lines:
+            if not line.endswith(b"\n") and len(line) < receipts.MAX_LINE:
+                warnings.append("torn_tail")
+                break
+            if reason := walk.step(line if walk.length else line.removeprefix(b"\xef\xbb\xbf")):
+                broken_at = walk.length + 1
+                break
+            assert walk.last
+            if walk.length in wanted:
+                states[walk.length] = walk.last.hash, walk.key
+            matched += walk.last.data["issuer"].get("session_id") == session_id
+            if idempotency_key := walk.last.subject["action"].get("idempotency_key"):
+                repeats += not seen.execute("INSERT OR IGNORE INTO keys VALUES (?)", (str(idempotency_key),)).rowcount
+    link = walk.last.link if walk.last else {}
+    if not reason:
+        faults = [_witness_fault(witness, link.get("chain_id", ""), states) for witness in witnesses]
+        checks = {"empty_chain": not link} | {
+            fault: fault in faults for fault in ("invalid_checkpoint", "truncated", "checkpoint_mismatch")
+        }
+        checks["length_mismatch"] = length not in (None, walk.length)
+        checks["head_mismatch"] = head not in (None, walk.last and walk.last.hash)
+        checks["not_terminal"] = terminal and not link.get("terminal")
+        reason = next((fault for fault, found in checks.items() if found), None)
+    return {
+        "valid": reason is None,
+        "chain_id": link.get("chain_id", ""),
+        "length": walk.length,
+        "head": walk.last.hash if walk.last else None,
+        "status": ("interrupted" if link.get("status") == "interrupted" else "complete")
+        if link.get("terminal")
+        else "unknown",
+        "signer": index.dig(walk.last and walk.last.data, "issuer.runtime.amq.signer"),
+        "witnessed_through": 0 if reason else max(wanted, default=0),
+        "broken_at": broken_at,
+        "reason": reason,
+        "warnings": warnings + ["repeated_idempotency_key"] * bool(repeats),
+    } | ({} if session_id is None else {"matched": matched})
