@@ -126,5 +126,23 @@ def decisions_floor(directory: str) -> None:
                 json.loads(line)
 
 
+def verify_floor(file: str, pem: str) -> None:
+    """Canonicalise, hash and check each signature, with the same SDK."""
+    import base64
+    import hashlib
+    import json
+
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+    from obsigna import canonicalize
+
+    with open(pem, "rb") as key_file, open(file, "rb") as lines:
+        key: Any = load_pem_public_key(key_file.read())
+        for line in lines:
+            receipt = json.loads(line)
+            signature = base64.urlsafe_b64decode(receipt.pop("proof")["proofValue"][1:] + "==")
+            hashlib.sha256(signed := canonicalize(receipt).encode()).hexdigest()
+            key.verify(signature, signed)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

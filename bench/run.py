@@ -6,6 +6,7 @@ Every figure is a median of interleaved runs in one clean install. A ratio is am
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import shutil
 import subprocess
@@ -138,6 +139,32 @@ class Bench:
         }
         self.compare("`decisions --about`, 50 writers", 10_000, harness.medians(jobs, 15), *jobs, 3)
 
+    def audit(self, size: int) -> None:
+        """Each message gives two receipts: sent and delivered."""
+        root = self.queue("audit", size // 2)
+        self.amq(root, "audit", "init")
+        first = self.amq(root, "audit", "seal")
+        self.amq(root, *SEND)
+        times = {"next": self.amq(root, "audit", "seal"), "the first `seal`": first}
+        self.compare("`audit seal` of one more message", size, times, *times)
+        [file] = root.glob("extensions/audit/chains/*/receipts.jsonl")
+        key, tenth = file.with_name("genesis.pub.pem"), root.parent / "tenth.jsonl"
+        with open(file, "rb") as lines:
+            tenth.write_bytes(b"".join(itertools.islice(lines, size // 10)))
+        verify = [self.bin / "amq", "audit", "verify", "--public-key", key, "--file"]
+        small, start = harness.peak_memory([*verify, tenth], root.parent), time.perf_counter()
+        large = harness.peak_memory([*verify, file], root.parent)
+        times = {"amq": time.perf_counter() - start, "bare loop": self.floor("verify_floor", file, key)}
+        self.compare("`audit verify`, one run", size, times, *times, 2)
+        self.row(
+            "memory of `audit verify`",
+            size,
+            f"{large:.0f} MB",
+            f"a tenth as many: {small:.0f} MB",
+            f"{large / small:.2f}",
+            "",
+        )
+
     def reading(self, root: Path, size: int, rounds: int) -> None:
         agent, maildir = root / "agents/bob", root.parent / "maildir"
         corpus.as_maildir(root, maildir)
@@ -209,7 +236,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ("startup", "send", "waiting", "ledger", "reading", "draining", "history")
+    parts = ("startup", "send", "waiting", "ledger", "audit", "reading", "draining", "history")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=shutil.which, metavar="PATH", help="another amq program, such as Go AMQ")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
@@ -227,6 +254,7 @@ def main() -> None:
             ("send", bench.send_loop),
             ("waiting", bench.waiting),
             ("ledger", bench.ledger),
+            ("audit", lambda: bench.audit(max(options.sizes))),
         ):
             if part in options.only:
                 job()

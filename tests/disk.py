@@ -47,7 +47,7 @@ def lay_out(root, tree):
         if tree[path] is None:
             os.mkdir(path, 0o700)
         else:
-            with open(path, "wb") as file:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                 file.write(tree[path])
             os.utime(path, (1e9, 1e9))
 
