@@ -15,7 +15,7 @@ def is_handle(name: str) -> bool:
 
 
 def _escape(text: str, keep: str) -> str:
-    spans = ((0, 0x20), *UNSAFE, (0xDC80, 0xDD00))  # The last stands for undecodable bytes.
+    spans = ((0, 0x20), *UNSAFE, (0xD800, 0xE000))  # Lone surrogates: undecodable bytes, or half a pair from JSON.
     table = {n: ascii(chr(n))[1:-1] for span in spans for n in range(*span) if chr(n) not in keep}
     return text.translate(table)
 

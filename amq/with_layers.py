@@ -37,8 +37,12 @@ def brief(inbox: Inbox) -> list[str]:
 
 
 def before_edit(inbox: Inbox, paths: Sequence[str]) -> dict[str, str]:
-    notes = found[0].before_edit(found[1], paths) if (found := _ledger(inbox)) else {}
-    return {key: text.one_line(line) for key, line in notes.items()}
+    try:
+        notes = found[0].before_edit(found[1], paths) if (found := _ledger(inbox)) else {}
+    except AmqError as error:
+        notes = {"unreadable": f"The ledger of decisions cannot be read: {error}"}
+    # A key must come back from the hook's memory as it went in, which a lone surrogate would not.
+    return {text.one_line(key): text.one_line(line) for key, line in notes.items()}
 
 
 def before_archive(root: Root) -> None:

@@ -15,7 +15,7 @@ from amq import _mailbox, cli, fs, layer
 from amq.cli.full import ELSEWHERE
 from amq.core import waiting
 
-GUIDES = ("patterns", "python", "format", "routing", "search", "writing-a-layer", "from-go-amq")
+GUIDES = ("patterns", "python", "format", "routing", "search", "ledger", "writing-a-layer", "from-go-amq")
 
 
 def page(name):
@@ -104,6 +104,11 @@ def test_the_search_examples(bare):
     follow(bare, "search")
 
 
+def test_the_ledger_examples(bare):
+    need("jq")
+    follow(bare, "ledger")
+
+
 def test_the_routing_examples_and_addresses(bare):
     follow(bare, "routing")
     for source, flags, root, thread, reply_to in rows("routing", "Addresses"):
@@ -129,7 +134,7 @@ def test_the_layer_guide_lists_the_public_names():
     assert {row[0].partition("(")[0] for row in rows("writing-a-layer", "amq.layer")} == {*layer.__all__, *methods}
 
 
-@pytest.mark.parametrize("name", [*GUIDES, "commands", "wake"])
+@pytest.mark.parametrize("name", [*GUIDES, "commands", "hosts", "wake"])
 def test_links_lead_somewhere(name):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page(name)):
         headings = re.findall(r"^#+ (.*)", (REPO / "docs" / (file or f"{name}.md")).read_text("utf-8"), re.MULTILINE)

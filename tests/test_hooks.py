@@ -185,3 +185,21 @@ def test_the_brief_stays_short_beside_much_mail(app):
         os.link(app.put(f"m{n}", kind="question", subject="s" * 500), app.box("cy") / f"m{n}.md")
     out = app.run("brief --me bob").out
     assert "(700)" in out and "695 more" in out and len(out) < 1000
+
+
+def test_a_headless_claude_is_not_kept_waiting(app):
+    app.env["CLAUDE_CODE_SESSION_ATTENDED"] = "0"
+    assert rewake(app).wait(20) == 0
+
+
+def test_sessions_under_one_handle_each_hear_once_and_the_waker_sees_the_latest(app):
+    app.send()
+    app.json("claim take a --intent i --me ann")
+    edit = {"tool_name": "replace", "tool_input": {"file_path": "a"}}
+    for first in (True, False):
+        for id in ("s1", "s2"):
+            assert bool(fire(app, "gemini", 1, session_id=id)) == first
+            denial = app.run("hook gemini --me bob", input=event(app, "BeforeTool", session_id=id, **edit))
+            assert bool(denial.out) == first
+            latest = state.read(str(app.box("bob", "")))
+            assert (latest["host"], latest["session_id"], latest["busy"]) == ("gemini", id, True)

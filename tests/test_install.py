@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -336,3 +337,44 @@ def test_json_edits_change_one_value_and_no_comment_in_any_layout(members, value
     assert (jsonc.loads(removed), removed.count("#")) == (members, text.count("#"))
     for key in members:
         assert jsonc.loads(jsonc.delete(text, (key,))) == {k: v for k, v in members.items() if k != key}
+
+
+@pytest.mark.parametrize(
+    ("host", "event", "editor"),
+    [("claude", "PreToolUse", "Write"), ("codex", "PreToolUse", "apply_patch"), ("gemini", "BeforeTool", "replace")],
+)
+def test_the_hook_before_a_tool_runs_for_editors_only(app, host, event, editor):
+    install(app, host)
+    [group] = read(app, HOSTS[host].hook_file)["hooks"][event]
+    assert [tool for tool in (editor, "Bash", "TodoWrite", "read_file") if re.search(group["matcher"], tool)] == [
+        editor
+    ]
+    assert group["hooks"][0]["command"] == f"amq hook {host}"
+
+
+def test_audit_records_tool_calls_as_digests_until_it_is_left_out(bare):
+    def audited():
+        hooks = read(bare, CLAUDE)["hooks"]
+        return {name: line for name in hooks if "--audit" in (line := hooks[name][0]["hooks"][0]["command"])}
+
+    assert bare.json("install claude --audit --dry-run")["starts_chain"]
+    script = "import sys; sys.modules['obsigna'] = None; from amq import cli; cli.main()"
+    assert (
+        "audit extra" in bare.finish(bare.popen([sys.executable, "-c", script, "install", "claude", "--audit"]), 1).err
+    )
+    assert bare.snapshot() == {}
+    bare.json("install claude --audit --yes")
+    assert list(audited()) == ["PostToolUse", "PostToolUseFailure"]
+    for name, command in audited().items():
+        event = {"hook_event_name": name, "session_id": "s1", "tool_name": "Bash", "tool_input": {"command": "SECRET"}}
+        write(bare, "event", json.dumps(event))
+        assert bare.sh(f"{command} < event").err == ""
+    listed = bare.run("audit list --session-id s1").out
+    assert listed.count("system.command.execute") == 2
+    assert not any(b"SECRET" in (data or b"") for path, data in bare.snapshot().items() if ".agent-mail" in path)
+    assert {check["name"]: check["status"] for check in bare.json("doctor")["checks"]}["claude install"] == "ok"
+    install(bare, "claude")
+    assert audited() == {} and "PostToolUseFailure" not in read(bare, CLAUDE)["hooks"]
+    install(bare, "claude", audit=True)
+    bare.json("install claude --remove --yes")
+    assert not (bare.path / CLAUDE).exists() and bare.run("audit list --session-id s1").out == listed

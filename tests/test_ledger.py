@@ -183,10 +183,13 @@ def test_a_claim_ends_at_its_deadline_or_with_its_session(app):
     app.json("claim take api --intent i --me ann --root .agent-mail/dev")
     problem = app.run("claim take api/x --intent i --me bob", status=1).err
     assert 'ann@dev holds api for 30m more: "i"' in problem
+    assert "the answer arrives in session dev" in problem
     app.sh(problem.split("`")[1])
     assert len(app.files("ann", session="dev")) == 1
     shutil.rmtree(app.root / "dev")
     app.json("claim take api/x --intent i --me bob")
+    app.sessions("dev")
+    assert [claim["holder"] for claim in app.json("claim list")["claims"]] == ["bob"]
 
 
 def test_the_lock_times_out_and_dies_with_its_holder(app, monkeypatch):
@@ -353,6 +356,68 @@ async def test_a_later_agent_learns_in_one_call_what_was_settled_and_how_to_reve
         assert "Your claims (1): api/charges.ts" in brief and "is on" in brief and "deferred" not in brief
         assert (await call(bob, "peer_claim", action="release"))["status"] == "released 1"
         assert len((await call(bob, "peer_claim", action="list"))["claims"]) == 1
+
+
+def edit_hook(app, **options):
+    given = event(app, "PreToolUse", tool_name="Edit", tool_input={"file_path": "api/a"})
+    return app.run("hook claude --me bob", input=given, **options).out
+
+
+def test_unreadable_decisions_hide_no_claim(app):
+    decide(app, "s")
+    app.json("claim take api --intent i --me ann")
+    ledger(app, "decisions").chmod(0)
+    said = edit_hook(app, preexec_fn=bound_by_modes)
+    ledger(app, "decisions").chmod(0o700)
+    assert "ann holds api" in said and "cannot be read" in said
+
+
+@pytest.mark.anyio
+async def test_damage_reaches_the_agent(app):
+    decide(app, "s")
+    app.json("claim take x --intent i --me ann")
+    ledger(app, "decisions/cy.jsonl").write_text("{\n")
+    ledger(app, "claims/cy.json").write_text("{")
+    for said in (app.run("brief --me bob").out, edit_hook(app)):
+        assert "decisions/cy.jsonl" in said and "claims/cy.json" in said
+    assert edit_hook(app) == ""
+    async with connect(app, "--me", "bob") as bob:
+        assert "claims/cy.json" in (await call(bob, "peer_decisions", about="api"))["warnings"][1]
+        for action in ("take", "check", "list"):
+            assert (
+                "claims/cy.json"
+                in (await call(bob, "peer_claim", resource="a", intent="i", action=action))["warnings"][0]
+            )
+
+
+@pytest.mark.anyio
+async def test_many_and_large_decisions_can_all_be_reached(app):
+    for n in range(60):
+        proofs = ["😀" * 512] * 10 * (n % 20 == 19)
+        decisions.decide(store(app), str(n), about=rules.resource("api"), evidence=proofs)
+    said = edit_hook(app)
+    assert said.count("amq decide STATEMENT --supersedes") == 5 and "`amq decisions --about api/a`" in said
+    async with connect(app, "--me", "bob") as bob:
+        pages = [await call(bob, "peer_decisions")]
+        while pages[-1]["more"]:
+            pages.append(await call(bob, "peer_decisions", offset=pages[-1]["next_offset"]))
+    assert [d["statement"] for page in pages for d in page["decisions"]] == listed(app)
+
+
+def test_an_empty_id_is_refused_and_half_a_surrogate_pair_is_escaped(app):
+    assert app.run("decide s --me ann --json --supersedes", "", status=2).json["error"]["code"] == "invalid_supersedes"
+    decide(app, "s")
+    forge(app, "bob", "half", [], statement="s\ud83d")
+    for line in ("decisions", "decisions --markdown", "brief --me bob"):
+        assert r"s\ud83d" in app.run(line).out
+
+
+def test_a_hook_that_may_be_tracked_names_no_path_and_comes_with_a_warning(app):
+    app.sh("git init -q . && git config core.hooksPath hooks && mkdir hooks && touch a && git add a")
+    assert "this worktree only" in app.run("claim guard install").err
+    assert "/amq" not in (app.path / "hooks/pre-commit").read_text()
+    app.json("claim take a --intent i --me ann")
+    assert "ann holds a" in app.sh(f"{GIT} commit -qm x", status=1).err
 
 
 class Decide(Case):

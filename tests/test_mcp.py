@@ -157,4 +157,23 @@ def test_mail_whose_answer_cannot_be_written_stays_unread(app):
 
 def test_a_missing_extra_gives_the_install_command(app, home):
     (home / "mcp.py").write_text("raise ModuleNotFoundError(name='mcp')")
-    assert "[mcp]" in app.run("mcp --me bob", env={"PYTHONPATH": str(home)}, status=1).err
+    assert ".[all]" in app.run("mcp --me bob", env={"PYTHONPATH": str(home)}, status=1).err
+
+
+async def test_what_thread_and_search_give_can_be_used(app):
+    body, name = "needle " * 5000 + "\n", "t" * 300
+    ids = [app.send(body, me="bob", to="ann", thread=name), app.send(body, to="cy", thread="theirs")]
+    app.put("huge", body="needle", thread="h" * 30_000, created="2999-01-01T00:00:00Z", me="cy")
+    mine = app.send()
+    async with connect(app, "--me", "bob") as bob:
+        assert "lease" in await refusal(bob, "recv", id=mine, lease=60)
+        for id, thread in zip(ids, (name, "theirs"), strict=True):
+            [cut] = (await call(bob, "thread", id=thread))["messages"]
+            [rest] = (await call(bob, "recv", id=id, offset=cut["next_offset"]))["messages"]
+            assert cut["body"] + rest["body"] == body
+        hits = await call(bob, "search", query="needle")
+        assert ([(r["thread"], r["session"]) for r in hits["results"]], hits["more"]) == (
+            [("theirs", ""), (name, "")],
+            True,
+        )
+    assert [len(app.files(me)) for me in ("ann", "bob", "cy")] == [1, 1, 2]

@@ -224,3 +224,19 @@ def test_threads_sums_up_each_conversation(app, infra):
 
 def test_the_library_searches(mail):
     assert [found.body for found in mail.mailbox("cy").search("tenant_id", sender="ann")] == [BODIES["ident"]]
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_words_are_found_as_a_person_reads_them(app, home, cached):
+    if not cached:
+        (home / ".cache").touch()
+    app.put("context", context={"log": ["one\nsecond", {"path": "C:\\src\\a.py", "port": 8443}]})
+    app.put("colour", body="\x1b[1;31mFAILED\x1b[0m")
+    app.put("letters", body="Søren: don\u2019t go to Łódź")
+    expected = {
+        "context": ["second", "C:\\src\\a.py", "port 8443"],
+        "colour": ["FAILED"],
+        "letters": ["don't", "lodz soren"],
+    }
+    for id, queries in expected.items():
+        assert [found(app, query) for query in queries] == [[id]] * len(queries)

@@ -100,6 +100,6 @@ def mcp(call: Call, *, host: Name | None = None, session: Name | None = None) ->
     try:
         from amq.mcp import server
     except ModuleNotFoundError as error:
-        step = "install amq again with its extra, such as `uv tool install --force '.[mcp]'` in its clone"
+        step = "install amq again with its extra, such as `uv tool install --force '.[all]'` in its clone"
         raise AmqError(f"the MCP server needs the package {error.name}; {step}", "missing_extra") from None
     server.serve(me, call.given_root, session)

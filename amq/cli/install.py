@@ -25,12 +25,23 @@ def _show(report: Json) -> None:
     if joining := ", ".join(report["joining"]):
         line = "Create the queue {1} for {0}." if report["creates_queue"] else "Add {0} to the roster of {1}."
         output.write(text.one_line(line.format(joining, report["queue"])) + "\n")
-    elif not report["changes"]:
+    if report["starts_chain"]:
+        output.write(text.one_line(f"Start an audit chain in {report['queue']}.") + "\n")
+    elif not (joining or report["changes"]):
         output.write("Nothing to change.\n")
 
 
+def _start_chain(call: Call) -> None:
+    from amq.layer import Queue
+    from amq.layers.audit import emitter, lifetime
+
+    lifetime.init(Queue._of(call.root()), {"mode": "local"}, emitter.session_id())
+
+
 @command(common="me json", ours=True)
-def install(call: Call, hosts: Words, *, dry_run: bool = False, yes: bool = False, remove: bool = False) -> None:
+def install(
+    call: Call, hosts: Words, *, dry_run: bool = False, yes: bool = False, remove: bool = False, audit: bool = False
+) -> None:
     """Connect agent hosts to this project's queue.
 
     Sets up the MCP server, hooks, a skill and the sandbox's write access in the project's settings, and creates
@@ -41,6 +52,7 @@ def install(call: Call, hosts: Words, *, dry_run: bool = False, yes: bool = Fals
         me: A fixed handle. Default: AM_ME when the agent runs, or else the host's name.
         dry_run: Only show the change.
         remove: Take amq out of the settings again. The queue and its mail stay.
+        audit: Also record each tool call in the audit chain, as digests. Starts a chain if there is none.
 
     Example:
         amq install claude codex
@@ -50,14 +62,16 @@ def install(call: Call, hosts: Words, *, dry_run: bool = False, yes: bool = Fals
 
     if call.json and not (yes or dry_run):
         raise UsageError("--json cannot ask first; add --yes or --dry-run")
-    plan = Plan(call.ctx, hosts, call.given_me, remove=remove)
+    plan = Plan(call.ctx, hosts, call.given_me, remove=remove, audit=audit)
     plan.check()
+    starts_chain = plan.audit and not os.path.lexists(f"{plan.queue}/extensions/audit/config.json")
     here = os.path.realpath(call.ctx.cwd)
     report: Json = {
         "schema_version": 1,
         "project": plan.project,
         "queue": plan.queue,
         "creates_queue": plan.creates_queue,
+        "starts_chain": starts_chain,
         "joining": plan.joining,
         "handles": plan.handles,
         "changes": [
@@ -69,9 +83,11 @@ def install(call: Call, hosts: Words, *, dry_run: bool = False, yes: bool = Fals
         _show(report)
     if dry_run:
         return call.emit(report | {"applied": False, "tested": [], "next_steps": []}, "Dry run: nothing was written.")
-    if (plan.changes or plan.joining) and not (yes or inputs.confirm("Make these changes?")):
+    if (plan.changes or plan.joining or starts_chain) and not (yes or inputs.confirm("Make these changes?")):
         raise AmqError("nothing was written; answer y, or add --yes")
     plan.apply()
+    if starts_chain:
+        _start_chain(call)
     tested = [] if remove else plan.hosts
     for host in tested:
         selftest.run(plan.project, host, plan.handles[host.name])

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from amq.cli.call import Call
-    from amq.cli.declare import Count, Name, Repeated, Words
+    from amq.cli.declare import Count, Name, Repeated
     from amq.codec import Json
     from amq.layers.ledger.store import Store
 
@@ -50,7 +50,7 @@ def decide(
     topic: str | None = None,
     evidence: Repeated = (),
     evidence_json: Repeated = (),
-    supersedes: Words = (),
+    supersedes: Repeated = (),
 ) -> None:
     """Record something that has been settled, for agents who come later. It is never edited, only superseded.
 
@@ -61,7 +61,7 @@ def decide(
         topic: Or the topic that it concerns.
         evidence: Where to check it, such as src/a.py:40-52, a commit or a URL. Up to 10.
         evidence_json: The same, as an object with locator, at and note.
-        supersedes: The decisions that it replaces: ids, or their first 8 characters.
+        supersedes: A decision that it replaces: its id, or the first 8 characters. Up to 10.
 
     Example:
         amq decide "Currency stays usd" --why "Tenant billing is not built" --about api/charges.ts --me alice

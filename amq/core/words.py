@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 MAX_QUERY = 1000
 _SNIPPET = 160
+# Unicode does not take these apart, though people type them plain.
+_PLAIN = str.maketrans("łøđħŧ\u2018\u2019\u02bc", "lodht'''")
 # Scripts that do not put spaces between words: Thai to Myanmar, Khmer, CJK with kana, and Hangul.
 _UNSPACED = (
     (0xE00, 0x11FF),
@@ -37,7 +39,7 @@ class _Folding(dict[int, str]):
     def __missing__(self, code: int) -> str:
         from unicodedata import normalize
 
-        parts = normalize("NFKD", normalize("NFKD", chr(code)).casefold())
+        parts = normalize("NFKD", normalize("NFKD", chr(code)).casefold()).translate(_PLAIN)
         self[code] = folded = normalize("NFC", "".join(c for c in parts if not "\u0300" <= c <= "\u036f"))
         return folded
 
@@ -65,11 +67,29 @@ def fold(text: str) -> str:
     return text.lower() if text.isascii() else text.translate(_FOLDING)
 
 
+def _leaves(value: object) -> list[str]:
+    """Keys and values as they were written, without JSON's escapes."""
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, (list, tuple)):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [codec.well_formed(value) if isinstance(value, str) else codec.dumps(value).decode()]
+
+
+def _uncoloured(text: str) -> str:
+    """A colour code ends in a letter, which would run on into the next word."""
+    if "\x1b" not in text:
+        return text
+    import re
+
+    return re.sub(r"\x1b(\[[0-9;:]*[mK]|\(B)", "", text)
+
+
 def _fields(found: Message) -> list[str]:
     rest = [*found.labels, *(entry["name"] for entry in found.attachments)]
     if found.header.get("context"):
-        rest.append(codec.dumps(found.header["context"], indent=False).decode())
-    return [found.body, found.subject, " ".join(rest)]
+        rest += _leaves(found.header["context"])
+    return [_uncoloured(field) for field in (found.body, found.subject, " ".join(rest))]
 
 
 def indexed_text(found: Message) -> str:
@@ -88,7 +108,7 @@ class Query:
         if len(text) > MAX_QUERY:
             raise UsageError(f"the query is over the limit of {MAX_QUERY:,} characters; use fewer words", "too_large")
         self.terms: dict[str, bool] = {}  # For each, whether a word may go on after it.
-        for index, piece in enumerate(fold(_tidy(codec.well_formed(text))).split('"')):
+        for index, piece in enumerate(fold(_tidy(_uncoloured(codec.well_formed(text)))).split('"')):
             for term in [piece.strip()] if index % 2 else piece.split():
                 if term:
                     self.terms[term] = not index % 2 and term[-1].isalpha()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from amq.errors import UsageError
-from amq.hosts.hooks import MOMENTS
+from amq.hosts.hooks import EDITORS, MOMENTS
 
 if TYPE_CHECKING:
     from amq.codec import Json
@@ -24,6 +24,8 @@ class Host:
     approval_key: str = ""  # In the hook file: the project's servers that the person has accepted.
     hook_file: str
     rewake_events: tuple[str, ...] = ()
+    edit_event: str = ""  # Comes before a tool, and is wanted only for those that edit.
+    failure_event: str = ""  # Comes after a tool that failed, and is wanted only for the audit chain.
     hook_timeout: int = 10
     flat_hooks: bool = False  # Handlers lie directly under the event, and the file has a version.
     sandbox_file: str
@@ -35,8 +37,12 @@ class Host:
 
     @property
     def events(self) -> list[str]:
-        """Whatever `amq hook` answers is installed."""
-        return list(MOMENTS[self.name])
+        """Whatever `amq hook` answers or records."""
+        return [*MOMENTS[self.name], *filter(None, (self.edit_event, self.failure_event))]
+
+    @property
+    def edit_matcher(self) -> str:
+        return f"^({'|'.join(EDITORS[self.name])})$"
 
     @property
     def end_event(self) -> str:
@@ -55,6 +61,8 @@ _ALL = (
         approval_key="enabledMcpjsonServers",
         hook_file=".claude/settings.local.json",
         rewake_events=("SessionStart", "Stop"),
+        edit_event="PreToolUse",
+        failure_event="PostToolUseFailure",
         sandbox_file=".claude/settings.local.json",
         sandbox_key=("sandbox", "filesystem", "allowWrite"),
         skills=".claude/skills",
@@ -67,6 +75,7 @@ _ALL = (
         # Codex hands a server only the variables that are named. `ask` waits for up to 100 seconds.
         server_options={"env_vars": VARIABLES, "tool_timeout_sec": 120},
         hook_file=".codex/hooks.json",
+        edit_event="PreToolUse",
         sandbox_file=".codex/config.toml",
         sandbox_key=("sandbox_workspace_write", "writable_roots"),
         overridden=("CODEX_HOME", "~/.codex", "config.toml"),
@@ -76,6 +85,7 @@ _ALL = (
         name="gemini",
         server_file=".gemini/settings.json",
         hook_file=".gemini/settings.json",
+        edit_event="BeforeTool",
         hook_timeout=10_000,  # Milliseconds.
         sandbox_file=".gemini/settings.json",
         sandbox_key=("tools", "sandboxAllowedPaths"),
@@ -87,6 +97,7 @@ _ALL = (
         server_file=".cursor/mcp.json",
         server_options={"type": "stdio"},
         hook_file=".cursor/hooks.json",
+        failure_event="postToolUseFailure",
         flat_hooks=True,
         sandbox_file=".cursor/sandbox.json",
         sandbox_key=("additionalReadwritePaths",),

@@ -29,7 +29,7 @@ def checks(ctx: Context) -> list[Json]:
 
 
 def _check(ctx: Context, project: str, host: Host) -> Json | None:
-    me, handle = None, host.name
+    me, handle, audit = None, host.name, False
     try:
         if not install.is_installed(project, host):
             return None
@@ -37,16 +37,17 @@ def _check(ctx: Context, project: str, host: Host) -> Json | None:
         me = dict(pairwise(server or install.hook_commands(project, host)[0].split())).get("--me")
         handle = me or handle
         program = server[: server.index("mcp")] if "mcp" in server else []
-        plan = install.Plan(ctx, [host.name], me, program=program)
+        audit = install.is_audited(project, host)
+        plan = install.Plan(ctx, [host.name], me, audit=audit, program=program)
         problems = [f"{os.path.relpath(change.path, project)} is missing or out of date" for change in plan.changes]
         problems += [f"{name} is not on the roster" for name in plan.joining]
         if program and not shutil.which(program[0]):
             problems.append(f"{program[0]} cannot be run")
-        install.require_mcp()
+        install.require_extras(audit)
     except (AmqError, OSError) as error:
         problems = [describe(error)]
     name = f"{host.name} install"
     if not problems:
         return {"name": name, "status": "ok", "message": f"MCP server, hooks, skill and sandbox access, as {handle}"}
-    fix = text.command("amq", "install", host.name, *(["--me", me] if me else []))
+    fix = text.command("amq", "install", host.name, *(["--me", me] if me else []), *["--audit"] * audit)
     return {"name": name, "status": "warn", "message": "; ".join(problems), "fix": fix}

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 from amq.hosts.catalog import Host
+from amq.hosts.hooks import AFTER_TOOL
 from amq.hosts.jsonc import Path
 from amq.hosts.settings import Settings
 
@@ -47,7 +48,9 @@ def set_server(settings: Settings, host: Host, command: Sequence[str]) -> None:
 
 def our_hooks(settings: Settings, host: Host, event: str) -> dict[Path, Any]:
     """Handlers that run `amq hook HOST` and nothing else, by their place."""
-    ours = re.compile(rf"((\S*/)?amq|'[^']*/amq'|(\S+|'[^']*') -m amq) hook {host.name}( --me \S+)?( --rewake)?")
+    ours = re.compile(
+        rf"((\S*/)?amq|'[^']*/amq'|(\S+|'[^']*') -m amq) hook {host.name}( --me \S+)?( --rewake| --audit)?"
+    )
     lists: list[Path] = [("hooks", event)]
     if not host.flat_hooks:
         lists = [("hooks", event, index, "hooks") for index in range(len(settings.get(("hooks", event), [])))]
@@ -56,16 +59,16 @@ def our_hooks(settings: Settings, host: Host, event: str) -> dict[Path, Any]:
     return {at: settings.get(at, {}) for at in places if ours.fullmatch(commands[at])}
 
 
-def _handlers(host: Host, event: str, command: Sequence[str]) -> list[Any]:
-    if not command or event not in host.events:
+def _handlers(host: Host, event: str, command: Sequence[str], audit: bool) -> list[Any]:
+    if not command or event not in host.events or (event == host.failure_event and not audit):
         return []
-    line = shlex.join(command)
+    line = shlex.join(command) + " --audit" * (audit and event in AFTER_TOOL)
     plain = ({} if host.flat_hooks else {"type": "command"}) | {"command": line, "timeout": host.hook_timeout}
     waiter = plain | {"command": f"{_IF_ATTENDED}{line} --rewake", "timeout": _REWAKE_TIMEOUT, "asyncRewake": True}
     return [plain, waiter] if event in host.rewake_events else [plain]
 
 
-def set_hooks(settings: Settings, host: Host, command: Sequence[str]) -> None:
+def set_hooks(settings: Settings, host: Host, command: Sequence[str], *, audit: bool = False) -> None:
     if command and host.flat_hooks and "version" not in settings.get((), {}):
         settings.put(("version",), 1)
     # Gemini CLI keeps switches beside its events.
@@ -75,13 +78,14 @@ def set_hooks(settings: Settings, host: Host, command: Sequence[str]) -> None:
         if isinstance(groups, list) and all(isinstance(group, dict) for group in groups)
     ]
     for event in dict.fromkeys((*host.events, *present)):
-        found, wanted = our_hooks(settings, host, event), _handlers(host, event, command)
+        found, wanted = our_hooks(settings, host, event), _handlers(host, event, command, audit)
         if list(found.values()) == wanted:
             continue
         for at in reversed(found):
             # A group is invalid without handlers, even if the person gave it a matcher.
             settings.delete(at if host.flat_hooks or len(settings.get(at[:-1], [])) > 1 else at[:-2])
-        for item in wanted if host.flat_hooks or not wanted else [{"hooks": wanted}]:
+        group = {"matcher": host.edit_matcher} if event == host.edit_event else {}
+        for item in wanted if host.flat_hooks or not wanted else [group | {"hooks": wanted}]:
             settings.append(("hooks", event), item)
         if settings.get((), {}) == {"version": 1}:
             settings.delete(("version",))

@@ -26,8 +26,13 @@ MOMENTS = {
     "cursor": {"sessionStart": "start", "postToolUse": "working", "stop": "end"},
 }
 AFTER_TOOL = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolUse", "postToolUseFailure")
-_EDITORS = ("Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "write_file", "replace")
+EDITORS = {
+    "claude": ("Edit", "MultiEdit", "Write", "NotebookEdit"),
+    "codex": ("apply_patch",),
+    "gemini": ("write_file", "replace"),
+}
 _REMEMBERED = 200
+_EARLIER_SESSIONS = 7
 
 
 def open_inbox(host: str, event: Json, me: str | None, root: str | None) -> Inbox:
@@ -69,7 +74,8 @@ def _notice(reader: Reader, names: list[str]) -> str:
 class _Memory:
     """The record in `state`, changed under the mailbox lock because hooks run side by side.
 
-    `told` has the mail that the agent has heard of, and `rung` that for which it was made to go on.
+    `told` has the mail that the agent has heard of, and `rung` that for which it was made to go on. Sessions may
+    share a handle, so the latest is at the top, where the waker looks, and the others wait under `earlier`.
     """
 
     def __init__(self, inbox: Inbox, host: str, event: Json) -> None:
@@ -82,9 +88,16 @@ class _Memory:
     def __enter__(self) -> Json:
         self._lock = self._inbox.lock()
         old = state.read(self._inbox.agent)
-        usable = old.items() >= self._who.items() and all(isinstance(old.get(key), list) for key in ("told", "rung"))
-        self._record = old if usable else self._who | {"busy": False, "told": [], "rung": []}
-        self._before = dict(self._record) if usable else {}
+        self._before = dict(old)
+        earlier = old.pop("earlier", None)
+        known = [
+            record
+            for record in (old, *(earlier if isinstance(earlier, list) else ()))
+            if isinstance(record, dict) and all(isinstance(record.get(key), list) for key in ("told", "rung"))
+        ]
+        fresh = self._who | {"busy": False, "told": [], "rung": []}
+        mine = next((record for record in known if record.items() >= self._who.items()), fresh)
+        self._record: Json = mine | {"earlier": [record for record in known if record is not mine][:_EARLIER_SESSIONS]}
         return self._record
 
     def __exit__(self, *_: object) -> None:
@@ -147,7 +160,7 @@ def respond(
 def _edited(event: Json) -> list[str]:
     """The files that a tool changes."""
     given = event.get("tool_input")
-    if event.get("tool_name") not in _EDITORS or not isinstance(given, dict):
+    if not any(event.get("tool_name") in tools for tools in EDITORS.values()) or not isinstance(given, dict):
         return []
     paths = [given.get("file_path"), given.get("notebook_path")]
     for line in str(given.get("command", "")).split("\n"):
@@ -183,7 +196,8 @@ def await_mail(event: Json, inbox: Inbox) -> str:
     """
     import select
 
-    if event.get("agent_id"):
+    # With nobody at it, Claude Code waits for this hook, and so would hang until mail comes.
+    if event.get("agent_id") or os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0":
         return ""
     for _ in range(3):  # The waker tests this lock, and so has it for a moment.
         try:

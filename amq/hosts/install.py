@@ -33,10 +33,16 @@ def this_program() -> list[str]:
     return ["amq"] if roots.same_dir(shutil.which("amq") or "", sys.argv[0]) else [os.path.abspath(sys.argv[0])]
 
 
-def require_mcp() -> None:
-    if not importlib.util.find_spec("mcp"):
+def require_extras(audit: bool) -> None:
+    _require("mcp", "the MCP server needs amq's mcp extra")
+    if audit:
+        _require("obsigna", "--audit needs amq's audit extra")
+
+
+def _require(package: str, problem: str) -> None:
+    if not importlib.util.find_spec(package):
         fix = "`uv tool install --force '.[all]'` or `pip install '.[all]'`"
-        raise AmqError(f"the MCP server needs amq's mcp extra; in amq's clone, run {fix}", "missing_extra")
+        raise AmqError(f"{problem}; in amq's clone, run {fix}", "missing_extra")
 
 
 def load(project: str, name: str) -> Settings:
@@ -47,6 +53,12 @@ def hook_commands(project: str, host: Host) -> list[str]:
     """What the project's settings run at the end of a turn."""
     found = entries.our_hooks(load(project, host.hook_file), host, host.end_event)
     return [handler["command"] for handler in found.values()]
+
+
+def is_audited(project: str, host: Host) -> bool:
+    file = load(project, host.hook_file)
+    handlers = (handler for event in host.events for handler in entries.our_hooks(file, host, event).values())
+    return any(handler["command"].endswith(" --audit") for handler in handlers)
 
 
 def server_command(project: str, host: Host) -> list[str]:
@@ -77,6 +89,7 @@ class Plan:
         me: str | None = None,
         *,
         remove: bool = False,
+        audit: bool = False,
         program: Sequence[str] = (),
     ) -> None:
         self.hosts = [catalog.named(name) for name in dict.fromkeys(names)]
@@ -85,6 +98,7 @@ class Plan:
         if me is not None and len(self.hosts) > 1:
             raise UsageError("two hosts cannot share one handle; run `amq install HOST --me HANDLE` for each")
         self._ctx, self._remove, self.program = ctx, remove, list(program) or this_program()
+        self.audit = audit and not remove
         self._me = [] if me is None else ["--me", me := layout.check_handle(me.strip(), "--me")]
         self.handles = {host.name: me or host.name for host in self.hosts}
         self.project = project_of(ctx)
@@ -145,7 +159,7 @@ class Plan:
         if name == host.server_file:
             entries.set_server(file, host, program and [*program, "mcp", *self._me, "--host", host.name])
         if name == host.hook_file:
-            entries.set_hooks(file, host, program and [*program, "hook", host.name, *self._me])
+            entries.set_hooks(file, host, program and [*program, "hook", host.name, *self._me], audit=self.audit)
             if host.approval_key:
                 entries.set_members(file, (host.approval_key,), ["amq"] if program else [], ["amq"])
         if name == host.sandbox_file:
@@ -170,7 +184,7 @@ class Plan:
     def check(self) -> None:
         """Raise whatever would stop `apply`, or the hosts afterwards."""
         if not self._remove:
-            require_mcp()
+            require_extras(self.audit)
         for change in self.changes:
             changes.check_writable(change.path)
         for handle in self.joining:

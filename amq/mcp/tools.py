@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import re
 from collections.abc import Callable
@@ -12,14 +13,14 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from amq import codec, with_layers
 from amq._mailbox import _Lease
-from amq.core import boxes, budget, draining, layout, listing, roll, words
+from amq.core import boxes, budget, catalog, draining, layout, listing, roll, words
 from amq.core import search as finding
 from amq.core.asking import Question
 from amq.core.backlog import Backlog
 from amq.core.inbox import Filter
 from amq.core.receiving import Reject
 from amq.core.sending import Draft
-from amq.errors import AmqError, UsageError
+from amq.errors import AmqError, NotFoundError, UsageError
 from amq.hosts import brief as briefing
 from amq.mcp.turn import Turn
 from amq.message import Message
@@ -41,7 +42,9 @@ Letter = TypedDict(
     "Letter",
     {"id": str, "from": str, "thread": str, "body": str, "subject": NotRequired[str], "next_offset": NotRequired[int]},
 )
-Hit = TypedDict("Hit", {"id": str, "from": str, "thread": str, "subject": str, "created": str, "snippet": str})
+Hit = TypedDict(
+    "Hit", {"id": str, "from": str, "thread": str, "subject": str, "created": str, "snippet": str, "session": str}
+)
 
 
 class Delivered(TypedDict):
@@ -105,9 +108,14 @@ def size(value: object) -> int:
     return len(codec.dumps(value, indent=False))
 
 
-def within_room(rows: list[Any]) -> list[Any]:
-    used = 0
-    return [row for row in rows if (used := used + size(row)) <= _ROOM]
+def within_room(rows: list[Any], room: int = _ROOM) -> list[Any]:
+    """A row that does not fit is passed over, so that it cannot hide those after it."""
+    kept = []
+    for row in rows:
+        if (needed := size(row)) <= room:
+            kept.append(row)
+            room -= needed
+    return kept
 
 
 def _letter(found: Message, keep: int | None, offset: int = 0) -> Any:
@@ -144,6 +152,17 @@ def send(
     return {"id": sent.id, "to": sent.to, "thread": sent.thread}
 
 
+def _one(turn: Turn, id: str, offset: int) -> Message | Reject:
+    try:
+        return draining.read(turn.reader(), id)
+    except NotFoundError:
+        # `thread` shows, and cuts, the mail of every mailbox.
+        for handle in layout.handles(turn.root.path) if offset else ():
+            with contextlib.suppress(AmqError, OSError):
+                return boxes.fetch(layout.mailbox(turn.root.path, handle), boxes.file_name(id), catalog.BOXES)[1]
+        raise
+
+
 def recv(
     turn: Turn,
     wait: Annotated[Seconds, Field(description="Seconds to wait if there is none")] = 0,
@@ -155,9 +174,11 @@ def recv(
     offset: Annotated[int, Field(ge=0, description="With id: the next_offset of a cut body")] = 0,
 ) -> Mail:
     """Get unread mail, urgent first, and mark it as read."""
+    if id and lease:
+        raise UsageError("one message cannot be leased by its id; leave out id, or lease")
     reader, page = turn.reader(), _page()
     if id:
-        if isinstance(found := draining.read(reader, id), Reject):
+        if isinstance(found := _one(turn, id, offset), Reject):
             raise AmqError(f"{id} is not a usable message ({found.error}); see `amq dlq list`")
         (rest := copy.copy(found)).body_bytes = found.body_bytes[offset:]
         return {"notice": NOTICE, "messages": [_letter(rest, page.admit(rest), offset)], "remaining": 0}
@@ -248,7 +269,9 @@ def search(
     """Find anyone's mail by words and "phrases", newest first."""
     criteria = finding.Criteria(sender=sender, since=since or None)
     hits = finding.search(turn.root, words.Query(query), criteria, limit + 1, all_sessions=all_sessions)
-    rows = within_room([{key: hit.row()[key][:200] for key in Hit.__annotations__} for hit in hits[:limit]])
+    # Only the prose is cut: the rest is for passing to other tools.
+    widths = dict.fromkeys(Hit.__annotations__) | {"subject": 200, "snippet": 200}
+    rows = within_room([{key: hit.row()[key][:width] for key, width in widths.items()} for hit in hits[:limit]])
     return {"notice": NOTICE, "results": rows, "more": len(rows) < len(hits)}
 
 

@@ -18,12 +18,20 @@ _KEYS = ("holder", "scope", "resource", "intent", "claimed_at", "expires_at")
 _LOCK = ("claims.lock", 5)
 
 
+def _is_orphan(store: Store, file: str) -> bool:
+    """Whether the holder's session has been deleted."""
+    session = os.path.basename(file).removesuffix(".json").partition("@")[2]
+    return not os.path.isdir(os.path.join(store.queue.base, session))
+
+
 def live(store: Store, *, to_change: bool = False) -> tuple[list[Json], list[Json]]:
     """Everyone's claims, soonest expiry first, and a warning for each damaged file."""
     found, warnings, now = [], [], store.now()
     for file in store.files("claims", ".json"):
         holder = os.path.basename(file).removesuffix(".json")
-        if not os.path.isdir(os.path.join(store.queue.base, holder.partition("@")[2])):
+        if _is_orphan(store, file):
+            if to_change:  # Or a new session of that name would revive claims on what has since been granted.
+                layer.remove_file(f"{store.home}/{file}")
             continue
         try:
             data = layer.read_file(f"{store.home}/{file}", 64 << 20)
@@ -103,6 +111,9 @@ def take(store: Store, resource: Json, intent: str, ttl: float = DEFAULT_TTL, *,
     handle, _, session = rivals[0]["holder"].partition("@")
     command = store.queue.send_command(store.me, handle, session)
     step = f"ask with `{command} --body TEXT`" if command else f"ask {rivals[0]['holder']}"
+    if command and session != store.queue.session and "--session" not in command.split():
+        place = f"session {session}" if session else "the base root"
+        step += f" (the answer arrives in {place}, so read it with the same --root)"
     held = "; ".join(map(describe, rivals[:3]))
     raise Refusal(f"{held}. Wait, or {step} and, if they agree, force it", "claim_conflict", conflicts=rivals)
 

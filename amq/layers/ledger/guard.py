@@ -46,13 +46,22 @@ def install(program: str) -> Json:
         if os.path.lexists(f"{path}.before-amq"):
             raise amq.AmqError(f"both {path} and {path}.before-amq exist; merge them or remove one, and run this again")
         os.rename(path, f"{path}.before-amq")
-    amq_ = shlex.quote(program)
-    ours = os.fsencode(f"if [ -x {amq_} ]; then {amq_} claim guard run || exit 1; fi") + _MARK
+    amq_, warnings = shlex.quote(program), []
+    present = f"[ -x {amq_} ]"
+    if (folder := _git("config", "--type=path", "--default=", "core.hooksPath").strip()) and not os.path.isabs(folder):
+        # Such a hook is often tracked, so it must hold on other machines.
+        amq_, present = "amq", "command -v amq >/dev/null"
+        problem = (
+            f"core.hooksPath is relative ({folder}), so the guard is in this worktree only, and runs only if amq is on "
+            "PATH; commit the hook, or install the guard in each worktree"
+        )
+        warnings.append({"code": "relative_hooks_path", "message": problem})
+    ours = os.fsencode(f"if {present}; then {amq_} claim guard run || exit 1; fi") + _MARK
     first, *rest = _without_ours(script or _NEW).splitlines(keepends=True)
     new = b"".join([first, ours, *rest, *[_THEN_THEIRS] * os.path.lexists(f"{path}.before-amq")])
     if new != script:
         layer.write_file(path, new, mode)
-    return {"hook": path, "changed": new != script}
+    return {"hook": path, "changed": new != script, "warnings": warnings}
 
 
 def _without_ours(script: bytes) -> bytes:

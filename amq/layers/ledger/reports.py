@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 
 import amq
-from amq.layers.ledger import claims, decisions
+from amq.layers.ledger import claims, decisions, rules
+from amq.layers.ledger.history import History
 from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import Store
 
@@ -45,7 +47,7 @@ def markdown(found: Sequence[Json]) -> Iterator[str]:
     yield from (
         "# Decisions",
         "",
-        "Written by `amq decisions --markdown`. To change one, run `amq decide --supersedes ID`.",
+        "Written by `amq decisions --markdown`. To change one, run `amq decide STATEMENT --supersedes ID`.",
     )
     heading = None
     for decision in sorted(found, key=lambda d: (d.get("about", {}).get("scope", "~"), area(d), d["decided_at"])):
@@ -71,13 +73,31 @@ def _in_short(decision: Json, width: int) -> str:
     return f"{decision['id'][:8]}{place}: {quoted(decision['statement'])}{why}"
 
 
+def _read(store: Store) -> tuple[History, list[Json], list[str]]:
+    """Decisions, live claims, and a line if there is damage. A half that cannot be read does not hide the other."""
+    held: list[Json] = []
+    try:
+        history = decisions.read(store)
+    except amq.AmqError as error:
+        history = History({}, [{"message": str(error)}])
+    try:
+        held, warnings = claims.live(store)
+    except amq.AmqError as error:
+        warnings = [{"message": str(error)}]
+    problems = [warning["message"][:300] for warning in (*history.warnings, *warnings)]
+    some = "; ".join(problems[:2]) + f"; and {len(problems) - 2} more" * (len(problems) > 2)
+    damage = f"Part of the ledger cannot be read, so a decision, its reversal or a claim may be missing: {some}."
+    return history, held, [damage] * bool(problems)
+
+
 def brief(store: Store) -> list[str]:
-    mine = claims.listing(store, mine=True)["claims"]
+    history, live, damage = _read(store)
+    mine = [claim for claim in live if claim["holder"] == store.writer]
     held = ", ".join(f"{claim['resource'][:80]} ({claim['expires_in_seconds'] // 60}m left)" for claim in mine[:8])
-    newest = "; ".join(_in_short(decision, 80) for decision in decisions.read(store).select(limit=3))
-    return [f"Your claims ({len(mine)}): {held}."] * bool(mine) + [
-        f"Newest decisions in force (`amq decisions --about PATH` has those for a file): {newest}."
-    ] * bool(newest)
+    newest = "; ".join(_in_short(decision, 80) for decision in history.select(limit=3))
+    said = [f"Your claims ({len(mine)}): {held}."] * bool(mine)
+    said += [f"Newest decisions in force (`amq decisions --about PATH` has those for a file): {newest}."] * bool(newest)
+    return said + damage
 
 
 def resources(store: Store, paths: Sequence[str]) -> list[Json]:
@@ -93,15 +113,20 @@ def resources(store: Store, paths: Sequence[str]) -> list[Json]:
 
 def before_edit(store: Store, paths: Sequence[str]) -> dict[str, str]:
     """What someone who edits these files should know, each under a key that stays the same while it does."""
-    wanted, history = resources(store, paths), decisions.read(store)
+    if not (wanted := resources(store, paths)):
+        return {}
+    history, live, damage = _read(store)
     notes = {
         f"claim {claim['holder']} {claim['resource']} {claim['claimed_at']}": f"Claimed: {claims.describe(claim)}"
-        for claim in claims.check(store, wanted)["conflicts"][:5]
+        for claim in claims.conflicts(store, live, wanted)[:5]
     }
-    found = {decision["id"]: decision for resource in wanted for decision in history.select(resource, limit=5)}
+    found = {decision["id"]: decision for resource in wanted for decision in history.select(resource, limit=6)}
     for decision in list(found.values())[:5]:
-        change = f"`amq decide --supersedes {decision['id'][:8]}` changes it"
+        change = f"`amq decide STATEMENT --supersedes {decision['id'][:8]}` changes it"
         notes[decision["id"]] = (
             f"Decision in force, by {decision['writer'][:80]}, {_in_short(decision, 300)}. {change}."
         )
-    return notes
+    if len(found) > 5:
+        place = next(r for r in wanted if rules.overlap(r, list(found.values())[5]["about"]))["resource"]
+        notes[f"more {place}"] = f"More decisions are in force: `amq decisions --about {shlex.quote(place)}` has them."
+    return notes | {f"damage {line}": line for line in damage}
