@@ -89,8 +89,10 @@ class Mailbox:
     def __init__(self, me: str | None = None, root: _Path | None = None, *, session: str | None = None) -> None:
         with as_amq_error:
             ctx = Context(log)
-            self._me = ctx.me(me)
-            self._root = pin.own_root(ctx, None if root is None else os.fspath(root), session)
+            self._adopt(ctx.me(me), pin.own_root(ctx, None if root is None else os.fspath(root), session))
+
+    def _adopt(self, me: str, root: Root) -> Mailbox:
+        self._me, self._root = me, root
         self._lock = threading.Lock()
         self._backlog = Backlog()
         self._opened: Inbox | None = None
@@ -98,6 +100,7 @@ class Mailbox:
         self._last_route: tuple[object, float, routing.Route] | None = None
         # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
         self._leases: dict[tuple[str, int], _Lease] = {}
+        return self
 
     @property
     def me(self) -> str:
@@ -117,7 +120,7 @@ class Mailbox:
     def _current_root(self) -> Root:
         """The root with its `.amqrc` read again, since peers come and go."""
         old = self._root
-        return Root(Context(log, old.ctx.cwd), old.path, old.source, base=old.base)
+        return Root(type(old.ctx)(log, old.ctx.cwd), old.path, old.source, base=old.base)
 
     def _send(self, to: str | Sequence[str] | None, draft: Draft, options: _Sending) -> Sent:
         recipients = None if to is None else _words(to)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from amq import codec, fs, message
 from amq._boundary import as_amq_error, log
@@ -17,9 +17,22 @@ from amq.core import boxes, extensions, layout, roots
 from amq.errors import TimedOutError, UsageError
 from amq.message import Message
 
+if TYPE_CHECKING:
+    from amq._mailbox import Mailbox
+
 __all__ = ["Queue", "append_file", "header_of", "locked", "read_file", "remove_file", "write_file"]
 
 _Path = str | os.PathLike[str]
+
+
+class _Service(roots.Context):
+    """A layer's handle works in every session, and stays off the roster so that broadcasts pass it by."""
+
+    minds_roster = False
+
+    def __init__(self, warn: Callable[[str], None], cwd: str = "") -> None:
+        super().__init__(warn, cwd)
+        self.env = {}
 
 
 class Queue:
@@ -59,6 +72,15 @@ class Queue:
         """Everyone who has a mailbox in this root."""
         with as_amq_error:
             return layout.handles(self.root)
+
+    def mailbox(self, handle: str) -> Mailbox:
+        """The mailbox of a layer's own handle in this root, made if need be, whatever the terminal is pinned to."""
+        from amq._mailbox import Mailbox
+
+        with as_amq_error:
+            layout.make_mailbox(self.root, layout.check_handle(handle))
+            root = roots.Root(_Service(log, self._root.ctx.cwd), self.root, "flag", base=self.base)
+            return Mailbox.__new__(Mailbox)._adopt(handle, root)
 
     def scan(self, handle: str, box: str) -> Iterator[Message]:
         """The good messages in `new`, `held`, `cur` or `sent`, in no order. Nothing is marked as read."""

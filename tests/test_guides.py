@@ -15,7 +15,18 @@ from amq import _mailbox, cli, fs, layer
 from amq.cli.full import ELSEWHERE
 from amq.core import waiting
 
-GUIDES = ("patterns", "python", "format", "routing", "search", "ledger", "writing-a-layer", "from-go-amq")
+GUIDES = (
+    "patterns",
+    "python",
+    "format",
+    "routing",
+    "search",
+    "ledger",
+    "audit",
+    "effects",
+    "writing-a-layer",
+    "from-go-amq",
+)
 
 
 def page(name):
@@ -51,6 +62,12 @@ def follow(project, name):
 
 def test_the_format_examples(bare):
     follow(bare, "format")
+
+
+@pytest.mark.parametrize("name", ["audit", "effects"])
+def test_a_layers_examples(bare, name):
+    need("jq")
+    follow(bare, name)
 
 
 def test_the_patterns(bare):
@@ -136,7 +153,7 @@ def test_the_layer_guide_lists_the_public_names():
 
 @pytest.mark.parametrize("name", [*GUIDES, "commands", "hosts", "wake"])
 def test_links_lead_somewhere(name):
-    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page(name)):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page(name)):
         headings = re.findall(r"^#+ (.*)", (REPO / "docs" / (file or f"{name}.md")).read_text("utf-8"), re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 

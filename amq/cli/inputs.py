@@ -33,10 +33,15 @@ def _read(fd: int, limit: int) -> bytes:
 
 
 def file(flag: str, path: str, limit: int) -> bytes:
+    data = exact(flag, path, limit)
+    return data if len(data) > limit else codec.to_utf8(data)
+
+
+def exact(flag: str, path: str, limit: int) -> bytes:
     try:
         fd = os.open(os.path.expanduser(path), os.O_RDONLY)
         try:
-            data = _read(fd, limit)
+            return _read(fd, limit)
         finally:
             os.close(fd)
     except OSError as error:
@@ -45,7 +50,6 @@ def file(flag: str, path: str, limit: int) -> bytes:
             step = "to send text that starts with @, pass it on stdin"
             raise AmqError(f"a --body that starts with @ names a file, and {problem}; {step}") from None
         raise AmqError(f"{flag} names a file, and {problem}; check the path") from None
-    return data if len(data) > limit else codec.to_utf8(data)
 
 
 def stdin(limit: int, patient: bool) -> bytes:
@@ -86,13 +90,19 @@ def context(value: str) -> Json | None:
     return found
 
 
-def confirm(question: str, *, default: bool = False) -> bool:
-    """Ask on stderr. An empty answer, or none, is the default."""
-    output.tell(f"{question} {'[Y/n]' if default else '[y/N]'}", end=" ")
-    answer = b""
+def ask(question: str) -> str | None:
+    """Ask on stderr. The answer in lower case, or None at the end of stdin."""
+    output.tell(question, end=" ")
+    answer = byte = b""
     # Byte by byte: the rest of stdin may be meant for a program that we go on to run.
     while sys.__stdin__ is not None and len(answer) < 100 and (byte := _read(0, 0)) not in (b"", b"\n"):
         answer += byte
     if not os.isatty(0):
         output.tell("")
-    return answer.strip().lower() in (b"y", b"yes") if answer.strip() else default
+    return answer.decode(errors="replace").strip().lower() if answer or byte else None
+
+
+def confirm(question: str, *, default: bool = False) -> bool:
+    """An empty answer, or none, is the default."""
+    answer = ask(f"{question} {'[Y/n]' if default else '[y/N]'}")
+    return answer in ("y", "yes") if answer else default

@@ -19,7 +19,7 @@ def check_member(root: Root, me: str, strict: bool) -> list[str] | None:
     """Compare a handle with the root's own roster, and return that roster."""
     try:
         roster = config.roster(root.path)
-        if roster is not None and me not in roster and me != layout.HUMAN:
+        if roster is not None and me not in roster and me != layout.HUMAN and root.ctx.minds_roster:
             raise AmqError(f'"{me}" is not on the roster ({", ".join(roster)}); check --me', "unknown_handle")
     except AmqError as error:
         if strict:

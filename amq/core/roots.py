@@ -65,6 +65,8 @@ def _is_git_top(path: str) -> bool:
 class Context:
     """Where a call is made from: directory and environment, and where its warnings go."""
 
+    minds_roster = True
+
     def __init__(self, warn: Callable[[str], None], cwd: str = "") -> None:
         self.warn = warn
         self.cwd = cwd or _here()

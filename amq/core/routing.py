@@ -235,7 +235,7 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
     own_roster = roster_for(source.path, source.base) if route.project else roster
     if own_roster is not None and route.me not in own_roster and route.me != layout.HUMAN:
         strangers.insert(0, route.me)
-    if strangers:
+    if strangers and source.ctx.minds_roster:
         problem = f"not on the roster: {', '.join(dict.fromkeys(strangers))} (it has {', '.join(roster or ())})"
         if strict:
             raise AmqError(f"{problem}; correct the handle, or leave out --strict", "unknown_handle")

@@ -25,7 +25,7 @@ from amq.errors import AmqError, describe
 from amq.mcp import tools
 from amq.mcp.turn import Turn
 
-_LAYERS = ("ledger",)
+_LAYERS = ("ledger", "effect")
 _warnings: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
 
 

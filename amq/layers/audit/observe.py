@@ -113,8 +113,26 @@ class Scan:
                 facts = {"decision_id": _short(id), "decision_sha256": events.digest_of(record)}
                 yield _event("decision.recorded", session, handle, id, record["decided_at"], facts)
 
+    def _effects(self) -> Iterator[Json]:
+        from amq.layers.audit import events
+        from amq.layers.effect import broker, home
+
+        if not home.is_set_up(self._base):
+            return
+        with broker.Broker(self._base) as source:
+            results = source.results()
+        for record in results:
+            if self._new("effect", id := record["effect"]["client_request_id"]):
+                handle, _, session = record["writer"].partition("@")
+                facts = {key: _short(value) if type(value) is str else value for key, value in record["result"].items()}
+                facts |= {key: _short(record[key]) for key in ("request_digest", "decision_id", "approver")}
+                facts |= {"client_request_id": _short(id), "evidence_sha256": events.digest_of(record)}
+                status = "success" if record["state"] == "completed" else "failure"
+                yield _event("effect.result", session, handle, id, record["finished_at"], facts, status=status)
+
     def events(self) -> Iterator[Json]:
         sources = [self._decisions()] if importlib.util.find_spec("amq.layers.ledger") else []
+        sources += [self._effects()] if importlib.util.find_spec("amq.layers.effect") else []
         for session in ("", *self._base.sessions()):
             try:
                 queue = self._base.sibling(session)

@@ -1,0 +1,1 @@
+"""The effect layer: one exact change to one file, approved by someone else, applied at most once."""

@@ -1,0 +1,51 @@
+"""The layer's refusals: each code with its exit status, cause and next step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import amq
+from amq.layers.effect import contract
+
+_AGAIN = "propose it again under a new request id"
+_STUCK = f"an approval or denial of it was cut short; {_AGAIN}"
+_ADVICE = {
+    "effect_not_initialized": "this queue has no effect layer; run `amq effect init --approver HANDLE`",
+    "request_not_found": "no proposal has that request id; see `amq effect list`",
+    "target_id_unknown": "no target has that id; see `amq effect target list`",
+    "self_approval": "a proposer cannot answer its own proposal; ask another approver",
+    "not_approved": "the request is not approved; see its state with `amq effect show`",
+    "request_expired": f"the request has expired; {_AGAIN}",
+    "effect_digest_mismatch": "the request is not the effect that you expected; look again with `amq effect show`",
+    "connection_closed": f"the proposer's connection has ended; {_AGAIN}",
+    "payload_missing": "the proposed bytes are not staged; give them to `amq effect apply` with --file",
+    "request_id_reuse_mismatch": f"that request id stands for another proposal or connection; {_AGAIN}",
+    "reservation_unbound": _STUCK,
+    "reservation_already_issuing": _STUCK,
+    "reservation_already_bound": "the request is already approved; to stop it, use `amq effect disconnect`",
+    "reservation_denied": f"the request was denied; {_AGAIN}",
+    "reservation_store_busy": "another program keeps state.sqlite locked; try again",
+    "capability_expired": f"the approval has expired; {_AGAIN}",
+    "capability_already_claimed": "an earlier apply was cut short, and is never repeated; see `amq effect show`",
+}
+_KINDS: dict[str, type[amq.AmqError]] = {
+    "effect_not_initialized": amq.NotFoundError,
+    "request_not_found": amq.NotFoundError,
+    "invalid_target_path": amq.UsageError,
+    "target_exists": amq.UsageError,
+    "wait_timeout": amq.TimedOutError,
+}
+
+
+def refusal(code: str, problem: str = "") -> amq.AmqError:
+    problem = problem or _ADVICE.get(code, f"the store refused the step ({code}); {_AGAIN}")
+    return _KINDS.get(code, amq.AmqError)(problem, code)
+
+
+@contextmanager
+def as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except contract.Invalid as error:
+        raise amq.UsageError(f"{error}; correct it and try again", error.code) from None
