@@ -99,10 +99,23 @@ def test_a_request_id_stands_for_one_proposal(app):
     app.propose(), app.propose(), app.propose(data=b"other")
     assert app.answers() == [("pending", "ok")] * 2 + [("rejected", "request_id_reuse_mismatch")]
     assert len(app.marked()) == len(app.json("effect list --state pending")["requests"]) == 1
+    assert "Another proposal with this request id was rejected" in app.run("effect show r").out
     assert app.json("effect disconnect ann")["disconnected"]
+    assert app.json("effect list --state pending")["requests"] == []
     assert app.propose("r", "--wait 20s", status=1)["reason_code"] == "request_id_reuse_mismatch"
     assert app.refused(APPROVE) == "connection_closed"
     assert (app.json("effect gc")["expired"], app.marked()) == (["r"], [])
+
+
+def test_bytes_can_be_staged_later_but_only_the_right_ones(app):
+    app.propose("r", "--no-stage"), app.propose(data=b"other MARKER")
+    assert (app.answers()[1][0], app.marked()) == ("rejected", [])
+    app.propose()
+    assert app.json("effect show r --diff")["staged"]
+    assert app.refused(f"{PROPOSE} same", 2, input=OLD) == "invalid_executor_input"
+    (app.path / "twin").write_bytes(OLD)
+    app.run("effect target remove deploy --me cy"), app.run("effect target add deploy twin --me cy")
+    assert app.refused("effect show r --diff") == "pre_digest_mismatch"
 
 
 def test_sessions_and_their_removal(app):

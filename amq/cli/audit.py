@@ -136,6 +136,8 @@ def record(
     Example:
         amq audit record --type com.example.deploy --resource staging --me alice
     """
+    if not type:
+        raise UsageError("record needs --type, such as com.example.deploy", "invalid_event")
     fields: Json = {"resource": resource, "status": status, "risk": risk, "decision": decision, "error": error}
     fields = {key: value for key, value in (fields | {"idempotency_key": idempotency_key}).items() if value}
     fields |= {key: _json_file(f"--{key}", name) for key, name in (("input", input), ("output", output)) if name}
@@ -233,6 +235,8 @@ def checkpoint(call: Call, *, out: Name | None = None) -> None:
     Example:
         amq audit checkpoint --out /media/usb/checkpoint.json
     """
+    if out and not os.path.isdir(folder := os.path.dirname(path(call, out))):
+        raise UsageError(f"the folder {folder} does not exist; create it, or choose another --out")
     witness = _emitter(call, None)._send({"op": "checkpoint"})
     witness.pop("schema_version", None)
     if out:

@@ -78,6 +78,10 @@ def init(call: Call, *, approver: Words = (), broker: Name | None = None, worksp
     folder = config.absolute(workspace, call.ctx.cwd) if workspace else ""
     done = home.init(_queue(call), me, list(approver), broker or "", folder)
     call.emit({"schema_version": 1} | done, f"{' or '.join(done['approvers'])} approves changes in {done['workspace']}")
+    for handle in sorted({*approver} - {"user", *(config.roster(call.root().base) or ())}):
+        call.hint(
+            f'amq: warning: "{handle}" is not on the roster; if it is mistyped, run this again with --me {handle}'
+        )
     call.hint(f"Next: amq effect target add ID PATH --me {done['approvers'][0]}")
 
 

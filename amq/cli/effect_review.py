@@ -21,7 +21,7 @@ _COLOURS = {"+": 32, "-": 31, "@": 36}
 _FILE = {"pre": "the old content", "post": "the new content", "neither": "neither the old nor the new content"}
 _OUTCOMES = {
     "replacement_verified": "The file has the approved content.",
-    "not_attempted": "The file was not touched, and the approval is used up; propose the change again.",
+    "not_attempted": "The file was not touched. It must be unchanged, yours, and without links. Propose again.",
     "target_unchanged": "The system refused the rename, and the approval is used up; propose the change again.",
     "replacement_may_have_occurred": "The file may have been replaced; check it, and the .amq-bak file beside it.",
 }
@@ -34,6 +34,8 @@ def _print(view: Json) -> None:
         lines.append(f"Target: {change['target_file_id']}, which holds {_FILE[view['file_matches']]}")
     lines += [f"Approved by {view['approver']} as decision {view['decision_id']}"] if "approver" in view else []
     lines += [_OUTCOMES[view["result"]["outcome"]]] if "result" in view else []
+    if code := view.get("other_proposal_rejected"):
+        lines.append(f"Another proposal with this request id was rejected ({code}); send that one under a new id.")
     lines += ["An apply began and has not finished: its outcome is unknown."] * ("outcome" in view)
     shown, colour = [*map(text.one_line, lines)], tables.has_colour()
     shown += [f"\x1b[{_COLOURS[d[0]]}m{d}\x1b[0m" if colour and d[0] in _COLOURS else d for d in view.get("diff", ())]

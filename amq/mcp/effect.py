@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -26,6 +26,7 @@ class Proposal(TypedDict):
     request_id: str
     state: str
     reason_code: str
+    other_proposal_rejected: NotRequired[str]
 
 
 class Standing(TypedDict):
@@ -35,7 +36,10 @@ class Standing(TypedDict):
 
 def _proposal(view: dict[str, Any]) -> Proposal:
     id = view.get("effect", view)["client_request_id"]
-    return {"request_id": id, "state": view["state"], "reason_code": view["reason_code"]}
+    found: Proposal = {"request_id": id, "state": view["state"], "reason_code": view["reason_code"]}
+    if "other_proposal_rejected" in view:
+        found["other_proposal_rejected"] = view["other_proposal_rejected"]
+    return found
 
 
 def effect_status(turn: Turn, request_id: str = "") -> Standing:

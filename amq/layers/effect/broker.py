@@ -35,12 +35,17 @@ class Broker:
         with self.home.locked():
             return intake.run(self.home, self._db)
 
+    def _view(self, record: Record) -> Json:
+        if record.live() and not requests.is_connected(self.home, self._db, record):
+            return record.view() | {"state": "expired", "reason_code": "connection_closed"}
+        return record.view()
+
     def listing(self, state: str = "") -> list[Json]:
         if state not in ("", *requests.STATES):
             raise amq.UsageError(f"a state is one of {', '.join(requests.STATES)}")
         self.intake()
         rejected = self._db.rows("SELECT * FROM rejections WHERE client_request_id != '' ORDER BY rowid")
-        views = [*(record.view() for record in requests.every(self._db)), *map(requests.rejection, rejected)]
+        views = [*map(self._view, requests.every(self._db)), *map(requests.rejection, rejected)]
         return [view for view in views if state in ("", view["state"])]
 
     def results(self) -> list[Json]:
@@ -48,8 +53,11 @@ class Broker:
         return [record.view() for record in requests.every(self._db) if record.result]
 
     def _on_disk(self, record: Record) -> tuple[bytes, str]:
+        path = record.effect.canonical_relpath
         try:
-            data = executor.current(self.home.workspace, self.home.target(record.effect.target_file_id))
+            if (target := self.home.target(record.effect.target_file_id)).canonical_relpath != path:
+                return b"", "neither"
+            data = executor.current(self.home.workspace, target)
         except (executor.Stop, amq.AmqError):
             return b"", "neither"
         digests = {record.effect.expected_post_digest: "post", record.effect.expected_pre_digest: "pre"}
@@ -58,13 +66,16 @@ class Broker:
     @as_usage_error()
     def show(self, id: str, *, diff: bool = False) -> Json:
         self.intake()
-        if not (record := requests.find(self._db, id)):
-            if row := self._db.row("SELECT * FROM rejections WHERE client_request_id = ? ORDER BY rowid DESC", id):
+        record = requests.find(self._db, id)
+        row = self._db.row("SELECT * FROM rejections WHERE client_request_id = ? ORDER BY rowid DESC", id)
+        if not record:
+            if row:
                 return requests.rejection(row)
             raise refusal("request_not_found")
-        view, (old, matches) = record.view(), self._on_disk(record)
+        view, (old, matches) = self._view(record), self._on_disk(record)
         view |= {"file_matches": matches} | ({"outcome": "unknown"} if record.state == "claimed" else {})
-        if diff:
+        view |= {"other_proposal_rejected": row["code"]} if row else {}
+        if diff and record.live():
             new = payloads.load(self.home, record.session, record.handle, record.request)
             if matches != "pre":
                 raise refusal("pre_digest_mismatch", "the file is not what the proposal starts from; deny the request")
@@ -117,7 +128,7 @@ class Broker:
                 raise refusal("effect_digest_mismatch")
             if record.state != "denied":
                 if not (token := reservations.reserve(self._db, record.request)[0]):
-                    raise refusal("reservation_already_bound")
+                    raise refusal("reservation_already_bound", "" if record.live() else f"it is already {record.state}")
                 reservations.deny(self._db, record.request, token)
             return self._announce(id)
 

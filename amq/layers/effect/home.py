@@ -90,7 +90,7 @@ class Home:
 
     def require_approver(self, me: str) -> None:
         if me not in self.approvers:
-            raise refusal("not_approver", f"only an approver may do that; ask {' or '.join(self.approvers)}")
+            raise refusal("not_approver", f"only an approver may do that, named by --me: {', '.join(self.approvers)}")
 
     def _check_path(self, path: str) -> None:
         if _BAD_PATH.search(path) or len(path.encode()) > 4096:

@@ -42,6 +42,9 @@ def _store(home: Home, db: Database, session: str, message: amq.Message, proposa
     verdict = contract.classify_request_replay(known, contract.RequestBinding(id, request.digest()))
     if verdict == "request_id_reuse_mismatch":
         raise refusal(verdict)
+    if earlier and earlier.live() and proposal["staged"] and not earlier.row["staged"]:
+        payloads.load(home, session, handle, request)
+        db.change("UPDATE requests SET staged = 1 WHERE client_request_id = ?", id)
     if verdict == "new_request":
         if proposal["staged"]:
             payloads.load(home, session, handle, request)
@@ -68,7 +71,9 @@ def _admit(home: Home, db: Database, session: str, message: amq.Message) -> Json
             db.change("INSERT INTO rejections VALUES (?, ?, ?, ?)", *key, id, error.code)
     row = db.row(rejected, *key)
     record = requests.find(db, id) if id else None
-    if id and not (record and record.live() and (record.handle, record.session) == (handle, session)):
+    if id and not (
+        record and record.live() and record.row["staged"] and (record.handle, record.session) == (handle, session)
+    ):
         payloads.discard(home, session, handle, id)
     if row or not record:
         return requests.rejection(row or {})

@@ -31,6 +31,8 @@ def propose(
     requests.storable("task_id", task := request_id if task is None else task)
     contract.check("expected_pre_digest", pre)
     contract.check_bytes(data, home.target(target_id).maximum_size_bytes, post := contract.digest_of(data))
+    if pre == post:
+        raise amq.UsageError("the new content is the same as the old; change it", "invalid_executor_input")
     mailbox, session = home.queue.mailbox(me), home.queue.session
     context = contract.DeclaredContext(
         "amq", amq.__version__, home.config_digest, me, session or "-", "amq.effect.propose", request_id
