@@ -144,6 +144,15 @@ def test_a_cancellation_that_crosses_the_answer_gives_the_mail_back(app, argumen
     assert app.finish(server).err == ""
 
 
+def test_a_cancellation_that_the_sdk_does_not_act_on_takes_no_mail(app):
+    id = app.send()
+    server, say = raw_session(app)
+    say("notifications/cancelled", {"requestId": 1})  # As early as can be, to stand for any time before the answer.
+    say("tools/call", {"name": "recv", "arguments": {}}, id=1)
+    assert id.encode() not in server.stdout.readline()
+    assert (app.files("bob", "receipts"), app.mailbox("bob").recv(5).id) == ([], id)
+
+
 def test_mail_whose_answer_cannot_be_written_stays_unread(app):
     id = app.send()
     server, say = raw_session(app)

@@ -75,7 +75,7 @@ _METAVARS = {
     "Duration": "DURATION",
     "Period": "DURATION",
     "Words": "LIST",
-    "Switch": "true|false",
+    "Switch": "BOOL",
     "Files": "FILES",
 }
 

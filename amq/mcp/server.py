@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextvars
 import functools
 import importlib.util
@@ -82,6 +83,7 @@ class _Service:
         self._tools = {function.__name__: _Tool(function, read_only) for function, read_only in _all_tools()}
         self._unanswered: dict[str, Turn] = {}
         self._answered: dict[str, Turn] = {}
+        self._given_up: collections.deque[str] = collections.deque(maxlen=10_000)
         self._writing = anyio.Lock()
         self._threads = anyio.CapacityLimiter(1000)  # Waiting calls must not use up those of the wire.
         self._out = os.fdopen(os.dup(1), "wb")
@@ -118,6 +120,9 @@ class _Service:
             if isinstance(error, AmqError | OSError):
                 return _failure(tools.in_tool_terms(describe(error)))
             raise
+        if str(context.request_id) in self._given_up:  # The SDK has yet to see the cancellation, and will answer.
+            turn.cancel()
+            return _failure("the call was cancelled")
         self._unanswered[str(context.request_id)] = turn
         words = codec.dumps(result | ({"warnings": warnings[:3]} if warnings else {}), indent=False).decode()
         return types.CallToolResult(
@@ -130,6 +135,7 @@ class _Service:
         async for data in anyio.wrap_file(sys.stdin.buffer):
             line = data.decode(errors="replace")
             if (request := _cancelled(line)) is not None:
+                self._given_up.append(request)
                 async with self._writing:
                     turn = self._unanswered.pop(request, None) or self._answered.pop(request, None)
                     if turn:
