@@ -19,7 +19,7 @@ def install(scratch: Path) -> Path:
     venv = scratch / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip = [sys.executable, "-m", "pip", "--python", str(venv / "bin/python")]
-    subprocess.run([*pip, "install", "-qq", f"{PROJECT}[audit]"], check=True)
+    subprocess.run([*pip, "install", "-qq", f"{PROJECT}[audit,web]"], check=True)
     return venv / "bin"
 
 

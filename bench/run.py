@@ -6,6 +6,7 @@ Every figure is a median of interleaved runs in one clean install. A ratio is am
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import os
 import shutil
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
@@ -223,6 +225,27 @@ class Bench:
         jobs: dict[str, Job] = {"take": lambda: take(many, size), "a tenth as many": lambda: take(few, size // 10)}
         self.compare("`recv` and `ack`, one by one", size, harness.medians(jobs, rounds), "take", "a tenth as many", 12)
 
+    def first_page(self, few: int, many: int) -> None:
+        def load(url: str) -> float:
+            start = time.perf_counter()
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+                assert page.read().count(b'class="subject"') == 50
+            return time.perf_counter() - start
+
+        with contextlib.ExitStack() as stack:
+            jobs: dict[str, Job] = {}
+            for size in (many, few):
+                home = self.queue(f"ui-{size}", size).parent
+                argv, env = [self.bin / "amq", "ui", "--no-open"], harness.environment(home)
+                server = stack.enter_context(subprocess.Popen(argv, cwd=home, env=env, stdout=subprocess.PIPE))
+                stack.callback(server.terminate)
+                url = server.stdout.readline().decode().strip()
+                jobs[f"with {size:,}"] = lambda url=url: load(url)
+            time.sleep(2)
+            cold = {name: job() for name, job in jobs.items()}
+            self.compare("first page of `ui`, warm", many, harness.medians(jobs, 21), *jobs, 2)
+            self.compare("first page of `ui`, no cache", many, cold, *jobs)
+
     def beside_history(self, size: int) -> None:
         roots = {"full": self.queue(f"history-{size}", size, "cur"), "empty mailbox": self.queue(f"fresh-{size}")}
         jobs: dict[str, Job] = {}
@@ -236,7 +259,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ("startup", "send", "waiting", "ledger", "audit", "reading", "draining", "history")
+    parts = ("startup", "send", "waiting", "ledger", "audit", "reading", "draining", "history", "ui")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=shutil.which, metavar="PATH", help="another amq program, such as Go AMQ")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
@@ -258,6 +281,8 @@ def main() -> None:
         ):
             if part in options.only:
                 job()
+        if "ui" in options.only:
+            bench.first_page(min(options.sizes), max(options.sizes))
         roots: dict[int, Path] = {}
         for size in options.sizes:
             rounds = 9 if size <= 10_000 else 3

@@ -24,6 +24,7 @@ GUIDES = (
     "ledger",
     "audit",
     "effects",
+    "watching",
     "writing-a-layer",
     "from-go-amq",
 )

@@ -24,6 +24,8 @@ COMMANDS = {
     "thread": "browse.thread",
     "threads": "search.threads",
     "search": "search.search",
+    "tail": "live.tail",
+    "ui": "live.ui",
     "watch": "watch.watch",
     "monitor": "watch.monitor",
     "trace": "receipts.trace",

@@ -100,10 +100,25 @@ def _safe_name(entry: Json) -> str:
     return name if usable else str(entry["sha256"])
 
 
-def _save_one(ctx: Context, root: str, entry: Json, directory: str) -> str:
-    source, target = f"{root}/{STORE}/{entry['sha256']}", f"{directory}/{_safe_name(entry)}"
+def _stored(root: str, entry: Json) -> str:
+    source = f"{root}/{STORE}/{entry['sha256']}"
     if not (layout.real_dir(f"{root}/meta") and layout.real_dir(f"{root}/{STORE}") and fs.exists(source)):
         raise AmqError("it is missing from the queue; ask for it again, or use `amq archive restore`")
+    return source
+
+
+def verified(root: str, entry: Json) -> tuple[str, str]:
+    """A name that is safe to save it under, and the path of its checked bytes."""
+    digest = hashlib.sha256()
+    for chunk in fs.chunks(source := _stored(root, entry)):
+        digest.update(chunk)
+    if (os.lstat(source).st_size, digest.hexdigest()) != (entry["size"], entry["sha256"]):
+        raise AmqError("it has been altered since it was sent; ask for it again")
+    return _safe_name(entry), source
+
+
+def _save_one(ctx: Context, root: str, entry: Json, directory: str) -> str:
+    source, target = _stored(root, entry), f"{directory}/{_safe_name(entry)}"
     draft = fs.draft_name(directory, "attachment")
     try:
         if _copy(ctx, source, draft, entry["name"], entry["size"]) != (entry["size"], entry["sha256"]):

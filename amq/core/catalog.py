@@ -55,6 +55,11 @@ def fetch(root: Root, handle: str, box: str, name: str, *, body: bool = True) ->
         return None
 
 
+def is_settled(changed_ns: int, now_ns: int) -> bool:
+    """Whether a later change would get another time. File systems count in ticks, some in whole seconds."""
+    return now_ns - changed_ns > (50_000_000 if changed_ns % 10**9 else 2 * 10**9)
+
+
 def is_large(root: Root) -> bool:
     """A guess from the size of the directories. It decides only which way is faster."""
     for handle in layout.handles(root.path):

@@ -76,11 +76,6 @@ def _connect(path: str) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=0.5, isolation_level=None)
 
 
-def _is_settled(changed_ns: int, now_ns: int) -> bool:
-    """Whether a later change would get another time. File systems count in ticks, some in whole seconds."""
-    return now_ns - changed_ns > (50_000_000 if changed_ns % 10**9 else 2 * 10**9)
-
-
 def _stamp(info: os.stat_result) -> str:
     return f"{info.st_ino} {info.st_mtime_ns} {info.st_ctime_ns} {info.st_size}"
 
@@ -155,7 +150,7 @@ class _Index:
             arrived = {file for file in listed - known if file.endswith(b".md") and not file.startswith(b".")}
             if len(listed) <= _SMALL:
                 suspects = "SELECT name, stamp FROM files WHERE box = ?"
-            elif directory and _is_settled(info.st_ctime_ns, now):
+            elif directory and catalog.is_settled(info.st_ctime_ns, now):
                 stamp = _stamp(info)
 
         def path(file: bytes) -> str:

@@ -6,7 +6,7 @@ import os
 import time
 
 from amq import text
-from amq.core import boxes, cleanup, config, layout, notifier, roll
+from amq.core import boxes, cleanup, config, layout, notifier, roll, waits
 from amq.errors import AmqError
 
 TYPE_CHECKING = False
@@ -88,6 +88,16 @@ def _place_hints(root: Root) -> Iterator[Json]:
             yield _hint("global_root_missing", f"AMQ_GLOBAL_ROOT is {path}, which is missing", "unset AMQ_GLOBAL_ROOT")
 
 
+def _circle_hints(root: Root) -> Iterator[Json]:
+    try:
+        circles = waits.circles(waits.find(root))
+    except (AmqError, OSError):
+        return  # The other checks report a tree that cannot be read.
+    for names in circles:
+        message = f"circular wait: {', '.join(names)} wait on each other's answers; have one reply first"
+        yield _hint("circular_wait", message, "amq tail --all-sessions", circular_wait={"agents": list(names)})
+
+
 def _wake_locks(root: Root, handles: list[str], fix: bool) -> Iterator[Json]:
     for handle in handles:
         agent = layout.mailbox(root.path, handle)
@@ -101,7 +111,7 @@ def _wake_locks(root: Root, handles: list[str], fix: bool) -> Iterator[Json]:
 
 
 def report(root: Root, base: str | None, *, fix_wake_locks: bool = False) -> Json:
-    hints = list(_place_hints(root))
+    hints = [*_place_hints(root), *_circle_hints(root)]
     try:
         roster = config.roster(base or root.path) or config.roster(root.base) or []
     except AmqError as error:

@@ -1,0 +1,97 @@
+"""`tail` and `ui`: watch everyone's mail."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from amq import text
+from amq.cli import output, tables
+from amq.cli.declare import command
+from amq.cli.search import Selection
+from amq.core import feed
+from amq.errors import AmqError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.cli.call import Call
+    from amq.cli.declare import Count
+    from amq.core.roots import Root
+    from amq.message import Message
+
+
+def _print(selection: Selection, place: Root, found: Message) -> None:
+    if selection.call.json:
+        row = {"schema_version": 1, "subject": ""} | found.header | {"session": place.session, "body": found.body}
+        return output.write_json(row, indent=False)
+
+    def paint(words: str, colour: int) -> str:
+        return f"\x1b[{colour}m{text.one_line(words)}\x1b[0m" if tables.has_colour() else text.one_line(words)
+
+    def person(handle: str) -> str:
+        return paint(handle, 32 + sum(map(ord, handle)) % 5)
+
+    when = found.created[:19].replace("T", " ") if output.on_terminal() else found.created
+    route = f"{person(found.sender)} -> {', '.join(map(person, found.to))}"
+    facts = [paint(when, 2), paint(tables.short(found.id), 2), route]
+    facts += [paint(selection.place({"session": place.session}) + found.thread, 2)]
+    facts += [paint("urgent", 31)] * (found.priority == "urgent") + [paint(found.kind, 3)] * bool(found.kind)
+    facts += [paint(found.subject[:200], 1)] * bool(found.subject)
+    words = " ".join(found.body[:1000].split())
+    output.write(f"{'  '.join(facts)}\n| {text.one_line(words[:200])}{'…' * (len(words) > 200)}\n")
+
+
+@command(ours=True, first=Selection)
+def tail(selection: Selection, *, follow: bool = False, limit: Count = 20) -> None:
+    """Show the latest mail of every mailbox, oldest first. Nothing is marked as read. --json gives one a line.
+
+    Flags:
+        follow: Go on to show each new message, until stopped.
+        limit: Start with this many messages; 0 is all.
+
+    Example:
+        amq tail --follow --all-sessions
+    """
+    root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
+    follower = feed.Follower(root, criteria, all_sessions=everywhere) if follow else None
+    entries = feed.latest(root, criteria, limit, all_sessions=everywhere)
+    for place, entry in entries:
+        if found := entry.load(place):
+            _print(selection, place, found)
+    if not entries and output.on_terminal():
+        selection.call.hint("No mail yet." + " --all-sessions looks in every session." * (not everywhere))
+    if follower:
+        follower.known.update(entry.name for _, entry in entries)
+        for place, found in follower:
+            _print(selection, place, found)
+
+
+@command(ours=True, common="root")
+def ui(call: Call, *, port: Count = 0, no_open: bool = False) -> None:
+    """Serve a live page of the whole queue on 127.0.0.1, where you can answer as `user`.
+
+    Flags:
+        port: The port to listen on; 0 picks a free one.
+        no_open: Only print the URL.
+
+    Example:
+        amq ui --port 8750
+    """
+    if port > 65_535:
+        raise UsageError("--port is at most 65535; 0 picks a free one")
+    try:
+        from amq.web import server
+    except ModuleNotFoundError as error:
+        step = "install amq again with its extra, such as `uv tool install --force '.[all]'` in its clone"
+        raise AmqError(f"the page needs the package {error.name}; {step}", "missing_extra") from None
+
+    def announce(url: str) -> None:
+        import threading
+        import webbrowser
+
+        output.write(f"{url}\n")
+        # Without a display, webbrowser would start a text browser in this terminal.
+        if not no_open and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & {*os.environ}):
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+    server.serve(call.root(), port, announce)

@@ -1,0 +1,1 @@
+"""`amq ui`: the control room, as pages on loopback."""
