@@ -12,12 +12,12 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from amq import fs, message
-from amq.core import attachments, boxes, catalog, dlq, draining, feed, layout, roll, search, tracking
+from amq.core import attachments, boxes, catalog, config, dlq, draining, feed, layout, roll, search, tracking
 from amq.core.inbox import Inbox
 from amq.core.receiving import Reader
 from amq.core.roots import Root
 from amq.core.words import Query
-from amq.errors import AmqError, NotFoundError
+from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.layer import Queue, header_of
 from amq.message import Message
 
@@ -91,20 +91,21 @@ class Overview:
             hit.row() for hit in search.search(self.root, Query(words), search.Criteria(), limit, all_sessions=True)
         ]
 
-    def _states(self, place: Root, entry: catalog.Entry, found: Message) -> dict[str, str]:
+    def _standing(self, place: Root, entry: catalog.Entry, found: Message) -> Json:
+        """The state by recipient, and the session in which `user` can reply, if it can."""
         try:
             there = tracking.delivery_root(place, found) if entry.box == "sent" else place.path
-            return {handle: tracking.state(layout.mailbox(there, handle), entry.name) for handle in found.to[:50]}
+            states = {handle: tracking.state(layout.mailbox(there, handle), entry.name) for handle in found.to[:50]}
         except (AmqError, OSError):
-            return dict.fromkeys(found.to[:50], "unknown")
+            return {"states": dict.fromkeys(found.to[:50], "unknown")}
+        ours = {at.path: at.session for at in search.places(self.root, True)} if HUMAN in found.to else {}
+        return {"states": states} | ({"reply_in": ours[there]} if there in ours else {})
 
     def thread(self, session: str, id: str, limit: int) -> list[Json]:
-        """Its latest messages in one session, oldest first, each with its state by recipient."""
+        """Its latest messages in one session, oldest first."""
         entries = feed.latest(self.place(session), search.Criteria(thread=id), limit) if id.strip() else []
         loaded = ((place, entry, found) for place, entry in entries if (found := entry.load(place)))
-        return [
-            {"mail": found, "entry": entry, "states": self._states(at, entry, found)} for at, entry, found in loaded
-        ]
+        return [{"mail": found, "entry": entry} | self._standing(at, entry, found) for at, entry, found in loaded]
 
     def attachment(self, session: str, handle: str, id: str, index: int) -> tuple[str, int, Iterator[bytes]]:
         """The name, size and bytes of an attachment, once its digest has been checked."""
@@ -118,15 +119,26 @@ class Overview:
         name, path = attachments.verified(there, entry := found.attachments[index])
         return name, entry["size"], fs.chunks(path)
 
-    def mail_for_user(self, limit: int) -> list[tuple[Root, Message]]:
+    def mail_for_user(self, limit: int, warn: Callable[[str], None]) -> list[tuple[Root, Message]]:
         found = []
-        for place, handle, agent in self._mailboxes():
-            for name, _ in sorted(boxes.files(agent, "new"))[:limit] if handle == HUMAN else ():
-                found += [(place, mail)] if (mail := catalog.fetch(place, HUMAN, "new", name)) else []
+        for place in search.places(self.root, True):
+            try:
+                for name, path in sorted(boxes.files(layout.mailbox(place.path, HUMAN), "new", warn))[:limit]:
+                    if mail := catalog.fetch(place, HUMAN, "new", name):
+                        found.append((place, mail))
+                    elif fs.exists(path):
+                        warn(f"{path} is not a usable message; `amq recv --me user` moves it to the dead letters")
+            except (AmqError, OSError) as error:
+                warn(describe(error))
         return sorted(found, key=lambda pair: (pair[1].priority != "urgent", message.order(pair[1])))[:limit]
 
-    def dead_letters(self, limit: int) -> list[Json]:
-        found = [(at, letter) for at, _, agent in self._mailboxes() for letter in dlq.letters(agent, at.ctx.warn)]
+    def dead_letters(self, limit: int, warn: Callable[[str], None]) -> list[Json]:
+        found = []
+        for place, _, agent in self._mailboxes():
+            try:
+                found += [(place, letter) for letter in dlq.letters(agent, warn)]
+            except (AmqError, OSError) as error:
+                warn(describe(error))
         waiting = (pair for pair in found if pair[1].state != "delivered")
         return [
             letter.row()
@@ -187,12 +199,19 @@ class Overview:
         return browse.status(self.queue)
 
     def send(self, session: str, to: str, subject: str, body: str) -> str:
-        """As `user`. Returns the thread."""
-        return Queue._of(self.place(session)).mailbox(HUMAN).send(to, body, subject=subject).thread
+        """As `user`, to one handle that is known. Returns the thread."""
+        place, to = self.place(session), to.strip()
+        known = {*layout.handles(place.path), *(config.roster(place.path) or config.roster(place.base) or ())}
+        if to not in (known := known - {HUMAN}):
+            raise UsageError(f"write to one of {', '.join(sorted(known)) or 'nobody'}, or pick another session")
+        return Queue._of(place).mailbox(HUMAN).send(to, body, subject=subject).thread
 
     def reply(self, session: str, id: str, body: str) -> None:
         Queue._of(self.place(session)).mailbox(HUMAN).reply(id, body)
-        self.mark_read(session, id)
+        try:
+            self.mark_read(session, id)
+        except (AmqError, OSError) as error:  # The reply has gone, and must not be offered for sending again.
+            self.root.ctx.warn(describe(error))
 
     def mark_read(self, session: str, id: str) -> None:
         with Reader(Inbox(self.place(session), HUMAN)) as reader:

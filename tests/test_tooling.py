@@ -30,7 +30,7 @@ def test_only_sending_and_draining_touch_presence(app):
 
 def test_who_lists_sessions_and_never_the_queues_next_door(bare):
     for name in ("one", "two"):
-        bare.run(f"init --root {name} --agents ann")
+        bare.run("init --agents ann --root", str(bare.path / name))  # A relative root is also looked for above.
     assert bare.json("who --root one") == []
     for name in ("_archive", "dev"):
         bare.run(f"session create {name} --root one")

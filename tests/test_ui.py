@@ -25,7 +25,7 @@ def server(app):
     process.url = process.stdout.readline().decode().strip()
     yield process
     process.send_signal(signal.SIGINT)
-    assert app.finish(process, 130).err == ""
+    assert [line for line in app.finish(process, 130).err.splitlines() if "junk.md" not in line] == []
 
 
 @pytest.fixture
@@ -67,7 +67,7 @@ def test_watch_search_reply_and_write(app, page):
     answer = app.mailbox("ann").recv()
     assert (answer.sender, answer.body.strip(), len(app.files("bob"))) == ("user", "SQLite\nof course", 1)
     page.open("Write")
-    page.get_by_label("To", exact=True).fill("bbo"), page.get_by_label("Message").fill("My draft")
+    page.get_by_label("To", exact=True).fill("nobody"), page.get_by_label("Message").fill("My draft")
     page.press_button("Send as user")
     expect(page.locator("p.banner.bad:visible")).to_contain_text("bob")
     page.get_by_label("To", exact=True).fill("cy"), page.press_button("Send as user")
@@ -124,3 +124,19 @@ def test_only_the_token_from_our_own_page_gets_in(app, server):
     wrong = ("/thread?id=x", "/thread?session=..&id=x", "/attachment?handle=..&id=x", "/attachment?handle=bob&id=../x")
     assert [ask("GET", path, Cookie=cookie).status for path in wrong] == [404, 404, 400, 400]
     assert "--port 0 picks" in app.run(f"ui --no-open --port {url.port}", status=1).err
+
+
+def test_broken_boxes_and_other_sessions(app, page):
+    app.sessions("one", "two")
+    app.mailbox("ann", "one").send("user", "Which?", session="two", subject="Across")
+    app.send(to="user"), app.put("junk", b"junk", me="user")
+    app.put("late", me="user", to=["user"], created="2999-01-01T00:00:00Z")
+    (app.box("bob", "dlq/new", "one")).rmdir(), app.box("bob", "dlq/new", "one").symlink_to(app.path)
+    page.open("Needs you")
+    for words in ("junk.md is not a usable message", "symlink", "2999-01-01 00:00", "Across"):
+        expect(page.locator("main")).to_contain_text(words)
+    page.open("Across")
+    page.goto(page.url.replace("session=two", "session=one"))
+    page.get_by_label("Reply to ann").fill("This"), page.press_button("Send reply")
+    expect(page.get_by_text("user: done")).to_be_visible()
+    assert app.mailbox("ann", "one").recv().body.strip() == "This"

@@ -55,6 +55,10 @@ def age(when: str | float) -> str:
     return span(time.time() - ((clock.instant(when) or 0) / 1e9 if isinstance(when, str) else when))
 
 
+def ago(stamp: str) -> str:
+    return stamp[:16].replace("T", " ") if (clock.instant(stamp) or 0) / 1e9 > time.time() + 60 else f"{age(stamp)} ago"
+
+
 def graph(waits: list[Json]) -> Json:
     """Names on an ellipse in a 520 by 320 box, and a curved arrow for each pair, so that both directions show."""
     names = sorted({wait[end] for wait in waits for end in ("waiter", "on")}, key=lambda name: name.split("@")[::-1])

@@ -63,7 +63,9 @@ class Pages:
     def __init__(self, overview: Overview, stopping: Callable[[], bool]) -> None:
         self.overview, self._stopping = overview, stopping
         self._templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE / "templates"), autoescape=True)
-        self._templates.filters |= {name: getattr(markup, name) for name in ("body", "diff", "age", "span", "graph")}
+        self._templates.filters |= {
+            name: getattr(markup, name) for name in ("body", "diff", "age", "ago", "span", "graph")
+        }
         self._templates.globals |= {
             "url": _url,
             "project": overview.queue.project or Path(overview.queue.project_dir).name,
@@ -102,9 +104,11 @@ class Pages:
         )
 
     def _needs_you(self, form: Form) -> Response:
-        mail, dead = self.overview.mail_for_user(form.limit()), self.overview.dead_letters(form.limit())
+        warnings: list[str] = []
+        mail = self.overview.mail_for_user(form.limit(), warnings.append)
+        dead = self.overview.dead_letters(form.limit(), warnings.append)
         effects = attempt(lambda: {"pending": self.overview.effects()})
-        return self._render("needs", form, mail=mail, dead=dead, effects=effects)
+        return self._render("needs", form, mail=mail, dead=dead, effects=effects, warnings=warnings[:10])
 
     def _record(self, form: Form) -> Response:
         return self._render("record", form, ledger=attempt(self.overview.ledger), audit=attempt(self.overview.audit))
@@ -123,6 +127,8 @@ class Pages:
     def _send(self, form: Form) -> Response:
         text, thread = form["body"].replace("\r\n", "\n"), form["thread"]  # Browsers send CRLF.
         try:
+            if not text.strip():
+                raise UsageError("the message is empty; write something")
             if form["reply"]:
                 self.overview.reply(form["session"], form["reply"], text)
             else:
