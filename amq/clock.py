@@ -99,3 +99,9 @@ def format_duration(seconds: float) -> str:
     minutes, rest = divmod(total, 60 * SECOND)
     hours = f"{minutes // 60}h" if minutes >= 60 else ""
     return hours + (f"{minutes % 60}m" if minutes else "") + decimal(rest, "s")
+
+
+def span(seconds: float) -> str:
+    """For people: in the largest unit that fits, rounded down."""
+    unit, size = next((u, s) for u, s in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= s or s == 1)
+    return f"{max(0, int(seconds // size))}{unit}"

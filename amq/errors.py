@@ -83,3 +83,8 @@ def from_os(error: OSError, doing: str = "") -> AmqError:
 def describe(error: Exception) -> str:
     """The cause and the next step, for a warning."""
     return str(from_os(error) if isinstance(error, OSError) else error)
+
+
+def missing_extra(feature: str, error: ModuleNotFoundError) -> AmqError:
+    step = "install amq again with its extra, such as `uv tool install --force '.[all]'` in its clone"
+    return AmqError(f"{feature} needs the package {error.name}; {step}", "missing_extra")

@@ -91,21 +91,23 @@ class Overview:
             hit.row() for hit in search.search(self.root, Query(words), search.Criteria(), limit, all_sessions=True)
         ]
 
-    def _standing(self, place: Root, entry: catalog.Entry, found: Message) -> Json:
+    def _standing(self, place: Root, entry: catalog.Entry, found: Message, sessions: dict[str, str]) -> Json:
         """The state by recipient, and the session in which `user` can reply, if it can."""
         try:
             there = tracking.delivery_root(place, found) if entry.box == "sent" else place.path
             states = {handle: tracking.state(layout.mailbox(there, handle), entry.name) for handle in found.to[:50]}
         except (AmqError, OSError):
             return {"states": dict.fromkeys(found.to[:50], "unknown")}
-        ours = {at.path: at.session for at in search.places(self.root, True)} if HUMAN in found.to else {}
-        return {"states": states} | ({"reply_in": ours[there]} if there in ours else {})
+        return {"states": states} | ({"reply_in": sessions[there]} if HUMAN in found.to and there in sessions else {})
 
     def thread(self, session: str, id: str, limit: int) -> list[Json]:
         """Its latest messages in one session, oldest first."""
         entries = feed.latest(self.place(session), search.Criteria(thread=id), limit) if id.strip() else []
+        sessions = {at.path: at.session for at in search.places(self.root, True)}
         loaded = ((place, entry, found) for place, entry in entries if (found := entry.load(place)))
-        return [{"mail": found, "entry": entry} | self._standing(at, entry, found) for at, entry, found in loaded]
+        return [
+            {"mail": found, "entry": entry} | self._standing(at, entry, found, sessions) for at, entry, found in loaded
+        ]
 
     def attachment(self, session: str, handle: str, id: str, index: int) -> tuple[str, int, Iterator[bytes]]:
         """The name, size and bytes of an attachment, once its digest has been checked."""
@@ -176,7 +178,10 @@ class Overview:
             depth(agent, "dlq/new")[0] + (depth(agent, "new")[0] if handle == HUMAN else 0)
             for _, handle, agent in self._mailboxes()
         )
-        return count + len(attempt(lambda: {"all": self.effects(diffs=False)}).get("all", ()))
+        try:
+            return count + len(self.effects(diffs=False))
+        except AmqError:
+            return count  # The page of effects says what is broken.
 
     def ledger(self) -> Json:
         if not self._has("ledger", "manifest.json"):

@@ -8,7 +8,7 @@ import sys
 from amq import codec, with_layers
 from amq.cli import output
 from amq.cli.declare import command
-from amq.errors import AmqError, UsageError
+from amq.errors import UsageError, missing_extra
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,6 +100,5 @@ def mcp(call: Call, *, host: Name | None = None, session: Name | None = None) ->
     try:
         from amq.mcp import server
     except ModuleNotFoundError as error:
-        step = "install amq again with its extra, such as `uv tool install --force '.[all]'` in its clone"
-        raise AmqError(f"the MCP server needs the package {error.name}; {step}", "missing_extra") from None
+        raise missing_extra("the MCP server", error) from None
     server.serve(me, call.given_root, session)

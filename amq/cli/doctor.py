@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq import text
+from amq import clock, text
 from amq.cli import output, tables
 from amq.cli.call import Call
 from amq.cli.declare import command
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def _agents(ops: Json) -> None:
     def depth(count: int, age: int) -> tables.Cell:
-        return (f"{count} ({tables.span(age)} old)", "yellow") if count else "0"
+        return (f"{count} ({clock.span(age)} old)", "yellow") if count else "0"
 
     rows = [
         (

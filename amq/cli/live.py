@@ -10,7 +10,7 @@ from amq.cli import output, tables
 from amq.cli.declare import command
 from amq.cli.search import Selection
 from amq.core import feed
-from amq.errors import AmqError, UsageError
+from amq.errors import UsageError, missing_extra
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,8 +82,7 @@ def ui(call: Call, *, port: Count = 0, no_open: bool = False) -> None:
     try:
         from amq.web import server
     except ModuleNotFoundError as error:
-        step = "install amq again with its extra, such as `uv tool install --force '.[all]'` in its clone"
-        raise AmqError(f"the page needs the package {error.name}; {step}", "missing_extra") from None
+        raise missing_extra("the page", error) from None
 
     def announce(url: str) -> None:
         import threading

@@ -66,12 +66,7 @@ def styled(word: str) -> Cell:
     return word, STYLES.get(word, "")
 
 
-def span(seconds: float) -> str:
-    unit, size = next((u, s) for u, s in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= s or s == 1)
-    return f"{max(0, int(seconds // size))}{unit}"
-
-
 def when(stamp: str) -> str:
     """An age for people, the exact time for programs."""
     instant = clock.instant(stamp) if output.on_terminal() else None
-    return stamp if instant is None else f"{span(time.time() - instant / 1e9)} ago"
+    return stamp if instant is None else f"{clock.span(time.time() - instant / 1e9)} ago"

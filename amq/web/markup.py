@@ -46,13 +46,8 @@ def body(text: str) -> Markup:
     return (html or Markup(_markdown.render(shown))) + (cut if shown != text else escape(""))
 
 
-def span(seconds: float) -> str:
-    unit, size = next((u, s) for u, s in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= s or s == 1)
-    return f"{max(0, int(seconds // size))}{unit}"
-
-
 def age(when: str | float) -> str:
-    return span(time.time() - ((clock.instant(when) or 0) / 1e9 if isinstance(when, str) else when))
+    return clock.span(time.time() - ((clock.instant(when) or 0) / 1e9 if isinstance(when, str) else when))
 
 
 def ago(stamp: str) -> str:

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response, Stream
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from amq import codec, message
+from amq import clock, codec, message
 from amq.core import waits
 from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.overview import PAGE, Overview, attempt
@@ -63,9 +63,8 @@ class Pages:
     def __init__(self, overview: Overview, stopping: Callable[[], bool]) -> None:
         self.overview, self._stopping = overview, stopping
         self._templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE / "templates"), autoescape=True)
-        self._templates.filters |= {
-            name: getattr(markup, name) for name in ("body", "diff", "age", "ago", "span", "graph")
-        }
+        self._templates.filters |= {name: getattr(markup, name) for name in ("body", "diff", "age", "ago", "graph")}
+        self._templates.filters["span"] = clock.span
         self._templates.globals |= {
             "url": _url,
             "project": overview.queue.project or Path(overview.queue.project_dir).name,
