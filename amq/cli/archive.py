@@ -7,7 +7,6 @@ from amq.cli import inputs
 from amq.cli.call import Call
 from amq.cli.declare import command
 from amq.core import archive as archives
-from amq.core import config, pin
 from amq.errors import UsageError
 
 TYPE_CHECKING = False
@@ -44,10 +43,10 @@ def archive(
     restoring = restore == "restore" and file and older_than is None and not dry_run
     if not (restoring or (restore is None and older_than is not None)):
         raise UsageError("use `amq archive --older-than 30d`, or `amq archive restore FILE`")
-    root = call.root() if session is None else pin.session(call.ctx, session, call.given_root)
+    root = call.root(session)
     with archives.lock(root):
         if older_than is None:
-            done = archives.restore(root, config.absolute(file or "", call.ctx.cwd))
+            done = archives.restore(root, call.path(file))
             line = f"Restored {text.count(done['restored'], 'file')} ({done['already_present']:,} already there)."
             return call.emit({"schema_version": 1} | done, line)
         plan = archives.Plan(root, older_than)

@@ -96,6 +96,5 @@ def status(call: Call, id: str, *, session: Name | None = None) -> None:
         amq status 0a1b2c3d --me alice
     """
     me = call.me()
-    root = call.root() if session is None else pin.session(call.ctx, session, call.given_root)
-    found = tracking.status(root, me, id)
+    found = tracking.status(call.root(session), me, id)
     call.emit({"schema_version": 1} | found, *(f"{r['handle']}  {r['state']}" for r in found["recipients"]))

@@ -8,7 +8,6 @@ import time
 from amq import codec, fs, text
 from amq.cli import inputs, output
 from amq.cli.declare import command
-from amq.core import config
 from amq.errors import AmqError, UsageError
 
 TYPE_CHECKING = False
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from amq.cli.call import Call
     from amq.cli.declare import Name, Period, Words
     from amq.codec import Json
-    from amq.layer import Queue
     from amq.layers.audit import Emitter
     from amq.layers.audit.store import Store
 
@@ -25,20 +23,10 @@ LOCAL_CAVEAT = (
 )
 
 
-def path(call: Call, typed: str | None) -> str:
-    return config.absolute(typed, call.ctx.cwd) if typed else ""
-
-
-def queue(call: Call) -> Queue:
-    from amq.layer import Queue
-
-    return Queue._of(call.root())
-
-
 def store_of(call: Call, given: str | None) -> Store:
     from amq.layers.audit.store import Store
 
-    return Store(path(call, given)) if given else Store.of(queue(call))
+    return Store(call.path(given)) if given else Store.of(call.queue())
 
 
 def show(call: Call, result: Json, *lines: str) -> None:
@@ -50,7 +38,7 @@ def show(call: Call, result: Json, *lines: str) -> None:
 def _emitter(call: Call, session_id: str | None) -> Emitter:
     from amq.layers.audit import Emitter
 
-    emitter = Emitter(queue(call), call.me() if call.given_me or call.ctx.var("AM_ME") else "", session_id=session_id)
+    emitter = Emitter(call.queue(), call.me_if_known(), session_id=session_id)
     emitter._channel = "cli"
     return emitter
 
@@ -81,14 +69,14 @@ def init(
 
     if (socket and (not store or key_dir or principal)) or (store and not (socket or new_chain)):
         raise UsageError("--socket and --store go together; the key and the principal are then the signer's")
-    wanted = {"mode": "local", "principal": principal.strip(), "key_dir": path(call, key_dir)}
+    wanted = {"mode": "local", "principal": principal.strip(), "key_dir": call.path(key_dir)}
     if store and not socket:
         (theirs := store_of(call, store)).required_config()
         with lifetime.without_signer(theirs):
             done = lifetime.begin(theirs, wanted | {"mode": "signer"}, emitter.session_id(), anew=True)
     else:
-        wanted = {"mode": "socket", "socket": path(call, socket), "store": path(call, store)} if socket else wanted
-        done = lifetime.init(queue(call), wanted, emitter.session_id(), anew=new_chain)
+        wanted = {"mode": "socket", "socket": call.path(socket), "store": call.path(store)} if socket else wanted
+        done = lifetime.init(call.queue(), wanted, emitter.session_id(), anew=new_chain)
     first = f"{'Started' if done['created'] else 'Already auditing in'} {done['chain_id'] or 'the signer'}"
     lines = [first, *[f"Key fingerprint: {done['key_fingerprint']}"] * bool(done["key_fingerprint"])]
     show(call, done, *lines, *[LOCAL_CAVEAT] * (done["mode"] == "local"))
@@ -235,12 +223,12 @@ def checkpoint(call: Call, *, out: Name | None = None) -> None:
     Example:
         amq audit checkpoint --out /media/usb/checkpoint.json
     """
-    if out and not os.path.isdir(folder := os.path.dirname(path(call, out))):
+    if out and not os.path.isdir(folder := os.path.dirname(call.path(out))):
         raise UsageError(f"the folder {folder} does not exist; create it, or choose another --out")
     witness = _emitter(call, None)._send({"op": "checkpoint"})
     witness.pop("schema_version", None)
     if out:
-        fs.replace(path(call, out), codec.dumps(witness) + b"\n", mode=0o644)
+        fs.replace(call.path(out), codec.dumps(witness) + b"\n", mode=0o644)
     if call.json or not out:
         return output.write_json(witness)
     call.emit(None, f"Wrote the checkpoint at {witness['sequence']} to {out}")
@@ -286,6 +274,6 @@ def signer(
 
     _stop_on_term()
     try:
-        signer.serve(path(call, socket), store_of(call, store), principal.strip(), allowed, ready)
+        signer.serve(call.path(socket), store_of(call, store), principal.strip(), allowed, ready)
     except KeyboardInterrupt:
         pass

@@ -89,7 +89,7 @@ def status(call: Call) -> None:
     """
     from amq.layers.audit import browse
 
-    found = browse.status(audit.queue(call))
+    found = browse.status(call.queue())
     head = found["head"]
     audit.show(
         call,
@@ -158,9 +158,9 @@ def export(
     if not out or format not in ("jsonl", "sqlite"):
         raise UsageError("export needs --out PATH, and --format is jsonl or sqlite")
     directory = audit.store_of(call, store).chain(chain)
-    count = browse.export(directory, audit.path(call, out), format, session_id or None, call.ctx.track)
+    count = browse.export(directory, call.path(out), format, session_id or None, call.ctx.track)
     warnings = ["this is an excerpt: it has gaps, and will not verify as a chain"] * bool(session_id)
-    result = {"path": audit.path(call, out), "count": count, "excerpt": bool(session_id), "warnings": warnings}
+    result = {"path": call.path(out), "count": count, "excerpt": bool(session_id), "warnings": warnings}
     audit.show(call, result, f"Exported {text.count(count, 'receipt')} to {out}")
 
 
@@ -210,7 +210,7 @@ def verify(
         inputs.file("--checkpoint", name, 4096)
         for name in (*checkpoint, *([] if file else stored_checkpoints(directory)))
     ]
-    with available(), open(audit.path(call, file) or f"{directory}/receipts.jsonl", "rb") as source:
+    with available(), open(call.path(file) or f"{directory}/receipts.jsonl", "rb") as source:
         lines = call.ctx.track(verify.lines_of(source), "Verifying", os.fstat(source.fileno()).st_size)
         found = verify.verify(
             lines,

@@ -6,7 +6,7 @@ import os
 
 from amq import text
 from amq.cli import output
-from amq.core import pin, roots
+from amq.core import config, pin, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from amq.core.inbox import Inbox
+    from amq.layer import Queue
 
     T = TypeVar("T")
 
@@ -41,8 +42,22 @@ class Call:
     def me(self) -> str:
         return self.ctx.me(self.given_me)
 
-    def root(self) -> roots.Root:
-        return roots.find(self.ctx, self.given_root)
+    def me_if_known(self) -> str:
+        return self.me() if self.given_me or self.ctx.var("AM_ME") else ""
+
+    def root(self, session: str | None = None) -> roots.Root:
+        if session is None:
+            return roots.find(self.ctx, self.given_root)
+        return pin.session(self.ctx, session, self.given_root)
+
+    def queue(self) -> Queue:
+        from amq.layer import Queue
+
+        return Queue._of(self.root())
+
+    def path(self, typed: str | None) -> str:
+        """Absolute, or "" if none was typed."""
+        return config.absolute(typed, self.ctx.cwd) if typed else ""
 
     def inbox(self, session: str | None, ignore_pin: bool = False) -> Inbox:
         from amq.core.inbox import Inbox

@@ -23,14 +23,12 @@ if TYPE_CHECKING:
 def _queue(call: Call) -> Queue:
     import logging
 
-    from amq.layer import Queue
-
     class Warn(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             output.warn(record.getMessage())
 
     logging.lastResort = Warn(logging.WARNING)
-    return Queue._of(call.root())
+    return call.queue()
 
 
 def broker_of(call: Call) -> Broker:
@@ -74,9 +72,8 @@ def init(call: Call, *, approver: Words = (), broker: Name | None = None, worksp
     """
     from amq.layers.effect import home
 
-    me = call.me() if call.given_me or call.ctx.var("AM_ME") else ""
-    folder = config.absolute(workspace, call.ctx.cwd) if workspace else ""
-    done = home.init(_queue(call), me, list(approver), broker or "", folder)
+    me = call.me_if_known()
+    done = home.init(_queue(call), me, list(approver), broker or "", call.path(workspace))
     call.emit({"schema_version": 1} | done, f"{' or '.join(done['approvers'])} approves changes in {done['workspace']}")
     for handle in sorted({*approver} - {"user", *(config.roster(call.root().base) or ())}):
         call.hint(

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from amq.codec import Json
     from amq.layers.effect.broker import Broker
 
-_COLOURS = {"+": 32, "-": 31, "@": 36}
 _FILE = {"pre": "the old content", "post": "the new content", "neither": "neither the old nor the new content"}
 _OUTCOMES = {
     "replacement_verified": "The file has the approved content.",
@@ -37,8 +36,7 @@ def _print(view: Json) -> None:
     if code := view.get("other_proposal_rejected"):
         lines.append(f"Another proposal with this request id was rejected ({code}); send that one under a new id.")
     lines += ["An apply began and has not finished: its outcome is unknown."] * ("outcome" in view)
-    shown, colour = [*map(text.one_line, lines)], tables.has_colour()
-    shown += [f"\x1b[{_COLOURS[d[0]]}m{d}\x1b[0m" if colour and d[0] in _COLOURS else d for d in view.get("diff", ())]
+    shown = [*map(text.one_line, lines), *map(tables.diff_line, view.get("diff", ()))]
     output.write("".join(f"{line}\n" for line in shown))
 
 

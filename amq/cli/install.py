@@ -15,13 +15,10 @@ if TYPE_CHECKING:
     from amq.cli.declare import Words
     from amq.codec import Json
 
-_COLOURS = {"+": 32, "-": 31, "@": 36}
-
 
 def _show(report: Json) -> None:
     for line in (line for change in report["changes"] for line in change["diff"]):
-        colour = tables.has_colour() and _COLOURS.get(line[0])
-        output.write(f"\x1b[{colour}m{text.inert(line)}\x1b[0m\n" if colour else f"{text.inert(line)}\n")
+        output.write(f"{tables.diff_line(text.inert(line))}\n")
     if joining := ", ".join(report["joining"]):
         line = "Create the queue {1} for {0}." if report["creates_queue"] else "Add {0} to the roster of {1}."
         output.write(text.one_line(line.format(joining, report["queue"])) + "\n")
@@ -32,10 +29,9 @@ def _show(report: Json) -> None:
 
 
 def _start_chain(call: Call) -> None:
-    from amq.layer import Queue
     from amq.layers.audit import emitter, lifetime
 
-    lifetime.init(Queue._of(call.root()), {"mode": "local"}, emitter.session_id())
+    lifetime.init(call.queue(), {"mode": "local"}, emitter.session_id())
 
 
 @command(common="me json", ours=True)

@@ -24,11 +24,10 @@ _HOSTS = {"CODEX_THREAD_ID": "codex", "GEMINI_CLI": "gemini", "CLAUDECODE": "cla
 
 
 def _store(call: Call, *, writes: bool = False) -> Store:
-    from amq.layer import Queue
     from amq.layers.ledger.store import Store
 
-    me = call.me() if writes or call.given_me or call.ctx.var("AM_ME") else ""
-    return Store(Queue._of(call.root()), me)
+    me = call.me() if writes else call.me_if_known()
+    return Store(call.queue(), me)
 
 
 def _show(call: Call, result: Json, lines: Iterable[str]) -> None:

@@ -26,7 +26,7 @@ def _print(selection: Selection, place: Root, found: Message) -> None:
         return output.write_json(row, indent=False)
 
     def paint(words: str, colour: int) -> str:
-        return f"\x1b[{colour}m{text.one_line(words)}\x1b[0m" if tables.has_colour() else text.one_line(words)
+        return tables.paint(text.one_line(words), colour)
 
     def person(handle: str) -> str:
         return paint(handle, 32 + sum(map(ord, handle)) % 5)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from amq import text
 from amq.cli import output, tables
 from amq.cli.declare import command
-from amq.core import pin
 from amq.core import search as finding
 from amq.core.words import Query
 
@@ -43,7 +42,7 @@ class Selection:
     ) -> None:
         self.call, self.all_sessions = call, all_sessions
         self.criteria = finding.Criteria(sender=from_, to=to, thread=thread, kind=kind, labels=label, since=since)
-        self.root = call.root() if session is None else pin.session(call.ctx, session, call.given_root)
+        self.root = call.root(session)
 
     def page(self, key: str, rows: list[Json], limit: int) -> list[Json]:
         """Of rows that were fetched one past the limit, those to print as text."""

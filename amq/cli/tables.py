@@ -16,11 +16,20 @@ if TYPE_CHECKING:
 
     Cell = str | tuple[str, str]  # Text, or text and its style.
 
-STYLES = {"ok": "green", "warn": "yellow", "error": "bold red", "urgent": "bold red", "low": "dim"}
+_STYLES = {"ok": "green", "warn": "yellow", "error": "bold red"}
 
 
 def has_colour() -> bool:
     return output.on_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def paint(words: str, colour: int) -> str:
+    """The caller has escaped the words."""
+    return f"\x1b[{colour}m{words}\x1b[0m" if colour and has_colour() else words
+
+
+def diff_line(line: str) -> str:
+    return paint(line, {"+": 32, "-": 31, "@": 36}.get(line[:1], 0))
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -63,7 +72,7 @@ def short(message_id: str) -> str:
 
 
 def styled(word: str) -> Cell:
-    return word, STYLES.get(word, "")
+    return word, _STYLES.get(word, "")
 
 
 def when(stamp: str) -> str:
