@@ -253,8 +253,7 @@ class Mailbox:
                 if not (entries := reader.shown()):
                     raise LeaseError(f"{found.id} could not be leased and stays unread; see the logged warning")
                 self._remember(found.id, _Lease(entries[0]))
-            if reader.clashes:
-                log(str(reader.clash_error()))
+            reader.check(only_warn=True)
             return found
 
     def messages(self, timeout: float | None = None, lease: float = 300.0) -> Iterator[Message]:
@@ -328,7 +327,7 @@ class Mailbox:
             entry = leases.renew(inbox, name, attempt, lease)
         if mine:
             mine.entry = entry
-        return leases.expiry(entry)
+        return entry.expiry()
 
     def save(self, id: str, directory: _Path) -> list[str]:
         """Copy a message's attachments into a directory, checked and overwriting nothing. Returns their paths."""

@@ -113,7 +113,7 @@ class Overview:
         """The name, size and bytes of an attachment, once its digest has been checked."""
         place = self.place(session)
         box, found = boxes.fetch(
-            layout.mailbox(place.path, layout.check_handle(handle)), boxes.file_name(id), catalog.BOXES
+            layout.mailbox(place.path, layout.check_handle(handle)), boxes.file_name(id), boxes.ALL
         )
         if not 0 <= index < len(found.attachments):
             raise NotFoundError("the message has no such attachment")

@@ -80,10 +80,5 @@ def renew(
     """
     inbox = call.inbox(session, ignore_session_pin)
     entry = leases.renew(inbox, leases.resolve(inbox, id), attempt, lease)
-    result = {
-        "schema_version": 1,
-        "id": entry.name[:-3],
-        "attempt": entry.attempt,
-        "lease_expires": leases.expiry(entry),
-    }
+    result = {"schema_version": 1, "id": entry.name[:-3], "attempt": entry.attempt, "lease_expires": entry.expiry()}
     call.emit(result, "Renewed {id} until {lease_expires}".format(**result))

@@ -51,7 +51,7 @@ class Page(budget.Budget):
         return len(codec.dumps({"": [budget.item(found, keep)]}) if self.call.json else self.block(found, keep))
 
 
-def _rejects(call: Call, backlog: Backlog, *, quietly: bool) -> Json:
+def _rejects(backlog: Backlog, *, quietly: bool) -> Json:
     found = [{"file": r._name, "error": str(r.error), "moved_to_dlq": r.buried} for r in backlog.rejects]
     for reject in () if quietly else backlog.rejects:
         fate = "moved to the dead-letter queue" if reject.buried else "skipped"
@@ -130,7 +130,7 @@ def recv(
         if not (reader.wait(show, timeout or None) if wait else show()) and wait:
             waited = clock.format_duration(timeout or 0)
             failure = TimedOutError(f"timed out waiting {waited} for mail; run it again to wait on")
-        notes = _rejects(call, backlog, quietly=call.json) | (output.error_key(failure) if failure else {})
+        notes = _rejects(backlog, quietly=call.json) | (output.error_key(failure) if failure else {})
         if not page.count:
             notes |= letters.mail_elsewhere(call, inbox)
         if call.json:
@@ -164,9 +164,8 @@ def _follow(page: Page, reader: Reader, backlog: Backlog, timeout: float | None,
                 shown += 1
             if (limit and shown == limit) or (deadline and time.monotonic() > deadline):
                 return True
-        _rejects(page.call, backlog, quietly=False)
-        if reader.clashes:
-            output.warn(str(reader.clash_error()))
+        _rejects(backlog, quietly=False)
+        reader.check(only_warn=True)
         return False
 
     reader.wait(show, timeout)

@@ -97,8 +97,7 @@ def monitor(
 
         event, batch = _wait(reader, take, timeout, poll)
         if not batch:
-            if reader.clashes:
-                inbox.warn(str(reader.clash_error()))
+            reader.check(only_warn=True)
             return _timed_out(call, {"event": "timeout", **about, "count": 0, "drained": []}, timeout)
         before = {"event": "messages", "watch_event": event} | about
         drain.show(call, reader, *batch, include_body, before, moved=not peek)

@@ -9,7 +9,6 @@ import os
 
 from amq import clock, codec, fs
 from amq.core import config, layout
-from amq.errors import AmqError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,10 +23,7 @@ def path_of(agent: str, name: str) -> str:
 
 def last(agent: str, name: str) -> Json:
     """`{failed, forgiven, how, at}`. Failures up to a dead-lettering are `forgiven`, so a retry gets five more."""
-    try:
-        found = config.read_object(path) if os.access(path := path_of(agent, name), os.F_OK) else {}
-    except (FileNotFoundError, AmqError):
-        found = {}
+    found = config.read_or_empty(path) if os.access(path := path_of(agent, name), os.F_OK) else {}
     usable = all(type(found.get(key)) is int and 0 <= found[key] < 10**9 for key in ("failed", "forgiven"))
     return found if usable else {"failed": 0, "forgiven": 0}
 

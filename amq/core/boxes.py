@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq import codec, fs, message
+from amq import clock, codec, fs, message
 from amq.core import layout
 from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.message import Corrupt, Message
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from amq.codec import Json
 
 PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
+ALL = tuple(PATHS)  # The order in which mail moves, so that a scan cannot miss it.
 LEASED = "leased"
 SHORT = 8
 
@@ -71,6 +72,9 @@ class Held:
     def expired(self) -> bool:
         return self.deadline <= time.time() * 1000
 
+    def expiry(self) -> str:
+        return clock.stamp(self.deadline * 1_000_000)
+
 
 def held_in(holder: str) -> list[Held]:
     found = []
@@ -103,17 +107,10 @@ def files(agent: str, box: str, warn: Callable[[str], None] | None = None) -> li
     return [(name, f"{path}/{name}") for name in names(path, warn)] if path else []
 
 
-def scan(
-    agent: str,
-    box: str,
-    warn: Callable[[str], None],
-    load: Callable[..., Message] = message.load,
-    *,
-    body: bool = False,
-) -> Iterator[tuple[str, Message]]:
+def scan(agent: str, box: str, warn: Callable[[str], None], *, body: bool = False) -> Iterator[tuple[str, Message]]:
     """The path and content of each good message in a box. Bad ones are reported and left."""
     for name, path in files(agent, box, warn):
-        if found := _load(load, path, name, body, warn):
+        if found := _load(message.load, path, name, body, warn):
             yield path, found
 
 

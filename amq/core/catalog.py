@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-BOXES = ("new", "held", "cur", "sent")  # The order in which mail moves, so that a scan cannot miss it.
 _LARGE_DIRECTORY = 1 << 16  # Bytes; about a thousand names.
 
 
@@ -50,7 +49,7 @@ def fetch(root: Root, handle: str, box: str, name: str, *, body: bool = True) ->
         try:
             return message.load(f"{agent}/{boxes.PATHS[box]}/{name}", name, body=body)
         except FileNotFoundError:
-            return boxes.fetch(agent, name, BOXES[:3])[1]
+            return boxes.fetch(agent, name, ("new", "held", "cur"))[1]
     except (AmqError, OSError):
         return None
 
@@ -74,7 +73,7 @@ def is_large(root: Root) -> bool:
 
 def _scan(root: Root, thread: str) -> Iterator[tuple[str, ...]]:
     for handle in layout.handles(root.path):
-        for box in BOXES:
+        for box in boxes.ALL:
             try:
                 for name, _, header in boxes.headers(layout.mailbox(root.path, handle), box, root.ctx.warn):
                     if thread in ("", header["thread"]):

@@ -36,6 +36,14 @@ def read_object(path: str, limit: int = MAX_SIZE, *, follow: bool = False) -> Js
     return value
 
 
+def read_or_empty(path: str, limit: int = MAX_SIZE) -> Json:
+    """For amq's own records, of which a missing or damaged one is as good as none."""
+    try:
+        return read_object(path, limit)
+    except (FileNotFoundError, AmqError):
+        return {}
+
+
 def folded(value: Json, path: str) -> Json:
     """Keys in lower case, because Go reads them in any case; null counts as absent."""
     result: Json = {}

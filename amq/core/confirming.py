@@ -19,10 +19,7 @@ def check_stage(stage: str) -> str:
 
 def read(path: str) -> Json | None:
     """None for a receipt that is missing or unreadable."""
-    try:
-        found = config.read_object(path, 2 * config.MAX_SIZE)
-    except (OSError, AmqError):
-        return None
+    found = config.read_or_empty(path, 2 * config.MAX_SIZE)
     return found if all(isinstance(found.get(key), str) for key in ("msg_id", "stage", "emitted_at")) else None
 
 

@@ -7,7 +7,7 @@ import os
 from amq import fs, text
 from amq.core import amqrc_edit, config, layout, pin, roots, setup
 from amq.core.roots import Context, Root
-from amq.errors import AmqError, ContextError, NotFoundError, UsageError
+from amq.errors import AmqError, ContextError, NotFoundError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -108,8 +108,6 @@ def prepare(
     agree: Callable[[str], bool],
 ) -> Root:
     """The root that `coop exec` starts an agent in, with that agent's mailbox in place."""
-    if given is not None and session is not None:
-        raise UsageError("--session and --root both name the target; use one of them")
     if given is not None:
         root = _exact_root(ctx, given, me, create=create, gitignore=gitignore)
     else:

@@ -10,7 +10,7 @@ from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
 
     from amq.core.roots import Root
     from amq.core.search import Criteria
@@ -21,18 +21,8 @@ def latest(
     root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False
 ) -> list[tuple[Root, catalog.Entry]]:
     """The newest `limit` messages (0 is all), oldest first."""
-
-    def use(entries: Iterable[catalog.Entry]) -> Iterable[catalog.Entry]:
-        found: dict[str, catalog.Entry] = {}
-        for entry in criteria.pick(entries):
-            found.setdefault(entry.id, entry)
-            if len(found) == limit:
-                break
-        return found.values()
-
-    places = search.places(root, all_sessions)
-    found = {entry.id: (at, entry) for at in places for entry in catalog.query(at, use, thread=criteria.thread)}
-    return sorted(found.values(), key=lambda pair: (pair[1].at, pair[1].id))[-limit:]
+    hits = search.search(root, None, criteria, limit, all_sessions=all_sessions)
+    return [(hit.root, hit.entry) for hit in reversed(hits)]
 
 
 def changed_at(path: str) -> int:
@@ -55,7 +45,7 @@ class Follower:
         for place in search.places(self._root, self._all):
             for handle in layout.handles(place.path):
                 agent = layout.mailbox(place.path, handle)
-                for box in catalog.BOXES:
+                for box in boxes.ALL:
                     stamp = changed_at(path := f"{agent}/{boxes.PATHS[box]}")
                     if box != "held" and self._stamps.get(path) == stamp:
                         continue

@@ -108,7 +108,7 @@ class _Index:
     def refresh(self) -> None:
         known = {(h, name): (box, stamp) for box, h, name, stamp in self.db.execute("SELECT * FROM boxes")}
         for handle in layout.handles(self.root.path):
-            for name in catalog.BOXES:
+            for name in boxes.ALL:
                 box, stamp = known.pop((handle, name), (0, None))
                 if not box:
                     box = self.db.execute("INSERT INTO boxes VALUES (NULL, ?, ?, NULL)", (handle, name)).lastrowid

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 
-from amq import clock, fs, message
+from amq import fs, message
 from amq.core import attempts, boxes, holding, layout, receipts
 from amq.core.boxes import Held
 from amq.errors import LeaseError
@@ -123,7 +123,3 @@ def renew(inbox: Inbox, name: str, attempt: int, seconds: float) -> Held:
         longer = Held(directory, name, entry.attempt, int((time.time() + seconds) * 1000))
         fs.move(entry.path, longer.path)
     return longer
-
-
-def expiry(entry: Held) -> str:
-    return clock.stamp(entry.deadline * 1_000_000)

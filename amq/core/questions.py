@@ -41,7 +41,7 @@ class Open:
     """`owed`: questions that the agent has read and not answered. `awaited`: its own, with who has yet to answer."""
 
     def __init__(self, agent: str) -> None:
-        seen = {box: recent(agent, box) for box in ("new", "held", "cur", "sent")}
+        seen = {box: recent(agent, box) for box in boxes.ALL}
         # Before this, a question's answer may be among what was not read.
         start = max(complete for _, complete in seen.values())
 

@@ -58,7 +58,7 @@ class Reader:
     def __init__(self, inbox: Inbox) -> None:
         self.inbox = inbox
         self.stuck: set[str] = set()  # Files that cannot be taken; trying again would spin.
-        self.clashes: list[str] = []
+        self._clashes: list[str] = []
         self.remaining = 0
         self._due = float("inf")  # When the next lease runs out.
         self.holder = ""
@@ -138,7 +138,7 @@ class Reader:
                     holding.settle(new, self.inbox.cur, name)
                 elif fs.exists(new):
                     self.stuck.add(name)
-                    self.clashes.append(name)
+                    self._clashes.append(name)
         except FileNotFoundError:
             pass
         return True
@@ -194,7 +194,7 @@ class Reader:
             return False
         self.hand_out(claim)
         if lease:
-            found.attempt, found.lease_expires = claim.attempt, clock.stamp(claim.deadline * 1_000_000)
+            found.attempt, found.lease_expires = claim.attempt, claim.expiry()
         return True
 
     def bury(self, reject: Reject, source_dir: str = "cur") -> bool:
@@ -253,14 +253,13 @@ class Reader:
             pass  # A quick worker has already ended the lease.
         return []
 
-    def check(self) -> None:
+    def check(self, *, only_warn: bool = False) -> None:
         """Fail for name clashes. It comes last, so that they never hold up other mail."""
-        if self.clashes:
-            raise self.clash_error()
-
-    def clash_error(self) -> AmqError:
-        return AmqError(
-            f"{', '.join(self.clashes)} in {self.inbox.new} differs from a message of the same name that was "
-            "already read; both were kept. Rename the new file to have it delivered",
-            "name_clash",
-        )
+        if self._clashes:
+            problem = (
+                f"{', '.join(self._clashes)} in {self.inbox.new} differs from a message of the same name that was "
+                "already read; both were kept. Rename the new file to have it delivered"
+            )
+            if not only_warn:
+                raise AmqError(problem, "name_clash")
+            self.inbox.warn(problem)

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from amq.core.sending import Draft, Sent
 
 _ANSWERS = {"question": "answer", "review_request": "review_response"}
-_BOXES = ("new", "held", "cur", "sent")
 
 
 class Reply:
@@ -25,7 +24,7 @@ class Reply:
     ) -> None:
         root.require()
         agent = layout.mailbox(root.path, me)
-        self.box, self.original = boxes.fetch(agent, boxes.resolve(agent, to_id, _BOXES), _BOXES)
+        self.box, self.original = boxes.fetch(agent, boxes.resolve(agent, to_id, boxes.ALL), boxes.ALL)
         header = self.original.header
         if self.box == "sent" and header.get("reply_to"):
             raise AmqError(

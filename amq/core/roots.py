@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
+VARIABLES = ("AM_ME", "AM_ROOT", "AM_BASE_ROOT", "AM_SESSION", "AM_ROOT_ID", "AM_BASE_ROOT_ID", "AMQ_GLOBAL_ROOT")
+
 
 def ancestors(path: str) -> list[str]:
     """`path` and each directory above it."""
@@ -71,16 +73,7 @@ class Context:
         self.warn = warn
         self.cwd = cwd or _here()
         self.home = absolute("~", "/")
-        names = (
-            "AM_ROOT",
-            "AM_ME",
-            "AM_BASE_ROOT",
-            "AM_SESSION",
-            "AM_ROOT_ID",
-            "AM_BASE_ROOT_ID",
-            "AMQ_GLOBAL_ROOT",
-        )
-        self.env = {name: os.environ[name].strip() for name in names if name in os.environ}
+        self.env = {name: os.environ[name].strip() for name in VARIABLES if name in os.environ}
         upward = ancestors(self.cwd)
         self.git_top = next(filter(_is_git_top, upward), "")
         self.reach = upward[: upward.index(self.git_top) + 1] if self.git_top else upward

@@ -89,21 +89,26 @@ class Hit:
         }
 
 
-def _hits(root: Root, query: Query, criteria: Criteria, limit: int) -> dict[str, Hit]:
+def _hits(root: Root, query: Query | None, criteria: Criteria, limit: int) -> dict[str, Hit]:
+    def snippet_of(entry: Entry) -> str | None:
+        if query is None:
+            return ""
+        return query.excerpt(copy) if (copy := entry.load(root)) else None
+
     def use(entries: Iterable[Entry]) -> dict[str, Hit]:
         found: dict[str, Hit] = {}
         for entry in criteria.pick(entries):
-            if entry.id not in found and (copy := entry.load(root)) and (snippet := query.excerpt(copy)) is not None:
+            if entry.id not in found and (snippet := snippet_of(entry)) is not None:
                 found[entry.id] = Hit(root, entry, snippet)
                 if len(found) == limit:
                     break
         return found
 
-    return catalog.query(root, use, thread=criteria.thread, words=query.expression())
+    return catalog.query(root, use, thread=criteria.thread, words=query.expression() if query else "")
 
 
-def search(root: Root, query: Query, criteria: Criteria, limit: int, *, all_sessions: bool = False) -> list[Hit]:
-    """The newest messages that match, up to `limit` (0 is all). Each appears once."""
+def search(root: Root, query: Query | None, criteria: Criteria, limit: int, *, all_sessions: bool = False) -> list[Hit]:
+    """The newest messages that match, up to `limit` (0 is all). Each appears once. Without a query, all match."""
     found: dict[str, Hit] = {}
     for place in places(root, all_sessions):
         found |= _hits(place, query, criteria, limit)

@@ -94,7 +94,7 @@ def _whole_refs(route: Route, refs: list[str]) -> list[str]:
     from amq.core import boxes
 
     agent = layout.mailbox(route.source.path, route.me)
-    return [boxes.resolve(agent, ref, tuple(boxes.PATHS))[:-3] if ref in short else ref for ref in refs]
+    return [boxes.resolve(agent, ref, boxes.ALL)[:-3] if ref in short else ref for ref in refs]
 
 
 def compose(route: Route, draft: Draft) -> Json:

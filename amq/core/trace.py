@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq import message
-from amq.core import boxes, confirming, dlq, layout, pin
+from amq.core import boxes, confirming, dlq, layout, pin, receipts
 from amq.errors import AmqError
 from amq.message import Corrupt, Message
 
@@ -85,7 +85,7 @@ class _Trace:
     def scan_receipts(self, handle: str) -> None:
         agent = layout.mailbox(self.root, handle)
         for receipt in confirming.listing(agent, self.id):
-            path = f"{agent}/receipts/{self.id}__{handle}__{receipt['stage']}.json"
+            path = receipts.path_of(agent, self.id, receipt["stage"])
             self.add("receipts", "delivery_receipt", self.where(path, handle), receipt=receipt)
 
     def relate(self) -> None:
@@ -117,7 +117,7 @@ def trace(root: Root, message_id: str) -> Json:
     layout.real_dir(f"{root.path}/agents")
     name, handles = boxes.file_name(message_id), layout.handles(root.path)
     found = _Trace(root.path, confirming.whole_id([layout.mailbox(root.path, handle) for handle in handles], name))
-    steps = [("message", handle, box) for handle in handles for box in ("new", "held", "cur", "sent")]
+    steps = [("message", handle, box) for handle in handles for box in boxes.ALL]
     steps += [(leg, handle, "") for leg in ("dlq", "receipts") for handle in handles]
     for leg, handle, box in steps:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq import codec, message, text
-from amq.core import holding, leases, questions, roll
+from amq.core import holding, questions, roll
 from amq.core.receiving import Reader, Reject
 
 TYPE_CHECKING = False
@@ -44,9 +44,7 @@ def gather(inbox: Inbox) -> Json:
         "others": [{"handle": a["handle"], "active": a["active"], "status": a.get("status", "")[:30]} for a in others],
         "unread": _section([_about(f) | {"urgent": f.priority == "urgent"} for f in unread], len(names)),
         "unread_in_sessions": inbox.elsewhere(),
-        "leased": _section(
-            [{"id": e.name[:-3], "attempt": e.attempt, "lease_expires": leases.expiry(e)} for e in held]
-        ),
+        "leased": _section([{"id": e.name[:-3], "attempt": e.attempt, "lease_expires": e.expiry()} for e in held]),
         "owed": _section([_about(found) for found in reversed(pending.owed)]),
         "awaited": _section([_about(f) | {"waiting_for": names[:_NAMES]} for f, names in reversed(pending.awaited)]),
     }
@@ -56,9 +54,9 @@ def _short(message_id: str) -> str:
     return message_id[-8:] if message.is_own_id(message_id) else message_id[:64]
 
 
-def some(items: Sequence[str], count: int = 0, most: int = _NAMES, between: str = ", ") -> str:
-    left = (count or len(items)) - len(items[:most])
-    return between.join([*items[:most], *[f"{left:,} more"] * bool(left)])
+def some(items: Sequence[str], count: int = 0, between: str = ", ") -> str:
+    left = (count or len(items)) - len(items[:_NAMES])
+    return between.join([*items[:_NAMES], *[f"{left:,} more"] * bool(left)])
 
 
 def lines(facts: Json) -> list[str]:

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from amq.core.roots import VARIABLES
 from amq.errors import UsageError
 from amq.hosts.hooks import EDITORS, MOMENTS
 
 if TYPE_CHECKING:
     from amq.codec import Json
-
-# What a pinned terminal holds. The MCP server must see the same queue and handle as the agent's shell.
-VARIABLES = ["AM_ME", "AM_ROOT", "AM_BASE_ROOT", "AM_SESSION", "AM_ROOT_ID", "AM_BASE_ROOT_ID", "AMQ_GLOBAL_ROOT"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,8 +70,9 @@ _ALL = (
         name="codex",
         server_file=".codex/config.toml",
         server_key="mcp_servers",
-        # Codex hands a server only the variables that are named. `ask` waits for up to 100 seconds.
-        server_options={"env_vars": VARIABLES, "tool_timeout_sec": 120},
+        # Codex hands a server only the variables that are named, and ours must see the same queue and handle as the
+        # agent's shell. `ask` waits for up to 100 seconds.
+        server_options={"env_vars": list(VARIABLES), "tool_timeout_sec": 120},
         hook_file=".codex/hooks.json",
         edit_event="PreToolUse",
         sandbox_file=".codex/config.toml",

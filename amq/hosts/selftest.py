@@ -12,10 +12,10 @@ from typing import IO, TYPE_CHECKING
 
 import amq
 from amq import layer
-from amq.core import setup
+from amq.core import roots, setup
 from amq.errors import AmqError
 from amq.hosts import install
-from amq.hosts.catalog import VARIABLES, Host
+from amq.hosts.catalog import Host
 
 if TYPE_CHECKING:
     from amq.codec import Json
@@ -37,7 +37,7 @@ def run(project: str, host: Host, handle: str) -> None:
         queue = f"{scratch}/queue"
         setup.make_tree(queue, [handle, _TESTER])
         setup.write_roster(queue, [handle, _TESTER])
-        env = {name: value for name, value in os.environ.items() if name not in VARIABLES} | {"AM_ROOT": queue}
+        env = {name: value for name, value in os.environ.items() if name not in roots.VARIABLES} | {"AM_ROOT": queue}
         word = os.urandom(8).hex()
         try:
             # From another process, because this one may be pinned to a real queue.

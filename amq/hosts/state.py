@@ -6,7 +6,6 @@ import time
 
 from amq import codec, fs
 from amq.core import config
-from amq.errors import AmqError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,10 +17,7 @@ DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or comman
 
 def read(agent: str) -> Json:
     """The last hook's `host`, its `session_id`, whether the agent was `busy` in a turn, and `at`, in Unix seconds."""
-    try:
-        return config.read_object(f"{agent}/.wake.host")
-    except (FileNotFoundError, AmqError):
-        return {}
+    return config.read_or_empty(f"{agent}/.wake.host")
 
 
 def write(agent: str, record: Json) -> None:

@@ -10,7 +10,6 @@ import os
 
 from amq import codec, fs
 from amq.core import config, roots
-from amq.errors import AmqError
 
 
 def digest(text: str | None) -> str:
@@ -20,10 +19,7 @@ def digest(text: str | None) -> str:
 class Undo:
     def __init__(self, project: str) -> None:
         self._path = f"{roots.user_dir('cache')}/installs/{digest(os.path.realpath(project))[:32]}.json"
-        try:
-            saved = config.read_object(self._path, 64 * config.MAX_SIZE)
-        except (FileNotFoundError, AmqError):
-            saved = {}
+        saved = config.read_or_empty(self._path, 64 * config.MAX_SIZE)
         # For each file, its text without amq, and the digest of what amq made of that.
         self.files: dict[str, tuple[str | None, str]] = saved.get("files", {})
         self.granted: dict[str, list[str]] = saved.get("granted", {})  # For each host, the sandbox paths amq added.

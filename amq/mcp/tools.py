@@ -13,7 +13,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from amq import codec, with_layers
 from amq._mailbox import _Lease
-from amq.core import boxes, budget, catalog, draining, layout, listing, roll, words
+from amq.core import boxes, budget, draining, layout, listing, roll, words
 from amq.core import search as finding
 from amq.core.asking import Question
 from amq.core.backlog import Backlog
@@ -159,7 +159,7 @@ def _one(turn: Turn, id: str, offset: int) -> Message | Reject:
         # `thread` shows, and cuts, the mail of every mailbox.
         for handle in layout.handles(turn.root.path) if offset else ():
             with contextlib.suppress(AmqError, OSError):
-                return boxes.fetch(layout.mailbox(turn.root.path, handle), boxes.file_name(id), catalog.BOXES)[1]
+                return boxes.fetch(layout.mailbox(turn.root.path, handle), boxes.file_name(id), boxes.ALL)[1]
         raise
 
 
@@ -197,8 +197,7 @@ def recv(
         turn.mailbox._remember(entry.name[:-3], _Lease(entry))
     for reject in backlog.rejects:
         reader.inbox.warn(f"{reject._name} is not a usable message ({reject.error}); see `amq dlq list`")
-    if reader.clashes:
-        reader.inbox.warn(str(reader.clash_error()))
+    reader.check(only_warn=True)
     return {"notice": NOTICE, "messages": letters, "remaining": len(backlog)}
 
 

@@ -22,10 +22,7 @@ class TakenError(AmqError):
 
 
 def _read(agent: str, name: str = notifier.RECORD) -> Json:
-    try:
-        return config.read_object(f"{agent}/{name}")
-    except (FileNotFoundError, AmqError):
-        return {}
+    return config.read_or_empty(f"{agent}/{name}")
 
 
 def _taken(inbox: Inbox) -> TakenError:

@@ -89,10 +89,10 @@ class Index:
         rows = self._db.execute("SELECT message_sha256 FROM lines WHERE seal_key = ? LIMIT 1", (key,))
         return next((digest or "" for (digest,) in rows), None)
 
-    def select(self, wanted: Json, since: str = "", limit: int = 0, *, newest_first: bool = True) -> Iterator[bytes]:
-        """The lines whose columns equal the wanted values."""
+    def select(self, wanted: Json, since: str, limit: int) -> Iterator[bytes]:
+        """The lines whose columns equal the wanted values, newest first."""
         where = "".join(f"{column} = ? AND " for column in wanted)
-        query = f"SELECT size, start FROM lines WHERE {where} time >= ? ORDER BY number {'DESC' * newest_first} LIMIT ?"
+        query = f"SELECT size, start FROM lines WHERE {where} time >= ? ORDER BY number DESC LIMIT ?"
         values = [value.encode(errors="replace").decode() for value in wanted.values()]
         return (os.pread(self._chain, *row) for row in self._db.execute(query, (*values, since, limit or -1)))
 
