@@ -365,6 +365,16 @@ def test_the_signer_alone_signs_and_nothing_falls_back(app, audit, signer):
     assert audit.code(f"record --type {TYPE}") == "signer_refused"
 
 
+def test_switching_to_a_signer_does_not_claim_to_start_its_chain(audit, signer):
+    switch = f"init --socket {signer.socket} --store {signer.store}"
+    assert audit(switch, text=True) == "Now auditing in the signer\n"
+    signer()
+    [chain_id] = os.listdir(signer.store / "chains")
+    assert audit(f"{switch} --new-chain", text=True).startswith(f"Now auditing in {chain_id}\n")
+    assert audit(switch, text=True).startswith(f"Already auditing in {chain_id}\n")
+    assert audit("init --new-chain", text=True).startswith("Started chain_")
+
+
 def test_a_missing_extra_is_named(app, home):
     (home / "obsigna.py").write_text("raise ModuleNotFoundError(name='obsigna')")
     failure = app.run("audit init --json", env={"PYTHONPATH": str(home)}, status=1).json["error"]

@@ -77,7 +77,9 @@ def init(
     else:
         wanted = {"mode": "socket", "socket": call.path(socket), "store": call.path(store)} if socket else wanted
         done = lifetime.init(call.queue(), wanted, emitter.session_id(), anew=new_chain)
-    first = f"{'Started' if done['created'] else 'Already auditing in'} {done['chain_id'] or 'the signer'}"
+    # With --socket, the chain is the signer's: only the switch to it is new.
+    verb = "Already auditing in" if not done["created"] else "Now auditing in" if socket else "Started"
+    first = f"{verb} {done['chain_id'] or 'the signer'}"
     lines = [first, *[f"Key fingerprint: {done['key_fingerprint']}"] * bool(done["key_fingerprint"])]
     show(call, done, *lines, *[LOCAL_CAVEAT] * (done["mode"] == "local"))
 
