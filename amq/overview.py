@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from amq import fs, message
-from amq.core import attachments, boxes, catalog, config, dlq, draining, feed, layout, roll, search, tracking
+from amq.core import attachments, boxes, catalog, dlq, draining, feed, layout, roll, routing, search, tracking
 from amq.core.inbox import Inbox
 from amq.core.receiving import Reader
 from amq.core.roots import Root
@@ -168,7 +168,7 @@ class Overview:
             for view in pending[:PAGE] if diffs else ():
                 view["answerable"] = HUMAN in broker.home.approvers and view["writer"].partition("@")[0] != HUMAN
                 try:
-                    view |= broker.show(view["effect"]["client_request_id"], diff=True)
+                    view |= broker.show(view["effect"]["client_request_id"], diff=True, listed=True)
                 except AmqError as error:
                     view["problem"] = str(error)
         return pending[:PAGE] if diffs else pending
@@ -206,7 +206,7 @@ class Overview:
     def send(self, session: str, to: str, subject: str, body: str) -> str:
         """As `user`, to one handle that is known. Returns the thread."""
         place, to = self.place(session), to.strip()
-        known = {*layout.handles(place.path), *(config.roster(place.path) or config.roster(place.base) or ())}
+        known = {*layout.handles(place.path), *(routing.roster_for(place.path, place.base) or ())}
         if to not in (known := known - {HUMAN}):
             raise UsageError(f"write to one of {', '.join(sorted(known)) or 'nobody'}, or pick another session")
         return Queue._of(place).mailbox(HUMAN).send(to, body, subject=subject).thread

@@ -64,8 +64,10 @@ class Broker:
         return data, digests.get(contract.digest_of(data), "neither")
 
     @as_usage_error()
-    def show(self, id: str, *, diff: bool = False) -> Json:
-        self.intake()
+    def show(self, id: str, *, diff: bool = False, listed: bool = False) -> Json:
+        """A request that was just `listed` needs no second intake."""
+        if not listed:
+            self.intake()
         record = requests.find(self._db, id)
         row = self._db.row("SELECT * FROM rejections WHERE client_request_id = ? ORDER BY rowid DESC", id)
         if not record:
@@ -179,7 +181,7 @@ class Broker:
         """Mark what can no longer run as expired, and delete every payload that no live request needs."""
         home, expired, needed, removed = self.home, [], set(), 0
         with home.locked():
-            intake.run(home, self._db)
+            intake.run(home, self._db)  # Under this same lock, or a fresh proposal's payload would look unneeded.
             for record in requests.every(self._db, open_only=True):
                 if record.live() and requests.is_connected(home, self._db, record):
                     needed.add((record.session, record.handle, payloads.name(record.id)))
