@@ -157,8 +157,13 @@ def create(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode:
         raise
 
 
-def replace(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode: int = 0o600) -> None:
-    """Swap in new content: readers see the old file or the new one. With `sync`, so does a power cut."""
+def replace(
+    path: str, data: bytes | Iterable[bytes], *, sync: bool = True, batch: bool = False, mode: int = 0o600
+) -> None:
+    """Swap in new content: readers see the old file or the new one. With `sync`, so does a power cut.
+
+    With `batch`, the caller syncs the directory, once for many files.
+    """
     directory, _, name = path.rpartition("/")
     draft = draft_name(directory, name)
     create(draft, data, sync=sync, mode=mode)
@@ -167,7 +172,7 @@ def replace(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode
     except BaseException:
         discard(draft)
         raise
-    if sync:
+    if sync and not batch:
         sync_dir(directory)
 
 
@@ -232,16 +237,21 @@ def discard(path: str) -> None:
         pass
 
 
+def discard_dir(path: str) -> None:
+    """Remove a directory if it is there, and empty."""
+    try:
+        os.rmdir(path)
+    except OSError:
+        pass
+
+
 def make_dir(path: str) -> None:
     """Create one directory, durably. Raises FileExistsError if the name is taken."""
     os.mkdir(path, 0o700)
     try:
         sync_dir(os.path.dirname(path))
     except OSError:
-        try:
-            os.rmdir(path)  # Or the next caller would find it and take it for durable.
-        except OSError:
-            pass
+        discard_dir(path)  # Or the next caller would find it and take it for durable.
         raise
 
 

@@ -7,20 +7,21 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from amq import codec, fs, message
 from amq._boundary import as_amq_error, log
 from amq.core import boxes, extensions, layout, roots
-from amq.errors import TimedOutError, UsageError
+from amq.errors import AmqError, TimedOutError, UsageError
 from amq.message import Message
 
 if TYPE_CHECKING:
     from amq._mailbox import Mailbox
+    from amq._stand_in import StandIn
 
-__all__ = ["Queue", "append_file", "header_of", "locked", "read_file", "remove_file", "write_file"]
+__all__ = ["Queue", "Watcher", "append_file", "header_of", "locked", "read_file", "remove_file", "write_file"]
 
 _Path = str | os.PathLike[str]
 
@@ -103,6 +104,42 @@ class Queue:
             names = os.listdir(top) if (top := boxes.directory(agent, box)) else []
             return [(name, f"{top}/{name}") for name in names if name.endswith(".json") and name[0] != "."]
 
+    def states(self, handle: str, ids: Sequence[str]) -> dict[str, dict[str, str]]:
+        """For each id its `state`, as `amq status` gives it, and if it is done or dead the facts of its receipt."""
+        from amq.core import confirming, receipts, tracking
+
+        agent, found = layout.mailbox(self.root, layout.check_handle(handle)), {}
+        with as_amq_error:
+            for name, state in tracking.states_in(agent, [boxes.file_name(id) for id in ids]).items():
+                stage = {"done": "drained", "dead": "dlq"}.get(state)
+                receipt = (stage and confirming.read(receipts.path_of(agent, name[:-3], stage))) or {}
+                facts = {key: receipt[key][:500] for key in receipts.FACTS if isinstance(receipt.get(key), str)}
+                found[name[:-3]] = facts | {"state": state}
+        return found
+
+    def deliver(self, handle: str, mail: Mapping[str, bytes], attachments: Sequence[str] = ()) -> list[str]:
+        """Put ready-made messages, by id, into a mailbox that exists, durably, after storing the files they cite.
+
+        One that is already there is not repeated. Returns the ids that were left out because other mail has them.
+        """
+        from amq.core import arrival
+
+        with as_amq_error:
+            return arrival.deliver(self._root, layout.check_handle(handle), mail, attachments)
+
+    def census(self) -> dict[str, Any]:
+        """The sessions, rosters and presence of this tree, as JSON for `StandIn.mirror`."""
+        from amq.core import roll
+
+        with as_amq_error:
+            return roll.census(self._root)
+
+    def stand_in(self, project: str) -> StandIn:
+        """The tree that takes mail for a project which is out of reach. Nothing is made yet."""
+        from amq._stand_in import StandIn
+
+        return StandIn(roots.Root(_Service(log, self._root.ctx.cwd), self.base, "flag", base=self.base), project)
+
     def send_command(self, me: str, to: str, session: str = "") -> str:
         """For people: the `amq send` that reaches a handle in a session of this tree, or at its base. "" if none."""
         from amq.core import routing
@@ -138,6 +175,31 @@ class Queue:
         """Describe the layer to `amq doctor`. `owns` are patterns relative to the root."""
         manifest = {"schema_version": 1, "layer": layer, "version": version, "owns": list(owns)}
         write_file(f"{self.extension_dir(layer)}/manifest.json", codec.dumps(manifest) + b"\n")
+
+
+class Watcher:
+    """Tells which directories have gained files. It can miss some, so look now and then as well."""
+
+    def __init__(self) -> None:
+        from amq.core import waiting
+
+        if not (events := waiting.watch(())):
+            raise AmqError("this system gives no file events, or has none left; poll instead", "no_file_events")
+        self._events = events
+
+    def add(self, directory: _Path) -> bool:
+        """False if it cannot be watched."""
+        return self._events.add(os.fspath(directory))
+
+    def wait(self, timeout: float) -> set[str]:
+        return self._events.wait(timeout)
+
+    def fileno(self) -> int:
+        """Readable whenever `wait` has something to say."""
+        return self._events.fileno()
+
+    def close(self) -> None:
+        self._events.close()
 
 
 def header_of(data: bytes, *, envelope: bool = False) -> dict[str, Any]:

@@ -95,7 +95,7 @@ class Overview:
         """The state by recipient, and the session in which `user` can reply, if it can."""
         try:
             there = tracking.delivery_root(place, found) if entry.box == "sent" else place.path
-            states = {handle: tracking.state(layout.mailbox(there, handle), entry.name) for handle in found.to[:50]}
+            states = {handle: tracking.sent_state(there, handle, entry.name) for handle in found.to[:50]}
         except (AmqError, OSError):
             return {"states": dict.fromkeys(found.to[:50], "unknown")}
         return {"states": states} | ({"reply_in": sessions[there]} if HUMAN in found.to and there in sessions else {})

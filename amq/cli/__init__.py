@@ -79,6 +79,11 @@ COMMANDS = {
     "peer add": "peer.add",
     "peer list": "peer.list_",
     "peer remove": "peer.remove",
+    "bridge init": "bridge.init",
+    "bridge link": "bridge.link",
+    "bridge unlink": "bridge.unlink",
+    "bridge run": "bridge.run",
+    "bridge status": "bridge.status",
     "env": "env.env",
     "route explain": "env.route_explain",
     "doctor": "doctor.doctor",
@@ -104,6 +109,7 @@ GROUPS = {
     "audit": "Keep a signed record of who did what, that anyone can verify.",
     "effect": "Change a guarded file only when someone else has approved the exact bytes.",
     "peer": "Link this project with others.",
+    "bridge": "Exchange mail with projects on other machines, through a NATS server.",
     "route": "Ask how a message would travel, without sending it.",
 }
 

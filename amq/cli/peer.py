@@ -8,6 +8,10 @@ from amq.cli.call import Call
 from amq.cli.declare import command
 from amq.core import layout, peers
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
 
 @command(ours=True)
 def add(call: Call, path: str) -> None:
@@ -28,6 +32,14 @@ def add(call: Call, path: str) -> None:
     call.emit({"schema_version": 1} | linked, line)
 
 
+def _state(peer: Json) -> tuple[str, str]:
+    if not peer["exists"]:
+        return "missing", "red"
+    if peer.get("remote"):
+        return "remote", "green"
+    return ("linked", "green") if peer["links_back"] else ("one-way", "yellow")
+
+
 @command(ours=True)
 def list_(call: Call) -> None:
     """List the linked projects.
@@ -38,10 +50,7 @@ def list_(call: Call) -> None:
     found = peers.listing(call.root())
     if call.json:
         return call.emit({"schema_version": 1, "peers": found})
-    states = {(True, True): ("linked", "green"), (True, False): ("one-way", "yellow")}
-    rows = [
-        ((p["name"], "cyan"), states.get((p["exists"], p["links_back"]), ("missing", "red")), p["root"]) for p in found
-    ]
+    rows = [((peer["name"], "cyan"), _state(peer), peer["root"]) for peer in found]
     tables.show(("Peer", "State", "Queue"), rows, "No peers; link one with `amq peer add PATH`.")
 
 

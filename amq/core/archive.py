@@ -129,6 +129,14 @@ def _unneeded(root: str, digests: set[str]) -> set[str]:
     return digests
 
 
+def drop_attachments(root: str, digests: set[str] | None = None) -> None:
+    """Remove those of these attachments, or of all, that no mail in the root needs."""
+    if digests := _stored(root) if digests is None else digests:
+        with fs.Lock(f"{root}/{STORE}"):  # Waits for sends that are storing attachments.
+            for digest in _unneeded(root, digests):
+                fs.remove(f"{root}/{STORE}/{digest}")
+
+
 def lock(root: Root) -> fs.Lock:
     """Held from planning to the end, so that two archives do not plan the same mail."""
     root.require()
@@ -164,9 +172,7 @@ def store(plan: Plan) -> str:
     if plan.attachments:
         for directory in {os.path.dirname(path) for path in plan.messages}:
             fs.sync_dir(f"{root.path}/{directory}")  # Or a power cut could bring mail back without its files.
-        with fs.Lock(f"{root.path}/{STORE}"):  # Waits for sends that are storing attachments.
-            for digest in _unneeded(root.path, plan.attachments):
-                fs.remove(f"{root.path}/{STORE}/{digest}")
+        drop_attachments(root.path, plan.attachments)
     return file
 
 

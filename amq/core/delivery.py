@@ -7,7 +7,7 @@ from amq.errors import AmqError, DeliveryError, cause, describe, from_os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable, Mapping
 
 
 def _publish(draft: str, final: str) -> None:
@@ -27,6 +27,21 @@ def put(box: str, name: str, data: bytes | Iterable[bytes]) -> None:
         fs.sync_dir(f"{box}/new")
     finally:
         fs.discard(draft)
+
+
+def put_many(inbox: str, files: Mapping[str, bytes], admit: Callable[[], Iterable[str]]) -> None:
+    """As `put`, with one sync of the directory. `admit` names those to deliver, under the mailbox lock."""
+    drafts = {name: fs.draft_name(f"{inbox}/tmp", name) for name in files}
+    try:
+        for name, draft in drafts.items():
+            fs.create(draft, files[name])
+        with fs.Lock(inbox):
+            for name in admit():
+                _publish(drafts[name], f"{inbox}/new/{name}")
+        fs.sync_dir(f"{inbox}/new")
+    finally:
+        for draft in drafts.values():
+            fs.discard(draft)
 
 
 def deliver(inboxes: dict[str, str], name: str, data: bytes, copy: str = "") -> str:

@@ -12,6 +12,8 @@ from amq.text import is_handle, is_name
 DEFAULT_ROOT = ".agent-mail"
 HUMAN = "user"
 RESERVED = ("agents", "extensions", "meta", "threads")
+REMOTE = "meta/remote"  # Holds the stand-ins for projects on other hosts.
+STAND_IN = "meta/stand-in"  # Marks each root of one.
 BOXES = ("inbox/tmp", "inbox/new", "inbox/cur", "outbox/sent", "dlq/tmp", "dlq/new", "dlq/cur", "receipts")
 
 
@@ -40,6 +42,18 @@ def is_initialized(root: str) -> bool:
     return os.path.isdir(f"{root}/agents") or os.path.exists(f"{root}/meta/config.json")
 
 
+def is_stand_in(root: str) -> bool:
+    return fs.exists(f"{root}/{STAND_IN}")
+
+
+def not_mirrored(base: str, what: str, known: list[str]) -> NotFoundError:
+    """Nothing can be created in a stand-in, so the advice differs from that for a queue."""
+    project = os.path.basename(base)
+    if not handles(base):
+        return NotFoundError(f"{project} has not been heard from yet; link both sides and run `amq bridge run` on each")
+    return NotFoundError(f"{project} has no {what} (it has {', '.join(known) or 'none'}); see `amq bridge status`")
+
+
 def subdirectories(path: str) -> list[str]:
     """Sorted names of the real directories in `path`, if it is one."""
     try:
@@ -63,6 +77,8 @@ def session_root(base: str, name: str) -> str:
     path = f"{base}/{name}"
     mode = fs.mode_of(path)
     if not mode:
+        if is_stand_in(base):
+            raise not_mirrored(base, f'session "{name}"', sessions(base))
         known = ", ".join(sessions(base)) or "none"
         fix = text.command("amq", "session", "create", name, "--root", base)
         raise NotFoundError(f'session "{name}" not found (sessions there: {known}); create it with `{fix}`')
@@ -90,6 +106,17 @@ def missing_dirs(root: str, handle: str) -> list[str]:
     path = mailbox(root, handle)
     parents = (f"{root}/agents", path, f"{path}/inbox", f"{path}/outbox", f"{path}/dlq")
     return [name for name in (*parents, *(f"{path}/{box}" for box in BOXES)) if not real_dir(name)]
+
+
+def reachable(root: str) -> list[str]:
+    """The handles whose mailboxes are complete, as mail from another project requires."""
+    found = []
+    for handle in handles(root):
+        try:
+            found += [] if missing_dirs(root, handle) else [handle]
+        except (AmqError, OSError):
+            continue
+    return found
 
 
 def make_mailbox(root: str, handle: str) -> list[str]:

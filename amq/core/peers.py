@@ -80,6 +80,19 @@ def add(root: Root, path: str) -> Json:
     return {"name": theirs.name, "root": theirs.base, "known_there_as": ours.name}
 
 
+def point_at(root: Root, name: str, stand_in: str | None) -> None:
+    """Make a stand-in one of this project's peers, or with None no longer."""
+    ours = _Side(root)
+    taken = ours.peers.get(name, "")
+    if os.path.isdir(taken) and not layout.is_stand_in(taken):
+        if stand_in:
+            raise AmqError(f'{ours.file} has another peer called "{name}", at {taken}; `amq peer remove` it first')
+    elif stand_in and ours.file.endswith("/.amqrc"):  # Relative, so that the project can be moved.
+        ours.set_peer(name, os.path.relpath(stand_in, os.path.dirname(ours.file)))
+    else:
+        ours.set_peer(name, stand_in)
+
+
 def _linked_back(root: Root, name: str) -> _Side | None:
     try:
         theirs = _Side(_project_at(root.ctx, root.peers[name]))
@@ -91,6 +104,7 @@ def _linked_back(root: Root, name: str) -> _Side | None:
 def listing(root: Root) -> list[Json]:
     return [
         {"name": name, "root": path, "exists": os.path.isdir(path), "links_back": bool(_linked_back(root, name))}
+        | ({"remote": True} if layout.is_stand_in(path) else {})
         for name, path in sorted(root.peers.items())
     ]
 
@@ -98,6 +112,8 @@ def listing(root: Root) -> list[Json]:
 def remove(root: Root, name: str) -> Json:
     if name not in root.peers:
         raise NotFoundError(f'there is no peer "{name}"; `amq peer list` shows them')
+    if layout.is_stand_in(root.peers[name]):
+        raise AmqError(f'"{name}" is on another host; use `amq bridge unlink {name}`')
     ours, theirs = _Side(root), _linked_back(root, name)
     if theirs:
         try:

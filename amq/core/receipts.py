@@ -6,10 +6,22 @@ from amq import clock, codec, fs
 from amq.core import layout
 
 STAGES = ("drained", "dlq")
+FACTS = ("sender", "thread", "detail", "emitted_at")
 
 
 def path_of(agent: str, message_id: str, stage: str) -> str:
     return f"{agent}/receipts/{message_id}__{agent.rpartition('/')[2]}__{stage}.json"
+
+
+def render(agent: str, stage: str, message_id: str, sender: str, thread: str, detail: str, at: str) -> bytes:
+    # Written out, because a drain makes thousands. Handles and stages need no escaping.
+    return (
+        f'{{\n  "schema": 1,\n  "msg_id": {codec.quote(message_id)},\n'
+        + (f'  "thread": {codec.quote(thread)},\n' if thread else "")
+        + f'  "sender": "{sender}",\n  "consumer": "{agent.rpartition("/")[2]}",\n  "stage": "{stage}",\n'
+        + (f'  "detail": {codec.quote(detail)},\n' if detail else "")
+        + f'  "emitted_at": "{at}"\n}}\n'
+    ).encode()
 
 
 def write(agent: str, stage: str, message_id: str, sender: str, thread: str, detail: str = "") -> None:
@@ -17,14 +29,7 @@ def write(agent: str, stage: str, message_id: str, sender: str, thread: str, det
 
     The caller has seen to it that `receipts` is no symlink.
     """
-    # Written out, because a drain makes thousands. Handles and stages need no escaping.
-    data = (
-        f'{{\n  "schema": 1,\n  "msg_id": {codec.quote(message_id)},\n'
-        + (f'  "thread": {codec.quote(thread)},\n' if thread else "")
-        + f'  "sender": "{sender}",\n  "consumer": "{agent.rpartition("/")[2]}",\n  "stage": "{stage}",\n'
-        + (f'  "detail": {codec.quote(detail)},\n' if detail else "")
-        + f'  "emitted_at": "{clock.stamp()}"\n}}\n'
-    ).encode()
+    data = render(agent, stage, message_id, sender, thread, detail, clock.stamp())
     try:
         fs.replace(path := path_of(agent, message_id, stage), data, sync=False)
     except FileNotFoundError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from amq import clock, fs
+from amq import clock, fs, text
 from amq.core import boxes, config, layout, notifier, presence
 from amq.core.inbox import check_member
 from amq.errors import AmqError, UsageError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from amq.core.roots import Root
 
 RECENT = 600
+SHARED = ("status", "note", "last_seen")
 WAKE_KEYS = ("notifier_status", "notifier_mode", "notifier_reason", "doorbell_parked", "doorbell_attempts")
 
 
@@ -88,6 +89,21 @@ def agents_in(root: str, warn: Callable[[str], None]) -> list[Json]:
             details = boxes.summary(found | {"presence_source": why}, (), optional)
             rows.append({"handle": handle} | _kind(handle) | {"active": bool(why)} | details)
     return rows
+
+
+def census(root: Root) -> Json:
+    """Whom another project can write to: by session, "" being the base, the roster and each mailbox's presence."""
+    found = {}
+    for session in ("", *filter(text.is_name, layout.sessions(root.base))):
+        path = f"{root.base}/{session}".rstrip("/")
+        seen = {handle: record(layout.mailbox(path, handle), lambda _: None) for handle in layout.reachable(path)}
+        agents = {handle: {key: said[key][:200] for key in SHARED if key in said} for handle, said in seen.items()}
+        try:
+            roster = config.roster(path)
+        except AmqError:
+            roster = None
+        found[session] = {"roster": roster, "agents": agents}
+    return found
 
 
 def who(root: Root) -> list[Json]:

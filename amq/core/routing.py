@@ -226,6 +226,8 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
     for name in route.to:
         missing = layout.missing_dirs(route.delivery, name)
         if missing and route.project:
+            if layout.is_stand_in(route.delivery):
+                raise layout.not_mirrored(route.delivery_base, f'mailbox "{name}"', layout.reachable(route.delivery))
             known = ", ".join(layout.handles(route.delivery)) or "none"
             raise AmqError(
                 f'"{name}" has no complete mailbox in {route.delivery} (mailboxes there: {known}); '

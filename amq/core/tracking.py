@@ -10,6 +10,8 @@ from amq.errors import AmqError, NotFoundError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from amq.codec import Json
     from amq.core.roots import Root
     from amq.message import Message
@@ -17,11 +19,12 @@ if TYPE_CHECKING:
 ARCHIVED = "inbox/archived"  # The names of the mail that has gone into archives, one a line.
 
 
-def was_archived(agent: str, name: str) -> bool:
-    if not fs.exists(path := f"{agent}/{ARCHIVED}"):
-        return False
-    line, tail = b"\n%b\n" % os.fsencode(name), b"\n"
-    return any(line in (tail := tail[-len(line) :] + chunk) for chunk in fs.chunks(path))
+def _archived(agent: str, names: set[str]) -> set[str]:
+    found, rest = set(), b""
+    for chunk in fs.chunks(path) if names and fs.exists(path := f"{agent}/{ARCHIVED}") else ():
+        lines, _, rest = (rest + chunk).rpartition(b"\n")
+        found |= names.intersection(os.fsdecode(lines).split("\n"))
+    return found
 
 
 def _is_abandoned(entry: boxes.Held) -> bool:
@@ -34,26 +37,38 @@ def _is_abandoned(entry: boxes.Held) -> bool:
         return False
 
 
-def state(agent: str, name: str) -> str:
-    """`queued`, `held`, `done` or `dead`; `missing` if the mailbox has no trace of it."""
+def states_in(agent: str, names: Sequence[str]) -> dict[str, str]:
+    """Each is `queued`, `held`, `done` or `dead`; `missing` if the mailbox has no trace of it."""
     if not boxes.directory(agent, "new"):
-        return "missing"
+        return dict.fromkeys(names, "missing")
     layout.real_dir(f"{agent}/receipts")
     # Mail moves backwards only under this lock, and we look in the order in which it moves forwards.
     with fs.Lock(f"{agent}/inbox"):
-        if fs.exists(f"{agent}/inbox/new/{name}"):
-            return "queued"
-        for entry in boxes.held(agent):
-            if entry.name == name:
-                return "queued" if _is_abandoned(entry) else "held"
-        if boxes.locate(agent, name, ("cur",)) or fs.exists(receipts.path_of(agent, name[:-3], "drained")):
-            return "done"
-        if was_archived(agent, name):
-            return "done"
-        if fs.exists(receipts.path_of(agent, name[:-3], "dlq")):
-            return "dead"
-        buried = any(letter.fields["original_file"] == name for letter in dlq.letters(agent, lambda _: None))
-    return "dead" if buried else "missing"
+        found = {name: "queued" for name in names if fs.exists(f"{agent}/inbox/new/{name}")}
+        left = set(names).difference(found)
+        for entry in boxes.held(agent) if left else ():
+            if entry.name in left:
+                found[entry.name] = "queued" if _is_abandoned(entry) else "held"
+        cur = boxes.directory(agent, "cur") if (left := left.difference(found)) else ""
+        for name in left:
+            if (cur and fs.exists(f"{cur}/{name}")) or fs.exists(receipts.path_of(agent, name[:-3], "drained")):
+                found[name] = "done"
+        found |= dict.fromkeys(_archived(agent, left.difference(found)), "done")
+        found |= {n: "dead" for n in left.difference(found) if fs.exists(receipts.path_of(agent, n[:-3], "dlq"))}
+        for letter in dlq.letters(agent, lambda _: None) if (left := left.difference(found)) else ():
+            if letter.fields["original_file"] in left and letter.state != "delivered":
+                found[letter.fields["original_file"]] = "dead"
+    return {name: found.get(name, "missing") for name in names}
+
+
+def state(agent: str, name: str) -> str:
+    return states_in(agent, [name])[name]
+
+
+def sent_state(place: str, handle: str, name: str) -> str:
+    """As `state`, for mail that is known to have been sent. What has left a stand-in waits on the far host."""
+    found = state(layout.mailbox(place, handle), name)
+    return "queued" if found == "missing" and layout.is_stand_in(place) else found
 
 
 def delivery_root(root: Root, sent: Message) -> str:
@@ -87,7 +102,7 @@ def sent_message(root: Root, me: str, message_id: str) -> Message:
 
 def states(root: Root, sent: Message) -> dict[str, str]:
     place = delivery_root(root, sent)
-    return {handle: state(layout.mailbox(place, handle), sent._name) for handle in sent.to}
+    return {handle: sent_state(place, handle, sent._name) for handle in sent.to}
 
 
 def status(root: Root, me: str, message_id: str) -> Json:

@@ -33,7 +33,7 @@ def until(
     if (result := check()) or timeout == 0:
         return result or None
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
-    watcher = _watch(directories) if events else None
+    watcher = watch(directories) if events else None
     try:
         # The check runs again once the watch is in place, and once more at the deadline.
         while not (result := check()):
@@ -51,7 +51,7 @@ def until(
             watcher.close()
 
 
-def _watch(directories: Sequence[str]) -> _Inotify | _Kqueue | None:
+def watch(directories: Sequence[str]) -> _Inotify | _Kqueue | None:
     try:
         return _Inotify(directories) if sys.platform == "linux" else _Kqueue(directories)
     except (OSError, ImportError, AttributeError):
@@ -76,16 +76,31 @@ class _Inotify:
             self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self._fd < 0:
             raise OSError("no inotify instance")
-        self._watches = [self._libc.inotify_add_watch(self._fd, os.fsencode(d), self._EVENTS) for d in directories]
-        if -1 in self._watches:
+        self._watches: dict[int, str] = {}
+        if not all(map(self.add, directories)):
             self.close()
             raise OSError("no inotify watch")
         self._poll = select.poll()
         self._poll.register(self._fd, select.POLLIN)
 
-    def wait(self, seconds: float) -> None:
-        if self._poll.poll(max(0.0, seconds) * 1000):
-            os.read(self._fd, 1 << 20)
+    def add(self, directory: str) -> bool:
+        if (number := int(self._libc.inotify_add_watch(self._fd, os.fsencode(directory), self._EVENTS))) >= 0:
+            self._watches[number] = directory
+        return number >= 0
+
+    def fileno(self) -> int:
+        return self._fd
+
+    def wait(self, seconds: float) -> set[str]:
+        """The directories that have changed."""
+        data = os.read(self._fd, 1 << 16) if self._poll.poll(max(0.0, seconds) * 1000) else b""
+        # An event is four integers (watch, mask, cookie, length), then a name that is padded to that length.
+        words, at, numbers = memoryview(data).cast("i"), 0, set()
+        while at < len(words):
+            numbers.add(words[at])
+            at += 4 + words[at + 3] // 4
+        overflowed = -1 in numbers
+        return set(self._watches.values()) if overflowed else {self._watches.get(n, "") for n in numbers} - {""}
 
     def close(self) -> None:
         for watch in self._watches:
@@ -98,22 +113,31 @@ class _Kqueue:
         import select
         from typing import Any
 
-        bsd: Any = select  # These names exist only on macOS and the BSDs.
-        self._queue = bsd.kqueue()
-        self._fds: list[int] = []
+        self._bsd: Any = select  # These names exist only on macOS and the BSDs.
+        self._queue = self._bsd.kqueue()
+        self._watches: dict[int, str] = {}
+        if not all(map(self.add, directories)):
+            self.close()
+            raise OSError("no kqueue watch")
+
+    def add(self, directory: str) -> bool:
+        bsd = self._bsd
         notes = bsd.KQ_NOTE_WRITE | bsd.KQ_NOTE_DELETE | bsd.KQ_NOTE_RENAME
         try:
-            for directory in directories:
-                self._fds.append(fd := os.open(directory, os.O_RDONLY | os.O_DIRECTORY))
-                self._queue.control([bsd.kevent(fd, bsd.KQ_FILTER_VNODE, bsd.KQ_EV_ADD | bsd.KQ_EV_CLEAR, notes)], 0)
+            self._watches[fd := os.open(directory, os.O_RDONLY | os.O_DIRECTORY)] = directory
+            self._queue.control([bsd.kevent(fd, bsd.KQ_FILTER_VNODE, bsd.KQ_EV_ADD | bsd.KQ_EV_CLEAR, notes)], 0)
         except OSError:
-            self.close()
-            raise
+            return False
+        return True
 
-    def wait(self, seconds: float) -> None:
-        self._queue.control(None, len(self._fds), max(0.0, seconds))
+    def fileno(self) -> int:
+        return int(self._queue.fileno())
+
+    def wait(self, seconds: float) -> set[str]:
+        events = self._queue.control(None, len(self._watches) or 1, max(0.0, seconds))
+        return {self._watches[event.ident] for event in events}
 
     def close(self) -> None:
-        for fd in self._fds:
+        for fd in self._watches:
             os.close(fd)
         self._queue.close()

@@ -1,0 +1,211 @@
+"""A local tree in the place of a queue that is out of reach. To routing it is a peer like any other."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from amq import clock, codec, fs, message, text
+from amq._boundary import as_amq_error
+from amq.core import archive, arrival, attachments, boxes, dead, dlq, layout, peers, receipts, roll, roots
+from amq.core.inbox import Inbox
+from amq.errors import UsageError
+
+_MAX_MAILBOXES = 5000
+_FOR_EVER = 2**45  # The deadline of a lease whose end we will be told of.
+
+
+class StandIn:
+    """Get one from `Queue.stand_in`. A mailbox is named by its session, "" being the base, and its handle.
+
+    Names are checked here, so they may come from the far side.
+    """
+
+    def __init__(self, home: roots.Root, project: str) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", project):
+            step = 'set "project" in its .amqrc to at most 64 letters, digits, ".", "_" and "-"'
+            raise UsageError(f'a project on another host cannot be called "{project}"; {step}')
+        self._home, self._project = home, project
+        self.base = f"{home.base}/{layout.REMOTE}/{project}"
+        self._mirrored: dict[str, object] = {}  # By path, what has been written.
+
+    def attach(self) -> None:
+        """Make the tree, and name it among the project's peers."""
+        with as_amq_error:
+            peers.point_at(self._home, self._project, self.base)
+            self._make_root("")
+
+    def detach(self) -> None:
+        """Take it off the peers. The mail in it stays."""
+        with as_amq_error:
+            peers.point_at(self._home, self._project, None)
+
+    def _root(self, session: str) -> str:
+        if session and not (_is_name(session) and session not in layout.RESERVED):
+            raise UsageError(f'"{session[:64]}" is not a session name')
+        path = self._home.base
+        for part in filter(None, (*layout.REMOTE.split("/"), self._project, session)):
+            layout.real_dir(path := f"{path}/{part}")
+        return path
+
+    def _agent(self, session: str, handle: str) -> str:
+        if not _is_name(handle):
+            raise UsageError(f'"{handle[:64]}" is not a handle')
+        return layout.mailbox(self._root(session), handle)
+
+    def _make_root(self, session: str) -> str:
+        if not layout.is_stand_in(root := self._root(session)):
+            remote = layout.make_box(self._home.base, layout.REMOTE)
+            fs.replace(f"{remote}/.gitignore", b"*\n")  # Even if the queue itself is tracked.
+            for box in ("agents", "meta"):
+                layout.make_box(remote, os.path.relpath(f"{root}/{box}", remote))
+            fs.replace(f"{root}/{layout.STAND_IN}", b"")
+        return root
+
+    def add(self, session: str, handle: str) -> None:
+        """Let mail be sent to one mailbox."""
+        with as_amq_error:
+            self._agent(session, handle)
+            self._make_root("")
+            layout.make_mailbox(self._make_root(session), handle)
+
+    def mirror(self, census: Mapping[str, Any]) -> None:
+        """Follow the far side's `Queue.census`. A mailbox that it lacks takes no more mail, and keeps what it has."""
+        wanted = _mailboxes_in(census)
+        with as_amq_error:
+            for session, place in census.items():
+                root = self._make_root(session)
+                roster = place["roster"]
+                self._write(f"{root}/meta/config.json", roster and {"version": 1, "agents": roster})
+                for handle, said in place["agents"].items():
+                    layout.make_mailbox(root, handle)
+                    record = {"schema": 1, "handle": handle} | {key: said[key] for key in roll.SHARED if key in said}
+                    self._write(f"{layout.mailbox(root, handle)}/presence.json", said and record)
+            for box in set(self.mailboxes()) - wanted:
+                if inbox := boxes.directory(agent := self._agent(*box), "inbox"):
+                    self._write(f"{agent}/presence.json", None)
+                    fs.discard_dir(f"{inbox}/tmp")  # Without it the mailbox is incomplete, and senders are refused.
+
+    def _write(self, path: str, value: object) -> None:
+        if not value:
+            fs.remove(path)
+        elif self._mirrored.get(path) != value or not fs.exists(path):
+            # Senders fail on a roster that a power cut has emptied; they pass over such a presence.
+            fs.replace(path, codec.dumps(value) + b"\n", sync=path.endswith("/config.json"))
+        self._mirrored[path] = value
+
+    def mailboxes(self) -> list[tuple[str, str]]:
+        with as_amq_error:
+            sessions = ["", *filter(_is_name, layout.sessions(self._root("")))]
+            return [(session, handle) for session in sessions for handle in layout.handles(self._root(session))]
+
+    def inbox(self, session: str, handle: str) -> str:
+        """The directory in which mail waits, each message as `<id>.md`."""
+        with as_amq_error:
+            boxes.directory(agent := self._agent(session, handle), "new")
+        return f"{agent}/inbox/new"
+
+    def waiting(self, session: str, handle: str) -> list[str]:
+        """The ids of that mail, oldest first."""
+        with as_amq_error:
+            return sorted(name[:-3] for name in boxes.names(self.inbox(session, handle)))
+
+    def attachment(self, session: str, sha256: str) -> str:
+        """Where a file that waiting mail cites should be."""
+        if not message.is_digest(sha256):
+            raise UsageError(f'"{sha256[:64]}" is not a SHA-256')
+        with as_amq_error:
+            root = self._root(session)
+            layout.real_dir(f"{root}/meta")
+            layout.real_dir(store := f"{root}/{attachments.STORE}")
+        return f"{store}/{sha256}"
+
+    def remove(self, session: str, handle: str, ids: Sequence[str]) -> None:
+        """Let go of mail that is safe on the far side. Its status stays `queued`. A power cut may bring it back."""
+        inbox = self.inbox(session, handle)
+        with as_amq_error:
+            has_receipts = boxes.directory(agent := self._agent(session, handle), "receipts")
+            for id, name in [(id, arrival.file_name(id)) for id in ids]:
+                if has_receipts and fs.exists(receipt := receipts.path_of(agent, id, "dlq")):
+                    retried = {letter.fields["original_file"] for letter in dlq.letters(agent, lambda _: None)}
+                    if name in retried:  # Otherwise it died on the far side.
+                        fs.remove(receipt)
+                fs.remove(f"{inbox}/{name}")
+
+    def drop_attachments(self) -> None:
+        """Delete the files that only mail which has left needed. Waits for sends that are storing some."""
+        for session in {session for session, _ in self.mailboxes()}:
+            with as_amq_error:
+                archive.drop_attachments(self._root(session))
+
+    def refuse(self, session: str, handle: str, id: str, reason: str) -> None:
+        """Move mail that cannot be carried to the mailbox's DLQ, so that its sender sees it as `dead`."""
+        name, new = boxes.file_name(id), self.inbox(session, handle)
+        with as_amq_error:
+            inbox = Inbox(roots.Root(self._home.ctx, self._root(session), "flag", base=self.base), handle)
+            try:
+                header = message.load(f"{new}/{name}", name, body=False).header
+            except message.Corrupt:
+                header = {}
+            with inbox.lock():
+                dead.bury(inbox, boxes.Held(new, name), id, header, "refused", reason, "new")
+
+    def refused(self, session: str, handle: str) -> int:
+        """How much of that has been neither retried nor purged."""
+        with as_amq_error:
+            letters = dlq.letters(self._agent(session, handle), lambda _: None)
+        return sum(letter.state != "delivered" for letter in letters)
+
+    def relay(self, session: str, handle: str, states: Mapping[str, Mapping[str, str]]) -> None:
+        """Write down, durably, what the far side's `Queue.states` says of mail that went there."""
+        names = {id: arrival.file_name(id) for id in states}
+        with as_amq_error:
+            if not layout.real_mailbox(agent := self._agent(session, handle)):
+                return
+            written, leased = (layout.make_box(agent, box) for box in ("receipts", f"inbox/held/{boxes.LEASED}"))
+            for id, facts in states.items():
+                state, held = facts.get("state"), boxes.Held(leased, names[id], 1, _FOR_EVER).path
+                if state == "held" and not fs.exists(held):
+                    fs.create(held, b"", sync=False)
+                if state in ("queued", "held"):
+                    fs.remove(receipts.path_of(agent, id, "dlq"))
+                elif state in ("done", "dead", "missing"):
+                    stage = "drained" if state == "done" else "dlq"
+                    fs.replace(receipts.path_of(agent, id, stage), _receipt(agent, id, stage, facts), batch=True)
+                if state != "held":
+                    fs.remove(held)
+            fs.sync_dir(written)
+            fs.sync_dir(leased)
+
+
+def _receipt(agent: str, id: str, stage: str, facts: Mapping[str, str]) -> bytes:
+    sender, thread, detail, at = (str(facts.get(key, "")) for key in receipts.FACTS)
+    if facts.get("state") == "missing":
+        detail = "it was delivered, then deleted unread"
+    at = at if clock.instant(at) is not None else clock.stamp()
+    return receipts.render(agent, stage, id, sender if text.is_handle(sender) else "", thread, detail, at)
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and len(name) <= 255 and text.is_name(name)
+
+
+def _mailboxes_in(census: Mapping[str, Any]) -> set[tuple[str, str]]:
+    try:
+        found = {(session, handle) for session, place in census.items() for handle in place["agents"]}
+        sound = all(
+            (not session or (_is_name(session) and session not in layout.RESERVED))
+            and (place["roster"] is None or isinstance(place["roster"], list))
+            and all(map(_is_name, (*(place["roster"] or ()), *place["agents"])))
+            and all(isinstance(value, str) for said in place["agents"].values() for value in said.values())
+            for session, place in census.items()
+        )
+    except (AttributeError, KeyError, TypeError):
+        sound = False
+    if not sound:
+        raise UsageError("the list of sessions and agents is malformed")
+    if len(found) + len(census) > _MAX_MAILBOXES:
+        raise UsageError(f"there are over {_MAX_MAILBOXES:,} sessions and mailboxes; remove old sessions", "too_large")
+    return found

@@ -1,0 +1,72 @@
+"""What has been published but not yet answered, and when to take it for lost."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+Key = tuple[str, str, str, str]  # Session, handle, id, and MAIL or the state that was told.
+MAIL = "mail"
+_GRACE = 2.0  # For the answer to an envelope that the far bridge has taken.
+_OVERDUE = 20.0  # For one that the server still claims to hold, while the far bridge is heard.
+
+
+@dataclass
+class _Flight:
+    keys: set[Key]
+    seq: int
+    sent: float
+    due: float
+    overdue: float
+
+
+class Flights:
+    """Nothing is sent again while it waits on the server for a host that is away, however long that is."""
+
+    def __init__(self, saved: Iterable[Any] = ()) -> None:
+        self._all = [_Flight({tuple(key) for key in keys}, seq, sent, 0, late) for keys, seq, sent, late in saved]
+        self._of = {key: flight for flight in self._all for key in flight.keys}
+        self._losses: dict[Key, int] = {}
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._of
+
+    def saved(self) -> list[Any]:
+        return [[list(f.keys), f.seq, f.sent, f.overdue] for f in self._all if f.keys]
+
+    def add(self, keys: Iterable[Key], seq: int = -1, extra: float = 0) -> None:
+        """Without `seq` they could not be published, and come up again as lost. `extra` is time to download."""
+        keys, now = set(keys), time.time()
+        patience = 2 ** min(7, *(self._losses.get(key, 0) for key in keys))
+        self._all.append(flight := _Flight(keys, seq, now, now + _GRACE * patience, now + _OVERDUE * patience + extra))
+        self._of |= dict.fromkeys(keys, flight)
+
+    def land(self, key: Key) -> None:
+        self._losses.pop(key, None)
+        if flight := self._of.pop(key, None):
+            flight.keys.discard(key)
+
+    def hurry(self) -> None:
+        for flight in self._all:
+            flight.due = 0
+
+    def due(self) -> list[_Flight]:
+        self._all, now = [flight for flight in self._all if flight.keys], time.time()
+        return [flight for flight in self._all if not flight.sent <= now < flight.due]  # The clock may go back.
+
+    def lost(self, due: list[_Flight], on_server: range, heard: float) -> list[Key]:
+        """Forget, and return, what must be sent again. `on_server` must be newer than `due`."""
+        lost, now = [], time.time()
+        for flight in due:
+            if flight.seq in on_server and heard < flight.overdue:
+                flight.sent = min(flight.sent, now)
+                flight.due = now + min(60, _GRACE + (now - flight.sent) / 4)
+                continue
+            lost += sorted(flight.keys)
+            flight.keys.clear()
+        for key in lost:
+            self._of.pop(key, None)
+            self._losses[key] = self._losses.get(key, 0) + 1
+        return lost

@@ -1,0 +1,121 @@
+"""The mail that waits in one stand-in. A message leaves it only on the far host's signed answer."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import amq
+from amq import layer
+from amq.layers.bridge import objects
+from amq.layers.bridge.envelope import Answer, Mail, Refused
+from amq.layers.bridge.flights import MAIL, Flights, Key
+from amq.layers.bridge.journal import Journal
+
+
+class Letter(NamedTuple):
+    mail: Mail
+    data: bytes
+    files: dict[str, int]  # The size of each attachment, by its path.
+
+
+class Outbox:
+    def __init__(self, queue: layer.Queue, project: str, flights: Flights, journal: Journal) -> None:
+        self.stand_in, self._project = queue.stand_in(project), project
+        self._flights, self._journal = flights, journal
+        self.changed: set[tuple[str, str]] = set()  # Mailboxes to look into.
+        self.next: deque[Key] = deque()
+        self._picked: set[Key] = set()  # From being found until being published.
+        self.has_spare_files = True
+
+    def scan(self) -> None:
+        while self.changed:
+            box = self.changed.pop()
+            try:
+                found = ((*box, id, MAIL) for id in self.stand_in.waiting(*box))
+                fresh = [key for key in found if key not in self._picked and key not in self._flights]
+            except amq.AmqError as error:
+                self._journal.say(str(error))
+                continue
+            self._picked.update(fresh)
+            self.next += fresh
+
+    def published(self, keys: Sequence[Key], seq: int = -1, extra: float = 0) -> None:
+        if keys := [key for key in keys if key in self._picked]:  # An answer may have been quicker.
+            self._flights.add(keys, seq, extra)
+            self._picked.difference_update(keys)
+
+    def attempt(self, key: Key, error: Refused | amq.AmqError) -> None:
+        """Give up on a message that can never leave, and put off one that cannot now."""
+        try:
+            if not isinstance(error, Refused):
+                raise error
+            self._refuse(key, str(error))
+        except amq.AmqError as failure:
+            self._journal.say(f"{key[2]} waits: {failure}")
+            self.published([key])
+
+    def _refuse(self, key: Key, reason: str) -> None:
+        self.stand_in.refuse(*key[:3], reason)
+        self._forget([key])
+        self._journal.say(f"{key[2]} to {key[1]}@{self._project} is dead: {reason}")
+
+    def _forget(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self._flights.land(key)
+            self._picked.discard(key)
+
+    def load(self, key: Key, room: int) -> Letter | None:
+        """None if it has gone, or cannot be sent."""
+        session, handle, id, _ = key
+        try:
+            if (data := self._read(self.stand_in.inbox(session, handle), id)) is None:
+                self._forget([key])
+                return None
+            cited = objects.attachments(layer.header_of(data))
+            files = {self.stand_in.attachment(session, digest): size for digest, size in cited.items()}
+        except (Refused, amq.AmqError) as error:
+            self.attempt(key, error)
+            return None
+        inline = len(data) <= room
+        parts = objects.count(0 if inline else len(data), *files.values())
+        return Letter(Mail(session, handle, id, _digest(data), len(data), inline, parts), data, files)
+
+    def _read(self, inbox: str, id: str) -> bytes | None:
+        path = f"{inbox}/{id}.md"
+        try:
+            if "/" not in id and os.lstat(path).st_size > objects.MAX_MESSAGE:
+                raise Refused("it is over the limit of 10 MiB")
+        except (OSError, ValueError):
+            return None
+        return None if "/" in id else layer.read_file(path, objects.MAX_MESSAGE)
+
+    def settle(self, answers: Sequence[Answer], postponed: Callable[[str], None]) -> None:
+        by_mailbox = defaultdict(list)
+        for answer in answers:
+            by_mailbox[answer[:2]].append(answer)
+        for box, group in by_mailbox.items():
+            inbox, stored = self.stand_in.inbox(*box), []
+            for answer in group:
+                data = self._read(inbox, answer.id)
+                if data is None or _digest(data) != answer.sha256:
+                    continue  # A repeat, or an answer about other bytes than those that wait now.
+                if answer.verdict == "stored":
+                    stored.append(answer.id)
+                    self.has_spare_files |= b"sha256" in data
+                elif answer.verdict == "refused":
+                    self._refuse((*box, answer.id, MAIL), f"{self._project} refused it: {answer.reason[:500]}")
+                else:
+                    postponed(f"it could not store mail for {answer.handle}: {answer.reason[:500]}")
+            self.stand_in.remove(*box, stored)
+            self._forget((*box, id, MAIL) for id in stored)
+            self._journal.counts["confirmed"] += len(stored)
+            if stored:
+                postponed("")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

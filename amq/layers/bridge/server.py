@@ -1,0 +1,268 @@
+"""One connection to NATS. Each project has a work-queue stream for envelopes, and a bucket for what is large.
+
+The server may lose anything that it has acknowledged, these included, so they are made again whenever missed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import random
+import ssl
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import nats
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import api, errors
+from nats.js.object_store import ObjectStore
+
+import amq
+from amq.layers.bridge import envelope
+from amq.layers.bridge.settings import Settings
+
+ACK_WAIT = 5.0
+_TIMEOUT = 3.0
+_SLOWEST = 20_000  # Bytes a second that a connection must manage.
+_ENVELOPE = 256 << 10
+_STREAM_BYTES = 64 << 20  # The server reserves this much for each project.
+_KEEP = 7 * 86400.0
+_CONSUMER = "bridge"
+_STUCK = 4  # Fetches that bring nothing from a stream which is not empty.
+_NOT_CLUSTERED, _STREAM_EXISTS = 10074, 10058
+
+
+class ObjectLost(Exception):
+    """An object is missing or damaged, and must be stored again."""
+
+
+def _why(error: BaseException) -> str:
+    words = str(getattr(error, "description", None) or error).removeprefix("nats: ").strip("'")
+    if "authorization violation" in words.lower():
+        return "it refused the login; correct the password or --creds with `amq bridge init`"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}); give `amq bridge init` its --tls-ca"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error.reason}); check --tls-cert and --tls-key"
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return "it does not offer TLS; turn that on there, or use nats:// and no TLS options"
+    if isinstance(error, errors.NoStreamResponseError | errors.ServiceUnavailableError) and "maximum" not in words:
+        return "JetStream is not answering; check that it is enabled, and that most of a cluster is up"
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time; check the network and the server"
+    if isinstance(error, ConnectionRefusedError) or "Connect call failed" in words:
+        return "nothing answers there; check the URL, and that nats-server is running"
+    return f"{words or type(error).__name__}; see the server's log"
+
+
+class Server:
+    def __init__(self, settings: Settings, url: str) -> None:
+        self.url, self._settings = url, settings
+        self.closed = asyncio.Event()
+        self.caught_up = False  # Whether nothing more waits for us.
+        self._client = Client()
+        self._js = self._client.jetstream(timeout=_TIMEOUT)
+        self._last_error: Exception | None = None
+        self._pending = self._fruitless = 0
+
+    @classmethod
+    async def connect(cls, settings: Settings) -> Server:
+        """To any one of the servers. Reconnecting is the caller's job, since it has more to redo than the client."""
+        choices, failures = settings.access.options(), []
+        for options in random.sample(choices, len(choices)):
+            server = cls(settings, options["servers"])
+            try:
+                await server._open(options)
+                return server
+            except BaseException as error:
+                await server.close()
+                if not isinstance(error, amq.AmqError):
+                    raise
+                failures.append(error)
+        raise min(failures, key=lambda error: ("nothing answers" in str(error), str(error)))
+
+    async def _open(self, options: dict[str, Any]) -> None:
+        async def failed(error: Exception) -> None:
+            self._last_error = error
+
+        async def closed() -> None:
+            self.closed.set()
+
+        with self._errors():
+            await self._client.connect(
+                **options,
+                name=f"amq bridge {self._settings.name}",
+                inbox_prefix=f"_INBOX.{self._settings.address}",  # So that permissions can keep replies private.
+                error_cb=failed,
+                closed_cb=closed,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,  # 0 would mean no limit.
+                reconnect_time_wait=0,
+                connect_timeout=int(_TIMEOUT),
+                ping_interval=5,
+                max_outstanding_pings=3,
+            )
+            if self._client.max_payload < 1 << 16:
+                raise nats.errors.Error("its max_payload is below the 64KB that the bridge needs")
+            self.room = min(_ENVELOPE, self._client.max_payload) - envelope.OVERHEAD
+            self.caught_up = not await self._prepare()
+            self._pull = await self._js.pull_subscribe_bind(_CONSUMER, f"AMQ_{self._settings.address}")
+
+    async def close(self) -> None:
+        with suppress(Exception):
+            async with asyncio.timeout(1):  # A cut link never takes the last bytes.
+                await self._client.close()
+        transport: Any = self._client._transport
+        if transport:  # The client leaves it open if the handshake has failed.
+            transport.close()
+        self.closed.set()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (nats.errors.Error, OSError, ValueError) as error:  # A TimeoutError is an OSError.
+            # The client tells only its callback why it cannot connect, or that a subject is forbidden.
+            vague = isinstance(error, nats.errors.NoServersError | TimeoutError)
+            cause, self._last_error = (self._last_error if vague else None) or error, None
+            raise amq.AmqError(f"cannot use {self.url}: {_why(cause)}", "server_unavailable") from None
+
+    async def _create(self, make: Callable[[int], Awaitable[object]]) -> None:
+        for replicas in (self._settings.replicas,) if self._settings.replicas else (3, 1):
+            try:
+                await make(replicas)
+                return
+            except errors.APIError as error:
+                if error.err_code == _STREAM_EXISTS:
+                    return
+                if error.err_code != _NOT_CLUSTERED or self._settings.replicas:
+                    raise
+
+    async def _stream(self, address: str) -> api.StreamState:
+        """Whoever comes first makes it, so mail can be left for a host that has never been online."""
+        with suppress(errors.NotFoundError):
+            return (await self._js.stream_info(f"AMQ_{address}")).state
+        await self._create(
+            lambda replicas: self._js.add_stream(
+                name=f"AMQ_{address}",
+                subjects=[f"amq.{address}.*"],
+                retention=api.RetentionPolicy.WORK_QUEUE,
+                storage=api.StorageType.FILE,
+                discard=api.DiscardPolicy.NEW,
+                max_bytes=_STREAM_BYTES,
+                max_age=_KEEP,
+                num_replicas=replicas,
+            )
+        )
+        return api.StreamState(messages=0, bytes=0, first_seq=1, last_seq=0, consumer_count=0)
+
+    async def _prepare(self) -> int:
+        """See to our own stream and its consumer. Returns how many envelopes it holds."""
+        state = await self._stream(address := self._settings.address)
+        if not state.consumer_count:
+            await self._js.add_consumer(
+                f"AMQ_{address}", durable_name=_CONSUMER, ack_policy=api.AckPolicy.EXPLICIT, ack_wait=ACK_WAIT
+            )
+        return state.messages
+
+    async def span(self, address: str) -> range:
+        """The sequence numbers that may still wait in a project's stream."""
+        with self._errors():
+            state = await self._stream(address)
+        return range(state.first_seq, state.last_seq + 1) if state.messages else range(0)
+
+    async def fetch(self, holding: Callable[[], bool]) -> list[Msg]:
+        """The next envelopes, or none after a while. `holding` says whether we have some that are not acked yet."""
+        with self._errors():
+            try:
+                # The client waits for a batch to fill, so ask for several only when they are known to be there.
+                found = await self._pull.fetch(min(32, self._pending or 1), timeout=_TIMEOUT)
+                self._pending, self._fruitless = found[-1].metadata.num_pending, 0
+            except (TimeoutError, errors.APIError) as error:
+                found, self._pending = [], 0
+                if not isinstance(error, TimeoutError):
+                    await asyncio.sleep(0.5)
+                self._fruitless = self._fruitless + 1 if await self._prepare() and not holding() else 0
+            if self._fruitless > _STUCK:
+                # After a crash a consumer can be ahead of its stream. The senders still have everything.
+                await self._js.delete_stream(f"AMQ_{self._settings.address}")
+                raise nats.errors.Error("our stream had stopped delivering, so it is being made anew")
+        self.caught_up = not self._pending
+        return found
+
+    async def answer(self, reply: Awaitable[None]) -> None:
+        """An ack that is lost only brings a repeat, so none is waited for."""
+        with self._errors():
+            await reply
+
+    async def publish(self, address: str, data: bytes) -> int:
+        """Returns its sequence number. There is no Nats-Msg-Id, which would swallow the repeat of a lost envelope."""
+        subject, timeout = f"amq.{address}.{self._settings.address}", _TIMEOUT + len(data) / _SLOWEST
+        with self._errors():
+            with suppress(errors.NoStreamResponseError):
+                return (await self._js.publish(subject, data, timeout)).seq
+            await self._stream(address)
+            return (await self._js.publish(subject, data, timeout)).seq
+
+    async def notify(self, address: str, data: bytes) -> None:
+        """Publish without waiting, and without making a stream for a stranger."""
+        await self.answer(self._client.publish(f"amq.{address}.{self._settings.address}", data))
+
+    def _bucket(self, address: str) -> ObjectStore:
+        patient = self._client.jetstream(timeout=_TIMEOUT + (128 << 10) / _SLOWEST)
+        return ObjectStore(f"amq_{address}", f"OBJ_amq_{address}", patient)
+
+    async def put(self, address: str, name: str, data: bytes) -> None:
+        """Store an object for a project, unless an earlier try has."""
+        bucket, chunk = self._bucket(address), min(128 << 10, self.room)
+        with self._errors():
+            with suppress(errors.NotFoundError, errors.BadObjectMetaError):
+                await bucket.get_info(name)
+                return
+            try:
+                await bucket.status()
+            except errors.NotFoundError:
+                options: dict[str, Any] = {"ttl": _KEEP, "storage": api.StorageType.FILE}
+                await self._create(lambda n: self._js.create_object_store(f"amq_{address}", replicas=n, **options))
+            await bucket.put(name, data, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk)))
+
+    async def get(self, name: str, size: int) -> bytes:
+        """One of our own objects, of a known size. Raises ObjectLost."""
+        bucket, into = self._bucket(self._settings.address), _Bounded(size)
+        with self._errors():
+            try:
+                if (info := await bucket.get_info(name)).size != size or info.is_link():
+                    raise ObjectLost
+                task, seen = asyncio.ensure_future(bucket.get(name, into)), -1
+                try:
+                    while not task.done():
+                        if seen == (seen := into.tell()):  # The client would wait for ever for a lost chunk.
+                            raise ObjectLost
+                        await asyncio.wait([task], timeout=_TIMEOUT + (128 << 10) / _SLOWEST)
+                    task.result()
+                finally:
+                    task.cancel()
+            except (errors.NotFoundError, errors.DigestMismatchError, errors.BadObjectMetaError):
+                raise ObjectLost from None
+        return into.getvalue()
+
+    async def delete(self, names: Sequence[str]) -> None:
+        """What stays behind expires by itself."""
+        bucket = self._bucket(self._settings.address)
+        with suppress(amq.AmqError), self._errors():
+            for name in names:
+                with suppress(errors.NotFoundError, errors.BadObjectMetaError):
+                    await bucket.delete(name)
+
+
+class _Bounded(io.BytesIO):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size = size
+
+    def write(self, data: Any) -> int:
+        if self.tell() + len(data) > self._size:
+            raise ObjectLost
+        return super().write(data)

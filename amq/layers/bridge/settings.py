@@ -1,0 +1,165 @@
+"""A project's key, server and links.
+
+They are kept in the user's config directory. The queue, which sandboxed agents can write, only names them: so
+an agent can neither read the key from the project, nor add a link, nor send the password to another server.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import platformdirs
+from nacl.signing import SigningKey
+
+import amq
+from amq import layer
+from amq.layers.bridge import keys
+from amq.layers.bridge.access import Access
+
+LAYER = "bridge"
+_OWNS = ("address", "record.sqlite*", "state.json", "flights.json", "spool/*")
+
+
+def directory(queue: layer.Queue, *, create: bool = False) -> str:
+    return queue.sibling("").extension_dir(LAYER, create=create)
+
+
+def _named(queue: layer.Queue) -> str:
+    """The address that the queue names, or ""."""
+    found = re.search(rb"[0-9a-f]{24}", layer.read_file(f"{directory(queue)}/address", 4096) or b"")
+    return found[0].decode() if found else ""
+
+
+def _path(address: str) -> str:
+    return f"{platformdirs.user_config_dir('amq')}/bridge/{address}.json"
+
+
+def _project(queue: layer.Queue) -> str:
+    return queue.project or os.path.basename(queue.project_dir)
+
+
+class Settings:
+    def __init__(self, queue: layer.Queue, values: dict[str, Any]) -> None:
+        self.queue, self._values = queue.sibling(""), values
+        self.name: str = values["name"]
+        self.key = SigningKey(bytes.fromhex(values["secret_key"]))
+        self.public = bytes(self.key.verify_key)
+        self.address = keys.address(self.public)
+        self.code = keys.code(self.name, self.public)
+        self.path = _path(self.address)
+        self.access = Access(**values["access"])
+        self.replicas = int(values["replicas"])
+        self.links = {name: bytes.fromhex(key) for name, key in values["links"].items()}
+        self._text = b""
+
+    @classmethod
+    def _read(cls, queue: layer.Queue, address: str) -> Settings:
+        if not (data := layer.read_file(path := _path(address), 16 << 20)):
+            step = "run this as the user who set it up, or start afresh with `amq bridge init --new-key --server URL`"
+            raise amq.AmqError(f"this queue's bridge key, {path}, is missing; {step}", "key_unavailable")
+        if os.lstat(path).st_mode & 0o077:
+            raise amq.AmqError(f"others can read the bridge key {path}; `chmod 600` it", "key_permissions")
+        try:
+            found = cls(queue, json.loads(data))
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            step = "put it back, or start afresh with `amq bridge init --new-key --server URL`"
+            raise amq.AmqError(f"{path} is damaged; {step}", "bad_config") from None
+        found._text = data
+        return found
+
+    @classmethod
+    def load(cls, queue: layer.Queue) -> Settings:
+        if not (address := _named(queue)):
+            raise amq.AmqError("this project has no bridge; run `amq bridge init --server URL`", "not_initialized")
+        found = cls._read(queue, address)
+        # A copy with the same key would take its share of the original's mail.
+        if (home := found._values.get("queue")) != os.path.realpath(queue.base):
+            raise amq.AmqError(f"this queue was moved or copied from {home}; run `amq bridge init`", "queue_moved")
+        if (now := _project(queue)) != found.name:
+            step = f'set "project" in .amqrc back, or run `amq bridge init` and link "{now}" anew on the other hosts'
+            raise amq.AmqError(f'the bridge knows this project as "{found.name}"; {step}', "project_renamed")
+        return found
+
+    def is_current(self) -> bool:
+        return layer.read_file(self.path, 16 << 20) == self._text
+
+    def _save(self) -> None:
+        self._values["links"] = {name: key.hex() for name, key in sorted(self.links.items())}
+        layer.write_file(self.path, json.dumps(self._values, indent=2).encode() + b"\n")
+
+
+@contextmanager
+def _editing(queue: layer.Queue) -> Iterator[Settings]:
+    with layer.locked(os.path.dirname(Settings.load(queue).path)):
+        yield Settings.load(queue)
+
+
+def _is_copy(old: Settings) -> bool:
+    home = str(old._values.get("queue"))
+    try:
+        return home != os.path.realpath(old.queue.base) and _named(layer.Queue(home)) == old.address
+    except amq.AmqError:
+        return False
+
+
+def init(queue: layer.Queue, access: Access | None, replicas: int = 0, *, new_key: bool = False) -> Settings:
+    """Make the key, or keep it and its links. Without `access`, the server stays as it is."""
+    name, address = _project(queue), _named(queue)
+    queue.stand_in(name)  # The others will have to make one.
+    if replicas > 5:
+        raise amq.UsageError("JetStream keeps at most 5 replicas; lower --replicas")
+    old = None
+    try:
+        old = Settings._read(queue, address) if address else None
+    except amq.AmqError:
+        if not new_key:
+            raise
+    access = access or (old.access if old else Access(()))
+    if not access.servers:
+        raise amq.UsageError("the bridge needs a server; pass --server nats://host:4222")
+    access.options()
+    copied = old and _is_copy(old)
+    values = {"version": 1, "name": name, "queue": os.path.realpath(queue.base), "access": access._asdict()}
+    values["replicas"] = replicas or (old.replicas if old else 0)
+    values["secret_key"] = bytes(old.key if old and not (new_key or copied) else SigningKey.generate()).hex()
+    new = Settings(queue, values | {"links": {}})
+    new.links = old.links if old else {}
+    new._save()
+    new.queue.write_manifest(LAYER, "1.0.0", [f"extensions/{LAYER}/{pattern}" for pattern in _OWNS])
+    layer.write_file(f"{directory(queue)}/address", f"{new.address}\n".encode())
+    if old and old.path != new.path and not copied:
+        layer.remove_file(old.path)
+    return new
+
+
+def link(queue: layer.Queue, code: str) -> dict[str, Any]:
+    name, key = keys.read_code(code)
+    with _editing(queue) as ours:
+        if key == ours.public:
+            raise amq.UsageError("that is this project's own code; give the other project's, and this one there")
+        if name.lower() == ours.name.lower():
+            raise amq.AmqError(f'both projects are called "{name}"; set another "project" in one .amqrc')
+        for known, known_key in ours.links.items():
+            if (known.lower() == name.lower() or known_key == key) and (known, known_key) != (name, key):
+                problem = "with another key" if known_key != key else "with this key"
+                raise amq.AmqError(f'"{known}" is linked {problem}; to replace it, `amq bridge unlink {known}` first')
+        (stand_in := queue.stand_in(name)).attach()
+        ours.links[name] = key
+        ours._save()
+    return {"name": name, "root": stand_in.base, "known_there_as": ours.name}
+
+
+def unlink(queue: layer.Queue, name: str) -> dict[str, Any]:
+    """Mail that waits stays in the stand-in, and leaves if a project of that name is linked again."""
+    with _editing(queue) as ours:
+        if not ours.links.pop(name, None):
+            raise amq.NotFoundError(f'"{name}" is not linked; `amq bridge status` shows the links')
+        (stand_in := queue.stand_in(name)).detach()
+        ours._save()
+    waiting = sum(len(stand_in.waiting(*box)) for box in stand_in.mailboxes())
+    return {"name": name, "root": stand_in.base, "waiting": waiting}
