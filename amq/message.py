@@ -122,6 +122,12 @@ def order(message: Message) -> str:
     return clock.sortable(message.header["created"]) + str(message.header["id"])
 
 
+def author(header: Json) -> str:
+    """The sender, as people are shown it: `dave@infra` cannot pass for our own `dave`."""
+    project = header.get("from_project")
+    return f"{header.get('from', '')}@{project}" if project else str(header.get("from", ""))
+
+
 def is_id(text: str) -> bool:
     if "/" in text or "\\" in text or "\0" in text:
         return False

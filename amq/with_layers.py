@@ -1,11 +1,12 @@
-"""What the bundled layers add to the brief, hooks and `archive`. Each is imported only once it is in use."""
+"""What the bundled layers add to the brief, hooks, `doctor` and `archive`. Each is imported only once it is in use."""
 
 from __future__ import annotations
 
 import os
 
 from amq import text
-from amq.errors import AmqError
+from amq.core import roots
+from amq.errors import AmqError, missing_extra
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
     from amq.codec import Json
     from amq.core.inbox import Inbox
-    from amq.core.roots import Root
+    from amq.core.roots import Context, Root
     from amq.layers.ledger.store import Store
 
 
@@ -57,6 +58,26 @@ def before_archive(root: Root) -> None:
     except AmqError as error:
         if error.code != "chain_closed":
             raise AmqError(f"nothing was archived, since the audit chain lacks events: {error}", error.code) from None
+
+
+def checks(ctx: Context, given: str | None) -> list[Json]:
+    """A send to another host succeeds with no bridge running, so `doctor` must say when mail is stuck."""
+    try:
+        root = roots.find(ctx, given)
+    except AmqError:
+        return []
+    if not os.path.lexists(f"{root.base}/extensions/bridge/address"):
+        return []
+    try:
+        from amq.layer import Queue
+        from amq.layers.bridge import service
+
+        problems = service.problems(service.status(Queue._of(root)))
+    except (AmqError, ModuleNotFoundError) as error:
+        problems = [str(missing_extra("the bridge", error) if isinstance(error, ModuleNotFoundError) else error)]
+    if not problems:
+        return [{"name": "Bridge", "status": "ok", "message": "no mail is stuck"}]
+    return [{"name": "Bridge", "status": "warn", "message": "; ".join(problems), "fix": "amq bridge status"}]
 
 
 def record_tool_call(inbox: Inbox, event: Json) -> None:

@@ -153,7 +153,8 @@ class Network(ExitStack):
 
 
 def isolate(scratch: Path) -> None:
-    """Keys go into a throwaway HOME."""
+    """Keys go into a throwaway HOME, and a SIGTERM still cleans up."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     for name in [name for name in os.environ if name.startswith(("AM_", "AMQ_", "XDG_"))]:
         del os.environ[name]
     os.environ["HOME"] = str(scratch / "home")

@@ -51,5 +51,26 @@ def infra(app, home):
         yield infra
 
 
+@pytest.fixture
+def server(home):
+    from nats_support import Nats
+
+    with Nats(home / "nats") as server:
+        yield server
+
+
+@pytest.fixture
+def far(app, home, server):
+    """The project infra, for dave and with the session dev, which `app` reaches only through the server."""
+    from nats_support import link, set_up
+
+    with Project(home / "infra") as far:
+        far.init("dave").sessions("dev")
+        for project in (app, far):
+            set_up(project, server.url)
+        link(app, far)
+        yield far
+
+
 def pytest_addoption(parser):
     parser.addoption("--every-second-fault", action="store_true", help="try every pair of faults, not a sample")

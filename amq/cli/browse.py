@@ -8,6 +8,7 @@ from amq.cli.declare import command
 from amq.core import boxes, listing, pin
 from amq.core.inbox import Filter, Inbox
 from amq.errors import UsageError
+from amq.message import author
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def _style(row: Json) -> str:
 
 
 def _line(row: Json) -> str:
-    return f"{row['created']}  {row['from']}  {row['id']}  {_subject(row)}"
+    return f"{row['created']}  {author(row)}  {row['id']}  {_subject(row)}"
 
 
 def _print(call: Call, rows: list[Json]) -> None:
@@ -36,7 +37,7 @@ def _print(call: Call, rows: list[Json]) -> None:
         from amq.cli import tables
 
         cells = [
-            (tables.when(r["created"]), (r["from"], "cyan"), (tables.short(r["id"]), "dim"), (_subject(r), _style(r)))
+            (tables.when(r["created"]), (author(r), "cyan"), (tables.short(r["id"]), "dim"), (_subject(r), _style(r)))
             for r in rows
         ]
         tables.show(("Sent", "From", "ID", "Subject"), cells, "No messages.")
@@ -101,7 +102,7 @@ def thread(call: Call, *, id: str = "", agents: Words = (), include_body: bool =
             output.write(letters.heading(found.header) + letters.fenced(found.body_bytes) + "\n")
         return
     always = ("id", "from", "to", "thread", "subject", "created")
-    rows = [boxes.summary(found.header, always, ("priority", "kind", "labels")) for found in messages]
+    rows = [boxes.summary(found.header, always, listing.SHOWN_IF_SET) for found in messages]
     for row, found in zip(rows, messages, strict=True):
         if include_body and found.body_bytes:
             row["body"] = found.body

@@ -80,6 +80,7 @@ def doctor(
     Example:
         amq doctor --ops
     """
+    from amq import with_layers
     from amq.hosts import checkup
 
     if json_schema is not None and (not call.json or json_schema not in (1, 2)):
@@ -95,6 +96,6 @@ def doctor(
         fix_mailboxes=fix_mailboxes,
         fix_wake_locks=fix_wake_locks,
     )
-    report["checks"] += checkup.checks(call.ctx)
+    report["checks"] += checkup.checks(call.ctx) + with_layers.checks(call.ctx, call.given_root)
     report = summed(report)
     call.emit(report) if call.json else _render(call, report)

@@ -11,6 +11,7 @@ from amq.cli.declare import command
 from amq.cli.search import Selection
 from amq.core import feed
 from amq.errors import UsageError, missing_extra
+from amq.message import author
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def _print(selection: Selection, place: Root, found: Message) -> None:
         return paint(handle, 32 + sum(map(ord, handle)) % 5)
 
     when = found.created[:19].replace("T", " ") if output.on_terminal() else found.created
-    route = f"{person(found.sender)} -> {', '.join(map(person, found.to))}"
+    route = f"{person(author(found.header))} -> {', '.join(map(person, found.to))}"
     facts = [paint(when, 2), paint(tables.short(found.id), 2), route]
     facts += [paint(selection.place({"session": place.session}) + found.thread, 2)]
     facts += [paint("urgent", 31)] * (found.priority == "urgent") + [paint(found.kind, 3)] * bool(found.kind)

@@ -7,6 +7,7 @@ from amq.cli import output, tables
 from amq.cli.declare import command
 from amq.core import search as finding
 from amq.core.words import Query
+from amq.message import author
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
         return
     lines = []
     for row in rows:
-        route = f"{row['from']} -> {', '.join(row['to'])}"
+        route = f"{author(row)} -> {', '.join(row['to'])}"
         facts = (tables.when(row["created"]), tables.short(row["id"]), route, selection.place(row) + row["thread"])
         lines.append(f"{text.one_line('  '.join(facts))}  {_marked(wanted, row['subject'][:200])}".rstrip())
         lines.append(f"| {_marked(wanted, row['snippet'])}")

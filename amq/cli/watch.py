@@ -8,6 +8,7 @@ from amq.cli.declare import command
 from amq.core import boxes, draining
 from amq.core.receiving import Reader, Reject
 from amq.errors import TimedOutError
+from amq.message import author
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def watch(
         row = boxes.summary(found.header, ("id", "from", "subject", "thread", "created"), optional)
         row |= {"id": found.id, "path": f"{reader.inbox.new}/{found._name}"}
         rows.append(row | ({"parse_error": str(found.error)} if isinstance(found, Reject) else {}))
-    lines = (f"{r['created']}  {r['from']}  {r['id']}  {r.get('parse_error') or r['subject']}" for r in rows)
+    lines = (f"{r['created']}  {author(r)}  {r['id']}  {r.get('parse_error') or r['subject']}" for r in rows)
     call.emit({"event": event, "messages": rows}, *lines)
     return 0
 

@@ -57,6 +57,13 @@ class Question:
         self._cur_changed = changed if time.time_ns() - changed > 2 * clock.SECOND else 0
         return [(n, f"{cur}/{n}") for n in boxes.names(cur) if n >= self._floor or not message.is_own_id(n[:-3])]
 
+    def _is_from_there(self, reply: Message) -> bool:
+        """An agent on another host must not answer for its namesake here, or on a third."""
+        origin = self.inbox.root.peers.get(reply.header.get("from_project", ""), "")
+        if layout.is_stand_in(self._delivery) or (origin and layout.is_stand_in(origin)):
+            return bool(origin) and f"{self._delivery}/".startswith(f"{origin}/")
+        return True
+
     def _look(self, reader: Reader) -> None:
         agent = self.inbox.agent
         files = [(name, f"{self.inbox.new}/{name}") for name in reader.unread()]
@@ -66,7 +73,7 @@ class Question:
                 continue
             try:
                 found = self.inbox.load(path, name, body=False)
-                if self.id in found.refs and found.sender in self.waiting_for:
+                if self.id in found.refs and found.sender in self.waiting_for and self._is_from_there(found):
                     replies.append(self.inbox.load(path, name))
                 self._seen.add(name)
             except (Corrupt, OSError):

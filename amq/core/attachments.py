@@ -43,7 +43,7 @@ def _copy(ctx: Context, source: str, draft: str, name: str, size: int, *, follow
     return copied, digest.hexdigest()
 
 
-def check(ctx: Context, paths: Sequence[str]) -> dict[str, tuple[str, int]]:
+def check(paths: Sequence[str]) -> dict[str, tuple[str, int]]:
     """By name, each file's path and size."""
     files: dict[str, tuple[str, int]] = {}
     for path in dict.fromkeys(config.absolute(typed, os.getcwd()) for typed in paths):
@@ -66,7 +66,7 @@ class Parcel:
     """Attachments on their way into a root. While it is open, `archive` removes none there."""
 
     def __init__(self, ctx: Context, root: str, paths: Sequence[str]) -> None:
-        self._ctx, self._files = ctx, check(ctx, paths)
+        self._ctx, self._files = ctx, check(paths)
         self._store = layout.make_box(root, STORE)
         self._drafts: dict[str, str] = {}
 

@@ -23,20 +23,28 @@ _LARGE_DIRECTORY = 1 << 16  # Bytes; about a thousand names.
 
 
 def columns(header: Json) -> tuple[str, ...]:
-    get = header.get
-    about = (header["id"], header["thread"], header["from"], get("subject", ""), header["created"], get("kind", ""))
+    get, sender = header.get, message.author(header)
+    about = (header["id"], header["thread"], sender, get("subject", ""), header["created"], get("kind", ""))
     return (clock.sortable(header["created"]), *about, " ".join(header["to"]), "\0".join(get("labels", ())))
 
 
 class Entry:
     """`columns` of a message, and where one copy of it was seen."""
 
-    __slots__ = ("at", "box", "created", "handle", "id", "kind", "labels", "name", "sender", "subject", "thread", "to")
+    __slots__ = ("at", "author", "box", "created", "handle", "id", "kind", "labels", "name", "subject", "thread", "to")
 
     def __init__(self, row: tuple[str, ...]) -> None:
-        self.at, self.id, self.thread, self.sender, self.subject, self.created, self.kind = row[:7]
+        self.at, self.id, self.thread, self.author, self.subject, self.created, self.kind = row[:7]
         self.to, self.labels, self.handle, self.box, name = row[7:]
         self.name = os.fsdecode(name)
+
+    def origin(self, prefix: str = "") -> Json:
+        sender, _, project = self.author.partition("@")
+        return {f"{prefix}from": sender} | ({f"{prefix}from_project": project} if project else {})
+
+    @property
+    def sender(self) -> str:
+        return self.author.partition("@")[0]
 
     def load(self, root: Root, *, body: bool = True) -> Message | None:
         return fetch(root, self.handle, self.box, self.name, body=body)

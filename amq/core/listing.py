@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from amq.core.roots import Root
     from amq.message import Message
 
+SHOWN_IF_SET = ("priority", "kind", "labels", "from_project")
+
 
 def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int = 0) -> list[Json]:
     """The messages in `new` (with those that are held) or in `cur`, oldest first."""
@@ -35,8 +37,8 @@ def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int 
                 "box": place,
                 "path": path,
             }
-            if "priority" in header or "kind" in header or "labels" in header:
-                row |= {key: header[key] for key in ("priority", "kind", "labels") if header.get(key)}
+            if not header.keys().isdisjoint(SHOWN_IF_SET):
+                row |= {key: header[key] for key in SHOWN_IF_SET if header.get(key)}
     return [rows[key] for key in sorted(rows)[offset : offset + limit if limit else None]]
 
 

@@ -7,7 +7,6 @@ import time
 
 from amq import clock, codec, fs
 from amq.core import config
-from amq.errors import AmqError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,10 +26,7 @@ def read(agent: str) -> Json | None:
 def update(agent: str, changes: Json) -> Json:
     """Refresh `last_seen` and keep every key that `changes` does not name. None removes a key."""
     with fs.Lock(agent):
-        try:
-            old = read(agent) or {}
-        except AmqError:
-            old = {}  # It is not synced, so a power cut may have emptied it.
+        old = config.read_or_empty(f"{agent}/presence.json")  # It is not synced, so a power cut may have emptied it.
         record = {"schema": 1, "handle": os.path.basename(agent), "status": "active"} | old | changes
         record = {key: value for key, value in record.items() if value is not None} | {"last_seen": clock.stamp()}
         fs.replace(f"{agent}/presence.json", codec.dumps(record) + b"\n", sync=False)

@@ -80,7 +80,7 @@ class Hit:
 
     def row(self) -> Json:
         entry = self.entry
-        row = {"id": entry.id, "from": entry.sender, "to": entry.to.split(), "thread": entry.thread}
+        row = {"id": entry.id, **entry.origin(), "to": entry.to.split(), "thread": entry.thread}
         return row | {
             "subject": entry.subject,
             "created": entry.created,
@@ -129,7 +129,7 @@ class _Thread:
             "participants": sorted(self.people),
             "messages": len(self.ids),
             "last_id": self.last.id,
-            "last_from": self.last.sender,
+            **self.last.origin("last_"),
             "last_created": self.last.created,
             "session": self.session,
         }

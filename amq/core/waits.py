@@ -21,7 +21,8 @@ def _of(place: Root, handle: str) -> list[Json]:
     found = []
     for question, names in questions.Open(layout.mailbox(place.path, handle)).awaited:
         there = os.path.relpath(tracking.delivery_root(place, question), place.base)
-        session = "" if there == "." else f"{question.header.get('to_project', 'peer')}:" if ".." in there else there
+        is_peer = ".." in there or there.startswith(layout.REMOTE)
+        session = "" if there == "." else f"{question.header.get('to_project', 'peer')}:" if is_peer else there
         about = {"session": place.session} | {
             key: getattr(question, key) for key in ("id", "thread", "subject", "created")
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq import codec, message, text
-from amq.core import holding, questions, roll
+from amq.core import boxes, holding, questions, roll
 from amq.core.receiving import Reader, Reject
 
 TYPE_CHECKING = False
@@ -19,7 +19,8 @@ _NAMES = 12
 
 
 def _about(found: Message) -> Json:
-    return {"id": found._name[:-3], "from": found.sender, "subject": found.subject[:60]}
+    origin = boxes.summary(found.header, ("from",), ("from_project",))
+    return {"id": found._name[:-3]} | origin | {"subject": found.subject[:60]}
 
 
 def _section(rows: list[Json], count: int = 0) -> Json:
@@ -78,7 +79,8 @@ def lines(facts: Json) -> list[str]:
     said = [f"In amq mail you are {facts['me']} ({place}). Others here: {some(list(map(person, people))) or 'nobody'}."]
     said += [f"Linked projects, reached as handle@project: {some(facts['peers'])}."] * bool(facts["peers"])
     unread = [
-        f"{_short(r['id'])} from {r['from']}{' (urgent)' * r['urgent']}{quoted(r)}" for r in facts["unread"]["first"]
+        f"{_short(r['id'])} from {message.author(r)[:80]}{' (urgent)' * r['urgent']}{quoted(r)}"
+        for r in facts["unread"]["first"]
     ]
     said += listed("Unread, which `amq recv` shows", "unread", unread) or ["No unread mail."]
     if elsewhere := [f"{count:,} in {name}" for name, count in facts["unread_in_sessions"].items()]:
@@ -87,7 +89,7 @@ def lines(facts: Json) -> list[str]:
         f"{_short(r['id'])} attempt {r['attempt']} until {r['lease_expires'][:19]}Z" for r in facts["leased"]["first"]
     ]
     said += listed("Leased and not yet acked", "leased", leased)
-    owed = [f"{_short(r['id'])} from {r['from']}{quoted(r)}" for r in facts["owed"]["first"]]
+    owed = [f"{_short(r['id'])} from {message.author(r)[:80]}{quoted(r)}" for r in facts["owed"]["first"]]
     said += listed("Questions that you have read and not answered", "owed", owed)
     awaited = [f"{_short(r['id'])} to {', '.join(r['waiting_for'])}{quoted(r)}" for r in facts["awaited"]["first"]]
     said += listed("Your questions without an answer yet", "awaited", awaited)

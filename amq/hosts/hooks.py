@@ -11,6 +11,7 @@ from amq.core.inbox import Inbox
 from amq.core.receiving import Reader
 from amq.core.roots import Context
 from amq.hosts import state
+from amq.message import author
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def _waiting(reader: Reader) -> list[str]:
 def _notice(reader: Reader, names: list[str]) -> str:
     """Says who wrote, and nothing of what they wrote."""
     mail = [found for name in names[-20:] if isinstance(found := reader.look(name, body=False), message.Message)]
-    senders = ", ".join(sorted({found.sender[:40] for found in mail})[:5])
+    senders = ", ".join(sorted({author(found.header)[:40] for found in mail})[:5])
     amount = text.count(len(names), "unread message") + " or more" * (len(names) == _REMEMBERED)
     about = f" from {senders}" * bool(senders) + ", some urgent" * any(found.priority == "urgent" for found in mail)
     me = reader.inbox.me

@@ -121,7 +121,8 @@ def within_room(rows: list[Any], room: int = _ROOM) -> list[Any]:
 def _letter(found: Message, keep: int | None, offset: int = 0) -> Any:
     letter = boxes.summary(found.header, _SHOWN, _SHOWN_IF_SET) | {"id": found._name[:-3]}
     if size(letter) > _HEADER_ROOM:
-        letter = {key: str(letter.get(key, ""))[:100] for key in ("id", "from", "thread", "subject")}
+        kept = boxes.summary(letter, ("id", "from", "thread", "subject"), ("from_project",))
+        letter = {key: str(value)[:100] for key, value in kept.items()}
         letter["header_cut"] = f"`amq read --id {found._name[:-3]} --json` has all of it"
     body = budget.cut(found.body_bytes, keep)
     letter["body"] = body.decode(errors="replace")
@@ -270,7 +271,9 @@ def search(
     hits = finding.search(turn.root, words.Query(query), criteria, limit + 1, all_sessions=all_sessions)
     # Only the prose is cut: the rest is for passing to other tools.
     widths = dict.fromkeys(Hit.__annotations__) | {"subject": 200, "snippet": 200}
-    rows = within_room([{key: hit.row()[key][:width] for key, width in widths.items()} for hit in hits[:limit]])
+    rows = within_room(
+        [{key: hit.row()[key][:width] for key, width in widths.items()} | hit.entry.origin() for hit in hits[:limit]]
+    )
     return {"notice": NOTICE, "results": rows, "more": len(rows) < len(hits)}
 
 

@@ -64,7 +64,7 @@ class Pages:
         self.overview, self._stopping = overview, stopping
         self._templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE / "templates"), autoescape=True)
         self._templates.filters |= {name: getattr(markup, name) for name in ("body", "diff", "age", "ago", "graph")}
-        self._templates.filters["span"] = clock.span
+        self._templates.filters |= {"span": clock.span, "author": message.author}
         self._templates.globals |= {
             "url": _url,
             "project": overview.queue.project or Path(overview.queue.project_dir).name,

@@ -64,6 +64,7 @@ def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json 
     if "from" not in header:  # Not a message, unless it was one when it was sealed.
         return _event(f"message.{kind}", session, handle, id, None, facts, if_changed=True)
     facts |= {"from": _short(header["from"]), "to": [name[:255] for name in header["to"][:1000]]}
+    facts["from_project"] = _short(header.get("from_project"))
     return _event(f"message.{kind}", session, handle, id, header["created"], facts, thread=_short(header["thread"]))
 
 

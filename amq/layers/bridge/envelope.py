@@ -61,7 +61,7 @@ def seal(key: SigningKey, to: bytes, body: dict[str, Any], blobs: Sequence[bytes
 def sender(data: bytes) -> bytes:
     """The key that an envelope claims to be signed with."""
     if data[:4] != _MAGIC or len(data) < 100:
-        raise Refused("it is not an envelope of this version of amq")
+        raise Refused("it was not made by this version of amq")
     return data[4:36]
 
 

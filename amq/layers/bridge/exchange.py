@@ -194,10 +194,10 @@ class Exchange:
 
     async def _open(self, message: Msg) -> None:
         """Whatever fails here is acked all the same: its sender has it, and will send it again."""
-        who = "an unknown sender"
+        who = "an envelope"
         try:
             link = self._by_key.get(key := envelope.sender(message.data))
-            who = f"someone posing as {link.name}" if link else who
+            who = f"an envelope in the name of {link.name}" if link else who
             opened = Opened(message.data, self._settings.public)
         except Refused as error:
             self._log.refuse(who, str(error))

@@ -87,7 +87,7 @@ class Inbound:
 
     def _admit(self, mail: Mail, data: bytes) -> dict[str, Any]:
         header = _check_header(self._project, mail, data)
-        if mail.objects != objects.count(0 if mail.inline else mail.size, *objects.attachments(header).values()):
+        if mail.objects != objects.count(mail.size, mail.inline, objects.attachments(header)):
             raise Refused("its attachments did not come with it")
         if header["reply_to"] not in self.senders:  # Mail from a new session can outrun the news of it.
             try:

@@ -28,8 +28,13 @@ def attachments(header: dict[str, Any]) -> dict[str, int]:
     return cited
 
 
-def count(*sizes: int) -> int:
-    return sum(max(1, -(-size // PART)) for size in sizes)
+def _parts(size: int) -> int:
+    return max(1, -(-size // PART))
+
+
+def count(size: int, inline: bool, files: dict[str, int]) -> int:
+    """How many objects a message of this size needs, with its attachments."""
+    return (0 if inline else _parts(size)) + sum(map(_parts, files.values()))
 
 
 def names(sender: str, mail: Mail) -> Iterator[str]:
@@ -50,7 +55,7 @@ async def upload_file(server: Server, to: str, labels: Iterator[str], path: str,
         if not stat.S_ISREG((info := os.lstat(path)).st_mode) or info.st_size != size:
             raise Refused("an attachment was altered before it could leave")
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            for _ in range(count(size)):
+            for _ in range(_parts(size)):
                 digest.update(part := file.read(PART))
                 await server.put(to, next(labels), part)
     except FileNotFoundError:

@@ -81,7 +81,7 @@ class Outbox:
             self.attempt(key, error)
             return None
         inline = len(data) <= room
-        parts = objects.count(0 if inline else len(data), *files.values())
+        parts = objects.count(len(data), inline, files)
         return Letter(Mail(session, handle, id, _digest(data), len(data), inline, parts), data, files)
 
     def _read(self, inbox: str, id: str) -> bytes | None:

@@ -115,3 +115,14 @@ def status(queue: layer.Queue) -> dict[str, Any]:
         "links": [_link(ours, name, journal) for name in ours.links],
         "refused": [entry | {"last": _time(entry["last"])} for entry in journal.facts["refused"]],
     }
+
+
+def problems(found: dict[str, Any]) -> list[str]:
+    """What in a `status` keeps mail from moving."""
+    lines = [found["problem"]] * bool(found["problem"] and found["running"])
+    if (waiting := sum(link["backlog"] for link in found["links"])) and not found["running"]:
+        lines.append(f"mail waits for other hosts ({waiting:,} in all), but `amq bridge run` is not running")
+    for link in found["links"]:
+        lines += [f"{link['name']}: {link['problem']}"] * bool(link["problem"])
+        lines += [f"some mail could not reach {link['name']}"] * bool(link["dead"])
+    return lines

@@ -90,10 +90,14 @@ def run(home: Home, db: Database) -> list[Json]:
         if home.broker not in queue.handles() or not any(queue.files(home.broker, box) for box in ("new", "held")):
             continue
         for message in list(queue.scan(home.broker, "held")):  # An intake died. Its reply follows when the lease ends.
-            _admit(home, db, session, message)
+            if not message.header.get("from_project"):
+                _admit(home, db, session, message)
         with db.writing():  # A store that cannot be written must not use up the attempts of a message.
             mailbox = queue.mailbox(home.broker)
         for message in mailbox.messages(timeout=0, lease=60):
+            if message.header.get("from_project"):  # Its sender would act as our own agent of that name.
+                mailbox.nack(message.id, "the broker takes no proposals from other projects", dead=True)
+                continue
             answers.append(answer := _admit(home, db, session, message))
             try:
                 if message.header["from"] != home.broker:
