@@ -118,9 +118,8 @@ def main() -> None:
         costs = {name: [statistics.median(r[name][i] for r in rounds) / count * 1e6 for i in (0, 1)] for name in cases}
         base = costs["2 links, mail to 2"]
         for name, (wall, used) in costs.items():
-            print(
-                f"{name}: {wall:.0f} µs a message ({wall / base[0]:.2f}); sender's bridge {used:.0f} µs ({used / base[1]:.2f})"
-            )
+            print(f"{name}: {wall:.0f} µs a message ({wall / base[0]:.2f})", end="; ")
+            print(f"processor time of the sender's bridge {used:.0f} µs ({used / base[1]:.2f})")
         clear(many)
         used = processor_time(many, 0)
         time.sleep(30)

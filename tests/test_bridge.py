@@ -236,7 +236,7 @@ def test_the_effect_broker_takes_no_proposal_from_another_project(app, far):
     once(app, far)
     far.run("effect intake")
     once(far, app)
-    assert (state(app, id), far.json("effect list")["effects"]) == ("dead", [])
+    assert (state(app, id), far.json("effect list")["requests"]) == ("dead", [])
 
 
 def test_a_copied_project_gets_its_own_key_and_a_moved_one_keeps_it(app, far, home):

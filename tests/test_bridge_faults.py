@@ -63,7 +63,7 @@ def test_a_stream_that_has_stopped_delivering_is_made_anew(app, far, server, mon
 
 
 @pytest.mark.parametrize("damage", ["deleted", "altered", "hollow"])
-def test_an_object_that_the_server_damages_is_sent_again(app, far, server, monkeypatch, damage):
+def test_an_object_that_the_server_damages_is_sent_again(app, far, server, damage):
     id = app.send(body := "x" * 300_000 + "\n", to="dave@infra")
     once(app)
 
@@ -76,10 +76,7 @@ def test_an_object_that_the_server_damages_is_sent_again(app, far, server, monke
             await (bucket.delete(info.name) if damage == "deleted" else bucket.put(info.name, bytes(info.size)))
 
     server.call(spoil)
-    with monkeypatch.context() as patch:
-        patch.setattr("amq.layers.bridge.server._TIMEOUT", 1.0)
-        patch.setattr("amq.layers.bridge.server._SLOWEST", 10**9)
-        assert (once(far)["received"], far.files("dave")) == (0, [])
+    assert (once(far)["received"], far.files("dave")) == (0, [])
     once(app, far)
     assert (found := far.mailbox("dave").recv()) and (found.id, found.body) == (id, body)
 

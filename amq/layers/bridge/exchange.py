@@ -39,7 +39,7 @@ class _Events:
         self._watcher, self.complete = None, False
         with suppress(amq.AmqError):
             self._watcher, self.complete = layer.Watcher(), True
-            asyncio.get_running_loop().add_reader(self._watcher.fileno(), self._dispatch, self._watcher)
+            self._listen(self._watcher)
 
     def on(self, directory: str, callback: Callable[[], None]) -> None:
         if directory not in self._callbacks:
@@ -47,7 +47,15 @@ class _Events:
             self.complete &= bool(self._watcher and self._watcher.add(directory))
             callback()
 
+    def _listen(self, watcher: layer.Watcher) -> None:
+        if self._watcher:
+            asyncio.get_running_loop().add_reader(watcher.fileno(), self._dispatch, watcher)
+
     def _dispatch(self, watcher: layer.Watcher) -> None:
+        (loop := asyncio.get_running_loop()).remove_reader(watcher.fileno())
+        loop.call_later(
+            0.01, self._listen, watcher
+        )  # Waking for each of a busy sender's files costs more than they do.
         for directory in watcher.wait(0):
             self._callbacks[directory]()
 
@@ -55,6 +63,7 @@ class _Events:
         if self._watcher:
             asyncio.get_running_loop().remove_reader(self._watcher.fileno())
             self._watcher.close()
+            self._watcher = None
 
 
 class Exchange:

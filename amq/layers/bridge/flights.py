@@ -39,7 +39,7 @@ class Flights:
     def add(self, keys: Iterable[Key], seq: int = -1, extra: float = 0) -> None:
         """Without `seq` they could not be published, and come up again as lost. `extra` is time to download."""
         keys, now = set(keys), time.time()
-        patience = 2 ** min(7, *(self._losses.get(key, 0) for key in keys))
+        patience = 2 ** min(5, *(self._losses.get(key, 0) for key in keys))
         self._all.append(flight := _Flight(keys, seq, now, now + _GRACE * patience, now + _OVERDUE * patience + extra))
         self._of |= dict.fromkeys(keys, flight)
 

@@ -21,7 +21,6 @@ from amq.layers.bridge.server import Server
 from amq.layers.bridge.settings import Settings
 
 _BATCH = 200
-_GAP = 0.01  # Between envelopes that are not full, so that a busy sender's mail shares signatures and syncs.
 _ROW = 8192  # More than the JSON of any Mail.
 _HEARTBEAT = 30.0
 _PRESENCE = 5.0
@@ -135,7 +134,7 @@ class Link:
         if self.outbox.changed and not self.facts["unlinked"]:
             self.wake.set()
         # Listing a deep backlog for each new message would be quadratic. This bounds it to a fifth of the time.
-        return max(_GAP * (self.active > started), 4 * scanning)
+        return max(self._server.pause() if self.active > started else 0, 4 * scanning)
 
     async def _send_census(self) -> None:
         census, hello = self._census, bool(self._silence()) or not self._census_at

@@ -15,6 +15,8 @@ from amq.layers.bridge.envelope import Answer, Mail, Refused
 from amq.layers.bridge.flights import MAIL, Flights, Key
 from amq.layers.bridge.journal import Journal
 
+_CITES_FILES = b'"attachments"'
+
 
 class Letter(NamedTuple):
     mail: Mail
@@ -27,6 +29,7 @@ class Outbox:
         self.stand_in, self._project = queue.stand_in(project), project
         self._flights, self._journal = flights, journal
         self.changed: set[tuple[str, str]] = set()  # Mailboxes to look into.
+        self._inboxes: dict[tuple[str, str], str] = {}
         self.next: deque[Key] = deque()
         self._picked: set[Key] = set()  # From being found until being published.
         self.has_spare_files = True
@@ -35,6 +38,7 @@ class Outbox:
         while self.changed:
             box = self.changed.pop()
             try:
+                self._inboxes[box] = self.stand_in.inbox(*box)
                 found = ((*box, id, MAIL) for id in self.stand_in.waiting(*box))
                 fresh = [key for key in found if key not in self._picked and key not in self._flights]
             except amq.AmqError as error:
@@ -72,10 +76,10 @@ class Outbox:
         """None if it has gone, or cannot be sent."""
         session, handle, id, _ = key
         try:
-            if (data := self._read(self.stand_in.inbox(session, handle), id)) is None:
+            if (data := self._read(self._inboxes[session, handle], id)) is None:
                 self._forget([key])
                 return None
-            cited = objects.attachments(layer.header_of(data))
+            cited = objects.attachments(layer.header_of(data)) if _CITES_FILES in data else {}
             files = {self.stand_in.attachment(session, digest): size for digest, size in cited.items()}
         except (Refused, amq.AmqError) as error:
             self.attempt(key, error)
@@ -105,7 +109,7 @@ class Outbox:
                     continue  # A repeat, or an answer about other bytes than those that wait now.
                 if answer.verdict == "stored":
                     stored.append(answer.id)
-                    self.has_spare_files |= b"sha256" in data
+                    self.has_spare_files |= _CITES_FILES in data
                 elif answer.verdict == "refused":
                     self._refuse((*box, answer.id, MAIL), f"{self._project} refused it: {answer.reason[:500]}")
                 else:

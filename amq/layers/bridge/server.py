@@ -6,9 +6,9 @@ The server may lose anything that it has acknowledged, these included, so they a
 from __future__ import annotations
 
 import asyncio
-import io
 import random
 import ssl
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -27,9 +27,11 @@ ACK_WAIT = 5.0
 _TIMEOUT = 3.0
 _SLOWEST = 20_000  # Bytes a second that a connection must manage.
 _ENVELOPE = 256 << 10
+_CHUNK = 128 << 10
 _STREAM_BYTES = 64 << 20  # The server reserves this much for each project.
 _KEEP = 7 * 86400.0
 _CONSUMER = "bridge"
+_GAP, _BURST, _LONGEST_PAUSE = 0.03, 15, 1.0
 _STUCK = 4  # Fetches that bring nothing from a stream which is not empty.
 _NOT_CLUSTERED, _STREAM_EXISTS = 10074, 10058
 
@@ -64,8 +66,10 @@ class Server:
         self.caught_up = False  # Whether nothing more waits for us.
         self._client = Client()
         self._js = self._client.jetstream(timeout=_TIMEOUT)
+        self._patient = self._client.jetstream(timeout=_TIMEOUT + _CHUNK / _SLOWEST)
         self._last_error: Exception | None = None
         self._pending = self._fruitless = 0
+        self._turn = 0.0
 
     @classmethod
     async def connect(cls, settings: Settings) -> Server:
@@ -197,6 +201,15 @@ class Server:
         with self._errors():
             await reply
 
+    def pause(self) -> float:
+        """How long a link that has just published should wait. Nothing, unless all together are busy.
+
+        Then their mail shares envelopes, signatures and syncs, and costs the same for 20 links as for 2.
+        """
+        now = time.monotonic()
+        self._turn = min(now + _LONGEST_PAUSE, max(self._turn, now - _BURST * _GAP) + _GAP)
+        return max(0, self._turn - now)
+
     async def publish(self, address: str, data: bytes) -> int:
         """Returns its sequence number. There is no Nats-Msg-Id, which would swallow the repeat of a lost envelope."""
         subject, timeout = f"amq.{address}.{self._settings.address}", _TIMEOUT + len(data) / _SLOWEST
@@ -211,12 +224,11 @@ class Server:
         await self.answer(self._client.publish(f"amq.{address}.{self._settings.address}", data))
 
     def _bucket(self, address: str) -> ObjectStore:
-        patient = self._client.jetstream(timeout=_TIMEOUT + (128 << 10) / _SLOWEST)
-        return ObjectStore(f"amq_{address}", f"OBJ_amq_{address}", patient)
+        return ObjectStore(f"amq_{address}", f"OBJ_amq_{address}", self._patient)
 
     async def put(self, address: str, name: str, data: bytes) -> None:
         """Store an object for a project, unless an earlier try has."""
-        bucket, chunk = self._bucket(address), min(128 << 10, self.room)
+        bucket, chunk = self._bucket(address), min(_CHUNK, self.room // 2)  # They come back in base64.
         with self._errors():
             with suppress(errors.NotFoundError, errors.BadObjectMetaError):
                 await bucket.get_info(name)
@@ -229,24 +241,26 @@ class Server:
             await bucket.put(name, data, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk)))
 
     async def get(self, name: str, size: int) -> bytes:
-        """One of our own objects, of a known size. Raises ObjectLost."""
-        bucket, into = self._bucket(self._settings.address), _Bounded(size)
+        """One of our own objects, of a known size. Raises ObjectLost.
+
+        Chunks are asked of the stream's leader. `ObjectStore.get` makes a consumer for them, which may land on
+        a replica that was wiped, waits for ever if one is lost, and is several times slower.
+        """
+        address, data, seq = self._settings.address, bytearray(), 0
         with self._errors():
             try:
-                if (info := await bucket.get_info(name)).size != size or info.is_link():
+                if (info := await self._bucket(address).get_info(name)).size != size:
                     raise ObjectLost
-                task, seen = asyncio.ensure_future(bucket.get(name, into)), -1
-                try:
-                    while not task.done():
-                        if seen == (seen := into.tell()):  # The client would wait for ever for a lost chunk.
-                            raise ObjectLost
-                        await asyncio.wait([task], timeout=_TIMEOUT + (128 << 10) / _SLOWEST)
-                    task.result()
-                finally:
-                    task.cancel()
-            except (errors.NotFoundError, errors.DigestMismatchError, errors.BadObjectMetaError):
+                while len(data) < size:
+                    subject = f"$O.amq_{address}.C.{info.nuid}"
+                    chunk = await self._patient.get_msg(f"OBJ_amq_{address}", seq + 1, subject, next=True)
+                    if not (chunk.data and chunk.seq):
+                        raise ObjectLost
+                    data += chunk.data
+                    seq = chunk.seq
+            except (errors.NotFoundError, errors.BadObjectMetaError):
                 raise ObjectLost from None
-        return into.getvalue()
+        return bytes(data)
 
     async def delete(self, names: Sequence[str]) -> None:
         """What stays behind expires by itself."""
@@ -255,14 +269,3 @@ class Server:
             for name in names:
                 with suppress(errors.NotFoundError, errors.BadObjectMetaError):
                     await bucket.delete(name)
-
-
-class _Bounded(io.BytesIO):
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self._size = size
-
-    def write(self, data: Any) -> int:
-        if self.tell() + len(data) > self._size:
-            raise ObjectLost
-        return super().write(data)
