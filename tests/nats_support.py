@@ -34,8 +34,9 @@ class Nats:
 
     def start(self):
         (self.path / "nats.conf").write_text(self.config)
-        where = ["-a", "127.0.0.1", "-p", str(self.port), "-sd", self.path / "store", "--ports_file_dir", self.path]
-        command = ["nats-server", "-js", "-c", self.path / "nats.conf", *where]
+        where = ["-a", "127.0.0.1", "-p", str(self.port), "--ports_file_dir", self.path]
+        store = [] if "jetstream" in self.config else ["-js", "-sd", self.path / "store"]
+        command = ["nats-server", "-c", self.path / "nats.conf", *where, *store]
         self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         ports = self.path / f"nats-server_{self._process.pid}.ports"
         eventually(lambda: ports.exists() and ports.read_text().endswith("}"))

@@ -8,6 +8,7 @@ import shutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from nacl.signing import SigningKey
 from nats_support import backlog, link, of, once, running, sealed, set_up
 from support import Project, eventually, letter
 
@@ -169,7 +170,7 @@ def test_strangers_and_forgeries_are_refused_and_block_nobody(app, far, home, se
             far,
             ticket(evil, far),
             honest[:36] + ticket(evil, far)[36:],
-            honest.replace(b"hello", b"hullo"),
+            honest[:-1] + bytes([honest[-1] ^ 1]),
             ticket(app, docs),
             b"",
             random.Random(1).randbytes(5000),
@@ -247,8 +248,6 @@ def test_a_linked_project_can_pose_as_nobody_and_write_nowhere_else(app, far, se
 
 
 def test_a_flood_of_strangers_fills_neither_the_log_nor_the_status(app, far, server):
-    from nacl.signing import SigningKey
-
     once(far)
     body = {"from": "\x1b[2J", "serial": 1}
     server.publish(far, *(envelope.seal(SigningKey(bytes([n]) * 32), of(far).public, body) for n in range(200)))
@@ -268,11 +267,9 @@ values = st.recursive(
 @settings(max_examples=200)
 @given(st.dictionaries(st.sampled_from(["from", "serial", "census", "answers", "news", "noted", "mail"]), values))
 def test_any_signed_json_opens_or_is_refused(body):
-    from nacl.signing import SigningKey
-
-    data = envelope.seal(SigningKey(bytes(32)), b"k" * 32, {"from": "app", "serial": 1} | body)
+    data = envelope.seal(key := SigningKey(bytes(32)), bytes(key.verify_key), {"from": "app", "serial": 1} | body)
     try:
-        assert isinstance(envelope.Opened(data, b"k" * 32).name, str)
+        assert isinstance(envelope.Opened(data, key).name, str)
     except envelope.Refused as error:
         assert str(error) == "it is malformed"
 

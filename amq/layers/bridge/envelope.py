@@ -1,6 +1,7 @@
-"""What crosses the server: `amq1`, the sender's public key, a signature, a line of JSON, then raw messages.
+"""What crosses the server: `amq1`, the sender's public key, a signature, then the content in a NaCl box.
 
-The signature covers the recipient's key too, so that an envelope cannot be passed on to a third project.
+The content is a line of JSON, then raw messages. The signature covers the box and the recipient's key, so that an
+envelope can be neither passed on to a third project nor turned back on its sender.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ from typing import Any, NamedTuple
 
 from nacl.exceptions import CryptoError
 from nacl.signing import SigningKey, VerifyKey
+
+from amq.layers.bridge import keys
 
 _MAGIC = b"amq1"
 OVERHEAD = 512  # More than an envelope adds to its rows and messages.
@@ -55,6 +58,7 @@ class News(NamedTuple):
 
 def seal(key: SigningKey, to: bytes, body: dict[str, Any], blobs: Sequence[bytes] = ()) -> bytes:
     content = b"".join((json.dumps(body, separators=(",", ":")).encode(), b"\n", *blobs))
+    content = keys.box(key, to).encrypt(content)
     return _MAGIC + bytes(key.verify_key) + key.sign(_MAGIC + to + content).signature + content
 
 
@@ -68,12 +72,12 @@ def sender(data: bytes) -> bytes:
 class Opened:
     """Raises Refused, unless the envelope was signed by its `sender` for `me` and is well made."""
 
-    def __init__(self, data: bytes, me: bytes) -> None:
+    def __init__(self, data: bytes, me: SigningKey) -> None:
         try:
-            VerifyKey(sender(data)).verify(_MAGIC + me + data[100:], data[36:100])
+            VerifyKey(sender(data)).verify(_MAGIC + bytes(me.verify_key) + data[100:], data[36:100])
+            line, _, blobs = keys.box(me, sender(data)).decrypt(data[100:]).partition(b"\n")
         except CryptoError:
             raise Refused("its signature is wrong") from None
-        line, _, blobs = data[100:].partition(b"\n")
         try:
             body = json.loads(line)
             self.name, self.serial = _typed(body["from"], str)[:64], _typed(body["serial"], int)

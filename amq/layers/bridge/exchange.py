@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 
 import amq
 from amq import layer
-from amq.layers.bridge import envelope, journal, keys
+from amq.layers.bridge import envelope, journal, keys, objects
 from amq.layers.bridge.envelope import Mail, Opened, Refused
 from amq.layers.bridge.flights import Flights
 from amq.layers.bridge.inbound import Inbound
@@ -207,7 +207,7 @@ class Exchange:
         try:
             link = self._by_key.get(key := envelope.sender(message.data))
             who = f"an envelope in the name of {link.name}" if link else who
-            opened = Opened(message.data, self._settings.public)
+            opened = Opened(message.data, self._settings.key)
         except Refused as error:
             self._log.refuse(who, str(error))
             return
@@ -282,10 +282,9 @@ class Exchange:
         while not self._server.closed.is_set():
             message, letters = await self._heavy[link.name].get()
             for mail, data in letters:
+                transfer = objects.Transfer(self._server, self._settings, link.key, mail)
                 spool = f"{self._home}/spool/{link.address}"
-                self._answer(
-                    link, [await self._inbound[link.name].fetch(self._server, link.address, mail, data, spool)]
-                )
+                self._answer(link, [await self._inbound[link.name].fetch(transfer, mail, data, spool)])
             await self._server.answer(message.ack())
             del self._holding[id(message)]
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-import itertools
 import re
 import shutil
 from collections import defaultdict
@@ -22,7 +21,6 @@ from amq.layers.bridge.envelope import Answer, Mail, News, Refused
 from amq.layers.bridge.journal import Journal
 from amq.layers.bridge.progress import Progress
 from amq.layers.bridge.record import PENDING, Record
-from amq.layers.bridge.server import Server
 
 _SESSION = re.compile(r"[a-z0-9_-]{0,255}")
 _HANDLE = re.compile(r"[a-z0-9_][a-z0-9_-]{0,254}")
@@ -141,22 +139,22 @@ class Inbound:
             answers += await self._store(batch)
         return answers
 
-    async def fetch(self, server: Server, sender: str, mail: Mail, data: bytes, spool: str) -> Answer:
+    async def fetch(self, transfer: objects.Transfer, mail: Mail, data: bytes, spool: str) -> Answer:
         """A message that has parts in the object store, or attachments."""
         try:
             if self._is_repeat(mail):
                 answer = self._answer(mail)
             else:
-                labels, files = objects.names(sender, mail), []
-                data = data if mail.inline else await objects.download(server, labels, mail.size, mail.sha256)
+                files = []
+                data = data if mail.inline else await transfer.download(mail.size, mail.sha256)
                 for digest, size in objects.attachments(self._admit(mail, data)).items():
                     files.append(f"{spool}/{digest}")
-                    await objects.download(server, labels, size, digest, files[-1])
+                    await transfer.download(size, digest, files[-1])
                 [answer] = await self._store({mail: data}, files)
         except (Refused, amq.AmqError) as error:
             answer = self._answer(mail, error)
         finally:
             shutil.rmtree(spool, ignore_errors=True)
         if answer.verdict != "later":
-            await server.delete(list(itertools.islice(objects.names(sender, mail), min(mail.objects, 10_000))))
+            await transfer.delete()
         return answer

@@ -5,6 +5,11 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
+from functools import lru_cache
+
+from nacl.exceptions import CryptoError
+from nacl.public import Box
+from nacl.signing import SigningKey, VerifyKey
 
 import amq
 
@@ -12,6 +17,19 @@ import amq
 def address(key: bytes) -> str:
     """Names the project's stream and subjects. Names of projects are not unique, so they cannot."""
     return hashlib.sha256(key).hexdigest()[:24]
+
+
+@lru_cache(maxsize=2048)
+def box(ours: SigningKey, theirs: bytes) -> Box:
+    """Encrypts between two projects, with a random nonce each time. Raises CryptoError for what is no key."""
+    return Box(ours.to_curve25519_private_key(), VerifyKey(theirs).to_curve25519_public_key())
+
+
+def _is_key(key: bytes) -> bool:
+    try:
+        return bool(VerifyKey(key).to_curve25519_public_key())
+    except CryptoError:
+        return False
 
 
 def _check(name: str, key: bytes) -> bytes:
@@ -25,7 +43,8 @@ def code(name: str, key: bytes) -> str:
 def read_code(typed: str) -> tuple[str, bytes]:
     """The name and public key in a code, however a chat or a terminal has wrapped and quoted it."""
     found = re.search(r"(?ai)amq1:([\w.-]{1,64}):([a-z2-7]{56})", "".join(typed[:4096].split()))
-    if found and (raw := base64.b32decode(found[2].upper()))[32:] == _check(found[1], raw[:32]):
+    raw = base64.b32decode(found[2].upper()) if found else b""
+    if found and raw[32:] == _check(found[1], raw[:32]) and _is_key(raw[:32]):
         return found[1], raw[:32]
     problem = "is cut short or mistyped" if "amq1:" in typed.lower() else "does not begin with amq1:"
     raise amq.UsageError(f"the link code {problem}; `amq bridge status` in the other project prints it", "bad_code")

@@ -198,10 +198,8 @@ class Link:
             key = await self._heavy.get()
             try:
                 if letter := self.outbox.load(key, self._server.room - _ROW):
-                    labels = objects.names(self._settings.address, letter.mail)
-                    await objects.upload(self._server, self.address, labels, b"" if letter.mail.inline else letter.data)
-                    for path, size in letter.files.items():
-                        await objects.upload_file(self._server, self.address, labels, path, size)
+                    transfer = objects.Transfer(self._server, self._settings, self.key, letter.mail)
+                    await transfer.upload(letter.data, letter.files)
                     await self._send_letters([letter], (len(letter.data) + sum(letter.files.values())) / _DOWNLOAD)
             except (Refused, amq.AmqError) as error:
                 self.outbox.attempt(key, error)

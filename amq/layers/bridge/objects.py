@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-import itertools
 import os
 import stat
-from collections.abc import Iterator
 from typing import Any
+
+from nacl.exceptions import CryptoError
 
 import amq
 from amq import layer
+from amq.layers.bridge import keys
 from amq.layers.bridge.envelope import Mail, Refused
 from amq.layers.bridge.server import ObjectLost, Server
+from amq.layers.bridge.settings import Settings
 
 PART = 8 << 20
 MAX_MESSAGE = 10 << 20
 _MAX_ATTACHMENT = 1 << 30
+_BOXING = 40  # A nonce and a tag.
 
 
 def attachments(header: dict[str, Any]) -> dict[str, int]:
@@ -37,56 +40,67 @@ def count(size: int, inline: bool, files: dict[str, int]) -> int:
     return (0 if inline else _parts(size)) + sum(map(_parts, files.values()))
 
 
-def names(sender: str, mail: Mail) -> Iterator[str]:
-    """First the parts of the message, unless it is inline, then those of each attachment."""
-    mailbox = hashlib.sha256(ascii(mail[:4]).encode()).hexdigest()[:32]
-    return (f"{sender}-{mailbox}-{number}" for number in itertools.count())
+class Transfer:
+    """The objects of one message, in order: its own parts unless it is inline, then those of each attachment."""
 
+    def __init__(self, server: Server, ours: Settings, theirs: bytes, mail: Mail) -> None:
+        self._server, self._box, self._mail = server, keys.box(ours.key, theirs), mail
+        self._to = keys.address(theirs)
+        # The same on each try, and at both ends. It is keyed, so that the server cannot test a guess at the mail.
+        self._stem = hashlib.blake2b(ascii(mail[:4]).encode(), key=self._box.shared_key(), digest_size=16).hexdigest()
+        self._next = 0
 
-async def upload(server: Server, to: str, labels: Iterator[str], data: bytes) -> None:
-    for start in range(0, len(data), PART):
-        await server.put(to, next(labels), data[start : start + PART])
+    def _name(self) -> str:
+        self._next += 1
+        return f"{self._stem}-{self._next - 1}"
 
+    async def _put(self, part: bytes) -> None:
+        await self._server.put(self._to, self._name(), self._box.encrypt(part))
 
-async def upload_file(server: Server, to: str, labels: Iterator[str], path: str, size: int) -> None:
-    """The file is named by its digest."""
-    digest = hashlib.sha256()
-    try:
-        if not stat.S_ISREG((info := os.lstat(path)).st_mode) or info.st_size != size:
+    async def upload(self, data: bytes, files: dict[str, int]) -> None:
+        for start in () if self._mail.inline else range(0, len(data), PART):
+            await self._put(data[start : start + PART])
+        for path, size in files.items():
+            try:
+                await self._upload_file(path, size)
+            except FileNotFoundError:
+                raise Refused("an attachment was deleted before it could leave") from None
+            except OSError as error:
+                raise amq.AmqError(f"cannot read {path}: {error.strerror}; check it and its disk", "io_error") from None
+
+    async def _upload_file(self, path: str, size: int) -> None:
+        """The file is named by its digest."""
+        digest = hashlib.sha256()
+        if stat.S_ISREG((info := os.lstat(path)).st_mode) and info.st_size == size:
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                for _ in range(_parts(size)):
+                    digest.update(part := file.read(PART))
+                    await self._put(part)
+        if digest.hexdigest() != os.path.basename(path):
             raise Refused("an attachment was altered before it could leave")
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            for _ in range(_parts(size)):
-                digest.update(part := file.read(PART))
-                await server.put(to, next(labels), part)
-    except FileNotFoundError:
-        raise Refused("an attachment was deleted before it could leave") from None
-    except OSError as error:
-        raise amq.AmqError(f"cannot read {path}: {error.strerror}; check the file and its disk", "io_error") from None
-    if digest.hexdigest() != os.path.basename(path):
-        raise Refused("an attachment was altered before it could leave")
 
+    async def _get(self, size: int) -> bytes:
+        try:
+            return self._box.decrypt(await self._server.get(name := self._name(), min(PART, size) + _BOXING))
+        except (ObjectLost, CryptoError):
+            await self._server.delete([name])  # Or the sender would take it for stored.
+            raise amq.AmqError("the server lost or damaged a part of it", "object_lost") from None
 
-async def _part(server: Server, label: str, size: int) -> bytes:
-    try:
-        return await server.get(label, min(PART, size))
-    except ObjectLost:
-        await server.delete([label])  # Or the sender would take it for stored.
-        raise amq.AmqError("the server lost a part of it", "object_lost") from None
-
-
-async def download(server: Server, labels: Iterator[str], size: int, sha256: str, path: str = "") -> bytes:
-    """Into a new file, or without a `path` into memory. The digest was signed; the objects' own were not."""
-    digest, parts, used = hashlib.sha256(), [], []
-    if path:
-        layer.write_file(path, b"")
-    for start in range(0, size or 1, PART):
-        used.append(next(labels))
-        digest.update(part := await _part(server, used[-1], size - start))
+    async def download(self, size: int, sha256: str, path: str = "") -> bytes:
+        """Into a new file, or without a `path` into memory."""
+        digest, parts = hashlib.sha256(), []
         if path:
-            await asyncio.to_thread(layer.append_file, path, part)
-        else:
-            parts.append(part)
-    if digest.hexdigest() != sha256:
-        await server.delete(used)
-        raise amq.AmqError("it was altered on the server", "object_lost")
-    return b"".join(parts)
+            layer.write_file(path, b"")
+        for start in range(0, size or 1, PART):
+            digest.update(part := await self._get(size - start))
+            if path:
+                await asyncio.to_thread(layer.append_file, path, part)
+            else:
+                parts.append(part)
+        if digest.hexdigest() != sha256:  # Whole parts were swapped, or left from a try with a damaged file.
+            await self.delete()
+            raise amq.AmqError("its parts on the server do not match its digest", "object_lost")
+        return b"".join(parts)
+
+    async def delete(self) -> None:
+        await self._server.delete([f"{self._stem}-{number}" for number in range(min(self._mail.objects, 10_000))])

@@ -54,9 +54,11 @@ def _why(error: BaseException) -> str:
         return "JetStream is not answering; check that it is enabled, and that most of a cluster is up"
     if isinstance(error, TimeoutError):
         return "it did not answer in time; check the network and the server"
+    if isinstance(error, BrokenPipeError | ConnectionResetError) or words in ("", "unexpected EOF"):
+        return "it closed the connection; if it wants a client certificate, check --tls-cert, or else see its log"
     if isinstance(error, ConnectionRefusedError) or "Connect call failed" in words:
         return "nothing answers there; check the URL, and that nats-server is running"
-    return f"{words or type(error).__name__}; see the server's log"
+    return f"{words}; see the server's log"
 
 
 class Server:
@@ -98,7 +100,6 @@ class Server:
             await self._client.connect(
                 **options,
                 name=f"amq bridge {self._settings.name}",
-                inbox_prefix=f"_INBOX.{self._settings.address}",  # So that permissions can keep replies private.
                 error_cb=failed,
                 closed_cb=closed,
                 allow_reconnect=False,
