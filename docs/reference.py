@@ -39,7 +39,7 @@ OPENING = """\
 | 0 | Success |
 | 1 | A failure that has no other status |
 | 2 | Wrong usage; nothing was written |
-| 3 | No such message, mailbox, session or queue |
+| 3 | No such message, mailbox or session; from `send`, also no such queue |
 | 4 | A wait timed out |
 | 5 | This terminal belongs to another queue or session, or this Git checkout has no queue |
 | 130 | Interrupted |
@@ -116,12 +116,19 @@ def entry(command: Command, common: list[Row]) -> list[str]:
     ]
 
 
+def ours(commands: list[Command]) -> Iterable[str]:
+    """A group is named alone if all of its commands are ours."""
+    mixed = {command.name.split()[0] for command in commands if not command.ours}
+    names = ((command.name.split()[0], command.name) for command in commands if command.ours)
+    return dict.fromkeys(name if group in mixed else group for group, name in names)
+
+
 def render() -> str:
     commands = [Command(name, place) for name, place in COMMANDS.items()]
     common = common_rows(commands)
     opening = OPENING.format(
         index=" ·\n".join(f"[{name}](#{name.replace(' ', '-')})" for name in COMMANDS),
-        ours=", ".join(f"`{command.name}`" for command in commands if command.ours),
+        ours=", ".join(f"`{name}`" for name in ours(commands)),
     )
     blocks = [opening.rstrip(), table(common), *(block for command in commands for block in entry(command, common))]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -11,7 +11,7 @@ import pytest
 from support import REPO, eventually, letter, need
 
 import amq
-from amq import _mailbox, cli, fs, layer
+from amq import _mailbox, _stand_in, cli, fs, layer
 from amq.cli.full import ELSEWHERE
 from amq.core import waiting
 
@@ -27,6 +27,8 @@ GUIDES = (
     "watching",
     "writing-a-layer",
     "from-go-amq",
+    "bridge",
+    "architecture",
 )
 
 
@@ -150,6 +152,16 @@ def test_the_example_layer(bare):
 def test_the_layer_guide_lists_the_public_names():
     methods = {f"Queue.{name}" for name in vars(layer.Queue) if name[0] != "_"}
     assert {row[0].partition("(")[0] for row in rows("writing-a-layer", "amq.layer")} == {*layer.__all__, *methods}
+    listed = {name for row in rows("writing-a-layer", "A transport") for name in re.findall(r"(\w+)\(", row[0])}
+    assert listed == {name for name in vars(_stand_in.StandIn) if name[0] != "_"}
+
+
+def test_the_map_names_each_module_of_the_core_and_no_other():
+    [core] = re.findall(r"(?ms)^## The core$(.*?)^## ", page("architecture"))
+    named = {
+        name for line in core.splitlines()[2:] if line[:1] == "|" for name in re.findall(r"`(\w+)`", line.split("|")[2])
+    }
+    assert named == {path.stem for path in (REPO / "amq/core").glob("[a-z]*.py")}
 
 
 @pytest.mark.parametrize("name", [*GUIDES, "commands", "hosts", "wake"])
@@ -672,6 +684,14 @@ def _(app):
         "doctor": "Check",
     }.items():
         assert column in app.on_terminal(line)
+
+
+@difference("Sender of mail from another project")
+def _(app, infra):
+    infra.send(to="ann@app", me="dave", thread="t")
+    for line in ("list --me ann", "thread --id t"):
+        assert "  dave@infra  " in app.run(line).out
+        assert app.json(line)[0]["from_project"] == "infra"
 
 
 @difference("Completion")

@@ -107,7 +107,8 @@ class Plan:
         root = roots.locate(ctx)
         default = os.path.join(setup.project_top(roots.project_context(ctx)), layout.DEFAULT_ROOT)
         self.queue = root.base if root else default
-        self._paths = list(dict.fromkeys(map(os.path.realpath, (self.queue, *(root.peers.values() if root else ())))))
+        peers = [path for path in (root.peers.values() if root else ()) if not layout.is_stand_in(path)]
+        self._paths = list(dict.fromkeys(map(os.path.realpath, (self.queue, *peers))))
         self._roster = [] if remove else config.roster(self.queue)
         self.creates_queue = self._roster is None
         self.joining = [] if remove else [name for name in self.handles.values() if name not in (self._roster or ())]

@@ -6,7 +6,7 @@ import asyncio
 import json
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ import amq
 from amq import layer
 from amq.layers.bridge import envelope, journal, keys, objects
 from amq.layers.bridge.envelope import Mail, Opened, Refused
+from amq.layers.bridge.events import Events
 from amq.layers.bridge.flights import Flights
 from amq.layers.bridge.inbound import Inbound
 from amq.layers.bridge.link import Link
@@ -31,45 +32,10 @@ _QUIET = 1.0  # How long a single run waits for more.
 _LONGEST = 30.0  # After which it no longer does.
 
 
-class _Events:
-    """Calls back when a directory changes."""
-
-    def __init__(self) -> None:
-        self._callbacks: dict[str, Callable[[], None]] = {}
-        self._watcher, self.complete = None, False
-        with suppress(amq.AmqError):
-            self._watcher, self.complete = layer.Watcher(), True
-            self._listen(self._watcher)
-
-    def on(self, directory: str, callback: Callable[[], None]) -> None:
-        if directory not in self._callbacks:
-            self._callbacks[directory] = callback
-            self.complete &= bool(self._watcher and self._watcher.add(directory))
-            callback()
-
-    def _listen(self, watcher: layer.Watcher) -> None:
-        if self._watcher:
-            asyncio.get_running_loop().add_reader(watcher.fileno(), self._dispatch, watcher)
-
-    def _dispatch(self, watcher: layer.Watcher) -> None:
-        (loop := asyncio.get_running_loop()).remove_reader(watcher.fileno())
-        loop.call_later(
-            0.01, self._listen, watcher
-        )  # Waking for each of a busy sender's files costs more than they do.
-        for directory in watcher.wait(0):
-            self._callbacks[directory]()
-
-    def close(self) -> None:
-        if self._watcher:
-            asyncio.get_running_loop().remove_reader(self._watcher.fileno())
-            self._watcher.close()
-            self._watcher = None
-
-
 class Exchange:
     def __init__(self, settings: Settings, server: Server, record: Record, log: journal.Journal, home: str) -> None:
         self._settings, self._server, self._log, self._home = settings, server, log, home
-        self._events, self._read = _Events(), asyncio.Event()
+        self._events, self._read = Events(), asyncio.Event()
         self._reading: set[Box] = set()  # Our own mailboxes in which mail may have moved.
         self._progress = Progress(settings.queue, record, settings.links, self._watch_reading)
         saved = journal.read(f"{home}/flights.json")

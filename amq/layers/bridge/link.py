@@ -201,11 +201,12 @@ class Link:
                     transfer = objects.Transfer(self._server, self._settings, self.key, letter.mail)
                     await transfer.upload(letter.data, letter.files)
                     await self._send_letters([letter], (len(letter.data) + sum(letter.files.values())) / _DOWNLOAD)
-            except (Refused, amq.AmqError) as error:
-                self.outbox.attempt(key, error)
-                if isinstance(error, amq.AmqError):
-                    self.problem(str(error))
-                    self.failures += 1
+            except Refused as error:
+                self.outbox.give_up(key, error)
+            except amq.AmqError as error:
+                self.outbox.published([key])
+                self.problem(str(error))
+                self.failures += 1
             self._uploads -= 1
 
 

@@ -52,8 +52,8 @@ class Outbox:
             self._flights.add(keys, seq, extra)
             self._picked.difference_update(keys)
 
-    def attempt(self, key: Key, error: Refused | amq.AmqError) -> None:
-        """Give up on a message that can never leave, and put off one that cannot now."""
+    def give_up(self, key: Key, error: Refused | amq.AmqError) -> None:
+        """For good if it is Refused, and otherwise for now."""
         try:
             if not isinstance(error, Refused):
                 raise error
@@ -82,7 +82,7 @@ class Outbox:
             cited = objects.attachments(layer.header_of(data)) if _CITES_FILES in data else {}
             files = {self.stand_in.attachment(session, digest): size for digest, size in cited.items()}
         except (Refused, amq.AmqError) as error:
-            self.attempt(key, error)
+            self.give_up(key, error)
             return None
         inline = len(data) <= room
         parts = objects.count(len(data), inline, files)

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import asyncio
 import random
-import ssl
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, ClassVar
 
 import nats
 from nats.aio.client import Client
@@ -20,7 +19,7 @@ from nats.js import api, errors
 from nats.js.object_store import ObjectStore
 
 import amq
-from amq.layers.bridge import envelope
+from amq.layers.bridge import envelope, reasons
 from amq.layers.bridge.settings import Settings
 
 ACK_WAIT = 5.0
@@ -33,35 +32,17 @@ _KEEP = 7 * 86400.0
 _CONSUMER = "bridge"
 _GAP, _BURST, _LONGEST_PAUSE = 0.03, 15, 1.0
 _STUCK = 4  # Fetches that bring nothing from a stream which is not empty.
-_NOT_CLUSTERED, _STREAM_EXISTS = 10074, 10058
+_LEADERLESS = 30.0  # Longer than an election takes.
+_NO_LEADER, _STREAM_EXISTS, _NOT_CLUSTERED = 10008, 10058, 10074
 
 
 class ObjectLost(Exception):
     """An object is missing or damaged, and must be stored again."""
 
 
-def _why(error: BaseException) -> str:
-    words = str(getattr(error, "description", None) or error).removeprefix("nats: ").strip("'")
-    if "authorization violation" in words.lower():
-        return "it refused the login; correct the password or --creds with `amq bridge init`"
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message}); give `amq bridge init` its --tls-ca"
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({error.reason}); check --tls-cert and --tls-key"
-    if isinstance(error, nats.errors.SecureConnWantedError):
-        return "it does not offer TLS; turn that on there, or use nats:// and no TLS options"
-    if isinstance(error, errors.NoStreamResponseError | errors.ServiceUnavailableError) and "maximum" not in words:
-        return "JetStream is not answering; check that it is enabled, and that most of a cluster is up"
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time; check the network and the server"
-    if isinstance(error, BrokenPipeError | ConnectionResetError) or words in ("", "unexpected EOF"):
-        return "it closed the connection; if it wants a client certificate, check --tls-cert, or else see its log"
-    if isinstance(error, ConnectionRefusedError) or "Connect call failed" in words:
-        return "nothing answers there; check the URL, and that nats-server is running"
-    return f"{words}; see the server's log"
-
-
 class Server:
+    _ailing: ClassVar[dict[tuple[str, bool], float]] = {}  # Since when a stream has failed, on any connection.
+
     def __init__(self, settings: Settings, url: str) -> None:
         self.url, self._settings = url, settings
         self.closed = asyncio.Event()
@@ -132,7 +113,33 @@ class Server:
             # The client tells only its callback why it cannot connect, or that a subject is forbidden.
             vague = isinstance(error, nats.errors.NoServersError | TimeoutError)
             cause, self._last_error = (self._last_error if vague else None) or error, None
-            raise amq.AmqError(f"cannot use {self.url}: {_why(cause)}", "server_unavailable") from None
+            raise amq.AmqError(f"cannot use {self.url}: {reasons.why(cause)}", "server_unavailable") from None
+
+    @asynccontextmanager
+    async def _using(self, stream: str, *, writing: bool = False) -> AsyncIterator[None]:
+        """As `_errors`. A stream that stays without a leader while JetStream has one is deleted, to be made anew.
+
+        A cluster can be left so when one of its stores is lost. A slow upload times out too, so that does not count.
+        """
+        with self._errors():
+            try:
+                yield
+            except (TimeoutError, errors.NoStreamResponseError, errors.ServiceUnavailableError) as error:
+                if getattr(error, "err_code", None) in (None, _NO_LEADER) and not (
+                    writing and isinstance(error, OSError)
+                ):
+                    with suppress(nats.errors.Error, OSError):
+                        await self._mend(stream, writing)
+                raise
+        self._ailing.pop((stream, writing), None)
+
+    async def _mend(self, stream: str, writing: bool) -> None:
+        since = self._ailing.pop((stream, writing), time.monotonic())
+        await self._js.account_info()
+        if time.monotonic() - since < _LEADERLESS:
+            self._ailing[stream, writing] = since
+        else:
+            await self._js.delete_stream(stream)
 
     async def _create(self, make: Callable[[int], Awaitable[object]]) -> None:
         for replicas in (self._settings.replicas,) if self._settings.replicas else (3, 1):
@@ -165,16 +172,16 @@ class Server:
 
     async def _prepare(self) -> int:
         """See to our own stream and its consumer. Returns how many envelopes it holds."""
-        state = await self._stream(address := self._settings.address)
-        if not state.consumer_count:
-            await self._js.add_consumer(
-                f"AMQ_{address}", durable_name=_CONSUMER, ack_policy=api.AckPolicy.EXPLICIT, ack_wait=ACK_WAIT
-            )
+        async with self._using(stream := f"AMQ_{self._settings.address}"):
+            state = await self._stream(self._settings.address)
+            if not state.consumer_count:
+                policy = api.AckPolicy.EXPLICIT
+                await self._js.add_consumer(stream, durable_name=_CONSUMER, ack_policy=policy, ack_wait=ACK_WAIT)
         return state.messages
 
     async def span(self, address: str) -> range:
         """The sequence numbers that may still wait in a project's stream."""
-        with self._errors():
+        async with self._using(f"AMQ_{address}"):
             state = await self._stream(address)
         return range(state.first_seq, state.last_seq + 1) if state.messages else range(0)
 
@@ -214,7 +221,7 @@ class Server:
     async def publish(self, address: str, data: bytes) -> int:
         """Returns its sequence number. There is no Nats-Msg-Id, which would swallow the repeat of a lost envelope."""
         subject, timeout = f"amq.{address}.{self._settings.address}", _TIMEOUT + len(data) / _SLOWEST
-        with self._errors():
+        async with self._using(f"AMQ_{address}", writing=True):
             with suppress(errors.NoStreamResponseError):
                 return (await self._js.publish(subject, data, timeout)).seq
             await self._stream(address)
@@ -230,7 +237,7 @@ class Server:
     async def put(self, address: str, name: str, data: bytes) -> None:
         """Store an object for a project, unless an earlier try has."""
         bucket, chunk = self._bucket(address), min(_CHUNK, self.room // 2)  # They come back in base64.
-        with self._errors():
+        async with self._using(f"OBJ_amq_{address}"):
             with suppress(errors.NotFoundError, errors.BadObjectMetaError):
                 await bucket.get_info(name)
                 return
@@ -239,6 +246,7 @@ class Server:
             except errors.NotFoundError:
                 options: dict[str, Any] = {"ttl": _KEEP, "storage": api.StorageType.FILE}
                 await self._create(lambda n: self._js.create_object_store(f"amq_{address}", replicas=n, **options))
+        async with self._using(f"OBJ_amq_{address}", writing=True):
             await bucket.put(name, data, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk)))
 
     async def get(self, name: str, size: int) -> bytes:
