@@ -188,6 +188,11 @@ def test_stray_files_in_the_stand_in_block_nothing(app, far):
     assert app.json("bridge status")["links"][0]["dead"][0]["count"] == len(strays)
 
 
+def test_an_agents_sandbox_needs_no_new_path_for_a_link(app, far):
+    app.run("install codex --yes")
+    assert "meta/remote" not in (app.path / ".codex/config.toml").read_text()
+
+
 def test_a_keyed_send_crosses_once(app, far):
     first = app.send(to="dave@infra", key="deploy")
     once(app, far, app)

@@ -12,6 +12,7 @@ from nacl.signing import SigningKey
 from nats_support import backlog, link, of, once, running, sealed, set_up
 from support import Project, eventually, letter
 
+import amq
 from amq import fs
 from amq.layers.bridge import envelope, flights, record
 
@@ -57,8 +58,19 @@ def test_a_stream_that_has_stopped_delivering_is_made_anew(app, far, server, mon
     server.call(lambda js: js.add_consumer(f"AMQ_{of(far).address}", **ahead))
     monkeypatch.setattr("amq.layers.bridge.server._TIMEOUT", 1.0)
     monkeypatch.setattr("amq.layers.bridge.server._STUCK", 0)
-    with pytest.raises(Exception, match="made anew"):
+    with pytest.raises(amq.AmqError, match="made anew"):
         once(far)
+    once(app, far)
+    assert far.files("dave") == [f"{id}.md"]
+
+
+def test_a_stream_that_takes_nothing_is_made_anew(app, far, server, monkeypatch):
+    """To a sender, a stream without a leader is one that no longer listens on its subject."""
+    server.call(lambda js: js.add_stream(name=f"AMQ_{of(far).address}", subjects=["elsewhere"]))
+    id = app.send(to="dave@infra")
+    with pytest.raises(amq.AmqError, match="JetStream is not answering"):
+        once(app)
+    monkeypatch.setattr("amq.layers.bridge.server._LEADERLESS", 0)
     once(app, far)
     assert far.files("dave") == [f"{id}.md"]
 

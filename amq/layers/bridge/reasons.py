@@ -26,4 +26,6 @@ def why(error: BaseException) -> str:
         return "it closed the connection; if it wants a client certificate, check --tls-cert, or else see its log"
     if isinstance(error, ConnectionRefusedError) or "Connect call failed" in words:
         return "nothing answers there; check the URL, and that nats-server is running"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}; check the URL and the network"
     return f"{words}; see the server's log"
