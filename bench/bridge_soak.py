@@ -51,10 +51,13 @@ class Soak:
                 self.received.append((message.id, host, hashlib.sha256(message.body_bytes + extra).hexdigest()))
 
     def wipe(self) -> None:
-        """While a bridge is down, so that the store holds mail which it has acknowledged and nobody has fetched."""
-        bridge, server = self.network.bridges[1], self.network.servers[0]
+        """At the worst time: the store holds mail that was never fetched, and confirmations of mail that was read."""
+        (bridge, other, _), server = self.network.bridges, self.network.servers[0]
+        other.kill()
+        time.sleep(1.5)
         bridge.kill()
-        time.sleep(2)
+        other.start()
+        time.sleep(2.5)
         server.kill()
         shutil.rmtree(self.network.store(0))
         server.start()
