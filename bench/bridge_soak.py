@@ -18,6 +18,7 @@ from pathlib import Path
 from network import Network, isolate, wait_for
 
 import amq
+from amq.layer import header_of
 
 HOSTS = range(3)
 
@@ -44,11 +45,14 @@ class Soak:
             self.sent[sent.id] = source, target, hashlib.sha256(body.encode() + extra).hexdigest()
 
     def receive(self, host: int) -> None:
-        store = self.network.projects[host] / ".agent-mail/meta/attachments"
-        while not self.over.is_set():
-            for message in self.boxes[host].messages(timeout=0.5):
-                extra = b"".join((store / file["sha256"]).read_bytes() for file in message.attachments)
-                self.received.append((message.id, host, hashlib.sha256(message.body_bytes + extra).hexdigest()))
+        """By hand, because amq's own readers would pass over a second copy of what they have read."""
+        root = self.network.projects[host] / ".agent-mail"
+        while not self.over.wait(0.02):
+            for path in list((root / "agents/bot/inbox/new").iterdir()):
+                data = path.rename(root / "agents/bot/inbox/cur" / path.name).read_bytes()
+                files = (root / "meta/attachments" / file["sha256"] for file in header_of(data).get("attachments", ()))
+                content = data.partition(b"\n---\n")[2] + b"".join(file.read_bytes() for file in files)
+                self.received.append((path.stem, host, hashlib.sha256(content).hexdigest()))
 
     def wipe(self) -> None:
         """At the worst time: the store holds mail that was never fetched, and confirmations of mail that was read."""

@@ -26,6 +26,12 @@ def test_routed_mail_arrives_and_the_conversation_goes_on(app, infra, source, fl
     assert len(app.files("ann", "outbox/sent", source)) == 2
 
 
+def test_a_broken_pin_is_not_advised_to_use_flags_that_env_lacks(app):
+    app.sessions("dev", "qa")
+    pinned = 'eval "$(amq env --session dev --me ann)"; AM_ROOT=$AM_BASE_ROOT/qa amq env --session qa'
+    assert "re-pin this terminal" in app.sh(pinned, status=5).err
+
+
 def test_from_session_speaks_as_a_member_of_that_session(app, infra):
     app.sh('eval "$(amq env --session qa)"; amq send --root .agent-mail --from-session dev --session qa '
            "--me ann --to bob --body hi")  # fmt: skip

@@ -11,6 +11,7 @@ from amq.core.config import absolute
 from amq.core.roots import Context, Root
 from amq.errors import AmqError, ContextError, UsageError
 
+_OTHER_ROOT = "use --session NAME to reach a sibling session, or add --ignore-session-pin to an explicit --root"
 _REPIN = 're-pin this terminal with `eval "$(amq env --root ROOT)"`'
 
 
@@ -49,7 +50,7 @@ class Pin:
         self.base = absolute(ctx.var("AM_BASE_ROOT"), "/")
         self.root = f"{self.base}/{self.session}" if self.session else self.base
 
-    def check(self, target: str) -> None:
+    def check(self, target: str, step: str = _OTHER_ROOT) -> None:
         if self.has_tokens:
             swapped = self.session and os.path.islink(self.root)
             if swapped or identity(self.base) != self.base_id or identity(self.root) != self.root_id:
@@ -61,14 +62,11 @@ class Pin:
                 raise ContextError(f"AM_ROOT is {ambient}, but this terminal is pinned to {self.root}; {_REPIN}")
             matches = target == self.root
         if not matches:
-            raise ContextError(
-                f"this terminal is pinned to {self.root}, not {target}; use --session NAME to reach a sibling "
-                "session, or add --ignore-session-pin to an explicit --root"
-            )
+            raise ContextError(f"this terminal is pinned to {self.root}, not {target}; {step}")
 
     def verify(self) -> None:
         """Check the pin against the terminal's own root."""
-        self.check(self.ctx.resolve(self.ctx.var("AM_ROOT") or self.root))
+        self.check(self.ctx.resolve(self.ctx.var("AM_ROOT") or self.root), _REPIN)
 
     def is_base(self, path: str) -> bool:
         return identity(path) == self.base_id if self.has_tokens else path == self.base

@@ -71,7 +71,7 @@ _ALL = (
         server_file=".codex/config.toml",
         server_key="mcp_servers",
         # Codex hands a server only the variables that are named, and ours must see the same queue and handle as the
-        # agent's shell. `ask` waits for up to 100 seconds.
+        # agent's shell. Its limit on a call must outlast the wait of `ask`.
         server_options={"env_vars": list(VARIABLES), "tool_timeout_sec": 120},
         hook_file=".codex/hooks.json",
         edit_event="PreToolUse",
