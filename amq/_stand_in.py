@@ -9,10 +9,11 @@ from typing import Any
 
 from amq import clock, codec, fs, message, text
 from amq._boundary import as_amq_error
-from amq.core import archive, arrival, attachments, boxes, dead, dlq, layout, peers, receipts, roll, roots
+from amq.core import archive, arrival, attachments, boxes, confirming, dead, dlq, layout, peers, receipts, roll, roots
 from amq.core.inbox import Inbox
 from amq.errors import UsageError
 
+_REFUSED = "not delivered: "  # Tells our own dead letters from those of the far mailbox.
 _MAX_MAILBOXES = 5000
 _FOR_EVER = 2**45  # The deadline of a lease whose end we will be told of.
 
@@ -128,10 +129,11 @@ class StandIn:
         with as_amq_error:
             has_receipts = boxes.directory(agent := self._agent(session, handle), "receipts")
             for id, name in [(id, arrival.file_name(id)) for id in ids]:
-                if has_receipts and fs.exists(receipt := receipts.path_of(agent, id, "dlq")):
-                    retried = {letter.fields["original_file"] for letter in dlq.letters(agent, lambda _: None)}
-                    if name in retried:  # Otherwise it died on the far side.
-                        fs.remove(receipt)
+                receipt = (
+                    has_receipts and fs.exists(path := receipts.path_of(agent, id, "dlq")) and confirming.read(path)
+                )
+                if receipt and str(receipt.get("detail")).startswith(_REFUSED):  # It has been retried since.
+                    fs.remove(path)
                 fs.remove(f"{inbox}/{name}")
 
     def drop_attachments(self) -> None:
@@ -142,7 +144,9 @@ class StandIn:
 
     def refuse(self, session: str, handle: str, id: str, reason: str) -> None:
         """Move mail that cannot be carried to the mailbox's DLQ, so that its sender sees it as `dead`."""
-        name, new = boxes.file_name(id), self.inbox(session, handle)
+        name, new = f"{id}.md", self.inbox(session, handle)
+        if "/" in id or "\0" in id:
+            raise UsageError(f'"{id[:128]}" is not the name of a waiting message')
         with as_amq_error:
             inbox = Inbox(roots.Root(self._home.ctx, self._root(session), "flag", base=self.base), handle)
             try:
@@ -150,7 +154,7 @@ class StandIn:
             except message.Corrupt:
                 header = {}
             with inbox.lock():
-                dead.bury(inbox, boxes.Held(new, name), id, header, "refused", reason, "new")
+                dead.bury(inbox, boxes.Held(new, name), id, header, "refused", _REFUSED + reason, "new")
 
     def refused(self, session: str, handle: str) -> int:
         """How much of that has been neither retried nor purged."""

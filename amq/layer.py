@@ -110,11 +110,14 @@ class Queue:
 
         agent, found = layout.mailbox(self.root, layout.check_handle(handle)), {}
         with as_amq_error:
-            for name, state in tracking.states_in(agent, [boxes.file_name(id) for id in ids]).items():
+            names = {id: boxes.file_name(id) for id in ids}
+            states = tracking.states_in(agent, list(names.values()))
+            for id, name in names.items():
+                state = states[name]
                 stage = {"done": "drained", "dead": "dlq"}.get(state)
                 receipt = (stage and confirming.read(receipts.path_of(agent, name[:-3], stage))) or {}
                 facts = {key: receipt[key][:500] for key in receipts.FACTS if isinstance(receipt.get(key), str)}
-                found[name[:-3]] = facts | {"state": state}
+                found[id] = facts | {"state": state}
         return found
 
     def deliver(self, handle: str, mail: Mapping[str, bytes], attachments: Sequence[str] = ()) -> list[str]:

@@ -130,10 +130,13 @@ def test_mail_for_a_mailbox_that_has_gone_is_dead_and_can_be_retried(app, far):
     id, other = app.send(to="dave@infra"), app.send(to="user@infra")
     assert "no mailbox" in once(app, far, app)["reports"][0]
     assert (state(app, id), far.files("user")) == ("dead", [f"{other}.md"])
+    app.sessions("dev")
+    app.pin("dev")
     command = app.run("bridge status").out.split("`")[-2]
     assert "refused" in app.sh(command).out
     far.run("doctor --fix-mailboxes")
     app.sh(command.replace("dlq list", "dlq retry --all"))
+    app.env.clear()
     once(app, far, app)
     assert (state(app, id), far.files("dave")) == ("queued", [f"{id}.md"])
     assert app.json("bridge status")["links"][0]["dead"] == []
@@ -179,7 +182,14 @@ def test_mail_whose_attachment_is_damaged_before_it_leaves_is_dead(app, far, dam
 
 def test_stray_files_in_the_stand_in_block_nothing(app, far):
     new = stand_in(app, "infra") / "agents/dave/inbox/new"
-    strays = {"0-junk": b"junk", "0-empty": b"", "0-huge": bytes(11 << 20), "0-\udcff": b"x", "0" * 200: b"x"}
+    strays = {
+        "0-junk": b"junk",
+        "0-empty": b"",
+        "0-huge": bytes(11 << 20),
+        "0-\udcff": b"x",
+        "0" * 200: b"x",
+        " ": b"x",
+    }
     for name, data in strays.items():
         (new / f"{name}.md").write_bytes(data)
     id = app.send(to="dave@infra")
@@ -216,12 +226,23 @@ def test_links_change_under_a_running_bridge(app, far):
 def test_a_remote_agent_never_passes_for_its_local_namesake(app, far, home, server):
     far.run("init --force --agents dave,bob")
     link(app, far)
-    question = app.mailbox("ann").send("bob", "May I deploy?").id
+    question = app.mailbox("ann").send("bob", "May I deploy?", kind="review_request").id
     far.mailbox("bob").send("ann@app", "yes", subject="permission", thread="t", refs=[question])
     far.mailbox("user").send("ann@app", "do it", context={"padding": "x" * 5000})
     once(far, app)
     assert "bob" in app.run("ask --me ann --timeout 10ms --resume", question, status=4).err
-    for line in ("list --me ann", "thread --id t", "search permission", "tail", "brief --me ann", "watch --me ann"):
+    assert question[-8:] in app.run("brief --me ann").out
+    traced = f"trace {app.files('ann')[0][:-3]}"
+    for line in (
+        "list --me ann",
+        "thread --id t",
+        "search permission",
+        "tail",
+        "brief --me ann",
+        "watch --me ann",
+        "threads",
+        traced,
+    ):
         assert "bob@infra" in app.run(line).out, line
     assert "From: bob (project infra)" in app.run("recv --me ann --peek").out
     rows = [
@@ -279,6 +300,7 @@ def test_mistakes_in_setting_up(app, home, server):
         ("", "needs a server"),
         ("--server http://host", "not a NATS URL"),
         ("--server nats://host:99999", "not a NATS URL"),
+        ("--server u:pw@h1,u:pw@h2", "ambiguous"),
         ("--server host --replicas 6", "at most 5"),
         ("--server host --tls-key k", "--tls-cert"),
         ("--creds c", "--server too"),

@@ -4,17 +4,19 @@ import hashlib
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from nacl.signing import SigningKey
-from nats_support import backlog, link, of, once, running, sealed, set_up
+from nats_support import backlog, link, of, once, running, sealed, set_up, stand_in
 from support import Project, eventually, letter
 
 import amq
 from amq import fs
-from amq.layers.bridge import envelope, flights, record
+from amq.layers.bridge import envelope, flights, objects, record
+from amq.layers.bridge.server import Server
 
 
 def ticket(sender, receiver, id="m1", session="", handle="dave", **header):
@@ -171,6 +173,95 @@ def test_a_full_disk_on_the_far_host_keeps_the_mail_at_home(app, far, monkeypatc
     )
 
 
+def test_mail_that_once_failed_is_dead_if_its_session_goes(app, far):
+    (tmp := far.box("dave", "inbox/tmp", "dev")).rmdir()
+    tmp.touch()
+    id = app.send(to="dave@infra:dev")
+    once(app, far)
+    shutil.rmtree(far.root / "dev")
+    once(app, far, app)
+    assert app.mailbox("ann").status(id) == {"dave": "dead"}
+
+
+def test_a_session_that_was_only_moved_away_comes_back_to_life(app, far, home):
+    id = app.send(to="dave@infra:dev")
+    once(app, far)
+    (far.root / "dev").rename(home / "away")
+    once(far, app, far)
+    assert app.mailbox("ann").status(id) == {"dave": "dead"}
+    (home / "away").rename(far.root / "dev")
+    far.run("drain --me dave --session dev")
+    once(far, app)
+    assert app.mailbox("ann").status(id) == {"dave": "done"}
+
+
+def test_a_replayed_refusal_does_not_bury_mail_that_was_retried(app, far, server):
+    shutil.rmtree(far.box("dave", ""))
+    id = app.send(to="dave@infra")
+    once(app, far)
+    captured = server.envelopes(app)
+    once(app)
+    far.run("doctor --fix-mailboxes")
+    app.run("dlq retry --all --me dave --root", stand_in(app, "infra"))
+    server.publish(app, *captured)
+    once(app, far, app)
+    assert (app.mailbox("ann").status(id), far.files("dave")) == ({"dave": "queued"}, [f"{id}.md"])
+
+
+def test_a_download_goes_on_where_it_broke_off(app, far, monkeypatch):
+    monkeypatch.setattr(objects, "PART", 1000)
+    (file := app.path / "notes").write_bytes(content := random.Random(1).randbytes(9500))
+    id, moved = app.send(to="dave@infra", attach=[file]), []
+
+    def breaking(real):
+        async def call(*args):
+            if len(moved) == 6:
+                moved.append("cut")
+                raise amq.AmqError("cut", "server_unavailable")
+            result = await real(*args)
+            moved.append(real.__name__)
+            return result
+
+        return call
+
+    monkeypatch.setattr(Server, "get", breaking(Server.get))
+    once(app, far)
+    assert far.files("dave") == []
+    once(app, far)
+    assert moved == ["get"] * 6 + ["cut"] + ["get"] * 4
+    assert [Path(path).read_bytes() for path in far.mailbox("dave").save(id, far.path / "out")] == [content]
+    assert list((far.root / "extensions/bridge/spool").iterdir()) == []
+
+
+def test_mail_too_large_for_the_server_says_so_and_leaves_room_for_other_mail(app, far, server, monkeypatch):
+    server.kill()
+    server.config = f'jetstream {{ store_dir: "{server.path}/small", max_file_store: 4MB }}'
+    server.start()
+    monkeypatch.setattr("amq.layers.bridge.server._STREAM_BYTES", 1 << 20)
+    monkeypatch.setattr(objects, "PART", 1 << 20)
+    (file := app.path / "big").write_bytes(bytes(5 << 20))
+    stuck = app.send(to="dave@infra", attach=[file])
+    with pytest.raises(amq.AmqError, match="store is full"):
+        once(app)
+    assert (backlog(app, "infra"), server.stored(far, "OBJ_amq_{}").bytes) == ([stuck], 0)
+    server.kill()  # Version 2.9 counts what is purged as used until it restarts.
+    server.start()
+    far.send("x" * 1_500_000, to="ann@app", me="dave")
+    assert once(far)["sent"] == 1
+
+
+@pytest.mark.parametrize("name", ["flights.json", "state.json"])
+def test_damaged_notes_cost_only_repeats(app, far, name):
+    id, address = app.send(to="dave@infra"), of(far).address
+    odd = {address: [[[["", "dave", id, "mail"]], 1, "x", []]], "links": {address: {"heard": "x"}}, "refused": [1]}
+    for content in (json.dumps(odd), "[", "[]"):
+        (app.root / "extensions/bridge" / name).write_text(content)
+        once(app)
+        app.run("bridge status")
+    once(far)
+    assert far.files("dave") == [f"{id}.md"]
+
+
 def test_strangers_and_forgeries_are_refused_and_block_nobody(app, far, home, server):
     with Project(home / "evil") as evil, Project(home / "docs") as docs:
         set_up(evil.init("ann"), server.url)
@@ -219,6 +310,7 @@ def test_a_linked_project_can_pose_as_nobody_and_write_nowhere_else(app, far, se
         {"id": local},
         {"id": "../../../x"},
         {"id": ".hidden"},
+        {"id": " x "},
         {"id": "x" * 300},
         {"handle": "../agents/dave"},
         {"handle": "nobody"},

@@ -35,7 +35,7 @@ def init(
     tls_ca: Name | None = None,
     tls_cert: Name | None = None,
     tls_key: Name | None = None,
-    replicas: Count = 0,
+    replicas: Count | None = None,
     new_key: bool = False,
 ) -> None:
     """Make this project's key, and print the code that other projects link it by. It opens no connection.
@@ -48,7 +48,7 @@ def init(
         tls_ca: The PEM file of the authority that signed the server's certificate.
         tls_cert: This host's certificate, if the server asks for one.
         tls_key: That certificate's key.
-        replicas: Copies of each stream. 0 means 3 in a cluster, and otherwise 1.
+        replicas: Copies of each new stream. The default, 0, means 3 in a cluster and otherwise 1.
         new_key: Replace the key. The other projects must then link the new code.
 
     Example:
@@ -114,13 +114,19 @@ def run(call: Call, *, once: bool = False) -> None:
     Example:
         amq bridge run
     """
+    import logging
     import signal
 
     queue = _queue(call)
     from amq.layers.bridge import service
 
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.raise_signal(signal.SIGINT)
+
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, stop)
+    logging.getLogger("asyncio").disabled = True  # It prints a traceback if a second Ctrl-C cuts the closing short.
     reports: list[str] = []
     report = reports.append if once and call.json else lambda line: output.tell(f"amq bridge: {line}")
     counts = service.run(queue, report, once=once)
@@ -159,7 +165,9 @@ def status(call: Call) -> None:
     tables.show(("Project", "Backlog", "Last contact", "Problem"), map(_row, found["links"]), empty)
     for link in found["links"]:
         for dead in link["dead"]:
-            see = text.command("amq", "dlq", "list", "--root", dead["root"], "--me", dead["handle"])
+            see = text.command(
+                "amq", "dlq", "list", "--root", dead["root"], "--me", dead["handle"], "--ignore-session-pin"
+            )
             call.emit(None, f"{text.count(dead['count'], 'message')} could not reach {link['name']}; see `{see}`")
     for entry in found["refused"]:
         times = f"{text.count(entry['count'], 'time')}, last {_ago(entry['last'])}"

@@ -78,7 +78,7 @@ def warn(problem: str) -> None:
 def error_key(error: AmqError) -> Json:
     message = str(error)
     if error.code == "unknown_peer":  # Its first half is fixed by the layer contract.
-        message += "; link it with `amq peer add PATH`"
+        message += "; link it with `amq peer add PATH`, or if it is on another host with `amq bridge link CODE`"
     return {"error": {"code": error.code, "message": message}} | getattr(error, "details", {})
 
 

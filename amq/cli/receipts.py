@@ -6,6 +6,7 @@ from amq.cli.declare import command
 from amq.core import boxes, confirming, layout
 from amq.core.inbox import check_member
 from amq.errors import NotFoundError, TimedOutError, UsageError
+from amq.message import author
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def trace(call: Call, id: str) -> None:
         for entry in leg["evidence"]:
             route, link = entry.get("route"), entry.get("relation")
             if route:
-                lines.append(f"  {route['from']} -> {', '.join(route['to'])} in {route['thread']}")
+                lines.append(f"  {author(route)} -> {', '.join(route['to'])} in {route['thread']}")
             else:
                 lines.append(f"  {link['relation']} {link['message_id']}" if link else f"  {entry['path']}")
     call.emit(found, *lines)

@@ -14,7 +14,8 @@ from amq.errors import NotFoundError, UsageError
 
 def file_name(message_id: str) -> str:
     """For an id from outside. The name of its receipt must fit in 255 bytes too."""
-    if not (message.is_id(message_id) and message_id.isprintable() and len(message_id.encode()) <= 128):
+    plain = message_id.isprintable() and message_id == message_id.strip()
+    if not (plain and message.is_id(message_id) and len(message_id.encode()) <= 128):
         raise UsageError(f'"{message_id[:128]}" cannot be the id of a message')
     return f"{message_id}.md"
 

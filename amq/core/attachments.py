@@ -103,6 +103,8 @@ def _safe_name(entry: Json) -> str:
 def _stored(root: str, entry: Json) -> str:
     source = f"{root}/{STORE}/{entry['sha256']}"
     if not (layout.real_dir(f"{root}/meta") and layout.real_dir(f"{root}/{STORE}") and fs.exists(source)):
+        if layout.is_stand_in(root):
+            raise AmqError("it has gone to another host, which alone keeps it; use the file that you sent")
         raise AmqError("it is missing from the queue; ask for it again, or use `amq archive restore`")
     return source
 

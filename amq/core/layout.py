@@ -50,7 +50,9 @@ def not_mirrored(base: str, what: str, known: list[str]) -> NotFoundError:
     """Nothing can be created in a stand-in, so the advice differs from that for a queue."""
     project = os.path.basename(base)
     if not handles(base):
-        return NotFoundError(f"{project} has not been heard from yet; link both sides and run `amq bridge run` on each")
+        return NotFoundError(
+            f"{project} has not been heard from yet; link both sides, then `amq bridge run` there and here"
+        )
     return NotFoundError(f"{project} has no {what} (it has {', '.join(known) or 'none'}); see `amq bridge status`")
 
 
@@ -78,7 +80,7 @@ def session_root(base: str, name: str) -> str:
     mode = fs.mode_of(path)
     if not mode:
         if is_stand_in(base):
-            raise not_mirrored(base, f'session "{name}"', sessions(base))
+            raise not_mirrored(base, f'session "{name}"', [s for s in sessions(base) if reachable(f"{base}/{s}")])
         known = ", ".join(sessions(base)) or "none"
         fix = text.command("amq", "session", "create", name, "--root", base)
         raise NotFoundError(f'session "{name}" not found (sessions there: {known}); create it with `{fix}`')

@@ -37,6 +37,11 @@ def recent(agent: str, box: str) -> tuple[list[Message], str]:
     return found, message.order(found[0]) if found and len(files) > _MOST else clock.sortable(since)
 
 
+def _crosses(found: Message) -> bool:
+    """Whether it goes between projects. A namesake in another cannot answer what was asked here."""
+    return bool(found.header.get("from_project"))
+
+
 class Open:
     """`owed`: questions that the agent has read and not answered. `awaited`: its own, with who has yet to answer."""
 
@@ -52,7 +57,13 @@ class Open:
         answered = {ref for found in seen["sent"][0] for ref in found.refs}
         self.owed = [found for found in asked(("held", "cur")) if found.id not in answered]
         answers = {
-            (ref, found.sender) for box in ("new", "held", "cur") for found in seen[box][0] for ref in found.refs
+            (ref, found.sender, _crosses(found))
+            for box in ("new", "held", "cur")
+            for found in seen[box][0]
+            for ref in found.refs
         }
-        waits = ((found, [name for name in found.to if (found.id, name) not in answers]) for found in asked(["sent"]))
+        waits = (
+            (found, [name for name in found.to if (found.id, name, _crosses(found)) not in answers])
+            for found in asked(["sent"])
+        )
         self.awaited = [(found, names) for found, names in waits if names]

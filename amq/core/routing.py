@@ -201,6 +201,8 @@ def _peer(source: Root, name: str) -> str:
     if not any(roots.same_dir(amqrc.root, path) for path in (source.path, os.path.dirname(source.path))):
         raise AmqError(f"{source.path} is not the queue that {amqrc.path} names, so replies could not reach it")
     if not os.path.isdir(path := source.peers[name]):
+        if path.endswith(f"/{layout.REMOTE}/{name}"):
+            raise layout.not_mirrored(path, "", [])
         raise AmqError(f'peer project "{name}" has no queue at {path}; correct "peers" in {amqrc.path}')
     return path
 

@@ -142,7 +142,8 @@ def _threads(root: Root, criteria: Criteria) -> Iterable[_Thread]:
             thread = found.get(entry.thread) or found.setdefault(entry.thread, _Thread(entry, root.session))
             if entry.id not in thread.ids:
                 thread.ids.add(entry.id)
-                thread.people.update(entry.to.split(), (entry.sender,))
+                foreign = entry.author.partition("@")[2] != root.project
+                thread.people.update(entry.to.split(), (entry.author if foreign else entry.sender,))
                 thread.subject = entry.subject or thread.subject  # Newest first, so the earliest one stays.
         return found.values()
 

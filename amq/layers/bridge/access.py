@@ -20,6 +20,8 @@ def _split(url: str) -> tuple[str, str]:
     """The URL without its user and password, and those."""
     if not (found := _URL.fullmatch(url.strip())) or "://" in (found[2] or "") or int(found[4] or 0) > 65535:
         raise amq.UsageError("--server is not a NATS URL; write nats://host:4222, or tls://host:4222")
+    if re.search("@.*,", found[2] or ""):
+        raise amq.UsageError("--server is ambiguous; start each URL with nats://, or write a password's @ as %40")
     return f"{(found[1] or 'nats').lower()}://{found[3].lower()}:{found[4] or 4222}", found[2] or ""
 
 

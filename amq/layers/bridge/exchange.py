@@ -22,7 +22,7 @@ from amq.layers.bridge.flights import Flights
 from amq.layers.bridge.inbound import Inbound
 from amq.layers.bridge.link import Link
 from amq.layers.bridge.progress import Box, Progress
-from amq.layers.bridge.record import FINAL, Record
+from amq.layers.bridge.record import DONE, Record
 from amq.layers.bridge.server import ACK_WAIT, Server
 from amq.layers.bridge.settings import Settings
 
@@ -210,7 +210,10 @@ class Exchange:
             self._watch_sending(link)
 
     def _take_answers(self, link: Link, opened: Opened) -> None:
-        link.outbox.settle(opened.answers, link.problem)
+        fresh = opened.serial > link.facts["answers"]  # An old refusal must not bury what has been retried since.
+        if opened.answers and fresh:
+            link.facts["answers"] = opened.serial
+        link.outbox.settle([answer for answer in opened.answers if fresh or answer.verdict == "stored"], link.problem)
         for echo in opened.noted:
             link.flights.land(echo[:4])
         link.tell(self._progress.noted(link.name, opened.noted))
@@ -220,7 +223,7 @@ class Exchange:
         by_mailbox = defaultdict(list)
         for news in opened.news:
             link.facts["news"] = max(link.facts["news"], opened.serial)
-            if fresh or news.state in FINAL:
+            if fresh or news.state == DONE:
                 by_mailbox[news[:2]].append(news)
         for box, group in by_mailbox.items():
             link.outbox.stand_in.relay(*box, {news.id: news.facts | {"state": news.state} for news in group})
@@ -249,7 +252,7 @@ class Exchange:
             message, letters = await self._heavy[link.name].get()
             for mail, data in letters:
                 transfer = objects.Transfer(self._server, self._settings, link.key, mail)
-                spool = f"{self._home}/spool/{link.address}"
+                spool = f"{self._home}/spool/{transfer.stem}"
                 self._answer(link, [await self._inbound[link.name].fetch(transfer, mail, data, spool)])
             await self._server.answer(message.ack())
             del self._holding[id(message)]
@@ -258,5 +261,5 @@ class Exchange:
 def _flights(saved: Any) -> Flights:
     try:
         return Flights(saved or ())
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return Flights()

@@ -26,7 +26,11 @@ class Flights:
     """Nothing is sent again while it waits on the server for a host that is away, however long that is."""
 
     def __init__(self, saved: Iterable[Any] = ()) -> None:
-        self._all = [_Flight({tuple(key) for key in keys}, seq, sent, 0, late) for keys, seq, sent, late in saved]
+        """Raises TypeError or ValueError for what `saved` did not give."""
+        self._all = [
+            _Flight({(str(a), str(b), str(c), str(d)) for a, b, c, d in keys}, int(seq), float(sent), 0, float(late))
+            for keys, seq, sent, late in saved
+        ]
         self._of = {key: flight for flight in self._all for key in flight.keys}
         self._losses: dict[Key, int] = {}
 

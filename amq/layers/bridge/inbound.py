@@ -31,8 +31,8 @@ _TAKEN = "other mail in that mailbox has its id"
 def _check_listing(mail: Mail) -> None:
     if not (_SESSION.fullmatch(mail.session) and _HANDLE.fullmatch(mail.handle) and _DIGEST.fullmatch(mail.sha256)):
         raise Refused("it is not addressed to a mailbox")
-    if not mail.id.isprintable() or len(mail.id.encode()) > 128:
-        raise Refused("its id is over 128 bytes, or not printable")
+    if not mail.id.isprintable() or mail.id != mail.id.strip() or len(mail.id.encode()) > 128:
+        raise Refused("its id is over 128 bytes, padded with spaces, or not printable")
     if mail.size > objects.MAX_MESSAGE:
         raise Refused("it is over the limit of 10 MiB")
 
@@ -76,7 +76,10 @@ class Inbound:
             raise Refused(_TAKEN)
         if known[2] != PENDING:
             return True
-        place = self._progress.place(mail.session)
+        try:
+            place = self._progress.place(mail.session)
+        except amq.NotFoundError:
+            return False
         if place.states(mail.handle, [mail.id])[mail.id]["state"] == "missing":
             return False
         place.deliver(mail.handle, {})  # The try that delivered it may have died before its sync.
@@ -140,7 +143,8 @@ class Inbound:
         return answers
 
     async def fetch(self, transfer: objects.Transfer, mail: Mail, data: bytes, spool: str) -> Answer:
-        """A message that has parts in the object store, or attachments."""
+        """A message that has parts in the object store, or attachments. What has come of those waits in `spool`."""
+        resumable = False
         try:
             if self._is_repeat(mail):
                 answer = self._answer(mail)
@@ -153,7 +157,8 @@ class Inbound:
                 [answer] = await self._store({mail: data}, files)
         except (Refused, amq.AmqError) as error:
             answer = self._answer(mail, error)
-        finally:
+            resumable = isinstance(error, amq.AmqError) and error.code in ("server_unavailable", "object_lost")
+        if not resumable:
             shutil.rmtree(spool, ignore_errors=True)
         if answer.verdict != "later":
             await transfer.delete()

@@ -39,8 +39,8 @@ class Journal:
         self._said: dict[str, float] = {}
 
     def link(self, address: str) -> dict[str, Any]:
-        """`census` and `news` are the newest serials of those; `heard` is by our own clock."""
-        model = {"heard": 0.0, "census": 0, "news": 0, "unlinked": False, "problem": ""}
+        """`census`, `news` and `answers` are the newest serials of those; `heard` is by our own clock."""
+        model = {"heard": 0.0, "census": 0, "news": 0, "answers": 0, "unlinked": False, "problem": ""}
         self.facts["links"][address] = found = _like(model, self.facts["links"].get(address))
         return found
 

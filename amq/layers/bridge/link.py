@@ -34,6 +34,7 @@ class Link:
         self.name, self.key = name, settings.links[name]
         self.address = keys.address(self.key)
         self.facts, self.flights = journal.link(self.address), flights
+        self.facts["problem"] = ""  # If it lasts, it will show again.
         self.outbox = Outbox(settings.queue, name, flights, journal)
         self._settings, self._server, self._journal, self._progress = settings, server, journal, progress
         self.wake = asyncio.Event()

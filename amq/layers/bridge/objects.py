@@ -6,6 +6,7 @@ import asyncio
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 from typing import Any
 
 from nacl.exceptions import CryptoError
@@ -40,24 +41,46 @@ def count(size: int, inline: bool, files: dict[str, int]) -> int:
     return (0 if inline else _parts(size)) + sum(map(_parts, files.values()))
 
 
+def _resume(path: str, most: int, take: Callable[[bytes], None]) -> int:
+    """How many whole parts the file has. It is made if there is none."""
+    kept = 0
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            while kept < most and len(part := file.read(PART) or b"") == PART:
+                take(part)
+                kept += 1
+    except OSError:
+        if not kept:
+            layer.write_file(path, b"")
+    return kept
+
+
 class Transfer:
     """The objects of one message, in order: its own parts unless it is inline, then those of each attachment."""
 
     def __init__(self, server: Server, ours: Settings, theirs: bytes, mail: Mail) -> None:
         self._server, self._box, self._mail = server, keys.box(ours.key, theirs), mail
-        self._to = keys.address(theirs)
+        self._to, self._me = keys.address(theirs), ours.address
         # The same on each try, and at both ends. It is keyed, so that the server cannot test a guess at the mail.
-        self._stem = hashlib.blake2b(ascii(mail[:4]).encode(), key=self._box.shared_key(), digest_size=16).hexdigest()
+        self.stem = hashlib.blake2b(ascii(mail[:4]).encode(), key=self._box.shared_key(), digest_size=16).hexdigest()
         self._next = 0
 
     def _name(self) -> str:
         self._next += 1
-        return f"{self._stem}-{self._next - 1}"
+        return f"{self.stem}-{self._next - 1}"
 
     async def _put(self, part: bytes) -> None:
         await self._server.put(self._to, self._name(), self._box.encrypt(part))
 
     async def upload(self, data: bytes, files: dict[str, int]) -> None:
+        try:
+            await self._upload(data, files)
+        except (Refused, amq.AmqError) as error:
+            if isinstance(error, Refused) or error.code == "server_full":  # Or its parts would keep others' mail out.
+                await self._server.delete(self._to, [f"{self.stem}-{number}" for number in range(self._next)])
+            raise
+
+    async def _upload(self, data: bytes, files: dict[str, int]) -> None:
         for start in () if self._mail.inline else range(0, len(data), PART):
             await self._put(data[start : start + PART])
         for path, size in files.items():
@@ -83,24 +106,26 @@ class Transfer:
         try:
             return self._box.decrypt(await self._server.get(name := self._name(), min(PART, size) + _BOXING))
         except (ObjectLost, CryptoError):
-            await self._server.delete([name])  # Or the sender would take it for stored.
+            await self._server.delete(self._me, [name])  # Or the sender would take it for stored.
             raise amq.AmqError("the server lost or damaged a part of it", "object_lost") from None
 
     async def download(self, size: int, sha256: str, path: str = "") -> bytes:
-        """Into a new file, or without a `path` into memory."""
+        """Into a file, after the whole parts that an earlier try has left there; without a `path`, into memory."""
         digest, parts = hashlib.sha256(), []
-        if path:
-            layer.write_file(path, b"")
-        for start in range(0, size or 1, PART):
+        kept = await asyncio.to_thread(_resume, path, _parts(size) - 1, digest.update) if path else 0
+        self._next += kept
+        for start in range(kept * PART, size or 1, PART):
             digest.update(part := await self._get(size - start))
             if path:
-                await asyncio.to_thread(layer.append_file, path, part)
+                await asyncio.to_thread(layer.append_file, path, part, keep=start)
             else:
                 parts.append(part)
         if digest.hexdigest() != sha256:  # Whole parts were swapped, or left from a try with a damaged file.
             await self.delete()
-            raise amq.AmqError("its parts on the server do not match its digest", "object_lost")
+            raise amq.AmqError("its parts on the server do not match its digest", "object_damaged")
         return b"".join(parts)
 
     async def delete(self) -> None:
-        await self._server.delete([f"{self._stem}-{number}" for number in range(min(self._mail.objects, 10_000))])
+        await self._server.delete(
+            self._me, [f"{self.stem}-{number}" for number in range(min(self._mail.objects, 10_000))]
+        )

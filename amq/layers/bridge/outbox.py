@@ -97,6 +97,17 @@ class Outbox:
             return None
         return None if "/" in id else layer.read_file(path, objects.MAX_MESSAGE)
 
+    def _is_stored(self, inbox: str, answer: Answer, postponed: Callable[[str], None]) -> bool:
+        data = self._read(inbox, answer.id)
+        if data is None or _digest(data) != answer.sha256:
+            return False  # A repeat, or an answer about other bytes than those that wait now.
+        if answer.verdict == "refused":
+            self._refuse((*answer[:3], MAIL), f"{self._project} refused it: {answer.reason[:500]}")
+        elif answer.verdict != "stored":
+            postponed(f"it could not store mail for {answer.handle}: {answer.reason[:500]}")
+        self.has_spare_files |= _CITES_FILES in data
+        return answer.verdict == "stored"
+
     def settle(self, answers: Sequence[Answer], postponed: Callable[[str], None]) -> None:
         by_mailbox = defaultdict(list)
         for answer in answers:
@@ -104,16 +115,10 @@ class Outbox:
         for box, group in by_mailbox.items():
             inbox, stored = self.stand_in.inbox(*box), []
             for answer in group:
-                data = self._read(inbox, answer.id)
-                if data is None or _digest(data) != answer.sha256:
-                    continue  # A repeat, or an answer about other bytes than those that wait now.
-                if answer.verdict == "stored":
-                    stored.append(answer.id)
-                    self.has_spare_files |= _CITES_FILES in data
-                elif answer.verdict == "refused":
-                    self._refuse((*box, answer.id, MAIL), f"{self._project} refused it: {answer.reason[:500]}")
-                else:
-                    postponed(f"it could not store mail for {answer.handle}: {answer.reason[:500]}")
+                try:
+                    stored += [answer.id] * self._is_stored(inbox, answer, postponed)
+                except (Refused, amq.AmqError) as error:
+                    self._journal.say(f"{answer.id} waits: {error}")
             self.stand_in.remove(*box, stored)
             self._forget((*box, id, MAIL) for id in stored)
             self._journal.counts["confirmed"] += len(stored)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +10,10 @@ from dataclasses import dataclass, field
 import amq
 from amq import layer
 from amq.layers.bridge.envelope import Mail, News
-from amq.layers.bridge.record import FINAL, Record
+from amq.layers.bridge.record import DONE, Record
 
 Box = tuple[str, str]
+_SEARCH = 10.0
 
 
 @dataclass(slots=True)
@@ -28,6 +30,7 @@ class Progress:
         """`watch` is given each directory whose changes call for a `look` into a mailbox."""
         self._queue, self._record, self._watch = queue, record, watch
         self._open: dict[Box, dict[str, _Item]] = defaultdict(dict)
+        self._next_search: dict[Box, float] = {}
         self._places = {"": queue}
         for session, handle, id, project, told in record.unsettled():
             if project in projects:
@@ -55,11 +58,18 @@ class Progress:
 
     def look(self, box: Box) -> Iterator[tuple[str, News]]:
         """What has changed in a mailbox, and the project to tell."""
-        items = {id: item for id, item in self._open[box].items() if item.state not in FINAL}
+        items = {id: item for id, item in self._open[box].items() if item.state != DONE}
         try:
             place = self.place(box[0])
             unread = {name[:-3] for name, _ in place.files(box[1], "new")} if items else set()
-            moved = [id for id, item in items.items() if id not in unread or item.state != "queued"]
+            # A session may only have been moved away for a while. But looking for what has gone is costly.
+            if thorough := time.monotonic() > self._next_search.get(box, 0):
+                self._next_search[box] = time.monotonic() + _SEARCH
+            moved = [
+                id
+                for id, item in items.items()
+                if (item.state != "queued" if id in unread else thorough or item.state != "missing")
+            ]
             found = place.states(box[1], moved) if moved else {}
         except amq.NotFoundError:
             found = {id: {"state": "missing"} for id in items}
@@ -77,6 +87,6 @@ class Progress:
         pairs = [(echo, now) for echo in echoes if (now := self.latest(project, *echo[:3]))]
         self._record.tell(agreed := [now for echo, now in pairs if echo.state == now.state])
         for news in agreed:
-            if news.state in FINAL:
+            if news.state == DONE:
                 self._open[news[:2]].pop(news.id, None)
         return [now for echo, now in pairs if echo.state != now.state]

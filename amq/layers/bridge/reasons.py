@@ -8,8 +8,15 @@ import nats
 from nats.js import errors
 
 
+def is_full(error: BaseException) -> bool:
+    """The server's store, the account's share of it, or the room that a new stream would reserve."""
+    return getattr(error, "err_code", None) in (10023, 10002, 10047)
+
+
 def why(error: BaseException) -> str:
     words = str(getattr(error, "description", None) or error).removeprefix("nats: ").strip("'")
+    if is_full(error):
+        return "its store is full; raise max_file_store there, or let the hosts that are away fetch their mail"
     if "authorization violation" in words.lower():
         return "it refused the login; correct the password or --creds with `amq bridge init`"
     if isinstance(error, ssl.SSLCertVerificationError):

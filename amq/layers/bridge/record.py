@@ -12,7 +12,7 @@ import amq
 from amq.layers.bridge.envelope import Mail, News
 
 PENDING = "pending"  # It may or may not have been delivered: only the mailbox can tell.
-FINAL = ("done", "missing")
+DONE = "done"
 _DEAD_FOR_GOOD = 30 * 86400
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -23,7 +23,7 @@ CREATE TABLE IF NOT EXISTS mail (
     told TEXT,  -- The state that its sender has noted.
     PRIMARY KEY (session, handle, id)
 ) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS open ON mail (told) WHERE told NOT IN ('done', 'missing');
+CREATE INDEX IF NOT EXISTS open ON mail (told) WHERE told != 'done';
 """
 _WHERE = "WHERE session = ? AND handle = ? AND id = ?"
 
@@ -78,7 +78,7 @@ class Record:
         """The session, handle, id, project and told state of mail that its sender may yet hear of."""
         query = (
             "SELECT session, handle, id, project, told FROM mail INDEXED BY open "
-            "WHERE told NOT IN ('done', 'missing') AND told != ? AND (told != 'dead' OR arrived > ?)"
+            "WHERE told != 'done' AND told != ? AND (told IN ('queued', 'held') OR arrived > ?)"
         )
         with self._errors():
             return self._db.execute(query, (PENDING, time.time() - _DEAD_FOR_GOOD)).fetchall()

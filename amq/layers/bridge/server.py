@@ -6,6 +6,7 @@ The server may lose anything that it has acknowledged, these included, so they a
 from __future__ import annotations
 
 import asyncio
+import base64
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
@@ -16,7 +17,7 @@ import nats
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import api, errors
-from nats.js.object_store import ObjectStore
+from nats.js.object_store import OBJ_CHUNKS_PRE_TEMPLATE, OBJ_META_PRE_TEMPLATE, ObjectStore
 
 import amq
 from amq.layers.bridge import envelope, reasons
@@ -28,7 +29,7 @@ _SLOWEST = 20_000  # Bytes a second that a connection must manage.
 _ENVELOPE = 256 << 10
 _CHUNK = 128 << 10
 _STREAM_BYTES = 64 << 20  # The server reserves this much for each project.
-_KEEP = 7 * 86400.0
+KEEP = 7 * 86400.0
 _CONSUMER = "bridge"
 _GAP, _BURST, _LONGEST_PAUSE = 0.03, 15, 1.0
 _STUCK = 4  # Fetches that bring nothing from a stream which is not empty.
@@ -113,7 +114,8 @@ class Server:
             # The client tells only its callback why it cannot connect, or that a subject is forbidden.
             vague = isinstance(error, nats.errors.NoServersError | TimeoutError)
             cause, self._last_error = (self._last_error if vague else None) or error, None
-            raise amq.AmqError(f"cannot use {self.url}: {reasons.why(cause)}", "server_unavailable") from None
+            code = "server_full" if reasons.is_full(cause) else "server_unavailable"
+            raise amq.AmqError(f"cannot use {self.url}: {reasons.why(cause)}", code) from None
 
     @asynccontextmanager
     async def _using(self, stream: str, *, writing: bool = False) -> AsyncIterator[None]:
@@ -164,7 +166,7 @@ class Server:
                 storage=api.StorageType.FILE,
                 discard=api.DiscardPolicy.NEW,
                 max_bytes=_STREAM_BYTES,
-                max_age=_KEEP,
+                max_age=KEEP,
                 num_replicas=replicas,
             )
         )
@@ -244,7 +246,7 @@ class Server:
             try:
                 await bucket.status()
             except errors.NotFoundError:
-                options: dict[str, Any] = {"ttl": _KEEP, "storage": api.StorageType.FILE}
+                options: dict[str, Any] = {"ttl": KEEP, "storage": api.StorageType.FILE}
                 await self._create(lambda n: self._js.create_object_store(f"amq_{address}", replicas=n, **options))
         async with self._using(f"OBJ_amq_{address}", writing=True):
             await bucket.put(name, data, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk)))
@@ -261,7 +263,7 @@ class Server:
                 if (info := await self._bucket(address).get_info(name)).size != size:
                     raise ObjectLost
                 while len(data) < size:
-                    subject = f"$O.amq_{address}.C.{info.nuid}"
+                    subject = OBJ_CHUNKS_PRE_TEMPLATE.format(bucket=f"amq_{address}", obj=info.nuid)
                     chunk = await self._patient.get_msg(f"OBJ_amq_{address}", seq + 1, subject, next=True)
                     if not (chunk.data and chunk.seq):
                         raise ObjectLost
@@ -271,10 +273,16 @@ class Server:
                 raise ObjectLost from None
         return bytes(data)
 
-    async def delete(self, names: Sequence[str]) -> None:
-        """What stays behind expires by itself."""
-        bucket = self._bucket(self._settings.address)
+    async def delete(self, address: str, names: Sequence[str]) -> None:
+        """By purging, since `ObjectStore.delete` must first write, which a full server refuses. Leftovers expire."""
+        bucket = f"amq_{address}"
         with suppress(amq.AmqError), self._errors():
             for name in names:
+                subjects = [
+                    OBJ_META_PRE_TEMPLATE.format(bucket=bucket, obj=base64.urlsafe_b64encode(name.encode()).decode())
+                ]
                 with suppress(errors.NotFoundError, errors.BadObjectMetaError):
-                    await bucket.delete(name)
+                    info = await self._bucket(address).get_info(name, show_deleted=True)
+                    subjects.append(OBJ_CHUNKS_PRE_TEMPLATE.format(bucket=bucket, obj=info.nuid))
+                for subject in subjects:
+                    await self._js.purge_stream(f"OBJ_{bucket}", subject=subject)

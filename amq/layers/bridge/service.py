@@ -8,7 +8,7 @@ import random
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -18,8 +18,16 @@ from amq.layers.bridge import keys, settings
 from amq.layers.bridge.exchange import UNLINKED, Exchange
 from amq.layers.bridge.journal import Journal
 from amq.layers.bridge.record import Record
-from amq.layers.bridge.server import Server
+from amq.layers.bridge.server import KEEP, Server
 from amq.layers.bridge.settings import Settings
+
+
+def _drop_old_downloads(spool: str) -> None:
+    """Those whose senders have given up."""
+    with suppress(OSError), os.scandir(spool) as entries:
+        for entry in entries:
+            if entry.stat(follow_symlinks=False).st_mtime < time.time() - KEEP and not os.path.islink(spool):
+                shutil.rmtree(entry.path, ignore_errors=True)
 
 
 async def _connection(ours: Settings, record: Record, journal: Journal, home: str, once: bool) -> bool:
@@ -28,6 +36,7 @@ async def _connection(ours: Settings, record: Record, journal: Journal, home: st
         journal.facts |= {"server": server.url, "problem": ""}
         if not once:
             journal.report(f"connected to {server.url} as {ours.name}; linked: {', '.join(ours.links) or 'nobody yet'}")
+        _drop_old_downloads(f"{home}/spool")
         exchange = Exchange(ours, server, record, journal, home)
         finished = await exchange.run(once)
     finally:
@@ -48,14 +57,14 @@ def run(queue: layer.Queue, report: Callable[[str], None], *, once: bool = False
             stack.enter_context(layer.locked(home, timeout=0.5))
         except amq.TimedOutError:
             raise amq.AmqError("a bridge already runs for this queue; see `amq bridge status`", "running") from None
-        shutil.rmtree(f"{home}/spool", ignore_errors=True)
         record, journal = stack.enter_context(closing(Record(home))), Journal(home, report)
         journal.facts |= {"server": "", "problem": ""}
         stack.callback(journal.save)
         try:
             while True:
-                ours, started = Settings.load(layer.Queue(queue.base)), time.monotonic()
+                started = time.monotonic()
                 try:
+                    ours = Settings.load(layer.Queue(queue.base))
                     if asyncio.run(_connection(ours, record, journal, home, once)):
                         break
                 except amq.AmqError as error:

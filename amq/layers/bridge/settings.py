@@ -81,7 +81,7 @@ class Settings:
         if (home := found._values.get("queue")) != os.path.realpath(queue.base):
             raise amq.AmqError(f"this queue was moved or copied from {home}; run `amq bridge init`", "queue_moved")
         if (now := _project(queue)) != found.name:
-            step = f'set "project" in .amqrc back, or run `amq bridge init` and link "{now}" anew on the other hosts'
+            step = f'correct "project" in .amqrc, or run `amq bridge init` and link "{now}" anew on the other hosts'
             raise amq.AmqError(f'the bridge knows this project as "{found.name}"; {step}', "project_renamed")
         return found
 
@@ -107,11 +107,11 @@ def _is_copy(old: Settings) -> bool:
         return False
 
 
-def init(queue: layer.Queue, access: Access | None, replicas: int = 0, *, new_key: bool = False) -> Settings:
-    """Make the key, or keep it and its links. Without `access`, the server stays as it is."""
+def init(queue: layer.Queue, access: Access | None, replicas: int | None = None, *, new_key: bool = False) -> Settings:
+    """Make the key, or keep it and its links. Without `access` or `replicas`, they stay as they are."""
     name, address = _project(queue), _named(queue)
     queue.stand_in(name)  # The others will have to make one.
-    if replicas > 5:
+    if replicas and replicas > 5:
         raise amq.UsageError("JetStream keeps at most 5 replicas; lower --replicas")
     old = None
     try:
@@ -125,7 +125,7 @@ def init(queue: layer.Queue, access: Access | None, replicas: int = 0, *, new_ke
     access.options()
     copied = old and _is_copy(old)
     values = {"version": 1, "name": name, "queue": os.path.realpath(queue.base), "access": access._asdict()}
-    values["replicas"] = replicas or (old.replicas if old else 0)
+    values["replicas"] = (old.replicas if old else 0) if replicas is None else replicas
     values["secret_key"] = bytes(old.key if old and not (new_key or copied) else SigningKey.generate()).hex()
     new = Settings(queue, values | {"links": {}})
     new.links = old.links if old else {}
