@@ -13,7 +13,6 @@ from amq.core import archive, arrival, attachments, boxes, confirming, dead, dlq
 from amq.core.inbox import Inbox
 from amq.errors import UsageError
 
-_REFUSED = "not delivered: "  # Tells our own dead letters from those of the far mailbox.
 _MAX_MAILBOXES = 5000
 _FOR_EVER = 2**45  # The deadline of a lease whose end we will be told of.
 
@@ -132,7 +131,7 @@ class StandIn:
                 receipt = (
                     has_receipts and fs.exists(path := receipts.path_of(agent, id, "dlq")) and confirming.read(path)
                 )
-                if receipt and str(receipt.get("detail")).startswith(_REFUSED):  # It has been retried since.
+                if receipt and str(receipt.get("detail")).startswith(confirming.REFUSED):  # Retried since.
                     fs.remove(path)
                 fs.remove(f"{inbox}/{name}")
 
@@ -154,7 +153,7 @@ class StandIn:
             except message.Corrupt:
                 header = {}
             with inbox.lock():
-                dead.bury(inbox, boxes.Held(new, name), id, header, "refused", _REFUSED + reason, "new")
+                dead.bury(inbox, boxes.Held(new, name), id, header, "refused", confirming.REFUSED + reason, "new")
 
     def refused(self, session: str, handle: str) -> int:
         """How much of that has been neither retried nor purged."""

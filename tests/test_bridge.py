@@ -1,6 +1,7 @@
 """Mail between hosts, as its users meet it."""
 
 import filecmp
+import json
 import random
 import shutil
 import signal
@@ -140,6 +141,29 @@ def test_mail_for_a_mailbox_that_has_gone_is_dead_and_can_be_retried(app, far):
     once(app, far, app)
     assert (state(app, id), far.files("dave")) == ("queued", [f"{id}.md"])
     assert app.json("bridge status")["links"][0]["dead"] == []
+
+
+@pytest.mark.parametrize(
+    "waiting", ["ask --resume {id} --me ann", "receipts wait --root {root} --me dave --msg-id {id}"]
+)
+def test_whoever_waits_for_dead_mail_is_told_on_which_host_to_look(app, far, waiting):
+    def advice(id):
+        line = waiting.format(id=id, root=stand_in(app, "infra"))
+        return app.run(f"{line} --timeout 5s", status=4).err.partition("see `")[2].split("`")
+
+    rejected, dave = app.send(to="dave@infra"), far.mailbox("dave")
+    once(app, far)
+    dave.nack(dave.recv().id, "no such port", dead=True)
+    once(far, app)
+    command, where, *_ = advice(rejected)
+    assert where.startswith(" on that host")
+    assert [row["original_id"] for row in json.loads(far.sh(f"{command} --json").out)] == [rejected]
+    shutil.rmtree(far.box("dave", "inbox/new"))
+    refused = app.send(to="dave@infra")
+    once(app, far, app)
+    command, where, *_ = advice(refused)
+    assert "host" not in where
+    assert [row["original_id"] for row in json.loads(app.sh(f"{command} --json").out)] == [refused]
 
 
 def test_the_largest_message_and_a_100_mb_attachment_cross(app, far, server):
@@ -339,3 +363,9 @@ def test_the_key_must_be_there_and_private(app, far, home):
     file.unlink()
     assert "--new-key" in app.run("bridge init --server host", status=1).err
     app.run("bridge init --server host --new-key")
+
+
+def test_the_brief_says_in_which_project_a_question_waits(app, far):
+    here, there = (app.mailbox("ann").send(to, "Ready?", kind="question").id for to in ("bob", "dave@infra"))
+    assert f"{there[-8:]} to dave@infra; {here[-8:]} to bob." in app.run("brief --me ann").out
+    assert [row.get("to_project") for row in app.json("brief --me ann")["awaited"]["first"]] == ["infra", None]

@@ -7,6 +7,7 @@ import time
 from amq import clock, text
 from amq.cli import output, tables
 from amq.cli.declare import command
+from amq.core import confirming
 from amq.errors import UsageError, missing_extra
 
 TYPE_CHECKING = False
@@ -165,9 +166,7 @@ def status(call: Call) -> None:
     tables.show(("Project", "Backlog", "Last contact", "Problem"), map(_row, found["links"]), empty)
     for link in found["links"]:
         for dead in link["dead"]:
-            see = text.command(
-                "amq", "dlq", "list", "--root", dead["root"], "--me", dead["handle"], "--ignore-session-pin"
-            )
+            see = confirming.dlq_listing(dead["root"], dead["handle"])
             call.emit(None, f"{text.count(dead['count'], 'message')} could not reach {link['name']}; see `{see}`")
     for entry in found["refused"]:
         times = f"{text.count(entry['count'], 'time')}, last {_ago(entry['last'])}"

@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from amq.codec import Json
     from amq.core.inbox import Inbox
     from amq.core.receiving import Reader
     from amq.core.sending import Sent
@@ -27,7 +28,7 @@ class Question:
     def __init__(self, inbox: Inbox, message_id: str, to: Sequence[str], delivery: str, created: str) -> None:
         self.inbox, self.id, self.to = inbox, message_id, list(to)
         self.replies: dict[str, Message] = {}
-        self.dead: list[str] = []
+        self._dead: dict[str, Json] = {}  # The receipts of those who cannot answer.
         self._delivery = delivery
         self._seen: set[str] = set()
         self._cur_changed = 0
@@ -80,7 +81,8 @@ class Question:
                 pass  # It has moved on, or is not whole yet. Judging it is for `recv`.
         for reply in sorted(replies, key=message.order):
             self.replies.setdefault(reply.sender, reply)
-        self.dead = [h for h in self.waiting_for if confirming.is_dead(layout.mailbox(self._delivery, h), self.id)]
+        deaths = ((h, confirming.is_dead(layout.mailbox(self._delivery, h), self.id)) for h in self.waiting_for)
+        self._dead = {handle: receipt for handle, receipt in deaths if receipt}
 
     def wait(
         self, reader: Reader, timeout: float | None, *, any_reply: bool = False, give_up: Callable[[], bool] = bool
@@ -89,7 +91,7 @@ class Question:
 
         def settled() -> bool:
             self._look(reader)
-            return give_up() or self.dead == self.waiting_for or (any_reply and bool(self.replies))
+            return give_up() or list(self._dead) == self.waiting_for or (any_reply and bool(self.replies))
 
         reader.wait(settled, timeout)
         for reply in self.replies.values():
@@ -99,8 +101,9 @@ class Question:
 
     def unanswered(self, resume: str) -> TimedOutError:
         advice = f"to go on waiting, {resume}"
-        if self.dead:
-            advice = f"it is in the DLQ of {', '.join(self.dead)}; after `amq dlq retry`, {resume}"
+        if first := next(iter(self._dead), None):
+            see = confirming.dlq_advice(layout.mailbox(self._delivery, first), self._dead[first])
+            advice = f"it is in the DLQ of {', '.join(self._dead)}; {see}, and after a `dlq retry` there, {resume}"
         error = TimedOutError(f"timed out waiting for {', '.join(self.waiting_for)} to answer {self.id}; {advice}")
         error.id = self.id
         return error

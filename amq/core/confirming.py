@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 
-from amq import clock, fs, message
+from amq import clock, fs, message, text
 from amq.core import boxes, config, layout, receipts, waiting
 from amq.errors import AmqError, NotFoundError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
+
+REFUSED = "not delivered: "  # In a stand-in, tells our own dead letters from those of the far mailbox.
 
 
 def check_stage(stage: str) -> str:
@@ -61,6 +63,18 @@ def is_dead(agent: str, message_id: str) -> Json | None:
         return None if boxes.locate(agent, f"{message_id}.md", ("new", "held", "cur")) else receipt
 
 
+def dlq_advice(agent: str, receipt: Json) -> str:
+    """How to see a dead letter. The one who waits for it may be in another session or project, or on another host."""
+    root, _, handle = agent.rpartition("/agents/")
+    if layout.is_stand_in(root) and not str(receipt.get("detail")).startswith(REFUSED):
+        return f"see `amq dlq list --me {handle}` on that host"
+    return f"see `{dlq_listing(root, handle)}`"
+
+
+def dlq_listing(root: str, handle: str) -> str:
+    return text.command("amq", "dlq", "list", "--root", root, "--me", handle, "--ignore-session-pin")
+
+
 def wait(agent: str, message_id: str, stage: str, timeout: float | None, interval: float = waiting.RESCAN) -> Json:
     """`{event: "matched", receipt}`, or `{event: "timeout"}`, with a `detail` if the receipt can no longer come."""
     existed = layout.real_mailbox(agent)
@@ -70,8 +84,10 @@ def wait(agent: str, message_id: str, stage: str, timeout: float | None, interva
         if receipt := read(receipts.path_of(agent, message_id, stage)):
             return {"event": "matched", "receipt": receipt}
         if stage == "drained" and (dead := is_dead(agent, message_id)):
-            listing = f"amq dlq list --me {os.path.basename(agent)}"
-            return {"event": "timeout", "detail": f"it is in the DLQ ({dead.get('detail', '')}); see `{listing}`"}
+            return {
+                "event": "timeout",
+                "detail": f"it is in the DLQ ({dead.get('detail', '')}); {dlq_advice(agent, dead)}",
+            }
         if stage == "dlq" and read(receipts.path_of(agent, message_id, "drained")):
             return {"event": "timeout", "detail": "it has been read, so it will not be dead-lettered"}
         if existed and not fs.is_dir(agent):

@@ -27,6 +27,12 @@ def _section(rows: list[Json], count: int = 0) -> Json:
     return {"count": count or len(rows), "first": rows[:_LISTED]}
 
 
+def _awaited(found: Message, names: list[str]) -> Json:
+    project = found.header.get("to_project")
+    there = {"to_project": project[:64]} if project and isinstance(project, str) else {}
+    return _about(found) | {"waiting_for": names[:_NAMES]} | there
+
+
 def gather(inbox: Inbox) -> Json:
     root, reader = inbox.root, Reader(inbox)
     names = sorted(reader.unread())
@@ -47,7 +53,7 @@ def gather(inbox: Inbox) -> Json:
         "unread_in_sessions": inbox.elsewhere(),
         "leased": _section([{"id": e.name[:-3], "attempt": e.attempt, "lease_expires": e.expiry()} for e in held]),
         "owed": _section([_about(found) for found in reversed(pending.owed)]),
-        "awaited": _section([_about(f) | {"waiting_for": names[:_NAMES]} for f, names in reversed(pending.awaited)]),
+        "awaited": _section([_awaited(found, names) for found, names in reversed(pending.awaited)]),
     }
 
 
@@ -91,6 +97,9 @@ def lines(facts: Json) -> list[str]:
     said += listed("Leased and not yet acked", "leased", leased)
     owed = [f"{_short(r['id'])} from {message.author(r)[:80]}{quoted(r)}" for r in facts["owed"]["first"]]
     said += listed("Questions that you have read and not answered", "owed", owed)
-    awaited = [f"{_short(r['id'])} to {', '.join(r['waiting_for'])}{quoted(r)}" for r in facts["awaited"]["first"]]
+    awaited = [
+        f"{_short(r['id'])} to {'@'.join(filter(None, (', '.join(r['waiting_for']), r.get('to_project'))))}{quoted(r)}"
+        for r in facts["awaited"]["first"]
+    ]
     said += listed("Your questions without an answer yet", "awaited", awaited)
     return [text.one_line(line)[:900] for line in said]
