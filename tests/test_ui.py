@@ -9,7 +9,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import need
 
+from amq.core import roots
 from amq.layers.effect.contract import digest_of
+from amq.overview import Overview
 
 expect.set_options(timeout=20_000)
 HOSTILE = (
@@ -140,3 +142,11 @@ def test_broken_boxes_and_other_sessions(app, page):
     page.get_by_label("Reply to ann").fill("This"), page.press_button("Send reply")
     expect(page.get_by_text("user: done")).to_be_visible()
     assert app.mailbox("ann", "one").recv().body.strip() == "This"
+
+
+def test_writing_in_a_session_follows_the_roster_that_send_follows(app):
+    app.sessions("one")
+    app.run("init --agents ann,bob --root", app.root / "one")
+    app.run("init --force --agents ann,bob,late")
+    Overview(roots.find(roots.Context(print, str(app.path)))).send("one", "late", "", "Welcome")
+    assert app.mailbox("late", "one").recv().body.strip() == "Welcome"
