@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from amq import clock, codec, fs, message, text
@@ -23,29 +23,33 @@ class StandIn:
     Names are checked here, so they may come from the far side.
     """
 
-    def __init__(self, home: roots.Root, project: str) -> None:
+    def __init__(self, home: str, project: str, context: Callable[[], roots.Context]) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", project):
             step = 'set "project" in its .amqrc to at most 64 letters, digits, ".", "_" and "-"'
             raise UsageError(f'a project on another host cannot be called "{project}"; {step}')
-        self._home, self._project = home, project
-        self.base = f"{home.base}/{layout.REMOTE}/{project}"
+        self._home, self._project, self._context = home, project, context
+        self.base = f"{home}/{layout.REMOTE}/{project}"
         self._mirrored: dict[str, object] = {}  # By path, what has been written.
+
+    def _open(self, path: str, base: str) -> roots.Root:
+        """Only when needed: this reads .amqrc, which lists every other stand-in too."""
+        return roots.Root(self._context(), path, "flag", base=base)
 
     def attach(self) -> None:
         """Make the tree, and name it among the project's peers."""
         with as_amq_error:
-            peers.point_at(self._home, self._project, self.base)
+            peers.point_at(self._open(self._home, self._home), self._project, self.base)
             self._make_root("")
 
     def detach(self) -> None:
         """Take it off the peers. The mail in it stays."""
         with as_amq_error:
-            peers.point_at(self._home, self._project, None)
+            peers.point_at(self._open(self._home, self._home), self._project, None)
 
     def _root(self, session: str) -> str:
         if session and not (_is_name(session) and session not in layout.RESERVED):
             raise UsageError(f'"{session[:64]}" is not a session name')
-        path = self._home.base
+        path = self._home
         for part in filter(None, (*layout.REMOTE.split("/"), self._project, session)):
             layout.real_dir(path := f"{path}/{part}")
         return path
@@ -57,7 +61,7 @@ class StandIn:
 
     def _make_root(self, session: str) -> str:
         if not layout.is_stand_in(root := self._root(session)):
-            remote = layout.make_box(self._home.base, layout.REMOTE)
+            remote = layout.make_box(self._home, layout.REMOTE)
             fs.replace(f"{remote}/.gitignore", b"*\n")  # Even if the queue itself is tracked.
             for box in ("agents", "meta"):
                 layout.make_box(remote, os.path.relpath(f"{root}/{box}", remote))
@@ -147,7 +151,7 @@ class StandIn:
         if "/" in id or "\0" in id:
             raise UsageError(f'"{id[:128]}" is not the name of a waiting message')
         with as_amq_error:
-            inbox = Inbox(roots.Root(self._home.ctx, self._root(session), "flag", base=self.base), handle)
+            inbox = Inbox(self._open(self._root(session), self.base), handle)
             try:
                 header = message.load(f"{new}/{name}", name, body=False).header
             except message.Corrupt:

@@ -141,7 +141,7 @@ class Queue:
         """The tree that takes mail for a project which is out of reach. Nothing is made yet."""
         from amq._stand_in import StandIn
 
-        return StandIn(roots.Root(_Service(log, self._root.ctx.cwd), self.base, "flag", base=self.base), project)
+        return StandIn(self.base, project, lambda: _Service(log, self._root.ctx.cwd))
 
     def send_command(self, me: str, to: str, session: str = "") -> str:
         """For people: the `amq send` that reaches a handle in a session of this tree, or at its base. "" if none."""

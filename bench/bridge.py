@@ -1,4 +1,4 @@
-"""The bridge against local sends, on loopback: throughput, added delay, and cost with 2 and 20 linked projects."""
+"""The bridge against local sends, on loopback: throughput, added delay, and cost with 2, 20 and 1,000 links."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness import machine, medians
+from nacl.signing import SigningKey
 from network import AMQ, NATS, Network, isolate, wait_for
 
 import amq
+from amq import layer
+from amq.layers.bridge import keys, settings
 
 BODY = "x" * 1000
 
@@ -32,11 +35,6 @@ def mailbox(network: Network, project: int, me: str = "bot") -> amq.Mailbox:
     return amq.Mailbox(me, network.projects[project] / ".agent-mail")
 
 
-def processor_time(network: Network, project: int) -> float:
-    process = network.bridges[project].process
-    return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9
-
-
 def clear(network: Network) -> None:
     """Read everything, and let the receipts come home."""
     for project in network.projects:
@@ -47,7 +45,7 @@ def clear(network: Network) -> None:
                 [AMQ, "drain", "--me", me, "--limit", "0"], cwd=project, stdout=subprocess.DEVNULL, check=True
             )
     used = -1.0
-    while abs(used - (used := processor_time(network, 0))) > 0.05:
+    while abs(used - (used := network.bridges[0].processor_time())) > 0.05:
         time.sleep(0.5)
 
 
@@ -56,11 +54,11 @@ def burst(network: Network, messages: int, targets: int) -> tuple[float, float]:
     clear(network)
     sender, to = mailbox(network, 0), [f"bot@p{n + 1}" for n in range(targets)] or ["user"]
     waiting = [network.stand_in(0, n + 1) / "agents/bot/inbox/new" for n in range(targets)]
-    started, used = time.perf_counter(), processor_time(network, 0)
+    started, used = time.perf_counter(), network.bridges[0].processor_time()
     for number in range(messages):
         sender.send(to[number % len(to)], BODY)
     assert wait_for(lambda: not any(map(os.listdir, waiting)), 600, 0.005)
-    return time.perf_counter() - started, processor_time(network, 0) - used
+    return time.perf_counter() - started, network.bridges[0].processor_time() - used
 
 
 def delay(network: Network, to: str, reader: amq.Mailbox) -> float:
@@ -84,9 +82,30 @@ def attachment(network: Network, megabytes: int) -> str:
     started = time.perf_counter()
     assert wait_for(lambda: not os.listdir(network.stand_in(0, 1) / "agents/bot/inbox/new"), 900)
     seconds = time.perf_counter() - started
-    status = [Path(f"/proc/{bridge.process.pid}/status").read_text() for bridge in network.bridges[:2]]
-    peak = max(int(text.partition("VmHWM:")[2].split()[0]) for text in status) * 1024 / 1e6
+    peak = max(bridge.peak_megabytes() for bridge in network.bridges[:2])
     return f"{megabytes:,} MB attachment: {seconds:.1f} s; the larger bridge's peak memory is {peak:.0f} MB"
+
+
+def idle(network: Network) -> str:
+    clear(network)
+    daemons = {"the bridge": network.bridges[0], "the server": network.servers[0]}
+    used = {name: daemon.processor_time() for name, daemon in daemons.items()}
+    time.sleep(30)
+    return "; ".join(
+        f"{name} {(daemon.processor_time() - used[name]) / 30:.2%} of a core, peak {daemon.peak_megabytes():.0f} MB"
+        for name, daemon in daemons.items()
+    )
+
+
+def link_absent_hosts(network: Network, count: int) -> None:
+    """Each gets its stand-in and its stream, but has no bridge."""
+    network.bridges[0].kill()
+    queue = layer.Queue(network.projects[0] / ".agent-mail")
+    for number in range(count):
+        settings.link(queue, keys.code(f"away{number}", bytes(SigningKey.generate().verify_key)))
+    network.bridges[0].start()
+    assert wait_for(lambda: len(list(network.store(0).glob("jetstream/*/streams/AMQ_*"))) > count + 2, 120, 1)
+    time.sleep(30)
 
 
 def main() -> None:
@@ -120,12 +139,16 @@ def main() -> None:
         for name, (wall, used) in costs.items():
             print(f"{name}: {wall:.0f} µs a message ({wall / base[0]:.2f})", end="; ")
             print(f"processor time of the sender's bridge {used:.0f} µs ({used / base[1]:.2f})")
-        clear(many)
-        used = processor_time(many, 0)
-        time.sleep(30)
-        print(f"Idle with 20 links: {(processor_time(many, 0) - used) / 30:.2%} of a core")
+        print(f"Idle with 20 links: {idle(many)}")
         for megabytes in (100, 1000):
             print(attachment(many, megabytes))
+
+        link_absent_hosts(few, 998)
+        print(f"Idle with 1,000 links, of which 998 are away: {idle(few)}")
+        took = medians(
+            {"20": lambda: burst(many, count, 2)[0], "1000": lambda: burst(few, count, 2)[0]}, options.rounds
+        )
+        print(f"1,000 links, mail to 2: {took['1000'] / took['20']:.2f} times the cost with 20 links")
 
 
 if __name__ == "__main__":

@@ -48,6 +48,13 @@ class Daemon:
     def has_died(self) -> bool:
         return bool(self.process and self.process.poll() is not None)
 
+    def processor_time(self) -> float:
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+    def peak_megabytes(self) -> float:
+        return int(Path(f"/proc/{self.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
     def signal(self, number: int) -> None:
         if self.process:
             self.process.send_signal(number)
@@ -110,7 +117,8 @@ class Network(ExitStack):
 
     def _server(self, n: int) -> Daemon:
         (home := self.store(n).parent).mkdir()
-        config = {"server_name": f"n{n}", "listen": self._ports[n][0], "jetstream": {"store_dir": str(self.store(n))}}
+        store = {"store_dir": str(self.store(n)), "max_file_store": 100 << 30}  # What 1,000 streams reserve, and more.
+        config = {"server_name": f"n{n}", "listen": self._ports[n][0], "jetstream": store}
         if self._count > 1:
             routes = [f"nats://{route}" for _, route in self._ports]
             config["cluster"] = {"name": "amq", "listen": self._ports[n][1], "routes": routes}

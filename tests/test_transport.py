@@ -92,3 +92,11 @@ def test_a_watcher_names_the_directories_that_gained_files(app):
         app.send(to="cy")
     assert (watcher.wait(5), watcher.wait(0)) == ({str(app.box("cy"))}, set())
     watcher.close()
+
+
+def test_a_stand_in_does_not_read_the_list_of_all_the_others(app, caplog):
+    queue = layer.Queue(app.root)
+    queue.stand_in("infra").attach()
+    app.amqrc(b"{")  # Whoever reads it now, warns.
+    (stand_in := queue.stand_in("infra")).add("", "dave")
+    assert (stand_in.mailboxes(), caplog.messages) == ([("", "dave")], [])
