@@ -97,7 +97,8 @@ class Mailbox:
         self._backlog = Backlog()
         self._opened: Inbox | None = None
         self._written_to: set[tuple[str, ...]] = set()
-        self._last_route: tuple[object, float, routing.Route] | None = None
+        self._routes: dict[str, routing.Route] = {}
+        self._routes_expire = 0.0
         # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
         self._leases: dict[tuple[str, int], _Lease] = {}
         return self
@@ -125,10 +126,12 @@ class Mailbox:
     def _send(self, to: str | Sequence[str] | None, draft: Draft, options: _Sending) -> Sent:
         recipients = None if to is None else _words(to)
         # Checking a route costs half as much as delivering along it, so a sound one is trusted for a second.
-        address = (recipients, *map(options.get, ("project", "session", "allow_self", "allow_unknown")))
-        if (last := self._last_route) and last[0] == address and time.monotonic() < last[1]:
+        address = repr((recipients, *map(options.get, ("project", "session", "allow_self", "allow_unknown"))))
+        if (now := time.monotonic()) > self._routes_expire:
+            self._routes, self._routes_expire = {}, now + 1
+        if known := (routes := self._routes).get(address):
             try:
-                return sending.send(last[2], draft)
+                return sending.send(known, draft)
             except AmqError as error:
                 if error.code != "io_error":  # With that code nothing was sent, and a fresh look may mend it.
                     raise
@@ -144,7 +147,7 @@ class Mailbox:
         sent = sending.send(route, draft)
         if recipients and route.sound:
             route.missing, route.own_outbox = [], not sent._outbox_error
-            self._last_route = address, time.monotonic() + 1, route
+            routes[address] = route
         if (target := (route.delivery, *route.to)) not in self._written_to:
             self._written_to.add(target)
             for line in misdirection.advice(route):

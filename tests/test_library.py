@@ -1,4 +1,5 @@
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -93,3 +94,17 @@ def test_a_message_whose_file_has_another_name_can_be_answered_and_acked(app):
     bob.ack(message.id)
     bob.reply(message.id, "ok")
     assert app.files("bob", "inbox/cur") == ["m.md", "restored.md"]
+
+
+def test_each_route_is_checked_once_a_second(app, infra, monkeypatch):
+    now, ann, places = [1.0], app.mailbox("ann"), ("dave@infra", "dave@infra:dev")
+    monkeypatch.setattr("amq._mailbox.time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    for _ in range(2):
+        for to in places:
+            ann.send(to, "x")
+        app.amqrc(root=".agent-mail")  # The peer is gone.
+    assert [len(list(infra.mailbox("dave", session).messages(0))) for session in ("", "dev")] == [2, 2]
+    now[0] += 1.1
+    for to in places:
+        with pytest.raises(amq.AmqError, match="infra"):
+            ann.send(to, "x")
