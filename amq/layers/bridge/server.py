@@ -214,7 +214,7 @@ class Server:
     def pause(self) -> float:
         """How long a link that has just published should wait. Nothing, unless all together are busy.
 
-        Then their mail shares envelopes, signatures and syncs, and costs the same for 20 links as for 2.
+        Then their mail shares envelopes, signatures and syncs, and costs little more for 20 links than for 2.
         """
         now = time.monotonic()
         self._turn = min(now + _LONGEST_PAUSE, max(self._turn, now - _BURST * _GAP) + _GAP)
