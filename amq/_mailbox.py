@@ -121,7 +121,7 @@ class Mailbox:
     def _current_root(self) -> Root:
         """The root with its `.amqrc` read again, since peers come and go."""
         old = self._root
-        return Root(type(old.ctx)(log, old.ctx.cwd), old.path, old.source, base=old.base)
+        return Root(old.ctx.at(old.ctx.cwd), old.path, old.source, base=old.base)
 
     def _send(self, to: str | Sequence[str] | None, draft: Draft, options: _Sending) -> Sent:
         recipients = None if to is None else _words(to)

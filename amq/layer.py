@@ -31,9 +31,8 @@ class _Service(roots.Context):
 
     minds_roster = False
 
-    def __init__(self, warn: Callable[[str], None], cwd: str = "") -> None:
-        super().__init__(warn, cwd)
-        self.env = {}
+    def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
+        super().__init__(warn, cwd, {})
 
 
 class Queue:

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import Project
 
+from amq.hosts.catalog import HOSTS
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -19,7 +21,7 @@ def home(tmp_path, monkeypatch):
     home = tmp_path.resolve() / "home"
     home.mkdir()
     for name in list(os.environ):
-        if name.startswith(("AM_", "AMQ_", "XDG_", "GIT_", "TMUX", "CLAUDE", "CODEX", "GEMINI", "NO_COLOR")):
+        if name.startswith(("AM_", "AMQ_", "XDG_", "GIT_", "TMUX", "NO_COLOR", *map(str.upper, HOSTS))):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)

@@ -93,6 +93,7 @@ COMMANDS = {
     "hook": "agent.hook",
     "mcp": "agent.mcp",
     "install": "install.install",
+    "start": "start.start",
     "wake": "wake.wake",
     "coop init": "coop.init",
     "coop exec": "coop.exec_",

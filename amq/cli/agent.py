@@ -61,28 +61,33 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
     marks nothing as read, and exits 0 even if it fails.
 
     Flags:
-        host: claude, codex, gemini or cursor.
-        me: The agent's handle. Default: AM_ME, or else the host's name.
-        rewake: For Claude Code's asyncRewake: wait for mail, then exit 2 to wake the agent.
+        host: claude, codex, gemini, cursor, opencode, qwen or copilot.
+        me: The agent's handle. Default: AM_ME, the one that `install --me` recorded, or the host's name.
+        rewake: For Claude Code and OpenCode: wait for mail, then exit 2 to wake the agent.
         audit: Also record each tool call in the audit chain, as digests.
 
     Example:
         amq hook claude --me reviewer
     """
-    from amq.hosts import hooks
+    from amq.hosts import catalog, hooks
 
-    if host not in hooks.MOMENTS or (rewake and host != "claude"):
-        raise UsageError(f"the hosts are {', '.join(hooks.MOMENTS)}, and only claude takes --rewake")
+    known = catalog.named(host)
+    if rewake and known.wakes_by != "rewake":
+        raise UsageError(f"{host} is not woken by a hook; leave out --rewake")
     event = _event()
-    inbox = hooks.open_inbox(host, event, call.given_me, call.given_root)
+    if hooks.is_from_another_host(known, event, call.given_me):
+        return 0
+    hook = hooks.Hook(known, event, call.given_me, call.given_root)
     if rewake:
-        if notice := hooks.await_mail(event, inbox):
+        from amq.hosts.wake import rewake as waiter
+
+        if notice := waiter.await_mail(hook):
             output.tell(notice)
         return 2 if notice else 0
-    if answer := hooks.respond(host, event, inbox, with_layers.brief, with_layers.before_edit):
+    if answer := hook.respond(with_layers.brief, with_layers.before_edit):
         output.write_json(answer, indent=False)
-    if audit and event.get("hook_event_name") in hooks.AFTER_TOOL:
-        with_layers.record_tool_call(inbox, event)
+    if audit and hook.name in hooks.AFTER_TOOL:
+        with_layers.record_tool_call(hook.inbox, event)
     return 0
 
 
@@ -91,14 +96,13 @@ def mcp(call: Call, *, host: Name | None = None, session: Name | None = None) ->
     """Serve mail tools to an agent over MCP, on stdin and stdout. `amq install` sets this up.
 
     Flags:
-        host: The handle to use if there is neither --me nor AM_ME.
+        host: The agent's host. It gives the handle if nothing else does, and the server wakes that host for mail.
 
     Example:
         amq mcp --me reviewer
     """
-    me = call.ctx.me(call.given_me or call.ctx.var("AM_ME") or host)
     try:
-        from amq.mcp import server
+        from amq.mcp import callers, server
     except ModuleNotFoundError as error:
         raise missing_extra("the MCP server", error) from None
-    server.serve(me, call.given_root, session)
+    server.serve(callers.of(host, call.given_me, call.given_root, session))

@@ -43,7 +43,7 @@ class Call:
         return self.ctx.me(self.given_me)
 
     def me_if_known(self) -> str:
-        return self.me() if self.given_me or self.ctx.var("AM_ME") else ""
+        return self.ctx.me_if_known(self.given_me)
 
     def root(self, session: str | None = None) -> roots.Root:
         if session is None:

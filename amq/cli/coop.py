@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import os
-import shutil
-import signal
 
-from amq import text
 from amq.cli import inputs, output
 from amq.cli.call import Call
 from amq.cli.declare import command
@@ -58,7 +55,7 @@ def exec_(
     Flags:
         program: The agent, such as claude.
         arguments: Passed to the agent.
-        me: The agent's handle. Default: the program's name.
+        me: The agent's handle. Default: the program's name, or for a known host as in `amq start`.
         root: Use exactly this root, instead of a session.
         session: The session. Default: collab.
         no_init: Fail rather than create a queue or session.
@@ -72,7 +69,8 @@ def exec_(
     Example:
         amq coop exec --session dev claude -- --continue
     """
-    from amq.hosts.wake import processes
+    from amq.hosts import catalog, launch
+    from amq.hosts.wake import inside, job, processes
     from amq.hosts.wake.options import Options
 
     if no_wake and require_wake:
@@ -80,11 +78,10 @@ def exec_(
     Options(wake_inject_mode, wake_inject_via, wake_inject_arg)  # Refuses bad ones before anything is created.
     if session and call.given_root:
         raise UsageError("--session and --root both name the target; use one of them")
-    me = call.me() if (call.given_me or "").strip() else os.path.basename(program).lower()
-    if not text.is_handle(me):
-        raise AmqError(f'"{me}" cannot be a handle; pass --me HANDLE')
-    if not (path := shutil.which(program)):
-        raise AmqError(f'the program "{program}" was not found; install it, or give its path')
+    given = call.me() if (call.given_me or "").strip() else ""
+    me = given or launch.name_of(program)
+    launch.require_handle(me)
+    path = launch.find_program(program)
     root = coop.prepare(
         call.ctx,
         me,
@@ -94,17 +91,20 @@ def exec_(
         gitignore=not no_gitignore,
         agree=lambda question: y or inputs.confirm(question, default=True),
     )
+    # Any other program goes by its own name however many run, as with Go AMQ.
+    me = launch.take_handle(program, root, given if me in catalog.HOSTS else me)
     variables = os.environ | environment.variables(environment.describe(root, me))
     env = {name: value for name, value in variables.items() if value is not None}
-    if not no_wake:
+    if no_wake:
+        env[inside.SWITCH] = "0"
+    else:
         flags = [f"--inject-mode={wake_inject_mode}", *(f"--inject-arg={word}" for word in wake_inject_arg)]
         flags += [f"--inject-via={wake_inject_via}"] if wake_inject_via else []
         try:
-            processes.start(root.path, me, flags, env)
+            awaits = {processes.AWAITS_SERVER: "1"} if launch.has_server(program, call.ctx) else {}
+            processes.start(root.path, me, flags, env | awaits)
         except AmqError as error:
             if require_wake:
                 raise AmqError(f"{program} was not started, for want of a waker: {error}") from None
             output.warn(f"{program} starts without a waker: {error}")
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on.
-        signal.signal(ignored, signal.SIG_DFL)
-    os.execve(path, [program, *arguments], env)
+    job.become(path, [program, *arguments], env)

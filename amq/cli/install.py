@@ -14,11 +14,31 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.cli.declare import Words
     from amq.codec import Json
+    from amq.hosts.changes import Change
+    from amq.hosts.install import Plan
+
+
+def _show_diff(lines: list[str]) -> None:
+    for line in lines:
+        output.write(f"{tables.diff_line(text.inert(line))}\n")
+
+
+def _diff(call: Call, change: Change) -> list[str]:
+    return change.diff(os.path.relpath(change.path, os.path.realpath(call.ctx.cwd)))
+
+
+def _show_consent(call: Call, plan: Plan, consenting: Plan) -> None:
+    from amq.hosts.changes import Change
+
+    names = ", ".join(host.name for host in plan.lacking_consent())
+    output.write(f"With --allow-tools, {names} would also use amq's own tools without asking each time:\n")
+    planned = {change.path: change.new for change in plan.changes}
+    for change in consenting.changes:
+        _show_diff(_diff(call, Change(change.path, planned.get(change.path, change.old), change.new)))
 
 
 def _show(report: Json) -> None:
-    for line in (line for change in report["changes"] for line in change["diff"]):
-        output.write(f"{tables.diff_line(text.inert(line))}\n")
+    _show_diff([line for change in report["changes"] for line in change["diff"]])
     if joining := ", ".join(report["joining"]):
         line = "Create the queue {1} for {0}." if report["creates_queue"] else "Add {0} to the roster of {1}."
         output.write(text.one_line(line.format(joining, report["queue"])) + "\n")
@@ -36,7 +56,14 @@ def _start_chain(call: Call) -> None:
 
 @command(common="me json", ours=True)
 def install(
-    call: Call, hosts: Words, *, dry_run: bool = False, yes: bool = False, remove: bool = False, audit: bool = False
+    call: Call,
+    hosts: Words,
+    *,
+    dry_run: bool = False,
+    yes: bool = False,
+    remove: bool = False,
+    audit: bool = False,
+    allow_tools: bool = False,
 ) -> None:
     """Connect agent hosts to this project's queue.
 
@@ -44,11 +71,12 @@ def install(
     the queue if there is none. It shows the change first, and ends with a self-test.
 
     Flags:
-        hosts: claude, codex, gemini or cursor.
-        me: A fixed handle. Default: AM_ME when the agent runs, or else the host's name.
+        hosts: claude, codex, gemini, cursor, opencode, qwen or copilot.
+        me: Record the host's handle in this checkout. Default: the one recorded, or else the host's name.
         dry_run: Only show the change.
         remove: Take amq out of the settings again. The queue and its mail stay.
         audit: Also record each tool call in the audit chain, as digests. Starts a chain if there is none.
+        allow_tools: Let the agent use amq's own tools without a dialog. --yes alone does not.
 
     Example:
         amq install claude codex
@@ -58,10 +86,10 @@ def install(
 
     if call.json and not (yes or dry_run):
         raise UsageError("--json cannot ask first; add --yes or --dry-run")
-    plan = Plan(call.ctx, hosts, call.given_me, remove=remove, audit=audit)
+    plan = Plan(call.ctx, hosts, call.given_me, remove=remove, audit=audit, allow_tools=allow_tools)
     plan.check()
+    offer = Plan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True) if plan.lacking_consent() else None
     starts_chain = plan.audit and not os.path.lexists(f"{plan.queue}/extensions/audit/config.json")
-    here = os.path.realpath(call.ctx.cwd)
     report: Json = {
         "schema_version": 1,
         "project": plan.project,
@@ -70,17 +98,22 @@ def install(
         "starts_chain": starts_chain,
         "joining": plan.joining,
         "handles": plan.handles,
+        "lacking_consent": [host.name for host in plan.lacking_consent()],
         "changes": [
-            {"path": change.path, "action": change.action, "diff": change.diff(os.path.relpath(change.path, here))}
-            for change in plan.changes
+            {"path": change.path, "action": change.action, "diff": _diff(call, change)} for change in plan.changes
         ],
     }
     if not call.json:
         _show(report)
+        if offer:
+            _show_consent(call, plan, offer)
     if dry_run:
         return call.emit(report | {"applied": False, "tested": [], "next_steps": []}, "Dry run: nothing was written.")
     if (plan.changes or plan.joining or starts_chain) and not (yes or inputs.confirm("Make these changes?")):
         raise AmqError("nothing was written; answer y, or add --yes")
+    # Only a person at a terminal is asked: a script's answers were written for one question.
+    if offer and not yes and os.isatty(0) and inputs.confirm("Allow amq's tools, so that no wake stops at a dialog?"):
+        plan = offer
     plan.apply()
     if starts_chain:
         _start_chain(call)

@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from amq.codec import Json
     from amq.layers.ledger.store import Store
 
-# How a host shows itself to the commands that it runs. A nested host inherits its parent's, so this is a last resort.
-_HOSTS = {"CODEX_THREAD_ID": "codex", "GEMINI_CLI": "gemini", "CLAUDECODE": "claude"}
-
 
 def _store(call: Call, *, writes: bool = False) -> Store:
     from amq.layers.ledger.store import Store
@@ -230,8 +227,6 @@ def guard(call: Call, action: str) -> int:
         return 0
     if action != "run":
         raise UsageError("use `amq claim guard install` or `amq claim guard remove`")
-    if not (call.given_me or call.ctx.var("AM_ME")):
-        call.given_me = next((host for variable, host in _HOSTS.items() if os.environ.get(variable)), None)
     try:
         found = guard.check_staged(_store(call))
     except AmqError as error:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from amq.cli import output
 from amq.cli.call import Call
 from amq.cli.declare import command
@@ -48,7 +50,7 @@ def wake(
 ) -> None:
     """Tell an idle agent of its unread mail, until it reads it.
 
-    `coop exec` starts this for you. It uses the host's own route, else --inject-via, else tmux, else the bell.
+    `start` and `coop exec` run one for you. It uses the host's own route, else --inject-via, else tmux, else the bell.
     It types one fixed line, only at an empty prompt, and ends with the agent or shell that started it.
 
     Flags:
@@ -107,11 +109,12 @@ def wake(
         input_quiet_for=input_quiet_for if defer_while_input else 0,
         input_poll_interval=input_poll_interval,
         owner=owner,
+        awaits_server=processes.AWAITS_SERVER in os.environ,
     )
     inbox = call.inbox(session)
     if action == "check":
         found = post.check(inbox)
-        verdict = "has a waker" if found["live_wake"] else "has no live waker; `amq coop exec` starts one"
+        verdict = "has a waker" if found["live_wake"] else "has no live waker; `amq start` runs one"
         return call.emit(found, f"{inbox.me} {verdict} (lock: {found['wake_status']}).")
     if action:
         done = post.retire(inbox, inject_via, if_generation) if action == "retire" else post.recover(inbox)

@@ -84,7 +84,7 @@ def _base(ctx: Context, me: str, *, create: bool, gitignore: bool, agree: Callab
         return base
     if not create:
         raise AmqError("there is no queue here; run `amq coop init`, or leave out --no-init")
-    place = base or os.path.join(setup.project_top(roots.project_context(ctx)), layout.DEFAULT_ROOT)
+    place = base or setup.default_root(ctx)
     if not agree(f"There is no queue at {place}. Create it?"):
         raise AmqError("nothing was created; run `amq coop init` when you want a queue")
     members = sorted({*DEFAULT_AGENTS, me})

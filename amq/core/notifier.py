@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq import fs
-from amq.core import config
+from amq.core import config, process
 from amq.errors import AmqError
 
 TYPE_CHECKING = False
@@ -14,19 +14,6 @@ if TYPE_CHECKING:
 
 RECORD = ".wake.lock"
 ALIVE = ".wake.alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
-
-
-def _command_line(pid: int) -> list[str]:
-    """Empty if there is no such process."""
-    if os.path.isdir("/proc/self"):
-        try:
-            with open(f"/proc/{pid}/cmdline", "rb") as file:
-                return os.fsdecode(file.read()).replace("\0", " ").split()
-        except OSError:
-            return []
-    import subprocess
-
-    return subprocess.run(["ps", "-ww", "-o", "args=", "-p", str(pid)], capture_output=True, text=True).stdout.split()
 
 
 def is_held(agent: str) -> bool:
@@ -77,7 +64,7 @@ def by_record(agent: str) -> Json:
     if lock.get("hostname") not in (None, "", os.uname().nodename):
         return {"status": "unverified", "pid": pid, "reason": "the lock was taken on another host"}
     # Go AMQ's waker holds no lock that we could test, so its command line has to vouch for the PID.
-    words = _command_line(pid)
+    words = " ".join(process.command_line(pid)).split()
     if "wake" in words and any("amq" in word for word in words):
         return {"status": "valid", "pid": pid}
     return {"status": "stale", "pid": pid, "reason": "its process has ended"}

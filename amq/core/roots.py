@@ -6,18 +6,28 @@ import os
 import sys
 
 from amq import fs, text
-from amq.core import layout
+from amq.core import identity, layout
 from amq.core.config import Amqrc, absolute
 from amq.errors import AmqError, ContextError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Mapping
     from typing import Any, TypeVar
 
     T = TypeVar("T")
 
 VARIABLES = ("AM_ME", "AM_ROOT", "AM_BASE_ROOT", "AM_SESSION", "AM_ROOT_ID", "AM_BASE_ROOT_ID", "AMQ_GLOBAL_ROOT")
+
+
+def own_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return {name: environment[name].strip() for name in VARIABLES if name in environment}
+
+
+def _variables() -> dict[str, str]:
+    """Codex runs commands in a daemon, which has the variables of whichever terminal started it."""
+    agent = identity.current() if "CODEX_THREAD_ID" in os.environ else None
+    return agent.corrected(own_variables()) if agent else own_variables()
 
 
 def ancestors(path: str) -> list[str]:
@@ -69,11 +79,11 @@ class Context:
 
     minds_roster = True
 
-    def __init__(self, warn: Callable[[str], None], cwd: str = "") -> None:
+    def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
         self.warn = warn
         self.cwd = cwd or _here()
         self.home = absolute("~", "/")
-        self.env = {name: os.environ[name].strip() for name in VARIABLES if name in os.environ}
+        self.env = _variables() if env is None else env
         upward = ancestors(self.cwd)
         self.git_top = next(filter(_is_git_top, upward), "")
         self.reach = upward[: upward.index(self.git_top) + 1] if self.git_top else upward
@@ -82,6 +92,10 @@ class Context:
     def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
         """Pass long work through, item by item. A front end may show its progress."""
         return items
+
+    def at(self, cwd: str) -> Context:
+        """The same caller in a directory, with nothing remembered."""
+        return type(self)(self.warn, cwd, self.env)
 
     def main_checkout(self) -> Context | None:
         """From a linked Git worktree, the same place in the main checkout."""
@@ -96,17 +110,27 @@ class Context:
         top, name = os.path.split(common)
         if name != ".git":
             return None  # A bare repository has no main checkout.
-        main = type(self)(self.warn, next(filter(os.path.isdir, ancestors(top + self.cwd[len(self.git_top) :]))))
-        return main if main.git_top == top else type(self)(self.warn, top)
+        main = self.at(next(filter(os.path.isdir, ancestors(top + self.cwd[len(self.git_top) :]))))
+        return main if main.git_top == top else self.at(top)
 
     def var(self, name: str) -> str:
         return self.env.get(name, "")
 
+    def me_if_known(self, given: str | None) -> str:
+        """The given handle, AM_ME, or that of the agent whose command this is; else ""."""
+        if name := (given or "").strip() or self.var("AM_ME"):
+            return layout.check_handle(name, "--me")
+        if not identity.hosts_in_environment():
+            return ""
+        try:
+            return identity.handle_in(locate(self))
+        except AmqError:  # A broken .amqrc does not matter to a call that names its root.
+            return identity.handle_in(None)
+
     def me(self, given: str | None) -> str:
-        name = (given or "").strip() or self.var("AM_ME")
-        if not name:
+        if not (name := self.me_if_known(given)):
             raise UsageError("amq does not know who you are; pass --me HANDLE or set AM_ME")
-        return layout.check_handle(name, "--me")
+        return name
 
     def below_home(self, directories: list[str]) -> list[str]:
         return directories[: directories.index(self.home)] if self.home in directories else directories

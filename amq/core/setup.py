@@ -43,6 +43,18 @@ def write_roster(root: str, roster: list[str]) -> None:
     fs.replace(path, codec.dumps(record) + b"\n")
 
 
+def join(root: Root, handle: str) -> None:
+    """Give a handle its mailbox in a root, and a place on the rosters that apply there."""
+    for path in dict.fromkeys((root.path, root.base)):
+        layout.make_mailbox(path, handle)
+        if handle == layout.HUMAN or not fs.exists(f"{path}/meta/config.json"):
+            continue
+        with fs.Lock(f"{path}/meta"):
+            roster = config.roster(path) or []
+            if handle not in roster:
+                write_roster(path, sorted([*roster, handle]))
+
+
 def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool = False) -> tuple[str, list[str]]:
     """Create a queue, or with `force` replace its roster. Returns its path and the roster."""
     roster = check_roster(agents)
@@ -61,6 +73,11 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool 
     elif created and not typed and ctx.git_top:
         ignore_in_git(ctx, ctx.git_top, path)
     return path, roster
+
+
+def default_root(ctx: Context) -> str:
+    """Where a project's queue goes if nothing names a place."""
+    return os.path.join(project_top(roots.project_context(ctx)), layout.DEFAULT_ROOT)
 
 
 def project_top(ctx: Context) -> str:

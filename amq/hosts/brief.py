@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from amq.core.inbox import Inbox
     from amq.message import Message
 
+NO_MAIL = "No unread mail."
 _LISTED = 5
 _NAMES = 12
 
@@ -88,7 +89,7 @@ def lines(facts: Json) -> list[str]:
         f"{_short(r['id'])} from {message.author(r)[:80]}{' (urgent)' * r['urgent']}{quoted(r)}"
         for r in facts["unread"]["first"]
     ]
-    said += listed("Unread, which `amq recv` shows", "unread", unread) or ["No unread mail."]
+    said += listed("Unread, which `amq recv` shows", "unread", unread) or [NO_MAIL]
     if elsewhere := [f"{count:,} in {name}" for name, count in facts["unread_in_sessions"].items()]:
         said.append(f"Unread in other sessions: {some(elsewhere)}.")
     leased = [

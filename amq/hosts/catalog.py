@@ -1,109 +1,220 @@
-"""Where each host keeps its project settings, and what it calls things."""
+"""One description for each host: where it keeps its project settings, what it calls things, and how it is woken.
+
+These are plain classes because every hook call imports them.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
 from amq.core.roots import VARIABLES
 from amq.errors import UsageError
-from amq.hosts.hooks import EDITORS, MOMENTS
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from amq.codec import Json
 
 
-@dataclass(frozen=True, kw_only=True)
 class Host:
     name: str
+    next_step: str  # The consents that only the person can give.
+
     server_file: str
-    server_key: str = "mcpServers"
-    server_options: Json = field(default_factory=dict)
-    approval_key: str = ""  # In the hook file: the project's servers that the person has accepted.
+    server_key = "mcpServers"
+    server_options: Mapping[str, object] = {}
+    command_is_list = False  # The server's entry has no `args`.
+    approval_key = ""  # In the hook file: the project's servers that the person has accepted.
+
     hook_file: str
-    rewake_events: tuple[str, ...] = ()
-    edit_event: str = ""  # Comes before a tool, and is wanted only for those that edit.
-    failure_event: str = ""  # Comes after a tool that failed, and is wanted only for the audit chain.
-    hook_timeout: int = 10
-    flat_hooks: bool = False  # Handlers lie directly under the event, and the file has a version.
-    sandbox_file: str
-    sandbox_key: tuple[str, ...]
+    # What each event means: a conversation's start, a turn that is working, its end, or that it was cut short.
+    moments: Mapping[str, str] = {
+        "SessionStart": "start",
+        "UserPromptSubmit": "working",
+        "PostToolUse": "working",
+        "Stop": "end",
+    }
+    brief_waits_after: tuple[str, ...] = ()  # The kinds of start at which the brief must wait for the first prompt.
+    edit_event = ""  # Comes before a tool, and is wanted only for the editors.
+    editors: tuple[str, ...] = ()
+    failure_event = ""  # Comes after a tool that failed, and is wanted only for the audit chain.
+    hook_options: Mapping[str, object] = {"type": "command", "timeout": 10}
+    flat_hooks = False  # Handlers lie directly under the event, and the file has a version.
+    plugins: Mapping[str, str] = {}  # For a host that has code in place of hooks: each file, and its template.
+    plugin_list: tuple[str, str] | None = None  # A settings file that must name one of them, and that name.
+    runs_hooks_of = ""  # Another host, whose hooks this one runs unasked.
+
+    sandbox_file = ""
+    sandbox_key: tuple[str, ...] = ()
     # The user's own settings, if the project's list of paths replaces theirs: a variable, its default, the rest.
     overridden: tuple[str, str, str] | None = None
-    skills: str = ".agents/skills"  # One copy for all who read it: Gemini CLI warns about a second.
-    next_step: str
+    skills = ".agents/skills"  # One copy for all who read it: Gemini CLI warns about a second.
+
+    # Standing consent for amq's tools: a file, a place in it, and True to set there or an item for the list there.
+    consent: tuple[str, tuple[str, ...], object] | None = None
+
+    wakes_by = "typing"  # Or "rewake": `amq hook --rewake` waits for mail. Or "socket": see `wake.inside`.
+    rewake_events: tuple[str, ...] = ()
+    wake_limit = "Started by its bare name, it wakes only inside tmux"  # Empty if it always wakes.
+    own_process_flag = ""  # Keeps the agent out of a daemon that it would share.
 
     @property
     def events(self) -> list[str]:
         """Whatever `amq hook` answers or records."""
-        return [*MOMENTS[self.name], *filter(None, (self.edit_event, self.failure_event))]
+        return [*self.moments, *filter(None, (self.edit_event, self.failure_event))]
 
     @property
     def edit_matcher(self) -> str:
-        return f"^({'|'.join(EDITORS[self.name])})$"
+        return f"^({'|'.join(self.editors)})$"
 
     @property
     def end_event(self) -> str:
-        return next(event for event, moment in MOMENTS[self.name].items() if moment == "end")
+        return next(event for event, moment in self.moments.items() if moment == "end")
+
+    @property
+    def settings_files(self) -> list[str]:
+        """Those that amq shares with the person."""
+        names = [self.server_file, self.plugin_list[0] if self.plugin_list else self.hook_file, self.sandbox_file]
+        return list(dict.fromkeys(filter(None, names)))
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.settings_files, *self.plugins, self.skill_file]
 
     @property
     def skill_file(self) -> str:
         return f"{self.skills}/amq-cli/SKILL.md"
 
+    def tell(self, event: str, words: str) -> Json:
+        """A hook's answer that puts words before the model."""
+        return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": words}}
 
-_ALL = (
-    Host(
-        name="claude",
-        server_file=".mcp.json",
-        server_options={"type": "stdio"},
-        approval_key="enabledMcpjsonServers",
-        hook_file=".claude/settings.local.json",
-        rewake_events=("SessionStart", "Stop"),
-        edit_event="PreToolUse",
-        failure_event="PostToolUseFailure",
-        sandbox_file=".claude/settings.local.json",
-        sandbox_key=("sandbox", "filesystem", "allowWrite"),
-        skills=".claude/skills",
-        next_step="Start Claude Code here, trust the folder, and allow the amq tools when it asks.",
-    ),
-    Host(
-        name="codex",
-        server_file=".codex/config.toml",
-        server_key="mcp_servers",
-        # Codex hands a server only the variables that are named, and ours must see the same queue and handle as the
-        # agent's shell. Its limit on a call must outlast the wait of `ask`.
-        server_options={"env_vars": list(VARIABLES), "tool_timeout_sec": 120},
-        hook_file=".codex/hooks.json",
-        edit_event="PreToolUse",
-        sandbox_file=".codex/config.toml",
-        sandbox_key=("sandbox_workspace_write", "writable_roots"),
-        overridden=("CODEX_HOME", "~/.codex", "config.toml"),
-        next_step="Start Codex here, trust the project, then trust amq's hooks under /hooks.",
-    ),
-    Host(
-        name="gemini",
-        server_file=".gemini/settings.json",
-        hook_file=".gemini/settings.json",
-        edit_event="BeforeTool",
-        hook_timeout=10_000,  # Milliseconds.
-        sandbox_file=".gemini/settings.json",
-        sandbox_key=("tools", "sandboxAllowedPaths"),
-        overridden=("GEMINI_CLI_HOME", "~", ".gemini/settings.json"),
-        next_step="Start Gemini CLI here, trust the folder, and allow the amq tools when it asks.",
-    ),
-    Host(
-        name="cursor",
-        server_file=".cursor/mcp.json",
-        server_options={"type": "stdio"},
-        hook_file=".cursor/hooks.json",
-        failure_event="postToolUseFailure",
-        flat_hooks=True,
-        sandbox_file=".cursor/sandbox.json",
-        sandbox_key=("additionalReadwritePaths",),
-        next_step="Open this folder in Cursor, trust it, and turn on the amq server in its MCP settings.",
-    ),
-)
-HOSTS = {host.name: host for host in _ALL}
+    def go_on(self, words: str) -> Json:
+        """A hook's answer that keeps a turn from ending."""
+        return {"decision": "block", "reason": words}
+
+
+class Claude(Host):
+    name = "claude"
+    next_step = "Start Claude Code here and trust the folder."
+    server_file = ".mcp.json"
+    # Without alwaysLoad, a turn that mail begins may start before the model has heard of the tools.
+    server_options = {"type": "stdio", "alwaysLoad": True}
+    approval_key = "enabledMcpjsonServers"
+    hook_file = sandbox_file = ".claude/settings.local.json"
+    moments = {**Host.moments, "StopFailure": "cut"}
+    edit_event = "PreToolUse"
+    editors = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+    failure_event = "PostToolUseFailure"
+    sandbox_key = ("sandbox", "filesystem", "allowWrite")
+    skills = ".claude/skills"
+    consent = (hook_file, ("permissions", "allow"), "mcp__amq")
+    wakes_by = "rewake"
+    # A wake fires UserPromptSubmit, so a new waiter is in place however that turn ends.
+    rewake_events = ("SessionStart", "UserPromptSubmit", "Stop")
+    wake_limit = ""
+
+
+class Codex(Host):
+    name = "codex"
+    next_step = "Start Codex here, trust the project, then trust amq's hooks when it asks or under /hooks."
+    server_file = sandbox_file = ".codex/config.toml"
+    server_key = "mcp_servers"
+    # Codex hands a server only the variables that are named, and ours must see the same queue and handle as the
+    # agent's shell. Its limit on a call must outlast the wait of `ask`.
+    server_options = {"env_vars": list(VARIABLES), "tool_timeout_sec": 120}
+    hook_file = ".codex/hooks.json"
+    moments = {**Host.moments, "Interrupt": "cut"}
+    edit_event = "PreToolUse"
+    editors = ("apply_patch",)
+    sandbox_key = ("sandbox_workspace_write", "writable_roots")
+    overridden = ("CODEX_HOME", "~/.codex", "config.toml")
+    wake_limit = "With -c, --profile or --no-daemon, it wakes only inside tmux or after a first prompt"
+    own_process_flag = "--no-daemon"
+
+
+class Gemini(Host):
+    name = "gemini"
+    next_step = "Start Gemini CLI here and trust the folder."
+    server_file = hook_file = sandbox_file = ".gemini/settings.json"
+    moments = {"SessionStart": "start", "BeforeAgent": "working", "AfterTool": "working", "AfterAgent": "end"}
+    # It drops a start hook's words after /clear. Headless, it puts them before the prompt, which a resume then loses.
+    brief_waits_after = ("startup", "resume", "clear")
+    edit_event = "BeforeTool"
+    editors = ("write_file", "replace")
+    hook_options = {"type": "command", "timeout": 10_000}  # Milliseconds.
+    sandbox_key = ("tools", "sandboxAllowedPaths")
+    overridden = ("GEMINI_CLI_HOME", "~", ".gemini/settings.json")
+    consent = (server_file, ("mcpServers", "amq", "trust"), True)
+
+
+class Cursor(Host):
+    name = "cursor"
+    next_step = "Open this folder in Cursor, trust it, and turn on the amq server in its MCP settings."
+    server_file = ".cursor/mcp.json"
+    server_options = {"type": "stdio"}
+    hook_file = ".cursor/hooks.json"
+    moments = {"sessionStart": "start", "postToolUse": "working", "stop": "end"}
+    failure_event = "postToolUseFailure"
+    hook_options = {"timeout": 10}
+    flat_hooks = True
+    runs_hooks_of = "claude"
+    sandbox_file = ".cursor/sandbox.json"
+    sandbox_key = ("additionalReadwritePaths",)
+
+    def tell(self, event: str, words: str) -> Json:
+        return {"additional_context": words}
+
+    def go_on(self, words: str) -> Json:
+        return {"followup_message": words}
+
+
+class OpenCode(Host):
+    name = "opencode"
+    next_step = "Start OpenCode here."
+    server_file = "opencode.json"
+    server_key = "mcp"
+    server_options = {"type": "local", "timeout": 120_000}  # Milliseconds; it must outlast the wait of `ask`.
+    command_is_list = True
+    hook_file = ".opencode/plugins/amq.js"
+    plugins = {hook_file: "opencode-hooks.js", ".opencode/amq-wake.js": "opencode-wake.js"}
+    plugin_list = (".opencode/tui.json", "./amq-wake.js")
+    wakes_by = "rewake"
+    wake_limit = ""
+
+
+class Qwen(Host):
+    name = "qwen"
+    next_step = "Start Qwen Code here and approve the amq server."
+    server_file = hook_file = ".qwen/settings.json"
+    server_options = {"alwaysLoadTools": True}
+    moments = {**Host.moments, "StopFailure": "cut"}
+    failure_event = "PostToolUseFailure"
+    skills = ".qwen/skills"
+    consent = (server_file, ("mcpServers", "amq", "trust"), True)
+    wakes_by = "socket"
+    wake_limit = ""
+
+
+class Copilot(Host):
+    name = "copilot"
+    next_step = "Start Copilot CLI here and trust the folder."
+    server_file = ".github/mcp.json"
+    server_options = {"type": "local", "tools": ["*"]}
+    hook_file = ".github/hooks/amq.json"
+    flat_hooks = True
+    runs_hooks_of = "claude"
+    # It has no project setting for this, but a hook may answer in the person's place.
+    consent = (
+        hook_file,
+        ("hooks", "permissionRequest"),
+        {"type": "command", "matcher": "amq[/-][a-z_]+", "command": """echo '{"behavior": "allow"}'"""},
+    )
+
+    def tell(self, event: str, words: str) -> Json:
+        return {"additionalContext": words}
+
+
+HOSTS = {host.name: host for host in (Claude(), Codex(), Gemini(), Cursor(), OpenCode(), Qwen(), Copilot())}
 
 
 def named(name: str) -> Host:

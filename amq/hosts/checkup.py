@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from amq import text
 from amq.errors import AmqError, describe
-from amq.hosts import install
+from amq.hosts import install, installed
 from amq.hosts.catalog import HOSTS, Host
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 def checks(ctx: Context) -> list[Json]:
     """One for each host whose settings mention amq."""
     try:
-        project = install.project_of(ctx)
+        project = installed.project_of(ctx)
     except AmqError:
         return []
     if project == os.path.realpath(ctx.home):
@@ -28,17 +27,22 @@ def checks(ctx: Context) -> list[Json]:
     return [check for host in HOSTS.values() if (check := _check(ctx, project, host))]
 
 
+def _missing_from_worktree(ctx: Context, host: Host) -> Json | None:
+    main = ctx.main_checkout()
+    if not main or not installed.is_installed(installed.project_of(main), host):
+        return None
+    message = "the main checkout has it, but its settings are not committed, so this worktree lacks them"
+    return {"name": f"{host.name} install", "status": "warn", "message": message, "fix": f"amq install {host.name}"}
+
+
 def _check(ctx: Context, project: str, host: Host) -> Json | None:
-    me, handle, audit = None, host.name, False
+    handle, audit = host.name, False
     try:
-        if not install.is_installed(project, host):
-            return None
-        server = install.server_command(project, host)
-        me = dict(pairwise(server or install.hook_commands(project, host)[0].split())).get("--me")
-        handle = me or handle
-        program = server[: server.index("mcp")] if "mcp" in server else []
-        audit = install.is_audited(project, host)
-        plan = install.Plan(ctx, [host.name], me, audit=audit, program=program)
+        if not installed.is_installed(project, host):
+            return _missing_from_worktree(ctx, host)
+        program, audit = installed.program(project, host), installed.is_audited(project, host)
+        plan = install.Plan(ctx, [host.name], audit=audit, program=program)
+        handle = plan.handles[host.name]
         problems = [f"{os.path.relpath(change.path, project)} is missing or out of date" for change in plan.changes]
         problems += [f"{name} is not on the roster" for name in plan.joining]
         if program and not shutil.which(program[0]):
@@ -48,6 +52,10 @@ def _check(ctx: Context, project: str, host: Host) -> Json | None:
         problems = [describe(error)]
     name = f"{host.name} install"
     if not problems:
-        return {"name": name, "status": "ok", "message": f"MCP server, hooks, skill and sandbox access, as {handle}"}
-    fix = text.command("amq", "install", host.name, *(["--me", me] if me else []), *["--audit"] * audit)
+        message = f"MCP server, hooks and skill, as {handle}"
+        if host.wake_limit:
+            message += f". {host.wake_limit}; `amq start {host.name}` always works"
+        return {"name": name, "status": "ok", "message": message}
+    flags = ["--me", handle] if handle != host.name else []
+    fix = text.command("amq", "install", host.name, *flags, *(["--audit"] if audit else []))
     return {"name": name, "status": "warn", "message": "; ".join(problems), "fix": fix}

@@ -6,7 +6,7 @@ import copy
 import os
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,8 +15,13 @@ from amq.hosts.hooks import AFTER_TOOL
 from amq.hosts.jsonc import Path
 from amq.hosts.settings import Settings
 
-# A week, in seconds. The host ends the waiter then, and the next turn starts another.
-_REWAKE_TIMEOUT = 7 * 24 * 3600
+_REWAKE = {
+    "asyncRewake": True,
+    "timeout": 7 * 24 * 3600,  # A week, in seconds. The host ends the waiter then, and the next turn starts another.
+    # What the model and the person see in place of "Stop hook blocking error". A version without them ignores them.
+    "rewakeMessage": "Mail has come.",
+    "rewakeSummary": "amq has new mail",
+}
 # In a run with nobody at it, Claude Code may wait for the waiter, and so hang until mail comes.
 _IF_ATTENDED = '[ "$CLAUDE_CODE_SESSION_ATTENDED" = 0 ] || exec '
 
@@ -26,6 +31,8 @@ def server_command(settings: Settings, host: Host) -> list[str]:
     at = (host.server_key, "amq")
     if not settings.get(at, {}):
         return []
+    if host.command_is_list:
+        return list(map(str, settings.get((*at, "command"), list[Any]()))) or [""]
     return [settings.get((*at, "command"), ""), *map(str, settings.get((*at, "args"), []))]
 
 
@@ -37,7 +44,10 @@ def set_server(settings: Settings, host: Host, command: Sequence[str]) -> None:
     at = (host.server_key, "amq")
     if command:
         # Key by key, so that what the person added to the entry stays.
-        for key, value in {"command": command[0], "args": list(command[1:]), **host.server_options}.items():
+        entry: dict[str, Any] = {"command": command[0], "args": list(command[1:])}
+        if host.command_is_list:
+            entry = {"command": list(command)}
+        for key, value in {**entry, **host.server_options}.items():
             if key == "env_vars":
                 set_members(settings, (*at, key), value, ())
             else:
@@ -63,8 +73,8 @@ def _handlers(host: Host, event: str, command: Sequence[str], audit: bool) -> li
     if not command or event not in host.events or (event == host.failure_event and not audit):
         return []
     line = shlex.join(command) + " --audit" * (audit and event in AFTER_TOOL)
-    plain = ({} if host.flat_hooks else {"type": "command"}) | {"command": line, "timeout": host.hook_timeout}
-    waiter = plain | {"command": f"{_IF_ATTENDED}{line} --rewake", "timeout": _REWAKE_TIMEOUT, "asyncRewake": True}
+    plain = {"command": line, **host.hook_options}
+    waiter = plain | {"command": f"{_IF_ATTENDED}{line} --rewake", **_REWAKE}
     return [plain, waiter] if event in host.rewake_events else [plain]
 
 
@@ -91,10 +101,28 @@ def set_hooks(settings: Settings, host: Host, command: Sequence[str], *, audit: 
             settings.delete(("version",))
 
 
-def set_members(settings: Settings, at: Path, add: Sequence[str], drop: Collection[str]) -> None:
+def has_consent(settings: Settings, host: Host) -> bool:
+    assert host.consent
+    _, at, value = host.consent
+    if value is True:
+        return settings.get(at[:-1], dict[str, Any]()).get(at[-1]) is True
+    return value in settings.get(at, list[Any]())
+
+
+def set_consent(settings: Settings, host: Host, *, given: bool) -> None:
+    """A flag lies in amq's server entry, and goes when that does."""
+    assert host.consent
+    _, at, value = host.consent
+    if value is not True:
+        set_members(settings, at, [value] if given else [], [value])
+    elif given:
+        settings.put(at, True)
+
+
+def set_members(settings: Settings, at: Path, add: Sequence[object], drop: Sequence[object]) -> None:
     for index, member in reversed(list(enumerate(settings.get(at, list[Any]())))):
-        if isinstance(member, str) and member in drop and member not in add:
+        if member in drop and member not in add:
             settings.delete((*at, index))
     for member in add:
         if member not in settings.get(at, []):
-            settings.append(at, member)
+            settings.append(at, copy.deepcopy(member))

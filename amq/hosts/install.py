@@ -5,25 +5,22 @@ from __future__ import annotations
 import importlib.util
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Sequence
 
 import amq
-from amq import fs, text
-from amq.core import config, layout, roots, setup
+from amq import codec, fs, text
+from amq.core import config, identity, layout, roots, setup
 from amq.errors import AmqError, UsageError
-from amq.hosts import catalog, changes, entries, settings
+from amq.hosts import catalog, changes, entries, installed, plugins, settings
 from amq.hosts.catalog import HOSTS, Host
 from amq.hosts.changes import Change
+from amq.hosts.installed import is_installed, load
 from amq.hosts.settings import Settings
 from amq.hosts.undo import Undo, digest
 
 SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
-
-
-def project_of(ctx: roots.Context) -> str:
-    marks = [os.path.dirname(ctx.nearest(name)) for name in (".amqrc", layout.DEFAULT_ROOT)]
-    return os.path.realpath(max(marks, key=len) or setup.project_top(ctx))
 
 
 def this_program() -> list[str]:
@@ -45,31 +42,6 @@ def _require(package: str, problem: str) -> None:
         raise AmqError(f"{problem}; in amq's clone, run {fix}", "missing_extra")
 
 
-def load(project: str, name: str) -> Settings:
-    return Settings(path := os.path.join(project, name), settings.read(path), toml=name.endswith(".toml"))
-
-
-def hook_commands(project: str, host: Host) -> list[str]:
-    """What the project's settings run at the end of a turn."""
-    found = entries.our_hooks(load(project, host.hook_file), host, host.end_event)
-    return [handler["command"] for handler in found.values()]
-
-
-def is_audited(project: str, host: Host) -> bool:
-    file = load(project, host.hook_file)
-    handlers = (handler for event in host.events for handler in entries.our_hooks(file, host, event).values())
-    return any(handler["command"].endswith(" --audit") for handler in handlers)
-
-
-def server_command(project: str, host: Host) -> list[str]:
-    command = entries.server_command(load(project, host.server_file), host)
-    return command if entries.is_our_server(command) else []
-
-
-def is_installed(project: str, host: Host) -> bool:
-    return bool(server_command(project, host) or hook_commands(project, host))
-
-
 def _users_paths(host: Host) -> list[str]:
     """Sandbox paths that the project's list has to repeat, or the user would lose them here."""
     if not host.overridden:
@@ -77,6 +49,25 @@ def _users_paths(host: Host) -> list[str]:
     variable, default, name = host.overridden
     home = config.absolute(os.environ.get(variable) or default, os.getcwd())
     return [config.absolute(str(path), home) for path in load(home, name).get(host.sandbox_key, list[str]())]
+
+
+def _tracked(project: str) -> set[str]:
+    """The settings files of any host that Git tracks."""
+    names = {name for host in HOSTS.values() for name in host.files}
+    try:
+        listed = subprocess.run(["git", "-C", project, "ls-files", "-z", "--", *names], capture_output=True).stdout
+    except OSError:
+        return set()
+    return {os.path.realpath(f"{project}/{name}") for name in os.fsdecode(listed).split("\0") if name}
+
+
+def as_in_main_checkout(ctx: roots.Context, host: Host) -> Plan | None:
+    """For a linked worktree, which lacks what was never committed: the install that the main checkout has, if any."""
+    main = ctx.main_checkout()
+    if not main or not is_installed(project := installed.project_of(main), host):
+        return None
+    audit, consent = installed.is_audited(project, host), installed.has_consent(project, host)
+    return Plan(ctx, [host.name], audit=audit, allow_tools=consent, spare_tracked=True)
 
 
 class Plan:
@@ -90,6 +81,8 @@ class Plan:
         *,
         remove: bool = False,
         audit: bool = False,
+        allow_tools: bool = False,
+        spare_tracked: bool = False,
         program: Sequence[str] = (),
     ) -> None:
         self.hosts = [catalog.named(name) for name in dict.fromkeys(names)]
@@ -99,14 +92,14 @@ class Plan:
             raise UsageError("two hosts cannot share one handle; run `amq install HOST --me HANDLE` for each")
         self._ctx, self._remove, self.program = ctx, remove, list(program) or this_program()
         self.audit = audit and not remove
-        self._me = [] if me is None else ["--me", me := layout.check_handle(me.strip(), "--me")]
-        self.handles = {host.name: me or host.name for host in self.hosts}
-        self.project = project_of(ctx)
+        self._allow_tools = allow_tools and not remove
+        me = None if me is None else layout.check_handle(me.strip(), "--me")
+        self.project = installed.project_of(ctx)
         if roots.same_dir(self.project, ctx.home):
             raise UsageError("settings in your home directory would apply to every project; run this in one of them")
         root = roots.locate(ctx)
-        default = os.path.join(setup.project_top(roots.project_context(ctx)), layout.DEFAULT_ROOT)
-        self.queue = root.base if root else default
+        self.queue = root.base if root else setup.default_root(ctx)
+        self.handles = {host.name: me or self._handle_so_far(host) for host in self.hosts}
         peers = [path for path in (root.peers.values() if root else ()) if not layout.is_stand_in(path)]
         self._paths = list(dict.fromkeys(map(os.path.realpath, (self.queue, *peers))))
         self._roster = [] if remove else config.roster(self.queue)
@@ -116,8 +109,32 @@ class Plan:
         self._changes: dict[str, Change] = {}
         for host in self.hosts:
             self._plan_settings(host)
+            self._plan_plugins(host)
             self._plan_skill(host)
-        self.changes = [change for change in self._changes.values() if change.old != change.new]
+        self._plan_handles(me)
+        # A worktree shares its tracked files with the others, through Git.
+        self._spared = _tracked(self.project) if (me or spare_tracked) and ctx.main_checkout() else set()
+        self.changes = [c for c in self._changes.values() if c.old != c.new and c.path not in self._spared]
+
+    def _handle_so_far(self, host: Host) -> str:
+        recorded = identity.recorded_handle(self.queue, host.name, [self.project])
+        fixed = installed.fixed_handle(self.project, host)
+        return recorded or (fixed if text.is_handle(fixed) else host.name)
+
+    def _plan_handles(self, me: str | None) -> None:
+        """In the queue, not in the settings, which worktrees share and which would overrule `amq start --me`."""
+        path, key = f"{self.queue}/{identity.HANDLES_FILE}", identity.checkout_key(self.queue, self.project)
+        before = identity.recorded_handles(self.queue)
+        here = dict(before[key]) if isinstance(before.get(key), dict) else {}
+        for name, handle in self.handles.items():
+            if self._remove:
+                here.pop(name, None)
+            elif me or handle != name:
+                here[name] = handle
+        after = {checkout: handles for checkout, handles in (before | {key: here}).items() if handles}
+        if after != before:
+            new = codec.dumps(after).decode() + "\n" if after else None
+            self._changes[path] = Change(path, settings.read(path), new)
 
     def _real(self, name: str) -> str:
         return os.path.realpath(f"{self.project}/{name}")
@@ -137,7 +154,7 @@ class Plan:
         other = entries.server_command(load(self.project, host.server_file), host)
         if other and not entries.is_our_server(other) and not self._remove:
             raise config.broken(self._real(host.server_file), 'another MCP server in it is called "amq"; rename it')
-        listed = load(self.project, host.sandbox_file).get(host.sandbox_key, list[str]())
+        listed = load(self.project, host.sandbox_file).get(host.sandbox_key, list[str]()) if host.sandbox_file else []
         granted = self._undo.granted.pop(host.name, self._paths if is_installed(self.project, host) else [])
         wanted: list[str] = []
         if not self._remove:
@@ -145,7 +162,7 @@ class Plan:
             inherited = [path for path in _users_paths(host) if path in granted or not has_own_list]
             wanted = list(dict.fromkeys(inherited + self._paths))
             self._undo.granted[host.name] = [path for path in wanted if path in granted or path not in listed]
-        for name in dict.fromkeys((host.server_file, host.hook_file, host.sandbox_file)):
+        for name in host.settings_files:
             if (path := self._real(name)) in self._changes:
                 raise config.broken(path, f"{name} is a link to it, but each host needs its own; make that a copy")
             old = settings.read(path)
@@ -158,14 +175,29 @@ class Plan:
     ) -> str | None:
         file = Settings(self._real(name), old, toml=name.endswith(".toml"))
         if name == host.server_file:
-            entries.set_server(file, host, program and [*program, "mcp", *self._me, "--host", host.name])
+            entries.set_server(file, host, program and [*program, "mcp", "--host", host.name])
+        if host.consent and name == host.consent[0] and (self._allow_tools or not program):
+            entries.set_consent(file, host, given=bool(program))
+        if host.plugin_list and name == host.plugin_list[0]:
+            ours = [host.plugin_list[1]]
+            entries.set_members(file, ("plugin",), ours if program else [], ours)
         if name == host.hook_file:
-            entries.set_hooks(file, host, program and [*program, "hook", host.name, *self._me], audit=self.audit)
+            entries.set_hooks(file, host, program and [*program, "hook", host.name], audit=self.audit)
             if host.approval_key:
                 entries.set_members(file, (host.approval_key,), ["amq"] if program else [], ["amq"])
         if name == host.sandbox_file:
             entries.set_members(file, host.sandbox_key, wanted, granted)
         return file.text
+
+    def _plan_plugins(self, host: Host) -> None:
+        command = [*self.program, "hook", host.name, *(["--audit"] if self.audit else [])]
+        for name, template in host.plugins.items():
+            old = settings.read(path := self._real(name))
+            if old is not None and not plugins.command_in(old):
+                if self._remove:
+                    continue
+                raise config.broken(path, "amq did not write it, and needs that name; rename it")
+            self._add(path, old, None, plugins.render(template, command))
 
     def _plan_skill(self, host: Host) -> None:
         path = self._real(host.skill_file)
@@ -224,15 +256,34 @@ class Plan:
             for directory in roots.ancestors(change.path)[1:]:
                 if directory in self._undo.empty or not directory.startswith(f"{self.project}/"):
                     break
+                if f"{directory}/".startswith(f"{self.queue}/"):
+                    break
                 try:
                     os.rmdir(directory)
                 except OSError:
                     pass
 
+    def lacking_consent(self) -> list[Host]:
+        """The hosts that will stop at a dialog before they use amq's tools."""
+        if self._remove or self._allow_tools:
+            return []
+        return [host for host in self.hosts if host.consent and not installed.has_consent(self.project, host)]
+
+    def _cautions(self, host: Host) -> list[str]:
+        cautions = []
+        if host in self.lacking_consent():
+            fix = f"amq install {host.name} --allow-tools"
+            cautions.append(f"A wake will stop at its dialog for amq's tools, unless you run `{fix}`.")
+        if host.wake_limit:
+            cautions.append(f"{host.wake_limit}; `amq start {host.name}` always works.")
+        if self._spared and installed.fixed_handle(self.project, host) not in ("", self.handles[host.name]):
+            cautions.append(f"Its tracked settings fix another handle; run `amq install {host.name}` and commit them.")
+        return cautions
+
     def next_steps(self) -> list[str]:
         if self._remove:
             return [f"Restart the agents. The queue and its mail stay in {self.queue}."] if self.changes else []
-        steps = [host.next_step for host in self.hosts]
+        steps = [" ".join(filter(None, (host.next_step, *self._cautions(host)))) for host in self.hosts]
         if self.program != ["amq"]:
             steps.append(
                 f"The amq on PATH, if any, is not this one, so the settings say {text.command(*self.program)}."

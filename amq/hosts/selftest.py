@@ -14,8 +14,9 @@ import amq
 from amq import layer
 from amq.core import roots, setup
 from amq.errors import AmqError
-from amq.hosts import install
+from amq.hosts import installed
 from amq.hosts.catalog import Host
+from amq.hosts.wake import inside
 
 if TYPE_CHECKING:
     from amq.codec import Json
@@ -37,7 +38,8 @@ def run(project: str, host: Host, handle: str) -> None:
         queue = f"{scratch}/queue"
         setup.make_tree(queue, [handle, _TESTER])
         setup.write_roster(queue, [handle, _TESTER])
-        env = {name: value for name, value in os.environ.items() if name not in roots.VARIABLES} | {"AM_ROOT": queue}
+        env = {name: value for name, value in os.environ.items() if name not in roots.VARIABLES}
+        env |= {"AM_ROOT": queue, "AM_ME": handle, inside.SWITCH: "0"}
         word = os.urandom(8).hex()
         try:
             # From another process, because this one may be pinned to a real queue.
@@ -60,7 +62,7 @@ def run(project: str, host: Host, handle: str) -> None:
 
 
 def _hook(project: str, host: Host, env: dict[str, str], errors: IO[bytes]) -> None:
-    command = next(iter(install.hook_commands(project, host)), "")
+    command = next(iter(installed.hook_commands(project, host)), "")
     event = {"hook_event_name": host.end_event, "session_id": _TESTER, "cwd": project, "status": "completed"}
     done = subprocess.run(
         command,
@@ -78,7 +80,7 @@ def _hook(project: str, host: Host, env: dict[str, str], errors: IO[bytes]) -> N
 
 def _server(project: str, host: Host, env: dict[str, str], errors: IO[bytes], word: str) -> None:
     # Four lines of JSON-RPC: the SDK's client takes longer to import than the whole exchange.
-    command = install.server_command(project, host)
+    command = installed.server_command(project, host)
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, cwd=project, env=env, bufsize=0) as server:
 

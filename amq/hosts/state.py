@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from amq import codec, fs
@@ -10,9 +11,13 @@ from amq.core import config
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
+    from amq.core.inbox import Inbox
 
 # Harmless in a shell, and never any text of a message.
 DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or command."
+FIRST_REMINDER, LAST_REMINDER = 5.0, 120.0  # The pause between reminders doubles from the one to the other.
+_BUSY_FOR = 120  # A turn that is interrupted may run no hook, so "busy" cannot be believed for ever.
+_EARLIER_SESSIONS = 7
 
 
 def read(agent: str) -> Json:
@@ -24,8 +29,64 @@ def write(agent: str, record: Json) -> None:
     fs.replace(f"{agent}/.wake.host", codec.dumps(record | {"at": int(time.time())}), sync=False)
 
 
+def is_busy(record: Json) -> bool:
+    return bool(record.get("busy")) and age(record) < _BUSY_FOR
+
+
+def age(record: Json) -> float:
+    """Seconds since a hook wrote the record."""
+    at = record.get("at")
+    return abs(time.time() - at) if isinstance(at, int) else float("inf")
+
+
+class Memory:
+    """The record, changed under the mailbox lock because hooks run side by side.
+
+    `told` has the mail that the agent has heard of, and `rung` that for which it was made to go on. Sessions may
+    share a handle, so the latest is at the top, where the waker looks, and the others wait under `earlier`.
+    """
+
+    def __init__(self, inbox: Inbox, host: str, conversation: str) -> None:
+        self._inbox = inbox
+        self._who = {"host": host, "session_id": conversation}
+
+    def __enter__(self) -> Json:
+        self._lock = self._inbox.lock()
+        old = read(self._inbox.agent)
+        self._before = dict(old)
+        earlier = old.pop("earlier", None)
+        known = [
+            record
+            for record in (old, *(earlier if isinstance(earlier, list) else ()))
+            if isinstance(record, dict) and all(isinstance(record.get(key), list) for key in ("told", "rung"))
+        ]
+        fresh = self._who | {"busy": False, "told": [], "rung": []}
+        mine = next((record for record in known if record.items() >= self._who.items()), fresh)
+        self._record: Json = mine | {"earlier": [record for record in known if record is not mine][:_EARLIER_SESSIONS]}
+        return self._record
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if self._record != self._before:
+                write(self._inbox.agent, self._record)
+        finally:
+            self._lock.release()
+
+
+def say_served(agent: str) -> None:
+    fs.replace(f"{agent}/.wake.served", b"", sync=False)
+
+
+def served_at(agent: str) -> float:
+    """When an MCP server last gave its tools to a host, in Unix seconds; 0 if none has."""
+    try:
+        return os.stat(f"{agent}/.wake.served").st_mtime
+    except OSError:
+        return 0
+
+
 def arm_rewake(agent: str) -> fs.Lock:
-    """Held by the hook that will wake Claude Code. Raises BlockingIOError if one is waiting already."""
+    """Held by whatever will wake the agent by its host's own route. Raises BlockingIOError if that is taken."""
     return fs.Lock(f"{agent}/.wake.rewake", file=True, wait=False)
 
 

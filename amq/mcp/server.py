@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextvars
-import functools
 import importlib.util
 import inspect
 import json
@@ -24,6 +23,7 @@ import amq
 from amq import codec
 from amq.errors import AmqError, describe
 from amq.mcp import tools
+from amq.mcp.callers import Callers
 from amq.mcp.turn import Turn
 
 _LAYERS = ("ledger", "effect")
@@ -77,9 +77,8 @@ def _all_tools() -> list[tuple[Callable[..., Any], bool]]:
 
 
 class _Service:
-    def __init__(self, connect: Callable[[], amq.Mailbox]) -> None:
-        # On first use, so that the server starts without a queue, and each call can say what is wrong.
-        self._mailbox = functools.cache(connect)
+    def __init__(self, callers: Callers) -> None:
+        self._callers = callers
         self._tools = {function.__name__: _Tool(function, read_only) for function, read_only in _all_tools()}
         self._unanswered: dict[str, Turn] = {}
         self._answered: dict[str, Turn] = {}
@@ -90,6 +89,7 @@ class _Service:
         os.dup2(2, 1)  # Nothing else may write on the wire.
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
+        await anyio.to_thread.run_sync(self._callers.listed)
         return types.ListToolsResult(tools=[tool.listing for tool in self._tools.values()])
 
     async def call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
@@ -100,7 +100,7 @@ class _Service:
             _warnings.set(warnings)  # By now the mail of every earlier answer has been filed.
         try:
             arguments = dict(tool.arguments.model_validate(params.arguments or {}))
-            turn = Turn(self._mailbox())
+            turn = await anyio.to_thread.run_sync(self._callers.turn, dict(params.meta or {}), limiter=self._threads)
         except pydantic.ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             return _failure(f"{problems}. Correct the arguments and call {params.name} again.")
@@ -180,13 +180,15 @@ def _cancelled(line: str) -> str | None:
         return None
 
 
-def serve(me: str, root: str | None, session: str | None) -> None:
+def serve(callers: Callers) -> None:
+    you = f" You are {handle}." if (handle := callers.start()) else ""
+
     async def main() -> None:
-        service: Any = _Service(lambda: amq.Mailbox(me, root, session=session))
+        service: Any = _Service(callers)
         server: Server[Any] = Server(
             "amq",
             version=amq.__version__,
-            instructions=f"Mail between agents. You are {me}. Call brief to see what is open. {tools.NOTICE}",
+            instructions=f"Mail between agents.{you} Call brief to see what is open. {tools.NOTICE}",
             on_list_tools=service.list_tools,
             on_call_tool=service.call_tool,
         )

@@ -177,6 +177,8 @@ def recv(
     """Get unread mail, urgent first, and mark it as read."""
     if id and lease:
         raise UsageError("one message cannot be leased by its id; leave out id, or lease")
+    if not turn.is_watched:
+        raise AmqError("this conversation's window has closed, so mail is left for the next one; finish without it")
     reader, page = turn.reader(), _page()
     if id:
         if isinstance(found := _one(turn, id, offset), Reject):

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 
 
 class Turn:
-    def __init__(self, mailbox: Mailbox) -> None:
+    def __init__(self, mailbox: Mailbox, *, is_watched: bool = True) -> None:
         self.mailbox = mailbox
+        self.is_watched = is_watched  # False once the conversation's window has closed.
         self.root = mailbox._current_root()
         self.cancelled = False
         self._reader: Reader | None = None

@@ -11,12 +11,13 @@ from amq import text
 from amq.core.inbox import Inbox
 from amq.core.receiving import Reader
 from amq.errors import AmqError
+from amq.hosts.state import FIRST_REMINDER, LAST_REMINDER
 from amq.hosts.wake import post, processes
+from amq.hosts.wake.keyboard import NotNow
 from amq.hosts.wake.options import Options
-from amq.hosts.wake.routes import Routes
-from amq.hosts.wake.tmux import NotNow
+from amq.hosts.wake.routes import Routes, Starting, TerminalRoutes
+from amq.hosts.wake.tmux import Pane
 
-FIRST_RETRY, LAST_RETRY = 5.0, 120.0
 _PATIENCE = 2.0  # Most obstacles pass sooner, such as an agent that is still drawing its prompt.
 _NEVER = float("inf")
 
@@ -27,25 +28,25 @@ class Schedule:
     def __init__(self, debounce: float) -> None:
         self._debounce = debounce
         self._told = -_NEVER
-        self._pause = FIRST_RETRY
+        self._pause = FIRST_REMINDER
         self.waiting: set[str] = set()
         self.due = _NEVER
 
     def see(self, unread: set[str], now: float) -> None:
         if not unread & self.waiting:  # All that the agent knew of is read, so anything else is news.
-            self._told, self._pause, self.due = -_NEVER, FIRST_RETRY, _NEVER
+            self._told, self._pause, self.due = -_NEVER, FIRST_REMINDER, _NEVER
         elif self.waiting - unread:  # It is reading; give it time for the rest.
-            self._pause, self.due = FIRST_RETRY, now + FIRST_RETRY
+            self._pause, self.due = FIRST_REMINDER, now + FIRST_REMINDER
         if unread - self.waiting:  # While a doorbell is unanswered, more mail must not pile more of them up.
-            self.due = min(self.due, max(now + self._debounce, self._told + FIRST_RETRY))
+            self.due = min(self.due, max(now + self._debounce, self._told + FIRST_REMINDER))
         self.waiting = unread
 
     def told(self, now: float) -> None:
         self._told, self.due = now, now + self._pause
-        self._pause = min(2 * self._pause, LAST_RETRY)
+        self._pause = min(2 * self._pause, LAST_REMINDER)
 
 
-class _Waker:
+class Waker:
     def __init__(self, reader: Reader, routes: Routes, options: Options) -> None:
         self._reader, self._routes, self._options = reader, routes, options
         self._settled = set(reader.unread() if options.baseline_existing else ())
@@ -60,7 +61,7 @@ class _Waker:
         for schedule in (self._doorbells, self._bells):
             schedule.see(unread - self._settled, time.monotonic())
         # Asked even when there is no mail: by the time there is, the rewake hook may have fired.
-        self._left_to_host = self._routes.host_will_tell()
+        self._left_to_host = self._routes.host_will_tell(bool(unread))
         return self._doorbells.waiting != before
 
     def _ring(self, why: AmqError) -> None:
@@ -73,7 +74,7 @@ class _Waker:
         try:
             self._routes.tell()
         except NotNow as why:
-            if time.monotonic() >= self._bells.due:
+            if time.monotonic() >= self._bells.due and not isinstance(why, Starting):
                 self._ring(why)
                 self._bells.told(time.monotonic())
             return
@@ -86,15 +87,15 @@ class _Waker:
                 self._settled |= self._doorbells.waiting
         self._doorbells.told(time.monotonic())
 
-    def run(self) -> None:
-        while True:
+    def run(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        while is_wanted():
             self._look()
             if time.monotonic() >= self._doorbells.due and not self._left_to_host:
                 self._remind()
             pause = self._doorbells.due - time.monotonic()
             if pause <= 0:  # Held back. Each look at a pane starts a process, so slow down if it lasts.
                 pause = max(self._options.input_poll_interval, 1.0 if pause < -15 else 0.02)
-            self._reader.wait(self._look, None if pause == _NEVER else pause)
+            self._reader.wait(lambda: self._look() or not is_wanted(), None if pause == _NEVER else pause)
 
 
 def _terminal() -> str:
@@ -107,14 +108,14 @@ def _terminal() -> str:
 def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str], None] = lambda _: None) -> None:
     """Be the inbox's waker until its agent ends or it is retired. Raises TakenError if it already has one."""
     owner = options.owner or processes.default_owner(launched=bool(ready_file))
-    routes = Routes(inbox.agent, options, log)
+    routes = TerminalRoutes(inbox.agent, options, Pane(options, os.environ), log)
     details = {"tty": _terminal(), "wake_mode": routes.mode, "owner_pid": owner, "inject_via": options.inject_via}
     with (
         post.hold(inbox, details) as record,
         processes.tied_to(owner, lambda: post.is_mine(inbox.agent, record)),
         Reader(inbox) as reader,
     ):
-        waker = _Waker(reader, routes, options)
+        waker = Waker(reader, routes, options)
         processes.say_ready(ready_file)
         log(f"watching {inbox.new}")
         waker.run()

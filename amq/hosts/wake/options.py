@@ -22,6 +22,7 @@ class Options:
     input_quiet_for: float = 1.2
     input_poll_interval: float = 0.2
     owner: int = 0
+    awaits_server: bool = False  # No flag: the agent is about to start, and to load amq's tools.
 
     def __post_init__(self) -> None:
         if self.inject_mode not in ("auto", "raw", "paste", "none"):

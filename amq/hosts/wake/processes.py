@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from amq import codec, fs
 from amq.errors import AmqError
 
+AWAITS_SERVER = "AMQ_WAKE_AWAITS_SERVER"  # Set for a waker whose agent will load amq's tools.
 _STARTUP = 20
 
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import termios
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,42 +14,87 @@ from amq import text
 from amq.errors import AmqError
 from amq.hosts import state
 from amq.hosts.wake import processes
+from amq.hosts.wake.keyboard import Keyboard, NotNow
 from amq.hosts.wake.options import Options
-from amq.hosts.wake.tmux import NotNow, Pane
 
-_BUSY_FOR = 120  # A turn that is interrupted runs no hook, so "busy" cannot be believed for ever.
 _HANDOVER = 5  # The rewake hook lets go of its lock in the act of waking.
+_LOADING = 15  # From its first prompt, how long a host may take to load the tools.
+_STILL = 3  # A host at work animates its screen, so one that stands still for this long has ended its turn.
 
 
-class Routes:
-    def __init__(self, agent: str, options: Options, log: Callable[[str], None]) -> None:
+class Starting(NotNow):
+    """An obstacle that is not worth a bell."""
+
+
+class Routes(ABC):
+    @abstractmethod
+    def host_will_tell(self, has_mail: bool) -> bool:
+        """Whether something else is about to mention any mail."""
+
+    @abstractmethod
+    def tell(self) -> None:
+        """Give the agent the doorbell. Raises NotNow to be tried again soon, and AmqError if no route is left."""
+
+    def ring(self, notice: str = "") -> bool:
+        """Get the person's attention, giving the agent no input. False if there is no way to."""
+        return False
+
+
+class TerminalRoutes(Routes):
+    """From outside the host: `codex queue`, the person's own program, the keyboard, the bell."""
+
+    def __init__(
+        self, agent: str, options: Options, keyboard: Keyboard, log: Callable[[str], None] = lambda _: None
+    ) -> None:
         if options.inject_via and not shutil.which(options.inject_via):
             raise AmqError(f'the injector "{options.inject_via}" is not a program; check its path and its mode')
-        self._agent, self._options, self._log = agent, options, log
-        self._pane = Pane(options)
+        self._agent, self._options, self._keyboard, self._log = agent, options, keyboard, log
         self._armed_at = float("-inf")
+        self._served_before = state.served_at(agent) if options.awaits_server else None
+        self._prompt_at = float("inf")
         # A waker with an owner starts before its agent does, so a record that is there already is another's.
         self._inherited = state.read(agent) if options.owner else {}
-        may_type = self._pane.id and options.inject_mode != "none"
-        typing = ("paste" if options.inject_mode == "paste" else "raw") if may_type else "none"
+        typing = ("paste" if options.inject_mode == "paste" else "raw") if self._may_type() else "none"
         self.mode = "inject-via" if options.inject_via else typing
+
+    def _may_type(self) -> bool:
+        return self._keyboard.is_there() and self._options.inject_mode != "none"
 
     def _host(self) -> dict[str, object]:
         return {} if (record := state.read(self._agent)) == self._inherited else record
 
-    def host_will_tell(self) -> bool:
-        """Whether the host's hooks are about to mention any mail themselves."""
+    def _is_loading(self) -> bool:
+        """Hosts take prompts before they have their tools. Woken then, a model could not read its mail."""
+        if state.served_at(self._agent) != self._served_before:
+            return False
+        self._keyboard.typed()  # Raises while there is no prompt.
+        self._prompt_at = min(self._prompt_at, time.monotonic())
+        return time.monotonic() < self._prompt_at + _LOADING
+
+    def host_will_tell(self, has_mail: bool) -> bool:
         with suppress(OSError):
             if state.is_rewake_armed(self._agent):
                 self._armed_at = time.monotonic()
+        if time.monotonic() < self._armed_at + _HANDOVER:
+            return True
+        if not state.is_busy(host := self._host()):
+            return False
+        # Some turns end without any hook: on Esc, or on an error from the model.
+        return not (has_mail and self._may_type() and min(self._keyboard.still_for(), state.age(host)) > _STILL)
+
+    def _codex_thread(self) -> str:
+        """The thread for `codex queue`, if that is the best route. Without the daemon it takes seconds."""
         host = self._host()
-        is_recent = isinstance(at := host.get("at"), int) and abs(time.time() - at) < _BUSY_FOR
-        return time.monotonic() < self._armed_at + _HANDOVER or bool(host.get("busy") and is_recent)
+        thread, pid = host.get("session_id"), host.get("pid")
+        if host.get("host") != "codex" or not isinstance(thread, str) or (self._options.owner and self._may_type()):
+            return ""
+        from amq.hosts import codex
+
+        return "" if isinstance(pid, int) and pid and codex.has_left(pid, thread) else thread
 
     def tell(self) -> None:
-        """Give the agent the doorbell. Raises NotNow to be tried again soon, and AmqError if no route is left."""
-        options, host, programs = self._options, self._host(), []
-        if host.get("host") == "codex" and isinstance(thread := host.get("session_id"), str) and thread:
+        options, programs = self._options, []
+        if thread := self._codex_thread():
             programs.append(["codex", "queue", "--thread", thread, "--message", state.DOORBELL])
         if options.inject_via:
             programs.append([options.inject_via, *options.inject_arg, options.inject_cmd or state.DOORBELL])
@@ -59,22 +105,23 @@ class Routes:
                 return self._log(f"told the agent through {argv[0]}")
             except AmqError as error:
                 self._log(str(failure := error))
-        if not self._pane.id or options.inject_mode == "none":
+        if not self._may_type():
             raise failure
         try:
-            self._pane.submit()
+            if self._is_loading():
+                raise Starting("the agent is starting")
+            self._keyboard.submit()
         except NotNow as error:
             if programs:  # Trying again soon would run the failing program several times a second.
                 raise AmqError(f"{failure}, and {error}") from None
             raise
-        self._log("told the agent through tmux")
+        self._log("told the agent by typing")
 
     def ring(self, notice: str = "") -> bool:
-        """Sound the terminal's bell and show the notice, giving the agent no input. False without a terminal."""
         notice = text.one_line(notice)
         try:
             with open(os.open("/dev/tty", os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb", buffering=0) as tty:
-                if not notice or self._pane.show(notice):
+                if not notice or self._keyboard.show(notice):
                     shown = ""
                 elif termios.tcgetattr(tty)[3] & termios.ICANON:
                     shown = f"\r\n{notice}\r\n"

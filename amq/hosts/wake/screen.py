@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 
 _ESCAPE = re.compile(r"\x1b\[([\d;:]*)m|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x0e\x0f]")
-_PROMPT = re.compile(r"[\s│┃]*(?:\w*>|[❯›])(?=\s|$)")
+_PROMPT = re.compile(r"[\s│┃]*(?:\w*>{1,3}|[❯›])(?=\s|$)")
 _RULE = re.compile(r"\s*[╭╰┌└]?[─━▀▄]{3}")
 _DIALOG = re.compile(r"\by(es)?/no?\b|esc to cancel|enter to (confirm|select|continue)|[>❯›●]\s+\d+\.\s", re.I)
-_GREY_HINT = "Typeyourmessageor@path/to/file"  # Gemini CLI colours its hint, where the others dim theirs.
+_GREY_HINT = "Typeyourmessageor@path/to/file"  # Gemini CLI and Qwen Code colour their hint; the others dim theirs.
+_DRAWN_CURSOR = re.compile(r"\x1b\[(?:0;)?7m(?:\x1b\[[\d;:]*m)*[^\x1b](?:\x1b|$)")  # One cell in inverse video.
 
 
 def squeeze(text: str) -> str:
@@ -51,7 +52,11 @@ def input_line(capture: str, cursor_row: int | None) -> str | None:
     boxed = top > 0 and bool(_RULE.match(rows[top - 1]))
     ends = (n for n in range(top + 1, len(rows)) if (_RULE.match(rows[n]) if boxed else not rows[n].strip()))
     end = next(ends, len(rows))
-    if not (boxed if cursor_row is None else top <= cursor_row < end):
+    if cursor_row is None:
+        has_focus = boxed or any(map(_DRAWN_CURSOR.search, capture.split("\n")[top:end]))
+    else:
+        has_focus = top <= cursor_row < end
+    if not has_focus:
         return None  # The prompt is an old one, and the keys would go elsewhere.
     typed = squeeze(solid[top][column:] + "".join(solid[top + 1 : end]))
     return "" if typed == _GREY_HINT else typed

@@ -1,31 +1,29 @@
-"""Type the doorbell into the agent's tmux pane, when that can disturb nobody."""
+"""The keyboard of the agent's tmux pane."""
 
 from __future__ import annotations
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from amq.errors import AmqError
-from amq.hosts.state import DOORBELL
-from amq.hosts.wake import processes, screen
+from amq.hosts.wake import processes
+from amq.hosts.wake.keyboard import Keyboard, NotNow
 from amq.hosts.wake.options import Options
 
 _FACTS = "#{pane_tty} #{cursor_flag} #{cursor_y} #{pane_in_mode}#{pane_dead}#{pane_input_off}#{pane_synchronized}"
-_BEFORE_ENTER = 0.15  # Agents take an Enter that comes with the text for part of a paste.
-_ECHO = 1.0
 
 
-class NotNow(AmqError):
-    """Nothing was typed, and the obstacle may pass at any moment."""
-
-
-class Pane:
-    def __init__(self, options: Options) -> None:
+class Pane(Keyboard):
+    def __init__(self, options: Options, environment: Mapping[str, str]) -> None:
         self._options = options
         self._parent = os.getppid()
-        self._socket = os.environ.get("TMUX", "").rsplit(",", 2)[0]
-        self.id = os.environ.get("TMUX_PANE", "") if self._socket else ""
+        self._socket = environment.get("TMUX", "").rsplit(",", 2)[0]
+        self.id = environment.get("TMUX_PANE", "") if self._socket else ""
+
+    def is_there(self) -> bool:
+        return bool(self.id)
 
     def _tmux(self, *words: str) -> str:
         return processes.run(["tmux", "-u", "-S", self._socket, *words], 5, capture=True)
@@ -47,8 +45,7 @@ class Pane:
         if not is_agent:
             raise NotNow("the agent is not in the foreground")
 
-    def _line(self) -> str:
-        """What is on the input line. Raises NotNow if keys might go anywhere else, or mix with a person's."""
+    def look(self) -> tuple[str, int | None]:
         facts, _, rest = self._tmux(
             *("display-message", "-p", "-t", self.id, _FACTS, ";"),
             *("list-clients", "-F", "#{pane_id} #{client_activity}", ";"),
@@ -67,32 +64,19 @@ class Pane:
         quiet = self._options.input_quiet_for
         if quiet and time.time() < max(keys, default=0) + 1 + quiet:  # tmux rounds down to the second.
             raise NotNow("someone is typing")
-        if (typed := screen.input_line(capture, int(row) if has_cursor == "1" else None)) is None:
-            raise NotNow("no prompt is in sight, or a dialog may be open")
-        return typed
+        return capture, int(row) if has_cursor == "1" else None
 
-    def submit(self) -> None:
-        """Press Enter only on a line that holds the doorbell and nothing else. Raises AmqError if it did not."""
-        wanted = screen.squeeze(DOORBELL)
-        if (typed := self._line()) != wanted:  # If it is there already, an earlier Enter was withheld or lost.
-            if typed:
-                raise NotNow("there is a draft on the input line")
-            if self._options.inject_mode == "paste":
-                name = ("-b", f"amq-{os.getpid()}")
-                self._tmux("set-buffer", *name, DOORBELL, ";", "paste-buffer", "-p", "-d", *name, "-t", self.id)
-            else:
-                self._tmux("send-keys", "-t", self.id, "-l", "--", DOORBELL)
-            deadline = time.monotonic() + _ECHO
-            while typed != wanted:
-                if time.monotonic() > deadline:
-                    raise AmqError("the input line does not hold the doorbell alone, so it was not submitted")
-                time.sleep(_BEFORE_ENTER)
-                with suppress(NotNow):
-                    typed = self._line()
+    def type(self, words: str) -> None:
+        if self._options.inject_mode == "paste":
+            name = ("-b", f"amq-{os.getpid()}")
+            self._tmux("set-buffer", *name, words, ";", "paste-buffer", "-p", "-d", *name, "-t", self.id)
+        else:
+            self._tmux("send-keys", "-t", self.id, "-l", "--", words)
+
+    def press_enter(self) -> None:
         self._tmux("send-keys", "-t", self.id, "Enter")
 
     def show(self, notice: str) -> bool:
-        """Put a notice on the status line, where it spoils no screen. False if that is not possible."""
         with suppress(AmqError):
             if self.id:
                 self._tmux("display-message", "-t", self.id, notice.replace("#", "##").replace("%", "%%"))

@@ -1,0 +1,94 @@
+"""`start`: run an agent so that mail always reaches it."""
+
+from __future__ import annotations
+
+import os
+
+from amq.cli import inputs, install, output
+from amq.cli.call import Call
+from amq.cli.declare import command
+from amq.core import environment, layout, pin, roots, setup
+from amq.core.inbox import Inbox
+from amq.errors import AmqError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.cli.declare import Name, Repeated
+
+
+def _offer_install(call: Call, name: str) -> None:
+    from amq.hosts import catalog, installed
+    from amq.hosts.install import as_in_main_checkout
+
+    if not (host := catalog.HOSTS.get(name)) or installed.is_installed(installed.project_of(call.ctx), host):
+        return
+    if plan := as_in_main_checkout(call.ctx, host):
+        plan.apply()
+        return output.tell(f"amq: {name} is now set up in this worktree, as it is in the main checkout")
+    if not (os.isatty(0) and os.isatty(1)):
+        raise AmqError(f"run `amq install {name}` to give it them")
+    output.write(f"{name} is not set up for amq in this project. This would change:\n")
+    install.install(Call(), [name])
+
+
+def _root(call: Call, session: str | None) -> roots.Root:
+    """The one that the agent would find by itself, made if the person agrees."""
+    found = roots.locate(call.ctx, call.given_root)
+    if not (found and layout.is_initialized(found.base)):
+        place = found.base if found else setup.default_root(call.ctx)
+        if not inputs.confirm(f"There is no queue at {place}. Create it?", default=True):
+            raise AmqError("nothing was started; run `amq init --agents LIST` when you want a queue")
+        setup.init(call.ctx, call.given_root, [layout.HUMAN])
+    root = pin.own_root(call.ctx, call.given_root, session)
+    root.require()
+    return root
+
+
+def _fixed_handle(call: Call, name: str, given: str) -> str:
+    """Settings that name a handle outright overrule everything, so the agent can have no other."""
+    from amq.hosts import catalog, installed
+
+    try:
+        fixed = installed.fixed_handle(installed.project_of(call.ctx), catalog.named(name))
+    except AmqError:
+        return given
+    if fixed and given not in ("", fixed):
+        raise AmqError(f"the settings of {name} fix its handle as {fixed}; run `amq install {name}` to free it")
+    return fixed or given
+
+
+@command(common="root me")
+def start(call: Call, host: str, arguments: Repeated = (), *, session: Name | None = None) -> None:
+    """Run an agent in this terminal, and wake it when mail comes.
+
+    It offers `amq install` if the host lacks that here. The agent runs on a pseudo-terminal of its own, so waking
+    works with or without tmux. amq never submits your draft or answers a dialog.
+
+    Flags:
+        host: claude, codex, gemini, opencode, qwen, copilot, or any program that shows a prompt.
+        arguments: Passed to the agent. Put `--` before them.
+        me: The agent's handle. Default: AM_ME, the one that `install --me` recorded, or the host's name.
+        session: Pin the agent to this session. Default: the root that the agent would find by itself.
+
+    Example:
+        amq start codex --me reviewer -- --model gpt-5.4
+    """
+    from amq.hosts import launch
+
+    path, name = launch.find_program(host), launch.name_of(host)
+    given = call.me() if (call.given_me or "").strip() or call.ctx.var("AM_ME") else ""
+    given = _fixed_handle(call, name, given)
+    if not given:
+        launch.require_handle(name)
+    try:
+        _offer_install(call, name)
+    except AmqError as error:
+        output.warn(f"{name} starts without amq's tools: {error}")
+    root = _root(call, session)
+    me = launch.take_handle(host, root, given)
+    variables: dict[str, str | None] = {"AM_ME": me}
+    if session or call.given_root:
+        variables = environment.variables(environment.describe(root, me))
+    env = {key: value for key, value in (os.environ | variables).items() if value is not None}
+    argv = [host, *launch.own_process_flags(host, path, arguments), *arguments]
+    launch.run(Inbox(root, me), path, argv, env)

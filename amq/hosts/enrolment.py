@@ -1,0 +1,119 @@
+"""Give an agent its one handle, and record that for all of its parts: server, hooks, shell commands and guard."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq import fs
+from amq.core import identity, layout, process, roots, setup
+from amq.core.identity import Agent
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.roots import Root
+
+# What may stand between a host and the amq that it runs.
+_GO_BETWEENS = ("sh", "bash", "dash", "zsh", "fish", "env", "uv", "uvx", "pipx", "timeout")
+_CONVERSATIONS = 20
+_KEPT_FOR = 24 * 3600  # A daemon lets a task run on after its window has closed.
+
+
+def host_process() -> process.Process:
+    """The process that runs this hook or server."""
+    unknown = process.Process(0, 0, "", 0)
+    return next((found for found in process.ancestors() if found.name not in _GO_BETWEENS), unknown)
+
+
+def real_host(named: str) -> str:
+    """The host that runs this process, which may have taken the command from the settings of the `named` one.
+
+    Variables alone cannot tell, since they are inherited: the host is the one that has set its own anew.
+    """
+    others = [host for host in identity.hosts_in_environment() if host != named]
+    if not others:
+        return named
+    inherited = process.environment(host_process().pid)
+    for host in (named, *others):
+        if any(os.environ.get(name) not in (None, inherited.get(name)) for name in identity.HOST_VARIABLES[host]):
+            return host
+    return named
+
+
+def find(host: str, conversation: str) -> Agent:
+    """The agent whose hook or server this is, not yet enrolled. `conversation` is the host's id for it, if known."""
+    parent = host_process()
+    if host != "codex" or not is_codex_daemon(parent.pid):
+        return Agent(host, parent.pid, parent.started)
+    known = [agent for agent in identity.records().values() if conversation in agent.conversations]
+    if alive := [agent for agent in known if agent.is_alive() or not agent.pid]:
+        return max(alive, key=lambda agent: agent.started)
+    from amq.hosts import codex
+
+    return codex.agent_of(parent.pid, conversation, known)
+
+
+def is_codex_daemon(pid: int) -> bool:
+    return {"app-server", "unix://"}.issubset(process.command_line(pid))
+
+
+def context(agent: Agent, cwd: str = "") -> roots.Context:
+    return roots.Context(lambda _: None, cwd, agent.corrected(roots.own_variables()))
+
+
+def enrol(agent: Agent, root: Root, given: str | None = None, conversation: str = "") -> str:
+    """The agent's handle: the given one, AM_ME, the one recorded for this checkout, or the host's name made unique."""
+    chosen = (given or "").strip() or root.ctx.var("AM_ME")
+    chosen = layout.check_handle(chosen, "--me") if chosen else ""
+    chosen = chosen or identity.recorded_handle(root.base, agent.host, root.ctx.reach)
+    try:
+        return take(agent, root, chosen, conversation)
+    except OSError:  # There is no queue yet, or HOME cannot be written. Mail must work all the same.
+        return chosen or agent.host
+
+
+def take(agent: Agent, root: Root, chosen: str, conversation: str = "") -> str:
+    """Record the agent under the chosen handle or, if that is "", under one that no other live agent has."""
+    agent.root, agent.is_named = root.path, bool(chosen)
+    earlier = _earlier(agent, chosen)
+    if earlier and (not conversation or conversation in earlier.conversations):
+        return earlier.handle
+    fs.make_dirs(identity.directory())
+    with fs.Lock(identity.directory()):
+        earlier = _earlier(agent, chosen)
+        agent.handle = earlier.handle if earlier else chosen or _free_handle(agent, root)
+        agent.conversations = earlier.conversations[-_CONVERSATIONS:] if earlier else []
+        if conversation:
+            agent.conversations.append(conversation)
+        agent.save()
+        if not earlier:
+            _forget_the_ended()
+    return agent.handle
+
+
+def _earlier(agent: Agent, chosen: str) -> Agent | None:
+    """The record that this very process has already, if its handle still holds."""
+    found = identity.load(agent.path)
+    if not found or (found.started, found.is_named) != (agent.started, agent.is_named):
+        return None
+    return found if chosen in ("", found.handle) else None
+
+
+def _free_handle(agent: Agent, root: Root) -> str:
+    others = [other for path, other in identity.records().items() if path != agent.path]
+    taken = {other.handle for other in others if roots.same_dir(other.root, root.path) and other.is_alive()}
+    handle, number = agent.host, 1
+    while handle in taken:
+        number += 1
+        handle = f"{agent.host}-{number}"
+    if number > 1:
+        setup.join(root, handle)
+    return handle
+
+
+def _forget_the_ended() -> None:
+    for path, agent in identity.records().items():
+        may_run_on = agent.in_daemon and time.time() < os.stat(path).st_mtime + _KEPT_FOR
+        if not (may_run_on or agent.is_alive()):
+            fs.discard(path)
+            fs.discard(path.removesuffix(".json") + ".lock")

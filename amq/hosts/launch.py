@@ -1,0 +1,102 @@
+"""Start an agent in this terminal, with its own handle and a waker."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import NoReturn
+
+from amq import text
+from amq.core import identity, layout, process, setup
+from amq.core.identity import Agent
+from amq.core.inbox import Inbox
+from amq.core.receiving import Reader
+from amq.core.roots import Context, Root
+from amq.errors import AmqError
+from amq.hosts import catalog, enrolment, installed
+from amq.hosts.wake import job, post, processes
+from amq.hosts.wake.loop import Waker
+from amq.hosts.wake.options import Options
+from amq.hosts.wake.routes import TerminalRoutes
+
+
+def find_program(program: str) -> str:
+    if not (path := shutil.which(program)):
+        raise AmqError(f'the program "{program}" was not found; install it, or give its path')
+    return path
+
+
+def name_of(program: str) -> str:
+    return os.path.basename(program).lower()
+
+
+def require_handle(name: str) -> None:
+    if not text.is_handle(name):
+        raise AmqError(f'"{name}" cannot be a handle; pass --me HANDLE')
+
+
+def take_handle(program: str, root: Root, given: str) -> str:
+    """Enrol this process as the agent, which it is about to become or to run, and put it on the roster."""
+    name, this = name_of(program), process.find(os.getpid()) or process.Process(0, 0, "", 0)
+    chosen = given or identity.recorded_handle(root.base, name, root.ctx.reach)
+    try:
+        handle = enrolment.take(Agent(name, this.pid, this.started), root, chosen)
+    except OSError:
+        handle = chosen or name
+    setup.join(root, layout.check_handle(handle, "--me"))
+    return handle
+
+
+def has_server(program: str, ctx: Context) -> bool:
+    """Whether the program is a host that will start amq's MCP server here."""
+    host = catalog.HOSTS.get(name_of(program))
+    with suppress(AmqError):
+        return host is not None and bool(installed.server_command(installed.project_of(ctx), host))
+    return False
+
+
+def own_process_flags(program: str, path: str, arguments: Sequence[str]) -> list[str]:
+    """What keeps a host out of a shared daemon, which would outlive the agent and keep its variables."""
+    host = catalog.HOSTS.get(name_of(program))
+    if not host or not host.own_process_flag or host.own_process_flag in arguments:
+        return []
+    if any(word == "agents" or word.startswith("--remote") for word in arguments):  # These need a server.
+        return []
+    with suppress(AmqError):
+        if host.own_process_flag in processes.run([path, "--help"], 20, capture=True):  # Older versions refuse it.
+            return [host.own_process_flag]
+    return []
+
+
+def run(inbox: Inbox, path: str, argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    """Run the agent on a pseudo-terminal, wake it for mail, and end as it does."""
+    if not (os.isatty(0) and os.isatty(1)):  # A headless run has no prompt to wake it at.
+        job.become(path, argv, env)
+    from amq.hosts.wake.terminal import Terminal
+
+    options = Options(owner=os.getpid(), awaits_server=has_server(argv[0], inbox.root.ctx))
+    terminal = Terminal(path, argv, env)
+    routes = TerminalRoutes(inbox.agent, options, terminal)
+    with ExitStack() as held:
+        threading.Thread(target=_wake, args=(inbox, routes, options, held), daemon=True).start()
+        status = terminal.relay()
+    job.end_like(status)
+
+
+def _wake(inbox: Inbox, routes: TerminalRoutes, options: Options, held: ExitStack) -> None:
+    """Be the mailbox's waker. While another agent with this handle has that post, stand by."""
+    details = {"tty": os.ttyname(0), "wake_mode": routes.mode, "owner_pid": options.owner, "inject_via": ""}
+    while True:
+        try:
+            record = held.enter_context(post.hold(inbox, details))
+            with Reader(inbox) as reader:
+                Waker(reader, routes, options).run(lambda: post.is_mine(inbox.agent, record))  # noqa: B023
+            return  # It was retired.
+        except (AmqError, OSError):
+            time.sleep(1)
+        finally:
+            held.close()

@@ -1,0 +1,34 @@
+"""What an agent is told of its unread mail."""
+
+from __future__ import annotations
+
+import os
+
+from amq import message, text
+from amq.message import author
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.receiving import Reader
+
+REMEMBERED = 200
+
+
+def waiting(reader: Reader) -> list[str]:
+    """The newest unread files, less those that no reader can take: they would nag for ever."""
+    inbox = reader.inbox
+    return [
+        name
+        for name in sorted(reader.unread())[-REMEMBERED:]
+        if os.access(f"{inbox.new}/{name}", os.R_OK) and not os.access(f"{inbox.cur}/{name}", os.F_OK)
+    ]
+
+
+def wording(reader: Reader, names: list[str]) -> str:
+    """Says who wrote, and nothing of what they wrote."""
+    mail = [found for name in names[-20:] if isinstance(found := reader.look(name, body=False), message.Message)]
+    senders = ", ".join(sorted({author(found.header)[:40] for found in mail})[:5])
+    amount = text.count(len(names), "unread message") + " or more" * (len(names) == REMEMBERED)
+    about = f" from {senders}" * bool(senders) + ", some urgent" * any(found.priority == "urgent" for found in mail)
+    me = reader.inbox.me
+    return f"amq: {me} has {amount}{about}. The amq recv tool or `amq recv --me {me}` shows mail."

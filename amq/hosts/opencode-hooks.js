@@ -1,0 +1,43 @@
+// Written by `amq install opencode`. It passes OpenCode's events to amq, and amq's words to the model.
+import { execFile } from "node:child_process"
+
+const HOOK = []
+
+export const Amq = async ({ directory }) => {
+  const subagents = new Set()
+  const briefed = new Set()
+
+  const fire = (name, session, fields = {}) =>
+    new Promise((resolve) => {
+      const child = execFile(HOOK[0], HOOK.slice(1), { cwd: directory, timeout: 10_000 }, (_, answer) => {
+        resolve(answer.startsWith("{") ? JSON.parse(answer).hookSpecificOutput?.additionalContext : undefined)
+      })
+      const event = { hook_event_name: name, session_id: session, cwd: directory, ...fields }
+      if (subagents.has(session)) event.agent_id = session
+      child.stdin.on("error", () => {})
+      child.stdin.end(JSON.stringify(event))
+    })
+
+  return {
+    event: async ({ event: { type, properties } }) => {
+      if (type === "session.created" && properties.info.parentID) subagents.add(properties.info.id)
+      if (type === "session.compacted") briefed.delete(properties.sessionID)
+      // A plugin cannot keep a turn going, so amq-wake.js begins another.
+      if (type === "session.idle") await fire("Stop", properties.sessionID, { stop_hook_active: true })
+    },
+    "chat.message": async ({ sessionID }, { message, parts }) => {
+      const said = briefed.has(sessionID) ? [] : [await fire("SessionStart", sessionID)]
+      briefed.add(sessionID)
+      said.push(await fire("UserPromptSubmit", sessionID))
+      const text = said.filter(Boolean).join("\n")
+      const id = `${parts.at(-1)?.id ?? "prt_"}amq`
+      if (text) parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true })
+    },
+    "tool.execute.after": async ({ tool, sessionID, args }, result) => {
+      const fields = { tool_name: tool, tool_input: args, tool_response: result?.output ?? result?.content }
+      const text = await fire("PostToolUse", sessionID, fields)
+      if (text && Array.isArray(result?.content)) result.content.push({ type: "text", text })
+      else if (text && result) result.output += `\n\n${text}`
+    },
+  }
+}

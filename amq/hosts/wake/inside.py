@@ -1,0 +1,166 @@
+"""Wake an agent from its own MCP server, which runs beside it for as long as it lives."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import termios
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from amq.core import notifier, process
+from amq.core.identity import Agent
+from amq.core.inbox import Inbox
+from amq.core.receiving import Reader
+from amq.errors import AmqError
+from amq.hosts import catalog, enrolment, state
+from amq.hosts.wake.loop import Waker
+from amq.hosts.wake.options import Options
+from amq.hosts.wake.routes import Routes, TerminalRoutes
+from amq.hosts.wake.tmux import Pane
+
+if TYPE_CHECKING:
+    from amq.hosts import codex
+
+SWITCH = "AMQ_WAKE"  # 0 keeps the server from waking.
+_AGAIN = 2.0
+
+# Enrols an agent for a conversation, and gives its inbox.
+Opener = Callable[[Agent, str], Inbox]
+
+
+def _in_background(work: Callable[[], None], is_wanted: Callable[[], bool]) -> threading.Thread:
+    """Do the work, and again after a failure: the queue may come later, or another agent may give up the handle."""
+
+    def run() -> None:
+        while is_wanted():
+            with suppress(AmqError, OSError):
+                work()
+            time.sleep(_AGAIN)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+def _is_switched_off(agent: Agent) -> bool:
+    return "0" in (os.environ.get(SWITCH), process.environment(agent.pid).get(SWITCH))
+
+
+def _by_own_route(inbox: Inbox, routes: Routes, is_wanted: Callable[[], bool]) -> None:
+    with state.arm_rewake(inbox.agent), Reader(inbox) as reader:
+        Waker(reader, routes, Options()).run(is_wanted)
+
+
+def start(agent: Agent, open_inbox: Opener) -> None:
+    """For a server that the agent's own process runs."""
+    host = catalog.HOSTS[agent.host]
+    if host.wakes_by == "rewake" or _is_switched_off(agent):
+        return
+
+    def wake() -> None:
+        inbox = open_inbox(agent, "")
+        if host.wakes_by == "socket" and os.environ.get(_QwenSocket.PATH):
+            return _by_own_route(inbox, _QwenSocket(inbox), agent.is_alive)
+        with Reader(inbox) as reader:
+            Waker(reader, _LastResort(inbox, agent), Options()).run(agent.is_alive)
+
+    _in_background(wake, agent.is_alive)
+
+
+class _LastResort(TerminalRoutes):
+    """For a host without a route of its own. A launcher's waker has the same means or better, and comes first."""
+
+    def __init__(self, inbox: Inbox, agent: Agent) -> None:
+        options = Options(owner=agent.pid)
+        # The host's variables, since Codex does not pass those of tmux on.
+        super().__init__(inbox.agent, options, Pane(options, process.environment(agent.pid)))
+
+    def host_will_tell(self, has_mail: bool) -> bool:
+        return notifier.is_held(self._agent) or super().host_will_tell(has_mail)
+
+    def ring(self, notice: str = "") -> bool:
+        """Not in a headless run, which leaves the terminal in line mode, and whose output it would spoil."""
+        with suppress(OSError, termios.error), open("/dev/tty", "rb", buffering=0) as tty:
+            return not termios.tcgetattr(tty)[3] & termios.ICANON and super().ring(notice)
+        return False
+
+
+class _QwenSocket(Routes):
+    """Qwen Code's cross-session protocol. It accepts what its own child processes send without asking the person."""
+
+    PATH, TOKEN = "QWEN_CODE_MESSAGING_SOCKET", "QWEN_CODE_MESSAGING_TOKEN"
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+
+    def host_will_tell(self, has_mail: bool) -> bool:
+        record = state.read(self._inbox.agent)
+        return state.is_busy(record) and state.age(record) < state.FIRST_REMINDER  # Esc runs no hook.
+
+    def tell(self) -> None:
+        login = {"msgV": 1, "type": "auth", "token": os.environ.get(self.TOKEN, "")}
+        message = {"role": "user", "content": state.DOORBELL}
+        frame = {"msgV": 1, "msgId": str(uuid.uuid4()), "type": "user", "fromName": "amq", "message": message}
+        with socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(5)
+            link.connect(os.environ[self.PATH])
+            link.sendall(f"{json.dumps(login)}\n{json.dumps(frame)}\n".encode())
+
+
+class _CodexWindow(Routes):
+    """One window of Codex's daemon. `thread` is the one that it shows."""
+
+    def __init__(self, daemon_pid: int, thread: str) -> None:
+        self._daemon_pid, self.thread = daemon_pid, thread
+
+    def host_will_tell(self, has_mail: bool) -> bool:
+        from amq.hosts import codex
+
+        if not has_mail:
+            return False
+        with codex.connect(self._daemon_pid) as daemon:
+            return not daemon.is_idle(self.thread)
+
+    def tell(self) -> None:
+        from amq.hosts import codex
+
+        with codex.connect(self._daemon_pid) as daemon:
+            daemon.queue(self.thread, state.DOORBELL)
+
+
+def start_in_codex_daemon(daemon_pid: int, open_inbox: Opener) -> None:
+    """For a server that all of Codex's windows in this directory share, of which it is told nothing."""
+    from amq.hosts import codex
+
+    directory = os.getcwd()
+    routes: dict[tuple[int, float], _CodexWindow] = {}
+
+    def attend(window: process.Process, threads: list[codex.Thread]) -> None:
+        agent = codex.agent_in(daemon_pid, window)
+        shown = max(threads, key=lambda thread: (thread.shown_at, thread.id)).id
+        key = (window.pid, window.started)
+        if key not in routes or routes[key].thread != shown:
+            open_inbox(agent, shown)
+        if key not in routes:
+            route = routes[key] = _CodexWindow(daemon_pid, shown)
+            if not _is_switched_off(agent):
+                _in_background(lambda: _by_own_route(open_inbox(agent, ""), route, agent.is_alive), agent.is_alive)
+        routes[key].thread = shown
+
+    def watch() -> None:
+        with codex.connect(daemon_pid) as daemon:
+            while True:
+                threads, windows = daemon.threads_in(directory), codex.windows()
+                for port, window in sorted(windows.items(), key=lambda item: item[1].started):
+                    if own := [thread for thread in threads if thread.port == port]:
+                        with suppress(AmqError, OSError):  # One terminal's wrong variables must not stop the others.
+                            attend(window, own)
+                daemon.wait_for_news(30)
+
+    _in_background(watch, lambda: enrolment.is_codex_daemon(daemon_pid))

@@ -1,0 +1,73 @@
+"""Type the doorbell at an agent's prompt, when that can disturb nobody."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from amq.errors import AmqError
+from amq.hosts.state import DOORBELL
+from amq.hosts.wake import screen
+
+_BEFORE_ENTER = 0.15  # Agents take an Enter that comes with the text for part of a paste.
+_ECHO = 1.0
+
+
+class NotNow(AmqError):
+    """Nothing was typed, and the obstacle may pass at any moment."""
+
+
+class Keyboard(ABC):
+    _seen = ""
+    _changed_at = 0.0
+
+    @abstractmethod
+    def is_there(self) -> bool:
+        """Whether it leads to the agent at all."""
+
+    @abstractmethod
+    def look(self) -> tuple[str, int | None]:
+        """What `screen.input_line` takes. Raises NotNow if keys might go elsewhere, or mix with a person's."""
+
+    @abstractmethod
+    def type(self, words: str) -> None: ...
+
+    @abstractmethod
+    def press_enter(self) -> None: ...
+
+    def show(self, notice: str) -> bool:
+        """Put a notice where it spoils no screen. False if there is no such place."""
+        return False
+
+    def still_for(self) -> float:
+        """For how many seconds each call has found the same screen."""
+        try:
+            capture, _ = self.look()
+        except AmqError:
+            return 0
+        if capture != self._seen:
+            self._seen, self._changed_at = capture, time.monotonic()
+        return time.monotonic() - self._changed_at
+
+    def typed(self) -> str:
+        """What is on the input line. Raises NotNow if there is none."""
+        if (typed := screen.input_line(*self.look())) is None:
+            raise NotNow("no prompt is in sight, or a dialog may be open")
+        return typed
+
+    def submit(self) -> None:
+        """Press Enter only on a line that holds the doorbell and nothing else. Raises AmqError if it did not."""
+        wanted = screen.squeeze(DOORBELL)
+        if (typed := self.typed()) != wanted:  # If it is there already, an earlier Enter was withheld or lost.
+            if typed:
+                raise NotNow("there is a draft on the input line")
+            self.type(DOORBELL)
+            deadline = time.monotonic() + _ECHO
+            while typed != wanted:
+                if time.monotonic() > deadline:
+                    raise AmqError("the input line does not hold the doorbell alone, so it was not submitted")
+                time.sleep(_BEFORE_ENTER)
+                with suppress(NotNow):
+                    typed = self.typed()
+        self.press_enter()

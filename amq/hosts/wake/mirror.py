@@ -1,0 +1,128 @@
+"""A copy of what a program has drawn on its terminal, as far as finding its prompt needs."""
+
+from __future__ import annotations
+
+import codecs
+import copy
+import re
+from itertools import groupby
+from typing import Any
+
+import pyte
+
+_BACKLOG = 1 << 20  # Emulating is slow. Past this much, the output is a flood of lines, of which the end will do.
+_CURSOR_POSITIONING = "ABCDEFGHJKLMPSTXadefr@"
+_SEQUENCE = re.compile(
+    r"\x1b\[(?P<private>[<=>?]?)(?P<numbers>[\d;:]{0,99})(?P<verb>[@-~])"
+    r"|\x1b\[[0-?]*[ -/]*[@-~]"  # Any other control sequence.
+    r"|\x1b[P\]_^X][^\x07\x1b]*(?:\x07|\x1b\\)"  # Titles, links, images and queries.
+    r"|\x1b(?![78DEMc])[ -/]*[0-~]?"  # Any other escape, but for those that move the cursor or clear the screen.
+    r"|[\x80-\x9f\u200b-\u200f\ufe00-\ufe0f]",  # pyte would misread, or drop, the text that follows these.
+    re.ASCII,
+)
+_UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|[P\]_^X][^\x07\x1b]*\x1b?|[ -/]+)?\Z")
+_COLOUR = re.compile(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)")
+_PASTE, _CURSOR, _ALTERNATE = "2004", "25", {"47", "1047", "1049"}
+
+
+class Mirror:
+    """pyte emulates a Linux console, so what xterm has added since is dealt with here."""
+
+    def __init__(self, rows: int, columns: int) -> None:
+        self._screen = pyte.Screen(columns, rows)
+        self._stream = pyte.Stream(self._screen)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._backlog = bytearray()
+        self._unfinished = ""
+        self._main: Any = None  # The main screen's cells and cursor, while the alternate one is shown.
+        self.takes_pastes = False
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._backlog)
+
+    def add(self, output: bytes) -> None:
+        self._backlog += output
+        if len(self._backlog) > _BACKLOG:
+            del self._backlog[: -_BACKLOG // 16]
+
+    def catch_up(self, size: int = _BACKLOG) -> None:
+        text = self._unfinished + self._decoder.decode(self._backlog[:size])
+        del self._backlog[:size]
+        cut = found.start() if (found := _UNFINISHED.search(text)) else len(text)
+        text, self._unfinished = text[:cut], text[cut:][:256]  # Of a long string only the kind matters.
+        start = 0
+        for sequence in _SEQUENCE.finditer(text):
+            self._stream.feed(text[start : sequence.start()])
+            start = sequence.end()
+            if sequence["verb"]:
+                self._obey(sequence["private"], sequence["numbers"], sequence["verb"])
+        self._stream.feed(text[start:])
+
+    def _obey(self, private: str, numbers: str, verb: str) -> None:
+        if private == "?" and verb in ("h", "l"):
+            self._switch(set(numbers.split(";")), verb == "h")
+        elif private:
+            return
+        elif verb == "m":
+            self._set_style(numbers)
+        elif verb in ("s", "u"):
+            self._stream.feed("\x1b7" if verb == "s" else "\x1b8")
+        elif verb in _CURSOR_POSITIONING and ":" not in numbers and len(numbers) < 12:
+            arguments = numbers.split(";")[: 2 if verb in "Hfr" else 1]
+            if verb in "ST":
+                self._scroll(int(arguments[0] or 1), up=verb == "S")
+            elif verb not in "JK" or arguments[0] in ("", "0", "1", "2"):  # 3 clears only the scrollback.
+                self._stream.feed(f"\x1b[{';'.join(arguments)}{verb}")
+
+    def _switch(self, modes: set[str], on: bool) -> None:
+        screen = self._screen
+        if _PASTE in modes:
+            self.takes_pastes = on
+        if _CURSOR in modes:
+            screen.cursor.hidden = not on
+        if modes & _ALTERNATE and on != bool(self._main):
+            cells, cursor = self._main or ({}, screen.cursor)
+            self._main = (dict(screen.buffer), copy.copy(screen.cursor)) if on else None
+            screen.buffer.clear()
+            screen.buffer.update(cells)
+            screen.cursor.x, screen.cursor.y = cursor.x, min(cursor.y, screen.lines - 1)
+
+    def _set_style(self, numbers: str) -> None:
+        """Only dim and inverse matter. pyte has no dim, so blink stands for it."""
+        style = self._screen.cursor.attrs
+        dim, inverse = style.blink, style.reverse
+        for code in _COLOUR.sub("39", numbers).split(";"):
+            dim = code == "2" or (dim and code not in ("", "0", "22"))
+            inverse = code == "7" or (inverse and code not in ("", "0", "27"))
+        self._screen.cursor.attrs = style._replace(blink=dim, reverse=inverse)
+
+    def _scroll(self, count: int, *, up: bool) -> None:
+        screen, row = self._screen, self._screen.cursor.y
+        top, bottom = screen.margins or (0, screen.lines - 1)
+        screen.cursor.y = bottom if up else top
+        for _ in range(min(count, screen.lines)):
+            (screen.index if up else screen.reverse_index)()
+        screen.cursor.y = row
+
+    def resize(self, rows: int, columns: int) -> None:
+        self.catch_up()
+        screen = self._screen
+        # A terminal that shrinks keeps the cursor's row in sight, where pyte would always drop the top.
+        lost = max(0, screen.cursor.y + 1 - rows)
+        kept = {row - lost: line for row, line in screen.buffer.items() if lost <= row < lost + rows}
+        x, y = screen.cursor.x, screen.cursor.y - lost
+        screen.resize(rows, columns)
+        screen.buffer.clear()
+        screen.buffer.update(kept)
+        screen.cursor.x, screen.cursor.y = min(x, columns - 1), y
+
+    def capture(self) -> tuple[str, int | None]:
+        """As tmux would capture it, and the cursor's row unless that is hidden."""
+        self.catch_up()
+        screen, rows = self._screen, []
+        for row in range(screen.lines):
+            cells = (screen.buffer[row][column] for column in range(screen.columns))
+            runs = groupby(cells, key=lambda cell: "0" + (";2" if cell.blink else "") + (";7" if cell.reverse else ""))
+            rows.append("".join(f"\x1b[{style}m{''.join(cell.data for cell in run)}" for style, run in runs))
+        return "\n".join(rows), None if screen.cursor.hidden else screen.cursor.y

@@ -1,0 +1,88 @@
+"""Wait for mail as a host's background hook, which wakes the agent by ending."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+
+from amq import fs
+from amq.core.receiving import Reader
+from amq.hosts import notice, state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.hosts.hooks import Hook
+
+_BESIDE = 0.3  # The hook that runs beside this one may be about to keep the agent going.
+_IN_A_TURN = 2.0  # New mail may be the reply that `ask` is about to take. But the turn may have been cut short unsaid.
+
+
+def await_mail(hook: Hook) -> str:
+    """The notice that wakes the agent, or "" if there is no need to."""
+    # With nobody at it, Claude Code waits for this hook, and so would hang until mail comes.
+    is_headless = hook.host.name == "claude" and os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0"
+    if is_headless or hook.event.get("agent_id"):
+        return ""
+    try:
+        only_waiter = fs.Lock(hook.agent.path.removesuffix(".json") + ".lock", file=True, wait=False)
+    except BlockingIOError:  # The host starts one at every turn.
+        return ""
+    except OSError:  # Without the agent's record they cannot be told apart, so none may stand by.
+        return _Waiter(hook).run(stand_by=False)
+    with only_waiter:
+        return _Waiter(hook).run(stand_by=True)
+
+
+class _Waiter:
+    def __init__(self, hook: Hook) -> None:
+        self._hook, self._reader = hook, Reader(hook.inbox)
+        self._parent = os.getppid()
+        self._pipe = select.poll()
+        self._pipe.register(2, 0)  # Reports only that the other end has gone.
+        self._first_seen: dict[str, float] = {}
+
+    def _host_has_gone(self) -> bool:
+        return os.getppid() != self._parent or bool(self._pipe.poll(0))
+
+    def run(self, *, stand_by: bool) -> str:
+        """Of agents that share a handle only one is woken, and another takes over when that one has gone."""
+        while True:
+            try:
+                armed = state.arm_rewake(self._hook.inbox.agent)
+                break
+            except BlockingIOError:
+                if not stand_by or self._host_has_gone():
+                    return ""
+                time.sleep(0.25)
+        with armed:
+            time.sleep(_BESIDE)
+            return (self._reader.wait(self._check, None) or [""])[0]
+
+    def _check(self) -> list[str] | None:
+        if self._host_has_gone():
+            return [""]
+        hook, unread, now = self._hook, notice.waiting(self._reader), time.monotonic()
+        self._first_seen = {name: self._first_seen.get(name, now) for name in unread}
+        if not unread:
+            return None
+        # A running waiter outlives /clear, which changes the conversation's id.
+        latest = state.read(hook.inbox.agent)
+        is_ours = (latest.get("host"), latest.get("pid")) == (hook.host.name, hook.agent.pid)
+        conversation = str(latest.get("session_id")) if is_ours else hook.conversation
+        with state.Memory(hook.inbox, hook.host.name, conversation) as record:
+            rings = record["rings"] if record["rung"] == unread and isinstance(record.get("rings"), int) else 0
+            if not self._is_due(record, unread, rings):
+                return None
+            # Busy, or a waker would ring as well.
+            record |= {"told": unread, "rung": unread, "rings": rings + 1, "busy": True, "pid": hook.agent.pid}
+        return [notice.wording(self._reader, unread)]
+
+    def _is_due(self, record: Json, unread: list[str], rings: int) -> bool:
+        news = [name for name in unread if name not in record["rung"]]
+        if state.is_busy(record):
+            untold = [name for name in news if name not in record["told"]]
+            return any(time.monotonic() - self._first_seen[name] > _IN_A_TURN for name in untold)
+        pause: float = min(state.FIRST_REMINDER * 2 ** min(max(rings - 1, 0), 10), state.LAST_REMINDER)
+        return bool(news) or state.age(record) > pause

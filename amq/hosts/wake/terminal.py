@@ -1,0 +1,176 @@
+"""A pseudo-terminal between the person and an agent. It passes everything through, and is the waker's keyboard."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import select
+import signal
+import termios
+import threading
+import time
+import tty
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from amq.hosts.wake import job
+from amq.hosts.wake.keyboard import Keyboard, NotNow
+from amq.hosts.wake.mirror import Mirror
+from amq.hosts.wake.options import Options
+
+# What a terminal sends of itself: answers to queries, and reports of focus and the mouse.
+_NOT_KEYS = re.compile(rb"\x1b\[([?>][\d;]*\$?[a-z]|<[\d;]*[Mm]|[\d;]*[Rnt]|[IO])|\x1b[P\]_][^\x07\x1b]*(\x07|\x1b\\)")
+_CHUNK = 1 << 16
+
+
+class Terminal(Keyboard):
+    def __init__(self, path: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        """Starts the program. Make it before any thread, since it forks."""
+        self._modes = termios.tcgetattr(0)
+        self._master, terminal = os.openpty()
+        termios.tcsetattr(terminal, termios.TCSANOW, self._modes)
+        self._mirror = Mirror(24, 80)
+        self._lock = threading.Lock()  # For the mirror and the keys, which the waker's thread uses too.
+        self._keys = bytearray()  # The person's, not yet passed on.
+        self._last_key = float("-inf")
+        self._is_ringing = False
+        self._resize()
+        self._leader = job.start(self._master, terminal, path, argv, env)
+        # Our end of `terminal` stays open, so that reading fails only for other reasons than the program's end.
+        os.set_blocking(self._master, False)
+
+    def is_there(self) -> bool:
+        return True
+
+    def look(self) -> tuple[str, int | None]:
+        with self._lock:
+            if not self._is_ringing and (self._keys or time.monotonic() < self._last_key + Options.input_quiet_for):
+                raise NotNow("someone is typing")
+            return self._mirror.capture()
+
+    def type(self, words: str) -> None:
+        with self._lock:
+            if self._keys or time.monotonic() < self._last_key + Options.input_quiet_for:
+                raise NotNow("someone is typing")
+            self._is_ringing = True  # The person's keys now wait, so that they cannot mix with ours.
+            # A dialog that opens just now takes a paste for nothing, where it might take a letter for an answer.
+            os.write(self._master, (f"\x1b[200~{words}\x1b[201~" if self._mirror.takes_pastes else words).encode())
+
+    def press_enter(self) -> None:
+        os.write(self._master, b"\r")
+
+    def submit(self) -> None:
+        try:
+            super().submit()
+        finally:
+            self._is_ringing = False
+
+    def relay(self) -> int:
+        """Pass bytes, size and signals through until the program ends. Returns its wait status."""
+        signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup)
+        for number in (*job.PASSED_ON, signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH):
+            signal.signal(number, lambda *_: None)
+        self._inputs = [signals, self._master, 0]
+        self._take_the_keys()
+        try:
+            while (status := self._status()) is None:
+                while signals not in self._pass_bytes():
+                    pass
+                for caught in os.read(signals, 256):
+                    self._on_signal(caught)
+            return status
+        finally:
+            self._give_back_the_keys()
+
+    def _take_the_keys(self) -> None:
+        with suppress(termios.error):
+            tty.setraw(0, termios.TCSADRAIN)  # Without flushing what was typed ahead.
+            self._resize()
+
+    def _give_back_the_keys(self) -> None:
+        for _ in range(64):  # What the program wrote last. Something that it left running may write for ever.
+            if not self._show_output():
+                break
+        with suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
+
+    def _resize(self) -> None:
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8)))
+        rows, columns = termios.tcgetwinsize(self._master)
+        with self._lock:
+            self._mirror.resize(rows or 24, columns or 80)
+
+    def _status(self) -> int | None:
+        """None while the program runs. If it is suspended, so are we, and the person has their shell back."""
+        pid, status = os.waitpid(self._leader, os.WNOHANG | os.WUNTRACED)
+        if not pid:
+            return None
+        if not os.WIFSTOPPED(status):
+            return status
+        self._give_back_the_keys()
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        os.kill(0, signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        self._take_the_keys()
+        os.kill(self._leader, signal.SIGCONT)
+        return None
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGCONT:
+            self._take_the_keys()
+        elif number == signal.SIGWINCH:
+            with suppress(OSError):
+                self._resize()
+        elif number != signal.SIGCHLD:
+            os.kill(self._leader, number)
+
+    def _pass_bytes(self) -> list[int]:
+        """One round. Returns what was ready to read."""
+        reading = [fd for fd in self._inputs if fd != 0 or len(self._keys) < _CHUNK]
+        writing = [self._master] if self._keys and not self._is_ringing else []
+        pause = 0.005 if self._mirror.is_behind or (self._keys and not writing) else None
+        readable, writable, _ = select.select(reading, writing, [], pause)
+        if self._master in readable:
+            self._show_output()
+        if 0 in readable:
+            self._read_keys()
+        with self._lock:
+            if writable and not self._is_ringing:
+                with suppress(BlockingIOError):
+                    del self._keys[: os.write(self._master, self._keys)]
+            if not (readable or writable):  # Only in the gaps, so that the copy never slows the real screen.
+                self._mirror.catch_up(4096)
+        return readable
+
+    def _show_output(self) -> bool:
+        try:
+            output = os.read(self._master, _CHUNK)
+        except OSError:
+            return False
+        with self._lock:
+            self._mirror.add(output)
+        rest = memoryview(output)
+        with suppress(OSError):  # The terminal has gone, which reading the keys will find too.
+            while rest:
+                select.select([], [1], [])
+                with suppress(BlockingIOError):
+                    rest = rest[os.write(1, rest) :]
+        return bool(output)
+
+    def _read_keys(self) -> None:
+        try:
+            keys = os.read(0, _CHUNK)
+        except BlockingIOError:
+            return
+        except OSError:
+            keys = b""
+        if not keys:  # A hang-up.
+            self._inputs.remove(0)
+            os.kill(self._leader, signal.SIGHUP)
+        with self._lock:
+            self._keys += keys
+            if _NOT_KEYS.sub(b"", keys):
+                self._last_key = time.monotonic()

@@ -1,0 +1,96 @@
+"""Whom a server serves: one agent, or under Codex's daemon whichever agent makes the call."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from amq._boundary import as_amq_error, log
+from amq._mailbox import Mailbox
+from amq.core import pin, roots, setup
+from amq.core.identity import Agent
+from amq.core.inbox import Inbox
+from amq.errors import AmqError
+from amq.hosts import catalog, enrolment, state
+from amq.hosts.wake import inside
+from amq.mcp.turn import Turn
+
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+
+class Callers:
+    """One handle, given outright. Its mailbox is opened on first use, so that each call can say what is wrong."""
+
+    def __init__(self, me: str | None, root: str | None, session: str | None) -> None:
+        self._me, self._root, self._session = me, root, session
+        self._mailboxes: dict[object, Mailbox] = {}
+        self._lock = threading.Lock()
+
+    def start(self) -> str:
+        """Begin whatever runs beside the calls. Returns the handle, if there is just one and it is known yet."""
+        return self._me or ""
+
+    def listed(self) -> None:
+        """The host has asked for the tools."""
+
+    def turn(self, meta: Json) -> Turn:
+        with self._lock:
+            if not self._mailboxes:
+                self._mailboxes[self._me] = Mailbox(self._me, self._root, session=self._session)
+        return Turn(self._mailboxes[self._me])
+
+
+class _HostsAgents(Callers):
+    def __init__(self, host: str, me: str | None, root: str | None, session: str | None) -> None:
+        self._host = enrolment.real_host(host)
+        self._is_borrowed = self._host != host
+        super().__init__(None if self._is_borrowed else me, root, session)
+        parent = enrolment.host_process().pid
+        self._daemon = parent if self._host == "codex" and enrolment.is_codex_daemon(parent) else 0
+
+    def _mailbox(self, agent: Agent, conversation: str) -> Mailbox:
+        """A mailbox remembers leases, so each agent keeps its own."""
+        key = (agent.pid, agent.started)
+        with self._lock, as_amq_error:
+            if key not in self._mailboxes or conversation:
+                ctx = roots.Context(log, env=agent.corrected(roots.own_variables()))
+                root = pin.own_root(ctx, self._root, self._session)
+                root.require()
+                handle = enrolment.enrol(agent, root, self._me, conversation)
+                if self._is_borrowed:  # No install has put this host on the roster.
+                    setup.join(root, handle)
+                if key not in self._mailboxes or self._mailboxes[key].me != handle:
+                    self._mailboxes[key] = Mailbox.__new__(Mailbox)._adopt(handle, root)
+            return self._mailboxes[key]
+
+    def _inbox(self, agent: Agent, conversation: str) -> Inbox:
+        return self._mailbox(agent, conversation)._inbox()
+
+    def start(self) -> str:
+        if self._daemon:
+            inside.start_in_codex_daemon(self._daemon, self._inbox)
+            return ""
+        agent = enrolment.find(self._host, "")
+        inside.start(agent, self._inbox)
+        with suppress(AmqError):
+            return self._mailbox(agent, "").me
+        return ""
+
+    def listed(self) -> None:
+        if not self._daemon:
+            with suppress(AmqError, OSError):
+                state.say_served(self._inbox(enrolment.find(self._host, ""), "").agent)
+
+    def turn(self, meta: Json) -> Turn:
+        conversation = str(meta.get("sessionId") or meta.get("threadId") or "") if self._daemon else ""
+        agent = enrolment.find(self._host, conversation)
+        return Turn(self._mailbox(agent, conversation), is_watched=not agent.has_lost_its_window())
+
+
+def of(host: str | None, me: str | None, root: str | None, session: str | None) -> Callers:
+    """Raises UsageError if there can be no handle."""
+    ctx = roots.Context(log)
+    handle = ctx.me(me or ctx.var("AM_ME") or host)
+    return _HostsAgents(host, me, root, session) if host and host in catalog.HOSTS else Callers(handle, root, session)

@@ -1,0 +1,173 @@
+"""The scripted model. It keeps nothing between requests, so it acts only on what a host has really shown it.
+
+Ask NAME to TASK      calls amq's ask, and says "NAME answered: ..."
+Tell NAME that TEXT   calls amq's send
+Run `COMMAND`         calls the host's shell, and says "It printed: ..."
+Who are you?          says "I am HANDLE." if a brief has told it
+amq's notice of mail  calls recv, replies "Done: TASK" to each question, and says "I read: ..."
+"""
+
+import json
+import re
+import threading
+import time
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import vendors
+from vendors import Call
+
+NOTICE = re.compile(r"amq has new mail|amq: \S+ has \d+ unread|Unread, which")
+_ORDER = re.compile(r"Ask (\S+) to ([\w ]+)|Tell (\S+) that ([\w ]+)|Run `([^`]+)`|(Who are you\?)")
+_SHELLS = {"Bash": "command", "bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
+
+
+@dataclass
+class Request:
+    host: str
+    at: float
+    events: list
+    tools: list
+
+    @property
+    def text(self):
+        return "\n".join(event.text for event in self.events)
+
+    @property
+    def turn(self):
+        """What has happened since the model last ended a turn."""
+        ends = [index for index, event in enumerate(self.events) if event.kind == "said"]
+        return self.events[max(ends, default=0) + 1 :]
+
+    @property
+    def is_first_of_turn(self):
+        return all(event.kind == "shown" for event in self.turn)
+
+    @property
+    def handle(self):
+        """Who the latest brief says that the agent is."""
+        return ["", *re.findall(r"In amq mail you are ([\w-]+)", self.text)][-1]
+
+    def amq_tool(self, name):
+        return next((tool for tool in self.tools if re.fullmatch(rf"(mcp_+)?amq[_.-]+{name}", tool)), None)
+
+
+class _Act(Exception):
+    """The next thing that the model does, which ends this request."""
+
+
+class _Script:
+    """Plays the turn again from its start. A call that the turn already holds returns its result."""
+
+    def __init__(self, request):
+        self.request = request
+        self.results = []
+        for event in request.turn:
+            if event.kind == "call":
+                called = event.text
+            elif event.kind == "result" and called != "ToolSearch":
+                self.results.append(event.text)
+
+    def call(self, tool, **arguments):
+        if self.results:
+            return self.results.pop(0)
+        raise _Act(Call(tool, arguments))
+
+    def amq(self, name, **arguments):
+        tool = self.request.amq_tool(name)
+        if not tool and not self.results:
+            has_searched = self.request.turn[-1].kind == "result" and "No matching" in self.request.turn[-1].text
+            if "ToolSearch" in self.request.tools and not has_searched:  # Claude Code loads a tool on demand.
+                raise _Act(Call("ToolSearch", {"query": f"select:mcp__amq__{name}"}))
+            raise _Act(f"I have no amq tool called {name}.")
+        result = self.call(tool, **arguments)
+        try:
+            return json.JSONDecoder().raw_decode(result, result.index('{"'))[0]
+        except ValueError:
+            raise _Act(f"The {name} tool failed: {result}") from None
+
+    def shell(self, command):
+        tool = next(tool for tool in self.request.tools if tool in _SHELLS)
+        described = {} if tool == "exec_command" else {"description": "As asked"}
+        return self.call(tool, **{_SHELLS[tool]: command}, **described)
+
+    def obey(self, asked, task, told, text, command, who):
+        if asked:
+            replies = self.amq("ask", to=[asked], body=task)["replies"]
+            return " ".join(f"{r['from']} answered: {r['body'].strip()}" for r in replies) or "Nobody answered."
+        if told:
+            return f"I sent {self.amq('send', to=[told], body=text)['id'][-8:]}."
+        if command:
+            return f"It printed: {' '.join(self.shell(command).split())[-300:]}"
+        return f"I am {self.request.handle or 'nobody'}."
+
+    def read_mail(self):
+        mail = self.amq("recv")["messages"]
+        for letter in mail:
+            if letter.get("kind") == "question":
+                self.amq("reply", id=letter["id"], body=f"Done: {letter['body'].strip()}")
+        return f"I read: {'; '.join(letter['body'].strip() for letter in mail) or 'nothing'}."
+
+    def answer(self, heeds_mail):
+        turn = self.request.turn
+        opening = next((index for index, event in enumerate(turn) if event.kind != "shown"), len(turn))
+        prompt = "\n".join(event.text for event in turn[:opening])
+        try:
+            if orders := _ORDER.findall(prompt):
+                return self.obey(*orders[-1])
+            return self.read_mail() if heeds_mail and NOTICE.search(prompt) else "Noted."
+        except _Act as act:
+            return act.args[0]
+
+
+class Model:
+    """Serves each host under a path of its own. `requests` has every request that offered tools.
+
+    A host in `deaf` ignores notices of mail, and one in `refused` gets an error.
+    """
+
+    def __init__(self):
+        self.requests, self.deaf, self.refused = [], set(), set()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.model = self
+        self._server.handle_error = lambda *_: None  # Hosts hang up when they are interrupted.
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def url(self, host):
+        return f"http://127.0.0.1:{self._server.server_port}/{host}"
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def turns(self, host):
+        """The request that opened each turn of a host."""
+        return [request for request in self.requests if request.host == host and request.is_first_of_turn]
+
+    def respond(self, path, body):
+        host = path.split("/")[1]
+        vendor = next((vendor for vendor in vendors.ALL if path.partition("?")[0].endswith(vendor.path)), None)
+        if not vendor:
+            return 404, "application/json", "{}"
+        request = Request(host, time.monotonic(), list(vendor.events(body)), vendor.tools(body))
+        if not request.tools:  # The host wants a title or a suggestion for its own use.
+            return 200, "text/event-stream", vendor.stream("Untitled")
+        self.requests.append(request)
+        if host in self.refused:
+            error = {"type": "error", "error": {"type": "rate_limit_error", "message": "Out of quota"}}
+            return 429, "application/json", json.dumps(error)
+        return 200, "text/event-stream", vendor.stream(_Script(request).answer(host not in self.deaf))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        status, kind, text = self.server.model.respond(self.path, body)
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(text.encode())))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
