@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test coverage lint bench soak
+.PHONY: demo test hosts coverage lint bench bench-wake soak
 
 demo: $(VENV)/.installed  ## Two agents ask and answer in a scratch queue.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto
+
+hosts: $(VENV)/.test $(VENV)/.hosts  ## The real agent hosts, against a scripted model, with no network.
+	tests/hosts/isolated $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/hosts
 
 coverage: $(VENV)/.test  ## The tests again, with branch coverage of the core.
 	$(BIN)/coverage erase
@@ -27,6 +30,9 @@ lint: $(VENV)/.test $(VENV)/.lint
 bench: $(VENV)/.installed
 	$(BIN)/python bench/run.py
 
+bench-wake: $(VENV)/.test $(VENV)/.hosts
+	tests/hosts/isolated $(BIN)/python bench/wake.py
+
 soak: $(VENV)/.installed
 	$(BIN)/python bench/soak.py
 
@@ -39,4 +45,10 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.installed
 	$(BIN)/python -m pip install -q --group $*
+	@touch $@
+
+$(VENV)/.hosts: tests/hosts/package.json | $(VENV)/.installed
+	mkdir -p $(VENV)/hosts
+	cp $< $(VENV)/hosts
+	cd $(VENV)/hosts && npm install --no-audit --no-fund --loglevel=error
 	@touch $@

@@ -46,8 +46,8 @@ def test_the_readme_connects_two_hosts_in_three_commands(bare):
 def test_the_hosts_page_names_every_file_and_event():
     page = (REPO / "docs/hosts.md").read_text()
     for host in HOSTS.values():
-        names = (host.server_file, host.hook_file, host.sandbox_file, ".".join(host.sandbox_key), *host.events)
-        assert [name for name in names if f"`{name}`" not in page] == []
+        names = (*host.settings_files, *host.plugins, ".".join(host.sandbox_key), *host.events)
+        assert [name for name in names if name and f"`{name}`" not in page] == []
 
 
 def test_the_demo_shows_a_question_and_its_answer(bare):

@@ -32,7 +32,7 @@ Exit status: 0 success, 1 failure, 2 wrong usage, 3 not found, 4 timed out,
 # Help for flags that mean the same in several commands. A docstring can override it.
 SHARED = {
     "root": "The queue. Default: AM_ROOT, .amqrc, or the nearest .agent-mail.",
-    "me": "Your handle. Default: AM_ME.",
+    "me": "Your handle. Default: AM_ME, or that of the agent that runs the command.",
     "json": "Print JSON.",
     "strict": "Treat a handle outside the roster as an error.",
     "session": "Use your mailbox in this session.",

@@ -11,6 +11,6 @@ def rig():
         # pytest shows this only for a test that failed.
         for window in rig.windows:
             with suppress(AssertionError):
-                print(window.screen.rstrip(), end=f"\n{'=' * 120}\n")
-        for request in rig.model.requests[-12:]:
+                print(*window.screen.rstrip().splitlines()[-30:], sep="\n", end=f"\n{'=' * 120}\n")
+        for request in rig.model.requests[-6:]:
             print(f"{request.at:.1f} {request.host}", [(event.kind, event.text[-150:]) for event in request.turn[-2:]])

@@ -2,8 +2,8 @@
 
 Ask NAME to TASK      calls amq's ask, and says "NAME answered: ..."
 Tell NAME that TEXT   calls amq's send
-Run `COMMAND`         calls the host's shell, and says "It printed: ..."
-Who are you?          says "I am HANDLE." if a brief has told it
+Run `COMMAND`         calls the host's shell, and says "It printed: ..."; with `touch`, it asks for permission
+Say your name         says "I am HANDLE." if a brief has told it
 amq's notice of mail  calls recv, replies "Done: TASK" to each question, and says "I read: ..."
 """
 
@@ -18,7 +18,7 @@ import vendors
 from vendors import Call
 
 NOTICE = re.compile(r"amq has new mail|amq: \S+ has \d+ unread|Unread, which")
-_ORDER = re.compile(r"Ask (\S+) to ([\w ]+)|Tell (\S+) that ([\w ]+)|Run `([^`]+)`|(Who are you\?)")
+_ORDER = re.compile(r"Ask (\S+) to ([\w ]+)|Tell (\S+) that ([\w ]+)|Run `([^`]+)`|(Say your name)")
 _SHELLS = {"Bash": "command", "bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
 
 
@@ -88,8 +88,12 @@ class _Script:
 
     def shell(self, command):
         tool = next(tool for tool in self.request.tools if tool in _SHELLS)
-        described = {} if tool == "exec_command" else {"description": "As asked"}
-        return self.call(tool, **{_SHELLS[tool]: command}, **described)
+        more = {"description": "As asked"}
+        if tool == "exec_command":  # Codex asks the person only to leave its sandbox.
+            more = (
+                {"sandbox_permissions": "require_escalated", "justification": "As asked"} if "touch" in command else {}
+            )
+        return self.call(tool, **{_SHELLS[tool]: command}, **more)
 
     def obey(self, asked, task, told, text, command, who):
         if asked:

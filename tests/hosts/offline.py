@@ -56,6 +56,7 @@ def opencode(home, url):
         "models": {"scripted": {}},
     }
     settings = {"model": "local/scripted", "provider": {"local": provider}, "autoupdate": False}
+    settings["permission"] = {"bash": "ask"}  # As the other hosts do by default.
     _write(home / ".config/opencode/opencode.json", settings)
     # Before it loads a plugin it tries to fetch a package of types, for over a minute unless npm is offline.
     return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "npm_config_offline": "true"}

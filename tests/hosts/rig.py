@@ -48,6 +48,7 @@ _CONSENTS = {
     r"1\. Approve this server": ("Enter",),
     r"2\. Yes, and remember this folder": ("Down", "Enter"),
 }
+_DIALOG = r"[❯›●] +1\. +(Yes|Allow)|Allow once +Allow always"
 
 
 def wait_for(condition, what, seconds=60):
@@ -61,8 +62,8 @@ def wait_for(condition, what, seconds=60):
 class Window:
     """A terminal with a shell, in which a command line was typed."""
 
-    def __init__(self, rig, name, line):
-        self.rig, self.target = rig, f"{name}:"
+    def __init__(self, rig, name, line, directory):
+        self.rig, self.target, self.directory = rig, f"{name}:", directory
         self.host = next((word for word in line.split() if word in HOSTS), "")
 
     def tmux(self, command, *words):
@@ -79,6 +80,27 @@ class Window:
 
     def type(self, text):
         self.tmux("send-keys", "-l", "--", text)
+
+    def run(self, command):
+        """Have the agent run a shell command, allowing that if the host asks. Returns what the command printed."""
+        output = self.directory / f"output{next(self.rig.numbers)}"
+        self.say(f"Run `({command}; echo END) > {output.name} 2>&1`")
+
+        def has_ended():
+            if self.is_at_dialog():
+                time.sleep(1)
+                self.keys("Enter")
+            return output.exists() and output.read_text().endswith("END\n")
+
+        wait_for(has_ended, lambda: f"the command did not run:\n{self.screen}")
+        self.rig.settle()
+        return output.read_text().removesuffix("END\n")
+
+    def is_open(self):
+        return self.target[:-1] in self.rig.tmux("list-sessions", "-F", "#S").split()
+
+    def is_at_dialog(self):
+        return bool(re.search(_DIALOG, "\n".join(self.screen.rstrip().splitlines()[-25:])))
 
     def say(self, text):
         """Type a line, and press Enter once it is there."""
@@ -118,7 +140,7 @@ class Window:
             since = since or time.monotonic()
             return time.monotonic() > since + 1.5
 
-        wait_for(is_ready, lambda: f"{self.host} did not start:\n{self.screen}")
+        wait_for(is_ready, lambda: f"{self.host} did not start:\n{self.screen}", 120)
         return self
 
     def processes(self):
@@ -128,7 +150,7 @@ class Window:
         """As a person closes a terminal: whatever runs in it gets a hang-up."""
         foreground = [process for process in self.processes() if process.terminal()]
         self.tmux("kill-session")
-        psutil.wait_procs(foreground, 20)
+        assert psutil.wait_procs(foreground, 20)[1] == []
 
 
 class Rig:
@@ -149,7 +171,7 @@ class Rig:
         (self.home / ".profile").write_text(f"export PATH='{path}' PS1='$ '\n")
         (self.home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.com\n")
         self.app = self.project("app")
-        self._names = itertools.count()
+        self.numbers = itertools.count()
         self.windows = []
         self.tmux("new-session", "-d", "-s", "keep")
 
@@ -192,11 +214,11 @@ class Rig:
 
     def window(self, line, cwd=None, tmux=True, **variables):
         """Without `tmux`, the programs in the window cannot know of tmux, and take it for a plain terminal."""
-        name = f"w{next(self._names)}"
+        name = f"w{next(self.numbers)}"
         hidden = [] if tmux else ["-uTMUX", "-uTMUX_PANE", "-uTERM_PROGRAM", "TERM=xterm-256color"]
         shell = ["env", *hidden, *(f"{key}={value}" for key, value in variables.items()), "bash", "-l"]
         self.tmux("new-session", "-d", "-s", name, "-x", "120", "-y", "50", "-c", str(cwd or self.app), *shell)
-        self.windows.append(window := Window(self, name, line))
+        self.windows.append(window := Window(self, name, line, cwd or self.app))
         window.shows("$")
         window.type(f"{line}\n")
         return window
@@ -206,6 +228,10 @@ class Rig:
         windows = [self.window(line, **options).ready() for line in lines]
         return windows if len(lines) > 1 else windows[0]
 
+    def open_together(self, *lines, **options):
+        """As `open`, but quicker, for hosts whose order does not matter."""
+        return [window.ready() for window in [self.window(line, **options) for line in lines]]
+
     def mailbox(self, me="user", cwd=None, session=""):
         return amq.Mailbox(me, (cwd or self.app) / ".agent-mail" / session)
 
@@ -214,6 +240,9 @@ class Rig:
         [reply] = self.mailbox(**where).ask(to, task, timeout=seconds)
         assert (reply.sender, reply.body.strip()) == (to, f"Done: {task}")
 
-    def settle(self, seconds=2):
+    def unread(self, handle, cwd=None):
+        return list(((cwd or self.app) / ".agent-mail/agents" / handle / "inbox/new").iterdir())
+
+    def settle(self, seconds=1.5):
         """Wait until no host has called the model for so long."""
         wait_for(lambda: time.monotonic() > max((r.at for r in self.model.requests), default=0) + seconds, "no rest")

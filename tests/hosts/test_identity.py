@@ -55,18 +55,18 @@ def test_coop_exec_keeps_its_session_when_a_bare_codex_started_the_daemon(rig):
 
 def test_after_clear_mail_goes_to_the_thread_on_screen_and_after_closing_to_none(rig):
     rig.install("codex")
-    keeper, window = rig.open("AM_ME=user codex", "amq coop exec --root .agent-mail codex")
+    window = rig.open("amq coop exec --root .agent-mail codex")
     rig.ask("codex", "before")
     rig.settle()
     window.say("/clear")
     wait_for(lambda: "I read" not in window.screen, "it was not cleared")
-    rig.mailbox("codex").send("codex", "after", allow_self=True)
+    rig.mailbox().send("codex", "after")
     window.shows("I read: after")
     rig.settle()
     window.close()
-    rig.mailbox("codex").send("codex", "too late", allow_self=True)
+    rig.mailbox().send("codex", "too late")
     time.sleep(6)
-    assert len(rig.unread("codex")) == 1 and "too late" not in keeper.screen
+    assert len(rig.unread("codex")) == 1
 
 
 def test_a_codex_without_the_daemon_is_rung_once_and_on_screen_after_clear(rig):
