@@ -201,4 +201,4 @@ def test_of_two_claudes_with_one_handle_the_second_is_woken_once_the_first_has_g
 
 def test_coop_exec_puts_its_handle_on_the_roster(app):
     app.run("coop exec --no-wake --me new true")
-    assert app.run("send --me ann --to new --session collab --body hi").err == ""
+    assert app.run("send --me ann --to new --root .agent-mail/collab --body hi").err == ""

@@ -66,11 +66,11 @@ def files(project):
 
 def test_every_host_passes_its_self_test_in_a_pinned_terminal_and_real_mail_is_untouched(app):
     app.sessions("dev")
-    app.run("init --force --agents ann,claude,codex,cursor,gemini")
+    app.run(f"init --force --agents ann,{','.join(HOSTS)}")
     app.send(to="claude")
     app.pin("dev")
     mail = app.snapshot()
-    report = app.json("install claude codex gemini cursor --yes", env={"AM_ME": "ann"})
+    report = app.json("install --yes", *HOSTS, env={"AM_ME": "ann"})
     assert (report["schema_version"], report["tested"], report["queue"]) == (1, list(HOSTS), str(app.root))
     assert (
         {k: v for k, v in app.snapshot().items() if ".agent-mail" in k}.items()
@@ -79,7 +79,7 @@ def test_every_host_passes_its_self_test_in_a_pinned_terminal_and_real_mail_is_u
     )
     assert "/hooks" in report["next_steps"][1]
     checks = {check["name"]: check["status"] for check in app.json("doctor")["checks"]}
-    assert [checks[name] for name in ("claude skill", "codex skill", *(f"{h} install" for h in HOSTS))] == ["ok"] * 6
+    assert [checks[name] for name in ("claude skill", "codex skill", *(f"{h} install" for h in HOSTS))] == ["ok"] * 9
 
 
 def test_the_change_is_shown_and_nothing_is_written_without_consent(bare):
@@ -100,7 +100,7 @@ def test_a_project_without_a_queue_gets_one_at_its_top_and_each_host_joins(bare)
     install(bare, "codex", me="rev", cwd="src")
     assert {"claude", "rev"} <= set(config.roster(str(bare.root)))
     assert ".agent-mail/" in (bare.path / ".gitignore").read_text()
-    assert read(bare, CODEX)["mcp_servers"]["amq"]["args"][:3] == ["mcp", "--me", "rev"]
+    assert "you are rev " in bare.run("brief", env={"CODEX_THREAD_ID": "t"}, cwd="src").out
     assert bare.send(me="claude", to="rev") == bare.mailbox("rev").recv().id
 
 
@@ -139,7 +139,7 @@ def test_installing_twice_changes_nothing_and_removing_leaves_nothing(app, home,
     if not remembered:
         shutil.rmtree(home / ".cache")
     install(app, "codex", remove=True)
-    assert (app.path / ".agents/skills/amq-cli/SKILL.md").exists()  # Two other hosts read it.
+    assert (app.path / ".agents/skills/amq-cli/SKILL.md").exists()  # Other hosts read it.
     install(app, *HOSTS, remove=True)
     assert files(app) == before
     assert list(home.glob(".cache/amq/installs/*")) == []
@@ -378,3 +378,28 @@ def test_audit_records_tool_calls_as_digests_until_it_is_left_out(bare):
     install(bare, "claude", audit=True)
     bare.json("install claude --remove --yes")
     assert not (bare.path / CLAUDE).exists() and bare.run("audit list --session-id s1").out == listed
+
+
+@pytest.mark.parametrize("host", [name for name, host in HOSTS.items() if host.consent])
+def test_standing_consent_is_shown_but_given_only_by_its_flag_and_stays_until_removal(app, host):
+    before = files(app)
+    assert "With --allow-tools" in app.run(f"install {host} --dry-run").out
+    assert "--allow-tools" in install(app, host).next_steps()[0]
+    assert app.json(f"install {host} --yes --dry-run")["lacking_consent"] == [host]
+    assert len(install(app, host, allow_tools=True).changes) == 1
+    assert install(app, host).changes == []
+    assert app.json(f"install {host} --dry-run")["lacking_consent"] == []
+    install(app, host, remove=True)
+    assert files(app) == before
+
+
+def test_answers_that_a_script_pipes_in_give_no_standing_consent(app):
+    app.run("install claude", input=b"y\ny\n")
+    assert "permissions" not in read(app, CLAUDE)
+
+
+def test_a_plugin_that_amq_did_not_write_is_neither_replaced_nor_removed(app):
+    path = write(app, ".opencode/plugins/amq.js", "export const Mine = 1")
+    assert "rename it" in app.run("install opencode --yes", status=1).err
+    install(app, "opencode", remove=True)
+    assert path.read_text() == "export const Mine = 1"

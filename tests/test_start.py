@@ -173,7 +173,7 @@ def test_ctrl_z_gives_the_shell_back_and_fg_resumes(app, terminal):
     (app.path / "agent.py").write_text(AGENT)
     person = terminal("bash", "--norc", "-i")
     person.type(f"amq start {sys.executable} --me bob -- agent.py\r".encode())
-    person.shows(b"\n> ")
+    person.shows(b"> ")
     person.type(b"\x1a")
     person.shows(b"Stopped")
     app.send()

@@ -144,5 +144,5 @@ def handle_in(root: Root | None) -> str:
     if agent := current():
         return agent.handle if root is None or root.same_tree(agent.root) else ""
     for host in hosts_in_environment():
-        return (root and recorded_handle(root.base, host, root.ctx.reach)) or host
+        return (root and recorded_handle(root.base, host, root.ctx.own_reach)) or host
     return ""

@@ -87,6 +87,7 @@ class Context:
         upward = ancestors(self.cwd)
         self.git_top = next(filter(_is_git_top, upward), "")
         self.reach = upward[: upward.index(self.git_top) + 1] if self.git_top else upward
+        self.own_reach = self.reach  # The caller's, also where a worktree's queue is looked for in the main checkout.
         self._files: dict[str, Amqrc] = {}
 
     def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
@@ -111,7 +112,9 @@ class Context:
         if name != ".git":
             return None  # A bare repository has no main checkout.
         main = self.at(next(filter(os.path.isdir, ancestors(top + self.cwd[len(self.git_top) :]))))
-        return main if main.git_top == top else self.at(top)
+        main = main if main.git_top == top else self.at(top)
+        main.own_reach = self.own_reach
+        return main
 
     def var(self, name: str) -> str:
         return self.env.get(name, "")

@@ -23,6 +23,7 @@ class Host:
     server_key = "mcpServers"
     server_options: Mapping[str, object] = {}
     command_is_list = False  # The server's entry has no `args`.
+    cancels_finished_calls = False  # At the end of a turn, although its model has had their results.
     approval_key = ""  # In the hook file: the project's servers that the person has accepted.
 
     hook_file: str
@@ -120,8 +121,8 @@ class Codex(Host):
     server_file = sandbox_file = ".codex/config.toml"
     server_key = "mcp_servers"
     # Codex hands a server only the variables that are named, and ours must see the same queue and handle as the
-    # agent's shell. Its limit on a call must outlast the wait of `ask`.
-    server_options = {"env_vars": list(VARIABLES), "tool_timeout_sec": 120}
+    # agent's shell. Its limit on a call must outlast the wait of `ask`, and that on starting a busy machine.
+    server_options = {"env_vars": list(VARIABLES), "tool_timeout_sec": 120, "startup_timeout_sec": 60}
     hook_file = ".codex/hooks.json"
     moments = {**Host.moments, "Interrupt": "cut"}
     edit_event = "PreToolUse"
@@ -175,6 +176,7 @@ class OpenCode(Host):
     server_key = "mcp"
     server_options = {"type": "local", "timeout": 120_000}  # Milliseconds; it must outlast the wait of `ask`.
     command_is_list = True
+    cancels_finished_calls = True
     hook_file = ".opencode/plugins/amq.js"
     plugins = {hook_file: "opencode-hooks.js", ".opencode/amq-wake.js": "opencode-wake.js"}
     plugin_list = (".opencode/tui.json", "./amq-wake.js")

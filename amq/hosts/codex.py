@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -105,10 +104,9 @@ class Daemon:
     def is_idle(self, thread: str) -> bool:
         return bool(self._call("thread/read", threadId=thread)["thread"]["status"]["type"] != "active")
 
-    def queue(self, thread: str, words: str) -> None:
-        """As `codex queue`: begin a turn, and leave the window's draft alone."""
-        text = {"type": "text", "text": words}
-        self._call("thread/queue/add", threadId=thread, input=[text], clientUserMessageId=str(uuid.uuid4()))
+    def begin_turn(self, thread: str, words: str) -> None:
+        """It leaves the window's draft alone. Queueing would not do: Esc pauses a thread's queue."""
+        self._call("turn/start", threadId=thread, input=[{"type": "text", "text": words}])
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def enrol(agent: Agent, root: Root, given: str | None = None, conversation: str 
     """The agent's handle: the given one, AM_ME, the one recorded for this checkout, or the host's name made unique."""
     chosen = (given or "").strip() or root.ctx.var("AM_ME")
     chosen = layout.check_handle(chosen, "--me") if chosen else ""
-    chosen = chosen or identity.recorded_handle(root.base, agent.host, root.ctx.reach)
+    chosen = chosen or identity.recorded_handle(root.base, agent.host, root.ctx.own_reach)
     try:
         return take(agent, root, chosen, conversation)
     except OSError:  # There is no queue yet, or HOME cannot be written. Mail must work all the same.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 
 from amq import codec, fs
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
 # Harmless in a shell, and never any text of a message.
 DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or command."
 FIRST_REMINDER, LAST_REMINDER = 5.0, 120.0  # The pause between reminders doubles from the one to the other.
+LOADING = 15  # From its first prompt, how long a host may take to load the tools.
 _BUSY_FOR = 120  # A turn that is interrupted may run no hook, so "busy" cannot be believed for ever.
 _EARLIER_SESSIONS = 7
 
@@ -73,16 +73,13 @@ class Memory:
             self._lock.release()
 
 
-def say_served(agent: str) -> None:
-    fs.replace(f"{agent}/.wake.served", b"", sync=False)
+def say_served(agent: str, host_pid: int) -> None:
+    fs.replace(f"{agent}/.wake.served", codec.dumps({"pid": host_pid, "at": time.time()}), sync=False)
 
 
-def served_at(agent: str) -> float:
-    """When an MCP server last gave its tools to a host, in Unix seconds; 0 if none has."""
-    try:
-        return os.stat(f"{agent}/.wake.served").st_mtime
-    except OSError:
-        return 0
+def served(agent: str) -> Json:
+    """The `pid` of the host that last loaded amq's tools, and `at` what time."""
+    return config.read_or_empty(f"{agent}/.wake.served")
 
 
 def arm_rewake(agent: str) -> fs.Lock:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 class Callers:
     """One handle, given outright. Its mailbox is opened on first use, so that each call can say what is wrong."""
 
+    cancels_finished_calls = False
+
     def __init__(self, me: str | None, root: str | None, session: str | None) -> None:
         self._me, self._root, self._session = me, root, session
         self._mailboxes: dict[object, Mailbox] = {}
@@ -47,6 +49,7 @@ class _HostsAgents(Callers):
         self._host = enrolment.real_host(host)
         self._is_borrowed = self._host != host
         super().__init__(None if self._is_borrowed else me, root, session)
+        self.cancels_finished_calls = catalog.HOSTS[self._host].cancels_finished_calls
         parent = enrolment.host_process().pid
         self._daemon = parent if self._host == "codex" and enrolment.is_codex_daemon(parent) else 0
 
@@ -81,7 +84,8 @@ class _HostsAgents(Callers):
     def listed(self) -> None:
         if not self._daemon:
             with suppress(AmqError, OSError):
-                state.say_served(self._inbox(enrolment.find(self._host, ""), "").agent)
+                agent = enrolment.find(self._host, "")
+                state.say_served(self._inbox(agent, "").agent, agent.pid)
 
     def turn(self, meta: Json) -> Turn:
         conversation = str(meta.get("sessionId") or meta.get("threadId") or "") if self._daemon else ""

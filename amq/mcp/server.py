@@ -152,7 +152,8 @@ class _Service:
         answer = json.loads(line)
         if "method" in answer or not (turn := self._unanswered.pop(request := str(answer.get("id")), None)):
             return
-        if _quietly(turn.written if "result" in answer else turn.cancel):
+        had_mail = _quietly(turn.written if "result" in answer else turn.cancel)
+        if had_mail and not self._callers.cancels_finished_calls:
             self._answered[request] = turn
             if len(self._answered) > 100:
                 del self._answered[next(iter(self._answered))]

@@ -48,6 +48,12 @@ _CONSENTS = {
     r"1\. Approve this server": ("Enter",),
     r"2\. Yes, and remember this folder": ("Down", "Enter"),
 }
+_INSTALL = """
+import sys
+from amq.core.roots import Context
+from amq.hosts.install import Plan
+Plan(Context(print), sys.argv[1:], allow_tools=True, program=["amq"]).apply()
+"""
 _DIALOG = r"[❯›●] +1\. +(Yes|Allow)|Allow once +Allow always"
 
 
@@ -55,7 +61,7 @@ def wait_for(condition, what, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"{what() if callable(what) else what} (waited {seconds} s)"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return result
 
 
@@ -128,23 +134,33 @@ class Window:
         return False
 
     def ready(self):
-        """Give the one-time consents, until the host has shown its prompt for a while."""
+        """Give the one-time consents, until the host shows its prompt and has started amq's server."""
         since = None
 
         def is_ready():
             nonlocal since
             assert "Traceback" not in self.screen, self.screen
-            if self.answer_consent() or not re.search(_READY[self.host], self.screen):
+            if self.answer_consent() or not (re.search(_READY[self.host], self.screen) and self.has_server()):
                 since = None
                 return False
             since = since or time.monotonic()
-            return time.monotonic() > since + 1.5
+            return time.monotonic() > since + 0.7
 
         wait_for(is_ready, lambda: f"{self.host} did not start:\n{self.screen}", 120)
         return self
 
     def processes(self):
         return psutil.Process(int(self.tmux("display-message", "-p", "#{pane_pid}"))).children(recursive=True)
+
+    def has_server(self):
+        """Hosts may show a prompt before their questions, but start the server only after the answers."""
+        with suppress(psutil.Error, OSError):
+            ours = {process.pid: process.cmdline() for process in self.processes()}
+            agents = [json.loads(path.read_text()) for path in self.rig.home.glob(".cache/amq/agents/*.json")]
+            if any(agent["in_daemon"] and agent["pid"] in ours for agent in agents):
+                return True
+            return any({"mcp", "--host"} <= set(words) for words in ours.values())
+        return False
 
     def close(self):
         """As a person closes a terminal: whatever runs in it gets a hang-up."""
@@ -210,7 +226,8 @@ class Rig:
         return path
 
     def install(self, *hosts, cwd=None):
-        self.amq(f"install {' '.join(hosts)} --yes --allow-tools", cwd)
+        """As `amq install --yes --allow-tools`, without the seconds that its self-test takes for each host."""
+        self.run(sys.executable, "-c", _INSTALL, *hosts, cwd=cwd)
 
     def window(self, line, cwd=None, tmux=True, **variables):
         """Without `tmux`, the programs in the window cannot know of tmux, and take it for a plain terminal."""

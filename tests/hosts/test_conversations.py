@@ -71,6 +71,7 @@ def test_another_bare_host_wakes_for_its_backlog_and_for_new_mail_and_knows_its_
     rig.ask("builder", "wake")
     rig.settle()
     assert rig.model.requests[-1].handle == "builder"
+    assert len(rig.model.turns(host)) == 2 and not rig.unread("builder")
     assert "you are builder " in window.run("amq brief")
 
 

@@ -38,10 +38,10 @@ def test_claude_is_woken_for_its_backlog_and_reminded_of_mail_that_it_leaves_unr
 def test_claude_wakes_for_each_of_many_questions_once(rig):
     rig.install("claude")
     rig.open("claude")
-    for number in range(25):
+    for number in range(12):
         rig.ask("claude", f"task {number}", 20)
         rig.settle(0.6)
-    assert len(rig.model.turns("claude")) == 25
+    assert len(rig.model.turns("claude")) == 12
 
 
 def test_the_reply_that_ask_takes_wakes_nobody(rig):

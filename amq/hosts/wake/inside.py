@@ -131,7 +131,7 @@ class _CodexWindow(Routes):
         from amq.hosts import codex
 
         with codex.connect(self._daemon_pid) as daemon:
-            daemon.queue(self.thread, state.DOORBELL)
+            daemon.begin_turn(self.thread, state.DOORBELL)
 
 
 def start_in_codex_daemon(daemon_pid: int, open_inbox: Opener) -> None:

@@ -58,7 +58,17 @@ class _Waiter:
                 time.sleep(0.25)
         with armed:
             time.sleep(_BESIDE)
+            self._await_tools()
             return (self._reader.wait(self._check, None) or [""])[0]
+
+    def _await_tools(self) -> None:
+        """A model that is woken before its host has loaded them cannot read its mail."""
+        hook, deadline = self._hook, time.monotonic() + state.LOADING
+        project = os.environ.get(f"{hook.host.name.upper()}_PROJECT_DIR")
+        if hook.name == "SessionStart" and project and os.path.exists(f"{project}/{hook.host.server_file}"):
+            while state.served(hook.inbox.agent).get("pid") != hook.agent.pid and time.monotonic() < deadline:
+                time.sleep(0.1)
+            time.sleep(_BESIDE)
 
     def _check(self) -> list[str] | None:
         if self._host_has_gone():

@@ -18,7 +18,6 @@ from amq.hosts.wake.keyboard import Keyboard, NotNow
 from amq.hosts.wake.options import Options
 
 _HANDOVER = 5  # The rewake hook lets go of its lock in the act of waking.
-_LOADING = 15  # From its first prompt, how long a host may take to load the tools.
 _STILL = 3  # A host at work animates its screen, so one that stands still for this long has ended its turn.
 
 
@@ -50,7 +49,7 @@ class TerminalRoutes(Routes):
             raise AmqError(f'the injector "{options.inject_via}" is not a program; check its path and its mode')
         self._agent, self._options, self._keyboard, self._log = agent, options, keyboard, log
         self._armed_at = float("-inf")
-        self._served_before = state.served_at(agent) if options.awaits_server else None
+        self._served_before = state.served(agent) if options.awaits_server else None
         self._prompt_at = float("inf")
         # A waker with an owner starts before its agent does, so a record that is there already is another's.
         self._inherited = state.read(agent) if options.owner else {}
@@ -65,11 +64,11 @@ class TerminalRoutes(Routes):
 
     def _is_loading(self) -> bool:
         """Hosts take prompts before they have their tools. Woken then, a model could not read its mail."""
-        if state.served_at(self._agent) != self._served_before:
+        if state.served(self._agent) != self._served_before:
             return False
         self._keyboard.typed()  # Raises while there is no prompt.
         self._prompt_at = min(self._prompt_at, time.monotonic())
-        return time.monotonic() < self._prompt_at + _LOADING
+        return time.monotonic() < self._prompt_at + state.LOADING
 
     def host_will_tell(self, has_mail: bool) -> bool:
         with suppress(OSError):
