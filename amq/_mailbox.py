@@ -89,7 +89,8 @@ class Mailbox:
     def __init__(self, me: str | None = None, root: _Path | None = None, *, session: str | None = None) -> None:
         with as_amq_error:
             ctx = Context(log)
-            self._adopt(ctx.me(me), pin.own_root(ctx, None if root is None else os.fspath(root), session))
+            given = None if root is None else os.fspath(root)
+            self._adopt(ctx.me(me, given), pin.own_root(ctx, given, session))
 
     def _adopt(self, me: str, root: Root) -> Mailbox:
         self._me, self._root = me, root

@@ -73,7 +73,7 @@ def test_agents_that_start_at_once_get_different_handles(app):
 def test_a_sandboxed_command_finds_its_agent_by_the_conversation_alone(app):
     Host(app, "claude", "s1").hook(), Host(app, "claude", "s2").hook()
     assert "you are claude-2 " in app.run("brief", env={"CLAUDE_CODE_SESSION_ID": "s2"}).out
-    assert "you are claude " in app.run("brief", env={"CLAUDECODE": "1"}).out
+    assert "--me" in app.run("brief", env={"CLAUDECODE": "1"}, status=2).err  # It could be either.
     assert "--me" in app.run("brief", status=2).err
 
 
@@ -89,6 +89,7 @@ def test_in_another_project_an_agent_is_nobody_and_its_hooks_stay_at_home(app, h
     host = Host(app, "claude", "s1", CLAUDE_PROJECT_DIR=str(app.path))
     assert "project app" in host.hook(cwd=str(other))
     assert "does not know who you are" in host.shell("cd ../other; amq recv")
+    assert "does not know who you are" in host.shell("amq recv --root ../other/.agent-mail")
 
 
 def test_a_nested_agent_is_itself(app):
@@ -202,3 +203,16 @@ def test_of_two_claudes_with_one_handle_the_second_is_woken_once_the_first_has_g
 def test_coop_exec_puts_its_handle_on_the_roster(app):
     app.run("coop exec --no-wake --me new true")
     assert app.run("send --me ann --to new --root .agent-mail/collab --body hi").err == ""
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_start_completes_a_worktree_or_says_which_tracked_file_is_in_the_way(app, home, committed):
+    (app.path / ".mcp.json").write_text("{}")
+    commit = "git add .mcp.json; git -c user.name=t -c user.email=t@t commit -qm m"
+    install = "amq install claude --yes"
+    app.sh(f"git init -q; {install}; {commit}" if committed else f"git init -q; {commit}; {install}")
+    app.sh("git worktree add ../w")
+    shutil.copy(shutil.which("true"), home / "claude")
+    said = app.run("start", str(home / "claude"), cwd="../w").err
+    assert ("now set up" if committed else "Git tracks .mcp.json") in said
+    assert (home / "w/.claude/settings.local.json").exists() == committed

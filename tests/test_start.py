@@ -234,11 +234,34 @@ def test_a_file_that_is_no_program_is_reported(app, terminal):
     assert person.process.wait(20) == 126
 
 
-def test_a_missing_queue_is_made_unless_the_person_declines(bare):
-    assert "nothing was started" in bare.run("start true", input=b"n\n", status=1).err
+def test_a_missing_queue_is_made_only_if_a_person_agrees(bare):
+    assert "nothing was started" in bare.run("start cat", input=b"y\n", status=1).err
     assert bare.snapshot() == {}
-    bare.run("start true", input=b"\n")
-    assert "true" in config.roster(str(bare.root))
+    person = Terminal(bare, AMQ, "start", "true")
+    person.type(b"y\r")
+    assert person.process.wait(20) == 0 and "true" in config.roster(str(bare.root))
+    os.close(person.master)
+    os.close(person.slave)
+
+
+def test_a_prompt_that_hides_what_is_typed_gets_nothing(app, start):
+    person = start("import getpass; print(getpass.getpass('password> '), file=open('heard', 'w'))")
+    person.shows(b"password> ")
+    app.send()
+    person.shows(b"hides what is typed")
+    person.type(b"secret\r")
+    eventually(lambda: heard(app) == ["secret"])
+
+
+def test_a_suspended_agent_can_be_killed_from_the_shell(terminal):
+    person = terminal("bash", "--norc", "-i")
+    person.type(b"amq start sh --me bob -- -c 'echo $((6 * 7)); exec sleep 100'\r")
+    person.shows(b"42")
+    started = psutil.Process(person.process.pid).children(recursive=True)
+    person.type(b"\x1a")
+    person.shows(b"Stopped")
+    person.type(b"kill %1\r")
+    eventually(lambda: not any(child.is_running() and child.status() != "zombie" for child in started))
 
 
 def drawn(*outputs, rows=6):
@@ -246,7 +269,7 @@ def drawn(*outputs, rows=6):
     for output in outputs:
         mirror.add(output.encode() if isinstance(output, str) else output)
         mirror.catch_up()
-    return screen.input_line(*mirror.capture())
+    return screen.input_line(*mirror.capture(), own_screen=True)
 
 
 @pytest.mark.parametrize(
@@ -262,6 +285,10 @@ def drawn(*outputs, rows=6):
         ("> old\x1b[1S\x1b[H> ", ""),
         ("> \x1b[s\x1b[4;1Hstatus\x1b[u", ""),
         ("> \x1b[?25l", None),
+        ("$ rm old \\\r\n> ", None),
+        ('$ rm "old\r\n> notes\r\n> ', None),
+        ("Overwrite?\r\n1. Yes\r\n2. No\r\n> ", None),
+        ("❯ a draft\r\n  > ", "adraft>"),
         ("\x1b[?25l > \x1b[7m \x1b[27m Type your message or @path/to/file", ""),
     ],
 )

@@ -40,10 +40,10 @@ class Call:
         self.ctx = _Terminal(output.warn)
 
     def me(self) -> str:
-        return self.ctx.me(self.given_me)
+        return self.ctx.me(self.given_me, self.given_root)
 
     def me_if_known(self) -> str:
-        return self.ctx.me_if_known(self.given_me)
+        return self.ctx.me_if_known(self.given_me, self.given_root)
 
     def root(self, session: str | None = None) -> roots.Root:
         if session is None:

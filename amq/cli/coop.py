@@ -95,9 +95,9 @@ def exec_(
     me = launch.take_handle(program, root, given if me in catalog.HOSTS else me)
     variables = os.environ | environment.variables(environment.describe(root, me))
     env = {name: value for name, value in variables.items() if value is not None}
-    if no_wake:
-        env[inside.SWITCH] = "0"
-    else:
+    if no_wake or wake_inject_mode == "none":
+        env[inside.SWITCH] = "0" if no_wake else inside.NO_TYPING
+    if not no_wake:
         flags = [f"--inject-mode={wake_inject_mode}", *(f"--inject-arg={word}" for word in wake_inject_arg)]
         flags += [f"--inject-via={wake_inject_via}"] if wake_inject_via else []
         try:

@@ -20,13 +20,16 @@ def _offer_install(call: Call, name: str) -> None:
     from amq.hosts import catalog, installed
     from amq.hosts.install import as_in_main_checkout
 
-    if not (host := catalog.HOSTS.get(name)) or installed.is_installed(installed.project_of(call.ctx), host):
+    if not (host := catalog.HOSTS.get(name)):
+        return
+    project = installed.project_of(call.ctx)
+    if installed.server_command(project, host) and installed.hook_commands(project, host):
         return
     if plan := as_in_main_checkout(call.ctx, host):
         plan.apply()
         return output.tell(f"amq: {name} is now set up in this worktree, as it is in the main checkout")
     if not (os.isatty(0) and os.isatty(1)):
-        raise AmqError(f"run `amq install {name}` to give it them")
+        raise AmqError(f"run `amq install {name}` to complete it")
     output.write(f"{name} is not set up for amq in this project. This would change:\n")
     install.install(Call(), [name])
 
@@ -36,8 +39,9 @@ def _root(call: Call, session: str | None) -> roots.Root:
     found = roots.locate(call.ctx, call.given_root)
     if not (found and layout.is_initialized(found.base)):
         place = found.base if found else setup.default_root(call.ctx)
-        if not inputs.confirm(f"There is no queue at {place}. Create it?", default=True):
-            raise AmqError("nothing was started; run `amq init --agents LIST` when you want a queue")
+        # Input that is no terminal is meant for the agent.
+        if not (os.isatty(0) and inputs.confirm(f"There is no queue at {place}. Create it?", default=True)):
+            raise AmqError(f"there is no queue at {place}, so nothing was started; run `amq init --agents LIST`")
         setup.init(call.ctx, call.given_root, [layout.HUMAN])
     root = pin.own_root(call.ctx, call.given_root, session)
     root.require()
@@ -83,7 +87,7 @@ def start(call: Call, host: str, arguments: Repeated = (), *, session: Name | No
     try:
         _offer_install(call, name)
     except AmqError as error:
-        output.warn(f"{name} starts without amq's tools: {error}")
+        output.warn(f"{name} starts without all of amq's set-up: {error}")
     root = _root(call, session)
     me = launch.take_handle(host, root, given)
     variables: dict[str, str | None] = {"AM_ME": me}

@@ -10,22 +10,12 @@ import os
 
 from amq import codec, fs, text
 from amq.core import config, process
+from amq.core.config import HOST_VARIABLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
-    from amq.core.roots import Root
 
-# The variables by which each host shows itself to what it runs. A nested host inherits those of the outer one.
-HOST_VARIABLES = {
-    "codex": ("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
-    "gemini": ("GEMINI_CLI",),
-    "claude": ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID"),
-    "qwen": ("QWEN_CODE_SESSION_ID",),
-    "copilot": ("COPILOT_CLI", "COPILOT_AGENT_SESSION_ID", "COPILOT_LOADER_PID"),
-    "opencode": ("OPENCODE_PID",),
-    "cursor": ("CURSOR_AGENT",),
-}
 HANDLES_FILE = "meta/handles.json"
 
 
@@ -139,10 +129,16 @@ def recorded_handle(base: str, host: str, directories: list[str]) -> str:
     return ""
 
 
-def handle_in(root: Root | None) -> str:
-    """The handle of the agent that runs this command, or "" if there is none or it belongs to another queue."""
+def _works_in(agent: Agent, base: str) -> bool:
+    return os.path.realpath(base) in map(os.path.realpath, (agent.root, os.path.dirname(agent.root)))
+
+
+def handle_in(base: str, directories: list[str]) -> str:
+    """The handle of the agent that runs this command. "" if it belongs to another queue, or could be one of several."""
     if agent := current():
-        return agent.handle if root is None or root.same_tree(agent.root) else ""
-    for host in hosts_in_environment():
-        return (root and recorded_handle(root.base, host, root.ctx.own_reach)) or host
-    return ""
+        return agent.handle if not base or _works_in(agent, base) else ""
+    host = hosts_in_environment()[0]
+    alive = (other for other in records().values() if other.host == host and other.is_alive())
+    if recorded := base and recorded_handle(base, host, directories):
+        return recorded
+    return "" if len({other.handle for other in alive if _works_in(other, base)}) > 1 else host

@@ -6,8 +6,8 @@ import os
 import sys
 
 from amq import fs, text
-from amq.core import identity, layout
-from amq.core.config import Amqrc, absolute
+from amq.core import layout
+from amq.core.config import HOST_VARIABLES, Amqrc, absolute
 from amq.errors import AmqError, ContextError, UsageError
 
 TYPE_CHECKING = False
@@ -26,7 +26,11 @@ def own_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]
 
 def _variables() -> dict[str, str]:
     """Codex runs commands in a daemon, which has the variables of whichever terminal started it."""
-    agent = identity.current() if "CODEX_THREAD_ID" in os.environ else None
+    if "CODEX_THREAD_ID" not in os.environ:
+        return own_variables()
+    from amq.core import identity
+
+    agent = identity.current()
     return agent.corrected(own_variables()) if agent else own_variables()
 
 
@@ -119,19 +123,22 @@ class Context:
     def var(self, name: str) -> str:
         return self.env.get(name, "")
 
-    def me_if_known(self, given: str | None) -> str:
-        """The given handle, AM_ME, or that of the agent whose command this is; else ""."""
+    def me_if_known(self, given: str | None, root: str | None = None) -> str:
+        """The given handle, AM_ME, or that of the agent whose command this is, if the root is its own; else ""."""
         if name := (given or "").strip() or self.var("AM_ME"):
             return layout.check_handle(name, "--me")
-        if not identity.hosts_in_environment():
+        if not any(os.environ.get(name) for names in HOST_VARIABLES.values() for name in names):
             return ""
-        try:
-            return identity.handle_in(locate(self))
-        except AmqError:  # A broken .amqrc does not matter to a call that names its root.
-            return identity.handle_in(None)
+        from amq.core import identity
 
-    def me(self, given: str | None) -> str:
-        if not (name := self.me_if_known(given)):
+        try:
+            found = locate(self, root)
+        except AmqError:  # Whoever goes on to look for the root reports that.
+            found = None
+        return identity.handle_in(found.base if found else "", self.own_reach)
+
+    def me(self, given: str | None, root: str | None = None) -> str:
+        if not (name := self.me_if_known(given, root)):
             raise UsageError("amq does not know who you are; pass --me HANDLE or set AM_ME")
         return name
 

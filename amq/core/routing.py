@@ -263,7 +263,7 @@ def explain(
             ctx = Context(ctx.warn, cwd)
         route = Route(roots.find(ctx, root, assume=False), "", to, project, session)
         route.source.explicit = not bare  # As it will be when `argv` runs.
-        route.me = ctx.me(me)
+        route.me = ctx.me(me, root)
         if len(route.to) != 1:
             raise UsageError("a route has exactly one recipient; pass --to HANDLE")
         _check_writable(resolve(route))

@@ -6,7 +6,7 @@ import os
 import time
 
 from amq import fs
-from amq.core import identity, layout, process, roots, setup
+from amq.core import config, identity, layout, process, roots, setup
 from amq.core.identity import Agent
 
 TYPE_CHECKING = False
@@ -35,7 +35,7 @@ def real_host(named: str) -> str:
         return named
     inherited = process.environment(host_process().pid)
     for host in (named, *others):
-        if any(os.environ.get(name) not in (None, inherited.get(name)) for name in identity.HOST_VARIABLES[host]):
+        if any(os.environ.get(name) not in (None, inherited.get(name)) for name in config.HOST_VARIABLES[host]):
             return host
     return named
 

@@ -214,10 +214,22 @@ class Plan:
         except AmqError:  # Another host's broken file must not stand in the way.
             return host.name in self._undo.granted
 
+    def _require_spared_to_be_set_up(self) -> None:
+        for host in self.hosts:
+            entries_there = {
+                host.server_file: installed.server_command(self.project, host),
+                host.hook_file: installed.hook_commands(self.project, host),
+            }
+            for name, found in entries_there.items():
+                if not found and self._real(name) in self._spared:
+                    step = f"commit it in the main checkout, or run `amq install {host.name}` here to change it"
+                    raise AmqError(f"Git tracks {name}, and the committed one lacks amq; {step}")
+
     def check(self) -> None:
         """Raise whatever would stop `apply`, or the hosts afterwards."""
         if not self._remove:
             require_extras(self.audit)
+            self._require_spared_to_be_set_up()
         for change in self.changes:
             changes.check_writable(change.path)
         for handle in self.joining:

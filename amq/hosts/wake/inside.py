@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from amq import fs
 from amq.core import notifier, process
 from amq.core.identity import Agent
 from amq.core.inbox import Inbox
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from amq.hosts import codex
 
 SWITCH = "AMQ_WAKE"  # 0 keeps the server from waking.
+NO_TYPING = "no-typing"
 _AGAIN = 2.0
 
 # Enrols an agent for a conversation, and gives its inbox.
@@ -67,7 +69,7 @@ def start(agent: Agent, open_inbox: Opener) -> None:
         inbox = open_inbox(agent, "")
         if host.wakes_by == "socket" and os.environ.get(_QwenSocket.PATH):
             return _by_own_route(inbox, _QwenSocket(inbox), agent.is_alive)
-        with Reader(inbox) as reader:
+        with fs.Lock(f"{inbox.agent}/.wake.typing", file=True, wait=False), Reader(inbox) as reader:
             Waker(reader, _LastResort(inbox, agent), Options()).run(agent.is_alive)
 
     _in_background(wake, agent.is_alive)
@@ -77,9 +79,9 @@ class _LastResort(TerminalRoutes):
     """For a host without a route of its own. A launcher's waker has the same means or better, and comes first."""
 
     def __init__(self, inbox: Inbox, agent: Agent) -> None:
-        options = Options(owner=agent.pid)
-        # The host's variables, since Codex does not pass those of tmux on.
-        super().__init__(inbox.agent, options, Pane(options, process.environment(agent.pid)))
+        variables = process.environment(agent.pid)  # The host's, since Codex does not pass those of tmux on.
+        options = Options(inject_mode="none" if variables.get(SWITCH) == NO_TYPING else "auto", owner=agent.pid)
+        super().__init__(inbox.agent, options, Pane(options, variables))
 
     def host_will_tell(self, has_mail: bool) -> bool:
         return notifier.is_held(self._agent) or super().host_will_tell(has_mail)

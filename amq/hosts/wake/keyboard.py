@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import termios
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -18,7 +19,15 @@ class NotNow(AmqError):
     """Nothing was typed, and the obstacle may pass at any moment."""
 
 
+def require_echo(terminal: int) -> None:
+    """Typed at a password prompt, the doorbell would stay in the line unseen."""
+    modes = termios.tcgetattr(terminal)[3]
+    if modes & termios.ICANON and not modes & termios.ECHO:
+        raise NotNow("the prompt hides what is typed")
+
+
 class Keyboard(ABC):
+    own_screen = False  # Whether all that is on the screen is the agent's.
     _seen = ""
     _changed_at = 0.0
 
@@ -52,7 +61,7 @@ class Keyboard(ABC):
 
     def typed(self) -> str:
         """What is on the input line. Raises NotNow if there is none."""
-        if (typed := screen.input_line(*self.look())) is None:
+        if (typed := screen.input_line(*self.look(), own_screen=self.own_screen)) is None:
             raise NotNow("no prompt is in sight, or a dialog may be open")
         return typed
 

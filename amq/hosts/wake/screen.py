@@ -8,6 +8,8 @@ _ESCAPE = re.compile(r"\x1b\[([\d;:]*)m|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x0e\
 _PROMPT = re.compile(r"[\s│┃]*(?:\w*>{1,3}|[❯›])(?=\s|$)")
 _RULE = re.compile(r"\s*[╭╰┌└]?[─━▀▄]{3}")
 _DIALOG = re.compile(r"\by(es)?/no?\b|esc to cancel|enter to (confirm|select|continue)|[>❯›●]\s+\d+\.\s", re.I)
+_CHOICE = re.compile(r"\s*\[?\d+[.)\]]\s")
+_SHELL_LINE = re.compile(r"\S*[$#%] +\S.*[\"'`|&({]|\S*[$#%] +(for|if|while|case) ")
 _GREY_HINT = "Typeyourmessageor@path/to/file"  # Gemini CLI and Qwen Code colour their hint; the others dim theirs.
 _DRAWN_CURSOR = re.compile(r"\x1b\[(?:0;)?7m(?:\x1b\[[\d;:]*m)*[^\x1b](?:\x1b|$)")  # One cell in inverse video.
 
@@ -36,7 +38,18 @@ def _without_hints(capture: str) -> str:
     return "".join(cells)
 
 
-def input_line(capture: str, cursor_row: int | None) -> str | None:
+def _goes_on(above: list[str], own_screen: bool) -> bool:
+    """Whether a plain prompt below these rows asks for a choice among them, or for the rest of an unfinished line."""
+    if len(above) > 1 and all(map(_CHOICE.match, above[-2:])):
+        return True
+    if above and above[-1].rstrip().endswith("\\"):
+        return True
+    # On a screen that the agent shares with a shell, this would be the line that started it.
+    before = next((row for row in reversed(above) if not _PROMPT.match(row)), "")
+    return own_screen and bool(_SHELL_LINE.match(before))
+
+
+def input_line(capture: str, cursor_row: int | None, *, own_screen: bool = False) -> str | None:
     """What has been typed at the prompt, squeezed. None if there is no prompt, or a dialog may be open.
 
     `capture` has its colour codes. `cursor_row` is None if the program hides the cursor.
@@ -46,10 +59,15 @@ def input_line(capture: str, cursor_row: int | None) -> str | None:
     if not prompts:
         return None
     top, column = prompts[-1]
+    for row, end_of_prompt in reversed(prompts):  # A draft's later line may look like a prompt, but is indented.
+        if end_of_prompt < column and all(line.strip() and not _RULE.match(line) for line in rows[row:top]):
+            top, column = row, end_of_prompt
     if any(_DIALOG.search(row) for row in rows[max(0, top - 3) :]):
         return None
     # A draft can have several lines: down to the bottom of its box or, without one, to an empty row.
     boxed = top > 0 and bool(_RULE.match(rows[top - 1]))
+    if not boxed and _goes_on(rows[:top], own_screen):
+        return None
     ends = (n for n in range(top + 1, len(rows)) if (_RULE.match(rows[n]) if boxed else not rows[n].strip()))
     end = next(ends, len(rows))
     if cursor_row is None:

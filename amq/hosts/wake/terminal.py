@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from amq.hosts.wake import job
-from amq.hosts.wake.keyboard import Keyboard, NotNow
+from amq.hosts.wake.keyboard import Keyboard, NotNow, require_echo
 from amq.hosts.wake.mirror import Mirror
 from amq.hosts.wake.options import Options
 
@@ -24,7 +24,17 @@ _NOT_KEYS = re.compile(rb"\x1b\[([?>][\d;]*\$?[a-z]|<[\d;]*[Mm]|[\d;]*[Rnt]|[IO]
 _CHUNK = 1 << 16
 
 
+def _is_in_front() -> bool:
+    """From the background, touching the terminal would suspend us, even with a signal to end waiting."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:  # It is not our controlling terminal, so there is no background.
+        return True
+
+
 class Terminal(Keyboard):
+    own_screen = True
+
     def __init__(self, path: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
         """Starts the program. Make it before any thread, since it forks."""
         self._modes = termios.tcgetattr(0)
@@ -47,6 +57,7 @@ class Terminal(Keyboard):
         with self._lock:
             if not self._is_ringing and (self._keys or time.monotonic() < self._last_key + Options.input_quiet_for):
                 raise NotNow("someone is typing")
+            require_echo(self._master)
             return self._mirror.capture()
 
     def type(self, words: str) -> None:
@@ -86,7 +97,10 @@ class Terminal(Keyboard):
             self._give_back_the_keys()
 
     def _take_the_keys(self) -> None:
-        with suppress(termios.error):
+        self._has_keys = _is_in_front()
+        if not self._has_keys:
+            return
+        with suppress(termios.error, OSError):
             tty.setraw(0, termios.TCSADRAIN)  # Without flushing what was typed ahead.
             self._resize()
 
@@ -94,6 +108,8 @@ class Terminal(Keyboard):
         for _ in range(64):  # What the program wrote last. Something that it left running may write for ever.
             if not self._show_output():
                 break
+        if not self._has_keys:
+            return
         with suppress(termios.error):
             termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
 
@@ -129,9 +145,14 @@ class Terminal(Keyboard):
 
     def _pass_bytes(self) -> list[int]:
         """One round. Returns what was ready to read."""
-        reading = [fd for fd in self._inputs if fd != 0 or len(self._keys) < _CHUNK]
+        if not self._has_keys:
+            self._take_the_keys()  # `fg` sends no signal to a job that is running.
+        wants_keys = self._has_keys and len(self._keys) < _CHUNK
+        reading = [fd for fd in self._inputs if fd != 0 or wants_keys]
         writing = [self._master] if self._keys and not self._is_ringing else []
-        pause = 0.005 if self._mirror.is_behind or (self._keys and not writing) else None
+        pause = None if self._has_keys else 0.1
+        if self._mirror.is_behind or (self._keys and not writing):
+            pause = 0.005
         readable, writable, _ = select.select(reading, writing, [], pause)
         if self._master in readable:
             self._show_output()

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from amq.errors import AmqError
 from amq.hosts.wake import processes
-from amq.hosts.wake.keyboard import Keyboard, NotNow
+from amq.hosts.wake.keyboard import Keyboard, NotNow, require_echo
 from amq.hosts.wake.options import Options
 
 _FACTS = "#{pane_tty} #{cursor_flag} #{cursor_y} #{pane_in_mode}#{pane_dead}#{pane_input_off}#{pane_synchronized}"
@@ -33,6 +33,7 @@ class Pane(Keyboard):
             fd = os.open(tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
             try:
                 front = os.tcgetpgrp(fd)  # It answers only for our own terminal, and TMUX_PANE can be inherited.
+                require_echo(fd)
             finally:
                 os.close(fd)
             owner = self._options.owner
