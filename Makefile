@@ -2,20 +2,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test hosts coverage lint bench bench-wake soak
+.PHONY: demo quick test slow hosts coverage lint bench bench-wake soak
 
 demo: $(VENV)/.installed  ## Two agents ask and answer in a scratch queue.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
+# With COVERAGE=1 the tests also record what they run, for `make coverage`.
+PYTEST = $(if $(COVERAGE),COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run,$(BIN)/python) -m pytest -q -n auto
+
+quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.
+	$(PYTEST) -m "not slow" tests/core/send tests/core/receive tests/core/requests tests/library
+
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n auto
+	$(PYTEST) -m "not slow"
+
+slow: $(VENV)/.test  ## The tests that try every fault, or thousands of inputs.
+	$(PYTEST) -m slow
 
 hosts: $(VENV)/.test $(VENV)/.hosts  ## The real agent hosts, against a scripted model, with no network.
-	tests/hosts/isolated $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/hosts
+	tests/real_hosts/isolated $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/real_hosts
 
-coverage: $(VENV)/.test  ## The tests again, with branch coverage of the core.
-	$(BIN)/coverage erase
-	COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run -m pytest -q -n auto
+coverage: $(VENV)/.test  ## The gate, after `make test slow COVERAGE=1`.
 	$(BIN)/coverage combine -q
 	$(BIN)/coverage report
 	$(BIN)/coverage json -q -o - | $(BIN)/python -c 'import json, sys; t = json.load(sys.stdin)["totals"]; \
@@ -31,7 +38,7 @@ bench: $(VENV)/.installed
 	$(BIN)/python bench/run.py
 
 bench-wake: $(VENV)/.test $(VENV)/.hosts
-	tests/hosts/isolated $(BIN)/python bench/wake.py
+	tests/real_hosts/isolated $(BIN)/python bench/wake.py
 
 soak: $(VENV)/.installed
 	$(BIN)/python bench/soak.py
@@ -47,7 +54,7 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.installed
 	$(BIN)/python -m pip install -q --group $*
 	@touch $@
 
-$(VENV)/.hosts: tests/hosts/package.json | $(VENV)/.installed
+$(VENV)/.hosts: tests/real_hosts/package.json | $(VENV)/.installed
 	mkdir -p $(VENV)/hosts
 	cp $< $(VENV)/hosts
 	cd $(VENV)/hosts && npm install --no-audit --no-fund --loglevel=error

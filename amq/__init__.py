@@ -21,7 +21,7 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq._mailbox import Mailbox
-    from amq.core.sending import Sent
+    from amq.core.send.sending import Sent
     from amq.errors import (
         AmqError,
         ContextError,
@@ -38,7 +38,7 @@ else:
         # Loaded on first use, because every command imports this package.
         if name not in __all__:
             raise AttributeError(f"module 'amq' has no attribute {name!r}")
-        home = {"Mailbox": "_mailbox", "Message": "message", "Sent": "core.sending"}.get(name, "errors")
+        home = {"Mailbox": "_mailbox", "Message": "message", "Sent": "core.send.sending"}.get(name, "errors")
         globals()[name] = value = getattr(__import__(f"amq.{home}", fromlist=[name]), name)
         return value
 

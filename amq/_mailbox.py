@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict, Unpack
 
 from amq import codec
 from amq._boundary import as_amq_error, log
-from amq.core import boxes, layout, leases, misdirection, pin, routing, sending, tracking
-from amq.core.asking import Question
-from amq.core.backlog import Backlog
-from amq.core.boxes import Held
-from amq.core.inbox import Inbox
-from amq.core.receiving import Reader
-from amq.core.replying import Reply
-from amq.core.roots import Context, Root
-from amq.core.sending import Draft, Sent
-from amq.errors import AmqError, LeaseError, UsageError
+from amq._leases import Lease, Leases
+from amq.errors import LeaseError, UsageError
 from amq.message import Message
+from amq.ops import asking, leases, receiving, sending
+from amq.ops.caller import Caller, Context, Resident
+from amq.ops.receiving import Reader, Reject
+from amq.ops.sending import Address, Draft, Sent
 
 _Path = str | os.PathLike[str]
-_REMEMBERED = 20_000
 
 
 class _Content(TypedDict, total=False):
@@ -44,6 +38,13 @@ class _Sending(_Content, total=False):
     session: str
     allow_self: bool
     allow_unknown: bool
+
+
+class _Filters(TypedDict, total=False):
+    sender: str
+    thread: str
+    kind: str
+    labels: str | Sequence[str]
 
 
 def _words(value: str | Sequence[str]) -> list[str]:
@@ -74,10 +75,14 @@ def _check_times(timeout: float | None = None, lease: float = 1) -> None:
         raise UsageError("lease must be a positive number of seconds, and timeout zero or more")
 
 
-class _Lease:
-    def __init__(self, entry: Held) -> None:
-        self.entry = entry
-        self.ended = False
+def _address(to: str | Sequence[str] | None, options: _Sending) -> Address:
+    return Address(
+        None if to is None else _words(to),
+        options.get("project", ""),
+        options.get("session", ""),
+        allow_self=options.get("allow_self", False),
+        allow_unknown=options.get("allow_unknown", False),
+    )
 
 
 class Mailbox:
@@ -88,92 +93,54 @@ class Mailbox:
 
     def __init__(self, me: str | None = None, root: _Path | None = None, *, session: str | None = None) -> None:
         with as_amq_error:
-            ctx = Context(log)
-            given = None if root is None else os.fspath(root)
-            self._adopt(ctx.me(me, given), pin.own_root(ctx, given, session))
+            caller = Caller(Context(log), None if root is None else os.fspath(root), me)
+            self._serve(Resident(caller.me(), caller.own_root(session)))
 
-    def _adopt(self, me: str, root: Root) -> Mailbox:
-        self._me, self._root = me, root
-        self._lock = threading.Lock()
-        self._backlog = Backlog()
-        self._opened: Inbox | None = None
-        self._written_to: set[tuple[str, ...]] = set()
-        self._routes: dict[str, routing.Route] = {}
-        self._routes_expire = 0.0
-        # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
-        self._leases: dict[tuple[str, int], _Lease] = {}
-        return self
+    @classmethod
+    def _of(cls, caller: Resident) -> Mailbox:
+        mailbox = cls.__new__(cls)
+        mailbox._serve(caller)
+        return mailbox
+
+    def _serve(self, caller: Resident) -> None:
+        self._caller = caller
+        self._sender = sending.Sender(caller)
+        self._leases = Leases()
+        self._backlog, self._backlog_lock = receiving.unread(), threading.Lock()
 
     @property
     def me(self) -> str:
-        return self._me
+        return self._caller.me()
 
     @property
     def root(self) -> str:
-        return self._root.path
+        return self._caller.root().path
 
     def __repr__(self) -> str:
         return f"Mailbox({self.me!r}, root={self.root!r})"
 
-    def _inbox(self) -> Inbox:
-        self._opened = self._opened or Inbox(self._root, self._me)
-        return self._opened
-
-    def _current_root(self) -> Root:
-        """The root with its `.amqrc` read again, since peers come and go."""
-        old = self._root
-        return Root(old.ctx.at(old.ctx.cwd), old.path, old.source, base=old.base)
-
-    def _send(self, to: str | Sequence[str] | None, draft: Draft, options: _Sending) -> Sent:
-        recipients = None if to is None else _words(to)
-        # Checking a route costs half as much as delivering along it, so a sound one is trusted for a second.
-        address = repr((recipients, *map(options.get, ("project", "session", "allow_self", "allow_unknown"))))
-        if (now := time.monotonic()) > self._routes_expire:
-            self._routes, self._routes_expire = {}, now + 1
-        if known := (routes := self._routes).get(address):
-            try:
-                return sending.send(known, draft)
-            except AmqError as error:
-                if error.code != "io_error":  # With that code nothing was sent, and a fresh look may mend it.
-                    raise
-        route = routing.Route(self._root, self._me, recipients, options.get("project", ""), options.get("session", ""))
-        if route.project or "@" in "".join(route.to):
-            route.source = self._current_root()
-        routing.resolve(
-            route,
-            allow_self=options.get("allow_self", False),
-            allow_unknown=options.get("allow_unknown", False),
-            guarded=True,
-        )
-        sent = sending.send(route, draft)
-        if recipients and route.sound:
-            route.missing, route.own_outbox = [], not sent._outbox_error
-            routes[address] = route
-        if (target := (route.delivery, *route.to)) not in self._written_to:
-            self._written_to.add(target)
-            for line in misdirection.advice(route):
-                log(line)
-        return sent
+    def _send(self, to: str | Sequence[str] | None, body: str | bytes, options: _Sending) -> Sent:
+        with as_amq_error:
+            delivery = self._sender.send(_address(to, options), _draft(body, options, _Sending.__optional_keys__))
+        for line in delivery.warnings:
+            log(line)
+        return delivery.sent
 
     def send(self, to: str | Sequence[str], body: str | bytes, **options: Unpack[_Sending]) -> Sent:
         """Deliver a message. Once this returns, it survives a power cut. The options are the flags of `amq send`."""
-        with as_amq_error:
-            return self._send(to or (), _draft(body, options, _Sending.__optional_keys__), options)
+        return self._send(to or (), body, options)
 
     def broadcast(self, body: str | bytes, **options: Unpack[_Sending]) -> Sent:
         """Send to everyone on the roster but oneself and `user`."""
-        with as_amq_error:
-            return self._send(None, _draft(body, options, _Sending.__optional_keys__), options)
+        return self._send(None, body, options)
 
     def reply(self, id: str, body: str | bytes, *, all: bool = False, **options: Unpack[_Content]) -> Sent:
         """Answer a message, in whichever session or project it came from, and ack it if it is leased."""
         draft = _draft(body, options, _Content.__optional_keys__)
         with as_amq_error:
-            agent = layout.mailbox(self.root, self._me)
-            lease = self._lease(id) or self._lease(boxes.resolve(agent, id)[:-3])
+            lease = self._leases.get(id) or self._leases.get(leases.received_id(self._caller, id))
             name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
-            answer = Reply(self._current_root(), self._me, name, everyone=all, attempt=attempt)
-            sent = answer.send(draft)
+            sent = sending.reply(self._caller, name, draft, everyone=all, attempt=attempt).sent
         if lease:
             lease.ended = True
         return sent
@@ -192,30 +159,54 @@ class Mailbox:
         Raises TimedOutError, whose `id` is what `resume` takes.
         """
         _check_times(timeout)
-        draft = _draft(body, options, _Sending.__optional_keys__).as_question()
+        draft = _draft(body, options, _Sending.__optional_keys__)
         with as_amq_error:
-            sent = self._send(to or (), draft, options)
-            layout.make_mailbox(self.root, self._me)
-            return self._answers(Question.of(self._inbox(), sent), timeout, any)
+            return self._answers(self._ask(_address(to or (), options), draft), timeout, any)
+
+    def _ask(self, address: Address, draft: Draft) -> asking.Question:
+        question, delivery = asking.ask(self._sender, address, draft)
+        for line in delivery.warnings:
+            log(line)
+        return question
 
     def resume(self, id: str, *, timeout: float | None = 100.0, any: bool = False) -> list[Message]:
         """Go on waiting for the replies to a message. Those that were already read are returned too."""
         _check_times(timeout)
         with as_amq_error:
-            return self._answers(Question.resume(Inbox(self._current_root(), self._me), id), timeout, any)
+            return self._answers(asking.resume(self._caller, id), timeout, any)
 
-    def _answers(self, question: Question, timeout: float | None, any_reply: bool) -> list[Message]:
+    def _answers(self, question: asking.Question, timeout: float | None, any_reply: bool) -> list[Message]:
         with Reader(question.inbox) as reader:
-            if not question.wait(reader, timeout, any_reply=any_reply):
-                raise question.unanswered(f"call resume({question.id!r})")
+            to_resume = f"call resume({question.id!r})"
+            answers = asking.await_answers(question, reader, timeout, any_reply=any_reply, to_resume=to_resume)
+            if answers.failure:
+                raise answers.failure
             reader.shown()
-        return list(question.replies.values())
+        return answers.replies
 
     def status(self, id: str) -> dict[str, str]:
         """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
         with as_amq_error:
-            root = self._current_root()
-            return tracking.states(root, tracking.sent_message(root, self._me, id))
+            return asking.status(self._caller, id).states
+
+    def thread(self, name: str) -> list[Message]:
+        """A conversation from every mailbox, oldest first. Nothing is marked as read."""
+        from amq.ops import finding
+
+        with as_amq_error:
+            return finding.thread(self._caller.root(), name)
+
+    def agents(self) -> list[dict[str, Any]]:
+        """Each mailbox of the queue: its `session`, `handle`, whether it is `active`, its `status` and `note`."""
+        from amq.ops import people
+
+        with as_amq_error:
+            sessions = people.who(self._caller.root())
+        return [
+            {"session": name, "handle": p.handle, "active": p.active, "status": p.status, "note": p.note}
+            for name, there in sessions.items()
+            for p in there
+        ]
 
     def search(
         self,
@@ -231,42 +222,53 @@ class Mailbox:
         all_sessions: bool = False,
     ) -> list[Message]:
         """Messages in any mailbox that match a query, newest first. Nothing is marked as read."""
-        from amq.core import search, words
 
-        criteria = search.Criteria(sender=sender, to=to, thread=thread, kind=kind, labels=_words(labels), since=since)
+        from amq.ops import searching
+
+        criteria = searching.Criteria(
+            sender=sender, to=to, thread=thread, kind=kind, labels=_words(labels), since=since
+        )
         with as_amq_error:
-            hits = search.search(self._root, words.Query(query), criteria, max(0, limit), all_sessions=all_sessions)
+            hits = searching.search(
+                self._caller.root(), searching.Query(query), criteria, max(0, limit), all_sessions=all_sessions
+            )
         return [found for hit in hits if (found := hit.entry.load(hit.root))]
 
-    def recv(self, timeout: float | None = 0.0, lease: float = 300.0) -> Message | None:
-        """Lease the next message, urgent first, then oldest. Waits `timeout` seconds; None is for ever."""
+    def _warn_of(self, rejects: list[Reject]) -> None:
+        for reject in rejects:
+            log(f"{reject._name} is not a usable message ({reject.error}); see `amq dlq list`")
+
+    def recv(self, timeout: float | None = 0.0, lease: float = 300.0, **only: Unpack[_Filters]) -> Message | None:
+        """Lease the next message, urgent first, then oldest. Waits `timeout` seconds; None is for ever.
+
+        With `sender`, `thread`, `kind` or `labels`, other mail is left alone.
+        """
         _check_times(timeout, lease)
-        with as_amq_error, Reader(self._inbox()) as reader:
-
-            def take() -> Message | None:
-                with self._lock:
-                    found = None
-                    while not found and self._backlog.refresh(reader):
-                        found = next(self._backlog.receive(reader, lease=lease), None)
-                    while self._backlog.rejects:
-                        reject = self._backlog.rejects.pop()
-                        log(f"{reject._name} is not a usable message ({reject.error}); see `amq dlq list`")
-                    return found
-
-            if found := reader.wait(take, timeout):
+        backlog = self._backlog
+        if only:
+            filters: dict[str, Any] = {**only, "labels": _words(only.get("labels", ()))}
+            backlog = receiving.unread(**filters)
+        taken: list[Message] = []
+        with as_amq_error, Reader(self._caller.inbox()) as reader:
+            lock = self._backlog_lock
+            if receiving.receive(
+                reader, backlog, taken.append, self._warn_of, wait=timeout, limit=1, lease=lease, lock=lock
+            ):
                 if not (entries := reader.shown()):
-                    raise LeaseError(f"{found.id} could not be leased and stays unread; see the logged warning")
-                self._remember(found.id, _Lease(entries[0]))
+                    raise LeaseError(f"{taken[0].id} could not be leased and stays unread; see the logged warning")
+                self._leases.remember(entries, taken[0].id)
             reader.check(only_warn=True)
-            return found
+        return taken[0] if taken else None
 
-    def messages(self, timeout: float | None = None, lease: float = 300.0) -> Iterator[Message]:
-        """Lease messages one by one, until none comes for `timeout` seconds.
+    def messages(
+        self, timeout: float | None = None, lease: float = 300.0, **only: Unpack[_Filters]
+    ) -> Iterator[Message]:
+        """Lease messages one by one, as `recv` does, until none comes for `timeout` seconds.
 
         Each is acked when the loop asks for the next. Leaving the loop, by an exception or `break`, gives it back.
         """
-        while found := self.recv(timeout, lease):
-            mine, finished = self._lease(found.id), False
+        while found := self.recv(timeout, lease, **only):
+            mine, finished = self._leases.get(found.id), False
             try:
                 yield found
                 finished = True
@@ -277,49 +279,32 @@ class Mailbox:
                 except LeaseError as error:
                     log(str(error))
 
-    def _end(self, lease: _Lease, finished: bool) -> None:
+    def _end(self, lease: Lease, finished: bool) -> None:
         entry, lease.ended = lease.entry, True
         with as_amq_error:
             if finished:
-                leases.ack(self._inbox(), entry.name, entry.attempt, entry)
+                leases.ack(self._caller.inbox(), [entry], entry.attempt)
             else:
-                leases.nack(self._inbox(), entry.name, entry.attempt, reason="the loop was left")
+                leases.nack(self._caller.inbox(), entry, entry.attempt, reason="the loop was left")
 
-    def _remember(self, id: str, lease: _Lease) -> None:
-        with self._lock:
-            for key in ((id, threading.get_ident()), (id, 0)):
-                self._leases.pop(key, None)
-                self._leases[key] = lease
-            if len(self._leases) > _REMEMBERED and len(self._leases) % 1000 < 2:
-                old = list(self._leases.items())[: _REMEMBERED // 2]
-                for key in (key for key, past in old if past.ended or past.entry.expired()):
-                    del self._leases[key]
-
-    def _lease(self, id: str) -> _Lease | None:
-        """This thread's lease on a message, or else the latest of any thread."""
-        return self._leases.get((id, threading.get_ident())) or self._leases.get((id, 0))
-
-    def _named(self, id: str) -> tuple[Inbox, str, int, _Lease | None]:
-        inbox = self._inbox()
-        if not (lease := self._lease(id)):
-            name = leases.resolve(inbox, id)
-            if not (lease := self._lease(name[:-3])):
-                return inbox, name, 0, None
-        return inbox, lease.entry.name, lease.entry.attempt, lease
+    def _named(self, id: str) -> tuple[str | leases.Held, int, Lease | None]:
+        """What names the lease to `ops`, its attempt, and this mailbox's memory of it."""
+        lease = self._leases.get(id) or self._leases.get(id := leases.whole_id(self._caller.inbox(), id))
+        return (lease.entry, lease.entry.attempt, lease) if lease else (id, 0, None)
 
     def ack(self, id: str) -> None:
         """Say that a leased message is dealt with. Raises LeaseError if it has since gone to another worker."""
         with as_amq_error:
-            inbox, name, attempt, lease = self._named(id)
-            leases.ack(inbox, name, attempt, lease.entry if lease else None)
+            named, attempt, lease = self._named(id)
+            leases.ack(self._caller.inbox(), [named], attempt)
         if lease:
             lease.ended = True
 
     def nack(self, id: str, reason: str = "", *, dead: bool = False) -> None:
         """Give a leased message back. With `dead`, or on its fifth failure, it goes to the dead-letter queue."""
         with as_amq_error:
-            inbox, name, attempt, lease = self._named(id)
-            leases.nack(inbox, name, attempt, reason=reason, dead=dead)
+            named, attempt, lease = self._named(id)
+            leases.nack(self._caller.inbox(), named, attempt, reason=reason, dead=dead)
         if lease:
             lease.ended = True
 
@@ -327,20 +312,18 @@ class Mailbox:
         """Make a lease last this many seconds from now. Returns the new deadline."""
         _check_times(lease=lease)
         with as_amq_error:
-            inbox, name, attempt, mine = self._named(id)
-            entry = leases.renew(inbox, name, attempt, lease)
+            named, attempt, mine = self._named(id)
+            entry = leases.renew(self._caller.inbox(), named, attempt, lease)
         if mine:
             mine.entry = entry
         return entry.expiry()
 
     def save(self, id: str, directory: _Path) -> list[str]:
         """Copy a message's attachments into a directory, checked and overwriting nothing. Returns their paths."""
-        from amq.core import attachments
-
         with as_amq_error:
-            inbox, name, _, _ = self._named(id)
-            _, found = boxes.fetch(inbox.agent, name, ("new", "held", "cur"))
-            saved, error = attachments.save(inbox.root.ctx, self.root, found, os.fspath(directory))
+            inbox, (named, _, _) = self._caller.inbox(), self._named(id)
+            found = receiving.fetch(inbox, f"{named}.md" if isinstance(named, str) else named.name)
+            saved, error = receiving.save_attachments(inbox, found, os.fspath(directory))
         if error:
             raise error
         return saved

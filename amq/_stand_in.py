@@ -9,9 +9,14 @@ from typing import Any
 
 from amq import clock, codec, fs, message, text
 from amq._boundary import as_amq_error
-from amq.core import archive, arrival, attachments, boxes, confirming, dead, dlq, layout, peers, receipts, roll, roots
-from amq.core.inbox import Inbox
+from amq.core.admin import archive
+from amq.core.mailbox import attachments, boxes, dead, dlq, people, receipts
+from amq.core.mailbox.inbox import Inbox
+from amq.core.receive import read_receipts
+from amq.core.send import arrival
+from amq.core.tree import layout, peers, roots
 from amq.errors import UsageError
+from amq.message import id_of
 
 _MAX_MAILBOXES = 5000
 _FOR_EVER = 2**45  # The deadline of a lease whose end we will be told of.
@@ -54,7 +59,7 @@ class StandIn:
             layout.real_dir(path := f"{path}/{part}")
         return path
 
-    def _agent(self, session: str, handle: str) -> str:
+    def _mailbox_dir(self, session: str, handle: str) -> str:
         if not _is_name(handle):
             raise UsageError(f'"{handle[:64]}" is not a handle')
         return layout.mailbox(self._root(session), handle)
@@ -71,7 +76,7 @@ class StandIn:
     def add(self, session: str, handle: str) -> None:
         """Let mail be sent to one mailbox."""
         with as_amq_error:
-            self._agent(session, handle)
+            self._mailbox_dir(session, handle)
             self._make_root("")
             layout.make_mailbox(self._make_root(session), handle)
 
@@ -85,11 +90,11 @@ class StandIn:
                 self._write(f"{root}/meta/config.json", roster and {"version": 1, "agents": roster})
                 for handle, said in place["agents"].items():
                     layout.make_mailbox(root, handle)
-                    record = {"schema": 1, "handle": handle} | {key: said[key] for key in roll.SHARED if key in said}
+                    record = {"schema": 1, "handle": handle} | {key: said[key] for key in people.SHARED if key in said}
                     self._write(f"{layout.mailbox(root, handle)}/presence.json", said and record)
             for box in set(self.mailboxes()) - wanted:
-                if inbox := boxes.directory(agent := self._agent(*box), "inbox"):
-                    self._write(f"{agent}/presence.json", None)
+                if inbox := boxes.directory(mailbox_dir := self._mailbox_dir(*box), "inbox"):
+                    self._write(f"{mailbox_dir}/presence.json", None)
                     fs.discard_dir(f"{inbox}/tmp")  # Without it the mailbox is incomplete, and senders are refused.
 
     def _write(self, path: str, value: object) -> None:
@@ -108,13 +113,13 @@ class StandIn:
     def inbox(self, session: str, handle: str) -> str:
         """The directory in which mail waits, each message as `<id>.md`."""
         with as_amq_error:
-            boxes.directory(agent := self._agent(session, handle), "new")
-        return f"{agent}/inbox/new"
+            boxes.directory(mailbox_dir := self._mailbox_dir(session, handle), "new")
+        return f"{mailbox_dir}/inbox/new"
 
     def waiting(self, session: str, handle: str) -> list[str]:
         """The ids of that mail, oldest first."""
         with as_amq_error:
-            return sorted(name[:-3] for name in boxes.names(self.inbox(session, handle)))
+            return sorted(id_of(name) for name in boxes.names(self.inbox(session, handle)))
 
     def attachment(self, session: str, sha256: str) -> str:
         """Where a file that waiting mail cites should be."""
@@ -130,12 +135,14 @@ class StandIn:
         """Let go of mail that is safe on the far side. Its status stays `queued`. A power cut may bring it back."""
         inbox = self.inbox(session, handle)
         with as_amq_error:
-            has_receipts = boxes.directory(agent := self._agent(session, handle), "receipts")
+            has_receipts = boxes.directory(mailbox_dir := self._mailbox_dir(session, handle), "receipts")
             for id, name in [(id, arrival.file_name(id)) for id in ids]:
                 receipt = (
-                    has_receipts and fs.exists(path := receipts.path_of(agent, id, "dlq")) and confirming.read(path)
+                    has_receipts
+                    and fs.exists(path := receipts.path_of(mailbox_dir, id, "dlq"))
+                    and read_receipts.read(path)
                 )
-                if receipt and str(receipt.get("detail")).startswith(confirming.REFUSED):  # Retried since.
+                if receipt and str(receipt.get("detail")).startswith(read_receipts.REFUSED):  # Retried since.
                     fs.remove(path)
                 fs.remove(f"{inbox}/{name}")
 
@@ -157,42 +164,44 @@ class StandIn:
             except message.Corrupt:
                 header = {}
             with inbox.lock():
-                dead.bury(inbox, boxes.Held(new, name), id, header, "refused", confirming.REFUSED + reason, "new")
+                dead.bury(inbox, boxes.Held(new, name), id, header, "refused", read_receipts.REFUSED + reason, "new")
 
     def refused(self, session: str, handle: str) -> int:
         """How much of that has been neither retried nor purged."""
         with as_amq_error:
-            letters = dlq.letters(self._agent(session, handle), lambda _: None)
+            letters = dlq.letters(self._mailbox_dir(session, handle), lambda _: None)
         return sum(letter.state != "delivered" for letter in letters)
 
     def relay(self, session: str, handle: str, states: Mapping[str, Mapping[str, str]]) -> None:
         """Write down, durably, what the far side's `Queue.states` says of mail that went there."""
         names = {id: arrival.file_name(id) for id in states}
         with as_amq_error:
-            if not layout.real_mailbox(agent := self._agent(session, handle)):
+            if not layout.real_mailbox(mailbox_dir := self._mailbox_dir(session, handle)):
                 return
-            written, leased = (layout.make_box(agent, box) for box in ("receipts", f"inbox/held/{boxes.LEASED}"))
+            written, leased = (layout.make_box(mailbox_dir, box) for box in ("receipts", f"inbox/held/{boxes.LEASED}"))
             for id, facts in states.items():
                 state, held = facts.get("state"), boxes.Held(leased, names[id], 1, _FOR_EVER).path
                 if state == "held" and not fs.exists(held):
                     fs.create(held, b"", sync=False)
                 if state in ("queued", "held"):
-                    fs.remove(receipts.path_of(agent, id, "dlq"))
+                    fs.remove(receipts.path_of(mailbox_dir, id, "dlq"))
                 elif state in ("done", "dead", "missing"):
                     stage = "drained" if state == "done" else "dlq"
-                    fs.replace(receipts.path_of(agent, id, stage), _receipt(agent, id, stage, facts), batch=True)
+                    fs.replace(
+                        receipts.path_of(mailbox_dir, id, stage), _receipt(mailbox_dir, id, stage, facts), batch=True
+                    )
                 if state != "held":
                     fs.remove(held)
             fs.sync_dir(written)
             fs.sync_dir(leased)
 
 
-def _receipt(agent: str, id: str, stage: str, facts: Mapping[str, str]) -> bytes:
+def _receipt(mailbox_dir: str, id: str, stage: str, facts: Mapping[str, str]) -> bytes:
     sender, thread, detail, at = (str(facts.get(key, "")) for key in receipts.FACTS)
     if facts.get("state") == "missing":
         detail = "it was delivered, then deleted unread"
     at = at if clock.instant(at) is not None else clock.stamp()
-    return receipts.render(agent, stage, id, sender if text.is_handle(sender) else "", thread, detail, at)
+    return receipts.render(mailbox_dir, stage, id, sender if text.is_handle(sender) else "", thread, detail, at)
 
 
 def _is_name(name: object) -> bool:

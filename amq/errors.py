@@ -1,6 +1,38 @@
 """Failures, each with a stable code for programs and an exit status for shells."""
 
+from __future__ import annotations
+
 import errno
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+
+class Option:
+    """The part of a remedy that names an option of the call, which each front end spells its own way or lacks.
+
+    `words` has `{}` for the name. `otherwise` stands in for them where there is no such option.
+    """
+
+    def __init__(self, name: str, words: str = "{}", otherwise: str = "") -> None:
+        self.name = name
+        self.words = words
+        self.otherwise = otherwise
+
+
+def _as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _word(cause: str, remedy: Sequence[str | Option], spell: Callable[[str], str]) -> str:
+    step = ""
+    for part in remedy:
+        if isinstance(part, str):
+            step += part
+        else:
+            step += part.words.format(name) if (name := spell(part.name)) else part.otherwise
+    return "; ".join(filter(None, (cause, step)))
 
 
 class AmqError(Exception):
@@ -9,8 +41,9 @@ class AmqError(Exception):
     code = "failed"
     exit_status = 1
 
-    def __init__(self, message: str, code: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, message: str, code: str = "", *, remedy: Sequence[str | Option] = ()) -> None:
+        super().__init__(_word(message, remedy, _as_flag) if remedy else message)
+        self._cause, self._remedy = message, remedy
         if code:
             self.code = code
 
@@ -80,8 +113,10 @@ def from_os(error: OSError, doing: str = "") -> AmqError:
     return AmqError(f"{doing}{': ' if doing else ''}{cause(error)}; {step}", "io_error")
 
 
-def describe(error: Exception) -> str:
-    """The cause and the next step, for a warning."""
+def describe(error: Exception, spell: Callable[[str], str] = _as_flag) -> str:
+    """The cause and the next step. `spell` gives a front end's name for an option, or "" if it has none."""
+    if isinstance(error, AmqError) and error._remedy:
+        return _word(error._cause, error._remedy, spell)
     return str(from_os(error) if isinstance(error, OSError) else error)
 
 

@@ -11,6 +11,7 @@ import time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
+    from contextlib import AbstractContextManager
 
 CHUNK = 1 << 20
 _NO_LINKS = (errno.EPERM, errno.EXDEV, errno.EMLINK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
@@ -267,6 +268,14 @@ def make_dirs(path: str) -> list[str]:
             raise NotADirectoryError(errno.ENOTDIR, "is in the way of a directory", path) from None
         return made
     return [*made, path]
+
+
+def settings_lock(base: str) -> AbstractContextManager[object]:
+    """Held while a queue's roster or its `.amqrc` is read, changed and written. Too slow to import for mail."""
+    import filelock
+
+    make_dirs(f"{base}/meta")
+    return filelock.FileLock(f"{base}/meta/settings.lock", mode=0o600)
 
 
 class Lock:

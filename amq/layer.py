@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from amq import codec, fs, message
 from amq._boundary import as_amq_error, log
-from amq.core import boxes, extensions, layout, roots
+from amq.core.mailbox import boxes
+from amq.core.tree import extensions, layout, roots
 from amq.errors import AmqError, TimedOutError, UsageError
-from amq.message import Message
+from amq.message import Message, id_of
+from amq.ops.caller import Resident, Service
 
 if TYPE_CHECKING:
     from amq._mailbox import Mailbox
@@ -24,15 +26,6 @@ if TYPE_CHECKING:
 __all__ = ["Queue", "Watcher", "append_file", "header_of", "locked", "read_file", "remove_file", "write_file"]
 
 _Path = str | os.PathLike[str]
-
-
-class _Service(roots.Context):
-    """A layer's handle works in every session, and stays off the roster so that broadcasts pass it by."""
-
-    minds_roster = False
-
-    def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
-        super().__init__(warn, cwd, {})
 
 
 class Queue:
@@ -78,43 +71,42 @@ class Queue:
         from amq._mailbox import Mailbox
 
         with as_amq_error:
-            layout.make_mailbox(self.root, layout.check_handle(handle))
-            root = roots.Root(_Service(log, self._root.ctx.cwd), self.root, "flag", base=self.base)
-            return Mailbox.__new__(Mailbox)._adopt(handle, root)
+            return Mailbox._of(Resident.service(handle, self._root, log))
 
     def scan(self, handle: str, box: str) -> Iterator[Message]:
         """The good messages in `new`, `held`, `cur` or `sent`, in no order. Nothing is marked as read."""
-        agent = layout.mailbox(self.root, layout.check_handle(handle))
+        mailbox_dir = layout.mailbox(self.root, layout.check_handle(handle))
         box = message.check_choice("box", box or "?", tuple(boxes.PATHS))
         with as_amq_error:
-            yield from (found for _, found in boxes.scan(agent, box, log, body=True))
+            yield from (found for _, found in boxes.scan(mailbox_dir, box, log, body=True))
 
     def files(self, handle: str, box: str) -> list[tuple[str, str]]:
         """The name and path of each file in one of those boxes, or in `dlq` or `receipts`. Any may move at once."""
-        agent = layout.mailbox(self.root, layout.check_handle(handle))
+        mailbox_dir = layout.mailbox(self.root, layout.check_handle(handle))
         box = message.check_choice("box", box or "?", (*boxes.PATHS, "dlq", "receipts"))
         with as_amq_error:
             if box != "receipts":
                 return [
                     file
                     for place in (["dlq/new", "dlq/cur"] if box == "dlq" else [box])
-                    for file in boxes.files(agent, place)
+                    for file in boxes.files(mailbox_dir, place)
                 ]
-            names = os.listdir(top) if (top := boxes.directory(agent, box)) else []
+            names = os.listdir(top) if (top := boxes.directory(mailbox_dir, box)) else []
             return [(name, f"{top}/{name}") for name in names if name.endswith(".json") and name[0] != "."]
 
     def states(self, handle: str, ids: Sequence[str]) -> dict[str, dict[str, str]]:
         """For each id its `state`, as `amq status` gives it, and if it is done or dead the facts of its receipt."""
-        from amq.core import confirming, receipts, tracking
+        from amq.core.mailbox import receipts, tracking
+        from amq.core.receive import read_receipts
 
-        agent, found = layout.mailbox(self.root, layout.check_handle(handle)), {}
+        mailbox_dir, found = layout.mailbox(self.root, layout.check_handle(handle)), {}
         with as_amq_error:
             names = {id: boxes.file_name(id) for id in ids}
-            states = tracking.states_in(agent, list(names.values()))
+            states = tracking.states_in(mailbox_dir, list(names.values()))
             for id, name in names.items():
                 state = states[name]
                 stage = {"done": "drained", "dead": "dlq"}.get(state)
-                receipt = (stage and confirming.read(receipts.path_of(agent, name[:-3], stage))) or {}
+                receipt = (stage and read_receipts.read(receipts.path_of(mailbox_dir, id_of(name), stage))) or {}
                 facts = {key: receipt[key][:500] for key in receipts.FACTS if isinstance(receipt.get(key), str)}
                 found[id] = facts | {"state": state}
         return found
@@ -124,30 +116,32 @@ class Queue:
 
         One that is already there is not repeated. Returns the ids that were left out because other mail has them.
         """
-        from amq.core import arrival
+        from amq.core.send import arrival
 
         with as_amq_error:
             return arrival.deliver(self._root, layout.check_handle(handle), mail, attachments)
 
     def census(self) -> dict[str, Any]:
         """The sessions, rosters and presence of this tree, as JSON for `StandIn.mirror`."""
-        from amq.core import roll
+        from amq.core.mailbox import people
 
         with as_amq_error:
-            return roll.census(self._root)
+            return people.reachable(self._root)
 
     def stand_in(self, project: str) -> StandIn:
         """The tree that takes mail for a project which is out of reach. Nothing is made yet."""
         from amq._stand_in import StandIn
 
-        return StandIn(self.base, project, lambda: _Service(log, self._root.ctx.cwd))
+        return StandIn(self.base, project, lambda: Service(log, self._root.ctx.cwd))
 
     def send_command(self, me: str, to: str, session: str = "") -> str:
         """For people: the `amq send` that reaches a handle in a session of this tree, or at its base. "" if none."""
-        from amq.core import routing
+        from amq.core.send import routing
 
         target = os.path.join(self.base, session).rstrip("/")
-        ways = [(self.root, session)] * bool(session and self.session not in ("", session)) + [(target, "")]
+        ways = [(target, "")]
+        if session and self.session not in ("", session):
+            ways.insert(0, (self.root, session))
         routes = (routing.explain(to=[to], project="", session=name, me=me, root=root, cwd=None) for root, name in ways)
         return next((route["display_command"] for route in routes if route["routable"]), "")
 
@@ -183,7 +177,7 @@ class Watcher:
     """Tells which directories have gained files. It can miss some, so look now and then as well."""
 
     def __init__(self) -> None:
-        from amq.core import waiting
+        from amq.core.receive import waiting
 
         if not (events := waiting.watch(())):
             raise AmqError("this system gives no file events, or has none left; poll instead", "no_file_events")

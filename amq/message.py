@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 
 from amq import clock, codec, fs
-from amq.errors import AmqError, UsageError
+from amq.errors import AmqError, Option, UsageError
 from amq.text import is_handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from amq.codec import Json
@@ -150,6 +151,11 @@ def is_digest(value: object) -> bool:
     return isinstance(value, str) and len(value) == 64 and not value.strip("0123456789abcdef")
 
 
+def id_of(file_name: str) -> str:
+    """The id that a message's file is named after."""
+    return file_name.removesuffix(".md")
+
+
 def is_own_id(text: str) -> bool:
     """Whether an id has the form that amq and Go AMQ give, which begins with its time."""
     return text[23:28] == "Z_pid" and text[-9:-8] == "_"
@@ -178,8 +184,9 @@ def render(header: Json, body: bytes) -> bytes:
 
 def too_large() -> AmqError:
     return UsageError(
-        "the message is over the limit of 10 MiB, header included; put the bulk in a file and use --attach",
+        "the message is over the limit of 10 MiB, header included",
         "too_large",
+        remedy=("put the bulk in a file", Option("attach", " and use {}")),
     )
 
 
@@ -274,3 +281,11 @@ def check_choice(what: str, value: str, known: tuple[str, ...]) -> str:
     if value and value not in known:
         raise UsageError(f'"{value}" is not a {what}; use one of {", ".join(known)}')
     return value
+
+
+def summary(header: Json, always: Sequence[str], optional: Sequence[str]) -> Json:
+    row = {key: header.get(key, [] if key == "to" else "") for key in always}
+    for key in optional:
+        if header.get(key):
+            row[key] = header[key]
+    return row

@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 from amq import clock, message
-from amq.core import setup
+from amq.core.tree import setup
 
 NEEDLE = "tenant_id"  # In ten messages.
 COMMON = "the"  # In nearly all.

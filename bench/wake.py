@@ -8,7 +8,7 @@ import time
 
 import harness
 
-sys.path.insert(0, str(harness.PROJECT / "tests/hosts"))
+sys.path.insert(0, str(harness.PROJECT / "tests/real_hosts"))
 from rig import HOSTS, Rig, Window, wait_for
 
 ROUNDS = 7

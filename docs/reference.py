@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from amq.cli import COMMANDS
-from amq.cli.declare import Command, Parameter
+from amq.cli import all_commands
 from amq.cli.full import SHARED, Help, metavar
+from amq.toolkit.declare import Command, Parameter
 
 PAGE = Path(__file__).with_name("commands.md")
 OPENING = """\
@@ -124,10 +124,10 @@ def ours(commands: list[Command]) -> Iterable[str]:
 
 
 def render() -> str:
-    commands = [Command(name, place) for name, place in COMMANDS.items()]
+    commands = [Command(name, place) for name, place in all_commands().items()]
     common = common_rows(commands)
     opening = OPENING.format(
-        index=" ·\n".join(f"[{name}](#{name.replace(' ', '-')})" for name in COMMANDS),
+        index=" ·\n".join(f"[{name}](#{name.replace(' ', '-')})" for name in all_commands()),
         ours=", ".join(f"`{name}`" for name in ours(commands)),
     )
     blocks = [opening.rstrip(), table(common), *(block for command in commands for block in entry(command, common))]

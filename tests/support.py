@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import amq
-from amq.core import roots, setup
+from amq.core.tree import roots, setup
 
 AMQ = str(Path(sys.executable).with_name("amq"))
 LIBC = ctypes.CDLL(None)

@@ -7,7 +7,7 @@ import sys
 
 import amq
 
-# Each command is a plain function in one of this package's modules. Only that module is imported.
+# Each command is a plain function in one of this package's modules, or of a layer. Only that module is imported.
 COMMANDS = {
     "init": "setup.init",
     "send": "send.send",
@@ -38,52 +38,11 @@ COMMANDS = {
     "who": "people.who",
     "presence set": "people.presence_set",
     "presence list": "people.presence_list",
-    "decide": "ledger.decide",
-    "decisions": "ledger.decisions",
-    "claim take": "ledger.take",
-    "claim release": "ledger.release",
-    "claim list": "ledger.list_",
-    "claim check": "ledger.check",
-    "claim guard": "ledger.guard",
-    "audit init": "audit.init",
-    "audit record": "audit.record",
-    "audit seal": "audit.seal",
-    "audit follow": "audit.follow",
-    "audit list": "audit_read.list_",
-    "audit show": "audit_read.show",
-    "audit status": "audit_read.status",
-    "audit verify": "audit_read.verify",
-    "audit checkpoint": "audit.checkpoint",
-    "audit export": "audit_read.export",
-    "audit pubkey": "audit_read.pubkey",
-    "audit chains": "audit_read.chains",
-    "audit rotate": "audit.rotate",
-    "audit close": "audit.close",
-    "audit session-id": "audit.session_id",
-    "audit signer": "audit.signer",
-    "effect init": "effect.init",
-    "effect target": "effect.target",
-    "effect propose": "effect.propose",
-    "effect review": "effect_review.review",
-    "effect list": "effect_review.list_",
-    "effect show": "effect_review.show",
-    "effect approve": "effect_review.approve",
-    "effect deny": "effect_review.deny",
-    "effect apply": "effect_review.apply",
-    "effect intake": "effect.intake",
-    "effect broker": "effect.broker",
-    "effect disconnect": "effect.disconnect",
-    "effect gc": "effect.gc",
     "session create": "setup.session_create",
     "session list": "setup.session_list",
     "peer add": "peer.add",
     "peer list": "peer.list_",
     "peer remove": "peer.remove",
-    "bridge init": "bridge.init",
-    "bridge link": "bridge.link",
-    "bridge unlink": "bridge.unlink",
-    "bridge run": "bridge.run",
-    "bridge status": "bridge.status",
     "env": "env.env",
     "route explain": "env.route_explain",
     "doctor": "doctor.doctor",
@@ -106,13 +65,32 @@ GROUPS = {
     "presence": "Say what you are doing, and see what the others say.",
     "coop": "Set a project up, and start agents in it.",
     "session": "Create and list sessions: separate sets of mailboxes in one queue.",
-    "claim": "Say what you are working on, and see what others are.",
-    "audit": "Keep a signed record of who did what, that anyone can verify.",
-    "effect": "Change a guarded file only when someone else has approved the exact bytes.",
     "peer": "Link this project with others.",
-    "bridge": "Exchange mail with projects on other machines, through a NATS server.",
     "route": "Ask how a message would travel, without sending it.",
 }
+
+
+def all_commands() -> dict[str, str]:
+    """With those of the layers, each by its place below `amq`."""
+    from amq import layers
+
+    return {name: f"cli.{place}" for name, place in COMMANDS.items()} | layers.commands()
+
+
+def all_groups() -> dict[str, str]:
+    from amq import layers
+
+    return GROUPS | layers.declared("GROUPS")
+
+
+def _find(words: list[str]) -> tuple[str, str]:
+    """The name and place of the command that the words begin with, or two empty strings."""
+    names = [" ".join(words[:2]), words[0]] if words and " " not in words[0] else []
+    for name in names:
+        if name in COMMANDS:  # Without asking the layers, which takes time.
+            return name, f"cli.{COMMANDS[name]}"
+    places = all_commands()
+    return next(((name, places[name]) for name in names if name in places), ("", ""))
 
 
 def main() -> None:
@@ -126,8 +104,8 @@ def main() -> None:
 
 
 def run(words: list[str]) -> int:
-    from amq.cli import output
     from amq.errors import AmqError, from_os
+    from amq.toolkit import output
 
     try:
         try:
@@ -142,7 +120,7 @@ def run(words: list[str]) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    from amq.cli import declare, output
+    from amq.toolkit import declare, output
 
     while words and words[0].partition("=")[0] in ("--no-update-check", "-no-update-check"):
         words = words[1:]
@@ -151,15 +129,18 @@ def _dispatch(words: list[str]) -> int:
         return 0
     if "_AMQ_COMPLETE" in os.environ:
         words = []  # The shell passes them in variables.
-    size = 2 if " ".join(words[:2]) in COMMANDS else 1
-    name = " ".join(words[:size])
-    if name in COMMANDS and " " not in words[0]:
-        command = declare.Command(name, COMMANDS[name])
+    name, place = _find(words)
+    if name:
+        command, size = declare.Command(name, place), len(name.split())
         normal, wants_json = command.normalize(words[size:])
         output.errors_as_json = command.ours and wants_json
         if (values := command.parse(normal)) is not None:
             return command.run(values)
         words = [*words[:size], *normal]
+    elif words and words[0] not in (*all_groups(), "help"):
+        from amq.cli import external
+
+        external.run_if_present(words)
     from amq.cli import full
 
-    return full.run(words, COMMANDS, GROUPS)
+    return full.run(words, all_commands(), all_groups())

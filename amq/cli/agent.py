@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import sys
 
-from amq import codec, with_layers
-from amq.cli import output
-from amq.cli.declare import command
+from amq import codec, layers
 from amq.errors import UsageError, missing_extra
+from amq.toolkit import output
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Name
     from amq.codec import Json
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Name
 
 _MAX_EVENT = 64 << 20  # An event carries a tool's whole output.
 
@@ -31,7 +31,7 @@ def brief(call: Call, *, session: Name | None = None, ignore_session_pin: bool =
     from amq.hosts import brief
 
     facts = brief.gather(inbox := call.inbox(session, ignore_session_pin))
-    more = with_layers.brief(inbox)
+    more = layers.brief(inbox)
     call.emit({"schema_version": 1} | facts | {"layers": more}, *brief.lines(facts), *more)
 
 
@@ -84,10 +84,11 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
         if notice := waiter.await_mail(hook):
             output.tell(notice)
         return 2 if notice else 0
-    if answer := hook.respond(with_layers.brief, with_layers.before_edit):
+    if answer := hook.respond(layers.brief, layers.before_edit):
         output.write_json(answer, indent=False)
     if audit and hook.name in hooks.AFTER_TOOL:
-        with_layers.record_tool_call(hook.inbox, event)
+        for record in layers.offered("after_tool"):
+            record(layers.queue_of(hook.inbox.root), hook.inbox.me, event)
     return 0
 
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from amq import text, with_layers
-from amq.cli import inputs
-from amq.cli.call import Call
-from amq.cli.declare import command
-from amq.core import archive as archives
+from amq import layers, text
 from amq.errors import UsageError
+from amq.ops import upkeep
+from amq.toolkit import inputs
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.declare import Duration, Name
+    from amq.toolkit.declare import Duration, Name
+
+
+def _these(counts: dict[str, int]) -> str:
+    return f"{text.count(counts['messages'], 'read message')} ({counts['bytes']:,} bytes in all)"
 
 
 @command(ours=True)
@@ -44,22 +48,24 @@ def archive(
     if not (restoring or (restore is None and older_than is not None)):
         raise UsageError("use `amq archive --older-than 30d`, or `amq archive restore FILE`")
     root = call.root(session)
-    with archives.lock(root):
-        if older_than is None:
-            done = archives.restore(root, call.path(file))
-            line = f"Restored {text.count(done['restored'], 'file')} ({done['already_present']:,} already there)."
-            return call.emit({"schema_version": 1} | done, line)
-        plan = archives.Plan(root, older_than)
-        counts = plan.counts()
-        result = {"schema_version": 1, "file": "", **counts}
-        these = f"{text.count(counts['messages'], 'read message')} ({counts['bytes']:,} bytes in all)"
-        if not plan.paths:
-            call.emit(result, "Nothing to archive.")
-        elif dry_run:
-            call.emit(result | {"dry_run": True}, f"Would archive {these}.")
-        elif yes or inputs.confirm(f"Archive {these}?"):
-            with_layers.before_archive(root)
-            stored = archives.store(plan)
-            call.emit(result | {"file": stored}, f"Archived {these} to {stored}")
-        else:
-            call.emit(result | {"declined": True}, "Nothing was archived; --yes skips the question.")
+    if older_than is None:
+        restored = upkeep.restore(root, call.path(file))
+        line = f"Restored {text.count(restored['restored'], 'file')} ({restored['already_present']:,} already there)."
+        return call.emit({"schema_version": 1} | restored, line)
+
+    def agree(counts: dict[str, int]) -> bool:
+        if dry_run or not (yes or inputs.confirm(f"Archive {_these(counts)}?")):
+            return False
+        layers.call("before_archive", root, root.ctx.track)
+        return True
+
+    done = upkeep.archive(root, older_than, agree)
+    result = {"schema_version": 1, "file": done.file, **done.counts}
+    if done.is_empty:
+        call.emit(result, "Nothing to archive.")
+    elif dry_run:
+        call.emit(result | {"dry_run": True}, f"Would archive {_these(done.counts)}.")
+    elif done.file:
+        call.emit(result, f"Archived {_these(done.counts)} to {done.file}")
+    else:
+        call.emit(result | {"declined": True}, "Nothing was archived; --yes skips the question.")

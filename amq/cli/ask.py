@@ -2,48 +2,34 @@
 
 from __future__ import annotations
 
-from amq.cli import output
-from amq.cli.declare import command
 from amq.cli.recv import Page
-from amq.cli.send import Letter
-from amq.core import budget, layout, pin, routing, tracking
-from amq.core.asking import Question
-from amq.core.inbox import Inbox
-from amq.core.receiving import Reader
+from amq.cli.send import SendFlags
 from amq.errors import AmqError, UsageError
+from amq.ops import asking, sending
+from amq.ops.receiving import Reader, budget
+from amq.toolkit import output
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Duration, Name
     from amq.codec import Json
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Duration, Name
 
 
-def _resumed(letter: Letter, message_id: str) -> Question:
-    call = letter.call
-    if letter.has_content():
-        raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
-    route = routing.Route(call.root(), call.me(), ())
-    if letter.from_session is None:
-        pin.guard(route.source, ignore=letter.ignore_pin)
-    else:
-        routing.act_from(route, letter.from_session)
-    return Question.resume(Inbox(route.source, route.me, strict=call.strict), message_id)
-
-
-def _show(call: Call, question: Question, notes: Json, session: str | None) -> None:
-    replies = question.replies.values()
+def _show(call: Call, answers: asking.Answers, notes: Json, session: str | None) -> None:
+    replies = answers.replies
     page = Page(call, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
     if call.json:
-        result = {"schema_version": 1, "id": question.id, "replies": [budget.item(reply) for reply in replies]}
-        return call.emit(result | {"waiting_for": question.waiting_for} | notes)
+        result = {"schema_version": 1, "id": answers.id, "replies": [budget.item(reply) for reply in replies]}
+        return call.emit(result | {"waiting_for": answers.waiting_for} | notes)
     for reply in replies:
         page.used = 0
         output.write(page.block(reply, page.admit(reply)))
 
 
-@command(ours=True, first=Letter)
-def ask(letter: Letter, *, timeout: Duration = 100.0, any: bool = False, resume: Name | None = None) -> int:
+@command(ours=True, first=SendFlags)
+def ask(flags: SendFlags, *, timeout: Duration = 100.0, any: bool = False, resume: Name | None = None) -> int:
     """Send a question and wait for the reply. Other mail stays unread.
 
     With several recipients it waits for all of them. After a timeout or a kill, nothing is lost: use --resume.
@@ -55,27 +41,30 @@ def ask(letter: Letter, *, timeout: Duration = 100.0, any: bool = False, resume:
     Example:
         amq ask --me alice --to bob --body "Which port does staging use?"
     """
-    call = letter.call
-    call.override = letter.ignore_pin
+    call, address = flags.call, flags.address
+    call.ignores_pin = address.ignore_pin
     notes: Json = {}
-    if resume is not None:
-        question = _resumed(letter, resume)
+    if resume is None:
+        question, delivery = asking.ask(sending.Sender(call), address, flags.draft, flags.last_step())
+        notes = flags.notes(delivery)
+    elif flags.has_content():
+        raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
     else:
-        route = letter.route()
-        sent, notes = letter.send(route, letter.draft(route).as_question())
-        layout.make_mailbox(route.source.path, route.me)
-        question = Question.of(Inbox(route.source, route.me), sent)
-    origin = ("--from-session", letter.from_session) if letter.from_session else ()
-    again = call.again("ask", "--resume", question.id, *origin, *["--any"] * any)
+        question = asking.resume(call, resume, from_session=address.from_session, ignore_pin=address.ignore_pin)
+    words = ["ask", "--resume", question.id]
+    if address.from_session:
+        words += ["--from-session", address.from_session]
+    if any:
+        words.append("--any")
+    again = call.again(*words)
     if resume is None:
         call.hint(f"Asked {', '.join(question.to)}. If this is cut short: {again}")
     with Reader(question.inbox) as reader:
-        failure = (
-            None if question.wait(reader, timeout or None, any_reply=any) else question.unanswered(f"run `{again}`")
-        )
-        notes |= {"resume": again} | output.error_key(failure) if failure else {}
+        answers = asking.await_answers(question, reader, timeout or None, any_reply=any, to_resume=f"run `{again}`")
+        if failure := answers.failure:
+            notes |= {"resume": again} | output.error_key(failure)
         try:
-            _show(call, question, notes, letter.from_session)
+            _show(call, answers, notes, address.from_session)
         except output.OutputError:
             raise AmqError(
                 f"message {question.id} was delivered, but stdout cannot be written; run `{again}`"
@@ -95,6 +84,7 @@ def status(call: Call, id: str, *, session: Name | None = None) -> None:
     Example:
         amq status 0a1b2c3d --me alice
     """
-    me = call.me()
-    found = tracking.status(call.root(session), me, id)
-    call.emit({"schema_version": 1} | found, *(f"{r['handle']}  {r['state']}" for r in found["recipients"]))
+    found = asking.status(call, id, session)
+    recipients = [{"handle": handle, "state": state} for handle, state in found.states.items()]
+    lines = (f"{handle}  {state}" for handle, state in found.states.items())
+    call.emit({"schema_version": 1, "id": found.id, "recipients": recipients}, *lines)

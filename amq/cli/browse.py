@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from amq import codec, text
-from amq.cli import letters, output
-from amq.cli.declare import command
-from amq.core import boxes, listing, pin
-from amq.core.inbox import Filter, Inbox
+from amq import codec
+from amq.cli import framing
 from amq.errors import UsageError
-from amq.message import author
+from amq.message import author, summary
+from amq.ops import finding
+from amq.toolkit import output
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Count, Name, Repeated, Words
     from amq.codec import Json
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Name, Repeated, Words
 
 
 def _subject(row: Json) -> str:
-    marks = ["held"] * (row.get("box") == "held") + ["urgent"] * (row.get("priority") == "urgent")
+    marks = ["held"] if row.get("box") == "held" else []
+    if row.get("priority") == "urgent":
+        marks.append("urgent")
     return "".join(f"[{mark}] " for mark in marks) + str(row["subject"] or "(no subject)")
 
 
@@ -34,7 +36,7 @@ def _print(call: Call, rows: list[Json]) -> None:
     if call.json:
         output.write_json(rows, bulk=len(rows) > codec.BULK)
     elif output.on_terminal():
-        from amq.cli import tables
+        from amq.toolkit import tables
 
         cells = [
             (tables.when(r["created"]), (author(r), "cyan"), (tables.short(r["id"]), "dim"), (_subject(r), _style(r)))
@@ -74,14 +76,12 @@ def list_(
     """
     if new and cur:
         raise UsageError("--new and --cur exclude each other; use one")
-    wanted = Filter(sender=from_, kind=kind, priority=priority, labels=label)
-    given = (call.given_me or "").strip()
-    me = given if text.is_name(given) else call.me()  # Old mailboxes may start with a dash.
-    inbox = Inbox(pin.own_root(call.ctx, call.given_root, session, look=True), me, strict=call.strict)
-    rows = listing.listing(inbox, "cur" if cur else "new", wanted, offset, limit)
+    wanted = finding.Filter(sender=from_, kind=kind, priority=priority, labels=label)
+    inbox = finding.inbox_to_look_at(call, session)
+    rows = finding.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
     _print(call, rows)
     if not (rows or cur or wanted.is_set or offset or call.json):
-        letters.mail_elsewhere(call, inbox)
+        framing.mail_elsewhere(call, inbox)
 
 
 @command()
@@ -96,13 +96,13 @@ def thread(call: Call, *, id: str = "", agents: Words = (), include_body: bool =
     Example:
         amq thread --id p2p/alice__bob --include-body
     """
-    messages = listing.thread(call.root(), id, agents, limit, body=include_body)
+    messages = finding.thread(call.root(), id, agents, limit, body=include_body)
     if include_body and not call.json:
         for found in messages:
-            output.write(letters.heading(found.header) + letters.fenced(found.body_bytes) + "\n")
+            output.write(framing.heading(found.header) + framing.fenced(found.body_bytes) + "\n")
         return
     always = ("id", "from", "to", "thread", "subject", "created")
-    rows = [boxes.summary(found.header, always, listing.SHOWN_IF_SET) for found in messages]
+    rows = [summary(found.header, always, finding.SHOWN_IF_SET) for found in messages]
     for row, found in zip(rows, messages, strict=True):
         if include_body and found.body_bytes:
             row["body"] = found.body

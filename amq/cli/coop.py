@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 
-from amq.cli import inputs, output
-from amq.cli.call import Call
-from amq.cli.declare import command
-from amq.core import coop, environment
 from amq.errors import AmqError, UsageError
+from amq.ops import places, queues
+from amq.toolkit import inputs, output
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.declare import Name, Repeated, Words
+    from amq.toolkit.declare import Name, Repeated, Words
 
 
 @command(common="root json")
@@ -27,7 +27,7 @@ def init(call: Call, *, agents: Words = (), force: bool = False, no_gitignore: b
     Example:
         amq coop init --agents claude,codex
     """
-    made = coop.init(call.ctx, call.given_root, agents, force=force, gitignore=not no_gitignore)
+    made = queues.init_project(call, agents, force=force, gitignore=not no_gitignore)
     start = "Start each agent in its own terminal, such as: amq coop exec claude"
     call.emit(made, f"{made['root']} is ready for {', '.join(made['agents'])}.", start)
 
@@ -82,10 +82,9 @@ def exec_(
     me = given or launch.name_of(program)
     launch.require_handle(me)
     path = launch.find_program(program)
-    root = coop.prepare(
-        call.ctx,
+    root = queues.session_for_agent(
+        call,
         me,
-        call.given_root,
         session,
         create=not no_init,
         gitignore=not no_gitignore,
@@ -93,7 +92,7 @@ def exec_(
     )
     # Any other program goes by its own name however many run, as with Go AMQ.
     me = launch.take_handle(program, root, given if me in catalog.HOSTS else me)
-    variables = os.environ | environment.variables(environment.describe(root, me))
+    variables = os.environ | places.pin_to(root, me)
     env = {name: value for name, value in variables.items() if value is not None}
     if no_wake or wake_inject_mode == "none":
         env[inside.SWITCH] = "0" if no_wake else inside.NO_TYPING

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from amq.cli import letters, output, tables
-from amq.cli.declare import command
+from amq.cli import framing
 from amq.cli.tidy import remove_with_consent
-from amq.core import boxes, dlq
 from amq.errors import UsageError
+from amq.ops import dead_letters, receiving
+from amq.toolkit import output, tables
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Name, Period
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Name, Period
 
 
 @command()
@@ -30,7 +31,7 @@ def list_(
     if new and cur:
         raise UsageError("--new and --cur exclude each other; use one")
     inbox = call.inbox(session, ignore_session_pin)
-    found = dlq.letters(inbox.agent, inbox.warn, ["new"] if new else ["cur"] if cur else dlq.BOXES)
+    found = dead_letters.listing(inbox, "new" if new else "cur" if cur else "")
     rows = [letter.row() | {"path": letter.path} for letter in found]
     if call.json:
         return call.emit(rows)
@@ -60,18 +61,17 @@ def read(call: Call, *, id: str = "", session: Name | None = None, ignore_sessio
         amq dlq read --me bob --id 0a1b2c3d
     """
 
-    def show(letter: dlq.Letter, content: bytes) -> None:
+    def show(letter: dead_letters.DeadLetter, content: bytes) -> None:
         row = letter.row() | {"box": "cur", "source_dir": letter.fields["source_dir"]}
         if call.json:
             return call.emit(row | {"original_content": content.decode(errors="replace")})
         fields = {"ID": "id", "File": "original_file", "Reason": "failure_reason", "Detail": "failure_detail"}
         fields |= {"Failed": "failure_time", "Retries": "retry_count", "State": "retry_state"}
-        heading = letters.heading({}, {label: str(row.get(key, "")) for label, key in fields.items()})
-        output.write(heading + letters.fenced(content))
+        heading = framing.heading({}, {label: str(row.get(key, "")) for label, key in fields.items()})
+        output.write(heading + framing.fenced(content))
 
-    boxes.file_name(id)
-    agent = call.inbox(session, ignore_session_pin).agent
-    dlq.read(agent, dlq.resolve(agent, id), show)
+    receiving.check_id(id)
+    dead_letters.read(call.inbox(session, ignore_session_pin), id, show)
 
 
 @command()
@@ -98,14 +98,15 @@ def retry(
         raise UsageError("say which dead letters to retry: either --id ID or --all")
     inbox = call.inbox(session, ignore_session_pin)
     if all:
-        result = dlq.retry_all(inbox, force=force)
+        result = dead_letters.retry_all(inbox, force=force)
         counts = (f"{len(result[key])} {key.replace('_', ' ')}" for key in ("retried", "already_delivered", "skipped"))
         call.emit(result, ", ".join(counts))
         return 1 if result["skipped"] else 0
-    if dlq.retry(inbox, name := dlq.resolve(inbox.agent, id), force=force):
-        call.emit({"retried": name[:-3]}, f"Retried {name[:-3]}")
+    done = dead_letters.retry(inbox, id, force=force)
+    if done.was_delivered_before:
+        call.emit({"already_delivered": done.id, "audit_finalized": True}, f"{done.id} was already delivered")
     else:
-        call.emit({"already_delivered": name[:-3], "audit_finalized": True}, f"{name[:-3]} was already delivered")
+        call.emit({"retried": done.id}, f"Retried {done.id}")
     return 0
 
 
@@ -127,6 +128,5 @@ def purge(
     Example:
         amq dlq purge --me bob --older-than 30d --yes
     """
-    agent = call.inbox(session, ignore_session_pin).agent
-    paths = dlq.purgeable(agent, older_than)
-    remove_with_consent(call, paths, "dead letter", lambda: dlq.purge(agent, paths), dry_run=dry_run, yes=yes)
+    removal = dead_letters.purge(call.inbox(session, ignore_session_pin), older_than)
+    remove_with_consent(call, removal, "dead letter", dry_run=dry_run, yes=yes)

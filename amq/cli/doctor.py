@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from amq import clock, text
-from amq.cli import output, tables
-from amq.cli.call import Call
-from amq.cli.declare import command
-from amq.core.doctor import examine, summed
-from amq.errors import UsageError
+from amq import clock, layers, text
+from amq.errors import AmqError, UsageError
+from amq.ops import upkeep
+from amq.toolkit import output, tables
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.declare import Count, Name
     from amq.codec import Json
+    from amq.toolkit.declare import Count, Name
 
 
 def _agents(ops: Json) -> None:
@@ -55,6 +55,16 @@ def _render(call: Call, report: Json) -> None:
     call.emit(None, *lines, "", totals)
 
 
+def _hosts_and_layers(call: Call) -> list[Json]:
+    from amq.hosts import checkup
+
+    checks = checkup.checks(call.ctx)
+    try:
+        return checks + layers.call("check", call.root())
+    except AmqError:  # The report says what is wrong with the root.
+        return checks
+
+
 @command(common="root json")
 def doctor(
     call: Call,
@@ -80,22 +90,17 @@ def doctor(
     Example:
         amq doctor --ops
     """
-    from amq import with_layers
-    from amq.hosts import checkup
-
     if json_schema is not None and (not call.json or json_schema not in (1, 2)):
         raise UsageError("--json-schema takes 1 or 2, and needs --json")
     if fix_wake_locks and not ops:
         raise UsageError("--fix-wake-locks needs --ops")
-    report = examine(
-        call.ctx,
-        call.given_root,
+    report = upkeep.doctor(
+        call,
+        lambda: _hosts_and_layers(call),
         base=base_root,
         ignore_pin=ignore_session_pin,
-        ops=ops,
+        depths=ops,
         fix_mailboxes=fix_mailboxes,
         fix_wake_locks=fix_wake_locks,
     )
-    report["checks"] += checkup.checks(call.ctx) + with_layers.checks(call.ctx, call.given_root)
-    report = summed(report)
     call.emit(report) if call.json else _render(call, report)

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from amq import codec, text
-from amq.cli import letters, output
-from amq.cli.declare import command
-from amq.core import boxes, draining
-from amq.core.receiving import Reader, Reject
+from amq.cli import framing
 from amq.errors import AmqError
+from amq.message import summary
+from amq.ops import draining, receiving
+from amq.ops.receiving import Reader, Reject
+from amq.toolkit import output
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from amq.cli.call import Call
-    from amq.cli.declare import Count, Name
     from amq.codec import Json
     from amq.message import Message
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Name
 
 _OPTIONAL = ("priority", "kind", "labels", "context", "from_project", "reply_project", "attachments")
 
 
 def item(found: Message | Reject, include_body: bool, *, moved: bool = True) -> Json:
-    row = boxes.summary(found.header, ("id", "from", "to", "thread", "subject", "created"), _OPTIONAL)
+    row = summary(found.header, ("id", "from", "to", "thread", "subject", "created"), _OPTIONAL)
     if isinstance(found, Reject):
         row |= {"id": found.id, "moved_to_cur": False, "parse_error": str(found.error)}
         return row | ({"moved_to_dlq": True} if found.buried else {})
@@ -35,22 +35,22 @@ def item(found: Message | Reject, include_body: bool, *, moved: bool = True) -> 
 def block(found: Message | Reject, include_body: bool) -> str:
     if isinstance(found, Reject):
         fate = "; moved to the dead-letter queue" if found.buried else ""
-        return letters.heading(found.header, {"ID": found.id, "Error": f"{found.error}{fate}"}) + "\n"
-    return letters.heading(found.header) + (letters.fenced(found.body_bytes) if include_body else "") + "\n"
+        return framing.heading(found.header, {"ID": found.id, "Error": f"{found.error}{fate}"}) + "\n"
+    return framing.heading(found.header) + (framing.fenced(found.body_bytes) if include_body else "") + "\n"
 
 
 def show(
     call: Call,
     reader: Reader,
-    count: int,
-    mail: Iterable[Message | Reject],
+    batch: draining.Batch,
     include_body: bool,
     before: Json,
     *,
     moved: bool = True,
 ) -> None:
+    count, mail = batch.count, batch.mail
     after = {"count": count, "remaining": reader.remaining} | (
-        {} if count else letters.mail_elsewhere(call, reader.inbox)
+        {} if count else framing.mail_elsewhere(call, reader.inbox)
     )
     if call.json:
         stream = output.JsonList("drained", before, bulk=count > codec.BULK)
@@ -85,7 +85,7 @@ def drain(
         amq drain --me bob --include-body
     """
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
-        show(call, reader, *draining.drain(reader, limit), include_body, {})
+        show(call, reader, draining.drain(reader, limit), include_body, {})
 
 
 @command()
@@ -102,9 +102,9 @@ def read(
     Example:
         amq read --me bob --id 0a1b2c3d
     """
-    boxes.file_name(id)
+    receiving.check_id(id)
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
-        found = draining.read(reader, id)
+        found = receiving.read(reader, id)
         if isinstance(found, Reject):
             call.emit(item(found, False), *block(found, False).strip().split("\n"))
             raise AmqError(
@@ -113,10 +113,8 @@ def read(
         result: Json = {"header": found.header, "body": found.body}
         failure = None
         if save is not None:
-            from amq.core import attachments
-
-            result["saved"], failure = attachments.save(call.ctx, reader.inbox.root.path, found, save)
-        output.write_json(result) if call.json else output.write(letters.body(found.body_bytes))
+            result["saved"], failure = receiving.save_attachments(reader.inbox, found, save)
+        output.write_json(result) if call.json else output.write(framing.body(found.body_bytes))
         reader.shown(touch=False)
     for path in result.get("saved", ()):
         call.hint(f"Saved {path}")

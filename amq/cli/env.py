@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from amq import text
-from amq.cli import output
-from amq.cli.declare import command
 from amq.errors import UsageError
+from amq.ops import places
+from amq.toolkit import output
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Name, Words
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Name, Words
 
 
 def _statement(shell: str, name: str, value: str | None) -> str:
@@ -45,21 +46,21 @@ def env(
     Example:
         eval "$(amq env --session dev --me alice)"
     """
-    from amq.core import environment
 
     if call.json + export + session_name > 1:
         raise UsageError("--json, --export and --session-name exclude each other; use one")
     if (shell := shell.strip().lower()) not in ("sh", "bash", "zsh", "fish"):
         raise UsageError(f'--shell "{shell}" is not supported; use sh, bash, zsh or fish')
-    me = call.me() if (call.given_me or "").strip() or call.ctx.var("AM_ME") else ""
-    facts = environment.describe(environment.choose(call.ctx, call.given_root, session), me)
+    facts = places.describe(call, session)
     if call.json:
         output.write_json(facts | {"shell": shell} | ({"wake": True} if wake else {}))
     elif session_name:
         output.write(facts["session_name"] and f"{facts['session_name']}\n")
     else:
-        lines = [_statement(shell, *pair) for pair in environment.variables(facts).items()]
-        output.write("\n".join(lines + ["amq wake &"] * wake) + "\n")
+        lines = [_statement(shell, *pair) for pair in places.variables(facts).items()]
+        if wake:
+            lines.append("amq wake &")
+        output.write("\n".join(lines) + "\n")
         if export:
             output.tell(f"This terminal is pinned to {facts['root']} once the output is evaluated.")
 
@@ -90,11 +91,12 @@ def route_explain(
     Example:
         amq route explain --to qa --project project-b --session qa --json
     """
-    from amq.core import routing
 
     if not call.json:
         raise UsageError("route explain answers only in JSON; add --json")
     if from_root and call.given_root:
         raise UsageError("--root is another name for --from-root; use one of them")
     root = from_root or call.given_root
-    call.emit(routing.explain(to=to, project=project, session=session or "", me=call.given_me, root=root, cwd=from_cwd))
+    call.emit(
+        places.explain_route(to=to, project=project, session=session or "", me=call.given_me, root=root, cwd=from_cwd)
+    )

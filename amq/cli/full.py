@@ -12,10 +12,11 @@ from typing import Annotated, Any
 
 import typer
 
-from amq import clock
-from amq.cli import output, suggest
-from amq.cli.declare import Command, Parameter
+from amq import clock, layers
+from amq.cli import external, suggest
 from amq.errors import UsageError
+from amq.toolkit import output
+from amq.toolkit.declare import Command, Parameter
 
 ABOUT = """Mail for coding agents: plain files, no server, nothing lost.
 
@@ -54,13 +55,10 @@ SHARED = {
     "id": "The message: its id, or the last 8 characters.",
     "attempt": "Your lease's attempt number. If the message has since gone to another worker, the call fails.",
     "attach": "Files to send along, up to 1 GiB each.",
-    "session_id": "The host's session. Default: AMQ_AUDIT_SESSION_ID, the host's own, or a new one.",
-    "chain": "An old chain, as `amq audit chains` shows it.",
-    "store": "A signer's directory, instead of this queue's chain.",
     "dry_run": "Only list what would go.",
     "yes": "Do not ask first.",
     "no_gitignore": "Leave .gitignore alone.",
-}
+} | layers.declared("FLAGS")
 # Go AMQ's commands that amq does without.
 ELSEWHERE = {
     "upgrade": "upgrade amq with the tool that installed it, such as `uv tool upgrade amq`",
@@ -120,7 +118,8 @@ def _callback(command: Command, run: Callable[[Command, dict[str, Any]], int]) -
         default: Any = inspect.Parameter.empty if index < command.required else None
         kind: Any = list[str] | None
         if parameter in command.words:
-            info = typer.Argument(metavar=metavar(parameter) + "..." * parameter.many, **options)
+            shown = f"{metavar(parameter)}..." if parameter.many else metavar(parameter)
+            info = typer.Argument(metavar=shown, **options)
             kind = kind if parameter.many else str | None
         elif parameter.kind == "bool":
             short = [f"-{parameter.name}"] if len(parameter.name) == 1 else []
@@ -146,7 +145,9 @@ def build(
 ) -> Any:
     # Plain help: it is read by agents with small context windows more often than by people.
     style: dict[str, Any] = {"rich_markup_mode": None, "add_completion": False}
-    app = typer.Typer(help=ABOUT, context_settings={"max_content_width": 110}, **style)
+    others = [name for name in external.names() if name not in (*commands, *groups)]
+    epilog = f"Programs on PATH, which `amq NAME` runs: {', '.join(others)}" if others else None
+    app = typer.Typer(help=ABOUT, epilog=epilog, context_settings={"max_content_width": 110}, **style)
     app.callback()(lambda: None)
     apps = {"": app} | {name: typer.Typer(help=about, **style) for name, about in groups.items()}
     for name, place in commands.items():

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 
-from amq import text
-from amq.cli import inputs, output, tables
-from amq.cli.call import Call
-from amq.cli.declare import command
+from amq import layers, text
 from amq.errors import AmqError, UsageError
+from amq.toolkit import inputs, output, tables
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.declare import Words
     from amq.codec import Json
     from amq.hosts.changes import Change
     from amq.hosts.install import Plan
+    from amq.toolkit.declare import Words
 
 
 def _show_diff(lines: list[str]) -> None:
@@ -46,12 +46,6 @@ def _show(report: Json) -> None:
         output.write(text.one_line(f"Start an audit chain in {report['queue']}.") + "\n")
     elif not (joining or report["changes"]):
         output.write("Nothing to change.\n")
-
-
-def _start_chain(call: Call) -> None:
-    from amq.layers.audit import emitter, lifetime
-
-    lifetime.init(call.queue(), {"mode": "local"}, emitter.session_id())
 
 
 @command(common="me json", ours=True)
@@ -86,6 +80,8 @@ def install(
 
     if call.json and not (yes or dry_run):
         raise UsageError("--json cannot ask first; add --yes or --dry-run")
+    if audit and "audit" not in layers.BUNDLED:
+        raise UsageError("this amq has no audit layer; leave out --audit")
     plan = Plan(call.ctx, hosts, call.given_me, remove=remove, audit=audit, allow_tools=allow_tools)
     plan.check()
     offer = Plan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True) if plan.lacking_consent() else None
@@ -116,7 +112,8 @@ def install(
         plan = offer
     plan.apply()
     if starts_chain:
-        _start_chain(call)
+        for start_chain in layers.offered("start_recording"):
+            start_chain(call.queue())
     tested = [] if remove else plan.hosts
     for host in tested:
         selftest.run(plan.project, host, plan.handles[host.name])

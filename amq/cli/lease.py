@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from amq.cli.declare import command
-from amq.core import leases
+from amq.message import id_of
+from amq.ops import leases
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Count, Name, Period, Repeated
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Name, Period, Repeated
 
 _REMARKS = {"acked": "", "repeated": " (already done)", "late": " (its lease had expired, but nobody had taken it)"}
 
@@ -25,12 +26,9 @@ def ack(
     Example:
         amq ack 0a1b2c3d --me bob --attempt 1
     """
-    inbox = call.inbox(session, ignore_session_pin)
-    names = list(dict.fromkeys(leases.resolve(inbox, message_id) for message_id in ids))
-    for name in names if len(names) > 1 else ():
-        leases.check(inbox, name, attempt)  # One lost lease refuses the whole call.
-    done = [{"id": name[:-3], "outcome": leases.ack(inbox, name, attempt)} for name in names]
-    call.emit({"schema_version": 1, "acked": done}, *(f"Acked {d['id']}{_REMARKS[d['outcome']]}" for d in done))
+    done = leases.ack(call.inbox(session, ignore_session_pin), ids, attempt)
+    acked = [{"id": ended.id, "outcome": ended.outcome} for ended in done]
+    call.emit({"schema_version": 1, "acked": acked}, *(f"Acked {ended.id}{_REMARKS[ended.outcome]}" for ended in done))
 
 
 @command(ours=True)
@@ -53,11 +51,9 @@ def nack(
     Example:
         amq nack 0a1b2c3d --me bob --reason "the build is broken"
     """
-    inbox = call.inbox(session, ignore_session_pin)
-    name = leases.resolve(inbox, id)
-    buried = leases.nack(inbox, name, attempt, reason=reason, dead=dead)
-    line = f"Dead-lettered {name[:-3]}" if buried else f"Gave {name[:-3]} back"
-    call.emit({"schema_version": 1, "id": name[:-3], "state": "dead" if buried else "queued"}, line)
+    ended = leases.nack(call.inbox(session, ignore_session_pin), id, attempt, reason=reason, dead=dead)
+    line = f"Dead-lettered {ended.id}" if ended.outcome == "dead" else f"Gave {ended.id} back"
+    call.emit({"schema_version": 1, "id": ended.id, "state": ended.outcome}, line)
 
 
 @command(ours=True)
@@ -78,7 +74,6 @@ def renew(
     Example:
         amq renew 0a1b2c3d --me bob --lease 10m
     """
-    inbox = call.inbox(session, ignore_session_pin)
-    entry = leases.renew(inbox, leases.resolve(inbox, id), attempt, lease)
-    result = {"schema_version": 1, "id": entry.name[:-3], "attempt": entry.attempt, "lease_expires": entry.expiry()}
+    entry = leases.renew(call.inbox(session, ignore_session_pin), id, attempt, lease)
+    result = {"schema_version": 1, "id": id_of(entry.name), "attempt": entry.attempt, "lease_expires": entry.expiry()}
     call.emit(result, "Renewed {id} until {lease_expires}".format(**result))

@@ -6,19 +6,19 @@ import os
 import sys
 
 from amq import text
-from amq.cli import output, tables
-from amq.cli.declare import command
 from amq.cli.search import Selection
-from amq.core import feed
 from amq.errors import UsageError, missing_extra
 from amq.message import author
+from amq.ops import searching
+from amq.toolkit import output, tables
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Count
-    from amq.core.roots import Root
     from amq.message import Message
+    from amq.ops.caller import Root
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count
 
 
 def _print(selection: Selection, place: Root, found: Message) -> None:
@@ -36,10 +36,14 @@ def _print(selection: Selection, place: Root, found: Message) -> None:
     route = f"{person(author(found.header))} -> {', '.join(map(person, found.to))}"
     facts = [paint(when, 2), paint(tables.short(found.id), 2), route]
     facts += [paint(selection.place({"session": place.session}) + found.thread, 2)]
-    facts += [paint("urgent", 31)] * (found.priority == "urgent") + [paint(found.kind, 3)] * bool(found.kind)
-    facts += [paint(found.subject[:200], 1)] * bool(found.subject)
+    if found.priority == "urgent":
+        facts.append(paint("urgent", 31))
+    if found.kind:
+        facts.append(paint(found.kind, 3))
+    if found.subject:
+        facts.append(paint(found.subject[:200], 1))
     words = " ".join(found.body[:1000].split())
-    output.write(f"{'  '.join(facts)}\n| {text.one_line(words[:200])}{'…' * (len(words) > 200)}\n")
+    output.write(f"{'  '.join(facts)}\n| {text.one_line(words[:200])}{'…' if len(words) > 200 else ''}\n")
 
 
 @command(ours=True, first=Selection)
@@ -53,18 +57,13 @@ def tail(selection: Selection, *, follow: bool = False, limit: Count = 20) -> No
     Example:
         amq tail --follow --all-sessions
     """
-    root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
-    follower = feed.Follower(root, criteria, all_sessions=everywhere) if follow else None
-    entries = feed.latest(root, criteria, limit, all_sessions=everywhere)
-    for place, entry in entries:
-        if found := entry.load(place):
-            _print(selection, place, found)
-    if not entries and output.on_terminal():
-        selection.call.hint("No mail yet." + " --all-sessions looks in every session." * (not everywhere))
-    if follower:
-        follower.known.update(entry.name for _, entry in entries)
-        for place, found in follower:
-            _print(selection, place, found)
+    everywhere, has_shown_any = selection.all_sessions, False
+    for item in searching.tail(selection.root, selection.criteria, limit, all_sessions=everywhere, follow=follow):
+        if item:
+            _print(selection, *item)
+            has_shown_any = True
+        elif not has_shown_any and output.on_terminal():
+            selection.call.hint("No mail yet." if everywhere else "No mail yet. --all-sessions looks in every session.")
 
 
 @command(ours=True, common="root")

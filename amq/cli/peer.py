@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from amq import text
-from amq.cli import tables
-from amq.cli.call import Call
-from amq.cli.declare import command
-from amq.core import layout, peers
+from amq.ops import queues
+from amq.ops.caller import HUMAN
+from amq.toolkit import tables
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ def add(call: Call, path: str) -> None:
     Example:
         amq peer add ../infra
     """
-    linked = peers.add(call.root(), path)
-    someone = next((name for name in layout.handles(linked["root"]) if name != layout.HUMAN), layout.HUMAN)
+    linked = queues.add_peer(call.root(), path)
+    someone = next((name for name in queues.handles(linked["root"]) if name != HUMAN), HUMAN)
     name = linked["name"]
     inline = text.quote(name) == name and not set(name) & set("@:,")
     address = f"--to {someone}@{name}" if inline else f"--to {someone} --project {text.quote(name)}"
@@ -47,7 +48,7 @@ def list_(call: Call) -> None:
     Example:
         amq peer list
     """
-    found = peers.listing(call.root())
+    found = queues.list_peers(call.root())
     if call.json:
         return call.emit({"schema_version": 1, "peers": found})
     rows = [((peer["name"], "cyan"), _state(peer), peer["root"]) for peer in found]
@@ -64,4 +65,4 @@ def remove(call: Call, name: str) -> None:
     Example:
         amq peer remove infra
     """
-    call.emit({"schema_version": 1} | peers.remove(call.root(), name), f"Unlinked {name}")
+    call.emit({"schema_version": 1} | queues.remove_peer(call.root(), name), f"Unlinked {name}")

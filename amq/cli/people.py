@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from amq.cli import tables
-from amq.cli.call import Call
-from amq.cli.declare import command
-from amq.core import roll
+from amq.ops import people
+from amq.toolkit import tables
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 
 @command()
@@ -19,9 +19,8 @@ def presence_set(call: Call, *, status: str = "", note: str = "") -> None:
     Example:
         amq presence set --me bob --status busy --note "Reviewing the parser"
     """
-    me = call.me()
-    record = roll.announce(call.root(), me, status, note, strict=call.strict)
-    call.emit(record, f"{me} is {record['status']}")
+    record = people.announce(call, status, note)
+    call.emit(record, f"{record['handle']} is {record['status']}")
 
 
 @command()
@@ -31,7 +30,7 @@ def presence_list(call: Call) -> None:
     Example:
         amq presence list
     """
-    rows = roll.listing(call.root())
+    rows = people.presence(call.root())
     if call.json:
         return call.emit(rows)
     cells = [((r["handle"], "cyan"), r["status"], tables.when(r.get("last_seen", "")), r.get("note", "")) for r in rows]
@@ -49,18 +48,19 @@ def who(call: Call) -> None:
         amq who
     """
     root = call.root()
-    sessions = roll.who(root)
+    sessions = people.who(root)
     if call.json:
-        return call.emit(sessions)
+        rows = [{"name": name, "agents": [p.row() for p in there]} for name, there in sessions.items() if name]
+        return call.emit(rows)
     cells = [
         (
-            session["name"],
-            (agent["handle"], "cyan"),
-            ("active", "green") if agent["active"] else ("human" if agent["kind"] == "human" else "idle", "dim"),
-            tables.when(agent.get("last_seen", "-")),
-            ": ".join(agent[key] for key in ("status", "note") if agent.get(key, "active") != "active"),
+            name or "(base)",
+            (person.handle, "cyan"),
+            ("active", "green") if person.active else ("human" if person.is_human else "idle", "dim"),
+            tables.when(person.last_seen or "-"),
+            ": ".join(words for words in (person.status, person.note) if words not in ("", "active")),
         )
-        for session in ({"name": "(base)", "agents": roll.agents_in(root.base, call.ctx.warn)}, *sessions)
-        for agent in session["agents"]
+        for name, there in sessions.items()
+        for person in there
     ]
     tables.show(("Session", "Agent", "State", "Seen", "Says"), cells, f"Nobody is here; {root.how_to_create()}.")

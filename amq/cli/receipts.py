@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from amq.cli.declare import command
-from amq.core import boxes, confirming, layout
-from amq.core.inbox import check_member
-from amq.errors import NotFoundError, TimedOutError, UsageError
+from amq.errors import NotFoundError
 from amq.message import author
+from amq.ops import receipts, upkeep
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Duration, Period
     from amq.codec import Json
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Duration, Period
 
 
-def _consumer(call: Call) -> str:
-    me, root = call.me(), call.root()
-    check_member(root, me, call.strict)
-    return layout.mailbox(root.path, me)
+def outcome_of(awaited: receipts.Awaited) -> Json:
+    if awaited.receipt:
+        return {"event": "matched", "receipt": awaited.receipt}
+    return {"event": "timeout"} | ({"detail": awaited.detail} if awaited.detail else {})
 
 
 def _line(receipt: Json) -> str:
@@ -38,9 +37,7 @@ def receipts_list(call: Call, *, msg_id: str = "", stage: str = "") -> None:
     Example:
         amq receipts list --me bob --stage dlq
     """
-    stage = confirming.check_stage(stage)
-    agent = _consumer(call)
-    found = confirming.listing(agent, msg_id.strip() and confirming.whole_id([agent], boxes.file_name(msg_id)), stage)
+    found = receipts.given(call, msg_id, stage)
     call.emit({"count": len(found), "receipts": found}, *map(_line, found))
 
 
@@ -59,17 +56,12 @@ def receipts_wait(
     Example:
         amq receipts wait --me bob --msg-id 0a1b2c3d
     """
-    if not (stage := confirming.check_stage(stage)):
-        raise UsageError("--stage is empty; use drained or dlq")
-    name, agent = boxes.file_name(msg_id), _consumer(call)
-    message_id = confirming.whole_id([agent], name)
-    outcome = confirming.wait(agent, message_id, stage, timeout or None, poll_interval)
-    if outcome["event"] == "matched":
-        call.emit(outcome, _line(outcome["receipt"]))
+    awaited = receipts.await_own(call, msg_id, stage, timeout or None, poll_interval)
+    if awaited.receipt:
+        call.emit(outcome_of(awaited), _line(awaited.receipt))
         return 0
-    call.emit(outcome)
-    again = call.again("receipts", "wait", "--msg-id", message_id, "--stage", stage)
-    raise TimedOutError(confirming.timeout_message(message_id, stage, outcome, again))
+    call.emit(outcome_of(awaited))
+    raise awaited.timed_out(call.again("receipts", "wait", "--msg-id", awaited.id, "--stage", awaited.stage))
 
 
 @command(common="root json")
@@ -79,9 +71,8 @@ def trace(call: Call, id: str) -> None:
     Example:
         amq trace 0a1b2c3d
     """
-    from amq.core import trace
 
-    found = trace.trace(call.root(), id)
+    found = upkeep.trace(call.root(), id)
     lines = [f"{found['message_id']}: {found['status']}"]
     for name, leg in found["legs"].items():
         lines.append(f"{name}: {leg.get('detail', '')}".rstrip())

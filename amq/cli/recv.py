@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import time
-
 from amq import clock, codec, text
-from amq.cli import letters, output
-from amq.cli.declare import command
-from amq.core import budget
+from amq.cli import framing
 from amq.errors import TimedOutError, UsageError
+from amq.message import id_of
+from amq.ops import receiving
+from amq.ops.receiving import Backlog, Reader, Reject, budget
+from amq.toolkit import output
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Count, Duration, Name, Period, Repeated
     from amq.codec import Json
-    from amq.core.backlog import Backlog
-    from amq.core.receiving import Reader
     from amq.message import Message
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Duration, Name, Period, Repeated
 
 
 class Page(budget.Budget):
@@ -28,7 +27,7 @@ class Page(budget.Budget):
         self.call, self.session = call, session
 
     def block(self, found: Message, keep: int | None = None) -> bytes:
-        name = found._name[:-3]
+        name = id_of(found._name)
         more = {"ID": name}  # The file's name is what other commands take.
         if found.lease_expires:
             ack = self.call.again("ack", name, "--attempt", str(found.attempt), session=self.session)
@@ -37,11 +36,11 @@ class Page(budget.Budget):
             save = self.call.again("read", "--id", name, "--save", "DIR", session=self.session)
             more["Save"] = f"to get the {text.count(len(files), 'attachment')}, run `{save}`"
         more["Attempt"] = str(found.attempt) if found.attempt > 1 else ""
-        block = letters.heading(found.header, more, 1000 if self.limit else None)
+        block = framing.heading(found.header, more, 1000 if self.limit else None)
         if " [cut]\n" in block:
             whole = text.one_line(self.call.again("read", "--id", name, "--json", session=self.session))
             block += f"[For the whole header: {whole}]\n"
-        block += letters.quoted(budget.cut(found.body_bytes, keep))
+        block += framing.quoted(budget.cut(found.body_bytes, keep))
         if keep is not None:
             whole = text.one_line(self.call.again("read", "--id", name, session=self.session))
             block += f"[Cut: the body has {len(found.body_bytes):,} bytes. For all of it: {whole}]\n"
@@ -51,13 +50,10 @@ class Page(budget.Budget):
         return len(codec.dumps({"": [budget.item(found, keep)]}) if self.call.json else self.block(found, keep))
 
 
-def _rejects(backlog: Backlog, *, quietly: bool) -> Json:
-    found = [{"file": r._name, "error": str(r.error), "moved_to_dlq": r.buried} for r in backlog.rejects]
-    for reject in () if quietly else backlog.rejects:
+def _warn_of(rejects: list[Reject]) -> None:
+    for reject in rejects:
         fate = "moved to the dead-letter queue" if reject.buried else "skipped"
         output.warn(f"{reject._name} is not a usable message and was {fate}: {reject.error}")
-    backlog.rejects.clear()
-    return {"corrupt": found} if found else {}
 
 
 @command(ours=True)
@@ -99,15 +95,11 @@ def recv(
     Example:
         amq recv --me bob --wait --timeout 90s
     """
-    from amq.core.backlog import Backlog
-    from amq.core.inbox import Filter
-    from amq.core.receiving import Reader
 
     lease = lease or 0.0
     if peek and lease:
         raise UsageError("--peek takes nothing, so it cannot lease; use one of them")
-    wanted = Filter(sender=from_, thread=thread, kind=kind, labels=label)
-    backlog = Backlog(wanted.matches if wanted.is_set else None, peek=peek)
+    backlog = receiving.unread(sender=from_, thread=thread, kind=kind, labels=label, peek=peek)
     inbox = call.inbox(session, ignore_session_pin)
     page = Page(call, max_bytes if max_bytes is not None else 0 if call.json else budget.DEFAULT, session)
     with Reader(inbox) as reader:
@@ -116,23 +108,29 @@ def recv(
         timeout = 60.0 if timeout is None and wait else timeout
         stream = output.JsonList("messages", {"schema_version": 1})
 
-        def show() -> bool:
-            while not page.count and backlog.refresh(reader):
-                for found in backlog.receive(reader, limit=20 if limit is None else limit, lease=lease, fits=page.fits):
-                    if call.json:
-                        stream.add(budget.item(found, page.admit(found)))
-                    else:
-                        output.write(page.block(found, page.admit(found)))
-                        reader.shown()
-            return bool(page.count)
+        rejects: list[Reject] = []
 
+        def show(found: Message) -> None:
+            if call.json:
+                stream.add(budget.item(found, page.admit(found)))
+            else:
+                output.write(page.block(found, page.admit(found)))
+                reader.shown()
+
+        patience, most = (timeout or None) if wait else 0, 20 if limit is None else limit
+        receiving.receive(reader, backlog, show, rejects.extend, wait=patience, limit=most, lease=lease, fits=page.fits)
         failure = None
-        if not (reader.wait(show, timeout or None) if wait else show()) and wait:
+        notes: Json = {}
+        if not call.json:
+            _warn_of(rejects)
+        elif rejects:
+            notes["corrupt"] = [{"file": r._name, "error": str(r.error), "moved_to_dlq": r.buried} for r in rejects]
+        if wait and not page.count:
             waited = clock.format_duration(timeout or 0)
             failure = TimedOutError(f"timed out waiting {waited} for mail; run it again to wait on")
-        notes = _rejects(backlog, quietly=call.json) | (output.error_key(failure) if failure else {})
+            notes |= output.error_key(failure)
         if not page.count:
-            notes |= letters.mail_elsewhere(call, inbox)
+            notes |= framing.mail_elsewhere(call, inbox)
         if call.json:
             stream.close({"count": page.count, "remaining": len(backlog)} | notes)
             reader.shown()
@@ -148,26 +146,18 @@ def recv(
 
 
 def _follow(page: Page, reader: Reader, backlog: Backlog, timeout: float | None, limit: int, lease: float) -> int:
-    deadline = timeout and time.monotonic() + timeout
-    shown = 0
+    def show(found: Message) -> None:
+        page.used = 0  # The budget is for each message.
+        if page.call.json:
+            output.write_json({"schema_version": 1} | budget.item(found, page.admit(found)), indent=False)
+        else:
+            output.write(page.block(found, page.admit(found)))
+        reader.shown()
 
-    def show() -> bool:
-        nonlocal shown
-        while backlog.refresh(reader):
-            for found in backlog.receive(reader, limit=1, lease=lease):
-                page.used = 0  # The budget is for each message.
-                if page.call.json:
-                    output.write_json({"schema_version": 1} | budget.item(found, page.admit(found)), indent=False)
-                else:
-                    output.write(page.block(found, page.admit(found)))
-                reader.shown()
-                shown += 1
-            if (limit and shown == limit) or (deadline and time.monotonic() > deadline):
-                return True
-        _rejects(backlog, quietly=False)
+    def report(rejects: list[Reject]) -> None:
+        _warn_of(rejects)
         reader.check(only_warn=True)
-        return False
 
-    reader.wait(show, timeout)
+    receiving.follow(reader, backlog, show, report, timeout=timeout, limit=limit, lease=lease)
     reader.check()
     return 0

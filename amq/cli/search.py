@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from amq import text
-from amq.cli import output, tables
-from amq.cli.declare import command
-from amq.core import search as finding
-from amq.core.words import Query
 from amq.message import author
+from amq.ops import searching
+from amq.ops.searching import Query
+from amq.toolkit import output, tables
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Count, Name, Repeated
     from amq.codec import Json
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Name, Repeated
 
 
 class Selection:
@@ -42,7 +42,7 @@ class Selection:
         all_sessions: bool = False,
     ) -> None:
         self.call, self.all_sessions = call, all_sessions
-        self.criteria = finding.Criteria(sender=from_, to=to, thread=thread, kind=kind, labels=label, since=since)
+        self.criteria = searching.Criteria(sender=from_, to=to, thread=thread, kind=kind, labels=label, since=since)
         self.root = call.root(session)
 
     def page(self, key: str, rows: list[Json], limit: int) -> list[Json]:
@@ -82,7 +82,7 @@ def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
         amq search 'tenant_id "rate limit"' --since 2w
     """
     wanted = Query(" ".join(query))
-    hits = finding.search(
+    hits = searching.search(
         selection.root, wanted, selection.criteria, limit and limit + 1, all_sessions=selection.all_sessions
     )
     rows = selection.page("results", [hit.row() for hit in hits], limit)
@@ -94,7 +94,9 @@ def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
         facts = (tables.when(row["created"]), tables.short(row["id"]), route, selection.place(row) + row["thread"])
         lines.append(f"{text.one_line('  '.join(facts))}  {_marked(wanted, row['subject'][:200])}".rstrip())
         lines.append(f"| {_marked(wanted, row['snippet'])}")
-    output.write("".join(f"{line}\n" for line in lines) or "No matches.\n" * output.on_terminal())
+    if not lines and output.on_terminal():
+        lines.append("No matches.")
+    output.write("".join(f"{line}\n" for line in lines))
 
 
 @command(ours=True, first=Selection)
@@ -107,8 +109,10 @@ def threads(selection: Selection, *, limit: Count = 20) -> None:
     Example:
         amq threads --since 1d
     """
-    rows = finding.threads(selection.root, selection.criteria, limit and limit + 1, all_sessions=selection.all_sessions)
-    rows = selection.page("threads", rows, limit)
+    found = searching.threads(
+        selection.root, selection.criteria, limit and limit + 1, all_sessions=selection.all_sessions
+    )
+    rows = selection.page("threads", [thread.row() for thread in found], limit)
     if not selection.call.json:
         cells = (
             (

@@ -5,76 +5,86 @@ from __future__ import annotations
 import os
 
 from amq import clock, text
-from amq.cli import inputs, output
-from amq.cli.declare import command
-from amq.core import layout, misdirection, routing, sending
-from amq.errors import AmqError, TimedOutError, UsageError
+from amq.errors import AmqError, UsageError
+from amq.ops import sending
+from amq.toolkit import inputs, output
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.call import Call
-    from amq.cli.declare import Count, Duration, Files, Name, Words
     from amq.codec import Json
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Duration, Files, Name, Words
 
 
-def _result(sent: sending.Sent, fallback_session: str) -> Json:
-    route = sent._route
-    source = route.source
+def _result(delivery: sending.Delivery, fallback_session: str) -> Json:
+    sent, source = delivery.sent, delivery.source
     result: Json = {
         "id": sent.id,
         "thread": sent.thread,
         "to": sent.to,
         "subject": sent.subject,
-        "session": route.session or source.session or fallback_session,
+        "session": delivery.session or source.session or fallback_session,
         "root": sent.root,
-        "outbox": {"written": not sent._outbox_error, "error": sent._outbox_error},
+        "outbox": {"written": not delivery.outbox_error, "error": delivery.outbox_error},
     }
-    if route.project:
-        result |= {"cross_project": True, "source_project": source.project, "target_project": route.project}
-    if route.session:
+    if delivery.project:
+        result |= {"cross_project": True, "source_project": source.project, "target_project": delivery.project}
+    if delivery.session:
         result |= {"cross_session": True, "source_session": source.session or fallback_session}
-        result |= {"target_session": route.session}
+        result |= {"target_session": delivery.session}
     return result
 
 
-def _stage(wait_for: str, route: routing.Route) -> str:
-    if not wait_for:
-        return ""
-    from amq.core import confirming
+def _last_step(draft: sending.Draft, body: str | None, allow_empty: bool, wait_for: str = "") -> sending.LastStep:
+    """The body is read last, so that no other mistake waits for stdin."""
 
-    if len(route.to) > 1:
-        raise UsageError("--wait-for takes one recipient; use `amq receipts wait` for each of several")
-    return confirming.check_stage(wait_for)
+    def step(recipients: list[str]) -> None:
+        if wait_for:
+            from amq.ops import receipts
+
+            if len(recipients) > 1:
+                raise UsageError("--wait-for takes one recipient; use `amq receipts wait` for each of several")
+            receipts.check_stage(wait_for)
+        draft.with_body(inputs.body(body), allow_empty)
+
+    return step
 
 
-def _wait(sent: sending.Sent, stage: str, timeout: float) -> tuple[Json, AmqError | None]:
+def _wait(sent: sending.Sent, wait_for: str, timeout: float) -> tuple[Json, AmqError | None]:
     """The outcome, and the failure to end with once it has been printed."""
-    from amq.core import confirming
+    from amq.cli.receipts import outcome_of
+    from amq.ops import receipts
 
+    stage = receipts.check_stage(wait_for)
     try:
-        outcome = confirming.wait(layout.mailbox(sent.root, sent.to[0]), sent.id, stage, timeout or None)
+        awaited = receipts.await_recipients(sent, stage, timeout or None)
     except (AmqError, OSError, KeyboardInterrupt) as error:
         detail = str(error) or "interrupted"
-        return {"event": "error", "detail": detail}, AmqError(f"{sent.id} was delivered, but waiting failed: {detail}")
-    if outcome["event"] == "matched":
-        return outcome, None
+        failure = AmqError(f"{sent.id} was delivered, but waiting failed: {detail}")
+        return {"event": "error", "detail": detail, "stage": stage}, failure
+    if awaited.receipt:
+        return outcome_of(awaited) | {"stage": stage}, None
     words = ("--root", sent.root, "--me", sent.to[0], "--msg-id", sent.id, "--stage", stage)
-    problem = confirming.timeout_message(sent.id, stage, outcome, text.command("amq", "receipts", "wait", *words))
-    return outcome | {"timeout": clock.format_duration(timeout)}, TimedOutError(problem)
+    outcome = outcome_of(awaited) | {"timeout": clock.format_duration(timeout), "stage": stage}
+    return outcome, awaited.timed_out(text.command("amq", "receipts", "wait", *words))
 
 
-def _report(call: Call, verb: str, sent: sending.Sent, result: Json, stage: str, timeout: float) -> None:
-    route = sent._route
+def _report(call: Call, verb: str, delivery: sending.Delivery, result: Json, wait_for: str, timeout: float) -> None:
+    sent = delivery.sent
     line = f"{verb} {sent.id} to {', '.join(sent.to)}"
-    line += f"@{route.project}" * bool(route.project) + f" in session {route.session}" * bool(route.session)
+    if delivery.project:
+        line += f"@{delivery.project}"
+    if delivery.session:
+        line += f" in session {delivery.session}"
     if also := result.get("also"):
         line += f", and {also['id']} to {', '.join(also['to'])}"
-    line += " (replayed: this key was used before)" * sent.replayed
+    if sent.replayed:
+        line += " (replayed: this key was used before)"
     failure = None
-    if stage:
-        outcome, failure = _wait(sent, stage, timeout)
-        result["wait"] = outcome | {"stage": stage}
-        line += f"; {'no' if failure else 'got the'} {stage} receipt"
+    if wait_for.strip():
+        result["wait"], failure = _wait(sent, wait_for, timeout)
+        line += f"; {'no' if failure else 'got the'} {result['wait']['stage']} receipt"
     try:
         call.emit(result, line)
     except output.OutputError:
@@ -83,7 +93,7 @@ def _report(call: Call, verb: str, sent: sending.Sent, result: Json, stage: str,
         raise failure
 
 
-class Letter:
+class SendFlags:
     """The flags that `send` and `ask` share.
 
     Flags:
@@ -125,11 +135,18 @@ class Letter:
     ) -> None:
         if all and to:
             raise UsageError("--all and --to both name the recipients; use one of them")
-        self.call, self.from_session, self.ignore_pin = call, from_session, ignore_session_pin
-        self._address = (None if all else to, project, session or "")
-        self._allow_self, self._allow_unknown, self._allow_empty = allow_self, allow_unknown, allow_empty
-        self._body = body
-        self._draft = sending.Draft(
+        self.call = call
+        self.address = sending.Address(
+            None if all else to,
+            project,
+            session or "",
+            from_session=from_session,
+            allow_self=allow_self,
+            allow_unknown=allow_unknown,
+            ignore_pin=ignore_session_pin,
+        )
+        self._body, self._allow_empty = body, allow_empty
+        self.draft = sending.Draft(
             subject=subject,
             thread=thread,
             kind=kind,
@@ -142,34 +159,23 @@ class Letter:
         )
 
     def has_content(self) -> bool:
-        return self._address != ((), "", "") or self._body is not None or any(vars(self._draft).values())
+        address = self.address
+        is_addressed = (address.to, address.project, address.session) != ((), "", "")
+        return is_addressed or self._body is not None or any(vars(self.draft).values())
 
-    def route(self) -> routing.Route:
-        me = self.call.me()
-        return routing.resolve(
-            routing.Route(self.call.root(), me, *self._address),
-            from_session=self.from_session,
-            allow_self=self._allow_self,
-            allow_unknown=self._allow_unknown,
-            strict=self.call.strict,
-            ignore_pin=self.ignore_pin,
-        )
+    def last_step(self, wait_for: str = "") -> sending.LastStep:
+        return _last_step(self.draft, self._body, self._allow_empty, wait_for)
 
-    def draft(self, route: routing.Route) -> sending.Draft:
-        sending.check(route, self._draft)
-        return self._draft.with_body(inputs.body(self._body), self._allow_empty)
-
-    def send(self, route: routing.Route, draft: sending.Draft) -> tuple[sending.Sent, Json]:
-        """The message, and the keys that its JSON gains."""
-        sent = sending.send(route, draft)
-        advice = misdirection.advice(route)
-        for line in advice:
+    def notes(self, delivery: sending.Delivery) -> Json:
+        """Tell of the delivery's warnings. Returns the keys that its JSON gains."""
+        for line in delivery.warnings:
             self.call.hint(f"amq: warning: {line}")
-        return sent, ({"replayed": sent.replayed} if draft.key else {}) | ({"warnings": advice} if advice else {})
+        notes: Json = {"replayed": delivery.sent.replayed} if self.draft.key else {}
+        return notes | ({"warnings": delivery.warnings} if delivery.warnings else {})
 
 
-@command(first=Letter)
-def send(letter: Letter, *, wait_for: str = "", wait_timeout: Duration = 120.0) -> None:
+@command(first=SendFlags)
+def send(flags: SendFlags, *, wait_for: str = "", wait_timeout: Duration = 120.0) -> None:
     """Send a message to one or more agents.
 
     Once it says "Sent", the message is on disk and survives a power cut. A shell expands backticks and $(...)
@@ -181,12 +187,11 @@ def send(letter: Letter, *, wait_for: str = "", wait_timeout: Duration = 120.0) 
         Run `make test` first.
         EOF
     """
-    route = letter.route()
-    stage = _stage(wait_for, route)
-    sent, notes = letter.send(route, letter.draft(route))
-    named = route.source.explicit and not route.project
-    result = _result(sent, os.path.basename(sent.root) if named else "") | {"source_root": route.source.path}
-    _report(letter.call, "Sent", sent, result | notes, stage, wait_timeout)
+    delivery = sending.Sender(flags.call).send(flags.address, flags.draft, flags.last_step(wait_for))
+    named = delivery.source.explicit and not delivery.project
+    result = _result(delivery, os.path.basename(delivery.sent.root) if named else "")
+    result |= {"source_root": delivery.source.path} | flags.notes(delivery)
+    _report(flags.call, "Sent", delivery, result, wait_for, wait_timeout)
 
 
 @command()
@@ -219,20 +224,16 @@ def reply(
     Example:
         amq reply --me bob --id 0a1b2c3d --body "Looks right"
     """
-    from amq.core import boxes
-    from amq.core.replying import Reply
 
-    boxes.file_name(id)
-    me, root = call.me(), call.root()
     draft = sending.Draft(
         subject=subject, kind=kind, priority=priority, labels=labels, context=inputs.context(context), attach=attach
     )
-    routing.guard_source(root, ignore_session_pin)
-    answer = Reply(root, me, id, everyone=all, attempt=attempt, strict=call.strict)
-    stage = _stage(wait_for, answer.route)
-    sent = answer.send(draft.with_body(inputs.body(body), allow_empty))
-    result = _result(sent, os.path.basename(root.path))
-    result |= {"in_reply_to": answer.original.id, "original_box": answer.box}
-    result |= {"acked": True} if answer.acked else {}
-    result |= {"also": {"id": answer.also.id, "to": answer.also.to}} if answer.also else {}
-    _report(call, "Replied", sent, result, stage, wait_timeout)
+    step = _last_step(draft, body, allow_empty, wait_for)
+    done = sending.reply(call, id, draft, everyone=all, attempt=attempt, ignore_pin=ignore_session_pin, last_step=step)
+    result = _result(done, os.path.basename(done.source.path))
+    result |= {"in_reply_to": done.original, "original_box": done.original_box}
+    if done.acked:
+        result["acked"] = True
+    if done.also:
+        result["also"] = {"id": done.also.id, "to": done.also.to}
+    _report(call, "Replied", done, result, wait_for, wait_timeout)

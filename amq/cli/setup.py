@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from amq.cli.call import Call
-from amq.cli.declare import command
-from amq.core import setup
+from amq.ops import queues
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.declare import Words
+    from amq.toolkit.declare import Words
 
 
 @command(common="root")
@@ -25,7 +25,7 @@ def init(call: Call, *, agents: Words = (), force: bool = False) -> None:
     Example:
         amq init --agents alice,bob
     """
-    path, roster = setup.init(call.ctx, call.given_root, agents, force=force)
+    path, roster = queues.init(call, agents, force=force)
     call.emit(None, f"Initialized {path} for {', '.join(roster)}")
 
 
@@ -39,7 +39,7 @@ def session_create(call: Call, name: str) -> None:
     Example:
         amq session create dev
     """
-    made = setup.create_session(call.root(), name)
+    made = queues.create_session(call.root(), name)
     join = f'Join it with: eval "$(amq env --session {made["name"]} --me HANDLE)"'
     call.emit(made, f"Created session {made['name']} at {made['path']}", join)
 
@@ -51,5 +51,5 @@ def session_list(call: Call) -> None:
     Example:
         amq session list --json
     """
-    found = setup.list_sessions(call.root())
+    found = queues.list_sessions(call.root())
     call.emit(found, *(f"{s['name']}  {', '.join(s['agents'])}  {s['hint']}".rstrip() for s in found["sessions"]))

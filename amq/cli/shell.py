@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from amq import text
-from amq.cli import output
-from amq.cli.call import Call
-from amq.cli.declare import command
 from amq.errors import UsageError
+from amq.toolkit import output
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 _SHELLS = ("bash", "zsh", "fish")
 _POSIX = """{alias}() {{

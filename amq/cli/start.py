@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 
-from amq.cli import inputs, install, output
-from amq.cli.call import Call
-from amq.cli.declare import command
-from amq.core import environment, layout, pin, roots, setup
-from amq.core.inbox import Inbox
+from amq.cli import install
 from amq.errors import AmqError
+from amq.ops import places, queues
+from amq.ops.caller import Resident
+from amq.toolkit import inputs, output
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.declare import Name, Repeated
+    from amq.toolkit.declare import Name, Repeated
 
 
 def _offer_install(call: Call, name: str) -> None:
@@ -34,18 +35,8 @@ def _offer_install(call: Call, name: str) -> None:
     install.install(Call(), [name])
 
 
-def _root(call: Call, session: str | None) -> roots.Root:
-    """The one that the agent would find by itself, made if the person agrees."""
-    found = roots.locate(call.ctx, call.given_root)
-    if not (found and layout.is_initialized(found.base)):
-        place = found.base if found else setup.default_root(call.ctx)
-        # Input that is no terminal is meant for the agent.
-        if not (os.isatty(0) and inputs.confirm(f"There is no queue at {place}. Create it?", default=True)):
-            raise AmqError(f"there is no queue at {place}, so nothing was started; run `amq init --agents LIST`")
-        setup.init(call.ctx, call.given_root, [layout.HUMAN])
-    root = pin.own_root(call.ctx, call.given_root, session)
-    root.require()
-    return root
+def _agree(question: str) -> bool:
+    return os.isatty(0) and inputs.confirm(question, default=True)  # Input that is no terminal is meant for the agent.
 
 
 def _fixed_handle(call: Call, name: str, given: str) -> str:
@@ -80,7 +71,7 @@ def start(call: Call, host: str, arguments: Repeated = (), *, session: Name | No
     from amq.hosts import launch
 
     path, name = launch.find_program(host), launch.name_of(host)
-    given = call.me() if (call.given_me or "").strip() or call.ctx.var("AM_ME") else ""
+    given = call.me_if_named()
     given = _fixed_handle(call, name, given)
     if not given:
         launch.require_handle(name)
@@ -88,11 +79,11 @@ def start(call: Call, host: str, arguments: Repeated = (), *, session: Name | No
         _offer_install(call, name)
     except AmqError as error:
         output.warn(f"{name} starts without all of amq's set-up: {error}")
-    root = _root(call, session)
+    root = queues.root_for_agent(call, session, _agree)
     me = launch.take_handle(host, root, given)
     variables: dict[str, str | None] = {"AM_ME": me}
     if session or call.given_root:
-        variables = environment.variables(environment.describe(root, me))
+        variables = places.pin_to(root, me)
     env = {key: value for key, value in (os.environ | variables).items() if value is not None}
     argv = [host, *launch.own_process_flags(host, path, arguments), *arguments]
-    launch.run(Inbox(root, me), path, argv, env)
+    launch.run(Resident(me, root).inbox(), path, argv, env)

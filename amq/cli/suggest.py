@@ -7,24 +7,25 @@ from collections.abc import Callable
 import typer
 
 from amq import message, text
-from amq.core import layout, receipts, roots
 from amq.errors import AmqError
+from amq.ops import queues, receipts
+from amq.ops.caller import Caller, Context
 
 _FIXED = {"kind": message.KINDS, "priority": message.PRIORITIES, "stage": receipts.STAGES, "wait_for": receipts.STAGES}
 _FROM_QUEUE = ("me", "from_", "agents", "to", "session", "from_session", "project")
 
 
 def _from_queue(name: str, typed: dict[str, str]) -> list[str]:
-    root = roots.find(roots.Context(lambda _: None), typed.get("root"))
+    root = Caller(Context(lambda _: None), typed.get("root")).root()
     if name == "project":
         return list(root.peers)
     base = root.peers.get(typed.get("project", ""), "") if name in ("to", "session") else ""
     if name.endswith("session"):
-        return layout.sessions(base or root.base)
+        return queues.session_names(base or root.base)
     session = typed.get("session", "")
-    handles = layout.handles(f"{base or root.base}/{session}" if session else base or root.path)
+    handles = queues.handles(f"{base or root.base}/{session}" if session else base or root.path)
     if name == "to" and not base:
-        handles += [f"{handle}@{peer}" for peer, path in root.peers.items() for handle in layout.handles(path)]
+        handles += [f"{handle}@{peer}" for peer, path in root.peers.items() for handle in queues.handles(path)]
     return handles
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 
-from amq.cli import output
-from amq.cli.call import Call
-from amq.cli.declare import command
 from amq.errors import UsageError
+from amq.toolkit import output
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.cli.declare import Count, Duration, Name, Period, Repeated, Switch
+    from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Switch
 
 
 @command()
@@ -87,7 +87,7 @@ def wake(
         amq wake check --me bob
         amq wake --me bob &
     """
-    from amq.hosts.wake import loop, post, processes
+    from amq.hosts.wake import loop, ownership, processes
     from amq.hosts.wake.options import Options
 
     if action in ("repair", "restart"):
@@ -113,15 +113,15 @@ def wake(
     )
     inbox = call.inbox(session)
     if action == "check":
-        found = post.check(inbox)
+        found = ownership.check(inbox)
         verdict = "has a waker" if found["live_wake"] else "has no live waker; `amq start` runs one"
         return call.emit(found, f"{inbox.me} {verdict} (lock: {found['wake_status']}).")
     if action:
-        done = post.retire(inbox, inject_via, if_generation) if action == "retire" else post.recover(inbox)
+        done = ownership.retire(inbox, inject_via, if_generation) if action == "retire" else ownership.recover(inbox)
         return call.emit(done, f"{inbox.me} has no waker now.")
     try:
         loop.run(inbox, options, ready_file, lambda line: output.tell(f"amq wake: {line}") if debug else None)
-    except post.TakenError:
+    except ownership.TakenError:
         if not accept_existing_wake:
             raise
         processes.say_ready(ready_file)

@@ -4,29 +4,21 @@ from __future__ import annotations
 
 from amq import clock
 from amq.cli import drain
-from amq.cli.declare import command
-from amq.core import boxes, draining
-from amq.core.receiving import Reader, Reject
 from amq.errors import TimedOutError
-from amq.message import author
+from amq.message import author, summary
+from amq.ops import draining
+from amq.ops.receiving import Reader, Reject
+from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import TypeVar
-
-    from amq.cli.call import Call
-    from amq.cli.declare import Count, Duration, Name
     from amq.codec import Json
-    from amq.message import Message
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Duration, Name
 
-    T = TypeVar("T")
 
-
-def _wait(reader: Reader, check: Callable[[], T | None], timeout: float, poll: bool) -> tuple[str, T | None]:
-    if found := check():
-        return "existing", found
-    return "new_message", reader.wait(check, timeout or None, events=not poll)
+def _event(batch: draining.Batch) -> str:
+    return "existing" if batch.was_waiting else "new_message"
 
 
 def _timed_out(call: Call, result: Json, timeout: float) -> int:
@@ -51,17 +43,17 @@ def watch(
         amq watch --me bob --timeout 90s
     """
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
-        event, mail = _wait(reader, lambda: draining.peek(reader, 0, body=False), timeout, poll)
-    if not mail:
+        batch = draining.await_batch(reader, timeout or None, peek=True, poll=poll)
+    if not batch:
         return _timed_out(call, {"event": "timeout"}, timeout)
     rows = []
-    for found in mail:
+    for found in batch.mail:
         optional = ("priority", "kind", "labels", "from_project", "reply_project")
-        row = boxes.summary(found.header, ("id", "from", "subject", "thread", "created"), optional)
+        row = summary(found.header, ("id", "from", "subject", "thread", "created"), optional)
         row |= {"id": found.id, "path": f"{reader.inbox.new}/{found._name}"}
         rows.append(row | ({"parse_error": str(found.error)} if isinstance(found, Reject) else {}))
     lines = (f"{r['created']}  {author(r)}  {r['id']}  {r.get('parse_error') or r['subject']}" for r in rows)
-    call.emit({"event": event, "messages": rows}, *lines)
+    call.emit({"event": _event(batch), "messages": rows}, *lines)
     return 0
 
 
@@ -90,16 +82,10 @@ def monitor(
     about = {"mode": "peek" if peek else "drain", "me": inbox.me}
     about |= {"session": inbox.root.session} if inbox.root.session else {}
     with Reader(inbox) as reader:
-
-        def take() -> tuple[int, Iterable[Message | Reject]] | None:
-            mail = draining.peek(reader, limit, body=include_body) if peek else None
-            batch = draining.drain(reader, limit) if mail is None else (len(mail), mail)
-            return batch if batch[0] else None
-
-        event, batch = _wait(reader, take, timeout, poll)
+        batch = draining.await_batch(reader, timeout or None, limit=limit, peek=peek, body=include_body, poll=poll)
         if not batch:
             reader.check(only_warn=True)
             return _timed_out(call, {"event": "timeout", **about, "count": 0, "drained": []}, timeout)
-        before = {"event": "messages", "watch_event": event} | about
-        drain.show(call, reader, *batch, include_body, before, moved=not peek)
+        before = {"event": "messages", "watch_event": _event(batch)} | about
+        drain.show(call, reader, batch, include_body, before, moved=not peek)
     return 0

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from amq import codec, message, text
-from amq.core import boxes, holding, questions, roll
-from amq.core.receiving import Reader, Reject
+from amq.core.mailbox import holding, people
+from amq.core.receive.receiving import Reader, Reject
+from amq.core.requests import questions
+from amq.message import id_of, summary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from amq.codec import Json
-    from amq.core.inbox import Inbox
+    from amq.core.mailbox.inbox import Inbox
     from amq.message import Message
 
 NO_MAIL = "No unread mail."
@@ -20,8 +22,8 @@ _NAMES = 12
 
 
 def _about(found: Message) -> Json:
-    origin = boxes.summary(found.header, ("from",), ("from_project",))
-    return {"id": found._name[:-3]} | origin | {"subject": found.subject[:60]}
+    origin = summary(found.header, ("from",), ("from_project",))
+    return {"id": id_of(found._name)} | origin | {"subject": found.subject[:60]}
 
 
 def _section(rows: list[Json], count: int = 0) -> Json:
@@ -41,18 +43,18 @@ def gather(inbox: Inbox) -> Json:
     unread = [found for found in looked if found and not isinstance(found, Reject)]
     unread.sort(key=lambda found: (found.priority != "urgent", message.order(found)))
     held = sorted((entry for entry in holding.recover(inbox) if entry.attempt), key=lambda entry: entry.deadline)
-    pending = questions.Open(inbox.agent)
-    others = [agent for agent in roll.agents_in(root.path, inbox.warn) if agent["handle"] != inbox.me]
+    pending = questions.Open(inbox.mailbox_dir)
+    others = [agent for agent in people.agents_in(root.path, inbox.warn) if agent.handle != inbox.me]
     return {
         "me": inbox.me,
         "root": root.path,
         "project": root.project,
         "session": root.session,
         "peers": sorted(root.peers),
-        "others": [{"handle": a["handle"], "active": a["active"], "status": a.get("status", "")[:30]} for a in others],
+        "others": [{"handle": a.handle, "active": a.active, "status": a.status[:30]} for a in others],
         "unread": _section([_about(f) | {"urgent": f.priority == "urgent"} for f in unread], len(names)),
         "unread_in_sessions": inbox.elsewhere(),
-        "leased": _section([{"id": e.name[:-3], "attempt": e.attempt, "lease_expires": e.expiry()} for e in held]),
+        "leased": _section([{"id": id_of(e.name), "attempt": e.attempt, "lease_expires": e.expiry()} for e in held]),
         "owed": _section([_about(found) for found in reversed(pending.owed)]),
         "awaited": _section([_awaited(found, names) for found, names in reversed(pending.awaited)]),
     }
@@ -64,7 +66,10 @@ def _short(message_id: str) -> str:
 
 def some(items: Sequence[str], count: int = 0, between: str = ", ") -> str:
     left = (count or len(items)) - len(items[:_NAMES])
-    return between.join([*items[:_NAMES], *[f"{left:,} more"] * bool(left)])
+    shown = list(items[:_NAMES])
+    if left:
+        shown.append(f"{left:,} more")
+    return between.join(shown)
 
 
 def lines(facts: Json) -> list[str]:
@@ -82,11 +87,12 @@ def lines(facts: Json) -> list[str]:
         return f"{agent['handle']} ({status})" if agent["active"] else str(agent["handle"])
 
     place = ", ".join(f"{key} {facts[key]}" for key in ("project", "session") if facts[key]) or facts["root"]
-    people = sorted(facts["others"], key=lambda agent: not agent["active"])
-    said = [f"In amq mail you are {facts['me']} ({place}). Others here: {some(list(map(person, people))) or 'nobody'}."]
-    said += [f"Linked projects, reached as handle@project: {some(facts['peers'])}."] * bool(facts["peers"])
+    others = sorted(facts["others"], key=lambda agent: not agent["active"])
+    said = [f"In amq mail you are {facts['me']} ({place}). Others here: {some(list(map(person, others))) or 'nobody'}."]
+    if facts["peers"]:
+        said.append(f"Linked projects, reached as handle@project: {some(facts['peers'])}.")
     unread = [
-        f"{_short(r['id'])} from {message.author(r)[:80]}{' (urgent)' * r['urgent']}{quoted(r)}"
+        f"{_short(r['id'])} from {message.author(r)[:80]}{' (urgent)' if r['urgent'] else ''}{quoted(r)}"
         for r in facts["unread"]["first"]
     ]
     said += listed("Unread, which `amq recv` shows", "unread", unread) or [NO_MAIL]

@@ -5,7 +5,7 @@ These are plain classes because every hook call imports them.
 
 from __future__ import annotations
 
-from amq.core.roots import VARIABLES
+from amq.core.tree.roots import VARIABLES
 from amq.errors import UsageError
 
 TYPE_CHECKING = False

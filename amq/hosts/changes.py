@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from amq import fs
-from amq.core import roots
+from amq.core.tree import roots
 from amq.errors import AmqError
 from amq.hosts import settings
 

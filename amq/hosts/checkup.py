@@ -13,7 +13,7 @@ from amq.hosts.catalog import HOSTS, Host
 
 if TYPE_CHECKING:
     from amq.codec import Json
-    from amq.core.roots import Context
+    from amq.core.tree.roots import Context
 
 
 def checks(ctx: Context) -> list[Json]:

@@ -20,8 +20,8 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, unix_connect
 
 import amq
-from amq.core import process, roots
-from amq.core.identity import Agent
+from amq.core.tree import process, roots
+from amq.core.tree.identity import Agent
 from amq.errors import AmqError
 
 if TYPE_CHECKING:

@@ -6,12 +6,15 @@ import os
 import time
 
 from amq import fs
-from amq.core import config, identity, layout, process, roots, setup
-from amq.core.identity import Agent
+from amq.core.tree import config, identity, layout, process, roots
+from amq.core.tree.identity import Agent as Agent
+from amq.core.tree.setup import join as join
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.core.roots import Root
+    from collections.abc import Callable
+
+    from amq.core.tree.roots import Root
 
 # What may stand between a host and the amq that it runs.
 _GO_BETWEENS = ("sh", "bash", "dash", "zsh", "fish", "env", "uv", "uvx", "pipx", "timeout")
@@ -57,8 +60,8 @@ def is_codex_daemon(pid: int) -> bool:
     return {"app-server", "unix://"}.issubset(process.command_line(pid))
 
 
-def context(agent: Agent, cwd: str = "") -> roots.Context:
-    return roots.Context(lambda _: None, cwd, agent.corrected(roots.own_variables()))
+def context(agent: Agent, cwd: str = "", warn: Callable[[str], None] = lambda _: None) -> roots.Context:
+    return roots.Context(warn, cwd, agent.corrected(roots.own_variables()))
 
 
 def enrol(agent: Agent, root: Root, given: str | None = None, conversation: str = "") -> str:
@@ -107,7 +110,7 @@ def _free_handle(agent: Agent, root: Root) -> str:
         number += 1
         handle = f"{agent.host}-{number}"
     if number > 1:
-        setup.join(root, handle)
+        join(root, handle)
     return handle
 
 

@@ -72,7 +72,9 @@ def our_hooks(settings: Settings, host: Host, event: str) -> dict[Path, Any]:
 def _handlers(host: Host, event: str, command: Sequence[str], audit: bool) -> list[Any]:
     if not command or event not in host.events or (event == host.failure_event and not audit):
         return []
-    line = shlex.join(command) + " --audit" * (audit and event in AFTER_TOOL)
+    line = shlex.join(command)
+    if audit and event in AFTER_TOOL:
+        line += " --audit"
     plain = {"command": line, **host.hook_options}
     waiter = plain | {"command": f"{_IF_ATTENDED}{line} --rewake", **_REWAKE}
     return [plain, waiter] if event in host.rewake_events else [plain]

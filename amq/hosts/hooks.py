@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import time
 
-from amq.core import pin, presence
-from amq.core.inbox import Inbox
-from amq.core.receiving import Reader
+from amq.core.mailbox import presence
+from amq.core.mailbox.inbox import Inbox
+from amq.core.receive.receiving import Reader
+from amq.core.tree import pin
 from amq.hosts import catalog, enrolment, notice, state
 
 TYPE_CHECKING = False
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.codec import Json
-    from amq.core.identity import Agent
-    from amq.core.roots import Context
+    from amq.core.tree.identity import Agent
+    from amq.core.tree.roots import Context
     from amq.hosts.catalog import Host
 
 AFTER_TOOL = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolUse", "postToolUseFailure")
@@ -66,7 +67,7 @@ class Hook:
         self, more_brief: Callable[[Inbox], list[str]], edit_notes: Callable[[Inbox, Sequence[str]], dict[str, str]]
     ) -> Json | None:
         """What to print, or None. The two functions bring in what layers have to say."""
-        presence.touch(self.inbox.agent)
+        presence.touch(self.inbox.mailbox_dir)
         said = self._about_the_edit(edit_notes)
         if self.name == "BeforeTool" and said:
             reason = "\n".join([*said, "A claim is advice: the same edit will now go through."])

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import amq
 from amq import codec, fs, text
-from amq.core import config, identity, layout, roots, setup
+from amq.core.tree import config, identity, layout, roots, setup
 from amq.errors import AmqError, UsageError
 from amq.hosts import catalog, changes, entries, installed, plugins, settings
 from amq.hosts.catalog import HOSTS, Host

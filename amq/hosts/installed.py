@@ -6,7 +6,7 @@ import os
 import shlex
 from itertools import pairwise
 
-from amq.core import layout, roots, setup
+from amq.core.tree import layout, roots, setup
 from amq.hosts import entries, plugins, settings
 from amq.hosts.catalog import Host
 from amq.hosts.settings import Settings

@@ -11,14 +11,14 @@ from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from amq import text
-from amq.core import identity, layout, process, setup
-from amq.core.identity import Agent
-from amq.core.inbox import Inbox
-from amq.core.receiving import Reader
-from amq.core.roots import Context, Root
+from amq.core.mailbox.inbox import Inbox
+from amq.core.receive.receiving import Reader
+from amq.core.tree import identity, layout, process, setup
+from amq.core.tree.identity import Agent
+from amq.core.tree.roots import Context, Root
 from amq.errors import AmqError
 from amq.hosts import catalog, enrolment, installed
-from amq.hosts.wake import job, post, processes
+from amq.hosts.wake import job, ownership, processes
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import TerminalRoutes
@@ -80,7 +80,7 @@ def run(inbox: Inbox, path: str, argv: Sequence[str], env: Mapping[str, str]) ->
 
     options = Options(owner=os.getpid(), awaits_server=has_server(argv[0], inbox.root.ctx))
     terminal = Terminal(path, argv, env)
-    routes = TerminalRoutes(inbox.agent, options, terminal)
+    routes = TerminalRoutes(inbox.mailbox_dir, options, terminal)
     with ExitStack() as held:
         threading.Thread(target=_wake, args=(inbox, routes, options, held), daemon=True).start()
         status = terminal.relay()
@@ -88,13 +88,13 @@ def run(inbox: Inbox, path: str, argv: Sequence[str], env: Mapping[str, str]) ->
 
 
 def _wake(inbox: Inbox, routes: TerminalRoutes, options: Options, held: ExitStack) -> None:
-    """Be the mailbox's waker. While another agent with this handle has that post, stand by."""
+    """Be the mailbox's waker. While another agent with this handle is that, stand by."""
     details = {"tty": os.ttyname(0), "wake_mode": routes.mode, "owner_pid": options.owner, "inject_via": ""}
     while True:
         try:
-            record = held.enter_context(post.hold(inbox, details))
+            record = held.enter_context(ownership.hold(inbox, details))
             with Reader(inbox) as reader:
-                Waker(reader, routes, options).run(lambda: post.is_mine(inbox.agent, record))  # noqa: B023
+                Waker(reader, routes, options).run(lambda: ownership.is_mine(inbox.mailbox_dir, record))  # noqa: B023
             return  # It was retired.
         except (AmqError, OSError):
             time.sleep(1)

@@ -9,7 +9,7 @@ from amq.message import author
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.core.receiving import Reader
+    from amq.core.receive.receiving import Reader
 
 REMEMBERED = 200
 
@@ -28,7 +28,11 @@ def wording(reader: Reader, names: list[str]) -> str:
     """Says who wrote, and nothing of what they wrote."""
     mail = [found for name in names[-20:] if isinstance(found := reader.look(name, body=False), message.Message)]
     senders = ", ".join(sorted({author(found.header)[:40] for found in mail})[:5])
-    amount = text.count(len(names), "unread message") + " or more" * (len(names) == REMEMBERED)
-    about = f" from {senders}" * bool(senders) + ", some urgent" * any(found.priority == "urgent" for found in mail)
+    amount = text.count(len(names), "unread message")
+    if len(names) == REMEMBERED:
+        amount += " or more"
+    about = f" from {senders}" if senders else ""
+    if any(found.priority == "urgent" for found in mail):
+        about += ", some urgent"
     me = reader.inbox.me
     return f"amq: {me} has {amount}{about}. The amq recv tool or `amq recv --me {me}` shows mail."

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING
 
 import amq
 from amq import layer
-from amq.core import roots, setup
+from amq.core.tree import roots, setup
 from amq.errors import AmqError
 from amq.hosts import installed
 from amq.hosts.catalog import Host

@@ -7,7 +7,7 @@ import tomllib
 from typing import Any, TypeVar
 
 from amq import fs
-from amq.core import config
+from amq.core.tree import config
 from amq.errors import from_os
 from amq.hosts import jsonc
 from amq.hosts.jsonc import Path
@@ -33,7 +33,7 @@ class Settings:
     def __init__(self, path: str, text: str | None, *, toml: bool) -> None:
         self._path, self._toml, self._original = path, toml, text
         text = text or ""
-        self._mark = "\ufeff" * text.startswith("\ufeff")
+        self._mark = "\ufeff" if text.startswith("\ufeff") else ""
         self._newline = "\r\n" if 0 < text.count("\r\n") == text.count("\n") else "\n"
         self._text = self._unedited = text.removeprefix("\ufeff").replace(self._newline, "\n")
         try:

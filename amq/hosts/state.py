@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 
 from amq import codec, fs
-from amq.core import config
+from amq.core.tree import config
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
-    from amq.core.inbox import Inbox
+    from amq.core.mailbox.inbox import Inbox
 
 # Harmless in a shell, and never any text of a message.
 DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or command."
@@ -20,13 +20,13 @@ _BUSY_FOR = 120  # A turn that is interrupted may run no hook, so "busy" cannot 
 _EARLIER_SESSIONS = 7
 
 
-def read(agent: str) -> Json:
+def read(mailbox_dir: str) -> Json:
     """The last hook's `host`, its `session_id`, whether the agent was `busy` in a turn, and `at`, in Unix seconds."""
-    return config.read_or_empty(f"{agent}/.wake.host")
+    return config.read_or_empty(f"{mailbox_dir}/.wake.host")
 
 
-def write(agent: str, record: Json) -> None:
-    fs.replace(f"{agent}/.wake.host", codec.dumps(record | {"at": int(time.time())}), sync=False)
+def write(mailbox_dir: str, record: Json) -> None:
+    fs.replace(f"{mailbox_dir}/.wake.host", codec.dumps(record | {"at": int(time.time())}), sync=False)
 
 
 def is_busy(record: Json) -> bool:
@@ -52,7 +52,7 @@ class Memory:
 
     def __enter__(self) -> Json:
         self._lock = self._inbox.lock()
-        old = read(self._inbox.agent)
+        old = read(self._inbox.mailbox_dir)
         self._before = dict(old)
         earlier = old.pop("earlier", None)
         known = [
@@ -68,29 +68,29 @@ class Memory:
     def __exit__(self, *_: object) -> None:
         try:
             if self._record != self._before:
-                write(self._inbox.agent, self._record)
+                write(self._inbox.mailbox_dir, self._record)
         finally:
             self._lock.release()
 
 
-def say_served(agent: str, host_pid: int) -> None:
-    fs.replace(f"{agent}/.wake.served", codec.dumps({"pid": host_pid, "at": time.time()}), sync=False)
+def say_served(mailbox_dir: str, host_pid: int) -> None:
+    fs.replace(f"{mailbox_dir}/.wake.served", codec.dumps({"pid": host_pid, "at": time.time()}), sync=False)
 
 
-def served(agent: str) -> Json:
+def served(mailbox_dir: str) -> Json:
     """The `pid` of the host that last loaded amq's tools, and `at` what time."""
-    return config.read_or_empty(f"{agent}/.wake.served")
+    return config.read_or_empty(f"{mailbox_dir}/.wake.served")
 
 
-def arm_rewake(agent: str) -> fs.Lock:
+def arm_rewake(mailbox_dir: str) -> fs.Lock:
     """Held by whatever will wake the agent by its host's own route. Raises BlockingIOError if that is taken."""
-    return fs.Lock(f"{agent}/.wake.rewake", file=True, wait=False)
+    return fs.Lock(f"{mailbox_dir}/.wake.rewake", file=True, wait=False)
 
 
-def is_rewake_armed(agent: str) -> bool:
+def is_rewake_armed(mailbox_dir: str) -> bool:
     try:
-        if fs.exists(f"{agent}/.wake.rewake"):
-            arm_rewake(agent).release()
+        if fs.exists(f"{mailbox_dir}/.wake.rewake"):
+            arm_rewake(mailbox_dir).release()
     except BlockingIOError:
         return True
     return False

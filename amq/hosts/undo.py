@@ -8,8 +8,10 @@ from __future__ import annotations
 import hashlib
 import os
 
+import platformdirs
+
 from amq import codec, fs
-from amq.core import config, roots
+from amq.core.tree import config
 
 
 def digest(text: str | None) -> str:
@@ -18,7 +20,7 @@ def digest(text: str | None) -> str:
 
 class Undo:
     def __init__(self, project: str) -> None:
-        self._path = f"{roots.user_dir('cache')}/installs/{digest(os.path.realpath(project))[:32]}.json"
+        self._path = f"{platformdirs.user_cache_dir('amq')}/installs/{digest(os.path.realpath(project))[:32]}.json"
         saved = config.read_or_empty(self._path, 64 * config.MAX_SIZE)
         # For each file, its text without amq, and the digest of what amq made of that.
         self.files: dict[str, tuple[str | None, str]] = saved.get("files", {})

@@ -1,1 +1,83 @@
-"""The bundled layers. Each stands on `amq` and `amq.layer` alone, as a third party would."""
+"""The bundled layers, and the only way to them. Each is one folder, whose `__init__.py` may declare:
+
+    COMMANDS, GROUPS, FLAGS   its commands by "module.function", and the help for its groups and shared flags
+    IN_USE                    the file under `extensions/` that shows that a queue uses it
+    WATCHED                   patterns under `extensions/` whose changes the live page shows
+    NOTICES                   what that page says after its actions
+    OFFERS                    what else it adds, by kind, each as "module.name"
+
+docs/architecture.md lists the kinds. Nothing that is declared is imported until it is needed.
+"""
+
+from __future__ import annotations
+
+import os
+
+from amq import text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from types import ModuleType
+    from typing import Any
+
+    from amq.layer import Queue
+    from amq.ops.caller import Inbox, Root
+
+BUNDLED = (
+    "ledger",
+    "audit",
+    "effect",
+    "bridge",
+)
+
+
+def _load(name: str) -> ModuleType:
+    return __import__(f"amq.layers.{name}", fromlist=["_"])
+
+
+def declared(table: str) -> dict[str, str]:
+    """One table of all the layers together."""
+    return {key: value for layer in BUNDLED for key, value in getattr(_load(layer), table, {}).items()}
+
+
+def commands() -> dict[str, str]:
+    found: dict[str, str] = {}
+    for layer in BUNDLED:
+        found |= {name: f"layers.{layer}.{place}" for name, place in _load(layer).COMMANDS.items()}
+    return found
+
+
+def offered(kind: str, in_use_at: str = "") -> Iterator[Any]:
+    """What each layer offers of this kind. With a base root, only from the layers that are in use there."""
+    for layer in BUNDLED:
+        declaration = _load(layer)
+        place = declaration.OFFERS.get(kind)
+        if place and (not in_use_at or os.path.lexists(f"{in_use_at}/extensions/{declaration.IN_USE}")):
+            module, _, name = place.rpartition(".")
+            yield getattr(_load(f"{layer}.{module}"), name)
+
+
+def watched() -> list[str]:
+    return [pattern for layer in BUNDLED for pattern in getattr(_load(layer), "WATCHED", ())]
+
+
+def queue_of(root: Root) -> Queue:
+    from amq.layer import Queue
+
+    return Queue._of(root)
+
+
+def call(kind: str, root: Root, *arguments: object) -> list[Any]:
+    """Call each such function of the layers that this queue uses, with the queue first."""
+    return [function(queue_of(root), *arguments) for function in offered(kind, root.base)]
+
+
+def brief(inbox: Inbox) -> list[str]:
+    return [text.one_line(line) for lines in call("brief", inbox.root, inbox.me) for line in lines]
+
+
+def before_edit(inbox: Inbox, paths: Sequence[str]) -> dict[str, str]:
+    notes = (note for notes in call("before_edit", inbox.root, inbox.me, paths) for note in notes.items())
+    # A key must come back from the hook's memory as it went in, which a lone surrogate would not.
+    return {text.one_line(key): text.one_line(line) for key, line in notes}

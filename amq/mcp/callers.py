@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from amq._boundary import as_amq_error, log
 from amq._mailbox import Mailbox
-from amq.core import pin, roots, setup
-from amq.core.identity import Agent
-from amq.core.inbox import Inbox
 from amq.errors import AmqError
 from amq.hosts import catalog, enrolment, state
 from amq.hosts.wake import inside
-from amq.mcp.turn import Turn
+from amq.ops.caller import Caller, Context, Resident
+from amq.toolkit.turn import Turn
 
 if TYPE_CHECKING:
     from amq.codec import Json
+    from amq.hosts.enrolment import Agent
+    from amq.ops.caller import Inbox
 
 
 class Callers:
@@ -58,18 +58,17 @@ class _HostsAgents(Callers):
         key = (agent.pid, agent.started)
         with self._lock, as_amq_error:
             if key not in self._mailboxes or conversation:
-                ctx = roots.Context(log, env=agent.corrected(roots.own_variables()))
-                root = pin.own_root(ctx, self._root, self._session)
+                root = Caller(enrolment.context(agent, warn=log), self._root).own_root(self._session)
                 root.require()
                 handle = enrolment.enrol(agent, root, self._me, conversation)
                 if self._is_borrowed:  # No install has put this host on the roster.
-                    setup.join(root, handle)
+                    enrolment.join(root, handle)
                 if key not in self._mailboxes or self._mailboxes[key].me != handle:
-                    self._mailboxes[key] = Mailbox.__new__(Mailbox)._adopt(handle, root)
+                    self._mailboxes[key] = Mailbox._of(Resident(handle, root))
             return self._mailboxes[key]
 
     def _inbox(self, agent: Agent, conversation: str) -> Inbox:
-        return self._mailbox(agent, conversation)._inbox()
+        return self._mailbox(agent, conversation)._caller.inbox()
 
     def start(self) -> str:
         if self._daemon:
@@ -85,7 +84,7 @@ class _HostsAgents(Callers):
         if not self._daemon:
             with suppress(AmqError, OSError):
                 agent = enrolment.find(self._host, "")
-                state.say_served(self._inbox(agent, "").agent, agent.pid)
+                state.say_served(self._inbox(agent, "").mailbox_dir, agent.pid)
 
     def turn(self, meta: Json) -> Turn:
         conversation = str(meta.get("sessionId") or meta.get("threadId") or "") if self._daemon else ""
@@ -95,6 +94,6 @@ class _HostsAgents(Callers):
 
 def of(host: str | None, me: str | None, root: str | None, session: str | None) -> Callers:
     """Raises UsageError if there can be no handle."""
-    ctx = roots.Context(log)
+    ctx = Context(log)
     handle = ctx.me(me or ctx.var("AM_ME") or host)
     return _HostsAgents(host, me, root, session) if host and host in catalog.HOSTS else Callers(handle, root, session)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextvars
-import importlib.util
 import inspect
 import json
 import logging
@@ -20,13 +19,12 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 import amq
-from amq import codec
+from amq import codec, layers
 from amq.errors import AmqError, describe
 from amq.mcp import tools
 from amq.mcp.callers import Callers
-from amq.mcp.turn import Turn
+from amq.toolkit.turn import Turn
 
-_LAYERS = ("ledger", "effect")
 _warnings: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
 
 
@@ -61,6 +59,10 @@ class _Tool:
             annotations=types.ToolAnnotations(read_only_hint=read_only, destructive_hint=False, open_world_hint=False),
         )
 
+    def spell(self, option: str) -> str:
+        """How an error's remedy names an option here: as this tool's argument, if it has one."""
+        return option if option in self.arguments.model_fields else ""
+
 
 def _failure(words: str) -> types.CallToolResult:
     return types.CallToolResult(
@@ -69,11 +71,7 @@ def _failure(words: str) -> types.CallToolResult:
 
 
 def _all_tools() -> list[tuple[Callable[..., Any], bool]]:
-    found = list(tools.ALL)
-    for layer in _LAYERS:
-        if importlib.util.find_spec(f"amq.layers.{layer}"):
-            found += importlib.import_module(f"amq.mcp.{layer}").ALL
-    return found
+    return [*tools.ALL, *(tool for offered in layers.offered("tools") for tool in offered)]
 
 
 class _Service:
@@ -118,7 +116,7 @@ class _Service:
         except BaseException as error:
             turn.cancel()
             if isinstance(error, AmqError | OSError):
-                return _failure(tools.in_tool_terms(describe(error)))
+                return _failure(describe(error, tool.spell))
             raise
         if str(context.request_id) in self._given_up:  # The SDK has yet to see the cancellation, and will answer.
             turn.cancel()

@@ -22,7 +22,7 @@ _HEADERS = {
 class Guard:
     def __init__(self, app: ASGIApp, port: int, token: str) -> None:
         self._app, self._token = app, token
-        self._hosts = {name + f":{port}" * (port != 80) for name in ("127.0.0.1", "localhost")}
+        self._hosts = {name if port == 80 else f"{name}:{port}" for name in ("127.0.0.1", "localhost")}
         self._cookie = f"amq-{port}"  # Browsers share cookies among ports.
 
     def _is_token(self, given: str) -> bool:

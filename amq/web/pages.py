@@ -16,10 +16,11 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response, Stream
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from amq import clock, codec, message
-from amq.core import waits
+from amq import clock, codec, layers, message
 from amq.errors import AmqError, NotFoundError, UsageError, describe
-from amq.overview import PAGE, Overview, attempt
+from amq.layer import Queue
+from amq.ops import searching
+from amq.ops.overview import PAGE, Overview
 from amq.web import markup
 
 _HERE = Path(__file__).parent
@@ -28,9 +29,7 @@ _MOST = 2000
 _NOTICES = {
     "sent": "Sent.",
     "retried": "It is back in the inbox.",
-    "completed": "Approved and applied.",
-    "denied": "Denied.",
-}
+} | layers.declared("NOTICES")
 
 
 class Form(dict[str, str]):
@@ -62,12 +61,15 @@ async def _read_form(request: Request) -> Form:
 class Pages:
     def __init__(self, overview: Overview, stopping: Callable[[], bool]) -> None:
         self.overview, self._stopping = overview, stopping
-        self._templates = jinja2.Environment(loader=jinja2.FileSystemLoader(_HERE / "templates"), autoescape=True)
+        self._queue = layers.queue_of(overview.root)
+        # A layer's templates are named by their place below `layers`.
+        loader = jinja2.FileSystemLoader([_HERE / "templates", Path(layers.__file__).parent])
+        self._templates = jinja2.Environment(loader=loader, autoescape=True)
         self._templates.filters |= {name: getattr(markup, name) for name in ("body", "diff", "age", "ago", "graph")}
         self._templates.filters |= {"span": clock.span, "author": message.author}
         self._templates.globals |= {
             "url": _url,
-            "project": overview.queue.project or Path(overview.queue.project_dir).name,
+            "project": self._queue.project or Path(self._queue.project_dir).name,
             "most": _MOST,
         }
 
@@ -78,19 +80,32 @@ class Pages:
 
     def _needs(self) -> int:
         try:
-            return self.overview.needs()
+            return int(self.overview.needs() + sum(layers.call("needs_you", self.overview.root)))
         except (AmqError, OSError):
             return 0  # The page is then an error that says why.
+
+    def _sections(self, view: str) -> list[dict[str, object]]:
+        """What the layers add to a page. A broken layer is one line of it, and not its end."""
+        found = []
+        for sections in layers.offered("sections"):
+            if view in sections:
+                templates, look = sections[view]
+                try:
+                    found.append(templates | {"facts": look(self._queue)})
+                except AmqError as error:
+                    found.append(templates | {"facts": {"problem": str(error)}})
+        return found
 
     def _traffic(self, form: Form) -> Response:
         return self._render("traffic", form, mail=self.overview.traffic(form.limit()), agents=self.overview.agents())
 
     def _agents(self, form: Form) -> Response:
-        found = waits.find(self.overview.root)
-        return self._render("agents", form, agents=self.overview.agents(), waits=found, circles=waits.circles(found))
+        found, circles = self.overview.waits()
+        return self._render("agents", form, agents=self.overview.agents(), waits=found, circles=circles)
 
     def _threads(self, form: Form) -> Response:
-        return self._render("threads", form, threads=self.overview.threads(form.limit()))
+        found = searching.threads(self.overview.root, searching.Criteria(), form.limit(), all_sessions=True)
+        return self._render("threads", form, threads=[thread.row() for thread in found])
 
     def _thread(self, form: Form) -> Response:
         if not (items := self.overview.thread(form["session"], form["id"], form.limit())):
@@ -98,19 +113,21 @@ class Pages:
         return self._render("thread", form, items=items)
 
     def _search(self, form: Form) -> Response:
-        return self._render(
-            "search", form, hits=self.overview.search(form["q"], form.limit()) if form["q"].strip() else []
-        )
+        hits = []
+        if form["q"].strip():
+            query = searching.Query(form["q"])
+            hits = searching.search(self.overview.root, query, searching.Criteria(), form.limit(), all_sessions=True)
+        return self._render("search", form, hits=[hit.row() for hit in hits])
 
     def _needs_you(self, form: Form) -> Response:
         warnings: list[str] = []
         mail = self.overview.mail_for_user(form.limit(), warnings.append)
         dead = self.overview.dead_letters(form.limit(), warnings.append)
-        effects = attempt(lambda: {"pending": self.overview.effects()})
-        return self._render("needs", form, mail=mail, dead=dead, effects=effects, warnings=warnings[:10])
+        sections = self._sections("needs")
+        return self._render("needs", form, mail=mail, dead=dead, sections=sections, warnings=warnings[:10])
 
     def _record(self, form: Form) -> Response:
-        return self._render("record", form, ledger=attempt(self.overview.ledger), audit=attempt(self.overview.audit))
+        return self._render("record", form, sections=self._sections("record"))
 
     def _compose(self, form: Form, problem: str = "") -> Response:
         return self._render("compose", form, 400 if problem else 200, agents=self.overview.agents(), problem=problem)
@@ -133,7 +150,7 @@ class Pages:
             else:
                 thread = self.overview.send(form["session"], form["to"], form["subject"], text)
         except AmqError as error:
-            return self._compose(form, str(error))  # With the draft, which must not be lost.
+            return self._compose(form, describe(error, spell=lambda _: ""))  # With the draft, which must not be lost.
         return RedirectResponse(_url("/thread", session=form["session"], id=thread, done="sent"), 303)
 
     def _mark_read(self, form: Form) -> Response:
@@ -144,14 +161,8 @@ class Pages:
         self.overview.retry(form["session"], form["handle"], form["name"])
         return RedirectResponse("/needs?done=retried", 303)
 
-    def _effect(self, form: Form) -> Response:
-        if form["answer"] not in ("approve", "deny"):
-            raise UsageError("answer with approve or deny")
-        view = self.overview.answer_effect(form["id"], form["digest"], form["answer"] == "approve")
-        if view["state"] == "failed":
-            outcome = f"{view['result']['outcome']}, {view['reason_code']}"
-            raise AmqError(f"it was approved, but the change failed ({outcome}); see `amq effect show`")
-        return RedirectResponse(_url("/needs", done=view["state"]), 303)
+    def _of_a_layer(self, action: Callable[[Queue, Form], str]) -> Callable[[Form], Response]:
+        return lambda form: RedirectResponse(_url("/needs", done=action(self._queue, form)), 303)
 
     async def _events(self, _: Request) -> Response:
         async def changes() -> AsyncIterator[str]:
@@ -180,7 +191,13 @@ class Pages:
         looking = {"": self._traffic, "needs": self._needs_you, "agents": self._agents, "record": self._record}
         looking |= {"threads": self._threads, "thread": self._thread, "search": self._search}
         looking |= {"compose": self._compose, "attachment": self._attachment}
-        acting = {"send": self._send, "read": self._mark_read, "retry": self._retry, "effect": self._effect}
+        acting: dict[str, Callable[[Form], Response]] = {
+            "send": self._send,
+            "read": self._mark_read,
+            "retry": self._retry,
+        }
+        for actions in layers.offered("actions"):
+            acting |= {path: self._of_a_layer(action) for path, action in actions.items()}
         routes = [Route(f"/{path}", self._endpoint(page)) for path, page in looking.items()]
         routes += [Route(f"/{path}", self._endpoint(page), methods=["POST"]) for path, page in acting.items()]
         static = Mount("/static", StaticFiles(directory=_HERE / "static"))

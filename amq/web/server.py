@@ -8,16 +8,17 @@ from collections.abc import Callable
 
 import uvicorn
 
-from amq.core.roots import Root
+from amq import layers
 from amq.errors import AmqError
-from amq.overview import Overview
+from amq.ops.caller import Root
+from amq.ops.overview import Overview
 from amq.web.guard import Guard
 from amq.web.pages import Pages
 
 
 def serve(root: Root, port: int, announce: Callable[[str], None]) -> None:
     """`announce` gets the URL once connections to it succeed."""
-    app = Pages(Overview(root), lambda: server.should_exit).app()
+    app = Pages(Overview(root, layers.watched()), lambda: server.should_exit).app()
     # asyncio turns Nagle's delay off only for sockets whose protocol is named.
     with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
         try:

@@ -123,4 +123,6 @@ def test_every_public_name_keeps_its_signature(release, app):
     for name, old in then.items():
         assert [item for item in now[name] if item in old] == old, name
         added = [item for item in now[name] if item not in old and isinstance(item, list)]
-        assert all(kind == "KEYWORD_ONLY" and "_empty" not in default for _, kind, default in added), name
+        assert all(kind == "VAR_KEYWORD" or (kind == "KEYWORD_ONLY" and "_empty" not in d) for _, kind, d in added), (
+            name
+        )

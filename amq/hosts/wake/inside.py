@@ -14,10 +14,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from amq import fs
-from amq.core import notifier, process
-from amq.core.identity import Agent
-from amq.core.inbox import Inbox
-from amq.core.receiving import Reader
+from amq.core.mailbox import notifier
+from amq.core.mailbox.inbox import Inbox
+from amq.core.receive.receiving import Reader
+from amq.core.tree import process
+from amq.core.tree.identity import Agent
 from amq.errors import AmqError
 from amq.hosts import catalog, enrolment, state
 from amq.hosts.wake.loop import Waker
@@ -55,7 +56,7 @@ def _is_switched_off(agent: Agent) -> bool:
 
 
 def _by_own_route(inbox: Inbox, routes: Routes, is_wanted: Callable[[], bool]) -> None:
-    with state.arm_rewake(inbox.agent), Reader(inbox) as reader:
+    with state.arm_rewake(inbox.mailbox_dir), Reader(inbox) as reader:
         Waker(reader, routes, Options()).run(is_wanted)
 
 
@@ -69,7 +70,7 @@ def start(agent: Agent, open_inbox: Opener) -> None:
         inbox = open_inbox(agent, "")
         if host.wakes_by == "socket" and os.environ.get(_QwenSocket.PATH):
             return _by_own_route(inbox, _QwenSocket(inbox), agent.is_alive)
-        with fs.Lock(f"{inbox.agent}/.wake.typing", file=True, wait=False), Reader(inbox) as reader:
+        with fs.Lock(f"{inbox.mailbox_dir}/.wake.typing", file=True, wait=False), Reader(inbox) as reader:
             Waker(reader, _LastResort(inbox, agent), Options()).run(agent.is_alive)
 
     _in_background(wake, agent.is_alive)
@@ -81,10 +82,10 @@ class _LastResort(TerminalRoutes):
     def __init__(self, inbox: Inbox, agent: Agent) -> None:
         variables = process.environment(agent.pid)  # The host's, since Codex does not pass those of tmux on.
         options = Options(inject_mode="none" if variables.get(SWITCH) == NO_TYPING else "auto", owner=agent.pid)
-        super().__init__(inbox.agent, options, Pane(options, variables))
+        super().__init__(inbox.mailbox_dir, options, Pane(options, variables))
 
     def host_will_tell(self, has_mail: bool) -> bool:
-        return notifier.is_held(self._agent) or super().host_will_tell(has_mail)
+        return notifier.is_held(self._mailbox_dir) or super().host_will_tell(has_mail)
 
     def ring(self, notice: str = "") -> bool:
         """Not in a headless run, which leaves the terminal in line mode, and whose output it would spoil."""
@@ -102,7 +103,7 @@ class _QwenSocket(Routes):
         self._inbox = inbox
 
     def host_will_tell(self, has_mail: bool) -> bool:
-        record = state.read(self._inbox.agent)
+        record = state.read(self._inbox.mailbox_dir)
         return state.is_busy(record) and state.age(record) < state.FIRST_REMINDER  # Esc runs no hook.
 
     def tell(self) -> None:

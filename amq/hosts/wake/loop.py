@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from amq import text
-from amq.core.inbox import Inbox
-from amq.core.receiving import Reader
+from amq.core.mailbox.inbox import Inbox
+from amq.core.receive.receiving import Reader
 from amq.errors import AmqError
 from amq.hosts.state import FIRST_REMINDER, LAST_REMINDER
-from amq.hosts.wake import post, processes
+from amq.hosts.wake import ownership, processes
 from amq.hosts.wake.keyboard import NotNow
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import Routes, Starting, TerminalRoutes
@@ -47,7 +47,10 @@ class Schedule:
 
 
 class Waker:
-    def __init__(self, reader: Reader, routes: Routes, options: Options) -> None:
+    def __init__(
+        self, reader: Reader, routes: Routes, options: Options, log: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._log, self._logged = log, ""
         self._reader, self._routes, self._options = reader, routes, options
         self._settled = set(reader.unread() if options.baseline_existing else ())
         self._doorbells = Schedule(options.debounce)
@@ -62,6 +65,10 @@ class Waker:
             schedule.see(unread - self._settled, time.monotonic())
         # Asked even when there is no mail: by the time there is, the rewake hook may have fired.
         self._left_to_host = self._routes.host_will_tell(bool(unread))
+        count = len(self._doorbells.waiting)
+        if (seen := f"{count} to announce{', left to the host' if self._left_to_host else ''}") != self._logged:
+            self._log(seen)
+            self._logged = seen
         return self._doorbells.waiting != before
 
     def _ring(self, why: AmqError) -> None:
@@ -108,14 +115,14 @@ def _terminal() -> str:
 def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str], None] = lambda _: None) -> None:
     """Be the inbox's waker until its agent ends or it is retired. Raises TakenError if it already has one."""
     owner = options.owner or processes.default_owner(launched=bool(ready_file))
-    routes = TerminalRoutes(inbox.agent, options, Pane(options, os.environ), log)
+    routes = TerminalRoutes(inbox.mailbox_dir, options, Pane(options, os.environ), log)
     details = {"tty": _terminal(), "wake_mode": routes.mode, "owner_pid": owner, "inject_via": options.inject_via}
     with (
-        post.hold(inbox, details) as record,
-        processes.tied_to(owner, lambda: post.is_mine(inbox.agent, record)),
+        ownership.hold(inbox, details) as record,
+        processes.tied_to(owner, lambda: ownership.is_mine(inbox.mailbox_dir, record)),
         Reader(inbox) as reader,
     ):
-        waker = Waker(reader, routes, options)
+        waker = Waker(reader, routes, options, log)
         processes.say_ready(ready_file)
         log(f"watching {inbox.new}")
         waker.run()

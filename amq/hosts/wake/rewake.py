@@ -7,7 +7,7 @@ import select
 import time
 
 from amq import fs
-from amq.core.receiving import Reader
+from amq.core.receive.receiving import Reader
 from amq.hosts import notice, state
 
 TYPE_CHECKING = False
@@ -50,7 +50,7 @@ class _Waiter:
         """Of agents that share a handle only one is woken, and another takes over when that one has gone."""
         while True:
             try:
-                armed = state.arm_rewake(self._hook.inbox.agent)
+                armed = state.arm_rewake(self._hook.inbox.mailbox_dir)
                 break
             except BlockingIOError:
                 if not stand_by or self._host_has_gone():
@@ -66,7 +66,7 @@ class _Waiter:
         hook, deadline = self._hook, time.monotonic() + state.LOADING
         project = os.environ.get(f"{hook.host.name.upper()}_PROJECT_DIR")
         if hook.name == "SessionStart" and project and os.path.exists(f"{project}/{hook.host.server_file}"):
-            while state.served(hook.inbox.agent).get("pid") != hook.agent.pid and time.monotonic() < deadline:
+            while state.served(hook.inbox.mailbox_dir).get("pid") != hook.agent.pid and time.monotonic() < deadline:
                 time.sleep(0.1)
             time.sleep(_BESIDE)
 
@@ -78,7 +78,7 @@ class _Waiter:
         if not unread:
             return None
         # A running waiter outlives /clear, which changes the conversation's id.
-        latest = state.read(hook.inbox.agent)
+        latest = state.read(hook.inbox.mailbox_dir)
         is_ours = (latest.get("host"), latest.get("pid")) == (hook.host.name, hook.agent.pid)
         conversation = str(latest.get("session_id")) if is_ours else hook.conversation
         with state.Memory(hook.inbox, hook.host.name, conversation) as record:

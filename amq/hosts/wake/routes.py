@@ -43,16 +43,16 @@ class TerminalRoutes(Routes):
     """From outside the host: `codex queue`, the person's own program, the keyboard, the bell."""
 
     def __init__(
-        self, agent: str, options: Options, keyboard: Keyboard, log: Callable[[str], None] = lambda _: None
+        self, mailbox_dir: str, options: Options, keyboard: Keyboard, log: Callable[[str], None] = lambda _: None
     ) -> None:
         if options.inject_via and not shutil.which(options.inject_via):
             raise AmqError(f'the injector "{options.inject_via}" is not a program; check its path and its mode')
-        self._agent, self._options, self._keyboard, self._log = agent, options, keyboard, log
+        self._mailbox_dir, self._options, self._keyboard, self._log = mailbox_dir, options, keyboard, log
         self._armed_at = float("-inf")
-        self._served_before = state.served(agent) if options.awaits_server else None
+        self._served_before = state.served(mailbox_dir) if options.awaits_server else None
         self._prompt_at = float("inf")
         # A waker with an owner starts before its agent does, so a record that is there already is another's.
-        self._inherited = state.read(agent) if options.owner else {}
+        self._inherited = state.read(mailbox_dir) if options.owner else {}
         typing = ("paste" if options.inject_mode == "paste" else "raw") if self._may_type() else "none"
         self.mode = "inject-via" if options.inject_via else typing
 
@@ -60,11 +60,11 @@ class TerminalRoutes(Routes):
         return self._keyboard.is_there() and self._options.inject_mode != "none"
 
     def _host(self) -> dict[str, object]:
-        return {} if (record := state.read(self._agent)) == self._inherited else record
+        return {} if (record := state.read(self._mailbox_dir)) == self._inherited else record
 
     def _is_loading(self) -> bool:
         """Hosts take prompts before they have their tools. Woken then, a model could not read its mail."""
-        if state.served(self._agent) != self._served_before:
+        if state.served(self._mailbox_dir) != self._served_before:
             return False
         self._keyboard.typed()  # Raises while there is no prompt.
         self._prompt_at = min(self._prompt_at, time.monotonic())
@@ -72,7 +72,7 @@ class TerminalRoutes(Routes):
 
     def host_will_tell(self, has_mail: bool) -> bool:
         with suppress(OSError):
-            if state.is_rewake_armed(self._agent):
+            if state.is_rewake_armed(self._mailbox_dir):
                 self._armed_at = time.monotonic()
         if time.monotonic() < self._armed_at + _HANDOVER:
             return True

@@ -103,7 +103,8 @@ def opened(directory: str) -> Iterator[Index]:
     path = f"{directory}/index.sqlite"
     chain = os.open(f"{directory}/receipts.jsonl", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
-        for place in [path, path] * (os.fstat(chain).st_uid == os.geteuid()) + [":memory:"]:
+        is_ours = os.fstat(chain).st_uid == os.geteuid()
+        for place in (path, path, ":memory:") if is_ours else (":memory:",):
             index = None
             try:
                 if place == path:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.util
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 import amq
-from amq import layer
+from amq import layer, layers
 from amq.layers.audit import frames
 from amq.layers.audit.frames import Json
 
@@ -101,39 +100,18 @@ class Scan:
                 if not isinstance(error, FileNotFoundError):
                     self.warnings.append(f"{path} was not sealed: {getattr(error, 'strerror', 'it is damaged')}")
 
-    def _decisions(self) -> Iterator[Json]:
-        from amq.layers.ledger import decisions, store
-
-        history = decisions.read(store.Store(self._base))
-        self.warnings += [warning["message"] for warning in history.warnings]
-        for id, record in history.records.items():
-            if self._new("decision", id):
+    def _of_a_layer(self, events_of: Callable[[layer.Queue, Callable[[str], None]], Iterator[Json]]) -> Iterator[Json]:
+        for told in events_of(self._base, self.warnings.append):
+            if self._new(told["type"].partition(".")[0], told["id"]):
                 from amq.layers.audit import events
 
-                handle, _, session = record["writer"].partition("@")
-                facts = {"decision_id": _short(id), "decision_sha256": events.digest_of(record)}
-                yield _event("decision.recorded", session, handle, id, record["decided_at"], facts)
-
-    def _effects(self) -> Iterator[Json]:
-        from amq.layers.audit import events
-        from amq.layers.effect import broker, home
-
-        if not home.is_set_up(self._base):
-            return
-        with broker.Broker(self._base) as source:
-            results = source.results()
-        for record in results:
-            if self._new("effect", id := record["effect"]["client_request_id"]):
-                handle, _, session = record["writer"].partition("@")
-                facts = {key: _short(value) if type(value) is str else value for key, value in record["result"].items()}
-                facts |= {key: _short(record[key]) for key in ("request_digest", "decision_id", "approver")}
-                facts |= {"client_request_id": _short(id), "evidence_sha256": events.digest_of(record)}
-                status = "success" if record["state"] == "completed" else "failure"
-                yield _event("effect.result", session, handle, id, record["finished_at"], facts, status=status)
+                handle, _, session = told["writer"].partition("@")
+                facts = {key: _short(value) if type(value) is str else value for key, value in told["facts"].items()}
+                facts |= {key: events.digest_of(value) for key, value in told["digests"].items()}
+                yield _event(told["type"], session, handle, told["id"], told["at"], facts, **told["more"])
 
     def events(self) -> Iterator[Json]:
-        sources = [self._decisions()] if importlib.util.find_spec("amq.layers.ledger") else []
-        sources += [self._effects()] if importlib.util.find_spec("amq.layers.effect") else []
+        sources = [self._of_a_layer(events_of) for events_of in layers.offered("audit_events")]
         for session in ("", *self._base.sessions()):
             try:
                 queue = self._base.sibling(session)

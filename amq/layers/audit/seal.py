@@ -35,7 +35,8 @@ def _batches(events: Iterable[Json]) -> Iterator[list[Json]]:
         if (size := size + len(json.dumps(event))) > 500_000 or len(batch) == 100:
             yield batch
             batch, size = [], 0
-    yield from [batch] * bool(batch)
+    if batch:
+        yield batch
 
 
 def seal(emitter: Emitter, track: Track = lambda items, *_: items) -> Json:

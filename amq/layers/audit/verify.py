@@ -116,6 +116,8 @@ def verify(
         checks["head_mismatch"] = head not in (None, walk.last and walk.last.hash)
         checks["not_terminal"] = terminal and not link.get("terminal")
         reason = next((fault for fault, found in checks.items() if found), None)
+    if repeats:
+        warnings.append("repeated_idempotency_key")
     return {
         "valid": reason is None,
         "chain_id": link.get("chain_id", ""),
@@ -128,5 +130,5 @@ def verify(
         "witnessed_through": 0 if reason else max(wanted, default=0),
         "broken_at": broken_at,
         "reason": reason,
-        "warnings": warnings + ["repeated_idempotency_key"] * bool(repeats),
+        "warnings": warnings,
     } | ({} if session_id is None else {"matched": matched})

@@ -102,7 +102,9 @@ class Access(NamedTuple):
             authorities = _text("--tls-ca", self.tls_ca) or "empty" if self.tls_ca else None
             context = ssl.create_default_context(cadata=authorities and authorities.encode("ascii", "ignore").decode())
             if self.tls_cert:
-                flag = f"--tls-cert {self.tls_cert}" + f" with --tls-key {self.tls_key}" * bool(self.tls_key)
+                flag = f"--tls-cert {self.tls_cert}"
+                if self.tls_key:
+                    flag += f" with --tls-key {self.tls_key}"
                 context.load_cert_chain(self.tls_cert, self.tls_key or None, password=b"")  # Never a prompt.
         except OSError as error:
             step = "give PEM files in plain ASCII, and a key that matches and has no passphrase"

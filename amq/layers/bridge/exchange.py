@@ -18,13 +18,13 @@ from amq import layer
 from amq.layers.bridge import envelope, journal, keys, objects
 from amq.layers.bridge.envelope import Mail, Opened, Refused
 from amq.layers.bridge.events import Events
-from amq.layers.bridge.flights import Flights
 from amq.layers.bridge.inbound import Inbound
 from amq.layers.bridge.link import Link
 from amq.layers.bridge.progress import Box, Progress
 from amq.layers.bridge.record import DONE, Record
 from amq.layers.bridge.server import ACK_WAIT, Server
 from amq.layers.bridge.settings import Settings
+from amq.layers.bridge.unanswered import Unanswered
 
 UNLINKED = "it has not linked this project; run `amq bridge link` there with our code"
 _RESCAN = 5.0
@@ -40,7 +40,7 @@ class Exchange:
         self._progress = Progress(settings.queue, record, settings.links, self._watch_reading)
         saved = journal.read(f"{home}/flights.json")
         self.links = {
-            name: Link(settings, name, server, log, self._progress, _flights(saved.get(keys.address(key))))
+            name: Link(settings, name, server, log, self._progress, _unanswered(saved.get(keys.address(key))))
             for name, key in settings.links.items()
         }
         self._by_key = {link.key: link for link in self.links.values()}
@@ -67,9 +67,9 @@ class Exchange:
             for task in tasks:
                 task.cancel()
             self._events.close()
-            flights = {link.address: link.flights.saved() for link in self.links.values()}
+            unanswered = {link.address: link.unanswered.saved() for link in self.links.values()}
             with suppress(amq.AmqError):
-                layer.write_file(f"{self._home}/flights.json", json.dumps(flights).encode())
+                layer.write_file(f"{self._home}/flights.json", json.dumps(unanswered).encode())
             await self._server.close()  # The client can swallow a cancellation, but each task also ends on this.
             await asyncio.gather(*tasks, return_exceptions=True)
 
@@ -215,7 +215,7 @@ class Exchange:
             link.facts["answers"] = opened.serial
         link.outbox.settle([answer for answer in opened.answers if fresh or answer.verdict == "stored"], link.problem)
         for echo in opened.noted:
-            link.flights.land(echo[:4])
+            link.unanswered.settle(echo[:4])
         link.tell(self._progress.noted(link.name, opened.noted))
 
     def _take_news(self, link: Link, opened: Opened) -> None:
@@ -258,8 +258,8 @@ class Exchange:
             del self._holding[id(message)]
 
 
-def _flights(saved: Any) -> Flights:
+def _unanswered(saved: Any) -> Unanswered:
     try:
-        return Flights(saved or ())
+        return Unanswered(saved or ())
     except (TypeError, ValueError, OverflowError):
-        return Flights()
+        return Unanswered()

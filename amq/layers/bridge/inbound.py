@@ -118,7 +118,8 @@ class Inbound:
                     taken = place.deliver(handle, by_id)
             except amq.NotFoundError:
                 self._record.forget(list(batch))
-                raise Refused(f'there is no mailbox "{handle}"' + f' in session "{session}"' * bool(session)) from None
+                where = f' in session "{session}"' if session else ""
+                raise Refused(f'there is no mailbox "{handle}"{where}') from None
             self._record.forget([mail for mail in batch if mail.id in taken])
             self._stored([mail for mail in batch if mail.id not in taken])
         except (Refused, amq.AmqError) as error:

@@ -13,12 +13,12 @@ from typing import Any
 import amq
 from amq.layers.bridge import envelope, keys, objects
 from amq.layers.bridge.envelope import Answer, News, Refused
-from amq.layers.bridge.flights import MAIL, Flights, Key
 from amq.layers.bridge.journal import Journal
-from amq.layers.bridge.outbox import Letter, Outbox
+from amq.layers.bridge.outbox import Outbox, Outgoing
 from amq.layers.bridge.progress import Progress
 from amq.layers.bridge.server import Server
 from amq.layers.bridge.settings import Settings
+from amq.layers.bridge.unanswered import MAIL, Key, Unanswered
 
 _BATCH = 200
 _ROW = 8192  # More than the JSON of any Mail.
@@ -29,13 +29,19 @@ _DOWNLOAD = 100_000  # Bytes a second that we expect of the far host before send
 
 class Link:
     def __init__(
-        self, settings: Settings, name: str, server: Server, journal: Journal, progress: Progress, flights: Flights
+        self,
+        settings: Settings,
+        name: str,
+        server: Server,
+        journal: Journal,
+        progress: Progress,
+        unanswered: Unanswered,
     ) -> None:
         self.name, self.key = name, settings.links[name]
         self.address = keys.address(self.key)
-        self.facts, self.flights = journal.link(self.address), flights
+        self.facts, self.unanswered = journal.link(self.address), unanswered
         self.facts["problem"] = ""  # If it lasts, it will show again.
-        self.outbox = Outbox(settings.queue, name, flights, journal)
+        self.outbox = Outbox(settings.queue, name, unanswered, journal)
         self._settings, self._server, self._journal, self._progress = settings, server, journal, progress
         self.wake = asyncio.Event()
         self.answers: deque[Answer] = deque()
@@ -61,18 +67,18 @@ class Link:
         self.facts["heard"], self._contact, self._heard = time.time(), time.monotonic(), True
         if hello:  # It has just started, or has lost sight of us.
             self._census_sent = {}
-            self.flights.hurry()
+            self.unanswered.hurry()
         self.wake.set()
 
     def tell(self, news: Iterable[News]) -> None:
         for item in news:
-            if item[:4] not in self.flights:
+            if item[:4] not in self.unanswered:
                 self._news[item[:4]] = item
                 self.wake.set()
 
     def tick(self, census: dict[str, Any]) -> None:
         self._census = census
-        if self._census_due() or self.flights.due() or self.outbox.changed:
+        if self._census_due() or self.unanswered.due() or self.outbox.changed:
             self.wake.set()
 
     def _silence(self) -> float:
@@ -117,8 +123,8 @@ class Link:
         """At most one envelope of each kind. Returns how long to pause."""
         if self._census_due():
             await self._send_census()
-        if self._server.caught_up and (due := self.flights.due()):  # Or their answers may just be waiting for us.
-            lost = self.flights.lost(due, await self._server.span(self.address), self.facts["heard"])
+        if self._server.caught_up and (due := self.unanswered.due()):  # Or their answers may just be waiting for us.
+            lost = self.unanswered.lost(due, await self._server.span(self.address), self.facts["heard"])
             self.outbox.changed.update(key[:2] for key in lost if key[3] == MAIL)
             self.tell(filter(None, (self._progress.latest(self.name, *key[:3]) for key in lost if key[3] != MAIL)))
         started = time.monotonic()
@@ -162,12 +168,12 @@ class Link:
 
     async def _send_news(self) -> None:
         if batch := self._fitting(self._news.values()):
-            self.flights.add([news[:4] for news in batch], await self._publish({"news": batch}))
+            self.unanswered.add([news[:4] for news in batch], await self._publish({"news": batch}))
             for news in batch:
                 del self._news[news[:4]]
 
     async def _send_mail(self) -> None:
-        letters: list[Letter] = []
+        letters: list[Outgoing] = []
         waiting, room = self.outbox.next, self._server.room
         while waiting and len(letters) < _BATCH:
             if not (letter := self.outbox.load(key := waiting.popleft(), self._server.room - _ROW)):
@@ -186,7 +192,7 @@ class Link:
             waiting.extendleft((*letter.mail[:3], MAIL) for letter in reversed(letters))
             raise
 
-    async def _send_letters(self, letters: Sequence[Letter], extra: float = 0) -> None:
+    async def _send_letters(self, letters: Sequence[Outgoing], extra: float = 0) -> None:
         if letters:
             blobs = [letter.data for letter in letters if letter.mail.inline]
             seq = await self._publish({"mail": [letter.mail for letter in letters]}, blobs)

@@ -12,22 +12,22 @@ import amq
 from amq import layer
 from amq.layers.bridge import objects
 from amq.layers.bridge.envelope import Answer, Mail, Refused
-from amq.layers.bridge.flights import MAIL, Flights, Key
 from amq.layers.bridge.journal import Journal
+from amq.layers.bridge.unanswered import MAIL, Key, Unanswered
 
 _CITES_FILES = b'"attachments"'
 
 
-class Letter(NamedTuple):
+class Outgoing(NamedTuple):
     mail: Mail
     data: bytes
     files: dict[str, int]  # The size of each attachment, by its path.
 
 
 class Outbox:
-    def __init__(self, queue: layer.Queue, project: str, flights: Flights, journal: Journal) -> None:
+    def __init__(self, queue: layer.Queue, project: str, unanswered: Unanswered, journal: Journal) -> None:
         self.stand_in, self._project = queue.stand_in(project), project
-        self._flights, self._journal = flights, journal
+        self._unanswered, self._journal = unanswered, journal
         self.changed: set[tuple[str, str]] = set()  # Mailboxes to look into.
         self._inboxes: dict[tuple[str, str], str] = {}
         self.next: deque[Key] = deque()
@@ -40,7 +40,7 @@ class Outbox:
             try:
                 self._inboxes[box] = self.stand_in.inbox(*box)
                 found = ((*box, id, MAIL) for id in self.stand_in.waiting(*box))
-                fresh = [key for key in found if key not in self._picked and key not in self._flights]
+                fresh = [key for key in found if key not in self._picked and key not in self._unanswered]
             except amq.AmqError as error:
                 self._journal.say(str(error))
                 continue
@@ -49,7 +49,7 @@ class Outbox:
 
     def published(self, keys: Sequence[Key], seq: int = -1, extra: float = 0) -> None:
         if keys := [key for key in keys if key in self._picked]:  # An answer may have been quicker.
-            self._flights.add(keys, seq, extra)
+            self._unanswered.add(keys, seq, extra)
             self._picked.difference_update(keys)
 
     def give_up(self, key: Key, error: Refused | amq.AmqError) -> None:
@@ -69,10 +69,10 @@ class Outbox:
 
     def _forget(self, keys: Iterable[Key]) -> None:
         for key in keys:
-            self._flights.land(key)
+            self._unanswered.settle(key)
             self._picked.discard(key)
 
-    def load(self, key: Key, room: int) -> Letter | None:
+    def load(self, key: Key, room: int) -> Outgoing | None:
         """None if it has gone, or cannot be sent."""
         session, handle, id, _ = key
         try:
@@ -86,7 +86,7 @@ class Outbox:
             return None
         inline = len(data) <= room
         parts = objects.count(len(data), inline, files)
-        return Letter(Mail(session, handle, id, _digest(data), len(data), inline, parts), data, files)
+        return Outgoing(Mail(session, handle, id, _digest(data), len(data), inline, parts), data, files)
 
     def _read(self, inbox: str, id: str) -> bytes | None:
         path = f"{inbox}/{id}.md"
@@ -116,7 +116,8 @@ class Outbox:
             inbox, stored = self.stand_in.inbox(*box), []
             for answer in group:
                 try:
-                    stored += [answer.id] * self._is_stored(inbox, answer, postponed)
+                    if self._is_stored(inbox, answer, postponed):
+                        stored.append(answer.id)
                 except (Refused, amq.AmqError) as error:
                     self._journal.say(f"{answer.id} waits: {error}")
             self.stand_in.remove(*box, stored)

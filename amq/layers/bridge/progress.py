@@ -61,7 +61,7 @@ class Progress:
         items = {id: item for id, item in self._open[box].items() if item.state != DONE}
         try:
             place = self.place(box[0])
-            unread = {name[:-3] for name, _ in place.files(box[1], "new")} if items else set()
+            unread = {name.removesuffix(".md") for name, _ in place.files(box[1], "new")} if items else set()
             # A session may only have been moved away for a while. But looking for what has gone is costly.
             if thorough := time.monotonic() > self._next_search.get(box, 0):
                 self._next_search[box] = time.monotonic() + _SEARCH

@@ -128,10 +128,12 @@ def status(queue: layer.Queue) -> dict[str, Any]:
 
 def problems(found: dict[str, Any]) -> list[str]:
     """What in a `status` keeps mail from moving."""
-    lines = [found["problem"]] * bool(found["problem"] and found["running"])
+    lines = [found["problem"]] if found["problem"] and found["running"] else []
     if (waiting := sum(link["backlog"] for link in found["links"])) and not found["running"]:
         lines.append(f"mail waits for other hosts ({waiting:,} in all), but `amq bridge run` is not running")
     for link in found["links"]:
-        lines += [f"{link['name']}: {link['problem']}"] * bool(link["problem"])
-        lines += [f"some mail could not reach {link['name']}"] * bool(link["dead"])
+        if link["problem"]:
+            lines.append(f"{link['name']}: {link['problem']}")
+        if link["dead"]:
+            lines.append(f"some mail could not reach {link['name']}")
     return lines

@@ -161,7 +161,9 @@ class Broker:
             if row := self._db.row("SELECT * FROM rejections WHERE msg_id = ?", sent["msg_id"]):
                 return requests.rejection(row)
             record = requests.find(self._db, sent["client_request_id"])
-            waiting = ["pending", "approving", "claimed", *["approved"] * bool(record and record.row["staged"])]
+            waiting = ["pending", "approving", "claimed"]
+            if record and record.row["staged"]:
+                waiting.append("approved")
             if record and record.state not in waiting:
                 return record.view()
             if time.monotonic() >= deadline:

@@ -11,7 +11,10 @@ _HIDDEN = ("Cc", "Cf", "Co", "Cn", "Cs", "Zl", "Zp", "Zs")
 
 def _lines(data: bytes) -> list[str]:
     *whole, last = data.decode(errors="surrogateescape").split("\n")
-    return [f"{line}\n" for line in whole] + [last] * bool(last)
+    lines = [f"{line}\n" for line in whole]
+    if last:
+        lines.append(last)
+    return lines
 
 
 def _shown(sign: str, lines: list[str]) -> list[str]:
@@ -21,7 +24,9 @@ def _shown(sign: str, lines: list[str]) -> list[str]:
         if not (text.isascii() and text.isprintable()):
             hidden = {c for c in set(text) - set(" \t") if unicodedata.category(c) in _HIDDEN}
             text = "".join(f"<U+{ord(c):04X}>" if c in hidden else c for c in text)
-        shown += [sign + text, *["\\ No newline at end of file"] * (not line.endswith("\n"))]
+        shown.append(sign + text)
+        if not line.endswith("\n"):
+            shown.append("\\ No newline at end of file")
     return shown
 
 

@@ -90,7 +90,7 @@ def require(db: Database, id: str) -> Record:
 
 
 def every(db: Database, *, open_only: bool = False) -> list[Record]:
-    unfinished = "WHERE q.expiry_code ISNULL AND c.claimed_at ISNULL AND r.denied_at ISNULL" * open_only
+    unfinished = "WHERE q.expiry_code ISNULL AND c.claimed_at ISNULL AND r.denied_at ISNULL" if open_only else ""
     return [Record(row, db.now()) for row in db.rows(f"{_SELECT} {unfinished} ORDER BY q.rowid")]
 
 

@@ -1,1 +1,23 @@
 """The ledger layer: what has been settled, and who is working on what. All sessions of a queue share one."""
+
+COMMANDS = {
+    "decide": "commands.decide",
+    "decisions": "commands.decisions",
+    "claim take": "commands.take",
+    "claim release": "commands.release",
+    "claim list": "commands.list_",
+    "claim check": "commands.check",
+    "claim guard": "commands.guard",
+}
+GROUPS = {
+    "claim": "Say what you are working on, and see what others are.",
+}
+IN_USE = "ledger"
+WATCHED = ["ledger/*/*"]
+OFFERS = {
+    "tools": "tools.ALL",
+    "brief": "offers.brief",
+    "before_edit": "offers.before_edit",
+    "audit_events": "offers.audit_events",
+    "sections": "pages.SECTIONS",
+}

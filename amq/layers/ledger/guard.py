@@ -58,7 +58,9 @@ def install(program: str) -> Json:
         warnings.append({"code": "relative_hooks_path", "message": problem})
     ours = os.fsencode(f"if {present}; then {amq_} claim guard run || exit 1; fi") + _MARK
     first, *rest = _without_ours(script or _NEW).splitlines(keepends=True)
-    new = b"".join([first, ours, *rest, *[_THEN_THEIRS] * os.path.lexists(f"{path}.before-amq")])
+    if os.path.lexists(f"{path}.before-amq"):
+        rest.append(_THEN_THEIRS)
+    new = b"".join([first, ours, *rest])
     if new != script:
         layer.write_file(path, new, mode)
     return {"hook": path, "changed": new != script, "warnings": warnings}

@@ -27,7 +27,8 @@ def _peel(nodes: set[str], inward: dict[str, list[str]], outward: dict[str, list
         for other in outward.get(node, ()):
             if other in left:
                 left[other] -= 1
-                free += [other] * (not left[other])
+                if not left[other]:
+                    free.append(other)
     return nodes - set(free)
 
 

@@ -20,9 +20,12 @@ def area(decision: Json) -> str:
 
 
 def _cited(proof: Json) -> str:
-    return (
-        f"{proof['locator']}" + f":{proof.get('at')}" * ("at" in proof) + f" ({proof.get('note')})" * ("note" in proof)
-    )
+    words = f"{proof['locator']}"
+    if "at" in proof:
+        words += f":{proof['at']}"
+    if "note" in proof:
+        words += f" ({proof['note']})"
+    return words
 
 
 def lines(decision: Json) -> Iterator[str]:
@@ -32,7 +35,8 @@ def lines(decision: Json) -> Iterator[str]:
     if rivals := decision["contested_with"]:
         yield f"  CONTESTED with {', '.join(rivals)}; one decision that supersedes them all settles it"
     yield f"  Decided: {decision['statement']}"
-    yield from [f"  Why: {decision.get('rationale')}"] * ("rationale" in decision)
+    if "rationale" in decision:
+        yield f"  Why: {decision.get('rationale')}"
     yield from (f"  Evidence: {_cited(proof)}" for proof in decision["evidence"])
     yield f"  ID: {decision['id']}"
 
@@ -66,10 +70,12 @@ def markdown(found: Sequence[Json]) -> Iterator[str]:
 
 def _in_short(decision: Json, width: int) -> str:
     def quoted(words: str) -> str:
-        return json.dumps(words[:width] + "…" * (len(words) > width), ensure_ascii=False)
+        return json.dumps(f"{words[:width]}…" if len(words) > width else words, ensure_ascii=False)
 
     why = f" because {quoted(decision['rationale'])}" if width > 100 and "rationale" in decision else ""
-    place = f" on {area(decision)[:80]}" * ("about" in decision) + " (contested)" * bool(decision["contested_with"])
+    place = f" on {area(decision)[:80]}" if "about" in decision else ""
+    if decision["contested_with"]:
+        place += " (contested)"
     return f"{decision['id'][:8]}{place}: {quoted(decision['statement'])}{why}"
 
 
@@ -85,9 +91,11 @@ def _read(store: Store) -> tuple[History, list[Json], list[str]]:
     except amq.AmqError as error:
         warnings = [{"message": str(error)}]
     problems = [warning["message"][:300] for warning in (*history.warnings, *warnings)]
-    some = "; ".join(problems[:2]) + f"; and {len(problems) - 2} more" * (len(problems) > 2)
+    some = "; ".join(problems[:2])
+    if len(problems) > 2:
+        some += f"; and {len(problems) - 2} more"
     damage = f"Part of the ledger cannot be read, so a decision, its reversal or a claim may be missing: {some}."
-    return history, held, [damage] * bool(problems)
+    return history, held, [damage] if problems else []
 
 
 def brief(store: Store) -> list[str]:
@@ -95,8 +103,9 @@ def brief(store: Store) -> list[str]:
     mine = [claim for claim in live if claim["holder"] == store.writer]
     held = ", ".join(f"{claim['resource'][:80]} ({claim['expires_in_seconds'] // 60}m left)" for claim in mine[:8])
     newest = "; ".join(_in_short(decision, 80) for decision in history.select(limit=3))
-    said = [f"Your claims ({len(mine)}): {held}."] * bool(mine)
-    said += [f"Newest decisions in force (`amq decisions --about PATH` has those for a file): {newest}."] * bool(newest)
+    said = [f"Your claims ({len(mine)}): {held}."] if mine else []
+    if newest:
+        said.append(f"Newest decisions in force (`amq decisions --about PATH` has those for a file): {newest}.")
     return said + damage
 
 

@@ -1,0 +1,44 @@
+"""The leases that one `Mailbox` has taken, so that its calls name theirs and never end another worker's."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+
+from amq.message import id_of
+from amq.ops.leases import Held
+
+_REMEMBERED = 20_000
+
+
+class Lease:
+    def __init__(self, entry: Held) -> None:
+        self.entry = entry
+        self.ended = False
+
+
+class Leases:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
+        self._all: dict[tuple[str, int], Lease] = {}
+
+    def remember(self, entries: Iterable[Held], id: str = "") -> None:
+        """Each by its file's name, or a single one by the id in its header."""
+        with self._lock:
+            for entry in entries:
+                lease = Lease(entry)
+                for thread in (threading.get_ident(), 0):
+                    self._all.pop(key := (id or id_of(entry.name), thread), None)
+                    self._all[key] = lease
+                if len(self._all) > _REMEMBERED and len(self._all) % 1000 < 2:
+                    self._forget_the_oldest()
+
+    def _forget_the_oldest(self) -> None:
+        for key, lease in list(self._all.items())[: _REMEMBERED // 2]:
+            if lease.ended or lease.entry.expired():
+                del self._all[key]
+
+    def get(self, id: str) -> Lease | None:
+        """This thread's lease on a message, or else the latest of any thread."""
+        return self._all.get((id, threading.get_ident())) or self._all.get((id, 0))

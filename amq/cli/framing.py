@@ -1,0 +1,73 @@
+"""Messages as text, framed so that a body cannot pass for another message."""
+
+from __future__ import annotations
+
+import os
+
+from amq import codec, message, text
+from amq.toolkit import output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.ops.caller import Inbox
+    from amq.toolkit.call import Call
+
+
+def heading(header: Json, more: dict[str, str] | None = None, width: int | None = None) -> str:
+    """One line for each field that is set, cut at `width` characters."""
+    session = header.get("reply_to", "").partition("@")[2]
+    origin = [f"{k} {v}" for k, v in (("project", header.get("from_project")), ("session", session)) if v]
+    recipients = header.get("to", ())
+    fields = {
+        "From": header.get("from", "") + (f" ({', '.join(origin)})" if origin else ""),
+        "To": ", ".join(recipients) if len(recipients) > 1 else "",
+        "Subject": header.get("subject", ""),
+        "Thread": header.get("thread", ""),
+        "ID": header.get("id", ""),
+        "Created": header.get("created", ""),
+        "Priority": header.get("priority", ""),
+        "Kind": header.get("kind", ""),
+        "Labels": ", ".join(header.get("labels", ())),
+        "Attachments": ", ".join(f"{a['name']} ({a['size']:,} bytes)" for a in message.attachments_of(header)),
+        "Context": codec.dumps(header["context"], indent=False).decode() if header.get("context") else "",
+    }
+    lines = []
+    for label, value in (fields | (more or {})).items():
+        if value:
+            value = text.one_line(value)
+            lines.append(f"{label}: {value[:width]}{' [cut]' if width and len(value) > width else ''}\n")
+    return "".join(lines)
+
+
+def body(data: bytes) -> str:
+    """Exact through a pipe; on a terminal, with control characters escaped."""
+    return text.inert(data.decode(errors="replace")) if output.on_terminal() else data.decode(errors="surrogateescape")
+
+
+def quoted(data: bytes) -> str:
+    """A body with `| ` before each line, by any reader's idea of a line."""
+    lines = "".join(f"| {line}" for line in body(data).splitlines(keepends=True))
+    return lines if lines.endswith("\n") or not lines else f"{lines}\n"
+
+
+def fenced(data: bytes) -> str:
+    """A body unchanged, between two lines with a mark that its sender could not know."""
+    mark, content = os.urandom(4).hex(), body(data)
+    end = "\n" if content and not content.endswith("\n") else ""
+    return f"--- body {mark}\n{content}{end}--- end of body {mark}\n"
+
+
+def mail_elsewhere(call: Call, inbox: Inbox) -> Json:
+    """For an empty inbox: point to the sessions where this handle does have mail."""
+    counts = inbox.elsewhere()
+    for session, count in counts.items():
+        place = ["--session", session]
+        if inbox.root.explicit or not text.is_name(session):
+            pinned = any(name in call.ctx.env for name in ("AM_SESSION", "AM_ROOT", "AM_BASE_ROOT"))
+            place = ["--root", f"{inbox.root.base}/{session}"]
+            if pinned:
+                place.append("--ignore-session-pin")
+        way = text.command("amq", "recv", "--me", inbox.me, *place)
+        call.hint(f"No mail here, but {text.count(count, 'message')} in session {session}: `{way}`")
+    return {"unread_in_sessions": counts} if counts else {}

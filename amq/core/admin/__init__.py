@@ -1,0 +1,1 @@
+"""Looking after a queue: doctor, cleanup, archive and trace."""

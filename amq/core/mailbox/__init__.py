@@ -1,0 +1,1 @@
+"""One agent's files: boxes, delivery, receipts, dead letters and presence."""

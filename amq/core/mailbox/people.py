@@ -1,0 +1,130 @@
+"""Who is here: `presence set`, `presence list` and `who`."""
+
+from __future__ import annotations
+
+import time
+
+from amq import clock, fs, text
+from amq.core.mailbox import notifier, presence
+from amq.core.mailbox.inbox import check_member
+from amq.core.tree import config, layout
+from amq.errors import AmqError, UsageError
+from amq.message import summary
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from amq.codec import Json
+    from amq.core.tree.roots import Root
+
+RECENT = 600
+SHARED = ("status", "note", "last_seen")
+WAKE_KEYS = ("notifier_status", "notifier_mode", "notifier_reason", "doorbell_parked", "doorbell_attempts")
+
+
+def announce(root: Root, me: str, status: str, note: str = "", *, strict: bool = False) -> Json:
+    if not status.strip():
+        raise UsageError("no status was given; pass --status TEXT, such as busy")
+    if not layout.is_initialized(root.path):
+        raise AmqError(f"there is no queue at {root.path}; {root.how_to_create()}")
+    if len(status) + len(note) > config.MAX_SIZE // 8:
+        raise UsageError("the status and note are too long; keep them to a line or two", "too_large")
+    check_member(root, me, strict)
+    layout.make_mailbox(root.path, me)
+    changes = {"schema": 1, "handle": me, "status": status.strip(), "note": note.strip() or None}
+    return presence.update(layout.mailbox(root.path, me), changes)
+
+
+def record(mailbox_dir: str, warn: Callable[[str], None]) -> Json:
+    """An agent's presence; empty if it has none that can be used."""
+    try:
+        found = (layout.real_mailbox(mailbox_dir) and presence.read(mailbox_dir)) or {}
+        if not all(isinstance(found.get(key, ""), str) for key in ("status", "last_seen", "note")):
+            raise config.broken(f"{mailbox_dir}/presence.json", "a key has the wrong type; run `amq presence set`")
+    except AmqError as error:
+        warn(str(error))
+        return {}
+    return found
+
+
+def age(found: Json) -> float | None:
+    seen = clock.instant(found.get("last_seen", ""))
+    return None if seen is None else max(0.0, time.time() - seen / 1e9)
+
+
+def source(mailbox_dir: str, found: Json) -> str:
+    """Why the agent counts as active, or ""."""
+    if mailbox_dir.endswith(f"/{layout.HUMAN}"):
+        return ""
+    if notifier.inspect(mailbox_dir)["status"] == "valid":
+        return "notifier_live"
+    return "recent_activity" if (seconds := age(found)) is not None and seconds < RECENT else ""
+
+
+def _kind(handle: str) -> Json:
+    return {"kind": "human" if handle == layout.HUMAN else "agent", "presence_applicable": handle != layout.HUMAN}
+
+
+def listing(root: Root) -> list[Json]:
+    root.require()
+    roster = config.roster(root.path)
+    if roster is None:
+        roster = [handle for handle in layout.handles(root.path) if handle != layout.HUMAN]
+    rows = []
+    for handle in dict.fromkeys((*roster, layout.HUMAN)):
+        if found := record(layout.mailbox(root.path, handle), root.ctx.warn):
+            row = {"schema": found.get("schema", 1), "handle": handle}
+            rows.append(row | summary(found, ("status", "last_seen"), ("note",)) | _kind(handle))
+        elif handle == layout.HUMAN:
+            rows.append({"handle": handle, "status": "human"} | _kind(handle))
+    return rows
+
+
+class Person:
+    """One who has a mailbox, with what its presence record says."""
+
+    def __init__(self, handle: str, presence: Json, source: str) -> None:
+        self.handle = handle
+        self.is_human = handle == layout.HUMAN
+        self.active = bool(source)
+        self.status: str = presence.get("status", "")
+        self.note: str = presence.get("note", "")
+        self.last_seen: str = presence.get("last_seen", "")
+        self._presence = presence | {"presence_source": source}
+
+    def row(self) -> Json:
+        """As Go AMQ's `who --json` has it."""
+        details = summary(self._presence, (), ("presence_source", "status", "last_seen", "note", *WAKE_KEYS[:3]))
+        return {"handle": self.handle} | _kind(self.handle) | {"active": self.active} | details
+
+
+def agents_in(root: str, warn: Callable[[str], None]) -> list[Person]:
+    people = []
+    for handle in layout.handles(root):
+        if fs.is_dir(f"{(mailbox_dir := layout.mailbox(root, handle))}/inbox"):
+            found = record(mailbox_dir, warn)
+            people.append(Person(handle, found, source(mailbox_dir, found)))
+    return people
+
+
+def reachable(root: Root) -> Json:
+    """Whom another project can write to: by session, "" being the base, the roster and each mailbox's presence."""
+    found = {}
+    for session in ("", *filter(text.is_name, layout.sessions(root.base))):
+        path = f"{root.base}/{session}".rstrip("/")
+        seen = {handle: record(layout.mailbox(path, handle), lambda _: None) for handle in layout.reachable(path)}
+        agents = {handle: {key: said[key][:200] for key in SHARED if key in said} for handle, said in seen.items()}
+        try:
+            roster = config.roster(path)
+        except AmqError:
+            roster = None
+        found[session] = {"roster": roster, "agents": agents}
+    return found
+
+
+def who(root: Root) -> dict[str, list[Person]]:
+    """The agents of a tree by session. The base root comes first, as "", and is there even if it is empty."""
+    names = [name for name in layout.sessions(root.base) if name[0] != "_"]
+    sessions = {name: agents_in(f"{root.base}/{name}", root.ctx.warn) for name in names}
+    return {"": agents_in(root.base, root.ctx.warn)} | {name: people for name, people in sessions.items() if people}

@@ -1,0 +1,1 @@
+"""Taking mail, leases and waiting."""

@@ -1,0 +1,92 @@
+"""Unread mail in the order that `recv` gives it: urgent first, then oldest."""
+
+from __future__ import annotations
+
+import time
+
+from amq import message
+from amq.core.receive.receiving import Reject
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from amq.codec import Json
+    from amq.core.receive.receiving import Reader
+    from amq.message import Message
+
+_SHALLOW = 100
+
+
+class Backlog:
+    """Reads each header once, however often it is asked for the next message.
+
+    With `wanted` or `peek`, other files stay as they are. Otherwise corrupt ones are dead-lettered on sight.
+    """
+
+    def __init__(self, wanted: Callable[[Json], bool] | None = None, *, peek: bool = False) -> None:
+        self.rejects: list[Reject] = []
+        self._wanted = wanted
+        self._peek = peek
+        self._seen: set[str] = set()
+        self._queue: list[tuple[bool, str, str]] = []  # The next message is last.
+        self._fresh_until = 0.0
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def refresh(self, reader: Reader) -> bool:
+        """Look for new mail. True if any waits."""
+        # Listing a deep backlog for every message would be quadratic. This bounds it to a twentieth of the time.
+        started = time.monotonic()
+        if len(self._queue) > _SHALLOW and started < self._fresh_until:
+            return True
+        names = set(reader.unread())
+        arrived = names - self._seen
+        self._seen &= names
+        self._queue = [item for item in self._queue if item[2] in names]
+        cost = time.monotonic() - started
+        for name in sorted(arrived):
+            found = reader.look(name, body=False)
+            if isinstance(found, Reject):
+                self._reject(reader, found)
+            elif found:
+                self._seen.add(name)
+                if not self._wanted or self._wanted(found.header):
+                    self._queue.append((found.priority != "urgent", message.order(found), name))
+        self._queue.sort(reverse=True)
+        self._fresh_until = time.monotonic() + 20 * cost
+        return bool(self._queue)
+
+    def _reject(self, reader: Reader, reject: Reject) -> None:
+        if self._peek or self._wanted:
+            self._seen.add(reject._name)
+        elif not reader.bury(reject):
+            return
+        self.rejects.append(reject)
+
+    def receive(
+        self,
+        reader: Reader,
+        *,
+        limit: int = 0,
+        lease: float = 0,
+        fits: Callable[[Message], bool] | None = None,
+    ) -> Iterator[Message]:
+        """Take messages one at a time, until `limit` (0 is all) or the first that no longer `fits`."""
+        given = 0
+        while self._queue and not (limit and given >= limit):
+            name = self._queue[-1][2]
+            found = reader.look(name)
+            if found and not isinstance(found, Reject):
+                found.attempt = reader.attempt(name)
+                if fits and not fits(found):
+                    return
+            self._queue.pop()
+            if not self._peek:
+                self._seen.discard(name)  # It may come back.
+            if isinstance(found, Reject):
+                self._reject(reader, found)
+            elif found and (self._peek or reader.take(found, lease)):
+                given += 1
+                yield found

@@ -1,0 +1,127 @@
+"""Leases: mail that stays held past the process that took it, until `ack`, `nack` or its deadline.
+
+A call names its lease by the attempt number; 0 means whichever is current.
+"""
+
+from __future__ import annotations
+
+import time
+
+from amq import fs, message
+from amq.core.mailbox import attempts, boxes, holding, receipts
+from amq.core.mailbox.boxes import Held
+from amq.core.tree import layout
+from amq.errors import LeaseError
+from amq.message import id_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.mailbox.inbox import Inbox
+
+
+def resolve(inbox: Inbox, message_id: str) -> str:
+    """The file that an id means. Leased mail comes first, so that a long history is not searched."""
+    name = boxes.file_name(message_id)
+    if leased := boxes.expand(inbox.mailbox_dir, name, ("held",)):
+        return leased
+    if message.is_own_id(id_of(name)):
+        return name
+    from amq.core.receive import read_receipts
+
+    return f"{read_receipts.whole_id([inbox.mailbox_dir], name)}.md"
+
+
+def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | None:
+    """The caller's lease, or None if the caller has acked it. Otherwise says what happened. Changes nothing.
+
+    A lease that ran out is still the caller's while nobody else has taken the message; it then lies in `new`.
+    """
+    if hint and hint.attempt == attempt and fs.exists(hint.path):
+        return hint
+    mailbox_dir, message_id = inbox.mailbox_dir, id_of(name)
+    past = attempts.last(mailbox_dir, name)
+    lost = f"your lease on {message_id} has ended"
+    if past["failed"] and attempt in (0, past["failed"]):
+        lost = f"lease {past['failed']} on {message_id} {past.get('how') or 'ended'} at {past.get('at')}"
+    waiting = fs.exists(f"{inbox.new}/{name}")
+    for entry in boxes.held(mailbox_dir):
+        if entry.name == name:
+            if entry.attempt and attempt in (0, entry.attempt):
+                return entry
+            now = f"another worker has it as attempt {entry.attempt}" if entry.attempt else "another reader has it"
+            raise LeaseError(
+                f"{lost}, and {now}; leave it to them"
+                if attempt or past["failed"]
+                else f"{message_id} is not leased: {now}"
+            )
+    if waiting:
+        if attempts.has_lapsed(past) and attempt in (0, past["failed"]):
+            return Held(inbox.new, name, past["failed"], 0)
+        state = f"{lost}, and it is unread again" if past["failed"] else f"{message_id} is not leased"
+        raise LeaseError(f"{state}; take it with `recv --lease`")
+    if fs.exists(f"{inbox.cur}/{name}"):
+        if 0 < attempt <= past["failed"]:
+            raise LeaseError(f"{lost}, and another worker has since finished it; discard your result")
+        return None
+    if fs.exists(receipts.path_of(mailbox_dir, message_id, "dlq")):
+        raise LeaseError(f"{lost}, and the message is now a dead letter; see `amq dlq list`")
+    raise boxes.not_found(mailbox_dir, name)
+
+
+def _own(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | None:
+    """As `_find`, but takes an expired lease back. The caller has the mailbox lock."""
+    entry = _find(inbox, name, attempt, hint)
+    if entry and entry.directory == inbox.new:
+        entry.directory = layout.make_box(inbox.mailbox_dir, f"inbox/held/{boxes.LEASED}")
+        try:
+            fs.move(f"{inbox.new}/{name}", entry.path)
+        except FileNotFoundError:
+            raise LeaseError(f"your lease on {id_of(name)} expired, and another reader has just taken it") from None
+        attempts.note(inbox.mailbox_dir, name, entry.attempt - 1)
+    return entry
+
+
+def _lock(inbox: Inbox, hint: Held | None = None) -> fs.Lock:
+    if not (hint and fs.exists(hint.path)):
+        holding.recover(inbox, leases=False)  # A dead reader must not pass for a rival.
+    return inbox.lock()
+
+
+def _active(entry: Held | None, name: str) -> Held:
+    if entry is None:
+        raise LeaseError(f"{id_of(name)} has already been read or acked, so it has no lease; nothing is left to do")
+    return entry
+
+
+def check(inbox: Inbox, name: str, attempt: int = 0) -> None:
+    """Raise LeaseError if `ack` would."""
+    with _lock(inbox):
+        _find(inbox, name, attempt, None)
+
+
+def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> str:
+    """File a leased message as read. Returns `acked`, `late` (it had expired, but nobody took it) or `repeated`."""
+    with _lock(inbox, hint):
+        if not (entry := _own(inbox, name, attempt, hint)):
+            return "repeated"
+        found = message.load(entry.path, name, body=False)
+        holding.finish(inbox, entry, found.id, found.sender, found.thread)
+    return "late" if entry.expired() else "acked"
+
+
+def nack(inbox: Inbox, name: str, attempt: int = 0, *, reason: str = "", dead: bool = False) -> bool:
+    """Give a leased message back. True if it went to the DLQ."""
+    with _lock(inbox):
+        entry = _active(_own(inbox, name, attempt, None), name)
+        how = f"was given back ({reason.strip()[:1000]})" if reason.strip() else "was given back"
+        return holding.fail(inbox, entry, how, dead=dead)
+
+
+def renew(inbox: Inbox, name: str, attempt: int, seconds: float) -> Held:
+    """Make a lease last `seconds` from now."""
+    with _lock(inbox):
+        entry = _active(_own(inbox, name, attempt, None), name)
+        directory = layout.make_box(inbox.mailbox_dir, f"inbox/held/{boxes.LEASED}")
+        longer = Held(directory, name, entry.attempt, int((time.time() + seconds) * 1000))
+        fs.move(entry.path, longer.path)
+    return longer

@@ -1,0 +1,1 @@
+"""Mail that wants an answer: reply, ask, and who waits on whom."""

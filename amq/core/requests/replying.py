@@ -1,0 +1,82 @@
+"""Answer a message, wherever it came from."""
+
+from __future__ import annotations
+
+from amq.core.mailbox import attempts, boxes, delivery
+from amq.core.send import routing, sending
+from amq.core.tree import layout
+from amq.errors import AmqError, describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.send.draft import Draft
+    from amq.core.send.sending import Sent
+    from amq.core.tree.roots import Root
+
+_ANSWERS = {"question": "answer", "review_request": "review_response"}
+
+
+class Reply:
+    """A reply whose original has been found and whose route is sound.
+
+    An unread original stays unread. A leased one is acked: that of `attempt`, any for 0, and none for None.
+    """
+
+    def __init__(
+        self, root: Root, me: str, to_id: str, *, everyone: bool = False, attempt: int | None = 0, strict: bool = False
+    ) -> None:
+        root.require()
+        mailbox_dir = layout.mailbox(root.path, me)
+        self.box, self.original = boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, to_id, boxes.ALL), boxes.ALL)
+        header = self.original.header
+        if self.box == "sent" and header.get("reply_to"):
+            raise AmqError(
+                f"{self.original.id} is your own message to another session or project; "
+                "follow it up with `amq send --thread`, or reply to their answer"
+            )
+        self.route = routing.for_reply(root, me, header)
+        self._nearby: routing.Route | None = None
+        if others := everyone and [handle for handle in self.original.to if handle != me]:
+            if header.get("reply_to"):  # The sender is in another root than the other recipients.
+                self._nearby = routing.Route(root, me, others)
+            else:
+                self.route.to = list(dict.fromkeys([*self.route.to, *others]))
+                self.route.to = [handle for handle in self.route.to if handle != me]
+        for route in filter(None, (self.route, self._nearby)):
+            routing.check_recipients(route, strict=strict, allow_unknown=True)
+        leased = self.box == "held" and any(e.attempt for e in boxes.held(mailbox_dir) if e.name == self.original._name)
+        leased = leased or (self.box == "new" and attempts.has_lapsed(attempts.last(mailbox_dir, self.original._name)))
+        self._attempt = attempt if attempt or leased else None
+        self.acked = False
+        self.also: Sent | None = None
+
+    def send(self, draft: Draft) -> Sent:
+        original = self.original
+        subject = original.subject.strip() or "(no subject)"
+        draft.subject = draft.subject or (subject if subject[:3].lower() == "re:" else f"Re: {subject}")
+        draft.kind = draft.kind or _ANSWERS.get(original.kind, original.kind)
+        draft.thread = original.thread
+        draft.refs = [*original.refs, original.id]
+        if self._attempt is None:
+            return self._deliver(draft)
+        from amq.core.mailbox.inbox import Inbox
+        from amq.core.receive import leases
+
+        inbox = Inbox(self.route.source, self.route.me)
+        leases.check(inbox, original._name, self._attempt)
+        sent = self._deliver(draft)  # First, so that a crash repeats the job and does not lose its answer.
+        try:
+            leases.ack(inbox, original._name, self._attempt)
+            self.acked = True
+        except (AmqError, OSError) as error:
+            inbox.warn(f"the reply was delivered, but the original was not acked: {describe(error)}")
+        return sent
+
+    def _deliver(self, draft: Draft) -> Sent:
+        sent = sending.send(self.route, draft)
+        if self._nearby:
+            try:
+                self.also = sending.send(self._nearby, draft)
+            except (AmqError, OSError) as error:
+                raise delivery.partial(sent.id, sent.to, self._nearby.to, error) from None
+        return sent

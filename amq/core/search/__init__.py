@@ -1,0 +1,1 @@
+"""Read-only views: lists, threads, search and its index."""

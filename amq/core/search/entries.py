@@ -1,0 +1,61 @@
+"""One line about a message: what the index stores, and what a scan of the files gives."""
+
+from __future__ import annotations
+
+import os
+
+from amq import clock, message
+from amq.core.mailbox import boxes
+from amq.core.tree import layout
+from amq.errors import AmqError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.core.tree.roots import Root
+    from amq.message import Message
+
+
+def columns(header: Json) -> tuple[str, ...]:
+    get, sender = header.get, message.author(header)
+    about = (header["id"], header["thread"], sender, get("subject", ""), header["created"], get("kind", ""))
+    return (clock.sortable(header["created"]), *about, " ".join(header["to"]), "\0".join(get("labels", ())))
+
+
+class Entry:
+    """`columns` of a message, and where one copy of it was seen."""
+
+    __slots__ = ("at", "author", "box", "created", "handle", "id", "kind", "labels", "name", "subject", "thread", "to")
+
+    def __init__(self, row: tuple[str, ...]) -> None:
+        self.at, self.id, self.thread, self.author, self.subject, self.created, self.kind = row[:7]
+        self.to, self.labels, self.handle, self.box, name = row[7:]
+        self.name = os.fsdecode(name)
+
+    def origin(self, prefix: str = "") -> Json:
+        sender, _, project = self.author.partition("@")
+        return {f"{prefix}from": sender} | ({f"{prefix}from_project": project} if project else {})
+
+    @property
+    def sender(self) -> str:
+        return self.author.partition("@")[0]
+
+    def load(self, root: Root, *, body: bool = True) -> Message | None:
+        return fetch(root, self.handle, self.box, self.name, body=body)
+
+
+def fetch(root: Root, handle: str, box: str, name: str, *, body: bool = True) -> Message | None:
+    """A message that was in this box a moment ago. None if it has gone or gone bad since."""
+    mailbox_dir = layout.mailbox(root.path, handle)
+    try:
+        try:
+            return message.load(f"{mailbox_dir}/{boxes.PATHS[box]}/{name}", name, body=body)
+        except FileNotFoundError:
+            return boxes.fetch(mailbox_dir, name, ("new", "held", "cur"))[1]
+    except (AmqError, OSError):
+        return None
+
+
+def is_settled(changed_ns: int, now_ns: int) -> bool:
+    """Whether a later change would get another time. File systems count in ticks, some in whole seconds."""
+    return now_ns - changed_ns > (50_000_000 if changed_ns % 10**9 else 2 * 10**9)

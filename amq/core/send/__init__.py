@@ -1,0 +1,1 @@
+"""Choosing a route, and sending along it."""

@@ -1,0 +1,62 @@
+"""What a sender wrote, before it has a route or an id."""
+
+from __future__ import annotations
+
+from amq import message
+from amq.errors import Option, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from amq.codec import Json
+
+
+class Draft:
+    """What a sender wrote. Raises UsageError for whatever a reader would reject."""
+
+    FIELDS = ("subject", "thread", "kind", "priority", "labels", "refs", "context", "attach", "key")
+
+    def __init__(
+        self,
+        *,
+        subject: str = "",
+        thread: str = "",
+        kind: str = "",
+        priority: str = "",
+        labels: Sequence[str] = (),
+        refs: Sequence[str] = (),
+        context: Json | None = None,
+        attach: Sequence[str] = (),
+        key: str = "",
+    ) -> None:
+        if not (context is None or isinstance(context, dict)):
+            raise UsageError('the context must be a JSON object, such as {"path": "src/app.py"}')
+        for word in (subject, thread, kind, priority, key, *labels, *refs):
+            if not isinstance(word, str):
+                raise UsageError("the subject, thread, kind, priority, key, labels and refs must be strings")
+        self.body = b""
+        self.subject, self.thread = subject.strip(), thread.strip()
+        self.kind = kind and message.check_choice("kind", kind, message.KINDS)
+        self.priority = priority and message.check_choice("priority", priority, message.PRIORITIES)
+        self.labels, self.refs, self.context = list(labels), list(refs), context
+        self.attach, self.key = attach, key
+        self.expects_reply = False
+
+    def as_question(self) -> Draft:
+        self.kind, self.expects_reply = self.kind or "question", True
+        return self
+
+    def with_body(self, body: bytes, allow_empty: bool = False) -> Draft:
+        """The body comes last, so that no other mistake waits for stdin."""
+        if not (allow_empty or self.attach or _visible(body)):
+            ways = (Option("body", "pass {} TEXT"), Option("allow_empty", ", pipe text in, or add {}"))
+            raise UsageError("the body is empty", remedy=ways)
+        self.body = body
+        return self
+
+
+def _visible(body: bytes) -> bool:
+    if body[:1].isalnum():
+        return True
+    return any(c.isprintable() and not c.isspace() for c in set(body.decode(errors="replace")))

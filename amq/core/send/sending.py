@@ -1,0 +1,126 @@
+"""Compose a message and deliver it along a route."""
+
+from __future__ import annotations
+
+from amq import clock, fs, message
+from amq.core.mailbox import delivery, presence
+from amq.core.tree import layout
+from amq.errors import AmqError, Option, UsageError, cause, from_os
+from amq.message import id_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from amq.codec import Json
+    from amq.core.send.draft import Draft
+    from amq.core.send.routing import Route
+
+
+class Sent:
+    """A delivered message. `root` is the queue that it went to; `replayed`, that its key had been used."""
+
+    def __init__(self, route: Route, header: Json, outbox_error: str = "", replayed: bool = False) -> None:
+        self.id: str = header["id"]
+        self.thread: str = header["thread"]
+        self.to: list[str] = header["to"]
+        self.subject: str = header.get("subject", "")
+        self.root = route.delivery
+        self.replayed = replayed
+        self._created: str = header["created"]
+        self._route = route
+        self._outbox_error = outbox_error
+
+    def __repr__(self) -> str:
+        return f"<Sent {self.id!r} to {self.to!r}>"
+
+
+def check(route: Route, draft: Draft) -> None:
+    if len(route.to) > 1 and not (draft.thread or route.everyone):
+        raise UsageError("mail to several recipients needs a thread", remedy=[Option("thread", "add {} NAME")])
+
+
+def _whole_refs(route: Route, refs: list[str]) -> list[str]:
+    """Expand those that are short ids of the sender's own mail."""
+    short = [ref for ref in refs if len(ref) == 8 and not ref.strip("0123456789abcdef")]
+    if not short:
+        return refs
+    from amq.core.mailbox import boxes
+
+    mailbox_dir = layout.mailbox(route.source.path, route.me)
+    return [id_of(boxes.resolve(mailbox_dir, ref, boxes.ALL)) if ref in short else ref for ref in refs]
+
+
+def compose(route: Route, draft: Draft) -> Json:
+    check(route, draft)
+    created = clock.stamp()
+    message_id = message.new_id(created)
+    header = {
+        "schema": 1,
+        "id": message_id,
+        "from": route.me,
+        "to": route.to,
+        "thread": draft.thread or (f"all/{message_id[-8:]}" if route.everyone else route.thread()),
+        "subject": draft.subject,
+        "created": created,
+        "refs": draft.refs and _whole_refs(route, draft.refs),
+        "priority": draft.priority or (draft.kind and "normal"),
+        "kind": draft.kind,
+        "labels": draft.labels,
+        "context": draft.context,
+        "expects_reply": draft.expects_reply,
+        **route.stamp(),
+    }
+    return {key: value for key, value in header.items() if value}
+
+
+def send(route: Route, draft: Draft) -> Sent:
+    """Once this returns, every recipient has the message, and it survives a power cut."""
+    header = compose(route, draft)
+    if not draft.attach:
+        return _send(route, draft, header, lambda: None)
+    from amq.core.mailbox.attachments import Parcel
+
+    with Parcel(route.source.ctx, route.delivery, draft.attach) as parcel:
+        header["attachments"] = parcel.stage()
+        return _send(route, draft, header, parcel.commit)
+
+
+def _send(route: Route, draft: Draft, header: Json, store_attachments: Callable[[], None]) -> Sent:
+    data = message.render(header, draft.body)
+    if not draft.key:
+        store_attachments()
+        return Sent(route, header, _deliver(route, route.to, header["id"], data))
+    from amq.core.send.keys import Key
+
+    with Key(route, draft, header) as key:
+        lacking, problem = key.claim(), ""
+        if not key.delivered:
+            store_attachments()
+            problem = _deliver(
+                route, lacking, header["id"], message.render(header, draft.body) if key.replayed else data
+            )
+            key.finish()
+    return Sent(route, header, problem, key.replayed)
+
+
+def _deliver(route: Route, recipients: list[str], message_id: str, data: bytes) -> str:
+    """Deliver finished bytes. Returns why the sender's own copy failed, or ""."""
+    name = f"{message_id}.md"
+    try:
+        for path in route.missing:
+            fs.make_dirs(path)
+    except OSError as error:
+        raise from_os(error, "nothing was sent") from None
+    own = layout.mailbox(route.source.path, route.me)
+    copy, problem = f"{own}/outbox/sent/{name}", ""
+    try:
+        if not route.own_outbox:
+            layout.make_box(route.source.path, f"agents/{route.me}/outbox/sent")
+    except (OSError, AmqError) as error:
+        copy, problem = "", cause(error) if isinstance(error, OSError) else str(error)
+    inboxes = {handle: f"{layout.mailbox(route.delivery, handle)}/inbox" for handle in recipients}
+    if problem := delivery.deliver(inboxes, name, data, copy) or problem:
+        route.source.ctx.warn(f"{message_id} was delivered, but your outbox has no copy of it: {problem}")
+    presence.touch(own)
+    return problem

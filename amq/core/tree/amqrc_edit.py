@@ -1,0 +1,35 @@
+"""Change a `.amqrc` and keep the rest of it."""
+
+from __future__ import annotations
+
+import stat
+
+from amq import codec, fs
+from amq.core.tree import config
+from amq.errors import AmqError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from amq.codec import Json
+
+
+def edit(base: str, path: str, key: str, change: Callable[[object], object], *, overwrite_broken: bool = False) -> None:
+    """Replace the value of one key with `change(old value)`. None means absent. `base` is its queue."""
+    with fs.settings_lock(base):
+        try:
+            values: Json = config.read_object(path)
+        except FileNotFoundError:
+            values = {}
+        except AmqError:
+            if not overwrite_broken:
+                raise
+            values = {}
+        key = next((name for name in values if name.lower() == key), key)
+        values[key] = change(values.get(key))
+        if values[key] is None:
+            del values[key]
+        mode = fs.mode_of(path)
+        mode = stat.S_IMODE(mode) & ~0o022 if stat.S_ISREG(mode) else 0o644
+        fs.replace(path, codec.dumps(values) + b"\n", mode=mode)

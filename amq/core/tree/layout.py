@@ -1,0 +1,134 @@
+"""What a queue looks like on disk, and which names may appear in its paths."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from amq import fs, text
+from amq.errors import AmqError, ContextError, NotFoundError, UsageError
+from amq.text import is_handle, is_name
+
+DEFAULT_ROOT = ".agent-mail"
+HUMAN = "user"
+RESERVED = ("agents", "extensions", "meta", "threads")
+REMOTE = "meta/remote"  # Holds the stand-ins for projects on other hosts.
+STAND_IN = "meta/stand-in"  # Marks each root of one.
+BOXES = ("inbox/tmp", "inbox/new", "inbox/cur", "outbox/sent", "dlq/tmp", "dlq/new", "dlq/cur", "receipts")
+
+
+def check_handle(name: str, role: str = "handle") -> str:
+    name = name.strip()
+    if not is_handle(name):
+        step = f'try "{name.lower()}"' if is_handle(name.lower()) else "use a-z, 0-9, _ and -, and no leading -"
+        raise UsageError(f'{role} "{name}" is not a valid handle; {step}')
+    return name
+
+
+def check_session(name: str) -> str:
+    name = name.strip()
+    if not is_name(name):
+        raise UsageError(f'"{name}" is not a valid session name; use a-z, 0-9, _ and -')
+    if name in RESERVED:
+        raise UsageError(f'"{name}" is a directory of the queue itself; choose another session name')
+    return name
+
+
+def mailbox(root: str, handle: str) -> str:
+    return f"{root}/agents/{handle}"
+
+
+def is_initialized(root: str) -> bool:
+    return os.path.isdir(f"{root}/agents") or os.path.exists(f"{root}/meta/config.json")
+
+
+def is_stand_in(root: str) -> bool:
+    return fs.exists(f"{root}/{STAND_IN}")
+
+
+def not_mirrored(base: str, what: str, known: list[str]) -> NotFoundError:
+    """Nothing can be created in a stand-in, so the advice differs from that for a queue."""
+    project = os.path.basename(base)
+    if not handles(base):
+        return NotFoundError(
+            f"{project} has not been heard from yet; link both sides, then `amq bridge run` there and here"
+        )
+    return NotFoundError(f"{project} has no {what} (it has {', '.join(known) or 'none'}); see `amq bridge status`")
+
+
+def subdirectories(path: str) -> list[str]:
+    """Sorted names of the real directories in `path`, if it is one."""
+    try:
+        with os.scandir(path) as entries:
+            return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def handles(root: str) -> list[str]:
+    return [name for name in subdirectories(f"{root}/agents") if is_name(name)] if fs.is_dir(f"{root}/agents") else []
+
+
+def sessions(base: str) -> list[str]:
+    names = subdirectories(base)
+    return [n for n in names if n not in RESERVED and n[0] != "." and os.access(f"{base}/{n}/agents", os.F_OK)]
+
+
+def session_root(base: str, name: str) -> str:
+    """The path of a session that exists. Routing never creates one."""
+    path = f"{base}/{name}"
+    mode = fs.mode_of(path)
+    if not mode:
+        if is_stand_in(base):
+            raise not_mirrored(base, f'session "{name}"', [s for s in sessions(base) if reachable(f"{base}/{s}")])
+        known = ", ".join(sessions(base)) or "none"
+        fix = text.command("amq", "session", "create", name, "--root", base)
+        raise NotFoundError(f'session "{name}" not found (sessions there: {known}); create it with `{fix}`')
+    if not stat.S_ISDIR(mode):
+        raise ContextError(f"{path} is a symlink or a file, not a session; remove it or use another name")
+    return path
+
+
+def real_dir(path: str) -> bool:
+    """Whether a directory of a mailbox exists. Anything else in its place, a symlink too, is an error."""
+    mode = fs.mode_of(path)
+    if mode and not stat.S_ISDIR(mode):
+        what = "a symlink" if stat.S_ISLNK(mode) else "not a directory"
+        raise AmqError(f"{path} is {what}; move it away, then run `amq doctor --fix-mailboxes`", "bad_mailbox")
+    return mode != 0
+
+
+def real_mailbox(mailbox_dir: str) -> bool:
+    """As `real_dir`, for a mailbox and the `agents` directory that it lies in."""
+    return real_dir(os.path.dirname(mailbox_dir)) and real_dir(mailbox_dir)
+
+
+def missing_dirs(root: str, handle: str) -> list[str]:
+    """The directories that a mailbox lacks, parents first."""
+    path = mailbox(root, handle)
+    parents = (f"{root}/agents", path, f"{path}/inbox", f"{path}/outbox", f"{path}/dlq")
+    return [name for name in (*parents, *(f"{path}/{box}" for box in BOXES)) if not real_dir(name)]
+
+
+def reachable(root: str) -> list[str]:
+    """The handles whose mailboxes are complete, as mail from another project requires."""
+    found = []
+    for handle in handles(root):
+        try:
+            found += [] if missing_dirs(root, handle) else [handle]
+        except (AmqError, OSError):
+            continue
+    return found
+
+
+def make_mailbox(root: str, handle: str) -> list[str]:
+    return [made for path in missing_dirs(root, handle) for made in fs.make_dirs(path)]
+
+
+def make_box(mailbox_dir: str, box: str) -> str:
+    """Create a directory such as `dlq/new` inside a mailbox, never through a symlink."""
+    for part in box.split("/"):
+        mailbox_dir = f"{mailbox_dir}/{part}"
+        if not real_dir(mailbox_dir):
+            fs.make_dirs(mailbox_dir)
+    return mailbox_dir

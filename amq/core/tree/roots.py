@@ -1,0 +1,279 @@
+"""Find the queue that a call means, and tell whether it is a base or a session."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from amq import fs, text
+from amq.core.tree import layout
+from amq.core.tree.config import HOST_VARIABLES, Amqrc, absolute
+from amq.errors import AmqError, ContextError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
+
+VARIABLES = ("AM_ME", "AM_ROOT", "AM_BASE_ROOT", "AM_SESSION", "AM_ROOT_ID", "AM_BASE_ROOT_ID", "AMQ_GLOBAL_ROOT")
+
+
+def own_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return {name: environment[name].strip() for name in VARIABLES if name in environment}
+
+
+def _variables() -> dict[str, str]:
+    """Codex runs commands in a daemon, which has the variables of whichever terminal started it."""
+    if "CODEX_THREAD_ID" not in os.environ:
+        return own_variables()
+    from amq.core.tree import identity
+
+    mailbox_dir = identity.current()
+    return mailbox_dir.corrected(own_variables()) if mailbox_dir else own_variables()
+
+
+def ancestors(path: str) -> list[str]:
+    """`path` and each directory above it."""
+    found = [path]
+    while path != "/":
+        found.append(path := path.rpartition("/")[0] or "/")
+    return found
+
+
+def same_dir(one: str, other: str) -> bool:
+    try:
+        return one == other or os.path.samefile(one, other)
+    except OSError:
+        return False
+
+
+def user_dir(kind: str) -> str:
+    """What platformdirs answers for "config" or "cache", without the cost of importing it."""
+    chosen = os.environ.get(f"XDG_{kind.upper()}_HOME", "")
+    if not os.path.isabs(chosen):
+        mac = {"config": "Library/Application Support", "cache": "Library/Caches"}
+        chosen = os.path.expanduser("~/" + (mac[kind] if sys.platform == "darwin" else f".{kind}"))
+    return os.path.join(chosen, "amq")
+
+
+def _here() -> str:
+    try:
+        real = os.getcwd()
+    except FileNotFoundError:
+        raise AmqError("the current directory no longer exists; change to one that does") from None
+    shown = os.environ.get("PWD", "")  # The shell's spelling, with symlinks unresolved.
+    return absolute(shown, "/") if shown.startswith("/") and same_dir(absolute(shown, "/"), real) else real
+
+
+def _has(path: str) -> bool:
+    return os.access(path, os.F_OK, follow_symlinks=False)
+
+
+def _is_git_top(path: str) -> bool:
+    if _has(f"{path}/.git"):
+        return True
+    refs = ("refs", "packed-refs", "reftable")
+    return _has(f"{path}/HEAD") and os.path.isdir(f"{path}/objects") and any(_has(f"{path}/{r}") for r in refs)
+
+
+class Context:
+    """Where a call is made from: directory and environment, and where its warnings go."""
+
+    minds_roster = True
+
+    def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
+        self.warn = warn
+        self.cwd = cwd or _here()
+        self.home = absolute("~", "/")
+        self.env = _variables() if env is None else env
+        upward = ancestors(self.cwd)
+        self.git_top = next(filter(_is_git_top, upward), "")
+        self.reach = upward[: upward.index(self.git_top) + 1] if self.git_top else upward
+        self.own_reach = self.reach  # The caller's, also where a worktree's queue is looked for in the main checkout.
+        self._files: dict[str, Amqrc] = {}
+
+    def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
+        """Pass long work through, item by item. A front end may show its progress."""
+        return items
+
+    def at(self, cwd: str) -> Context:
+        """The same caller in a directory, with nothing remembered."""
+        return type(self)(self.warn, cwd, self.env)
+
+    def main_checkout(self) -> Context | None:
+        """From a linked Git worktree, the same place in the main checkout."""
+        try:
+            link = os.fsdecode(fs.read(f"{self.git_top}/.git", 8192)) if os.path.isfile(f"{self.git_top}/.git") else ""
+            if not link.startswith("gitdir:"):
+                return None
+            own = os.path.join(self.git_top, link[len("gitdir:") :].strip())
+            common = os.path.realpath(os.path.join(own, os.fsdecode(fs.read(f"{own}/commondir", 8192)).strip()))
+        except (OSError, ValueError):
+            return None  # A submodule has no `commondir`.
+        top, name = os.path.split(common)
+        if name != ".git":
+            return None  # A bare repository has no main checkout.
+        main = self.at(next(filter(os.path.isdir, ancestors(top + self.cwd[len(self.git_top) :]))))
+        main = main if main.git_top == top else self.at(top)
+        main.own_reach = self.own_reach
+        return main
+
+    def var(self, name: str) -> str:
+        return self.env.get(name, "")
+
+    def me_if_known(self, given: str | None, root: str | None = None) -> str:
+        """The given handle, AM_ME, or that of the agent whose command this is, if the root is its own; else ""."""
+        if name := (given or "").strip() or self.var("AM_ME"):
+            return layout.check_handle(name, "--me")
+        if not any(os.environ.get(name) for names in HOST_VARIABLES.values() for name in names):
+            return ""
+        from amq.core.tree import identity
+
+        try:
+            found = locate(self, root)
+        except AmqError:  # Whoever goes on to look for the root reports that.
+            found = None
+        return identity.handle_in(found.base if found else "", self.own_reach)
+
+    def me(self, given: str | None, root: str | None = None) -> str:
+        if not (name := self.me_if_known(given, root)):
+            raise UsageError("amq does not know who you are; pass --me HANDLE or set AM_ME")
+        return name
+
+    def below_home(self, directories: list[str]) -> list[str]:
+        return directories[: directories.index(self.home)] if self.home in directories else directories
+
+    def nearest(self, name: str) -> str:
+        """The closest entry of this name, up to the top of the worktree or to just below home."""
+        directories = self.reach if self.git_top else self.below_home(self.reach)
+        return next((path for d in directories if _has(path := os.path.join(d, name))), "")
+
+    def amqrc(self, path: str, home: str = "") -> Amqrc:
+        if path not in self._files:
+            self._files[path] = Amqrc(path, home=home)
+        return self._files[path]
+
+    def project_amqrc(self) -> Amqrc | None:
+        path = self.nearest(".amqrc")
+        return self.amqrc(path) if path else None
+
+    def user_amqrc(self) -> Amqrc | None:
+        for path in (os.path.join(self.home, ".amqrc"), f"{user_dir('config')}/config.json"):
+            if _has(path):
+                return self.amqrc(path, self.home)
+        return None
+
+    def resolve(self, path: str) -> str:
+        """A root from a flag or a variable. A relative one may lie in a directory above."""
+        if "\0" in path:
+            raise UsageError("a root cannot contain a NUL character")
+        candidates = (absolute(path, directory) for directory in self.reach)
+        return next(filter(os.path.isdir, candidates), absolute(path, self.cwd))
+
+
+class Root:
+    """A queue root: a base, or a session directly below one."""
+
+    def __init__(self, ctx: Context, path: str, source: str, *, base: str = "", explicit: bool = False) -> None:
+        self.ctx = ctx
+        self.path = path
+        self.source = source
+        self.explicit = explicit  # The caller named this very path.
+        self.amqrc = self._owner()
+        self.base = base or self._base()
+        self.session = "" if self.base == path else os.path.basename(path)
+        self.project = self.amqrc.project if self.amqrc else ""
+        self.peers = self.amqrc.peers if self.amqrc else {}
+
+    def _owner(self) -> Amqrc | None:
+        ctx = self.ctx
+        try:
+            for directory in ctx.below_home(ancestors(self.path)):
+                if _has(path := os.path.join(directory, ".amqrc")):
+                    return ctx.amqrc(path)
+            own = ctx.user_amqrc()
+        except AmqError as error:
+            ctx.warn(str(error))
+            return None
+        return own if own and own.root in (self.path, os.path.dirname(self.path)) else None
+
+    def _base(self) -> str:
+        parent = os.path.dirname(self.path)
+        declared = self.ctx.var("AM_BASE_ROOT") and absolute(self.ctx.var("AM_BASE_ROOT"), self.ctx.cwd)
+        if self.path == declared:
+            return self.path
+        owned = self.amqrc is not None and self.amqrc.root == parent
+        named = os.path.basename(parent) == layout.DEFAULT_ROOT
+        return parent if parent == declared or named or owned else self.path
+
+    def in_session(self, name: str) -> Root:
+        return Root(self.ctx, f"{self.base}/{name}", "flag", base=self.base)
+
+    def same_tree(self, path: str) -> bool:
+        return path in (self.path, self.base) or same_dir(Root(self.ctx, path, "").base, self.base)
+
+    def require(self, error: type[AmqError] = AmqError) -> None:
+        if not os.path.isdir(self.path):
+            raise error(f"there is no queue at {self.path}; {self.how_to_create()}")
+        layout.real_dir(f"{self.path}/agents")
+
+    def how_to_create(self) -> str:
+        if self.session:
+            return f"create it with `{text.command('amq', 'session', 'create', self.session, '--root', self.base)}`"
+        return f"create it with `{text.command('amq', 'init', '--root', self.path, '--agents', 'alice,bob')}`"
+
+
+def project_context(ctx: Context) -> Context:
+    """Where the project's queue is looked for: a linked worktree without one of its own uses the main checkout's."""
+    if not ctx.git_top or ctx.var("AMQ_GLOBAL_ROOT") or not (main := ctx.main_checkout()):
+        return ctx
+    own = _nearest(ctx)
+    return ctx if own and layout.is_initialized(own.path) else main
+
+
+def from_directory(ctx: Context) -> Root | None:
+    """The queue that the current directory leads to, whatever AM_ROOT says."""
+    place = project_context(ctx)
+    return _nearest(place) or (None if place is ctx else _nearest(ctx))
+
+
+def _nearest(ctx: Context) -> Root | None:
+    project = ctx.project_amqrc()
+    if project and project.root:
+        return Root(ctx, project.root, "project_amqrc")
+    path = ctx.nearest(layout.DEFAULT_ROOT)
+    return Root(ctx, path, "auto_detect") if os.path.isdir(path) else None
+
+
+def locate(ctx: Context, given: str | None = None) -> Root | None:
+    """The root by the usual order of precedence, or None if nothing names one."""
+    if given is not None:
+        if not given.strip():
+            raise UsageError("--root is empty; give a path or leave the flag out")
+        return Root(ctx, ctx.resolve(given.strip()), "flag", explicit=True)
+    if ctx.var("AM_ROOT"):
+        return Root(ctx, ctx.resolve(ctx.var("AM_ROOT")), "env")
+    local = from_directory(ctx)
+    if local and local.source == "project_amqrc":
+        return local
+    if ctx.var("AMQ_GLOBAL_ROOT"):
+        return Root(ctx, ctx.resolve(ctx.var("AMQ_GLOBAL_ROOT")), "global_env")
+    if not ctx.git_top and (own := ctx.user_amqrc()) and own.root:
+        return Root(ctx, own.root, "global_amqrc")
+    return local
+
+
+def find(ctx: Context, given: str | None = None, *, assume: bool = True) -> Root:
+    """As `locate`, but outside Git `assume` stands in `./.agent-mail`, and otherwise no root is an error."""
+    if root := locate(ctx, given):
+        return root
+    project = ctx.project_amqrc()
+    if assume and not ctx.git_top and not project:
+        return Root(ctx, os.path.join(ctx.cwd, layout.DEFAULT_ROOT), "")
+    if project:
+        reason = f'{project.path} has no "root" key; add "root": "{layout.DEFAULT_ROOT}" to it'
+    else:
+        reason = f"no queue in or above {ctx.cwd}; create one with `amq init --agents alice,bob`, or pass --root"
+    raise (ContextError if ctx.git_top else AmqError)(f"cannot determine root: {reason}", "no_root")

@@ -1,0 +1,128 @@
+"""Which process is a mailbox's waker: whoever holds the lock. `.wake.lock` only describes that process."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from amq import clock, codec, fs
+from amq.core.mailbox import notifier
+from amq.core.mailbox.inbox import Inbox
+from amq.core.receive import waiting
+from amq.core.tree import config
+from amq.errors import AmqError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+
+class TakenError(AmqError):
+    code = "waker_exists"
+
+
+def _read(mailbox_dir: str, name: str = notifier.RECORD) -> Json:
+    return config.read_or_empty(f"{mailbox_dir}/{name}")
+
+
+def _taken(inbox: Inbox) -> TakenError:
+    record = _read(inbox.mailbox_dir)
+    where = f" on {record['tty']}" if record.get("tty") else ""
+    return TakenError(
+        f'"{inbox.me}" already has a waker (pid {record.get("pid", "unknown")}{where}), so another agent is using '
+        "this handle and each message would go to only one of the two; end that agent, or choose another --me"
+    )
+
+
+def _lock(inbox: Inbox) -> fs.Lock:
+    fs.make_dirs(path := f"{inbox.mailbox_dir}/{notifier.ALIVE}")
+    # `who` holds the lock for an instant, and the waker of an agent that has just ended for a little longer.
+    deadline = time.monotonic() + 1
+    while True:
+        try:
+            return fs.Lock(path, wait=False)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise _taken(inbox) from None
+            time.sleep(0.02)
+
+
+def is_mine(mailbox_dir: str, record: Json) -> bool:
+    """Taking the record away is how a waker is asked to end, so that nobody has to signal a PID."""
+    return _read(mailbox_dir).get("generation") == record.get("generation")
+
+
+def _withdraw(mailbox_dir: str, record: Json) -> None:
+    # Kept under another name: a launcher may ask about a waker that has already left with its agent.
+    if is_mine(mailbox_dir, record):
+        with suppress(FileNotFoundError):
+            fs.move(f"{mailbox_dir}/{notifier.RECORD}", f"{mailbox_dir}/.wake.ended")
+
+
+@contextmanager
+def hold(inbox: Inbox, details: Json) -> Iterator[Json]:
+    """Be the mailbox's waker, and give the record that says so. Raises TakenError if it has one."""
+    with _lock(inbox):
+        other = notifier.by_record(inbox.mailbox_dir)
+        if other["status"] == "valid":
+            raise _taken(inbox)
+        if other["status"] == "unverified" and "pid" in other:
+            raise AmqError(f"{other['reason']}; if no waker runs there, remove {inbox.mailbox_dir}/{notifier.RECORD}")
+        record = details | {
+            "pid": os.getpid(),
+            "root": inbox.root.path,
+            "agent": inbox.me,
+            "started": clock.whole_stamp(),
+            "hostname": os.uname().nodename,
+            "generation": os.urandom(16).hex(),
+            "held_lock": notifier.ALIVE,
+        }
+        fs.replace(f"{inbox.mailbox_dir}/{notifier.RECORD}", codec.dumps(record) + b"\n", sync=False)
+        try:
+            yield record
+        finally:
+            _withdraw(inbox.mailbox_dir, record)
+
+
+def check(inbox: Inbox) -> Json:
+    found = notifier.inspect(inbox.mailbox_dir)
+    report = {"schema": 1, "agent": inbox.me, "root": inbox.root.path}
+    report |= {"live_wake": found["status"] == "valid", "wake_status": found["status"]}
+    return report | {f"wake_{key}": found[key] for key in ("pid", "reason") if key in found}
+
+
+def _outcome(inbox: Inbox, status: str, record: Json) -> Json:
+    pid = (record or _read(inbox.mailbox_dir, ".wake.ended")).get("pid", 0)
+    return {"status": status, "agent": inbox.me, "root": inbox.root.path, "pid": pid}
+
+
+def recover(inbox: Inbox) -> Json:
+    """Clear away what an ended waker left. One that still runs is an error."""
+    record = _read(inbox.mailbox_dir)
+    notifier.clear_stale(inbox.mailbox_dir)
+    if (found := notifier.inspect(inbox.mailbox_dir))["status"] == "valid":
+        how = "`amq wake retire`" if record.get("held_lock") else "Go AMQ, which started it"
+        raise TakenError(f'the waker of "{inbox.me}" is still running; end its agent, or stop it with {how}')
+    if found["status"] != "missing":
+        raise AmqError(f"{found['reason']}; if no waker is running, remove {inbox.mailbox_dir}/{notifier.RECORD}")
+    return _outcome(inbox, "recovered", record)
+
+
+def retire(inbox: Inbox, inject_via: str = "", generation: str = "") -> Json:
+    """End the waker, and return once it has gone. Each argument that is given must match that waker's."""
+    record = _read(inbox.mailbox_dir)
+    if record and generation and generation != record.get("generation"):
+        raise AmqError(
+            f"the waker is of another generation and was left alone; see {inbox.mailbox_dir}/{notifier.RECORD}"
+        )
+    if record.get("held_lock") and notifier.is_held(inbox.mailbox_dir):
+        if inject_via and os.path.realpath(inject_via) != os.path.realpath(str(record.get("inject_via"))):
+            raise AmqError(f"the waker does not use {inject_via} and was left alone; leave out --inject-via to end it")
+        _withdraw(inbox.mailbox_dir, record)
+        if not waiting.until(lambda: not notifier.is_held(inbox.mailbox_dir), [], 5, events=False, interval=0.02):
+            raise AmqError(f"the waker (pid {record.get('pid')}) has not ended; if it is suspended, resume it")
+    else:
+        recover(inbox)
+    return _outcome(inbox, "retired", record)

@@ -1,0 +1,285 @@
+"""`audit`: the commands that write a chain."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq import codec, fs, text
+from amq.errors import AmqError, UsageError
+from amq.toolkit import inputs, output
+from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.layers.audit import Emitter
+    from amq.layers.audit.store import Store
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Name, Period, Words
+
+LOCAL_CAVEAT = (
+    "The key belongs to the agents' own OS user: this shows tampering by others, not that an agent was honest."
+)
+
+
+def store_of(call: Call, given: str | None) -> Store:
+    from amq.layers.audit.store import Store
+
+    return Store(call.path(given)) if given else Store.of(call.queue())
+
+
+def show(call: Call, result: Json, *lines: str) -> None:
+    for warning in result.get("warnings", ()):
+        call.hint(f"amq: warning: {warning}")
+    call.emit({"schema_version": 1} | result, *lines)
+
+
+def _emitter(call: Call, session_id: str | None) -> Emitter:
+    from amq.layers.audit import Emitter
+
+    emitter = Emitter(call.queue(), call.me_if_known(), session_id=session_id)
+    emitter._channel = "cli"
+    return emitter
+
+
+@command(ours=True)
+def init(
+    call: Call,
+    *,
+    principal: str = "",
+    key_dir: Name | None = None,
+    new_chain: bool = False,
+    socket: Name | None = None,
+    store: Name | None = None,
+) -> None:
+    """Start this queue's audit chain. Run again, it changes nothing.
+
+    Flags:
+        principal: On whose behalf the agents act, as a URI.
+        key_dir: Keep the private key here, outside the queue.
+        new_chain: Close the current chain, and start another with a new key.
+        socket: Send every event to the signer that listens here. Needs --store.
+        store: The signer's directory. Alone with --new-chain, starts another chain in it.
+
+    Example:
+        amq audit init --principal mailto:ops@example.org
+    """
+    from amq.layers.audit import emitter, lifetime
+
+    if (socket and (not store or key_dir or principal)) or (store and not (socket or new_chain)):
+        raise UsageError("--socket and --store go together; the key and the principal are then the signer's")
+    wanted = {"mode": "local", "principal": principal.strip(), "key_dir": call.path(key_dir)}
+    if store and not socket:
+        (theirs := store_of(call, store)).required_config()
+        with lifetime.without_signer(theirs):
+            done = lifetime.begin(theirs, wanted | {"mode": "signer"}, emitter.session_id(), anew=True)
+    else:
+        wanted = {"mode": "socket", "socket": call.path(socket), "store": call.path(store)} if socket else wanted
+        done = lifetime.init(call.queue(), wanted, emitter.session_id(), anew=new_chain)
+    # With --socket, the chain is the signer's: only the switch to it is new.
+    verb = "Already auditing in" if not done["created"] else "Now auditing in" if socket else "Started"
+    first = f"{verb} {done['chain_id'] or 'the signer'}"
+    lines = [first]
+    if done["key_fingerprint"]:
+        lines.append(f"Key fingerprint: {done['key_fingerprint']}")
+    if done["mode"] == "local":
+        lines.append(LOCAL_CAVEAT)
+    show(call, done, *lines)
+
+
+def _json_file(flag: str, name: str) -> object:
+    limit = 16 << 20
+    data = inputs.stdin(limit, patient=True) if name == "-" else inputs.file(flag, name, limit)
+    try:
+        if len(data) > limit:
+            raise ValueError("it is over the limit of 16 MiB")
+        return codec.loads(data)
+    except ValueError as error:
+        raise UsageError(f"{flag} must be JSON ({error}); correct it", "invalid_event") from None
+
+
+@command(ours=True)
+def record(
+    call: Call,
+    *,
+    type: str = "",
+    resource: str = "",
+    status: str = "",
+    risk: str = "",
+    decision: str = "",
+    input: Name | None = None,
+    output: Name | None = None,
+    error: str = "",
+    idempotency_key: str = "",
+    session_id: str | None = None,
+) -> None:
+    """Append a signed receipt for something that was done.
+
+    Flags:
+        type: A standard action type, such as filesystem.file.modify, or your own, such as com.example.deploy.
+        resource: What it was done to.
+        status: success, failure or pending.
+        risk: low, medium, high or critical. It can be raised above the type's, not lowered.
+        decision: allowed, denied or pending.
+        input: A JSON file, or - for stdin. Only its digest is kept.
+        output: The same, for the result.
+        error: Why it failed.
+        idempotency_key: Marks repeats of one action.
+
+    Example:
+        amq audit record --type com.example.deploy --resource staging --me alice
+    """
+    if not type:
+        raise UsageError("record needs --type, such as com.example.deploy", "invalid_event")
+    fields: Json = {"resource": resource, "status": status, "risk": risk, "decision": decision, "error": error}
+    fields = {key: value for key, value in (fields | {"idempotency_key": idempotency_key}).items() if value}
+    fields |= {key: _json_file(f"--{key}", name) for key, name in (("input", input), ("output", output)) if name}
+    done = _emitter(call, session_id).record(type, **fields) or {}
+    show(call, done, f"Recorded {done['sequence']} {done['hash']}")
+
+
+@command(ours=True)
+def seal(call: Call, *, session_id: str | None = None) -> None:
+    """Append a receipt for each message, delivery, dead letter, decision and effect that the chain lacks.
+
+    Example:
+        amq audit seal
+    """
+    from amq.layers.audit import seal
+
+    done = seal.seal(_emitter(call, session_id), call.ctx.track)
+    show(call, done, f"Sealed {text.count(done['sealed'], 'event')}; the chain has {done['head']['sequence']:,}")
+
+
+def _stop_on_term() -> None:
+    import signal
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@command(ours=True)
+def follow(call: Call, *, interval: Period = 2.0, session_id: str | None = None) -> None:
+    """Seal again and again, until stopped. It outlasts a signer's restart.
+
+    Flags:
+        interval: The pause between passes.
+
+    Example:
+        amq audit follow --interval 10s
+    """
+    from amq.layers.audit import seal
+
+    emitter = _emitter(call, session_id)
+    _stop_on_term()
+    try:
+        while True:
+            try:
+                done = seal.seal(emitter)
+            except AmqError as error:
+                if error.code not in ("signer_unavailable", "lock_timeout"):
+                    raise
+                done = {"sealed": 0, "warnings": [str(error)]}
+            for warning in done["warnings"]:
+                output.warn(warning)
+            if done["sealed"] and call.json:
+                output.write_json({"schema_version": 1} | done, indent=False)
+            elif done["sealed"]:
+                call.emit(None, f"Sealed {text.count(done['sealed'], 'event')}")
+            time.sleep(interval)
+    except KeyboardInterrupt:
+        pass
+
+
+@command(ours=True)
+def rotate(call: Call, *, store: Name | None = None) -> None:
+    """Change the signing key. The first public key still verifies the whole chain.
+
+    Example:
+        amq audit rotate
+    """
+    from amq.layers.audit import emitter, lifetime
+
+    with lifetime.own_chain(store_of(call, store)) as chain:
+        done = chain.rotate(emitter.session_id())
+    show(call, done, f"Rotated at {done['sequence']} to the key {done['key_fingerprint']}")
+
+
+@command(ours=True)
+def close(call: Call, *, store: Name | None = None) -> None:
+    """End the chain for good, so that a verifier can tell that nothing is missing from its end.
+
+    Example:
+        amq audit close
+    """
+    from amq.layers.audit import emitter, lifetime
+
+    with lifetime.own_chain(store_of(call, store)) as chain:
+        done = chain.close(emitter.session_id())
+    show(call, done, f"Closed {done['chain_id']} at {done['sequence']}")
+
+
+@command(ours=True)
+def checkpoint(call: Call, *, out: Name | None = None) -> None:
+    """Sign the chain's length and head. Kept where agents cannot reach, it shows if the end is ever cut off.
+
+    Flags:
+        out: Write it to this file.
+
+    Example:
+        amq audit checkpoint --out /media/usb/checkpoint.json
+    """
+    if out and not os.path.isdir(folder := os.path.dirname(call.path(out))):
+        raise UsageError(f"the folder {folder} does not exist; create it, or choose another --out")
+    witness = _emitter(call, None)._send({"op": "checkpoint"})
+    witness.pop("schema_version", None)
+    if out:
+        fs.replace(call.path(out), codec.dumps(witness) + b"\n", mode=0o644)
+    if call.json or not out:
+        return output.write_json(witness)
+    call.emit(None, f"Wrote the checkpoint at {witness['sequence']} to {out}")
+
+
+@command(ours=True)
+def session_id(call: Call) -> None:
+    """Print a fresh id, to group the receipts of one run.
+
+    Example:
+        export AMQ_AUDIT_SESSION_ID="$(amq audit session-id)"
+    """
+    import uuid
+
+    show(call, {"session_id": (fresh := str(uuid.uuid4()))}, fresh)
+
+
+@command(ours=True)
+def signer(
+    call: Call, *, socket: Name | None = None, store: Name | None = None, allow_uid: Words = (), principal: str = ""
+) -> None:
+    """Hold the key and the chain, as another OS user than the agents, and sign what they submit.
+
+    Flags:
+        socket: The Unix socket to listen on. Its group may connect.
+        store: The directory for the key and the chain.
+        allow_uid: The users who may submit events. Default: only this one.
+        principal: On whose behalf the agents act, as a URI.
+
+    Example:
+        amq audit signer --socket /run/amq/signer.sock --store /var/lib/amq --allow-uid 1000
+    """
+    from amq.layers.audit import signer
+
+    if not (socket and store and all(uid.isdecimal() for uid in allow_uid)):
+        raise UsageError("the signer needs --socket PATH and --store DIR, and --allow-uid takes numbers")
+    allowed = set(map(int, allow_uid)) or {os.geteuid()}
+
+    def ready(done: Json) -> None:
+        if os.geteuid() in allowed:
+            output.warn("this signer serves its own OS user, who can read the key; that adds no protection")
+        show(call, done, f"Signing {done['chain_id']} on {socket}; key fingerprint {done['key_fingerprint']}")
+
+    _stop_on_term()
+    try:
+        signer.serve(call.path(socket), store_of(call, store), principal.strip(), allowed, ready)
+    except KeyboardInterrupt:
+        pass

@@ -1,0 +1,240 @@
+"""`audit`: the commands that read a chain."""
+
+from __future__ import annotations
+
+import os
+
+from amq import clock, text
+from amq.errors import UsageError
+from amq.layers.audit import commands
+from amq.ops.searching import instant_of
+from amq.toolkit import inputs, output, tables
+from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Name, Repeated
+
+
+@command(ours=True)
+def list_(
+    call: Call,
+    *,
+    session_id: str | None = None,
+    session: Name | None = None,
+    agent: Name | None = None,
+    type: Name | None = None,
+    since: Name | None = None,
+    limit: Count = 50,
+    chain: Name | None = None,
+    store: Name | None = None,
+) -> None:
+    """List receipts, newest first. It does not verify them.
+
+    Flags:
+        session_id: Only those of this host session.
+        session: Only those of this session of the queue.
+        agent: Only those of this handle.
+        type: Only this action type.
+        since: Only since a duration ago (2d), a UTC date or an RFC 3339 time.
+        limit: At most this many; 0 is all.
+
+    Example:
+        amq audit list --agent alice --since 1d
+    """
+    from amq.layers.audit import browse
+    from amq.layers.audit.index import dig
+
+    wanted = {"session_id": session_id, "queue_session": session, "agent": agent, "type": type}
+    earliest = clock.sortable(clock.stamp(instant_of(since)))[:23] if since else ""
+    directory = commands.store_of(call, store).chain(chain)
+    found = browse.listing(directory, {key: value for key, value in wanted.items() if value}, earliest, limit)
+    if call.json:
+        return commands.show(call, {"receipts": found})
+    paths = ("issuer.runtime.agent_id", "credentialSubject.action.type", "credentialSubject.outcome.status")
+    rows = (
+        (
+            str(r["credentialSubject"]["chain"]["sequence"]),
+            tables.when(r["issuanceDate"]),
+            *(dig(r, p) or "-" for p in paths),
+            dig(r, "credentialSubject.action.target.resource") or "",
+        )
+        for r in found
+    )
+    tables.show(("No.", "When", "Agent", "Type", "Outcome", "Resource"), rows, "No receipts.")
+
+
+@command(ours=True)
+def show(call: Call, sequence: Count, *, chain: Name | None = None, store: Name | None = None) -> None:
+    """Print one receipt.
+
+    Flags:
+        sequence: Its number.
+
+    Example:
+        amq audit show 7
+    """
+    from amq.layers.audit import browse
+
+    receipt = browse.show(commands.store_of(call, store).chain(chain), sequence)
+    output.write_json({"schema_version": 1, "receipt": receipt} if call.json else receipt)
+
+
+@command(ours=True)
+def status(call: Call) -> None:
+    """Show the chain's mode and head, and how many events wait to be sealed.
+
+    Example:
+        amq audit status
+    """
+    from amq.layers.audit import browse
+
+    found = browse.status(call.queue())
+    head = found["head"]
+    commands.show(
+        call,
+        found,
+        f"{head['chain_id']} ({found['state']}, {found['mode']} mode): {text.count(head['sequence'], 'receipt')}",
+        f"Last: {found['last_receipt_at']} {head['hash']}",
+        f"Not yet sealed: {text.count(found['unsealed'], 'event')}",
+    )
+
+
+@command(ours=True)
+def chains(call: Call, *, store: Name | None = None) -> None:
+    """List the current chain and the old ones.
+
+    Example:
+        amq audit chains
+    """
+    from amq.layers.audit import browse
+
+    place = commands.store_of(call, store)
+    current = (place.current().config() or {}).get("chain_id")
+    found = [browse.summary(directory) | {"current": name == current} for name, directory in place.chains().items()]
+    found.sort(key=lambda row: (row["current"], row["last_receipt_at"]))
+    lines = (
+        f"{r['chain_id']}  {r['state']}  {r['sequence']}  {r['last_receipt_at']}{'  current' if r['current'] else ''}"
+        for r in found
+    )
+    commands.show(call, {"chains": found}, *lines)
+
+
+@command(ours=True)
+def pubkey(call: Call, *, chain: Name | None = None, store: Name | None = None) -> None:
+    """Print the chain's first public key, which is all that a verifier needs.
+
+    Example:
+        amq audit pubkey > key.pem
+    """
+    from amq.layers.audit.chain import genesis_key
+
+    key = genesis_key(commands.store_of(call, store).chain(chain))
+    commands.show(call, {"public_key": key.pem, "key_fingerprint": key.fingerprint}, *key.pem.splitlines())
+
+
+@command(ours=True)
+def export(
+    call: Call,
+    *,
+    out: Name | None = None,
+    format: str = "jsonl",
+    chain: Name | None = None,
+    session_id: str | None = None,
+    store: Name | None = None,
+) -> None:
+    """Copy a chain out, for someone else to verify. No private key goes with it.
+
+    Flags:
+        out: The new file.
+        format: jsonl, or sqlite for the Agent Receipts tools.
+        session_id: Only this host session's receipts. That has gaps, and will not verify.
+
+    Example:
+        amq audit export --out receipts.jsonl
+    """
+    from amq.layers.audit import browse
+
+    if not out or format not in ("jsonl", "sqlite"):
+        raise UsageError("export needs --out PATH, and --format is jsonl or sqlite")
+    directory = commands.store_of(call, store).chain(chain)
+    count = browse.export(directory, call.path(out), format, session_id or None, call.ctx.track)
+    warnings = ["this is an excerpt: it has gaps, and will not verify as a chain"] if session_id else []
+    result = {"path": call.path(out), "count": count, "excerpt": bool(session_id), "warnings": warnings}
+    commands.show(call, result, f"Exported {text.count(count, 'receipt')} to {out}")
+
+
+@command(ours=True)
+def verify(
+    call: Call,
+    *,
+    chain: Name | None = None,
+    file: Name | None = None,
+    public_key: Name | None = None,
+    checkpoint: Repeated = (),
+    expect_length: Count | None = None,
+    expect_head: Name | None = None,
+    require_terminal: bool = False,
+    session_id: str | None = None,
+    store: Name | None = None,
+) -> int:
+    """Check every signature and link of a chain. Exits 1 if it is not valid.
+
+    With --file and --public-key it needs no queue, private key, signer or network.
+
+    Flags:
+        file: An exported chain.
+        public_key: A PEM file with the chain's first key. Default: the stored one.
+        checkpoint: A checkpoint file that the chain must reach and match. Repeat it for several.
+        expect_length: The number of receipts that it must have.
+        expect_head: The hash that its last receipt must have.
+        require_terminal: It must have been closed.
+        session_id: Also count this host session's receipts.
+
+    Example:
+        amq audit verify --file receipts.jsonl --public-key key.pem
+    """
+    from amq.layers.audit import keys, verify
+    from amq.layers.audit.chain import genesis_key, stored_checkpoints
+    from amq.layers.audit.store import available
+
+    if chain and file:
+        raise UsageError("--chain and --file both name the chain; use one of them")
+    directory = "" if file and public_key else commands.store_of(call, store).chain(chain)
+    if public_key:
+        pem = public_key.encode() if "-----BEGIN" in public_key else inputs.file("--public-key", public_key, 4096)
+        key = keys.Public.from_pem(pem, "--public-key")
+    else:
+        key = genesis_key(directory)
+    witnesses = [
+        inputs.file("--checkpoint", name, 4096)
+        for name in (*checkpoint, *([] if file else stored_checkpoints(directory)))
+    ]
+    with available(), open(call.path(file) or f"{directory}/receipts.jsonl", "rb") as source:
+        lines = call.ctx.track(verify.lines_of(source), "Verifying", os.fstat(source.fileno()).st_size)
+        found = verify.verify(
+            lines,
+            key,
+            witnesses,
+            length=expect_length,
+            head=expect_head,
+            terminal=require_terminal,
+            session_id=session_id,
+        )
+    found["key_source"] = "flag" if public_key else "store"
+    if not found["valid"]:
+        where = f" at line {found['broken_at']}" if found["broken_at"] else ""
+        commands.show(call, found, f"INVALID: {found['reason']}{where}")
+        return 1
+    notes = [f"Valid: {text.count(found['length'], 'receipt')} in {found['chain_id']}, head {found['head']}"]
+    if session_id is not None:
+        notes.append(f"{found.get('matched')} are of that session.")
+    if not public_key:
+        notes.append("The key came from the store, so whoever can replace the chain can replace it: pass --public-key.")
+    if not (checkpoint or expect_head or expect_length or found["status"] != "unknown"):
+        notes.append("No checkpoint was supplied, so a cut-off end would not show: pass one that you kept elsewhere.")
+    if found["signer"] != "socket":
+        notes.append(commands.LOCAL_CAVEAT)
+    commands.show(call, found, *notes)
+    return 0

@@ -1,0 +1,175 @@
+"""`bridge`: mail between machines."""
+
+from __future__ import annotations
+
+import time
+
+from amq import clock, text
+from amq.errors import UsageError, missing_extra
+from amq.ops.dead_letters import dlq_listing
+from amq.toolkit import output, tables
+from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.layer import Queue
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Name, Repeated
+
+
+def _queue(call: Call) -> Queue:
+    try:
+        import nacl  # noqa: F401
+        import nats  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise missing_extra("the bridge", error) from None
+    return call.queue()
+
+
+@command(ours=True)
+def init(
+    call: Call,
+    *,
+    server: Repeated = (),
+    creds: Name | None = None,
+    tls_ca: Name | None = None,
+    tls_cert: Name | None = None,
+    tls_key: Name | None = None,
+    replicas: Count | None = None,
+    new_key: bool = False,
+) -> None:
+    """Make this project's key, and print the code that other projects link it by. It opens no connection.
+
+    Run it again to change the server; the key and the links stay.
+
+    Flags:
+        server: nats://host:4222, or tls://host:4222 to insist on TLS. Give each server of a cluster.
+        creds: A NATS credentials file, an NKey seed, or a file with user:password or a token.
+        tls_ca: The PEM file of the authority that signed the server's certificate.
+        tls_cert: This host's certificate, if the server asks for one.
+        tls_key: That certificate's key.
+        replicas: Copies of each new stream. The default, 0, means 3 in a cluster and otherwise 1.
+        new_key: Replace the key. The other projects must then link the new code.
+
+    Example:
+        amq bridge init --server tls://nats.example.org:4222 --creds ~/app.creds
+    """
+    queue, files = _queue(call), [call.path(typed) for typed in (creds, tls_ca, tls_cert, tls_key)]
+    from amq.layers.bridge import access, settings
+
+    if any(files) and not server:
+        raise UsageError("--creds and the TLS options go with the server; give --server too")
+    ours = settings.init(
+        queue, access.Access(access.urls(server), *files) if server else None, replicas, new_key=new_key
+    )
+    facts = {"name": ours.name, "code": ours.code, "address": ours.address, "servers": ours.access.shown()}
+    call.emit({"schema_version": 1} | facts, ours.code)
+    call.hint(f"That is the link code of {ours.name}; it is no secret. In each project that it should exchange mail")
+    call.hint("with, run `amq bridge link CODE`. Link their codes here, then keep `amq bridge run` going on each host.")
+
+
+@command(ours=True)
+def link(call: Call, code: str) -> None:
+    """Exchange mail with a project on another machine. It must link this one too.
+
+    Flags:
+        code: What `amq bridge init` or `amq bridge status` prints there.
+
+    Example:
+        amq bridge link amq1:infra:w7ku3kqzv2...
+    """
+    queue = _queue(call)
+    from amq.layers.bridge import settings
+
+    linked = settings.link(queue, code)
+    line = f"Linked {linked['name']}. Once both bridges have run, address mail like this: --to HANDLE@{linked['name']}"
+    call.emit({"schema_version": 1} | linked, line)
+
+
+@command(ours=True)
+def unlink(call: Call, name: str) -> None:
+    """Stop exchanging mail with a project. Mail that has not left stays, and leaves if it is linked again.
+
+    Flags:
+        name: As `amq bridge status` shows it.
+
+    Example:
+        amq bridge unlink infra
+    """
+    queue = _queue(call)
+    from amq.layers.bridge import settings
+
+    done = settings.unlink(queue, name)
+    kept = f"; {done['root']} keeps {text.count(done['waiting'], 'message')} that it has not confirmed"
+    call.emit({"schema_version": 1} | done, f"Unlinked {name}{kept if done['waiting'] else ''}")
+
+
+@command(ours=True)
+def run(call: Call, *, once: bool = False) -> None:
+    """Carry mail both ways until stopped, reconnecting for as long as it takes. Reports go to stderr.
+
+    Flags:
+        once: Exchange what is waiting, then exit. The status is 1 if the server cannot be used.
+
+    Example:
+        amq bridge run
+    """
+    import logging
+    import signal
+
+    queue = _queue(call)
+    from amq.layers.bridge import service
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, stop)
+    logging.getLogger("asyncio").disabled = True  # It prints a traceback if a second Ctrl-C cuts the closing short.
+    reports: list[str] = []
+    report = reports.append if once and call.json else lambda line: output.tell(f"amq bridge: {line}")
+    counts = service.run(queue, report, once=once)
+    line = ", ".join(f"{number:,} {what}" for what, number in counts.items())
+    call.emit({"schema_version": 1} | counts | {"reports": reports}, line)
+
+
+def _ago(stamp: str) -> str:
+    then = clock.instant(stamp)
+    return "never" if then is None else f"{clock.span(max(0, time.time() - then / 1e9))} ago"
+
+
+def _row(link: Json) -> tuple[tables.Cell, ...]:
+    backlog = (f"{link['backlog']:,} waiting", "yellow" if link["backlog"] else "")
+    return (link["name"], "cyan"), backlog, f"heard {_ago(link['last_contact'])}", (link["problem"], "red")
+
+
+@command(ours=True)
+def status(call: Call) -> None:
+    """Show the links, the mail that waits for each, the last contact, and whom the bridge has refused.
+
+    Example:
+        amq bridge status
+    """
+    queue = _queue(call)
+    from amq.layers.bridge import service
+
+    found = service.status(queue)
+    if call.json:
+        return call.emit({"schema_version": 1} | found)
+    state = "connected" if found["connected"] else "running, not connected" if found["running"] else "not running"
+    advice = found["problem"] or ("" if found["running"] else "start it with `amq bridge run`")
+    if advice:
+        state += f"; {advice}"
+    lines = [f"{found['name']}: {state}", f"Servers: {', '.join(found['servers'])}"]
+    call.emit(None, *lines, f"Link code: {found['code']}")
+    empty = "No links; add one with `amq bridge link CODE`."
+    tables.show(("Project", "Backlog", "Last contact", "Problem"), map(_row, found["links"]), empty)
+    for link in found["links"]:
+        for dead in link["dead"]:
+            see = dlq_listing(dead["root"], dead["handle"])
+            call.emit(None, f"{text.count(dead['count'], 'message')} could not reach {link['name']}; see `{see}`")
+    for entry in found["refused"]:
+        times = f"{text.count(entry['count'], 'time')}, last {_ago(entry['last'])}"
+        call.emit(None, f"Refused {entry['from']}: {entry['reason']} ({times})")

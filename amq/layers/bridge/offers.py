@@ -1,0 +1,23 @@
+"""What the bridge adds to `doctor`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from amq.errors import AmqError, missing_extra
+from amq.layer import Queue
+
+
+def check(queue: Queue) -> dict[str, Any]:
+    """A send to another host succeeds with no bridge running, so `doctor` must say when mail is stuck."""
+    try:
+        from amq.layers.bridge import service
+
+        problems = service.problems(service.status(queue))
+    except ModuleNotFoundError as error:
+        problems = [str(missing_extra("the bridge", error))]
+    except AmqError as error:
+        problems = [str(error)]
+    if not problems:
+        return {"name": "Bridge", "status": "ok", "message": "no mail is stuck"}
+    return {"name": "Bridge", "status": "warn", "message": "; ".join(problems), "fix": "amq bridge status"}

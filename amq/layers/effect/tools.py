@@ -1,0 +1,67 @@
+"""The effect layer's tools. An agent can propose and look; approving is not offered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from amq.layer import Queue
+from amq.layers.effect import proposing
+from amq.layers.effect.broker import Broker
+from amq.layers.effect.home import Home
+from amq.toolkit.room import within_room
+from amq.toolkit.turn import Turn
+
+
+class Target(TypedDict):
+    target_file_id: str
+    canonical_relpath: str
+    current_digest: str
+
+
+class Proposal(TypedDict):
+    request_id: str
+    state: str
+    reason_code: str
+    other_proposal_rejected: NotRequired[str]
+
+
+class Standing(TypedDict):
+    targets: list[Target]
+    proposals: list[Proposal]
+
+
+def _proposal(view: dict[str, Any]) -> Proposal:
+    id = view.get("effect", view)["client_request_id"]
+    found: Proposal = {"request_id": id, "state": view["state"], "reason_code": view["reason_code"]}
+    if "other_proposal_rejected" in view:
+        found["other_proposal_rejected"] = view["other_proposal_rejected"]
+    return found
+
+
+def effect_status(turn: Turn, request_id: str = "") -> Standing:
+    """Check on a proposed file change. With no id, list the guarded files and their digests, and your proposals."""
+    with Broker(Queue._of(turn.root)) as broker:
+        if request_id:
+            return {"targets": [], "proposals": [_proposal(broker.show(request_id))]}
+        mine = [view for view in broker.listing() if view["writer"].partition("@")[0] == turn.mailbox.me]
+        return {"targets": within_room(broker.home.targets()), "proposals": [*map(_proposal, mine[-10:])]}
+
+
+def effect_propose(
+    turn: Turn,
+    target: str,
+    content: Annotated[str, Field(description="The whole new file")],
+    pre: Annotated[str, Field(description="Its digest from effect_status, taken before you read the file")],
+    request_id: str = "",
+) -> Proposal:
+    """Propose new content for a guarded file instead of editing it. The answer comes as mail."""
+    home, data = Home(Queue._of(turn.root)), content.encode(errors="surrogatepass")
+    sent = proposing.propose(home, turn.mailbox.me, target, data, pre, request_id=request_id or None)
+    return {"request_id": sent["client_request_id"], "state": sent["state"], "reason_code": "ok"}
+
+
+ALL: list[tuple[Callable[..., Any], bool]] = [(effect_status, True), (effect_propose, False)]

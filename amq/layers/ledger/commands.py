@@ -1,0 +1,238 @@
+"""`decide`, `decisions` and `claim`: the ledger layer."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from amq import clock, codec
+from amq.errors import AmqError, UsageError
+from amq.toolkit import output
+from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from amq.codec import Json
+    from amq.layers.ledger.store import Store
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Name, Repeated
+
+
+def _store(call: Call, *, writes: bool = False) -> Store:
+    from amq.layers.ledger.store import Store
+
+    me = call.me() if writes else call.me_if_known()
+    return Store(call.queue(), me)
+
+
+def _show(call: Call, result: Json, lines: Iterable[str]) -> None:
+    for warning in result.get("warnings", ()):
+        call.hint(f"amq: warning: {warning['code']}: {warning['message']}")
+    if call.json:
+        output.write_json({"schema_version": 1} | result, bulk=result.get("count", 0) > codec.BULK)
+    else:
+        call.emit(None, *lines)
+
+
+@command(ours=True)
+def decide(
+    call: Call,
+    statement: str,
+    *,
+    why: str = "",
+    about: str | None = None,
+    topic: str | None = None,
+    evidence: Repeated = (),
+    evidence_json: Repeated = (),
+    supersedes: Repeated = (),
+) -> None:
+    """Record something that has been settled, for agents who come later. It is never edited, only superseded.
+
+    Flags:
+        statement: What holds, in up to 500 characters.
+        why: The reason, in up to 1,000.
+        about: The file or folder that it concerns, from the project's directory.
+        topic: Or the topic that it concerns.
+        evidence: Where to check it, such as src/a.py:40-52, a commit or a URL. Up to 10.
+        evidence_json: The same, as an object with locator, at and note.
+        supersedes: A decision that it replaces: its id, or the first 8 characters. Up to 10.
+
+    Example:
+        amq decide "Currency stays usd" --why "Tenant billing is not built" --about api/charges.ts --me alice
+    """
+    from amq.layers.ledger import decisions
+
+    try:
+        proofs = [*evidence, *(codec.loads(os.fsencode(item)) for item in evidence_json)]
+    except ValueError as error:
+        raise UsageError(f"--evidence-json is not valid JSON ({error}); correct it", "invalid_evidence") from None
+    store = _store(call, writes=True)
+    done = decisions.decide(
+        store, statement, why=why, about=store.subject(about, topic), evidence=proofs, supersedes=supersedes
+    )
+    related = [f"Also in force there, in case this contradicts them: {', '.join(done['related'][:10])}"]
+    _show(call, done, [f"Recorded {done['decision']['id']}", *related * bool(done["related"])])
+
+
+@command(ours=True)
+def decisions(
+    call: Call,
+    *,
+    about: str | None = None,
+    topic: str | None = None,
+    include_superseded: bool = False,
+    by: str = "",
+    limit: Count = 0,
+    id: Name | None = None,
+    markdown: bool = False,
+) -> None:
+    """Show the decisions that are in force, newest first. Look before you change a file.
+
+    Flags:
+        about: Those on this path, on a folder above it, or on anything below it.
+        topic: Those on this topic.
+        include_superseded: Show the history too.
+        by: Only this writer's, such as codex@collab.
+        limit: At most this many; 0 is all.
+        id: One decision, with all that came before and after it.
+        markdown: As a document, by area.
+
+    Example:
+        amq decisions --about api/charges.ts
+    """
+    from amq.layers.ledger import decisions, reports
+
+    if (markdown and call.json) or (id and (about is not None or topic is not None or by or limit)):
+        raise UsageError("--id takes no filter, and --markdown does not go with --json")
+    store = _store(call)
+    subject, history = store.subject(about, topic), decisions.read(store)
+    found = (
+        history.lineage(history.resolve(id)) if id else history.select(subject, by.strip(), include_superseded, limit)
+    )
+
+    def lines() -> Iterable[str]:
+        for decision in found:
+            yield from (*reports.lines(decision), "")
+        yield "To change one: amq decide STATEMENT --why REASON --supersedes ID" if found else "No decisions."
+
+    result = {"count": len(found), "decisions": found, "warnings": history.warnings}
+    _show(call, result, reports.markdown(found) if markdown else lines())
+
+
+@command(ours=True)
+def take(
+    call: Call, resource: str, *, intent: str = "", topic: bool = False, ttl: str = "30m", force: bool = False
+) -> None:
+    """Say that you are working on a file, folder or topic. Exits 1 if someone else is.
+
+    Flags:
+        resource: A path from the project's directory.
+        intent: What you are doing, so that others can judge whether to wait.
+        topic: The resource is a topic.
+        ttl: How long it lasts, up to 24h. Take it again to extend it.
+        force: Take it although it overlaps another's, because they have agreed.
+
+    Example:
+        amq claim take api/charges.ts --intent "Adding refunds" --me alice
+    """
+    from amq.layers.ledger import claims
+
+    try:
+        seconds = clock.parse_duration(ttl)
+    except ValueError as error:
+        raise UsageError(f"--ttl: {error}", "invalid_ttl") from None
+    store = _store(call, writes=True)
+    done = claims.take(store, store.resource(resource, topic), intent, seconds, force=force)
+    overlaps = (f"Overlaps: {claims.describe(claim)}" for claim in done["conflicts"])
+    _show(call, done, [f"{done['status'].title()}: {claims.describe(done['claim'])}", *overlaps])
+
+
+@command(ours=True)
+def release(call: Call, resource: str | None = None, *, topic: bool = False, all: bool = False) -> None:
+    """Give up a claim.
+
+    Flags:
+        resource: Exactly what you claimed.
+        topic: The resource is a topic.
+        all: Every claim of yours.
+
+    Example:
+        amq claim release --all --me alice
+    """
+    from amq.layers.ledger import claims
+
+    if all == (resource is not None):
+        raise UsageError("say what to release: either a resource or --all", "invalid_resource")
+    store = _store(call, writes=True)
+    done = claims.release(store, None if resource is None else store.resource(resource, topic))
+    _show(call, done, [f"Released {done['released']}"])
+
+
+@command(ours=True)
+def list_(call: Call, *, mine: bool = False, about: str | None = None) -> None:
+    """List the live claims, soonest to expire first.
+
+    Flags:
+        mine: Only yours.
+        about: Only those that overlap this path.
+
+    Example:
+        amq claim list --about api
+    """
+    from amq.layers.ledger import claims
+
+    store = _store(call, writes=mine)
+    found = claims.listing(store, mine=mine, about=store.subject(about, None))
+    _show(call, found, map(claims.describe, found["claims"]))
+
+
+@command(ours=True)
+def check(call: Call, resources: Repeated, *, topic: bool = False) -> int:
+    """Exit 1 if someone else has claimed any of these. Without a handle, every claim counts.
+
+    Flags:
+        resources: Paths from the project's directory.
+        topic: They are topics.
+
+    Example:
+        amq claim check api/charges.ts --me bob
+    """
+    from amq.layers.ledger import claims
+
+    store = _store(call)
+    found = claims.check(store, [store.resource(name, topic) for name in resources])
+    _show(call, found, list(map(claims.describe, found["conflicts"])) or ["Free"])
+    return 0 if found["free"] else 1
+
+
+@command(ours=True)
+def guard(call: Call, action: str) -> int:
+    """Have `git commit` refuse staged files that someone else has claimed. An existing hook is kept.
+
+    Flags:
+        action: install or remove. The hook itself calls `run`.
+
+    Example:
+        amq claim guard install
+    """
+    from amq.layers.ledger import claims, guard
+
+    if action in ("install", "remove"):
+        program = os.path.join(os.path.dirname(sys.executable), "amq") if sys.argv[0].endswith(".py") else sys.argv[0]
+        done = guard.install(os.path.abspath(program)) if action == "install" else guard.remove()
+        state = "is in" if action == "install" else "is not in"
+        remark = "" if done["changed"] else " (no change)"
+        _show(call, done, [f"The guard {state} {done['hook']}{remark}"])
+        return 0
+    if action != "run":
+        raise UsageError("use `amq claim guard install` or `amq claim guard remove`")
+    try:
+        found = guard.check_staged(_store(call))
+    except AmqError as error:
+        output.warn(f"claims were not checked: {error}")
+        return 0
+    advice = "amq refused this commit. Ask the holder or wait; if the claim is yours, commit with AM_ME=your-handle."
+    _show(call, found, [*map(claims.describe, found["conflicts"]), advice] if found["conflicts"] else [])
+    return 0 if found["free"] else 1

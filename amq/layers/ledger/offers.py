@@ -1,0 +1,43 @@
+"""What the ledger adds to the brief, to hooks and to the audit chain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import amq
+from amq.layer import Queue
+from amq.layers.ledger import decisions, reports
+from amq.layers.ledger.rules import Json
+from amq.layers.ledger.store import Store
+
+_UNREADABLE = "The ledger of decisions cannot be read: {}"
+
+
+def brief(queue: Queue, me: str) -> list[str]:
+    try:
+        return reports.brief(Store(queue, me))
+    except amq.AmqError as error:
+        return [_UNREADABLE.format(error)]
+
+
+def before_edit(queue: Queue, me: str, paths: Sequence[str]) -> dict[str, str]:
+    try:
+        return reports.before_edit(Store(queue, me), paths)
+    except amq.AmqError as error:
+        return {"unreadable": _UNREADABLE.format(error)}
+
+
+def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[Json]:
+    history = decisions.read(Store(queue))
+    for warning in history.warnings:
+        warn(warning["message"])
+    for id, record in history.records.items():
+        yield {
+            "type": "decision.recorded",
+            "id": id,
+            "writer": record["writer"],
+            "at": record["decided_at"],
+            "facts": {"decision_id": id},
+            "digests": {"decision_sha256": record},
+            "more": {},
+        }

@@ -1,0 +1,104 @@
+"""Who calls an operation, and from where."""
+
+from __future__ import annotations
+
+from amq.core.tree import config, layout, pin, roots
+from amq.core.tree.roots import Context as Context
+from amq.core.tree.roots import Root as Root
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from amq.core.mailbox.inbox import Inbox as Inbox
+
+HUMAN = layout.HUMAN
+MAX_CONFIG = config.MAX_SIZE
+
+
+class Caller:
+    """One call, which names its root and handle or leaves them to its surroundings."""
+
+    has_passed_the_pin = False
+
+    def __init__(self, ctx: Context, root: str | None = None, me: str | None = None, strict: bool = False) -> None:
+        self.ctx = ctx
+        self.given_root = root
+        self.given_me = me
+        self.strict = strict
+
+    def me(self) -> str:
+        return self.ctx.me(self.given_me, self.given_root)
+
+    def me_if_known(self) -> str:
+        return self.ctx.me_if_known(self.given_me, self.given_root)
+
+    def me_if_named(self) -> str:
+        """The handle from --me or AM_ME, and not one that merely follows from the agent's host."""
+        return self.me() if (self.given_me or "").strip() or self.ctx.var("AM_ME") else ""
+
+    def root(self, session: str | None = None) -> Root:
+        if session is None:
+            return roots.find(self.ctx, self.given_root)
+        return pin.session(self.ctx, session, self.given_root)
+
+    def fresh_root(self) -> Root:
+        """The root with its peers as they are now."""
+        return self.root()
+
+    def own_root(self, session: str | None = None, ignore_pin: bool = False) -> Root:
+        """The root, if this terminal may act in it."""
+        return pin.own_root(self.ctx, self.given_root, session, ignore=ignore_pin)
+
+    def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
+        from amq.core.mailbox.inbox import Inbox
+
+        me = self.me()
+        return Inbox(self.own_root(session, ignore_pin), me, strict=self.strict)
+
+    def path(self, typed: str | None) -> str:
+        """Absolute, or "" if none was typed."""
+        return config.absolute(typed, self.ctx.cwd) if typed else ""
+
+
+class Resident(Caller):
+    """A caller that stays, such as a `Mailbox` or a server. Its handle and root were settled once."""
+
+    has_passed_the_pin = True
+
+    def __init__(self, me: str, root: Root) -> None:
+        super().__init__(root.ctx, me=me)
+        self._me, self._root = me, root
+        self._inbox: Inbox | None = None
+
+    @classmethod
+    def service(cls, handle: str, root: Root, warn: Callable[[str], None]) -> Resident:
+        """A program's own handle in any root, whatever the terminal is pinned to. Its mailbox is made if need be."""
+        layout.make_mailbox(root.path, layout.check_handle(handle))
+        return cls(handle, Root(Service(warn, root.ctx.cwd), root.path, "flag", base=root.base))
+
+    def me(self) -> str:
+        return self._me
+
+    def root(self, session: str | None = None) -> Root:
+        return self._root
+
+    def fresh_root(self) -> Root:
+        old = self._root
+        return Root(old.ctx.at(old.ctx.cwd), old.path, old.source, base=old.base)
+
+    def own_root(self, session: str | None = None, ignore_pin: bool = False) -> Root:
+        return self._root
+
+    def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
+        self._inbox = self._inbox or super().inbox()
+        return self._inbox
+
+
+class Service(Context):
+    """A program's handle works in every session, and stays off the roster so that broadcasts pass it by."""
+
+    minds_roster = False
+
+    def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
+        super().__init__(warn, cwd, {})

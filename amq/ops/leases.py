@@ -1,0 +1,58 @@
+"""End or extend a lease. A call names its lease by the attempt number; 0 means whichever is current."""
+
+from __future__ import annotations
+
+from amq.core.mailbox import boxes
+from amq.core.mailbox.boxes import Held as Held
+from amq.core.receive import leases
+from amq.core.tree import layout
+from amq.message import id_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from amq.core.mailbox.inbox import Inbox
+    from amq.ops.caller import Caller
+
+
+class Ended:
+    """`outcome` is `acked`, `late` or `repeated` after an ack, and `queued` or `dead` after a nack."""
+
+    def __init__(self, name: str, outcome: str) -> None:
+        self.id = id_of(name)
+        self.outcome = outcome
+
+
+def whole_id(inbox: Inbox, id: str) -> str:
+    return id_of(leases.resolve(inbox, id))
+
+
+def received_id(caller: Caller, id: str) -> str:
+    """As `whole_id`, for a caller who may have no inbox."""
+    return id_of(boxes.resolve(layout.mailbox(caller.root().path, caller.me()), id))
+
+
+def _name(inbox: Inbox, lease: str | Held) -> str:
+    return leases.resolve(inbox, lease) if isinstance(lease, str) else lease.name
+
+
+def ack(inbox: Inbox, mail: Sequence[str | Held], attempt: int = 0) -> list[Ended]:
+    """File leased mail as read, by id or by the lease itself. One lost lease refuses the whole call."""
+    named = {_name(inbox, lease): lease for lease in mail}
+    if len(named) > 1:
+        for name in named:
+            leases.check(inbox, name, attempt)
+    return [
+        Ended(name, leases.ack(inbox, name, attempt, None if isinstance(lease, str) else lease))
+        for name, lease in named.items()
+    ]
+
+
+def nack(inbox: Inbox, lease: str | Held, attempt: int = 0, *, reason: str = "", dead: bool = False) -> Ended:
+    name = _name(inbox, lease)
+    return Ended(name, "dead" if leases.nack(inbox, name, attempt, reason=reason, dead=dead) else "queued")
+
+
+def renew(inbox: Inbox, lease: str | Held, attempt: int, seconds: float) -> Held:
+    return leases.renew(inbox, _name(inbox, lease), attempt, seconds)

@@ -1,0 +1,37 @@
+"""Say where a caller is, and where a message would go: the two contracts that layer tools build on."""
+
+from __future__ import annotations
+
+from amq.core.tree import environment
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from amq.codec import Json
+    from amq.core.tree.roots import Root
+    from amq.ops.caller import Caller
+
+
+def describe(caller: Caller, session: str | None) -> Json:
+    """Version 1 of `env --json`."""
+    me = caller.me_if_named()
+    return environment.describe(environment.choose(caller.ctx, caller.given_root, session), me)
+
+
+def variables(description: Json) -> dict[str, str | None]:
+    """Those of a terminal that is pinned to the described place. None means unset."""
+    return environment.variables(description)
+
+
+def pin_to(root: Root, me: str) -> dict[str, str | None]:
+    return environment.variables(environment.describe(root, me))
+
+
+def explain_route(
+    *, to: Sequence[str], project: str, session: str, me: str | None, root: str | None, cwd: str | None
+) -> Json:
+    """Version 1 of `route explain --json`."""
+    from amq.core.send import routing
+
+    return routing.explain(to=to, project=project, session=session, me=me, root=root, cwd=cwd)

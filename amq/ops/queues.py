@@ -1,0 +1,77 @@
+"""Make queues and sessions, and link projects."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from amq.core.tree import config, coop, layout, peers, roots, setup
+from amq.errors import AmqError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from amq.codec import Json
+    from amq.core.tree.roots import Root
+    from amq.ops.caller import Caller
+
+
+def init(caller: Caller, agents: Sequence[str], *, force: bool = False) -> tuple[str, list[str]]:
+    """Create a queue, or with `force` replace its roster. Returns its path and the roster."""
+    return setup.init(caller.ctx, caller.given_root, agents, force=force)
+
+
+def init_project(caller: Caller, agents: Sequence[str], *, force: bool, gitignore: bool) -> Json:
+    """A queue, the session `collab`, .amqrc and .gitignore."""
+    return coop.init(caller.ctx, caller.given_root, agents, force=force, gitignore=gitignore)
+
+
+def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], bool]) -> Root:
+    """The root that an agent started here would find by itself, made if the person agrees."""
+    found = roots.locate(caller.ctx, caller.given_root)
+    if not (found and layout.is_initialized(found.base)):
+        place = found.base if found else setup.default_root(caller.ctx)
+        if not agree(f"There is no queue at {place}. Create it?"):
+            raise AmqError(f"there is no queue at {place}, so nothing was started; run `amq init --agents LIST`")
+        init(caller, [layout.HUMAN])
+    root = caller.own_root(session)
+    root.require()
+    return root
+
+
+def session_for_agent(
+    caller: Caller, me: str, session: str | None, *, create: bool, gitignore: bool, agree: Callable[[str], bool]
+) -> Root:
+    """As `root_for_agent`, but as Go AMQ chooses: a session, by default `collab`."""
+    return coop.prepare(caller.ctx, me, caller.given_root, session, create=create, gitignore=gitignore, agree=agree)
+
+
+def create_session(root: Root, name: str) -> Json:
+    return setup.create_session(root, name)
+
+
+def list_sessions(root: Root) -> Json:
+    return setup.list_sessions(root)
+
+
+def session_names(base: str) -> list[str]:
+    return layout.sessions(base)
+
+
+def handles(root_path: str) -> list[str]:
+    return layout.handles(root_path)
+
+
+def roster(root: Root) -> list[str]:
+    return config.roster(root.base) or []
+
+
+def add_peer(root: Root, path: str) -> Json:
+    return peers.add(root, path)
+
+
+def list_peers(root: Root) -> list[Json]:
+    return peers.listing(root)
+
+
+def remove_peer(root: Root, name: str) -> Json:
+    return peers.remove(root, name)

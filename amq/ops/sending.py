@@ -1,0 +1,139 @@
+"""Send and reply."""
+
+from __future__ import annotations
+
+import time
+
+from amq.core.send import misdirection, routing, sending
+from amq.core.send.draft import Draft as Draft
+from amq.core.send.sending import Sent as Sent
+from amq.errors import AmqError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from amq.ops.caller import Caller
+
+    # Called with the recipients once the route is sound, before anything is written. A front end that has to wait
+    # for the body fills it in here, so that no other mistake waits for that.
+    LastStep = Callable[[list[str]], None]
+
+
+class Address:
+    """Where a message is to go. A `to` of None is everyone on the roster."""
+
+    def __init__(
+        self,
+        to: Sequence[str] | None,
+        project: str = "",
+        session: str = "",
+        *,
+        from_session: str | None = None,
+        allow_self: bool = False,
+        allow_unknown: bool = False,
+        ignore_pin: bool = False,
+    ) -> None:
+        self.to = to
+        self.project = project
+        self.session = session
+        self.from_session = from_session
+        self.allow_self = allow_self
+        self.allow_unknown = allow_unknown
+        self.ignore_pin = ignore_pin
+
+
+class Delivery:
+    """A message that has gone. `project` and `session` are its target's, and "" if it stayed in the sender's own."""
+
+    def __init__(self, sent: Sent, warnings: Sequence[str] = ()) -> None:
+        self.sent = sent
+        self.source = sent._route.source
+        self.project = sent._route.project
+        self.session = sent._route.session
+        self.outbox_error = sent._outbox_error
+        self.warnings = list(warnings)
+
+
+class Sender:
+    """Sends as one caller. A sound route is trusted for a second: checking one costs half a delivery."""
+
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self._routes: dict[str, routing.Route] = {}
+        self._routes_expire = 0.0
+        self._written_to: set[tuple[str, ...]] = set()
+
+    def send(self, address: Address, draft: Draft, last_step: LastStep | None = None) -> Delivery:
+        """Once this returns, every recipient has the message, and it survives a power cut."""
+        if (now := time.monotonic()) > self._routes_expire:
+            self._routes, self._routes_expire = {}, now + 1
+        routes, key = self._routes, repr(tuple(vars(address).values()))
+        if not last_step and (known := routes.get(key)):
+            try:
+                return Delivery(sending.send(known, draft))
+            except AmqError as error:
+                if error.code != "io_error":  # With that code nothing was sent, and a fresh look may mend it.
+                    raise
+        route = self._resolve(address)
+        sending.check(route, draft)
+        if last_step:
+            last_step(route.to)
+        sent = sending.send(route, draft)
+        if address.to and route.sound:
+            route.missing, route.own_outbox = [], not sent._outbox_error
+            routes[key] = route
+        if (target := (route.delivery, *route.to)) in self._written_to:
+            return Delivery(sent)
+        self._written_to.add(target)
+        return Delivery(sent, misdirection.advice(route))
+
+    def _resolve(self, address: Address) -> routing.Route:
+        caller, me = self.caller, self.caller.me()
+        to_a_peer = address.project or any("@" in str(name) for name in address.to or ())
+        source = caller.fresh_root() if to_a_peer else caller.root()
+        return routing.resolve(
+            routing.Route(source, me, address.to, address.project, address.session),
+            from_session=address.from_session,
+            allow_self=address.allow_self,
+            allow_unknown=address.allow_unknown,
+            strict=caller.strict,
+            ignore_pin=address.ignore_pin,
+            guarded=caller.has_passed_the_pin,
+        )
+
+
+class Replied(Delivery):
+    """`also` is the copy for the other recipients, where they are in another root than the sender."""
+
+    def __init__(self, sent: Sent, original: str, original_box: str, acked: bool, also: Sent | None) -> None:
+        super().__init__(sent)
+        self.original = original
+        self.original_box = original_box
+        self.acked = acked
+        self.also = also
+
+
+def reply(
+    caller: Caller,
+    id: str,
+    draft: Draft,
+    *,
+    everyone: bool = False,
+    attempt: int | None = 0,
+    ignore_pin: bool = False,
+    last_step: LastStep | None = None,
+) -> Replied:
+    """Answer a message, wherever it came from. Its lease is acked: that of `attempt`, any for 0, and none for None."""
+    from amq.core.mailbox import boxes
+    from amq.core.requests.replying import Reply
+
+    boxes.file_name(id)
+    me, root = caller.me(), caller.fresh_root()
+    if not caller.has_passed_the_pin:
+        routing.guard_source(root, ignore_pin)
+    answer = Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict)
+    if last_step:
+        last_step(answer.route.to)
+    sent = answer.send(draft)
+    return Replied(sent, answer.original.id, answer.box, answer.acked, answer.also)

@@ -1,0 +1,1 @@
+"""What commands and MCP tools are written with. It lies below the layers, which bring their own."""

@@ -1,0 +1,68 @@
+"""One call of a command: the common flags, and what nearly every command does with them."""
+
+from __future__ import annotations
+
+import os
+
+from amq import text
+from amq.ops.caller import Caller, Context
+from amq.toolkit import output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, TypeVar
+
+    from amq.layer import Queue
+    from amq.ops.caller import Inbox
+
+    T = TypeVar("T")
+
+
+class _Terminal(Context):
+    def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
+        if not os.isatty(2):
+            return items
+        from amq.toolkit import progress
+
+        return progress.track(items, label, total, weigh)
+
+
+class Call(Caller):
+    def __init__(
+        self, root: str | None = None, me: str | None = None, json: bool = False, strict: bool = False
+    ) -> None:
+        super().__init__(_Terminal(output.warn), root, me, strict)
+        self.json = json
+        self.ignores_pin = False
+
+    def queue(self) -> Queue:
+        from amq.layer import Queue
+
+        return Queue._of(self.root())
+
+    def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
+        self.ignores_pin = ignore_pin
+        return super().inbox(session, ignore_pin)
+
+    def emit(self, value: object, *lines: str) -> None:
+        """Print the value under --json, and otherwise the lines, with control characters escaped."""
+        if self.json:
+            output.write_json(value)
+        else:
+            output.write("".join(f"{text.one_line(line)}\n" for line in lines))
+
+    def hint(self, line: str) -> None:
+        """Advice for a reader of text. Tools merge the streams, so JSON carries its hints in keys."""
+        if not self.json:
+            output.tell(line)
+
+    def again(self, *words: str, session: str | None = None) -> str:
+        """A command line that acts as the same agent in the same place."""
+        line = ["amq", *words]
+        if self.ignores_pin:
+            line.append("--ignore-session-pin")
+        for flag, value in (("--me", self.given_me), ("--root", self.given_root), ("--session", session)):
+            if value:
+                line += [flag, value]
+        return text.command(*line)

@@ -1,0 +1,108 @@
+"""Read what a flag points to: text, `@file` or stdin."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from amq import codec, message
+from amq.errors import AmqError, UsageError
+from amq.ops.caller import MAX_CONFIG
+from amq.toolkit import output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+_IDLE_STDIN = 2.0
+
+
+def _read(fd: int, limit: int) -> bytes:
+    """To the end, or to one byte past the limit: the stream may be endless."""
+    data = bytearray()
+    while len(data) <= limit:
+        try:
+            if not (chunk := os.read(fd, min(1 << 20, limit + 1 - len(data)))):
+                break
+            data += chunk
+        except BlockingIOError:
+            import select
+
+            select.select([fd], [], [])
+    return bytes(data)
+
+
+def file(flag: str, path: str, limit: int) -> bytes:
+    data = exact(flag, path, limit)
+    return data if len(data) > limit else codec.to_utf8(data)
+
+
+def exact(flag: str, path: str, limit: int) -> bytes:
+    try:
+        fd = os.open(os.path.expanduser(path), os.O_RDONLY)
+        try:
+            return _read(fd, limit)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        problem = f'"{path}" cannot be read ({error.strerror})'
+        if flag == "--body":
+            step = "to send text that starts with @, pass it on stdin"
+            raise AmqError(f"a --body that starts with @ names a file, and {problem}; {step}") from None
+        raise AmqError(f"{flag} names a file, and {problem}; check the path") from None
+
+
+def stdin(limit: int, patient: bool) -> bytes:
+    if sys.__stdin__ is None or os.isatty(0):
+        return b""
+    if not patient:
+        import select
+
+        # An empty --body is usually an unset variable, and agents' shells leave stdin open and idle.
+        if not select.select([0], [], [], _IDLE_STDIN)[0]:
+            return b""
+    return _read(0, limit)
+
+
+def body(value: str | None) -> bytes:
+    if value in (None, "", "-", "@-"):
+        data = stdin(message.MAX_SIZE, patient=value != "")
+    else:
+        assert value is not None
+        data = file("--body", value[1:], message.MAX_SIZE) if value[0] == "@" else os.fsencode(value)
+    if len(data) > message.MAX_SIZE:
+        raise message.too_large()
+    return data
+
+
+def context(value: str) -> Json | None:
+    if not (value := value.strip()):
+        return None
+    data = file("--context", value[1:], MAX_CONFIG) if value[0] == "@" else codec.well_formed(value).encode()
+    if len(data) > MAX_CONFIG:
+        raise UsageError("--context is over the header limit of 1 MiB; move the bulk into the body", "too_large")
+    try:
+        found = codec.loads(data)
+    except ValueError as error:
+        raise UsageError(f"--context is not valid JSON ({error}); correct it") from None
+    if not isinstance(found, dict):
+        raise UsageError('--context must be a JSON object, such as {"path": "src/app.py"}')
+    return found
+
+
+def ask(question: str) -> str | None:
+    """Ask on stderr. The answer in lower case, or None at the end of stdin."""
+    output.tell(question, end=" ")
+    answer = byte = b""
+    # Byte by byte: the rest of stdin may be meant for a program that we go on to run.
+    while sys.__stdin__ is not None and len(answer) < 100 and (byte := _read(0, 0)) not in (b"", b"\n"):
+        answer += byte
+    if not os.isatty(0):
+        output.tell("")
+    return answer.decode(errors="replace").strip().lower() if answer or byte else None
+
+
+def confirm(question: str, *, default: bool = False) -> bool:
+    """An empty answer, or none, is the default."""
+    answer = ask(f"{question} {'[Y/n]' if default else '[y/N]'}")
+    return answer in ("y", "yes") if answer else default

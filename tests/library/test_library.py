@@ -1,0 +1,110 @@
+import threading
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import amq
+
+
+def test_a_message_is_read_only_once_it_is_acked(app):
+    sent = app.mailbox("ann").send("bob", "Ready", subject="Parser", labels="a,b", context={"line": 42})
+    bob = app.mailbox("bob")
+    message = bob.recv()
+    assert (message.id, message.sender, message.to, message.body) == (sent.id, "ann", ["bob"], "Ready\n")
+    assert (message.subject, message.labels, message.context) == ("Parser", ["a", "b"], {"line": 42})
+    assert bob.recv() is None
+    assert (app.json("recv --me bob")["count"], app.files("bob", "receipts")) == (0, [])
+    assert app.run(f"read --me bob --id {sent.id}").out == "Ready\n"
+    assert app.json("list --me bob")[0]["box"] == "held"
+    bob.ack(sent.id)
+    bob.ack(sent.id)
+    assert app.files("bob", "receipts") == [f"{sent.id}__bob__drained.json"]
+
+
+def test_arguments_default_as_in_the_cli(app, monkeypatch):
+    monkeypatch.chdir(app.path)
+    monkeypatch.setenv("AM_ME", "cy")
+    assert (amq.Mailbox().me, amq.Mailbox().root) == ("cy", str(app.root))
+
+
+def test_recv_waits_for_mail(app):
+    bob = app.mailbox("bob")
+    assert bob.recv(timeout=0.02) is None
+    timer = threading.Timer(0.05, app.send)
+    timer.start()
+    assert bob.recv(timeout=20).body == "hello\n"
+    timer.join()
+
+
+def test_threads_can_share_a_mailbox(app):
+    ann, bob = app.mailbox("ann"), app.mailbox("bob")
+
+    def work(_):
+        taken = []
+        while message := bob.recv():
+            bob.ack(message.id)
+            taken.append(message.id)
+        return taken
+
+    with ThreadPoolExecutor(6) as pool:
+        sent = list(pool.map(lambda n: ann.send("bob", str(n)).id, range(300)))
+        assert sorted(id for taken in pool.map(work, range(6)) for id in taken) == sorted(set(sent))
+
+
+@pytest.mark.parametrize(
+    ("error", "call"),
+    [
+        (amq.NotFoundError, lambda box: box.send("bbo", "x")),
+        (amq.NotFoundError, lambda box: box.ack("nope")),
+        (amq.UsageError, lambda box: box.send("bob", " ")),
+        (amq.UsageError, lambda box: box.send("bob", "x", context={"a": float("nan")})),
+        (amq.UsageError, lambda box: box.send("bob", "x", context={1: object()})),
+        (amq.UsageError, lambda box: box.recv(lease=0)),
+        (amq.AmqError, lambda box: box.send("z" * 300, "x")),
+    ],
+)
+def test_failures_are_amq_errors(app, error, call):
+    with pytest.raises(error):
+        call(app.mailbox("ann"))
+
+
+def test_every_public_name_loads():
+    assert [getattr(amq, name).__name__ for name in amq.__all__] == amq.__all__
+    assert not hasattr(amq, "nothing")
+
+
+def test_a_passing_failure_hides_no_mail(app, monkeypatch):
+    for name, content in (("a", None), ("m", b""), ("z", None)):
+        app.put(name, content)
+    bob = app.mailbox("bob")
+    app.box("bob", "inbox/held").mkdir()
+    app.box("bob", "inbox/held/0").write_text("in the way")
+    with pytest.raises(amq.AmqError, match="held/0"):
+        bob.recv()
+    app.box("bob", "inbox/held/0").unlink()
+    assert [bob.recv().id, bob.recv().id] == ["a", "z"]
+
+
+def test_a_message_whose_file_has_another_name_can_be_answered_and_acked(app):
+    app.put("m", box="inbox/cur", body="earlier")
+    app.put("m").rename(app.box("bob") / "restored.md")
+    bob = app.mailbox("bob")
+    message = bob.recv()
+    bob.ack(message.id)
+    bob.reply(message.id, "ok")
+    assert app.files("bob", "inbox/cur") == ["m.md", "restored.md"]
+
+
+def test_each_route_is_checked_once_a_second(app, infra, monkeypatch):
+    now, ann, places = [1.0], app.mailbox("ann"), ("dave@infra", "dave@infra:dev")
+    monkeypatch.setattr("amq.ops.sending.time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    for _ in range(2):
+        for to in places:
+            ann.send(to, "x")
+        app.amqrc(root=".agent-mail")  # The peer is gone.
+    assert [len(list(infra.mailbox("dave", session).messages(0))) for session in ("", "dev")] == [2, 2]
+    now[0] += 1.1
+    for to in places:
+        with pytest.raises(amq.AmqError, match="infra"):
+            ann.send(to, "x")

@@ -1,0 +1,240 @@
+"""One conversation through each front end gives the same results, its failures included."""
+
+import html
+import http.client
+import json
+import re
+import subprocess
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+
+import amq
+
+
+class Refusal(Exception):
+    pass
+
+
+class Command:
+    def __init__(self, app, me):
+        self.app, self.me = app, me
+
+    def _run(self, *words):
+        result = self.app.run("", *words, "--me", self.me, "--json", status=None)
+        if result.status:
+            raise Refusal(result.json["error"]["message"] if result.out else result.err.removeprefix("amq: "))
+        return result.json
+
+    def send(self, to, body):
+        return self._run("send", "--to", to, "--body", body)["id"]
+
+    def lease(self, **only):
+        flags = [f"--{'from' if key == 'sender' else key}={value}" for key, value in only.items()]
+        mail = self._run("recv", "--lease", "1m", "--limit", "1", *flags)["messages"]
+        return [(m["id"], m["from"], m["body"], m["attempt"]) for m in mail]
+
+    def nack(self, id):
+        self._run("nack", id)
+
+    def renew(self, id):
+        return self._run("renew", id)["lease_expires"]
+
+    def ack(self, id):
+        self._run("ack", id)
+
+    def reply(self, id, body):
+        self._run("reply", "--id", id, "--body", body)
+
+    def ask(self, to, body):
+        return [m["body"] for m in self._run("ask", "--to", to, "--body", body, "--timeout", "10ms")["replies"]]
+
+    def resume(self):
+        return [m["body"] for m in self._run("ask", "--resume", "last")["replies"]]
+
+    def status(self, id):
+        return {row["handle"]: row["state"] for row in self._run("status", id)["recipients"]}
+
+    def search(self, words):
+        return [hit["from"] for hit in self._run("search", words)["results"]]
+
+    def thread(self, name):
+        return [m["body"] for m in self._run("thread", "--id", name, "--include-body")]
+
+    def who(self):
+        rows = map(str.split, self.app.run("who").out.splitlines())  # Its JSON, which is Go AMQ's, lacks the base.
+        return {row[1]: row[2] == "active" for row in rows}
+
+
+class Library:
+    def __init__(self, app, me):
+        self._mailbox = app.mailbox(me)
+        for name in ("nack", "renew", "ack", "reply", "status"):
+            setattr(self, name, getattr(self._mailbox, name))
+
+    def send(self, to, body):
+        return self._mailbox.send(to, body).id
+
+    def lease(self, **only):
+        return [(m.id, m.sender, m.body, m.attempt) for m in [self._mailbox.recv(**only)] if m]
+
+    def ask(self, to, body):
+        return [m.body for m in self._mailbox.ask(to, body, timeout=0.01)]
+
+    def resume(self):
+        return [m.body for m in self._mailbox.resume("last")]
+
+    def search(self, words):
+        return [m.sender for m in self._mailbox.search(words)]
+
+    def thread(self, name):
+        return [m.body for m in self._mailbox.thread(name)]
+
+    def who(self):
+        return {agent["handle"]: agent["active"] for agent in self._mailbox.agents()}
+
+
+class Tools:
+    def __init__(self, app, me):
+        self._server, self._calls = app.start(f"mcp --me {me}", stdin=subprocess.PIPE), 0
+        client = {"name": "test", "version": "1"}
+        self._request("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=client)
+
+    def _request(self, method, **params):
+        self._calls += 1
+        request = {"jsonrpc": "2.0", "id": self._calls, "method": method, "params": params}
+        self._server.stdin.write(json.dumps(request).encode() + b"\n")
+        self._server.stdin.flush()
+        return json.loads(self._server.stdout.readline())["result"]
+
+    def _call(self, tool, **arguments):
+        result = self._request("tools/call", name=tool, arguments=arguments)
+        self._request("tools/call", name="who", arguments={})  # By its answer, the mail of the first has been filed.
+        if result.get("isError"):
+            raise Refusal(result["content"][0]["text"])
+        return result["structuredContent"]
+
+    def send(self, to, body):
+        return self._call("send", to=[to], body=body)["id"]
+
+    def lease(self, **only):
+        mail = self._call("recv", lease=60, limit=1, **only)["messages"]
+        return [(m["id"], m["from"], m["body"], m["attempt"]) for m in mail]
+
+    def nack(self, id):
+        self._call("ack", id=id, outcome="retry")
+
+    def renew(self, id):
+        return self._call("renew", id=id)["lease_expires"]
+
+    def ack(self, id):
+        self._call("ack", id=id)
+
+    def reply(self, id, body):
+        self._call("reply", id=id, body=body)
+
+    def ask(self, to, body):
+        raise Refusal(self._call("ask", to=[to], body=body, timeout=0.01)["next"])
+
+    def resume(self):
+        return [m["body"] for m in self._call("ask", resume="last")["replies"]]
+
+    def status(self, id):
+        return {row["handle"]: row["state"] for row in self._call("status", id=id)["recipients"]}
+
+    def search(self, words):
+        return [hit["from"] for hit in self._call("search", query=words)["results"]]
+
+    def thread(self, name):
+        return [m["body"] for m in self._call("thread", id=name)["messages"]]
+
+    def who(self):
+        return {agent["handle"]: agent["active"] for agent in self._call("who")["agents"]}
+
+
+class Page(Library):
+    """The page acts as `user`. Where it lacks an action, the library stands in."""
+
+    def __init__(self, app, me):
+        super().__init__(app, me)
+        del self.reply
+        self._app, url = app, urlsplit(app.start("ui --no-open --port 0").stdout.readline().decode().strip())
+        self._place, self._cookie = url.netloc, ""
+        self._cookie = self._fetch(f"/?{url.query}")[0].getheader("set-cookie").partition(";")[0]
+
+    def _fetch(self, path, **form):
+        connection = http.client.HTTPConnection(self._place)
+        headers = {"cookie": self._cookie, "origin": f"http://{self._place}"}
+        connection.request("POST" if form else "GET", path, urlencode(form) or None, headers)
+        response = connection.getresponse()
+        page = response.read().decode()
+        connection.close()
+        if response.status >= 400:
+            raise Refusal(html.unescape(re.search(r'role="alert">([^<]*)', page)[1]))
+        return response, page
+
+    def send(self, to, body):
+        self._fetch("/send", to=to, body=body)
+        return self._app.files("user", "outbox/sent")[-1].removesuffix(".md")
+
+    def reply(self, id, body):
+        self._fetch("/send", reply=id, body=body)
+
+    def search(self, words):
+        return re.findall(r"<b>(\w+)</b> →", self._fetch(f"/search?q={words}")[1])
+
+
+def cause(action, *arguments):
+    """Why it fails. What follows the cause is the remedy, which each front end words its own way."""
+    with pytest.raises((Refusal, amq.AmqError)) as caught:
+        action(*arguments)
+    return str(caught.value).partition(";")[0]
+
+
+@pytest.mark.parametrize("door", [Command, Library, Tools, Page], ids=lambda door: door.__name__)
+def test_the_same_conversation_gives_the_same_results(app, door):
+    user, bob = door(app, "user"), app.mailbox("bob")
+
+    sent = user.send("bob", "Ready for review")
+    assert user.status(sent) == {"bob": "queued"}
+    bob.reply(bob.recv().id, "Looks right")
+    assert user.status(sent) == {"bob": "done"}
+
+    job = app.send("Run the tests", "user", kind="todo")
+    assert user.lease(sender="cy") == []
+    assert user.lease(kind="todo") == [(job, "ann", "Run the tests\n", 1)]
+    assert user.renew(job) > "2026"
+    user.nack(job)
+    assert user.lease(sender="ann") == [(job, "ann", "Run the tests\n", 2)]
+    user.reply(job, "They pass")
+    assert app.mailbox("ann").status(job) == {"user": "done"}
+    [(answer, *rest)] = user.lease()
+    assert rest == ["bob", "Looks right\n", 1]
+    user.ack(answer)
+
+    assert cause(user.ask, "bob", "Which port?").startswith("timed out waiting for bob to answer")
+    bob.reply(bob.recv().id, "8443")
+    assert user.resume() == ["8443\n"]
+
+    assert user.thread("p2p/bob__user") == ["Ready for review\n", "Looks right\n", "Which port?\n", "8443\n"]
+    assert (user.search("tests"), user.search("port"), user.search("absent")) == (["ann"], ["user"], [])
+    assert user.who() == {"ann": True, "bob": True, "cy": False, "user": False}
+
+    assert cause(user.reply, "00000000", "hi") == "message 00000000 not found for user"
+    assert cause(user.ack, "00000000") == "message 00000000 not found for user"
+    assert cause(user.status, job) == f"message {job} not found in user's outbox"
+    assert cause(user.renew, answer) == f"{answer} has already been read or acked, so it has no lease"
+    if door is not Page:  # Its form refuses these before any operation is called.
+        assert cause(user.send, "bbo", "hi") == 'there is no agent "bbo"'
+        assert cause(user.send, "user", "hi") == '"user" is you'
+        assert cause(user.send, "bob", " ") == "the body is empty"
+    assert app.files("bob") == app.files("user") == []
+
+
+def test_each_front_end_words_a_remedy_with_the_options_that_it_has(app):
+    said = []
+    for door in (Command, Tools):
+        with pytest.raises(Refusal) as caught:
+            door(app, "ann").send("bob", " ")
+        said.append(str(caught.value).strip().partition("; ")[2])
+    assert said == ["pass --body TEXT, pipe text in, or add --allow-empty", "pass body TEXT"]
