@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from amq import codec
@@ -51,9 +51,13 @@ def _words(value: str | Sequence[str]) -> list[str]:
     return value.replace(",", " ").split() if isinstance(value, str) else list(value)
 
 
-def _draft(body: str | bytes, options: _Sending | _Content, allowed: frozenset[str]) -> Draft:
+def _check_names(options: Mapping[str, object], allowed: frozenset[str]) -> None:
     if not allowed.issuperset(options):
         raise TypeError(f"unexpected keyword argument {min(options.keys() - allowed)!r}")
+
+
+def _draft(body: str | bytes, options: _Sending | _Content, allowed: frozenset[str]) -> Draft:
+    _check_names(options, allowed)
     if isinstance(body, str):
         body = codec.well_formed(body).encode()
     elif not isinstance(body, bytes | bytearray):
@@ -246,6 +250,7 @@ class Mailbox:
         _check_times(timeout, lease)
         backlog = self._backlog
         if only:
+            _check_names(only, _Filters.__optional_keys__)
             filters: dict[str, Any] = {**only, "labels": _words(only.get("labels", ()))}
             backlog = receiving.unread(**filters)
         taken: list[Message] = []

@@ -46,9 +46,9 @@ class Caller:
         """The root with its peers as they are now."""
         return self.root()
 
-    def own_root(self, session: str | None = None, ignore_pin: bool = False) -> Root:
-        """The root, if this terminal may act in it."""
-        return pin.own_root(self.ctx, self.given_root, session, ignore=ignore_pin)
+    def own_root(self, session: str | None = None, ignore_pin: bool = False, *, look: bool = False) -> Root:
+        """The root, if this terminal may act in it. One who only looks is warned of the session pin, not refused."""
+        return pin.own_root(self.ctx, self.given_root, session, ignore=ignore_pin, look=look)
 
     def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
         from amq.core.mailbox.inbox import Inbox
@@ -62,7 +62,7 @@ class Caller:
 
 
 class Resident(Caller):
-    """A caller that stays, such as a `Mailbox` or a server. Its handle and root were settled once."""
+    """A caller that stays, such as a `Mailbox` or a server. Its handle, root and session were settled once."""
 
     has_passed_the_pin = True
 
@@ -81,16 +81,18 @@ class Resident(Caller):
         return self._me
 
     def root(self, session: str | None = None) -> Root:
+        assert session is None
         return self._root
 
     def fresh_root(self) -> Root:
         old = self._root
         return Root(old.ctx.at(old.ctx.cwd), old.path, old.source, base=old.base)
 
-    def own_root(self, session: str | None = None, ignore_pin: bool = False) -> Root:
-        return self._root
+    def own_root(self, session: str | None = None, ignore_pin: bool = False, *, look: bool = False) -> Root:
+        return self.root(session)
 
     def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
+        assert session is None
         self._inbox = self._inbox or super().inbox()
         return self._inbox
 

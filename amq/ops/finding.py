@@ -8,7 +8,7 @@ from amq.core.mailbox.inbox import Filter as Filter
 from amq.core.mailbox.inbox import Inbox
 from amq.core.search import listing
 from amq.core.search.listing import SHOWN_IF_SET as SHOWN_IF_SET
-from amq.core.tree import layout, pin
+from amq.core.tree import layout
 from amq.errors import AmqError
 
 TYPE_CHECKING = False
@@ -22,10 +22,9 @@ if TYPE_CHECKING:
 
 
 def inbox_to_look_at(caller: Caller, session: str | None) -> Inbox:
-    """One who only looks is warned of the session pin, not refused."""
     given = (caller.given_me or "").strip()
     me = given if text.is_name(given) else caller.me()  # Old mailboxes may start with a dash.
-    return Inbox(pin.own_root(caller.ctx, caller.given_root, session, look=True), me, strict=caller.strict)
+    return Inbox(caller.own_root(session, look=True), me, strict=caller.strict)
 
 
 def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limit: int = 0) -> list[Json]:

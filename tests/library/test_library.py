@@ -108,3 +108,11 @@ def test_each_route_is_checked_once_a_second(app, infra, monkeypatch):
     for to in places:
         with pytest.raises(amq.AmqError, match="infra"):
             ann.send(to, "x")
+
+
+@pytest.mark.parametrize("name", ["peek", "frm"])
+def test_recv_refuses_an_unknown_filter(app, name):
+    app.send()
+    with pytest.raises(TypeError, match=f"unexpected keyword argument '{name}'"):
+        app.mailbox("bob").recv(**{name: True})
+    assert len(app.files("bob", "inbox/new")) == 1
