@@ -16,7 +16,7 @@ quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
-slow: $(VENV)/.test  ## The tests that try every fault, or thousands of inputs.
+slow: $(VENV)/.test  ## The tests that try every fault, odd file or old call.
 	$(PYTEST) -m slow
 
 hosts: $(VENV)/.test $(VENV)/.hosts  ## The real agent hosts, against a scripted model, with no network.

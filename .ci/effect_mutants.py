@@ -40,7 +40,7 @@ MUTANTS = [
 
 with tempfile.TemporaryDirectory() as scratch:
     shutil.copytree(TOP / "amq", f"{scratch}/amq")
-    shutil.copy(TOP / "tests/test_effect_contract.py", scratch)
+    shutil.copy(TOP / "tests/layers/effect/test_effect_contract.py", scratch)
     module = Path(scratch, "amq/layers/effect/contract.py")
     source = module.read_text()
 

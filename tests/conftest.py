@@ -11,8 +11,18 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-# A background job ignores SIGINT, and the programs under test would inherit that.
+# A background job ignores these, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+# Coverage makes a command start six times slower, and these tests' commands are about code that the gate leaves out.
+UNMEASURED = ("docs/", "release/", "layers/", "hosts/test_install", "hosts/test_start", "hosts/test_wake")
+
+
+@pytest.fixture(autouse=True)
+def _measure_commands_only_where_it_counts(request, monkeypatch):
+    if request.node.nodeid.removeprefix("tests/").startswith(UNMEASURED):
+        monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
 
 
 @pytest.fixture(autouse=True)

@@ -30,6 +30,7 @@ def calls(draw):
 
 @settings(max_examples=1500)
 @given(calls())
+@pytest.mark.slow
 def test_the_small_parser_and_typer_agree(call):
     command, words = call
     normal, _ = command.normalize(words)

@@ -6,6 +6,8 @@ import pytest
 from readers import READERS, WRITERS, answer, each, shown, write
 from support import letter
 
+pytestmark = pytest.mark.slow
+
 FORMS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),

@@ -7,6 +7,8 @@ import pytest
 from readers import SWEEPERS, TAKERS, WRITERS, answer, ask, each, limited, shown, write
 from support import bound_by_modes, killed_at_each_step
 
+pytestmark = pytest.mark.slow
+
 FULL = limited(FSIZE=0)
 WAITERS = {
     "recv": "recv --me bob --wait",

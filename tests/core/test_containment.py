@@ -13,6 +13,8 @@ import amq
 from amq import cli
 from amq.toolkit import output
 
+pytestmark = pytest.mark.slow
+
 ESCAPES = ["../../../../../outside/a", "..", "bob/../ann", "..\\a", "bob\n../a", "{outside}/a"]
 SECRET = "top-secret"
 

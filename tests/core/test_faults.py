@@ -16,6 +16,8 @@ from amq import cli, fs
 from amq.core.mailbox import boxes, presence
 from amq.toolkit import output
 
+pytestmark = pytest.mark.slow
+
 BODY = "the-whole-body"
 FAULTS = [(errno.ENOSPC, False), (errno.ENOSPC, True), (errno.EIO, False)]
 

@@ -11,6 +11,8 @@ from support import letter
 import amq
 from amq import message
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 CAPPED = {
     # macOS does not enforce a limit on memory.

@@ -16,6 +16,8 @@ from amq.core.mailbox import dlq
 from amq.core.receive import draining
 from amq.core.receive.receiving import Reader
 
+pytestmark = pytest.mark.slow
+
 WORKERS = st.sampled_from([0, 1])
 
 
@@ -37,7 +39,7 @@ class Mailboxes(RuleBasedStateMachine):
         super().__init__()
         self.app, self.clock = Project(path).init("ann", "bob"), clock
         self.ann, self.workers = self.app.mailbox("ann"), [self.app.mailbox("bob") for _ in range(2)]
-        self.inbox = self.workers[0]._inbox()
+        self.inbox = self.workers[0]._caller.inbox()
         self.mail, self.keys, self.leases = [], {}, {}
 
     def fail(self, mail, dead=False):

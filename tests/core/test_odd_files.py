@@ -6,6 +6,8 @@ import pytest
 from readers import READERS, SWEEPERS, TAKERS, answer, each, shown
 from support import bound_by_modes, letter
 
+pytestmark = pytest.mark.slow
+
 CORRUPT = {
     "empty": b"",
     "binary": bytes(range(256)),

@@ -112,6 +112,7 @@ def test_the_python_page_has_every_attribute_option_and_error(app):
         assert (getattr(amq, name).code, getattr(amq, name).exit_status) == (code, int(status))
 
 
+@pytest.mark.slow
 def test_the_additions_exist(bare):
     for _, commands in rows("from-go-amq", "Additions"):
         for line in commands.split(", "):
@@ -191,6 +192,7 @@ def difference(case):
 
 
 @pytest.mark.parametrize("case", [row[0] for row in rows("from-go-amq", "Differences")])
+@pytest.mark.slow
 def test_difference(case, app, request):
     check = DIFFERENCES[case]
     check(app, *map(request.getfixturevalue, check.__code__.co_varnames[1 : check.__code__.co_argcount]))

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import letter
@@ -38,6 +39,7 @@ CHANGES = st.lists(st.sampled_from([(key, value) for key, values in ODD.items() 
 
 @settings(max_examples=1000)
 @given(st.lists(CHANGES, min_size=1, max_size=2), st.sampled_from(["", *ODD]))
+@pytest.mark.slow
 def test_what_the_fast_path_accepts_the_parser_reads_alike(changes, without):
     base = message.parse(letter("m"), "").header
     headers = [{key: value for key, value in (base | dict(change)).items() if key != without} for change in changes]

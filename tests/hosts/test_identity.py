@@ -104,7 +104,8 @@ def test_the_recorded_handle_holds_for_the_checkout_and_its_guard_and_yields_to_
     app.json("install claude --me builder --yes")
     host = Host(app, "claude", "s1")
     assert "you are builder " in host.hook()
-    assert "you are ann " in Host(app, "claude", "s2", AM_ME="ann").hook()
+    assert "you are ann " in (other := Host(app, "claude", "s2", AM_ME="ann")).hook()
+    other.end()
     host.shell("amq claim take a --intent mine")
     app.run("claim take b --intent theirs --me claude")
     commit = "git -c user.name=t -c user.email=t@t commit -qm m"

@@ -64,6 +64,7 @@ def files(project):
     return {path: content for path, content in project.snapshot().items() if ".agent-mail" not in path}
 
 
+@pytest.mark.slow
 def test_every_host_passes_its_self_test_in_a_pinned_terminal_and_real_mail_is_untouched(app):
     app.sessions("dev")
     app.run(f"init --force --agents ann,{','.join(HOSTS)}")

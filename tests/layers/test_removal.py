@@ -9,6 +9,8 @@ import pytest
 import amq
 from amq import layers
 
+pytestmark = pytest.mark.slow
+
 USE = """
 set -e
 printf old > f

@@ -3,6 +3,10 @@
 import hashlib
 import json
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 OLD_WORK = """
 set -e
 git init -q; printf old > f; printf new > new

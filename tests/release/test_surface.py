@@ -7,7 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import AMQ, REPO, Project
+
+pytestmark = pytest.mark.slow
 
 
 def flags_by_command(top):

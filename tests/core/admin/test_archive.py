@@ -63,6 +63,7 @@ def test_only_read_mail_goes_and_comes_back_with_the_same_bytes(app, history):
     assert mail(app) == before
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_an_archive_loses_nothing(app, history):
     before = mail(app)
     for _ in killed_at_each_step(app, ARCHIVE):

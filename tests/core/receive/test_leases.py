@@ -177,6 +177,7 @@ while job := bob.recv(timeout=None, lease=0.5):
 """
 
 
+@pytest.mark.slow
 def test_four_workers_share_a_thousand_jobs_while_they_are_killed(app):
     ann, chance = app.mailbox("ann"), random.Random(4)
     poison = ann.send("bob", "poison").id

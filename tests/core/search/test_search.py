@@ -62,6 +62,7 @@ TEXT = st.text('ab1_-/. \n"éÉßİ\u0301日本한ｆ½\u0e01\u0e34😀\0', max_
 
 @settings(max_examples=1000)
 @given(TEXT, TEXT, TEXT, st.booleans())
+@pytest.mark.slow
 def test_the_index_never_leaves_out_a_match(before, wanted, after, quoted):
     if not words.fold(wanted).replace('"', "").strip():
         return
@@ -159,6 +160,7 @@ def test_a_file_that_was_indexed_half_written_is_read_again(queue):
 
 
 @pytest.mark.parametrize("harm", ["missing", "junk", "cut", "zeroed", "locked", "read-only", "fifo", "no sqlite"])
+@pytest.mark.slow
 def test_a_bad_cache_changes_no_answer(queue, home, cache, harm):
     def answers(**options):
         return [queue.json(line, **options) for line in ("search needle", "search filler", "thread --id t", "threads")]

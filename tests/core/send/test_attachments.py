@@ -87,6 +87,7 @@ def test_what_cannot_be_attached_sends_nothing(app, files, status):
     assert sorted(app.root.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_an_attachment_larger_than_memory_crosses_projects_and_comes_back(app, infra):
     def small():
         resource.setrlimit(resource.RLIMIT_DATA, (100 << 20,) * 2)

@@ -11,6 +11,7 @@ def test_racing_sends_with_one_key_deliver_once(app):
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "lease", "read", "dead", "archive"])
+@pytest.mark.slow
 def test_a_retry_after_a_kill_at_any_step_delivers_once(app, meanwhile):
     for _ in killed_at_each_step(app, SEND):
         bob = app.mailbox("bob")

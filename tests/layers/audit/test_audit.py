@@ -171,6 +171,7 @@ for _ in range(int(sys.argv[2])):
 """
 
 
+@pytest.mark.slow
 def test_racing_and_killed_writers_leave_no_gap_and_lose_nothing_acknowledged(app, audit):
     app.sessions("a", "b")
     audit("init")
@@ -415,6 +416,7 @@ class Seal(Record):
 
 
 @pytest.mark.parametrize("case", [Record, Rotate, Seal])
+@pytest.mark.slow
 def test_under_faults(app, monkeypatch, record_property, case):
     rig = Rig(case, app, monkeypatch)
     errors(rig, record_property)

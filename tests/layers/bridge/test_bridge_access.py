@@ -13,6 +13,8 @@ import pytest
 from nats_support import Nats, link, of, once
 from support import REPO, Project, need
 
+pytestmark = pytest.mark.slow
+
 SECRET = "p@ss,w0rd:/%41"
 IN_URL = "p%40ss,w0rd:%2F%2541"
 

@@ -18,6 +18,8 @@ from amq import fs
 from amq.layers.bridge import envelope, objects, record, unanswered
 from amq.layers.bridge.server import Server
 
+pytestmark = pytest.mark.slow
+
 
 def ticket(sender, receiver, id="m1", session="", handle="dave", **header):
     """An envelope with one message, honest unless told otherwise."""

@@ -290,6 +290,7 @@ sys.exit(cli.run(sys.argv[2:]))
 
 @pytest.mark.parametrize("line", [APPROVE, APPLY])
 @pytest.mark.parametrize("fault", ["kill", errno.ENOSPC, errno.EIO])
+@pytest.mark.slow
 def test_a_fault_at_any_step_leaves_the_old_or_the_new_file_and_no_second_try(app, monkeypatch, capfd, line, fault):
     app.propose()
     app.run(APPROVE if line == APPLY else "effect intake")

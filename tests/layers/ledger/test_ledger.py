@@ -440,6 +440,7 @@ class Claim(Case):
 
 
 @pytest.mark.parametrize("case", [Decide, DecideAgain, Claim])
+@pytest.mark.slow
 def test_under_faults(app, monkeypatch, record_property, case):
     rig = Rig(case, app, monkeypatch)
     errors(rig, record_property)
