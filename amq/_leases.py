@@ -18,7 +18,10 @@ class Lease:
 
 
 class Leases:
-    def __init__(self) -> None:
+    """With `by_thread`, threads may be rival workers. A server's are not: any of them may run the next call."""
+
+    def __init__(self, *, by_thread: bool = True) -> None:
+        self._by_thread = by_thread
         self._lock = threading.Lock()
         # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
         self._all: dict[tuple[str, int], Lease] = {}
@@ -28,7 +31,7 @@ class Leases:
         with self._lock:
             for entry in entries:
                 lease = Lease(entry)
-                for thread in (threading.get_ident(), 0):
+                for thread in (threading.get_ident(), 0) if self._by_thread else (0,):
                     self._all.pop(key := (id or id_of(entry.name), thread), None)
                     self._all[key] = lease
                 if len(self._all) > _REMEMBERED and len(self._all) % 1000 < 2:
@@ -40,5 +43,6 @@ class Leases:
                 del self._all[key]
 
     def get(self, id: str) -> Lease | None:
-        """This thread's lease on a message, or else the latest of any thread."""
-        return self._all.get((id, threading.get_ident())) or self._all.get((id, 0))
+        """The latest lease on a message, unless this thread has yet to end an earlier one, which it has then lost."""
+        own = self._all.get((id, threading.get_ident()))
+        return own if own and not own.ended else self._all.get((id, 0), own)

@@ -51,6 +51,12 @@ def _words(value: str | Sequence[str]) -> list[str]:
     return value.replace(",", " ").split() if isinstance(value, str) else list(value)
 
 
+def _labels(value: str | Sequence[str]) -> list[str]:
+    if isinstance(value, str):
+        return [label.strip() for label in value.split(",") if label.strip()]
+    return list(value)
+
+
 def _check_names(options: Mapping[str, object], allowed: frozenset[str]) -> None:
     if not allowed.issuperset(options):
         raise TypeError(f"unexpected keyword argument {min(options.keys() - allowed)!r}")
@@ -65,7 +71,9 @@ def _draft(body: str | bytes, options: _Sending | _Content, allowed: frozenset[s
     given: dict[str, Any] = {}
     value: Any
     for key, value in options.items():
-        if key in ("labels", "refs"):
+        if key == "labels":
+            value = _labels(value)
+        elif key == "refs":
             value = _words(value)
         elif key == "attach":
             value = [os.fspath(file) for file in ([value] if isinstance(value, str | os.PathLike) else value or ())]
@@ -105,6 +113,10 @@ class Mailbox:
         mailbox = cls.__new__(cls)
         mailbox._serve(caller)
         return mailbox
+
+    def _for_a_server(self) -> Mailbox:
+        self._leases = Leases(by_thread=False)
+        return self
 
     def _serve(self, caller: Resident) -> None:
         self._caller = caller
@@ -230,7 +242,7 @@ class Mailbox:
         from amq.ops import searching
 
         criteria = searching.Criteria(
-            sender=sender, to=to, thread=thread, kind=kind, labels=_words(labels), since=since
+            sender=sender, to=to, thread=thread, kind=kind, labels=_labels(labels), since=since
         )
         with as_amq_error:
             hits = searching.search(
@@ -251,7 +263,7 @@ class Mailbox:
         backlog = self._backlog
         if only:
             _check_names(only, _Filters.__optional_keys__)
-            filters: dict[str, Any] = {**only, "labels": _words(only.get("labels", ()))}
+            filters: dict[str, Any] = {**only, "labels": _labels(only.get("labels", ()))}
             backlog = receiving.unread(**filters)
         taken: list[Message] = []
         with as_amq_error, Reader(self._caller.inbox()) as reader:

@@ -6,10 +6,9 @@ Importing `json` costs most of an interpreter start and `orjson` twice that, so 
 
 from __future__ import annotations
 
-from _json import encode_basestring, make_scanner
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, TypeAlias
 
     Json: TypeAlias = dict[str, Any]
@@ -43,13 +42,21 @@ def _refuse(word: str) -> float:
 
 class _Rules:
     strict = True
-    object_hook = object_pairs_hook = None
+    object_hook = object_pairs_hook = array_hook = None
     parse_int = staticmethod(_integer)
     parse_float = Number
     parse_constant = staticmethod(_refuse)
 
 
-scan_once = make_scanner(_Rules)  # type: ignore[arg-type]
+try:
+    from _json import encode_basestring, make_scanner
+
+    scan_once: Callable[[str, int], tuple[Any, int]] = make_scanner(_Rules)  # type: ignore[arg-type]
+except (ImportError, AttributeError, TypeError):  # The module is private, so any Python may change it.
+    import json
+
+    encode_basestring = json.JSONEncoder(ensure_ascii=False).encode
+    scan_once = json.JSONDecoder(parse_int=_integer, parse_float=Number, parse_constant=_refuse).raw_decode
 
 
 def to_utf8(data: bytes) -> bytes:

@@ -81,7 +81,8 @@ def recv(
 
     Flags:
         wait: If there is no mail, wait for some. A timeout exits 4.
-        timeout: How long --wait waits (default 1m) or --follow runs. 0 is for ever.
+        timeout: How long --wait waits (default 1m) or --follow runs; 0 is for ever. Alone, it waits that long and
+            exits 0 even if no mail comes.
         follow: Keep showing mail as it comes. With --json, one message a line.
         limit: At most this many messages; 0 is all. Default: 20, or all with --follow.
         max_bytes: Keep the output to this size; 0 is no limit. Mail that does not fit stays unread. Default:
@@ -117,7 +118,8 @@ def recv(
                 output.write(page.block(found, page.admit(found)))
                 reader.shown()
 
-        patience, most = (timeout or None) if wait else 0, 20 if limit is None else limit
+        patience = (timeout or None) if wait else timeout or 0
+        most = 20 if limit is None else limit
         receiving.receive(reader, backlog, show, rejects.extend, wait=patience, limit=most, lease=lease, fits=page.fits)
         failure = None
         notes: Json = {}
@@ -140,7 +142,7 @@ def recv(
         call.hint(f"{text.count(len(backlog), 'more message')} not shown; {step}.")
     if failure and not call.json:
         raise failure
-    if not page.count and not wait and (timeout is not None or output.on_terminal()):
+    if not page.count and not (wait or timeout) and (timeout is not None or output.on_terminal()):
         call.hint("No new mail. Add --wait to wait for some.")
     return failure.exit_status if failure else 0
 

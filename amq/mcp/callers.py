@@ -40,7 +40,7 @@ class Callers:
     def turn(self, meta: Json) -> Turn:
         with self._lock:
             if not self._mailboxes:
-                self._mailboxes[self._me] = Mailbox(self._me, self._root, session=self._session)
+                self._mailboxes[self._me] = Mailbox(self._me, self._root, session=self._session)._for_a_server()
         return Turn(self._mailboxes[self._me])
 
 
@@ -64,7 +64,7 @@ class _HostsAgents(Callers):
                 if self._is_borrowed:  # No install has put this host on the roster.
                     enrolment.join(root, handle)
                 if key not in self._mailboxes or self._mailboxes[key].me != handle:
-                    self._mailboxes[key] = Mailbox._of(Resident(handle, root))
+                    self._mailboxes[key] = Mailbox._of(Resident(handle, root))._for_a_server()
             return self._mailboxes[key]
 
     def _inbox(self, agent: Agent, conversation: str) -> Inbox:

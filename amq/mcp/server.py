@@ -21,7 +21,7 @@ from mcp.server.stdio import stdio_server
 import amq
 from amq import codec, layers
 from amq.errors import AmqError, describe
-from amq.mcp import tools
+from amq.mcp import arguments, tools
 from amq.mcp.callers import Callers
 from amq.toolkit.turn import Turn
 
@@ -38,6 +38,9 @@ class _Collector(logging.Handler):
 def _lean(schema: Any) -> Any:
     """Without the titles that pydantic adds: an agent pays for every token of a schema."""
     if isinstance(schema, dict):
+        if "" in schema.get("enum", ()):  # It means "left out", and Gemini's API is reported to refuse it.
+            schema = schema | {"enum": [choice for choice in schema["enum"] if choice]}
+            schema.pop("default", None)
         return {key: _lean(value) for key, value in schema.items() if not (key == "title" and isinstance(value, str))}
     return [_lean(item) for item in schema] if isinstance(schema, list) else schema
 
@@ -78,6 +81,7 @@ class _Service:
     def __init__(self, callers: Callers) -> None:
         self._callers = callers
         self._tools = {function.__name__: _Tool(function, read_only) for function, read_only in _all_tools()}
+        self._names = {name for tool in self._tools.values() for name in tool.arguments.model_fields}
         self._unanswered: dict[str, Turn] = {}
         self._answered: dict[str, Turn] = {}
         self._given_up: collections.deque[str] = collections.deque(maxlen=10_000)
@@ -97,7 +101,7 @@ class _Service:
         async with self._writing:
             _warnings.set(warnings)  # By now the mail of every earlier answer has been filed.
         try:
-            arguments = dict(tool.arguments.model_validate(params.arguments or {}))
+            given = arguments.read(tool.arguments, params.arguments or {}, self._names, warnings.append)
             turn = await anyio.to_thread.run_sync(self._callers.turn, dict(params.meta or {}), limiter=self._threads)
         except pydantic.ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
@@ -107,7 +111,7 @@ class _Service:
 
         def run() -> Any:
             try:
-                return tool.function(turn, **arguments)
+                return tool.function(turn, **given)
             finally:
                 turn.finished()
 

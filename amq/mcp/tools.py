@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import codecs
 import copy
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NotRequired
@@ -50,6 +52,13 @@ class Mail(TypedDict):
     notice: str
     messages: list[Shown]
     remaining: int
+
+
+class Part(TypedDict):
+    notice: str
+    text: NotRequired[str]
+    base64: NotRequired[str]
+    next_offset: NotRequired[int]
 
 
 class Answers(TypedDict):
@@ -189,6 +198,22 @@ def recv(
     return {"notice": NOTICE, "messages": letters, "remaining": len(backlog)}
 
 
+def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> Part:
+    """Read a file that is attached to your mail. Pass next_offset for the rest."""
+    data, whole = receiving.attachment_part(turn.inbox(), id, name, offset, ROOM * 3 // 4)
+    part: Part = {"notice": NOTICE}
+    try:
+        words = codecs.getincrementaldecoder("utf-8")().decode(data, final=offset + len(data) >= whole)
+        while size(words) > ROOM:  # Escapes can make it six times as long.
+            words = words[: len(words) // 2]
+        part["text"], data = words, words.encode()
+    except UnicodeDecodeError:
+        part["base64"] = base64.b64encode(data).decode()
+    if offset + len(data) < whole:
+        part["next_offset"] = offset + len(data)
+    return part
+
+
 def reply(turn: Turn, id: str, body: str, all: bool = False, attach: Files = []) -> Delivered:  # noqa: B006
     """Answer a message, or with all, everyone on it. Acks it if it is leased."""
     sent = turn.mailbox.reply(id, body, all=all, attach=attach)
@@ -301,4 +326,4 @@ def brief(turn: Turn) -> Brief:
 
 # Each with whether it only reads.
 ALL: list[tuple[Callable[..., Any], bool]] = [(tool, False) for tool in (send, recv, reply, ask, ack, renew)]
-ALL += [(tool, True) for tool in (status, thread, search, who, brief)]
+ALL += [(tool, True) for tool in (attachment, status, thread, search, who, brief)]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import time
 
+from amq import fs
 from amq.core.mailbox import boxes
 from amq.core.mailbox.inbox import Filter
 from amq.core.receive import budget as budget
 from amq.core.receive.backlog import Backlog as Backlog
 from amq.core.receive.receiving import Reader as Reader
 from amq.core.receive.receiving import Reject as Reject
+from amq.errors import NotFoundError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -117,3 +119,17 @@ def save_attachments(inbox: Inbox, found: Message, directory: str) -> tuple[list
 def fetch(inbox: Inbox, name: str) -> Message:
     """One of this mailbox's messages by its file name, left as it is."""
     return boxes.fetch(inbox.mailbox_dir, name, ("new", "held", "cur"))[1]
+
+
+def attachment_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tuple[bytes, int]:
+    """Some checked bytes of an attachment, and its whole size. A message's only attachment needs no name."""
+    from amq.core.mailbox import attachments
+
+    entries = fetch(inbox, boxes.resolve(inbox.mailbox_dir, id)).attachments
+    named = [entry for entry in entries if entry["name"] == name or (not name and len(entries) == 1)]
+    if not named:
+        names = ", ".join(entry["name"] for entry in entries)
+        raise NotFoundError(f"name one of the attachments of {id}: {names}" if names else f"{id} has no attachments")
+    _, path = attachments.verified(inbox.root.path, named[0])
+    size = named[0]["size"]
+    return next(fs.chunks(path, start=min(offset, size)), b"")[:length], size

@@ -116,3 +116,17 @@ def test_recv_refuses_an_unknown_filter(app, name):
     with pytest.raises(TypeError, match=f"unexpected keyword argument '{name}'"):
         app.mailbox("bob").recv(**{name: True})
     assert len(app.files("bob", "inbox/new")) == 1
+
+
+def test_changing_a_result_does_not_redirect_later_mail(app):
+    ann = app.mailbox("ann")
+    for _ in range(3):
+        ann.send("bob", "x").to[0] = "cy"
+    assert (len(app.files("bob")), app.files("cy")) == (3, [])
+
+
+def test_a_label_may_have_spaces(app):
+    bob = app.mailbox("bob")
+    app.mailbox("ann").send("bob", "Parser", labels="needs review, urgent")
+    assert len(bob.search("parser", labels="needs review")) == 1
+    assert bob.recv(labels="needs review").labels == ["needs review", "urgent"]

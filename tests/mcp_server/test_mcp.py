@@ -1,5 +1,6 @@
 """The SDK's own client against `amq mcp`, over stdio."""
 
+import base64
 import json
 import os
 import subprocess
@@ -79,7 +80,7 @@ async def test_errors_say_what_to_do_next(bare):
         bare.run("init --agents ann,bob,cy")
         assert "did you mean bob" in await refusal(ann, "send", to=["bbo"], body="x")
         assert "add thread" in await refusal(ann, "send", to=["bob", "cy"], body="x")
-        assert "to: Input should be a valid list" in await refusal(ann, "send", to="bob", body="x")
+        assert "to: Input should be a valid list" in await refusal(ann, "send", to=7, body="x")
         assert "subjcet" in await refusal(ann, "send", to=["bob"], body="x", subjcet="s")
         assert "leave out" in await refusal(ann, "ask", resume="last", body="x")
         assert "the tools are" in await refusal(ann, "shout")
@@ -186,3 +187,36 @@ async def test_what_thread_and_search_give_can_be_used(app):
             True,
         )
     assert [len(app.files(me)) for me in ("ann", "bob", "cy")] == [1, 1, 2]
+
+
+async def test_calls_are_taken_as_clients_send_them(app):
+    async with connect(app, "--me", "bob") as bob:
+        schemas = [
+            field for tool in (await bob.list_tools()).tools for field in tool.input_schema["properties"].values()
+        ]
+        assert [field for field in schemas if "" in field.get("enum", ())] == []
+        assert (await call(bob, "send", to="ann", body='["text"]', kind="", attach=None))["to"] == ["ann"]
+        assert app.mailbox("ann").recv().body == '["text"]\n'
+        assert (await call(bob, "send", to='["ann", "cy"]', body="x", thread="t"))["to"] == ["ann", "cy"]
+        await call(bob, "peer_decide", statement="Tabs", about="b.py", evidence="b.py:1")
+        assert "wait_for_previous" in (await call(bob, "brief", wait_for_previous=True))["warnings"][0]
+        id = app.send()
+        for near_miss in ("from", "timeout", "Sender"):
+            assert near_miss in await refusal(bob, "recv", **{near_miss: "cy"})
+        assert len((await call(bob, "recv", wait="", lease=60))["messages"]) == 1
+        assert (await call(bob, "ack", id=id, outcome=""))["outcome"] == "done"
+
+
+async def test_the_tools_alone_can_read_attachments(app):
+    files = {"t.log": "é\x01€\n".encode() * 9000, "b.bin": bytes(range(256)) * 100, "empty": b""}
+    for name, data in files.items():
+        (app.path / name).write_bytes(data)
+    id = app.send(attach=[app.path / name for name in files])
+    async with connect(app, "--me", "bob") as bob:
+        assert "t.log, b.bin, empty" in await refusal(bob, "attachment", id=id)
+        for name, data in files.items():
+            parts = [await call(bob, "attachment", id=id[-8:], name=name)]
+            while offset := parts[-1].get("next_offset"):
+                parts.append(await call(bob, "attachment", id=id, name=name, offset=offset))
+            read = [base64.b64decode(part["base64"]) if name == "b.bin" else part["text"].encode() for part in parts]
+            assert b"".join(read) == data

@@ -1,11 +1,13 @@
-"""The archive file: a plain tar of paths relative to a root, after a first member that counts them."""
+"""The archive file: a plain tar of paths relative to a root, after a first member that counts and digests them."""
 
 from __future__ import annotations
 
+import errno
+import hashlib
 import os
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 from amq import codec, fs
@@ -25,8 +27,18 @@ def _header(name: str, size: int, modified: float) -> bytes:
     return info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
 
 
+def _fingerprint(path: str, content: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256(path.encode(errors="surrogateescape") + b"\0")
+    for chunk in content:
+        digest.update(chunk)
+    return digest.digest()
+
+
 def pack(root: str, session: str, paths: Sequence[str]) -> Iterator[bytes]:
-    index = codec.dumps({"version": 1, "session": session, "files": len(paths)}) + b"\n"
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(_fingerprint(path, fs.chunks(f"{root}/{path}")))
+    index = codec.dumps({"version": 1, "session": session, "files": len(paths), "sha256": digest.hexdigest()}) + b"\n"
     yield _header(INDEX, len(index), 0) + index + bytes(-len(index) % 512)
     for path in paths:
         info = os.lstat(f"{root}/{path}")
@@ -46,7 +58,7 @@ def same_content(content: IO[bytes], path: str) -> bool:
 
 
 def members(ctx: Context, file: str, session: str, doing: str) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each path with its content. Raises AmqError for a file that is not a whole archive of this session."""
+    """Each path with its content. Raises AmqError, at the latest after the last, unless the archive is whole."""
 
     def refuse(problem: object) -> AmqError:
         return AmqError(
@@ -63,17 +75,23 @@ def members(ctx: Context, file: str, session: str, doing: str) -> Iterator[tuple
             if index.get("session") != session:
                 where = f"session {index['session']}" if index.get("session") else "a base root"
                 raise AmqError(f"{file} holds the mail of {where}; name that with --root", "bad_archive")
-            count = 0
+            count, digest = 0, hashlib.sha256()
             for info in ctx.track(iter(tar.next, None), doing, index["files"], lambda _: 1):
                 tar.members.clear()  # type: ignore[attr-defined]  # Or memory grows with the archive.
                 content = tar.extractfile(info) if info.isreg() and _MEMBER.fullmatch(info.name) else None
                 if content is None:
                     raise refuse(f'"{info.name}" is not mail')
                 count += 1
+                digest.update(_fingerprint(info.name, blocks(content)))  # Fails if the file is cut short here.
+                content.seek(0)
                 yield info.name, content
-                content.seek(info.size - 1 if info.size else 0)
-                content.read(1)  # Fails if the file is cut short here.
             if count != index["files"]:
                 raise refuse(f"it has {count:,} of its {index['files']:,} files")
-    except (tarfile.TarError, EOFError, ValueError):
-        raise refuse("it is cut short, or not a tar file") from None
+            if index.get("sha256", digest.hexdigest()) != digest.hexdigest():  # Archives of 1.0.0 have none.
+                raise refuse("it has been altered since it was made")
+    except AmqError:
+        raise
+    except Exception as error:  # tarfile passes on what its decompressors and a wild size raise.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
+        raise refuse("it is damaged, cut short, or not a tar file") from None

@@ -7,6 +7,7 @@ import hashlib
 import os
 
 from amq import codec, fs
+from amq.core.mailbox import attachment_names
 from amq.core.tree import config, layout
 from amq.errors import AmqError, UsageError, describe
 
@@ -45,7 +46,7 @@ def _copy(ctx: Context, source: str, draft: str, name: str, size: int, *, follow
 
 def check(paths: Sequence[str]) -> dict[str, tuple[str, int]]:
     """By name, each file's path and size."""
-    files: dict[str, tuple[str, int]] = {}
+    files = []
     for path in dict.fromkeys(config.absolute(typed, os.getcwd()) for typed in paths):
         try:
             fd, size = fs.open_regular(path, follow=True)
@@ -57,9 +58,9 @@ def check(paths: Sequence[str]) -> dict[str, tuple[str, int]]:
         os.close(fd)
         if size > MAX_SIZE:
             raise _too_large(path)
-        if files.setdefault(name := codec.well_formed(os.path.basename(path)), (path, size))[0] != path:
-            raise UsageError(f'two attachments are called "{name}"; rename one')
-    return files
+        files.append((path, size))
+    names = attachment_names.distinct([codec.well_formed(os.path.basename(path)) for path, _ in files])
+    return dict(zip(names, files, strict=True))
 
 
 class Parcel:
@@ -95,9 +96,7 @@ class Parcel:
 
 
 def _safe_name(entry: Json) -> str:
-    name = str(entry["name"]).replace("\\", "/").rpartition("/")[2]
-    usable = name.strip(". ") and name.isprintable() and len(name.encode()) <= 255
-    return name if usable else str(entry["sha256"])
+    return attachment_names.safe(str(entry["name"]), str(entry["sha256"]))
 
 
 def _stored(root: str, entry: Json) -> str:
@@ -119,8 +118,8 @@ def verified(root: str, entry: Json) -> tuple[str, str]:
     return _safe_name(entry), source
 
 
-def _save_one(ctx: Context, root: str, entry: Json, directory: str) -> str:
-    source, target = _stored(root, entry), f"{directory}/{_safe_name(entry)}"
+def _save_one(ctx: Context, root: str, entry: Json, directory: str, name: str) -> str:
+    source, target = _stored(root, entry), f"{directory}/{name}"
     draft = fs.draft_name(directory, "attachment")
     try:
         if _copy(ctx, source, draft, entry["name"], entry["size"]) != (entry["size"], entry["sha256"]):
@@ -147,10 +146,10 @@ def save(ctx: Context, root: str, found: Message, directory: str) -> tuple[list[
     saved, problems = [], []
     if (listed := found.header.get("attachments")) and listed != entries:
         problems.append("the header has a malformed attachment entry; ask for the message again")
-    for entry in entries:
+    for entry, name in zip(entries, attachment_names.distinct([*map(_safe_name, entries)]), strict=True):
         try:
             fs.make_dirs(directory)
-            saved.append(_save_one(ctx, root, entry, directory))
+            saved.append(_save_one(ctx, root, entry, directory, name))
         except (OSError, AmqError) as error:
             problems.append(f'attachment "{entry["name"]}" was not saved: {describe(error)}')
     return saved, AmqError("; ".join(problems), "bad_attachment") if problems else None

@@ -23,7 +23,7 @@ class Sent:
     def __init__(self, route: Route, header: Json, outbox_error: str = "", replayed: bool = False) -> None:
         self.id: str = header["id"]
         self.thread: str = header["thread"]
-        self.to: list[str] = header["to"]
+        self.to: list[str] = list(header["to"])  # The header has the route's own list, which later mail uses.
         self.subject: str = header.get("subject", "")
         self.root = route.delivery
         self.replayed = replayed

@@ -1,3 +1,4 @@
+import gzip
 import io
 import subprocess
 import tarfile
@@ -122,3 +123,33 @@ def test_a_question_stays_until_its_answer_has_been_read(app):
     assert app.json("ask --me ann --resume last")["id"] == id
     app.json(ARCHIVE)
     assert app.files("ann", "outbox/sent") == []
+
+
+def _with_a_size(data, size):
+    member = tarfile.TarInfo.frombuf(data[1024:1536], "utf-8", "strict")
+    member.size = size
+    return data[:1024] + member.tobuf(tarfile.GNU_FORMAT) + data[1536:]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.replace(b"Pay 100", b"Pay 900", 1),
+        lambda data: _with_a_size(data, 2**80),
+        lambda data: _with_a_size(data, 2**62),
+        lambda data: (packed := gzip.compress(data))[:200] + b"\xff" * 50 + packed[250:],
+    ],
+    ids=["body", "size past 64 bits", "huge size", "gzip"],
+)
+def test_a_damaged_archive_restores_nothing(app, damage):
+    app.send("Pay 100")
+    app.run("recv --me bob")
+    app.run(ARCHIVE)
+    [file] = app.root.glob("meta/archive/*.tar")
+    whole = file.read_bytes()
+    file.write_bytes(damage(whole))
+    before = mail(app)
+    assert "is not a usable amq archive" in app.run(f"archive restore {file}", status=1).err
+    assert mail(app) == before
+    file.write_bytes(gzip.compress(whole))
+    assert app.json(f"archive restore {file}")["restored"] == 3

@@ -159,6 +159,26 @@ def test_a_thread_cannot_ack_the_lease_that_another_thread_took_over(app):
         bob.reply(id[-8:], "done")
 
 
+def test_a_thread_that_gave_its_lease_back_can_end_the_next_one(app):
+    id, bob = app.send(), app.mailbox("bob")
+    bob.nack(bob.recv().id)
+    other = threading.Thread(target=bob.recv)
+    other.start()
+    other.join()
+    bob.ack(id)
+    assert app.mailbox("ann").status(id) == {"bob": "done"}
+
+
+def test_a_server_ends_its_latest_lease_on_any_thread(app):
+    id, bob = app.send(), app.mailbox("bob")._for_a_server()
+    bob.recv(lease=0.001)
+    other = threading.Thread(target=bob.recv, args=(20,))
+    other.start()
+    other.join()
+    bob.reply(id, "done")
+    assert app.mailbox("ann").status(id) == {"bob": "done"}
+
+
 WORKER = """
 import amq, json, os, sys, time
 bob = amq.Mailbox("bob")

@@ -2,6 +2,7 @@ import resource
 import shutil
 import subprocess
 import threading
+import time
 
 import pytest
 
@@ -145,3 +146,9 @@ def test_every_waiter_works_without_file_events(app, home, waiter):
     if waiter.startswith("receipts"):
         app.run("drain --me bob")
     assert '"m"' in app.finish(process).out
+
+
+def test_a_timeout_alone_waits_and_is_no_failure(app):
+    started = time.monotonic()
+    assert app.json("recv --me bob --timeout 700ms")["count"] == 0
+    assert time.monotonic() - started >= 0.7

@@ -37,7 +37,7 @@ def test_attachments_are_stored_once_and_saved_whole(app, sent):
     }
 
 
-@pytest.mark.parametrize("name", ["../x", "/tmp/../x", "..", "", "a/../../x", "..\\x", "a\0b", "\x1b[2J", "y" * 300])
+@pytest.mark.parametrize("name", ["../x", "/tmp/../x", "..", "", "a/../../x", "..\\x", "a\0b", "\x1b[2J"])
 def test_a_name_cannot_leave_the_directory(app, sent, name):
     app.put("m", attachments=[{"name": name, "size": len(DATA), "sha256": DIGEST}])
     before = set(app.snapshot())
@@ -78,9 +78,9 @@ def test_saving_overwrites_nothing(app, sent, link):
     assert mine.read_text() == "mine"
 
 
-@pytest.mark.parametrize(("files", "status"), [("nope", 1), (".", 1), ("pipe", 1), ("huge", 2), ("a d/a", 2)])
+@pytest.mark.parametrize(("files", "status"), [("nope", 1), (".", 1), ("pipe", 1), ("huge", 2)])
 def test_what_cannot_be_attached_sends_nothing(app, files, status):
-    app.sh("mkfifo pipe; mkdir d; touch a d/a huge")
+    app.sh("mkfifo pipe; touch huge")
     os.truncate(app.path / "huge", 2**30 + 1)
     before = sorted(app.root.rglob("*"))
     app.run(f"send --me ann --to bob --body x --attach {files}", status=status)
@@ -113,3 +113,25 @@ def test_slow_work_shows_a_bar_on_a_terminal(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_PATIENCE", -1)
     assert list(progress.track([b"a"] * 3, "[red]slow", 3, len)) == [b"a"] * 3
     assert "[red]slow" in (shown := capsys.readouterr().err) and "100%" in shown
+
+
+@pytest.mark.parametrize(
+    ("names", "saved"),
+    [
+        (["資料\u3000一覧.csv", "نامه\u200cها.txt"], ["資料\u3000一覧.csv", "نامه\u200cها.txt"]),
+        (["\ufffd" * 100 + ".txt", "y" * 300], ["\ufffd" * 83 + ".txt", "y" * 255]),
+        (["y" * 300 + "a.md", "y" * 300 + "b.md"], ["y" * 252 + ".md", "y" * 250 + "-2.md"]),
+        (["a/r.txt", "b/R.txt", "r-2.txt"], ["r.txt", "R-3.txt", "r-2.txt"]),
+        (["\u202egnp.txt"], [DIGEST + ".txt"]),
+    ],
+)
+def test_each_file_is_saved_under_a_name_of_its_own_near_the_senders(app, sent, names, saved):
+    app.put("m", attachments=[{"name": name, "size": len(DATA), "sha256": DIGEST} for name in names])
+    assert [os.path.basename(path) for path in app.mailbox("bob").save("m", app.path / "out")] == saved
+
+
+def test_namesakes_both_arrive(app):
+    app.sh("mkdir a b; echo 1 > a/r.txt; echo 2 > b/r.txt")
+    id = app.json("send --me ann --to bob --body x --attach a/r.txt --attach b/r.txt")["id"]
+    app.run(f"read --me bob --id {id} --save out")
+    assert {file.name: file.read_text() for file in (app.path / "out").iterdir()} == {"r.txt": "1\n", "r-2.txt": "2\n"}

@@ -1,0 +1,52 @@
+"""The name that an attachment travels and is saved under: its own, and as near the sender's as is safe."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+
+_MAX_BYTES = 255
+_JOINERS = "\u200c\u200d"  # Invisible, but part of Persian words and of emoji.
+
+
+def _is_visible(character: str) -> bool:
+    return character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
+
+
+def _fitted(stem: str, ending: str) -> str:
+    return stem.encode()[: _MAX_BYTES - len(ending.encode())].decode(errors="ignore") + ending
+
+
+def _split(name: str) -> tuple[str, str]:
+    stem, extension = os.path.splitext(name)
+    return (stem, extension) if len(extension) <= 20 else (name, "")
+
+
+def safe(name: str, digest: str) -> str:
+    """Without folders or control characters, and short enough for any disk."""
+    name = name.replace("\\", "/").rpartition("/")[2]
+    stem, extension = _split(name)
+    if not name.strip(". ") or not all(map(_is_visible, name)):
+        return digest + extension if extension[1:].isalnum() else digest
+    return _fitted(stem, extension)
+
+
+def distinct(names: list[str]) -> list[str]:
+    """Number the repeats, even those that differ only as a disk that ignores case would not see."""
+
+    def key(name: str) -> str:
+        return unicodedata.normalize("NFC", name).casefold()
+
+    given = set(map(key, names))
+    numbers: dict[str, int] = {}
+    result = []
+    for name in names:
+        if (repeated := key(name)) in numbers:
+            stem, extension = _split(name)
+            while key(name) in given:
+                numbers[repeated] += 1
+                name = _fitted(stem, f"-{numbers[repeated]}{extension}")
+            given.add(key(name))
+        numbers.setdefault(repeated, 1)
+        result.append(name)
+    return result
