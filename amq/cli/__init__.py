@@ -7,6 +7,11 @@ import sys
 
 import amq
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+
 # Each command is a plain function in one of this package's modules, or of a layer. Only that module is imported.
 COMMANDS = {
     "init": "setup.init",
@@ -93,12 +98,30 @@ def _find(words: list[str]) -> tuple[str, str]:
     return next(((name, places[name]) for name in names if name in places), ("", ""))
 
 
+class _OwnModules:
+    """Finds amq's source files by name. Python's own search lists each folder, which adds a twentieth to a call."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if not (path and name.startswith("amq.")):
+            return None
+        stem = f"{path[0]}/{name.rpartition('.')[2]}"
+        for file, folders in ((f"{stem}.py", None), (f"{stem}/__init__.py", [stem])):
+            if os.access(file, os.F_OK):
+                # The classes come from this module's own spec, because importing importlib would undo the gain.
+                loader = type(__spec__.loader)(name, file)  # type: ignore[call-arg]
+                spec = type(__spec__)(name, loader, origin=file)
+                spec.has_location, spec.submodule_search_locations = True, folders
+                return spec
+        return None
+
+
 def main() -> None:
     if sys.platform == "win32":
         sys.exit("amq: native Windows is not supported; run amq inside WSL")
     import gc
 
     gc.set_threshold(100_000)  # Mail makes many objects and few cycles; collecting often took a fifth of a long list.
+    sys.meta_path.insert(0, _OwnModules())
     # Output is unbuffered, so there is nothing to flush, and tearing the interpreter down takes a tenth of a call.
     os._exit(run(sys.argv[1:]))
 

@@ -130,3 +130,32 @@ def test_a_label_may_have_spaces(app):
     app.mailbox("ann").send("bob", "Parser", labels="needs review, urgent")
     assert len(bob.search("parser", labels="needs review")) == 1
     assert bob.recv(labels="needs review").labels == ["needs review", "urgent"]
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "cause"),
+    [(7, {}, "not int"), ("x", {"context": [1]}, "JSON object"), ("x", {"subject": 7}, "must be strings")],
+)
+def test_content_of_the_wrong_type_sends_nothing(app, body, options, cause):
+    with pytest.raises(amq.UsageError, match=cause):
+        app.mailbox("ann").send("bob", body, **options)
+    assert app.files("bob") == []
+
+
+@pytest.mark.parametrize(("root", "cause"), [("a\0b", "NUL"), (" ", "is empty")])
+def test_a_root_that_cannot_be_a_path(root, cause):
+    with pytest.raises(amq.UsageError, match=cause):
+        amq.Mailbox("bob", root)
+
+
+def test_a_lease_that_the_command_line_took_can_be_renewed_and_given_back(app):
+    id, bob = app.send(), app.mailbox("bob")
+    first = app.json("recv --me bob --lease 1m")["messages"][0]["lease_expires"]
+    assert bob.renew(id, 3600) > first
+    bob.nack(id)
+    assert bob.recv().attempt == 2
+
+
+def test_since_may_be_seconds(app):
+    app.send("Parser")
+    assert len(app.mailbox("bob").search("parser", since=3600)) == 1

@@ -7,6 +7,7 @@ import threading
 import time
 
 import pytest
+from support import letter
 
 import amq
 from amq import clock
@@ -225,3 +226,16 @@ def test_four_workers_share_a_thousand_jobs_while_they_are_killed(app):
     for taken in map(sorted, leases.values()):
         for (attempt, expires, _), (later, _, at) in itertools.pairwise(taken):
             assert later > attempt and at >= expires
+
+
+def test_several_leases_are_acked_in_one_call(app):
+    ids = [app.send(), app.send()]
+    app.run("recv --me bob --lease 1m")
+    app.run("ack --me bob", *ids)
+    assert len(app.files("bob", "inbox/cur")) == 2
+
+
+def test_a_name_too_long_for_a_lease_stays_unread(app):
+    app.put("m" * 250, letter("long"))
+    assert "too long a name" in app.run("recv --me bob --lease 1m", status=None).err
+    assert len(app.files("bob")) == 1

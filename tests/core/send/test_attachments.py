@@ -135,3 +135,9 @@ def test_namesakes_both_arrive(app):
     id = app.json("send --me ann --to bob --body x --attach a/r.txt --attach b/r.txt")["id"]
     app.run(f"read --me bob --id {id} --save out")
     assert {file.name: file.read_text() for file in (app.path / "out").iterdir()} == {"r.txt": "1\n", "r-2.txt": "2\n"}
+
+
+def test_saving_into_a_file_is_refused(app, sent):
+    with pytest.raises(amq.AmqError, match="is not a directory"):
+        app.mailbox("bob").save(sent, app.path / "a.bin")
+    assert (app.path / "a.bin").read_bytes() == DATA

@@ -72,3 +72,13 @@ def test_an_amqrc_that_others_may_change_is_refused_with_the_repair(app):
     (app.path / ".amqrc").chmod(0o664)
     app.sh(app.run("env", status=1).err.split("`")[1])
     app.run("env")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b'{"root": ".agent-mail", "Root": "other"}', "appears twice"), (b'{"project": "app"}', 'no "root" key')],
+)
+def test_an_amqrc_that_names_no_one_root(bare, content, cause):
+    bare.amqrc(content)
+    result = bare.run("list --me bob", status=None)
+    assert result.status != 0 and cause in result.err

@@ -1,0 +1,38 @@
+import pytest
+
+import amq
+from amq.core.tree import amqrc_edit
+from amq.ops import finding, queues, receiving
+from amq.ops.caller import Caller, Context
+
+
+def test_a_missing_queue_is_made_only_with_consent(bare):
+    caller = Caller(Context(print, str(bare.path)))
+    with pytest.raises(amq.AmqError, match="nothing was started"):
+        queues.root_for_agent(caller, None, lambda _: False)
+    assert bare.snapshot() == {}
+    bare.sh("git init -q")
+    assert queues.root_for_agent(caller, None, lambda _: True).path == str(bare.root)
+
+
+def test_an_edit_of_amqrc_removes_a_key_and_leaves_a_broken_file_alone(app):
+    file = app.path / ".amqrc"
+    amqrc_edit.edit(str(app.root), str(file), "root", lambda _: None)
+    assert file.read_text() == "{}\n"
+    file.write_text("{")
+    with pytest.raises(amq.AmqError, match=r"\.amqrc"):
+        amqrc_edit.edit(str(app.root), str(file), "root", lambda _: "x")
+    assert file.read_text() == "{"
+
+
+def test_mail_is_found_in_any_mailbox_or_in_none(app):
+    id, root = app.send(to="cy", me="bob"), app.mailbox("ann")._caller.root()
+    assert (finding.in_any_mailbox(root, id).id, finding.in_any_mailbox(root, "absent")) == (id, None)
+
+
+def test_an_altered_attachment_gives_no_bytes(app):
+    (file := app.path / "log").write_text("one")
+    id = app.send(attach=file)
+    next((app.root / "meta/attachments").iterdir()).write_text("two")
+    with pytest.raises(amq.AmqError, match="altered"):
+        receiving.attachment_part(app.mailbox("bob")._caller.inbox(), id, "", 0, 10)
