@@ -8,7 +8,7 @@ demo: $(VENV)/.installed  ## Two agents ask and answer in a scratch queue.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.
-PYTEST = $(if $(COVERAGE),COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run,$(BIN)/python) -m pytest -q -n auto
+PYTEST = $(if $(COVERAGE),COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run,$(BIN)/python) -m pytest -q -n auto --dist worksteal
 
 quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.
 	$(PYTEST) -m "not slow" tests/core/send tests/core/receive tests/core/requests tests/library
