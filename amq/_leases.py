@@ -22,25 +22,23 @@ class Leases:
 
     def __init__(self, *, by_thread: bool = True) -> None:
         self._by_thread = by_thread
-        self._lock = threading.Lock()
         # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
+        # Each step on it is atomic. A lock could be copied, held, into a forked child.
         self._all: dict[tuple[str, int], Lease] = {}
 
     def remember(self, entries: Iterable[Held], id: str = "") -> None:
         """Each by its file's name, or a single one by the id in its header."""
-        with self._lock:
-            for entry in entries:
-                lease = Lease(entry)
-                for thread in (threading.get_ident(), 0) if self._by_thread else (0,):
-                    self._all.pop(key := (id or id_of(entry.name), thread), None)
-                    self._all[key] = lease
-                if len(self._all) > _REMEMBERED and len(self._all) % 1000 < 2:
-                    self._forget_the_oldest()
+        for entry in entries:
+            lease = Lease(entry)
+            for thread in (threading.get_ident(), 0) if self._by_thread else (0,):
+                self._all[id or id_of(entry.name), thread] = lease
+            if len(self._all) > _REMEMBERED and len(self._all) % 1000 < 2:
+                self._forget_the_oldest()
 
     def _forget_the_oldest(self) -> None:
-        for key, lease in list(self._all.items())[: _REMEMBERED // 2]:
+        for key, lease in list(self._all.copy().items())[: _REMEMBERED // 2]:
             if lease.ended or lease.entry.expired():
-                del self._all[key]
+                self._all.pop(key, None)
 
     def get(self, id: str) -> Lease | None:
         """The latest lease on a message, unless this thread has yet to end an earlier one, which it has then lost."""

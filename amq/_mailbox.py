@@ -122,7 +122,10 @@ class Mailbox:
         self._caller = caller
         self._sender = sending.Sender(caller)
         self._leases = Leases()
-        self._backlog, self._backlog_lock = receiving.unread(), threading.Lock()
+        self._forget_the_backlog()
+
+    def _forget_the_backlog(self) -> None:
+        self._backlog, self._backlog_lock, self._pid = receiving.unread(), threading.Lock(), os.getpid()
 
     @property
     def me(self) -> str:
@@ -260,14 +263,25 @@ class Mailbox:
         With `sender`, `thread`, `kind` or `labels`, other mail is left alone.
         """
         _check_times(timeout, lease)
-        backlog = self._backlog
+        if self._pid != os.getpid():
+            self._forget_the_backlog()  # A thread of the parent may have been using it, and has not come along.
+        backlog, lock = self._backlog, self._backlog_lock
         if only:
             _check_names(only, _Filters.__optional_keys__)
             filters: dict[str, Any] = {**only, "labels": _labels(only.get("labels", ()))}
             backlog = receiving.unread(**filters)
+        with as_amq_error:
+            try:
+                return self._lease_next(backlog, lock, timeout, lease)
+            except BaseException:
+                self._forget_the_backlog()  # It may have been left half changed, and would hide mail.
+                raise
+
+    def _lease_next(
+        self, backlog: receiving.Backlog, lock: threading.Lock, timeout: float | None, lease: float
+    ) -> Message | None:
         taken: list[Message] = []
-        with as_amq_error, Reader(self._caller.inbox()) as reader:
-            lock = self._backlog_lock
+        with Reader(self._caller.inbox()) as reader:
             if receiving.receive(
                 reader, backlog, taken.append, self._warn_of, wait=timeout, limit=1, lease=lease, lock=lock
             ):

@@ -192,7 +192,7 @@ class StandIn:
                     )
                 if state != "held":
                     fs.remove(held)
-            fs.sync_dir(written)
+            fs.sync_dir(written, batch=True)
             fs.sync_dir(leased)
 
 

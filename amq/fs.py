@@ -8,12 +8,18 @@ import stat
 import sys
 import time
 
+try:
+    from _weakref import ref  # `weakref` has the same class, and costs a millisecond to import.
+except ImportError:
+    from weakref import ref
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
-    from contextlib import AbstractContextManager
 
 CHUNK = 1 << 20
+PATIENCE = 10.0  # Seconds to wait for a lock that is normally held for milliseconds.
+LONG_PATIENCE = 60.0  # For one that is held while attachments are copied.
 _NO_LINKS = (errno.EPERM, errno.EXDEV, errno.EMLINK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
@@ -103,9 +109,9 @@ def same_bytes(one: str, other: str) -> bool:
     return all(a == b for a, b in zip(chunks(one), chunks(other), strict=False))
 
 
-def _sync(fd: int) -> None:
-    if sys.platform == "darwin":
-        # There fsync stops at the drive's cache. Not every file system can go further.
+def _sync(fd: int, batch: bool = False) -> None:
+    if sys.platform == "darwin" and not batch:
+        # There fsync stops at the drive's cache. Emptying that is slow, and not every file system can.
         import fcntl
 
         try:
@@ -117,16 +123,35 @@ def _sync(fd: int) -> None:
     os.fsync(fd)
 
 
-def sync_dir(path: str) -> None:
-    """Make the names in a directory survive a power cut."""
+def sync_dir(path: str, *, batch: bool = False) -> None:
+    """Make the names in a directory survive a power cut. With `batch`, that holds after `end_batch`."""
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        _sync(fd)
+        _sync(fd, batch)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some shared folders cannot sync one.
             raise OSError(error.errno, error.strerror, path) from None
     finally:
         os.close(fd)
+
+
+def end_batch(directory: str) -> None:
+    """Make safe what was synced with `batch` on this directory's drive. Any sync without `batch` does so too."""
+    if sys.platform == "darwin":
+        sync_dir(directory)
+
+
+def give_to_owner(path: str, fd: int | None = None) -> None:
+    """If root has made this in another user's directory, make it that user's, who could not use it otherwise."""
+    if os.geteuid() == 0 and (parent := os.stat(os.path.dirname(path) or ".")).st_uid:
+        try:
+            if fd is None:
+                os.lchown(path, parent.st_uid, parent.st_gid)
+            elif not os.fstat(fd).st_size:  # A file with content was there before.
+                os.fchown(fd, parent.st_uid, parent.st_gid)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.EINVAL, errno.ENOTSUP):  # A mount that fixes the owners.
+                raise
 
 
 def draft_name(directory: str, name: str) -> str:
@@ -140,15 +165,18 @@ def _write_all(fd: int, data: bytes) -> None:
         done += os.write(fd, memoryview(data)[done:])
 
 
-def create(path: str, data: bytes | Iterable[bytes], *, sync: bool = True, mode: int = 0o600) -> None:
+def create(
+    path: str, data: bytes | Iterable[bytes], *, sync: bool = True, batch: bool = False, mode: int = 0o600
+) -> None:
     """Write a new file, whole. A failure leaves nothing behind."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         try:
+            give_to_owner(path, fd)
             for chunk in (data,) if isinstance(data, bytes) else data:
                 _write_all(fd, chunk)
             if sync:
-                _sync(fd)
+                _sync(fd, batch)
         finally:
             os.close(fd)
     except BaseException as error:
@@ -167,7 +195,7 @@ def replace(
     """
     directory, _, name = path.rpartition("/")
     draft = draft_name(directory, name)
-    create(draft, data, sync=sync, mode=mode)
+    create(draft, data, sync=sync, batch=batch, mode=mode)
     try:
         os.rename(draft, path)
     except BaseException:
@@ -181,10 +209,11 @@ def append(path: str, data: bytes, keep: int | None = None) -> None:
     """Add to a file durably, after cutting it to `keep` bytes. A failure may leave a part."""
     fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     try:
+        give_to_owner(path, fd)
         if keep is not None:
             os.ftruncate(fd, keep)
         _write_all(fd, data)
-        _sync(fd)
+        _sync(fd, batch=True)
     except OSError as error:
         error.filename = path
         raise
@@ -246,23 +275,24 @@ def discard_dir(path: str) -> None:
         pass
 
 
-def make_dir(path: str) -> None:
+def make_dir(path: str, *, batch: bool = False) -> None:
     """Create one directory, durably. Raises FileExistsError if the name is taken."""
     os.mkdir(path, 0o700)
     try:
-        sync_dir(os.path.dirname(path))
+        give_to_owner(path)
+        sync_dir(os.path.dirname(path), batch=batch)
     except OSError:
         discard_dir(path)  # Or the next caller would find it and take it for durable.
         raise
 
 
-def make_dirs(path: str) -> list[str]:
+def make_dirs(path: str, *, batch: bool = False) -> list[str]:
     """Create a private directory and its parents, durably. Returns those that were missing."""
     if os.path.isdir(path):
         return []
-    made = make_dirs(os.path.dirname(path))
+    made = make_dirs(os.path.dirname(path), batch=True)
     try:
-        make_dir(path)
+        make_dir(path, batch=batch)
     except FileExistsError:
         if not os.path.isdir(path):
             raise NotADirectoryError(errno.ENOTDIR, "is in the way of a directory", path) from None
@@ -270,39 +300,76 @@ def make_dirs(path: str) -> list[str]:
     return [*made, path]
 
 
-def settings_lock(base: str) -> AbstractContextManager[object]:
-    """Held while a queue's roster or its `.amqrc` is read, changed and written. Too slow to import for mail."""
-    import filelock
-
+def settings_lock(base: str) -> Lock:
+    """Held while a queue's roster or its `.amqrc` is read, changed and written."""
     make_dirs(f"{base}/meta")
-    return filelock.FileLock(f"{base}/meta/settings.lock", mode=0o600)
+    return Lock(f"{base}/meta/settings.lock", file=True)
+
+
+# An interrupt can come between taking a lock and the `with` that guards it. The `Lock` is then dropped unreleased,
+# and its entry here closes the descriptor. `__del__` would run for every lock, and swallow interrupts.
+_unreleased: dict[int, object] = {}
+_gave_up: dict[tuple[str, float], float] = {}  # By path and patience, when the last wait ended in vain.
 
 
 class Lock:
     """An exclusive `flock`, which the kernel releases when its holder dies.
 
     It is taken on a directory, which works on a full disk too, or with `file` on a lock file that stays.
-    Without `wait`, raises BlockingIOError if someone else has it.
+    If someone else has it, raises OSError after `patience` seconds, or without `wait` BlockingIOError at once.
     """
 
-    def __init__(self, path: str, *, wait: bool = True, file: bool = False, shared: bool = False) -> None:
+    def __init__(
+        self, path: str, *, wait: bool = True, patience: float = PATIENCE, file: bool = False, shared: bool = False
+    ) -> None:
         import fcntl
 
         flags = os.O_RDWR | os.O_CREAT | os.O_NONBLOCK if file else os.O_RDONLY | os.O_DIRECTORY
-        self._fd = os.open(path, flags | os.O_NOFOLLOW, 0o600)
+        self._fd = fd = os.open(path, flags | os.O_NOFOLLOW, 0o600)
+        _unreleased[fd] = ref(self, lambda _: os.close(fd))
+        self._how = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
         try:
-            if file and not stat.S_ISREG(os.fstat(self._fd).st_mode):
-                raise OSError(errno.EINVAL, "is not a regular file", path)
-            fcntl.flock(self._fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+            if file:
+                if not stat.S_ISREG(os.fstat(fd).st_mode):
+                    raise OSError(errno.EINVAL, "is not a regular file", path)
+                give_to_owner(path, fd)
+            if wait:
+                self._await(path, patience)
+            else:
+                fcntl.flock(fd, self._how)
         except BaseException:
-            os.close(self._fd)
+            self._close()
             raise
+
+    def _await(self, path: str, patience: float) -> None:
+        """`flock` has no timeout, so this asks again and again."""
+        import fcntl
+
+        started, pause = time.monotonic(), 0.0001
+        # One call may want the lock many times, and its waits must not add up.
+        has_waited = started < _gave_up.get((path, patience), float("-inf")) + 1
+        deadline = started + (min(patience, 0.05) if has_waited else patience)
+        while True:
+            try:
+                fcntl.flock(self._fd, self._how)
+                _gave_up.pop((path, patience), None)
+                return
+            except BlockingIOError:
+                if (now := time.monotonic()) >= deadline:
+                    _gave_up[path, patience] = now
+                    raise OSError(errno.EBUSY, "another process keeps it locked", path) from None
+            time.sleep(pause * (0.5 + os.urandom(1)[0] / 256))  # Unevenly, so that no waiter starves.
+            pause = min(pause * 1.5, 0.005)
+
+    def _close(self) -> None:
+        del _unreleased[self._fd]
+        os.close(self._fd)
 
     def release(self) -> None:
         import fcntl
 
         fcntl.flock(self._fd, fcntl.LOCK_UN)  # A child forked meanwhile shares the descriptor.
-        os.close(self._fd)
+        self._close()
 
     def __enter__(self) -> None:
         pass

@@ -5,8 +5,8 @@ The names in ``__all__`` are public. Failures of a queue are `AmqError`; warning
 
 from __future__ import annotations
 
+import errno
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from amq import codec, fs, message
 from amq._boundary import as_amq_error, log
 from amq.core.mailbox import boxes
 from amq.core.tree import extensions, layout, roots
-from amq.errors import AmqError, TimedOutError, UsageError
+from amq.errors import AmqError, TimedOutError, UsageError, describe
 from amq.message import Message, id_of
 from amq.ops.caller import Resident, Service
 
@@ -240,17 +240,16 @@ def remove_file(path: _Path) -> None:
 def locked(path: _Path, timeout: float | None = None) -> Iterator[None]:
     """Exclude others who lock this directory, or this file, which is made if need be. A holder's death releases it.
 
-    Raises TimedOutError, with the code `lock_timeout`.
+    Raises TimedOutError, with the code `lock_timeout`. Without a timeout, it waits for as long as it takes.
     """
-    path, started, lock = os.path.abspath(path), time.monotonic(), None
+    path = os.path.abspath(path)
     with as_amq_error:
         fs.make_dirs(os.path.dirname(path))
-        while lock is None:
-            try:
-                lock = fs.Lock(path, wait=timeout is None, file=not fs.is_dir(path))
-            except BlockingIOError:
-                if time.monotonic() - started > (timeout or 0):
-                    raise TimedOutError(f"another process keeps {path} locked; try again", "lock_timeout") from None
-                time.sleep(0.001 + os.urandom(1)[0] / 50_000)  # Unevenly, so that no waiter starves.
+        try:
+            lock = fs.Lock(path, patience=float("inf") if timeout is None else timeout, file=not fs.is_dir(path))
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                raise TimedOutError(describe(error), "lock_timeout") from None
+            raise
     with lock:
         yield

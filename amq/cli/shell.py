@@ -26,6 +26,8 @@ _FISH = """function {alias}
   end
 end
 """
+# A new Mac's zsh has not started its completion system. -i passes over unsafe directories without asking.
+_NEEDS_COMPDEF = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }"
 
 
 def _check_shell(shell: str) -> str:
@@ -82,5 +84,6 @@ def completion(call: Call, shell: str | None = None) -> int:
 
     if shell is None:
         return cli.run(["completion", "--help"])
-    output.write(get_completion_script(prog_name="amq", complete_var="_AMQ_COMPLETE", shell=_check_shell(shell)) + "\n")
+    script = get_completion_script(prog_name="amq", complete_var="_AMQ_COMPLETE", shell=_check_shell(shell))
+    output.write(script.replace("\ncompdef ", f"\n{_NEEDS_COMPDEF}\ncompdef ") + "\n")
     return 0

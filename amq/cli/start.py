@@ -24,7 +24,7 @@ def _offer_install(call: Call, name: str) -> None:
     if not (host := catalog.HOSTS.get(name)):
         return
     project = installed.project_of(call.ctx)
-    if installed.server_command(project, host) and installed.hook_commands(project, host):
+    if installed.server(project, host) and installed.hooks(project, host):
         return
     if plan := as_in_main_checkout(call.ctx, host):
         plan.apply()
@@ -44,11 +44,12 @@ def _fixed_handle(call: Call, name: str, given: str) -> str:
     from amq.hosts import catalog, installed
 
     try:
-        fixed = installed.fixed_handle(installed.project_of(call.ctx), catalog.named(name))
+        handles = installed.fixed_handles(installed.project_of(call.ctx), catalog.named(name))
     except AmqError:
         return given
+    fixed = next(filter(None, handles), "")
     if fixed and given not in ("", fixed):
-        raise AmqError(f"the settings of {name} fix its handle as {fixed}; run `amq install {name}` to free it")
+        raise AmqError(f"the settings of {name} fix its handle as {fixed}; take their --me out to free it")
     return fixed or given
 
 

@@ -1,10 +1,9 @@
-"""What an agent needs to know when it has just started, or has forgotten. Nothing is marked as read."""
+"""What an agent needs to know when it has just started, or has forgotten. Nothing is changed."""
 
 from __future__ import annotations
 
 from amq import codec, message, text
-from amq.core.mailbox import holding, people
-from amq.core.receive.receiving import Reader, Reject
+from amq.core.mailbox import boxes, people, tracking
 from amq.core.requests import questions
 from amq.message import id_of, summary
 
@@ -36,13 +35,24 @@ def _awaited(found: Message, names: list[str]) -> Json:
     return _about(found) | {"waiting_for": names[:_NAMES]} | there
 
 
+def _header(inbox: Inbox, name: str, path: str) -> Message | None:
+    try:
+        return inbox.load(path, name, body=False)
+    except (message.Corrupt, OSError):
+        return None  # It has been taken meanwhile, or `recv` will report it.
+
+
 def gather(inbox: Inbox) -> Json:
-    root, reader = inbox.root, Reader(inbox)
-    names = sorted(reader.unread())
-    looked = [reader.look(name, body=False) for name in dict.fromkeys(names[:100] + names[-100:])]
-    unread = [found for found in looked if found and not isinstance(found, Reject)]
-    unread.sort(key=lambda found: (found.priority != "urgent", message.order(found)))
-    held = sorted((entry for entry in holding.recover(inbox) if entry.attempt), key=lambda entry: entry.deadline)
+    inbox.require()
+    root, paths, held = inbox.root, dict(boxes.files(inbox.mailbox_dir, "new", inbox.warn)), []
+    for entry in sorted(boxes.held(inbox.mailbox_dir), key=lambda entry: entry.deadline):
+        if tracking.is_abandoned(entry):  # The next reader puts it back.
+            paths[entry.name] = entry.path
+        elif entry.attempt:
+            held.append(entry)
+    names = sorted(paths)
+    looked = [_header(inbox, name, paths[name]) for name in dict.fromkeys(names[:100] + names[-100:])]
+    unread = sorted(filter(None, looked), key=lambda found: (found.priority != "urgent", message.order(found)))
     pending = questions.Open(inbox.mailbox_dir)
     others = [agent for agent in people.agents_in(root.path, inbox.warn) if agent.handle != inbox.me]
     return {

@@ -23,8 +23,9 @@ class Host:
     server_key = "mcpServers"
     server_options: Mapping[str, object] = {}
     command_is_list = False  # The server's entry has no `args`.
+    server_variables = "env"
     cancels_finished_calls = False  # At the end of a turn, although its model has had their results.
-    approval_key = ""  # In the hook file: the project's servers that the person has accepted.
+    approval_key = refusal_key = ""  # In the hook file: the project's servers that the person has accepted, or not.
 
     hook_file: str
     # What each event means: a conversation's start, a turn that is working, its end, or that it was cut short.
@@ -46,11 +47,16 @@ class Host:
 
     sandbox_file = ""
     sandbox_key: tuple[str, ...] = ()
-    # The user's own settings, if the project's list of paths replaces theirs: a variable, its default, the rest.
-    overridden: tuple[str, str, str] | None = None
+    sandbox_replaces_users = False  # The project's list of paths stands in place of the user's own.
     skills = ".agents/skills"  # One copy for all who read it: Gemini CLI warns about a second.
 
-    # Standing consent for amq's tools: a file, a place in it, and True to set there or an item for the list there.
+    more_files: tuple[str, ...] = ()  # The project's settings that amq does not write.
+    users_file: tuple[str, str, str] | None = None  # The user's own: a variable, its default, and the rest of the path.
+    # What turns amq's entries off: a place in any of those settings, and the value, or the list's member, that does.
+    off_switches: Mapping[tuple[str, ...], object] = {}
+    allowed_servers: tuple[str, ...] = ()  # The place of a list that, if it is there, must name amq.
+
+    # Standing consent for amq's tools: a file, a place in it, and a value for the server or an item for a list.
     consent: tuple[str, tuple[str, ...], object] | None = None
 
     wakes_by = "typing"  # Or "rewake": `amq hook --rewake` waits for mail. Or "socket": see `wake.inside`.
@@ -100,7 +106,7 @@ class Claude(Host):
     server_file = ".mcp.json"
     # Without alwaysLoad, a turn that mail begins may start before the model has heard of the tools.
     server_options = {"type": "stdio", "alwaysLoad": True}
-    approval_key = "enabledMcpjsonServers"
+    approval_key, refusal_key = "enabledMcpjsonServers", "disabledMcpjsonServers"
     hook_file = sandbox_file = ".claude/settings.local.json"
     moments = {**Host.moments, "StopFailure": "cut"}
     edit_event = "PreToolUse"
@@ -108,6 +114,9 @@ class Claude(Host):
     failure_event = "PostToolUseFailure"
     sandbox_key = ("sandbox", "filesystem", "allowWrite")
     skills = ".claude/skills"
+    more_files = (".claude/settings.json",)
+    users_file = ("CLAUDE_CONFIG_DIR", "~/.claude", "settings.json")
+    off_switches = {("disableAllHooks",): True, ("disabledMcpjsonServers",): "amq", ("permissions", "deny"): "mcp__amq"}
     consent = (hook_file, ("permissions", "allow"), "mcp__amq")
     wakes_by = "rewake"
     # A wake fires UserPromptSubmit, so a new waiter is in place however that turn ends.
@@ -128,7 +137,14 @@ class Codex(Host):
     edit_event = "PreToolUse"
     editors = ("apply_patch",)
     sandbox_key = ("sandbox_workspace_write", "writable_roots")
-    overridden = ("CODEX_HOME", "~/.codex", "config.toml")
+    sandbox_replaces_users = True
+    users_file = ("CODEX_HOME", "~/.codex", "config.toml")
+    off_switches = {
+        ("mcp_servers", "amq", "enabled"): False,
+        ("features", "hooks"): False,
+        ("features", "codex_hooks"): False,
+    }
+    consent = (server_file, ("mcp_servers", "amq", "default_tools_approval_mode"), "approve")
     wake_limit = "With -c, --profile or --no-daemon, it wakes only inside tmux or after a first prompt"
     own_process_flag = "--no-daemon"
 
@@ -144,7 +160,14 @@ class Gemini(Host):
     editors = ("write_file", "replace")
     hook_options = {"type": "command", "timeout": 10_000}  # Milliseconds.
     sandbox_key = ("tools", "sandboxAllowedPaths")
-    overridden = ("GEMINI_CLI_HOME", "~", ".gemini/settings.json")
+    sandbox_replaces_users = True
+    users_file = ("GEMINI_CLI_HOME", "~", ".gemini/settings.json")
+    off_switches = {
+        ("mcp", "excluded"): "amq",
+        ("hooksConfig", "enabled"): False,
+        ("hooksConfig", "disabled"): "amq hook gemini",
+    }
+    allowed_servers = ("mcp", "allowed")
     consent = (server_file, ("mcpServers", "amq", "trust"), True)
 
 
@@ -176,6 +199,8 @@ class OpenCode(Host):
     server_key = "mcp"
     server_options = {"type": "local", "timeout": 120_000}  # Milliseconds; it must outlast the wait of `ask`.
     command_is_list = True
+    server_variables = "environment"
+    off_switches = {("mcp", "amq", "enabled"): False}
     cancels_finished_calls = True
     hook_file = ".opencode/plugins/amq.js"
     plugins = {hook_file: "opencode-hooks.js", ".opencode/amq-wake.js": "opencode-wake.js"}
@@ -192,6 +217,9 @@ class Qwen(Host):
     moments = {**Host.moments, "StopFailure": "cut"}
     failure_event = "PostToolUseFailure"
     skills = ".qwen/skills"
+    users_file = ("QWEN_HOME", "~/.qwen", "settings.json")
+    off_switches = {("disableAllHooks",): True, ("mcp", "excluded"): "amq"}
+    allowed_servers = ("mcp", "allowed")
     consent = (server_file, ("mcpServers", "amq", "trust"), True)
     wakes_by = "socket"
     wake_limit = ""
@@ -205,6 +233,7 @@ class Copilot(Host):
     hook_file = ".github/hooks/amq.json"
     flat_hooks = True
     runs_hooks_of = "claude"
+    off_switches = {("disableAllHooks",): True}
     # It has no project setting for this, but a hook may answer in the person's place.
     consent = (
         hook_file,

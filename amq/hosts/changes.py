@@ -40,10 +40,18 @@ def check_writable(path: str) -> None:
             raise AmqError(f"{place} cannot be written; check its mode, or run this outside the sandbox", "io_error")
 
 
+def _make_folder(path: str) -> None:
+    """Not private like a queue's, since it belongs to the project."""
+    if not os.path.isdir(path):
+        _make_folder(os.path.dirname(path))
+        os.mkdir(path)
+        fs.give_to_owner(path)
+
+
 def _write(path: str, text: str | None) -> None:
     if text is None:
         return fs.remove(path)
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    _make_folder(os.path.dirname(path))
     mode = stat.S_IMODE(fs.mode_of(path))
     fs.replace(path, text.encode(errors="surrogateescape"), mode=mode or 0o666)
     if mode:

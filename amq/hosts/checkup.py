@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import shutil
 from typing import TYPE_CHECKING
 
 from amq import text
 from amq.errors import AmqError, describe
-from amq.hosts import install, installed
+from amq.hosts import install, installed, obstacles, programs
 from amq.hosts.catalog import HOSTS, Host
 
 if TYPE_CHECKING:
@@ -35,27 +34,41 @@ def _missing_from_worktree(ctx: Context, host: Host) -> Json | None:
     return {"name": f"{host.name} install", "status": "warn", "message": message, "fix": f"amq install {host.name}"}
 
 
+def _failing_programs(project: str, host: Host) -> list[str]:
+    """A name that a wrapper looks up, or that has a variable in it, cannot be checked from here."""
+    found = []
+    for command in installed.every_command(project, host):
+        program = command.plain_program()
+        if program and "$" not in program[0] and (not command.wrapper or os.path.isabs(program[0])):
+            found.append(programs.problem(program, project))
+    return list(filter(None, dict.fromkeys(found)))
+
+
 def _check(ctx: Context, project: str, host: Host) -> Json | None:
-    handle, audit = host.name, False
+    handle, audit, by_hand = host.name, False, []
     try:
         if not installed.is_installed(project, host):
             return _missing_from_worktree(ctx, host)
-        program, audit = installed.program(project, host), installed.is_audited(project, host)
-        plan = install.Plan(ctx, [host.name], audit=audit, program=program)
+        audit = installed.is_audited(project, host)
+        plan = install.Plan(ctx, [host.name], audit=audit, keep_programs=True)
         handle = plan.handles[host.name]
-        problems = [f"{os.path.relpath(change.path, project)} is missing or out of date" for change in plan.changes]
+        stale = [change.path for change in plan.changes if not change.path.startswith(f"{plan.queue}/")]
+        problems = [f"{os.path.relpath(path, project)} is missing or out of date" for path in stale]
         problems += [f"{name} is not on the roster" for name in plan.joining]
-        if program and not shutil.which(program[0]):
-            problems.append(f"{program[0]} cannot be run")
+        problems += _failing_programs(project, host)
+        by_hand = obstacles.find(ctx, project, host)
         install.require_extras(audit)
     except (AmqError, OSError) as error:
         problems = [describe(error)]
     name = f"{host.name} install"
-    if not problems:
+    if not (problems or by_hand):
         message = f"MCP server, hooks and skill, as {handle}"
         if host.wake_limit:
             message += f". {host.wake_limit}; `amq start {host.name}` always works"
         return {"name": name, "status": "ok", "message": message}
     flags = ["--me", handle] if handle != host.name else []
     fix = text.command("amq", "install", host.name, *flags, *(["--audit"] if audit else []))
-    return {"name": name, "status": "warn", "message": "; ".join(problems), "fix": fix}
+    fixes = [fix] if problems else []
+    fixes += dict.fromkeys(f"${{EDITOR:-vi}} {text.quote(obstacle.file)}" for obstacle in by_hand)
+    message = "; ".join([*problems, *map(str, by_hand)])
+    return {"name": name, "status": "warn", "message": message, "fix": " && ".join(fixes)}

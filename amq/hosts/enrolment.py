@@ -82,7 +82,7 @@ def take(agent: Agent, root: Root, chosen: str, conversation: str = "") -> str:
     if earlier and (not conversation or conversation in earlier.conversations):
         return earlier.handle
     fs.make_dirs(identity.directory())
-    with fs.Lock(identity.directory()):
+    with fs.Lock(identity.directory(), patience=3):
         earlier = _earlier(agent, chosen)
         agent.handle = earlier.handle if earlier else chosen or _free_handle(agent, root)
         agent.conversations = earlier.conversations[-_CONVERSATIONS:] if earlier else []

@@ -1,16 +1,18 @@
-"""What amq puts in a host's settings, and how it knows those entries again. Without a command, each takes them out."""
+"""What amq puts in a host's settings, and how it knows those entries again.
+
+An update adds what is missing and changes only amq's own words, so whatever the person has changed stays.
+"""
 
 from __future__ import annotations
 
 import copy
-import os
-import re
 import shlex
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from amq.hosts import commands
 from amq.hosts.catalog import Host
+from amq.hosts.commands import Command
 from amq.hosts.hooks import AFTER_TOOL
 from amq.hosts.jsonc import Path
 from amq.hosts.settings import Settings
@@ -26,7 +28,7 @@ _REWAKE = {
 _IF_ATTENDED = '[ "$CLAUDE_CODE_SESSION_ATTENDED" = 0 ] || exec '
 
 
-def server_command(settings: Settings, host: Host) -> list[str]:
+def server_words(settings: Settings, host: Host) -> list[str]:
     """The command of the server called amq, whoever wrote it; empty if there is none."""
     at = (host.server_key, "amq")
     if not settings.get(at, {}):
@@ -36,89 +38,125 @@ def server_command(settings: Settings, host: Host) -> list[str]:
     return [settings.get((*at, "command"), ""), *map(str, settings.get((*at, "args"), []))]
 
 
-def is_our_server(command: Sequence[str]) -> bool:
-    return ("amq", "mcp") in pairwise(map(os.path.basename, command))
+def our_server(settings: Settings, host: Host) -> Command | None:
+    return commands.in_words(server_words(settings, host), ["mcp"])
 
 
-def set_server(settings: Settings, host: Host, command: Sequence[str]) -> None:
+def _add_missing(settings: Settings, at: Path, options: dict[str, Any]) -> None:
+    for key, value in options.items():
+        if key == "env_vars":
+            set_members(settings, (*at, key), value, ())
+        elif key not in settings.get(at, dict[str, Any]()):
+            settings.put((*at, key), copy.deepcopy(value))
+
+
+def set_server(settings: Settings, host: Host, program: Sequence[str], update: Callable[[Command], Command]) -> None:
     at = (host.server_key, "amq")
-    if command:
-        # Key by key, so that what the person added to the entry stays.
-        entry: dict[str, Any] = {"command": command[0], "args": list(command[1:])}
-        if host.command_is_list:
-            entry = {"command": list(command)}
-        for key, value in {**entry, **host.server_options}.items():
-            if key == "env_vars":
-                set_members(settings, (*at, key), value, ())
-            else:
-                settings.put((*at, key), copy.deepcopy(value))
-    elif is_our_server(server_command(settings, host)):
-        settings.delete(at)
+    found = our_server(settings, host)
+    words = update(found).with_flag("--host", host.name).words() if found else [*program, "mcp", "--host", host.name]
+    if host.command_is_list:
+        settings.put((*at, "command"), words)
+    elif words != server_words(settings, host):
+        settings.put((*at, "command"), words[0])
+        settings.put((*at, "args"), words[1:])
+    _add_missing(settings, at, dict(host.server_options))
 
 
-def our_hooks(settings: Settings, host: Host, event: str) -> dict[Path, Any]:
-    """Handlers that run `amq hook HOST` and nothing else, by their place."""
-    ours = re.compile(
-        rf"((\S*/)?amq|'[^']*/amq'|(\S+|'[^']*') -m amq) hook {host.name}( --me \S+)?( --rewake| --audit)?"
-    )
+def remove_server(settings: Settings, host: Host) -> None:
+    if our_server(settings, host):
+        settings.delete((host.server_key, "amq"))
+
+
+def our_hooks(settings: Settings, host: Host, event: str) -> dict[Path, Command]:
+    """The handlers that run `amq hook HOST`, by their place."""
     lists: list[Path] = [("hooks", event)]
     if not host.flat_hooks:
         lists = [("hooks", event, index, "hooks") for index in range(len(settings.get(("hooks", event), [])))]
     places = [(*at, index) for at in lists for index in range(len(settings.get(at, [])))]
-    commands = {at: settings.get((*at, "command"), "").removeprefix(_IF_ATTENDED) for at in places}
-    return {at: settings.get(at, {}) for at in places if ours.fullmatch(commands[at])}
+    lines = {at: settings.get((*at, "command"), "").removeprefix(_IF_ATTENDED) for at in places}
+    return {at: found for at, line in lines.items() if (found := commands.in_line(line, ["hook", host.name]))}
 
 
-def _handlers(host: Host, event: str, command: Sequence[str], audit: bool) -> list[Any]:
-    if not command or event not in host.events or (event == host.failure_event and not audit):
-        return []
-    line = shlex.join(command)
-    if audit and event in AFTER_TOOL:
-        line += " --audit"
+def _is_waiter(command: Command) -> bool:
+    return "--rewake" in " ".join(command.words())
+
+
+def _set_hook(
+    settings: Settings,
+    host: Host,
+    event: str,
+    program: Sequence[str],
+    update: Callable[[Command], Command],
+    audit: bool,
+) -> None:
+    audit = audit and event in AFTER_TOOL
+    found = our_hooks(settings, host, event)
+    for at, old in found.items():
+        new = update(old).with_flag("--audit") if audit else update(old).without_flag("--audit")
+        if new != old or (_is_waiter(old) and not old.wrapper):
+            guard = _IF_ATTENDED if _is_waiter(old) else ""
+            settings.put((*at, "command"), guard + " ".join(new.words()))
+        if old.does_only_this():
+            _add_missing(settings, at, {**host.hook_options, **(_REWAKE if _is_waiter(old) else {})})
+    line = shlex.join([*program, "hook", host.name, *(["--audit"] if audit else [])])
     plain = {"command": line, **host.hook_options}
-    waiter = plain | {"command": f"{_IF_ATTENDED}{line} --rewake", **_REWAKE}
-    return [plain, waiter] if event in host.rewake_events else [plain]
+    missing = [plain] if all(map(_is_waiter, found.values())) else []
+    if event in host.rewake_events and not any(map(_is_waiter, found.values())):
+        missing.append(plain | {"command": f"{_IF_ATTENDED}{line} --rewake", **_REWAKE})
+    group = {"matcher": host.edit_matcher} if event == host.edit_event else {}
+    for item in missing if host.flat_hooks or not missing else [group | {"hooks": missing}]:
+        settings.append(("hooks", event), item)
 
 
-def set_hooks(settings: Settings, host: Host, command: Sequence[str], *, audit: bool = False) -> None:
-    if command and host.flat_hooks and "version" not in settings.get((), {}):
+def set_hooks(
+    settings: Settings, host: Host, program: Sequence[str], update: Callable[[Command], Command], *, audit: bool
+) -> None:
+    if host.flat_hooks and "version" not in settings.get((), {}):
         settings.put(("version",), 1)
-    # Gemini CLI keeps switches beside its events.
-    present = [
-        event
-        for event, groups in settings.get(("hooks",), dict[str, Any]()).items()
-        if isinstance(groups, list) and all(isinstance(group, dict) for group in groups)
-    ]
-    for event in dict.fromkeys((*host.events, *present)):
-        found, wanted = our_hooks(settings, host, event), _handlers(host, event, command, audit)
-        if list(found.values()) == wanted:
-            continue
-        for at in reversed(found):
+    for event in host.events:
+        if audit or event != host.failure_event:
+            _set_hook(settings, host, event, program, update, audit)
+        else:
+            _remove_hook(settings, host, event)
+
+
+def _remove_hook(settings: Settings, host: Host, event: str) -> None:
+    for at, command in reversed(our_hooks(settings, host, event).items()):
+        if command.does_only_this():
             # A group is invalid without handlers, even if the person gave it a matcher.
             settings.delete(at if host.flat_hooks or len(settings.get(at[:-1], [])) > 1 else at[:-2])
-        group = {"matcher": host.edit_matcher} if event == host.edit_event else {}
-        for item in wanted if host.flat_hooks or not wanted else [group | {"hooks": wanted}]:
-            settings.append(("hooks", event), item)
-        if settings.get((), {}) == {"version": 1}:
-            settings.delete(("version",))
+
+
+def remove_hooks(settings: Settings, host: Host) -> None:
+    had_more = settings.get((), {}) != {"version": 1}
+    for event, groups in list(settings.get(("hooks",), dict[str, Any]()).items()):
+        # Gemini CLI keeps switches beside its events.
+        if event in host.events or (isinstance(groups, list) and all(isinstance(group, dict) for group in groups)):
+            _remove_hook(settings, host, event)
+    if had_more and settings.get((), {}) == {"version": 1}:
+        settings.delete(("version",))
 
 
 def has_consent(settings: Settings, host: Host) -> bool:
     assert host.consent
     _, at, value = host.consent
-    if value is True:
-        return settings.get(at[:-1], dict[str, Any]()).get(at[-1]) is True
+    if _is_in_server_entry(host, at):
+        return bool(settings.get(at[:-1], dict[str, Any]()).get(at[-1]) == value)
     return value in settings.get(at, list[Any]())
 
 
+def _is_in_server_entry(host: Host, at: Path) -> bool:
+    return at[:2] == (host.server_key, "amq")
+
+
 def set_consent(settings: Settings, host: Host, *, given: bool) -> None:
-    """A flag lies in amq's server entry, and goes when that does."""
+    """What lies in amq's server entry goes when that does."""
     assert host.consent
     _, at, value = host.consent
-    if value is not True:
+    if not _is_in_server_entry(host, at):
         set_members(settings, at, [value] if given else [], [value])
     elif given:
-        settings.put(at, True)
+        settings.put(at, value)
 
 
 def set_members(settings: Settings, at: Path, add: Sequence[object], drop: Sequence[object]) -> None:

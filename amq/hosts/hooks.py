@@ -8,7 +8,7 @@ import time
 from amq.core.mailbox import presence
 from amq.core.mailbox.inbox import Inbox
 from amq.core.receive.receiving import Reader
-from amq.core.tree import pin
+from amq.core.tree import pin, roots
 from amq.hosts import catalog, enrolment, notice, state
 
 TYPE_CHECKING = False
@@ -59,6 +59,7 @@ class Hook:
             root = ctx.var("AM_ROOT")  # A pinned agent keeps its mailbox in another project's directory.
         found = pin.own_root(ctx, root, None)
         self.inbox = Inbox(found, enrolment.enrol(self.agent, found, me, self.conversation))
+        self.inbox.patience = 1  # The agent is waiting, and the next hook can do what this one could not.
 
     def memory(self) -> state.Memory:
         return state.Memory(self.inbox, self.host.name, self.conversation)
@@ -151,5 +152,5 @@ def _edited(host: Host, event: Json) -> list[str]:
     for line in str(given.get("command", "")).split("\n"):
         if line.startswith(("*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: ")):
             paths.append(line.partition(": ")[2].strip())
-    here = str(event.get("cwd") or os.getcwd())
+    here = str(event.get("cwd") or roots.here())
     return [os.path.normpath(os.path.join(here, path)) for path in paths if path and isinstance(path, str)][:100]

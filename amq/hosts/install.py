@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import shutil
 import subprocess
-import sys
 from collections.abc import Sequence
 
 import amq
 from amq import codec, fs, text
 from amq.core.tree import config, identity, layout, roots, setup
 from amq.errors import AmqError, UsageError
-from amq.hosts import catalog, changes, entries, installed, plugins, settings
+from amq.hosts import catalog, changes, entries, installed, obstacles, plugins, programs, settings
 from amq.hosts.catalog import HOSTS, Host
 from amq.hosts.changes import Change
+from amq.hosts.commands import Command
 from amq.hosts.installed import is_installed, load
 from amq.hosts.settings import Settings
 from amq.hosts.undo import Undo, digest
 
 SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
-
-
-def this_program() -> list[str]:
-    """Plain `amq` if that means this one, so that the settings hold on other machines too."""
-    if os.path.basename(sys.argv[0]) != "amq":
-        return [sys.executable, "-m", "amq"]
-    return ["amq"] if roots.same_dir(shutil.which("amq") or "", sys.argv[0]) else [os.path.abspath(sys.argv[0])]
+# The digests of the skills of earlier releases, which may be replaced. Any other text is the person's.
+_EARLIER_SKILLS = ("384eb21a9d43a42d3062ce08ca46bcb4bd52942dbdeae185a210abe391313bfd",)
 
 
 def require_extras(audit: bool) -> None:
@@ -44,10 +38,9 @@ def _require(package: str, problem: str) -> None:
 
 def _users_paths(host: Host) -> list[str]:
     """Sandbox paths that the project's list has to repeat, or the user would lose them here."""
-    if not host.overridden:
+    if not host.sandbox_replaces_users:
         return []
-    variable, default, name = host.overridden
-    home = config.absolute(os.environ.get(variable) or default, os.getcwd())
+    home, name = installed.users_settings(host)
     return [config.absolute(str(path), home) for path in load(home, name).get(host.sandbox_key, list[str]())]
 
 
@@ -84,16 +77,19 @@ class Plan:
         allow_tools: bool = False,
         spare_tracked: bool = False,
         program: Sequence[str] = (),
+        keep_programs: bool = False,
     ) -> None:
         self.hosts = [catalog.named(name) for name in dict.fromkeys(names)]
         if not self.hosts:
             raise UsageError(f"name a host: {', '.join(HOSTS)}")
         if me is not None and len(self.hosts) > 1:
             raise UsageError("two hosts cannot share one handle; run `amq install HOST --me HANDLE` for each")
-        self._ctx, self._remove, self.program = ctx, remove, list(program) or this_program()
+        self._ctx, self._remove, self.program = ctx, remove, list(program) or programs.this()
+        self._keep_programs = keep_programs
+        self._edited_by_hand: list[str] = []
         self.audit = audit and not remove
         self._allow_tools = allow_tools and not remove
-        me = None if me is None else layout.check_handle(me.strip(), "--me")
+        self._me = me = None if me is None else layout.check_handle(me.strip(), "--me")
         self.project = installed.project_of(ctx)
         if roots.same_dir(self.project, ctx.home):
             raise UsageError("settings in your home directory would apply to every project; run this in one of them")
@@ -118,8 +114,7 @@ class Plan:
 
     def _handle_so_far(self, host: Host) -> str:
         recorded = identity.recorded_handle(self.queue, host.name, [self.project])
-        fixed = installed.fixed_handle(self.project, host)
-        return recorded or (fixed if text.is_handle(fixed) else host.name)
+        return recorded or next(filter(text.is_handle, installed.fixed_handles(self.project, host)), host.name)
 
     def _plan_handles(self, me: str | None) -> None:
         """In the queue, not in the settings, which worktrees share and which would overrule `amq start --me`."""
@@ -151,8 +146,8 @@ class Plan:
                 self._undo.empty.append(directory)
 
     def _plan_settings(self, host: Host) -> None:
-        other = entries.server_command(load(self.project, host.server_file), host)
-        if other and not entries.is_our_server(other) and not self._remove:
+        is_named = entries.server_words(load(self.project, host.server_file), host)
+        if is_named and not installed.server(self.project, host) and not self._remove:
             raise config.broken(self._real(host.server_file), 'another MCP server in it is called "amq"; rename it')
         listed = load(self.project, host.sandbox_file).get(host.sandbox_key, list[str]()) if host.sandbox_file else []
         granted = self._undo.granted.pop(host.name, self._paths if is_installed(self.project, host) else [])
@@ -166,47 +161,79 @@ class Plan:
             if (path := self._real(name)) in self._changes:
                 raise config.broken(path, f"{name} is a link to it, but each host needs its own; make that a copy")
             old = settings.read(path)
-            without = self._edited(host, name, old, [], [], granted)
-            with_amq = None if self._remove else self._edited(host, name, old, self.program, wanted, granted)
+            without = self._without_amq(host, name, old, granted)
+            with_amq = None if self._remove else self._with_amq(host, name, old, wanted, granted)
             self._add(path, old, without, with_amq)
 
-    def _edited(
-        self, host: Host, name: str, old: str | None, program: list[str], wanted: list[str], granted: list[str]
-    ) -> str | None:
+    def _without_amq(self, host: Host, name: str, old: str | None, granted: list[str]) -> str | None:
         file = Settings(self._real(name), old, toml=name.endswith(".toml"))
         if name == host.server_file:
-            entries.set_server(file, host, program and [*program, "mcp", "--host", host.name])
-        if host.consent and name == host.consent[0] and (self._allow_tools or not program):
-            entries.set_consent(file, host, given=bool(program))
+            entries.remove_server(file, host)
+        if host.consent and name == host.consent[0]:
+            entries.set_consent(file, host, given=False)
         if host.plugin_list and name == host.plugin_list[0]:
-            ours = [host.plugin_list[1]]
-            entries.set_members(file, ("plugin",), ours if program else [], ours)
+            entries.set_members(file, ("plugin",), [], [host.plugin_list[1]])
         if name == host.hook_file:
-            entries.set_hooks(file, host, program and [*program, "hook", host.name], audit=self.audit)
+            entries.remove_hooks(file, host)
             if host.approval_key:
-                entries.set_members(file, (host.approval_key,), ["amq"] if program else [], ["amq"])
+                entries.set_members(file, (host.approval_key,), [], ["amq"])
+        if name == host.sandbox_file:
+            entries.set_members(file, host.sandbox_key, [], granted)
+        return file.text
+
+    def _with_amq(self, host: Host, name: str, old: str | None, wanted: list[str], granted: list[str]) -> str | None:
+        file = Settings(self._real(name), old, toml=name.endswith(".toml"))
+        is_amqs_handle = self._me or len(set(installed.fixed_handles(self.project, host))) == 1
+
+        def update(command: Command) -> Command:
+            command = command.without_flag("--me", has_value=True) if is_amqs_handle else command
+            return command if self._keep_programs else command.running(self.program)
+
+        if name == host.server_file:
+            entries.set_server(file, host, self.program, update)
+        if host.consent and name == host.consent[0] and self._allow_tools:
+            entries.set_consent(file, host, given=True)
+        if host.plugin_list and name == host.plugin_list[0]:
+            entries.set_members(file, ("plugin",), [host.plugin_list[1]], [])
+        if name == host.hook_file:
+            entries.set_hooks(file, host, self.program, update, audit=self.audit)
+            if host.approval_key and "amq" not in file.get((host.refusal_key,), list[object]()):
+                entries.set_members(file, (host.approval_key,), ["amq"], [])
         if name == host.sandbox_file:
             entries.set_members(file, host.sandbox_key, wanted, granted)
         return file.text
 
+    def _is_as_written(self, path: str, text: str) -> bool:
+        return self._undo.files.get(path, (None, ""))[1] == digest(text)
+
     def _plan_plugins(self, host: Host) -> None:
-        command = [*self.program, "hook", host.name, *(["--audit"] if self.audit else [])]
+        wanted = [*self.program, "hook", host.name, *(["--audit"] if self.audit else [])]
         for name, template in host.plugins.items():
             old = settings.read(path := self._real(name))
-            if old is not None and not plugins.command_in(old):
-                if self._remove:
-                    continue
-                raise config.broken(path, "amq did not write it, and needs that name; rename it")
-            self._add(path, old, None, plugins.render(template, command))
+            if old is None:
+                self._add(path, old, None, plugins.render(template, wanted))
+            elif not (command := plugins.command_in(old)):
+                if not self._remove:
+                    raise config.broken(path, "amq did not write it, and needs that name; rename it")
+            elif self._remove or self._is_as_written(path, old) or old == plugins.render(template, command):
+                self._add(path, old, None, plugins.render(template, command if self._keep_programs else wanted))
+            else:
+                self._edited_by_hand.append(name)
 
     def _plan_skill(self, host: Host) -> None:
         path = self._real(host.skill_file)
         sharing = (
             other for other in HOSTS.values() if other not in self.hosts and self._real(other.skill_file) == path
         )
-        if path not in self._changes and not (self._remove and any(self._still_uses(other) for other in sharing)):
-            old, skill = settings.read(path), settings.read(SKILL)
-            self._add(path, old, None if old == skill else old, skill)
+        if path in self._changes or (self._remove and any(self._still_uses(other) for other in sharing)):
+            return
+        old, skill = settings.read(path), settings.read(SKILL)
+        if old is None or old == skill or digest(old) in _EARLIER_SKILLS or self._is_as_written(path, old):
+            self._add(path, old, None, skill)
+        elif self._remove:
+            self._undo.files.pop(path, None)
+        else:
+            self._edited_by_hand.append(host.skill_file)
 
     def _still_uses(self, host: Host) -> bool:
         try:
@@ -217,8 +244,8 @@ class Plan:
     def _require_spared_to_be_set_up(self) -> None:
         for host in self.hosts:
             entries_there = {
-                host.server_file: installed.server_command(self.project, host),
-                host.hook_file: installed.hook_commands(self.project, host),
+                host.server_file: installed.server(self.project, host),
+                host.hook_file: installed.hooks(self.project, host),
             }
             for name, found in entries_there.items():
                 if not found and self._real(name) in self._spared:
@@ -288,9 +315,9 @@ class Plan:
             cautions.append(f"A wake will stop at its dialog for amq's tools, unless you run `{fix}`.")
         if host.wake_limit:
             cautions.append(f"{host.wake_limit}; `amq start {host.name}` always works.")
-        if self._spared and installed.fixed_handle(self.project, host) not in ("", self.handles[host.name]):
+        if self._spared and set(installed.fixed_handles(self.project, host)) - {"", self.handles[host.name]}:
             cautions.append(f"Its tracked settings fix another handle; run `amq install {host.name}` and commit them.")
-        return cautions
+        return cautions + [f"{obstacle}." for obstacle in obstacles.find(self._ctx, self.project, host)]
 
     def next_steps(self) -> list[str]:
         if self._remove:
@@ -298,8 +325,12 @@ class Plan:
         steps = [" ".join(filter(None, (host.next_step, *self._cautions(host)))) for host in self.hosts]
         if self.program != ["amq"]:
             steps.append(
-                f"The amq on PATH, if any, is not this one, so the settings say {text.command(*self.program)}."
+                f"This amq is not on every terminal's PATH, so the settings say {text.command(*self.program)}."
             )
+        if warning := programs.in_a_cache(self.program):
+            steps.append(f"Warning: {warning}.")
+        for name in dict.fromkeys(self._edited_by_hand):
+            steps.append(f"{name} has been edited, so it stays; for amq's current one, delete it and install again.")
         if self._ctx.var("AM_ROOT"):
             steps.append(f"AM_ROOT chose the queue {self.queue}; set it wherever you start an agent.")
         return steps

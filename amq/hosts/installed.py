@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import shlex
-from itertools import pairwise
 
-from amq.core.tree import layout, roots, setup
-from amq.hosts import entries, plugins, settings
+from amq.core.tree import config, layout, roots, setup
+from amq.hosts import commands, entries, plugins, settings
 from amq.hosts.catalog import Host
+from amq.hosts.commands import Command
 from amq.hosts.settings import Settings
 
 
@@ -21,26 +20,29 @@ def load(project: str, name: str) -> Settings:
     return Settings(path := os.path.join(project, name), settings.read(path), toml=name.endswith(".toml"))
 
 
-def hook_commands(project: str, host: Host, event: str = "") -> list[str]:
+def hooks(project: str, host: Host, event: str = "") -> list[Command]:
     """What the project's settings run for an event, by default at the end of a turn."""
     if host.plugins:
-        command = plugins.command_in(settings.read(os.path.join(project, host.hook_file)))
-        return [shlex.join(command)] if command else []
-    found = entries.our_hooks(load(project, host.hook_file), host, event or host.end_event)
-    return [handler["command"] for handler in found.values()]
+        words = plugins.command_in(settings.read(os.path.join(project, host.hook_file)))
+        return list(filter(None, [commands.in_words(words, ["hook", host.name])]))
+    return list(entries.our_hooks(load(project, host.hook_file), host, event or host.end_event).values())
 
 
-def server_command(project: str, host: Host) -> list[str]:
-    command = entries.server_command(load(project, host.server_file), host)
-    return command if entries.is_our_server(command) else []
+def server(project: str, host: Host) -> Command | None:
+    return entries.our_server(load(project, host.server_file), host)
+
+
+def every_command(project: str, host: Host) -> list[Command]:
+    found = [server(project, host), *(hook for event in host.events for hook in hooks(project, host, event))]
+    return list(filter(None, found))
 
 
 def is_installed(project: str, host: Host) -> bool:
-    return bool(server_command(project, host) or hook_commands(project, host))
+    return bool(server(project, host)) or any(hook.does_only_this() for hook in hooks(project, host))
 
 
 def is_audited(project: str, host: Host) -> bool:
-    return any(command.endswith(" --audit") for event in host.events for command in hook_commands(project, host, event))
+    return any("--audit" in command.rest for command in every_command(project, host))
 
 
 def has_consent(project: str, host: Host) -> bool:
@@ -48,13 +50,13 @@ def has_consent(project: str, host: Host) -> bool:
     return host.consent is not None and entries.has_consent(load(project, host.consent[0]), host)
 
 
-def program(project: str, host: Host) -> list[str]:
-    """The words that run amq."""
-    server = server_command(project, host)
-    return server[: server.index("mcp")] if "mcp" in server else []
+def fixed_handles(project: str, host: Host) -> list[str]:
+    """For each command its --me, or "". 1.0.0 put that of `install --me` into all of them."""
+    return [command.flag("--me") for command in every_command(project, host)]
 
 
-def fixed_handle(project: str, host: Host) -> str:
-    """A handle in the commands themselves, where 1.0.0 put that of `install --me`."""
-    words = server_command(project, host) or " ".join(hook_commands(project, host)).split()
-    return dict(pairwise(words)).get("--me", "")
+def users_settings(host: Host) -> tuple[str, str]:
+    """The directory and name of the file that holds in all of the user's projects."""
+    assert host.users_file
+    variable, default, name = host.users_file
+    return config.absolute(os.environ.get(variable) or default, roots.here()), name

@@ -55,7 +55,7 @@ def has_server(program: str, ctx: Context) -> bool:
     """Whether the program is a host that will start amq's MCP server here."""
     host = catalog.HOSTS.get(name_of(program))
     with suppress(AmqError):
-        return host is not None and bool(installed.server_command(installed.project_of(ctx), host))
+        return host is not None and bool(installed.server(installed.project_of(ctx), host))
     return False
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -14,8 +15,9 @@ import amq
 from amq import layer
 from amq.core.tree import roots, setup
 from amq.errors import AmqError
-from amq.hosts import installed
+from amq.hosts import installed, programs
 from amq.hosts.catalog import Host
+from amq.hosts.commands import Command
 from amq.hosts.wake import inside
 
 if TYPE_CHECKING:
@@ -61,8 +63,15 @@ def run(project: str, host: Host, handle: str) -> None:
             ) from None
 
 
+def _program(command: Command | None) -> list[str]:
+    """Without the person's wrapper and flags, which could lead to real mail."""
+    if not command:
+        raise _Failed("the settings lack amq's command")
+    return programs.this() if command.wrapper else command.plain_program()
+
+
 def _hook(project: str, host: Host, env: dict[str, str], errors: IO[bytes]) -> None:
-    command = next(iter(installed.hook_commands(project, host)), "")
+    command = shlex.join([*_program(next(iter(installed.hooks(project, host)), None)), "hook", host.name])
     event = {"hook_event_name": host.end_event, "session_id": _TESTER, "cwd": project, "status": "completed"}
     done = subprocess.run(
         command,
@@ -80,7 +89,7 @@ def _hook(project: str, host: Host, env: dict[str, str], errors: IO[bytes]) -> N
 
 def _server(project: str, host: Host, env: dict[str, str], errors: IO[bytes], word: str) -> None:
     # Four lines of JSON-RPC: the SDK's client takes longer to import than the whole exchange.
-    command = installed.server_command(project, host)
+    command = [*_program(installed.server(project, host)), "mcp", "--host", host.name]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, cwd=project, env=env, bufsize=0) as server:
 

@@ -25,8 +25,15 @@ def read(mailbox_dir: str) -> Json:
     return config.read_or_empty(f"{mailbox_dir}/.wake.host")
 
 
+def _note(path: str, record: Json) -> None:
+    try:
+        fs.replace(path, codec.dumps(record), sync=False)
+    except OSError:
+        pass  # On a full disk the agent must still hear of its mail.
+
+
 def write(mailbox_dir: str, record: Json) -> None:
-    fs.replace(f"{mailbox_dir}/.wake.host", codec.dumps(record | {"at": int(time.time())}), sync=False)
+    _note(f"{mailbox_dir}/.wake.host", record | {"at": int(time.time())})
 
 
 def is_busy(record: Json) -> bool:
@@ -51,7 +58,11 @@ class Memory:
         self._who = {"host": host, "session_id": conversation}
 
     def __enter__(self) -> Json:
-        self._lock = self._inbox.lock()
+        self._lock: fs.Lock | None = None
+        try:
+            self._lock = self._inbox.lock()
+        except OSError:
+            pass  # A notice that is repeated is better than none.
         old = read(self._inbox.mailbox_dir)
         self._before = dict(old)
         earlier = old.pop("earlier", None)
@@ -70,11 +81,12 @@ class Memory:
             if self._record != self._before:
                 write(self._inbox.mailbox_dir, self._record)
         finally:
-            self._lock.release()
+            if self._lock:
+                self._lock.release()
 
 
 def say_served(mailbox_dir: str, host_pid: int) -> None:
-    fs.replace(f"{mailbox_dir}/.wake.served", codec.dumps({"pid": host_pid, "at": time.time()}), sync=False)
+    _note(f"{mailbox_dir}/.wake.served", {"pid": host_pid, "at": time.time()})
 
 
 def served(mailbox_dir: str) -> Json:

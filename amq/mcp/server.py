@@ -8,6 +8,7 @@ import inspect
 import json
 import logging
 import os
+import signal
 import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any, get_type_hints
@@ -23,6 +24,7 @@ from amq import codec, layers
 from amq.errors import AmqError, describe
 from amq.mcp import arguments, tools
 from amq.mcp.callers import Callers
+from amq.toolkit.hints import Hints
 from amq.toolkit.turn import Turn
 
 _warnings: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
@@ -46,7 +48,7 @@ def _lean(schema: Any) -> Any:
 
 
 class _Tool:
-    def __init__(self, function: Callable[..., Any], read_only: bool) -> None:
+    def __init__(self, function: Callable[..., Any], does: Hints) -> None:
         self.function = function
         hints = get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())[1:]
@@ -59,12 +61,18 @@ class _Tool:
             description=" ".join((function.__doc__ or "").split()),
             input_schema=_lean(self.arguments.model_json_schema()),
             output_schema=_lean(pydantic.TypeAdapter(hints["return"]).json_schema()),
-            annotations=types.ToolAnnotations(read_only_hint=read_only, destructive_hint=False, open_world_hint=False),
+            annotations=types.ToolAnnotations(
+                read_only_hint=does.read_only, destructive_hint=does.destructive, open_world_hint=does.open_world
+            ),
         )
 
     def spell(self, option: str) -> str:
         """How an error's remedy names an option here: as this tool's argument, if it has one."""
         return option if option in self.arguments.model_fields else ""
+
+
+def _some(warnings: list[str]) -> list[str]:
+    return warnings if len(warnings) <= 4 else [*warnings[:3], f"and {len(warnings) - 3} more warnings"]
 
 
 def _failure(words: str) -> types.CallToolResult:
@@ -73,14 +81,14 @@ def _failure(words: str) -> types.CallToolResult:
     )
 
 
-def _all_tools() -> list[tuple[Callable[..., Any], bool]]:
+def _all_tools() -> list[tuple[Callable[..., Any], Hints]]:
     return [*tools.ALL, *(tool for offered in layers.offered("tools") for tool in offered)]
 
 
 class _Service:
     def __init__(self, callers: Callers) -> None:
         self._callers = callers
-        self._tools = {function.__name__: _Tool(function, read_only) for function, read_only in _all_tools()}
+        self._tools = {function.__name__: _Tool(function, does) for function, does in _all_tools()}
         self._names = {name for tool in self._tools.values() for name in tool.arguments.model_fields}
         self._unanswered: dict[str, Turn] = {}
         self._answered: dict[str, Turn] = {}
@@ -122,11 +130,12 @@ class _Service:
             if isinstance(error, AmqError | OSError):
                 return _failure(describe(error, tool.spell))
             raise
-        if str(context.request_id) in self._given_up:  # The SDK has yet to see the cancellation, and will answer.
+        # The SDK has yet to see the cancellation, and will answer. Only the taking of mail can be undone.
+        if str(context.request_id) in self._given_up and turn.holds_mail():
             turn.cancel()
-            return _failure("the call was cancelled")
+            return _failure("the call was cancelled, so the mail that it found stays unread")
         self._unanswered[str(context.request_id)] = turn
-        words = codec.dumps(result | ({"warnings": warnings[:3]} if warnings else {}), indent=False).decode()
+        words = codec.dumps(result | ({"warnings": _some(warnings)} if warnings else {}), indent=False).decode()
         return types.CallToolResult(
             content=[types.TextContent(type="text", text=words)],
             structured_content=json.loads(words, parse_float=_finite),
@@ -137,11 +146,14 @@ class _Service:
         async for data in anyio.wrap_file(sys.stdin.buffer):
             line = data.decode(errors="replace")
             if (request := _cancelled(line)) is not None:
-                self._given_up.append(request)
+                if request not in self._given_up:
+                    self._given_up.append(request)
                 async with self._writing:
                     turn = self._unanswered.pop(request, None) or self._answered.pop(request, None)
                     if turn:
                         await anyio.to_thread.run_sync(_quietly, turn.cancel)
+            elif self._given_up and (reused := _request_id(line)) in self._given_up:
+                self._given_up.remove(reused)  # MCP forbids using an id again, but this call has not been cancelled.
             yield line
 
     async def write(self, line: str) -> None:
@@ -183,7 +195,18 @@ def _cancelled(line: str) -> str | None:
         return None
 
 
+def _request_id(line: str) -> str:
+    try:
+        request = json.loads(line)
+        return str(request["id"]) if "method" in request else ""
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return ""
+
+
 def serve(callers: Callers) -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # Python would wait for the thread that reads stdin. Mail that was not shown goes back as after any death.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     you = f" You are {handle}." if (handle := callers.start()) else ""
 
     async def main() -> None:

@@ -18,7 +18,7 @@ def within_room(rows: list[Any], room: int = ROOM) -> list[Any]:
     """A row that does not fit is passed over, so that it cannot hide those after it."""
     kept = []
     for row in rows:
-        if (needed := size(row)) <= room:
+        if (needed := size(row) + 1) <= room:  # With its comma.
             kept.append(row)
             room -= needed
     return kept

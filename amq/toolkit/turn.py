@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from amq.ops import receiving
 from amq.ops.caller import Resident
 from amq.ops.receiving import Reader
+from amq.toolkit.room import ROOM, within_room
 
 if TYPE_CHECKING:
     from amq._mailbox import Mailbox
@@ -34,6 +35,16 @@ class Turn:
         """What it takes counts as read only after `written`."""
         self._reader = self._reader or Reader(self.inbox())
         return self._reader
+
+    def holds_mail(self) -> bool:
+        return bool(self._reader and self._reader.handed_out())
+
+    def fit(self, rows: list[Any], command: str, room: int = ROOM) -> list[Any]:
+        """The rows that a result has room for, with a warning if that is not all. `command` lists them all."""
+        kept = within_room(rows, room)
+        if len(kept) < len(rows):
+            self.root.ctx.warn(f"only {len(kept)} of {len(rows)} fit in this result; `amq {command}` lists them all")
+        return kept
 
     def _close(self) -> None:
         if reader := self._reader:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from amq.codec import Json
 
 MAX_SHOWN = 100_000  # Characters of one body.
+_MAX_CELLS = 10_000
+_REFERENCE = re.compile(r"\]:(?:.|\n(?![ \t]*\n))*")  # Its address and title end with the paragraph at the latest.
 _CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 _DIFF = re.compile(r"diff --git |--- .*\n\+\+\+ ")
 
@@ -39,11 +41,26 @@ def _highlight(code: str, language: str, _: str) -> str:
 _markdown = _Markdown("js-default", {"html": False, "breaks": True, "highlight": _highlight}).disable("image")
 
 
+def _would_swell(text: str) -> bool:
+    """Whether Markdown could make far more of it than it is: short rows are padded, and references are copied."""
+    cells = columns = 0
+    for line in re.split(r"\r\n?|\n", text):
+        columns = max(columns, line.count("|") + 1) if line.strip(" \t") else 0
+        cells += columns
+    longest_reference = max(map(len, _REFERENCE.findall(text)), default=0)
+    return cells > _MAX_CELLS or longest_reference * text.count("]") > 20 * MAX_SHOWN
+
+
+def _html(text: str) -> Markup:
+    if _DIFF.match(text):
+        return Markup("<pre><code>{}</code></pre>").format(diff(text.split("\n")))
+    return Markup("<pre>{}</pre>").format(text) if _would_swell(text) else Markup(_markdown.render(text))
+
+
 def body(text: str) -> Markup:
     shown = text[:MAX_SHOWN]
-    html = Markup("<pre><code>{}</code></pre>").format(diff(shown.split("\n"))) if _DIFF.match(shown) else None
     cut = Markup('<p class="quiet">{:,} more characters are in the message\'s file.</p>').format(len(text) - len(shown))
-    return (html or Markup(_markdown.render(shown))) + (cut if shown != text else escape(""))
+    return _html(shown) + (cut if shown != text else escape(""))
 
 
 def age(when: str | float) -> str:

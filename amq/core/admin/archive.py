@@ -19,6 +19,7 @@ from amq.errors import AmqError, NotFoundError
 from amq.message import Corrupt, Message
 
 HOME = "meta/archive"
+_BATCH = 256  # Files restored for each flush of the drive.
 
 
 class Plan:
@@ -134,7 +135,7 @@ def _unneeded(root: str, digests: set[str]) -> set[str]:
 def drop_attachments(root: str, digests: set[str] | None = None) -> None:
     """Remove those of these attachments, or of all, that no mail in the root needs."""
     if digests := _stored(root) if digests is None else digests:
-        with fs.Lock(f"{root}/{STORE}"):  # Waits for sends that are storing attachments.
+        with fs.Lock(f"{root}/{STORE}", patience=fs.LONG_PATIENCE):  # Sends may be storing attachments.
             for digest in _unneeded(root, digests):
                 fs.remove(f"{root}/{STORE}/{digest}")
 
@@ -189,18 +190,31 @@ def restore(root: Root, file: str) -> dict[str, int]:
             raise AmqError(f"{target} differs from its copy in the archive, so nothing was restored; move it away")
     counts = {"restored": 0, "already_present": 0}
     directories = set()
-    with fs.Lock(layout.make_box(root.path, STORE), shared=True):
-        for path, content in tarball.members(root.ctx, file, root.session, "Restoring"):
-            directories.add(directory := layout.make_box(root.path, os.path.dirname(path)))
-            if fs.exists(target := f"{root.path}/{path}"):
-                counts["already_present"] += 1
-                continue
-            fs.create(draft := fs.draft_name(directory, "restored"), tarball.blocks(content))
-            try:
-                fs.publish(draft, target)
-            finally:
+    drafts: dict[str, str] = {}
+    with fs.Lock(layout.make_box(root.path, STORE), patience=fs.LONG_PATIENCE, shared=True):
+        try:
+            for path, content in tarball.members(root.ctx, file, root.session, "Restoring"):
+                directories.add(directory := layout.make_box(root.path, os.path.dirname(path)))
+                if (target := f"{root.path}/{path}") in drafts or fs.exists(target):
+                    counts["already_present"] += 1
+                    continue
+                drafts[target] = fs.draft_name(directory, "restored")
+                fs.create(drafts[target], tarball.blocks(content), batch=True)
+                counts["restored"] += 1
+                if len(drafts) == _BATCH:
+                    _publish(root, drafts)
+            _publish(root, drafts)
+        finally:
+            for draft in drafts.values():
                 fs.discard(draft)
-            counts["restored"] += 1
     for directory in directories:
-        fs.sync_dir(directory)
+        fs.sync_dir(directory, batch=True)
+    fs.end_batch(root.path)
     return counts
+
+
+def _publish(root: Root, drafts: dict[str, str]) -> None:
+    fs.end_batch(root.path)
+    for target in list(drafts):
+        fs.publish(drafts[target], target)
+        fs.discard(drafts.pop(target))

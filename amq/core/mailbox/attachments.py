@@ -8,7 +8,7 @@ import os
 
 from amq import codec, fs
 from amq.core.mailbox import attachment_names
-from amq.core.tree import config, layout
+from amq.core.tree import config, layout, roots
 from amq.errors import AmqError, UsageError, describe
 
 TYPE_CHECKING = False
@@ -47,7 +47,7 @@ def _copy(ctx: Context, source: str, draft: str, name: str, size: int, *, follow
 def check(paths: Sequence[str]) -> dict[str, tuple[str, int]]:
     """By name, each file's path and size."""
     files = []
-    for path in dict.fromkeys(config.absolute(typed, os.getcwd()) for typed in paths):
+    for path in dict.fromkeys(config.absolute(typed, roots.here()) for typed in paths):
         try:
             fd, size = fs.open_regular(path, follow=True)
         except (OSError, ValueError) as error:
@@ -72,7 +72,7 @@ class Parcel:
         self._drafts: dict[str, str] = {}
 
     def __enter__(self) -> Parcel:
-        self._lock = fs.Lock(self._store, shared=True)
+        self._lock = fs.Lock(self._store, patience=fs.LONG_PATIENCE, shared=True)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -139,7 +139,7 @@ def _save_one(ctx: Context, root: str, entry: Json, directory: str, name: str) -
 
 def save(ctx: Context, root: str, found: Message, directory: str) -> tuple[list[str], AmqError | None]:
     """Copy a message's attachments out, checked. Returns their paths, and an error for any that failed."""
-    directory = config.absolute(directory, os.getcwd())
+    directory = config.absolute(directory, roots.here())
     if os.path.lexists(directory) and not os.path.isdir(directory):
         return [], AmqError(f"{directory} is not a directory; name one to save into", "bad_attachment")
     entries = found.attachments

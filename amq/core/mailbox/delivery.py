@@ -35,7 +35,8 @@ def put_many(inbox: str, files: Mapping[str, bytes], admit: Callable[[], Iterabl
     drafts = {name: fs.draft_name(f"{inbox}/tmp", name) for name in files}
     try:
         for name, draft in drafts.items():
-            fs.create(draft, files[name])
+            fs.create(draft, files[name], batch=True)
+        fs.end_batch(inbox)
         with fs.Lock(inbox):
             for name in admit():
                 _publish(drafts[name], f"{inbox}/new/{name}")

@@ -33,6 +33,8 @@ def check_member(root: Root, me: str, strict: bool) -> list[str] | None:
 class Inbox:
     """Raises NotFoundError if the agent has no mailbox. Creates nothing."""
 
+    patience = fs.PATIENCE
+
     def __init__(self, root: Root, me: str, *, strict: bool = False) -> None:
         root.require()
         self.root = root
@@ -62,7 +64,7 @@ class Inbox:
 
     def lock(self) -> fs.Lock:
         """Taken for every move out of `held`, so that whoever holds it can tell where a message is."""
-        return fs.Lock(f"{self.mailbox_dir}/inbox")
+        return fs.Lock(f"{self.mailbox_dir}/inbox", patience=self.patience)
 
     def load(self, path: str, name: str, *, body: bool = True) -> Message:
         """Raises Corrupt or OSError."""

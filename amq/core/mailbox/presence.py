@@ -23,12 +23,11 @@ def read(mailbox_dir: str) -> Json | None:
         return None
 
 
-def update(mailbox_dir: str, changes: Json) -> Json:
+def update(mailbox_dir: str, changes: Json, patience: float = fs.PATIENCE) -> Json:
     """Refresh `last_seen` and keep every key that `changes` does not name. None removes a key."""
-    with fs.Lock(mailbox_dir):
-        old = config.read_or_empty(
-            f"{mailbox_dir}/presence.json"
-        )  # It is not synced, so a power cut may have emptied it.
+    with fs.Lock(mailbox_dir, patience=patience):
+        # It is not synced, so a power cut may have emptied it.
+        old = config.read_or_empty(f"{mailbox_dir}/presence.json")
         record = {"schema": 1, "handle": os.path.basename(mailbox_dir), "status": "active"} | old | changes
         record = {key: value for key, value in record.items() if value is not None} | {"last_seen": clock.stamp()}
         fs.replace(f"{mailbox_dir}/presence.json", codec.dumps(record) + b"\n", sync=False)
@@ -42,6 +41,6 @@ def touch(mailbox_dir: str) -> None:
         return
     _touched[mailbox_dir] = now
     try:
-        update(mailbox_dir, {})
+        update(mailbox_dir, {}, patience=0.25)
     except OSError:
         pass  # Presence is a courtesy; mail does not wait for it.

@@ -28,7 +28,7 @@ def _archived(mailbox_dir: str, names: set[str]) -> set[str]:
     return found
 
 
-def _is_abandoned(entry: boxes.Held) -> bool:
+def is_abandoned(entry: boxes.Held) -> bool:
     if entry.directory.endswith(boxes.LEASED):
         return entry.expired()
     try:
@@ -49,7 +49,7 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, str]:
         left = set(names).difference(found)
         for entry in boxes.held(mailbox_dir) if left else ():
             if entry.name in left:
-                found[entry.name] = "queued" if _is_abandoned(entry) else "held"
+                found[entry.name] = "queued" if is_abandoned(entry) else "held"
         cur = boxes.directory(mailbox_dir, "cur") if (left := left.difference(found)) else ""
         for name in left:
             if (cur and fs.exists(f"{cur}/{name}")) or fs.exists(receipts.path_of(mailbox_dir, id_of(name), "drained")):

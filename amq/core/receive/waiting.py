@@ -62,6 +62,8 @@ class _Inotify:
     # IN_CLOSE_WRITE, IN_MOVED_TO, IN_CREATE (a hard link gives only this), IN_DELETE_SELF, IN_MOVE_SELF.
     _EVENTS = 0x8 | 0x80 | 0x100 | 0x400 | 0x800
     # Closing an instance blocks for a kernel grace period, longer than a delivery takes, so they are reused.
+    # A user usually has only 128 for all programs together, so few are kept.
+    _KEPT = 2
     _idle: list[int] = []  # noqa: RUF012
     os.register_at_fork(after_in_child=_idle.clear)
 
@@ -105,7 +107,19 @@ class _Inotify:
     def close(self) -> None:
         for watch in self._watches:
             self._libc.inotify_rm_watch(self._fd, watch)
-        self._idle.append(self._fd)
+        if len(self._idle) < self._KEPT:
+            self._idle.append(self._fd)
+        else:
+            os.close(self._fd)
+
+
+def _keep_descriptors_free(in_use: int) -> None:
+    """Each watch takes one, and macOS starts with 256. Raises the limit, or ValueError if half would not stay free."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and 2 * in_use > soft:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2 * in_use, hard))
 
 
 class _Kqueue:
@@ -124,10 +138,16 @@ class _Kqueue:
         bsd = self._bsd
         notes = bsd.KQ_NOTE_WRITE | bsd.KQ_NOTE_DELETE | bsd.KQ_NOTE_RENAME
         try:
-            self._watches[fd := os.open(directory, os.O_RDONLY | os.O_DIRECTORY)] = directory
-            self._queue.control([bsd.kevent(fd, bsd.KQ_FILTER_VNODE, bsd.KQ_EV_ADD | bsd.KQ_EV_CLEAR, notes)], 0)
+            fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
         except OSError:
             return False
+        try:
+            _keep_descriptors_free(fd)
+            self._queue.control([bsd.kevent(fd, bsd.KQ_FILTER_VNODE, bsd.KQ_EV_ADD | bsd.KQ_EV_CLEAR, notes)], 0)
+        except (OSError, ValueError):
+            os.close(fd)
+            return False
+        self._watches[fd] = directory
         return True
 
     def fileno(self) -> int:

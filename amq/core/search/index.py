@@ -60,7 +60,7 @@ def _delete(path: str) -> None:
 
 def _connect(path: str) -> sqlite3.Connection:
     directory = os.path.dirname(path)
-    os.makedirs(directory, 0o700, exist_ok=True)
+    fs.make_dirs(directory)
     if (info := os.stat(directory)).st_uid != os.geteuid():
         raise PermissionError(directory)
     if info.st_mode & 0o077:

@@ -39,7 +39,7 @@ class Key:
         self.replayed = False
 
     def __enter__(self) -> Key:
-        self._lock = fs.Lock(self._directory)
+        self._lock = fs.Lock(self._directory, patience=fs.LONG_PATIENCE)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -64,9 +64,14 @@ def folded(value: Json, path: str) -> Json:
 
 
 def absolute(path: str, start: str) -> str:
-    """A clean absolute path. A leading `~` means home; symlinks stay as they are."""
+    """A clean absolute path. A leading `~` means home; symlinks stay as they are.
+
+    `start` is "" for a current directory that has been deleted, which only a relative path minds.
+    """
     if path == "~" or path.startswith("~/"):
         path = os.path.expanduser(path)
+    if not (start or path.startswith("/")):
+        raise AmqError("the current directory no longer exists; change to one that does")
     path = os.path.normpath(os.path.join(start, path))
     return path[1:] if path.startswith("//") else path
 

@@ -24,7 +24,7 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool,
     ctx = ctx if given else roots.project_context(ctx)
     typed = (given or layout.DEFAULT_ROOT).strip()
     nearest = ctx.nearest(".amqrc")
-    directory = ctx.cwd if given or nearest else setup.project_top(ctx)
+    directory = ctx.require_cwd() if given or nearest else setup.project_top(ctx)
     path, amqrc = config.absolute(typed, directory), os.path.join(directory, ".amqrc")
     named = ""
     try:
@@ -63,7 +63,7 @@ def _exact_root(ctx: Context, given: str, me: str, *, create: bool, gitignore: b
     root = roots.find(ctx, given)
     if not os.path.isdir(f"{root.path}/agents"):
         existed = os.path.isdir(root.path)
-        if existed and os.listdir(root.path):
+        if existed and not all(map(layout.is_litter, os.listdir(root.path))):
             raise NotFoundError(f"{root.path} has files in it but is not a queue; check --root, or run `amq init`")
         if not create:
             raise AmqError(f"there is no queue at {root.path}; leave out --no-init, or {root.how_to_create()}")

@@ -47,6 +47,8 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
             continue
         for name, is_dir in names.items():
             path = f"{top}/{name}"
+            if layout.is_litter(name):
+                continue
             if not is_layer_name(name):
                 report(
                     handle,
@@ -110,7 +112,8 @@ def _manifest(root: str, layer: str, path: str, agents: Sequence[str]) -> Json:
 def _files(root: str, home: str) -> list[str]:
     if os.path.islink(f"{root}/{home}") or os.path.islink(os.path.dirname(f"{root}/{home}")):
         return []
-    return [f"{at[len(root) + 1 :]}/{name}" for at, _, names in os.walk(f"{root}/{home}") for name in names]
+    found = ((at, name) for at, _, names in os.walk(f"{root}/{home}") for name in names)
+    return [f"{at[len(root) + 1 :]}/{name}" for at, name in found if not layout.is_litter(name)]
 
 
 def _covers(pattern: str, path: str) -> bool:

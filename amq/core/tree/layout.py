@@ -121,8 +121,16 @@ def reachable(root: str) -> list[str]:
     return found
 
 
-def make_mailbox(root: str, handle: str) -> list[str]:
-    return [made for path in missing_dirs(root, handle) for made in fs.make_dirs(path)]
+def make_mailbox(root: str, handle: str, *, batch: bool = False) -> list[str]:
+    made = [each for path in missing_dirs(root, handle) for each in fs.make_dirs(path, batch=True)]
+    if made and not batch:
+        fs.end_batch(root)
+    return made
+
+
+def is_litter(name: str) -> bool:
+    """Whether it is one of the files that macOS leaves in any folder that it shows or copies."""
+    return name in (".DS_Store", ".localized", "Icon\r") or name.startswith("._")
 
 
 def make_box(mailbox_dir: str, box: str) -> str:

@@ -58,11 +58,12 @@ def user_dir(kind: str) -> str:
     return os.path.join(chosen, "amq")
 
 
-def _here() -> str:
+def here() -> str:
+    """The current directory, or "" if it has been deleted."""
     try:
         real = os.getcwd()
     except FileNotFoundError:
-        raise AmqError("the current directory no longer exists; change to one that does") from None
+        return ""
     shown = os.environ.get("PWD", "")  # The shell's spelling, with symlinks unresolved.
     return absolute(shown, "/") if shown.startswith("/") and same_dir(absolute(shown, "/"), real) else real
 
@@ -85,10 +86,10 @@ class Context:
 
     def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
         self.warn = warn
-        self.cwd = cwd or _here()
+        self.cwd = cwd or here()
         self.home = absolute("~", "/")
         self.env = _variables() if env is None else env
-        upward = ancestors(self.cwd)
+        upward = ancestors(self.cwd) if self.cwd else []
         self.git_top = next(filter(_is_git_top, upward), "")
         self.reach = upward[: upward.index(self.git_top) + 1] if self.git_top else upward
         self.own_reach = self.reach  # The caller's, also where a worktree's queue is looked for in the main checkout.
@@ -119,6 +120,9 @@ class Context:
         main = main if main.git_top == top else self.at(top)
         main.own_reach = self.own_reach
         return main
+
+    def require_cwd(self) -> str:
+        return absolute(".", self.cwd)
 
     def var(self, name: str) -> str:
         return self.env.get(name, "")
@@ -255,6 +259,7 @@ def locate(ctx: Context, given: str | None = None) -> Root | None:
         return Root(ctx, ctx.resolve(given.strip()), "flag", explicit=True)
     if ctx.var("AM_ROOT"):
         return Root(ctx, ctx.resolve(ctx.var("AM_ROOT")), "env")
+    ctx.require_cwd()  # The queue that it led to may be another than the user's default one.
     local = from_directory(ctx)
     if local and local.source == "project_amqrc":
         return local

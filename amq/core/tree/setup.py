@@ -22,9 +22,10 @@ def make_tree(root: str, handles: Sequence[str]) -> None:
     for handle in everyone:
         layout.missing_dirs(root, handle)  # Refuse before anything is written.
     for name in ("agents", "threads", "meta"):
-        fs.make_dirs(f"{root}/{name}")
+        fs.make_dirs(f"{root}/{name}", batch=True)
     for handle in everyone:
-        layout.make_mailbox(root, handle)
+        layout.make_mailbox(root, handle, batch=True)
+    fs.end_batch(root)
 
 
 def check_roster(agents: Sequence[str]) -> list[str]:
@@ -82,7 +83,7 @@ def default_root(ctx: Context) -> str:
 def project_top(ctx: Context) -> str:
     if ctx.git_top and not fs.exists(f"{ctx.git_top}/.git"):
         raise ContextError(f"{ctx.git_top} is a bare repository; run this in a worktree, or pass --root")
-    return ctx.git_top or ctx.cwd
+    return ctx.git_top or ctx.require_cwd()
 
 
 def ignore_in_git(ctx: Context, directory: str, root: str) -> bool:
@@ -157,6 +158,8 @@ def list_sessions(root: Root) -> Json:
     _require_base(root)
     found, skipped = [], []
     for name in sorted(os.listdir(root.base), key=os.fsencode):
+        if layout.is_litter(name):
+            continue
         entry = {"name": name, "path": (path := f"{root.base}/{name}")}
         try:
             reason = _not_a_session(name, path)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import socket
-import threading
 import uuid
+from contextlib import suppress
 from typing import Any
 
 import amq
@@ -61,7 +61,7 @@ class Emitter:
         self._queue = queue or layer.Queue()
         self._store = Store.of(self._queue)
         self._me, self._block, self._channel = me, block, "sdk"
-        self._dropped, self._lock = 0, threading.Lock()
+        self._drops: list[int] = []  # No lock: a forked child could inherit it held.
         self.session_id = _session_id(session_id)
 
     def _send(self, fields: Json) -> Json:
@@ -78,15 +78,16 @@ class Emitter:
 
         The fields are the flags of `amq audit record`. `input` and `output` are JSON values, kept only as digests.
         """
-        with self._lock:
-            dropped, self._dropped = self._dropped, 0
+        dropped = 0
+        with suppress(IndexError):
+            while True:
+                dropped += self._drops.pop()
         event = {"type": type, "agent_id": self._me, "queue_session": self._queue.session, **fields}
         try:
             return self._send(event | ({"drop_count": dropped} if dropped else {}))
         except amq.AmqError as error:
             lost = not self._block and error.code in ("signer_unavailable", "lock_timeout")
-            with self._lock:
-                self._dropped += dropped + lost
+            self._drops.append(dropped + lost)
             if not lost:
                 raise
         return None

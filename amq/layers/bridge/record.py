@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import amq
+from amq import layer
 from amq.layers.bridge.envelope import Mail, News
 
 PENDING = "pending"  # It may or may not have been delivered: only the mailbox can tell.
@@ -34,7 +35,8 @@ class Record:
         with self._errors():
             if os.path.islink(self._path):
                 raise OSError("it is a symlink")
-            os.close(os.open(self._path, os.O_CREAT | os.O_RDONLY | os.O_NONBLOCK, 0o600))
+            if not os.path.lexists(self._path):
+                layer.append_file(self._path, b"")  # SQLite would let others read a file of its own making.
             self._db = sqlite3.connect(self._path)
             try:
                 self._db.executescript(_SCHEMA)

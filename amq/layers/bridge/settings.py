@@ -43,6 +43,11 @@ def _project(queue: layer.Queue) -> str:
     return queue.project or os.path.basename(queue.project_dir)
 
 
+def _is_home(path: str, queue: layer.Queue) -> bool:
+    """Not compared as text: letter case on macOS, or a second mount, gives one directory two spellings."""
+    return os.path.isdir(path) and os.path.samefile(path, queue.base)
+
+
 class Settings:
     def __init__(self, queue: layer.Queue, values: dict[str, Any]) -> None:
         self.queue, self._values = queue.sibling(""), values
@@ -78,7 +83,7 @@ class Settings:
             raise amq.AmqError("this project has no bridge; run `amq bridge init --server URL`", "not_initialized")
         found = cls._read(queue, address)
         # A copy with the same key would take its share of the original's mail.
-        if (home := found._values.get("queue")) != os.path.realpath(queue.base):
+        if not _is_home(home := str(found._values.get("queue")), queue):
             raise amq.AmqError(f"this queue was moved or copied from {home}; run `amq bridge init`", "queue_moved")
         if (now := _project(queue)) != found.name:
             step = f'correct "project" in .amqrc, or run `amq bridge init` and link "{now}" anew on the other hosts'
@@ -95,14 +100,14 @@ class Settings:
 
 @contextmanager
 def _editing(queue: layer.Queue) -> Iterator[Settings]:
-    with layer.locked(os.path.dirname(Settings.load(queue).path)):
+    with layer.locked(os.path.dirname(Settings.load(queue).path), 10):
         yield Settings.load(queue)
 
 
 def _is_copy(old: Settings) -> bool:
     home = str(old._values.get("queue"))
     try:
-        return home != os.path.realpath(old.queue.base) and _named(layer.Queue(home)) == old.address
+        return not _is_home(home, old.queue) and _named(layer.Queue(home)) == old.address
     except amq.AmqError:
         return False
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from urllib.parse import quote
 
+from amq import layer
 from amq.layers.effect.contract import Json
 from amq.layers.effect.errors import refusal
 
@@ -65,8 +66,8 @@ class Database:
     def __init__(self, path: str, *, create: bool = False, now: Callable[[], float] = time.time) -> None:
         self._path, self.now = path, now
         with self._guarded():
-            if create:
-                os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600))
+            if create and not os.path.lexists(path):
+                layer.append_file(path, b"")  # SQLite would let others read a file of its own making.
             if os.path.islink(path) or not os.path.isfile(path):
                 raise sqlite3.DatabaseError("it is missing, or not a regular file")
             uri = f"file:{quote(os.fsencode(path))}?mode=rw"

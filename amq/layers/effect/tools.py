@@ -12,8 +12,11 @@ from amq.layer import Queue
 from amq.layers.effect import proposing
 from amq.layers.effect.broker import Broker
 from amq.layers.effect.home import Home
-from amq.toolkit.room import within_room
+from amq.toolkit import hints
+from amq.toolkit.room import ROOM
 from amq.toolkit.turn import Turn
+
+_PROPOSALS_ROOM = 2000
 
 
 class Target(TypedDict):
@@ -48,7 +51,9 @@ def effect_status(turn: Turn, request_id: str = "") -> Standing:
         if request_id:
             return {"targets": [], "proposals": [_proposal(broker.show(request_id))]}
         mine = [view for view in broker.listing() if view["writer"].partition("@")[0] == turn.mailbox.me]
-        return {"targets": within_room(broker.home.targets()), "proposals": [*map(_proposal, mine[-10:])]}
+        newest = turn.fit([_proposal(view) for view in reversed(mine)], "effect list", _PROPOSALS_ROOM)
+        targets = turn.fit(broker.home.targets(), "effect target list", ROOM - _PROPOSALS_ROOM)
+        return {"targets": targets, "proposals": newest[::-1]}
 
 
 def effect_propose(
@@ -64,4 +69,5 @@ def effect_propose(
     return {"request_id": sent["client_request_id"], "state": sent["state"], "reason_code": "ok"}
 
 
-ALL: list[tuple[Callable[..., Any], bool]] = [(effect_status, True), (effect_propose, False)]
+# Looking takes in the proposals that wait, and answers them by mail.
+ALL: list[tuple[Callable[..., Any], hints.Hints]] = [(effect_status, hints.ADDS), (effect_propose, hints.ADDS)]
