@@ -321,9 +321,13 @@ def who(turn: Turn) -> People:
     """List the agents of each session, and the linked projects."""
     root = turn.root
     sessions = sorted(people.who(root).items(), key=lambda session: session[0] != root.session)
-    agents = [
-        {"handle": person.handle, "session": name, "active": person.active}
-        | {"says": ": ".join(filter(None, (person.status, person.note)))[:120]}
+    agents: list[Agent] = [
+        {
+            "handle": person.handle,
+            "session": name,
+            "active": person.active,
+            "says": ": ".join(filter(None, (person.status, person.note)))[:120],
+        }
         for name, there in sessions
         for person in there
     ]
