@@ -1,13 +1,17 @@
 """How the public library reports: warnings to the logger "amq", and failures as `AmqError`."""
 
 from amq import text
-from amq.errors import AmqError, from_os
+from amq.errors import AmqError, describe, from_os
 
 
 def log(warning: str) -> None:
     import logging
 
     logging.getLogger("amq").warning("%s", text.one_line(warning))
+
+
+def _as_argument(option: str) -> str:
+    return "broadcast()" if option == "all" else option
 
 
 class _AsAmqError:
@@ -17,7 +21,9 @@ class _AsAmqError:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, OSError):
             raise from_os(error) from error
-        if error and not isinstance(error, AmqError):
+        if isinstance(error, AmqError):
+            error.args = (describe(error, _as_argument),)
+        elif error:
             import traceback
 
             # An interrupt may have left a lock in one of our frames, and the caller may keep the exception.

@@ -249,7 +249,11 @@ class Mailbox:
         )
         with as_amq_error:
             hits = searching.search(
-                self._caller.root(), searching.Query(query), criteria, max(0, limit), all_sessions=all_sessions
+                self._caller.root(),
+                searching.query(self._caller.root(), query),
+                criteria,
+                max(0, limit),
+                all_sessions=all_sessions,
             )
         return [found for hit in hits if (found := hit.entry.load(hit.root))]
 

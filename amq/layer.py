@@ -42,8 +42,7 @@ class Queue:
         self.base: str = found.base
         self.session: str = found.session
         self.project: str = found.project
-        owner = found.amqrc
-        self.project_dir: str = os.path.dirname(owner.path if owner and owner.path.endswith("/.amqrc") else found.base)
+        self.project_dir: str = found.project_dir
         return self
 
     @classmethod
@@ -147,17 +146,7 @@ class Queue:
 
     def relative(self, path: _Path) -> str | None:
         """An absolute path as a path below `project_dir`, the same from every Git worktree. None if it lies outside."""
-        path = os.path.normpath(path)
-        existing = next(filter(os.path.isdir, roots.ancestors(path)))
-        here = roots.Context(log, existing)
-        spellings = [path, os.path.realpath(existing) + path[len(existing) :]]
-        if main := here.main_checkout():
-            spellings.insert(0, main.git_top + path[len(here.git_top) :])
-        for spelling in spellings:
-            for top in (self.project_dir, os.path.realpath(self.project_dir)):
-                if f"{spelling}/".startswith(top := top.rstrip("/") + "/"):
-                    return spelling[len(top) :]
-        return None
+        return roots.below(self.project_dir, os.fspath(path))
 
     def extension_dir(self, layer: str, handle: str | None = None, *, create: bool = True) -> str:
         """The layer's directory in this root, or in one agent's mailbox."""

@@ -60,7 +60,7 @@ def _hosts_and_layers(call: Call) -> list[Json]:
 
     checks = checkup.checks(call.ctx)
     try:
-        return checks + layers.call("check", call.root())
+        return checks + list(filter(None, layers.call("check", call.root())))
     except AmqError:  # The report says what is wrong with the root.
         return checks
 

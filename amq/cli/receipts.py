@@ -84,4 +84,5 @@ def trace(call: Call, id: str) -> None:
                 lines.append(f"  {link['relation']} {link['message_id']}" if link else f"  {entry['path']}")
     call.emit(found, *lines)
     if found["status"] == "not_found":
-        raise NotFoundError(f"message {found['message_id']} not found in {found['root']}; check the id and --root")
+        step = "check the id and --root; if it was archived, `amq archive restore` brings it back"
+        raise NotFoundError(f"message {found['message_id']} not found in {found['root']}; {step}")

@@ -81,7 +81,7 @@ def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
     Example:
         amq search 'tenant_id "rate limit"' --since 2w
     """
-    wanted = Query(" ".join(query))
+    wanted = searching.query(selection.root, " ".join(query))
     hits = searching.search(
         selection.root, wanted, selection.criteria, limit and limit + 1, all_sessions=selection.all_sessions
     )

@@ -308,7 +308,9 @@ def search(
 ) -> Hits:
     """Find anyone's mail by words and "phrases", newest first."""
     criteria = searching.Criteria(sender=sender, since=since or None)
-    hits = searching.search(turn.root, searching.Query(query), criteria, limit + 1, all_sessions=all_sessions)
+    hits = searching.search(
+        turn.root, searching.query(turn.root, query), criteria, limit + 1, all_sessions=all_sessions
+    )
     # Only the prose is cut: the rest is for passing to other tools.
     widths = dict.fromkeys(Hit.__annotations__) | {"subject": 200, "snippet": 200}
     rows = within_room(

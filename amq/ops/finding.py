@@ -34,13 +34,18 @@ def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limi
 
 def thread(root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = True) -> list[Message]:
     """A conversation, from every mailbox of a root or those of `agents`. `limit` keeps its end."""
-    return listing.thread(root, name, agents, limit, body=body)
+    found = listing.thread(root, name, agents, limit, body=body)
+    if not found and (mistaken := in_any_mailbox(root, name)):
+        root.ctx.warn(f"{name.strip()} is a message, not a thread; its thread is {mistaken.thread}")
+    return found
 
 
 def in_any_mailbox(root: Root, id: str) -> Message | None:
     for handle in layout.handles(root.path):
         try:
-            return boxes.fetch(layout.mailbox(root.path, handle), boxes.file_name(id), boxes.ALL)[1]
+            mailbox_dir = layout.mailbox(root.path, handle)
+            if boxes.locate(mailbox_dir, name := boxes.resolve(mailbox_dir, id, boxes.ALL), boxes.ALL):
+                return boxes.fetch(mailbox_dir, name, boxes.ALL)[1]
         except (AmqError, OSError):
             continue
     return None

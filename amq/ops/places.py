@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from amq.core.tree import environment
+from amq.core.tree import environment, roots
+from amq.ops.caller import Caller
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,7 +11,6 @@ if TYPE_CHECKING:
 
     from amq.codec import Json
     from amq.core.tree.roots import Root
-    from amq.ops.caller import Caller
 
 
 def describe(caller: Caller, session: str | None) -> Json:
@@ -26,6 +26,19 @@ def variables(description: Json) -> dict[str, str | None]:
 
 def pin_to(root: Root, me: str) -> dict[str, str | None]:
     return environment.variables(environment.describe(root, me))
+
+
+def in_directory(caller: Caller, directory: str) -> Caller | None:
+    """The same agent in the queue that a directory leads to, whatever AM_ROOT says. None if it leads to none."""
+    root = roots.from_directory(ctx := caller.ctx.at(directory))
+    return Caller(ctx, root.path, caller.given_me) if root else None
+
+
+def at_root(caller: Caller, root: str) -> Caller | None:
+    """The same agent in that root, or for "" in its own, if it has one."""
+    if root:
+        return Caller(caller.ctx, root, caller.given_me)
+    return caller if roots.locate(caller.ctx, caller.given_root) else None
 
 
 def explain_route(

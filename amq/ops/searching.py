@@ -8,6 +8,7 @@ from amq.core.search.search import Hit as Hit
 from amq.core.search.search import Thread as Thread
 from amq.core.search.search import instant_of as instant_of
 from amq.core.search.words import Query as Query
+from amq.core.tree import roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 
     from amq.core.tree.roots import Root
     from amq.message import Message
+
+
+def query(root: Root, text: str) -> Query:
+    return Query(text, lambda path: roots.below(root.project_dir, path))
 
 
 def search(root: Root, query: Query, criteria: Criteria, limit: int, *, all_sessions: bool = False) -> list[Hit]:

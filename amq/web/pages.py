@@ -115,7 +115,7 @@ class Pages:
     def _search(self, form: Form) -> Response:
         hits = []
         if form["q"].strip():
-            query = searching.Query(form["q"])
+            query = searching.query(self.overview.root, form["q"])
             hits = searching.search(self.overview.root, query, searching.Criteria(), form.limit(), all_sessions=True)
         return self._render("search", form, hits=[hit.row() for hit in hits])
 

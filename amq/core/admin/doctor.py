@@ -65,7 +65,7 @@ def examine(
             if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK):
                 checks[-1] = _check("Root directory", "error", f"{path} cannot be read", extensions.regain(path))
                 return summed(report)
-        checks += _pin(root)
+        checks += _pin(root) + _worktrees(root)
         checks.append(_config(root, base))
         refusal = _refusal(root, ignore_pin) if fix_mailboxes or fix_wake_locks else ""
         checks.append(_mailboxes(root, base, report, repair=fix_mailboxes, refusal=refusal))
@@ -107,6 +107,14 @@ def _pin(root: Root) -> list[Json]:
     except ContextError as error:
         return [_check("Session identity pin", "warn", str(error), _REPIN)]
     return [_check("Session identity pin", "ok", pinned.root)]
+
+
+def _worktrees(root: Root) -> list[Json]:
+    if not (rivals := roots.rival_queues(root.ctx, root.base)):
+        return []
+    message = f"other worktrees have queues of their own, which get none of this one's mail: {', '.join(rivals)}"
+    message += ". To share one, delete the others once nothing waits in them"
+    return [_check("Worktrees", "warn", message, text.command("amq", "doctor", "--ops", "--root", rivals[0]))]
 
 
 def _config(root: Root, base: str | None) -> Json:

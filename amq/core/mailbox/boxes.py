@@ -6,6 +6,7 @@ import os
 import time
 
 from amq import clock, codec, fs, message
+from amq.core.mailbox import receipts
 from amq.core.tree import layout
 from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.message import Corrupt, Message, id_of
@@ -185,9 +186,33 @@ def resolve(mailbox_dir: str, message_id: str, boxes: Sequence[str] = ("new", "h
     return expand(mailbox_dir, name, boxes) or name
 
 
-def not_found(mailbox_dir: str, name: str) -> AmqError:
+def _held_as(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
+    """The whole id, if these boxes have the message."""
+    try:
+        name = resolve(mailbox_dir, name, boxes)
+        return id_of(name) if locate(mailbox_dir, name, boxes) else ""
+    except (AmqError, OSError):
+        return ""
+
+
+def _where_else(mailbox_dir: str, name: str) -> str:
+    me, root = os.path.basename(mailbox_dir), os.path.dirname(os.path.dirname(mailbox_dir))
+    if id := _held_as(mailbox_dir, name, ("new", "held", "cur")):
+        return f"{me} received it, so `amq read --id {id}` shows it"
+    if id := _held_as(mailbox_dir, name, ("sent",)):
+        return f"{me} sent it, so `amq status --id {id}` says where it is"
+    if fs.exists(receipts.path_of(mailbox_dir, id_of(name), "dlq")):
+        return "it became a dead letter, so see `amq dlq list`"
+    for other in layout.rest_of_tree(root):
+        if _held_as(f"{other}/agents/{me}", name, ALL):
+            return f"it is in another session, whose root is {other}"
+    return "`amq list` and `amq list --cur` show the ids; if it was archived, `amq archive restore` brings it back"
+
+
+def not_found(mailbox_dir: str, name: str, *, as_sender: bool = False) -> AmqError:
     me = os.path.basename(mailbox_dir)
-    return NotFoundError(f"message {id_of(name)} not found for {me}; `amq list` and `amq list --cur` show the ids")
+    place = f"in {me}'s outbox" if as_sender else f"for {me}"
+    return NotFoundError(f"message {id_of(name)} not found {place}; {_where_else(mailbox_dir, name)}")
 
 
 def fetch(mailbox_dir: str, name: str, boxes: Sequence[str]) -> tuple[str, Message]:

@@ -102,7 +102,7 @@ class Filter:
         labels: Sequence[str] = (),
     ) -> None:
         wanted = {
-            "from": sender.strip() and layout.check_handle(sender, "--from"),
+            "from": sender.strip() and layout.check_handle(sender, "sender"),
             "thread": thread.strip(),
             "kind": message.check_choice("kind", kind, message.KINDS),
             "priority": message.check_choice("priority", priority, message.PRIORITIES),

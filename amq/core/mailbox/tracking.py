@@ -7,7 +7,7 @@ import os
 from amq import fs, text
 from amq.core.mailbox import boxes, dlq, receipts
 from amq.core.tree import layout
-from amq.errors import AmqError, NotFoundError
+from amq.errors import AmqError
 from amq.message import id_of
 
 TYPE_CHECKING = False
@@ -99,7 +99,7 @@ def sent_message(root: Root, me: str, message_id: str) -> Message:
     mailbox_dir = layout.mailbox(root.path, me)
     name = boxes.resolve(mailbox_dir, message_id, ("sent",))
     if not boxes.locate(mailbox_dir, name, ("sent",)):
-        raise NotFoundError(f"message {id_of(name)} not found in {me}'s outbox; check the id, and that --me sent it")
+        raise boxes.not_found(mailbox_dir, name, as_sender=True)
     return boxes.fetch(mailbox_dir, name, ("sent",))[1]
 
 

@@ -58,7 +58,7 @@ def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | No
         if attempts.has_lapsed(past) and attempt in (0, past["failed"]):
             return Held(inbox.new, name, past["failed"], 0)
         state = f"{lost}, and it is unread again" if past["failed"] else f"{message_id} is not leased"
-        raise LeaseError(f"{state}; take it with `recv --lease`")
+        raise LeaseError(f"{state}; take it with recv and a lease")
     if fs.exists(f"{inbox.cur}/{name}"):
         if 0 < attempt <= past["failed"]:
             raise LeaseError(f"{lost}, and another worker has since finished it; discard your result")

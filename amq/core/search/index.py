@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_VERSION = 3  # In the file's name, so that two versions of amq do not rebuild each other's.
+_VERSION = 4  # In the file's name, so that two versions of amq do not rebuild each other's.
 _COLUMNS = "at, id, thread, sender, subject, created, kind, recipients, labels"
 _TABLES = (
     "TABLE boxes (box INTEGER PRIMARY KEY, handle, name, stamp, UNIQUE (handle, name))",

@@ -50,8 +50,8 @@ def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int 
 def thread(root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = False) -> list[Message]:
     """A conversation, from every mailbox of a root. `limit` keeps its end."""
     if not (name := name.strip()):
-        raise UsageError("no thread was named; pass --id THREAD (`amq list --json` shows the threads)")
-    handles = [layout.check_handle(handle, "--agents") for handle in agents]
+        raise UsageError("no thread was named; `amq threads` lists them")
+    handles = [layout.check_handle(handle, "agent") for handle in agents]
     root.require()
 
     def load(entries: Iterable[Entry]) -> dict[str, Message]:

@@ -46,8 +46,8 @@ class Criteria:
         labels: Sequence[str] = (),
         since: str | float | None = None,
     ) -> None:
-        self.sender = sender.strip() and layout.check_handle(sender, "--from")
-        self.to = to.strip() and layout.check_handle(to, "--to")
+        self.sender = sender.strip() and layout.check_handle(sender, "sender")
+        self.to = to.strip() and layout.check_handle(to, "recipient")
         self.thread = thread.strip()
         self.kind = message.check_choice("kind", kind, message.KINDS)
         self.labels = {label.strip() for label in labels} - {""}

@@ -7,6 +7,8 @@ from amq.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from amq.message import Message
 
     Span = tuple[int, int]
@@ -15,6 +17,12 @@ MAX_QUERY = 1000
 _SNIPPET = 160
 # Unicode does not take these apart, though people type them plain.
 _PLAIN = str.maketrans("łøđħŧ\u2018\u2019\u02bc", "lodht'''")
+# Marks that people leave out: accents, Hebrew and Arabic vowels, and what only changes how a character is drawn.
+_OPTIONAL_MARKS = ((0x300, 0x36F), (0x591, 0x5C7), (0x610, 0x6ED), (0x8CA, 0x8FF), (0x20D0, 0x20FF), (0xFE00, 0xFE0F))
+_TATWEEL = "\u0640"
+# Where a part of an identifier starts: refresh|Access|Token, HTTP|Retry, but not UR|Ls.
+_HUMP = r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))"
+_PART = 12  # Of what follows a hump, the index keeps this many characters.
 # Scripts that do not put spaces between words: Thai to Myanmar, Khmer, CJK with kana, and Hangul.
 _UNSPACED = (
     (0xE00, 0x11FF),
@@ -30,9 +38,21 @@ def _is_unspaced(char: str) -> bool:
     return char > "\u0dff" and any(low <= ord(char) <= high for low, high in _UNSPACED)
 
 
+def _is_mark(char: str) -> bool:
+    if char < "\u0300":
+        return False
+    from unicodedata import category
+
+    return category(char)[0] == "M"
+
+
 def _is_letter(char: str) -> bool:
     """Whether a character runs on with its neighbours to form a word."""
-    return char.isalnum() and not _is_unspaced(char)
+    return (char.isalnum() or _is_mark(char)) and not _is_unspaced(char)
+
+
+def _is_optional(char: str) -> bool:
+    return char == _TATWEEL or (_is_mark(char) and any(low <= ord(char) <= high for low, high in _OPTIONAL_MARKS))
 
 
 class _Folding(dict[int, str]):
@@ -40,8 +60,18 @@ class _Folding(dict[int, str]):
         from unicodedata import normalize
 
         parts = normalize("NFKD", normalize("NFKD", chr(code)).casefold()).translate(_PLAIN)
-        self[code] = folded = normalize("NFC", "".join(c for c in parts if not "\u0300" <= c <= "\u036f"))
+        self[code] = folded = normalize("NFC", "".join(part for part in parts if not _is_optional(part)))
         return folded
+
+
+class _Shaping(dict[int, str]):
+    """Each character as an ASCII one of its case, as long as its folded form."""
+
+    def __missing__(self, code: int) -> str:
+        char = chr(code)
+        shape = "A" if char.isupper() else "a" if char.islower() else "0" if char.isdigit() else " "
+        self[code] = shaped = shape.ljust(length := len(_FOLDING[code]), shape.lower())[:length]
+        return shaped
 
 
 class _Spacing(dict[int, str]):
@@ -51,7 +81,7 @@ class _Spacing(dict[int, str]):
         return spaced
 
 
-_FOLDING, _SPACING = _Folding(), _Spacing()
+_FOLDING, _SHAPING, _SPACING = _Folding(), _Shaping(), _Spacing()
 
 
 def _tidy(text: str) -> str:
@@ -92,48 +122,109 @@ def _fields(found: Message) -> list[str]:
     return [_uncoloured(field) for field in (found.body, found.subject, " ".join(rest))]
 
 
+def _humps(text: str) -> list[int]:
+    """As positions in the folded text."""
+    import re
+
+    return [found.start() for found in re.finditer(_HUMP, text if text.isascii() else text.translate(_SHAPING))]
+
+
 def indexed_text(found: Message) -> str:
     """For SQLite's `ascii` tokenizer, which splits at ASCII punctuation and nowhere else."""
     text = "\n".join(_fields(found))
-    return text if text.isascii() else fold(_tidy(text)).translate(_SPACING)
+    if not (is_ascii := text.isascii()):
+        text = _tidy(text)
+    folded = fold(text)
+    folded = " ".join([folded, *dict.fromkeys(folded[at : at + _PART] for at in _humps(text))])
+    return folded if is_ascii else folded.translate(_SPACING)
+
+
+def _is_open_ended(word: str) -> bool:
+    """A number is meant whole, unless it looks like the start of a hash."""
+    if _is_mark(word[-1]) or word[-1].isalpha():
+        return True
+    last = "".join(word.translate(_SPACING).split()[-1:]) if word[-1].isalnum() else ""
+    return not last.strip("0123456789abcdef") and len(last) >= (7 if last.isdigit() else 4)
+
+
+def _as_cited(word: str, in_project: Callable[[str], str | None]) -> str:
+    if word[0] == "/" and word.isprintable():
+        return in_project(word) or word
+    return word.removeprefix("./") or word
+
+
+class _Text:
+    """A text as it is searched."""
+
+    def __init__(self, text: str) -> None:
+        self.shown, self.folded = text, fold(text)
+        self._humps: set[int] | None = None
+
+    def has_hump(self, at: int) -> bool:
+        if self._humps is None:
+            self._humps = set(_humps(self.shown))
+        return at in self._humps
+
+
+class _Term:
+    def __init__(self, text: str, is_quoted: bool) -> None:
+        self.text = text
+        self.is_quoted = is_quoted
+        self.is_open_ended = not is_quoted and _is_open_ended(text)
+
+    def phrases(self) -> list[str]:
+        """For FTS5. A first word that may start at a hump is looked up alone, as far as the index has it."""
+        words = self.text.translate(_SPACING).split()
+        phrases = []
+        if not self.is_quoted and _is_letter(self.text[0]):
+            first = words.pop(0)
+            may_go_on = len(first) >= _PART or (self.is_open_ended and not words)
+            phrases.append(f'"{first[:_PART]}"*' if may_go_on else f'"{first}"')
+        if words:
+            phrases.append(f'"{" ".join(words)}"{"*" if self.is_open_ended else ""}')
+        return phrases
+
+    def find(self, text: _Text, start: int = 0) -> int:
+        term, folded = self.text, text.folded
+        while (at := folded.find(term, start)) >= 0:
+            after = folded[at + len(term) : at + len(term) + 1]
+            ends = self.is_open_ended or not (_is_letter(term[-1]) and _is_letter(after))
+            starts = not (at and _is_letter(term[0]) and _is_letter(folded[at - 1]))
+            if ends and (starts or (not self.is_quoted and text.has_hump(at))):
+                return at
+            start = at + 1
+        return -1
 
 
 class Query:
     """Every word and "quoted phrase" must occur, punctuation included, in any case and with any accents.
 
-    A match starts where a word does. An unquoted word that ends in a letter also finds longer words.
+    A match starts where a word does, or if unquoted also where a part of an identifier does. An unquoted word also
+    finds longer words. `in_project` turns an absolute path into the one by which mail would cite it.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, in_project: Callable[[str], str | None] = lambda _: None) -> None:
         if len(text) > MAX_QUERY:
             raise UsageError(f"the query is over the limit of {MAX_QUERY:,} characters; use fewer words", "too_large")
-        self.terms: dict[str, bool] = {}  # For each, whether a word may go on after it.
-        for index, piece in enumerate(fold(_tidy(_uncoloured(codec.well_formed(text)))).split('"')):
-            for term in [piece.strip()] if index % 2 else piece.split():
-                if term:
-                    self.terms[term] = not index % 2 and term[-1].isalpha()
-        if not self.terms:
+        self._terms: list[_Term] = []
+        for index, piece in enumerate(_tidy(_uncoloured(codec.well_formed(text))).split('"')):
+            if is_quoted := index % 2 == 1:
+                terms = [fold(piece).strip()]
+            else:
+                terms = fold(" ".join(_as_cited(word, in_project) for word in piece.split())).split()
+            self._terms += [_Term(term, is_quoted) for term in dict.fromkeys(terms) if term]
+        if not self._terms:
             raise UsageError("there is nothing to search for; give a word or a phrase")
 
     def expression(self) -> str:
         """An FTS5 query that finds at least what matches; "" if no term has a word in it."""
-        phrases = ((term.translate(_SPACING).strip(), open_ended) for term, open_ended in self.terms.items())
-        return " AND ".join(f'"{phrase}"*' if open_ended else f'"{phrase}"' for phrase, open_ended in phrases if phrase)
-
-    def _find(self, term: str, text: str, start: int = 0) -> int:
-        while (at := text.find(term, start)) >= 0:
-            after = text[at + len(term) : at + len(term) + 1]
-            starts = not (at and _is_letter(term[0]) and _is_letter(text[at - 1]))
-            if starts and (self.terms[term] or not (_is_letter(term[-1]) and _is_letter(after))):
-                return at
-            start = at + 1
-        return -1
+        return " AND ".join(phrase for term in self._terms for phrase in term.phrases())
 
     def excerpt(self, found: Message) -> str | None:
         """A line around the first match, or None if the message does not match."""
         fields = [_tidy(field) for field in _fields(found)]
-        folded = [fold(field) for field in fields]
-        hits = [[self._find(term, field) for field in folded] for term in self.terms]
+        texts = [_Text(field) for field in fields]
+        hits = [[term.find(text) for text in texts] for term in self._terms]
         if any(max(row) < 0 for row in hits):
             return None
         body, at = fields[0], min((row[0] for row in hits if row[0] >= 0), default=0)
@@ -148,11 +239,11 @@ class Query:
 
     def spans(self, line: str) -> list[Span]:
         """Where the terms occur in a short text."""
-        folded, found = fold(line), []
-        for term in self.terms:
+        text, found = _Text(line), []
+        for term in self._terms:
             at = -1
-            while (at := self._find(term, folded, at + 1)) >= 0:
-                found.append((_origin(line, at), _origin(line, at + len(term) - 1) + 1))
+            while (at := term.find(text, at + 1)) >= 0:
+                found.append((_origin(line, at), _origin(line, at + len(term.text) - 1) + 1))
         return found
 
 

@@ -122,7 +122,7 @@ def for_reply(source: Root, me: str, header: Json) -> Route:
 def _address_everyone(route: Route) -> None:
     source = route.source
     if route.project:
-        raise UsageError("mail to another project takes one recipient; use --to instead of --all")
+        raise UsageError("mail to another project takes one recipient", remedy=[Option("to", "name it with {}")])
     source.require(NotFoundError)
     roster = roster_for(source.path, source.base) or ()
     route.to = [name for name in dict.fromkeys(roster) if name not in (route.me, layout.HUMAN)]
@@ -133,11 +133,14 @@ def _address_everyone(route: Route) -> None:
 def _parse_recipients(route: Route) -> None:
     if not route.to:
         raise UsageError("there is no recipient", remedy=[Option("to", "pass {} HANDLE")])
+    for name in route.to:
+        if name.strip().startswith("@"):
+            raise UsageError(f'"{name}" is not an address; leave out the first @, as in bob or bob@project')
     if len(route.to) > 1 and (route.project or any("@" in name for name in route.to)):
         raise UsageError("mail to another project takes one recipient; send it once for each")
     if "@" in route.to[0]:
         if route.project:
-            raise UsageError("--project and handle@project both name the project; use one of them")
+            raise UsageError("the project is named twice", remedy=["keep handle@project", Option("project", " or {}")])
         route.to[0], _, place = route.to[0].partition("@")
         route.project, colon, session = place.partition(":")
         if not route.project or "@" in place or (colon and not session):
@@ -243,7 +246,9 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
     if strangers and source.ctx.minds_roster:
         problem = f"not on the roster: {', '.join(dict.fromkeys(strangers))} (it has {', '.join(roster or ())})"
         if strict:
-            raise AmqError(f"{problem}; correct the handle, or leave out --strict", "unknown_handle")
+            raise AmqError(
+                problem, "unknown_handle", remedy=["correct the handle", Option("strict", ", or leave out {}")]
+            )
         route.sound = False
         everyone = ",".join(dict.fromkeys([*(own_roster or ()), *strangers]))
         fix = text.command("amq", "init", "--root", source.base, "--force", "--agents", everyone)

@@ -20,9 +20,20 @@ BOXES = ("inbox/tmp", "inbox/new", "inbox/cur", "outbox/sent", "dlq/tmp", "dlq/n
 def check_handle(name: str, role: str = "handle") -> str:
     name = name.strip()
     if not is_handle(name):
-        step = f'try "{name.lower()}"' if is_handle(name.lower()) else "use a-z, 0-9, _ and -, and no leading -"
+        likely = name.lower().removeprefix("@")
+        step = f'try "{likely}"' if is_handle(likely) else "use a-z, 0-9, _ and -, and no leading -"
         raise UsageError(f'{role} "{name}" is not a valid handle; {step}')
     return name
+
+
+def rest_of_tree(root: str) -> list[str]:
+    """The base and the sessions other than this root, as far as the directories alone tell."""
+    parent = os.path.dirname(root)
+    base = parent if os.path.basename(parent) == DEFAULT_ROOT or is_initialized(parent) else root
+    try:
+        return [other for other in (base, *(f"{base}/{name}" for name in sessions(base))) if other != root]
+    except (AmqError, OSError):
+        return []
 
 
 def check_session(name: str) -> str:

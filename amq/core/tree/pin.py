@@ -9,7 +9,7 @@ from amq import text
 from amq.core.tree import layout, roots
 from amq.core.tree.config import absolute
 from amq.core.tree.roots import Context, Root
-from amq.errors import AmqError, ContextError, UsageError
+from amq.errors import AmqError, ContextError, Option, UsageError
 
 _OTHER_ROOT = "use --session NAME to reach a sibling session, or add --ignore-session-pin to an explicit --root"
 _REPIN = 're-pin this terminal with `eval "$(amq env --root ROOT)"`'
@@ -116,7 +116,7 @@ def guard(root: Root, *, ignore: bool = False, cross_project: bool = False) -> N
 def session(ctx: Context, name: str, given_root: str | None, *, must_exist: bool = True) -> Root:
     """The root that `--session NAME` means: a child of the pinned base, or else of the usual one."""
     if given_root is not None:
-        raise UsageError("--session and --root both name the target; use one of them")
+        raise UsageError("", remedy=[Option("session"), " and ", Option("root"), " both name the target; use one"])
     name = layout.check_session(name)
     pin = current(ctx)
     if pin:

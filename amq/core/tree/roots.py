@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
-from amq import fs, text
+from amq import text
 from amq.core.tree import layout
 from amq.core.tree.config import HOST_VARIABLES, Amqrc, absolute
-from amq.errors import AmqError, ContextError, UsageError
+from amq.errors import AmqError, ContextError, Option, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -103,23 +103,27 @@ class Context:
         """The same caller in a directory, with nothing remembered."""
         return type(self)(self.warn, cwd, self.env)
 
+    def in_checkout(self, top: str) -> Context:
+        """The same place in another worktree, or as near to it as there is one."""
+        there = self.at(next(filter(os.path.isdir, ancestors(top + self.cwd[len(self.git_top) :]))))
+        there = there if there.git_top == top else self.at(top)
+        there.own_reach = self.own_reach
+        return there
+
     def main_checkout(self) -> Context | None:
-        """From a linked Git worktree, the same place in the main checkout."""
-        try:
-            link = os.fsdecode(fs.read(f"{self.git_top}/.git", 8192)) if os.path.isfile(f"{self.git_top}/.git") else ""
-            if not link.startswith("gitdir:"):
-                return None
-            own = os.path.join(self.git_top, link[len("gitdir:") :].strip())
-            common = os.path.realpath(os.path.join(own, os.fsdecode(fs.read(f"{own}/commondir", 8192)).strip()))
-        except (OSError, ValueError):
-            return None  # A submodule has no `commondir`.
-        top, name = os.path.split(common)
-        if name != ".git":
-            return None  # A bare repository has no main checkout.
-        main = self.at(next(filter(os.path.isdir, ancestors(top + self.cwd[len(self.git_top) :]))))
-        main = main if main.git_top == top else self.at(top)
-        main.own_reach = self.own_reach
-        return main
+        """From a linked Git worktree, the same place in the main checkout.
+
+        A bare repository has none, so the worktree that has the queue stands in.
+        """
+        if not os.path.isfile(f"{self.git_top}/.git"):
+            return None
+        from amq.core.tree import worktrees
+
+        if top := worktrees.main(self.git_top):
+            return self.in_checkout(top)
+        if _own_queue(self):
+            return None
+        return next(filter(_own_queue, map(self.in_checkout, worktrees.others(self.git_top))), None)
 
     def require_cwd(self) -> str:
         return absolute(".", self.cwd)
@@ -130,7 +134,7 @@ class Context:
     def me_if_known(self, given: str | None, root: str | None = None) -> str:
         """The given handle, AM_ME, or that of the agent whose command this is, if the root is its own; else ""."""
         if name := (given or "").strip() or self.var("AM_ME"):
-            return layout.check_handle(name, "--me")
+            return layout.check_handle(name, "your handle")
         if not any(os.environ.get(name) for names in HOST_VARIABLES.values() for name in names):
             return ""
         from amq.core.tree import identity
@@ -143,7 +147,7 @@ class Context:
 
     def me(self, given: str | None, root: str | None = None) -> str:
         if not (name := self.me_if_known(given, root)):
-            raise UsageError("amq does not know who you are; pass --me HANDLE or set AM_ME")
+            raise UsageError("amq does not know who you are", remedy=[Option("me", "pass {} HANDLE or "), "set AM_ME"])
         return name
 
     def below_home(self, directories: list[str]) -> list[str]:
@@ -212,6 +216,10 @@ class Root:
         named = os.path.basename(parent) == layout.DEFAULT_ROOT
         return parent if parent == declared or named or owned else self.path
 
+    @property
+    def project_dir(self) -> str:
+        return os.path.dirname(self.amqrc.path if self.amqrc and self.amqrc.path.endswith("/.amqrc") else self.base)
+
     def in_session(self, name: str) -> Root:
         return Root(self.ctx, f"{self.base}/{name}", "flag", base=self.base)
 
@@ -237,6 +245,51 @@ def project_context(ctx: Context) -> Context:
     return ctx if own and layout.is_initialized(own.path) else main
 
 
+def _own_queue(ctx: Context) -> str:
+    """The initialized queue that this very checkout has or names, or ""."""
+    try:
+        root = _nearest(ctx)
+    except AmqError:
+        return ""
+    return root.base if root and layout.is_initialized(root.path) else ""
+
+
+def rival_queues(ctx: Context, base: str) -> list[str]:
+    """If the queue is this repository's, the different ones that its other worktrees have."""
+    from amq.core.tree import worktrees
+
+    places = [ctx, *map(ctx.in_checkout, worktrees.others(ctx.git_top))] if ctx.git_top else []
+    queues = list(filter(None, map(_own_queue, places)))
+    rivals = [queue for queue in queues if not same_dir(queue, base)]
+    return list(dict.fromkeys(rivals)) if len(rivals) < len(queues) else []
+
+
+def below(directory: str, path: str) -> str | None:
+    """An absolute path as one below a directory, however either is spelled and in whichever worktree."""
+    path = os.path.normpath(path)
+    existing = next(filter(os.path.isdir, ancestors(path)))
+    spellings = [path, os.path.realpath(existing) + path[len(existing) :]]
+    if twin := _in_the_checkout_of(directory, path):
+        spellings.insert(0, twin)
+    for spelling in spellings:
+        for above in reversed(ancestors(spelling)):
+            if same_dir(above, directory):
+                return spelling[len(above) :].lstrip("/")
+    return None
+
+
+def _in_the_checkout_of(directory: str, path: str) -> str:
+    """The same file in the directory's worktree or, if that is of another repository, in the main checkout."""
+    from amq.core.tree import worktrees
+
+    top, wanted = (next(filter(_is_git_top, ancestors(place)), "") for place in (path, directory))
+    if not top or top == wanted:
+        return ""
+    if not wanted or worktrees.common_dir(wanted) != worktrees.common_dir(top):
+        wanted = worktrees.main(top)
+    return wanted + path[len(top) :] if wanted else ""
+
+
 def from_directory(ctx: Context) -> Root | None:
     """The queue that the current directory leads to, whatever AM_ROOT says."""
     place = project_context(ctx)
@@ -255,7 +308,7 @@ def locate(ctx: Context, given: str | None = None) -> Root | None:
     """The root by the usual order of precedence, or None if nothing names one."""
     if given is not None:
         if not given.strip():
-            raise UsageError("--root is empty; give a path or leave the flag out")
+            raise UsageError("", remedy=[Option("root", "{}", "the root"), " is empty; give a path or leave it out"])
         return Root(ctx, ctx.resolve(given.strip()), "flag", explicit=True)
     if ctx.var("AM_ROOT"):
         return Root(ctx, ctx.resolve(ctx.var("AM_ROOT")), "env")

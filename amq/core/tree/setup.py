@@ -72,6 +72,10 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool 
         ignore_in_git(ctx, ctx.cwd, path)
     elif created and not typed and ctx.git_top:
         ignore_in_git(ctx, ctx.git_top, path)
+    if created and (rivals := roots.rival_queues(ctx, path)):
+        ctx.warn(
+            f"another worktree of this repository has its own queue, {rivals[0]}; mail does not cross between them"
+        )
     return path, roster
 
 

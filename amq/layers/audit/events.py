@@ -6,10 +6,11 @@ import re
 from datetime import datetime
 from typing import Any
 
-from amq.layers.audit import frames, keys, sdk
+from amq.layers.audit import frames, keys, sdk, taxonomy
 from amq.layers.audit.frames import Json, invalid
 
 RISKS = ("low", "medium", "high", "critical")
+STATUSES = ("success", "failure", "pending")
 OWN = "local.amq."
 SEALED = {  # In the order that events of one instant take, with their risk.
     "message.sent": "low",
@@ -92,18 +93,23 @@ def own(name: str, risk: str, chain_id: str, session_id: str) -> Event:
 
 def _recorded(frame: Json, session_id: str) -> Event:
     kind = text(frame, "type", required=True)
-    standard = sdk.obsigna.get_action_type(kind)
+    standard = taxonomy.is_in_the_sdk(kind)
     if kind.lower().startswith((OWN, "agent_receipts.")) or not (standard or _CUSTOM_TYPE.fullmatch(kind)):
         step = "use a standard one, such as filesystem.file.modify, or your own, such as com.example.deploy"
         raise invalid(f'"{kind}" is reserved or is not an action type; {step}')
-    floor = standard.risk_level if standard else "medium"
-    if RISKS.index(risk := text(frame, "risk", RISKS) or floor) < RISKS.index(floor):
+    floor = taxonomy.least_risk(kind)
+    risk = text(frame, "risk", RISKS) or floor
+    if not standard and risk != "low":  # 1.0.0 took medium for these, so such a call goes on working.
+        risk = max(risk, floor, key=RISKS.index)
+    if RISKS.index(risk) < RISKS.index(floor):
         raise invalid(f"the risk of {kind} is at least {floor}; it can be raised, not lowered")
     decision = text(frame, "decision", ("allowed", "denied", "pending"))
-    status = text(frame, "status", ("success", "failure", "pending"))
+    status = text(frame, "status", STATUSES)
     if decision == "denied" and status not in ("", "failure"):
         raise invalid("what was denied has the status failure; leave the status out")
     event = Event(kind, risk, _time(frame, "ts_emit"), text(frame, "resource"), session_id, "record")
+    if kind == "unknown" and frame.get("resource"):  # The format wants the name of the tool here.
+        event.action["target"]["system"] = frame["resource"]
     event.agent_id = text(frame, "agent_id")
     event.ours |= _set(queue_session=text(frame, "queue_session"), decision=decision)
     event.action |= _set(idempotency_key=text(frame, "idempotency_key"))

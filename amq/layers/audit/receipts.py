@@ -40,6 +40,18 @@ def _fits(value: Any, shape: Any) -> bool:
     return isinstance(value, dict) and all(_fits(value.get(key), part) for key, part in shape.items())
 
 
+def _check_choices(subject: Json) -> None:
+    action, link = subject["action"], subject["chain"]
+    if action["risk_level"] not in events.RISKS or subject["outcome"]["status"] not in events.STATUSES:
+        raise ValueError("its risk or its outcome is none of the format's")
+    if action["type"] == "unknown" and not _fits(action.get("target"), {"system": str}):
+        raise ValueError("an unknown action names no tool")
+    if link.get("terminal", True) is not True:
+        raise ValueError("terminal is true or absent")
+    if "status" in link and not ("terminal" in link and link["status"] in ("complete", "interrupted")):
+        raise ValueError("a chain's status is complete or interrupted, and only at its end")
+
+
 strict_json = json.JSONDecoder(object_pairs_hook=_no_repeats).decode
 
 
@@ -54,6 +66,7 @@ class Receipt:
                 raise ValueError("a field is missing or wrong")
             self.subject: Json = self.data["credentialSubject"]
             self.link: Json = self.subject["chain"]
+            _check_choices(self.subject)
             self.previous = self.link.pop("previous_receipt_hash", 0)
             if line.count(b"null") > (self.previous is None) and events.has_null(self.data):
                 raise ValueError("it has a stray null")

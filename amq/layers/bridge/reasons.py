@@ -5,7 +5,15 @@ from __future__ import annotations
 import ssl
 
 import nats
-from nats.js import errors
+from nats.js import api, errors
+
+SILENT = "it did not answer in time"
+_ACCOUNT_LIMITS = {
+    10026: "the account may have no more consumers; raise its max_consumers, since each project needs one",
+    10027: "the account may have no more streams; raise its max_streams, since each project needs two",
+    10039: "JetStream is off for this account; set `jetstream: enabled` in the account",
+    10122: "the account allows only smaller streams; raise its disk_max_stream_bytes, or let this login ask for it",
+}
 
 
 def is_full(error: BaseException) -> bool:
@@ -13,10 +21,30 @@ def is_full(error: BaseException) -> bool:
     return getattr(error, "err_code", None) in (10023, 10002, 10047)
 
 
-def why(error: BaseException) -> str:
+def is_at_its_size(error: errors.APIError) -> bool:
+    return error.err_code == 10077 and "maximum bytes" in str(error.description)
+
+
+def bucket_is_full(address: str) -> str:
+    step = f"let the host fetch its mail, or raise max_bytes of the stream OBJ_amq_{address}"
+    return f"the object store is full, at the size that the account's limits left for it; {step}"
+
+
+def vagueness(error: Exception) -> tuple[bool, bool, str]:
+    """Of several failures, the least by this key tells a person most."""
+    return "nothing answers" in str(error), SILENT in str(error), str(error)
+
+
+def why(error: BaseException, limits: api.AccountLimits | None) -> str:
     words = str(getattr(error, "description", None) or error).removeprefix("nats: ").strip("'")
+    code = getattr(error, "err_code", None) or 0
     if is_full(error):
-        return "its store is full; raise max_file_store there, or let the hosts that are away fetch their mail"
+        setting = "the account's max_file" if code == 10002 or (limits and limits.max_storage > 0) else "max_file_store"
+        return f"its store is full; raise {setting} there, or let the hosts that are away fetch their mail"
+    if code in _ACCOUNT_LIMITS:
+        return _ACCOUNT_LIMITS[code]
+    if "connections exceeded" in words.lower():
+        return "it takes no more connections; raise max_connections, of the server or of the account"
     if "authorization violation" in words.lower():
         return "it refused the login; correct the password or --creds with `amq bridge init`"
     if isinstance(error, ssl.SSLCertVerificationError):
@@ -28,7 +56,7 @@ def why(error: BaseException) -> str:
     if isinstance(error, errors.NoStreamResponseError | errors.ServiceUnavailableError) and "maximum" not in words:
         return "JetStream is not answering; check that it is enabled, and that most of a cluster is up"
     if isinstance(error, TimeoutError):
-        return "it did not answer in time; check the network and the server"
+        return f"{SILENT}; check the network and the server, and use tls:// if it has handshake_first"
     if isinstance(error, BrokenPipeError | ConnectionResetError) or words in ("", "unexpected EOF"):
         return "it closed the connection; if it wants a client certificate, check --tls-cert, or else see its log"
     if isinstance(error, ConnectionRefusedError) or "Connect call failed" in words:

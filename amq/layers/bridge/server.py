@@ -29,6 +29,8 @@ _SLOWEST = 20_000  # Bytes a second that a connection must manage.
 _ENVELOPE = 256 << 10
 _CHUNK = 128 << 10
 _STREAM_BYTES = 64 << 20  # The server reserves this much for each project.
+_BUCKET_BYTES = 4 << 30  # Only for an account that insists on a size.
+_LEAST_BYTES = 1 << 20
 KEEP = 7 * 86400.0
 _CONSUMER = "bridge"
 _GAP, _BURST, _LONGEST_PAUSE = 0.03, 15, 1.0
@@ -43,6 +45,7 @@ class ObjectLost(Exception):
 
 class Server:
     _ailing: ClassVar[dict[tuple[str, bool], float]] = {}  # Since when a stream has failed, on any connection.
+    _tls_first: ClassVar[set[str]] = set()  # The servers that last wanted TLS before their greeting.
 
     def __init__(self, settings: Settings, url: str) -> None:
         self.url, self._settings = url, settings
@@ -52,6 +55,7 @@ class Server:
         self._js = self._client.jetstream(timeout=_TIMEOUT)
         self._patient = self._client.jetstream(timeout=_TIMEOUT + _CHUNK / _SLOWEST)
         self._last_error: Exception | None = None
+        self._limits: api.AccountLimits | None = None
         self._pending = self._fruitless = 0
         self._turn = 0.0
 
@@ -60,16 +64,24 @@ class Server:
         """To any one of the servers. Reconnecting is the caller's job, since it has more to redo than the client."""
         choices, failures = settings.access.options(), []
         for options in random.sample(choices, len(choices)):
-            server = cls(settings, options["servers"])
-            try:
-                await server._open(options)
-                return server
-            except BaseException as error:
-                await server.close()
-                if not isinstance(error, amq.AmqError):
-                    raise
-                failures.append(error)
-        raise min(failures, key=lambda error: ("nothing answers" in str(error), str(error)))
+            url = options["servers"]
+            was_first = url in cls._tls_first
+            for tls_first in (was_first, not was_first) if options["tls"] or url.startswith("tls:") else (False,):
+                server = cls(settings, url)
+                try:
+                    await server._open(options | {"tls_handshake_first": tls_first})
+                except BaseException as error:
+                    await server.close()
+                    if not isinstance(error, amq.AmqError):
+                        raise
+                    failures.append(error)
+                    # A server with `handshake_first` says nothing until TLS starts.
+                    if not tls_first and reasons.SILENT not in str(error):
+                        break
+                else:
+                    (cls._tls_first.add if tls_first else cls._tls_first.discard)(url)
+                    return server
+        raise min(failures, key=reasons.vagueness)
 
     async def _open(self, options: dict[str, Any]) -> None:
         async def failed(error: Exception) -> None:
@@ -115,7 +127,7 @@ class Server:
             vague = isinstance(error, nats.errors.NoServersError | TimeoutError)
             cause, self._last_error = (self._last_error if vague else None) or error, None
             code = "server_full" if reasons.is_full(cause) else "server_unavailable"
-            raise amq.AmqError(f"cannot use {self.url}: {reasons.why(cause)}", code) from None
+            raise amq.AmqError(f"cannot use {self.url}: {reasons.why(cause, self._limits)}", code) from None
 
     @asynccontextmanager
     async def _using(self, stream: str, *, writing: bool = False) -> AsyncIterator[None]:
@@ -143,32 +155,56 @@ class Server:
         else:
             await self._js.delete_stream(stream)
 
-    async def _create(self, make: Callable[[int], Awaitable[object]]) -> None:
-        for replicas in (self._settings.replicas,) if self._settings.replicas else (3, 1):
+    async def _ask_for_limits(self) -> None:
+        """The bridge works without them, where its login may not ask."""
+        with suppress(nats.errors.Error, TimeoutError):
+            account = await self._js.account_info()
+            tiers = account.tiers or {}  # An operator can set limits for each number of replicas.
+            tier = tiers.get(f"R{self._settings.replicas or 3}") or tiers.get("R1")
+            self._limits = tier.limits if tier else account.limits
+
+    def _within_limits(self, size: int, share: int) -> int:
+        """At most one part in `share` of the account's store, so that other projects find room."""
+        if self._limits and self._limits.max_storage > 0:
+            size = min(size, max(_LEAST_BYTES, self._limits.max_storage // share))
+        if self._limits and self._limits.storage_max_stream_bytes > 0:
+            size = min(size, self._limits.storage_max_stream_bytes)
+        return size
+
+    async def _create(self, make: Callable[[int, int], Awaitable[object]], size: int) -> None:
+        """`make` takes the replicas and the size. Where that much cannot be reserved, less will do."""
+        replicas = self._settings.replicas or 3
+        while True:
             try:
-                await make(replicas)
+                await make(replicas, size)
                 return
             except errors.APIError as error:
                 if error.err_code == _STREAM_EXISTS:
                     return
-                if error.err_code != _NOT_CLUSTERED or self._settings.replicas:
+                if error.err_code == _NOT_CLUSTERED and replicas > 1 and not self._settings.replicas:
+                    replicas = 1
+                elif reasons.is_full(error) and size > _LEAST_BYTES:
+                    size = max(_LEAST_BYTES, size // 4)
+                else:
                     raise
 
     async def _stream(self, address: str) -> api.StreamState:
         """Whoever comes first makes it, so mail can be left for a host that has never been online."""
         with suppress(errors.NotFoundError):
             return (await self._js.stream_info(f"AMQ_{address}")).state
+        await self._ask_for_limits()
         await self._create(
-            lambda replicas: self._js.add_stream(
+            lambda replicas, size: self._js.add_stream(
                 name=f"AMQ_{address}",
                 subjects=[f"amq.{address}.*"],
                 retention=api.RetentionPolicy.WORK_QUEUE,
                 storage=api.StorageType.FILE,
                 discard=api.DiscardPolicy.NEW,
-                max_bytes=_STREAM_BYTES,
+                max_bytes=size,
                 max_age=KEEP,
                 num_replicas=replicas,
-            )
+            ),
+            self._within_limits(_STREAM_BYTES, 16),
         )
         return api.StreamState(messages=0, bytes=0, first_seq=1, last_seq=0, consumer_count=0)
 
@@ -246,10 +282,28 @@ class Server:
             try:
                 await bucket.status()
             except errors.NotFoundError:
-                options: dict[str, Any] = {"ttl": KEEP, "storage": api.StorageType.FILE}
-                await self._create(lambda n: self._js.create_object_store(f"amq_{address}", replicas=n, **options))
+                await self._make_bucket(address)
         async with self._using(f"OBJ_amq_{address}", writing=True):
-            await bucket.put(name, data, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk)))
+            try:
+                await bucket.put(name, data, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk)))
+            except errors.APIError as error:
+                if reasons.is_at_its_size(error):
+                    raise amq.AmqError(
+                        f"cannot use {self.url}: {reasons.bucket_is_full(address)}", "server_full"
+                    ) from None
+                if reasons.is_full(error):
+                    await self._ask_for_limits()
+                raise
+
+    async def _make_bucket(self, address: str) -> None:
+        await self._ask_for_limits()
+        needs_a_size = self._limits and self._limits.max_bytes_required
+        await self._create(
+            lambda replicas, size: self._js.create_object_store(
+                f"amq_{address}", replicas=replicas, max_bytes=size, ttl=KEEP, storage=api.StorageType.FILE
+            ),
+            self._within_limits(_BUCKET_BYTES, 4) if needs_a_size else -1,
+        )
 
     async def get(self, name: str, size: int) -> bytes:
         """One of our own objects, of a known size. Raises ObjectLost.

@@ -7,7 +7,7 @@ COMMANDS = {
     "claim release": "commands.release",
     "claim list": "commands.list_",
     "claim check": "commands.check",
-    "claim guard": "commands.guard",
+    "claim guard": "guard_commands.guard",
 }
 GROUPS = {
     "claim": "Say what you are working on, and see what others are.",
@@ -18,6 +18,7 @@ OFFERS = {
     "tools": "tools.ALL",
     "brief": "offers.brief",
     "before_edit": "offers.before_edit",
+    "check": "offers.check",
     "audit_events": "offers.audit_events",
     "sections": "pages.SECTIONS",
 }

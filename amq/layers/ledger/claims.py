@@ -82,10 +82,6 @@ def _save(store: Store, claims: list[Json]) -> None:
         layer.remove_file(path)
 
 
-def _is(claim: Json, resource: Json) -> bool:
-    return claim.items() >= resource.items()
-
-
 def take(store: Store, resource: Json, intent: str, ttl: float = DEFAULT_TTL, *, force: bool = False) -> Json:
     """Of racing takes that overlap, exactly one is granted."""
     intent = rules.words(intent, "intent", 280)
@@ -96,7 +92,7 @@ def take(store: Store, resource: Json, intent: str, ttl: float = DEFAULT_TTL, *,
         rivals, now = conflicts(store, claims, [resource]), store.now()
         if force or not rivals:
             mine = [claim for claim in claims if claim["holder"] == store.writer]
-            others = [claim for claim in mine if not _is(claim, resource)]
+            others = [claim for claim in mine if not rules.same(claim, resource)]
             times = {"claimed_at": rules.stamp(now), "expires_at": rules.stamp(now + math.ceil(ttl * 1000))}
             claim = {
                 "holder": store.writer,
@@ -118,16 +114,17 @@ def take(store: Store, resource: Json, intent: str, ttl: float = DEFAULT_TTL, *,
     raise Refusal(f"{held}. Wait, or {step} and, if they agree, force it", "claim_conflict", conflicts=rivals)
 
 
-def release(store: Store, resource: Json | None) -> Json:
-    """The caller's claim on exactly this resource, or with None all of the caller's."""
+def release(store: Store, spellings: Sequence[Json] | None) -> Json:
+    """The caller's claim on exactly the first of these that it holds, or with None all of the caller's."""
     mine = kept = []
     if f"claims/{store.writer}.json" in store.files("claims", ".json"):
         with store.writing(*_LOCK):
             mine = [claim for claim in live(store, to_change=True)[0] if claim["holder"] == store.writer]
-            kept = [claim for claim in mine if resource and not _is(claim, resource)]
-            if kept != mine or not resource:
+            held = [claim for one in spellings or () for claim in mine if rules.same(claim, one)]
+            kept = [claim for claim in mine if spellings and claim not in held[:1]]
+            if kept != mine or not spellings:
                 _save(store, kept)
-    if resource and kept == mine:
-        problem = f"{store.writer} holds no claim on exactly {resource['resource']}; see `amq claim list`"
+    if spellings and kept == mine:
+        problem = f"{store.writer} holds no claim on exactly {spellings[0]['resource']}; see `amq claim list`"
         raise amq.NotFoundError(problem, "claim_not_held")
     return {"released": len(mine) - len(kept)}

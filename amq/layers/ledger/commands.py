@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from amq import clock, codec
-from amq.errors import AmqError, UsageError
+from amq.errors import UsageError
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
 
     from amq.codec import Json
     from amq.layers.ledger.store import Store
@@ -20,14 +19,16 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Count, Name, Repeated
 
 
-def _store(call: Call, *, writes: bool = False) -> Store:
+def open_store(call: Call, *, writes: bool = False) -> Store:
     from amq.layers.ledger.store import Store
 
     me = call.me() if writes else call.me_if_known()
     return Store(call.queue(), me)
 
 
-def _show(call: Call, result: Json, lines: Iterable[str]) -> None:
+def show(call: Call, result: Json, lines: Iterable[str], doubts: Sequence[Json] = ()) -> None:
+    if doubts:
+        result = result | {"warnings": [*doubts, *result["warnings"]]}
     for warning in result.get("warnings", ()):
         call.hint(f"amq: warning: {warning['code']}: {warning['message']}")
     if call.json:
@@ -68,12 +69,12 @@ def decide(
         proofs = [*evidence, *(codec.loads(os.fsencode(item)) for item in evidence_json)]
     except ValueError as error:
         raise UsageError(f"--evidence-json is not valid JSON ({error}); correct it", "invalid_evidence") from None
-    store = _store(call, writes=True)
+    store = open_store(call, writes=True)
     done = decisions.decide(
         store, statement, why=why, about=store.subject(about, topic), evidence=proofs, supersedes=supersedes
     )
     related = [f"Also in force there, in case this contradicts them: {', '.join(done['related'][:10])}"]
-    _show(call, done, [f"Recorded {done['decision']['id']}", *related * bool(done["related"])])
+    show(call, done, [f"Recorded {done['decision']['id']}", *related * bool(done["related"])], store.doubts)
 
 
 @command(ours=True)
@@ -106,10 +107,10 @@ def decisions(
 
     if (markdown and call.json) or (id and (about is not None or topic is not None or by or limit)):
         raise UsageError("--id takes no filter, and --markdown does not go with --json")
-    store = _store(call)
-    subject, history = store.subject(about, topic), decisions.read(store)
+    store = open_store(call)
+    subjects, history = store.subjects(about, topic), decisions.read(store)
     found = (
-        history.lineage(history.resolve(id)) if id else history.select(subject, by.strip(), include_superseded, limit)
+        history.lineage(history.resolve(id)) if id else history.select(subjects, by.strip(), include_superseded, limit)
     )
 
     def lines() -> Iterable[str]:
@@ -118,7 +119,7 @@ def decisions(
         yield "To change one: amq decide STATEMENT --why REASON --supersedes ID" if found else "No decisions."
 
     result = {"count": len(found), "decisions": found, "warnings": history.warnings}
-    _show(call, result, reports.markdown(found) if markdown else lines())
+    show(call, result, reports.markdown(found) if markdown else lines(), store.doubts)
 
 
 @command(ours=True)
@@ -128,7 +129,7 @@ def take(
     """Say that you are working on a file, folder or topic. Exits 1 if someone else is.
 
     Flags:
-        resource: A path from the project's directory.
+        resource: A path from the project's directory, or with ./ from the current one.
         intent: What you are doing, so that others can judge whether to wait.
         topic: The resource is a topic.
         ttl: How long it lasts, up to 24h. Take it again to extend it.
@@ -143,10 +144,10 @@ def take(
         seconds = clock.parse_duration(ttl)
     except ValueError as error:
         raise UsageError(f"--ttl: {error}", "invalid_ttl") from None
-    store = _store(call, writes=True)
+    store = open_store(call, writes=True)
     done = claims.take(store, store.resource(resource, topic), intent, seconds, force=force)
     overlaps = (f"Overlaps: {claims.describe(claim)}" for claim in done["conflicts"])
-    _show(call, done, [f"{done['status'].title()}: {claims.describe(done['claim'])}", *overlaps])
+    show(call, done, [f"{done['status'].title()}: {claims.describe(done['claim'])}", *overlaps], store.doubts)
 
 
 @command(ours=True)
@@ -165,9 +166,9 @@ def release(call: Call, resource: str | None = None, *, topic: bool = False, all
 
     if all == (resource is not None):
         raise UsageError("say what to release: either a resource or --all", "invalid_resource")
-    store = _store(call, writes=True)
-    done = claims.release(store, None if resource is None else store.resource(resource, topic))
-    _show(call, done, [f"Released {done['released']}"])
+    store = open_store(call, writes=True)
+    done = claims.release(store, None if resource is None else store.spellings(resource, topic))
+    show(call, done, [f"Released {done['released']}"])
 
 
 @command(ours=True)
@@ -183,9 +184,9 @@ def list_(call: Call, *, mine: bool = False, about: str | None = None) -> None:
     """
     from amq.layers.ledger import claims
 
-    store = _store(call, writes=mine)
+    store = open_store(call, writes=mine)
     found = claims.listing(store, mine=mine, about=store.subject(about, None))
-    _show(call, found, map(claims.describe, found["claims"]))
+    show(call, found, map(claims.describe, found["claims"]), store.doubts)
 
 
 @command(ours=True)
@@ -201,38 +202,7 @@ def check(call: Call, resources: Repeated, *, topic: bool = False) -> int:
     """
     from amq.layers.ledger import claims
 
-    store = _store(call)
+    store = open_store(call)
     found = claims.check(store, [store.resource(name, topic) for name in resources])
-    _show(call, found, list(map(claims.describe, found["conflicts"])) or ["Free"])
-    return 0 if found["free"] else 1
-
-
-@command(ours=True)
-def guard(call: Call, action: str) -> int:
-    """Have `git commit` refuse staged files that someone else has claimed. An existing hook is kept.
-
-    Flags:
-        action: install or remove. The hook itself calls `run`.
-
-    Example:
-        amq claim guard install
-    """
-    from amq.layers.ledger import claims, guard
-
-    if action in ("install", "remove"):
-        program = os.path.join(os.path.dirname(sys.executable), "amq") if sys.argv[0].endswith(".py") else sys.argv[0]
-        done = guard.install(os.path.abspath(program)) if action == "install" else guard.remove()
-        state = "is in" if action == "install" else "is not in"
-        remark = "" if done["changed"] else " (no change)"
-        _show(call, done, [f"The guard {state} {done['hook']}{remark}"])
-        return 0
-    if action != "run":
-        raise UsageError("use `amq claim guard install` or `amq claim guard remove`")
-    try:
-        found = guard.check_staged(_store(call))
-    except AmqError as error:
-        output.warn(f"claims were not checked: {error}")
-        return 0
-    advice = "amq refused this commit. Ask the holder or wait; if the claim is yours, commit with AM_ME=your-handle."
-    _show(call, found, [*map(claims.describe, found["conflicts"]), advice] if found["conflicts"] else [])
+    show(call, found, list(map(claims.describe, found["conflicts"])) or ["Free"], store.doubts)
     return 0 if found["free"] else 1

@@ -81,7 +81,7 @@ def decide(
     record |= {key: value for key, value in (("rationale", why), ("about", about)) if value}
     record |= {"evidence": proofs, "supersedes": targets, "decided_at": rules.stamp(store.now())}
     _append(store, json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n")
-    related = [other["id"] for other in history.select(about) if other["id"] not in targets] if about else []
+    related = [other["id"] for other in history.select([about]) if other["id"] not in targets] if about else []
     return {"status": "recorded", "decision": record, "related": related, "warnings": history.warnings}
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import amq
 from amq.layers.ledger import rules
@@ -66,13 +66,17 @@ class History:
         ordered = sorted(ids, key=lambda id: (-rules.milliseconds(self.records[id]["decided_at"]), id))
         return [self.entry(id) for id in ordered[: limit or None]]
 
-    def select(self, about: Json | None = None, by: str = "", superseded: bool = False, limit: int = 0) -> list[Json]:
+    def select(self, about: Sequence[Json] = (), by: str = "", superseded: bool = False, limit: int = 0) -> list[Json]:
+        """`about` is a resource, and then other spellings of it."""
         ids = (
             id
             for id, record in self.records.items()
             if (superseded or id not in self._newer)
             and by in ("", record["writer"])
-            and (about is None or ("about" in record and rules.overlap(about, record["about"])))
+            and (
+                not about
+                or ("about" in record and (rules.overlap(about[0], record["about"]) or record["about"] in about))
+            )
         )
         return self._newest_first(ids, limit)
 

@@ -1,7 +1,8 @@
-"""What the ledger adds to the brief, to hooks and to the audit chain."""
+"""What the ledger adds to the brief, to hooks, to `doctor` and to the audit chain."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 
 import amq
@@ -25,6 +26,15 @@ def before_edit(queue: Queue, me: str, paths: Sequence[str]) -> dict[str, str]:
         return reports.before_edit(Store(queue, me), paths)
     except amq.AmqError as error:
         return {"unreadable": _UNREADABLE.format(error)}
+
+
+def check(queue: Queue) -> Json | None:
+    from amq.layers.ledger import guard
+
+    try:
+        return guard.finding("." if queue.relative(os.getcwd()) is not None else queue.project_dir)
+    except (amq.AmqError, FileNotFoundError):  # Without Git there are no commits to guard.
+        return None
 
 
 def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[Json]:

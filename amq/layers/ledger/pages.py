@@ -16,7 +16,7 @@ def _in_force(queue: Queue) -> Json:
     store = Store(queue)
     history, held = decisions.read(store), claims.listing(store)
     return {
-        "decisions": history.select(None, superseded=False, limit=200),
+        "decisions": history.select(limit=200),
         "claims": held["claims"],
         "warnings": [warning["message"] for warning in (*history.warnings, *held["warnings"])],
     }

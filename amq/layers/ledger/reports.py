@@ -109,27 +109,16 @@ def brief(store: Store) -> list[str]:
     return said + damage
 
 
-def resources(store: Store, paths: Sequence[str]) -> list[Json]:
-    """Of absolute paths, those that the ledger can name."""
-    found = []
-    for path in paths:
-        try:
-            found.append(store.resource(path))
-        except amq.UsageError:
-            continue
-    return found
-
-
 def before_edit(store: Store, paths: Sequence[str]) -> dict[str, str]:
     """What someone who edits these files should know, each under a key that stays the same while it does."""
-    if not (wanted := resources(store, paths)):
+    if not (wanted := store.exactly(paths)):
         return {}
     history, live, damage = _read(store)
     notes = {
         f"claim {claim['holder']} {claim['resource']} {claim['claimed_at']}": f"Claimed: {claims.describe(claim)}"
         for claim in claims.conflicts(store, live, wanted)[:5]
     }
-    found = {decision["id"]: decision for resource in wanted for decision in history.select(resource, limit=6)}
+    found = {decision["id"]: decision for resource in wanted for decision in history.select([resource], limit=6)}
     for decision in list(found.values())[:5]:
         change = f"`amq decide STATEMENT --supersedes {decision['id'][:8]}` changes it"
         notes[decision["id"]] = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -39,26 +39,34 @@ def words(value: object, what: str, limit: int, code: str = "", *, required: boo
     return value
 
 
-def resource(name: str, *, topic: bool = False, relative: Callable[[str], str | None] = lambda _: None) -> Json:
-    """`{scope, resource}` in its one spelling. `relative` turns an absolute path into one within the project."""
+def bad_resource(name: str, problem: str) -> amq.AmqError:
+    return amq.UsageError(f'"{name[:80]}" {problem}', "invalid_resource")
 
-    def refuse(problem: str) -> amq.AmqError:
-        return amq.UsageError(f'"{name[:80]}" {problem}', "invalid_resource")
 
-    name = name.strip()
-    label = " ".join(name.lower().split()) if topic else name
-    if any(char < " " or "\x7f" <= char <= "\x9f" for char in label):
-        raise refuse("has a control character; leave it out")
-    if not topic:
-        if ".." in label.split("/"):
-            raise refuse("has a .. in it; give the path from the project's directory")
-        if label.startswith("/"):
-            if (inside := relative(label)) is None:
-                raise refuse("lies outside the project; give a path inside it, or use a topic")
-            label = inside
-        if not (label := "/".join(part for part in label.split("/") if part not in ("", "."))):
-            raise refuse("names nothing below the project's directory; name a file or folder")
+def check_characters(name: str) -> None:
+    if any(char < " " or "\x7f" <= char <= "\x9f" for char in name):
+        raise bad_resource(name, "has a control character; leave it out")
+
+
+def resource(label: str, *, topic: bool = False) -> Json:
+    """`{scope, resource}`. A path must already be the label that `paths` gives."""
+    if topic:
+        label = " ".join(label.lower().split())
+    check_characters(label)
     return {"scope": "topic" if topic else "path", "resource": words(label, "resource", 512)}
+
+
+def composed(name: str) -> str:
+    """é is one character or two, depending on the keyboard and the disk."""
+    if name.isascii():
+        return name
+    import unicodedata
+
+    return unicodedata.normalize("NFC", name)
+
+
+def same(one: Json, other: Json) -> bool:
+    return bool(one["scope"] == other["scope"]) and composed(one["resource"]) == composed(other["resource"])
 
 
 def is_resource(value: object) -> bool:
@@ -67,7 +75,7 @@ def is_resource(value: object) -> bool:
 
 def overlap(one: Json, other: Json) -> bool:
     """Paths overlap when one lies in the other; topics only when they are equal."""
-    a, b = one["resource"], other["resource"]
+    a, b = composed(one["resource"]), composed(other["resource"])
     if one["scope"] != other["scope"]:
         return False
     return bool(a == b or (one["scope"] == "path" and (a.startswith(f"{b}/") or b.startswith(f"{a}/"))))

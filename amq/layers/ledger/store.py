@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import amq
 from amq import layer
 from amq.layers.ledger import rules
+from amq.layers.ledger.paths import Paths
 from amq.layers.ledger.rules import Json
 
 NAME = "ledger"
@@ -38,14 +39,34 @@ class Store:
         self.writer = me and (f"{me}@{queue.session}" if queue.session else me)
         self._base = queue.sibling("")
         self.home = self._base.extension_dir(NAME, create=False)
+        self.doubts: list[Json] = []  # Warnings about what was taken to be meant by a path.
+
+    def spellings(self, name: str, topic: bool = False) -> list[Json]:
+        """The resource that is meant, and then the others as which it may have been recorded."""
+        if topic:
+            return [rules.resource(name, topic=True)]
+        meaning = Paths(self.queue).meaning(name)
+        if meaning.doubt:
+            self.doubts.append({"code": "unclear_path", "message": meaning.doubt})
+        return [rules.resource(meaning.label), *({"scope": "path", "resource": one} for one in meaning.spellings)]
 
     def resource(self, name: str, topic: bool = False) -> Json:
-        return rules.resource(name, topic=topic, relative=self.queue.relative)
+        return self.spellings(name, topic)[0]
 
-    def subject(self, path: str | None, topic: str | None) -> Json | None:
+    def subjects(self, path: str | None, topic: str | None) -> list[Json]:
         if path is not None and topic is not None:
             raise amq.UsageError("a subject is a path or a topic; give one of them", "invalid_resource")
-        return self.resource(topic, True) if topic is not None else None if path is None else self.resource(path)
+        if topic is not None:
+            return self.spellings(topic, topic=True)
+        return [] if path is None else self.spellings(path)
+
+    def subject(self, path: str | None, topic: str | None) -> Json | None:
+        return next(iter(self.subjects(path, topic)), None)
+
+    def exactly(self, paths: Iterable[str], *, follow_links: bool = True) -> list[Json]:
+        """Absolute paths that a program gave, without those outside the project."""
+        labels = filter(None, map(Paths(self.queue).label if follow_links else self.queue.relative, paths))
+        return [{"scope": "path", "resource": label} for label in labels]
 
     def files(self, folder: str, ending: str) -> list[str]:
         """Paths within the ledger. One that cannot be listed is never taken for empty."""
@@ -60,11 +81,14 @@ class Store:
             raise amq.AmqError(problem, "store_unavailable") from None
         return [f"{folder}/{name}" for name in sorted(names) if name.endswith(ending) and name[0] != "."]
 
+    def create(self) -> None:
+        if not os.path.exists(f"{self._base.extension_dir(NAME)}/manifest.json"):
+            self._base.write_manifest(NAME, amq.__version__, _OWNS)
+
     @contextmanager
     def writing(self, lock: str, timeout: float) -> Iterator[None]:
         try:
-            if not os.path.exists(f"{self._base.extension_dir(NAME)}/manifest.json"):
-                self._base.write_manifest(NAME, amq.__version__, _OWNS)
+            self.create()
             with layer.locked(f"{self.home}/{lock}", timeout):
                 yield
         except amq.AmqError as error:

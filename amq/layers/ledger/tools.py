@@ -62,6 +62,11 @@ def _store(turn: Turn) -> Store:
     return Store(Queue._of(turn.root), turn.mailbox.me)
 
 
+def _pass_on_doubts(turn: Turn, store: Store) -> None:
+    for doubt in store.doubts:
+        turn.root.ctx.warn(doubt["message"])
+
+
 def _heeded(turn: Turn, result: Json) -> Json:
     for warning in result["warnings"]:
         turn.root.ctx.warn(f"a claim may be missing; {warning['message']}")
@@ -86,11 +91,12 @@ def peer_decisions(
 ) -> Decisions:
     """Call this before you edit a file: what other agents have settled there and why, and who is working on it."""
     store = _store(turn)
-    subject, history = store.subject(about or None, topic or None), decisions.read(store)
+    subjects, history = store.subjects(about or None, topic or None), decisions.read(store)
+    _pass_on_doubts(turn, store)
     for warning in history.warnings:
         turn.root.ctx.warn(f"a lost line may have reversed a decision; {warning['message']}")
-    found = history.select(subject, superseded=include_superseded, limit=offset + 51)[offset:]
-    held = _heeded(turn, claims.check(store, [subject]))["conflicts"] if subject else []
+    found = history.select(subjects, superseded=include_superseded, limit=offset + 51)[offset:]
+    held = _heeded(turn, claims.check(store, subjects[:1]))["conflicts"] if subjects else []
     page = [_fitted(decision) for decision in found[:50]]
     # Only up to the first gap, so that an offset misses none.
     shown = [kept for kept, row in zip(within_room(page, _DECISIONS_ROOM), page, strict=False) if kept is row]
@@ -118,6 +124,7 @@ def peer_decide(
     """Record what has been settled, for agents who come later. To reverse a decision, supersede it."""
     store = _store(turn)
     subject = store.subject(about or None, topic or None)
+    _pass_on_doubts(turn, store)
     done = decisions.decide(store, statement, why=why, about=subject, evidence=evidence, supersedes=supersedes)
     return {"id": done["decision"]["id"], "related": turn.fit(done["related"], "decisions", _CLAIMS_ROOM)}
 
@@ -133,9 +140,11 @@ def peer_claim(
 ) -> Claims:
     """Claim a file or folder before you edit it, and release it after. Releasing with no resource frees all yours."""
     store = _store(turn)
-    wanted = store.resource(resource, topic) if resource else None
+    spellings = store.spellings(resource, topic) if resource else None
+    wanted = spellings[0] if spellings else None
+    _pass_on_doubts(turn, store)
     if action == "release":
-        return {"status": f"released {claims.release(store, wanted)['released']}", "claims": []}
+        return {"status": f"released {claims.release(store, spellings)['released']}", "claims": []}
     if action == "list":
         found = _heeded(turn, claims.listing(store, about=wanted))
         return {"status": "listed", "claims": turn.fit(found["claims"], _LIST)}

@@ -1,0 +1,48 @@
+"""The worktrees of a Git repository. They are read from its files, since running git costs more than a command."""
+
+from __future__ import annotations
+
+import os
+
+from amq import fs
+
+
+def _line(path: str) -> str:
+    return os.fsdecode(fs.read(path, 8192)).strip()
+
+
+def common_dir(top: str) -> str:
+    """The Git directory that a checkout shares with the others of its repository, or ""."""
+    try:
+        if os.path.isdir(f"{top}/.git"):
+            return os.path.realpath(f"{top}/.git")
+        kind, _, place = _line(f"{top}/.git").partition(":")
+        if kind != "gitdir":
+            return ""
+        own = os.path.join(top, place.strip())
+        shared = _line(f"{own}/commondir") if fs.exists(f"{own}/commondir") else "."  # A submodule has none.
+        return os.path.realpath(os.path.join(own, shared))
+    except (OSError, ValueError):
+        return ""
+
+
+def main(top: str) -> str:
+    """From a linked worktree, the top of the main checkout. "" if this is that, or the repository is bare."""
+    if not os.path.isfile(f"{top}/.git"):
+        return ""
+    directory, name = os.path.split(common_dir(top))
+    return directory if name == ".git" else ""
+
+
+def others(top: str) -> list[str]:
+    """The tops of the repository's other checkouts, with the main one first."""
+    if not (common := common_dir(top)):
+        return []
+    tops = [os.path.dirname(common)]
+    for name in sorted(os.listdir(f"{common}/worktrees")) if os.access(f"{common}/worktrees", os.R_OK) else ():
+        try:
+            link = os.path.join(common, "worktrees", name, _line(f"{common}/worktrees/{name}/gitdir"))
+            tops.append(os.path.dirname(os.path.realpath(link)))
+        except (OSError, ValueError):
+            continue
+    return [other for other in tops if common_dir(other) == common and not os.path.samefile(other, top)]
