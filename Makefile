@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo quick test slow hosts coverage lint bench bench-wake soak
+.PHONY: demo quick test as-macos slow hosts coverage lint bench bench-wake soak
 
 demo: $(VENV)/.installed  ## Two agents ask and answer in a scratch queue.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
@@ -16,10 +16,13 @@ quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
+as-macos: $(VENV)/.test  ## The quick tests, with amq taking this Linux machine for a Mac.
+	PYTHONPATH="$(abspath tests/as_macos)" $(MAKE) quick
+
 slow: $(VENV)/.test  ## The tests that try every fault, odd file or old call.
 	$(PYTEST) -m slow
 
-hosts: $(VENV)/.test $(VENV)/.hosts  ## The real agent hosts, against a scripted model, with no network.
+hosts: $(VENV)/.test $(VENV)/.hosts  ## The real agent hosts, against a scripted model, and the real Git hook managers.
 	tests/real_hosts/isolated $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/real_hosts
 
 coverage: $(VENV)/.test  ## The gate, after `make test slow COVERAGE=1`.
@@ -45,6 +48,9 @@ soak: $(VENV)/.installed
 
 # A current pip has dependency groups, and writes a launcher that does not import `re`.
 $(VENV)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "amq needs Python 3.11 or later, which $(PYTHON) is not; name one, as in: make demo PYTHON=python3.12" >&2; exit 1; }
+	@test -f $@ || rm -f $(BIN)/python*  # An attempt with another Python would otherwise keep it.
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q --upgrade "pip>=25.2"
 	$(BIN)/python -m pip install -q -e ".[all]"
@@ -54,8 +60,9 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.installed
 	$(BIN)/python -m pip install -q --group $*
 	@touch $@
 
+# Without CI=true, lefthook installs itself into this repository.
 $(VENV)/.hosts: tests/real_hosts/package.json | $(VENV)/.installed
 	mkdir -p $(VENV)/hosts
 	cp $< $(VENV)/hosts
-	cd $(VENV)/hosts && npm install --no-audit --no-fund --loglevel=error
+	cd $(VENV)/hosts && CI=true npm install --no-audit --no-fund --loglevel=error
 	@touch $@

@@ -248,12 +248,9 @@ class Mailbox:
             sender=sender, to=to, thread=thread, kind=kind, labels=_labels(labels), since=since
         )
         with as_amq_error:
+            root = self._caller.root()
             hits = searching.search(
-                self._caller.root(),
-                searching.query(self._caller.root(), query),
-                criteria,
-                max(0, limit),
-                all_sessions=all_sessions,
+                root, searching.query(root, query), criteria, max(0, limit), all_sessions=all_sessions
             )
         return [found for hit in hits if (found := hit.entry.load(hit.root))]
 

@@ -9,11 +9,13 @@ import shutil
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import pytest
 
 import amq
+from amq import fs
 from amq.core.tree import roots, setup
 
 AMQ = str(Path(sys.executable).with_name("amq"))
@@ -29,6 +31,12 @@ def eventually(condition, seconds=20):
     return result
 
 
+def with_file_calls(patch, stand_in):
+    """Have `amq.fs` use a stand-in for `os`, and sync through it on any system. test_macos.py has the other way."""
+    patch.setattr(fs, "os", stand_in)
+    patch.setattr(fs, "sys", types.SimpleNamespace(platform="linux"))
+
+
 def letter(id, body="hello\n", **fields):
     """A message as another program would write it."""
     header = {"schema": 1, "id": id, "from": "ann", "to": ["bob"], "thread": "t", "created": "2026-01-01T10:00:00Z"}
@@ -41,8 +49,11 @@ def need(program):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs what only Linux has")
+
+
 def bound_by_modes():
-    """A `preexec_fn` after which file modes apply, even to root."""
+    """A `preexec_fn` after which file modes apply. Root is bound too, which works only on Linux."""
     if os.geteuid() == 0:
         for capability in (1, 2):  # CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH
             assert LIBC.prctl(24, capability, 0, 0, 0) == 0  # PR_CAPBSET_DROP

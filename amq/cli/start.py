@@ -49,7 +49,8 @@ def _fixed_handle(call: Call, name: str, given: str) -> str:
         return given
     fixed = next(filter(None, handles), "")
     if fixed and given not in ("", fixed):
-        raise AmqError(f"the settings of {name} fix its handle as {fixed}; take their --me out to free it")
+        step = f"run `amq install {name}`" if set(handles) == {fixed} else "take their --me out"
+        raise AmqError(f"the settings of {name} fix its handle as {fixed}; {step} to free it")
     return fixed or given
 
 

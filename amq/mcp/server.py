@@ -131,9 +131,11 @@ class _Service:
                 return _failure(describe(error, tool.spell))
             raise
         # The SDK has yet to see the cancellation, and will answer. Only the taking of mail can be undone.
-        if str(context.request_id) in self._given_up and turn.holds_mail():
-            turn.cancel()
-            return _failure("the call was cancelled, so the mail that it found stays unread")
+        if str(context.request_id) in self._given_up:
+            self._given_up.remove(str(context.request_id))  # MCP forbids using an id again, but clients do.
+            if turn.holds_mail():
+                turn.cancel()
+                return _failure("the call was cancelled, so the mail that it found stays unread")
         self._unanswered[str(context.request_id)] = turn
         words = codec.dumps(result | ({"warnings": _some(warnings)} if warnings else {}), indent=False).decode()
         return types.CallToolResult(
@@ -152,8 +154,6 @@ class _Service:
                     turn = self._unanswered.pop(request, None) or self._answered.pop(request, None)
                     if turn:
                         await anyio.to_thread.run_sync(_quietly, turn.cancel)
-            elif self._given_up and (reused := _request_id(line)) in self._given_up:
-                self._given_up.remove(reused)  # MCP forbids using an id again, but this call has not been cancelled.
             yield line
 
     async def write(self, line: str) -> None:
@@ -193,14 +193,6 @@ def _cancelled(line: str) -> str | None:
         return str(note["params"]["requestId"]) if note.get("method") == "notifications/cancelled" else None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
-
-
-def _request_id(line: str) -> str:
-    try:
-        request = json.loads(line)
-        return str(request["id"]) if "method" in request else ""
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return ""
 
 
 def serve(callers: Callers) -> None:

@@ -255,7 +255,7 @@ def ask(
     room, first = ROOM - 2 * _LIST_ROOM, found.replies[:_REPLIES]
     share = room // max(1, len(first))
     replies = within_room([_letter(reply, _page(share).admit(reply), room=share) for reply in first], room)
-    listing = f"status --id {found.id}"
+    listing = f"status {found.id}"
     waiting_for = turn.fit(found.waiting_for, listing, _LIST_ROOM)
     answers: Answers = {"notice": NOTICE, "id": found.id, "replies": replies, "waiting_for": waiting_for}
     shown = {reply["id"] for reply in replies}
@@ -270,7 +270,7 @@ def status(turn: Turn, id: str) -> Standing:
     """See what has become of mail that you sent: queued, held, done or dead."""
     found = asking.status(turn.caller, id)
     recipients = [{"handle": handle, "state": state} for handle, state in found.states.items()]
-    return {"id": found.id, "recipients": turn.fit(recipients, f"status --id {found.id}")}
+    return {"id": found.id, "recipients": turn.fit(recipients, f"status {found.id}")}
 
 
 def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds from now")] = 300) -> Renewed:

@@ -7,13 +7,14 @@ import sys
 import types
 
 import pytest
+from support import with_file_calls
 
 from amq import clock, fs
 from amq.core.mailbox import delivery
 
 
 def with_os(monkeypatch, **calls):
-    monkeypatch.setattr(fs, "os", types.SimpleNamespace(**vars(os) | calls))
+    with_file_calls(monkeypatch, types.SimpleNamespace(**vars(os) | calls))
 
 
 def failing(number):

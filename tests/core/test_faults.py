@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from disk import Disk, capture, lay_out
+from support import with_file_calls
 
 import amq
-from amq import cli, fs
+from amq import cli
 from amq.core.mailbox import boxes, presence
 from amq.toolkit import output
 
@@ -189,7 +190,7 @@ class Rig:
         if tree is not None:
             lay_out(self.app.root, tree)
         self.disk = Disk(self.app.root, **fault)
-        self.patch.setattr(fs, "os", self.disk)
+        with_file_calls(self.patch, self.disk)
         for line in lines:
             output._warned.clear()
             presence._touched.clear()
@@ -319,7 +320,7 @@ def test_without_hard_links_racing_readers_still_get_each_message_once(app, monk
     def link(*_):
         raise OSError(errno.EPERM, "Operation not permitted")
 
-    monkeypatch.setattr(fs, "os", types.SimpleNamespace(**vars(os) | {"link": link}))
+    with_file_calls(monkeypatch, types.SimpleNamespace(**vars(os) | {"link": link}))
     sent = sorted(app.send(to="bob,cy", thread="t") for _ in range(60))
     with ThreadPoolExecutor(6) as pool:
         taken = pool.map(lambda _: [message.id for message in app.mailbox("bob").messages(0)], range(6))

@@ -143,7 +143,7 @@ def test_installing_twice_changes_nothing_and_removing_leaves_nothing(app, home,
     assert (app.path / ".agents/skills/amq-cli/SKILL.md").exists()  # Other hosts read it.
     install(app, *HOSTS, remove=True)
     assert files(app) == before
-    assert list(home.glob(".cache/amq/installs/*")) == []
+    assert list(home.glob("**/amq/installs/*")) == []
 
 
 SAVED = {

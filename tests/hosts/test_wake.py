@@ -8,8 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
+import psutil
 import pytest
 from support import AMQ, eventually, need
 
@@ -46,8 +46,8 @@ def record(app):
 
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
         return False
 
 
@@ -219,9 +219,7 @@ def test_coop_exec_execs_with_a_waker_that_launchers_recognise_and_a_second_agen
     agent = app.start(f"{start} --require-wake sh -c", "wait; echo $$; cat", stdin=subprocess.PIPE)
     assert int(agent.stdout.readline()) == agent.pid
     lock = record(app)
-    assert f"amq wake --me bob --root {app.root} " in Path(f"/proc/{lock['pid']}/cmdline").read_text().replace(
-        "\0", " "
-    )
+    assert f"amq wake --me bob --root {app.root} " in " ".join(psutil.Process(lock["pid"]).cmdline())
     second, third = app.start(f"{start} echo ran"), app.start(f"{start} --require-wake echo ran")
     fourth = app.start(f"{QUICK} --accept-existing-wake")
     warned, refused = app.finish(second), app.finish(third, status=1)

@@ -5,10 +5,10 @@ import itertools
 
 import pytest
 from disk import Disk, capture, lay_out
-from support import letter
+from support import letter, with_file_calls
 
 import amq
-from amq import fs, layer
+from amq import layer
 
 MAIL = {id: letter(id) for id in ("m1", "m2")}
 
@@ -17,7 +17,7 @@ def test_what_is_delivered_or_relayed_survives_a_power_cut(app, monkeypatch):
     (file := app.path / "notes").write_bytes(b"attached")
     queue = layer.Queue(app.root)
     (stand_in := queue.stand_in("infra")).add("", "dave")
-    monkeypatch.setattr(fs, "os", disk := Disk(app.root))
+    with_file_calls(monkeypatch, disk := Disk(app.root))
     assert queue.deliver("bob", MAIL, [str(file)]) == []
     stand_in.relay("", "dave", {"out": {"state": "done"}})
     receipt = f"{stand_in.base}/agents/dave/receipts/out__dave__drained.json"
@@ -32,7 +32,7 @@ def test_a_delivery_that_fails_at_any_step_can_be_repeated(app, monkeypatch):
     for step in itertools.count(1):
         lay_out(app.root, before)
         with monkeypatch.context() as patch:
-            patch.setattr(fs, "os", disk := Disk(app.root, fail_at=step))
+            with_file_calls(patch, disk := Disk(app.root, fail_at=step))
             try:
                 queue.deliver("bob", MAIL)
             except amq.AmqError as error:

@@ -200,7 +200,7 @@ def _where_else(mailbox_dir: str, name: str) -> str:
     if id := _held_as(mailbox_dir, name, ("new", "held", "cur")):
         return f"{me} received it, so `amq read --id {id}` shows it"
     if id := _held_as(mailbox_dir, name, ("sent",)):
-        return f"{me} sent it, so `amq status --id {id}` says where it is"
+        return f"{me} sent it, so `amq status {id}` says where it is"
     if fs.exists(receipts.path_of(mailbox_dir, id_of(name), "dlq")):
         return "it became a dead letter, so see `amq dlq list`"
     for other in layout.rest_of_tree(root):

@@ -124,6 +124,8 @@ def init(queue: layer.Queue, access: Access | None, replicas: int | None = None,
     except amq.AmqError:
         if not new_key:
             raise
+    if old and old.name.casefold() == name.casefold():  # The folder, as a disk that ignores case lets it be typed.
+        name = old.name
     access = access or (old.access if old else Access(()))
     if not access.servers:
         raise amq.UsageError("the bridge needs a server; pass --server nats://host:4222")

@@ -3,7 +3,7 @@ import json
 import subprocess
 
 import pytest
-from support import letter
+from support import letter, linux_only
 
 
 def envelope(app, name="d", box="new", content=None, **fields):
@@ -79,6 +79,7 @@ def test_cur_is_the_truth_when_a_name_is_in_both_boxes(app):
     assert app.files("bob", "dlq/new") == app.files("bob") == []
 
 
+@linux_only  # For /dev/full.
 def test_read_marks_a_dead_letter_only_once_it_is_shown(app):
     envelope(app, content=b"junk\n")
     app.sh("amq dlq read --me bob --id d >/dev/full", status=1)

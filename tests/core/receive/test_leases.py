@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from support import letter
+from support import letter, linux_only
 
 import amq
 from amq import clock
@@ -67,6 +67,7 @@ def test_nack_dead_skips_the_retries(app):
     assert [row["failure_reason"] for row in app.json("dlq list --me bob")] == ["rejected"]
 
 
+@linux_only  # For /dev/full.
 def test_a_failed_write_is_no_attempt(app):
     app.send()
     for _ in range(6):

@@ -3,7 +3,7 @@ import signal
 import subprocess
 
 import pytest
-from support import bound_by_modes, eventually
+from support import bound_by_modes, eventually, linux_only
 
 READERS = ["recv", "recv --json", "drain --include-body", "drain --include-body --json", "read --id m0"]
 
@@ -12,7 +12,7 @@ def ids(result):
     return [message["id"] for message in result["messages"]]
 
 
-@pytest.mark.parametrize("redirect", [">/dev/full", ">&-"])
+@pytest.mark.parametrize("redirect", [pytest.param(">/dev/full", marks=linux_only), ">&-"])
 @pytest.mark.parametrize("reader", READERS)
 def test_mail_that_could_not_be_written_stays_unread(app, reader, redirect):
     for n in range(3):

@@ -1,5 +1,5 @@
 import pytest
-from support import eventually
+from support import eventually, linux_only
 
 import amq
 
@@ -57,6 +57,7 @@ def test_several_recipients_are_awaited_and_a_resume_has_every_reply(app):
     assert [r["body"] for r in app.json(f"ask --me ann --resume {id}")["replies"]] == ["yes\n", "no\n"]
 
 
+@linux_only  # For /dev/full.
 def test_an_answer_that_could_not_be_shown_stays_unread(app):
     id = app.send()
     app.mailbox("bob").reply(id, "ok")

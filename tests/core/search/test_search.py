@@ -3,6 +3,7 @@ import re
 import shutil
 import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from support import bound_by_modes, letter
 
 from amq import message
 from amq.core.search import index, words
+from amq.core.tree import roots
 
 BODIES = {
     "ident": "Scope each query by tenant_id in api/charges.ts, then call charge() -> done.",
@@ -38,13 +40,14 @@ def mail(app):
 
 @pytest.fixture
 def cache(home):
-    return home / ".cache/amq"
+    return Path(roots.user_dir("cache"))
 
 
 @pytest.mark.parametrize("cached", [True, False])
-def test_what_a_query_finds(mail, home, cached):
+def test_what_a_query_finds(mail, cache, cached):
     if not cached:
-        (home / ".cache").touch()
+        cache.parent.mkdir(parents=True)
+        cache.touch()
     expected = {
         "tenant_id": "ident", "api/charges.ts": "ident", "charges.ts": "ident", "->": "ident", "charge()": "ident",
         "tenant api": "loose ident", "charge": "loose ident", '"charge"': "ident", "harge": "", '"tenant id"': "loose",
@@ -57,7 +60,34 @@ def test_what_a_query_finds(mail, home, cached):
     assert {query: " ".join(found(mail, query)) for query in expected} == expected
 
 
-TEXT = st.text('ab1_-/. \n"éÉßİ\u0301日本한ｆ½\u0e01\u0e34😀\0', max_size=12)
+@pytest.mark.parametrize("cached", [True, False])
+def test_a_query_finds_the_piece_that_people_remember(app, cache, cached):
+    if not cached:
+        cache.parent.mkdir(parents=True)
+        cache.touch()
+    bodies = {
+        "hash": "Fixed in 3f9c2d81234567ab90cdef1234567890abcdef12, by job70",
+        "humps": "refreshAccessToken.expiry in HTTPRetryPolicyWithJitteredBackoff for URLs",
+        "accented": "Voilà: übergroßesÄnderungsdatum ⚠️careful",
+        "arabic": "كَتَبَ שָׁלוֹם",
+        "hindi": "काम",
+        "path": "See src/billing/invoice.py:42",
+    }
+    for id, body in bodies.items():
+        app.put(id, body=body)
+    expected = {
+        "3f9c2d8": "hash", "3f9c2": "hash", "9c2d8": "", "job7": "", '"3f9c2d8"': "",
+        "token": "humps", "accessToken": "humps", "token.expiry": "humps", "retry": "humps", "etry": "", "ls": "",
+        "policyWithJitteredBackoff": "humps", "policyWithJitteredX": "", '"token"': "",
+        "anderung": "accented", "careful": "accented",
+        "كتب": "arabic", "שלום": "arabic", '"का"': "", "का": "hindi", '"काम"': "hindi", "म": "",
+        "./src/billing/invoice.py": "path", f"{app.path}/src/billing/invoice.py": "path", "/else/src/billing": "",
+    }  # fmt: skip
+    box = app.mailbox("bob")
+    assert {query: " ".join(hit.id for hit in box.search(query)) for query in expected} == expected
+
+
+TEXT = st.text('abAB1_-/. \n"éÉßİ\u0301\u0915\u093e\u0643\u064e\ufe0f日本한ｆ½\u0e01\u0e34😀\0', max_size=12)
 
 
 @settings(max_examples=1000)

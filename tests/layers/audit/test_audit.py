@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import random
@@ -238,6 +239,34 @@ def test_a_record_keeps_digests_and_obeys_the_taxonomy(audit):
     key.unlink()
     assert (audit.code(f"record --type {TYPE}"), audit("init")["created"]) == ("key_unavailable", False)
     assert b"MARKER" not in audit.file().read_bytes() and audit("verify")["length"] == 3
+
+
+def test_risks_and_unknown_tools_follow_the_specification(app, audit):
+    def action(flags):
+        audit(f"record {flags}")
+        return json.loads(audit.file().read_bytes().splitlines()[-1])["credentialSubject"]["action"]
+
+    audit("init")
+    expected = {
+        "financial.payment.initiate": "critical",
+        "financial.payment.initiate --risk medium": "critical",
+        "communication.email.send": "high",
+        "data.database.query": "low",
+        "document.file.modify": "medium",
+    }
+    assert {flags: action(f"--type {flags}")["risk_level"] for flags in expected} == expected
+    assert audit.code("record --type system.pty.open --risk low", status=2) == "invalid_event"
+    assert action("--type unknown --resource WebFetch")["target"] == {"system": "WebFetch", "resource": "WebFetch"}
+
+
+@pytest.mark.parametrize("end", [{"terminal": True, "status": "unknown"}, {"status": "complete"}, {"terminal": False}])
+def test_an_end_that_the_format_forbids_is_rejected_even_if_it_is_signed(audit, verdict, home, end):
+    key, link = keys.Private.create(str(home)), {"chain_id": "c", "sequence": 1, "previous_receipt_hash": None}
+    data = json.loads(receipts.make(events.own("init", "low", "c", "s"), link, key.public.did, "p", key))
+    data["credentialSubject"]["chain"] |= end
+    signature = key.sign(events.canonical({name: value for name, value in data.items() if name != "proof"}))
+    data["proof"]["proofValue"] = "u" + base64.urlsafe_b64encode(signature).decode().rstrip("=")
+    assert verdict([events.canonical(data) + b"\n"], key=key.public.pem) == ("malformed_receipt", 1)
 
 
 def test_each_event_is_sealed_once_and_no_content_with_it(app, audit, monkeypatch):

@@ -357,7 +357,7 @@ def test_mistakes_in_setting_up(app, home, server):
 
 
 def test_the_key_must_be_there_and_private(app, far, home):
-    [file] = [path for path in (home / ".config/amq/bridge").iterdir() if str(path) == of(app).path]
+    [file] = [path for path in home.glob("**/amq/bridge/*") if str(path) == of(app).path]
     file.chmod(0o644)
     with pytest.raises(amq.AmqError, match="others can read"):
         of(app)

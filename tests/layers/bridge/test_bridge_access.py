@@ -5,13 +5,21 @@ import codecs
 import json
 import os
 import re
+import select
+import socket
+import socketserver
+import ssl
 import subprocess
+import threading
 import time
+from contextlib import contextmanager, suppress
 
 import nkeys
 import pytest
-from nats_support import Nats, link, of, once
+from nats_support import Nats, backlog, link, of, once
 from support import REPO, Project, need
+
+import amq
 
 pytestmark = pytest.mark.slow
 
@@ -161,3 +169,79 @@ def test_a_small_max_payload_and_a_server_without_jetstream(app, far, server):
     server.config = "jetstream: disabled"
     server.start()
     assert "JetStream is not answering" in app.run("bridge run --once", status=1).err
+
+
+@contextmanager
+def tls_first(home, server):
+    """A front that wants TLS before it says anything, as `handshake_first` does from nats-server 2.10.4 on."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(home / "server.pem", home / "server.key")
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with (
+                suppress(OSError),
+                context.wrap_socket(self.request, server_side=True) as client,
+                socket.create_connection(("127.0.0.1", server.port)) as behind,
+            ):
+                other = {client: behind, behind: client}
+                while data := (ready := select.select(other, (), ())[0][0]).recv(1 << 16):
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as front:
+        threading.Thread(target=front.serve_forever).start()
+        try:
+            yield f"tls://127.0.0.1:{front.server_address[1]}"
+        finally:
+            front.shutdown()
+
+
+@pytest.mark.slow
+def test_a_server_that_wants_the_handshake_first(app, far, home, server):
+    certificates(home)
+    with tls_first(home, server) as url:
+        app.run(f"bridge init --server {url} --tls-ca ~/ca.pem")
+        id = app.send(to="dave@infra")
+        once(app, far)
+    assert far.files("dave") == [f"{id}.md"]
+
+
+def with_account(server, limits):
+    server.kill()
+    account = f"accounts {{ A {{ jetstream {{ {limits} }}, users: [{{user: u, password: p}}] }} }}\nno_auth_user: u"
+    server.config = f'jetstream {{ store_dir: "{server.path}/limited" }}\n{account}'
+    server.start()
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        "max_bytes_required: true",
+        "disk_max_stream_bytes: 10485760",
+        "max_file: 100MB",
+        "max_file: 100MB, max_bytes_required: true, disk_max_stream_bytes: 10485760",
+    ],
+)
+def test_mail_and_attachments_cross_within_an_accounts_limits(app, far, server, limits):
+    with_account(server, limits)
+    (file := app.path / "log").write_bytes(bytes(300_000))
+    there, back = app.send(to="dave@infra", attach=[file]), far.send(to="ann@app", me="dave", attach=[file])
+    once(app, far, app)
+    assert (far.files("dave"), app.files("ann")) == ([f"{there}.md"], [f"{back}.md"])
+
+
+@pytest.mark.parametrize(
+    ("limits", "setting"),
+    [
+        ("max_streams: 2", "max_streams"),
+        ("max_file: 3MB", "max_file there"),
+        ("max_bytes_required: true, disk_max_stream_bytes: 2097152", "max_bytes of the stream"),
+    ],
+)
+def test_a_limit_that_is_in_the_way_is_named(app, far, server, limits, setting):
+    with_account(server, limits)
+    (file := app.path / "log").write_bytes(bytes(4 << 20))
+    id = app.send(to="dave@infra", attach=[file])
+    with pytest.raises(amq.AmqError, match=setting):
+        once(far, app)
+    assert backlog(app, "infra") == [id]

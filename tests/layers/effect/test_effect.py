@@ -13,11 +13,11 @@ from contextlib import closing
 
 import pytest
 from disk import Disk
-from support import eventually
+from support import eventually, with_file_calls
 from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 
 import amq
-from amq import cli, fs, layer
+from amq import cli, layer
 from amq.layers.effect import contract
 from amq.layers.effect.broker import Broker
 
@@ -303,7 +303,7 @@ def test_a_fault_at_any_step_leaves_the_old_or_the_new_file_and_no_second_try(ap
             struck = app.finish(app.popen([sys.executable, "-c", DYING, str(step), *line.split()]), None).status == -9
         else:
             with monkeypatch.context() as patch:
-                patch.setattr(fs, "os", disk := Disk(app.root, fail_at=step, error=fault))
+                with_file_calls(patch, disk := Disk(app.root, fail_at=step, error=fault))
                 cli.run(line.split())
             struck = disk.count >= step
         assert app.target.read_bytes() in (OLD, NEW)

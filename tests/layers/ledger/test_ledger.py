@@ -296,6 +296,7 @@ def test_the_guard_stops_a_commit_in_any_worktree_and_keeps_the_hook(app, existi
             assert "ann holds api" in app.sh(f"{variables} {GIT} commit -qm x", cwd=place, status=1).err
         assert ("theirs" in app.sh(f"AM_ME=ann {GIT} commit -qm x", cwd=place).err) == bool(existing)
     assert [app.json("claim guard remove")["changed"] for _ in range(2)] == [True, False]
+    assert not (app.path / ".git/hooks.before-amq").exists()
     assert [path.read_text() for path in hook.parent.glob("pre-commit*") if path.suffix != ".sample"] == [
         existing
     ] * bool(existing)
