@@ -11,10 +11,12 @@ from support import REPO, need
 from test_hooks import event
 
 
-@pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="only root can give files away")
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
 def test_what_root_writes_in_a_users_queue_is_that_users(app):
     (app.path / "log").touch()
     app.sh("chown -R 1234:1234 .")
+    assert "run amq as that user" in app.run("who", status=1).err
+    (app.path / ".amqrc").unlink()
     app.sh("amq send --me ann --to bob --body x --attach log --key k && amq recv --me bob --lease 1h")
     app.sh("amq session create dev && amq decide s --me ann && amq claim take a --intent i --me ann")
     app.run("hook claude --me cy", input=event(app, "SessionStart"))

@@ -26,7 +26,7 @@ async def test_hints_are_true(app):
 
 
 async def test_many_replies_fit_in_a_result_and_none_is_lost(bare):
-    handles = [f"w{n}" for n in range(20)]
+    handles = [f"w{n}" for n in range(25)]
     bare.init("ann", *handles)
 
     def answer():
@@ -38,6 +38,7 @@ async def test_many_replies_fit_in_a_result_and_none_is_lost(bare):
         tasks.start_soon(anyio.to_thread.run_sync, answer)
         asked = await call(ann, "ask", to=handles, body="Ready?", thread="t")
         bodies = [reply["body"] for reply in asked["replies"]]
+        assert all("amq read" in reply["header_cut"] for reply in asked["replies"])
         for id in asked["read_by_id"]:
             bodies.append((await call(ann, "recv", id=id))["messages"][0]["body"])
     assert sorted(bodies) == sorted(f"from {handle}\n" for handle in handles)

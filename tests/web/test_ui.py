@@ -12,6 +12,7 @@ from support import need
 from amq.core.tree import roots
 from amq.layers.effect.contract import digest_of
 from amq.ops.overview import Overview
+from amq.web import markup
 
 expect.set_options(timeout=20_000)
 HOSTILE = (
@@ -101,6 +102,19 @@ def test_retry_approve_and_hostile_text(app, page):
     page.press_button("Approve and apply")
     expect(page.get_by_text("Approved and applied")).to_be_visible()
     assert target.read_text() == HOSTILE
+
+
+@pytest.mark.parametrize(
+    "swelling",
+    [
+        ("|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "x\n" * 250 + "\n") * 60,
+        "[r]: http://127.0.0.1:9/" + "x" * 40_000 + "\n\n" + "[r] " * 10_000,
+    ],
+    ids=["padded tables", "copied references"],
+)
+def test_markdown_that_would_swell_is_shown_as_it_was_written(swelling):
+    assert len(markup.body(swelling)) < 2 * len(swelling)
+    assert "<table>" in markup.body("|a|b|\n|-|-|\n|1|2|")
 
 
 def test_only_the_token_from_our_own_page_gets_in(app, server):

@@ -140,7 +140,8 @@ def _parse_recipients(route: Route) -> None:
         raise UsageError("mail to another project takes one recipient; send it once for each")
     if "@" in route.to[0]:
         if route.project:
-            raise UsageError("the project is named twice", remedy=["keep handle@project", Option("project", " or {}")])
+            remedy = ("keep one of them: handle@project", Option("project", " or {}"))
+            raise UsageError("the project is named twice", remedy=remedy)
         route.to[0], _, place = route.to[0].partition("@")
         route.project, colon, session = place.partition(":")
         if not route.project or "@" in place or (colon and not session):

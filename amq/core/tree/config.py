@@ -122,6 +122,7 @@ def _check_trust(path: str) -> None:
     if not stat.S_ISREG(info.st_mode):
         raise broken(path, "it is a symlink or not a regular file; put a real file in its place")
     if info.st_uid != os.geteuid():
-        raise broken(path, f"another user owns it; run `{text.command('chown', str(os.geteuid()), path)}`")
+        take_over = text.command("chown", str(os.geteuid()), path)
+        raise broken(path, f"another user owns it; run amq as that user or, if it should be yours, run `{take_over}`")
     if info.st_mode & 0o022:
         raise broken(path, f"others may write to it; run `{text.command('chmod', 'go-w', path)}`")
