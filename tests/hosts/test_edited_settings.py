@@ -16,7 +16,8 @@ def finding(app, host):
 def edit(app, name, change):
     if name.endswith(".toml"):
         old, new = change
-        assert old in (content := (app.path / name).read_text())
+        content = (app.path / name).read_text()
+        assert old in content
         return write(app, name, content.replace(old, new))
     change(content := read(app, name))
     return write(app, name, json.dumps(content, indent=2))
