@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Files, Name, Words
 
+_RECEIPT_WAIT = 120.0
+
 
 def _result(delivery: sending.Delivery, fallback_session: str) -> Json:
     sent, source = delivery.sent, delivery.source
@@ -85,6 +87,8 @@ def _report(call: Call, verb: str, delivery: sending.Delivery, result: Json, wai
     if wait_for.strip():
         result["wait"], failure = _wait(sent, wait_for, timeout)
         line += f"; {'no' if failure else 'got the'} {result['wait']['stage']} receipt"
+    elif timeout != _RECEIPT_WAIT:
+        call.ctx.warn("nothing was waited for: --wait-timeout needs --wait-for drained")
     try:
         call.emit(result, line)
     except output.OutputError:
@@ -175,7 +179,7 @@ class SendFlags:
 
 
 @command(first=SendFlags)
-def send(flags: SendFlags, *, wait_for: str = "", wait_timeout: Duration = 120.0) -> None:
+def send(flags: SendFlags, *, wait_for: str = "", wait_timeout: Duration = _RECEIPT_WAIT) -> None:
     """Send a message to one or more agents.
 
     Once it says "Sent", the message is on disk and survives a power cut. A shell expands backticks and $(...)
@@ -209,7 +213,7 @@ def reply(
     all: bool = False,
     attempt: Count = 0,
     wait_for: str = "",
-    wait_timeout: Duration = 120.0,
+    wait_timeout: Duration = _RECEIPT_WAIT,
     allow_empty: bool = False,
     ignore_session_pin: bool = False,
 ) -> None:

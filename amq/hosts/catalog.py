@@ -52,8 +52,9 @@ class Host:
 
     more_files: tuple[str, ...] = ()  # The project's settings that amq does not write.
     users_file: tuple[str, str, str] | None = None  # The user's own: a variable, its default, and the rest of the path.
-    # What turns amq's entries off: a place in any of those settings, and the value, or the list's member, that does.
-    off_switches: Mapping[tuple[str, ...], object] = {}
+    # What turns amq's entries off: a place in any of those settings, and the value, or a list's members, that do.
+    off_switches: Mapping[tuple[str, ...], bool | list[str]] = {}
+    variables_key = ""  # In any of those settings: variables that the host gives to all that it runs.
     allowed_servers: tuple[str, ...] = ()  # The place of a list that, if it is there, must name amq.
 
     # Standing consent for amq's tools: a file, a place in it, and a value for the server or an item for a list.
@@ -116,7 +117,12 @@ class Claude(Host):
     skills = ".claude/skills"
     more_files = (".claude/settings.json",)
     users_file = ("CLAUDE_CONFIG_DIR", "~/.claude", "settings.json")
-    off_switches = {("disableAllHooks",): True, ("disabledMcpjsonServers",): "amq", ("permissions", "deny"): "mcp__amq"}
+    off_switches = {
+        ("disableAllHooks",): True,
+        ("disabledMcpjsonServers",): ["amq"],
+        ("permissions", "deny"): ["mcp__amq", "mcp__amq__*"],
+    }
+    variables_key = "env"
     consent = (hook_file, ("permissions", "allow"), "mcp__amq")
     wakes_by = "rewake"
     # A wake fires UserPromptSubmit, so a new waiter is in place however that turn ends.
@@ -163,9 +169,9 @@ class Gemini(Host):
     sandbox_replaces_users = True
     users_file = ("GEMINI_CLI_HOME", "~", ".gemini/settings.json")
     off_switches = {
-        ("mcp", "excluded"): "amq",
+        ("mcp", "excluded"): ["amq"],
         ("hooksConfig", "enabled"): False,
-        ("hooksConfig", "disabled"): "amq hook gemini",
+        ("hooksConfig", "disabled"): ["amq hook gemini"],
     }
     allowed_servers = ("mcp", "allowed")
     consent = (server_file, ("mcpServers", "amq", "trust"), True)
@@ -218,7 +224,7 @@ class Qwen(Host):
     failure_event = "PostToolUseFailure"
     skills = ".qwen/skills"
     users_file = ("QWEN_HOME", "~/.qwen", "settings.json")
-    off_switches = {("disableAllHooks",): True, ("mcp", "excluded"): "amq"}
+    off_switches = {("disableAllHooks",): True, ("mcp", "excluded"): ["amq"]}
     allowed_servers = ("mcp", "allowed")
     consent = (server_file, ("mcpServers", "amq", "trust"), True)
     wakes_by = "socket"

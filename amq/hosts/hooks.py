@@ -136,10 +136,12 @@ class Hook:
         if not notes:
             return []
         keyed = {f"{name} {self.event.get('agent_id', '')}": line for name, line in notes.items()}
-        with self.memory() as record:
+        with (memory := self.memory()) as record:
             noted = record["noted"] if isinstance(record.get("noted"), list) else []
             fresh = {key: line for key, line in keyed.items() if key not in noted}
             record["noted"] = [*noted, *fresh][-notice.REMEMBERED :]
+        if self.name == "BeforeTool" and not memory.was_kept:
+            return []  # Or the edit would be stopped at every try. The note comes after it instead.
         return [f"amq ledger: {line}" for line in fresh.values()]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from typing import Any, NamedTuple
 
 from amq import codec
@@ -11,6 +12,8 @@ from amq.errors import AmqError
 from amq.hosts import installed
 from amq.hosts.catalog import Host
 from amq.hosts.commands import Command
+
+SERVER_FLAGS = ("root", "me", "host", "session")
 
 
 class Obstacle(NamedTuple):
@@ -47,8 +50,8 @@ def _switched_off(project: str, host: Host) -> list[Obstacle]:
         key = ".".join(place)
         for file, content in files.items():
             value = _at(content, place)
-            if isinstance(value, list) and off in value:
-                found.append(Obstacle(file, f'"{key}" lists "{off}", which turns it off'))
+            if isinstance(value, list) and isinstance(off, list):
+                found += [Obstacle(file, f'"{key}" lists "{one}", which turns it off') for one in off if one in value]
             elif isinstance(value, bool):
                 if value is off:
                     found.append(Obstacle(file, f'"{key}" is {codec.dumps(off).decode()}, which turns amq off'))
@@ -61,13 +64,18 @@ def _switched_off(project: str, host: Host) -> list[Obstacle]:
     return found
 
 
+def _is_filled_in(words: str) -> bool:
+    """By the host, so that it cannot be checked from here."""
+    return "$" in words or "{" in words
+
+
 def _no_queue(ctx: roots.Context, project: str, command: Command, variables: dict[str, Any]) -> str:
     """Why the queue that a command's own variables and flags name cannot be used, or ""."""
     variables = variables | dict(word.partition("=")[::2] for word in command.wrapper)
     given = {name: str(value).strip("'\"") for name, value in variables.items() if name in roots.VARIABLES}
     root, session = command.flag("--root") or None, command.flag("--session") or None
     typed = "".join([*given.values(), root or "", session or ""])
-    if not typed or "$" in typed or "{" in typed:  # The host fills those in.
+    if not typed or _is_filled_in(typed):
         return ""
     try:
         there = roots.Context(lambda _: None, project, ctx.env | given)
@@ -78,12 +86,42 @@ def _no_queue(ctx: roots.Context, project: str, command: Command, variables: dic
     return ""
 
 
+def _cannot_start(project: str, command: Command, folder: object) -> str:
+    """What is wrong with the words and the folder that the person has given the server, or ""."""
+    if isinstance(folder, str) and not _is_filled_in(folder) and not os.path.isdir(os.path.join(project, folder)):
+        return f"the server's folder {folder} does not exist"
+    for wrapper in command.wrapper[:1]:
+        if not _is_filled_in(wrapper) and not shutil.which(
+            os.path.join(project, wrapper) if "/" in wrapper else wrapper
+        ):
+            return f"the server is started by {wrapper}, which cannot be run"
+    for word in command.rest:
+        if word.startswith("-") and word.lstrip("-").partition("=")[0] not in SERVER_FLAGS:
+            return f"the server is given {word}, which `amq mcp` does not take"
+    return ""
+
+
+def _general_variables(ctx: roots.Context, project: str, host: Host) -> list[Obstacle]:
+    plain = Command([], [], [], [], in_shell=False)
+    found = []
+    for file, content in _all_settings(project, host).items() if host.variables_key else ():
+        variables = _at(content, (host.variables_key,))
+        if isinstance(variables, dict) and (problem := _no_queue(ctx, project, plain, variables)):
+            found.append(Obstacle(file, problem))
+    return found
+
+
 def find(ctx: roots.Context, project: str, host: Host) -> list[Obstacle]:
-    found = _switched_off(project, host)
-    entry = installed.load(project, host.server_file).get((), dict[str, Any]())
-    variables = _at(entry, (host.server_key, "amq", host.server_variables))
+    found = _switched_off(project, host) + _general_variables(ctx, project, host)
+    entry = _at(installed.load(project, host.server_file).get((), dict[str, Any]()), (host.server_key, "amq"))
+    variables = _at(entry, (host.server_variables,))
     for command in installed.every_command(project, host):
-        is_server = command.verb == ["mcp"]
-        if problem := _no_queue(ctx, project, command, variables if is_server and isinstance(variables, dict) else {}):
-            found.append(Obstacle(os.path.join(project, host.server_file if is_server else host.hook_file), problem))
+        if command.verb == ["mcp"]:
+            file = host.server_file
+            problem = _cannot_start(project, command, _at(entry, ("cwd",)))
+            problem = problem or _no_queue(ctx, project, command, variables if isinstance(variables, dict) else {})
+        else:
+            file, problem = host.hook_file, _no_queue(ctx, project, command, {})
+        if problem:
+            found.append(Obstacle(os.path.join(project, file), problem))
     return list(dict.fromkeys(found))

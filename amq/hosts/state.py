@@ -25,15 +25,16 @@ def read(mailbox_dir: str) -> Json:
     return config.read_or_empty(f"{mailbox_dir}/.wake.host")
 
 
-def _note(path: str, record: Json) -> None:
+def _note(path: str, record: Json) -> bool:
     try:
         fs.replace(path, codec.dumps(record), sync=False)
     except OSError:
-        pass  # On a full disk the agent must still hear of its mail.
+        return False  # On a full disk the agent must still hear of its mail.
+    return True
 
 
-def write(mailbox_dir: str, record: Json) -> None:
-    _note(f"{mailbox_dir}/.wake.host", record | {"at": int(time.time())})
+def write(mailbox_dir: str, record: Json) -> bool:
+    return _note(f"{mailbox_dir}/.wake.host", record | {"at": int(time.time())})
 
 
 def is_busy(record: Json) -> bool:
@@ -78,8 +79,7 @@ class Memory:
 
     def __exit__(self, *_: object) -> None:
         try:
-            if self._record != self._before:
-                write(self._inbox.mailbox_dir, self._record)
+            self.was_kept = self._record == self._before or write(self._inbox.mailbox_dir, self._record)
         finally:
             if self._lock:
                 self._lock.release()

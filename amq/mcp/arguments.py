@@ -10,8 +10,8 @@ from typing import Any, get_origin
 
 import pydantic
 
-# Flags of `amq recv` that no tool has. Ignoring one would take mail that the caller meant to leave.
-_FLAGS = ("from", "peek")
+# What the command, or mail in general, has and no tool takes. To ignore one would send or take the wrong mail.
+_LACKING = ("from", "peek", "project", "context", "attachments", "files", "cc", "dry_run")
 
 
 def _as_list(text: str) -> Any:
@@ -21,19 +21,32 @@ def _as_list(text: str) -> Any:
     return [text]
 
 
+def _as_meant(name: str, annotation: object, value: Any) -> Any:
+    if annotation is str and type(value) is int:
+        return str(value)
+    if get_origin(annotation) is list and isinstance(value, str):
+        value = _as_list(value)
+    if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+        return value
+    if name == "to":
+        value = [handle.strip() for item in value for handle in item.split(",")]
+    return list(filter(None, value))
+
+
 def read(
     model: type[pydantic.BaseModel], given: dict[str, Any], ours: Collection[str], warn: Callable[[str], None]
 ) -> dict[str, Any]:
     """`ours` are the names that any tool takes. Raises ValidationError, also for a name that is near one of those."""
     plain = {}
+    mistakable = [*ours, *_LACKING] if model.model_fields else []
     for name, value in given.items():
         field = model.model_fields.get(name)
         if value in (None, "") and not (field and field.is_required()):
             continue
-        if not field and not difflib.get_close_matches(name[:100].lower(), [*ours, *_FLAGS], cutoff=0.75):
-            warn(f"{model.__name__} has no argument {name[:100]}, so it was ignored")
-        elif field and get_origin(field.annotation) is list and isinstance(value, str):
-            plain[name] = _as_list(value)
-        else:
+        if field:
+            plain[name] = _as_meant(name, field.annotation, value)
+        elif difflib.get_close_matches(name[:100].lower(), mistakable, cutoff=0.75):
             plain[name] = value
+        else:
+            warn(f"{model.__name__} has no argument {name[:100]}, so it was ignored")
     return dict(model.model_validate(plain))

@@ -113,7 +113,8 @@ class _Service:
             turn = await anyio.to_thread.run_sync(self._callers.turn, dict(params.meta or {}), limiter=self._threads)
         except pydantic.ValidationError as error:
             problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            return _failure(f"{problems}. Correct the arguments and call {params.name} again.")
+            taken = ", ".join(tool.arguments.model_fields)
+            return _failure(f"{problems}. Correct the arguments ({taken}) and call {params.name} again.")
         except (AmqError, OSError) as error:
             return _failure(describe(error))
 

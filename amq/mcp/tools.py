@@ -112,12 +112,20 @@ class Brief(TypedDict):
     brief: str
 
 
+def _cut_header(whole: dict[str, Any], room: int) -> dict[str, Any]:
+    needed = summary(whole, ("id", "from", "thread", "subject"), ("from_project",))
+    kept: dict[str, Any] = {key: str(value)[:100] for key, value in needed.items()}
+    kept["header_cut"] = f'attachment with name="{receiving.HEADER}" has all of it, as has `amq read --json`'
+    for key, value in whole.items():
+        if key not in kept and size(kept | {key: value}) <= room:
+            kept[key] = value
+    return kept
+
+
 def _letter(found: Message, keep: int | None, offset: int = 0, room: int = ROOM) -> Any:
     letter = summary(found.header, _SHOWN, _SHOWN_IF_SET) | {"id": id_of(found._name)}
-    if size(letter) > min(_HEADER_ROOM, room // 2):
-        kept = summary(letter, ("id", "from", "thread", "subject"), ("from_project",))
-        letter = {key: str(value)[:100] for key, value in kept.items()}
-        letter["header_cut"] = f"`amq read --id {id_of(found._name)} --json` has all of it"
+    if size(letter) > (header_room := min(_HEADER_ROOM, room // 2)):
+        letter = _cut_header(letter, header_room)
     body = budget.cut(found.body_bytes, keep)
     letter["body"] = body.decode(errors="replace")
     letter |= {"next_offset": offset + len(body)} if keep is not None else {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from amq import fs
+from amq import codec, fs
 from amq.core.mailbox import boxes
 from amq.core.mailbox.inbox import Filter
 from amq.core.receive import budget as budget
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from amq.core.mailbox.boxes import Held
     from amq.core.mailbox.inbox import Inbox
     from amq.message import Message
+
+HEADER = "/header"  # Asked for in place of an attachment, whose name never has a slash.
 
 
 def unread(
@@ -125,7 +127,11 @@ def attachment_part(inbox: Inbox, id: str, name: str, offset: int, length: int) 
     """Some checked bytes of an attachment, and its whole size. A message's only attachment needs no name."""
     from amq.core.mailbox import attachments
 
-    entries = fetch(inbox, boxes.resolve(inbox.mailbox_dir, id)).attachments
+    found = fetch(inbox, boxes.resolve(inbox.mailbox_dir, id))
+    if name == HEADER:
+        header = codec.dumps(found.header, indent=False)
+        return header[offset : offset + length], len(header)
+    entries = found.attachments
     named = [entry for entry in entries if entry["name"] == name or (not name and len(entries) == 1)]
     if not named:
         names = ", ".join(entry["name"] for entry in entries)

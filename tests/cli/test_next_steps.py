@@ -69,3 +69,7 @@ def test_every_command_that_a_message_advises_exists_with_its_flags():
             if name and flags - Command(name, commands[name]).flags.keys():
                 wrong.append((file.name, line))
     assert wrong == []
+
+
+def test_a_time_limit_without_a_wait_is_pointed_out(app):
+    assert "--wait-for" in app.run("send --me ann --to bob --body x --wait-timeout 1s").err

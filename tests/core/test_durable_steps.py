@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import sys
 import types
 
 import pytest
@@ -52,10 +51,10 @@ def test_a_folder_that_cannot_be_synced_still_takes_mail(home, monkeypatch):
 )
 def test_macos_asks_for_a_full_sync_and_falls_back_only_if_there_is_none(home, monkeypatch, answer, calls):
     made = []
-    monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", lambda fd, op: (made.append({51: "full"}[op]), answer and failing(answer)()))
     with_os(monkeypatch, fsync=lambda fd: made.append("fsync"))
+    monkeypatch.setattr(fs, "sys", types.SimpleNamespace(platform="darwin"))
     try:
         fs.create(f"{home}/a", b"x")
     except OSError:

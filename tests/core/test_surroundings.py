@@ -36,6 +36,14 @@ def test_a_hook_tells_of_mail_although_nothing_can_be_written(app, moment):
     assert "unread" in said.out.lower()
 
 
+def test_an_edit_is_not_stopped_for_good_although_nothing_can_be_written(app):
+    app.run("claim take api --intent i --me ann")
+    edit = {"tool_name": "replace", "tool_input": {"file_path": "api/a.py"}}
+    options = {"preexec_fn": full_disk, "env": {"COVERAGE_PROCESS_CONFIG": ""}}
+    assert "deny" not in app.run("hook gemini --me bob", input=event(app, "BeforeTool", **edit), **options).out
+    assert "ann holds api" in app.run("hook gemini --me bob", input=event(app, "AfterTool", **edit), **options).out
+
+
 def test_an_absolute_root_needs_no_current_directory(app):
     gone = "unset COVERAGE_PROCESS_CONFIG; mkdir gone && cd gone && rmdir ../gone && "
     app.sh(f"{gone} amq send --me ann --to bob --body x --root {app.root}")

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
 from support import AMQ
 from test_install import CLAUDE, CODEX, GEMINI, files, install, read, write
+
+from amq.hosts import obstacles
 
 
 def finding(app, host):
@@ -67,6 +70,11 @@ def test_a_server_that_was_turned_off_stays_off(app):
         ("gemini", GEMINI, lambda content: content.update(mcp={"allowed": ["other"]}), "mcp.allowed"),
         ("claude", ".mcp.json", lambda content: server(content).update(env={"AM_ROOT": "/nowhere"}), "/nowhere"),
         ("claude", ".mcp.json", lambda content: server(content)["args"].extend(["--session", "gone"]), "gone"),
+        ("claude", ".mcp.json", lambda content: server(content)["args"].extend(["--sesion", "dev"]), "--sesion"),
+        ("claude", ".mcp.json", lambda content: server(content).update(command="no-uv", args=["amq", "mcp"]), "no-uv"),
+        ("claude", CLAUDE, lambda content: content.update(env={"AM_ROOT": "/nowhere"}), "/nowhere"),
+        ("claude", CLAUDE, lambda content: content.update(permissions={"deny": ["mcp__amq__*"]}), "permissions.deny"),
+        ("codex", CODEX, ("tool_timeout_sec", 'cwd = "/nowhere"\ntool_timeout_sec'), "/nowhere"),
     ],
 )
 def test_doctor_names_what_keeps_a_host_from_using_amq(app, host, name, change, words):
@@ -95,3 +103,8 @@ def test_install_from_a_cache_warns(app, home):
     program.chmod(0o755)
     said = app.sh("amq install codex --yes", env={"PATH": f"{program.parent}:{os.environ['PATH']}"})
     assert "lies in a cache" in said.out + said.err
+
+
+def test_doctor_knows_each_flag_of_the_server(bare):
+    options = bare.run("mcp --help").out.partition("Options:")[2]
+    assert set(re.findall(r"^ +(?:-h, )?--([a-z-]+)", options, re.M)) - {"help"} == set(obstacles.SERVER_FLAGS)

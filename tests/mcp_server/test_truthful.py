@@ -59,3 +59,26 @@ def test_a_send_under_the_id_of_a_cancelled_call_is_reported_as_sent(app):
     say("tools/call", {"name": "send", "arguments": {"to": ["ann"], "body": "x"}}, id=7)
     result = json.loads(server.stdout.readline())["result"]
     assert app.files("ann") == [f"{result['structuredContent']['id']}.md"]
+
+
+async def test_the_tools_alone_can_read_a_header_that_was_cut(app):
+    (app.path / "log").touch()
+    context = {"trace": "é" * 15_000}
+    app.mailbox("ann").send("bob", "x", context=context, priority="urgent", attach=app.path / "log")
+    async with connect(app, "--me", "bob") as bob:
+        [shown] = (await call(bob, "recv"))["messages"]
+        assert (shown["priority"], shown["attachments"][0]["name"], "context" in shown) == ("urgent", "log", False)
+        where = {"id": shown["id"], "name": shown["header_cut"].split('"')[1]}
+        first = await call(bob, "attachment", **where)
+        rest = await call(bob, "attachment", **where, offset=first["next_offset"])
+    assert json.loads(first["text"] + rest["text"])["context"] == context
+
+
+async def test_a_plain_call_is_taken_and_one_that_would_go_wrong_is_refused(app):
+    async with connect(app, "--me", "bob") as bob:
+        for extra in ({"attachments": ["log"]}, {"project": "infra"}, {"dry_run": True}):
+            assert "attach, key" in await refusal(bob, "send", to="ann", body="x", **extra)
+        assert app.files("ann") == []
+        assert (await call(bob, "send", to="ann, cy", thread="t", body=404, attach=[""]))["to"] == ["ann", "cy"]
+        assert len((await call(bob, "search", query=404))["results"]) == 1
+        assert "ignored" in (await call(bob, "who", reason="look"))["warnings"][0]

@@ -87,7 +87,8 @@ def members(ctx: Context, file: str, session: str, doing: str) -> Iterator[tuple
                 yield info.name, content
             if count != index["files"]:
                 raise refuse(f"it has {count:,} of its {index['files']:,} files")
-            if index.get("sha256", digest.hexdigest()) != digest.hexdigest():  # Archives of 1.0.0 have none.
+            is_of_1_0 = index.keys() == {"version", "session", "files"}  # Those have no digest.
+            if not is_of_1_0 and index.get("sha256") != digest.hexdigest():
                 raise refuse("it has been altered since it was made")
     except AmqError:
         raise

@@ -7,10 +7,13 @@ import unicodedata
 
 _MAX_BYTES = 255
 _JOINERS = "\u200c\u200d"  # Invisible, but part of Persian words and of emoji.
+# What text picks up unseen: a soft hyphen, a zero-width space, marks of direction, a word joiner and a BOM.
+_STRAYS = str.maketrans("\t", " ", "\u00ad\u061c\u200b\u200e\u200f\u2060\ufeff")
 
 
 def _is_visible(character: str) -> bool:
-    return character.isprintable() or character in _JOINERS or unicodedata.category(character) == "Zs"
+    """What is unassigned here may be an emoji that is newer than this Python."""
+    return character.isprintable() or character in _JOINERS or unicodedata.category(character) in ("Zs", "Cn")
 
 
 def _fitted(stem: str, ending: str) -> str:
@@ -19,15 +22,17 @@ def _fitted(stem: str, ending: str) -> str:
 
 def _split(name: str) -> tuple[str, str]:
     stem, extension = os.path.splitext(name)
+    if stem.endswith(".tar"):
+        stem, extension = stem.removesuffix(".tar"), f".tar{extension}"
     return (stem, extension) if len(extension) <= 20 else (name, "")
 
 
 def safe(name: str, digest: str) -> str:
     """Without folders or control characters, and short enough for any disk."""
-    name = name.replace("\\", "/").rpartition("/")[2]
+    name = name.replace("\\", "/").rpartition("/")[2].translate(_STRAYS)
     stem, extension = _split(name)
     if not name.strip(". ") or not all(map(_is_visible, name)):
-        return digest + extension if extension[1:].isalnum() else digest
+        return digest + extension if extension.replace(".", "").isalnum() else digest
     return _fitted(stem, extension)
 
 

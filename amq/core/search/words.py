@@ -21,7 +21,7 @@ _PLAIN = str.maketrans("łøđħŧ\u2018\u2019\u02bc", "lodht'''")
 _OPTIONAL_MARKS = ((0x300, 0x36F), (0x591, 0x5C7), (0x610, 0x6ED), (0x8CA, 0x8FF), (0x20D0, 0x20FF), (0xFE00, 0xFE0F))
 _TATWEEL = "\u0640"
 # Where a part of an identifier starts: refresh|Access|Token, HTTP|Retry, but not UR|Ls.
-_HUMP = r"[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))"
+_HUMPS = ("aA", "0A", "AAaa")
 _PART = 12  # Of what follows a hump, the index keeps this many characters.
 # Scripts that do not put spaces between words: Thai to Myanmar, Khmer, CJK with kana, and Hangul.
 _UNSPACED = (
@@ -70,7 +70,7 @@ class _Shaping(dict[int, str]):
     def __missing__(self, code: int) -> str:
         char = chr(code)
         shape = "A" if char.isupper() else "a" if char.islower() else "0" if char.isdigit() else " "
-        self[code] = shaped = shape.ljust(length := len(_FOLDING[code]), shape.lower())[:length]
+        self[code] = shaped = shape.ljust(length := len(fold(char)), shape.lower())[:length]
         return shaped
 
 
@@ -124,9 +124,12 @@ def _fields(found: Message) -> list[str]:
 
 def _humps(text: str) -> list[int]:
     """As positions in the folded text."""
-    import re
-
-    return [found.start() for found in re.finditer(_HUMP, text if text.isascii() else text.translate(_SHAPING))]
+    shape, found = text.translate(_SHAPING), []
+    for hump in _HUMPS:
+        at = -1
+        while (at := shape.find(hump, at + 1)) >= 0:
+            found.append(at + 1)
+    return found
 
 
 def indexed_text(found: Message) -> str:
@@ -140,8 +143,8 @@ def indexed_text(found: Message) -> str:
 
 
 def _is_open_ended(word: str) -> bool:
-    """A number is meant whole, unless it looks like the start of a hash."""
-    if _is_mark(word[-1]) or word[-1].isalpha():
+    """A number is meant whole, unless it looks like the start of a hash or a UUID."""
+    if _is_mark(word[-1]) or word[-1].isalpha() or (word[8:9] == "-" and not word.strip("-0123456789abcdef")):
         return True
     last = "".join(word.translate(_SPACING).split()[-1:]) if word[-1].isalnum() else ""
     return not last.strip("0123456789abcdef") and len(last) >= (7 if last.isdigit() else 4)

@@ -116,7 +116,8 @@ def guard(root: Root, *, ignore: bool = False, cross_project: bool = False) -> N
 def session(ctx: Context, name: str, given_root: str | None, *, must_exist: bool = True) -> Root:
     """The root that `--session NAME` means: a child of the pinned base, or else of the usual one."""
     if given_root is not None:
-        raise UsageError("", remedy=[Option("session"), " and ", Option("root"), " both name the target; use one"])
+        both = (Option("session"), " and ", Option("root"), " both name the target; use one of them")
+        raise UsageError("", remedy=both)
     name = layout.check_session(name)
     pin = current(ctx)
     if pin:

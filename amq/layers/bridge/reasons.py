@@ -40,6 +40,8 @@ def why(error: BaseException, limits: api.AccountLimits | None) -> str:
     code = getattr(error, "err_code", None) or 0
     if is_full(error):
         setting = "the account's max_file" if code == 10002 or (limits and limits.max_storage > 0) else "max_file_store"
+        if limits and limits.storage_max_stream_bytes > 0:  # The server reports that limit by the same code.
+            setting = f"{setting} or disk_max_stream_bytes" if limits.max_storage > 0 else "disk_max_stream_bytes"
         return f"its store is full; raise {setting} there, or let the hosts that are away fetch their mail"
     if code in _ACCOUNT_LIMITS:
         return _ACCOUNT_LIMITS[code]

@@ -16,6 +16,10 @@ _COMMAND = "amq claim guard run"
 _IN_LEFTHOOK = f"add this job under `pre-commit:` and `jobs:` in lefthook.yml: `- run: {_COMMAND}`"
 
 
+def _calls_the_guard(path: str) -> bool:
+    return any(b"claim guard run" in line.partition(b"#")[0] for line in hook_script.content(path).splitlines())
+
+
 class _Hooks:
     """A checkout's pre-commit hook, and who owns it."""
 
@@ -45,13 +49,16 @@ class _Hooks:
         files = [self.first] if self.is_shared else []
         for pattern in ("lefthook*.*", ".lefthook*.*", ".config/lefthook*.*") if self.is_lefthook else ():
             files += sorted(glob.glob(f"{glob.escape(self.checkout.top)}/{pattern}"))
-        return next((file for file in files if b"claim guard run" in hook_script.content(file)), "")
+        return next(filter(_calls_the_guard, files), "")
 
     def guards(self) -> bool:
-        has_line = any(b"claim guard run" in hook_script.content(path) for path in (self.own, self.first))
+        runs = [path for path in (self.own, self.first) if self.is_husky or os.access(path, os.X_OK)]
+        has_line = any(map(_calls_the_guard, runs))
         return os.access(self.first, os.X_OK) and bool(has_line or self.added_by_hand())
 
     def obstacle(self) -> str:
+        if self.setting and os.path.exists(self.folder) and not os.path.isdir(self.folder):
+            return f"core.hooksPath is {self.setting}, so Git runs no hooks here; unset it, or name a folder"
         if self.is_lefthook:
             return f"lefthook writes {self.first} anew, which would erase the guard; {_IN_LEFTHOOK}"
         if self.is_shared:
@@ -96,7 +103,11 @@ def remove() -> Json:
         hook_script.remove(place)
     checkout.set(PROGRAM, "")
     checkout.set(QUEUE, "")
-    return {"hook": places[0] if places else hooks.own, "changed": bool(places)}
+    done: Json = {"hook": places[0] if places else hooks.own, "changed": bool(places)}
+    if not all(map(checkout.holds, places)):
+        reach = f"{hooks.folder} is outside this repository, so any other that uses those hooks has lost its guard too"
+        done["warnings"] = [{"code": "shared_hooks_path", "message": reach}]
+    return done
 
 
 def finding(directory: str) -> Json | None:
@@ -107,7 +118,7 @@ def finding(directory: str) -> Json | None:
         return {"name": "Claim guard", "status": "ok", "message": hooks.added_by_hand() or hooks.own}
     if not program and not hooks.with_our_line():
         return None
-    problem, fix = f"it is gone from {hooks.own}, so commits are not checked", "amq claim guard install"
+    problem, fix = f"it is gone from {hooks.own}, or turned off, so commits are not checked", "amq claim guard install"
     if hooks.guards():
         problem = f"it runs {program}, which is gone"
     elif hooks.obstacle():

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from amq import layer
 from amq.layers.ledger import rules
 
-_QUOTED = re.compile(r"""(["'`])(.+)\1""")
+_QUOTED = re.compile(r"""\[?(["'`])(.+)\1]?""")  # Some clients send a list of one as text.
 _PLACE_IN_FILE = re.compile(r"(:\d+([:-]\d+)*:?|#L\d+(C\d+)?(-L?\d+(C\d+)?)?|::[\w:.\[\]-]+)$")
-_WILDCARD = re.compile(r"[*?]|\{.*,.*\}")
+_REMARK = re.compile(r"[\s:#(,;]")
+_WILDCARD = re.compile(r"[*?]|\{.*,.*\}|^\.\.\.$")
 
 
 class Meaning(NamedTuple):
@@ -114,6 +116,10 @@ class Paths:
         chosen = existing[0] if existing else max(likely, key=lambda reading: reading.depth)
         if not existing:
             self._refuse_a_list(name)
+            if file := self._file_before_a_remark(tidy):
+                meant = self._label_of(file, False)
+                spellings = list(filter(None, (self._queue.relative(one.typed) for one in literal + likely)))
+                return Meaning(meant, spellings, f'no file is named "{name[:80]}", so it stands for all of {meant}')
         is_pattern = _is_pattern(chosen)
         label = self._label_of(chosen, is_pattern)
         if not label:
@@ -125,7 +131,7 @@ class Paths:
         spellings = list(filter(None, (self._queue.relative(one.typed) for one in unreal)))
         if is_pattern:
             return Meaning(label, spellings, f'"{name[:80]}" is a pattern, so it stands for all of {label}')
-        return Meaning(label, spellings, self._ambiguity(tidy, label) or _likeness(label, chosen))
+        return Meaning(label, spellings, self._ambiguity(tidy, label) or self._likeness(label, chosen))
 
     def _readings(self, name: str) -> list[_Reading]:
         """From the project's directory and from the current one, the likelier first."""
@@ -149,13 +155,24 @@ class Paths:
     def _label_of(self, reading: _Reading, is_pattern: bool) -> str:
         parts = reading.missing
         if is_pattern:
-            parts = parts[: next(n for n, part in enumerate(parts) if re.search(r"[*?[{]", part))]
+            parts = parts[: next(n for n, part in enumerate(parts) if re.search(r"[*?[{]|^\.\.\.$", part))]
         return "/".join(filter(None, (self.label(reading.found), *parts)))
 
+    def _exists(self, name: str) -> bool:
+        return any(not one.missing for one in self._readings(name))
+
     def _refuse_a_list(self, name: str) -> None:
-        items = name.replace(",", " ").split()
-        if len(items) > 1 and all(any(not one.missing for one in self._readings(item)) for item in items):
+        items = [item.strip("[]\"'`") for item in name.replace(",", " ").split()]
+        if len(items) > 1 and self._exists(items[0]) and all("/" in item or self._exists(item) for item in items[1:]):
             raise rules.bad_resource(name, "names several files; give one at a time, or their folder")
+
+    def _file_before_a_remark(self, name: str) -> _Reading | None:
+        """As in `a.py:my_function` or `a.py (lines 10-20)`."""
+        for remark in islice(_REMARK.finditer(name), 10):
+            for reading in self._readings(name[: remark.start()]):
+                if not reading.missing and os.path.isfile(reading.found):
+                    return reading
+        return None
 
     def _ambiguity(self, name: str, label: str) -> str:
         readings = self._readings(name)
@@ -163,15 +180,15 @@ class Paths:
             return ""
         return f"{label} is counted from the project's directory; say ./{name[:80]} for the one in this folder"
 
+    def _likeness(self, label: str, reading: _Reading) -> str:
+        """A new file may be claimed, but one whose name is nearly that of another is more often a slip."""
+        if not reading.missing:
+            return ""
+        import difflib
 
-def _likeness(label: str, reading: _Reading) -> str:
-    """A new file may be claimed, but one whose name is nearly that of another is more often a slip."""
-    if not reading.missing:
-        return ""
-    import difflib
-
-    part, names = reading.missing[0], _names_in(reading.found)
-    near = [name for name in names if os.path.splitext(name)[0] == part] or difflib.get_close_matches(
-        part, names, 1, 0.9
-    )
-    return f"{label} does not exist, and is not the same as {near[0]}" if near else ""
+        part, names = reading.missing[0], _names_in(reading.found)
+        near = [name for name in names if os.path.splitext(name)[0] == part]
+        near += difflib.get_close_matches(part, names, 1, 0.9)
+        if not reading.depth and (rest := "/".join(reading.missing[1:])) and self._exists(rest):
+            near.append(rest)  # It starts with the project's own name, or with a variable.
+        return f"{label} does not exist, and is not the same as {near[0]}" if near else ""

@@ -135,11 +135,12 @@ def _with_a_size(data, size):
     "damage",
     [
         lambda data: data.replace(b"Pay 100", b"Pay 900", 1),
+        lambda data: data.replace(b"Pay 100", b"Pay 900", 1).replace(b'"sha256"', b'"sha257"', 1),
         lambda data: _with_a_size(data, 2**80),
         lambda data: _with_a_size(data, 2**62),
         lambda data: (packed := gzip.compress(data))[:200] + b"\xff" * 50 + packed[250:],
     ],
-    ids=["body", "size past 64 bits", "huge size", "gzip"],
+    ids=["body", "body and index", "size past 64 bits", "huge size", "gzip"],
 )
 def test_a_damaged_archive_restores_nothing(app, damage):
     app.send("Pay 100")

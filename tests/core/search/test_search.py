@@ -71,6 +71,7 @@ def test_a_query_finds_the_piece_that_people_remember(app, cache, cached):
         "accented": "Voilà: übergroßesÄnderungsdatum ⚠️careful",
         "arabic": "كَتَبَ שָׁלוֹם",
         "hindi": "काम",
+        "uuid": "550e8400-e29b-41d4-a716-446655440000",
         "path": "See src/billing/invoice.py:42",
     }
     for id, body in bodies.items():
@@ -79,7 +80,7 @@ def test_a_query_finds_the_piece_that_people_remember(app, cache, cached):
         "3f9c2d8": "hash", "3f9c2": "hash", "9c2d8": "", "job7": "", '"3f9c2d8"': "",
         "token": "humps", "accessToken": "humps", "token.expiry": "humps", "retry": "humps", "etry": "", "ls": "",
         "policyWithJitteredBackoff": "humps", "policyWithJitteredX": "", '"token"': "",
-        "anderung": "accented", "careful": "accented",
+        "anderung": "accented", "careful": "accented", "550e8400-e29b-41": "uuid",
         "كتب": "arabic", "שלום": "arabic", '"का"': "", "का": "hindi", '"काम"': "hindi", "म": "",
         "./src/billing/invoice.py": "path", f"{app.path}/src/billing/invoice.py": "path", "/else/src/billing": "",
     }  # fmt: skip

@@ -122,6 +122,8 @@ def test_slow_work_shows_a_bar_on_a_terminal(monkeypatch, capsys):
         (["\ufffd" * 100 + ".txt", "y" * 300], ["\ufffd" * 83 + ".txt", "y" * 255]),
         (["y" * 300 + "a.md", "y" * 300 + "b.md"], ["y" * 252 + ".md", "y" * 250 + "-2.md"]),
         (["a/r.txt", "b/R.txt", "r-2.txt"], ["r.txt", "R-3.txt", "r-2.txt"]),
+        (["\u200fקובץ.txt", "a\tb\u00ad.txt", "\U0001fa77.png"], ["קובץ.txt", "a b.txt", "\U0001fa77.png"]),
+        (["a/x.tar.gz", "b/x.tar.gz"], ["x.tar.gz", "x-2.tar.gz"]),
         (["\u202egnp.txt"], [DIGEST + ".txt"]),
     ],
 )

@@ -235,6 +235,7 @@ def test_mail_and_attachments_cross_within_an_accounts_limits(app, far, server, 
     [
         ("max_streams: 2", "max_streams"),
         ("max_file: 3MB", "max_file there"),
+        ("disk_max_stream_bytes: 1048576", "raise disk_max_stream_bytes"),
         ("max_bytes_required: true, disk_max_stream_bytes: 2097152", "max_bytes of the stream"),
     ],
 )

@@ -103,9 +103,10 @@ def test_hooks_that_all_repositories_share_are_left_alone(app, home):
     assert finding(app)["status"] == "ok"
 
 
-def test_doctor_says_when_the_hook_has_been_written_over(repo):
+@pytest.mark.parametrize("change", ["printf '#!/bin/sh\\ntrue\\n' >", "sed -i.old '2s/^/# /'", "chmod -x"])
+def test_doctor_says_when_the_hook_has_been_written_over_or_turned_off(repo, change):
     assert finding(repo)["status"] == "ok"
-    (repo.path / ".git/hooks/pre-commit").write_text("#!/bin/sh\ntrue\n")
+    repo.sh(f"{change} .git/hooks/pre-commit")
     assert "commits are not checked" in finding(repo)["message"]
     repo.sh(finding(repo)["fix"])
     assert finding(repo)["status"] == "ok"
@@ -115,3 +116,10 @@ def test_what_git_says_is_passed_on(app):
     assert "not a git repository" in app.run("claim guard install", status=1).err
     app.sh("git init -q . && echo '[broken' >> .git/config")
     assert "bad config line" in app.run("claim guard install", status=1).err
+
+
+def test_hooks_outside_the_repository(app):
+    app.sh("git init -q . && git config core.hooksPath /dev/null")
+    assert "Git runs no hooks here" in app.run("claim guard install", status=1).err
+    app.sh("mkdir ~/hooks && git config core.hooksPath ~/hooks && amq claim guard install")
+    assert "has lost its guard too" in app.run("claim guard remove").err

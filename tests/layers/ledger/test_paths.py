@@ -32,8 +32,15 @@ def meant(app, monkeypatch):
 def test_a_file_is_found_however_it_is_spelled(app, meant):
     spellings = ["lnk/a.py", "API/A.py", "./api//a.py", "`api/a.py`", "@api/a.py", "api\\a.py", "~/app/api/a.py"]
     spellings += [f"api/a.py{place}" for place in (":10-20", ":10:4", "#L3-L9", "::test_x")]
-    spellings += [f"file://{app.path}/api/a.py", f"{app.path}/LNK/a.py", "../app/api/a.py"]
+    spellings += [f"file://{app.path}/api/a.py", f"{app.path}/LNK/a.py", "../app/api/a.py", '["api/a.py"]']
     assert {typed: meant(typed) for typed in spellings} == dict.fromkeys(spellings, ("api/a.py", False))
+
+
+def test_a_remark_after_a_file_or_a_word_before_it_gets_a_warning(meant):
+    remarks = (":my_function", ":10,20", ":L10", " (lines 10-20)", "(10,5)", "#top", ",")
+    assert {meant(f"api/a.py{remark}") for remark in remarks} == {("api/a.py", True)}
+    assert [meant(typed)[1] for typed in ("$PWD/api/a.py", "app/api/a.py", "new/c.py")] == [True, True, False]
+    assert meant("api/...") == ("api", True)
 
 
 def test_a_path_from_a_subfolder(meant):
@@ -56,7 +63,20 @@ def test_patterns_new_files_and_real_names(meant):
     assert {typed: meant(typed) for typed in expected} == expected
 
 
-@pytest.mark.parametrize("typed", ["*.py", "b.py top.py", "b.py,api", "../x", "api/../b.py", "a\0b", "a" * 5000])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "*.py",
+        "b.py top.py",
+        "b.py,api",
+        "b.py, api/new.py",
+        '["b.py", "api"]',
+        "../x",
+        "api/../b.py",
+        "a\0b",
+        "a" * 5000,
+    ],
+)
 def test_what_cannot_be_one_place_is_refused(meant, typed):
     with pytest.raises(amq.UsageError) as error:
         meant(typed)
