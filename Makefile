@@ -9,15 +9,16 @@ demo: $(VENV)/.installed  ## Two agents ask and answer in a scratch queue.
 
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.
 PYTEST = $(if $(COVERAGE),COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run,$(BIN)/python) -m pytest -q -n auto --dist worksteal
+QUICK = tests/core/send tests/core/receive tests/core/requests tests/library
 
 quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.
-	$(PYTEST) -m "not slow" tests/core/send tests/core/receive tests/core/requests tests/library
+	$(PYTEST) -m "not slow" $(QUICK)
 
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
 as-macos: $(VENV)/.test  ## The quick tests, with amq taking this Linux machine for a Mac.
-	PYTHONPATH="$(abspath tests/as_macos)" $(MAKE) quick
+	PYTHONPATH="$(abspath tests/as_macos)" $(PYTEST) -m "not slow and not linux_only" $(QUICK)
 
 slow: $(VENV)/.test  ## The tests that try every fault, odd file or old call.
 	$(PYTEST) -m slow

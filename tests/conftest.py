@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -86,3 +87,8 @@ def far(app, home, server):
 
 def pytest_addoption(parser):
     parser.addoption("--every-second-fault", action="store_true", help="try every pair of faults, not a sample")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("linux_only") and sys.platform != "linux":
+        pytest.skip("it needs what only Linux has")

@@ -49,7 +49,7 @@ def need(program):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs what only Linux has")
+linux_only = pytest.mark.linux_only
 
 
 def bound_by_modes():
