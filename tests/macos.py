@@ -11,13 +11,17 @@ _fcntl = fcntl.fcntl
 
 
 class _Sys:
-    platform = "darwin"
+    def __init__(self):
+        vars(self)["platform"] = "darwin"
 
     def __getattr__(self, name):
         return getattr(sys, name)
 
     def __setattr__(self, name, value):
-        setattr(sys, name, value)
+        if name in vars(self):
+            vars(self)[name] = value
+        else:
+            setattr(sys, name, value)
 
 
 SYS = _Sys()

@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import selectors  # noqa: F401  It must choose epoll before it can see the simulated kqueue.
 import sys
 
 sys.path.append(os.path.dirname(os.path.dirname(__file__)))

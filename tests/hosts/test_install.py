@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import AMQ, REPO, bound_by_modes
 
 from amq import AmqError, fs
+from amq.core.tree import roots
 from amq.core.tree import config, environment, roots
 from amq.hosts import jsonc, selftest
 from amq.hosts.catalog import HOSTS
@@ -138,7 +139,7 @@ def test_installing_twice_changes_nothing_and_removing_leaves_nothing(app, home,
     install(app, *HOSTS)
     assert install(app, *HOSTS).changes == []
     if not remembered:
-        shutil.rmtree(home / ".cache")
+        shutil.rmtree(roots.user_dir("cache"))
     install(app, "codex", remove=True)
     assert (app.path / ".agents/skills/amq-cli/SKILL.md").exists()  # Other hosts read it.
     install(app, *HOSTS, remove=True)
