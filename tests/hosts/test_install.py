@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from support import AMQ, REPO, bound_by_modes
 
 from amq import AmqError, fs
-from amq.core.tree import roots
 from amq.core.tree import config, environment, roots
 from amq.hosts import jsonc, selftest
 from amq.hosts.catalog import HOSTS
