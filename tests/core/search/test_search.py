@@ -260,9 +260,11 @@ def test_the_library_searches(mail):
 
 
 @pytest.mark.parametrize("cached", [True, False])
-def test_words_are_found_as_a_person_reads_them(app, home, cached):
+def test_words_are_found_as_a_person_reads_them(app, cache, cached):
     if not cached:
-        (home / ".cache").touch()
+        caches = cache.parent
+        caches.parent.mkdir(exist_ok=True)
+        caches.touch()
     app.put("context", context={"log": ["one\nsecond", {"path": "C:\\src\\a.py", "port": 8443}]})
     app.put("colour", body="\x1b[1;31mFAILED\x1b[0m")
     app.put("letters", body="Søren: don\u2019t go to Łódź")

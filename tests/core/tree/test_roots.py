@@ -33,8 +33,8 @@ def test_roots_are_found_in_order_of_precedence(app, home):
 def test_per_user_paths_agree_with_platformdirs(monkeypatch, chosen, system, dirs):
     monkeypatch.setenv("XDG_CONFIG_HOME", chosen)
     monkeypatch.setenv("XDG_CACHE_HOME", chosen)
-    monkeypatch.setattr(sys, "platform", system)
     expected = dirs("amq").user_config_dir, dirs("amq").user_cache_dir
+    monkeypatch.setattr(sys, "platform", system)
     assert (roots.user_dir("config"), roots.user_dir("cache")) == expected
 
 
