@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from contextlib import contextmanager
+from typing import Any, Literal, TypedDict, Unpack
 
 from amq import codec
 from amq._boundary import as_amq_error, log
 from amq._leases import Lease, Leases
 from amq.errors import LeaseError, UsageError
-from amq.message import Message
+from amq.message import Message, is_request
 from amq.ops import asking, leases, receiving, sending
 from amq.ops.caller import Caller, Context, Resident
 from amq.ops.receiving import Reader, Reject
@@ -27,6 +28,7 @@ class _Content(TypedDict, total=False):
     labels: str | Sequence[str]
     context: dict[str, Any] | None
     attach: _Path | Sequence[_Path]
+    fyi: bool
     allow_empty: bool
 
 
@@ -34,6 +36,9 @@ class _Sending(_Content, total=False):
     thread: str
     refs: str | Sequence[str]
     key: str
+    request: bool | None
+    expires: float | None
+    replaces: str
     project: str
     session: str
     allow_self: bool
@@ -153,16 +158,43 @@ class Mailbox:
         """Send to everyone on the roster but oneself and `user`."""
         return self._send(None, body, options)
 
-    def reply(self, id: str, body: str | bytes, *, all: bool = False, **options: Unpack[_Content]) -> Sent:
-        """Answer a message, in whichever session or project it came from, and ack it if it is leased."""
+    def reply(
+        self,
+        id: str,
+        body: str | bytes,
+        *,
+        all: bool = False,
+        outcome: Literal["", "progress", "question", "declined"] = "",
+        **options: Unpack[_Content],
+    ) -> Sent:
+        """Answer a message, in whichever session or project it came from, and ack it if it is leased.
+
+        With the `outcome` progress or question, the request stays open and its lease is renewed.
+        """
         draft = _draft(body, options, _Content.__optional_keys__)
         with as_amq_error:
             lease = self._leases.get(id) or self._leases.get(leases.received_id(self._caller, id))
             name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
-            sent = sending.reply(self._caller, name, draft, everyone=all, attempt=attempt).sent
-        if lease:
+            done = sending.reply(self._caller, name, draft, outcome=outcome, everyone=all, attempt=attempt)
+        if lease and done.renewed:
+            lease.entry = done.renewed
+        elif lease and outcome in ("", "declined"):
             lease.ended = True
-        return sent
+        return done.sent
+
+    def cancel(self, id: str, reason: str = "") -> dict[str, bool | None]:
+        """Call off mail that one sent. By recipient: True if it is withdrawn, False if read, None on another host."""
+        with as_amq_error:
+            return dict(sending.cancel(self._caller, id, reason).recipients)
+
+    def forward(self, id: str, to: str, note: str = "", *, session: str = "") -> Sent:
+        """Pass on mail that one received or sent. The reply goes to its first sender."""
+        with as_amq_error:
+            address = Address(_words(to), session=session)
+            original, done = sending.forward(self._sender, id, address, codec.well_formed(note).encode())
+        if (lease := self._leases.get(original)) and is_request(done.sent._header):
+            lease.ended = True
+        return done.sent
 
     def ask(
         self,
@@ -171,33 +203,39 @@ class Mailbox:
         *,
         timeout: float | None = 100.0,
         any: bool = False,
+        fail_fast: bool = False,
+        fallback: str = "",
         **options: Unpack[_Sending],
     ) -> list[Message]:
         """Send a question, and return each recipient's reply, or with `any` the first. Other mail stays unread.
 
-        Raises TimedOutError, whose `id` is what `resume` takes.
+        Raises TimedOutError, whose `code` says why there is no answer, and whose `id` is what `resume` takes.
         """
         _check_times(timeout)
         draft = _draft(body, options, _Sending.__optional_keys__)
         with as_amq_error:
-            return self._answers(self._ask(_address(to or (), options), draft), timeout, any)
+            return self._answers(self._ask(_address(to or (), options), draft, fallback), timeout, any, fail_fast)
 
-    def _ask(self, address: Address, draft: Draft) -> asking.Question:
-        question, delivery = asking.ask(self._sender, address, draft)
-        for line in delivery.warnings:
+    def _ask(self, address: Address, draft: Draft, fallback: str) -> asking.Question:
+        question, delivery = asking.ask(self._sender, address, draft, fallback=fallback)
+        for line in (*delivery.warnings, *delivery.stuck()[1]):
             log(line)
         return question
 
-    def resume(self, id: str, *, timeout: float | None = 100.0, any: bool = False) -> list[Message]:
+    def resume(
+        self, id: str, *, timeout: float | None = 100.0, any: bool = False, fail_fast: bool = False, fallback: str = ""
+    ) -> list[Message]:
         """Go on waiting for the replies to a message. Those that were already read are returned too."""
         _check_times(timeout)
         with as_amq_error:
-            return self._answers(asking.resume(self._caller, id), timeout, any)
+            return self._answers(asking.resume(self._sender, id, fallback=fallback), timeout, any, fail_fast)
 
-    def _answers(self, question: asking.Question, timeout: float | None, any_reply: bool) -> list[Message]:
+    def _answers(self, question: asking.Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
         with Reader(question.inbox) as reader:
             to_resume = f"call resume({question.id!r})"
-            answers = asking.await_answers(question, reader, timeout, any_reply=any_reply, to_resume=to_resume)
+            answers = asking.await_answers(
+                question, reader, timeout, any_reply=any, to_resume=to_resume, fail_fast=fail_fast
+            )
             if answers.failure:
                 raise answers.failure
             reader.shown()
@@ -207,6 +245,35 @@ class Mailbox:
         """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
         with as_amq_error:
             return asking.status(self._caller, id).states
+
+    def recipients(self, id: str) -> list[dict[str, Any]]:
+        """For a message that one sent, each recipient as `amq status ID --json` has it, with a request's fate."""
+        with as_amq_error:
+            return asking.status(self._caller, id).recipients()
+
+    def overview(self) -> dict[str, list[dict[str, Any]]]:
+        """The tree's `agents`, open `requests` and `needs_you`, as in `amq status --json`, less what layers add."""
+        from amq.ops import glance
+
+        with as_amq_error:
+            return glance.of(self._caller.fresh_root())
+
+    @contextmanager
+    def present(self) -> Iterator[None]:
+        """Count as alive inside the block. After it, or if this process dies, others see the agent as gone."""
+        from amq.ops import people
+
+        with as_amq_error:
+            lock = people.be_present(self._caller)
+        with lock:
+            yield
+
+    def set_state(self, state: Literal["working", "idle", "blocked", "limited", "gone"], detail: str = "") -> None:
+        """Say what this agent is doing."""
+        from amq.ops import people
+
+        with as_amq_error:
+            people.announce(self._caller, "", detail, state)
 
     def thread(self, name: str) -> list[Message]:
         """A conversation from every mailbox, oldest first. Nothing is marked as read."""

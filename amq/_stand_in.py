@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from amq.errors import UsageError
 from amq.message import id_of
 
 _MAX_MAILBOXES = 5000
+_HEARD_STEP = 20 * clock.SECOND  # So that an unchanged record is not written at every census.
 _FOR_EVER = 2**45  # The deadline of a lease whose end we will be told of.
 
 
@@ -91,6 +93,8 @@ class StandIn:
                 for handle, said in place["agents"].items():
                     layout.make_mailbox(root, handle)
                     record = {"schema": 1, "handle": handle} | {key: said[key] for key in people.SHARED if key in said}
+                    if "state" in said:  # It is believed only while the far side goes on saying so.
+                        record["heard_at"] = clock.stamp(time.time_ns() // _HEARD_STEP * _HEARD_STEP)
                     self._write(f"{layout.mailbox(root, handle)}/presence.json", said and record)
             for box in set(self.mailboxes()) - wanted:
                 if inbox := boxes.directory(mailbox_dir := self._mailbox_dir(*box), "inbox"):
@@ -183,7 +187,9 @@ class StandIn:
                 state, held = facts.get("state"), boxes.Held(leased, names[id], 1, _FOR_EVER).path
                 if state == "held" and not fs.exists(held):
                     fs.create(held, b"", sync=False)
-                if state in ("queued", "held"):
+                if facts.get("withdrawn"):
+                    fs.replace(f"{layout.make_box(mailbox_dir, boxes.WITHDRAWN)}/{names[id]}", b"")
+                elif state in ("queued", "held"):
                     fs.remove(receipts.path_of(mailbox_dir, id, "dlq"))
                 elif state in ("done", "dead", "missing"):
                     stage = "drained" if state == "done" else "dlq"

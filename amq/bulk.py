@@ -23,6 +23,7 @@ _FIRST = 8192
 _REQUIRED = ("schema", "id", "from", "to", "thread", "created")
 _TYPES = {key: kind for key, kind in message.TYPES.items() if kind is not dict}
 _TYPES |= {"to_project": str, "to_session": str, "expects_reply": bool}
+_TYPES |= {"fyi": bool, "own_kind": bool, "outcome": str, "answers": str}
 _IDS = re.compile(r"(?:[0-9A-Za-z][-.\w]*+(?<!\.md)\n)*+", re.ASCII)
 _TIMES = re.compile(r"(?:\d{4}-\d\d-\d\dT(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,9})?Z\n)*+", re.ASCII)
 

@@ -46,6 +46,12 @@ def instant(text: str) -> int | None:
     return seconds * SECOND + int(fraction[:9].ljust(9, "0"))
 
 
+def age(text: str) -> float:
+    """Seconds since a time; 0 if the text is none."""
+    then = instant(text) if text else None
+    return 0 if then is None else time.time() - then / SECOND
+
+
 def sortable(text: str) -> str:
     """For a valid time, a text of fixed length that sorts as its instant does."""
     if text[SORTABLE:] == "Z":  # The usual form, with nine digits.

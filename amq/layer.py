@@ -65,6 +65,13 @@ class Queue:
         with as_amq_error:
             return layout.handles(self.root)
 
+    def agent(self, handle: str) -> dict[str, str]:
+        """What an agent of this root is doing: its `state`, `since` and `detail`."""
+        from amq.core.mailbox import presence
+
+        with as_amq_error:
+            return presence.activity(layout.mailbox(self.root, layout.check_handle(handle))).row()
+
     def mailbox(self, handle: str) -> Mailbox:
         """The mailbox of a layer's own handle in this root, made if need be, whatever the terminal is pinned to."""
         from amq._mailbox import Mailbox
@@ -80,21 +87,23 @@ class Queue:
             yield from (found for _, found in boxes.scan(mailbox_dir, box, log, body=True))
 
     def files(self, handle: str, box: str) -> list[tuple[str, str]]:
-        """The name and path of each file in one of those boxes, or in `dlq` or `receipts`. Any may move at once."""
+        """The name and path of each file in one of those boxes, or in `withdrawn`, `dlq`, `receipts` or `marks`.
+
+        Any may move at once.
+        """
         mailbox_dir = layout.mailbox(self.root, layout.check_handle(handle))
-        box = message.check_choice("box", box or "?", (*boxes.PATHS, "dlq", "receipts"))
+        box = message.check_choice("box", box or "?", (*boxes.PATHS, "withdrawn", "dlq", "receipts", "marks"))
+        places = {"dlq": ["dlq/new", "dlq/cur"], "withdrawn": [boxes.WITHDRAWN], "marks": ["inbox/marks"]}.get(
+            box, [box]
+        )
         with as_amq_error:
-            if box != "receipts":
-                return [
-                    file
-                    for place in (["dlq/new", "dlq/cur"] if box == "dlq" else [box])
-                    for file in boxes.files(mailbox_dir, place)
-                ]
-            names = os.listdir(top) if (top := boxes.directory(mailbox_dir, box)) else []
+            if box not in ("receipts", "marks"):
+                return [file for place in places for file in boxes.files(mailbox_dir, place)]
+            names = os.listdir(top) if (top := boxes.directory(mailbox_dir, places[0])) else []
             return [(name, f"{top}/{name}") for name in names if name.endswith(".json") and name[0] != "."]
 
     def states(self, handle: str, ids: Sequence[str]) -> dict[str, dict[str, str]]:
-        """For each id its `state`, as `amq status` gives it, and if it is done or dead the facts of its receipt."""
+        """For each id its `state`, as `amq status` gives it, and the facts of its receipt or that it is `withdrawn`."""
         from amq.core.mailbox import receipts, tracking
         from amq.core.receive import read_receipts
 
@@ -107,7 +116,8 @@ class Queue:
                 stage = {"done": "drained", "dead": "dlq"}.get(state)
                 receipt = (stage and read_receipts.read(receipts.path_of(mailbox_dir, id_of(name), stage))) or {}
                 facts = {key: receipt[key][:500] for key in receipts.FACTS if isinstance(receipt.get(key), str)}
-                found[id] = facts | {"state": state}
+                is_withdrawn = state == "done" and tracking.is_withdrawn(mailbox_dir, name)
+                found[id] = facts | {"state": state} | ({"withdrawn": "yes"} if is_withdrawn else {})
         return found
 
     def deliver(self, handle: str, mail: Mapping[str, bytes], attachments: Sequence[str] = ()) -> list[str]:

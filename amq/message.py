@@ -28,6 +28,7 @@ KINDS = (
     "status",
     "todo",
 )
+REQUEST_KINDS = ("question", "review_request", "todo")
 
 _TEXTS = "id from thread subject created priority kind reply_to reply_project from_project"
 TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str)
@@ -127,6 +128,29 @@ def author(header: Json) -> str:
     """The sender, as people are shown it: `dave@infra` cannot pass for our own `dave`."""
     project = header.get("from_project")
     return f"{header.get('from', '')}@{project}" if project else str(header.get("from", ""))
+
+
+def is_request(header: Json) -> bool:
+    """Whether it wants an answer. A reply to a todo inherits that kind, and is none unless it says `own_kind`."""
+    if "expects_reply" in header:
+        return bool(header["expects_reply"])
+    kind = header.get("kind")
+    inherited = kind == "todo" and header.get("refs") and not header.get("own_kind")
+    return kind in REQUEST_KINDS and not (inherited or header.get("fyi"))
+
+
+def chain(refs: list[str]) -> list[str]:
+    """What a reply cites of a long conversation: its first message and the last 49."""
+    return refs if len(refs) <= 50 else [refs[0], *refs[-49:]]
+
+
+def short(message_id: str) -> str:
+    """The end of a generated id, which commands take in its place."""
+    return message_id[-8:] if is_own_id(message_id) else message_id[:64]
+
+
+def has_expired(header: Json) -> bool:
+    return "expires" in header and clock.age(str(header["expires"])) > 0
 
 
 def is_id(text: str) -> bool:

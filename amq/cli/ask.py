@@ -1,4 +1,4 @@
-"""`ask` and `status`: follow a message that you sent."""
+"""`ask`: send a question and wait for the replies."""
 
 from __future__ import annotations
 
@@ -22,21 +22,32 @@ def _show(call: Call, answers: asking.Answers, notes: Json, session: str | None)
     page = Page(call, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
     if call.json:
         result = {"schema_version": 1, "id": answers.id, "replies": [budget.item(reply) for reply in replies]}
-        return call.emit(result | {"waiting_for": answers.waiting_for} | notes)
+        return call.emit(result | {"waiting_for": answers.waiting_for, "recipients": answers.recipients} | notes)
     for reply in replies:
         page.used = 0
         output.write(page.block(reply, page.admit(reply)))
 
 
 @command(ours=True, first=SendFlags)
-def ask(flags: SendFlags, *, timeout: Duration = 100.0, any: bool = False, resume: Name | None = None) -> int:
+def ask(
+    flags: SendFlags,
+    *,
+    timeout: Duration = 100.0,
+    any: bool = False,
+    resume: Name | None = None,
+    fail_fast: bool = False,
+    fallback: Name | None = None,
+) -> int:
     """Send a question and wait for the reply. Other mail stays unread.
 
     With several recipients it waits for all of them. After a timeout or a kill, nothing is lost: use --resume.
+    Without its answers it exits 4 and says why: at once after a decline, a question back, a cancel or an expiry.
 
     Flags:
         any: Stop at the first reply.
         resume: Go on waiting for this earlier question; `last` is your latest.
+        fail_fast: Also stop once those you wait for are gone or limited, or have been blocked for 30 seconds.
+        fallback: Forward it to this agent if the recipient declines, or is gone or limited.
 
     Example:
         amq ask --me alice --to bob --body "Which port does staging use?"
@@ -44,23 +55,36 @@ def ask(flags: SendFlags, *, timeout: Duration = 100.0, any: bool = False, resum
     call, address = flags.call, flags.address
     call.ignores_pin = address.ignore_pin
     notes: Json = {}
+    sender, second = sending.Sender(call), fallback or ""
     if resume is None:
-        question, delivery = asking.ask(sending.Sender(call), address, flags.draft, flags.last_step())
+        question, delivery = asking.ask(sender, address, flags.draft, flags.last_step(), second)
         notes = flags.notes(delivery)
     elif flags.has_content():
         raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
     else:
-        question = asking.resume(call, resume, from_session=address.from_session, ignore_pin=address.ignore_pin)
+        question = asking.resume(
+            sender, resume, from_session=address.from_session, ignore_pin=address.ignore_pin, fallback=second
+        )
     words = ["ask", "--resume", question.id]
     if address.from_session:
         words += ["--from-session", address.from_session]
-    if any:
-        words.append("--any")
+    words += [flag for flag, is_set in (("--any", any), ("--fail-fast", fail_fast)) if is_set]
+    if fallback:
+        words += ["--fallback", fallback]
     again = call.again(*words)
     if resume is None:
         call.hint(f"Asked {', '.join(question.to)}. If this is cut short: {again}")
     with Reader(question.inbox) as reader:
-        answers = asking.await_answers(question, reader, timeout or None, any_reply=any, to_resume=f"run `{again}`")
+        answers = asking.await_answers(
+            question,
+            reader,
+            timeout or None,
+            any_reply=any,
+            to_resume=f"run `{again}`",
+            fail_fast=fail_fast,
+            command=call.again,
+            on_progress=call.hint,
+        )
         if failure := answers.failure:
             notes |= {"resume": again} | output.error_key(failure)
         try:
@@ -73,18 +97,3 @@ def ask(flags: SendFlags, *, timeout: Duration = 100.0, any: bool = False, resum
     if failure and not call.json:
         raise failure
     return failure.exit_status if failure else 0
-
-
-@command(ours=True)
-def status(call: Call, id: str, *, session: Name | None = None) -> None:
-    """Show what has become of a message that you sent, for each recipient.
-
-    The states are queued, held, done and dead. `missing` means that the mailbox has no trace of it.
-
-    Example:
-        amq status 0a1b2c3d --me alice
-    """
-    found = asking.status(call, id, session)
-    recipients = [{"handle": handle, "state": state} for handle, state in found.states.items()]
-    lines = (f"{handle}  {state}" for handle, state in found.states.items())
-    call.emit({"schema_version": 1, "id": found.id, "recipients": recipients}, *lines)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 def _subject(row: Json) -> str:
     marks = ["held"] if row.get("box") == "held" else []
+    if row.get("withdrawn"):
+        marks.append("withdrawn")
     if row.get("priority") == "urgent":
         marks.append("urgent")
     return "".join(f"[{mark}] " for mark in marks) + str(row["subject"] or "(no subject)")
@@ -102,7 +104,7 @@ def thread(call: Call, *, id: str = "", agents: Words = (), include_body: bool =
             output.write(framing.heading(found.header) + framing.fenced(found.body_bytes) + "\n")
         return
     always = ("id", "from", "to", "thread", "subject", "created")
-    rows = [summary(found.header, always, finding.SHOWN_IF_SET) for found in messages]
+    rows = [summary(found.header, always, (*finding.SHOWN_IF_SET, "withdrawn")) for found in messages]
     for row, found in zip(rows, messages, strict=True):
         if include_body and found.body_bytes:
             row["body"] = found.body

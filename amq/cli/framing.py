@@ -21,6 +21,7 @@ def heading(header: Json, more: dict[str, str] | None = None, width: int | None 
     recipients = header.get("to", ())
     fields = {
         "From": header.get("from", "") + (f" ({', '.join(origin)})" if origin else ""),
+        "Forwarded by": str(header.get("forwarded_by", "")),
         "To": ", ".join(recipients) if len(recipients) > 1 else "",
         "Subject": header.get("subject", ""),
         "Thread": header.get("thread", ""),
@@ -28,6 +29,9 @@ def heading(header: Json, more: dict[str, str] | None = None, width: int | None 
         "Created": header.get("created", ""),
         "Priority": header.get("priority", ""),
         "Kind": header.get("kind", ""),
+        "Outcome": str(header.get("outcome", "")),
+        "Expires": str(header.get("expires", "")),
+        "Withdrawn for": ", ".join(map(str, unseen)) if isinstance(unseen := header.get("withdrawn"), list) else "",
         "Labels": ", ".join(header.get("labels", ())),
         "Attachments": ", ".join(f"{a['name']} ({a['size']:,} bytes)" for a in message.attachments_of(header)),
         "Context": codec.dumps(header["context"], indent=False).decode() if header.get("context") else "",

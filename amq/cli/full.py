@@ -55,6 +55,7 @@ SHARED = {
     "id": "The message: its id, or the last 8 characters.",
     "attempt": "Your lease's attempt number. If the message has since gone to another worker, the call fails.",
     "attach": "Files to send along, up to 1 GiB each.",
+    "fyi": "Wake nobody: the reader hears of it at its next turn.",
     "dry_run": "Only list what would go.",
     "yes": "Do not ask first.",
     "no_gitignore": "Leave .gitignore alone.",

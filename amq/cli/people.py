@@ -9,18 +9,19 @@ from amq.toolkit.declare import command
 
 
 @command()
-def presence_set(call: Call, *, status: str = "", note: str = "") -> None:
+def presence_set(call: Call, *, status: str = "", note: str = "", state: str = "") -> None:
     """Tell the others what you are doing.
 
     Flags:
         status: One word, such as active, busy or away.
+        state: working, idle, blocked, limited or gone: for a script, since hooks say this for an agent in a host.
         note: A line of detail. An earlier note is dropped.
 
     Example:
         amq presence set --me bob --status busy --note "Reviewing the parser"
     """
-    record = people.announce(call, status, note)
-    call.emit(record, f"{record['handle']} is {record['status']}")
+    record = people.announce(call, status, note, state)
+    call.emit(record, f"{record['handle']} is {record['state'] if state.strip() else record['status']}")
 
 
 @command()
@@ -37,12 +38,18 @@ def presence_list(call: Call) -> None:
     tables.show(("Agent", "Status", "Seen", "Note"), cells)
 
 
+def _state(person: people.Person) -> tuple[str, str]:
+    if (state := person.activity.state) in ("blocked", "limited", "gone"):
+        return state, "red" if state == "gone" else "yellow"
+    return ("active", "green") if person.active else ("human" if person.is_human else "idle", "dim")
+
+
 @command()
 def who(call: Call) -> None:
     """Show the agents in each session, and which of them are active.
 
-    Active means seen in the last ten minutes, or watched over by a waker. JSON has the sessions only; text
-    also has the base root, as "(base)".
+    Active means seen in the last ten minutes, or watched over by a waker, and not gone. JSON has the sessions
+    only; text also has the base root, as "(base)". `amq status` says more.
 
     Example:
         amq who
@@ -56,7 +63,7 @@ def who(call: Call) -> None:
         (
             name or "(base)",
             (person.handle, "cyan"),
-            ("active", "green") if person.active else ("human" if person.is_human else "idle", "dim"),
+            _state(person),
             tables.when(person.last_seen or "-"),
             ": ".join(words for words in (person.status, person.note) if words not in ("", "active")),
         )

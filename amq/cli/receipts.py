@@ -80,8 +80,12 @@ def trace(call: Call, id: str) -> None:
             route, link = entry.get("route"), entry.get("relation")
             if route:
                 lines.append(f"  {author(route)} -> {', '.join(route['to'])} in {route['thread']}")
+            elif link:
+                lines.append(f"  {link['relation']} {link['message_id']}")
             else:
-                lines.append(f"  {link['relation']} {link['message_id']}" if link else f"  {entry['path']}")
+                lines.append(
+                    f"  {entry['path']}" + (f" ({fate})" if (fate := entry.get("mark", {}).get("fate")) else "")
+                )
     call.emit(found, *lines)
     if found["status"] == "not_found":
         step = "check the id and --root; if it was archived, `amq archive restore` brings it back"

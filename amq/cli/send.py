@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
     from amq.toolkit.call import Call
-    from amq.toolkit.declare import Count, Duration, Files, Name, Words
+    from amq.toolkit.declare import Count, Duration, Files, Name, Period, Words
 
 _RECEIPT_WAIT = 120.0
 
@@ -36,6 +36,14 @@ def _result(delivery: sending.Delivery, fallback_session: str) -> Json:
         result |= {"cross_session": True, "source_session": source.session or fallback_session}
         result |= {"target_session": delivery.session}
     return result
+
+
+def agents_key(call: Call, delivery: sending.Delivery) -> Json:
+    """Tell of recipients that are blocked, limited or gone. Returns the key that the JSON gains."""
+    agents, lines = delivery.stuck()
+    for line in lines:
+        call.hint(text.one_line(f"amq: warning: {line}"))
+    return {"agents": agents} if agents else {}
 
 
 def _last_step(draft: sending.Draft, body: str | None, allow_empty: bool, wait_for: str = "") -> sending.LastStep:
@@ -106,6 +114,8 @@ class SendFlags:
         thread: The conversation. Required for several recipients.
         refs: Ids of messages that this one refers to.
         key: Makes the call safe to repeat: the same key and content is delivered only once.
+        expires: After so long, it is withdrawn if unread, and as a request it has expired.
+        replaces: Cancel this earlier message of yours; `last` is your latest in the thread.
         session: Deliver to this session.
         project: Deliver to this peer project from .amqrc.
         from_session: Send as a member of this session, from a terminal at the base root.
@@ -129,6 +139,8 @@ class SendFlags:
         context: str = "",
         attach: Files = (),
         key: Name | None = None,
+        expires: Period | None = None,
+        replaces: Name | None = None,
         session: Name | None = None,
         project: str = "",
         from_session: str | None = None,
@@ -160,6 +172,8 @@ class SendFlags:
             context=inputs.context(context),
             attach=attach,
             key=key or "",
+            expires=expires,
+            replaces=replaces or "",
         )
 
     def has_content(self) -> bool:
@@ -175,15 +189,26 @@ class SendFlags:
         for line in delivery.warnings:
             self.call.hint(f"amq: warning: {line}")
         notes: Json = {"replayed": delivery.sent.replayed} if self.draft.key else {}
+        notes |= agents_key(self.call, delivery)
         return notes | ({"warnings": delivery.warnings} if delivery.warnings else {})
 
 
 @command(first=SendFlags)
-def send(flags: SendFlags, *, wait_for: str = "", wait_timeout: Duration = _RECEIPT_WAIT) -> None:
+def send(
+    flags: SendFlags,
+    *,
+    request: bool = False,
+    fyi: bool = False,
+    wait_for: str = "",
+    wait_timeout: Duration = _RECEIPT_WAIT,
+) -> None:
     """Send a message to one or more agents.
 
     Once it says "Sent", the message is on disk and survives a power cut. A shell expands backticks and $(...)
     inside "...", so pass code on stdin with a quoted here-document.
+
+    Flags:
+        request: Expect an answer, without waiting for it. You are told if it gets stuck.
 
     Example:
         amq send --me alice --to bob --subject "Parser" --body "Ready for review"
@@ -191,6 +216,9 @@ def send(flags: SendFlags, *, wait_for: str = "", wait_timeout: Duration = _RECE
         Run `make test` first.
         EOF
     """
+    flags.draft.fyi = fyi
+    if request:
+        flags.draft.expect_a_reply()
     delivery = sending.Sender(flags.call).send(flags.address, flags.draft, flags.last_step(wait_for))
     named = delivery.source.explicit and not delivery.project
     result = _result(delivery, os.path.basename(delivery.sent.root) if named else "")
@@ -211,6 +239,10 @@ def reply(
     context: str = "",
     attach: Files = (),
     all: bool = False,
+    progress: bool = False,
+    ask: bool = False,
+    decline: bool = False,
+    fyi: bool = False,
     attempt: Count = 0,
     wait_for: str = "",
     wait_timeout: Duration = _RECEIPT_WAIT,
@@ -220,24 +252,49 @@ def reply(
     """Answer a message, in whichever session or project it came from.
 
     The thread is kept, and the subject and kind follow from the original unless you set them. Answering a
-    leased message acks it.
+    leased message acks it. It says so if mail in that thread is still unread, since the two may have crossed.
 
     Flags:
         all: To everyone on the original, not just its sender.
+        progress: A note on the way. The request stays open, its lease is renewed, and nobody is woken.
+        ask: A question back. The request stays open, and its lease held.
+        decline: You will not do it. The body says why.
 
     Example:
         amq reply --me bob --id 0a1b2c3d --body "Looks right"
     """
-
+    outcomes = [name for name, is_set in (("progress", progress), ("question", ask), ("declined", decline)) if is_set]
+    if len(outcomes) > 1:
+        raise UsageError("--progress, --ask and --decline exclude each other; use one")
     draft = sending.Draft(
-        subject=subject, kind=kind, priority=priority, labels=labels, context=inputs.context(context), attach=attach
+        subject=subject,
+        kind=kind,
+        priority=priority,
+        labels=labels,
+        context=inputs.context(context),
+        attach=attach,
+        fyi=fyi,
     )
     step = _last_step(draft, body, allow_empty, wait_for)
-    done = sending.reply(call, id, draft, everyone=all, attempt=attempt, ignore_pin=ignore_session_pin, last_step=step)
+    done = sending.reply(
+        call,
+        id,
+        draft,
+        outcome="".join(outcomes),
+        everyone=all,
+        attempt=attempt,
+        ignore_pin=ignore_session_pin,
+        last_step=step,
+    )
     result = _result(done, os.path.basename(done.source.path))
     result |= {"in_reply_to": done.original, "original_box": done.original_box}
     if done.acked:
         result["acked"] = True
     if done.also:
         result["also"] = {"id": done.also.id, "to": done.also.to}
+    if unread := done.sent.unread_in_thread:
+        result["unread_in_thread"] = unread
+        mail, way = text.count(unread, "unread message"), call.again("recv", "--thread", done.sent.thread)
+        call.hint(text.one_line(f"amq: this thread has {mail}, which your reply may have crossed: `{way}`"))
+    result |= agents_key(call, done)
     _report(call, "Replied", done, result, wait_for, wait_timeout)

@@ -54,7 +54,8 @@ def wake(
     It types one fixed line, only at an empty prompt, and ends with the agent or shell that started it.
 
     Flags:
-        action: Instead of running: `check` for a waker, `retire` it, or `recover-owner` to clear a dead one's lock.
+        action: Instead of running: `check` for a waker, `retire` it, `recover-owner` to clear a dead one's lock,
+            or `resume` to lift the brake that stops an agent which does nothing but mail.
         inject_mode: How to type in tmux: auto or raw (keys), paste, or none (never).
         inject_via: A program that tells the agent. It gets the fixed line as its last argument.
         inject_arg: An earlier argument for that program. Repeat it for several.
@@ -92,8 +93,8 @@ def wake(
 
     if action in ("repair", "restart"):
         raise UsageError(f"`amq wake {action}` is not provided; run `amq wake retire`, then start the agent again")
-    if action not in (None, "check", "retire", "recover-owner"):
-        raise UsageError(f'"{action}" is not an action of wake; use check, retire or recover-owner')
+    if action not in (None, "check", "retire", "recover-owner", "resume"):
+        raise UsageError(f'"{action}" is not an action of wake; use check, retire, recover-owner or resume')
     if json_schema > 2:
         raise UsageError(f"there is no JSON schema {json_schema}; use 1 or 2")
     options = Options(
@@ -116,6 +117,9 @@ def wake(
         found = ownership.check(inbox)
         verdict = "has a waker" if found["live_wake"] else "has no live waker; `amq start` runs one"
         return call.emit(found, f"{inbox.me} {verdict} (lock: {found['wake_status']}).")
+    if action == "resume":
+        done = ownership.resume(inbox)
+        return call.emit(done, f"Mail wakes {inbox.me} again." if done["was_braked"] else f"{inbox.me} was not braked.")
     if action:
         done = ownership.retire(inbox, inject_via, if_generation) if action == "retire" else ownership.recover(inbox)
         return call.emit(done, f"{inbox.me} has no waker now.")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from amq import codec, message, text
-from amq.core.mailbox import boxes, people, tracking
-from amq.core.requests import questions
+from amq.core.mailbox import boxes, people, presence, tracking
+from amq.core.requests import standing
+from amq.core.requests.correspondence import Correspondence
 from amq.message import id_of, summary
 
 TYPE_CHECKING = False
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
     from amq.codec import Json
     from amq.core.mailbox.inbox import Inbox
+    from amq.core.requests.standing import Standing
     from amq.message import Message
 
 NO_MAIL = "No unread mail."
@@ -29,10 +31,14 @@ def _section(rows: list[Json], count: int = 0) -> Json:
     return {"count": count or len(rows), "first": rows[:_LISTED]}
 
 
-def _awaited(found: Message, names: list[str]) -> Json:
-    project = found.header.get("to_project")
-    there = {"to_project": project[:64]} if project and isinstance(project, str) else {}
-    return _about(found) | {"waiting_for": names[:_NAMES]} | there
+def _awaited(found: Message, ends: list[Standing]) -> Json:
+    project = ends[0].project_and_session()[0]
+    there = {"to_project": project[:64]} if project else {}
+    return _about(found) | {"waiting_for": [end.handle for end in ends[:_NAMES]]} | there
+
+
+def _stuck(found: Standing) -> Json:
+    return {"id": found.request.id, "to": found.address, "problem": found.problem, "why": found.why(quotes=False)}
 
 
 def _header(inbox: Inbox, name: str, path: str) -> Message | None:
@@ -52,8 +58,12 @@ def gather(inbox: Inbox) -> Json:
             held.append(entry)
     names = sorted(paths)
     looked = [_header(inbox, name, paths[name]) for name in dict.fromkeys(names[:100] + names[-100:])]
-    unread = sorted(filter(None, looked), key=lambda found: (found.priority != "urgent", message.order(found)))
-    pending = questions.Open(inbox.mailbox_dir)
+    unread = [found for found in looked if found and not message.has_expired(found.header)]
+    unread.sort(key=lambda found: (found.priority != "urgent", message.order(found)))
+    expired = sum(map(bool, looked)) - len(unread)
+    mail = Correspondence.recent(root, inbox.me)
+    asked = standing.awaited(mail)[::-1]
+    awaited = [(found, left) for found, ends in asked if (left := [end for end in ends if end.fate == "open"])]
     others = [agent for agent in people.agents_in(root.path, inbox.warn) if agent.handle != inbox.me]
     return {
         "me": inbox.me,
@@ -61,17 +71,16 @@ def gather(inbox: Inbox) -> Json:
         "project": root.project,
         "session": root.session,
         "peers": sorted(root.peers),
-        "others": [{"handle": a.handle, "active": a.active, "status": a.status[:30]} for a in others],
-        "unread": _section([_about(f) | {"urgent": f.priority == "urgent"} for f in unread], len(names)),
+        "others": [
+            {"handle": a.handle, "active": a.active, "status": a.status[:30], "state": a.activity.state} for a in others
+        ],
+        "unread": _section([_about(f) | {"urgent": f.priority == "urgent"} for f in unread], len(names) - expired),
         "unread_in_sessions": inbox.elsewhere(),
         "leased": _section([{"id": id_of(e.name), "attempt": e.attempt, "lease_expires": e.expiry()} for e in held]),
-        "owed": _section([_about(found) for found in reversed(pending.owed)]),
-        "awaited": _section([_awaited(found, names) for found, names in reversed(pending.awaited)]),
+        "owed": _section([_about(found.request) for found in reversed(standing.owed(mail))]),
+        "awaited": _section([_awaited(found, ends) for found, ends in awaited]),
+        "stuck": _section([_stuck(end) for _, ends in asked for end in ends if end.problem]),
     }
-
-
-def _short(message_id: str) -> str:
-    return message_id[-8:] if message.is_own_id(message_id) else message_id[:64]
 
 
 def some(items: Sequence[str], count: int = 0, between: str = ", ") -> str:
@@ -92,7 +101,12 @@ def lines(facts: Json) -> list[str]:
         count = facts[key]["count"]
         return [f"{label} ({count:,}): {some(rows, count, between='; ')}."] if count else []
 
+    def addressed(row: Json) -> str:
+        return "@".join(filter(None, (", ".join(row["waiting_for"]), row.get("to_project"))))
+
     def person(agent: Json) -> str:
+        if agent["state"] in presence.STUCK:
+            return f"{agent['handle']} ({agent['state']})"
         status = "active" if agent["status"] in ("", "active") else codec.quote(agent["status"])
         return f"{agent['handle']} ({status})" if agent["active"] else str(agent["handle"])
 
@@ -102,21 +116,21 @@ def lines(facts: Json) -> list[str]:
     if facts["peers"]:
         said.append(f"Linked projects, reached as handle@project: {some(facts['peers'])}.")
     unread = [
-        f"{_short(r['id'])} from {message.author(r)[:80]}{' (urgent)' if r['urgent'] else ''}{quoted(r)}"
+        f"{message.short(r['id'])} from {message.author(r)[:80]}{' (urgent)' if r['urgent'] else ''}{quoted(r)}"
         for r in facts["unread"]["first"]
     ]
     said += listed("Unread, which `amq recv` shows", "unread", unread) or [NO_MAIL]
     if elsewhere := [f"{count:,} in {name}" for name, count in facts["unread_in_sessions"].items()]:
         said.append(f"Unread in other sessions: {some(elsewhere)}.")
     leased = [
-        f"{_short(r['id'])} attempt {r['attempt']} until {r['lease_expires'][:19]}Z" for r in facts["leased"]["first"]
+        f"{message.short(r['id'])} attempt {r['attempt']} until {r['lease_expires'][:19]}Z"
+        for r in facts["leased"]["first"]
     ]
     said += listed("Leased and not yet acked", "leased", leased)
-    owed = [f"{_short(r['id'])} from {message.author(r)[:80]}{quoted(r)}" for r in facts["owed"]["first"]]
+    owed = [f"{message.short(r['id'])} from {message.author(r)[:80]}{quoted(r)}" for r in facts["owed"]["first"]]
     said += listed("Questions that you have read and not answered", "owed", owed)
-    awaited = [
-        f"{_short(r['id'])} to {'@'.join(filter(None, (', '.join(r['waiting_for']), r.get('to_project'))))}{quoted(r)}"
-        for r in facts["awaited"]["first"]
-    ]
+    awaited = [f"{message.short(r['id'])} to {addressed(r)}{quoted(r)}" for r in facts["awaited"]["first"]]
     said += listed("Your questions without an answer yet", "awaited", awaited)
+    stuck = [f"{message.short(r['id'])} to {r['to']}: {r['why']}" for r in facts["stuck"]["first"]]
+    said += listed("Stuck, which `amq forward` passes on and `amq cancel` calls off", "stuck", stuck)
     return [text.one_line(line)[:900] for line in said]

@@ -28,13 +28,15 @@ class Host:
     approval_key = refusal_key = ""  # In the hook file: the project's servers that the person has accepted, or not.
 
     hook_file: str
-    # What each event means: a conversation's start, a turn that is working, its end, or that it was cut short.
+    # What each event means: a conversation's start, a turn's prompt, its work, a dialog, its end, or that it
+    # was cut short.
     moments: Mapping[str, str] = {
         "SessionStart": "start",
-        "UserPromptSubmit": "working",
+        "UserPromptSubmit": "prompt",
         "PostToolUse": "working",
         "Stop": "end",
     }
+    can_go_on = True  # Whether a hook can keep a turn from ending.
     brief_waits_after: tuple[str, ...] = ()  # The kinds of start at which the brief must wait for the first prompt.
     edit_event = ""  # Comes before a tool, and is wanted only for the editors.
     editors: tuple[str, ...] = ()
@@ -109,7 +111,7 @@ class Claude(Host):
     server_options = {"type": "stdio", "alwaysLoad": True}
     approval_key, refusal_key = "enabledMcpjsonServers", "disabledMcpjsonServers"
     hook_file = sandbox_file = ".claude/settings.local.json"
-    moments = {**Host.moments, "StopFailure": "cut"}
+    moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
     edit_event = "PreToolUse"
     editors = ("Edit", "MultiEdit", "Write", "NotebookEdit")
     failure_event = "PostToolUseFailure"
@@ -139,7 +141,7 @@ class Codex(Host):
     # agent's shell. Its limit on a call must outlast the wait of `ask`, and that on starting a busy machine.
     server_options = {"env_vars": list(VARIABLES), "tool_timeout_sec": 120, "startup_timeout_sec": 60}
     hook_file = ".codex/hooks.json"
-    moments = {**Host.moments, "Interrupt": "cut"}
+    moments = {**Host.moments, "PermissionRequest": "dialog", "Interrupt": "cut"}
     edit_event = "PreToolUse"
     editors = ("apply_patch",)
     sandbox_key = ("sandbox_workspace_write", "writable_roots")
@@ -159,7 +161,13 @@ class Gemini(Host):
     name = "gemini"
     next_step = "Start Gemini CLI here and trust the folder."
     server_file = hook_file = sandbox_file = ".gemini/settings.json"
-    moments = {"SessionStart": "start", "BeforeAgent": "working", "AfterTool": "working", "AfterAgent": "end"}
+    moments = {
+        "SessionStart": "start",
+        "BeforeAgent": "prompt",
+        "AfterTool": "working",
+        "Notification": "dialog",
+        "AfterAgent": "end",
+    }
     # It drops a start hook's words after /clear. Headless, it puts them before the prompt, which a resume then loses.
     brief_waits_after = ("startup", "resume", "clear")
     edit_event = "BeforeTool"
@@ -208,6 +216,8 @@ class OpenCode(Host):
     server_variables = "environment"
     off_switches = {("mcp", "amq", "enabled"): False}
     cancels_finished_calls = True
+    moments = {**Host.moments, "PermissionRequest": "dialog"}
+    can_go_on = False
     hook_file = ".opencode/plugins/amq.js"
     plugins = {hook_file: "opencode-hooks.js", ".opencode/amq-wake.js": "opencode-wake.js"}
     plugin_list = (".opencode/tui.json", "./amq-wake.js")
@@ -220,7 +230,7 @@ class Qwen(Host):
     next_step = "Start Qwen Code here and approve the amq server."
     server_file = hook_file = ".qwen/settings.json"
     server_options = {"alwaysLoadTools": True}
-    moments = {**Host.moments, "StopFailure": "cut"}
+    moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
     failure_event = "PostToolUseFailure"
     skills = ".qwen/skills"
     users_file = ("QWEN_HOME", "~/.qwen", "settings.json")

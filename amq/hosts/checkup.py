@@ -9,6 +9,7 @@ from amq import text
 from amq.errors import AmqError, describe
 from amq.hosts import install, installed, obstacles, programs
 from amq.hosts.catalog import HOSTS, Host
+from amq.hosts.policy import Policy
 
 if TYPE_CHECKING:
     from amq.codec import Json
@@ -23,7 +24,20 @@ def checks(ctx: Context) -> list[Json]:
         return []
     if project == os.path.realpath(ctx.home):
         return []
-    return [check for host in HOSTS.values() if (check := _check(ctx, project, host))]
+    return [*_policy(ctx), *(check for host in HOSTS.values() if (check := _check(ctx, project, host)))]
+
+
+def _policy(ctx: Context) -> list[Json]:
+    try:
+        amqrc = ctx.project_amqrc()
+    except AmqError:
+        return []  # Another check reports it.
+    try:
+        Policy(amqrc)
+    except AmqError as error:
+        fix = f"${{EDITOR:-vi}} {text.quote(amqrc.path if amqrc else '.amqrc')}"
+        return [{"name": "Host settings", "status": "warn", "message": f"{error}; the defaults apply", "fix": fix}]
+    return []
 
 
 def _missing_from_worktree(ctx: Context, host: Host) -> Json | None:

@@ -104,6 +104,11 @@ class Daemon:
     def is_idle(self, thread: str) -> bool:
         return bool(self._call("thread/read", threadId=thread)["thread"]["status"]["type"] != "active")
 
+    def is_at_work(self, thread: str) -> bool:
+        """In a turn, and waiting for neither an approval nor an answer."""
+        status = self._call("thread/read", threadId=thread)["thread"]["status"]
+        return status["type"] == "active" and not status.get("activeFlags")
+
     def begin_turn(self, thread: str, words: str) -> None:
         """It leaves the window's draft alone. Queueing would not do: Esc pauses a thread's queue."""
         self._call("turn/start", threadId=thread, input=[{"type": "text", "text": words}])

@@ -19,6 +19,7 @@ from amq.core.tree.roots import Context, Root
 from amq.errors import AmqError
 from amq.hosts import catalog, enrolment, installed
 from amq.hosts.wake import job, ownership, processes
+from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import TerminalRoutes
@@ -81,6 +82,7 @@ def run(inbox: Inbox, path: str, argv: Sequence[str], env: Mapping[str, str]) ->
     options = Options(owner=os.getpid(), awaits_server=has_server(argv[0], inbox.root.ctx))
     terminal = Terminal(path, argv, env)
     routes = TerminalRoutes(inbox.mailbox_dir, options, terminal)
+    Lookout(inbox.mailbox_dir, terminal).start()
     with ExitStack() as held:
         threading.Thread(target=_wake, args=(inbox, routes, options, held), daemon=True).start()
         status = terminal.relay()

@@ -22,13 +22,14 @@ export const Amq = async ({ directory }) => {
     event: async ({ event: { type, properties } }) => {
       if (type === "session.created" && properties.info.parentID) subagents.add(properties.info.id)
       if (type === "session.compacted") briefed.delete(properties.sessionID)
+      if (type === "permission.asked") await fire("PermissionRequest", properties.sessionID, { tool_name: properties.permission })
       // A plugin cannot keep a turn going, so amq-wake.js begins another.
       if (type === "session.idle") await fire("Stop", properties.sessionID, { stop_hook_active: true })
     },
     "chat.message": async ({ sessionID }, { message, parts }) => {
       const said = briefed.has(sessionID) ? [] : [await fire("SessionStart", sessionID)]
       briefed.add(sessionID)
-      said.push(await fire("UserPromptSubmit", sessionID))
+      said.push(await fire("UserPromptSubmit", sessionID, { prompt: parts.map((part) => part.text ?? "").join("\n") }))
       const text = said.filter(Boolean).join("\n")
       const id = `${parts.at(-1)?.id ?? "prt_"}amq`
       if (text) parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true })

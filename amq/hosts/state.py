@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # Harmless in a shell, and never any text of a message.
 DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or command."
+NEWS_BELL = ": amq has news of a request that you made. See it with the amq brief tool or command."
+DOORBELLS = (DOORBELL, NEWS_BELL)
 FIRST_REMINDER, LAST_REMINDER = 5.0, 120.0  # The pause between reminders doubles from the one to the other.
 LOADING = 15  # From its first prompt, how long a host may take to load the tools.
 _BUSY_FOR = 120  # A turn that is interrupted may run no hook, so "busy" cannot be believed for ever.

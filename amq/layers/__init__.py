@@ -73,6 +73,11 @@ def call(kind: str, root: Root, *arguments: object) -> list[Any]:
     return [function(queue_of(root), *arguments) for function in offered(kind, root.base)]
 
 
+def needs_you(root: Root) -> list[dict[str, str]]:
+    """For `status`: what waits for a person, each with its `kind`, `text` and `command`."""
+    return [need for needs in call("needs_you", root) for need in needs]
+
+
 def brief(inbox: Inbox) -> list[str]:
     return [text.one_line(line) for lines in call("brief", inbox.root, inbox.me) for line in lines]
 

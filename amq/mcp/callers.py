@@ -32,16 +32,20 @@ class Callers:
 
     def start(self) -> str:
         """Begin whatever runs beside the calls. Returns the handle, if there is just one and it is known yet."""
+        inside.be_present(lambda: self._mailbox_of_the_handle()._caller.inbox())
         return self._me or ""
 
     def listed(self) -> None:
         """The host has asked for the tools."""
 
     def turn(self, meta: Json) -> Turn:
+        return Turn(self._mailbox_of_the_handle())
+
+    def _mailbox_of_the_handle(self) -> Mailbox:
         with self._lock:
             if not self._mailboxes:
                 self._mailboxes[self._me] = Mailbox(self._me, self._root, session=self._session)._for_a_server()
-        return Turn(self._mailboxes[self._me])
+        return self._mailboxes[self._me]
 
 
 class _HostsAgents(Callers):

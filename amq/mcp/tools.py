@@ -15,9 +15,9 @@ from amq import codec, layers
 from amq.errors import AmqError, NotFoundError, UsageError
 from amq.hosts import brief as briefing
 from amq.message import Message, id_of, summary
-from amq.ops import asking, finding, people, receiving, searching
+from amq.ops import asking, finding, glance, people, receiving, searching, sending
 from amq.ops.receiving import Reject, budget
-from amq.ops.sending import Address, Draft
+from amq.ops.sending import Address, Draft, Sent
 from amq.toolkit import hints
 from amq.toolkit.room import ROOM, size, within_room
 from amq.toolkit.turn import Turn
@@ -27,7 +27,17 @@ _HEADER_ROOM = 3000
 _LIST_ROOM = 2000  # For handles or ids beside the main rows.
 _REPLIES = 20
 _SHOWN = ("id", "from", "to", "thread", "created")
-_SHOWN_IF_SET = ("subject", "kind", "priority", "labels", "context", "attachments", "from_project", "reply_to")
+_SHOWN_IF_SET: tuple[str, ...] = (
+    "subject",
+    "kind",
+    "priority",
+    "labels",
+    "context",
+    "attachments",
+    "from_project",
+    "reply_to",
+)
+_SHOWN_IF_SET += ("expects_reply", "outcome", "forwarded_by", "cancels", "expires", "withdrawn")
 
 Kind = Literal[
     "", "brainstorm", "review_request", "review_response", "question", "answer", "decision", "status", "todo"
@@ -49,6 +59,8 @@ class Delivered(TypedDict):
     id: str
     to: list[str]
     thread: str
+    agents: NotRequired[dict[str, dict[str, str]]]
+    unread_in_thread: NotRequired[int]
 
 
 class Mail(TypedDict):
@@ -69,6 +81,7 @@ class Answers(TypedDict):
     id: str
     replies: list[Shown]
     waiting_for: list[str]
+    recipients: NotRequired[list[dict[str, Any]]]
     read_by_id: NotRequired[list[str]]
     next: NotRequired[str]
 
@@ -85,7 +98,15 @@ class Renewed(TypedDict):
 
 class Standing(TypedDict):
     id: str
-    recipients: list[dict[str, str]]
+    recipients: list[dict[str, Any]]
+    agents: NotRequired[list[dict[str, Any]]]
+    requests: NotRequired[list[dict[str, Any]]]
+    needs_you: NotRequired[list[dict[str, str]]]
+
+
+class Cancelled(TypedDict):
+    id: str
+    recipients: list[dict[str, Any]]
 
 
 class Hits(TypedDict):
@@ -98,6 +119,7 @@ class Agent(TypedDict):
     handle: str
     session: str
     active: bool
+    state: str
     says: str
 
 
@@ -136,6 +158,15 @@ def _page(room: int = ROOM) -> budget.Budget:
     return budget.Budget(room, lambda found, keep: size(_letter(found, keep, room=room)))
 
 
+def _delivered(turn: Turn, sent: Sent) -> Delivered:
+    result: Delivered = {"id": sent.id, "to": sent.to, "thread": sent.thread}
+    if agents := turn.fit(list(sent.agents.items()), f"status {sent.id}", _LIST_ROOM):
+        result["agents"] = dict(agents)
+    if sent.unread_in_thread:
+        result["unread_in_thread"] = sent.unread_in_thread
+    return result
+
+
 def send(
     turn: Turn,
     to: To,
@@ -147,12 +178,28 @@ def send(
     session: str = "",
     attach: Files = [],  # noqa: B006
     key: Annotated[str, Field(description="Makes a retry safe: one key, one delivery")] = "",
+    request: Annotated[bool, Field(description="You expect an answer")] = False,
+    fyi: Annotated[bool, Field(description="Wake nobody")] = False,
+    expires: Annotated[float, Field(description="Seconds")] = 0,
+    replaces: Annotated[str, Field(description='An id of yours, or "last"')] = "",
 ) -> Delivered:
-    """Send mail. Several recipients need a thread."""
+    """Send mail. Several recipients need a thread. Never send thanks or bare acknowledgements."""
     sent = turn.mailbox.send(
-        to, body, subject=subject, thread=thread, kind=kind, priority=priority, session=session, attach=attach, key=key
+        to,
+        body,
+        subject=subject,
+        thread=thread,
+        kind=kind,
+        priority=priority,
+        session=session,
+        attach=attach,
+        key=key,
+        request=request or None,
+        fyi=fyi,
+        expires=expires or None,
+        replaces=replaces,
     )
-    return {"id": sent.id, "to": sent.to, "thread": sent.thread}
+    return _delivered(turn, sent)
 
 
 def _one(turn: Turn, id: str, offset: int) -> Message | Reject:
@@ -227,10 +274,31 @@ def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field
     return part
 
 
-def reply(turn: Turn, id: str, body: str, all: bool = False, attach: Files = []) -> Delivered:  # noqa: B006
-    """Answer a message, or with all, everyone on it. Acks it if it is leased."""
-    sent = turn.mailbox.reply(id, body, all=all, attach=attach)
-    return {"id": sent.id, "to": sent.to, "thread": sent.thread}
+def reply(
+    turn: Turn,
+    id: str,
+    body: str,
+    all: bool = False,
+    attach: Files = [],  # noqa: B006
+    outcome: Literal["", "progress", "question", "declined"] = "",
+    fyi: bool = False,
+) -> Delivered:
+    """Answer a message, or with all, everyone on it. Reply to every request, never just to thank.
+
+    Acks a lease; progress and question keep the request open.
+    """
+    return _delivered(turn, turn.mailbox.reply(id, body, all=all, attach=attach, outcome=outcome, fyi=fyi))
+
+
+def cancel(turn: Turn, id: str, reason: str = "") -> Cancelled:
+    """Call off mail that you sent."""
+    done = sending.cancel(turn.caller, id, reason)
+    return {"id": done.id, "recipients": turn.fit(done.rows(), f"status {done.id}")}
+
+
+def forward(turn: Turn, id: str, to: str, body: str = "") -> Delivered:
+    """Pass a request on, with a note. The answer goes to its first asker."""
+    return _delivered(turn, turn.mailbox.forward(id, to, body))
 
 
 def ask(
@@ -243,24 +311,30 @@ def ask(
     timeout: Seconds = 50,  # Below the minute after which some hosts give a call up.
     any: Annotated[bool, Field(description="Stop at the first reply")] = False,
     resume: Annotated[str, Field(description='Instead of asking: wait on for this id, or "last"')] = "",
+    fail_fast: Annotated[bool, Field(description="Stop if they are gone or stuck; advised")] = False,
+    fallback: Annotated[str, Field(description="Who gets it if they decline or are gone")] = "",
+    expires: Annotated[float, Field(description="Seconds")] = 0,
 ) -> Answers:
     """Send a question and wait for the replies. Other mail stays unread."""
     if resume and (to or body):
         raise UsageError("resume waits for a question that was already sent; leave out to and body")
     if resume:
-        question = asking.resume(turn.caller, resume)
+        question = asking.resume(turn.mailbox._sender, resume, fallback=fallback)
     else:
-        draft = Draft(subject=subject, thread=thread).with_body(codec.well_formed(body).encode())
-        question = turn.mailbox._ask(Address(to, session=session), draft)
+        draft = Draft(subject=subject, thread=thread, expires=expires or None).with_body(
+            codec.well_formed(body).encode()
+        )
+        question = turn.mailbox._ask(Address(to, session=session), draft, fallback)
     found = asking.await_answers(
         question,
         turn.reader(),
         timeout,
         any_reply=any,
         to_resume=f'call ask with resume="{question.id}"',
+        fail_fast=fail_fast,
         give_up=lambda: turn.cancelled,
     )
-    room, first = ROOM - 2 * _LIST_ROOM, found.replies[:_REPLIES]
+    room, first = ROOM - 4 * _LIST_ROOM, found.replies[:_REPLIES]
     share = room // max(1, len(first))
     replies = within_room([_letter(reply, _page(share).admit(reply), room=share) for reply in first], room)
     listing = f"status {found.id}"
@@ -270,15 +344,24 @@ def ask(
     if left_out := [id for reply in found.replies if (id := id_of(reply._name)) not in shown]:
         answers["read_by_id"] = turn.fit(left_out, "list --cur", _LIST_ROOM)
     if found.failure:
-        answers["next"] = str(found.failure)
+        answers["next"] = str(found.failure)[: 2 * _LIST_ROOM]
+    answers["recipients"] = within_room(found.recipients, _LIST_ROOM)
     return answers
 
 
-def status(turn: Turn, id: str) -> Standing:
-    """See what has become of mail that you sent: queued, held, done or dead."""
-    found = asking.status(turn.caller, id)
-    recipients = [{"handle": handle, "state": state} for handle, state in found.states.items()]
-    return {"id": found.id, "recipients": turn.fit(recipients, f"status {found.id}")}
+def status(turn: Turn, id: str = "") -> Standing:
+    """See what has become of mail that you sent or, with no id, what everyone is doing."""
+    if id:
+        found = asking.status(turn.caller, id)
+        return {"id": found.id, "recipients": turn.fit(found.recipients(), f"status {found.id}")}
+    tree, room = glance.of(turn.root), ROOM // 3
+    return {
+        "id": "",
+        "recipients": [],
+        "agents": turn.fit(tree["agents"], "status", room),
+        "requests": turn.fit(tree["requests"][::-1], "status", room)[::-1],
+        "needs_you": turn.fit(tree["needs_you"] + layers.needs_you(turn.root), "status", room),
+    }
 
 
 def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds from now")] = 300) -> Renewed:
@@ -336,6 +419,7 @@ def who(turn: Turn) -> People:
             "handle": person.handle,
             "session": name,
             "active": person.active,
+            "state": person.activity.state,
             "says": ": ".join(filter(None, (person.status, person.note)))[:120],
         }
         for name, there in sessions
@@ -360,6 +444,8 @@ ALL: list[tuple[Callable[..., Any], hints.Hints]] = [
     (recv, hints.ADDS),
     (reply, hints.SENDS),
     (ask, hints.SENDS),
+    (forward, hints.SENDS),
+    (cancel, hints.OVERRULES),
     (ack, hints.OVERRULES),
     (renew, hints.ADDS),
     *((tool, hints.READS) for tool in (attachment, status, thread, search, who, brief)),

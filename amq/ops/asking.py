@@ -2,54 +2,109 @@
 
 from __future__ import annotations
 
-from amq.core.mailbox import tracking
+from amq.core.mailbox import presence, tracking
 from amq.core.mailbox.inbox import Inbox
+from amq.core.requests import standing
 from amq.core.requests.asking import Question as Question
+from amq.core.requests.asking import as_command
+from amq.core.requests.correspondence import Correspondence
 from amq.core.send import routing
 from amq.core.tree import layout, pin
+from amq.ops.sending import Address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from amq.codec import Json
     from amq.core.receive.receiving import Reader
     from amq.errors import TimedOutError
+    from amq.message import Message
     from amq.ops.caller import Caller
-    from amq.ops.sending import Address, Delivery, Draft, LastStep, Sender
+    from amq.ops.sending import Delivery, Draft, LastStep, Sender
 
 
 class Answers:
-    """Each recipient's first reply. `failure` says who has not answered, unless the answer is complete."""
+    """Each recipient's first reply. `failure` says who has not answered and why, unless the answer is complete."""
 
     def __init__(self, question: Question, failure: TimedOutError | None) -> None:
         self.id = question.id
-        self.replies = list(question.replies.values())
+        self.replies = question.replies
         self.waiting_for = question.waiting_for
+        self.recipients = [found.row() for found in question.standings]
         self.failure = failure
 
 
 class Status:
-    """By recipient: `queued`, `held`, `done`, `dead` or `missing`."""
+    """What has become of a sent message. `states` has, by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
 
-    def __init__(self, id: str, states: dict[str, str]) -> None:
-        self.id = id
-        self.states = states
+    def __init__(self, mail: Correspondence, sent: Message) -> None:
+        self.id = sent.id
+        self._standings = standing.of_sent(mail, sent)
+        self._is_request = standing.is_tracked(mail, sent)
+        self.states = {found.handle: found.state for found in self._standings}
+
+    def recipients(self) -> list[Json]:
+        return [found.row() for found in self._standings]
+
+    def _in_words(self, found: standing.Standing) -> str:
+        if self._is_request:
+            return found.why()
+        if tracking.is_unseen(found.mailbox_dir, found.request):
+            return "withdrawn"
+        is_held_up = found.state == "queued" and found.agent.state in presence.STUCK
+        return f"queued; {found.handle} is {found.agent}" if is_held_up else found.state
+
+    def lines(self) -> list[str]:
+        return [f"{found.handle}  {self._in_words(found)}" for found in self._standings]
 
 
-def ask(sender: Sender, address: Address, draft: Draft, last_step: LastStep | None = None) -> tuple[Question, Delivery]:
-    delivery, me = sender.send(address, draft.as_question(), last_step), sender.caller.me()
+def _fallback(sender: Sender, handle: str, like: Address, delivery: str, recipients: list[str]) -> routing.Route:
+    from amq.core.requests import forwarding
+
+    address = Address([handle], allow_unknown=like.allow_unknown, ignore_pin=like.ignore_pin)
+    if like.from_session and "@" not in handle:
+        address.session, address.from_session = like.session or like.from_session, like.from_session
+    elif not (like.project or "@" in handle):
+        address.session = like.session  # Beside the first recipient.
+    route = sender.resolve(address)
+    forwarding.check_fallback(route, delivery, recipients)
+    return route
+
+
+def ask(
+    sender: Sender, address: Address, draft: Draft, last_step: LastStep | None = None, fallback: str = ""
+) -> tuple[Question, Delivery]:
+    """`fallback` is who gets it if a recipient declines, or is limited or gone, while the answer is awaited."""
+    draft.as_question()
+    second = None
+    if fallback:
+        first = sender.resolve(address)
+        second = _fallback(sender, fallback, address, first.delivery, first.to)
+    delivery, me = sender.send(address, draft, last_step), sender.caller.me()
     layout.make_mailbox(delivery.source.path, me)
-    return Question.of(Inbox(delivery.source, me), delivery.sent), delivery
+    question = Question.of(Inbox(delivery.source, me), delivery.sent)
+    question.fallback = second
+    return question, delivery
 
 
-def resume(caller: Caller, id: str, *, from_session: str | None = None, ignore_pin: bool = False) -> Question:
+def resume(
+    sender: Sender, id: str, *, from_session: str | None = None, ignore_pin: bool = False, fallback: str = ""
+) -> Question:
     """A question that was sent earlier; "last" is the latest."""
+    caller = sender.caller
     route = routing.Route(caller.fresh_root(), caller.me(), ())
     if from_session is not None:
         routing.act_from(route, from_session)
     elif not caller.has_passed_the_pin:
         pin.guard(route.source, ignore=ignore_pin)
-    return Question.resume(Inbox(route.source, route.me, strict=caller.strict), id)
+    question = Question.resume(Inbox(route.source, route.me, strict=caller.strict), id)
+    if fallback:
+        header = question.request.header
+        like = Address((), header.get("to_project", ""), header.get("to_session", ""), ignore_pin=ignore_pin)
+        like.from_session = from_session
+        question.fallback = _fallback(sender, fallback, like, question.delivery, question.to)
+    return question
 
 
 def await_answers(
@@ -59,15 +114,23 @@ def await_answers(
     *,
     any_reply: bool,
     to_resume: str,
+    fail_fast: bool = False,
+    command: Callable[..., str] = as_command,
     give_up: Callable[[], bool] = bool,
+    on_progress: Callable[[str], None] | None = None,
 ) -> Answers:
-    """The replies are then the reader's, to be shown. `to_resume` is the front end's way to go on waiting."""
-    is_complete = question.wait(reader, timeout, any_reply=any_reply, give_up=give_up)
-    return Answers(question, None if is_complete else question.unanswered(to_resume))
+    """The replies are then the reader's, to be shown. `to_resume` and `command` word the front end's next steps."""
+    question.fail_fast = fail_fast
+    if question.wait(reader, timeout, any_reply=any_reply, give_up=give_up, on_progress=on_progress):
+        return Answers(question, None)
+    from amq.core.requests import news
+
+    news.note_as_told(question.inbox.mailbox_dir, [found.last for found in question.standings])
+    return Answers(question, question.failure(to_resume, command))
 
 
 def status(caller: Caller, id: str, session: str | None = None) -> Status:
     me = caller.me()
     root = caller.fresh_root() if session is None else caller.root(session)
     sent = tracking.sent_message(root, me, id)
-    return Status(sent.id, tracking.states(root, sent))
+    return Status(Correspondence(root, me, sent.created), sent)

@@ -6,7 +6,8 @@ from amq.core.mailbox import boxes
 from amq.core.mailbox.boxes import Held as Held
 from amq.core.receive import leases
 from amq.core.tree import layout
-from amq.message import id_of
+from amq.errors import AmqError, describe
+from amq.message import id_of, is_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,16 +38,26 @@ def _name(inbox: Inbox, lease: str | Held) -> str:
     return leases.resolve(inbox, lease) if isinstance(lease, str) else lease.name
 
 
+def _ack(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Ended:
+    outcome, found = leases.ack(inbox, name, attempt, hint)
+    # What is a request only by its kind needs no more than this.
+    if found and is_request(found.header) and not found.header.get("expects_reply"):
+        from amq.core.requests import marking
+
+        try:
+            marking.mark(inbox.root, inbox.me, found, {"fate": "answered"})
+        except (AmqError, OSError) as error:
+            inbox.warn(f"{found.id} is acked, but its sender will see it as open: {describe(error)}")
+    return Ended(name, outcome)
+
+
 def ack(inbox: Inbox, mail: Sequence[str | Held], attempt: int = 0) -> list[Ended]:
     """File leased mail as read, by id or by the lease itself. One lost lease refuses the whole call."""
     named = {_name(inbox, lease): lease for lease in mail}
     if len(named) > 1:
         for name in named:
             leases.check(inbox, name, attempt)
-    return [
-        Ended(name, leases.ack(inbox, name, attempt, None if isinstance(lease, str) else lease))
-        for name, lease in named.items()
-    ]
+    return [_ack(inbox, name, attempt, None if isinstance(lease, str) else lease) for name, lease in named.items()]
 
 
 def nack(inbox: Inbox, lease: str | Held, attempt: int = 0, *, reason: str = "", dead: bool = False) -> Ended:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from amq.core.mailbox import people
 from amq.core.mailbox.people import Person as Person
+from amq.core.mailbox.presence import hold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
     from amq.core.tree.roots import Root
+    from amq.fs import Lock
     from amq.ops.caller import Caller
 
 
@@ -17,10 +19,15 @@ def who(root: Root) -> dict[str, list[Person]]:
     return people.who(root)
 
 
-def announce(caller: Caller, status: str, note: str = "") -> Json:
+def announce(caller: Caller, status: str, note: str = "", state: str = "") -> Json:
     """Returns the presence record, as its file now has it."""
     me = caller.me()
-    return people.announce(caller.root(), me, status, note, strict=caller.strict)
+    return people.announce(caller.root(), me, status, note, state, strict=caller.strict)
+
+
+def be_present(caller: Caller) -> Lock:
+    """The agent is gone once the last such lock has been released, as it is when its process ends."""
+    return hold(caller.inbox().mailbox_dir, "idle")
 
 
 def presence(root: Root) -> list[Json]:

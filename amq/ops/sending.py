@@ -1,19 +1,22 @@
-"""Send and reply."""
+"""Send, reply, cancel and forward."""
 
 from __future__ import annotations
 
 import time
 
+from amq import message
 from amq.core.send import misdirection, routing, sending
 from amq.core.send.draft import Draft as Draft
 from amq.core.send.sending import Sent as Sent
-from amq.errors import AmqError
+from amq.errors import AmqError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.ops.caller import Caller
+    from amq.codec import Json
+    from amq.core.requests.replying import Reply
+    from amq.ops.caller import Caller, Root
 
     # Called with the recipients once the route is sound, before anything is written. A front end that has to wait
     # for the body fills it in here, so that no other mistake waits for that.
@@ -54,6 +57,12 @@ class Delivery:
         self.outbox_error = sent._outbox_error
         self.warnings = list(warnings)
 
+    def stuck(self) -> tuple[dict[str, dict[str, str]], list[str]]:
+        """The recipients that are blocked, limited or gone: their agent objects, and a line about each."""
+        found = self.sent._stuck()
+        lines = [f"{handle} is {activity}, so the mail may wait unread" for handle, activity in found.items()]
+        return {handle: activity.row() for handle, activity in found.items()}, lines
+
 
 class Sender:
     """Sends as one caller. A sound route is trusted for a second: checking one costs half a delivery."""
@@ -69,17 +78,22 @@ class Sender:
         if (now := time.monotonic()) > self._routes_expire:
             self._routes, self._routes_expire = {}, now + 1
         routes, key = self._routes, repr(tuple(vars(address).values()))
-        if not last_step and (known := routes.get(key)):
+        if not (last_step or draft.replaces) and (known := routes.get(key)):
             try:
                 return Delivery(sending.send(known, draft))
             except AmqError as error:
                 if error.code != "io_error":  # With that code nothing was sent, and a fresh look may mend it.
                     raise
-        route = self._resolve(address)
+        route = self.resolve(address)
         sending.check(route, draft)
         if last_step:
             last_step(route.to)
-        sent = sending.send(route, draft)
+        if draft.replaces:
+            from amq.core.requests import replacing
+
+            sent = replacing.send(route, draft)
+        else:
+            sent = sending.send(route, draft)
         if address.to and route.sound:
             route.missing, route.own_outbox = [], not sent._outbox_error
             routes[key] = route
@@ -88,7 +102,7 @@ class Sender:
         self._written_to.add(target)
         return Delivery(sent, misdirection.advice(route))
 
-    def _resolve(self, address: Address) -> routing.Route:
+    def resolve(self, address: Address) -> routing.Route:
         caller, me = self.caller, self.caller.me()
         to_a_peer = address.project or any("@" in str(name) for name in address.to or ())
         source = caller.fresh_root() if to_a_peer else caller.root()
@@ -106,12 +120,20 @@ class Sender:
 class Replied(Delivery):
     """`also` is the copy for the other recipients, where they are in another root than the sender."""
 
-    def __init__(self, sent: Sent, original: str, original_box: str, acked: bool, also: Sent | None) -> None:
+    def __init__(self, sent: Sent, answer: Reply) -> None:
         super().__init__(sent)
-        self.original = original
-        self.original_box = original_box
-        self.acked = acked
-        self.also = also
+        self.original = answer.original.id
+        self.original_box = answer.box
+        self.acked = answer.acked
+        self.renewed = answer.renewed
+        self.also = answer.also
+
+
+def _own_root(caller: Caller, ignore_pin: bool) -> Root:
+    root = caller.fresh_root()
+    if not caller.has_passed_the_pin:
+        routing.guard_source(root, ignore_pin)
+    return root
 
 
 def reply(
@@ -119,21 +141,57 @@ def reply(
     id: str,
     draft: Draft,
     *,
+    outcome: str = "",
     everyone: bool = False,
     attempt: int | None = 0,
     ignore_pin: bool = False,
     last_step: LastStep | None = None,
 ) -> Replied:
-    """Answer a message, wherever it came from. Its lease is acked: that of `attempt`, any for 0, and none for None."""
+    """Answer a message, wherever it came from. Its lease is acked: that of `attempt`, any for 0, and none for None.
+
+    With the `outcome` progress or question, the request and its lease go on. With declined, they end.
+    """
     from amq.core.mailbox import boxes
-    from amq.core.requests.replying import Reply
+    from amq.core.requests import replying
 
     boxes.file_name(id)
-    me, root = caller.me(), caller.fresh_root()
-    if not caller.has_passed_the_pin:
-        routing.guard_source(root, ignore_pin)
-    answer = Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict)
+    outcome = message.check_choice("outcome", outcome, replying.OUTCOMES)
+    me, root = caller.me(), _own_root(caller, ignore_pin)
+    answer = replying.Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict)
     if last_step:
         last_step(answer.route.to)
-    sent = answer.send(draft)
-    return Replied(sent, answer.original.id, answer.box, answer.acked, answer.also)
+    return Replied(answer.send(draft, outcome), answer)
+
+
+class Cancelled:
+    """For each recipient who had not answered: whether it is withdrawn, or None where another host decides."""
+
+    def __init__(self, id: str, recipients: list[tuple[str, bool | None]]) -> None:
+        self.id = id
+        self.recipients = recipients
+
+    def rows(self) -> list[Json]:
+        return [{"handle": handle, "withdrawn": withdrawn} for handle, withdrawn in self.recipients]
+
+
+def cancel(
+    caller: Caller, id: str, reason: str = "", *, session: str | None = None, ignore_pin: bool = False
+) -> Cancelled:
+    from amq.core.requests import cancelling
+
+    me = caller.me()
+    root = _own_root(caller, ignore_pin) if session is None else caller.own_root(session, ignore_pin)
+    sent = cancelling.own_message(root, me, id)
+    return Cancelled(sent.id, cancelling.cancel(root, me, sent, reason))
+
+
+def forward(sender: Sender, id: str, address: Address, note: bytes = b"") -> tuple[str, Delivery]:
+    """Pass on mail that one has received or sent. Returns its whole id, and the copy."""
+    from amq.core.mailbox import boxes
+    from amq.core.requests import forwarding
+
+    boxes.file_name(id)
+    if address.to is None or len(address.to) > 1:
+        raise UsageError("a message is forwarded to one agent; name just one")
+    original, sent = forwarding.forward(sender.resolve(address), id, note)
+    return original, Delivery(sent)

@@ -80,7 +80,7 @@ class Pages:
 
     def _needs(self) -> int:
         try:
-            return int(self.overview.needs() + sum(layers.call("needs_you", self.overview.root)))
+            return int(self.overview.needs() + len(layers.needs_you(self.overview.root)))
         except (AmqError, OSError):
             return 0  # The page is then an error that says why.
 

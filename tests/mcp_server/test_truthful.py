@@ -17,8 +17,8 @@ async def test_hints_are_true(app):
     time.sleep(0.01)
     async with connect(app, "--me", "bob") as bob:
         hints = {tool.name: tool.annotations for tool in (await bob.list_tools()).tools}
-        assert {name for name, hint in hints.items() if hint.open_world_hint} == {"send", "reply", "ask"}
-        assert {name for name, hint in hints.items() if hint.destructive_hint} == {"ack", "peer_claim"}
+        assert {name for name, hint in hints.items() if hint.open_world_hint} == {"send", "reply", "ask", "forward"}
+        assert {name for name, hint in hints.items() if hint.destructive_hint} == {"ack", "cancel", "peer_claim"}
         assert not hints["effect_status"].read_only_hint and hints["brief"].read_only_hint
         await call(bob, "brief")
         assert id and app.files("bob", "dlq") == []

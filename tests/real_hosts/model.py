@@ -1,10 +1,14 @@
 """The scripted model. It keeps nothing between requests, so it acts only on what a host has really shown it.
 
 Ask NAME to TASK      calls amq's ask, and says "NAME answered: ..."
+Have NAME do TASK     calls amq's send with a request, and does not wait
 Tell NAME that TEXT   calls amq's send
 Run `COMMAND`         calls the host's shell, and says "It printed: ..."; with `touch`, it asks for permission
 Say your name         says "I am HANDLE." if a brief has told it
 amq's notice of mail  calls recv, replies "Done: TASK" to each question, and says "I read: ..."
+                      A question that says Run `COMMAND` has it run first.
+amq's reminder        replies "Sorry, done."
+amq's news            says "Stuck: ..."
 """
 
 import json
@@ -19,6 +23,10 @@ from vendors import Call
 
 NOTICE = re.compile(r"amq has new mail|amq: \S+ has \d+ unread|Unread, which")
 _ORDER = re.compile(r"Ask (\S+) to ([\w ]+)|Tell (\S+) that ([\w ]+)|Run `([^`]+)`|(Say your name)")
+_REQUEST = re.compile(r"Have (\S+) do ([\w ]+)")
+_REMINDER = re.compile(r"has read and not answered (\w{8})")
+_NEWS = re.compile(r"has \d+ stuck requests?\. (.*?) The amq forward")
+_HABITS = ("deaf", "forgetful", "stubborn", "thankful")
 _SHELLS = {"Bash": "command", "bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
 
 
@@ -59,8 +67,9 @@ class _Act(Exception):
 class _Script:
     """Plays the turn again from its start. A call that the turn already holds returns its result."""
 
-    def __init__(self, request):
+    def __init__(self, request, model):
         self.request = request
+        self.habits = {habit for habit in _HABITS if request.host in getattr(model, habit)}
         self.results = []
         for event in request.turn:
             if event.kind == "call":
@@ -108,18 +117,28 @@ class _Script:
     def read_mail(self):
         mail = self.amq("recv")["messages"]
         for letter in mail:
-            if letter.get("kind") == "question":
+            if "thankful" in self.habits:
+                self.amq("reply", id=letter["id"], body="Thank you!")
+            elif letter.get("kind") == "question" and self.habits.isdisjoint(("forgetful", "stubborn")):
+                for command in re.findall(r"Run `([^`]+)`", letter["body"]):
+                    self.shell(command)
                 self.amq("reply", id=letter["id"], body=f"Done: {letter['body'].strip()}")
         return f"I read: {'; '.join(letter['body'].strip() for letter in mail) or 'nothing'}."
 
-    def answer(self, heeds_mail):
+    def answer(self):
         turn = self.request.turn
         opening = next((index for index, event in enumerate(turn) if event.kind != "shown"), len(turn))
         prompt = "\n".join(event.text for event in turn[:opening])
         try:
             if orders := _ORDER.findall(prompt):
                 return self.obey(*orders[-1])
-            return self.read_mail() if heeds_mail and NOTICE.search(prompt) else "Noted."
+            if order := _REQUEST.search(prompt):
+                return f"I sent {self.amq('send', to=[order[1]], body=order[2], kind='question')['id'][-8:]}."
+            if news := _NEWS.search(prompt):
+                return f"Stuck: {news[1]}"
+            if (reminder := _REMINDER.search(prompt)) and "stubborn" not in self.habits:
+                return f"I answered {self.amq('reply', id=reminder[1], body='Sorry, done.')['id'][-8:]}."
+            return self.read_mail() if "deaf" not in self.habits and NOTICE.search(prompt) else "Noted."
         except _Act as act:
             return act.args[0]
 
@@ -127,11 +146,13 @@ class _Script:
 class Model:
     """Serves each host under a path of its own. `requests` has every request that offered tools.
 
-    A host in `deaf` ignores notices of mail, and one in `refused` gets an error.
+    A host in `deaf` ignores notices of mail, and one in `refused` gets an error. One in `forgetful` answers only
+    when reminded, one in `stubborn` not even then, and one in `thankful` thanks for all mail.
     """
 
     def __init__(self):
         self.requests, self.deaf, self.refused = [], set(), set()
+        self.forgetful, self.stubborn, self.thankful = set(), set(), set()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self._server.handle_error = lambda *_: None  # Hosts hang up when they are interrupted.
@@ -160,7 +181,7 @@ class Model:
         if host in self.refused:
             error = {"type": "error", "error": {"type": "rate_limit_error", "message": "Out of quota"}}
             return 429, "application/json", json.dumps(error)
-        return 200, "text/event-stream", vendor.stream(_Script(request).answer(host not in self.deaf))
+        return 200, "text/event-stream", vendor.stream(_Script(request, self).answer())
 
 
 class _Handler(BaseHTTPRequestHandler):

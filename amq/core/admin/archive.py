@@ -13,10 +13,12 @@ from amq import clock, fs, message
 from amq.core.admin import tarball
 from amq.core.mailbox import attempts, boxes, receipts, tracking
 from amq.core.mailbox.attachments import STORE
+from amq.core.requests import standing
+from amq.core.requests.correspondence import RECEIVED, SENT, Correspondence
 from amq.core.tree import layout
 from amq.core.tree.roots import Root
 from amq.errors import AmqError, NotFoundError
-from amq.message import Corrupt, Message
+from amq.message import Corrupt, Message, is_request
 
 HOME = "meta/archive"
 _BATCH = 256  # Files restored for each flush of the drive.
@@ -28,7 +30,7 @@ class Plan:
     def __init__(self, root: Root, older_than: float) -> None:
         root.require()
         self.root = root
-        self.read: dict[str, list[str]] = {}  # By handle, the names in `cur`.
+        self.read: dict[str, list[str]] = {}  # By handle, the names in `cur` and `withdrawn`.
         self.records: list[str] = []  # Receipts and lease counts.
         self.messages: list[str] = []
         self.attachments: set[str] = set()
@@ -51,25 +53,27 @@ class Plan:
         skip = len(root.path) + 1
         unread = [found for box in ("new", "held") for _, found in boxes.scan(mailbox_dir, box, lambda _: None)]
         busy = {name for box in ("new", "held") for name, _ in boxes.files(mailbox_dir, box)}
-        awaited, answered = {ref for found in unread for ref in found.refs}, set()
-        for path, found in self._old(mailbox_dir, "cur"):
-            answered.update(found.refs)
-            if found._name not in busy:
+        awaited = {ref for found in unread for ref in found.refs}
+        mail = Correspondence(root, handle)
+        read = [pair for box in ("cur", boxes.WITHDRAWN) for pair in self._old(mailbox_dir, box)]
+        leaving = {found._name for _, found in read} - busy
+        # A request that stays must not lose its answer, or it would be open again.
+        owed = {found.id for found in mail.mail(RECEIVED) if is_request(found.header) and found._name not in leaving}
+        sent = [
+            (path, found)
+            for path, found in self._old(mailbox_dir, "sent")
+            if found.id not in awaited and owed.isdisjoint(found.refs) and _is_settled(mail, found, leaving)
+        ]
+        self.messages += [path[skip:] for path, _ in sent]
+        asked = {found.id for found in mail.mail(SENT) if is_request(found.header)} - {found.id for _, found in sent}
+        for path, found in read:
+            if found._name in leaving and asked.isdisjoint(found.refs):
                 self.read.setdefault(handle, []).append(found._name)
                 self.messages.append(path[skip:])
                 records = [receipts.path_of(mailbox_dir, found.id, stage) for stage in receipts.STAGES]
                 records.append(attempts.path_of(mailbox_dir, found._name))
                 self.records += [r[skip:] for r in records if _is_plain(r)]
                 self.attachments.update(entry["sha256"] for entry in found.attachments)
-        # The sender's copy stays while `ask --resume` or `status` may need it.
-        for path, found in self._old(mailbox_dir, "sent"):
-            if found.id in awaited or (found.header.get("expects_reply") and found.id not in answered):
-                continue
-            try:
-                if set(tracking.states(root, found).values()) == {"done"}:
-                    self.messages.append(path[skip:])
-            except (AmqError, OSError):
-                continue
 
     @property
     def paths(self) -> list[str]:
@@ -89,6 +93,18 @@ class Plan:
             "attachments": len(self.attachments),
             "bytes": size,
         }
+
+
+def _is_settled(mail: Correspondence, sent: Message, leaving: set[str]) -> bool:
+    """The sender's copy stays while `ask --resume` or `status` may need it."""
+    try:
+        ends = standing.of_sent(mail, sent)
+        is_awaited = sent.header.get("expects_reply") and "forwards" not in sent.header
+        if is_awaited and not leaving.issuperset(reply._name for reply in mail.citing(sent.id, RECEIVED)):
+            return False
+        return all(found.state == "done" and not (is_awaited and found.last.fate == "open") for found in ends)
+    except (AmqError, OSError):
+        return False
 
 
 def _is_plain(path: str) -> bool:
@@ -124,7 +140,7 @@ def _unneeded(root: str, digests: set[str]) -> set[str]:
                 for box in ("new", "held"):
                     for _, path in boxes.files(mailbox_dir, box):
                         digests -= _cited(path)
-            for box in ("cur", "dlq/new", "dlq/cur"):
+            for box in ("cur", boxes.WITHDRAWN, "dlq/new", "dlq/cur"):
                 for _, path in boxes.files(mailbox_dir, box):
                     digests -= _cited(path)
     except PermissionError:

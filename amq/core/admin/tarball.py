@@ -17,7 +17,8 @@ from amq.errors import AmqError
 INDEX = "amq-archive.json"
 _MEMBER = re.compile(
     r"meta/attachments/[0-9a-f]{64}"
-    r"|agents/[a-z0-9_-]+/(?:(?:inbox/cur|outbox/sent)/[^./\0][^/\0]*\.md|(?:receipts|inbox/attempts)/[^./\0][^/\0]*\.json)"
+    r"|agents/[a-z0-9_-]+/(?:inbox/cur|inbox/withdrawn|outbox/sent)/[^./\0][^/\0]*\.md"
+    r"|agents/[a-z0-9_-]+/(?:receipts|inbox/attempts)/[^./\0][^/\0]*\.json"
 )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq import message
-from amq.core.mailbox import boxes, dlq, receipts
+from amq.core.mailbox import boxes, dlq, marks, receipts
 from amq.core.receive import read_receipts
 from amq.core.tree import layout, pin
 from amq.errors import AmqError
@@ -43,6 +43,10 @@ class _Trace:
 
     def delivered(self, authority: str, where: Json) -> None:
         limit = "a file that is present now does not show that it was synced"
+        mark = marks.read(layout.mailbox(self.root, where["agent"]), f"{self.id}.md")
+        where = (
+            where | ({"withdrawn": True} if where.get("box") == "withdrawn" else {}) | ({"mark": mark} if mark else {})
+        )
         self.add("delivery", authority, where, state="present", durability="no_evidence", limitation=limit)
 
     def saw(self, found: Message, authority: str, where: Json) -> None:
@@ -58,7 +62,7 @@ class _Trace:
 
     def scan_box(self, handle: str, box: str) -> None:
         for name, path in sorted(boxes.files(layout.mailbox(self.root, handle), box)):
-            where = self.where(path, handle, "outbox" if box == "sent" else "inbox", box)
+            where = self.where(path, handle, "outbox" if box == "sent" else "inbox", box.removeprefix("inbox/"))
             try:
                 found = message.load(path, name, body=False)
             except FileNotFoundError:
@@ -119,7 +123,7 @@ def trace(root: Root, message_id: str) -> Json:
     layout.real_dir(f"{root.path}/agents")
     name, handles = boxes.file_name(message_id), layout.handles(root.path)
     found = _Trace(root.path, read_receipts.whole_id([layout.mailbox(root.path, handle) for handle in handles], name))
-    steps = [("message", handle, box) for handle in handles for box in boxes.ALL]
+    steps = [("message", handle, box) for handle in handles for box in (*boxes.ALL, boxes.WITHDRAWN)]
     steps += [(leg, handle, "") for leg in ("dlq", "receipts") for handle in handles]
     for leg, handle, box in steps:
         try:

@@ -66,8 +66,9 @@ def check(paths: Sequence[str]) -> dict[str, tuple[str, int]]:
 class Parcel:
     """Attachments on their way into a root. While it is open, `archive` removes none there."""
 
-    def __init__(self, ctx: Context, root: str, paths: Sequence[str]) -> None:
+    def __init__(self, ctx: Context, root: str, paths: Sequence[str], named: dict[str, str] | None = None) -> None:
         self._ctx, self._files = ctx, check(paths)
+        self._files |= {name: (path, os.lstat(path).st_size) for name, path in (named or {}).items()}
         self._store = layout.make_box(root, STORE)
         self._drafts: dict[str, str] = {}
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
 ALL = tuple(PATHS)  # The order in which mail moves, so that a scan cannot miss it.
+WITHDRAWN = "inbox/withdrawn"  # Mail that was cancelled, passed on or expired before it was read.
 LEASED = "leased"
 SHORT = 8
 
@@ -201,6 +202,8 @@ def _where_else(mailbox_dir: str, name: str) -> str:
         return f"{me} received it, so `amq read --id {id}` shows it"
     if id := _held_as(mailbox_dir, name, ("sent",)):
         return f"{me} sent it, so `amq status {id}` says where it is"
+    if id := _held_as(mailbox_dir, name, (WITHDRAWN,)):
+        return f"it was cancelled, passed on or has expired, so it needs no answer; `amq trace {id}` says more"
     if fs.exists(receipts.path_of(mailbox_dir, id_of(name), "dlq")):
         return "it became a dead letter, so see `amq dlq list`"
     for other in layout.rest_of_tree(root):

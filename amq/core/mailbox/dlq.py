@@ -6,7 +6,7 @@ import os
 import time
 
 from amq import clock, codec, fs, message
-from amq.core.mailbox import boxes, dead
+from amq.core.mailbox import boxes, dead, marks
 from amq.core.tree import layout
 from amq.errors import AmqError, NotFoundError, describe
 from amq.message import Corrupt, id_of, summary
@@ -157,7 +157,7 @@ def retry(inbox: Inbox, name: str, *, force: bool = False) -> bool:
         try:
             fs.sync_dir(tmp)
             with inbox.lock():
-                here = boxes.locate(mailbox_dir, file, ("new", "held", "cur"))
+                here = boxes.locate(mailbox_dir, file, ("new", "held", "cur", boxes.WITHDRAWN))
                 if fresh and here:
                     raise AmqError(f"{file} is already in the inbox ({here[0]}); purge this dead letter instead")
                 if fresh:
@@ -174,9 +174,11 @@ def retry(inbox: Inbox, name: str, *, force: bool = False) -> bool:
                             "see it with `amq dlq read`, and send it afresh if it is needed"
                         )
                 staged, copies = copies or [draft], []
+                is_void = marks.is_called_off(mailbox_dir, file)
+                box = layout.make_box(mailbox_dir, boxes.WITHDRAWN) if is_void else inbox.new
                 if not here:
-                    fs.publish(draft, f"{inbox.new}/{file}")
-                fs.sync_dir(inbox.new)
+                    fs.publish(draft, f"{box}/{file}")
+                fs.sync_dir(box)
             letter.store("delivered")
             copies = staged
         finally:

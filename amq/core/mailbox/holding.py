@@ -1,4 +1,4 @@
-"""The moves out of `inbox/held`: on to `cur`, back to `new`, or into the DLQ.
+"""The moves out of `inbox/held` (on to `cur`, back to `new`, into the DLQ), and into `inbox/withdrawn`.
 
 Each is a single rename under the mailbox lock, so after any crash a message is in exactly one place.
 """
@@ -31,6 +31,57 @@ def settle(source: str, directory: str, name: str) -> None:
     fs.move(source, target)
 
 
+def withdraw(mailbox_dir: str, source: str, name: str) -> bool:
+    """Put mail where no reader looks. False if a reader was faster. The caller has the mailbox lock."""
+    try:
+        settle(source, layout.make_box(mailbox_dir, boxes.WITHDRAWN), name)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def call_off(
+    mailbox_dir: str, name: str, facts: dict[str, str], *, withdraws: bool = True
+) -> tuple[dict[str, str], bool]:
+    """Mark mail as cancelled or forwarded, and withdraw it if it is unread. Gives the mark, and if it is withdrawn.
+
+    The mark comes first: whatever a reader holds at that moment is withdrawn if it ever comes back.
+    """
+    from amq.core.mailbox import marks
+
+    new, withdrawn = f"{mailbox_dir}/inbox/new", f"{mailbox_dir}/{boxes.WITHDRAWN}"
+    with fs.Lock(f"{mailbox_dir}/inbox"):
+        mark = marks.add(mailbox_dir, name, facts)
+        if withdraws and mark["fate"] in marks.CALLED_OFF and fs.exists(f"{new}/{name}"):
+            withdraw(mailbox_dir, f"{new}/{name}", name)
+        if is_withdrawn := fs.exists(f"{withdrawn}/{name}"):
+            fs.sync_dir(withdrawn)
+            fs.sync_dir(new)
+    return mark, is_withdrawn
+
+
+def _is_called_off(inbox: Inbox, name: str) -> bool:
+    from amq.core.mailbox import marks
+
+    return marks.is_called_off(inbox.mailbox_dir, name)
+
+
+def put_back(inbox: Inbox, source: str, name: str) -> None:
+    """Make mail unread again, unless it was cancelled or passed on meanwhile. The caller has the mailbox lock."""
+    if _is_called_off(inbox, name):
+        withdraw(inbox.mailbox_dir, source, name)
+    else:
+        settle(source, inbox.new, name)
+
+
+def withdraw_expired(inbox: Inbox, name: str) -> None:
+    try:
+        with inbox.lock():
+            withdraw(inbox.mailbox_dir, f"{inbox.new}/{name}", name)
+    except (OSError, AmqError):
+        pass  # Its header says that it has expired, so the next reader passes it over too.
+
+
 def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str) -> None:
     """File a message as read. The caller has the mailbox lock.
 
@@ -53,6 +104,7 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
 def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:
     """End a lease that was not acked. True if the message went to the DLQ. The caller has the mailbox lock."""
     last_try = dead or entry.attempt - attempts.last(inbox.mailbox_dir, entry.name)["forgiven"] >= attempts.LIMIT
+    last_try = last_try and not _is_called_off(inbox, entry.name)
     if last_try:
         from amq.core.mailbox.dead import bury
 
@@ -67,7 +119,7 @@ def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:
     except OSError as error:
         inbox.warn(f"a failed attempt at {id_of(entry.name)} was not counted: {describe(error)}")
     if not last_try:
-        settle(entry.path, inbox.new, entry.name)
+        put_back(inbox, entry.path, entry.name)
     return last_try
 
 
@@ -95,7 +147,7 @@ def undo(inbox: Inbox, shown: list[Held]) -> None:
             lease = boxes.Held(f"{inbox.held}/{boxes.LEASED}", entry.name, entry.attempt, entry.deadline)
             if fs.exists(path := lease.path if entry.attempt else f"{inbox.cur}/{entry.name}"):
                 fs.discard(receipts.path_of(inbox.mailbox_dir, id_of(entry.name), "drained"))
-                settle(path, inbox.new, entry.name)
+                put_back(inbox, path, entry.name)
 
 
 def empty(inbox: Inbox, holder: str) -> None:
@@ -103,7 +155,7 @@ def empty(inbox: Inbox, holder: str) -> None:
     if boxes.held_in(holder):
         with inbox.lock():
             for entry in boxes.held_in(holder):
-                settle(entry.path, inbox.new, entry.name)
+                put_back(inbox, entry.path, entry.name)
 
 
 def recover(inbox: Inbox, *, leases: bool = True) -> list[Held]:

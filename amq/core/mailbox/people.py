@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from amq import clock, fs, text
+from amq import clock, fs, message, text
 from amq.core.mailbox import notifier, presence
 from amq.core.mailbox.inbox import check_member
 from amq.core.tree import config, layout
@@ -19,21 +19,24 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Root
 
 RECENT = 600
-SHARED = ("status", "note", "last_seen")
+SHARED = ("status", "note", "last_seen", "state", "state_since", "state_detail")
 WAKE_KEYS = ("notifier_status", "notifier_mode", "notifier_reason", "doorbell_parked", "doorbell_attempts")
 
 
-def announce(root: Root, me: str, status: str, note: str = "", *, strict: bool = False) -> Json:
-    if not status.strip():
-        raise UsageError("no status was given; pass --status TEXT, such as busy")
+def announce(root: Root, me: str, status: str, note: str = "", state: str = "", *, strict: bool = False) -> Json:
+    state = message.check_choice("state", state, presence.STATES)
+    if not (status.strip() or state):
+        raise UsageError("no status was given; pass --status TEXT, such as busy, or --state")
     if not layout.is_initialized(root.path):
         raise AmqError(f"there is no queue at {root.path}; {root.how_to_create()}")
     if len(status) + len(note) > config.MAX_SIZE // 8:
         raise UsageError("the status and note are too long; keep them to a line or two", "too_large")
     check_member(root, me, strict)
     layout.make_mailbox(root.path, me)
-    changes = {"schema": 1, "handle": me, "status": status.strip(), "note": note.strip() or None}
-    return presence.update(layout.mailbox(root.path, me), changes)
+    changes: Json = {"schema": 1, "handle": me}
+    if status.strip():
+        changes |= {"status": status.strip(), "note": note.strip() or None}
+    return presence.update(layout.mailbox(root.path, me), changes, state, note.strip())
 
 
 def record(mailbox_dir: str, warn: Callable[[str], None]) -> Json:
@@ -55,7 +58,7 @@ def age(found: Json) -> float | None:
 
 def source(mailbox_dir: str, found: Json) -> str:
     """Why the agent counts as active, or ""."""
-    if mailbox_dir.endswith(f"/{layout.HUMAN}"):
+    if mailbox_dir.endswith(f"/{layout.HUMAN}") or presence.activity(mailbox_dir, found).state == "gone":
         return ""
     if notifier.inspect(mailbox_dir)["status"] == "valid":
         return "notifier_live"
@@ -84,18 +87,20 @@ def listing(root: Root) -> list[Json]:
 class Person:
     """One who has a mailbox, with what its presence record says."""
 
-    def __init__(self, handle: str, presence: Json, source: str) -> None:
+    def __init__(self, handle: str, said: Json, source: str, activity: presence.Activity) -> None:
         self.handle = handle
+        self.activity = activity
         self.is_human = handle == layout.HUMAN
         self.active = bool(source)
-        self.status: str = presence.get("status", "")
-        self.note: str = presence.get("note", "")
-        self.last_seen: str = presence.get("last_seen", "")
-        self._presence = presence | {"presence_source": source}
+        self.status: str = said.get("status", "")
+        self.note: str = said.get("note", "")
+        self.last_seen: str = said.get("last_seen", "")
+        self._presence = said | {"presence_source": source}
 
     def row(self) -> Json:
-        """As Go AMQ's `who --json` has it."""
+        """As Go AMQ's `who --json` has it, and with the agent object if its state is known."""
         details = summary(self._presence, (), ("presence_source", "status", "last_seen", "note", *WAKE_KEYS[:3]))
+        details |= {} if self.activity.state == "unknown" else {"agent": self.activity.row()}
         return {"handle": self.handle} | _kind(self.handle) | {"active": self.active} | details
 
 
@@ -104,8 +109,16 @@ def agents_in(root: str, warn: Callable[[str], None]) -> list[Person]:
     for handle in layout.handles(root):
         if fs.is_dir(f"{(mailbox_dir := layout.mailbox(root, handle))}/inbox"):
             found = record(mailbox_dir, warn)
-            people.append(Person(handle, found, source(mailbox_dir, found)))
+            people.append(Person(handle, found, source(mailbox_dir, found), presence.activity(mailbox_dir, found)))
     return people
+
+
+def _shared(mailbox_dir: str) -> Json:
+    said = record(mailbox_dir, lambda _: None)
+    found = {key: said[key][:200] for key in SHARED[:3] if key in said}
+    if (now := presence.activity(mailbox_dir, said)).state != "unknown":
+        found |= {"state": now.state, "state_since": now.since, "state_detail": "" if now.is_quiet else now.detail}
+    return found
 
 
 def reachable(root: Root) -> Json:
@@ -113,8 +126,7 @@ def reachable(root: Root) -> Json:
     found = {}
     for session in ("", *filter(text.is_name, layout.sessions(root.base))):
         path = f"{root.base}/{session}".rstrip("/")
-        seen = {handle: record(layout.mailbox(path, handle), lambda _: None) for handle in layout.reachable(path)}
-        agents = {handle: {key: said[key][:200] for key in SHARED if key in said} for handle, said in seen.items()}
+        agents = {handle: _shared(layout.mailbox(path, handle)) for handle in layout.reachable(path)}
         try:
             roster = config.roster(path)
         except AmqError:

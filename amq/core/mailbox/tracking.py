@@ -8,7 +8,7 @@ from amq import fs, text
 from amq.core.mailbox import boxes, dlq, receipts
 from amq.core.tree import layout
 from amq.errors import AmqError
-from amq.message import id_of
+from amq.message import has_expired, id_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,8 +38,12 @@ def is_abandoned(entry: boxes.Held) -> bool:
         return False
 
 
+def is_withdrawn(mailbox_dir: str, name: str) -> bool:
+    return fs.exists(f"{mailbox_dir}/{boxes.WITHDRAWN}/{name}")
+
+
 def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, str]:
-    """Each is `queued`, `held`, `done` or `dead`; `missing` if the mailbox has no trace of it."""
+    """Each is `queued`, `held`, `done` (read or withdrawn) or `dead`; `missing` if the mailbox has no trace of it."""
     if not boxes.directory(mailbox_dir, "new"):
         return dict.fromkeys(names, "missing")
     layout.real_dir(f"{mailbox_dir}/receipts")
@@ -54,6 +58,7 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, str]:
         for name in left:
             if (cur and fs.exists(f"{cur}/{name}")) or fs.exists(receipts.path_of(mailbox_dir, id_of(name), "drained")):
                 found[name] = "done"
+        found |= {name: "done" for name in left.difference(found) if is_withdrawn(mailbox_dir, name)}
         found |= dict.fromkeys(_archived(mailbox_dir, left.difference(found)), "done")
         found |= {
             n: "dead" for n in left.difference(found) if fs.exists(receipts.path_of(mailbox_dir, id_of(n), "dlq"))
@@ -77,9 +82,9 @@ def sent_state(place: str, handle: str, name: str) -> str:
 def delivery_root(root: Root, sent: Message) -> str:
     """The root that one of this root's messages went to."""
     header = sent.header
-    if not header.get("reply_to"):
-        return root.path
     project, session = header.get("to_project", ""), header.get("to_session", "")
+    if not (header.get("reply_to") or project or session):
+        return root.path
     if not (isinstance(project, str) and isinstance(session, str)) or (session and not text.is_name(session)):
         raise AmqError(f"message {sent.id} has an unusable to_project or to_session; use `amq trace`")
     if project and project not in root.peers:
@@ -92,6 +97,22 @@ def delivery_root(root: Root, sent: Message) -> str:
             if state(layout.mailbox(place, sent.to[0]), sent._name) != "missing":
                 return place
     return root.path
+
+
+def is_unseen(mailbox_dir: str, sent: Message) -> bool:
+    """Whether it is withdrawn, or has expired unread and will be as soon as a reader looks."""
+    is_stale = has_expired(sent.header) and fs.exists(f"{mailbox_dir}/inbox/new/{sent._name}")
+    return is_stale or is_withdrawn(mailbox_dir, sent._name)
+
+
+def withdrawn_from(root: Root, found: Message) -> set[str]:
+    """Of a message that was sent from this root or to it, the recipients who will never be shown it."""
+    try:
+        is_ours = fs.exists(f"{layout.mailbox(root.path, found.sender)}/outbox/sent/{found._name}")
+        place = delivery_root(root, found) if is_ours else root.path
+        return {handle for handle in found.to if is_unseen(layout.mailbox(place, handle), found)}
+    except (AmqError, OSError):
+        return set()
 
 
 def sent_message(root: Root, me: str, message_id: str) -> Message:

@@ -89,6 +89,6 @@ def read(reader: Reader, message_id: str) -> Message | Reject:
         elif found and reader.take(found):
             return found
         reader.check()
-        if name in reader.stuck:
+        if name in reader.stuck and boxes.locate(mailbox_dir, name, ("new",)):
             raise AmqError(f"message {id_of(name)} cannot be read; see the warning above")
     return boxes.fetch(mailbox_dir, name, ("held", "cur"))[1]

@@ -5,6 +5,7 @@ A call names its lease by the attempt number; 0 means whichever is current.
 
 from __future__ import annotations
 
+import os
 import time
 
 from amq import fs, message
@@ -17,6 +18,7 @@ from amq.message import id_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.core.mailbox.inbox import Inbox
+    from amq.message import Message
 
 
 def resolve(inbox: Inbox, message_id: str) -> str:
@@ -63,6 +65,8 @@ def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | No
         if 0 < attempt <= past["failed"]:
             raise LeaseError(f"{lost}, and another worker has since finished it; discard your result")
         return None
+    if fs.exists(f"{mailbox_dir}/{boxes.WITHDRAWN}/{name}"):
+        raise LeaseError(f"{message_id} was cancelled, passed on or has expired; nothing is left to do")
     if fs.exists(receipts.path_of(mailbox_dir, message_id, "dlq")):
         raise LeaseError(f"{lost}, and the message is now a dead letter; see `amq dlq list`")
     raise boxes.not_found(mailbox_dir, name)
@@ -99,14 +103,20 @@ def check(inbox: Inbox, name: str, attempt: int = 0) -> None:
         _find(inbox, name, attempt, None)
 
 
-def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> str:
-    """File a leased message as read. Returns `acked`, `late` (it had expired, but nobody took it) or `repeated`."""
+def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> tuple[str, Message | None]:
+    """File a leased message as read. Returns `acked`, `late` or `repeated`, and its header if that can be read.
+
+    It is late if the lease had expired, but nobody had taken it.
+    """
     with _lock(inbox, hint):
         if not (entry := _own(inbox, name, attempt, hint)):
-            return "repeated"
+            try:
+                return "repeated", message.load(f"{inbox.cur}/{name}", name, body=False)
+            except (message.Corrupt, OSError):
+                return "repeated", None
         found = message.load(entry.path, name, body=False)
         holding.finish(inbox, entry, found.id, found.sender, found.thread)
-    return "late" if entry.expired() else "acked"
+    return "late" if entry.expired() else "acked", found
 
 
 def nack(inbox: Inbox, name: str, attempt: int = 0, *, reason: str = "", dead: bool = False) -> bool:
@@ -117,10 +127,12 @@ def nack(inbox: Inbox, name: str, attempt: int = 0, *, reason: str = "", dead: b
         return holding.fail(inbox, entry, how, dead=dead)
 
 
-def renew(inbox: Inbox, name: str, attempt: int, seconds: float) -> Held:
-    """Make a lease last `seconds` from now."""
+def renew(inbox: Inbox, name: str, attempt: int, seconds: float | None) -> Held:
+    """Make a lease last `seconds` from now, or for None as long as it was last made to, and five minutes at least."""
     with _lock(inbox):
         entry = _active(_own(inbox, name, attempt, None), name)
+        if seconds is None:  # The rename that set its deadline also set its ctime.
+            seconds = max(300, entry.deadline / 1000 - os.lstat(entry.path).st_ctime)
         directory = layout.make_box(inbox.mailbox_dir, f"inbox/held/{boxes.LEASED}")
         longer = Held(directory, name, entry.attempt, int((time.time() + seconds) * 1000))
         fs.move(entry.path, longer.path)

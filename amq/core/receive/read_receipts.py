@@ -35,7 +35,7 @@ def whole_id(agents: list[str], name: str) -> str:
     known: set[str] = set()
     for mailbox_dir in agents:
         try:
-            known.update(file for box in boxes.PATHS for file, _ in boxes.files(mailbox_dir, box))
+            known.update(file for box in (*boxes.ALL, boxes.WITHDRAWN) for file, _ in boxes.files(mailbox_dir, box))
             files = os.listdir(place) if (place := boxes.directory(mailbox_dir, "receipts")) else ()
             known.update(f"{file.rpartition(f'__{os.path.basename(mailbox_dir)}__')[0]}.md" for file in files)
         except (OSError, AmqError):
@@ -65,7 +65,8 @@ def is_dead(mailbox_dir: str, message_id: str) -> Json | None:
     ):
         return None
     with fs.Lock(f"{mailbox_dir}/inbox"):
-        return None if boxes.locate(mailbox_dir, f"{message_id}.md", ("new", "held", "cur")) else receipt
+        places = ("new", "held", "cur", boxes.WITHDRAWN)
+        return None if boxes.locate(mailbox_dir, f"{message_id}.md", places) else receipt
 
 
 def dlq_advice(mailbox_dir: str, receipt: Json) -> str:
@@ -97,6 +98,8 @@ def wait(
             }
         if stage == "dlq" and read(receipts.path_of(mailbox_dir, message_id, "drained")):
             return {"event": "timeout", "detail": "it has been read, so it will not be dead-lettered"}
+        if fs.exists(f"{mailbox_dir}/{boxes.WITHDRAWN}/{message_id}.md"):
+            return {"event": "timeout", "detail": "it was withdrawn, so it will not be read"}
         if existed and not fs.is_dir(mailbox_dir):
             raise NotFoundError(f"the mailbox {mailbox_dir} was removed while waiting; check it with `amq doctor`")
         return None

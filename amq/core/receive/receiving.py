@@ -12,7 +12,7 @@ from amq.core.mailbox import attempts, boxes, holding, presence
 from amq.core.mailbox.boxes import Held
 from amq.core.tree import layout
 from amq.errors import AmqError, describe
-from amq.message import Corrupt, Message, id_of, is_id, order
+from amq.message import Corrupt, Message, has_expired, id_of, is_id, order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -95,7 +95,15 @@ class Reader:
         )
 
     def look(self, name: str, *, body: bool = True) -> Message | Reject | None:
-        """Read a file in `new`. None if it is gone, or cannot be read and so must stay."""
+        """Read a file in `new`. None if it is gone, has expired, or cannot be read and so must stay."""
+        found = self._load(name, body)
+        if isinstance(found, Message) and has_expired(found.header):
+            holding.withdraw_expired(self.inbox, name)
+            self.stuck.add(name)  # In case that failed.
+            return None
+        return found
+
+    def _load(self, name: str, body: bool) -> Message | Reject | None:
         path = f"{self.inbox.new}/{name}"
         try:
             try:

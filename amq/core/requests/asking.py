@@ -3,110 +3,156 @@
 from __future__ import annotations
 
 import os
-import time
 
-from amq import clock, message
+from amq import message, text
 from amq.core.mailbox import boxes, tracking
 from amq.core.receive import read_receipts
-from amq.core.tree import layout
+from amq.core.requests import standing
+from amq.core.requests.correspondence import Correspondence
 from amq.errors import NotFoundError, TimedOutError
-from amq.message import Corrupt, Message, id_of
+from amq.message import Corrupt, Message
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
 
-    from amq.codec import Json
     from amq.core.mailbox.inbox import Inbox
     from amq.core.receive.receiving import Reader
+    from amq.core.requests.standing import Standing
+    from amq.core.send.routing import Route
     from amq.core.send.sending import Sent
 
-_CLOCK_SLACK = 3600 * clock.SECOND
+_ENDS = ("declined", "cancelled", "expired", "failed")
+_STUCK = ("gone", "limited", "blocked")
+
+
+def as_command(*words: str) -> str:
+    return text.command("amq", *words)
 
 
 class Question:
-    """Finds the first reply of each recipient, even one that another reader of this mailbox has taken."""
+    """Finds the first reply of each recipient, even one that another reader of this mailbox has taken.
 
-    def __init__(self, inbox: Inbox, message_id: str, to: Sequence[str], delivery: str, created: str) -> None:
-        self.inbox, self.id, self.to = inbox, message_id, list(to)
-        self.replies: dict[str, Message] = {}
-        self._dead: dict[str, Json] = {}  # The receipts of those who cannot answer.
-        self._delivery = delivery
-        self._seen: set[str] = set()
-        self._cur_changed = 0
-        # Ids begin with their time, so read mail from long before the question is skipped by name.
-        self._floor = clock.stamp(max(0, (clock.instant(created) or 0) - _CLOCK_SLACK))[:19].replace(":", "-")
+    Set `fail_fast` to stop waiting for agents that are stuck, and `fallback` to have it forwarded from them.
+    """
+
+    fail_fast = False
+    fallback: Route | None = None
+
+    def __init__(self, inbox: Inbox, request: Message, delivery: str) -> None:
+        self.inbox, self.id, self.to = inbox, request.id, request.to
+        self.standings: list[Standing] = []
+        self.replies: list[Message] = []  # Answers, and a decline or a question back that has ended the wait.
+        self.request, self.delivery = request, delivery
+        self._mail = Correspondence(inbox.root, inbox.me, request.created, load=inbox.load)
+        self._passed_over: list[Message] = []  # Declines that the fallback has made up for.
+        self._noted: set[str] = set()
 
     @classmethod
     def of(cls, inbox: Inbox, sent: Sent) -> Question:
-        return cls(inbox, sent.id, sent.to, sent.root, sent._created)
+        return cls(inbox, Message(sent._header | {"to": sent.to}, b"", f"{sent.id}.md", 0), sent.root)
 
     @classmethod
     def resume(cls, inbox: Inbox, message_id: str) -> Question:
         sent = tracking.sent_message(inbox.root, inbox.me, _latest(inbox) if message_id == "last" else message_id)
-        return cls(inbox, sent.id, sent.to, tracking.delivery_root(inbox.root, sent), sent.created)
+        return cls(inbox, sent, tracking.delivery_root(inbox.root, sent))
+
+    def _unanswered(self) -> list[Standing]:
+        """An ack is no answer to one who waits for a reply."""
+        return [s for s in self.standings if not (s.last.reply and s.last.fate == "answered")]
 
     @property
     def waiting_for(self) -> list[str]:
-        return [handle for handle in self.to if handle not in self.replies]
+        return list(dict.fromkeys(s.last.handle for s in self._unanswered()))
 
-    def _read_mail(self) -> list[tuple[str, str]]:
-        if not (cur := boxes.directory(self.inbox.mailbox_dir, "cur")):
-            return []
-        changed = os.stat(cur).st_mtime_ns
-        if changed == self._cur_changed:
-            return []
-        # A change within the same tick of the file system's clock would leave the time as it is.
-        self._cur_changed = changed if time.time_ns() - changed > 2 * clock.SECOND else 0
-        return [(n, f"{cur}/{n}") for n in boxes.names(cur) if n >= self._floor or not message.is_own_id(id_of(n))]
+    def _obstacle(self, last: Standing) -> str:
+        """Why there is no point in waiting for this recipient, or ""."""
+        if last.fate in _ENDS:
+            return last.fate
+        if last.question:
+            return "question"
+        return last.problem if self.fail_fast and last.problem in _STUCK else ""
 
-    def _is_from_there(self, reply: Message) -> bool:
-        """An agent on another host must not answer for its namesake here, or on a third."""
-        origin = self.inbox.root.peers.get(reply.header.get("from_project", ""), "")
-        if layout.is_stand_in(self._delivery) or (origin and layout.is_stand_in(origin)):
-            return bool(origin) and f"{self._delivery}/".startswith(f"{origin}/")
-        return True
+    def _look(self) -> None:
+        self._mail.refresh()
+        self.standings = standing.of_sent(self._mail, self.request, self.delivery)
+        let_down = [s for s in self.standings if s.fate == "declined" or s.problem in ("gone", "limited")]
+        if self.fallback and let_down:
+            from amq.core.requests import forwarding
 
-    def _look(self, reader: Reader) -> None:
-        mailbox_dir = self.inbox.mailbox_dir
-        files = [(name, f"{self.inbox.new}/{name}") for name in reader.unread()]
-        replies = []
-        for name, path in (*files, *boxes.files(mailbox_dir, "held"), *self._read_mail()):
-            if name in self._seen:
-                continue
-            try:
-                found = self.inbox.load(path, name, body=False)
-                if self.id in found.refs and found.sender in self.waiting_for and self._is_from_there(found):
-                    replies.append(self.inbox.load(path, name))
-                self._seen.add(name)
-            except (Corrupt, OSError):
-                pass  # It has moved on, or is not whole yet. Judging it is for `recv`.
-        for reply in sorted(replies, key=message.order):
-            self.replies.setdefault(reply.sender, reply)
-        deaths = ((h, read_receipts.is_dead(layout.mailbox(self._delivery, h), self.id)) for h in self.waiting_for)
-        self._dead = {handle: receipt for handle, receipt in deaths if receipt}
+            self._passed_over += [s.reply for s in let_down if s.reply]
+            route, self.fallback = self.fallback, None
+            forwarding.pass_on(tracking.sent_message(self.inbox.root, self.inbox.me, self.id), let_down, route)
+            self._look()
+            self.fallback = route
+
+    def _tell_of_progress(self, on_progress: Callable[[str], None]) -> None:
+        for found in self._unanswered():
+            if (noted := found.last.progress) and noted.id not in self._noted:
+                self._noted.add(noted.id)
+                on_progress(f"{found.last.address}: {found.last.why()}")
 
     def wait(
-        self, reader: Reader, timeout: float | None, *, any_reply: bool = False, give_up: Callable[[], bool] = bool
+        self,
+        reader: Reader,
+        timeout: float | None,
+        *,
+        any_reply: bool = False,
+        give_up: Callable[[], bool] = bool,
+        on_progress: Callable[[str], None] | None = None,
     ) -> bool:
         """True once the answer is complete. The replies so far are then the reader's, to be shown."""
 
+        def is_complete() -> bool:
+            left = self._unanswered()
+            return len(left) < len(self.standings) if any_reply else not left
+
         def settled() -> bool:
-            self._look(reader)
-            return give_up() or list(self._dead) == self.waiting_for or (any_reply and bool(self.replies))
+            reader.unread()  # Brings back what dead readers held.
+            self._look()
+            if on_progress:
+                self._tell_of_progress(on_progress)
+            obstacles = [self._obstacle(s.last) for s in self._unanswered()]
+            return give_up() or is_complete() or all(obstacles) or "question" in obstacles
 
         reader.wait(settled, timeout)
-        for reply in self.replies.values():
+        said = {found._name: found for s in self.standings if (found := s.last.reply or s.last.question)}
+        self.replies = [
+            boxes.fetch(self.inbox.mailbox_dir, found._name, ("new", "held", "cur"))[1]
+            for found in sorted(said.values(), key=message.order)
+        ]
+        for reply in (*self.replies, *self._passed_over):
             if os.path.lexists(f"{self.inbox.new}/{reply._name}"):
                 reader.take(reply)
-        return bool(self.replies) if any_reply else not self.waiting_for
+        return is_complete()
 
-    def unanswered(self, resume: str) -> TimedOutError:
-        advice = f"to go on waiting, {resume}"
-        if first := next(iter(self._dead), None):
-            see = read_receipts.dlq_advice(layout.mailbox(self._delivery, first), self._dead[first])
-            advice = f"it is in the DLQ of {', '.join(self._dead)}; {see}, and after a `dlq retry` there, {resume}"
-        error = TimedOutError(f"timed out waiting for {', '.join(self.waiting_for)} to answer {self.id}; {advice}")
+    def _advice(self, left: list[Standing], resume: str, command: Callable[..., str]) -> str:
+        if asked := next((s.question for s in left if s.fate == "open" and s.question), None):
+            return f"answer with `{command('reply', '--id', asked.id, '--body', 'TEXT')}`, then {resume}"
+        if dead := [s for s in left if s.fate == "failed"]:
+            receipt = read_receipts.is_dead(dead[0].mailbox_dir, dead[0].id) or {}
+            see = read_receipts.dlq_advice(dead[0].mailbox_dir, receipt)
+            names = ", ".join(s.handle for s in dead)
+            return f"it is in the DLQ of {names}; {see}, and after a `dlq retry` there, {resume}"
+        forward = f"`{command('forward', self.id, '--to', 'HANDLE')}`"
+        if any(s.problem and s.fate == "open" for s in left):
+            return f"pass it on with {forward}, or to go on waiting, {resume}"
+        if any(s.fate not in _ENDS for s in left):
+            return f"to go on waiting, {resume}"
+        return f"pass it on with {forward}" if any(s.fate == "declined" for s in left) else "ask again if need be"
+
+    def failure(self, resume: str, command: Callable[..., str] = as_command) -> TimedOutError:
+        """Why there is no answer, and what to do. The arguments are the front end's ways to name the next step."""
+        left = self._unanswered()
+        obstacles = [self._obstacle(s.last) for s in left]
+        code = "question" if "question" in obstacles else obstacles[0] if all(obstacles) else "timeout"
+        code = "timeout" if code == "failed" else code
+        lead = "timed out" if code == "timeout" else "stopped"
+        reasons = "; ".join(f"{s.handle}: {s.why()}" for s in left[:10])
+        advice = self._advice([s.last for s in left], resume, command)
+        error = TimedOutError(
+            f"{lead} waiting for {', '.join(self.waiting_for)} to answer {self.id} ({reasons}); {advice}", code
+        )
         error.id = self.id
         return error
 
@@ -114,8 +160,9 @@ class Question:
 def _latest(inbox: Inbox) -> str:
     for name, path in sorted(boxes.files(inbox.mailbox_dir, "sent"), reverse=True):
         try:
-            if message.load(path, name, body=False).header.get("expects_reply"):
-                return name
+            header = message.load(path, name, body=False).header
         except (Corrupt, OSError):
             continue
+        if header.get("expects_reply") and "forwards" not in header:
+            return name
     raise NotFoundError(f"{inbox.me} has not asked anything here; start with `amq ask --to HANDLE`")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from amq import message
 from amq.core.mailbox import attempts, boxes, delivery
 from amq.core.send import routing, sending
 from amq.core.tree import layout
-from amq.errors import AmqError, describe
+from amq.errors import AmqError, UsageError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,19 +15,23 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Root
 
 _ANSWERS = {"question": "answer", "review_request": "review_response"}
+_KINDS = {"progress": "status", "question": "question"}
+OUTCOMES = ("progress", "question", "declined")
+_LOOKED_AT = 200  # Of the newest unread mail, for any that a reply has crossed.
 
 
 class Reply:
     """A reply whose original has been found and whose route is sound.
 
     An unread original stays unread. A leased one is acked: that of `attempt`, any for 0, and none for None.
+    After a progress note or a question back, that lease goes on instead.
     """
 
     def __init__(
         self, root: Root, me: str, to_id: str, *, everyone: bool = False, attempt: int | None = 0, strict: bool = False
     ) -> None:
         root.require()
-        mailbox_dir = layout.mailbox(root.path, me)
+        self._mailbox_dir = mailbox_dir = layout.mailbox(root.path, me)
         self.box, self.original = boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, to_id, boxes.ALL), boxes.ALL)
         header = self.original.header
         if self.box == "sent" and header.get("reply_to"):
@@ -48,32 +53,63 @@ class Reply:
         leased = leased or (self.box == "new" and attempts.has_lapsed(attempts.last(mailbox_dir, self.original._name)))
         self._attempt = attempt if attempt or leased else None
         self.acked = False
+        self.renewed: boxes.Held | None = None
         self.also: Sent | None = None
 
-    def send(self, draft: Draft) -> Sent:
+    def _complete(self, draft: Draft, outcome: str) -> None:
         original = self.original
         subject = original.subject.strip() or "(no subject)"
         draft.subject = draft.subject or (subject if subject[:3].lower() == "re:" else f"Re: {subject}")
-        draft.kind = draft.kind or _ANSWERS.get(original.kind, original.kind)
+        draft.more |= {"outcome": outcome, "own_kind": draft.kind == "todo"}
+        if original.header.get("outcome") == "question" and self.box != "sent":
+            draft.more["answers"] = original.id
+        draft.kind = draft.kind or _KINDS.get(outcome) or _ANSWERS.get(original.kind, original.kind)
+        draft.fyi = draft.fyi or outcome == "progress"
         draft.thread = original.thread
-        draft.refs = [*original.refs, original.id]
+        draft.refs = message.chain([*original.refs, original.id])
+        if outcome == "question":
+            draft.as_question()
+
+    def send(self, draft: Draft, outcome: str = "") -> Sent:
+        """`outcome` is one of OUTCOMES, or "" for an answer."""
+        if outcome and self.box == "sent":
+            raise UsageError(f"{self.original.id} is your own message; follow it up with a plain reply, or cancel it")
+        self._complete(draft, outcome)
         if self._attempt is None:
             return self._deliver(draft)
         from amq.core.mailbox.inbox import Inbox
         from amq.core.receive import leases
 
-        inbox = Inbox(self.route.source, self.route.me)
-        leases.check(inbox, original._name, self._attempt)
+        inbox, name = Inbox(self.route.source, self.route.me), self.original._name
+        leases.check(inbox, name, self._attempt)
         sent = self._deliver(draft)  # First, so that a crash repeats the job and does not lose its answer.
+        is_over = outcome not in _KINDS
         try:
-            leases.ack(inbox, original._name, self._attempt)
-            self.acked = True
+            if is_over:
+                leases.ack(inbox, name, self._attempt)
+                self.acked = True
+            else:
+                self.renewed = leases.renew(inbox, name, self._attempt, None)
         except (AmqError, OSError) as error:
-            inbox.warn(f"the reply was delivered, but the original was not acked: {describe(error)}")
+            left = "the original was not acked" if is_over else "the lease was not renewed"
+            inbox.warn(f"the reply was delivered, but {left}: {describe(error)}")
         return sent
 
+    def _unread_in_thread(self) -> int:
+        count = 0
+        for name, path in sorted(boxes.files(self._mailbox_dir, "new"))[-_LOOKED_AT:]:
+            try:
+                found = message.load(path, name, body=False)
+            except (AmqError, OSError):
+                continue
+            is_other = name != self.original._name and not message.has_expired(found.header)
+            count += is_other and found.thread == self.original.thread
+        return count
+
     def _deliver(self, draft: Draft) -> Sent:
+        unread = self._unread_in_thread()
         sent = sending.send(self.route, draft)
+        sent.unread_in_thread = unread
         if self._nearby:
             try:
                 self.also = sending.send(self._nearby, draft)

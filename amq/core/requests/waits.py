@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
-
-from amq.core.mailbox import tracking
-from amq.core.requests import questions
+from amq.core.requests import standing
+from amq.core.requests.correspondence import Correspondence
 from amq.core.search import search
 from amq.core.tree import layout
 from amq.errors import AmqError
@@ -13,23 +11,26 @@ from amq.errors import AmqError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
+    from amq.core.requests.standing import Standing
     from amq.core.tree.roots import Root
+    from amq.message import Message
 
 
 def _name(handle: str, session: str) -> str:
     return f"{handle}@{session}" if session else handle
 
 
-def _of(place: Root, handle: str) -> list[Json]:
+def rows(place: Root, request: Message, ends: list[Standing]) -> list[Json]:
+    """The waits of one request, which was sent in `place`."""
+    if request.kind == "todo" and not request.header.get("expects_reply"):
+        return []  # Whoever hands out a task need not be waiting for it.
+    about = {"waiter": _name(request.sender, place.session), "session": place.session}
+    about |= {key: getattr(request, key) for key in ("id", "thread", "subject", "created")}
     found = []
-    for question, names in questions.Open(layout.mailbox(place.path, handle)).awaited:
-        there = os.path.relpath(tracking.delivery_root(place, question), place.base)
-        is_peer = ".." in there or there.startswith(layout.REMOTE)
-        session = "" if there == "." else f"{question.header.get('to_project', 'peer')}:" if is_peer else there
-        about = {"session": place.session} | {
-            key: getattr(question, key) for key in ("id", "thread", "subject", "created")
-        }
-        found += [{"waiter": _name(handle, place.session), "on": _name(name, session)} | about for name in names]
+    for end in ends:
+        if end.fate == "open" and not end.question:  # After a question back, the wait is the other way.
+            project, session = end.project_and_session()
+            found.append(about | {"on": _name(end.handle, f"{project}:" if project else session)})
     return found
 
 
@@ -43,14 +44,20 @@ def _reach(start: str, following: dict[str, set[str]]) -> set[str]:
 
 
 def find(root: Root) -> list[Json]:
-    """Each wait in the whole tree. `circle` names those who wait on each other through it, if any do."""
+    """Each recent wait in the whole tree."""
     found = []
     for place in search.places(root, True):
         for handle in layout.handles(place.path):
             try:
-                found += _of(place, handle)
+                for request, ends in standing.awaited(Correspondence.recent(place, handle)):
+                    found += rows(place, request, ends)
             except (AmqError, OSError):
                 continue  # `doctor` reports a broken mailbox.
+    return with_circles(found)
+
+
+def with_circles(found: list[Json]) -> list[Json]:
+    """Give each wait its `circle`: those who wait on each other through it, if any do."""
     following: dict[str, set[str]] = {}
     for wait in found:
         if wait["waiter"] != wait["on"]:

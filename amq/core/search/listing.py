@@ -7,7 +7,7 @@ from amq.core.mailbox import boxes, holding
 from amq.core.search import catalog
 from amq.core.search.entries import Entry
 from amq.core.tree import layout
-from amq.errors import UsageError
+from amq.errors import AmqError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +30,9 @@ def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int 
         for name, path, header in boxes.headers(
             inbox.mailbox_dir, place, inbox.warn, inbox.load if inbox.strict else None
         ):
+            if "expires" in header and place == "new" and message.has_expired(header):
+                holding.withdraw_expired(inbox, name)
+                continue
             if wanted.is_set and not wanted.matches(header):
                 continue
             created = header["created"]
@@ -62,7 +65,31 @@ def thread(root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *,
                 found |= {copy.id: copy} if copy and copy.thread == name else {}
         return found
 
-    return causal_order(catalog.query(root, load, thread=name, cached=catalog.is_large(root)))[-limit:]
+    messages = catalog.query(root, load, thread=name, cached=catalog.is_large(root))
+    _add_withdrawn(root, name, handles or layout.handles(root.path), messages)
+    return causal_order(messages)[-limit:]
+
+
+def _add_withdrawn(root: Root, thread: str, handles: Sequence[str], messages: dict[str, Message]) -> None:
+    """Give each message that was withdrawn the key `withdrawn`, with the recipients who never saw it."""
+    unseen_by: dict[str, set[str]] = {}
+    for handle in handles:
+        try:
+            for path, found in boxes.scan(layout.mailbox(root.path, handle), boxes.WITHDRAWN, root.ctx.warn):
+                if found.thread == thread:
+                    messages[found.id] = messages.get(found.id) or message.load(path, found._name)
+                    unseen_by.setdefault(found.id, set()).add(handle)
+        except (AmqError, OSError):
+            continue  # Reading the other boxes has reported a broken mailbox.
+    for found in messages.values():
+        found.header.pop("withdrawn", None)  # A sender must not be able to say so.
+        unseen = unseen_by.get(found.id, set())
+        if not found.header.keys().isdisjoint(("to_project", "to_session", "expires")):
+            from amq.core.mailbox import tracking
+
+            unseen |= tracking.withdrawn_from(root, found)
+        if unseen:
+            found.header["withdrawn"] = sorted(unseen)
 
 
 def causal_order(messages: dict[str, Message]) -> list[Message]:

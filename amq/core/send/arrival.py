@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 from amq import fs, message
 from amq.core.mailbox import boxes, delivery, receipts
+from amq.core.send import absorbing
 from amq.core.tree import layout
 from amq.core.tree.roots import Root
 from amq.errors import NotFoundError, UsageError
@@ -38,6 +39,7 @@ def deliver(root: Root, handle: str, mail: Mapping[str, bytes], attachments: Seq
         for name in files.keys() - found:
             traces = (
                 f"{mailbox_dir}/inbox/cur/{name}",
+                f"{mailbox_dir}/{boxes.WITHDRAWN}/{name}",
                 *(receipts.path_of(mailbox_dir, id_of(name), s) for s in receipts.STAGES),
             )
             if any(os.access(path, os.F_OK, follow_symlinks=False) for path in traces):
@@ -52,12 +54,19 @@ def deliver(root: Root, handle: str, mail: Mapping[str, bytes], attachments: Seq
             parcel = stack.enter_context(Parcel(root.ctx, root.path, attachments))
             parcel.stage()
             parcel.commit()
+        absorbing.absorb(root, mailbox_dir, files)
         delivery.put_many(f"{mailbox_dir}/inbox", files, admit)
     return taken
 
 
 def _content(mailbox_dir: str, name: str) -> bytes | None:
-    for box in ("new", "held", "held", "cur"):  # A reader may take it, and then lease it, while we look.
+    for box in (
+        "new",
+        "held",
+        "held",
+        "cur",
+        boxes.WITHDRAWN,
+    ):  # A reader may take it, and then lease it, while we look.
         try:
             if found := boxes.locate(mailbox_dir, name, (box,)):
                 return fs.read(found[1], message.MAX_SIZE)

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 class Draft:
     """What a sender wrote. Raises UsageError for whatever a reader would reject."""
 
-    FIELDS = ("subject", "thread", "kind", "priority", "labels", "refs", "context", "attach", "key")
+    FIELDS: tuple[str, ...] = ("subject", "thread", "kind", "priority", "labels", "refs", "context", "attach", "key")
+    FIELDS += ("request", "fyi", "expires", "replaces")
 
     def __init__(
         self,
@@ -29,22 +30,40 @@ class Draft:
         context: Json | None = None,
         attach: Sequence[str] = (),
         key: str = "",
+        request: bool | None = None,
+        fyi: bool = False,
+        expires: float | None = None,
+        replaces: str = "",
     ) -> None:
+        """`expires` is in seconds from the sending. Unless `request` is given, the kind says whether it is one."""
         if not (context is None or isinstance(context, dict)):
             raise UsageError('the context must be a JSON object, such as {"path": "src/app.py"}')
-        for word in (subject, thread, kind, priority, key, *labels, *refs):
+        for word in (subject, thread, kind, priority, key, replaces, *labels, *refs):
             if not isinstance(word, str):
-                raise UsageError("the subject, thread, kind, priority, key, labels and refs must be strings")
+                raise UsageError("the subject, thread, kind, priority, key, replaces, labels and refs must be strings")
+        if not (expires is None or (type(expires) in (int, float) and 0 < expires < 1e10)):
+            raise UsageError("expires must be a positive number of seconds")
         self.body = b""
         self.subject, self.thread = subject.strip(), thread.strip()
         self.kind = kind and message.check_choice("kind", kind, message.KINDS)
         self.priority = priority and message.check_choice("priority", priority, message.PRIORITIES)
         self.labels, self.refs, self.context = list(labels), list(refs), context
         self.attach, self.key = attach, key
-        self.expects_reply = False
+        self.fyi, self.expires, self.replaces = bool(fyi), expires, replaces.strip()
+        self.expects_reply = None if request is None else bool(request)
+        self.more: Json = {}  # Header keys that amq itself sets, over all others.
+        self.stored: dict[str, str] = {}  # Attachments that are in a queue already: each path by its name.
+        if request:
+            self.expect_a_reply()
+
+    def expect_a_reply(self) -> None:
+        if self.fyi:
+            raise UsageError("a request must wake its reader", remedy=[Option("fyi", "leave out {}")])
+        self.expects_reply = True
 
     def as_question(self) -> Draft:
-        self.kind, self.expects_reply = self.kind or "question", True
+        self.expect_a_reply()
+        self.kind = self.kind or "question"
         return self
 
     def with_body(self, body: bytes, allow_empty: bool = False) -> Draft:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from amq.core.send.routing import Route
 
 _FIRST_TRY = ("id", "created", "thread")
+_KEPT = (*_FIRST_TRY, "to", "expires")
 
 
 def _canonical(value: object) -> object:
@@ -34,6 +35,9 @@ class Key:
         content = (
             header | dict.fromkeys(_FIRST_TRY, "") | {"thread": draft.thread, "to": route.everyone or sorted(route.to)}
         )
+        # A retry expires when the first try does. Earlier releases did not set `own_kind`, and their keys still hold.
+        content |= {"expires": draft.expires} if draft.expires else {}
+        content.pop("own_kind", None)
         body = draft.body.removesuffix(b"\n")
         self._record: Json = {"digest": hashlib.sha256(codec.dumps(_canonical(content)) + body).hexdigest()}
         self.replayed = False
@@ -51,7 +55,7 @@ class Key:
         try:
             old = config.read_object(self._path)
         except FileNotFoundError:
-            self._record |= {key: header[key] for key in (*_FIRST_TRY, "to")} | {"delivered": False}
+            self._record |= {key: header[key] for key in _KEPT if key in header} | {"delivered": False}
             fs.replace(self._path, codec.dumps(self._record))
             return route.to
         to = old.get("to")
@@ -64,7 +68,7 @@ class Key:
                 "key_conflict",
             )
         self.replayed, self._record = True, old
-        header |= {key: old[key] for key in (*_FIRST_TRY, "to")}
+        header |= {key: old[key] for key in _KEPT if key in old}
         if old.get("delivered"):
             return []
         fs.sync_dir(self._directory)  # The first try may have died before any of its syncs.

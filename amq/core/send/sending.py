@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 
 class Sent:
-    """A delivered message. `root` is the queue that it went to; `replayed`, that its key had been used."""
+    """A delivered message. `root` is the queue that it went to; `replayed`, that its key had been used.
+
+    For a reply, `unread_in_thread` counts the sender's unread mail in that thread, which it may have crossed.
+    """
+
+    unread_in_thread = 0
 
     def __init__(self, route: Route, header: Json, outbox_error: str = "", replayed: bool = False) -> None:
         self.id: str = header["id"]
@@ -27,9 +32,18 @@ class Sent:
         self.subject: str = header.get("subject", "")
         self.root = route.delivery
         self.replayed = replayed
-        self._created: str = header["created"]
+        self._header = header
         self._route = route
         self._outbox_error = outbox_error
+
+    @property
+    def agents(self) -> dict[str, dict[str, str]]:
+        """The recipients that are now blocked, limited or gone, each with its `state`, `since` and `detail`."""
+        return {handle: found.row() for handle, found in self._stuck().items()}
+
+    def _stuck(self) -> dict[str, presence.Activity]:
+        found = {handle: presence.activity(layout.mailbox(self.root, handle)) for handle in self.to}
+        return {handle: activity for handle, activity in found.items() if activity.state in presence.STUCK}
 
     def __repr__(self) -> str:
         return f"<Sent {self.id!r} to {self.to!r}>"
@@ -54,6 +68,7 @@ def _whole_refs(route: Route, refs: list[str]) -> list[str]:
 def compose(route: Route, draft: Draft) -> Json:
     check(route, draft)
     created = clock.stamp()
+    expires = draft.expires and clock.stamp((clock.instant(created) or 0) + int(draft.expires * clock.SECOND))
     message_id = message.new_id(created)
     header = {
         "schema": 1,
@@ -69,19 +84,23 @@ def compose(route: Route, draft: Draft) -> Json:
         "labels": draft.labels,
         "context": draft.context,
         "expects_reply": draft.expects_reply,
+        "own_kind": draft.kind == "todo" and bool(draft.refs),
+        "fyi": draft.fyi,
+        "expires": expires,
         **route.stamp(),
+        **draft.more,
     }
-    return {key: value for key, value in header.items() if value}
+    return {key: value for key, value in header.items() if value or (key, value) == ("expects_reply", False)}
 
 
 def send(route: Route, draft: Draft) -> Sent:
     """Once this returns, every recipient has the message, and it survives a power cut."""
     header = compose(route, draft)
-    if not draft.attach:
+    if not (draft.attach or draft.stored):
         return _send(route, draft, header, lambda: None)
     from amq.core.mailbox.attachments import Parcel
 
-    with Parcel(route.source.ctx, route.delivery, draft.attach) as parcel:
+    with Parcel(route.source.ctx, route.delivery, draft.attach, draft.stored) as parcel:
         header["attachments"] = parcel.stage()
         return _send(route, draft, header, parcel.commit)
 

@@ -108,6 +108,7 @@ class Amqrc:
             raise broken(path, '"peers" must map project names to paths; correct the file')
         self.root = _named(root, directory) if root.strip() else ""
         self.project: str = project.strip() or ("" if home else os.path.basename(directory))
+        self.hosts: object = values.get("hosts")  # Checked by those who use it.
         self.peers: dict[str, str] = {name: _named(p, directory) for name, p in peers.items()}
 
 

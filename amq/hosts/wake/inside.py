@@ -21,6 +21,8 @@ from amq.core.tree import process
 from amq.core.tree.identity import Agent
 from amq.errors import AmqError
 from amq.hosts import catalog, enrolment, state
+from amq.hosts.signs import NONE, Sign
+from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import Routes, TerminalRoutes
@@ -60,9 +62,22 @@ def _by_own_route(inbox: Inbox, routes: Routes, is_wanted: Callable[[], bool]) -
         Waker(reader, routes, Options()).run(is_wanted)
 
 
+def be_present(open_inbox: Callable[[], Inbox]) -> None:
+    """For a server whose client is no known host: the agent is there for as long as the server is."""
+    _in_background(lambda: Lookout(open_inbox().mailbox_dir, None).keep(lambda: True), lambda: True)
+
+
+def _look_out(agent: Agent, open_inbox: Opener, pane: Pane | None, ask_host: Callable[[], Sign] = lambda: NONE) -> None:
+    def keep() -> None:
+        Lookout(open_inbox(agent, "").mailbox_dir, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
+
+    _in_background(keep, agent.is_alive)
+
+
 def start(agent: Agent, open_inbox: Opener) -> None:
     """For a server that the agent's own process runs."""
     host = catalog.HOSTS[agent.host]
+    _look_out(agent, open_inbox, Pane(Options(owner=agent.pid), process.environment(agent.pid)))
     if host.wakes_by == "rewake" or _is_switched_off(agent):
         return
 
@@ -106,9 +121,9 @@ class _QwenSocket(Routes):
         record = state.read(self._inbox.mailbox_dir)
         return state.is_busy(record) and state.age(record) < state.FIRST_REMINDER  # Esc runs no hook.
 
-    def tell(self) -> None:
+    def tell(self, doorbell: str) -> None:
         login = {"msgV": 1, "type": "auth", "token": os.environ.get(self.TOKEN, "")}
-        message = {"role": "user", "content": state.DOORBELL}
+        message = {"role": "user", "content": doorbell}
         frame = {"msgV": 1, "msgId": str(uuid.uuid4()), "type": "user", "fromName": "amq", "message": message}
         with socket.socket(socket.AF_UNIX) as link:
             link.settimeout(5)
@@ -130,11 +145,17 @@ class _CodexWindow(Routes):
         with codex.connect(self._daemon_pid) as daemon:
             return not daemon.is_idle(self.thread)
 
-    def tell(self) -> None:
+    def tell(self, doorbell: str) -> None:
         from amq.hosts import codex
 
         with codex.connect(self._daemon_pid) as daemon:
-            daemon.begin_turn(self.thread, state.DOORBELL)
+            daemon.begin_turn(self.thread, doorbell)
+
+    def sign(self) -> Sign:
+        from amq.hosts import codex
+
+        with codex.connect(self._daemon_pid) as daemon:
+            return ("working", "") if daemon.is_at_work(self.thread) else NONE
 
 
 def start_in_codex_daemon(daemon_pid: int, open_inbox: Opener) -> None:
@@ -152,6 +173,7 @@ def start_in_codex_daemon(daemon_pid: int, open_inbox: Opener) -> None:
             open_inbox(agent, shown)
         if key not in routes:
             route = routes[key] = _CodexWindow(daemon_pid, shown)
+            _look_out(agent, open_inbox, None, route.sign)
             if not _is_switched_off(agent):
                 _in_background(lambda: _by_own_route(open_inbox(agent, ""), route, agent.is_alive), agent.is_alive)
         routes[key].thread = shown

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 
 from amq.errors import AmqError
-from amq.hosts.state import DOORBELL
+from amq.hosts.state import DOORBELLS
 from amq.hosts.wake import screen
 
 _BEFORE_ENTER = 0.15  # Agents take an Enter that comes with the text for part of a paste.
@@ -65,13 +65,13 @@ class Keyboard(ABC):
             raise NotNow("no prompt is in sight, or a dialog may be open")
         return typed
 
-    def submit(self) -> None:
+    def submit(self, doorbell: str) -> None:
         """Press Enter only on a line that holds the doorbell and nothing else. Raises AmqError if it did not."""
-        wanted = screen.squeeze(DOORBELL)
-        if (typed := self.typed()) != wanted:  # If it is there already, an earlier Enter was withheld or lost.
+        wanted, typed = screen.squeeze(doorbell), self.typed()
+        if typed not in map(screen.squeeze, DOORBELLS):  # If one is there, an earlier Enter was withheld or lost.
             if typed:
                 raise NotNow("there is a draft on the input line")
-            self.type(DOORBELL)
+            self.type(doorbell)
             deadline = time.monotonic() + _ECHO
             while typed != wanted:
                 if time.monotonic() > deadline:

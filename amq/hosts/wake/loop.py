@@ -11,14 +11,18 @@ from amq import text
 from amq.core.mailbox.inbox import Inbox
 from amq.core.receive.receiving import Reader
 from amq.errors import AmqError
-from amq.hosts.state import FIRST_REMINDER, LAST_REMINDER
+from amq.hosts.brake import Waking
+from amq.hosts.follow_up import FollowUp
+from amq.hosts.state import DOORBELL, FIRST_REMINDER, LAST_REMINDER, NEWS_BELL
 from amq.hosts.wake import ownership, processes
 from amq.hosts.wake.keyboard import NotNow
+from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import Routes, Starting, TerminalRoutes
 from amq.hosts.wake.tmux import Pane
 
 _PATIENCE = 2.0  # Most obstacles pass sooner, such as an agent that is still drawing its prompt.
+_STUCK = "a stuck request; have it run `amq brief`"
 _NEVER = float("inf")
 
 
@@ -56,15 +60,20 @@ class Waker:
         self._doorbells = Schedule(options.debounce)
         self._bells = Schedule(options.debounce + _PATIENCE)  # For the person, while doorbells are held back.
         self._left_to_host = False
+        self._waking, self._follow_up = Waking(reader), FollowUp(reader.inbox)
+        self._news: set[str] = set()  # Of the agent's own requests. Each rings once.
+        self._news_rung = set(self._follow_up.untold() if options.baseline_existing else ())
 
     def _look(self) -> bool:
-        """True if the mail that is waiting has changed."""
-        unread, before = set(self._reader.unread()), self._doorbells.waiting
-        self._settled &= unread
+        """True if what is waiting has changed."""
+        names, before = self._reader.unread(), self._doorbells.waiting
+        self._settled.intersection_update(names)
+        unread = set(self._waking.of(names))
+        self._news = set(self._follow_up.untold()) - self._news_rung
         for schedule in (self._doorbells, self._bells):
-            schedule.see(unread - self._settled, time.monotonic())
+            schedule.see((unread - self._settled) | self._news, time.monotonic())
         # Asked even when there is no mail: by the time there is, the rewake hook may have fired.
-        self._left_to_host = self._routes.host_will_tell(bool(unread))
+        self._left_to_host = self._routes.host_will_tell(bool(unread or self._news))
         count = len(self._doorbells.waiting)
         if (seen := f"{count} to announce{', left to the host' if self._left_to_host else ''}") != self._logged:
             self._log(seen)
@@ -72,14 +81,16 @@ class Waker:
         return self._doorbells.waiting != before
 
     def _ring(self, why: AmqError) -> None:
-        inbox, mail = self._reader.inbox, text.count(len(self._doorbells.waiting), "unread message")
-        notice = f"{inbox.me} has {mail}; have it run `amq recv`" + (f" ({why})" if str(why) else "")
+        inbox, count = self._reader.inbox, len(self._doorbells.waiting - self._news)
+        what = f"{text.count(count, 'unread message')}; have it run `amq recv`" if count else _STUCK
+        notice = f"{inbox.me} has {what}" + (f" ({why})" if str(why) else "")
         if not self._routes.ring(f"amq: {notice}"):
             inbox.warn(notice)
 
     def _remind(self) -> None:
+        has_mail = bool(self._doorbells.waiting - self._news)
         try:
-            self._routes.tell()
+            self._routes.tell(DOORBELL if has_mail else NEWS_BELL)
         except NotNow as why:
             if time.monotonic() >= self._bells.due and not isinstance(why, Starting):
                 self._ring(why)
@@ -92,6 +103,8 @@ class Waker:
                 self._routes.ring()
             if self._options.retry_until == "injected":
                 self._settled |= self._doorbells.waiting
+        if not has_mail:
+            self._news_rung |= self._news
         self._doorbells.told(time.monotonic())
 
     def run(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
@@ -123,6 +136,7 @@ def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str
         Reader(inbox) as reader,
     ):
         waker = Waker(reader, routes, options, log)
+        Lookout(inbox.mailbox_dir, Pane(options, os.environ)).start()
         processes.say_ready(ready_file)
         log(f"watching {inbox.new}")
         waker.run()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from amq import clock, codec, fs
-from amq.core.mailbox import notifier
+from amq.core.mailbox import notifier, presence
 from amq.core.mailbox.inbox import Inbox
 from amq.core.receive import waiting
 from amq.core.tree import config
@@ -93,6 +93,12 @@ def check(inbox: Inbox) -> Json:
     return report | {f"wake_{key}": found[key] for key in ("pid", "reason") if key in found}
 
 
+def resume(inbox: Inbox) -> Json:
+    """Lift the brake, so that mail wakes the agent again."""
+    was_braked = presence.set_brake(inbox.mailbox_dir, on=False)
+    return {"status": "resumed", "agent": inbox.me, "root": inbox.root.path, "was_braked": was_braked}
+
+
 def _outcome(inbox: Inbox, status: str, record: Json) -> Json:
     pid = (record or _read(inbox.mailbox_dir, ".wake.ended")).get("pid", 0)
     return {"status": status, "agent": inbox.me, "root": inbox.root.path, "pid": pid}
@@ -123,6 +129,7 @@ def retire(inbox: Inbox, inject_via: str = "", generation: str = "") -> Json:
         _withdraw(inbox.mailbox_dir, record)
         if not waiting.until(lambda: not notifier.is_held(inbox.mailbox_dir), [], 5, events=False, interval=0.02):
             raise AmqError(f"the waker (pid {record.get('pid')}) has not ended; if it is suspended, resume it")
+        presence.update(inbox.mailbox_dir, {})  # Its agent has not gone with it.
     else:
         recover(inbox)
     return _outcome(inbox, "retired", record)

@@ -8,7 +8,8 @@ import time
 
 from amq import fs
 from amq.core.receive.receiving import Reader
-from amq.hosts import notice, state
+from amq.hosts import brake, notice, state
+from amq.hosts.follow_up import FollowUp
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,12 +36,20 @@ def await_mail(hook: Hook) -> str:
         return _Waiter(hook).run(stand_by=True)
 
 
+def _has_more_to_hear(record: Json, news: list[str]) -> bool:
+    """Whether an idle agent has news of its requests, or a reminder, for which it has not been woken yet."""
+    rung = record["news_rung"] if isinstance(record.get("news_rung"), list) else []
+    is_reminder_due = record.get("reminder_due") and not record.get("reminder_rung")
+    return bool(is_reminder_due or set(news).difference(map(str, rung))) and not state.is_busy(record)
+
+
 class _Waiter:
     def __init__(self, hook: Hook) -> None:
         self._hook, self._reader = hook, Reader(hook.inbox)
         self._parent = os.getppid()
         self._pipe = select.poll()
         self._pipe.register(2, 0)  # Reports only that the other end has gone.
+        self._waking, self._follow_up = brake.Waking(self._reader), FollowUp(hook.inbox)
         self._first_seen: dict[str, float] = {}
 
     def _host_has_gone(self) -> bool:
@@ -73,18 +82,22 @@ class _Waiter:
     def _check(self) -> list[str] | None:
         if self._host_has_gone():
             return [""]
-        hook, unread, now = self._hook, notice.waiting(self._reader), time.monotonic()
+        hook, now = self._hook, time.monotonic()
+        unread, news = self._waking.of(notice.waiting(self._reader)), self._follow_up.untold()
         self._first_seen = {name: self._first_seen.get(name, now) for name in unread}
-        if not unread:
+        latest = state.read(hook.inbox.mailbox_dir)
+        if not (unread or _has_more_to_hear(latest, news)):
             return None
         # A running waiter outlives /clear, which changes the conversation's id.
-        latest = state.read(hook.inbox.mailbox_dir)
         is_ours = (latest.get("host"), latest.get("pid")) == (hook.host.name, hook.agent.pid)
         conversation = str(latest.get("session_id")) if is_ours else hook.conversation
         with state.Memory(hook.inbox, hook.host.name, conversation) as record:
             rings = record["rings"] if record["rung"] == unread and isinstance(record.get("rings"), int) else 0
-            if not self._is_due(record, unread, rings):
-                return None
+            if not (unread and self._is_due(record, unread, rings)):
+                if not _has_more_to_hear(record, news):
+                    return None
+                record |= {"news_rung": news, "reminder_rung": True, "busy": True, "pid": hook.agent.pid}
+                return [state.NEWS_BELL]  # The turn's first hook says the rest.
             # Busy, or a waker would ring as well.
             record |= {"told": unread, "rung": unread, "rings": rings + 1, "busy": True, "pid": hook.agent.pid}
         return [notice.wording(self._reader, unread)]

@@ -31,7 +31,7 @@ class Routes(ABC):
         """Whether something else is about to mention any mail."""
 
     @abstractmethod
-    def tell(self) -> None:
+    def tell(self, doorbell: str) -> None:
         """Give the agent the doorbell. Raises NotNow to be tried again soon, and AmqError if no route is left."""
 
     def ring(self, notice: str = "") -> bool:
@@ -91,12 +91,12 @@ class TerminalRoutes(Routes):
 
         return "" if isinstance(pid, int) and pid and codex.has_left(pid, thread) else thread
 
-    def tell(self) -> None:
+    def tell(self, doorbell: str) -> None:
         options, programs = self._options, []
         if thread := self._codex_thread():
-            programs.append(["codex", "queue", "--thread", thread, "--message", state.DOORBELL])
+            programs.append(["codex", "queue", "--thread", thread, "--message", doorbell])
         if options.inject_via:
-            programs.append([options.inject_via, *options.inject_arg, options.inject_cmd or state.DOORBELL])
+            programs.append([options.inject_via, *options.inject_arg, options.inject_cmd or doorbell])
         failure = AmqError("")
         for argv in programs:
             try:
@@ -109,7 +109,7 @@ class TerminalRoutes(Routes):
         try:
             if self._is_loading():
                 raise Starting("the agent is starting")
-            self._keyboard.submit()
+            self._keyboard.submit(doorbell)
         except NotNow as error:
             if programs:  # Trying again soon would run the failing program several times a second.
                 raise AmqError(f"{failure}, and {error}") from None

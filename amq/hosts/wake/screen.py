@@ -19,6 +19,10 @@ def squeeze(text: str) -> str:
     return re.sub(r"[\s│┃]", "", text)
 
 
+def plain_rows(capture: str) -> list[str]:
+    return _ESCAPE.sub("", capture).split("\n")
+
+
 def _without_hints(capture: str) -> str:
     """The text, with what is dim blanked out: an empty input line often shows a suggestion that way."""
     cells: list[str] = []
@@ -54,7 +58,7 @@ def input_line(capture: str, cursor_row: int | None, *, own_screen: bool = False
 
     `capture` has its colour codes. `cursor_row` is None if the program hides the cursor.
     """
-    rows, solid = _ESCAPE.sub("", capture).split("\n"), _without_hints(capture).split("\n")
+    rows, solid = plain_rows(capture), _without_hints(capture).split("\n")
     prompts = [(number, found.end()) for number, row in enumerate(rows) if (found := _PROMPT.match(row))]
     if not prompts:
         return None

@@ -71,9 +71,9 @@ class Terminal(Keyboard):
     def press_enter(self) -> None:
         os.write(self._master, b"\r")
 
-    def submit(self) -> None:
+    def submit(self, doorbell: str) -> None:
         try:
-            super().submit()
+            super().submit(doorbell)
         finally:
             self._is_ringing = False
 

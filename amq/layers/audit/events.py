@@ -17,6 +17,8 @@ SEALED = {  # In the order that events of one instant take, with their risk.
     "message.delivered": "low",
     "message.drained": "low",
     "message.dlq": "low",
+    "message.cancelled": "low",
+    "message.forwarded": "low",
     "message.changed": "high",
     "decision.recorded": "low",
     "effect.result": "medium",

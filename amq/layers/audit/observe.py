@@ -19,6 +19,8 @@ _KINDS = {
     "new": "delivered",
     "held": "delivered",
     "cur": "delivered",
+    "withdrawn": "delivered",
+    "marks": "marked",
     "receipts": "drained",
     "dlq": "dlq",
 }
@@ -43,6 +45,14 @@ def _event(kind: str, session: str, handle: str, id: str, time: object, facts: J
     return event | {"time": _time(time), "facts": {key: value for key, value in facts.items() if value != ""}} | more
 
 
+def _read_mark(session: str, handle: str, id: str, mark: Json) -> Json | None:
+    if (fate := dict(mark).get("fate")) not in ("cancelled", "forwarded"):
+        return None
+    facts = {"msg_id": id, "by": _short(mark.get("by")), "forwarded_to": _short(mark.get("to"))}
+    facts |= {"forwarded_as": _short(mark.get("as")), "replaced_by": _short(mark.get("replaced_by"))}
+    return _event(f"message.{fate}", session, handle, id, mark.get("at"), facts)
+
+
 def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json | None:
     facts: Json
     id = _short(name.removesuffix(".md"))
@@ -53,6 +63,8 @@ def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json 
         facts = {"msg_id": (id := _short(receipt["msg_id"])), "from": _short(receipt.get("sender"))}
         thread = _short(receipt.get("thread"))
         return _event("message.drained", session, handle, id or name, receipt.get("emitted_at"), facts, thread=thread)
+    if kind == "marked":
+        return _read_mark(session, handle, _short(name.removesuffix(".json")), json.loads(data))
     header = layer.header_of(data, envelope=kind == "dlq")
     if kind == "dlq":
         reason = str(header.get("failure_reason"))
@@ -63,7 +75,7 @@ def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json 
     if "from" not in header:  # Not a message, unless it was one when it was sealed.
         return _event(f"message.{kind}", session, handle, id, None, facts, if_changed=True)
     facts |= {"from": _short(header["from"]), "to": [name[:255] for name in header["to"][:1000]]}
-    facts["from_project"] = _short(header.get("from_project"))
+    facts |= {key: _short(header.get(key)) for key in ("from_project", "forwarded_by")}
     return _event(f"message.{kind}", session, handle, id, header["created"], facts, thread=_short(header["thread"]))
 
 

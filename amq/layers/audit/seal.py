@@ -14,7 +14,8 @@ from amq.layers.audit.frames import Json
 from amq.layers.audit.store import Store
 
 Track = Callable[[Iterable[Any], str, int, Callable[[Any], int]], Iterable[Any]]
-_ORDER = ("message.sent", "message.delivered", "message.drained", "message.dlq", "decision.recorded", "effect.result")
+_ORDER: tuple[str, ...] = ("message.sent", "message.delivered", "message.drained", "message.dlq", "message.cancelled")
+_ORDER += ("message.forwarded", "decision.recorded", "effect.result")
 
 
 def _seen(store: Store, head: Json) -> set[bytes]:

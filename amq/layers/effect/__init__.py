@@ -24,7 +24,7 @@ WATCHED = ["effect/state.sqlite"]
 OFFERS = {
     "tools": "tools.ALL",
     "audit_events": "offers.audit_events",
-    "needs_you": "pages.count_pending",
+    "needs_you": "offers.needs_you",
     "sections": "pages.SECTIONS",
     "actions": "pages.ACTIONS",
 }

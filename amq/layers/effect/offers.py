@@ -1,10 +1,13 @@
-"""What the effect layer adds to the audit chain."""
+"""What the effect layer adds to the audit chain and to `status`."""
 
 from __future__ import annotations
 
+import json
+import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import amq
 from amq.layer import Queue
 from amq.layers.effect import broker, home
 
@@ -26,3 +29,20 @@ def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[dict[str
             "digests": {"evidence_sha256": record},
             "more": {"status": "success" if record["state"] == "completed" else "failure"},
         }
+
+
+def needs_you(queue: Queue) -> list[dict[str, str]]:
+    try:
+        with broker.Broker(queue) as source:
+            pending, approvers = source.listing("pending"), source.home.approvers
+    except amq.AmqError:
+        return []  # `doctor` and the page say what is broken.
+    command = shlex.join(["amq", "effect", "review", "--me", "user" if "user" in approvers else approvers[0]])
+    return [
+        {
+            "kind": "effect",
+            "text": f"{view['writer']} waits for approval to change {json.dumps(view['effect']['target_file_id'])}",
+            "command": command,
+        }
+        for view in pending
+    ]

@@ -14,14 +14,6 @@ _HUMAN = "user"
 _SHOWN = 50
 
 
-def count_pending(queue: Queue) -> int:
-    try:
-        with Broker(queue) as broker:
-            return len(broker.listing("pending"))
-    except amq.AmqError:
-        return 0  # The section says what is broken.
-
-
 def _pending(queue: Queue) -> dict[str, Any]:
     """Each has a `diff`, or a `problem` that says why it has none."""
     if not os.path.lexists(f"{queue.base}/extensions/effect/config.json"):

@@ -105,12 +105,15 @@ def take(store: Store, resource: Json, intent: str, ttl: float = DEFAULT_TTL, *,
             status = "granted" if others == mine else "refreshed"
             return {"status": status, "claim": claim, "conflicts": rivals, "warnings": warnings}
     handle, _, session = rivals[0]["holder"].partition("@")
+    held = "; ".join(map(describe, rivals[:3]))
+    if store.queue.sibling(session).agent(handle)["state"] == "gone":
+        step = f"{rivals[0]['holder']} is gone, so take it over: repeat the claim with force (`--force`)"
+        raise Refusal(f"{held}. {step}", "claim_conflict", conflicts=rivals)
     command = store.queue.send_command(store.me, handle, session)
     step = f"ask with `{command} --body TEXT`" if command else f"ask {rivals[0]['holder']}"
     if command and session != store.queue.session and "--session" not in command.split():
         place = f"session {session}" if session else "the base root"
         step += f" (the answer arrives in {place}, so read it with the same --root)"
-    held = "; ".join(map(describe, rivals[:3]))
     raise Refusal(f"{held}. Wait, or {step} and, if they agree, force it", "claim_conflict", conflicts=rivals)
 
 

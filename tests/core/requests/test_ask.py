@@ -30,7 +30,8 @@ def test_ask_gets_its_answer_and_leaves_other_mail(app, infra, source, flags, ta
     if cut_short == "timeout":
         result = app.finish(asker, status=4).json
         assert (result["waiting_for"], result["error"]["code"]) == ([handle], "timeout")
-        assert app.json(f"status {result['id']} --me ann")["recipients"] == [{"handle": handle, "state": "queued"}]
+        assert app.json(f"status {result['id']} --me ann")["recipients"] == result["recipients"]
+        assert [(r["handle"], r["state"], r["request"]) for r in result["recipients"]] == [(handle, "queued", "open")]
         asker = app.popen(["sh", "-c", f"{result['resume']} --json"])
     elif cut_short == "kill":
         eventually(lambda: app.files("ann", "outbox/sent", source))

@@ -1,0 +1,54 @@
+"""What has become of a message for one recipient, where no reply shows it. Changed only under the mailbox lock.
+
+A mark's `fate` is `cancelled`, `forwarded` or, after an ack, `answered`. docs/format.md has the other keys.
+"""
+
+from __future__ import annotations
+
+import os
+
+from amq import clock, codec, fs
+from amq.core.tree import config, layout
+from amq.message import id_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+BOX = "inbox/marks"
+CALLED_OFF = ("cancelled", "forwarded")
+KEYS = ("fate", "at", "by", "reason", "replaced_by", "to", "project", "session", "as", "reminded", "unheeded")
+
+
+def path_of(mailbox_dir: str, name: str) -> str:
+    return f"{mailbox_dir}/{BOX}/{id_of(name)}.json"
+
+
+def checked(mark: Json) -> dict[str, str]:
+    return {key: mark[key][:2000] for key in KEYS if isinstance(mark.get(key), str)}
+
+
+def read(mailbox_dir: str, name: str) -> dict[str, str]:
+    path = path_of(mailbox_dir, name)
+    return checked(config.read_or_empty(path)) if os.access(path, os.F_OK) else {}
+
+
+def is_called_off(mailbox_dir: str, name: str) -> bool:
+    """Whether the recipient no longer owes it, so that it must not be handed to a reader again."""
+    return read(mailbox_dir, name).get("fate") in CALLED_OFF
+
+
+def add(mailbox_dir: str, name: str, facts: dict[str, str]) -> dict[str, str]:
+    """Returns the mark as it then is. The first fate stays.
+
+    A cancel or a forward is synced. The rest, like a receipt, may be lost to a power cut.
+    """
+    old = read(mailbox_dir, name)
+    directory = layout.make_box(mailbox_dir, BOX)
+    if "fate" in facts and "fate" in old:
+        if old["fate"] in CALLED_OFF:
+            fs.sync_dir(directory)  # Whoever wrote it may have died before doing so.
+        return old
+    mark = old | ({"at": clock.stamp()} if "fate" in facts else {}) | {key: v for key, v in facts.items() if v}
+    fs.replace(path_of(mailbox_dir, name), codec.dumps(mark) + b"\n", sync=mark.get("fate") in CALLED_OFF)
+    return mark

@@ -1,0 +1,64 @@
+"""Send a message in the place of an earlier one."""
+
+from __future__ import annotations
+
+from amq import message
+from amq.core.mailbox import boxes
+from amq.core.requests import cancelling
+from amq.core.send import sending
+from amq.core.tree import layout
+from amq.errors import AmqError, DeliveryError, Option, UsageError, describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.send.draft import Draft
+    from amq.core.send.routing import Route
+    from amq.core.send.sending import Sent
+    from amq.message import Message
+
+_LOOKED_AT = 2000  # Of the newest sent mail, for `last`.
+
+
+def _latest(route: Route, draft: Draft, other_than: str = "") -> Message | None:
+    """The sender's latest mail in the draft's thread, notices and forwards aside."""
+    thread = draft.thread or route.thread()
+    files = boxes.files(layout.mailbox(route.source.path, route.me), "sent")
+    for name, path in sorted(files, reverse=True)[:_LOOKED_AT]:
+        try:
+            found = message.load(path, name, body=False)
+        except (AmqError, OSError):
+            continue
+        is_earlier = not other_than or found.id < other_than
+        if found.thread == thread and is_earlier and found.header.keys().isdisjoint(("cancels", "forwards")):
+            return found
+    return None
+
+
+def send(route: Route, draft: Draft) -> Sent:
+    """The new one goes first, so that a crash leaves the reader with both and never with neither."""
+    root, me, named = route.source, route.me, None
+    if draft.replaces != "last":
+        named = cancelling.own_message(root, me, draft.replaces)
+        if message.is_request(named.header) and not draft.key:  # With a key, this may be a retry that is done.
+            cancelling.unanswered(root, me, named)
+    elif route.everyone and not draft.thread:
+        raise UsageError("mail to everyone has a new thread each time", remedy=[Option("thread", "add {} NAME")])
+    if (old := named or _latest(route, draft)) and not draft.refs and old.refs:
+        # In the place of a reply, it must still answer what that did.
+        draft.refs = old.refs
+        draft.more |= {key: old.header[key] for key in ("outcome", "answers") if key in old.header}
+    sent = sending.send(route, draft)
+    if sent.replayed and not named:
+        old = _latest(route, draft, other_than=sent.id)
+    try:
+        if old:
+            cancelling.cancel(root, me, old, f"It is replaced by {sent.id}.", replaced_by=sent.id)
+    except (AmqError, OSError) as error:
+        if old and getattr(error, "code", "") != "answered":
+            failure = DeliveryError(
+                f"message {sent.id} was delivered, but {old.id} was not cancelled ({describe(error)}); "
+                f"do not resend it, but run `amq cancel {old.id}`"
+            )
+            failure.id, failure.delivered = sent.id, tuple(sent.to)
+            raise failure from None
+    return sent

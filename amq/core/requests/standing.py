@@ -1,0 +1,230 @@
+"""The fate of a request for one of its recipients, and what holds it up."""
+
+from __future__ import annotations
+
+import os
+
+from amq import clock, codec, message, text
+from amq.core.mailbox import marks, presence, tracking
+from amq.core.requests.correspondence import RECEIVED, SENT
+from amq.core.tree import layout
+from amq.errors import AmqError
+from amq.message import id_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.core.requests.correspondence import Correspondence
+    from amq.message import Message
+
+BLOCKED_FOR = 30  # Seconds. A person who is there answers a dialog sooner.
+_LONGEST_CHAIN = 20
+_UNANSWERED = {
+    "queued": "queued, never read",
+    "held": "held, not answered",
+    "done": "read, not answered",
+    "missing": "missing: the mailbox has no trace of it",
+}
+
+
+def _closes(reply: Message, request_id: str) -> bool:
+    """A reply cites the whole conversation, so the answer to a question back says that it answers only that."""
+    is_on_the_way = reply.header.get("outcome") in ("progress", "question")
+    return not is_on_the_way and reply.header.get("answers", request_id) == request_id
+
+
+class Standing:
+    """One message and one recipient, whose mailbox is in the root `place`, as the owner of `mail` sees them.
+
+    That owner is the asker or, with `owed`, the recipient. After a forward, `name` is that of the copy.
+    """
+
+    def __init__(
+        self, mail: Correspondence, request: Message, handle: str, place: str, name: str = "", *, owed: bool = False
+    ) -> None:
+        self._mail, self._owed = mail, owed
+        self.request, self.handle, self.place = request, handle, place
+        self.name = name or request._name
+        self.id = id_of(name) if name else request.id
+        self.mailbox_dir = layout.mailbox(place, handle)
+        self.mark = marks.read(self.mailbox_dir, self.name)
+        self.forwarded: Standing | None = None
+        self._state = ""
+        self._agent: presence.Activity | None = None
+        said = mail.citing(self.id, SENT) if owed else filter(self._is_theirs, mail.citing(self.id, RECEIVED))
+        self._said = [found for found in said if self._is_in_time(found.created)]
+        self.reply = next((found for found in self._said if _closes(found, self.id)), None)
+
+    def _is_theirs(self, reply: Message) -> bool:
+        """An agent on another host must not answer for its namesake here, or on a third."""
+        if reply.sender != self.handle:
+            return False
+        origin = self._mail.root.peers.get(project, "") if (project := reply.header.get("from_project")) else ""
+        if self.is_far or (origin and layout.is_stand_in(origin)):
+            return bool(origin) and f"{self.place}/".startswith(f"{origin}/")
+        return True
+
+    def _is_in_time(self, moment: str) -> bool:
+        expires = clock.instant(str(self.request.header.get("expires", "")))
+        return expires is None or (clock.instant(moment) or 0) <= expires
+
+    @property
+    def is_far(self) -> bool:
+        return self.place != self._mail.root.path and layout.is_stand_in(self.place)
+
+    @property
+    def state(self) -> str:
+        self._state = self._state or tracking.sent_state(self.place, self.handle, self.name)
+        return self._state
+
+    @property
+    def agent(self) -> presence.Activity:
+        self._agent = self._agent or presence.activity(self.mailbox_dir)
+        return self._agent
+
+    @property
+    def fate(self) -> str:
+        marked = self.mark.get("fate", "") if self._is_in_time(self.mark.get("at", "")) else ""
+        if marked in marks.CALLED_OFF:
+            return marked
+        if self.reply:
+            return "declined" if self.reply.header.get("outcome") == "declined" else "answered"
+        if marked == "answered":
+            return marked
+        if message.has_expired(self.request.header):
+            return "expired"
+        return "failed" if self.state == "dead" else "open"
+
+    @property
+    def last(self) -> Standing:
+        """Whoever has it in the end, after any forwards."""
+        return self.forwarded.last if self.forwarded else self
+
+    def _latest(self, outcome: str) -> Message | None:
+        return next((found for found in reversed(self._said) if found.header.get("outcome") == outcome), None)
+
+    @property
+    def progress(self) -> Message | None:
+        return self._latest("progress")
+
+    @property
+    def question(self) -> Message | None:
+        """The recipient's question back, while the asker owes it an answer."""
+        if not (asked := self._latest("question")) or marks.read(self._mail.mailbox_dir, asked._name).get("fate"):
+            return None
+        answers = self._mail.citing(asked.id, RECEIVED if self._owed else SENT)
+        return None if any(_closes(answer, asked.id) for answer in answers) else asked
+
+    @property
+    def problem(self) -> str:
+        """`failed` or `expired`; while it is open, `gone`, `limited`, `blocked`, `unheeded` or `quiet`; else ""."""
+        if (fate := self.fate) != "open":
+            return fate if fate in ("failed", "expired") else ""
+        agent = self.agent
+        if agent.state in ("gone", "limited") or (agent.state == "blocked" and clock.age(agent.since) >= BLOCKED_FOR):
+            return agent.state
+        unheeded = clock.instant(self.mark.get("unheeded", ""))
+        if unheeded and not any((clock.instant(said.created) or 0) > unheeded for said in self._said):
+            return "unheeded"
+        return "quiet" if agent.is_quiet else ""
+
+    def project_and_session(self) -> tuple[str, str]:
+        """The recipient's; the project is "" if it is the onlooker's own."""
+        root = self._mail.root
+        if self.place == root.path:
+            return "", root.session
+        bases = {path: name for name, path in root.peers.items()} | {root.base: ""}
+        if self.place in bases:
+            return bases[self.place], ""
+        return bases.get(os.path.dirname(self.place), ""), os.path.basename(self.place)
+
+    @property
+    def address(self) -> str:
+        project = self.project_and_session()[0]
+        return f"{self.handle}@{project}" if project else self.handle
+
+    def follow(self, depth: int = 0) -> Standing:
+        """Find those to whom it was forwarded."""
+        mark, root = self.mark, self._mail.root
+        if mark.get("fate") != "forwarded" or self.fate != "forwarded" or depth == _LONGEST_CHAIN:
+            return self
+        project, session = mark.get("project") or self.project_and_session()[0], mark.get("session", "")
+        base = root.base if project in ("", root.project) else root.peers.get(project)
+        is_sound = text.is_handle(mark.get("to", "")) and message.is_id(mark.get("as", ""))
+        if base and is_sound and (not session or text.is_name(session)):
+            place = f"{base}/{session}" if session else base
+            self.forwarded = Standing(self._mail, self.request, mark["to"], place, f"{mark['as']}.md").follow(depth + 1)
+        return self
+
+    def reloaded(self) -> Standing:
+        """With the mark as it is now."""
+        name = self.name if self.name != self.request._name else ""
+        return Standing(self._mail, self.request, self.handle, self.place, name, owed=self._owed).follow()
+
+    def _quoted(self, found: Message) -> str:
+        return codec.quote(self._mail.opening(found))
+
+    def _of_the_mail(self, quotes: bool) -> str:
+        fate = self.fate
+        if fate == "forwarded":
+            return f"forwarded to {self.last.address}: {self.last.why(quotes)}" if self.forwarded else fate
+        if fate == "declined" and self.reply and quotes:
+            return f"declined: {self._quoted(self.reply)}"
+        if fate != "open":
+            return {"answered": f"{self.state}, answered", "failed": "dead, so it has failed"}.get(fate, fate)
+        if asked := self.question:
+            return f"asked back in {asked.id}" + (f": {self._quoted(asked)}" if quotes else "")
+        if self.problem == "unheeded":
+            return "read, not answered, even after a reminder"
+        if noted := self.progress:
+            return f"in progress: {self._quoted(noted)}" if quotes else "in progress"
+        if self.is_far and self.name != self.request._name and self.state == "queued":
+            return "not answered"  # No news comes here of the reading of a copy that another host made.
+        return _UNANSWERED[self.state]
+
+    def why(self, quotes: bool = True) -> str:
+        """For people and models. Without `quotes`, it has no words of the recipient's mail."""
+        words = self._of_the_mail(quotes)
+        if self.fate == "open" and (self.agent.state in presence.STUCK or self.agent.is_quiet):
+            words += f"; {self.handle} is {self.agent}"
+        return words
+
+    def row(self) -> Json:
+        """As `status` gives it."""
+        row: Json = {"handle": self.handle, "state": self.state, "agent": self.agent.row()}
+        if is_tracked(self._mail, self.request):
+            row["request"] = self.fate
+            if noted := self.progress:
+                row["progress"] = self._mail.opening(noted)
+            if self.forwarded:
+                row |= {"forwarded_to": self.last.address, "forwarded": self.last.row()}
+        return row
+
+
+def is_tracked(mail: Correspondence, sent: Message) -> bool:
+    """Whether it is a request whose answers come to this mailbox. Those to a forward go to the first asker."""
+    return message.is_request(sent.header) and sent.sender == mail.me
+
+
+def of_sent(mail: Correspondence, sent: Message, place: str = "") -> list[Standing]:
+    place = place or tracking.delivery_root(mail.root, sent)
+    return [Standing(mail, sent, handle, place).follow() for handle in sent.to]
+
+
+def awaited(mail: Correspondence) -> list[tuple[Message, list[Standing]]]:
+    """The agent's own requests, oldest first, each with those who have it in the end."""
+    found = []
+    for request in mail.requests(SENT, RECEIVED):
+        try:
+            if "forwards" not in request.header:  # The first request leads to it.
+                ends = {(s.last.mailbox_dir, s.last.name): s.last for s in of_sent(mail, request)}
+                found.append((request, list(ends.values())))
+        except (AmqError, OSError):
+            continue  # Its peer or session has gone; `status` with its id says so.
+    return found
+
+
+def owed(mail: Correspondence) -> list[Standing]:
+    """The open requests that the agent has read or leased, oldest first."""
+    standings = (Standing(mail, r, mail.me, mail.root.path, owed=True) for r in mail.requests(("held", "cur"), SENT))
+    return [standing for standing in standings if standing.fate == "open"]

@@ -1,0 +1,82 @@
+"""Which mail is worth a turn, and the brake that stops agents from answering each other for ever."""
+
+from __future__ import annotations
+
+from amq import clock, message
+from amq.core.mailbox import presence
+from amq.core.tree import layout
+from amq.hosts import state
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from amq.codec import Json
+    from amq.core.receive.receiving import Reader
+
+_SEPARATORS = str.maketrans("-./", "___")
+
+
+def _is_from_the_person(header: Json) -> bool:
+    return header.get("from") == layout.HUMAN and "forwarded_by" not in header
+
+
+class Waking:
+    """Picks the unread files that may wake an agent. It reads each header once."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._headers: dict[str, Json] = {}
+
+    def _header(self, name: str) -> Json:
+        try:
+            return message.load(f"{self._reader.inbox.new}/{name}", name, body=False).header
+        except (message.Corrupt, OSError):
+            return {}  # `recv` deals with it.
+
+    def of(self, names: Iterable[str]) -> list[str]:
+        """None while the brake is on. Mail that the person has sent since lifts it."""
+        known = self._headers
+        self._headers = {name: known.get(name) or self._header(name) for name in names}
+        waking = {n: h for n, h in self._headers.items() if not (h.get("fyi") or message.has_expired(h))}
+        mailbox_dir = self._reader.inbox.mailbox_dir
+        if waking and (braked := clock.instant(str(presence.stored(mailbox_dir).get("braked", "")))):
+            if not any(_is_from_the_person(h) and (clock.instant(h["created"]) or 0) > braked for h in waking.values()):
+                return []
+            presence.set_brake(mailbox_dir, on=False)
+        return list(waking)
+
+    def has_the_persons_mail(self, names: Iterable[str]) -> bool:
+        return any(_is_from_the_person(self._header(name)) for name in names)
+
+
+def is_own_prompt(prompt: str, me: str) -> bool:
+    """Whether amq began this turn. Hosts wrap a hook's words in their own."""
+    return any(words in prompt for words in (*state.DOORBELLS, f"amq: {me} "))
+
+
+def is_own_tool(event: Json) -> bool:
+    """Whether a tool call was only mail: one of amq's tools, a host's search for them, or an `amq` command."""
+    name, given = str(event.get("tool_name", "")), event.get("tool_input")
+    if "amq" in name.translate(_SEPARATORS).split("_")[:3] or name == "ToolSearch":
+        return True
+    command = given.get("command") or given.get("cmd") if isinstance(given, dict) else None
+    return isinstance(command, str) and command.lstrip().startswith("amq ")
+
+
+def note_turn(record: Json, *, by_mail: bool) -> None:
+    """In the hooks' record: whether mail alone has caused this turn so far. If not, the count starts again."""
+    record["by_mail"] = by_mail
+    if not by_mail:
+        record["mail_turns"] = 0
+
+
+def count_turn(record: Json, limit: int) -> bool:
+    """At the end of a turn. True if the brake is due."""
+    if not record.pop("by_mail", False):
+        return False
+    turns = record.get("mail_turns")
+    record["mail_turns"] = turns = 1 + (turns if isinstance(turns, int) else 0)
+    if is_due := 0 < limit <= turns:
+        record["mail_turns"] = 0
+    return is_due

@@ -1,0 +1,78 @@
+"""What an agent is told of requests, each once: those that it has left unanswered, and its own that are stuck.
+
+None of it quotes what another agent wrote.
+"""
+
+from __future__ import annotations
+
+import time
+
+from amq import clock, message, text
+from amq.core.requests import marking, news, standing
+from amq.core.requests.correspondence import Correspondence
+from amq.errors import AmqError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.mailbox.inbox import Inbox
+    from amq.core.requests.standing import Standing
+
+_AT_ONCE = 10
+_LOOK_EVERY = 2.0
+
+
+class FollowUp:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+        self._mail = Correspondence.recent(inbox.root, inbox.me)
+        self._looked, self._untold = float("-inf"), list[str]()
+
+    def _mark(self, found: Standing, key: str) -> bool:
+        try:
+            marking.mark(self._inbox.root, self._inbox.me, found.request, {key: clock.stamp()})
+        except (AmqError, OSError):
+            return False
+        return True
+
+    def _owed(self) -> list[Standing]:
+        return [found for found in standing.owed(self._mail) if not found.question]
+
+    def note_the_unheeded(self) -> None:
+        """At the end of a turn: a reminder that brought neither an answer nor a note of progress has passed."""
+        for found in self._owed():
+            reminded, noted = clock.instant(found.mark.get("reminded", "")), found.progress
+            has_spoken = noted and (clock.instant(noted.created) or 0) > (reminded or 0)
+            if reminded and not has_spoken and "unheeded" not in found.mark:
+                self._mark(found, "unheeded")
+
+    def needing_a_reminder(self) -> list[Standing]:
+        return [found for found in self._owed() if "reminded" not in found.mark][-_AT_ONCE:]
+
+    def reminder(self) -> str:
+        """One that cannot be noted is not given, or it would keep the turn from ever ending."""
+        if not (due := [found for found in self.needing_a_reminder() if self._mark(found, "reminded")]):
+            return ""
+        listed = ", ".join(
+            f"{message.short(found.id)} from {message.author(found.request.header)[:80]}" for found in due
+        )
+        return text.one_line(
+            f"amq: {self._inbox.me} has read and not answered {listed}. The asker does not see this chat. "
+            "The amq reply tool or `amq reply --id ID` answers, declines, asks back or reports progress."
+        )
+
+    def news(self) -> str:
+        found = news.untold(self._mail)[:_AT_ONCE]
+        if not (found and news.note_as_told(self._inbox.mailbox_dir, found)):
+            return ""
+        listed = " ".join(f"{message.short(s.request.id)} to {s.address}: {s.why(quotes=False)}." for s in found)
+        return text.one_line(
+            f"amq: {self._inbox.me} has {text.count(len(found), 'stuck request')}. {listed} "
+            "The amq forward and cancel tools or commands pass one on or call it off."
+        )
+
+    def untold(self) -> list[str]:
+        """For a waker, which asks often: a key for each piece of news that the next hook would give."""
+        if time.monotonic() >= self._looked + _LOOK_EVERY:
+            self._mail.refresh()
+            self._looked, self._untold = time.monotonic(), list(map(news.key, news.untold(self._mail)))
+        return self._untold

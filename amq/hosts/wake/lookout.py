@@ -1,0 +1,99 @@
+"""Keep an agent's state true between hooks: a host fires none when a dialog is answered, and some none on an error."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from amq import clock
+from amq.core.mailbox import presence
+from amq.errors import AmqError
+from amq.hosts import signs, state
+from amq.hosts.signs import NONE, Sign
+from amq.hosts.wake import screen
+from amq.hosts.wake.keyboard import Keyboard
+
+_BEAT = 0.25  # How soon the end of the agent is noticed.
+_LOOK_EVERY = 1.5
+_STILL = 5  # A host at work animates its screen.
+
+
+class Lookout:
+    """`pid` is the host's, for a lookout that reads its files. `ask_host` gives a sign while a dialog is open."""
+
+    def __init__(
+        self,
+        mailbox_dir: str,
+        keyboard: Keyboard | None,
+        pid: int = 0,
+        ask_host: Callable[[], Sign] = lambda: NONE,
+    ) -> None:
+        self._mailbox_dir, self._keyboard, self._pid, self._ask_host = mailbox_dir, keyboard, pid, ask_host
+        self._shown, self._shown_since = "", 0.0
+        self._suspected = NONE
+
+    def _capture(self) -> tuple[str, int | None] | None:
+        with suppress(AmqError, OSError):
+            return self._keyboard.look() if self._keyboard and self._keyboard.is_there() else None
+        return None
+
+    def _from_the_host(self, hooks: dict[str, object], now: str) -> Sign:
+        if self._pid and hooks.get("host") == "claude":
+            return signs.in_claudes_record(self._pid)
+        if self._pid and hooks.get("host") == "codex":
+            logged = signs.in_codexs_log(str(hooks.get("transcript", "")))
+            return logged if logged != NONE or now != "blocked" else self._ask_host()
+        return NONE
+
+    def _from_the_prompt(self, capture: tuple[str, int | None], now: str) -> Sign:
+        if capture[0] != self._shown:
+            self._shown, self._shown_since = capture[0], time.monotonic()
+        if screen.input_line(*capture) is None:
+            return NONE
+        if time.monotonic() > self._shown_since + _STILL:
+            return "idle", ""
+        return ("working", "") if now == "blocked" else NONE
+
+    def _sign(self, now: presence.Activity) -> Sign:
+        hooks = state.read(self._mailbox_dir)
+        # Without `busy`, no turn is under way, and `blocked` stands for a login.
+        if not hooks.get("busy") or (self._pid and hooks.get("pid") != self._pid):
+            return NONE
+        capture = self._capture()
+        limit = signs.limit_on_screen(str(hooks.get("host")), screen.plain_rows(capture[0])) if capture else NONE
+        if (sign := limit if limit != NONE else self._from_the_host(hooks, now.state)) != NONE or not capture:
+            return sign
+        return NONE if now.detail == "a login" else self._from_the_prompt(capture, now.state)
+
+    def look(self) -> None:
+        """A sign counts when two looks in a row find it, with no hook in between: hooks know better."""
+        now = presence.activity(self._mailbox_dir)
+        is_silent = now.state in ("working", "blocked") and clock.age(now.seen) > _LOOK_EVERY
+        before, self._suspected = self._suspected, self._sign(now) if is_silent else NONE
+        if not is_silent:
+            self._shown = ""
+        found, detail = self._suspected
+        if found not in ("", now.state) and found == before[0]:
+            presence.report(self._mailbox_dir, found, detail)
+
+    def keep(self, is_alive: Callable[[], bool], first_state: str = "") -> None:
+        """Hold the lock that shows the agent to be there, and look out, for as long as it is."""
+        with presence.hold(self._mailbox_dir, first_state):
+            due = 0.0
+            while is_alive():
+                if time.monotonic() >= due:
+                    with suppress(AmqError, OSError):
+                        self.look()
+                    due = time.monotonic() + _LOOK_EVERY
+                time.sleep(_BEAT)
+
+    def start(self, is_alive: Callable[[], bool] = lambda: True, first_state: str = "") -> None:
+        def run() -> None:
+            while is_alive():
+                with suppress(AmqError, OSError):  # The mailbox may come later.
+                    return self.keep(is_alive, first_state)
+                time.sleep(_LOOK_EVERY)
+
+        threading.Thread(target=run, daemon=True).start()
