@@ -23,7 +23,7 @@ _MAX_EVENT = 64 << 20  # An event carries a tool's whole output.
 def brief(call: Call, *, session: Name | None = None, ignore_session_pin: bool = False) -> None:
     """Say in a few lines who you are, who else is here, and what is open. Nothing is marked as read.
 
-    It covers unread and leased mail, and the questions of the last seven days that lack an answer.
+    It covers unread and leased mail, and the requests of the last seven days that are open or stuck.
 
     Example:
         amq brief --me bob
@@ -57,7 +57,8 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
     """Answer an agent host's hook event, read from stdin. `amq install` sets this up.
 
     It gives the brief when a session starts, mentions new mail once during a turn, and keeps the agent going if
-    mail waits when the turn ends. Before an edit, it tells of others' claims and of decisions on the file. It
+    mail waits when the turn ends. It reminds the agent of a request that it has not answered, and tells it of its
+    own that are stuck. Before an edit, it tells of others' claims and of decisions on the file. It
     marks nothing as read, and exits 0 even if it fails.
 
     Flags:

@@ -47,6 +47,17 @@ def _lean(schema: Any) -> Any:
     return [_lean(item) for item in schema] if isinstance(schema, list) else schema
 
 
+def _lean_input(schema: Any) -> Any:
+    """Also without what goes without saying: a default that is empty, and bounds that no sensible call comes near."""
+    schema = _lean(schema)
+    del schema["additionalProperties"]
+    for argument in schema["properties"].values():
+        for key, obvious in (("default", ("", 0, [])), ("minimum", (0, 1)), ("maximum", (86_400,))):
+            if argument.get(key) in obvious:
+                del argument[key]
+    return schema
+
+
 class _Tool:
     def __init__(self, function: Callable[..., Any], does: Hints) -> None:
         self.function = function
@@ -59,7 +70,7 @@ class _Tool:
         self.listing = types.Tool(
             name=function.__name__,
             description=" ".join((function.__doc__ or "").split()),
-            input_schema=_lean(self.arguments.model_json_schema()),
+            input_schema=_lean_input(self.arguments.model_json_schema()),
             output_schema=_lean(pydantic.TypeAdapter(hints["return"]).json_schema()),
             annotations=types.ToolAnnotations(
                 read_only_hint=does.read_only, destructive_hint=does.destructive, open_world_hint=does.open_world

@@ -45,7 +45,7 @@ Kind = Literal[
 To = Annotated[list[str], Field(description="Handles, or one handle@project")]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 Limit = Annotated[int, Field(ge=1, le=100)]
-Files = Annotated[list[str], Field(description="Paths of files")]
+Files = Annotated[list[str], Field(description="File paths")]
 Shown = TypedDict(
     "Shown",
     {"id": str, "from": str, "thread": str, "body": str, "subject": NotRequired[str], "next_offset": NotRequired[int]},
@@ -177,7 +177,7 @@ def send(
     priority: Literal["", "urgent", "normal", "low"] = "",
     session: str = "",
     attach: Files = [],  # noqa: B006
-    key: Annotated[str, Field(description="Makes a retry safe: one key, one delivery")] = "",
+    key: Annotated[str, Field(description="Makes a retry safe")] = "",
     request: Annotated[bool, Field(description="You expect an answer")] = False,
     fyi: Annotated[bool, Field(description="Wake nobody")] = False,
     expires: Annotated[float, Field(description="Seconds")] = 0,
@@ -259,7 +259,7 @@ def recv(
 
 
 def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> Part:
-    """Read a file that is attached to your mail. Pass next_offset for the rest."""
+    """Read an attached file. Pass next_offset for the rest."""
     data, whole = receiving.attachment_part(turn.inbox(), id, name, offset, ROOM * 3 // 4)
     part: Part = {"notice": NOTICE}
     try:
@@ -283,7 +283,7 @@ def reply(
     outcome: Literal["", "progress", "question", "declined"] = "",
     fyi: bool = False,
 ) -> Delivered:
-    """Answer a message, or with all, everyone on it. Reply to every request, never just to thank.
+    """Answer a message, or with all, everyone on it. Answer every request; never just thank.
 
     Acks a lease; progress and question keep the request open.
     """
@@ -315,7 +315,7 @@ def ask(
     fallback: Annotated[str, Field(description="Who gets it if they decline or are gone")] = "",
     expires: Annotated[float, Field(description="Seconds")] = 0,
 ) -> Answers:
-    """Send a question and wait for the replies. Other mail stays unread."""
+    """Send a question and wait for the replies."""
     if resume and (to or body):
         raise UsageError("resume waits for a question that was already sent; leave out to and body")
     if resume:
@@ -350,7 +350,7 @@ def ask(
 
 
 def status(turn: Turn, id: str = "") -> Standing:
-    """See what has become of mail that you sent or, with no id, what everyone is doing."""
+    """The fate of mail that you sent or, with no id, what everyone is doing."""
     if id:
         found = asking.status(turn.caller, id)
         return {"id": found.id, "recipients": turn.fit(found.recipients(), f"status {found.id}")}
@@ -365,12 +365,12 @@ def status(turn: Turn, id: str = "") -> Standing:
 
 
 def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds from now")] = 300) -> Renewed:
-    """Extend your lease on a message."""
+    """Extend your lease."""
     return {"id": id, "lease_expires": turn.mailbox.renew(id, lease)}
 
 
 def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done", reason: str = "") -> Acked:
-    """End your lease on a message: it is done, is to be retried, or can never be handled."""
+    """End your lease on a message."""
     if outcome == "done":
         turn.mailbox.ack(id)
     else:
@@ -435,7 +435,7 @@ def who(turn: Turn) -> People:
 
 
 def brief(turn: Turn) -> Brief:
-    """Who you are, who is here, unread and leased mail, and open questions. Call it after a start or compaction."""
+    """Who you are, who is here, your mail, and open or stuck requests. Call it after a start or compaction."""
     return {"brief": "\n".join(briefing.lines(briefing.gather(inbox := turn.inbox())) + layers.brief(inbox))}
 
 

@@ -174,8 +174,89 @@ class Archive(Case):
         assert capture(self.app.root).items() >= self.before.items(), "lost mail"
 
 
+class Cancel(Case):
+    """bob has yet to read it, and cy has. Once it has said so, a cancel holds without being run again."""
+
+    readers = ("bob", "cy")
+
+    def prepare(self):
+        self.id = self.app.send(BODY, "bob,cy", thread="t", request=True)
+        self.app.mailbox("cy").ack(self.app.mailbox("cy").recv().id)
+        self.line = f"cancel {self.id} --me ann"
+
+    def check(self, said, shown):
+        assert self.app.files("bob", "inbox/cur") + self.app.files("bob", "inbox/withdrawn") == [f"{self.id}.md"]
+        if said.startswith("Cancelled") or self.again:
+            assert not shown["bob"], "withdrawn mail was shown"
+            assert len({m["id"] for m in shown["cy"]}) == 1, "no notice, or two"
+            assert {row["request"] for row in self.app.mailbox("ann").recipients(self.id)} == {"cancelled"}
+
+
+class CancelAgain(Cancel):
+    again = True
+
+
+class Forward(Case):
+    """Whatever happens, someone still has the request."""
+
+    readers, by = ("bob", "cy"), "bob"
+
+    def prepare(self):
+        self.id = self.app.send(BODY, request=True, attach=self.app.path / ".amqrc")
+        self.app.mailbox("bob").recv() if self.by == "bob" else None
+        self.line = f"forward {self.id} --me {self.by} --to cy"
+
+    def check(self, said, shown):
+        [row], copies = self.app.mailbox("ann").recipients(self.id), {m["id"] for m in shown["cy"]}
+        assert all(m["body"] == f"{BODY}\n" for m in shown["cy"]), "torn mail"
+        if said.startswith("Forwarded") or self.again:
+            assert row["request"] == "forwarded"
+        if row["request"] == "forwarded":
+            assert len(copies) == 1 and row["forwarded"]["state"] == "done", "lost mail"
+            os.unlink(self.app.mailbox("cy").save(copies.pop(), self.app.path / "out")[0])
+        else:
+            assert row["request"] == "open" and shown["bob"], "lost mail"
+
+
+class ForwardAgainAsSender(Forward):
+    again, by = True, "ann"
+
+
+class Replace(Case):
+    line = f"send --me ann --to bob --replaces last --body {BODY}"
+
+    def prepare(self):
+        self.old = self.app.send(BODY)
+
+    def check(self, said, shown):
+        ids = {m["id"] for m in shown["bob"]}
+        assert ids, "lost mail"
+        if said.startswith("Sent"):
+            assert ids == {said.split()[1]}, "withdrawn mail was shown"
+
+
+class Expire(Receive):
+    def prepare(self):
+        super().prepare()
+        self.app.put("stale", body="stale\n", expires="2026-01-01T11:00:00Z")
+
+    def check(self, said, shown):
+        super().check(said, shown)
+        assert "ID: stale" not in said and self.app.files("bob", "inbox/withdrawn") == ["stale.md"]
+
+
+class AckATodo(Ack):
+    def prepare(self):
+        self.app.put("m", body=f"{BODY}\n", kind="todo")
+        self.app.mailbox("bob").recv()
+
+
+class Progress(Nack):
+    line = "reply --id m --me bob --progress --body soon"
+
+
 CASES = [Send, SendToMany, SendWithKey, SendWithAttachment, Receive, Drain, Lease, Ack, Nack, NackDead, DeadLetter]
-CASES += [Retry, Archive]
+CASES += [Retry, Archive, Cancel, CancelAgain, Forward, ForwardAgainAsSender, Replace, Expire, AckATodo, Progress]
 
 
 class Rig:
@@ -301,6 +382,9 @@ def test_a_second_fault_during_recovery_loses_nothing(rig, pytestconfig, record_
         (NackDead, r"/dlq/new$"),
         (Retry, r"/inbox/tmp$"),
         (Archive, r"/archive/\."),
+        (Cancel, r"/marks$"),
+        (Cancel, r"/inbox/(new|withdrawn)$"),
+        (Forward, r"/cy/inbox/new$"),
     ],
 )
 def test_the_harness_notices_one_missing_sync(app, monkeypatch, case, sync):

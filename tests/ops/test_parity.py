@@ -55,6 +55,27 @@ class Command:
     def status(self, id):
         return {row["handle"]: row["state"] for row in self._run("status", id)["recipients"]}
 
+    def request(self, to, body):
+        return self._run("send", "--to", to, "--body", body, "--request")["id"]
+
+    def decline(self, id, body):
+        self._run("reply", "--id", id, "--body", body, "--decline")
+
+    def cancel(self, id):
+        return {row["handle"]: row["withdrawn"] for row in self._run("cancel", id)["recipients"]}
+
+    def forward(self, id, to):
+        self._run("forward", id, "--to", to)
+
+    def recipients(self, id):
+        return self._run("status", id)["recipients"]
+
+    def overview(self):
+        return self._run("status")
+
+    def ask_or_give_up(self, to, fallback):
+        self._run("ask", "--to", to, "--body", "x", "--fail-fast", "--fallback", fallback)
+
     def search(self, words):
         return [hit["from"] for hit in self._run("search", words)["results"]]
 
@@ -69,7 +90,7 @@ class Command:
 class Library:
     def __init__(self, app, me):
         self._mailbox = app.mailbox(me)
-        for name in ("nack", "renew", "ack", "reply", "status"):
+        for name in ("nack", "renew", "ack", "reply", "status", "cancel", "forward", "recipients", "overview"):
             setattr(self, name, getattr(self._mailbox, name))
 
     def send(self, to, body):
@@ -83,6 +104,15 @@ class Library:
 
     def resume(self):
         return [m.body for m in self._mailbox.resume("last")]
+
+    def request(self, to, body):
+        return self._mailbox.send(to, body, request=True).id
+
+    def decline(self, id, body):
+        self._mailbox.reply(id, body, outcome="declined")
+
+    def ask_or_give_up(self, to, fallback):
+        self._mailbox.ask(to, "x", fail_fast=True, fallback=fallback)
 
     def search(self, words):
         return [m.sender for m in self._mailbox.search(words)]
@@ -141,6 +171,27 @@ class Tools:
 
     def status(self, id):
         return {row["handle"]: row["state"] for row in self._call("status", id=id)["recipients"]}
+
+    def request(self, to, body):
+        return self._call("send", to=[to], body=body, request=True)["id"]
+
+    def decline(self, id, body):
+        self._call("reply", id=id, body=body, outcome="declined")
+
+    def cancel(self, id):
+        return {row["handle"]: row["withdrawn"] for row in self._call("cancel", id=id)["recipients"]}
+
+    def forward(self, id, to):
+        self._call("forward", id=id, to=to)
+
+    def recipients(self, id):
+        return self._call("status", id=id)["recipients"]
+
+    def overview(self):
+        return self._call("status")
+
+    def ask_or_give_up(self, to, fallback):
+        raise Refusal(self._call("ask", to=[to], body="x", fail_fast=True, fallback=fallback)["next"])
 
     def search(self, words):
         return [hit["from"] for hit in self._call("search", query=words)["results"]]
@@ -229,6 +280,24 @@ def test_the_same_conversation_gives_the_same_results(app, door):
         assert cause(user.send, "user", "hi") == '"user" is you'
         assert cause(user.send, "bob", " ") == "the body is empty"
     assert app.files("bob") == app.files("user") == []
+
+
+@pytest.mark.parametrize("door", [Command, Library, Tools], ids=lambda door: door.__name__)
+def test_requests_meet_the_same_fates(app, door):
+    ann, mine = door(app, "ann"), app.mailbox("ann")
+    cancelled, forwarded = ann.request("bob", "one"), ann.request("bob", "two")
+    assert ann.cancel(cancelled) == {"bob": True}
+    ann.forward(forwarded, "cy")
+    assert [ann.recipients(id) for id in (cancelled, forwarded)] == [
+        mine.recipients(cancelled),
+        mine.recipients(forwarded),
+    ]
+    assert [(row["id"], row["to"]) for row in ann.overview()["requests"]] == [(forwarded, ["cy"])]
+    ann.decline(theirs := app.send(me="bob", to="ann", request=True), "not mine")
+    assert app.mailbox("bob").recipients(theirs)[0]["request"] == "declined"
+    for handle in ("bob", "cy"):
+        app.mailbox(handle).set_state("gone")
+    assert cause(ann.ask_or_give_up, "bob", "cy").startswith("stopped waiting for cy to answer")
 
 
 def test_each_front_end_words_a_remedy_with_the_options_that_it_has(app):

@@ -54,7 +54,8 @@ def test_an_idle_asker_is_told_whatever_befalls_the_recipient(rig, line, asking,
     rig.settle()
     rig.model.stubborn.add(handle)
     forgotten = "read, not answered, even after a reminder"
-    is_told(rig, asker, handle, "check the parser", forgotten, record_property, "forgets")
+    id = is_told(rig, asker, handle, "check the parser", forgotten, record_property, "forgets")
+    rig.mailbox(handle).reply(id, "closed", fyi=True)
     rig.model.forgetful.clear()
     rig.model.stubborn.clear()
 

@@ -1,6 +1,7 @@
 """Whatever a program could use in the last release is still there. Each test runs the release itself to find out."""
 
 import hashlib
+import inspect
 import json
 import re
 import subprocess
@@ -9,6 +10,8 @@ from pathlib import Path
 
 import pytest
 from support import AMQ, REPO, Project
+
+from amq.mcp import server as mcp_server
 
 pytestmark = pytest.mark.slow
 
@@ -77,13 +80,15 @@ def tools(program, app):
 def test_every_mcp_tool_keeps_its_arguments_and_results(release, app):
     then, now = tools(release / "bin/amq", app), tools(AMQ, app)
     assert len(then) == 14
+    functions = {function.__name__: inspect.signature(function) for function, _ in mcp_server._all_tools()}
     for name, old in then.items():
         arguments, old_arguments = now[name]["inputSchema"], old["inputSchema"]
         assert set(arguments.get("required", ())) <= set(old_arguments.get("required", ())), name
         for argument, schema in old_arguments["properties"].items():
             kept = arguments["properties"][argument]
-            # A choice of "" is no longer listed. It is still taken for "left out", as the server's own tests show.
-            unsaid = "" if "" in schema.get("enum", ()) else None
+            # An empty default is no longer listed, so it is read from the tool's function.
+            unsaid = functions[name].parameters[argument].default
+            unsaid = None if unsaid is inspect.Parameter.empty else unsaid
             assert (kept.get("type"), kept.get("default", unsaid)) == (schema.get("type"), schema.get("default")), name
             assert set(schema.get("enum", ())) - {""} <= set(kept.get("enum", ())), name
         assert old["outputSchema"]["properties"].keys() <= now[name]["outputSchema"]["properties"].keys(), name

@@ -54,7 +54,7 @@ class Glance:
         flags = ["--me", handle]
         if place.path != self._root.path or self._root.explicit:
             flags += ["--root", place.path]
-            flags += ["--ignore-session-pin"] if pin.current(place.ctx) and command[0] in ("recv", "forward") else []
+            flags += ["--ignore-session-pin"] if pin.current(place.ctx) and command[0] != "list" else []
         where = f" in session {place.session}" if place.session else ""
         self.needs_you.append({"kind": kind, "text": words + where, "command": text.command("amq", *command, *flags)})
 

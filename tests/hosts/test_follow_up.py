@@ -1,0 +1,141 @@
+"""What hooks make of an agent's state and its requests: the reminder, the news and the brake."""
+
+import json
+
+import pytest
+from support import eventually
+
+from amq.hosts import signs, state
+
+WAKE = {"prompt": state.DOORBELL}
+
+
+def fire(app, name, me="bob", host="claude", **fields):
+    event = {"session_id": "s1", "cwd": str(app.path), "hook_event_name": name} | fields
+    result = app.run(f"hook {host} --me {me}", input=json.dumps(event).encode())
+    assert result.err == ""
+    return result.out and (result.json.get("reason") or result.json["hookSpecificOutput"]["additionalContext"])
+
+
+def agent(app, handle="bob"):
+    row = next(row for row in app.mailbox("cy").overview()["agents"] if row["handle"] == handle)
+    return f"{row['state']} {row['detail']}".strip()
+
+
+def test_events_set_the_state(app):
+    steps = [
+        ("SessionStart", {}, "idle"),
+        ("UserPromptSubmit", {"prompt": "go"}, "working"),
+        ("PermissionRequest", {"tool_name": "Bash", "agent_id": "sub"}, "blocked a permission dialog for Bash"),
+        ("PostToolUse", {}, "working"),
+        ("StopFailure", {"error": "rate_limit"}, "limited rate limit"),
+        ("UserPromptSubmit", WAKE, "limited rate limit"),
+        ("Stop", {}, "idle"),
+        ("StopFailure", {"error": "authentication_failed"}, "blocked a login"),
+    ]
+    for name, fields, expected in steps:
+        assert (bool(fire(app, name, **fields)), agent(app)) == (name == "SessionStart", expected)
+    fire(app, "BeforeAgent", host="gemini", prompt="go")
+    fire(app, "Notification", host="gemini", notification_type="Other")
+    assert agent(app) == "working"
+
+
+def test_an_agent_is_reminded_once_and_then_its_asker_is_told_once(app):
+    id = app.send("SECRET", subject="SECRET", request=True)
+    app.run("recv --me bob")
+    reminder = fire(app, "Stop", stop_hook_active=True)
+    assert f"not answered {id[-8:]} from ann" in reminder and "SECRET" not in reminder
+    assert fire(app, "Stop", me="ann") == ""
+    assert fire(app, "Stop", stop_hook_active=True) == fire(app, "Stop") == ""
+    assert f"{id[-8:]} to bob: read, not answered, even after a reminder" in fire(app, "UserPromptSubmit", me="ann")
+    assert fire(app, "Stop", me="ann") == "" and "even after a reminder" in app.run("brief --me ann").out
+    app.mailbox("bob").set_state("gone")
+    assert "bob is gone" in fire(app, "Stop", me="ann")
+
+
+@pytest.mark.parametrize("outcome", ["", "progress", "question", "declined"])
+def test_any_reply_heeds_the_reminder(app, outcome):
+    id = app.send(request=True)
+    app.run("recv --me bob")
+    assert fire(app, "Stop")
+    app.mailbox("bob").reply(id, "x", outcome=outcome)
+    assert fire(app, "Stop", stop_hook_active=True) == "" and app.json("brief --me ann")["stuck"]["count"] == 0
+
+
+def test_news_of_a_failure_or_expiry_wakes_an_idle_asker_once(app):
+    injected = app.path / "rung"
+    app.start("wake --me ann --inject-via sh --inject-arg=-c", f'--inject-arg=echo "$0" >> {injected}')
+    waiter = app.popen(["sh", "-c", """echo '{"hook_event_name": "Stop"}' | amq hook claude --me cy --rewake"""])
+    app.send(request=True, expires=0.1)
+    app.send(me="cy", request=True)
+    bob = app.mailbox("bob")
+    bob.nack(bob.recv(sender="cy").id, dead=True)
+    assert state.NEWS_BELL in app.finish(waiter, 2).err and "has failed" in fire(app, "UserPromptSubmit", me="cy")
+    eventually(lambda: injected.exists() and injected.read_text())
+    app.send(me="bob", to="ann")
+    eventually(lambda: injected.read_text().count("\n") > 1)
+    assert injected.read_text().splitlines()[:2] == [state.NEWS_BELL, state.DOORBELL]
+
+
+def test_what_ask_has_said_is_not_told_again(app):
+    app.mailbox("bob").set_state("limited")
+    app.run("ask --me ann --to bob --body x --fail-fast", status=4)
+    assert fire(app, "Stop", me="ann") == ""
+
+
+def test_fyi_forces_no_turn_and_is_mentioned_at_the_next(app):
+    app.send(fyi=True)
+    assert fire(app, "Stop") == "" and "1 unread message" in fire(app, "UserPromptSubmit", prompt="go")
+
+
+def mail_turn(app, tool="mcp__amq__recv", **given):
+    """A turn that mail from ann has caused. True if more mail would force another."""
+    fire(app, "UserPromptSubmit", **WAKE)
+    fire(app, "PostToolUse", tool_name=tool, tool_input=given)
+    fire(app, "Stop")
+    return not any(need["kind"] == "brake" for need in app.mailbox("cy").overview()["needs_you"])
+
+
+@pytest.mark.parametrize("lift", ["prompt", "user", "resume"])
+def test_the_brake_comes_on_drops_nothing_and_is_lifted(app, lift):
+    app.amqrc(root=".agent-mail", Hosts={"Brake": 2})
+    assert mail_turn(app) and mail_turn(app, "Edit") and mail_turn(app, "Bash", command="amq recv")
+    assert not mail_turn(app)
+    app.mailbox("ann").forward(app.send(me="user", to="ann"), "bob")
+    assert fire(app, "Stop") == "" and len(app.files("bob")) == 1
+    if lift == "prompt":
+        fire(app, "UserPromptSubmit", prompt="go on")
+    elif lift == "user":
+        app.send(me="user")
+    else:
+        app.sh(app.json("status")["needs_you"][0]["command"])
+    assert "unread message" in fire(app, "Stop") and app.json("status")["needs_you"] == []
+
+
+def test_amqrc_turns_both_off(app):
+    app.amqrc(root=".agent-mail", hosts={"brake": 1})
+    assert not mail_turn(app)
+    app.amqrc(root=".agent-mail", hosts={"remind": False, "brake": 0})
+    app.send(request=True), app.run("recv --me bob")
+    assert fire(app, "Stop") == "" and mail_turn(app)
+
+
+@pytest.mark.parametrize("hosts", [[], {"brake": -1}, {"brake": "3"}, {"brake": True}, {"remind": 0}, {"break": 3}])
+def test_a_wrong_setting_stops_nothing_and_doctor_names_it(app, hosts):
+    app.amqrc(root=".agent-mail", hosts=hosts)
+    app.send(request=True), app.run("recv --me bob")
+    assert "not answered" in fire(app, "Stop") and '"hosts": {"remind": true' in app.run("doctor", status=None).out
+
+
+@pytest.mark.parametrize(
+    ("host", "row", "sign"),
+    [
+        ("claude", "✻ 429 Out of quota · retrying in 12s · attempt 6/10", ("limited", "429 Out of quota")),
+        ("claude", "✻ 529 Overloaded · retrying in 1s · attempt 2/10", signs.NONE),
+        ("gemini", "Rate limit reached. Cooling down... (Attempt 4/10)", ("limited", "Rate limit reached")),
+        ("gemini", "Usage limit reached for pro.\n● 1. Keep trying", ("limited", "usage limit reached")),
+        ("gemini", "We are in high demand, the README says.", signs.NONE),
+    ],
+)
+def test_a_limit_on_the_screen(host, row, sign):
+    assert signs.limit_on_screen(host, ["> go", *row.split("\n"), "", "> "]) == sign
