@@ -21,12 +21,12 @@ def _start(program: str | Path, root: Path, *words: str) -> subprocess.Popen[byt
     return subprocess.Popen(argv, stdout=subprocess.PIPE, env=harness.environment(root.parent), cwd=root.parent)
 
 
-def _heard(process: subprocess.Popen[bytes], since: float) -> float:
+def _heard(process: subprocess.Popen[bytes], since: float, status: int = 0) -> float:
     assert process.stdout
     process.stdout.read(1)
     seconds = time.perf_counter() - since
     process.communicate()
-    assert process.returncode == 0
+    assert process.returncode == status
     return seconds
 
 
@@ -56,6 +56,24 @@ def receipt(program: str | Path, root: Path, rounds: int) -> float:
         bob.ack(message.id)
         samples.append(_heard(process, start))
     return statistics.median(samples)
+
+
+def death(program: str | Path, root: Path, rounds: int) -> float:
+    """From `kill -9` of an agent's MCP server to the first byte that the asker prints. The longest of all rounds."""
+    samples, alice = [], amq.Mailbox("alice", root)
+    for number in range(rounds):
+        amq.Mailbox("bob", root).set_state("idle")
+        argv, env = [program, "mcp", "--me", "bob", "--root", root], harness.environment(root.parent)
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, env=env, cwd=root.parent) as agent:
+            while b"holds_lock" not in (root / "agents/bob/presence.json").read_bytes():
+                time.sleep(0.01)
+            process = _start(program, root, "ask", "--me", "alice", "--to", "bob", "--body", "x", "--fail-fast")
+            time.sleep(_SETTLE + number / rounds)  # At each point between two of its looks.
+            start = time.perf_counter()
+            agent.kill()
+            samples.append(_heard(process, start, status=4))
+        assert [row["state"] for row in alice.overview()["agents"] if row["handle"] == "bob"] == ["gone"]
+    return max(samples)
 
 
 def idle_cpu(program: str | Path, root: Path, waiter: list[str], seconds: int = 10) -> float:

@@ -100,6 +100,9 @@ class Bench:
         times = harness.medians(jobs, rounds)
         for name in (name for name in jobs if name.startswith("`")):
             self.compare(name, 0, times, name, "python -c pass", 1.8 if name in slower else 1.6)
+        event.write_text('{"hook_event_name": "Stop", "session_id": "s"}')
+        times = harness.medians({name: jobs[name] for name in ("python -c pass", "`hook`")}, rounds)
+        self.compare("`hook` at the end of a turn", 300, times, "`hook`", "python -c pass")
 
     def send_loop(self) -> None:
         roots = {name: self.queue(f"loop-{name}") for name in ("amq", "floor")}
@@ -121,6 +124,15 @@ class Bench:
         for name, measure in measures.items():
             seconds, peer = measure(ours), _time(measure(self.peer)) if self.peer else ""
             self.row(name, 0, _time(seconds), "", "", "5 ms" + " **missed**" * (seconds >= 0.005), peer=peer)
+        seconds = latency.death(ours, self.queue("death"), 9)
+        self.row(
+            "`ask --fail-fast` learns of a kill, at worst",
+            0,
+            _time(seconds),
+            "",
+            "",
+            "2 s" + " **missed**" * (seconds >= 2),
+        )
         for waiter in (["recv", "--wait"], ["receipts", "wait", "--msg-id", "none"]):
             share = latency.idle_cpu(ours, root, waiter)
             self.row(

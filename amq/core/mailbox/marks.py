@@ -29,8 +29,14 @@ def checked(mark: Json) -> dict[str, str]:
 
 
 def read(mailbox_dir: str, name: str) -> dict[str, str]:
-    path = path_of(mailbox_dir, name)
-    return checked(config.read_or_empty(path)) if os.access(path, os.F_OK) else {}
+    """Empty if there is none, or it is damaged. Raises OSError if it cannot be read, since it may then be sound."""
+    if not os.access(path := path_of(mailbox_dir, name), os.F_OK):
+        return {}
+    try:
+        mark = codec.loads(fs.read(path, config.MAX_SIZE))
+    except (ValueError, fs.TooLarge):
+        return {}
+    return checked(mark) if isinstance(mark, dict) else {}
 
 
 def is_called_off(mailbox_dir: str, name: str) -> bool:

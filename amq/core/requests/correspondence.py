@@ -75,7 +75,7 @@ class Correspondence:
             for name, path in self._files(box):
                 try:
                     found[name] = known.get(name) or self._load(path, name, body=False)
-                except (AmqError, OSError):
+                except (AmqError, FileNotFoundError, PermissionError):
                     continue  # It has moved on, or is not whole yet. Judging it is for `recv`.
             self._headers[box] = found
         self._fresh.add(box)

@@ -26,7 +26,7 @@ def _latest(route: Route, draft: Draft, other_than: str = "") -> Message | None:
     for name, path in sorted(files, reverse=True)[:_LOOKED_AT]:
         try:
             found = message.load(path, name, body=False)
-        except (AmqError, OSError):
+        except (message.Corrupt, FileNotFoundError):
             continue
         is_earlier = not other_than or found.id < other_than
         if found.thread == thread and is_earlier and found.header.keys().isdisjoint(("cancels", "forwards")):
