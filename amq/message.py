@@ -303,7 +303,9 @@ def load(path: str, name: str, *, body: bool = True) -> Message:
 def check_choice(what: str, value: str, known: tuple[str, ...]) -> str:
     value = value.strip()
     if value and value not in known:
-        raise UsageError(f'"{value}" is not a {what}; use one of {", ".join(known)}')
+        raise UsageError(
+            f'"{value}" is not {"an" if what[0] in "aeiou" else "a"} {what}; use one of {", ".join(known)}'
+        )
     return value
 
 

@@ -59,13 +59,17 @@ def receipt(program: str | Path, root: Path, rounds: int) -> float:
 
 
 def death(program: str | Path, root: Path, rounds: int) -> float:
-    """From `kill -9` of an agent's MCP server to the first byte that the asker prints. The longest of all rounds."""
+    """From `kill -9` of an agent's waker to the first byte that the asker prints. The longest of all rounds."""
     samples, alice = [], amq.Mailbox("alice", root)
     for number in range(rounds):
         amq.Mailbox("bob", root).set_state("idle")
-        argv, env = [program, "mcp", "--me", "bob", "--root", root], harness.environment(root.parent)
+        argv, env = (
+            [program, "wake", "--inject-via", "true", "--me", "bob", "--root", root],
+            harness.environment(root.parent),
+        )
         with subprocess.Popen(argv, stdin=subprocess.PIPE, env=env, cwd=root.parent) as agent:
             while b"holds_lock" not in (root / "agents/bob/presence.json").read_bytes():
+                assert agent.poll() is None
                 time.sleep(0.01)
             process = _start(program, root, "ask", "--me", "alice", "--to", "bob", "--body", "x", "--fail-fast")
             time.sleep(_SETTLE + number / rounds)  # At each point between two of its looks.

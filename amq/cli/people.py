@@ -7,6 +7,10 @@ from amq.toolkit import tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+
 
 @command()
 def presence_set(call: Call, *, status: str = "", note: str = "", state: str = "") -> None:
@@ -24,6 +28,10 @@ def presence_set(call: Call, *, status: str = "", note: str = "", state: str = "
     call.emit(record, f"{record['handle']} is {record['state'] if state.strip() else record['status']}")
 
 
+def _status(row: Json) -> str:
+    return "gone" if row.get("agent", {}).get("state") == "gone" else str(row["status"])
+
+
 @command()
 def presence_list(call: Call) -> None:
     """Show what each agent in this root last said of itself.
@@ -34,7 +42,7 @@ def presence_list(call: Call) -> None:
     rows = people.presence(call.root())
     if call.json:
         return call.emit(rows)
-    cells = [((r["handle"], "cyan"), r["status"], tables.when(r.get("last_seen", "")), r.get("note", "")) for r in rows]
+    cells = [((r["handle"], "cyan"), _status(r), tables.when(r.get("last_seen", "")), r.get("note", "")) for r in rows]
     tables.show(("Agent", "Status", "Seen", "Note"), cells)
 
 

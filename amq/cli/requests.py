@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Name, Words
 
 _STYLES = {"working": "green", "idle": "", "blocked": "bold yellow", "limited": "bold yellow", "gone": "bold red"}
-_CANCELLED = {True: "withdrawn unread", False: "had read it, and is told", None: "is on another host, which decides"}
+_CANCELLED = {True: "withdrawn", False: "had read it, and is told", None: "is on another host, which decides"}
 
 
 def _show_tree(found: Json) -> None:

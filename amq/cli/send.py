@@ -89,6 +89,8 @@ def _report(call: Call, verb: str, delivery: sending.Delivery, result: Json, wai
         line += f" in session {delivery.session}"
     if also := result.get("also"):
         line += f", and {also['id']} to {', '.join(also['to'])}"
+    if delivery.replaced:
+        line += f", in the place of {delivery.replaced}"
     if sent.replayed:
         line += " (replayed: this key was used before)"
     failure = None
@@ -115,7 +117,7 @@ class SendFlags:
         refs: Ids of messages that this one refers to.
         key: Makes the call safe to repeat: the same key and content is delivered only once.
         expires: After so long, it is withdrawn if unread, and as a request it has expired.
-        replaces: Cancel this earlier message of yours; `last` is your latest in the thread.
+        replaces: Cancel this earlier message of yours; `last` is your latest in the thread, replies aside.
         session: Deliver to this session.
         project: Deliver to this peer project from .amqrc.
         from_session: Send as a member of this session, from a terminal at the base root.
@@ -189,7 +191,7 @@ class SendFlags:
         for line in delivery.warnings:
             self.call.hint(f"amq: warning: {line}")
         notes: Json = {"replayed": delivery.sent.replayed} if self.draft.key else {}
-        notes |= agents_key(self.call, delivery)
+        notes |= agents_key(self.call, delivery) | ({"replaced": delivery.replaced} if delivery.replaced else {})
         return notes | ({"warnings": delivery.warnings} if delivery.warnings else {})
 
 

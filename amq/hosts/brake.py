@@ -52,7 +52,14 @@ class Waking:
 
 def is_own_prompt(prompt: str, me: str) -> bool:
     """Whether amq began this turn. Hosts wrap a hook's words in their own."""
-    return any(words in prompt for words in (*state.DOORBELLS, f"amq: {me} "))
+    return any(words in prompt for words in (*state.DOORBELLS, f"amq: {me} has "))
+
+
+def _runs_only_amq(command: str) -> bool:
+    """Near enough, without a shell's parser: bodies are in quotes or a here-document, and a pipe only filters."""
+    bare = "".join(command.partition("<<")[0].split('"')[::2])
+    bare = "".join(bare.split("'")[::2]).replace("&&", ";").replace("||", ";").replace("\\\n", "")
+    return all(part.split()[:1] in (["amq"], []) for part in bare.replace("\n", ";").split(";"))
 
 
 def is_own_tool(event: Json) -> bool:
@@ -61,7 +68,7 @@ def is_own_tool(event: Json) -> bool:
     if "amq" in name.translate(_SEPARATORS).split("_")[:3] or name == "ToolSearch":
         return True
     command = given.get("command") or given.get("cmd") if isinstance(given, dict) else None
-    return isinstance(command, str) and command.lstrip().startswith("amq ")
+    return isinstance(command, str) and _runs_only_amq(command)
 
 
 def note_turn(record: Json, *, by_mail: bool) -> None:

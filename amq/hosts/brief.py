@@ -132,5 +132,5 @@ def lines(facts: Json) -> list[str]:
     awaited = [f"{message.short(r['id'])} to {addressed(r)}{quoted(r)}" for r in facts["awaited"]["first"]]
     said += listed("Your questions without an answer yet", "awaited", awaited)
     stuck = [f"{message.short(r['id'])} to {r['to']}: {r['why']}" for r in facts["stuck"]["first"]]
-    said += listed("Stuck, which `amq forward` passes on and `amq cancel` calls off", "stuck", stuck)
+    said += listed("Stuck, until they are answered, forwarded or cancelled", "stuck", stuck)
     return [text.one_line(line)[:900] for line in said]

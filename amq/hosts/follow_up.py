@@ -8,6 +8,7 @@ from __future__ import annotations
 import time
 
 from amq import clock, message, text
+from amq.core.mailbox import presence
 from amq.core.requests import marking, news, standing
 from amq.core.requests.correspondence import Correspondence
 from amq.errors import AmqError
@@ -67,12 +68,17 @@ class FollowUp:
         listed = " ".join(f"{message.short(s.request.id)} to {s.address}: {s.why(quotes=False)}." for s in found)
         return text.one_line(
             f"amq: {self._inbox.me} has {text.count(len(found), 'stuck request')}. {listed} "
-            "The amq forward and cancel tools or commands pass one on or call it off."
+            "The amq status tool or command says more; forward passes an open one on, and cancel calls it off."
         )
+
+    def is_braked(self) -> bool:
+        """Then news waits for a turn too, or an agent that asks again at each would never stop."""
+        return bool(presence.stored(self._inbox.mailbox_dir).get("braked"))
 
     def untold(self) -> list[str]:
         """For a waker, which asks often: a key for each piece of news that the next hook would give."""
         if time.monotonic() >= self._looked + _LOOK_EVERY:
             self._mail.refresh()
-            self._looked, self._untold = time.monotonic(), list(map(news.key, news.untold(self._mail)))
+            found = [] if self.is_braked() else news.untold(self._mail)
+            self._looked, self._untold = time.monotonic(), list(map(news.key, found))
         return self._untold

@@ -202,8 +202,9 @@ class Hook:
         said = [notice.wording(reader, unread)] if worth_a_turn else []
         if rules.remind:
             follow_up.note_the_unheeded()
+        news = follow_up.news() if self.host.can_go_on and not follow_up.is_braked() else ""
         if self.host.can_go_on:
-            said += filter(None, (follow_up.reminder() if rules.remind else "", follow_up.news()))
+            said += filter(None, (follow_up.reminder() if rules.remind else "", news))
         is_reminder_due = rules.remind and not self.host.can_go_on and bool(follow_up.needing_a_reminder())
         with self.memory() as record:
             self._stamp(record, busy=bool(said))
@@ -211,6 +212,7 @@ class Hook:
                 record |= {"reminder_due": True, "reminder_rung": False}
             if worth_a_turn:
                 record |= {"told": unread, "rung": worth_a_turn}
+            if worth_a_turn or news:
                 brake.note_turn(record, by_mail=not waking.has_the_persons_mail(worth_a_turn))
         self._report("working" if said else "idle")
         return "\n".join(said)

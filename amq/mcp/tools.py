@@ -60,6 +60,7 @@ class Delivered(TypedDict):
     to: list[str]
     thread: str
     agents: NotRequired[dict[str, dict[str, str]]]
+    replaced: NotRequired[str]
     unread_in_thread: NotRequired[int]
 
 
@@ -162,6 +163,8 @@ def _delivered(turn: Turn, sent: Sent) -> Delivered:
     result: Delivered = {"id": sent.id, "to": sent.to, "thread": sent.thread}
     if agents := turn.fit(list(sent.agents.items()), f"status {sent.id}", _LIST_ROOM):
         result["agents"] = dict(agents)
+    if sent._replaced:
+        result["replaced"] = sent._replaced
     if sent.unread_in_thread:
         result["unread_in_thread"] = sent.unread_in_thread
     return result
@@ -301,6 +304,13 @@ def forward(turn: Turn, id: str, to: str, body: str = "") -> Delivered:
     return _delivered(turn, turn.mailbox.forward(id, to, body))
 
 
+def _as_call(tool: str, *words: str) -> str:
+    """A command of `ask`'s advice, as a call of the tool with that name."""
+    pairs = words if words[0].startswith("--") else ("--id", *words)
+    arguments = (f'{flag[2:]}="{value}"' for flag, value in zip(pairs[::2], pairs[1::2], strict=True))
+    return f"{tool}({', '.join(arguments)})"
+
+
 def ask(
     turn: Turn,
     to: To = [],  # noqa: B006
@@ -332,6 +342,7 @@ def ask(
         any_reply=any,
         to_resume=f'call ask with resume="{question.id}"',
         fail_fast=fail_fast,
+        command=_as_call,
         give_up=lambda: turn.cancelled,
     )
     room, first = ROOM - 4 * _LIST_ROOM, found.replies[:_REPLIES]

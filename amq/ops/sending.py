@@ -54,6 +54,7 @@ class Delivery:
         self.source = sent._route.source
         self.project = sent._route.project
         self.session = sent._route.session
+        self.replaced = sent._replaced
         self.outbox_error = sent._outbox_error
         self.warnings = list(warnings)
 
@@ -193,5 +194,6 @@ def forward(sender: Sender, id: str, address: Address, note: bytes = b"") -> tup
     boxes.file_name(id)
     if address.to is None or len(address.to) > 1:
         raise UsageError("a message is forwarded to one agent; name just one")
+    address.allow_self = True  # It is refused further on, without the advice to allow it.
     original, sent = forwarding.forward(sender.resolve(address), id, note)
     return original, Delivery(sent)

@@ -1,4 +1,4 @@
-"""Requests against a simple model, under any order of sends, reads, replies, cancels, forwards, expiries and crashes."""
+"""Requests against a model, under any order of sends, reads, replies, cancels, forwards, expiries and crashes."""
 
 import itertools
 import os
@@ -153,6 +153,10 @@ class Requests(RuleBasedStateMachine):
     @rule(pick=picks, outcome=st.sampled_from(["", "progress", "declined"]))
     def reply(self, pick, outcome):
         copy = self.in_hand()[pick % len(self.in_hand())]
+        if outcome and self.fate(copy) != "open":
+            with pytest.raises(amq.AmqError, match="no longer open"):
+                self.app.mailbox(copy.holder).reply(copy.id, "said", outcome=outcome)
+            return
         self.app.mailbox(copy.holder).reply(copy.id, "said", outcome=outcome)
         if outcome == "progress":
             copy.deadline = float("inf") if copy.place == "cur" else self.clock.now + 300
@@ -194,7 +198,7 @@ class Requests(RuleBasedStateMachine):
             return
         actor, named = (self.ann, copies[0].id) if by_sender else (self.app.mailbox(copy.holder), copy.id)
         if self.fate(copy) not in ("open", "declined", "failed"):
-            with pytest.raises(amq.AmqError, match="already"):
+            with pytest.raises(amq.AmqError, match="no longer open"):
                 actor.forward(named, to)
             return
         sent = self.crashing(crash, lambda: actor.forward(named, to))

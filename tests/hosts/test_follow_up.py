@@ -5,7 +5,8 @@ import json
 import pytest
 from support import eventually
 
-from amq.hosts import signs, state
+from amq.core.mailbox import presence
+from amq.hosts import brake, signs, state
 
 WAKE = {"prompt": state.DOORBELL}
 
@@ -75,6 +76,46 @@ def test_news_of_a_failure_or_expiry_wakes_an_idle_asker_once(app):
     app.send(me="bob", to="ann")
     eventually(lambda: injected.read_text().count("\n") > 1)
     assert injected.read_text().splitlines()[:2] == [state.NEWS_BELL, state.DOORBELL]
+
+
+def test_a_note_of_progress_does_not_keep_an_idle_agent_from_being_reported(app, monkeypatch):
+    id = app.send(request=True)
+    app.mailbox("bob").reply(id, "on it", outcome="progress")
+    fire(app, "Stop", stop_hook_active=True)
+    assert app.mailbox("ann").overview()["requests"][0]["problem"] == ""
+    monkeypatch.setattr(presence, "QUIET", 0)
+    assert app.mailbox("ann").overview()["requests"][0]["problem"] == "bob is idle"
+
+
+def test_news_has_no_words_of_the_other_agent(app):
+    id = app.send(request=True)
+    app.mailbox("bob").reply(id, "SECRET", outcome="progress")
+    app.mailbox("bob").set_state("limited", "SECRET")
+    news = fire(app, "Stop", me="ann")
+    assert "in progress; bob is limited." in news and "SECRET" not in news + app.run("brief --me ann").out
+
+
+@pytest.mark.parametrize(
+    ("command", "is_own"),
+    [
+        ("amq recv | jq .", True),
+        ("amq recv && amq reply --id 1 --body 'a; b'", True),
+        ("amq send --to bob <<'EOF'\nmake; test\nEOF", True),
+        ("amq recv && make test", False),
+        ("amq recv\ngit commit", False),
+        ("amqp-tool", False),
+    ],
+)
+def test_which_commands_are_only_mail(command, is_own):
+    assert brake.is_own_tool({"tool_name": "Bash", "tool_input": {"command": command}}) == is_own
+
+
+def test_a_brake_is_news_to_an_asker_and_holds_the_agents_own_news_back(app):
+    app.amqrc(root=".agent-mail", hosts={"brake": 1})
+    assert not mail_turn(app)
+    app.send(request=True), app.send(me="bob", to="cy", request=True, expires=0.001)
+    assert "until a person lifts the brake" in fire(app, "Stop", me="ann") and fire(app, "Stop") == ""
+    assert "expired" in fire(app, "UserPromptSubmit", prompt="amq: bob is what I call you")
 
 
 def test_what_ask_has_said_is_not_told_again(app):

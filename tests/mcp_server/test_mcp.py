@@ -36,6 +36,16 @@ async def refusal(client, tool, **arguments):
     return result.content[0].text
 
 
+async def test_the_advice_of_ask_names_tools(app):
+    app.mailbox("bob").set_state("gone")
+    async with connect(app, "--me", "ann") as ann:
+        assert (await call(ann, "send", to=["bob"], body="x"))["agents"]["bob"]["state"] == "gone"
+        asked = await call(ann, "ask", to=["bob"], body="x", fail_fast=True)
+        assert f'forward(id="{asked["id"]}", to="HANDLE")' in asked["next"]
+        back = app.mailbox("bob").reply(asked["id"], "what?", outcome="question").id
+        assert f'reply(id="{back}", body="TEXT")' in (await call(ann, "ask", resume="last"))["next"]
+
+
 async def test_every_tool(app):
     (app.path / "log").write_text("x")
     async with connect(app, "--me", "ann") as ann, connect(app, "--host", "bob") as bob:

@@ -25,7 +25,7 @@ NOTICE = re.compile(r"amq has new mail|amq: \S+ has \d+ unread|Unread, which")
 _ORDER = re.compile(r"Ask (\S+) to ([\w ]+)|Tell (\S+) that ([\w ]+)|Run `([^`]+)`|(Say your name)")
 _REQUEST = re.compile(r"Have (\S+) do ([\w ]+)")
 _REMINDER = re.compile(r"has read and not answered (\w{8})")
-_NEWS = re.compile(r"has \d+ stuck requests?\. (.*?) The amq forward")
+_NEWS = re.compile(r"has \d+ stuck requests?\. (.*?) The amq status")
 _HABITS = ("deaf", "forgetful", "stubborn", "thankful")
 _SHELLS = {"Bash": "command", "bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
 

@@ -59,7 +59,7 @@ def test_an_idle_asker_is_told_whatever_befalls_the_recipient(rig, line, asking,
     rig.model.forgetful.clear()
     rig.model.stubborn.clear()
 
-    blocked = f"read, not answered; {handle} is blocked (a permission dialog"
+    blocked = f"read, not answered; {handle} is blocked"
     id = is_told(rig, asker, handle, "Run `touch made; sleep 9`", blocked, record_property, "dialog")
     assert recipient.is_at_dialog() and "blocked" in [need["kind"] for need in rig.amq("status")["needs_you"]]
     recipient.keys("Enter")

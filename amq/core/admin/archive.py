@@ -56,7 +56,7 @@ class Plan:
         awaited = {ref for found in unread for ref in found.refs}
         mail = Correspondence(root, handle)
         read = [pair for box in ("cur", boxes.WITHDRAWN) for pair in self._old(mailbox_dir, box)]
-        leaving = {found._name for _, found in read} - busy
+        leaving = {found._name for _, found in read} - busy - {found.name for found in standing.owed(mail)}
         # A request that stays must not lose its answer, or it would be open again.
         owed = {found.id for found in mail.mail(RECEIVED) if is_request(found.header) and found._name not in leaving}
         sent = [

@@ -78,6 +78,8 @@ def listing(root: Root) -> list[Json]:
     for handle in dict.fromkeys((*roster, layout.HUMAN)):
         if found := record(layout.mailbox(root.path, handle), root.ctx.warn):
             row = {"schema": found.get("schema", 1), "handle": handle}
+            now = presence.activity(layout.mailbox(root.path, handle), found)
+            row |= {} if now.state == "unknown" else {"agent": now.row()}
             rows.append(row | summary(found, ("status", "last_seen"), ("note",)) | _kind(handle))
         elif handle == layout.HUMAN:
             rows.append({"handle": handle, "status": "human"} | _kind(handle))

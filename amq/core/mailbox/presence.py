@@ -28,7 +28,9 @@ _touched: dict[str, tuple[float, int]] = {}  # When this process last wrote a re
 class Activity:
     """What an agent is doing: one of `STATES`, or `unknown`. `seen` is when it last did anything, if it ever has."""
 
-    def __init__(self, state: str = "unknown", since: str = "", detail: str = "", seen: str = "") -> None:
+    def __init__(
+        self, state: str = "unknown", since: str = "", detail: str = "", seen: str = "", braked: bool = False
+    ) -> None:
         self.state = state
         self.since = since
         self.detail = detail
@@ -36,6 +38,9 @@ class Activity:
         self.is_quiet = state == "working" and clock.age(seen) >= QUIET
         if self.is_quiet:
             self.detail = f"no activity for {clock.span(clock.age(seen))}"
+        self.is_braked = state == "idle" and braked
+        if self.is_braked:
+            self.detail = "mail does not wake it until a person lifts the brake"
 
     def row(self) -> dict[str, str]:
         return {"state": self.state, "since": self.since, "detail": self.detail}
@@ -78,7 +83,7 @@ def activity(mailbox_dir: str, record: Json | None = None) -> Activity:
         return Activity("gone", seen, "", seen)
     if state not in STATES or clock.age(str(record.get("heard_at", ""))) > FAR_NEWS:
         return Activity(seen=seen)
-    return Activity(state, since, detail, seen)
+    return Activity(state, since, detail, seen, bool(record.get("braked")))
 
 
 def _write(mailbox_dir: str, old: Json, changes: Json) -> Json:

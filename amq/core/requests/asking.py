@@ -30,6 +30,11 @@ def as_command(*words: str) -> str:
     return text.command("amq", *words)
 
 
+def _needs(fallback: Route, found: Standing) -> bool:
+    has_had_it = any((one.place, one.handle) == (fallback.delivery, fallback.to[0]) for one in found.chain)
+    return not has_had_it and (found.last.fate == "declined" or found.last.problem in ("gone", "limited"))
+
+
 class Question:
     """Finds the first reply of each recipient, even one that another reader of this mailbox has taken.
 
@@ -76,15 +81,13 @@ class Question:
     def _look(self) -> None:
         self._mail.refresh()
         self.standings = standing.of_sent(self._mail, self.request, self.delivery)
-        let_down = [s for s in self.standings if s.fate == "declined" or s.problem in ("gone", "limited")]
-        if self.fallback and let_down:
+        if self.fallback and (let_down := [s.last for s in self.standings if _needs(self.fallback, s)]):
             from amq.core.requests import forwarding
 
             self._passed_over += [s.reply for s in let_down if s.reply]
-            route, self.fallback = self.fallback, None
-            forwarding.pass_on(tracking.sent_message(self.inbox.root, self.inbox.me, self.id), let_down, route)
-            self._look()
-            self.fallback = route
+            request = tracking.sent_message(self.inbox.root, self.inbox.me, self.id)
+            forwarding.pass_on(request, let_down, self.fallback)
+            self.standings = standing.of_sent(self._mail, self.request, self.delivery)
 
     def _tell_of_progress(self, on_progress: Callable[[str], None]) -> None:
         for found in self._unanswered():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from amq import message
 from amq.core.mailbox import boxes, holding, marks, tracking
-from amq.core.requests import standing
+from amq.core.requests import marking, standing
 from amq.core.requests.correspondence import Correspondence
 from amq.core.send import routing, sending
 from amq.core.send.draft import Draft
+from amq.core.tree import layout
 from amq.errors import AmqError, UsageError
 
 TYPE_CHECKING = False
@@ -21,15 +22,19 @@ MAX_REASON = 2000
 
 def own_message(root: Root, me: str, message_id: str) -> Message:
     sent = tracking.sent_message(root, me, message_id)
-    if sent.sender != me:
+    if sent.sender != me and message.is_request(sent.header):
         raise AmqError(f"{sent.id} is {sent.sender}'s message, which {me} only forwarded; ask {sent.sender} to cancel")
     return sent
+
+
+def _is_unanswered(found: Standing) -> bool:
+    return found.fate == "cancelled" or not (found.has_replied or found.fate == "answered")
 
 
 def unanswered(root: Root, me: str, sent: Message) -> list[Standing]:
     """Those who have it in the end, and have neither answered nor declined. Raises AmqError if there are none."""
     ends = [found.last for found in standing.of_sent(Correspondence(root, me, sent.created), sent)]
-    left = {found.mailbox_dir: found for found in ends if found.fate not in ("answered", "declined")}
+    left = {found.mailbox_dir: found for found in ends if _is_unanswered(found)}
     if not left:
         names = ", ".join(dict.fromkeys(found.handle for found in ends))
         raise AmqError(
@@ -63,6 +68,11 @@ def call_off(root: Root, me: str, found: Standing, facts: dict[str, str]) -> boo
     mark, is_withdrawn = holding.call_off(found.mailbox_dir, found.name, facts, withdraws=not found.is_far)
     if mark["fate"] not in marks.CALLED_OFF or mark.get("by") != facts["by"]:
         return is_withdrawn  # The recipient was faster, and has finished it or passed it on.
+    if asked := found.question:  # It needs no answer now.
+        own = layout.mailbox(root.path, me)
+        marking.tell_far_asker(root, me, asked, holding.call_off(own, asked._name, {"fate": "cancelled", "by": me})[0])
+    if found.has_replied and mark["fate"] == "forwarded":
+        return is_withdrawn  # It has declined, and needs no telling.
     if found.is_far:
         _notify(root, me, found, mark, mark.get("replaced_by", ""))
         return None
@@ -77,6 +87,8 @@ def cancel(
     root: Root, me: str, sent: Message, reason: str = "", replaced_by: str = ""
 ) -> list[tuple[str, bool | None]]:
     """For each recipient who has not answered, its handle and what `call_off` gives. Safe to repeat."""
+    if not isinstance(reason, str):
+        raise UsageError("the reason must be a string")
     if len(reason) > MAX_REASON:
         raise UsageError(f"the reason is over {MAX_REASON:,} characters; keep it to a line or two", "too_large")
     facts = {"fate": "cancelled", "by": me, "reason": reason.strip(), "replaced_by": replaced_by}

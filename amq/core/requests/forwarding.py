@@ -110,8 +110,8 @@ def _undo_if_outrun(route: Route, copy: Sent, standings: list[Standing]) -> None
 
 def _too_late(found: Standing) -> AmqError:
     fate = f"forwarded to {found.mark.get('to')}" if found.fate == "forwarded" else found.fate
-    code = "answered" if fate == "answered" else ""
-    return AmqError(f"{found.id} is {fate} already, so nothing was forwarded; write anew with `amq send`", code)
+    step = "ask anew with `amq ask`"
+    return AmqError(f"{found.id} is no longer open ({fate}), so nothing was forwarded; {step}", found.fate)
 
 
 def _is_done_already(found: Standing, route: Route) -> bool:
@@ -132,7 +132,8 @@ def _as_sender(original: Message, route: Route, note: bytes) -> Sent:
         return _send_copy(original, route, note, ends[0].place, True, original.id)
     if not (left := [found for found in ends if found.fate in _CAN_GO_ON or _is_done_already(found, route)]):
         raise _too_late(ends[0])
-    return pass_on(original, left, route, note)
+    # Those who are getting on with it keep it, if others have let it down.
+    return pass_on(original, [found for found in left if found.problem or found.fate != "open"] or left, route, note)
 
 
 def _as_recipient(original: Message, route: Route, note: bytes) -> Sent:
@@ -142,6 +143,8 @@ def _as_recipient(original: Message, route: Route, note: bytes) -> Sent:
     found = standing.Standing(Correspondence(root, me, original.created), original, me, root.path, owed=True)
     if not (found.fate in _CAN_GO_ON or _is_done_already(found, route)):
         raise _too_late(found)
+    if route.delivery == root.path and route.to[0] in original.to:
+        raise UsageError(f"{route.to[0]} has {original.id} already; to leave it to them, use `amq reply --decline`")
     copy = _send_copy(original, route, note, root.path, False, original.id)
     mark, _ = holding.call_off(found.mailbox_dir, found.name, _mark_for(route, copy, found))
     _undo_if_outrun(route, copy, [found])
@@ -158,6 +161,8 @@ def forward(route: Route, message_id: str, note: bytes = b"") -> tuple[str, Sent
     """Returns the whole id of the original, and the copy. Safe to repeat."""
     root, me = route.source, route.me
     mailbox_dir, places = layout.mailbox(root.path, me), (*boxes.ALL, boxes.WITHDRAWN)
+    if (route.delivery, route.to[0]) == (root.path, me):
+        raise UsageError(f'"{me}" is you; name another agent')
     box, original = boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, message_id, places), places)
     if box != "sent":
         if box == boxes.WITHDRAWN and not message.is_request(original.header):

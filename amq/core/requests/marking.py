@@ -20,7 +20,7 @@ def tell_far_asker(root: Root, me: str, request: Message, mark: dict[str, str]) 
     from amq.core.send import routing, sending
     from amq.core.send.draft import Draft
 
-    news = f"was passed on to {mark['to']}" if "to" in mark else "is done" if "fate" in mark else "is not answered yet"
+    news = f"is {mark.get('fate', 'not answered yet')}" + (f" to {mark['to']}" if "to" in mark else "")
     draft = Draft(thread="amq/marks", kind="status", priority="low", fyi=True)
     draft.with_body(f"{request.id} {news}.".encode()).more = {"mark": mark | {"id": request.id}}
     sent = sending.send(routing.for_reply(root, me, request.header), draft)

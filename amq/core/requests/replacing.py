@@ -20,7 +20,11 @@ _LOOKED_AT = 2000  # Of the newest sent mail, for `last`.
 
 
 def _latest(route: Route, draft: Draft, other_than: str = "") -> Message | None:
-    """The sender's latest mail in the draft's thread, notices and forwards aside."""
+    """The sender's latest mail in the draft's thread, notices and forwards aside.
+
+    So are replies, unless the draft is one too: a report must not take away an answer that someone waits for.
+    """
+    aside = ("cancels", "forwards") if draft.refs else ("cancels", "forwards", "refs")
     thread = draft.thread or route.thread()
     files = boxes.files(layout.mailbox(route.source.path, route.me), "sent")
     for name, path in sorted(files, reverse=True)[:_LOOKED_AT]:
@@ -29,7 +33,7 @@ def _latest(route: Route, draft: Draft, other_than: str = "") -> Message | None:
         except (message.Corrupt, FileNotFoundError):
             continue
         is_earlier = not other_than or found.id < other_than
-        if found.thread == thread and is_earlier and found.header.keys().isdisjoint(("cancels", "forwards")):
+        if found.thread == thread and is_earlier and found.header.keys().isdisjoint(aside):
             return found
     return None
 
@@ -43,16 +47,18 @@ def send(route: Route, draft: Draft) -> Sent:
             cancelling.unanswered(root, me, named)
     elif route.everyone and not draft.thread:
         raise UsageError("mail to everyone has a new thread each time", remedy=[Option("thread", "add {} NAME")])
-    if (old := named or _latest(route, draft)) and not draft.refs and old.refs:
-        # In the place of a reply, it must still answer what that did.
-        draft.refs = old.refs
-        draft.more |= {key: old.header[key] for key in ("outcome", "answers") if key in old.header}
+    if named and named.refs and not draft.refs and set(named.to) == set(route.to):
+        # In the place of a reply, it must still be the same reply.
+        draft.refs = named.refs
+        draft.more |= {key: named.header[key] for key in ("outcome", "answers", "expects_reply") if key in named.header}
+    old = named or _latest(route, draft)
     sent = sending.send(route, draft)
     if sent.replayed and not named:
         old = _latest(route, draft, other_than=sent.id)
     try:
         if old:
             cancelling.cancel(root, me, old, f"It is replaced by {sent.id}.", replaced_by=sent.id)
+            sent._replaced = old.id
     except (AmqError, OSError) as error:
         if old and getattr(error, "code", "") != "answered":
             failure = DeliveryError(

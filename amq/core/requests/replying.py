@@ -10,6 +10,7 @@ from amq.errors import AmqError, UsageError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.codec import Json
     from amq.core.send.draft import Draft
     from amq.core.send.sending import Sent
     from amq.core.tree.roots import Root
@@ -18,6 +19,13 @@ _ANSWERS = {"question": "answer", "review_request": "review_response"}
 _KINDS = {"progress": "status", "question": "question"}
 OUTCOMES = ("progress", "question", "declined")
 _LOOKED_AT = 200  # Of the newest unread mail, for any that a reply has crossed.
+
+
+def _is_an_aside(original: Json, draft: Draft) -> bool:
+    """Whether a reply belongs to an exchange about a request that is still open, and so must not close it."""
+    if original.get("outcome") in ("progress", "question"):
+        return True
+    return "answers" in original and (draft.fyi or message.is_request(original))
 
 
 class Reply:
@@ -61,7 +69,7 @@ class Reply:
         subject = original.subject.strip() or "(no subject)"
         draft.subject = draft.subject or (subject if subject[:3].lower() == "re:" else f"Re: {subject}")
         draft.more |= {"outcome": outcome, "own_kind": draft.kind == "todo"}
-        if original.header.get("outcome") == "question" and self.box != "sent":
+        if self.box != "sent" and _is_an_aside(original.header, draft):
             draft.more["answers"] = original.id
         draft.kind = draft.kind or _KINDS.get(outcome) or _ANSWERS.get(original.kind, original.kind)
         draft.fyi = draft.fyi or outcome == "progress"
@@ -70,10 +78,22 @@ class Reply:
         if outcome == "question":
             draft.as_question()
 
+    def _require_open(self) -> None:
+        from amq.core.requests.correspondence import Correspondence
+        from amq.core.requests.standing import Standing
+
+        root, me, original = self.route.source, self.route.me, self.original
+        if self.box == "sent":
+            raise UsageError(f"{original.id} is your own message; follow it up with a plain reply, or cancel it")
+        fate = Standing(Correspondence(root, me, original.created), original, me, root.path, owed=True).fate
+        if message.is_request(original.header) and fate != "open":
+            step = "stop any work on it; a plain reply can still follow it up"
+            raise AmqError(f"{original.id} is no longer open ({fate}), so nothing was sent; {step}", fate)
+
     def send(self, draft: Draft, outcome: str = "") -> Sent:
         """`outcome` is one of OUTCOMES, or "" for an answer."""
-        if outcome and self.box == "sent":
-            raise UsageError(f"{self.original.id} is your own message; follow it up with a plain reply, or cancel it")
+        if outcome:
+            self._require_open()
         self._complete(draft, outcome)
         if self._attempt is None:
             return self._deliver(draft)

@@ -51,9 +51,19 @@ class Standing:
         self.forwarded: Standing | None = None
         self._state = ""
         self._agent: presence.Activity | None = None
-        said = mail.citing(self.id, SENT) if owed else filter(self._is_theirs, mail.citing(self.id, RECEIVED))
+        counts, places = (self._reaches_the_asker, SENT) if owed else (self._is_theirs, RECEIVED)
+        said = list(filter(counts, mail.citing(self.id, places)))
+        self.has_replied = any(_closes(found, self.id) for found in said)  # In time or not.
         self._said = [found for found in said if self._is_in_time(found.created)]
         self.reply = next((found for found in self._said if _closes(found, self.id)), None)
+
+    def _reaches_the_asker(self, reply: Message) -> bool:
+        asker = self.request.sender
+        try:
+            there = layout.mailbox(tracking.delivery_root(self._mail.root, reply), asker)
+        except (AmqError, OSError):
+            return asker in reply.to
+        return asker in reply.to and not tracking.is_unseen(there, reply)
 
     def _is_theirs(self, reply: Message) -> bool:
         """An agent on another host must not answer for its namesake here, or on a third."""
@@ -98,7 +108,11 @@ class Standing:
     @property
     def last(self) -> Standing:
         """Whoever has it in the end, after any forwards."""
-        return self.forwarded.last if self.forwarded else self
+        return self.chain[-1]
+
+    @property
+    def chain(self) -> list[Standing]:
+        return [self, *self.forwarded.chain] if self.forwarded else [self]
 
     def _latest(self, outcome: str) -> Message | None:
         return next((found for found in reversed(self._said) if found.header.get("outcome") == outcome), None)
@@ -117,16 +131,26 @@ class Standing:
 
     @property
     def problem(self) -> str:
-        """`failed` or `expired`; while it is open, `gone`, `limited`, `blocked`, `unheeded` or `quiet`; else ""."""
+        """`failed`, `expired`; while it is open `gone`, `limited`, `blocked`, `braked`, `unheeded`, `quiet`; or ""."""
         if (fate := self.fate) != "open":
-            return fate if fate in ("failed", "expired") else ""
+            is_dealt_with = self.has_replied or "fate" in self.mark
+            return fate if fate in ("failed", "expired") and not is_dealt_with else ""
         agent = self.agent
         if agent.state in ("gone", "limited") or (agent.state == "blocked" and clock.age(agent.since) >= BLOCKED_FOR):
             return agent.state
+        if agent.is_braked and self.state == "queued":
+            return "braked"
         unheeded = clock.instant(self.mark.get("unheeded", ""))
         if unheeded and not any((clock.instant(said.created) or 0) > unheeded for said in self._said):
             return "unheeded"
-        return "quiet" if agent.is_quiet else ""
+        return "quiet" if agent.is_quiet or self._is_left_lying() else ""
+
+    def _is_left_lying(self) -> bool:
+        """A note of progress puts a reminder off, but an agent that is idle makes no more."""
+        noted, agent = self.progress, self.agent
+        if not noted or agent.state != "idle" or self.question:
+            return False
+        return min(clock.age(noted.created), clock.age(agent.since)) >= presence.QUIET
 
     def project_and_session(self) -> tuple[str, str]:
         """The recipient's; the project is "" if it is the onlooker's own."""
@@ -171,7 +195,10 @@ class Standing:
         if fate == "declined" and self.reply and quotes:
             return f"declined: {self._quoted(self.reply)}"
         if fate != "open":
-            return {"answered": f"{self.state}, answered", "failed": "dead, so it has failed"}.get(fate, fate)
+            return {
+                "answered": "answered" if self.reply else "answered by an ack",
+                "failed": "dead, so it has failed",
+            }.get(fate, fate)
         if asked := self.question:
             return f"asked back in {asked.id}" + (f": {self._quoted(asked)}" if quotes else "")
         if self.problem == "unheeded":
@@ -183,10 +210,10 @@ class Standing:
         return _UNANSWERED[self.state]
 
     def why(self, quotes: bool = True) -> str:
-        """For people and models. Without `quotes`, it has no words of the recipient's mail."""
-        words = self._of_the_mail(quotes)
-        if self.fate == "open" and (self.agent.state in presence.STUCK or self.agent.is_quiet):
-            words += f"; {self.handle} is {self.agent}"
+        """For people and models. Without `quotes`, it has no words that the recipient chose."""
+        words, agent = self._of_the_mail(quotes), self.agent
+        if self.fate == "open" and (agent.state in presence.STUCK or self.problem in ("quiet", "braked")):
+            words += f"; {self.handle} is {agent if quotes or agent.is_quiet or agent.is_braked else agent.state}"
         return words
 
     def row(self) -> Json:

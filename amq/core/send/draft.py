@@ -41,8 +41,8 @@ class Draft:
         for word in (subject, thread, kind, priority, key, replaces, *labels, *refs):
             if not isinstance(word, str):
                 raise UsageError("the subject, thread, kind, priority, key, replaces, labels and refs must be strings")
-        if not (expires is None or (type(expires) in (int, float) and 0 < expires < 1e10)):
-            raise UsageError("expires must be a positive number of seconds")
+        if not (expires is None or (type(expires) in (int, float) and 0 < expires < 9.4e9)):
+            raise UsageError("expires must be a number of seconds, more than 0 and under 300 years")
         self.body = b""
         self.subject, self.thread = subject.strip(), thread.strip()
         self.kind = kind and message.check_choice("kind", kind, message.KINDS)

@@ -24,6 +24,7 @@ class Sent:
     """
 
     unread_in_thread = 0
+    _replaced = ""  # The id of the mail whose place it has taken.
 
     def __init__(self, route: Route, header: Json, outbox_error: str = "", replayed: bool = False) -> None:
         self.id: str = header["id"]

@@ -165,8 +165,8 @@ def test_against_a_reader_exactly_one_of_the_two_happens(app):
         ("cancel {answered} --me ann", 1, "has been answered by bob"),
         ("forward 00000000 --me ann --to cy", 3, "not found"),
         ("forward {open} --me cy --to bob", 3, "not found"),
-        ("forward {answered} --me ann --to cy", 1, "answered already"),
-        ("forward {answered} --me bob --to cy", 1, "answered already"),
+        ("forward {answered} --me ann --to cy", 1, "no longer open (answered)"),
+        ("forward {answered} --me bob --to cy", 1, "no longer open (answered)"),
         ("forward {open} --me bob --to ann", 2, "reply --ask"),
         ("forward {open} --me ann --to bob", 2, "has"),
         ("forward {open} --me bob --to bob", 2, "is you"),
@@ -176,6 +176,8 @@ def test_against_a_reader_exactly_one_of_the_two_happens(app):
         ("send --me ann --to bob --body x --replaces 00000000", 3, "not found"),
         ("send --me ann --to bob --body x --request --fyi", 2, "--fyi"),
         ("send --me ann --to bob --body x --expires 0", 2, "longer than 0"),
+        ("reply --me bob --id {answered} --body x --decline", 1, "no longer open (answered)"),
+        ("reply --me bob --id {answered} --body x --progress", 1, "no longer open (answered)"),
         ("reply --me bob --id {open} --body x --ask --decline", 2, "exclude"),
         ("reply --me ann --id {open} --body x --decline", 2, "your own"),
         ("ask --me ann --to bob --body x --fallback bob", 2, "asked already"),
@@ -324,3 +326,84 @@ def test_archiving_reopens_nothing(app):
     assert app.files("bob", "inbox/withdrawn") == [] and f"{todo}.md" not in app.files("ann", "outbox/sent")
     app.run("archive restore", str(next(app.root.glob("meta/archive/*.tar"))))
     assert ann.overview()["requests"] == before and fate(app, cancelled) == {"bob": "cancelled"}
+
+
+def owes(app, me="bob"):
+    return [row["id"] for row in app.json(f"brief --me {me}")["owed"]["first"]]
+
+
+def test_an_open_request_is_not_archived(app):
+    id = app.send(request=True)
+    app.run("recv --me bob"), app.run("archive --older-than 0 --yes")
+    assert owes(app) == [id]
+
+
+def test_a_report_does_not_take_the_place_of_an_answer(app):
+    report, id = app.send(me="bob", to="ann"), app.send(request=True)
+    app.mailbox("bob").reply(id, "8443")
+    assert app.json("send --me bob --to ann --replaces last --body report")["replaced"] == report
+    assert [reply.body for reply in app.mailbox("ann").resume(id)] == ["8443\n"]
+
+
+def test_a_reply_that_is_replaced_by_its_id_still_answers(app):
+    id = app.send(request=True)
+    app.send("8444", "ann", "bob", replaces=app.mailbox("bob").reply(id, "8443").id)
+    assert [reply.body for reply in app.mailbox("ann").resume(id)] == ["8444\n"]
+
+
+def test_a_reply_that_never_reaches_the_asker_answers_nothing(app):
+    id, bob, cy = app.send(to="bob,cy", thread="t", request=True), app.mailbox("bob"), app.mailbox("cy")
+    bob.recv(), cy.recv()
+    answer = bob.reply(id, "mine", all=True).id
+    cy.reply(answer, "to bob alone")
+    bob.cancel(answer)
+    assert fate(app, id) == {"bob": "open", "cy": "open"} and owes(app) == owes(app, "cy") == [id]
+
+
+def test_an_exchange_about_a_progress_note_closes_nothing(app):
+    id, ann, bob = app.send(request=True), app.mailbox("ann"), app.mailbox("bob")
+    asked = ann.reply(bob.reply(id, "started", outcome="progress").id, "which branch?", kind="question").id
+    bob.reply(asked, "main")
+    told = ann.reply(bob.reply(id, "where to?", outcome="question").id, "staging").id
+    bob.reply(told, "going there", fyi=True)
+    assert (fate(app, id), fate(app, asked)) == ({"bob": "open"}, {"bob": "answered"})
+    bob.reply(told, "deployed")
+    assert fate(app, id) == {"bob": "answered"}
+
+
+def test_a_senders_forward_spares_those_who_are_getting_on(bare):
+    app = bare.init("ann", "bob", "cy", "dee", "eve")
+    id = app.send(to="bob,cy,eve", thread="t", request=True)
+    app.mailbox("bob").set_state("gone")
+    app.mailbox("eve").reply(app.mailbox("eve").recv().id, "no", outcome="declined")
+    assert "has" in app.run(f"forward {id} --me bob --to cy", status=2).err
+    app.mailbox("ann").forward(id, "dee")
+    assert fate(app, id) == {"bob": "forwarded", "cy": "open", "eve": "forwarded"} and app.files("eve") == []
+
+
+def test_a_fallback_stands_in_for_whoever_has_it_and_only_once(bare):
+    app = bare.init("ann", "bob", "cy", "dee")
+    id = app.send(request=True)
+    app.mailbox("bob").forward(id, "cy")
+    for handle in ("cy", "dee"):
+        app.mailbox(handle).set_state("gone")
+    assert "waiting for dee" in str(failure(app.mailbox("ann"), id, fallback="dee", fail_fast=True))
+    assert (len(app.files("dee")), app.files("cy")) == (1, [])
+
+
+def test_a_cancel_takes_a_question_back_with_it(app):
+    id = app.send(request=True)
+    back = app.mailbox("bob").reply(id, "where?", outcome="question").id
+    app.run("recv --me ann")
+    app.mailbox("ann").cancel(id)
+    assert (owes(app, "ann"), fate(app, back, "bob")) == ([], {"ann": "cancelled"})
+
+
+@pytest.mark.parametrize("end", ["cancel", "late reply"])
+def test_an_expired_request_is_stuck_until_it_is_dealt_with(app, end):
+    id = app.send(request=True, expires=0.3)
+    app.mailbox("bob").recv()
+    eventually(lambda: app.json("brief --me ann")["stuck"]["count"])
+    app.mailbox("ann").cancel(id) if end == "cancel" else app.mailbox("bob").reply(id, "late")
+    assert app.json("brief --me ann")["stuck"]["count"] == 0
+    app.run(f"cancel {id} --me ann", status=0 if end == "cancel" else 1)
