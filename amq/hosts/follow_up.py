@@ -36,7 +36,16 @@ class FollowUp:
         return True
 
     def _owed(self) -> list[Standing]:
-        return [found for found in standing.owed(self._mail) if not found.question]
+        try:
+            return [found for found in standing.owed(self._mail) if not found.question]
+        except (AmqError, OSError):
+            return []  # The agent must still hear of its mail.
+
+    def _news(self) -> list[Standing]:
+        try:
+            return news.untold(self._mail)
+        except (AmqError, OSError):
+            return []
 
     def note_the_unheeded(self) -> None:
         """At the end of a turn: a reminder that brought neither an answer nor a note of progress has passed."""
@@ -62,7 +71,7 @@ class FollowUp:
         )
 
     def news(self) -> str:
-        found = news.untold(self._mail)[:_AT_ONCE]
+        found = self._news()[:_AT_ONCE]
         if not (found and news.note_as_told(self._inbox.mailbox_dir, found)):
             return ""
         listed = " ".join(f"{message.short(s.request.id)} to {s.address}: {s.why(quotes=False)}." for s in found)
@@ -79,6 +88,6 @@ class FollowUp:
         """For a waker, which asks often: a key for each piece of news that the next hook would give."""
         if time.monotonic() >= self._looked + _LOOK_EVERY:
             self._mail.refresh()
-            found = [] if self.is_braked() else news.untold(self._mail)
+            found = [] if self.is_braked() else self._news()
             self._looked, self._untold = time.monotonic(), list(map(news.key, found))
         return self._untold

@@ -9,7 +9,6 @@ from amq.core.mailbox import presence
 from amq.core.mailbox.inbox import Inbox
 from amq.core.receive.receiving import Reader
 from amq.core.tree import pin, roots
-from amq.errors import AmqError
 from amq.hosts import brake, catalog, enrolment, notice, state
 
 TYPE_CHECKING = False
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from amq.core.tree.identity import Agent
     from amq.core.tree.roots import Context
     from amq.hosts.catalog import Host
-    from amq.hosts.policy import Policy
 
 AFTER_TOOL = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolUse", "postToolUseFailure")
 
@@ -74,36 +72,40 @@ class Hook:
         is_watched = not self.agent.has_lost_its_window()
         # A subagent's mail is its parent's, and mail read behind a closed window would be lost to the person.
         is_its_own = is_watched and not self.event.get("agent_id")
-        if is_watched and moment in (None, "working", "dialog"):
-            self._report(*self._doing(moment))
+        if is_watched and moment == "dialog":
+            self._report_the_dialog()
+        elif is_watched and moment in (None, "working"):
+            self.report("working")
         said = self._about_the_edit(edit_notes)
         if self.name == "BeforeTool" and said:
             reason = "\n".join([*said, "A claim is advice: the same edit will now go through."])
             return {"decision": "deny", "reason": reason}
         if is_its_own and moment == "start":
             said += self._at_start(more_brief)
-        elif is_its_own and moment == "prompt":
-            said += self._at_a_prompt(more_brief)
         elif is_its_own and moment == "working":
             said += self._during_a_turn(more_brief, is_work=not brake.is_own_tool(self.event))
-        elif is_its_own and moment in ("end", "cut") and (words := self._at_the_end(was_cut=moment == "cut")):
-            return self.host.go_on(words)
+        elif is_its_own and moment in ("prompt", "end", "cut"):
+            from amq.hosts import turns
+
+            if moment == "prompt":
+                said += self._during_a_turn(more_brief) + turns.begin(self)
+            elif moment == "cut":
+                turns.cut_short(self)
+            elif words := turns.end(self):
+                return self.host.go_on(words)
         return self.host.tell(self.name, "\n".join(said)) if said else None
 
-    def _report(self, doing: str, detail: str = "", unless: str = "") -> None:
-        if doing:
-            presence.report(self.inbox.mailbox_dir, doing, detail, unless=unless)
+    def report(self, doing: str, detail: str = "", *, unless: str = "") -> None:
+        presence.report(self.inbox.mailbox_dir, doing, detail, unless=unless)
 
-    def _doing(self, moment: str | None) -> tuple[str, str]:
-        if moment != "dialog":
-            return "working", ""
-        if self.event.get("notification_type", "ToolPermission") != "ToolPermission":
-            return "", ""
-        details = self.event.get("details")
-        tool = self.event.get("tool_name") or (isinstance(details, dict) and details.get("toolName"))
-        return "blocked", f"a permission dialog for {tool}" if tool else "a permission dialog"
+    def _report_the_dialog(self) -> None:
+        """Gemini CLI has one event for all kinds of notification."""
+        if self.event.get("notification_type", "ToolPermission") == "ToolPermission":
+            details = self.event.get("details")
+            tool = self.event.get("tool_name") or (isinstance(details, dict) and details.get("toolName"))
+            self.report("blocked", f"a permission dialog for {tool}" if tool else "a permission dialog")
 
-    def _stamp(self, record: Json, *, busy: bool) -> None:
+    def stamp(self, record: Json, *, busy: bool) -> None:
         record |= {"busy": busy, "at": int(time.time()), "pid": self.agent.pid}
         if self.host.name == "codex":
             record["transcript"] = str(self.event.get("transcript_path") or "")[:4096]
@@ -119,27 +121,10 @@ class Hook:
         unread, source = notice.waiting(Reader(self.inbox)), self.event.get("source")
         later = source in self.host.brief_waits_after
         with self.memory() as record:
-            self._stamp(record, busy=source == "compact" and bool(record.get("busy")))
+            self.stamp(record, busy=source == "compact" and bool(record.get("busy")))
             record |= {"told": unread, "noted": [], "brief_due": later}
         presence.report(self.inbox.mailbox_dir, "working" if record["busy"] else "idle", arrives=True)
         return [] if later else self._brief(more_brief)
-
-    def _at_a_prompt(self, more_brief: Callable[[Inbox], list[str]]) -> list[str]:
-        from amq.hosts.follow_up import FollowUp
-
-        reader = Reader(self.inbox)
-        is_a_wake = brake.is_own_prompt(str(self.event.get("prompt", "")), self.inbox.me)
-        # Wakes go on while its model refuses, and each would make the agent look well again.
-        self._report("working", unless="limited" if is_a_wake else "")
-        if not is_a_wake:
-            self._set_brake(on=False)
-        by_mail = is_a_wake and not brake.Waking(reader).has_the_persons_mail(notice.waiting(reader))
-        with self.memory() as record:
-            brake.note_turn(record, by_mail=by_mail)
-            is_reminder_due = record.pop("reminder_due", False)
-        follow_up = FollowUp(self.inbox)
-        said = [*self._during_a_turn(more_brief), follow_up.news(), follow_up.reminder() if is_reminder_due else ""]
-        return list(filter(None, said))
 
     def _during_a_turn(self, more_brief: Callable[[Inbox], list[str]], *, is_work: bool = False) -> list[str]:
         reader = Reader(self.inbox)
@@ -147,75 +132,13 @@ class Hook:
         with self.memory() as record:
             has_news = any(name not in record["told"] for name in unread)
             brief_due = record.pop("brief_due", False)
-            self._stamp(record, busy=True)
+            self.stamp(record, busy=True)
             record["told"] = unread
             if is_work:
                 brake.note_turn(record, by_mail=False)
         if brief_due:
             return self._brief(more_brief)
         return [notice.wording(reader, unread)] if has_news else []
-
-    def _set_brake(self, *, on: bool) -> None:
-        try:
-            presence.set_brake(self.inbox.mailbox_dir, on=on)
-        except OSError:
-            return  # The hook's words matter more.
-
-    def _policy(self) -> Policy:
-        from amq.hosts import policy
-
-        try:
-            return policy.of(self.inbox.root)
-        except AmqError:
-            return policy.Policy()  # `doctor` says what is wrong with it.
-
-    def _cut_short(self) -> None:
-        error = str(self.event.get("error", "")) if self.name == "StopFailure" else ""
-        with self.memory() as record:
-            self._stamp(record, busy=False)
-            record.pop("by_mail", None)
-        if error == "authentication_failed":
-            self._report("blocked", "a login")
-        elif error:
-            self._report("limited", error.replace("_", " "))
-        else:
-            self._report("idle", unless="limited")
-
-    def _at_the_end(self, *, was_cut: bool) -> str:
-        """The words that keep the agent going, or ""."""
-        from amq.hosts.follow_up import FollowUp
-
-        event, reader = self.event, Reader(self.inbox)
-        # Gemini CLI ends a turn like this when the person has stopped its tries.
-        gave_up = event.get("prompt_response") == "[no response text]"
-        gave_up = gave_up and presence.activity(self.inbox.mailbox_dir).state == "limited"
-        if was_cut or gave_up or event.get("status") in ("aborted", "error"):
-            self._cut_short()
-            return ""
-        rules, follow_up, waking = self._policy(), FollowUp(self.inbox), brake.Waking(reader)
-        with self.memory() as record:
-            must_brake = brake.count_turn(record, rules.brake)
-        if must_brake or not rules.brake:
-            self._set_brake(on=must_brake)
-        unread = [] if event.get("stop_hook_active") or event.get("loop_count") else notice.waiting(reader)
-        worth_a_turn = waking.of(unread)
-        said = [notice.wording(reader, unread)] if worth_a_turn else []
-        if rules.remind:
-            follow_up.note_the_unheeded()
-        news = follow_up.news() if self.host.can_go_on and not follow_up.is_braked() else ""
-        if self.host.can_go_on:
-            said += filter(None, (follow_up.reminder() if rules.remind else "", news))
-        is_reminder_due = rules.remind and not self.host.can_go_on and bool(follow_up.needing_a_reminder())
-        with self.memory() as record:
-            self._stamp(record, busy=bool(said))
-            if is_reminder_due:
-                record |= {"reminder_due": True, "reminder_rung": False}
-            if worth_a_turn:
-                record |= {"told": unread, "rung": worth_a_turn}
-            if worth_a_turn or news:
-                brake.note_turn(record, by_mail=not waking.has_the_persons_mail(worth_a_turn))
-        self._report("working" if said else "idle")
-        return "\n".join(said)
 
     def _about_the_edit(self, edit_notes: Callable[[Inbox, Sequence[str]], dict[str, str]]) -> list[str]:
         """The notes on the edited files that this agent has not had since it started or last compacted."""

@@ -6,14 +6,29 @@ import base64
 import codecs
 import copy
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from amq import codec, layers
 from amq.errors import AmqError, NotFoundError, UsageError
 from amq.hosts import brief as briefing
+from amq.mcp.results import (
+    Acked,
+    Agent,
+    Answers,
+    Brief,
+    Cancelled,
+    Delivered,
+    Hit,
+    Hits,
+    Mail,
+    Part,
+    People,
+    Renewed,
+    Shown,
+    Standing,
+)
 from amq.message import Message, id_of, summary
 from amq.ops import asking, finding, glance, people, receiving, searching, sending
 from amq.ops.receiving import Reject, budget
@@ -46,93 +61,6 @@ To = Annotated[list[str], Field(description="Handles, or one handle@project")]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 Limit = Annotated[int, Field(ge=1, le=100)]
 Files = Annotated[list[str], Field(description="File paths")]
-Shown = TypedDict(
-    "Shown",
-    {"id": str, "from": str, "thread": str, "body": str, "subject": NotRequired[str], "next_offset": NotRequired[int]},
-)
-Hit = TypedDict(
-    "Hit", {"id": str, "from": str, "thread": str, "subject": str, "created": str, "snippet": str, "session": str}
-)
-
-
-class Delivered(TypedDict):
-    id: str
-    to: list[str]
-    thread: str
-    agents: NotRequired[dict[str, dict[str, str]]]
-    replaced: NotRequired[str]
-    unread_in_thread: NotRequired[int]
-
-
-class Mail(TypedDict):
-    notice: str
-    messages: list[Shown]
-    remaining: int
-
-
-class Part(TypedDict):
-    notice: str
-    text: NotRequired[str]
-    base64: NotRequired[str]
-    next_offset: NotRequired[int]
-
-
-class Answers(TypedDict):
-    notice: str
-    id: str
-    replies: list[Shown]
-    waiting_for: list[str]
-    recipients: NotRequired[list[dict[str, Any]]]
-    read_by_id: NotRequired[list[str]]
-    next: NotRequired[str]
-
-
-class Acked(TypedDict):
-    id: str
-    outcome: str
-
-
-class Renewed(TypedDict):
-    id: str
-    lease_expires: str
-
-
-class Standing(TypedDict):
-    id: str
-    recipients: list[dict[str, Any]]
-    agents: NotRequired[list[dict[str, Any]]]
-    requests: NotRequired[list[dict[str, Any]]]
-    needs_you: NotRequired[list[dict[str, str]]]
-
-
-class Cancelled(TypedDict):
-    id: str
-    recipients: list[dict[str, Any]]
-
-
-class Hits(TypedDict):
-    notice: str
-    results: list[Hit]
-    more: bool
-
-
-class Agent(TypedDict):
-    handle: str
-    session: str
-    active: bool
-    state: str
-    says: str
-
-
-class People(TypedDict):
-    me: str
-    agents: list[Agent]
-    peers: list[str]
-    more: bool
-
-
-class Brief(TypedDict):
-    brief: str
 
 
 def _cut_header(whole: dict[str, Any], room: int) -> dict[str, Any]:

@@ -118,6 +118,15 @@ def test_a_brake_is_news_to_an_asker_and_holds_the_agents_own_news_back(app):
     assert "expired" in fire(app, "UserPromptSubmit", prompt="amq: bob is what I call you")
 
 
+def test_a_mark_that_cannot_be_read_does_not_keep_mail_from_being_announced(app):
+    for me, to in (("ann", "bob"), ("bob", "cy")):
+        id = app.send(me=me, to=to, request=True)
+        app.run(f"recv --me {to}")
+        app.box(to, f"inbox/marks/{id}.json").mkdir(parents=True)
+    app.send()
+    assert "1 unread message" in fire(app, "Stop") and "Unread" in fire(app, "SessionStart")
+
+
 def test_what_ask_has_said_is_not_told_again(app):
     app.mailbox("bob").set_state("limited")
     app.run("ask --me ann --to bob --body x --fail-fast", status=4)

@@ -43,9 +43,8 @@ def is_told(rig, asker, recipient, task, words, record_property, what):
 )
 def test_an_idle_asker_is_told_whatever_befalls_the_recipient(rig, line, asking, record_property):
     handle = line.split()[-1]
-    rig.env.pop("CLAUDE_CODE_MAX_RETRIES")  # As people run it: it goes on trying for minutes.
     rig.install(handle, asking)
-    recipient, asker = rig.open_together(line, asking)
+    recipient, asker = rig.open_together(line, asking, CLAUDE_CODE_MAX_RETRIES="10")  # Its default, for minutes.
     becomes(rig, handle, "idle")
 
     rig.model.forgetful.add(handle)
@@ -74,7 +73,8 @@ def test_an_idle_asker_is_told_whatever_befalls_the_recipient(rig, line, asking,
     becomes(rig, handle, "gone", 2)
     asker.shows(f"{id[-8:]} to {handle}: queued, never read; {handle} is gone", A_MINUTE)
     rig.settle(3)
-    assert sum("stuck request" in turn.turn[-1].text for turn in rig.model.turns(asking)) <= 4, "told twice"
+    told = [turn for turn in rig.model.turns(asking) if any("stuck request" in event.text for event in turn.turn)]
+    assert len(told) == 4, "once for each piece of news"
 
 
 @pytest.mark.parametrize(("first", "second"), [("claude", "codex"), ("codex", "gemini"), ("gemini", "claude")])
@@ -90,7 +90,7 @@ def test_with_a_fallback_another_vendors_agent_answers(rig, first, second):
     assert (reply.sender, reply.body.strip(), rig.unread(first)) == (second, "Done: and this", [])
 
 
-@pytest.mark.parametrize("pair", [("claude", "codex"), ("gemini", "opencode")], ids=" and ".join)
+@pytest.mark.parametrize("pair", [("claude", "codex"), ("gemini", "opencode"), ("qwen", "copilot")], ids=" and ".join)
 def test_two_agents_that_thank_each_other_stop_by_themselves(rig, pair):
     rig.install(*pair)
     rig.open_together(*pair)
@@ -114,6 +114,14 @@ def test_the_other_hosts_are_reminded_and_told_too(rig, host):
     [reply] = rig.mailbox().ask(host, "sum it up", timeout=A_MINUTE)
     assert reply.body.strip() == "Sorry, done."
     rig.settle()
+    rig.model.forgetful.clear()
+    if host != "copilot":
+        rig.mailbox().send(host, "Run `touch made`", kind="question")
+        becomes(rig, host, "blocked")
+        time.sleep(1)  # Hosts ignore a key that comes as a dialog opens.
+        window.keys("Enter")
+        becomes(rig, host, "idle")
+        rig.settle()
     window.say("Have user do a review")
     window.shows("I sent")
     rig.mailbox().set_state("gone")

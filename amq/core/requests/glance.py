@@ -85,7 +85,7 @@ class Glance:
                 self._waits += waits.rows(place, request, ends)
         for found in standing.owed(mail) if handle == layout.HUMAN else ():
             words = f"{message.author(found.request.header)} waits for your answer to {_named(found.request)}"
-            self._need("mail", words, place, handle, "reply", "--id", found.id, "--body", "TEXT")
+            self._need("mail", words, place, handle, "reply", "--id", message.short(found.id), "--body", "TEXT")
 
     def _add_request(self, place: Root, request: Message, ends: list[Standing]) -> None:
         row = {"id": request.id, "from": request.sender, "to": [end.address for end in ends], "session": place.session}
@@ -93,14 +93,14 @@ class Glance:
         self.requests.append(row | {"problem": "; ".join(filter(None, map(_holdup, ends)))})
         if stuck := [end for end in ends if end.problem in ("gone", "limited")]:
             words = f"{'; '.join(map(_holdup, stuck))}, and {request.sender} waits for {_named(request)}"
-            self._need("request", words, place, request.sender, "forward", request.id, "--to", "HANDLE")
+            self._need("request", words, place, request.sender, "forward", message.short(request.id), "--to", "HANDLE")
 
     def _add_circles(self) -> None:
         for circle in waits.circles(waits.with_circles(self._waits)):
             first = next(wait for wait in self._waits if tuple(wait["circle"]) == circle)
             place = self._root.in_session(first["session"]) if first["session"] else search.places(self._root, True)[0]
             words = f"{', '.join(circle)} wait on each other; one of them must answer or cancel"
-            self._need("circle", words, place, first["waiter"].partition("@")[0], "cancel", first["id"])
+            self._need("circle", words, place, first["waiter"].partition("@")[0], "cancel", message.short(first["id"]))
 
 
 def _named(request: Message) -> str:

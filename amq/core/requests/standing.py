@@ -8,7 +8,7 @@ from amq import clock, codec, message, text
 from amq.core.mailbox import marks, presence, tracking
 from amq.core.requests.correspondence import RECEIVED, SENT
 from amq.core.tree import layout
-from amq.errors import AmqError
+from amq.errors import AmqError, describe
 from amq.message import id_of
 
 TYPE_CHECKING = False
@@ -104,6 +104,10 @@ class Standing:
         if message.has_expired(self.request.header):
             return "expired"
         return "failed" if self.state == "dead" else "open"
+
+    def load(self) -> str:
+        """Read now what its fate depends on, so that asking for that later cannot fail."""
+        return self.problem
 
     @property
     def last(self) -> Standing:
@@ -245,13 +249,21 @@ def awaited(mail: Correspondence) -> list[tuple[Message, list[Standing]]]:
         try:
             if "forwards" not in request.header:  # The first request leads to it.
                 ends = {(s.last.mailbox_dir, s.last.name): s.last for s in of_sent(mail, request)}
+                for end in ends.values():
+                    end.load()
                 found.append((request, list(ends.values())))
         except (AmqError, OSError):
-            continue  # Its peer or session has gone; `status` with its id says so.
+            continue  # Its peer has gone, or a mailbox is broken; `status` with its id says so.
     return found
 
 
 def owed(mail: Correspondence) -> list[Standing]:
     """The open requests that the agent has read or leased, oldest first."""
-    standings = (Standing(mail, r, mail.me, mail.root.path, owed=True) for r in mail.requests(("held", "cur"), SENT))
-    return [standing for standing in standings if standing.fate == "open"]
+    found = []
+    for request in mail.requests(("held", "cur"), SENT):
+        try:
+            if (standing := Standing(mail, request, mail.me, mail.root.path, owed=True)).fate == "open":
+                found.append(standing)
+        except (AmqError, OSError) as error:
+            mail.root.ctx.warn(f"the fate of {request.id} is not known: {describe(error)}")
+    return found

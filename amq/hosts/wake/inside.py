@@ -14,13 +14,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from amq import fs
-from amq.core.mailbox import notifier
+from amq.core.mailbox import notifier, presence
 from amq.core.mailbox.inbox import Inbox
 from amq.core.receive.receiving import Reader
 from amq.core.tree import process
 from amq.core.tree.identity import Agent
 from amq.errors import AmqError
-from amq.hosts import catalog, enrolment, state
+from amq.hosts import brake, catalog, enrolment, notice, state
 from amq.hosts.signs import NONE, Sign
 from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.loop import Waker
@@ -129,6 +129,19 @@ class _QwenSocket(Routes):
             link.settimeout(5)
             link.connect(os.environ[self.PATH])
             link.sendall(f"{json.dumps(login)}\n{json.dumps(frame)}\n".encode())
+        self._note_the_turn()
+
+    def _note_the_turn(self) -> None:
+        """Qwen Code runs no hook at the start of a turn that such a message begins."""
+        mailbox_dir = self._inbox.mailbox_dir
+        if presence.activity(mailbox_dir).state != "idle":
+            return
+        presence.report(mailbox_dir, "working")
+        reader = Reader(self._inbox)
+        by_mail = not brake.Waking(reader).has_the_persons_mail(notice.waiting(reader))
+        with state.Memory(self._inbox, "qwen", str(state.read(mailbox_dir).get("session_id", ""))) as record:
+            record["busy"] = True
+            brake.note_turn(record, by_mail=by_mail)
 
 
 class _CodexWindow(Routes):

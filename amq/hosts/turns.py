@@ -1,0 +1,97 @@
+"""The hooks at the two ends of a turn, which follow up on requests and work the brake."""
+
+from __future__ import annotations
+
+from amq.core.mailbox import presence
+from amq.core.receive.receiving import Reader
+from amq.errors import AmqError
+from amq.hosts import brake, notice, policy
+from amq.hosts.follow_up import FollowUp
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.hosts.hooks import Hook
+
+
+def _set_brake(hook: Hook, *, on: bool) -> None:
+    try:
+        presence.set_brake(hook.inbox.mailbox_dir, on=on)
+    except OSError:
+        return  # The hook's words matter more.
+
+
+def begin(hook: Hook) -> list[str]:
+    """At a prompt: what to say of requests."""
+    reader = Reader(hook.inbox)
+    is_a_wake = brake.is_own_prompt(str(hook.event.get("prompt", "")), hook.inbox.me)
+    # Wakes go on while its model refuses, and each would make the agent look well again.
+    hook.report("working", unless="limited" if is_a_wake else "")
+    if not is_a_wake:
+        _set_brake(hook, on=False)
+    by_mail = is_a_wake and not brake.Waking(reader).has_the_persons_mail(notice.waiting(reader))
+    with hook.memory() as record:
+        brake.note_turn(record, by_mail=by_mail)
+        is_reminder_due = record.pop("reminder_due", False)
+    follow_up = FollowUp(hook.inbox)
+    return list(filter(None, (follow_up.news(), follow_up.reminder() if is_reminder_due else "")))
+
+
+def cut_short(hook: Hook) -> None:
+    error = str(hook.event.get("error", "")) if hook.name == "StopFailure" else ""
+    with hook.memory() as record:
+        hook.stamp(record, busy=False)
+        record.pop("by_mail", None)
+    if error == "authentication_failed":
+        hook.report("blocked", "a login")
+    elif error:
+        hook.report("limited", error.replace("_", " "))
+    else:
+        hook.report("idle", unless="limited")
+
+
+def _was_cut(hook: Hook) -> bool:
+    """Cursor says so in its last event. Gemini CLI ends without a text when the person has stopped its tries."""
+    if hook.event.get("prompt_response") == "[no response text]":
+        return presence.activity(hook.inbox.mailbox_dir).state == "limited"
+    return hook.event.get("status") in ("aborted", "error")
+
+
+def _policy(hook: Hook) -> policy.Policy:
+    try:
+        return policy.of(hook.inbox.root)
+    except AmqError:
+        return policy.Policy()  # `doctor` says what is wrong with it.
+
+
+def end(hook: Hook) -> str:
+    """The words that keep the agent going, or ""."""
+    if _was_cut(hook):
+        cut_short(hook)
+        return ""
+    reader, rules, follow_up = Reader(hook.inbox), _policy(hook), FollowUp(hook.inbox)
+    with hook.memory() as record:
+        must_brake = brake.count_turn(record, rules.brake)
+    if must_brake or not rules.brake:
+        _set_brake(hook, on=must_brake)
+
+    was_kept_going = hook.event.get("stop_hook_active") or hook.event.get("loop_count")
+    unread, waking = [] if was_kept_going else notice.waiting(reader), brake.Waking(reader)
+    worth_a_turn = waking.of(unread)
+    if rules.remind:
+        follow_up.note_the_unheeded()
+    reminder = follow_up.reminder() if rules.remind and hook.host.can_go_on else ""
+    news = follow_up.news() if hook.host.can_go_on and not follow_up.is_braked() else ""
+    mail = notice.wording(reader, unread) if worth_a_turn else ""
+    said = "\n".join(filter(None, (mail, reminder, news)))
+    is_left_to_the_waker = rules.remind and not hook.host.can_go_on and bool(follow_up.needing_a_reminder())
+
+    with hook.memory() as record:
+        hook.stamp(record, busy=bool(said))
+        if is_left_to_the_waker:
+            record |= {"reminder_due": True, "reminder_rung": False}
+        if worth_a_turn:
+            record |= {"told": unread, "rung": worth_a_turn}
+        if worth_a_turn or news:
+            brake.note_turn(record, by_mail=not waking.has_the_persons_mail(worth_a_turn))
+    hook.report("working" if said else "idle")
+    return said
