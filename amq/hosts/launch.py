@@ -82,8 +82,7 @@ def run(inbox: Inbox, path: str, argv: Sequence[str], env: Mapping[str, str]) ->
     options = Options(owner=os.getpid(), awaits_server=has_server(argv[0], inbox.root.ctx))
     terminal = Terminal(path, argv, env)
     routes = TerminalRoutes(inbox.mailbox_dir, options, terminal)
-    Lookout(inbox.mailbox_dir, terminal).start()
-    with ExitStack() as held:
+    with Lookout(inbox.mailbox_dir, terminal).beside(), ExitStack() as held:
         threading.Thread(target=_wake, args=(inbox, routes, options, held), daemon=True).start()
         status = terminal.relay()
     job.end_like(status)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from jsonschema import Draft202012Validator
-from support import REPO
+from support import REPO, letter
 
 from amq import layer, message
 
@@ -145,6 +145,20 @@ def test_the_manifest_schema_agrees_with_doctor(app):
         assert valid("manifest", manifest) == ("extension_manifests" in app.json("doctor")) == good, (key, value)
 
 
+def _headers_about_requests(app):
+    ann, bob = app.mailbox("ann", "dev"), app.mailbox("bob", "dev")
+    first = ann.send("bob", "x", kind="todo", refs="x", expires=600).id
+    ann.reply(bob.reply(bob.recv().id, "x", outcome="progress").id, "x")
+    ann.send("bob", "x", replaces=first)
+    bob.forward(bob.recv().id, "cy")
+    (far := layer.Queue(app.root).stand_in("far")).attach()
+    far.add("", "eve")
+    app.put("todo", letter("todo", kind="todo", reply_to="eve", reply_project="far", to=["cy"]), me="cy")
+    app.env.clear()
+    app.run("recv --me cy --lease 1m"), app.run("ack todo --me cy")
+    return [layer.header_of(path.read_bytes()) for path in app.root.rglob("*.md")]
+
+
 def test_local_and_routed_headers(app, infra):
     everything = "--subject s --kind question --labels a,b --refs x --thread t --context"
     headers = [
@@ -159,6 +173,7 @@ def test_local_and_routed_headers(app, infra):
     headers.append(header(sent := app.json("send --me ann --to dave@infra:qa --body x"), "dave"))
     infra.pin("qa")
     headers.append(header(infra.json("reply --me dave --body y --id", sent["id"]), "ann"))
+    headers += _headers_about_requests(app)
     keys = {key for found in headers for key in check("message-header", found)}
     assert keys == SCHEMAS["message-header"]["properties"].keys()
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from amq import clock
 from amq.core.mailbox import presence
@@ -78,22 +78,27 @@ class Lookout:
         if found not in ("", now.state) and found == before[0]:
             presence.report(self._mailbox_dir, found, detail)
 
+    def watch(self, is_wanted: Callable[[], bool]) -> None:
+        due = 0.0
+        while is_wanted():
+            if time.monotonic() >= due:
+                with suppress(AmqError, OSError):
+                    self.look()
+                due = time.monotonic() + _LOOK_EVERY
+            time.sleep(_BEAT)
+
     def keep(self, is_alive: Callable[[], bool], first_state: str = "") -> None:
-        """Hold the lock that shows the agent to be there, and look out, for as long as it is."""
+        """Hold the lock that shows the agent to be there, and watch, for as long as it is."""
         with presence.hold(self._mailbox_dir, first_state):
-            due = 0.0
-            while is_alive():
-                if time.monotonic() >= due:
-                    with suppress(AmqError, OSError):
-                        self.look()
-                    due = time.monotonic() + _LOOK_EVERY
-                time.sleep(_BEAT)
+            self.watch(is_alive)
 
-    def start(self, is_alive: Callable[[], bool] = lambda: True, first_state: str = "") -> None:
-        def run() -> None:
-            while is_alive():
-                with suppress(AmqError, OSError):  # The mailbox may come later.
-                    return self.keep(is_alive, first_state)
-                time.sleep(_LOOK_EVERY)
-
-        threading.Thread(target=run, daemon=True).start()
+    @contextmanager
+    def beside(self) -> Iterator[None]:
+        """As `keep`, in a thread, while the block runs. On a full disk the agent must still be woken."""
+        left = threading.Event()
+        with ExitStack() as held:
+            held.callback(left.set)
+            with suppress(AmqError, OSError):
+                held.enter_context(presence.hold(self._mailbox_dir))
+            threading.Thread(target=self.watch, args=(lambda: not left.is_set(),), daemon=True).start()
+            yield

@@ -132,11 +132,11 @@ def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str
     details = {"tty": _terminal(), "wake_mode": routes.mode, "owner_pid": owner, "inject_via": options.inject_via}
     with (
         ownership.hold(inbox, details) as record,
+        Lookout(inbox.mailbox_dir, Pane(options, os.environ)).beside(),
         processes.tied_to(owner, lambda: ownership.is_mine(inbox.mailbox_dir, record)),
         Reader(inbox) as reader,
     ):
         waker = Waker(reader, routes, options, log)
-        Lookout(inbox.mailbox_dir, Pane(options, os.environ)).start()
         processes.say_ready(ready_file)
         log(f"watching {inbox.new}")
         waker.run()
