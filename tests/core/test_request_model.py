@@ -9,7 +9,14 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from support import Project, with_file_calls
 
 import amq
@@ -107,6 +114,22 @@ class Requests(RuleBasedStateMachine):
         self.asked.append([Copy(sent.id, agent, self.clock.now + (expires or 1e9)) for agent in sent.to])
         self.copies += self.asked[-1]
 
+    @initialize()
+    def begin_with_work_in_hand(self):
+        for agent in AGENTS:
+            self.send([agent], None, 0)
+            self.lease(agent, "keep")
+
+    def leased(self):
+        return [copy for copy in self.copies if copy.place == "leased"]
+
+    @precondition(leased)
+    @rule(pick=picks, dead=st.booleans())
+    def nack(self, pick, dead):
+        copy = self.leased()[pick % len(self.leased())]
+        self.app.mailbox(copy.holder).nack(copy.id, dead=dead)
+        self.give_back(copy, dead)
+
     @rule(seconds=st.sampled_from([11, 51]))
     def wait(self, seconds):
         self.clock.now += seconds
@@ -170,7 +193,6 @@ class Requests(RuleBasedStateMachine):
             copy.mark = copy.mark or mark
         copy.place = "withdrawn" if copy.place == "new" else copy.place
 
-    @precondition(lambda self: self.asked)
     @rule(pick=picks, crash=crashes)
     def cancel(self, pick, crash):
         copies = self.asked[pick % len(self.asked)]
@@ -186,7 +208,6 @@ class Requests(RuleBasedStateMachine):
             self.release(copy, "cancelled")
         assert withdrawn == {copy.holder: copy.place in ("withdrawn", "dead") for copy in left}
 
-    @precondition(lambda self: self.asked)
     @rule(pick=picks, to=agents, by_sender=st.booleans(), crash=crashes)
     def forward(self, pick, to, by_sender, crash):
         copies = self.asked[pick % len(self.asked)]
