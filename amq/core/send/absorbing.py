@@ -26,7 +26,13 @@ def _file_of(cited: object) -> str:
 
 def _take_mark(root: Root, header: Json) -> bool:
     """Note it in the stand-in for its sender's mailbox, the only one that it can speak for."""
-    mark, base = header["mark"], root.peers.get(header.get("from_project", ""), "")
+    mark, project = header["mark"], header["from_project"]
+    # Not by the root's peers: a bridge runs for long, and may have been linked since it read them.
+    base = (
+        f"{root.base}/{layout.REMOTE}/{project}"
+        if "/" not in project and "\0" not in project and project[0] != "."
+        else ""
+    )
     session = header.get("reply_to", "").partition("@")[2]
     name = isinstance(mark, dict) and _file_of(mark.get("id"))
     if not (name and base and layout.is_stand_in(base) and (not session or text.is_name(session))):
