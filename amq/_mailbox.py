@@ -244,7 +244,7 @@ class Mailbox:
     def status(self, id: str) -> dict[str, str]:
         """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
         with as_amq_error:
-            return asking.status(self._caller, id).states
+            return asking.states(self._caller, id)
 
     def recipients(self, id: str) -> list[dict[str, Any]]:
         """For a message that one sent, each recipient as `amq status ID --json` has it, with a request's fate."""

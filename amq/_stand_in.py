@@ -173,8 +173,7 @@ class StandIn:
     def refused(self, session: str, handle: str) -> int:
         """How much of that has been neither retried nor purged."""
         with as_amq_error:
-            letters = dlq.letters(self._mailbox_dir(session, handle), lambda _: None)
-        return sum(letter.state != "delivered" for letter in letters)
+            return dlq.count_waiting(self._mailbox_dir(session, handle))
 
     def relay(self, session: str, handle: str, states: Mapping[str, Mapping[str, str]]) -> None:
         """Write down, durably, what the far side's `Queue.states` says of mail that went there."""

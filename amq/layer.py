@@ -116,7 +116,7 @@ class Queue:
                 stage = {"done": "drained", "dead": "dlq"}.get(state)
                 receipt = (stage and read_receipts.read(receipts.path_of(mailbox_dir, id_of(name), stage))) or {}
                 facts = {key: receipt[key][:500] for key in receipts.FACTS if isinstance(receipt.get(key), str)}
-                is_withdrawn = state == "done" and tracking.is_withdrawn(mailbox_dir, name)
+                is_withdrawn = state == "done" and boxes.is_withdrawn(mailbox_dir, name)
                 found[id] = facts | {"state": state} | ({"withdrawn": "yes"} if is_withdrawn else {})
         return found
 
@@ -200,7 +200,7 @@ class Watcher:
 def header_of(data: bytes, *, envelope: bool = False) -> dict[str, Any]:
     """The header in the bytes of a message, or of a dead letter's `envelope`. Empty if they are not that."""
     try:
-        return message.split(data, b"---")[0] if envelope else message.parse(data, "").header
+        return message.split(data, b"---")[0] if envelope else message.header_of(data)
     except message.Corrupt:
         return {}
 

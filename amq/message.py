@@ -300,6 +300,14 @@ def load(path: str, name: str, *, body: bool = True) -> Message:
         raise Corrupt("the file is over the limit of 10 MiB") from None
 
 
+def header_of(data: bytes) -> Json:
+    """Empty if the bytes are not a message."""
+    try:
+        return parse(data, "").header
+    except Corrupt:
+        return {}
+
+
 def check_choice(what: str, value: str, known: tuple[str, ...]) -> str:
     value = value.strip()
     if value and value not in known:

@@ -30,14 +30,13 @@ class Waking:
 
     def _header(self, name: str) -> Json:
         try:
-            return message.load(f"{self._reader.inbox.new}/{name}", name, body=False).header
+            return self._headers.get(name) or message.load(f"{self._reader.inbox.new}/{name}", name, body=False).header
         except (message.Corrupt, OSError):
             return {}  # `recv` deals with it.
 
     def of(self, names: Iterable[str]) -> list[str]:
         """None while the brake is on. Mail that the person has sent since lifts it."""
-        known = self._headers
-        self._headers = {name: known.get(name) or self._header(name) for name in names}
+        self._headers = {name: self._header(name) for name in names}
         waking = {n: h for n, h in self._headers.items() if not (h.get("fyi") or message.has_expired(h))}
         mailbox_dir = self._reader.inbox.mailbox_dir
         if waking and (braked := clock.instant(str(presence.stored(mailbox_dir).get("braked", "")))):

@@ -27,6 +27,7 @@ class FollowUp:
         self._inbox = inbox
         self._mail = Correspondence.recent(inbox.root, inbox.me)
         self._looked, self._untold = float("-inf"), list[str]()
+        self._unanswered: list[Standing] | None = None
 
     def _mark(self, found: Standing, key: str) -> bool:
         try:
@@ -36,10 +37,13 @@ class FollowUp:
         return True
 
     def _owed(self) -> list[Standing]:
-        try:
-            return [found for found in standing.owed(self._mail) if not found.question]
-        except (AmqError, OSError):
-            return []  # The agent must still hear of its mail.
+        """Worked out once: only hooks ask, and each lasts for one event."""
+        if self._unanswered is None:
+            try:
+                self._unanswered = [found for found in standing.owed(self._mail) if not found.question]
+            except (AmqError, OSError):
+                self._unanswered = []  # The agent must still hear of its mail.
+        return self._unanswered
 
     def _news(self) -> list[Standing]:
         try:

@@ -42,17 +42,10 @@ _HEADER_ROOM = 3000
 _LIST_ROOM = 2000  # For handles or ids beside the main rows.
 _REPLIES = 20
 _SHOWN = ("id", "from", "to", "thread", "created")
-_SHOWN_IF_SET: tuple[str, ...] = (
-    "subject",
-    "kind",
-    "priority",
-    "labels",
-    "context",
-    "attachments",
-    "from_project",
-    "reply_to",
+_SHOWN_IF_SET = (
+    *("subject", "kind", "priority", "labels", "context", "attachments", "from_project", "reply_to"),
+    *("expects_reply", "outcome", "forwarded_by", "cancels", "expires", "withdrawn"),
 )
-_SHOWN_IF_SET += ("expects_reply", "outcome", "forwarded_by", "cancels", "expires", "withdrawn")
 
 Kind = Literal[
     "", "brainstorm", "review_request", "review_response", "question", "answer", "decision", "status", "todo"

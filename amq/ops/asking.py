@@ -36,13 +36,12 @@ class Answers:
 
 
 class Status:
-    """What has become of a sent message. `states` has, by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
+    """What has become of a sent message."""
 
     def __init__(self, mail: Correspondence, sent: Message) -> None:
         self.id = sent.id
         self._standings = standing.of_sent(mail, sent)
         self._is_request = standing.is_tracked(mail, sent)
-        self.states = {found.handle: found.state for found in self._standings}
 
     def recipients(self) -> list[Json]:
         return [found.row() for found in self._standings]
@@ -134,3 +133,9 @@ def status(caller: Caller, id: str, session: str | None = None) -> Status:
     root = caller.fresh_root() if session is None else caller.root(session)
     sent = tracking.sent_message(root, me, id)
     return Status(Correspondence(root, me, sent.created), sent)
+
+
+def states(caller: Caller, id: str) -> dict[str, str]:
+    """By recipient: `queued`, `held`, `done`, `dead` or `missing`. Unlike `status`, it reads no replies."""
+    root = caller.fresh_root()
+    return tracking.states(root, tracking.sent_message(root, caller.me(), id))

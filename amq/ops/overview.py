@@ -50,13 +50,6 @@ def depth(mailbox_dir: str, box: str) -> tuple[int, float]:
         return 0, 0  # `doctor` reports a broken mailbox.
 
 
-def _subject(data: bytes) -> str:
-    try:
-        return message.parse(data, "").subject
-    except message.Corrupt:
-        return ""
-
-
 class Overview:
     def __init__(self, root: Root, also_watched: Sequence[str] = ()) -> None:
         """`also_watched` are patterns under `extensions/`."""
@@ -85,7 +78,7 @@ class Overview:
             found[place.session] = rows = [person.row() for person in people.agents_in(place.path, place.ctx.warn)]
             for row in rows:
                 row["unread"], row["oldest"] = depth(mailbox_dir := layout.mailbox(place.path, row["handle"]), "new")
-                row["leased"] = sum(bool(entry.attempt) and not entry.expired() for entry in boxes.held(mailbox_dir))
+                row["leased"] = boxes.count_leases(mailbox_dir)
         return found
 
     def traffic(self, limit: int = PAGE) -> list[tuple[Root, Message]]:
@@ -151,7 +144,7 @@ class Overview:
         return [
             letter.row()
             | {"session": place.session, "handle": os.path.basename(letter.mailbox_dir), "name": letter.name}
-            | {"subject": _subject(letter.content())}
+            | {"subject": message.header_of(letter.content()).get("subject", "")}
             for place, letter in heapq.nlargest(limit, waiting, key=lambda pair: pair[1].failed_at())
         ]
 

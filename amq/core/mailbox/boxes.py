@@ -101,6 +101,10 @@ def held(mailbox_dir: str) -> list[Held]:
     return [entry for holder in holders(mailbox_dir) if os.access(holder, os.R_OK) for entry in held_in(holder)]
 
 
+def count_leases(mailbox_dir: str) -> int:
+    return sum(bool(entry.attempt) and not entry.expired() for entry in held(mailbox_dir))
+
+
 def files(mailbox_dir: str, box: str, warn: Callable[[str], None] | None = None) -> list[tuple[str, str]]:
     """The name and path of each message in a box."""
     if box == "held":
@@ -164,6 +168,10 @@ def locate(mailbox_dir: str, name: str, boxes: Sequence[str]) -> tuple[str, str]
         if path and fs.exists(path):
             return box, path
     return None
+
+
+def is_withdrawn(mailbox_dir: str, name: str) -> bool:
+    return fs.exists(f"{mailbox_dir}/{WITHDRAWN}/{name}")
 
 
 def pick(name: str, known: Iterable[str]) -> str:

@@ -135,6 +135,11 @@ def read(mailbox_dir: str, name: str, show: Callable[[DeadLetter, bytes], None])
             fs.move(new, cur)
 
 
+def count_waiting(mailbox_dir: str) -> int:
+    """The dead letters that have been neither retried nor purged."""
+    return sum(letter.state != "delivered" for letter in letters(mailbox_dir, lambda _: None))
+
+
 def retry(inbox: Inbox, name: str, *, force: bool = False) -> bool:
     """Deliver a dead letter again, at most once. False if that had already been done."""
     mailbox_dir = inbox.mailbox_dir

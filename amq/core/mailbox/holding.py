@@ -31,13 +31,12 @@ def settle(source: str, directory: str, name: str) -> None:
     fs.move(source, target)
 
 
-def withdraw(mailbox_dir: str, source: str, name: str) -> bool:
-    """Put mail where no reader looks. False if a reader was faster. The caller has the mailbox lock."""
+def withdraw(mailbox_dir: str, source: str, name: str) -> None:
+    """Put mail where no reader looks. The caller has the mailbox lock."""
     try:
         settle(source, layout.make_box(mailbox_dir, boxes.WITHDRAWN), name)
     except FileNotFoundError:
-        return False
-    return True
+        return  # A reader was faster.
 
 
 def call_off(
@@ -54,7 +53,7 @@ def call_off(
         mark = marks.add(mailbox_dir, name, facts)
         if withdraws and mark["fate"] in marks.CALLED_OFF and fs.exists(f"{new}/{name}"):
             withdraw(mailbox_dir, f"{new}/{name}", name)
-        if is_withdrawn := fs.exists(f"{withdrawn}/{name}"):
+        if is_withdrawn := boxes.is_withdrawn(mailbox_dir, name):
             fs.sync_dir(withdrawn)
             fs.sync_dir(new)
     return mark, is_withdrawn

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Root
 
 RECENT = 600
-SHARED = ("status", "note", "last_seen", "state", "state_since", "state_detail")
+_SAID = ("status", "note", "last_seen")
+SHARED = (*_SAID, "state", "state_since", "state_detail")
 WAKE_KEYS = ("notifier_status", "notifier_mode", "notifier_reason", "doorbell_parked", "doorbell_attempts")
 
 
@@ -117,7 +118,7 @@ def agents_in(root: str, warn: Callable[[str], None]) -> list[Person]:
 
 def _shared(mailbox_dir: str) -> Json:
     said = record(mailbox_dir, lambda _: None)
-    found = {key: said[key][:200] for key in SHARED[:3] if key in said}
+    found = {key: said[key][:200] for key in _SAID if key in said}
     if (now := presence.activity(mailbox_dir, said)).state != "unknown":
         found |= {"state": now.state, "state_since": now.since, "state_detail": "" if now.is_quiet else now.detail}
     return found

@@ -38,10 +38,6 @@ def is_abandoned(entry: boxes.Held) -> bool:
         return False
 
 
-def is_withdrawn(mailbox_dir: str, name: str) -> bool:
-    return fs.exists(f"{mailbox_dir}/{boxes.WITHDRAWN}/{name}")
-
-
 def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, str]:
     """Each is `queued`, `held`, `done` (read or withdrawn) or `dead`; `missing` if the mailbox has no trace of it."""
     if not boxes.directory(mailbox_dir, "new"):
@@ -58,7 +54,7 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, str]:
         for name in left:
             if (cur and fs.exists(f"{cur}/{name}")) or fs.exists(receipts.path_of(mailbox_dir, id_of(name), "drained")):
                 found[name] = "done"
-        found |= {name: "done" for name in left.difference(found) if is_withdrawn(mailbox_dir, name)}
+        found |= {name: "done" for name in left.difference(found) if boxes.is_withdrawn(mailbox_dir, name)}
         found |= dict.fromkeys(_archived(mailbox_dir, left.difference(found)), "done")
         found |= {
             n: "dead" for n in left.difference(found) if fs.exists(receipts.path_of(mailbox_dir, id_of(n), "dlq"))
@@ -102,7 +98,7 @@ def delivery_root(root: Root, sent: Message) -> str:
 def is_unseen(mailbox_dir: str, sent: Message) -> bool:
     """Whether it is withdrawn, or has expired unread and will be as soon as a reader looks."""
     is_stale = has_expired(sent.header) and fs.exists(f"{mailbox_dir}/inbox/new/{sent._name}")
-    return is_stale or is_withdrawn(mailbox_dir, sent._name)
+    return is_stale or boxes.is_withdrawn(mailbox_dir, sent._name)
 
 
 def withdrawn_from(root: Root, found: Message) -> set[str]:

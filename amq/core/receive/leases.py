@@ -65,7 +65,7 @@ def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | No
         if 0 < attempt <= past["failed"]:
             raise LeaseError(f"{lost}, and another worker has since finished it; discard your result")
         return None
-    if fs.exists(f"{mailbox_dir}/{boxes.WITHDRAWN}/{name}"):
+    if boxes.is_withdrawn(mailbox_dir, name):
         raise LeaseError(f"{message_id} was cancelled, passed on or has expired; nothing is left to do")
     if fs.exists(receipts.path_of(mailbox_dir, message_id, "dlq")):
         raise LeaseError(f"{lost}, and the message is now a dead letter; see `amq dlq list`")

@@ -98,7 +98,7 @@ def wait(
             }
         if stage == "dlq" and read(receipts.path_of(mailbox_dir, message_id, "drained")):
             return {"event": "timeout", "detail": "it has been read, so it will not be dead-lettered"}
-        if fs.exists(f"{mailbox_dir}/{boxes.WITHDRAWN}/{message_id}.md"):
+        if boxes.is_withdrawn(mailbox_dir, f"{message_id}.md"):
             return {"event": "timeout", "detail": "it was withdrawn, so it will not be read"}
         if existed and not fs.is_dir(mailbox_dir):
             raise NotFoundError(f"the mailbox {mailbox_dir} was removed while waiting; check it with `amq doctor`")

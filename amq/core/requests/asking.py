@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq import message, text
-from amq.core.mailbox import boxes, tracking
+from amq.core.mailbox import boxes, presence, tracking
 from amq.core.receive import read_receipts
 from amq.core.requests import standing
 from amq.core.requests.correspondence import Correspondence
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from amq.core.send.sending import Sent
 
 _ENDS = ("declined", "cancelled", "expired", "failed")
-_STUCK = ("gone", "limited", "blocked")
 
 
 def as_command(*words: str) -> str:
@@ -32,7 +31,7 @@ def as_command(*words: str) -> str:
 
 def _needs(fallback: Route, found: Standing) -> bool:
     has_had_it = any((one.place, one.handle) == (fallback.delivery, fallback.to[0]) for one in found.chain)
-    return not has_had_it and (found.last.fate == "declined" or found.last.problem in ("gone", "limited"))
+    return not has_had_it and (found.last.fate == "declined" or found.last.problem in standing.CANNOT_ANSWER)
 
 
 class Question:
@@ -55,7 +54,7 @@ class Question:
 
     @classmethod
     def of(cls, inbox: Inbox, sent: Sent) -> Question:
-        return cls(inbox, Message(sent._header | {"to": sent.to}, b"", f"{sent.id}.md", 0), sent.root)
+        return cls(inbox, sent._as_message(), sent.root)
 
     @classmethod
     def resume(cls, inbox: Inbox, message_id: str) -> Question:
@@ -76,7 +75,7 @@ class Question:
             return last.fate
         if last.question:
             return "question"
-        return last.problem if self.fail_fast and last.problem in _STUCK else ""
+        return last.problem if self.fail_fast and last.problem in presence.STUCK else ""
 
     def _look(self) -> None:
         self._mail.refresh()

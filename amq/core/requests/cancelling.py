@@ -43,7 +43,7 @@ def unanswered(root: Root, me: str, sent: Message) -> list[Standing]:
     return list(left.values())
 
 
-def _notify(root: Root, me: str, found: Standing, mark: dict[str, str], replaced_by: str) -> None:
+def _notify(root: Root, me: str, found: Standing, mark: dict[str, str]) -> None:
     project, session = found.project_and_session()
     route = routing.locate(
         routing.Route(root, me, [found.handle], project, session if found.place != root.path else "")
@@ -57,7 +57,7 @@ def _notify(root: Root, me: str, found: Standing, mark: dict[str, str], replaced
         priority="urgent",
         key=f"cancel {found.id} {found.handle}",
     ).with_body("\n\n".join(filter(None, (words, mark.get("reason")))).encode())
-    draft.more = {"cancels": found.id, "replaced_by": replaced_by}
+    draft.more = {"cancels": found.id, "replaced_by": mark.get("replaced_by")}
     sending.send(route, draft)
 
 
@@ -74,12 +74,12 @@ def call_off(root: Root, me: str, found: Standing, facts: dict[str, str]) -> boo
     if found.has_replied and mark["fate"] == "forwarded":
         return is_withdrawn  # It has declined, and needs no telling.
     if found.is_far:
-        _notify(root, me, found, mark, mark.get("replaced_by", ""))
+        _notify(root, me, found, mark)
         return None
     if is_withdrawn or tracking.state(found.mailbox_dir, found.name) in ("dead", "missing"):
         return True
     if message.is_request(found.request.header) or "replaced_by" not in mark:
-        _notify(root, me, found, mark, mark.get("replaced_by", ""))
+        _notify(root, me, found, mark)
     return False
 
 

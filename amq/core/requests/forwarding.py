@@ -102,7 +102,7 @@ def _undo_if_outrun(route: Route, copy: Sent, standings: list[Standing]) -> None
     """A cancel or another forward may have come between the look and the mark."""
     if any(found.reloaded().mark.get("as") == copy.id for found in standings):
         return
-    root, stray = route.source, Message(copy._header, b"", f"{copy.id}.md", 0)
+    root, stray = route.source, copy._as_message()
     for found in standing.of_sent(Correspondence(root, route.me, stray.created), stray, copy.root):
         cancelling.call_off(root, route.me, found, {"fate": "cancelled", "by": route.me})
     raise _too_late(standings[0].reloaded())
@@ -140,7 +140,7 @@ def _as_recipient(original: Message, route: Route, note: bytes) -> Sent:
     root, me = route.source, route.me
     if not message.is_request(original.header):
         return _send_copy(original, route, note, root.path, False, original.id)
-    found = standing.Standing(Correspondence(root, me, original.created), original, me, root.path, owed=True)
+    found = standing.of_received(root, me, original)
     if not (found.fate in _CAN_GO_ON or _is_done_already(found, route)):
         raise _too_late(found)
     if route.delivery == root.path and route.to[0] in original.to:

@@ -63,7 +63,7 @@ class Glance:
             return
         record = presence.stored(mailbox_dir)
         activity, unread = presence.activity(mailbox_dir, record), _unread(mailbox_dir)
-        leased = sum(bool(entry.attempt) and not entry.expired() for entry in boxes.held(mailbox_dir))
+        leased = boxes.count_leases(mailbox_dir)
         if handle != layout.HUMAN or unread:
             row = {"handle": handle, "session": place.session} | activity.row()
             self.agents.append(row | {"unread": unread, "leased": leased})
@@ -74,7 +74,7 @@ class Glance:
         if record.get("braked") and activity.state != "gone":
             words = f"Mail no longer wakes {handle}, which did nothing but mail for many turns"
             self._need("brake", words, place, handle, "wake", "resume")
-        if dead := sum(letter.state != "delivered" for letter in dlq.letters(mailbox_dir, lambda _: None)):
+        if dead := dlq.count_waiting(mailbox_dir):
             self._need("dead_letter", f"{handle} has {text.count(dead, 'dead letter')}", place, handle, "dlq", "list")
 
     def _add_requests(self, place: Root, handle: str) -> None:
@@ -91,7 +91,7 @@ class Glance:
         row = {"id": request.id, "from": request.sender, "to": [end.address for end in ends], "session": place.session}
         row |= {"subject": request.subject, "created": request.created}
         self.requests.append(row | {"problem": "; ".join(filter(None, map(_holdup, ends)))})
-        if stuck := [end for end in ends if end.problem in ("gone", "limited")]:
+        if stuck := [end for end in ends if end.problem in standing.CANNOT_ANSWER]:
             words = f"{'; '.join(map(_holdup, stuck))}, and {request.sender} waits for {_named(request)}"
             self._need("request", words, place, request.sender, "forward", message.short(request.id), "--to", "HANDLE")
 

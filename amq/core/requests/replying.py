@@ -79,14 +79,12 @@ class Reply:
             draft.as_question()
 
     def _require_open(self) -> None:
-        from amq.core.requests.correspondence import Correspondence
-        from amq.core.requests.standing import Standing
+        from amq.core.requests import standing
 
         root, me, original = self.route.source, self.route.me, self.original
         if self.box == "sent":
             raise UsageError(f"{original.id} is your own message; follow it up with a plain reply, or cancel it")
-        fate = Standing(Correspondence(root, me, original.created), original, me, root.path, owed=True).fate
-        if message.is_request(original.header) and fate != "open":
+        if message.is_request(original.header) and (fate := standing.of_received(root, me, original).fate) != "open":
             step = "stop any work on it; a plain reply can still follow it up"
             raise AmqError(f"{original.id} is no longer open ({fate}), so nothing was sent; {step}", fate)
 

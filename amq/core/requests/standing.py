@@ -6,7 +6,7 @@ import os
 
 from amq import clock, codec, message, text
 from amq.core.mailbox import marks, presence, tracking
-from amq.core.requests.correspondence import RECEIVED, SENT
+from amq.core.requests.correspondence import RECEIVED, SENT, Correspondence
 from amq.core.tree import layout
 from amq.errors import AmqError, describe
 from amq.message import id_of
@@ -14,10 +14,11 @@ from amq.message import id_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
-    from amq.core.requests.correspondence import Correspondence
+    from amq.core.tree.roots import Root
     from amq.message import Message
 
 BLOCKED_FOR = 30  # Seconds. A person who is there answers a dialog sooner.
+CANNOT_ANSWER = ("gone", "limited")  # States in which waiting is in vain from the start.
 _LONGEST_CHAIN = 20
 _UNANSWERED = {
     "queued": "queued, never read",
@@ -140,7 +141,7 @@ class Standing:
             is_dealt_with = self.has_replied or "fate" in self.mark
             return fate if fate in ("failed", "expired") and not is_dealt_with else ""
         agent = self.agent
-        if agent.state in ("gone", "limited") or (agent.state == "blocked" and clock.age(agent.since) >= BLOCKED_FOR):
+        if agent.state in CANNOT_ANSWER or (agent.state == "blocked" and clock.age(agent.since) >= BLOCKED_FOR):
             return agent.state
         if agent.is_braked and self.state == "queued":
             return "braked"
@@ -240,6 +241,10 @@ def is_tracked(mail: Correspondence, sent: Message) -> bool:
 def of_sent(mail: Correspondence, sent: Message, place: str = "") -> list[Standing]:
     place = place or tracking.delivery_root(mail.root, sent)
     return [Standing(mail, sent, handle, place).follow() for handle in sent.to]
+
+
+def of_received(root: Root, me: str, request: Message) -> Standing:
+    return Standing(Correspondence(root, me, request.created), request, me, root.path, owed=True)
 
 
 def awaited(mail: Correspondence) -> list[tuple[Message, list[Standing]]]:

@@ -13,13 +13,6 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Root
 
 
-def _header(data: bytes) -> Json:
-    try:
-        return message.parse(data, "").header
-    except message.Corrupt:
-        return {}
-
-
 def _file_of(cited: object) -> str:
     return f"{cited}.md" if isinstance(cited, str) and message.is_id(cited) and len(cited.encode()) <= 128 else ""
 
@@ -67,14 +60,14 @@ def _is_cancelled(mailbox_dir: str, name: str, data: bytes) -> bool:
     mark = marks.read(mailbox_dir, name)
     if mark.get("fate") != "cancelled" or tracking.state(mailbox_dir, name) != "missing":
         return False
-    if mark.get("by") == message.author(_header(data)):
+    if mark.get("by") == message.author(message.header_of(data)):
         return True
     fs.remove(marks.path_of(mailbox_dir, name))  # Nobody can cancel another's mail.
     return False
 
 
 def _is_absorbed(root: Root, mailbox_dir: str, name: str, data: bytes) -> bool:
-    header = _header(data) if b'"cancels"' in data or b'"mark"' in data else {}
+    header = message.header_of(data) if b'"cancels"' in data or b'"mark"' in data else {}
     if not header.get("from_project") or tracking.state(mailbox_dir, name) != "missing":
         return False
     return _take_mark(root, header) if "mark" in header else "cancels" in header and _take_cancel(mailbox_dir, header)

@@ -60,13 +60,8 @@ def deliver(root: Root, handle: str, mail: Mapping[str, bytes], attachments: Seq
 
 
 def _content(mailbox_dir: str, name: str) -> bytes | None:
-    for box in (
-        "new",
-        "held",
-        "held",
-        "cur",
-        boxes.WITHDRAWN,
-    ):  # A reader may take it, and then lease it, while we look.
+    # A reader may take it, and then lease it, while we look.
+    for box in ("new", "held", "held", "cur", boxes.WITHDRAWN):
         try:
             if found := boxes.locate(mailbox_dir, name, (box,)):
                 return fs.read(found[1], message.MAX_SIZE)

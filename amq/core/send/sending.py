@@ -42,6 +42,10 @@ class Sent:
         """The recipients that are now blocked, limited or gone, each with its `state`, `since` and `detail`."""
         return {handle: found.row() for handle, found in self._stuck().items()}
 
+    def _as_message(self) -> message.Message:
+        """Without its body."""
+        return message.Message(self._header | {"to": self.to}, b"", f"{self.id}.md", 0)
+
     def _stuck(self) -> dict[str, presence.Activity]:
         found = {handle: presence.activity(layout.mailbox(self.root, handle)) for handle in self.to}
         return {handle: activity for handle, activity in found.items() if activity.state in presence.STUCK}
