@@ -1,12 +1,13 @@
 """Mail for coding agents: plain files, no server, nothing lost.
 
-The names in ``__all__`` are the public API. Every submodule but `amq.layer` is private.
+The names in ``__all__`` are the public API. Submodules are private, but for `amq.layer` and what a layer exports.
 """
 
 __version__ = "1.0.0"
 
 __all__ = [
     "AmqError",
+    "AsyncMailbox",
     "ContextError",
     "DeliveryError",
     "LeaseError",
@@ -20,7 +21,6 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq._mailbox import Mailbox
     from amq.core.send.sending import Sent
     from amq.errors import (
         AmqError,
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
         TimedOutError,
         UsageError,
     )
+    from amq.library.async_mailbox import AsyncMailbox
+    from amq.library.mailbox import Mailbox
     from amq.message import Message
 else:
 
@@ -38,7 +40,8 @@ else:
         # Loaded on first use, because every command imports this package.
         if name not in __all__:
             raise AttributeError(f"module 'amq' has no attribute {name!r}")
-        home = {"Mailbox": "_mailbox", "Message": "message", "Sent": "core.send.sending"}.get(name, "errors")
+        homes = {"Mailbox": "library.mailbox", "AsyncMailbox": "library.async_mailbox", "Message": "message"}
+        home = (homes | {"Sent": "core.send.sending"}).get(name, "errors")
         globals()[name] = value = getattr(__import__(f"amq.{home}", fromlist=[name]), name)
         return value
 

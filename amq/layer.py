@@ -12,16 +12,16 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from amq import codec, fs, message
-from amq._boundary import as_amq_error, log
 from amq.core.mailbox import boxes
 from amq.core.tree import extensions, layout, roots
 from amq.errors import AmqError, TimedOutError, UsageError, describe
+from amq.library.boundary import as_amq_error, log
 from amq.message import Message, id_of
 from amq.ops.caller import Resident, Service
 
 if TYPE_CHECKING:
-    from amq._mailbox import Mailbox
-    from amq._stand_in import StandIn
+    from amq.library.mailbox import Mailbox
+    from amq.library.stand_in import StandIn
 
 __all__ = ["Queue", "Watcher", "append_file", "header_of", "locked", "read_file", "remove_file", "write_file"]
 
@@ -74,7 +74,7 @@ class Queue:
 
     def mailbox(self, handle: str) -> Mailbox:
         """The mailbox of a layer's own handle in this root, made if need be, whatever the terminal is pinned to."""
-        from amq._mailbox import Mailbox
+        from amq.library.mailbox import Mailbox
 
         with as_amq_error:
             return Mailbox._of(Resident.service(handle, self._root, log))
@@ -139,7 +139,7 @@ class Queue:
 
     def stand_in(self, project: str) -> StandIn:
         """The tree that takes mail for a project which is out of reach. Nothing is made yet."""
-        from amq._stand_in import StandIn
+        from amq.library.stand_in import StandIn
 
         return StandIn(self.base, project, lambda: Service(log, self._root.ctx.cwd))
 

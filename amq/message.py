@@ -111,6 +111,11 @@ class Message:
         return attachments_of(self.header)
 
     @property
+    def is_request(self) -> bool:
+        """Whether it wants an answer."""
+        return is_request(self.header)
+
+    @property
     def body(self) -> str:
         """The body as text, with U+FFFD for bytes that are not UTF-8. `body_bytes` is exact."""
         return self.body_bytes.decode(errors="replace")

@@ -82,7 +82,7 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
     if rewake:
         from amq.hosts.wake import rewake as waiter
 
-        if notice := waiter.await_mail(hook):
+        if notice := not hook.is_in_a_job and waiter.await_mail(hook):
             output.tell(notice)
         return 2 if notice else 0
     if answer := hook.respond(layers.brief, layers.before_edit):
@@ -107,4 +107,8 @@ def mcp(call: Call, *, host: Name | None = None, session: Name | None = None) ->
         from amq.mcp import callers, server
     except ModuleNotFoundError as error:
         raise missing_extra("the MCP server", error) from None
+    from amq.hosts import enrolment
+
+    if host and enrolment.is_a_job():
+        return server.serve_nothing()
     server.serve(callers.of(host, call.given_me, call.given_root, session))

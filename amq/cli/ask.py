@@ -87,6 +87,11 @@ def ask(
         )
         if failure := answers.failure:
             notes |= {"resume": again} | output.error_key(failure)
+        if answers.changed_since is not None:
+            notes["changed_since"] = answers.changed_since
+        if answers.warning:
+            notes["warnings"] = [*notes.get("warnings", ()), answers.warning]
+            call.hint(f"amq: warning: {answers.warning}")
         try:
             _show(call, answers, notes, address.from_session)
         except output.OutputError:

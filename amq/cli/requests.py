@@ -61,8 +61,8 @@ def status(call: Call, id: str | None = None, *, session: Name | None = None) ->
     """Show what has become of a message that you sent or, with no id, what everyone is doing.
 
     For each recipient, mail is queued, held, done, dead or missing. A request is also open, answered, declined,
-    cancelled, expired, forwarded or failed. With no id it shows each agent's state, the open requests, and what
-    needs a person.
+    cancelled, expired, forwarded or failed. After --diff, it says whether the checkout has changed since. With no id
+    it shows each agent's state, the open requests, and what needs a person.
 
     Example:
         amq status 0a1b2c3d --me alice
@@ -70,7 +70,11 @@ def status(call: Call, id: str | None = None, *, session: Name | None = None) ->
     """
     if id is not None:
         found = asking.status(call, id, session)
-        return call.emit({"schema_version": 1, "id": found.id, "recipients": found.recipients()}, *found.lines())
+        result, lines = {"schema_version": 1, "id": found.id, "recipients": found.recipients()}, found.lines()
+        if (changed := found.changed_since) is not None:
+            result["changed_since"] = changed
+            lines.append(f"The checkout {'has changed since' if changed else 'still matches'} the patch.")
+        return call.emit(result, *lines)
     from amq import layers
     from amq.ops import glance
 

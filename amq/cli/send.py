@@ -115,6 +115,8 @@ class SendFlags:
         all: To everyone on the roster but you and `user`.
         thread: The conversation. Required for several recipients.
         refs: Ids of messages that this one refers to.
+        diff: Attach this Git checkout's changes, new files included, as changes.patch.
+        base: With --diff: the commit to compare with. Default: HEAD.
         key: Makes the call safe to repeat: the same key and content is delivered only once.
         expires: After so long, it is withdrawn if unread, and as a request it has expired.
         replaces: Cancel this earlier message of yours; `last` is your latest in the thread, replies aside.
@@ -140,6 +142,8 @@ class SendFlags:
         refs: Words = (),
         context: str = "",
         attach: Files = (),
+        diff: bool = False,
+        base: Name | None = None,
         key: Name | None = None,
         expires: Period | None = None,
         replaces: Name | None = None,
@@ -173,6 +177,8 @@ class SendFlags:
             refs=refs,
             context=inputs.context(context),
             attach=attach,
+            diff=diff,
+            base=base or "",
             key=key or "",
             expires=expires,
             replaces=replaces or "",

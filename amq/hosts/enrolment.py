@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # What may stand between a host and the amq that it runs.
 _GO_BETWEENS = ("sh", "bash", "dash", "zsh", "fish", "env", "uv", "uvx", "pipx", "timeout")
+JOB = "AMQ_JOB"
 _CONVERSATIONS = 20
 _KEPT_FOR = 24 * 3600  # A daemon lets a task run on after its window has closed.
 
@@ -26,6 +27,11 @@ def host_process() -> process.Process:
     """The process that runs this hook or server."""
     unknown = process.Process(0, 0, "", 0)
     return next((found for found in process.ancestors() if found.name not in _GO_BETWEENS), unknown)
+
+
+def is_a_job() -> bool:
+    """Whether a worker runs this server's agent. The worker then sees to the mail and the state."""
+    return JOB in os.environ or JOB in process.environment(host_process().pid)  # Codex passes few on to a server.
 
 
 def real_host(named: str) -> str:

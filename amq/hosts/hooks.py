@@ -53,6 +53,7 @@ class Hook:
         self.host, self.event = host, event
         self.name = str(event.get("hook_event_name"))
         self.conversation = str(event.get("session_id") or event.get("conversation_id") or "")[:200]
+        self.is_in_a_job = enrolment.JOB in os.environ
         self.agent = enrolment.find(host.name, self.conversation)
         ctx = _place(host, self.agent, event)
         if root is None and ctx.var("AM_ROOT"):
@@ -69,7 +70,7 @@ class Hook:
     ) -> Json | None:
         """What to print, or None. The two functions bring in what layers have to say."""
         moment = self.host.moments.get(self.name)
-        is_watched = not self.agent.has_lost_its_window()
+        is_watched = not (self.agent.has_lost_its_window() or self.is_in_a_job)
         # A subagent's mail is its parent's, and mail read behind a closed window would be lost to the person.
         is_its_own = is_watched and not self.event.get("agent_id")
         if is_watched and moment == "dialog":

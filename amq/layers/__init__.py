@@ -29,6 +29,7 @@ BUNDLED = (
     "audit",
     "effect",
     "bridge",
+    "team",
 )
 
 

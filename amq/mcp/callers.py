@@ -6,11 +6,11 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from amq._boundary import as_amq_error, log
-from amq._mailbox import Mailbox
 from amq.errors import AmqError
 from amq.hosts import catalog, enrolment, state
 from amq.hosts.wake import inside
+from amq.library.boundary import as_amq_error, log
+from amq.library.mailbox import Mailbox
 from amq.ops.caller import Caller, Context, Resident
 from amq.toolkit.turn import Turn
 

@@ -45,6 +45,7 @@ class Answers(TypedDict):
     recipients: NotRequired[list[dict[str, Any]]]
     read_by_id: NotRequired[list[str]]
     next: NotRequired[str]
+    changed_since: NotRequired[bool]
 
 
 class Acked(TypedDict):
@@ -60,6 +61,7 @@ class Renewed(TypedDict):
 class Standing(TypedDict):
     id: str
     recipients: list[dict[str, Any]]
+    changed_since: NotRequired[bool]
     agents: NotRequired[list[dict[str, Any]]]
     requests: NotRequired[list[dict[str, Any]]]
     needs_you: NotRequired[list[dict[str, str]]]

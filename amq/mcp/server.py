@@ -52,7 +52,7 @@ def _lean_input(schema: Any) -> Any:
     schema = _lean(schema)
     del schema["additionalProperties"]
     for argument in schema["properties"].values():
-        for key, obvious in (("default", ("", 0, [])), ("minimum", (0, 1)), ("maximum", (86_400,))):
+        for key, obvious in (("default", ("", 0, [])), ("minimum", (0, 1)), ("maximum", (100, 86_400))):
             if argument.get(key) in obvious:
                 del argument[key]
     return schema
@@ -230,3 +230,17 @@ def serve(callers: Callers) -> None:
         anyio.run(main)
     except* BrokenPipeError:
         pass  # The client has gone, and what it was not shown stays unread.
+
+
+def serve_nothing() -> None:
+    """For a host that starts this server from the project's settings, where its agent must leave mail alone."""
+
+    async def no_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[])
+
+    async def main() -> None:
+        server: Server[Any] = Server("amq", version=amq.__version__, on_list_tools=no_tools)
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    anyio.run(main)

@@ -54,6 +54,7 @@ To = Annotated[list[str], Field(description="Handles, or one handle@project")]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 Limit = Annotated[int, Field(ge=1, le=100)]
 Files = Annotated[list[str], Field(description="File paths")]
+Diff = Annotated[bool, Field(description="Attach Git changes")]
 
 
 def _cut_header(whole: dict[str, Any], room: int) -> dict[str, Any]:
@@ -86,8 +87,8 @@ def _delivered(turn: Turn, sent: Sent) -> Delivered:
         result["agents"] = dict(agents)
     if sent._replaced:
         result["replaced"] = sent._replaced
-    if sent.unread_in_thread:
-        result["unread_in_thread"] = sent.unread_in_thread
+    if unread := sent.unread_in_thread:
+        result["unread_in_thread"] = unread
     return result
 
 
@@ -106,6 +107,8 @@ def send(
     fyi: Annotated[bool, Field(description="Wake nobody")] = False,
     expires: Annotated[float, Field(description="Seconds")] = 0,
     replaces: Annotated[str, Field(description='An id of yours, or "last"')] = "",
+    diff: Diff = False,
+    base: str = "",
 ) -> Delivered:
     """Send mail. Several recipients need a thread. Never send thanks or bare acknowledgements."""
     sent = turn.mailbox.send(
@@ -122,6 +125,8 @@ def send(
         fyi=fyi,
         expires=expires or None,
         replaces=replaces,
+        diff=diff,
+        base=base,
     )
     return _delivered(turn, sent)
 
@@ -138,12 +143,12 @@ def _one(turn: Turn, id: str, offset: int) -> Message | Reject:
 
 def recv(
     turn: Turn,
-    wait: Annotated[Seconds, Field(description="Seconds to wait if there is none")] = 0,
+    wait: Annotated[Seconds, Field(description="Seconds")] = 0,
     limit: Limit = 20,
     sender: str = "",
     thread: str = "",
-    lease: Annotated[Seconds, Field(description="Seconds; the mail comes back unless you ack or reply by then")] = 0,
-    id: Annotated[str, Field(description="Show this one message, even if read")] = "",
+    lease: Annotated[Seconds, Field(description="Seconds until it comes back, unless you ack or reply")] = 0,
+    id: Annotated[str, Field(description="One message, even if read")] = "",
     offset: Annotated[int, Field(ge=0, description="With id: the next_offset of a cut body")] = 0,
     kind: Kind = "",
     labels: list[str] = [],  # noqa: B006
@@ -155,8 +160,7 @@ def recv(
         raise AmqError("this conversation's window has closed, so mail is left for the next one; finish without it")
     reader, page = turn.reader(), _page()
     if id:
-        if isinstance(found := _one(turn, id, offset), Reject):
-            raise AmqError(f"{id} is not a usable message ({found.error}); see `amq dlq list`")
+        found = receiving.usable(id, _one(turn, id, offset))
         (rest := copy.copy(found)).body_bytes = found.body_bytes[offset:]
         return {"notice": NOTICE, "messages": [_letter(rest, page.admit(rest), offset)], "remaining": 0}
     backlog = receiving.unread(sender=sender, thread=thread, kind=kind, labels=labels)
@@ -241,20 +245,21 @@ def ask(
     session: str = "",
     timeout: Seconds = 50,  # Below the minute after which some hosts give a call up.
     any: Annotated[bool, Field(description="Stop at the first reply")] = False,
-    resume: Annotated[str, Field(description='Instead of asking: wait on for this id, or "last"')] = "",
+    resume: Annotated[str, Field(description='Wait on for this id, or "last"')] = "",
     fail_fast: Annotated[bool, Field(description="Stop if they are gone or stuck; advised")] = False,
     fallback: Annotated[str, Field(description="Who gets it if they decline or are gone")] = "",
     expires: Annotated[float, Field(description="Seconds")] = 0,
+    diff: Diff = False,
+    base: str = "",
 ) -> Answers:
     """Send a question and wait for the replies."""
-    if resume and (to or body):
-        raise UsageError("resume waits for a question that was already sent; leave out to and body")
+    if resume and (to or body or diff):
+        raise UsageError("resume waits for a question that was already sent; leave out to, body and diff")
     if resume:
         question = asking.resume(turn.mailbox._sender, resume, fallback=fallback)
     else:
-        draft = Draft(subject=subject, thread=thread, expires=expires or None).with_body(
-            codec.well_formed(body).encode()
-        )
+        draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base)
+        draft.with_body(codec.well_formed(body).encode())
         question = turn.mailbox._ask(Address(to, session=session), draft, fallback)
     found = asking.await_answers(
         question,
@@ -275,6 +280,10 @@ def ask(
     shown = {reply["id"] for reply in replies}
     if left_out := [id for reply in found.replies if (id := id_of(reply._name)) not in shown]:
         answers["read_by_id"] = turn.fit(left_out, "list --cur", _LIST_ROOM)
+    if found.changed_since is not None:
+        answers["changed_since"] = found.changed_since
+    if found.warning:
+        turn.root.ctx.warn(found.warning)
     if found.failure:
         answers["next"] = str(found.failure)[: 2 * _LIST_ROOM]
     answers["recipients"] = within_room(found.recipients, _LIST_ROOM)
@@ -285,7 +294,10 @@ def status(turn: Turn, id: str = "") -> Standing:
     """The fate of mail that you sent or, with no id, what everyone is doing."""
     if id:
         found = asking.status(turn.caller, id)
-        return {"id": found.id, "recipients": turn.fit(found.recipients(), f"status {found.id}")}
+        result: Standing = {"id": found.id, "recipients": turn.fit(found.recipients(), f"status {found.id}")}
+        if (changed := found.changed_since) is not None:
+            result["changed_since"] = changed
+        return result
     tree, room = glance.of(turn.root), ROOM // 3
     return {
         "id": "",
@@ -296,7 +308,7 @@ def status(turn: Turn, id: str = "") -> Standing:
     }
 
 
-def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds from now")] = 300) -> Renewed:
+def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds")] = 300) -> Renewed:
     """Extend your lease."""
     return {"id": id, "lease_expires": turn.mailbox.renew(id, lease)}
 
@@ -343,7 +355,7 @@ def search(
 
 
 def who(turn: Turn) -> People:
-    """List the agents of each session, and the linked projects."""
+    """List the agents and linked projects."""
     root = turn.root
     sessions = sorted(people.who(root).items(), key=lambda session: session[0] != root.session)
     agents: list[Agent] = [

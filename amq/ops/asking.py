@@ -20,12 +20,26 @@ if TYPE_CHECKING:
     from amq.core.receive.receiving import Reader
     from amq.errors import TimedOutError
     from amq.message import Message
-    from amq.ops.caller import Caller
+    from amq.ops.caller import Caller, Root
     from amq.ops.sending import Delivery, Draft, LastStep, Sender
+
+CHANGED = "the checkout has changed since the patch was sent; an answer holds only for what was shown"
+
+
+def _changed_since(root: Root, me: str, sent: Message) -> bool | None:
+    """None unless the mail has a patch of the sender's own. The checkout of a forwarded one is another's business."""
+    if "git" not in sent.context or sent.sender != me:
+        return None
+    from amq.ops import patches
+
+    return patches.has_changed(sent, root.base)
 
 
 class Answers:
-    """Each recipient's first reply. `failure` says who has not answered and why, unless the answer is complete."""
+    """Each recipient's first reply. `failure` says who has not answered and why, unless the answer is complete.
+
+    For the replies to a patch, `changed_since` says whether the checkout is no longer as they were shown it.
+    """
 
     def __init__(self, question: Question, failure: TimedOutError | None) -> None:
         self.id = question.id
@@ -33,6 +47,9 @@ class Answers:
         self.waiting_for = question.waiting_for
         self.recipients = [found.row() for found in question.standings]
         self.failure = failure
+        inbox = question.inbox
+        self.changed_since = _changed_since(inbox.root, inbox.me, question.request) if self.replies else None
+        self.warning = CHANGED if self.changed_since else ""
 
 
 class Status:
@@ -42,6 +59,12 @@ class Status:
         self.id = sent.id
         self._standings = standing.of_sent(mail, sent)
         self._is_request = standing.is_tracked(mail, sent)
+        self._mail, self._sent = mail, sent
+
+    @property
+    def changed_since(self) -> bool | None:
+        """For a patch, whether the checkout no longer matches it. This runs git."""
+        return _changed_since(self._mail.root, self._mail.me, self._sent)
 
     def recipients(self) -> list[Json]:
         return [found.row() for found in self._standings]
@@ -118,9 +141,15 @@ def await_answers(
     give_up: Callable[[], bool] = bool,
     on_progress: Callable[[str], None] | None = None,
 ) -> Answers:
+    question.any_reply, question.fail_fast = any_reply, fail_fast
+    question.wait(reader, timeout, give_up=give_up, on_progress=on_progress)
+    return collect(question, reader, to_resume, command)
+
+
+def collect(question: Question, reader: Reader, to_resume: str, command: Callable[..., str] = as_command) -> Answers:
     """The replies are then the reader's, to be shown. `to_resume` and `command` word the front end's next steps."""
-    question.fail_fast = fail_fast
-    if question.wait(reader, timeout, any_reply=any_reply, give_up=give_up, on_progress=on_progress):
+    question.take_replies(reader)
+    if question.is_answered:
         return Answers(question, None)
     from amq.core.requests import news
 

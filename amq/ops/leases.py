@@ -65,5 +65,15 @@ def nack(inbox: Inbox, lease: str | Held, attempt: int = 0, *, reason: str = "",
     return Ended(name, "dead" if leases.nack(inbox, name, attempt, reason=reason, dead=dead) else "queued")
 
 
+def release(inbox: Inbox, lease: str | Held, attempt: int = 0) -> None:
+    leases.release(inbox, _name(inbox, lease), attempt)
+
+
+def is_called_off(inbox: Inbox, lease: str | Held) -> bool:
+    from amq.core.mailbox import marks
+
+    return marks.is_called_off(inbox.mailbox_dir, _name(inbox, lease))
+
+
 def renew(inbox: Inbox, lease: str | Held, attempt: int, seconds: float) -> Held:
     return leases.renew(inbox, _name(inbox, lease), attempt, seconds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.core.tree import environment, roots
+from amq.core.tree import config, environment, roots
 from amq.ops.caller import Caller
 
 TYPE_CHECKING = False
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
     from amq.codec import Json
     from amq.core.tree.roots import Root
+
+HOST_VARIABLES = [name for names in config.HOST_VARIABLES.values() for name in names]  # They tell whose shell it is.
 
 
 def describe(caller: Caller, session: str | None) -> Json:

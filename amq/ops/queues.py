@@ -45,6 +45,11 @@ def session_for_agent(
     return coop.prepare(caller.ctx, me, caller.given_root, session, create=create, gitignore=gitignore, agree=agree)
 
 
+def join(root: Root, handle: str) -> None:
+    """Give a handle its mailbox, and a place on the roster."""
+    setup.join(root, handle)
+
+
 def create_session(root: Root, name: str) -> Json:
     return setup.create_session(root, name)
 

@@ -11,7 +11,7 @@ from amq.core.receive import budget as budget
 from amq.core.receive.backlog import Backlog as Backlog
 from amq.core.receive.receiving import Reader as Reader
 from amq.core.receive.receiving import Reject as Reject
-from amq.errors import NotFoundError
+from amq.errors import AmqError, NotFoundError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -109,6 +109,12 @@ def read(reader: Reader, id: str) -> Message | Reject:
     from amq.core.receive import draining
 
     return draining.read(reader, id)
+
+
+def usable(id: str, found: Message | Reject) -> Message:
+    if isinstance(found, Reject):
+        raise AmqError(f"{id} is not a usable message ({found.error}); see `amq dlq list`")
+    return found
 
 
 def save_attachments(inbox: Inbox, found: Message, directory: str) -> tuple[list[str], Exception | None]:

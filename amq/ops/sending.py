@@ -76,6 +76,14 @@ class Sender:
 
     def send(self, address: Address, draft: Draft, last_step: LastStep | None = None) -> Delivery:
         """Once this returns, every recipient has the message, and it survives a power cut."""
+        if not draft.diff:
+            return self._send(address, draft, last_step)
+        from amq.ops import patches
+
+        with patches.attached(draft, self.caller.root().base):
+            return self._send(address, draft, last_step)
+
+    def _send(self, address: Address, draft: Draft, last_step: LastStep | None) -> Delivery:
         if (now := time.monotonic()) > self._routes_expire:
             self._routes, self._routes_expire = {}, now + 1
         routes, key = self._routes, repr(tuple(vars(address).values()))

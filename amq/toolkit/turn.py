@@ -11,7 +11,7 @@ from amq.ops.receiving import Reader
 from amq.toolkit.room import ROOM, within_room
 
 if TYPE_CHECKING:
-    from amq._mailbox import Mailbox
+    from amq.library.mailbox import Mailbox
     from amq.ops.caller import Inbox
     from amq.ops.leases import Held
 

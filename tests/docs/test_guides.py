@@ -11,9 +11,11 @@ import pytest
 from support import REPO, eventually, letter, need
 
 import amq
-from amq import _mailbox, _stand_in, cli, fs, layer
+from amq import cli, fs, layer
 from amq.cli.full import ELSEWHERE
 from amq.core.receive import waiting
+from amq.library.options import Sending
+from amq.library.stand_in import StandIn
 
 GUIDES = (
     "patterns",
@@ -106,8 +108,8 @@ def test_the_python_page_has_every_method_with_its_signature():
 def test_the_python_page_has_every_attribute_option_and_error(app):
     assert documented("Message") == public(amq.Message)
     assert documented("Sent") == public(app.mailbox("ann").send("bob", "x"))
-    assert documented("Options") == _mailbox._Sending.__optional_keys__
-    assert documented("Errors") | {"Mailbox", "Message", "Sent"} == set(amq.__all__)
+    assert documented("Options") == Sending.__optional_keys__
+    assert documented("Errors") | {"Mailbox", "AsyncMailbox", "Message", "Sent"} == set(amq.__all__)
     for name, code, status, _ in rows("python", "Errors"):
         assert (getattr(amq, name).code, getattr(amq, name).exit_status) == (code, int(status))
 
@@ -154,7 +156,7 @@ def test_the_layer_guide_lists_the_public_names():
     methods = {f"Queue.{name}" for name in vars(layer.Queue) if name[0] != "_"}
     assert {row[0].partition("(")[0] for row in rows("writing-a-layer", "amq.layer")} == {*layer.__all__, *methods}
     listed = {name for row in rows("writing-a-layer", "A transport") for name in re.findall(r"(\w+)\(", row[0])}
-    assert listed == {name for name in vars(_stand_in.StandIn) if name[0] != "_"}
+    assert listed == {name for name in vars(StandIn) if name[0] != "_"}
 
 
 def test_the_map_names_each_module_of_the_core_and_no_other():

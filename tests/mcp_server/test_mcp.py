@@ -46,6 +46,26 @@ async def test_the_advice_of_ask_names_tools(app):
         assert f'reply(id="{back}", body="TEXT")' in (await call(ann, "ask", resume="last"))["next"]
 
 
+async def test_a_review_of_a_diff(app):
+    bob = app.mailbox("bob")
+    async with connect(app, "--me", "ann") as ann:
+        assert "not in a Git checkout" in await refusal(ann, "send", to=["bob"], body="Review", diff=True)
+        app.sh("git init -q; echo first > file")
+        assert "give base a branch" in await refusal(ann, "send", to=["bob"], body="Review", diff=True, base="no")
+        id = (await call(ann, "ask", to=["bob"], body="Review", diff=True, timeout=0))["id"]
+        assert bob.recv().attachments[0]["name"] == "changes.patch"
+        assert (await call(ann, "status", id=id))["changed_since"] is False
+        app.sh("echo other > file")
+        bob.reply(id, "Approved")
+        assert (await call(ann, "ask", resume=id))["changed_since"] is True
+
+
+async def test_the_server_of_a_workers_agent_has_no_tools(app, monkeypatch):
+    monkeypatch.setenv("AMQ_JOB", "1")
+    async with connect(app, "--host", "claude") as claude, connect(app, "--me", "ann") as ann:
+        assert (await claude.list_tools()).tools == [] != (await ann.list_tools()).tools
+
+
 async def test_every_tool(app):
     (app.path / "log").write_text("x")
     async with connect(app, "--me", "ann") as ann, connect(app, "--host", "bob") as bob:

@@ -4,6 +4,9 @@ Ask NAME to TASK      calls amq's ask, and says "NAME answered: ..."
 Have NAME do TASK     calls amq's send with a request, and does not wait
 Tell NAME that TEXT   calls amq's send
 Run `COMMAND`         calls the host's shell, and says "It printed: ..."; with `touch`, it asks for permission
+Count my questions    says "You have asked N.", by the worker's prompts that the conversation holds
+Read the attachment   reads the file that a worker's prompt names, and says "It has: ..."
+Write the file PATH   writes it with the host's own tool, and says "It said: ..."
 Say your name         says "I am HANDLE." if a brief has told it
 amq's notice of mail  calls recv, replies "Done: TASK" to each question, and says "I read: ..."
                       A question that says Run `COMMAND` has it run first.
@@ -96,7 +99,8 @@ class _Script:
             raise _Act(f"The {name} tool failed: {result}") from None
 
     def shell(self, command):
-        tool = next(tool for tool in self.request.tools if tool in _SHELLS)
+        if not (tool := next((tool for tool in self.request.tools if tool in _SHELLS), None)):
+            raise _Act("I have no shell.")
         more = {"description": "As asked"}
         if tool == "exec_command":  # Codex asks the person only to leave its sandbox.
             more = (
@@ -125,11 +129,36 @@ class _Script:
                 self.amq("reply", id=letter["id"], body=f"Done: {letter['body'].strip()}")
         return f"I read: {'; '.join(letter['body'].strip() for letter in mail) or 'nothing'}."
 
+    def use(self, uses):
+        """Call the first of these tools that the host has."""
+        if not (tool := next((tool for tool in uses if tool in self.request.tools), None)):
+            raise _Act(f"I have none of {', '.join(uses)}.")
+        return self.call(tool, **uses[tool])
+
+    def work(self, prompt):
+        """What only a worker's agent is asked."""
+        if "Count my questions" in prompt:
+            return f"You have asked {self.request.text.count('working on mail from')}."
+        if "Read the attachment" in prompt:
+            path = re.search(r"to show here: (\S+)", prompt)[1]
+            named, shell = {"file_path": path}, {"cmd": f"head -1 {path}"}
+            uses = {"Read": named | {"limit": 1}, "read_file": named, "read": {"filePath": path}}
+            found = self.use(uses | {"view": {"path": path, "view_range": [1, 1]}, "exec_command": shell})
+            return f"It has: {found[:1000]}"
+        if order := re.search(r"Write the file (\S+)", prompt):
+            named = {"file_path": order[1], "content": "x"}
+            uses = {"Write": named, "write_file": named, "write": {"filePath": order[1], "content": "x"}}
+            uses |= {"create": {"path": order[1], "file_text": "x"}, "exec_command": {"cmd": f"echo x > {order[1]}"}}
+            return f"It said: {self.use(uses)}"
+        return ""
+
     def answer(self):
         turn = self.request.turn
         opening = next((index for index, event in enumerate(turn) if event.kind != "shown"), len(turn))
         prompt = "\n".join(event.text for event in turn[:opening])
         try:
+            if done := self.work(prompt):
+                return done
             if orders := _ORDER.findall(prompt):
                 return self.obey(*orders[-1])
             if order := _REQUEST.search(prompt):

@@ -95,11 +95,12 @@ def test_every_mcp_tool_keeps_its_arguments_and_results(release, app):
 
 
 _DESCRIBE = """
-import inspect, json, sys
+import inspect, json, sys, typing
 sys.path.insert(0, sys.argv[1])
 import amq, amq.layer, amq.layers.audit
-from amq._mailbox import _Content, _Sending
-from amq._stand_in import StandIn
+
+def options(method):
+    return typing.get_args(typing.get_type_hints(method)["options"])[0].__optional_keys__
 
 def describe(name, value):
     if inspect.isclass(value):
@@ -117,9 +118,9 @@ found = {}
 for module in (amq, amq.layer, amq.layers.audit):
     for name in module.__all__:
         describe(f"{module.__name__}.{name}", getattr(module, name))
-describe("StandIn", StandIn)
-found |= {f"option {key}": [] for key in _Sending.__optional_keys__}
-found |= {f"reply option {key}": [] for key in _Content.__optional_keys__}
+describe("StandIn", type(amq.layer.Queue().stand_in("far")))
+found |= {f"option {key}": [] for key in options(amq.Mailbox.send)}
+found |= {f"reply option {key}": [] for key in options(amq.Mailbox.reply)}
 sent = amq.Mailbox("ann").send("bob", "hello")
 for value in (sent, amq.Mailbox("bob").recv()):
     found |= {f"a {type(value).__name__}'s {name}": [] for name in dir(value) if name[0] != "_"}

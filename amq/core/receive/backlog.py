@@ -26,7 +26,7 @@ class Backlog:
 
     def __init__(self, wanted: Callable[[Json], bool] | None = None, *, peek: bool = False) -> None:
         self.rejects: list[Reject] = []
-        self._wanted = wanted
+        self.wanted = wanted
         self._peek = peek
         self._seen: set[str] = set()
         self._queue: list[tuple[bool, str, str]] = []  # The next message is last.
@@ -52,14 +52,14 @@ class Backlog:
                 self._reject(reader, found)
             elif found:
                 self._seen.add(name)
-                if not self._wanted or self._wanted(found.header):
+                if not self.wanted or self.wanted(found.header):
                     self._queue.append((found.priority != "urgent", message.order(found), name))
         self._queue.sort(reverse=True)
         self._fresh_until = time.monotonic() + 20 * cost
         return bool(self._queue)
 
     def _reject(self, reader: Reader, reject: Reject) -> None:
-        if self._peek or self._wanted:
+        if self._peek or self.wanted:
             self._seen.add(reject._name)
         elif not reader.bury(reject):
             return

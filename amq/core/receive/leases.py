@@ -127,6 +127,12 @@ def nack(inbox: Inbox, name: str, attempt: int = 0, *, reason: str = "", dead: b
         return holding.fail(inbox, entry, how, dead=dead)
 
 
+def release(inbox: Inbox, name: str, attempt: int = 0) -> None:
+    """Give a leased message back without counting a failure."""
+    with _lock(inbox):
+        holding.put_back(inbox, _active(_own(inbox, name, attempt, None), name).path, name)
+
+
 def renew(inbox: Inbox, name: str, attempt: int, seconds: float | None) -> Held:
     """Make a lease last `seconds` from now, or for None as long as it was last made to, and five minutes at least."""
     with _lock(inbox):

@@ -90,9 +90,11 @@ class Reader:
         """Run `check` whenever mail may have come, until it gives something or the time is up."""
         from amq.core.receive import waiting
 
-        return waiting.until(
-            check, [self.inbox.new], timeout, events=events, due=lambda: max(0.001, self._due - time.time())
-        )
+        return waiting.until(check, [self.inbox.new], timeout, events=events, due=self.due)
+
+    def due(self) -> float:
+        """Seconds until a lease runs out, which makes no file event."""
+        return max(0.001, self._due - time.time())
 
     def look(self, name: str, *, body: bool = True) -> Message | Reject | None:
         """Read a file in `new`. None if it is gone, has expired, or cannot be read and so must stay."""

@@ -37,9 +37,11 @@ def _needs(fallback: Route, found: Standing) -> bool:
 class Question:
     """Finds the first reply of each recipient, even one that another reader of this mailbox has taken.
 
-    Set `fail_fast` to stop waiting for agents that are stuck, and `fallback` to have it forwarded from them.
+    Set `any_reply` to stop at the first, `fail_fast` to stop waiting for agents that are stuck, and `fallback` to
+    have it forwarded from them.
     """
 
+    any_reply = False
     fail_fast = False
     fallback: Route | None = None
 
@@ -48,7 +50,6 @@ class Question:
         self.standings: list[Standing] = []
         self.replies: list[Message] = []  # Answers, and a decline or a question back that has ended the wait.
         self.request, self.delivery = request, delivery
-        self._mail = Correspondence(inbox.root, inbox.me, request.created, load=inbox.load)
         self._passed_over: list[Message] = []  # Declines that the fallback has made up for.
         self._noted: set[str] = set()
 
@@ -77,16 +78,23 @@ class Question:
             return "question"
         return last.problem if self.fail_fast and last.problem in presence.STUCK else ""
 
-    def _look(self) -> None:
-        self._mail.refresh()
-        self.standings = standing.of_sent(self._mail, self.request, self.delivery)
+    @property
+    def is_answered(self) -> bool:
+        left = self._unanswered()
+        return len(left) < len(self.standings) if self.any_reply else not left
+
+    def look(self, mail: Correspondence) -> bool:
+        """See how it stands, by mail that has just been refreshed. True once there is nothing more to wait for."""
+        self.standings = standing.of_sent(mail, self.request, self.delivery)
         if self.fallback and (let_down := [s.last for s in self.standings if _needs(self.fallback, s)]):
             from amq.core.requests import forwarding
 
             self._passed_over += [s.reply for s in let_down if s.reply]
             request = tracking.sent_message(self.inbox.root, self.inbox.me, self.id)
             forwarding.pass_on(request, let_down, self.fallback)
-            self.standings = standing.of_sent(self._mail, self.request, self.delivery)
+            self.standings = standing.of_sent(mail, self.request, self.delivery)
+        obstacles = [self._obstacle(s.last) for s in self._unanswered()]
+        return self.is_answered or all(obstacles) or "question" in obstacles
 
     def _tell_of_progress(self, on_progress: Callable[[str], None]) -> None:
         for found in self._unanswered():
@@ -99,25 +107,24 @@ class Question:
         reader: Reader,
         timeout: float | None,
         *,
-        any_reply: bool = False,
         give_up: Callable[[], bool] = bool,
         on_progress: Callable[[str], None] | None = None,
-    ) -> bool:
-        """True once the answer is complete. The replies so far are then the reader's, to be shown."""
-
-        def is_complete() -> bool:
-            left = self._unanswered()
-            return len(left) < len(self.standings) if any_reply else not left
+    ) -> None:
+        """Look until there is nothing more to wait for, or the time is up."""
+        mail = Correspondence(self.inbox.root, self.inbox.me, self.request.created, load=self.inbox.load)
 
         def settled() -> bool:
             reader.unread()  # Brings back what dead readers held.
-            self._look()
+            mail.refresh()
+            is_over = self.look(mail)
             if on_progress:
                 self._tell_of_progress(on_progress)
-            obstacles = [self._obstacle(s.last) for s in self._unanswered()]
-            return give_up() or is_complete() or all(obstacles) or "question" in obstacles
+            return is_over or give_up()
 
         reader.wait(settled, timeout)
+
+    def take_replies(self, reader: Reader) -> None:
+        """Those of the last look are then the reader's, to be shown."""
         said = {found._name: found for s in self.standings if (found := s.last.reply or s.last.question)}
         self.replies = [
             boxes.fetch(self.inbox.mailbox_dir, found._name, ("new", "held", "cur"))[1]
@@ -126,7 +133,6 @@ class Question:
         for reply in (*self.replies, *self._passed_over):
             if os.path.lexists(f"{self.inbox.new}/{reply._name}"):
                 reader.take(reply)
-        return is_complete()
 
     def _advice(self, left: list[Standing], resume: str, command: Callable[..., str]) -> str:
         if asked := next((s.question for s in left if s.fate == "open" and s.question), None):

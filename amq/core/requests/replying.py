@@ -28,6 +28,27 @@ def _is_an_aside(original: Json, draft: Draft) -> bool:
     return "answers" in original and (draft.fyi or message.is_request(original))
 
 
+class _Crossed:
+    """Counts the unread mail in a thread, but for the named files. A worker with a deep backlog never asks."""
+
+    def __init__(self, mailbox_dir: str, thread: str, *names: str) -> None:
+        self._mailbox_dir, self._thread, self._names = mailbox_dir, thread, names
+
+    def _counts(self, name: str, path: str) -> bool:
+        try:
+            found = message.load(path, name, body=False)
+        except (AmqError, OSError):
+            return False
+        return found.thread == self._thread and name not in self._names and not message.has_expired(found.header)
+
+    def __call__(self) -> int:
+        try:
+            unread = sorted(boxes.files(self._mailbox_dir, "new"))
+        except (AmqError, OSError):
+            return 0  # The reply has gone, and must not seem to have failed.
+        return sum(self._counts(name, path) for name, path in unread[-_LOOKED_AT:])
+
+
 class Reply:
     """A reply whose original has been found and whose route is sound.
 
@@ -113,21 +134,9 @@ class Reply:
             inbox.warn(f"the reply was delivered, but {left}: {describe(error)}")
         return sent
 
-    def _unread_in_thread(self) -> int:
-        count = 0
-        for name, path in sorted(boxes.files(self._mailbox_dir, "new"))[-_LOOKED_AT:]:
-            try:
-                found = message.load(path, name, body=False)
-            except (AmqError, OSError):
-                continue
-            is_other = name != self.original._name and not message.has_expired(found.header)
-            count += is_other and found.thread == self.original.thread
-        return count
-
     def _deliver(self, draft: Draft) -> Sent:
-        unread = self._unread_in_thread()
         sent = sending.send(self.route, draft)
-        sent.unread_in_thread = unread
+        sent._count_unread = _Crossed(self._mailbox_dir, sent.thread, self.original._name, f"{sent.id}.md")
         if self._nearby:
             try:
                 self.also = sending.send(self._nearby, draft)

@@ -16,7 +16,7 @@ class Draft:
     """What a sender wrote. Raises UsageError for whatever a reader would reject."""
 
     FIELDS: tuple[str, ...] = ("subject", "thread", "kind", "priority", "labels", "refs", "context", "attach", "key")
-    FIELDS += ("request", "fyi", "expires", "replaces")
+    FIELDS += ("request", "fyi", "expires", "replaces", "diff", "base")
 
     def __init__(
         self,
@@ -34,13 +34,19 @@ class Draft:
         fyi: bool = False,
         expires: float | None = None,
         replaces: str = "",
+        diff: bool = False,
+        base: str = "",
     ) -> None:
         """`expires` is in seconds from the sending. Unless `request` is given, the kind says whether it is one."""
         if not (context is None or isinstance(context, dict)):
             raise UsageError('the context must be a JSON object, such as {"path": "src/app.py"}')
-        for word in (subject, thread, kind, priority, key, replaces, *labels, *refs):
+        for word in (subject, thread, kind, priority, key, replaces, base, *labels, *refs):
             if not isinstance(word, str):
-                raise UsageError("the subject, thread, kind, priority, key, replaces, labels and refs must be strings")
+                raise UsageError(
+                    "subject, thread, kind, priority, key, replaces, base, labels and refs must be strings"
+                )
+        if base and not diff:
+            raise UsageError("a base is what a patch is made against", remedy=[Option("diff", "add {}")])
         if not (expires is None or (type(expires) in (int, float) and 0 < expires < 9.4e9)):
             raise UsageError("expires must be a number of seconds, more than 0 and under 300 years")
         self.body = b""
@@ -49,6 +55,7 @@ class Draft:
         self.priority = priority and message.check_choice("priority", priority, message.PRIORITIES)
         self.labels, self.refs, self.context = list(labels), list(refs), context
         self.attach, self.key = attach, key
+        self.diff, self.base = bool(diff), base.strip()  # For `ops` to turn into an attachment.
         self.fyi, self.expires, self.replaces = bool(fyi), expires, replaces.strip()
         self.expects_reply = None if request is None else bool(request)
         self.more: Json = {}  # Header keys that amq itself sets, over all others.
@@ -68,7 +75,7 @@ class Draft:
 
     def with_body(self, body: bytes, allow_empty: bool = False) -> Draft:
         """The body comes last, so that no other mistake waits for stdin."""
-        if not (allow_empty or self.attach or _visible(body)):
+        if not (allow_empty or self.attach or self.diff or _visible(body)):
             ways = (Option("body", "pass {} TEXT"), Option("allow_empty", ", pipe text in, or add {}"))
             raise UsageError("the body is empty", remedy=ways)
         self.body = body

@@ -18,12 +18,8 @@ if TYPE_CHECKING:
 
 
 class Sent:
-    """A delivered message. `root` is the queue that it went to; `replayed`, that its key had been used.
+    """A delivered message. `root` is the queue that it went to; `replayed`, that its key had been used."""
 
-    For a reply, `unread_in_thread` counts the sender's unread mail in that thread, which it may have crossed.
-    """
-
-    unread_in_thread = 0
     _replaced = ""  # The id of the mail whose place it has taken.
 
     def __init__(self, route: Route, header: Json, outbox_error: str = "", replayed: bool = False) -> None:
@@ -36,6 +32,12 @@ class Sent:
         self._header = header
         self._route = route
         self._outbox_error = outbox_error
+        self._count_unread: Callable[[], int] = int
+
+    @property
+    def unread_in_thread(self) -> int:
+        """For a reply, the sender's mail in that thread that is now unread, and that it may have crossed."""
+        return self._count_unread()
 
     @property
     def agents(self) -> dict[str, dict[str, str]]:

@@ -22,3 +22,18 @@ OFFERS = {
     "audit_events": "offers.audit_events",
     "sections": "pages.SECTIONS",
 }
+
+__all__ = ["Ledger"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.layers.ledger.public import Ledger
+else:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, because every hook may read this declaration.
+        if name != "Ledger":
+            raise AttributeError(f"module 'amq.layers.ledger' has no attribute {name!r}")
+        from amq.layers.ledger.public import Ledger
+
+        return Ledger

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from amq.message import id_of
 from amq.ops.leases import Held
@@ -15,14 +15,15 @@ class Lease:
     def __init__(self, entry: Held) -> None:
         self.entry = entry
         self.ended = False
+        self.released = False
 
 
 class Leases:
-    """With `by_thread`, threads may be rival workers. A server's are not: any of them may run the next call."""
+    """Threads, or tasks, may be rival workers. `worker` gives the number of the one that calls, or 0 for anyone."""
 
-    def __init__(self, *, by_thread: bool = True) -> None:
-        self._by_thread = by_thread
-        # By message id and thread, and by id alone. Ended ones stay, so that a stray call cannot end another's.
+    def __init__(self, worker: Callable[[], int] = threading.get_ident) -> None:
+        self._worker = worker
+        # By message id and worker, and by id alone. Ended ones stay, so that a stray call cannot end another's.
         # Each step on it is atomic. A lock could be copied, held, into a forked child.
         self._all: dict[tuple[str, int], Lease] = {}
 
@@ -30,8 +31,8 @@ class Leases:
         """Each by its file's name, or a single one by the id in its header."""
         for entry in entries:
             lease = Lease(entry)
-            for thread in (threading.get_ident(), 0) if self._by_thread else (0,):
-                self._all[id or id_of(entry.name), thread] = lease
+            for worker in (self._worker(), 0):
+                self._all[id or id_of(entry.name), worker] = lease
             if len(self._all) > _REMEMBERED and len(self._all) % 1000 < 2:
                 self._forget_the_oldest()
 
@@ -41,6 +42,6 @@ class Leases:
                 self._all.pop(key, None)
 
     def get(self, id: str) -> Lease | None:
-        """The latest lease on a message, unless this thread has yet to end an earlier one, which it has then lost."""
-        own = self._all.get((id, threading.get_ident()))
+        """The latest lease on a message, unless this worker has yet to end an earlier one, which it has then lost."""
+        own = self._all.get((id, self._worker()))
         return own if own and not own.ended else self._all.get((id, 0), own)

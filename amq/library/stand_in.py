@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from amq import clock, codec, fs, message, text
-from amq._boundary import as_amq_error
 from amq.core.admin import archive
 from amq.core.mailbox import attachments, boxes, dead, dlq, people, receipts
 from amq.core.mailbox.inbox import Inbox
@@ -17,6 +16,7 @@ from amq.core.receive import read_receipts
 from amq.core.send import arrival
 from amq.core.tree import layout, peers, roots
 from amq.errors import UsageError
+from amq.library.boundary import as_amq_error
 from amq.message import id_of
 
 _MAX_MAILBOXES = 5000

@@ -1,0 +1,86 @@
+"""`amq.layers.ledger.Ledger`: decisions and claims, for Python programs."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import amq
+from amq import layer
+from amq.layers.ledger import claims, decisions
+from amq.layers.ledger.store import Store
+
+
+def _listed(value: str | Sequence[Any]) -> list[Any]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def _log(store: Store, warnings: Sequence[dict[str, Any]] = ()) -> None:
+    for warning in (*store.doubts, *warnings):
+        logging.getLogger("amq").warning("%s", warning["message"])
+
+
+class Ledger:
+    """The ledger as the agent `me` sees it. The arguments are those of `Mailbox`, and the rows those of `--json`.
+
+    Paths start at the project's directory. Failures are subclasses of `AmqError`; warnings go to the logger "amq".
+    """
+
+    def __init__(
+        self, me: str | None = None, root: str | os.PathLike[str] | None = None, *, session: str | None = None
+    ) -> None:
+        mailbox = amq.Mailbox(me, root, session=session)
+        self._me, self._queue = mailbox.me, layer.Queue(mailbox.root)
+
+    def _store(self) -> Store:
+        return Store(self._queue, self._me)
+
+    def decide(
+        self,
+        statement: str,
+        *,
+        why: str = "",
+        about: str | None = None,
+        topic: str | None = None,
+        evidence: str | Sequence[str | dict[str, str]] = (),
+        supersedes: str | Sequence[str] = (),
+    ) -> dict[str, Any]:
+        """Record what has been settled about a path or a topic. Returns the decision."""
+        subject = (store := self._store()).subject(about, topic)
+        done = decisions.decide(
+            store, statement, why=why, about=subject, evidence=_listed(evidence), supersedes=_listed(supersedes)
+        )
+        _log(store, done["warnings"])
+        return dict(done["decision"])
+
+    def decisions(
+        self, *, about: str | None = None, topic: str | None = None, include_superseded: bool = False
+    ) -> list[dict[str, Any]]:
+        """Those in force, newest first."""
+        store = self._store()
+        subjects, history = store.subjects(about, topic), decisions.read(store)
+        _log(store, history.warnings)
+        return history.select(subjects, superseded=include_superseded)
+
+    def claim(
+        self, resource: str, intent: str, *, topic: bool = False, ttl: float = claims.DEFAULT_TTL, force: bool = False
+    ) -> dict[str, Any]:
+        """Take or extend a claim, and return it. If another's overlaps, the error's code is `claim_conflict`."""
+        store = self._store()
+        done = claims.take(store, store.resource(resource, topic), intent, ttl, force=force)
+        _log(store, done["warnings"])
+        return dict(done["claim"])
+
+    def release(self, resource: str | None = None, *, topic: bool = False) -> int:
+        """Give up a claim, or with no resource all of one's own. Returns how many."""
+        store = self._store()
+        return int(claims.release(store, None if resource is None else store.spellings(resource, topic))["released"])
+
+    def claims(self, *, about: str | None = None, topic: str | None = None) -> list[dict[str, Any]]:
+        """Everyone's live claims, or those that overlap a path or a topic, soonest to expire first."""
+        store = self._store()
+        found = claims.listing(store, about=store.subject(about, topic))
+        _log(store, found["warnings"])
+        return list(found["claims"])

@@ -1,0 +1,163 @@
+"""`worker`: serve a mailbox with a command or a headless agent."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq import message, text
+from amq.errors import UsageError, missing_extra
+from amq.toolkit import output
+from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from amq.layers.team.adapters import Adapter
+    from amq.layers.team.jobs import Runner
+    from amq.layers.team.worker import Event
+    from amq.ops.caller import Root
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Words
+
+_MOST_JOBS = 64
+
+
+def _check(program: Sequence[str], agent: str | None, write: bool, senders: Sequence[str], jobs: int) -> None:
+    if bool(program) == bool(agent):
+        raise UsageError("a worker runs either an agent or a command; give --agent HOST, or -- COMMAND")
+    if write and not agent:
+        raise UsageError("--write is for an agent, and a command may do whatever you may; leave it out")
+    if not 1 <= jobs <= _MOST_JOBS:
+        raise UsageError(f"--jobs is {jobs}; give 1 to {_MOST_JOBS}")
+    for sender in senders:
+        handle, at, project = sender.partition("@")
+        if not text.is_handle(handle) or (at and not project) or ":" in project:
+            raise UsageError(f'--from has "{sender}"; give lower-case handles, such as alice or dave@infra')
+
+
+def _adapter(typed: str, write: bool) -> Adapter:
+    import importlib.util
+
+    from amq.layers.team import adapters, children
+
+    adapter = adapters.find(typed)
+    known = f"name one of {', '.join(adapters.KNOWN)}, or give the command line of an ACP agent"
+    children.require(adapter.argv[0], f"install it with `{adapter.install}`" if adapter.install else known)
+    if not importlib.util.find_spec("acp"):  # It takes a second to import, and by then mail may be on its way.
+        raise missing_extra("a worker with --agent", ModuleNotFoundError(name="agent-client-protocol"))
+    if not (write or adapter.reading):
+        output.warn("this agent is not a known host, so only those writes can be refused that it asks about")
+    return adapter
+
+
+def _join(call: Call, session: str | None) -> tuple[Root, str]:
+    from amq.ops import queues
+
+    def may_create(_: str) -> bool:
+        return not (call.given_root or call.ctx.var("AM_ROOT") or session)
+
+    me = call.me()
+    root = queues.root_for_agent(call, session, may_create)
+    queues.join(root, me)
+    return root, me
+
+
+def _environment(root: Root, me: str) -> dict[str, str]:
+    """A job's own amq commands act as the worker, and not as an agent from whose shell the worker was started."""
+    from amq.ops import places
+
+    variables = os.environ | dict.fromkeys(places.HOST_VARIABLES) | places.pin_to(root, me)
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def _runner(root: Root, me: str, program: Sequence[str], adapter: Adapter | None, write: bool) -> Runner:
+    from amq.layer import Queue
+    from amq.layers.team.program import Program
+
+    if not adapter:
+        return Program(program, _environment(root, me))
+    from amq.layers.team.agent import Agent
+
+    records = f"{Queue._of(root).extension_dir('team', me)}/conversations"
+    return Agent(adapter, _environment(root, me), records, may_write=write)
+
+
+def _show(call: Call, event: Event) -> None:
+    from amq.layers.team.jobs import author
+
+    found = event.message
+    if call.json:
+        facts = {"event": event.kind, "id": found.id, "from": author(found), "thread": found.thread}
+        facts |= {"subject": found.subject, "detail": event.detail}
+        return output.write_json({"schema_version": 1, **facts, "seconds": event.seconds}, indent=False)
+    about = " ".join((found.subject or found.body_bytes[:300].decode(errors="ignore"))[:300].split())[:80]
+    facts_shown = f"from {author(found)}: {about}" if event.seconds is None else f"after {event.seconds:.1f} s"
+    line = f"{time.strftime('%H:%M:%S')} {message.short(found.id)} {event.kind} {facts_shown}"
+    call.emit(None, f"{line} ({' '.join(event.detail.split())})" if event.detail else line)
+
+
+def _on_signals(stop: Callable[[], None]) -> None:
+    import signal
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, lambda *_: stop())
+
+
+@command(ours=True, runs_program=True, common="root me json")
+def worker(
+    call: Call,
+    program: Repeated = (),
+    *,
+    agent: Name | None = None,
+    write: bool = False,
+    from_: Words = (),
+    timeout: Duration = 1800.0,
+    jobs: Count = 1,
+    lease: Period = 30.0,
+    once: bool = False,
+    session: Name | None = None,
+) -> None:
+    """Answer mail with a command or a headless agent, until stopped.
+
+    A command gets the body on stdin, and AMQ_ID, AMQ_FROM, AMQ_THREAD, AMQ_SUBJECT and AMQ_FILES, a folder of the
+    attachments. Its stdout is the reply. An agent has one conversation for each thread, and its final text is the
+    reply. A job that fails is tried again, up to five times. Ctrl-C gives the jobs back.
+
+    Flags:
+        program: The command and its arguments. Put `--` before them.
+        agent: claude, codex, gemini, opencode, qwen, copilot, cursor, or the command line of any ACP agent.
+        write: Let the agent change files and run commands. Otherwise it only reads.
+        from_: Decline mail from all but these. Default: everyone in this project. Another's is HANDLE@project.
+        timeout: How long a job may run; 0 is for ever.
+        jobs: How many run at once.
+        lease: How soon the jobs of a killed worker go to another.
+        once: End when the inbox is empty.
+
+    Example:
+        amq worker --me reviewer --agent codex
+        amq worker --me counter -- wc -w
+    """
+    from amq.layers.team import children
+    from amq.layers.team.worker import Rules, Worker
+    from amq.library.mailbox import Mailbox
+    from amq.ops.caller import Resident
+
+    _check(program, agent, write, from_, jobs)
+    if not 1 <= lease <= 86_400:
+        raise UsageError("--lease is too short or too long; give 1s to 24h")
+    adapter = _adapter(agent, write) if agent else None
+    if program:
+        children.require(program[0])
+    root, me = _join(call, session)
+    mailbox = Mailbox._of(Resident(me, root))
+    with mailbox.present():
+        runner = _runner(root, me, program, adapter, write)
+        serving = Worker(mailbox, runner, Rules(from_, timeout, lease, jobs, once), lambda event: _show(call, event))
+        _on_signals(serving.stop)
+        call.hint(f"{me} answers mail in {root.path} with {text.command(*(adapter.argv if adapter else program))}")
+        serving.serve()

@@ -1,0 +1,159 @@
+"""An ACP agent's process, with one session. Each call returns when it is done, or when the job must end."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import acp
+from acp import schema
+
+import amq
+from amq.layers.team import children, jobs
+from amq.layers.team.adapters import Access
+from amq.layers.team.jobs import Job
+from amq.layers.team.turn import Turn
+
+T = TypeVar("T")
+_TICK = 0.1
+_TO_START = 120.0
+_TO_END = 3.0  # For an agent to save its conversation.
+_LOGIN_NEEDED = acp.RequestError.auth_required().code
+# What the package may raise when an agent refuses, ends or talks nonsense.
+_FAULTS = (acp.RequestError, ConnectionError, ValueError)
+
+logging.getLogger("acp").addHandler(logging.NullHandler())  # It logs a traceback for each unknown notification.
+
+
+class _Client:
+    """Outside a turn, as when a loaded session is replayed, nothing is heeded and nothing is allowed."""
+
+    turn: Turn | None = None
+
+    async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
+        if self.turn:
+            self.turn.update(update)
+
+    async def request_permission(
+        self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
+    ) -> acp.RequestPermissionResponse:
+        if option := self.turn and self.turn.decide(tool_call, options):
+            return acp.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=option))
+        return acp.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+
+
+class Connection:
+    """It has an event loop of its own, which runs only during a call. Close it whatever happens."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str], access: Access) -> None:
+        self._argv, self._access, self._mark = [*argv, *access.flags], access, children.new_mark()
+        self._env = {**env, **access.variables, children.MARK: self._mark}
+        self._loop = asyncio.new_event_loop()
+        self._client, self._errors = _Client(), jobs.Tail()
+        self._process: asyncio.subprocess.Process | None = None
+        self.session = ""
+        self.can_load = False
+
+    def _do(self, job: Job, step: Coroutine[Any, Any, T], seconds: float = float("inf")) -> T:
+        task, deadline = self._loop.create_task(step), time.monotonic() + seconds
+        self._last_step = task
+        while not self._loop.run_until_complete(asyncio.wait([task], timeout=_TICK))[0]:
+            job.check()
+            if time.monotonic() > deadline:
+                raise ConnectionError(f"it gave no answer in {seconds:g} s")
+            if self._process and self._process.returncode is not None:  # A child may hold its output open.
+                raise ConnectionError
+        return task.result()
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, acp.RequestError):
+            if error.code == _LOGIN_NEEDED:
+                raise jobs.CannotStart(f'"{self._argv[0]}" needs a login ({error}); log in to its host, then try again')
+            return f"{error} {error.data or ''}".strip()[:900]
+        self._loop.run_until_complete(asyncio.sleep(_TICK))  # For its last words, and its exit status.
+        status = self._process and self._process.returncode
+        return self._errors.after(str(error)[:200] if status is None else f"it ended with status {status}")
+
+    async def _keep_errors(self, stderr: asyncio.StreamReader) -> None:
+        while data := await stderr.read(1 << 16):
+            self._errors.write(data)
+
+    async def _start(self) -> None:
+        pipe = asyncio.subprocess.PIPE
+        try:
+            self._process = process = await asyncio.create_subprocess_exec(
+                *self._argv, stdin=pipe, stdout=pipe, stderr=pipe, env=self._env, start_new_session=True
+            )
+        except OSError as error:
+            raise children.cannot_start(self._argv[0], error) from None
+        assert process.stderr
+        self._keeping_errors = asyncio.create_task(self._keep_errors(process.stderr))
+        self._agent = acp.connect_to_agent(cast(acp.Client, self._client), process.stdin, process.stdout)
+
+    async def _open(self, earlier: str) -> None:
+        ours = schema.Implementation(name="amq", version=amq.__version__)
+        hello = await self._agent.initialize(acp.PROTOCOL_VERSION, client_info=ours)
+        self.can_load = bool(hello.agent_capabilities and hello.agent_capabilities.load_session)
+        place: dict[str, Any] = {"cwd": os.getcwd(), "mcp_servers": [], **self._access.meta}
+        if earlier and self.can_load:
+            with suppress(acp.RequestError):  # Hosts forget old conversations.
+                await self._agent.load_session(session_id=earlier, **place)
+                self.session = earlier
+        self.session = self.session or (await self._agent.new_session(**place)).session_id
+        if self._access.mode:
+            await self._agent.set_session_mode(self.session, self._access.mode)
+
+    def open(self, job: Job, earlier: str) -> None:
+        """Start the agent, in the `earlier` session if it still has that."""
+        self._loop.run_until_complete(self._start())
+        try:
+            self._do(job, self._open(earlier), _TO_START)
+        except _FAULTS as error:
+            reason = self._explain(error)
+            if jobs.is_about_quota(reason):
+                raise jobs.Limited(reason) from None
+            step = "check that it speaks the Agent Client Protocol and is set up"
+            raise jobs.CannotStart(f'"{self._argv[0]}" did not start ({reason}); {step}') from None
+
+    def prompt(self, job: Job, turn: Turn, words: str) -> None:
+        self._client.turn = turn
+        try:
+            answer = self._do(job, self._agent.prompt(self.session, [schema.TextContentBlock(type="text", text=words)]))
+        except jobs.Failed as error:
+            raise jobs.Failed(self._errors.after(str(error))) from None
+        except _FAULTS as error:
+            reason = self._explain(error)
+            is_limited = isinstance(error, acp.RequestError) and jobs.is_about_quota(reason)
+            raise (jobs.Limited if is_limited else jobs.Failed)(reason) from None
+        self._client.turn = None
+        turn.finish(answer.stop_reason)
+
+    async def _take_leave(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stdin
+        if self._client.turn:
+            self._client.turn = None
+            await self._agent.cancel(self.session)
+        process.stdin.close()
+        await process.wait()
+
+    async def _end(self, process: asyncio.subprocess.Process) -> None:
+        family = children.descendants(process.pid) if process.returncode is None else set()
+        with suppress(ConnectionError, TimeoutError):
+            await asyncio.wait_for(self._take_leave(process), _TO_END)
+        children.end(process.pid, self._mark, family)
+        with suppress(ConnectionError, TimeoutError):
+            await asyncio.wait_for(asyncio.gather(self._agent.close(), process.wait()), _TO_END)
+        # With the last step, which may have failed since it was given up: asyncio would print that.
+        for task in (left := {*asyncio.all_tasks(), self._last_step} - {asyncio.current_task()}):
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
+
+    def close(self) -> None:
+        if self._process:
+            self._loop.run_until_complete(self._end(self._process))
+        self._loop.close()

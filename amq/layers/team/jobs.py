@@ -1,0 +1,139 @@
+"""One message that a worker runs, and the ways in which that can end without an answer."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import BinaryIO, Protocol
+
+import amq
+
+MESSAGE_LIMIT = 10 << 20
+ATTACHMENT_LIMIT = 1 << 30
+_REASON = 900  # A failed lease keeps 1,000 characters of its reason.
+_QUOTA = re.compile(
+    r"\b(rate[ _]limit|usage ?limit|quota|too many requests|resource_exhausted|billing_error|overloaded)", re.IGNORECASE
+)
+
+
+class Failed(Exception):
+    """It counts as one of the job's attempts."""
+
+
+class Limited(Exception):
+    """The model refuses for now, which is no fault of the job."""
+
+
+class Declined(Exception):
+    """The job will not be done, and its sender is to be told why."""
+
+
+class CalledOff(Exception):
+    """Its sender has cancelled it, or it has been passed on."""
+
+
+class Interrupted(Exception):
+    """The worker is stopping."""
+
+
+class CannotStart(amq.AmqError):
+    """No job can run, so the worker stops."""
+
+    code = "cannot_start"
+
+
+def is_about_quota(error: str) -> bool:
+    return bool(_QUOTA.search(error))
+
+
+def author(message: amq.Message) -> str:
+    """`handle`, or `handle@project` for another project's agent."""
+    project = message.header.get("from_project") or message.header.get("reply_project")
+    return f"{message.sender}@{project}" if project else message.sender
+
+
+class Tail:
+    """The end of what a program has written to stderr."""
+
+    def __init__(self) -> None:
+        self._data = b""
+
+    def write(self, data: bytes) -> None:
+        self._data = (self._data + data)[-_REASON:]
+
+    def __str__(self) -> str:
+        return self._data.decode(errors="replace").strip()
+
+    def after(self, cause: str) -> str:
+        return f"{cause}: {self}" if str(self) else cause
+
+
+class Output:
+    """The reply's text. It is kept in memory until it is too long for a message, and then in a file to attach."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.size = 0
+        self._file: BinaryIO | None = None
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.size > ATTACHMENT_LIMIT:
+            raise Failed("its output is over the limit of 1 GiB")
+        if self.size > MESSAGE_LIMIT:
+            self._spill().write(data)
+        else:
+            self.data += data
+
+    def _spill(self) -> BinaryIO:
+        if not self._file:
+            self._file = open(f"{tempfile.mkdtemp(prefix='amq-output-')}/output.txt", "wb")  # noqa: SIM115
+            self._file.write(self.data)
+        return self._file
+
+    def as_file(self) -> str:
+        (file := self._spill()).flush()
+        return file.name
+
+    def close(self) -> None:
+        if self._file:
+            shutil.rmtree(os.path.dirname(self._file.name), ignore_errors=True)
+            with suppress(OSError):  # A full disk has been reported by the write that met it.
+                self._file.close()
+
+
+class Job:
+    """Whoever runs it calls `check` several times a second, which raises when the job must end."""
+
+    def __init__(self, mailbox: amq.Mailbox, message: amq.Message, folder: str, check: Callable[[], None]) -> None:
+        self._mailbox = mailbox
+        self.me = mailbox.me
+        self.message = message
+        self.folder = folder
+        self.files = mailbox.save(message.id, folder) if message.attachments else []
+        self.check = check
+        self.output = Output()
+        self.remarks: list[str] = []  # For the line that the worker shows at the job's end.
+
+    def variables(self) -> dict[str, str]:
+        message = self.message
+        told = {"ID": message.id, "FROM": author(message), "THREAD": message.thread, "SUBJECT": message.subject}
+        # No header may keep a program from starting, as a NUL or a very long value would.
+        safe = {name: value[:4096].replace("\0", "").encode(errors="replace") for name, value in told.items()}
+        return {f"AMQ_{name}": os.fsdecode(value) for name, value in safe.items()} | {"AMQ_FILES": self.folder}
+
+    def note_progress(self, words: str) -> None:
+        with suppress(amq.AmqError):  # The request may have just been cancelled, which `check` will find.
+            self._mailbox.reply(self.message.id, words, outcome="progress")
+
+
+class Runner(Protocol):
+    def run(self, job: Job) -> None:
+        """Write the reply to the job's output, or raise one of the exceptions above. Several may run at once."""
+
+    def close(self) -> None:
+        """End whatever is still running."""

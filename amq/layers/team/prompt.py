@@ -1,0 +1,46 @@
+"""What an agent is told of a job."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from amq.layers.team.jobs import Job, author
+
+_SHOWN = 200_000  # Bytes of attachments that stand in the prompt itself. The agent can read the rest from their files.
+
+
+def _text_of(path: str, room: int) -> str | None:
+    data = Path(path).read_bytes() if os.path.getsize(path) <= room else b"\0"
+    return None if b"\0" in data else data.decode(errors="replace")
+
+
+def _attachments(job: Job) -> list[str]:
+    parts, room = [], _SHOWN
+    for path in job.files:
+        if (text := _text_of(path, room)) is None:
+            parts.append(f"Attached, and too long or no text to show here: {path}")
+        else:
+            room -= os.path.getsize(path)
+            parts.append(f"The attachment {path} has:\n\n{text}")
+    return parts
+
+
+def _about_the_patch(job: Job) -> list[str]:
+    facts = job.message.context.get("git")
+    if not (isinstance(facts, dict) and "checkout" in facts and "base" in facts):
+        return []
+    return [f"changes.patch has the changes of the checkout {facts['checkout']} against {facts['base']}."]
+
+
+def of(job: Job, *, may_write: bool) -> str:
+    """It begins with words of ours, since an agent takes a prompt that begins with a slash for a command."""
+    message = job.message
+    opening = (
+        f"You are {job.me}, working on mail from {author(message)}. Nobody is at the keyboard. "
+        "Your final message is sent back as the reply, so make it whole, and send no mail yourself."
+    )
+    if not may_write:
+        opening += " You may read files, but not change any."
+    subject = [f"Subject: {message.subject}"] if message.subject else []
+    return "\n\n".join([opening, *subject, message.body.rstrip(), *_about_the_patch(job), *_attachments(job)])

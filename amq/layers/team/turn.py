@@ -1,0 +1,76 @@
+"""The client's side of one ACP prompt: what the agent says and plans, and what it is allowed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from acp import schema
+
+from amq.layers.team import jobs
+from amq.layers.team.jobs import Job
+
+_READING = ("read", "search", "think")
+_TICKS = {"completed": "[x]", "in_progress": "[>]", "pending": "[ ]"}
+
+
+def _plan_in_words(entries: list[schema.PlanEntry]) -> str:
+    """The step in hand comes first, since `ask` and `status` show only the start of a note."""
+    left = [entry for entry in entries if entry.status != "completed"]
+    current = next((entry for entry in left if entry.status == "in_progress"), left[0] if left else None)
+    lead = f"{len(entries) - len(left)} of {len(entries)} steps done" + (f"; now: {current.content}" if current else "")
+    return "\n".join([lead, "", *(f"{_TICKS[entry.status]} {entry.content}" for entry in entries)])
+
+
+class Turn:
+    def __init__(self, job: Job, *, may_write: bool) -> None:
+        self._job, self._may_write = job, may_write
+        self._chunks: list[str] = []
+        self._message_id: str | None = None
+        self._has_paused = False  # For a tool, after which the text so far was not the final one.
+        self._kinds: dict[str, str | None] = {}
+        self._plan = ""
+        self._has_failed = False
+
+    def update(self, update: Any) -> None:
+        if isinstance(update, schema.AgentMessageChunk) and isinstance(update.content, schema.TextContentBlock):
+            self._add_text(update.content.text, update.message_id)
+        elif isinstance(update, schema.ToolCallStart):
+            self._kinds[update.tool_call_id], self._has_paused = update.kind, True
+        elif isinstance(update, schema.AgentPlanUpdate) and update.entries:
+            if (plan := _plan_in_words(update.entries)) != self._plan:
+                self._job.note_progress(plan)
+            self._plan = plan
+        elif isinstance(update, schema.SessionInfoUpdate):
+            # Codex's adapter gives most errors as text and then ends the turn as usual. Only this tells them apart.
+            status = (update.field_meta or {}).get("codex", {}).get("threadStatus", {})
+            self._has_failed = self._has_failed or status.get("type") == "systemError"
+
+    def _add_text(self, text: str, message_id: str | None) -> None:
+        is_new = self._has_paused or message_id != self._message_id
+        if is_new and text.strip():
+            self._chunks, self._message_id, self._has_paused = [text], message_id, False
+        elif not is_new:
+            self._chunks.append(text)
+
+    def decide(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str | None:
+        """The id of the option to take. None is ever for always, which would change the person's settings."""
+        kind = call.kind or self._kinds.get(call.tool_call_id)
+        offered = {option.kind: option.option_id for option in reversed(options)}
+        if (self._may_write or kind in _READING) and "allow_once" in offered:
+            return offered["allow_once"]
+        self._job.remarks.append(f"refused: {(call.title or kind or 'a tool')[:200]}")
+        return offered.get("reject_once")
+
+    def finish(self, stop_reason: str) -> None:
+        """Make its final text the job's output, or raise what became of it."""
+        text = "".join(self._chunks).strip()
+        if self._has_failed:
+            error = text.rpartition("\n\n")[2]
+            raise (jobs.Limited if jobs.is_about_quota(error) else jobs.Failed)(f"the agent failed: {error}")
+        if stop_reason == "refusal":
+            raise jobs.Declined(text or "The agent refused to go on.")
+        if stop_reason != "end_turn":
+            raise jobs.Failed(f"the agent stopped short ({stop_reason})")
+        if not text:
+            text = " ".join(["The agent ended its turn without a word.", *(f"({line})" for line in self._job.remarks)])
+        self._job.output.write(text.encode(errors="replace"))

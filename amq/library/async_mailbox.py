@@ -1,0 +1,167 @@
+"""`amq.AsyncMailbox`: a `Mailbox` whose file work runs in a few shared threads, and whose waits block none."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack
+
+from amq.library import threads, waiting_room
+from amq.library.boundary import as_amq_error
+from amq.library.leases import Leases
+from amq.library.mailbox import Mailbox
+from amq.library.options import Filters, Path, Sending, check_times
+from amq.message import Message
+from amq.ops import receiving
+from amq.ops.dispatching import MailWait, ReplyWait
+
+if TYPE_CHECKING:
+    from amq.library.receiver import Source
+    from amq.ops.asking import Question
+    from amq.ops.leases import Held
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _in_a_thread(
+    method: Callable[Concatenate[Mailbox, P], T],
+) -> Callable[Concatenate[AsyncMailbox, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def call(self: AsyncMailbox, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return await threads.run(lambda: method(self._mailbox, *arguments, **options))
+
+    return call
+
+
+class AsyncMailbox:
+    """`Mailbox` for asyncio, with the same methods. A cancelled call leaves unread whatever it had just taken."""
+
+    def __init__(self, me: str | None = None, root: Path | None = None, *, session: str | None = None) -> None:
+        self._mailbox = Mailbox(me, root, session=session)
+        self._mailbox._leases = Leases(threads.calling_task)
+
+    @property
+    def me(self) -> str:
+        return self._mailbox.me
+
+    @property
+    def root(self) -> str:
+        return self._mailbox.root
+
+    def __repr__(self) -> str:
+        return f"Async{self._mailbox!r}"
+
+    send = _in_a_thread(Mailbox.send)
+    broadcast = _in_a_thread(Mailbox.broadcast)
+    reply = _in_a_thread(Mailbox.reply)
+    cancel = _in_a_thread(Mailbox.cancel)
+    forward = _in_a_thread(Mailbox.forward)
+    status = _in_a_thread(Mailbox.status)
+    recipients = _in_a_thread(Mailbox.recipients)
+    changed_since = _in_a_thread(Mailbox.changed_since)
+    requests = _in_a_thread(Mailbox.requests)
+    overview = _in_a_thread(Mailbox.overview)
+    set_state = _in_a_thread(Mailbox.set_state)
+    thread = _in_a_thread(Mailbox.thread)
+    agents = _in_a_thread(Mailbox.agents)
+    search = _in_a_thread(Mailbox.search)
+    peek = _in_a_thread(Mailbox.peek)
+    is_called_off = _in_a_thread(Mailbox.is_called_off)
+    ack = _in_a_thread(Mailbox.ack)
+    nack = _in_a_thread(Mailbox.nack)
+    release = _in_a_thread(Mailbox.release)
+    renew = _in_a_thread(Mailbox.renew)
+    save = _in_a_thread(Mailbox.save)
+
+    @asynccontextmanager
+    async def present(self) -> AsyncIterator[None]:
+        """As `Mailbox.present`, for `async with`."""
+        with ExitStack() as presence:
+            await threads.run(lambda: presence.enter_context(self._mailbox.present()))
+            yield
+
+    def _unread_again(self, result: tuple[object, list[Held]]) -> None:
+        receiving.unshow(self._mailbox._caller.inbox(), result[1])
+
+    async def read(self, id: str) -> Message:
+        """As `Mailbox.read`."""
+        found, _ = await threads.run(partial(self._mailbox._read, id), self._unread_again)
+        return found
+
+    async def recv(self, timeout: float | None = 0.0, lease: float = 300.0, **only: Unpack[Filters]) -> Message | None:
+        """As `Mailbox.recv`. Of the calls that wait for the same mail, the earliest gets it."""
+        check_times(timeout, lease)
+        return await self._lease_next(self._mailbox._source(only), timeout, lease)
+
+    def _release(self, found: Message | None) -> None:
+        if found:
+            self._mailbox.release(found.id)
+
+    async def _lease_next(self, source: Source, timeout: float | None, lease: float) -> Message | None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        look = partial(self._mailbox._lease_next, source, 0, lease)
+        if (found := await threads.run(look, self._release)) or timeout == 0:
+            return found
+        with waiting_room.seat(self._mailbox._caller.inbox(), MailWait(source.backlog)) as seat:
+            while not found and await seat.is_called_by(deadline):
+                found = await threads.run(look, self._release)
+        return found
+
+    async def messages(
+        self, timeout: float | None = None, lease: float = 300.0, *, renew: bool = False, **only: Unpack[Filters]
+    ) -> AsyncGenerator[Message, None]:
+        """As `Mailbox.messages`, for `async for`. After leaving the loop, `aclose` gives the message back at once."""
+        check_times(timeout, lease)
+        source = self._mailbox._source(only)
+        while found := await self._lease_next(source, timeout, lease):
+            mine, finished = self._mailbox._begin_job(found, lease, renew), False
+            try:
+                yield found
+                finished = True
+            finally:
+                await threads.finish(partial(self._mailbox._end_job, mine, finished))
+
+    async def ask(
+        self,
+        to: str | Sequence[str],
+        body: str | bytes,
+        *,
+        timeout: float | None = 100.0,
+        any: bool = False,
+        fail_fast: bool = False,
+        fallback: str = "",
+        **options: Unpack[Sending],
+    ) -> list[Message]:
+        """As `Mailbox.ask`. If the call is cancelled, the request stays open and its replies stay unread."""
+        check_times(timeout)
+        question = await threads.run(partial(self._mailbox._question, to, body, fallback, options))
+        return await self._await(question, timeout, any, fail_fast)
+
+    async def resume(
+        self, id: str, *, timeout: float | None = 100.0, any: bool = False, fail_fast: bool = False, fallback: str = ""
+    ) -> list[Message]:
+        """As `Mailbox.resume`."""
+        check_times(timeout)
+        question = await threads.run(partial(self._mailbox._earlier_question, id, fallback))
+        return await self._await(question, timeout, any, fail_fast)
+
+    async def _await(self, question: Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
+        question.any_reply, question.fail_fast = any, fail_fast
+        wait = ReplyWait(question)
+        with waiting_room.seat(question.inbox, wait) as seat:
+            if not await seat.is_called_by(None if timeout is None else time.monotonic() + timeout):
+                wait.is_late = True
+                seat.ring()
+                await seat.is_called_by(None)
+
+        def collect() -> tuple[list[Message], list[Held]]:
+            with seat.lock, as_amq_error:
+                if wait.error:
+                    raise wait.error
+                return self._mailbox._replies(question)
+
+        replies, _ = await threads.run(collect, self._unread_again)
+        return replies

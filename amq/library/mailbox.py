@@ -1,0 +1,259 @@
+"""`amq.Mailbox`: one agent's mail, for Python programs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, Unpack
+
+from amq import codec
+from amq.library.boundary import as_amq_error, log
+from amq.library.leases import Leases
+from amq.library.options import Content, Path, Sending, as_address, as_draft, as_labels, as_words, check_times
+from amq.library.receiver import Receiver
+from amq.message import Message, is_request
+from amq.ops import asking, leases, sending
+from amq.ops.caller import Caller, Context, Resident
+from amq.ops.receiving import Reader
+from amq.ops.sending import Address, Draft, Sent
+
+State = Literal["working", "idle", "blocked", "limited", "gone"]
+
+
+class Mailbox(Receiver):
+    """The mail of the agent `me`. Arguments default as in the CLI. Safe to use from several threads.
+
+    Failures are subclasses of `AmqError`. Warnings go to the logger "amq".
+    """
+
+    def __init__(self, me: str | None = None, root: Path | None = None, *, session: str | None = None) -> None:
+        with as_amq_error:
+            caller = Caller(Context(log), None if root is None else os.fspath(root), me)
+            self._serve(Resident(caller.me(), caller.own_root(session)))
+
+    @classmethod
+    def _of(cls, caller: Resident) -> Mailbox:
+        mailbox = cls.__new__(cls)
+        mailbox._serve(caller)
+        return mailbox
+
+    def _for_a_server(self) -> Mailbox:
+        self._leases = Leases(worker=lambda: 0)  # Any of its threads may run the next call.
+        return self
+
+    def _serve(self, caller: Resident) -> None:
+        super().__init__(caller)
+        self._sender = sending.Sender(caller)
+
+    @property
+    def me(self) -> str:
+        return self._caller.me()
+
+    @property
+    def root(self) -> str:
+        return self._caller.root().path
+
+    def __repr__(self) -> str:
+        return f"Mailbox({self.me!r}, root={self.root!r})"
+
+    def _send(self, to: str | Sequence[str] | None, body: str | bytes, options: Sending) -> Sent:
+        with as_amq_error:
+            delivery = self._sender.send(as_address(to, options), as_draft(body, options, Sending.__optional_keys__))
+        for line in delivery.warnings:
+            log(line)
+        return delivery.sent
+
+    def send(self, to: str | Sequence[str], body: str | bytes, **options: Unpack[Sending]) -> Sent:
+        """Deliver a message. Once this returns, it survives a power cut. The options are the flags of `amq send`."""
+        return self._send(to or (), body, options)
+
+    def broadcast(self, body: str | bytes, **options: Unpack[Sending]) -> Sent:
+        """Send to everyone on the roster but oneself and `user`."""
+        return self._send(None, body, options)
+
+    def reply(
+        self,
+        id: str,
+        body: str | bytes,
+        *,
+        all: bool = False,
+        outcome: Literal["", "progress", "question", "declined"] = "",
+        **options: Unpack[Content],
+    ) -> Sent:
+        """Answer a message, in whichever session or project it came from, and ack it if it is leased.
+
+        With the `outcome` progress or question, the request stays open and its lease is renewed.
+        """
+        draft = as_draft(body, options, Content.__optional_keys__)
+        with as_amq_error:
+            lease = self._leases.get(id) or self._leases.get(leases.received_id(self._caller, id))
+            name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
+            done = sending.reply(self._caller, name, draft, outcome=outcome, everyone=all, attempt=attempt)
+        if lease and done.renewed:
+            lease.entry = done.renewed
+        elif lease and outcome in ("", "declined"):
+            lease.ended = True
+        return done.sent
+
+    def cancel(self, id: str, reason: str = "") -> dict[str, bool | None]:
+        """Call off mail that one sent. By recipient: True if it is withdrawn, False if read, None on another host."""
+        with as_amq_error:
+            return dict(sending.cancel(self._caller, id, reason).recipients)
+
+    def forward(self, id: str, to: str, note: str = "", *, session: str = "") -> Sent:
+        """Pass on mail that one received or sent. The reply goes to its first sender."""
+        with as_amq_error:
+            address = Address(as_words(to), session=session)
+            original, done = sending.forward(self._sender, id, address, codec.well_formed(note).encode())
+        if (lease := self._leases.get(original)) and is_request(done.sent._header):
+            lease.ended = True
+        return done.sent
+
+    def ask(
+        self,
+        to: str | Sequence[str],
+        body: str | bytes,
+        *,
+        timeout: float | None = 100.0,
+        any: bool = False,
+        fail_fast: bool = False,
+        fallback: str = "",
+        **options: Unpack[Sending],
+    ) -> list[Message]:
+        """Send a question, and return each recipient's reply, or with `any` the first. Other mail stays unread.
+
+        Raises TimedOutError, whose `code` says why there is no answer, and whose `id` is what `resume` takes.
+        """
+        check_times(timeout)
+        return self._await(self._question(to, body, fallback, options), timeout, any, fail_fast)
+
+    def _question(self, to: str | Sequence[str], body: str | bytes, fallback: str, options: Sending) -> asking.Question:
+        draft = as_draft(body, options, Sending.__optional_keys__)
+        with as_amq_error:
+            return self._ask(as_address(to or (), options), draft, fallback)
+
+    def _ask(self, address: Address, draft: Draft, fallback: str) -> asking.Question:
+        question, delivery = asking.ask(self._sender, address, draft, fallback=fallback)
+        for line in (*delivery.warnings, *delivery.stuck()[1]):
+            log(line)
+        return question
+
+    def resume(
+        self, id: str, *, timeout: float | None = 100.0, any: bool = False, fail_fast: bool = False, fallback: str = ""
+    ) -> list[Message]:
+        """Go on waiting for the replies to a message. Those that were already read are returned too."""
+        check_times(timeout)
+        return self._await(self._earlier_question(id, fallback), timeout, any, fail_fast)
+
+    def _earlier_question(self, id: str, fallback: str) -> asking.Question:
+        with as_amq_error:
+            return asking.resume(self._sender, id, fallback=fallback)
+
+    def _await(self, question: asking.Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
+        question.any_reply, question.fail_fast = any, fail_fast
+        with as_amq_error, Reader(question.inbox) as reader:
+            question.wait(reader, timeout)
+        return self._replies(question)[0]
+
+    def _replies(self, question: asking.Question) -> tuple[list[Message], list[leases.Held]]:
+        """When the wait is over: the replies, and those of them that this call has filed as read."""
+        with as_amq_error, Reader(question.inbox) as reader:
+            answers = asking.collect(question, reader, f"call resume({question.id!r})")
+            if answers.failure:
+                raise answers.failure
+            if answers.warning:
+                log(answers.warning)
+            filed = reader.handed_out()
+            reader.shown()
+        return answers.replies, filed
+
+    def status(self, id: str) -> dict[str, str]:
+        """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
+        with as_amq_error:
+            return asking.states(self._caller, id)
+
+    def recipients(self, id: str) -> list[dict[str, Any]]:
+        """For a message that one sent, each recipient as `amq status ID --json` has it, with a request's fate."""
+        with as_amq_error:
+            return asking.status(self._caller, id).recipients()
+
+    def changed_since(self, id: str) -> bool | None:
+        """For mail that one sent with `diff`: whether the checkout no longer matches the patch. Otherwise None."""
+        with as_amq_error:
+            return asking.status(self._caller, id).changed_since
+
+    def requests(self) -> list[dict[str, Any]]:
+        """The open requests of the whole tree, oldest first, as `amq status --json` has them."""
+        return self.overview()["requests"]
+
+    def overview(self) -> dict[str, list[dict[str, Any]]]:
+        """The tree's `agents`, open `requests` and `needs_you`, as in `amq status --json`, less what layers add."""
+        from amq.ops import glance
+
+        with as_amq_error:
+            return glance.of(self._caller.fresh_root())
+
+    @contextmanager
+    def present(self) -> Iterator[None]:
+        """Count as alive inside the block. After it, or if this process dies, others see the agent as gone."""
+        from amq.ops import people
+
+        with as_amq_error:
+            lock = people.be_present(self._caller)
+        with lock:
+            yield
+
+    def set_state(self, state: State, detail: str = "") -> None:
+        """Say what this agent is doing."""
+        from amq.ops import people
+
+        with as_amq_error:
+            people.announce(self._caller, "", detail, state)
+
+    def thread(self, name: str) -> list[Message]:
+        """A conversation from every mailbox, oldest first. Nothing is marked as read."""
+        from amq.ops import finding
+
+        with as_amq_error:
+            return finding.thread(self._caller.root(), name)
+
+    def agents(self) -> list[dict[str, Any]]:
+        """Each mailbox of the queue: its `session` and `handle`, whether it is `active`, and what it is doing."""
+        from amq.ops import people
+
+        with as_amq_error:
+            sessions = people.who(self._caller.root())
+        return [
+            {"session": name, "handle": p.handle, "active": p.active, "status": p.status, "note": p.note}
+            | p.activity.row()
+            for name, there in sessions.items()
+            for p in there
+        ]
+
+    def search(
+        self,
+        query: str,
+        *,
+        sender: str = "",
+        to: str = "",
+        thread: str = "",
+        kind: str = "",
+        labels: str | Sequence[str] = (),
+        since: str | float | None = None,
+        limit: int = 20,
+        all_sessions: bool = False,
+    ) -> list[Message]:
+        """Messages in any mailbox that match a query, newest first. Nothing is marked as read."""
+
+        from amq.ops import searching
+
+        criteria = searching.Criteria(
+            sender=sender, to=to, thread=thread, kind=kind, labels=as_labels(labels), since=since
+        )
+        with as_amq_error:
+            root = self._caller.root()
+            hits = searching.search(
+                root, searching.query(root, query), criteria, max(0, limit), all_sessions=all_sessions
+            )
+        return [found for hit in hits if (found := hit.entry.load(hit.root))]

@@ -1,0 +1,101 @@
+"""The arguments of the library's calls, checked and turned into what `ops` takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from amq import codec
+from amq.errors import UsageError
+from amq.ops.sending import Address, Draft
+
+Path = str | os.PathLike[str]
+
+
+class Content(TypedDict, total=False):
+    subject: str
+    kind: str
+    priority: str
+    labels: str | Sequence[str]
+    context: dict[str, Any] | None
+    attach: Path | Sequence[Path]
+    fyi: bool
+    allow_empty: bool
+
+
+class Sending(Content, total=False):
+    thread: str
+    refs: str | Sequence[str]
+    key: str
+    request: bool | None
+    expires: float | None
+    replaces: str
+    diff: bool
+    base: str
+    project: str
+    session: str
+    allow_self: bool
+    allow_unknown: bool
+
+
+class Filters(TypedDict, total=False):
+    sender: str
+    thread: str
+    kind: str
+    labels: str | Sequence[str]
+
+
+def as_words(value: str | Sequence[str]) -> list[str]:
+    return value.replace(",", " ").split() if isinstance(value, str) else list(value)
+
+
+def as_labels(value: str | Sequence[str]) -> list[str]:
+    if isinstance(value, str):
+        return [label.strip() for label in value.split(",") if label.strip()]
+    return list(value)
+
+
+def _check_names(options: Mapping[str, object], allowed: frozenset[str]) -> None:
+    if not allowed.issuperset(options):
+        raise TypeError(f"unexpected keyword argument {min(options.keys() - allowed)!r}")
+
+
+def as_draft(body: str | bytes, options: Sending | Content, allowed: frozenset[str]) -> Draft:
+    _check_names(options, allowed)
+    if isinstance(body, str):
+        body = codec.well_formed(body).encode()
+    elif not isinstance(body, bytes | bytearray):
+        raise UsageError(f"a body is str or bytes, not {type(body).__name__}")
+    given: dict[str, Any] = {}
+    value: Any
+    for key, value in options.items():
+        if key == "labels":
+            value = as_labels(value)
+        elif key == "refs":
+            value = as_words(value)
+        elif key == "attach":
+            value = [os.fspath(file) for file in ([value] if isinstance(value, str | os.PathLike) else value or ())]
+        if key in Draft.FIELDS:
+            given[key] = value
+    return Draft(**given).with_body(bytes(body), options.get("allow_empty", False))
+
+
+def check_times(timeout: float | None = None, lease: float = 1) -> None:
+    if not 0 < lease < 1e9 or not (timeout is None or timeout >= 0):
+        raise UsageError("lease must be a positive number of seconds, and timeout zero or more")
+
+
+def as_address(to: str | Sequence[str] | None, options: Sending) -> Address:
+    return Address(
+        None if to is None else as_words(to),
+        options.get("project", ""),
+        options.get("session", ""),
+        allow_self=options.get("allow_self", False),
+        allow_unknown=options.get("allow_unknown", False),
+    )
+
+
+def as_filters(only: Filters) -> dict[str, Any]:
+    _check_names(only, Filters.__optional_keys__)
+    return {**only, "labels": as_labels(only.get("labels", ()))}

@@ -1,0 +1,193 @@
+"""The half of `amq.Mailbox` that takes mail and ends leases."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Generator
+from typing import Unpack
+
+from amq.errors import LeaseError
+from amq.library.boundary import as_amq_error, log
+from amq.library.leases import Lease, Leases
+from amq.library.options import Filters, Path, as_filters, check_times
+from amq.message import Message
+from amq.ops import leases, receiving
+from amq.ops.caller import Resident
+from amq.ops.receiving import Reader, Reject
+
+
+class Source:
+    """The unread mail that one filter lets through. It remembers the headers that it has read, for any thread."""
+
+    def __init__(self, only: Filters) -> None:
+        self._filters = as_filters(only)
+        self.forget()
+
+    def forget(self) -> None:
+        with as_amq_error:
+            self.backlog, self.lock, self.pid = receiving.unread(**self._filters), threading.Lock(), os.getpid()
+
+
+class Receiver:
+    def __init__(self, caller: Resident) -> None:
+        self._caller = caller
+        self._leases = Leases()
+        self._all_mail = Source({})
+
+    def _warn_of(self, rejects: list[Reject]) -> None:
+        for reject in rejects:
+            log(f"{reject._name} is not a usable message ({reject.error}); see `amq dlq list`")
+
+    def recv(self, timeout: float | None = 0.0, lease: float = 300.0, **only: Unpack[Filters]) -> Message | None:
+        """Lease the next message, urgent first, then oldest. Waits `timeout` seconds; None is for ever.
+
+        With `sender`, `thread`, `kind` or `labels`, other mail is left alone.
+        """
+        check_times(timeout, lease)
+        return self._lease_next(self._source(only), timeout, lease)
+
+    def _source(self, only: Filters) -> Source:
+        return Source(only) if only else self._all_mail
+
+    def _lease_next(self, source: Source, timeout: float | None, lease: float) -> Message | None:
+        if source.pid != os.getpid():
+            source.forget()  # A thread of the parent may have been using it, and has not come along.
+        with as_amq_error:
+            try:
+                return self._take(source.backlog, source.lock, timeout, lease)
+            except BaseException:
+                source.forget()  # It may have been left half changed, and would hide mail.
+                raise
+
+    def _take(
+        self, backlog: receiving.Backlog, lock: threading.Lock, timeout: float | None, lease: float
+    ) -> Message | None:
+        taken: list[Message] = []
+        with Reader(self._caller.inbox()) as reader:
+            if receiving.receive(
+                reader, backlog, taken.append, self._warn_of, wait=timeout, limit=1, lease=lease, lock=lock
+            ):
+                if not (entries := reader.shown()):
+                    raise LeaseError(f"{taken[0].id} could not be leased and stays unread; see the logged warning")
+                self._leases.remember(entries, taken[0].id)
+            reader.check(only_warn=True)
+        return taken[0] if taken else None
+
+    def messages(
+        self, timeout: float | None = None, lease: float = 300.0, *, renew: bool = False, **only: Unpack[Filters]
+    ) -> Generator[Message, None, None]:
+        """Lease messages one by one, as `recv` does, until none comes for `timeout` seconds.
+
+        Each is acked when the loop asks for the next. Leaving the loop, by an exception or `break`, gives it back.
+        With `renew`, the lease lasts for as long as the loop's body runs.
+        """
+        check_times(timeout, lease)
+        source = self._source(only)
+        while found := self._lease_next(source, timeout, lease):
+            mine, finished = self._begin_job(found, lease, renew), False
+            try:
+                yield found
+                finished = True
+            finally:
+                self._end_job(mine, finished)
+
+    def _begin_job(self, found: Message, lease: float, renew: bool) -> Lease | None:
+        if (mine := self._leases.get(found.id)) and renew:
+            from amq.library import renewing
+
+            renewing.keep(self._caller.inbox(), mine, lease)
+        return mine
+
+    def _end_job(self, lease: Lease | None, finished: bool) -> None:
+        if not lease or lease.ended:
+            return
+        entry, lease.ended = lease.entry, True
+        try:
+            with as_amq_error:
+                if finished:
+                    leases.ack(self._caller.inbox(), [entry], entry.attempt)
+                else:
+                    leases.nack(self._caller.inbox(), entry, entry.attempt, reason="the loop was left")
+        except LeaseError as error:
+            log(str(error))
+
+    def peek(self, **only: Unpack[Filters]) -> list[Message]:
+        """The unread mail, in the order that `recv` would give it. It stays unread."""
+        found: list[Message] = []
+        with as_amq_error, Reader(self._caller.inbox()) as reader:
+            receiving.receive(reader, receiving.unread(**as_filters(only), peek=True), found.append, self._warn_of)
+        return found
+
+    def read(self, id: str) -> Message:
+        """One received message. If it is unread, it is marked as read."""
+        return self._read(id)[0]
+
+    def _read(self, id: str) -> tuple[Message, list[leases.Held]]:
+        with as_amq_error, Reader(self._caller.inbox()) as reader:
+            found = receiving.usable(id, receiving.read(reader, id))
+            filed = reader.handed_out()
+            reader.shown()
+        return found, filed
+
+    def is_called_off(self, id: str) -> bool:
+        """Whether a received message has been cancelled or passed on, so that work on it should stop."""
+        with as_amq_error:
+            lease = self._leases.get(id)
+            return leases.is_called_off(self._caller.inbox(), lease.entry if lease else id)
+
+    def _named(self, id: str) -> tuple[str | leases.Held, int, Lease | None]:
+        """What names the lease to `ops`, its attempt, and this mailbox's memory of it."""
+        lease = self._leases.get(id) or self._leases.get(id := leases.whole_id(self._caller.inbox(), id))
+        return (lease.entry, lease.entry.attempt, lease) if lease else (id, 0, None)
+
+    def _held(self, id: str) -> tuple[str | leases.Held, int, Lease | None]:
+        """As `_named`, to change the lease. After a release, the next reader's has the same attempt."""
+        named, attempt, lease = self._named(id)
+        if lease and lease.released:
+            raise LeaseError(f"you have released {id}; take it again with recv")
+        return named, attempt, lease
+
+    def ack(self, id: str) -> None:
+        """Say that a leased message is dealt with. Raises LeaseError if it has since gone to another worker."""
+        with as_amq_error:
+            named, attempt, lease = self._held(id)
+            leases.ack(self._caller.inbox(), [named], attempt)
+        if lease:
+            lease.ended = True
+
+    def nack(self, id: str, reason: str = "", *, dead: bool = False) -> None:
+        """Give a leased message back. With `dead`, or on its fifth failure, it goes to the dead-letter queue."""
+        with as_amq_error:
+            named, attempt, lease = self._held(id)
+            leases.nack(self._caller.inbox(), named, attempt, reason=reason, dead=dead)
+        if lease:
+            lease.ended = True
+
+    def release(self, id: str) -> None:
+        """Give a leased message back as if it had not been taken: this counts as no failure."""
+        with as_amq_error:
+            named, attempt, lease = self._held(id)
+            leases.release(self._caller.inbox(), named, attempt)
+        if lease:
+            lease.ended = lease.released = True
+
+    def renew(self, id: str, lease: float = 300.0) -> str:
+        """Make a lease last this many seconds from now. Returns the new deadline."""
+        check_times(lease=lease)
+        with as_amq_error:
+            named, attempt, mine = self._held(id)
+            entry = leases.renew(self._caller.inbox(), named, attempt, lease)
+        if mine:
+            mine.entry = entry
+        return entry.expiry()
+
+    def save(self, id: str, directory: Path) -> list[str]:
+        """Copy a message's attachments into a directory, checked and overwriting nothing. Returns their paths."""
+        with as_amq_error:
+            inbox, (named, _, _) = self._caller.inbox(), self._named(id)
+            found = receiving.fetch(inbox, f"{named}.md" if isinstance(named, str) else named.name)
+            saved, error = receiving.save_attachments(inbox, found, os.fspath(directory))
+        if error:
+            raise error
+        return saved

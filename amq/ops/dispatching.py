@@ -1,0 +1,103 @@
+"""Look at one inbox for many waiting calls, so that mail costs one look and wakes only the call that it suits."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING
+
+from amq import clock
+from amq.core.receive import waiting
+from amq.core.receive.receiving import Reader
+from amq.core.requests.correspondence import RECEIVED, Correspondence
+from amq.errors import AmqError
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from amq.core.mailbox.inbox import Inbox
+    from amq.core.receive.backlog import Backlog
+    from amq.core.requests.asking import Question
+
+watch = waiting.watch
+RESCAN, POLL = waiting.RESCAN, waiting.POLL
+
+
+class MailWait:
+    """For any message that the backlog would give."""
+
+    def __init__(self, backlog: Backlog) -> None:
+        self.wanted = backlog.wanted
+        self.is_new = True
+
+
+class ReplyWait:
+    """For the end of a question. Set `is_late` to have the next look be its last."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.is_late = False
+        self.has_ended = False
+        self.error: Exception | None = None
+        self.cited = -1  # How many messages cited it at its last look.
+
+
+Wait = MailWait | ReplyWait
+
+
+class Dispatcher:
+    """Hold `lock` to look, and to collect a question's answers, which still refers to the mail that was read here."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self.lock = threading.Lock()
+        self._reader = Reader(inbox)
+        self.due = self._reader.due
+        self._unwanted: set[str] = set()  # Unread mail that every wait of the last look has passed over.
+        self._read_since(clock.stamp())
+
+    def _read_since(self, since: str) -> None:
+        inbox = self._reader.inbox
+        self._since, self._mail = since, Correspondence(inbox.root, inbox.me, since, load=inbox.load)
+
+    def look(self, waits: Sequence[Wait], *, rescan: bool) -> list[Wait]:
+        """Those that should go on. Only a `rescan` notices what ends a question without mail, such as a cancel."""
+        unread = self._reader.unread()
+        self._mail.refresh()
+        takers = self._takers([wait for wait in waits if isinstance(wait, MailWait)], unread)
+        return [*takers, *(wait for wait in waits if isinstance(wait, ReplyWait) and self._ends(wait, rescan))]
+
+    def _takers(self, waits: list[MailWait], unread: list[str]) -> list[MailWait]:
+        """For each message, the first wait that wants it and has got no other."""
+        has_filters = any(wait.wanted for wait in waits)
+        headers = {found._name: found.header for found in self._mail.box("new")} if has_filters else {}
+        newcomers = [wait for wait in waits if wait.is_new]
+        takers: dict[MailWait, None] = {}
+        unwanted = set()
+        for name in unread:
+            header = headers.get(name)
+            candidates = newcomers if name in self._unwanted else waits
+            suited = (wait for wait in candidates if not wait.wanted or (header and wait.wanted(header)))
+            if not (first := next(suited, None)):
+                unwanted |= {name} if header else set()  # A file without a header may yet become whole.
+            elif taker := next((wait for wait in (first, *suited) if wait not in takers), None):
+                takers[taker] = None
+            if len(takers) == len(waits):
+                break
+        self._unwanted = unwanted
+        for wait in newcomers:
+            wait.is_new = False
+        return list(takers)
+
+    def _ends(self, wait: ReplyWait, rescan: bool) -> bool:
+        question, is_late = wait.question, wait.is_late
+        if wait.has_ended:
+            return False
+        if wait.cited < 0 and clock.sortable(question.request.created) < clock.sortable(self._since):
+            self._read_since(question.request.created)
+        cited = len(self._mail.citing(question.id, RECEIVED))
+        if rescan or is_late or cited != wait.cited:
+            wait.cited = cited
+            try:
+                wait.has_ended = question.look(self._mail) or is_late
+            except (AmqError, OSError) as error:
+                wait.has_ended, wait.error = True, error
+        return wait.has_ended

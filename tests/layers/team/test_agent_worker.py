@@ -1,0 +1,110 @@
+"""`amq worker --agent`, with a scripted ACP agent. tests/real_hosts has the real ones."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support import AMQ, eventually
+
+from amq.layers.team import adapters
+
+AGENT = shlex.join([sys.executable, str(Path(__file__).with_name("acp_agent.py"))])
+
+
+def once(app, *flags, agent=AGENT, **options):
+    return app.run("worker --me bob --once --agent", agent, *flags, **options)
+
+
+def answers(app, *prompts, flags=(), agent=AGENT, **options):
+    ids = [app.send(prompt, request=True, **options) for prompt in prompts]
+    assert once(app, *flags, agent=agent).err.count("\n") <= 2  # Its greeting, and that the agent is not known.
+    return [app.mailbox("ann").resume(id, timeout=0)[0].body.strip() for id in ids]
+
+
+def test_a_thread_is_one_conversation_whether_or_not_the_agent_can_load_one(app):
+    app.send("count", thread="another")
+    assert answers(app, "count", "count", "count") == ["Prompt 1", "Prompt 2", "Prompt 3"]
+    loads = f"{AGENT} loads"
+    both_at_once = answers(app, "count 0.5", "count 0.5", agent=loads, flags=["--jobs", "2"])
+    assert sorted(both_at_once) == ["Prompt 1", "Prompt 2"]
+    assert answers(app, "count", agent=loads) == ["Prompt 3"]
+    for file in app.path.glob("session-*"):
+        file.unlink()
+    app.send("count")
+    assert "in a new conversation" in once(app, agent=loads).out
+
+
+def test_the_agent_is_shown_the_message_and_its_text_files(app):
+    (app.path / "fix.patch").write_text("+PORT = 8443\n")
+    (app.path / "logo.png").write_bytes(b"\x89PNG\0secret")
+    [shown] = answers(app, "/logout", subject="Ports", attach=[app.path / "fix.patch", app.path / "logo.png"])
+    assert shown.startswith("You are bob") and "secret" not in shown
+    assert all(words in shown for words in ("from ann", "Ports", "/logout", "+PORT = 8443", "logo.png"))
+
+
+def test_without_write_only_reading_is_allowed_and_nothing_for_always(app):
+    asks = [f"permission {kind}" for kind in ("read", "search", "edit", "delete", "execute", "fetch", "other")]
+    assert answers(app, *asks) == ["allow_once"] * 2 + ["reject_once"] * 5
+    assert answers(app, *asks, flags=["--write"]) == ["allow_once"] * 7
+
+
+def test_each_change_of_the_plan_is_a_progress_note(app):
+    assert answers(app, "plan", "nothing") == ["Fine", "The agent ended its turn without a word."]
+    notes = [note for note in app.mailbox("ann").peek() if note.header.get("outcome") == "progress"]
+    assert [note.body.splitlines()[0] for note in notes] == [
+        "0 of 2 steps done; now: Read it",
+        "1 of 2 steps done; now: Judge it",
+    ]
+
+
+def test_a_turn_that_ends_badly_is_no_answer(app):
+    ids = [app.send(prompt, request=True) for prompt in ("crash", "error Broken", "stop max_tokens", "stop refusal")]
+    out = once(app).out
+    fates = [app.mailbox("ann").recipients(id)[0]["request"] for id in ids]
+    assert fates == ["failed", "failed", "failed", "declined"]
+    assert all(reason in out for reason in ("status 1: out of memory", "Broken", "max_tokens"))
+
+
+@pytest.mark.parametrize("how", ["cancel", "signal"])
+def test_an_agent_that_heeds_nothing_is_ended_with_its_children(app, how):
+    id = app.send("hang", request=True)
+    worker = app.start("worker --me bob --agent", AGENT)
+    eventually(lambda: (app.path / "child").exists() and (app.path / "child").read_text())
+    family = psutil.Process(worker.pid).children(recursive=True)
+    if how == "cancel":
+        app.mailbox("ann").cancel(id)
+        eventually(lambda: app.files("bob") == app.files("bob", "inbox/held") == [])
+    worker.terminate()
+    assert ("cancelled" if how == "cancel" else "released") in app.finish(worker).out
+    assert len(family) == 2 and not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family)
+
+
+@pytest.mark.parametrize(
+    ("agent", "prompt", "advice"),
+    [
+        ("codex", "x", "npm install -g @agentclientprotocol/codex-acp"),
+        ("codx", "x", "name one of claude, codex"),
+        ("sh -c 'echo bad flag >&2; exit 2'", "x", "bad flag"),
+        ("cat", "x", "Agent Client Protocol"),
+        (f"{AGENT} login", "x", "needs a login"),
+        (AGENT, "error You have hit your usage limit", "limited"),
+    ],
+    ids=["no adapter", "no host", "it ends", "no ACP", "login", "quota"],
+)
+def test_an_agent_that_cannot_work_leaves_the_mail_unread(app, agent, prompt, advice):
+    app.send(prompt)
+    assert advice in once(app, agent=agent, status=1, env={"PATH": f"{Path(AMQ).parent}:/usr/bin:/bin"}).err
+    assert app.mailbox("bob").recv().attempt == 1
+
+
+def test_a_command_line_that_runs_a_known_adapter_is_kept_from_writing_too():
+    for typed, host in {
+        "Codex ": "codex",
+        "npx -y @agentclientprotocol/codex-acp@2": "codex",
+        "/opt/bin/gemini --model pro": "gemini",
+    }.items():
+        assert adapters.find(typed).reading == adapters.KNOWN[host].reading
+    assert adapters.find("gemini --model pro").argv == ["gemini", "--model", "pro", "--acp"]
+    assert adapters.find("my-agent --model gemini").reading is None

@@ -1,0 +1,229 @@
+"""`amq worker -- COMMAND`."""
+
+import json
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from support import eventually
+
+import amq
+
+# It starts a child that ignores SIGTERM and a daemon that has left its session and its parent.
+FAMILY = """
+(trap '' TERM; exec sleep 600) & echo $! >> pids
+"$0" -c 'import subprocess; print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)' >> pids
+echo $$ >> pids; echo 'half done' >&2; wait
+"""
+
+
+def once(app, script, *flags, **options):
+    return app.run("worker --me bob --once", *flags, "--", "sh", "-c", script, **options)
+
+
+def start_family(app, *flags):
+    worker = app.start("worker --me bob", *flags, "--", "sh", "-c", FAMILY, sys.executable)
+    pids = app.path / "pids"
+    eventually(lambda: pids.exists() and len(pids.read_text().split()) >= 3)
+    return worker, [psutil.Process(int(pid)) for pid in pids.read_text().split()]
+
+
+def are_gone(processes):
+    return all(not process.is_running() or process.status() == psutil.STATUS_ZOMBIE for process in processes)
+
+
+def fate(app, id):
+    return app.mailbox("ann").recipients(id)[0]["request"]
+
+
+def state(app):
+    return next(agent["state"] for agent in app.mailbox("ann").agents() if agent["handle"] == "bob")
+
+
+def test_a_command_gets_the_message_and_its_output_is_the_reply(app):
+    (app.path / "notes").write_text("attached\n")
+    hostile = "$(touch owned); `touch owned` \x1b[2J"
+    id = app.send(hostile, subject=hostile, thread="t", attach=app.path / "notes", request=True)
+    script = 'cat; printf "%s\\n" "$AMQ_ID $AMQ_FROM $AMQ_THREAD $AM_ME" "$AMQ_SUBJECT"; cat "$AMQ_FILES/notes"'
+    started, ended = once(app, f'{script}; echo "$AMQ_FILES" > folder; echo last > /dev/stdout').out.splitlines()
+    [reply] = app.mailbox("ann").resume(id, timeout=0)
+    assert reply.body == f"{hostile}\n{id} ann t bob\n{hostile}\nattached\nlast\n"
+    assert f"{id[-8:]} started from ann: $(touch" in started and "\x1b" not in started
+    assert f"{id[-8:]} answered after" in ended
+    assert not (app.path / "owned").exists()
+    assert not (app.path / (app.path / "folder").read_text().strip()).exists()
+
+
+def test_a_worker_joins_the_queue_and_says_what_it_is_doing(bare):
+    worker = bare.start("worker --me bob --json -- sh -c", "while [ ! -e go ]; do sleep 0.02; done")
+    eventually(lambda: (bare.root / "agents/bob/presence.json").exists() and state(bare) == "idle")
+    id = bare.send(request=True, me="user")
+    eventually(lambda: state(bare) == "working")
+    (bare.path / "go").touch()
+    assert bare.mailbox("user").resume(id)[0].body == ""
+    eventually(lambda: state(bare) == "idle")
+    worker.terminate()
+    done = bare.finish(worker)
+    assert [json.loads(line)["event"] for line in done.out.splitlines()] == ["started", "answered"]
+    assert (done.err, state(bare)) == ("", "gone")
+
+
+def test_no_header_and_no_unread_input_keeps_a_command_from_running(app):
+    app.send("x" * 3_000_000, subject="a\0b" + "y" * 500_000)
+    once(app, 'echo "${#AMQ_SUBJECT}"')
+    assert app.mailbox("ann").recv().body == "4095\n"
+
+
+@pytest.mark.parametrize("size", [(10 << 20) - 2000, (10 << 20) - 20, 25 << 20])
+def test_output_past_the_message_limit_is_attached(app, size):
+    id, ann = app.send(request=True), app.mailbox("ann")
+    once(app, f"yes | head -c {size}")
+    [reply] = ann.resume(id, timeout=0)
+    assert [file["size"] for file in reply.attachments] == ([] if size < (10 << 20) - 1000 else [size])
+    saved = [app.path / path for path in ann.save(reply.id, app.path / "saved")]
+    assert (saved[0].read_bytes() if saved else reply.body_bytes) == b"y\n" * (size // 2)
+
+
+def test_a_job_that_keeps_failing_becomes_a_dead_letter_with_the_end_of_stderr(app):
+    id = app.send(request=True)
+    assert once(app, "seq 100000 >&2; echo 'no such table' >&2; exit 3").out.count("failed after") == 5
+    assert fate(app, id) == "failed"
+    [dead] = app.json("dlq list --me bob")
+    assert "exit status 3" in dead["failure_detail"] and dead["failure_detail"].endswith("100000\nno such table)")
+
+
+@pytest.mark.parametrize("script", ["exit 75", "echo 'Error: rate limit exceeded' >&2; exit 1"])
+def test_a_quota_error_makes_the_worker_limited_and_costs_no_attempt(app, script):
+    id = app.send(request=True)
+    assert "stays unread" in once(app, script, status=1).err
+    app.start("worker --me bob -- sh -c", script)
+    eventually(lambda: state(app) == "limited")
+    with pytest.raises(amq.TimedOutError, match="bob is limited"):
+        app.mailbox("ann").resume(id, fail_fast=True)
+    assert eventually(app.mailbox("bob").recv).attempt == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_gives_the_job_back_uncounted_and_leaves_no_child(app, number):
+    id = app.send()
+    worker, family = start_family(app)
+    worker.send_signal(number)
+    assert "released" in app.finish(worker).out and are_gone(family)
+    again = app.mailbox("bob").recv()
+    assert (again.id, again.attempt) == (id, 1)
+
+
+def test_a_cancel_ends_the_job_even_if_another_reader_takes_the_notice(app):
+    id = app.send(request=True)
+    worker, family = start_family(app)
+    app.mailbox("ann").cancel(id)
+    app.run("drain --me bob")
+    assert [worker.stdout.readline().split()[2] for _ in range(2)] == [b"started", b"cancelled"]
+    assert are_gone(family) and app.files("ann") == app.files("bob", "inbox/held") == []
+
+
+def test_a_job_that_times_out_has_failed(app):
+    app.send()
+    worker, family = start_family(app, "--timeout", "1s")
+    worker.stdout.readline()
+    assert b"attempt 1: timed out after 1 s: half done" in worker.stdout.readline() and are_gone(family)
+    worker.terminate()
+    app.finish(worker)
+
+
+def test_a_background_child_neither_holds_a_job_up_nor_outlives_it(app):
+    app.send()
+    once(app, "sleep 600 & echo $!")
+    pid = int(app.mailbox("ann").recv().body)
+    eventually(lambda: not psutil.pid_exists(pid) or are_gone([psutil.Process(pid)]))
+
+
+def test_a_job_outlasts_its_lease_and_jobs_run_side_by_side(app):
+    for _ in range(2):
+        app.send()
+    both = "echo >> runs; while [ $(wc -l < runs) -lt 2 ]; do sleep 0.02; done; sleep 2"
+    once(app, both, "--lease", "1s", "--jobs", "3")
+    assert [message.attempt for message in app.mailbox("ann").peek()] == [1, 1]
+    assert (app.path / "runs").read_text() == "\n\n" and app.files("bob", "inbox/attempts") == []
+
+
+def test_only_allowed_senders_get_work_done(app, infra):
+    def served(*flags):
+        asked = {"ann": app.mailbox("ann"), "cy": app.mailbox("cy"), "dave": infra.mailbox("dave")}
+        ids = {"ann": app.send(request=True), "dave": asked["dave"].send("bob@app", "x", request=True).id}
+        ids["cy"] = app.send(me="cy", request=True)
+        once(app, 'echo "$AMQ_FROM"', *flags)
+        fates = {name: asked[name].recipients(id)[0]["request"] for name, id in ids.items()}
+        assert set(fates.values()) <= {"answered", "declined"}
+        return [asked[name].resume(ids[name])[0].body.strip() for name in sorted(ids) if fates[name] == "answered"]
+
+    assert served() == ["ann", "cy"]
+    assert served("--from", "cy,dave") == ["cy"]
+    assert served("--from", "dave@infra") == ["dave@infra"]
+
+
+def test_replies_notices_and_fyi_run_nothing_so_two_workers_cannot_loop(app):
+    ann, bob = app.mailbox("ann"), app.mailbox("bob")
+    read = app.send(request=True)
+    bob.read(read)
+    ann.cancel(read)
+    app.send(fyi=True)
+    ann.reply(bob.send("ann", "Build it", kind="todo").id, "Built")
+    assert once(app, "touch ran").out.count("skipped") == 3 and not (app.path / "ran").exists()
+    app.mailbox("cy").forward(app.send("plain", to="cy"), "bob")
+    assert "answered" in once(app, "cat").out
+    assert app.run("worker --me ann --once -- cat").out.count("answered") == 1  # The todo.
+    assert "answered" not in once(app, "cat").out and app.files("ann") == app.files("bob") == []
+
+
+def test_a_command_that_cannot_start_leaves_the_mail_unread(app):
+    app.send()
+    (script := app.path / "script").write_text("#!/no/such/shell\n")
+    assert "was not found" in app.run("worker --me bob -- no-such-program", status=1).err
+    assert "check its mode" in app.run("worker --me bob -- ./script", status=1).err
+    script.chmod(0o755)
+    assert "#! line" in app.run("worker --me bob -- ./script", status=1).err
+    assert app.mailbox("bob").recv().attempt == 1
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["", "--agent codex -- cat", "--write -- cat", "--jobs 0 cat", "--lease 1ms cat", "--from Ann cat", "--agent '"],
+)
+def test_a_wrong_call_starts_nothing(bare, flags):
+    bare.run(f"worker --me bob {flags}", status=2)
+    assert not bare.root.exists()
+
+
+def test_the_hooks_of_a_jobs_agent_leave_mail_and_state_alone(app):
+    app.send()
+    app.send()
+    event = json.dumps({"hook_event_name": "Stop", "session_id": "s"})
+    assert "unread" in app.run("hook claude --me bob", input=event.encode()).out
+    once(app, f"for flag in '' --rewake; do echo '{event}' | amq hook claude $flag; done; amq status --json")
+    agents = json.loads(app.mailbox("ann").recv().body)["agents"]
+    assert [agent["state"] for agent in agents if agent["handle"] == "bob"] == ["working"]
+
+
+@pytest.mark.slow
+def test_four_workers_that_are_killed_at_random_lose_no_request(app):
+    chance, ann = random.Random(20), app.mailbox("ann")
+    ids = {ann.send("bob", str(number), request=True).id: number for number in range(500)}
+    line = ("worker --me bob --lease 1s -- sh -c", 'read n; sleep 0.05; [ $((n % 100)) != 7 ] && echo "$n"')
+    workers, kills = [app.start(*line, stdout=subprocess.DEVNULL) for _ in range(4)], 0
+    deadline = time.monotonic() + 120
+    while set(ann.status(max(ids)).values()) == {"queued"} or ann.requests():
+        assert time.monotonic() < deadline
+        time.sleep(chance.uniform(0, 0.3))
+        workers[victim := chance.randrange(4)].kill()
+        workers[victim], kills = app.start(*line, stdout=subprocess.DEVNULL), kills + 1
+    answers = {(reply.refs[-1], reply.body) for reply in ann.peek()}
+    failed = {id for id in ids if ann.status(id) == {"bob": "dead"}}
+    assert answers >= {(id, f"{number}\n") for id, number in ids.items() if id not in failed}
+    assert {ids[id] for id in failed} >= {7, 107, 207, 307, 407} and len(failed) < 10
+    assert kills > 20 and len(app.files("bob", "inbox/attempts")) > 10
+    print(kills, "kills;", len(failed), "failed;", len(ann.peek()) - len(answers), "answered twice")
