@@ -89,6 +89,16 @@ def send_amq(root: str, count: str) -> None:
     print(time.perf_counter() - start)
 
 
+def cat_floor(_: str, count: str) -> None:
+    """Run the command with the body on its stdin, and take its output."""
+    import subprocess
+
+    start = time.perf_counter()
+    for _ in range(int(count)):
+        subprocess.run(["cat"], input=BODY.encode(), capture_output=True, check=True)
+    print(time.perf_counter() - start)
+
+
 def send_maildir(path: str, count: str) -> None:
     import mailbox
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import resource
 import statistics
@@ -41,6 +42,32 @@ def delivery(program: str | Path, root: Path, reader: list[str], rounds: int) ->
         start = time.perf_counter()
         os.link(inbox / "tmp" / name, inbox / "new" / name)
         samples.append(_heard(process, start))
+    return statistics.median(samples)
+
+
+async def async_delivery(root: Path, calls: int, rounds: int) -> float:
+    """From the link into `new` until one of so many waiting calls has the message."""
+    samples, inbox, bob = [], root / "agents/bob/inbox", amq.AsyncMailbox("bob", root)
+    heard: asyncio.Queue[tuple[float, str]] = asyncio.Queue()
+
+    async def listen() -> None:
+        async for message in bob.messages():
+            heard.put_nowait((time.perf_counter(), message.id))
+
+    names = [f"{amq.Mailbox('alice', root).send('bob', 'ping').id}.md" for _ in range(rounds)]
+    for name in names:
+        os.rename(inbox / "new" / name, inbox / "tmp" / name)
+    listeners = [asyncio.create_task(listen()) for _ in range(calls)]
+    await asyncio.sleep(1)
+    for name in names:
+        await asyncio.sleep(0.02)
+        start = time.perf_counter()
+        os.link(inbox / "tmp" / name, inbox / "new" / name)
+        at, id = await heard.get()
+        assert name == f"{id}.md"
+        samples.append(at - start)
+    for listener in listeners:
+        listener.cancel()
     return statistics.median(samples)
 
 

@@ -6,6 +6,7 @@ Every figure is a median of interleaved runs in one clean install. A ratio is am
 from __future__ import annotations
 
 import argparse
+import asyncio
 import contextlib
 import itertools
 import os
@@ -25,6 +26,7 @@ import latency
 Job = Callable[[], float]
 FLOORS = Path(__file__).with_name("floors.py")
 SEND = ("send", "--me", "alice", "--to", "bob", "--body", "Ready for review")
+WORKER = ("worker", "--me", "bob", "--once", "--json", "--", "cat")
 
 
 def _time(seconds: float) -> str:
@@ -113,6 +115,22 @@ class Bench:
         }
         self.compare("`Mailbox.send` in a loop", 1000, harness.medians(jobs, 9), "amq", "bare loop", 1.3)
 
+    def worker(self, count: int) -> None:
+        root, other = self.queue("worker"), self.queue("worker-reference")
+
+        def serve() -> float:
+            start_up = self.amq(root, *WORKER)
+            self.loop("send_amq", root, count)
+            return self.amq(root, *WORKER) - start_up
+
+        jobs: dict[str, Job] = {"worker": serve, "cat": lambda: self.loop("cat_floor", other, count)}
+        jobs["send"] = lambda: self.loop("send_amq", other, count)
+        times = {name: seconds / count for name, seconds in harness.medians(jobs, 7).items()}
+        assert len(os.listdir(root / "agents/alice/inbox/new")) == 8 * count
+        times |= {"`cat` and a `send`": times["cat"] + times["send"], "less a send": times["worker"] - times["send"]}
+        self.compare("`worker -- cat`, for each job", count, times, "worker", "`cat` and a `send`", 1.5)
+        self.compare("the same, less a `send`", count, times, "less a send", "cat", 1.5)
+
     def waiting(self) -> None:
         root, ours = self.queue("waiting"), self.bin / "amq"
         measures: dict[str, Callable[[str | Path], float]] = {
@@ -124,6 +142,10 @@ class Bench:
         for name, measure in measures.items():
             seconds, peer = measure(ours), _time(measure(self.peer)) if self.peer else ""
             self.row(name, 0, _time(seconds), "", "", "5 ms" + " **missed**" * (seconds >= 0.005), peer=peer)
+        for calls in (1, 1000):
+            seconds = asyncio.run(latency.async_delivery(self.queue(f"async-{calls}"), calls, 101))
+            name = f"delivery to `AsyncMailbox.recv`, {calls:,} waiting"
+            self.row(name, 0, _time(seconds), "", "", "5 ms" + " **missed**" * (seconds >= 0.005))
         seconds = latency.death(ours, self.queue("death"), 9)
         self.row(
             "`ask --fail-fast` learns of a kill, at worst",
@@ -271,7 +293,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ("startup", "send", "waiting", "ledger", "audit", "reading", "draining", "history", "ui")
+    parts = ("startup", "send", "worker", "waiting", "ledger", "audit", "reading", "draining", "history", "ui")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=shutil.which, metavar="PATH", help="another amq program, such as Go AMQ")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
@@ -287,6 +309,7 @@ def main() -> None:
         for part, job in (
             ("startup", lambda: bench.startup(100)),
             ("send", bench.send_loop),
+            ("worker", lambda: bench.worker(1000)),
             ("waiting", bench.waiting),
             ("ledger", bench.ledger),
             ("audit", lambda: bench.audit(max(options.sizes))),

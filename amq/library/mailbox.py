@@ -89,7 +89,8 @@ class Mailbox(Receiver):
         with as_amq_error:
             lease = self._leases.get(id) or self._leases.get(leases.received_id(self._caller, id))
             name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
-            done = sending.reply(self._caller, name, draft, outcome=outcome, everyone=all, attempt=attempt)
+            hint = lease.entry if lease and attempt else None
+            done = sending.reply(self._caller, name, draft, outcome=outcome, everyone=all, attempt=attempt, hint=hint)
         if lease and done.renewed:
             lease.entry = done.renewed
         elif lease and outcome in ("", "declined"):

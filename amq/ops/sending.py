@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.codec import Json
+    from amq.core.mailbox.boxes import Held
     from amq.core.requests.replying import Reply
     from amq.ops.caller import Caller, Root
 
@@ -153,6 +154,7 @@ def reply(
     outcome: str = "",
     everyone: bool = False,
     attempt: int | None = 0,
+    hint: Held | None = None,
     ignore_pin: bool = False,
     last_step: LastStep | None = None,
 ) -> Replied:
@@ -166,7 +168,7 @@ def reply(
     boxes.file_name(id)
     outcome = message.check_choice("outcome", outcome, replying.OUTCOMES)
     me, root = caller.me(), _own_root(caller, ignore_pin)
-    answer = replying.Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict)
+    answer = replying.Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint)
     if last_step:
         last_step(answer.route.to)
     return Replied(answer.send(draft, outcome), answer)

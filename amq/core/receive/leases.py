@@ -97,10 +97,10 @@ def _active(entry: Held | None, name: str) -> Held:
     return entry
 
 
-def check(inbox: Inbox, name: str, attempt: int = 0) -> None:
+def check(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> None:
     """Raise LeaseError if `ack` would."""
-    with _lock(inbox):
-        _find(inbox, name, attempt, None)
+    with _lock(inbox, hint):
+        _find(inbox, name, attempt, hint)
 
 
 def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> tuple[str, Message | None]:

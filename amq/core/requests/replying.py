@@ -28,6 +28,15 @@ def _is_an_aside(original: Json, draft: Draft) -> bool:
     return "answers" in original and (draft.fyi or message.is_request(original))
 
 
+def _find(mailbox_dir: str, id: str, hint: boxes.Held | None) -> tuple[str, message.Message]:
+    if hint:
+        try:
+            return "held", message.load(hint.path, hint.name)
+        except (AmqError, OSError):
+            pass  # The lease has been renewed, or has ended.
+    return boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, id, boxes.ALL), boxes.ALL)
+
+
 class _Crossed:
     """Counts the unread mail in a thread, but for the named files. A worker with a deep backlog never asks."""
 
@@ -57,11 +66,21 @@ class Reply:
     """
 
     def __init__(
-        self, root: Root, me: str, to_id: str, *, everyone: bool = False, attempt: int | None = 0, strict: bool = False
+        self,
+        root: Root,
+        me: str,
+        to_id: str,
+        *,
+        everyone: bool = False,
+        attempt: int | None = 0,
+        strict: bool = False,
+        hint: boxes.Held | None = None,
     ) -> None:
+        """`hint` is where the caller's lease was last, which saves looking for it."""
         root.require()
         self._mailbox_dir = mailbox_dir = layout.mailbox(root.path, me)
-        self.box, self.original = boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, to_id, boxes.ALL), boxes.ALL)
+        self._hint = hint
+        self.box, self.original = _find(mailbox_dir, to_id, hint)
         header = self.original.header
         if self.box == "sent" and header.get("reply_to"):
             raise AmqError(
@@ -78,12 +97,16 @@ class Reply:
                 self.route.to = [handle for handle in self.route.to if handle != me]
         for route in filter(None, (self.route, self._nearby)):
             routing.check_recipients(route, strict=strict, allow_unknown=True)
-        leased = self.box == "held" and any(e.attempt for e in boxes.held(mailbox_dir) if e.name == self.original._name)
-        leased = leased or (self.box == "new" and attempts.has_lapsed(attempts.last(mailbox_dir, self.original._name)))
-        self._attempt = attempt if attempt or leased else None
+        self._attempt = attempt if attempt or self._is_leased() else None
         self.acked = False
         self.renewed: boxes.Held | None = None
         self.also: Sent | None = None
+
+    def _is_leased(self) -> bool:
+        name = self.original._name
+        if self.box == "held":
+            return any(entry.attempt for entry in boxes.held(self._mailbox_dir) if entry.name == name)
+        return self.box == "new" and attempts.has_lapsed(attempts.last(self._mailbox_dir, name))
 
     def _complete(self, draft: Draft, outcome: str) -> None:
         original = self.original
@@ -120,12 +143,12 @@ class Reply:
         from amq.core.receive import leases
 
         inbox, name = Inbox(self.route.source, self.route.me), self.original._name
-        leases.check(inbox, name, self._attempt)
+        leases.check(inbox, name, self._attempt, self._hint)
         sent = self._deliver(draft)  # First, so that a crash repeats the job and does not lose its answer.
         is_over = outcome not in _KINDS
         try:
             if is_over:
-                leases.ack(inbox, name, self._attempt)
+                leases.ack(inbox, name, self._attempt, self._hint)
                 self.acked = True
             else:
                 self.renewed = leases.renew(inbox, name, self._attempt, None)

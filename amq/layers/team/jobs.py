@@ -6,8 +6,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, Protocol
 
 import amq
@@ -104,6 +104,34 @@ class Output:
             shutil.rmtree(os.path.dirname(self._file.name), ignore_errors=True)
             with suppress(OSError):  # A full disk has been reported by the write that met it.
                 self._file.close()
+
+
+class Folders:
+    """Empty folders for jobs' files. One that stays empty is used again: a new one costs a tenth of a quick job."""
+
+    def __init__(self) -> None:
+        self._spare: list[str] = []
+
+    def _take(self) -> str:
+        with suppress(IndexError, OSError):  # It may have been cleared away while the worker was idle.
+            if not os.listdir(folder := self._spare.pop()):
+                return folder
+        return tempfile.mkdtemp(prefix="amq-job-")
+
+    @contextmanager
+    def lend(self) -> Iterator[str]:
+        folder = self._take()
+        try:
+            yield folder
+        finally:
+            if os.access(folder, os.R_OK) and not os.listdir(folder):
+                self._spare.append(folder)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def close(self) -> None:
+        for folder in self._spare:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 class Job:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -52,6 +50,7 @@ class Worker:
     def __init__(self, mailbox: amq.Mailbox, runner: Runner, rules: Rules, report: Callable[[Event], None]) -> None:
         self._mailbox, self._runner, self._rules, self._report = mailbox, runner, rules, report
         self._board = Board(mailbox)
+        self._folders = jobs.Folders()
         self._is_stopping = False
         self._error: BaseException | None = None
         self._rest, self._rest_until = _FIRST_REST, 0.0
@@ -62,7 +61,7 @@ class Worker:
 
     def serve(self) -> None:
         slots = [threading.Thread(target=self._fill_a_slot) for _ in range(self._rules.jobs)]
-        with closing(self._runner):
+        with closing(self._folders), closing(self._runner):
             for slot in slots:
                 slot.start()
             for slot in slots:
@@ -169,19 +168,15 @@ class Worker:
         """Run the job and answer it. Returns any remarks."""
         self._check_sender(message)
         self._report(Event("started", message))
-        folder = tempfile.mkdtemp(prefix="amq-job-")
-        try:
-            with self._board.working_on(message):
-                try:
-                    job = Job(self._mailbox, message, folder, self._checker(message))
-                except amq.AmqError as error:
-                    raise jobs.Failed(error) from None
-                with closing(job.output):
-                    self._runner.run(job)
-                    self._rest = _FIRST_REST
-                    self._answer(message, job.output)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        with self._folders.lend() as folder, self._board.working_on(message):
+            try:
+                job = Job(self._mailbox, message, folder, self._checker(message))
+            except amq.AmqError as error:
+                raise jobs.Failed(error) from None
+            with closing(job.output):
+                self._runner.run(job)
+                self._rest = _FIRST_REST
+                self._answer(message, job.output)
         return "; ".join(job.remarks)
 
     def _answer(self, message: amq.Message, output: Output) -> None:
