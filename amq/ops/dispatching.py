@@ -26,7 +26,7 @@ class MailWait:
     """For any message that the backlog would give."""
 
     def __init__(self, backlog: Backlog) -> None:
-        self.wanted = backlog.wanted
+        self.backlog, self.wanted = backlog, backlog.wanted
         self.is_new = True
 
 
@@ -80,6 +80,7 @@ class Dispatcher:
                 unwanted |= {name} if header else set()  # A file without a header may yet become whole.
             elif taker := next((wait for wait in (first, *suited) if wait not in takers), None):
                 takers[taker] = None
+                taker.backlog.known = headers
             if len(takers) == len(waits):
                 break
         self._unwanted = unwanted

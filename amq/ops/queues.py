@@ -28,8 +28,8 @@ def init_project(caller: Caller, agents: Sequence[str], *, force: bool, gitignor
 def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], bool]) -> Root:
     """The root that an agent started here would find by itself, made if the person agrees."""
     found = roots.locate(caller.ctx, caller.given_root)
-    if not (found and layout.is_initialized(found.base)):
-        place = found.base if found else setup.default_root(caller.ctx)
+    place = found.base if found else setup.default_root(caller.ctx)
+    if not layout.is_initialized(place):
         if not agree(f"There is no queue at {place}. Create it?"):
             raise AmqError(f"there is no queue at {place}, so nothing was started; run `amq init --agents LIST`")
         init(caller, [layout.HUMAN])

@@ -14,12 +14,14 @@ import amq
 from amq import cli, fs, layer
 from amq.cli.full import ELSEWHERE
 from amq.core.receive import waiting
+from amq.layers.ledger import Ledger
 from amq.library.options import Sending
 from amq.library.stand_in import StandIn
 
 GUIDES = (
     "patterns",
     "python",
+    "workers",
     "format",
     "routing",
     "search",
@@ -80,6 +82,10 @@ def test_the_patterns(bare):
     follow(bare, "patterns")
 
 
+def test_the_workers_examples(bare):
+    follow(bare, "workers")
+
+
 def test_the_python_examples(bare, monkeypatch):
     bare.run("init --agents alice,bob")
     monkeypatch.chdir(bare.path)
@@ -95,14 +101,15 @@ def documented(heading):
     return {name for row in rows("python", heading) for name in row[0].split(", ")}
 
 
-def test_the_python_page_has_every_method_with_its_signature():
+@pytest.mark.parametrize(("heading", "kind"), [("Mailbox", amq.Mailbox), ("Decisions and claims", Ledger)])
+def test_the_python_page_has_every_method_with_its_signature(heading, kind):
     def spelled(name):
-        if not callable(member := getattr(amq.Mailbox, name)):
+        if not callable(member := getattr(kind, name)):
             return name
         _, *parameters = inspect.signature(member).parameters.values()
         return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters])}"
 
-    assert {row[0] for row in rows("python", "Mailbox")} == set(map(spelled, public(amq.Mailbox)))
+    assert {row[0] for row in rows("python", heading)} == set(map(spelled, public(kind)))
 
 
 def test_the_python_page_has_every_attribute_option_and_error(app):

@@ -18,6 +18,7 @@ amq audit init; amq decide "Prices stay in usd" --me ann; amq bridge init --serv
 amq effect init --approver cy --me cy; amq effect target add guarded f --me cy
 """
 WORKS = {"ledger": "decisions", "audit": "audit seal", "effect": "effect list", "bridge": "bridge status"}
+WORKS["team"] = "worker --me cy --once cat"
 FRONT_ENDS = """
 from amq.mcp import server
 from amq.ops.caller import Caller, Context

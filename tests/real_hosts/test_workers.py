@@ -1,9 +1,11 @@
 """Headless agents as workers, through their real ACP adapters."""
 
 import json
+import re
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -102,3 +104,14 @@ def test_a_model_that_refuses_makes_the_worker_limited_and_costs_no_attempt(rig,
         wait_for(lambda: user.recipients(id)[0]["agent"]["state"] == "limited", "the worker is not limited")
         assert "429" in user.recipients(id)[0]["agent"]["detail"]
     assert rig.mailbox("reviewer").recv().attempt == 1
+
+
+def test_the_readmes_two_commands_in_a_project_without_a_queue(rig):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    start, question = re.search(r"^(amq worker .*)\n(amq ask .*)", readme, re.MULTILINE).groups()
+    (rig.app / "config.py").write_text("PORT = 8443\n")
+    window = rig.window(start)
+    window.shows("reviewer answers mail")
+    window.type(f"{question}\n")
+    window.shows("| Noted.")
+    assert "+PORT = 8443" in rig.model.turns("codex")[0].text

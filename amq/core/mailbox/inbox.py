@@ -114,4 +114,4 @@ class Filter:
     def matches(self, header: Json) -> bool:
         if self.labels and not self.labels.issubset(header.get("labels", ())):
             return False
-        return all(header.get(key) == value for key, value in self.fields.items())
+        return self.fields.items() <= header.items()

@@ -27,6 +27,7 @@ class Backlog:
     def __init__(self, wanted: Callable[[Json], bool] | None = None, *, peek: bool = False) -> None:
         self.rejects: list[Reject] = []
         self.wanted = wanted
+        self.known: dict[str, Json] = {}  # Headers that another has read, by name, so that unwanted ones need not be.
         self._peek = peek
         self._seen: set[str] = set()
         self._queue: list[tuple[bool, str, str]] = []  # The next message is last.
@@ -47,6 +48,9 @@ class Backlog:
         self._queue = [item for item in self._queue if item[2] in names]
         cost = time.monotonic() - started
         for name in sorted(arrived):
+            if self.wanted and name in self.known and not self.wanted(self.known[name]):
+                self._seen.add(name)
+                continue
             found = reader.look(name, body=False)
             if isinstance(found, Reject):
                 self._reject(reader, found)

@@ -72,6 +72,12 @@ def test_a_worker_joins_the_queue_and_says_what_it_is_doing(bare):
     assert (done.err, state(bare)) == ("", "gone")
 
 
+def test_a_worker_finds_a_queue_in_the_home_directory_and_makes_none_at_a_named_root(bare):
+    bare.run("init --agents ann", cwd="..")
+    bare.run("worker --me bob --once cat", cwd="..")
+    assert "no queue" in bare.run("worker --me bob --once --root typo cat", status=1).err
+
+
 def test_no_header_and_no_unread_input_keeps_a_command_from_running(app):
     app.send("x" * 3_000_000, subject="a\0b" + "y" * 500_000)
     once(app, 'echo "${#AMQ_SUBJECT}"')
