@@ -7,6 +7,7 @@ Run `COMMAND`         calls the host's shell, and says "It printed: ..."; with `
 Count my questions    says "You have asked N.", by the worker's prompts that the conversation holds
 Read the attachment   reads the file that a worker's prompt names, and says "It has: ..."
 Write the file PATH   writes it with the host's own tool, and says "It said: ..."
+Plan it               makes a plan of one step, in Claude Code
 Say your name         says "I am HANDLE." if a brief has told it
 amq's notice of mail  calls recv, replies "Done: TASK" to each question, and says "I read: ..."
                       A question that says Run `COMMAND` has it run first.
@@ -139,6 +140,8 @@ class _Script:
         """What only a worker's agent is asked."""
         if "Count my questions" in prompt:
             return f"You have asked {self.request.text.count('working on mail from')}."
+        if "Plan it" in prompt:
+            return f"It said: {self.use({'TaskCreate': {'subject': 'Read it', 'description': 'All of it'}})}"
         if "Read the attachment" in prompt:
             path = re.search(r"to show here: (\S+)", prompt)[1]
             named, shell = {"file_path": path}, {"cmd": f"head -1 {path}"}

@@ -76,6 +76,9 @@ def test_a_worker_reviews_a_diff_keeps_its_conversation_and_cannot_write(rig, ho
             ask(rig, "Run `touch touched`")
             assert "the first line" in ask(rig, "Read the attachment", "--attach", str(big))
             assert ask(rig, "Count my questions", "--thread", "another") == "You have asked 1."
+        if host == "claude":
+            ask(rig, "Plan it")
+            assert rig.mailbox().recv().body.startswith("0 of 1 steps done; now: Read it")
     assert rig.run("git", "ls-files", "--others", "--exclude-standard") == "config.py\n"
 
 
