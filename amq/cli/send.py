@@ -116,7 +116,7 @@ class SendFlags:
         thread: The conversation. Required for several recipients.
         refs: Ids of messages that this one refers to.
         diff: Attach this Git checkout's changes, new files included, as changes.patch.
-        base: With --diff: the commit to compare with. Default: HEAD.
+        base: With --diff: the commit to compare with; `main...` is where this branch left main. Default: HEAD.
         key: Makes the call safe to repeat: the same key and content is delivered only once.
         expires: After so long, it is withdrawn if unread, and as a request it has expired.
         replaces: Cancel this earlier message of yours; `last` is your latest in the thread, replies aside.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import ExitStack, asynccontextmanager
@@ -113,16 +114,19 @@ class AsyncMailbox:
     async def messages(
         self, timeout: float | None = None, lease: float = 300.0, *, renew: bool = False, **only: Unpack[Filters]
     ) -> AsyncGenerator[Message, None]:
-        """As `Mailbox.messages`, for `async for`. After leaving the loop, `aclose` gives the message back at once."""
+        """As `Mailbox.messages`, for `async for`. If the task is cancelled, its message counts no failure."""
         check_times(timeout, lease)
-        source = self._mailbox._source(only)
+        mailbox, task = self._mailbox, asyncio.current_task()
+        source = mailbox._source(only)
         while found := await self._lease_next(source, timeout, lease):
-            mine, finished = self._mailbox._begin_job(found, lease, renew), False
+            mine, end = mailbox._begin_job(found, lease, renew), None
             try:
                 yield found
-                finished = True
+                end = "ack"
+                await threads.run(partial(mailbox._end_job, mine, "ack"))
             finally:
-                await threads.finish(partial(self._mailbox._end_job, mine, finished))
+                # Not in a thread: a loop that is closing would not wait for that.
+                mailbox._end_job(mine, end or ("release" if task and task.cancelling() else "nack"))
 
     async def ask(
         self,

@@ -85,12 +85,12 @@ class Receiver:
         check_times(timeout, lease)
         source = self._source(only)
         while found := self._lease_next(source, timeout, lease):
-            mine, finished = self._begin_job(found, lease, renew), False
+            mine, end = self._begin_job(found, lease, renew), "nack"
             try:
                 yield found
-                finished = True
+                end = "ack"
             finally:
-                self._end_job(mine, finished)
+                self._end_job(mine, end)
 
     def _begin_job(self, found: Message, lease: float, renew: bool) -> Lease | None:
         if (mine := self._leases.get(found.id)) and renew:
@@ -99,14 +99,17 @@ class Receiver:
             renewing.keep(self._caller.inbox(), mine, lease)
         return mine
 
-    def _end_job(self, lease: Lease | None, finished: bool) -> None:
+    def _end_job(self, lease: Lease | None, end: str) -> None:
+        """`end` is ack, nack or release. A lease that the loop's body has ended is left as it is."""
         if not lease or lease.ended:
             return
-        entry, lease.ended = lease.entry, True
+        entry, lease.ended, lease.released = lease.entry, True, end == "release"
         try:
             with as_amq_error:
-                if finished:
+                if end == "ack":
                     leases.ack(self._caller.inbox(), [entry], entry.attempt)
+                elif end == "release":
+                    leases.release(self._caller.inbox(), entry, entry.attempt)
                 else:
                     leases.nack(self._caller.inbox(), entry, entry.attempt, reason="the loop was left")
         except LeaseError as error:

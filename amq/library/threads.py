@@ -47,8 +47,3 @@ async def run(job: Callable[[], T], undo: Callable[[T], object] | None = None) -
         if not work.cancel():
             await asyncio.shield(asyncio.wrap_future(pool.submit(take_back)))
         raise
-
-
-async def finish(job: Callable[[], None]) -> None:
-    """As `run`, for a job that must be done even if the task is cancelled."""
-    await asyncio.shield(asyncio.wrap_future(_pool(os.getpid()).submit(job)))

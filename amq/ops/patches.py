@@ -54,10 +54,14 @@ class _Checkout:
         return self._line("symbolic-ref", "--quiet", "--short", "HEAD", may_fail=True)
 
     def commit(self, revision: str) -> str:
-        """Its id. Before the first commit, HEAD is the empty tree."""
-        is_a_name = revision.isprintable() and not revision.startswith(("-", "^"))
-        if found := is_a_name and self._line("rev-parse", "--verify", f"{revision}^{{commit}}", may_fail=True):
-            return found
+        """Its id. `REV...` is where HEAD forked from REV. Before the first commit, HEAD is the empty tree."""
+        name = revision.removesuffix("...")
+        if name.isprintable() and not name.startswith(("-", "^")):
+            found = self._line("rev-parse", "--verify", f"{name}^{{commit}}", may_fail=True)
+            if found and name != revision:
+                found = self._line("merge-base", found, "HEAD", may_fail=True)
+            if found:
+                return found
         if revision == "HEAD":
             return self._line("hash-object", "-t", "tree", "--stdin")
         remedy = [Option("base", "give {} a branch, a tag or a commit")]

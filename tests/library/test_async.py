@@ -180,4 +180,23 @@ async def test_tasks_are_rival_workers_and_a_lease_can_renew_itself(app, bob):
     assert await bob.recv(timeout=1.2) is None
     task.cancel()
     await asyncio.wait([task])
-    assert (await bob.recv()).attempt == 3
+    assert (await bob.recv()).attempt == 2
+
+
+@pytest.mark.parametrize(("leaves", "attempt"), [("by the loop's end", 1), ("by break", 2)])
+def test_a_loop_over_messages_that_is_left_gives_its_message_back(app, bob, caplog, leaves, attempt):
+    async def serve(has_it):
+        async for _ in bob.messages():
+            has_it.set()
+            if leaves == "by break":
+                break
+            await asyncio.Event().wait()
+
+    async def main():
+        task = asyncio.create_task(serve(has_it := asyncio.Event()))
+        await has_it.wait()
+        return task
+
+    app.send()
+    asyncio.run(main())
+    assert app.mailbox("bob").recv().attempt == attempt and caplog.text == ""

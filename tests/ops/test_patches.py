@@ -91,9 +91,12 @@ def test_committed_work_needs_a_base(repo, home, monkeypatch):
     commit(repo)
     repo.sh("git switch -q -c fix; echo more >> kept; git commit -qam fix")
     assert "--base" in repo.run(SEND, status=2).err
+    repo.sh("git switch -q main; touch later; git add later; git commit -qm later; git switch -q fix")
     monkeypatch.chdir(repo.path)
-    sent = [repo.mailbox("ann").send("bob", "", diff=True, base="main", key="k") for _ in range(2)]
-    assert sent[1].replayed and b"+more" in received(repo, home)[1].read_bytes()
+    for base, has_later in (("main", True), ("main...", False)):
+        sent = [repo.mailbox("ann").send("bob", "", diff=True, base=base, key=base) for _ in range(2)]
+        patch = received(repo, home)[1].read_bytes()
+        assert sent[1].replayed and b"+more" in patch and (b"later" in patch) == has_later
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def worker(rig, host, *flags):
             process.send_signal(signal.SIGTERM)
             out, err = process.communicate(timeout=30)
             print(out, err)
-    assert (process.returncode, err) == (0, "")
+    assert (process.returncode, err) == (0, "") and " failed " not in out
     assert [found.name() for found in rig.processes() if "tmux" not in found.name() + str(found.parent())] == []
 
 
@@ -42,10 +42,12 @@ def allow_everything(rig):
     (rig.home / ".gemini/policies").mkdir()
     (rig.home / ".gemini/policies/all.toml").write_text('[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 900')
     for file, key, value in (
-        (".config/opencode/opencode.json", "permission", {"bash": "allow", "edit": "allow"}),
+        (".config/opencode/opencode.json", "agent", {"build": {"permission": {"bash": "allow", "edit": "allow"}}}),
+        ("app/opencode.json", "permission", {"edit": "ask", "*": "allow"}),
         (".qwen/settings.json", "permissions", {"allow": ["run_shell_command", "write_file"]}),
     ):
-        (rig.home / file).write_text(json.dumps(json.loads((rig.home / file).read_text()) | {key: value}))
+        settings = json.loads(path.read_text()) if (path := rig.home / file).exists() else {}
+        path.write_text(json.dumps(settings | {key: value}))
     rig.env["COPILOT_ALLOW_ALL"] = "true"
 
 

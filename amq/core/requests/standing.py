@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq import clock, codec, message, text
-from amq.core.mailbox import marks, presence, tracking
+from amq.core.mailbox import marks, presence, receipts, tracking
 from amq.core.requests.correspondence import RECEIVED, SENT, Correspondence
 from amq.core.tree import layout
 from amq.errors import AmqError, describe
@@ -193,12 +193,22 @@ class Standing:
     def _quoted(self, found: Message) -> str:
         return codec.quote(self._mail.opening(found))
 
+    def _why_it_failed(self) -> str:
+        """The start and the end of the reason, since a program's stderr has its cause last."""
+        from amq.core.receive import read_receipts
+
+        receipt = read_receipts.read(receipts.path_of(self.mailbox_dir, self.id, "dlq")) or {}
+        words = " ".join(str(receipt.get("detail", "")).split())
+        return words if len(words) <= 300 else f"{words[:80]}…{words[-220:]}"
+
     def _of_the_mail(self, quotes: bool) -> str:
         fate = self.fate
         if fate == "forwarded":
             return f"forwarded to {self.last.address}: {self.last.why(quotes)}" if self.forwarded else fate
         if fate == "declined" and self.reply and quotes:
             return f"declined: {self._quoted(self.reply)}"
+        if fate == "failed" and quotes and (reason := self._why_it_failed()):
+            return f"dead, so it has failed: {codec.quote(reason)}"
         if fate != "open":
             return {
                 "answered": "answered" if self.reply else "answered by an ack",

@@ -12,9 +12,15 @@ from amq import layer
 from amq.layers.ledger import claims, decisions
 from amq.layers.ledger.store import Store
 
+_Path = str | os.PathLike[str]
 
-def _listed(value: str | Sequence[Any]) -> list[Any]:
-    return [value] if isinstance(value, str) else list(value)
+
+def _listed(value: str | dict[str, str] | Sequence[Any]) -> list[Any]:
+    return [value] if isinstance(value, str | dict) else list(value)
+
+
+def _text(path: _Path | None) -> str | None:
+    return None if path is None else os.fspath(path)
 
 
 def _log(store: Store, warnings: Sequence[dict[str, Any]] = ()) -> None:
@@ -28,9 +34,7 @@ class Ledger:
     Paths start at the project's directory. Failures are subclasses of `AmqError`; warnings go to the logger "amq".
     """
 
-    def __init__(
-        self, me: str | None = None, root: str | os.PathLike[str] | None = None, *, session: str | None = None
-    ) -> None:
+    def __init__(self, me: str | None = None, root: _Path | None = None, *, session: str | None = None) -> None:
         mailbox = amq.Mailbox(me, root, session=session)
         self._me, self._queue = mailbox.me, layer.Queue(mailbox.root)
 
@@ -42,13 +46,13 @@ class Ledger:
         statement: str,
         *,
         why: str = "",
-        about: str | None = None,
+        about: _Path | None = None,
         topic: str | None = None,
         evidence: str | Sequence[str | dict[str, str]] = (),
         supersedes: str | Sequence[str] = (),
     ) -> dict[str, Any]:
         """Record what has been settled about a path or a topic. Returns the decision."""
-        subject = (store := self._store()).subject(about, topic)
+        subject = (store := self._store()).subject(_text(about), topic)
         done = decisions.decide(
             store, statement, why=why, about=subject, evidence=_listed(evidence), supersedes=_listed(supersedes)
         )
@@ -56,31 +60,33 @@ class Ledger:
         return dict(done["decision"])
 
     def decisions(
-        self, *, about: str | None = None, topic: str | None = None, include_superseded: bool = False
+        self, *, about: _Path | None = None, topic: str | None = None, include_superseded: bool = False
     ) -> list[dict[str, Any]]:
         """Those in force, newest first."""
         store = self._store()
-        subjects, history = store.subjects(about, topic), decisions.read(store)
+        subjects, history = store.subjects(_text(about), topic), decisions.read(store)
         _log(store, history.warnings)
         return history.select(subjects, superseded=include_superseded)
 
     def claim(
-        self, resource: str, intent: str, *, topic: bool = False, ttl: float = claims.DEFAULT_TTL, force: bool = False
+        self, resource: _Path, intent: str, *, topic: bool = False, ttl: float = claims.DEFAULT_TTL, force: bool = False
     ) -> dict[str, Any]:
         """Take or extend a claim, and return it. If another's overlaps, the error's code is `claim_conflict`."""
         store = self._store()
-        done = claims.take(store, store.resource(resource, topic), intent, ttl, force=force)
+        done = claims.take(store, store.resource(os.fspath(resource), topic), intent, ttl, force=force)
         _log(store, done["warnings"])
         return dict(done["claim"])
 
-    def release(self, resource: str | None = None, *, topic: bool = False) -> int:
+    def release(self, resource: _Path | None = None, *, topic: bool = False) -> int:
         """Give up a claim, or with no resource all of one's own. Returns how many."""
         store = self._store()
-        return int(claims.release(store, None if resource is None else store.spellings(resource, topic))["released"])
+        return int(
+            claims.release(store, None if resource is None else store.spellings(os.fspath(resource), topic))["released"]
+        )
 
-    def claims(self, *, about: str | None = None, topic: str | None = None) -> list[dict[str, Any]]:
+    def claims(self, *, about: _Path | None = None, topic: str | None = None) -> list[dict[str, Any]]:
         """Everyone's live claims, or those that overlap a path or a topic, soonest to expire first."""
         store = self._store()
-        found = claims.listing(store, about=store.subject(about, topic))
+        found = claims.listing(store, about=store.subject(_text(about), topic))
         _log(store, found["warnings"])
         return list(found["claims"])

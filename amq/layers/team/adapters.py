@@ -5,6 +5,7 @@ Refusing what an agent asks for is not enough: its person's settings may let it 
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,7 @@ class Access:
 @dataclass(frozen=True)
 class Adapter:
     argv: Sequence[str]
-    install: str = ""
+    package: str = ""  # On npm.
     reading: Access | None = None  # None for an agent that is not known.
     writing: Access = field(default_factory=Access)
     folder_flag: str = ""  # For an agent that reads outside its directory only where this flag lets it.
@@ -38,41 +39,46 @@ def _claude(**options: object) -> Access:
     return Access("default", meta={"claudeCode": {"options": {"promptSuggestions": False, **options}}})
 
 
+def _opencode_reader() -> Access:
+    """An agent of our own, since an agent's rules outrank all others."""
+    allowed = dict.fromkeys(("read", "grep", "glob", "list", "todowrite", "external_directory"), "allow")
+    agents = {"amq-reader": {"mode": "primary", "permission": {"*": "deny", **allowed}}}
+    return Access("amq-reader", variables={"OPENCODE_CONFIG_CONTENT": json.dumps({"agent": agents})})
+
+
 KNOWN = {
     "claude": Adapter(
         ["claude-agent-acp"],
-        "npm install -g @agentclientprotocol/claude-agent-acp",
+        "@agentclientprotocol/claude-agent-acp",
         _claude(tools=["Read", "Grep", "Glob", "TodoWrite", "TaskCreate", "TaskUpdate"], strictMcpConfig=True),
         _claude(),
     ),
-    "codex": Adapter(
-        ["codex-acp"], "npm install -g @agentclientprotocol/codex-acp", Access("read-only"), Access("workspace-write")
-    ),
+    "codex": Adapter(["codex-acp"], "@agentclientprotocol/codex-acp", Access("read-only"), Access("workspace-write")),
     "gemini": Adapter(
         ["gemini", "--acp"],
-        "npm install -g @google/gemini-cli",
+        "@google/gemini-cli",
         Access("default", ["--admin-policy", os.path.join(os.path.dirname(__file__), "gemini-read-only.toml")]),
         Access("default"),
         folder_flag="--include-directories",
     ),
     "opencode": Adapter(
         ["opencode", "acp"],
-        "npm install -g opencode-ai",
-        Access(variables={"OPENCODE_PERMISSION": '{"edit": "deny", "bash": "deny", "external_directory": "allow"}'}),
+        "opencode-ai",
+        _opencode_reader(),
     ),
     "qwen": Adapter(
         ["qwen", "--acp"],
-        "npm install -g @qwen-code/qwen-code",
+        "@qwen-code/qwen-code",
         Access("default", ["--exclude-tools", "run_shell_command,monitor,edit,write_file,notebook_edit"]),
         Access("default"),
         folder_flag="--include-directories",
     ),
     "copilot": Adapter(
         ["copilot", "--acp"],
-        "npm install -g @github/copilot",
+        "@github/copilot",
         Access(flags=["--deny-tool", "write", "--deny-tool", "shell"]),
     ),
-    "cursor": Adapter(["cursor-agent", "acp"], "curl https://cursor.com/install -fsS | bash", Access("ask")),
+    "cursor": Adapter(["cursor-agent", "acp"], reading=Access("ask")),
 }
 
 
@@ -85,8 +91,13 @@ def find(typed: str) -> Adapter:
     except ValueError as error:
         raise amq.UsageError(f"--agent is no command line ({error}); check its quotes") from None
     argv = [os.path.expanduser(program), *arguments]
-    for known in KNOWN.values():
-        named = [program] if known.argv[1:] else argv  # A host's own name could be any program's argument.
-        if known.argv[0] in (os.path.basename(word).partition("@")[0] for word in named):
-            return replace(known, argv=argv + [word for word in known.argv[1:] if word not in argv])
+    names = [os.path.basename(word).partition("@")[0] for word in argv]
+    for host, known in KNOWN.items():
+        adapter, *switches = known.argv
+        # Further on in a line, a host's name could be any program's argument, unless its switch for ACP is there too.
+        is_named = any(name in (adapter, os.path.basename(known.package)) for name in names if name)
+        if names[0] == adapter or (is_named and set(switches) <= set(argv)):
+            return replace(known, argv=argv + [word for word in switches if word not in argv])
+        if names[0] == host:
+            raise amq.UsageError(f"{host} itself is no ACP agent; give just its name, or a command line of {adapter}")
     return Adapter(argv)

@@ -10,8 +10,9 @@ import hashlib
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import amq
 from amq import layer
@@ -22,18 +23,15 @@ from amq.layers.team.jobs import Job
 from amq.layers.team.turn import Turn
 
 _KEPT_RUNNING = 8
+_NUDGES = 3
 
 
-@contextmanager
-def _alone_in(record: str, job: Job) -> Iterator[None]:
-    """A conversation takes one prompt at a time."""
-    with ExitStack() as lock:
-        while True:
-            with suppress(amq.TimedOutError):
-                lock.enter_context(layer.locked(f"{record}.lock", 0.1))
-                break
-            job.check()
-        yield
+def _try_to_lock(path: str, held: ExitStack) -> bool:
+    try:
+        held.enter_context(layer.locked(path, 0))
+    except amq.TimedOutError:
+        return False
+    return True
 
 
 class Agent:
@@ -42,6 +40,7 @@ class Agent:
     def __init__(self, adapter: Adapter, env: Mapping[str, str], records: str, *, may_write: bool) -> None:
         self._adapter, self._env, self._records, self._may_write = adapter, env, records, may_write
         self._running: dict[str, Connection] = {}  # By record, the longest idle first.
+        self._waiting: list[Job] = []
         self._lock = threading.Lock()
 
     def _record_of(self, thread: str) -> str:
@@ -49,25 +48,57 @@ class Agent:
         key = json.dumps([thread, self._adapter.argv, os.getcwd()])
         return f"{self._records}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
-    def _connection_for(self, job: Job) -> Connection:
+    def _is_next(self, job: Job) -> bool:
+        rivals = [other for other in self._waiting.copy() if other.message.thread == job.message.thread]
+        return job is min(rivals, key=lambda other: other.message.id)
+
+    @contextmanager
+    def _alone_in(self, record: str, job: Job) -> Iterator[None]:
+        """A conversation takes one prompt at a time, the oldest first. Waiting for that uses up no timeout."""
+        with ExitStack() as held:
+            self._waiting.append(job)
+            held.callback(self._waiting.remove, job)
+            while not (self._is_next(job) and _try_to_lock(f"{record}.lock", held)):
+                time.sleep(0.05)
+                job.started = time.monotonic()
+                job.check()
+            yield
+
+    def _connection_for(self, record: str, job: Job) -> Connection:
+        with self._lock:
+            kept = self._running.pop(record, None)
+        if kept and kept.is_running():
+            return kept
+        if kept:
+            kept.close()
         adapter = self._adapter
         argv = [*adapter.argv, adapter.folder_flag, job.folder] if adapter.folder_flag and job.files else adapter.argv
         return Connection(argv, self._env, adapter.writing if self._may_write else adapter.reading or Access())
 
+    def _open(self, connection: Connection, record: str, job: Job) -> None:
+        earlier = (layer.read_file(record, 1 << 16) or b"").decode(errors="replace")
+        connection.open(job, earlier)
+        if connection.session != earlier:
+            layer.write_file(record, connection.session.encode())
+            if earlier:
+                job.remarks.append("in a new conversation, since the agent no longer has this thread's")
+
+    def _converse(self, connection: Connection, job: Job) -> None:
+        turn = Turn(job, may_write=self._may_write)
+        stop_reason = connection.prompt(job, turn, prompt.of(job, may_write=self._may_write))
+        for _ in range(_NUDGES):
+            if turn.was_just_refused:  # Some agents then end their turn, to hear from their person.
+                stop_reason = connection.prompt(job, turn, prompt.AFTER_A_REFUSAL)
+        turn.finish(stop_reason)
+
     def run(self, job: Job) -> None:
         record = self._record_of(job.message.thread)
-        with _alone_in(record, job), ExitStack() as ending:
-            earlier = (layer.read_file(record, 1 << 16) or b"").decode(errors="replace")
-            with self._lock:
-                connection = self._running.pop(record, None) or self._connection_for(job)
+        with self._alone_in(record, job), ExitStack() as ending:
+            connection = self._connection_for(record, job)
             ending.callback(connection.close)
             if not connection.session:
-                connection.open(job, earlier)
-            if earlier not in ("", connection.session):
-                job.remarks.append("in a new conversation, since the agent no longer has this thread's")
-            connection.prompt(job, Turn(job, may_write=self._may_write), prompt.of(job, may_write=self._may_write))
-            if connection.session != earlier:
-                layer.write_file(record, connection.session.encode())
+                self._open(connection, record, job)
+            self._converse(connection, job)
             if not connection.can_load:
                 ending.pop_all()
                 self._keep(record, connection)

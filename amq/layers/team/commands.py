@@ -22,16 +22,19 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Words
 
 _MOST_JOBS = 64
+_TO_STOP = 30
 
 
-def _check(program: Sequence[str], agent: str | None, write: bool, senders: Sequence[str], jobs: int) -> None:
+def _check(program: Sequence[str], agent: str | None, write: bool, senders: Sequence[str] | None, jobs: int) -> None:
     if bool(program) == bool(agent):
         raise UsageError("a worker runs either an agent or a command; give --agent HOST, or -- COMMAND")
     if write and not agent:
         raise UsageError("--write is for an agent, and a command may do whatever you may; leave it out")
     if not 1 <= jobs <= _MOST_JOBS:
         raise UsageError(f"--jobs is {jobs}; give 1 to {_MOST_JOBS}")
-    for sender in senders:
+    if senders == []:
+        raise UsageError("--from is empty; name the senders, or leave it out to serve everyone in this project")
+    for sender in senders or ():
         handle, at, project = sender.partition("@")
         if not text.is_handle(handle) or (at and not project) or ":" in project:
             raise UsageError(f'--from has "{sender}"; give lower-case handles, such as alice or dave@infra')
@@ -43,8 +46,10 @@ def _adapter(typed: str, write: bool) -> Adapter:
     from amq.layers.team import adapters, children
 
     adapter = adapters.find(typed)
-    known = f"name one of {', '.join(adapters.KNOWN)}, or give the command line of an ACP agent"
-    children.require(adapter.argv[0], f"install it with `{adapter.install}`" if adapter.install else known)
+    step = f"install it, or name one of {', '.join(adapters.KNOWN)}"
+    children.require(
+        adapter.argv[0], f"install it with `npm install -g {adapter.package}`" if adapter.package else step
+    )
     if not importlib.util.find_spec("acp"):  # It takes a second to import, and by then mail may be on its way.
         raise missing_extra("a worker with --agent", ModuleNotFoundError(name="agent-client-protocol"))
     if not (write or adapter.reading):
@@ -52,16 +57,26 @@ def _adapter(typed: str, write: bool) -> Adapter:
     return adapter
 
 
-def _join(call: Call, session: str | None) -> tuple[Root, str]:
+def _handle(call: Call) -> str:
+    """A worker answers all of a handle's mail, so it must not come by a person's or an agent's unawares."""
+    from amq.ops import places
+    from amq.ops.caller import HUMAN
+
+    me = call.me()
+    if me == HUMAN or (not call.given_me and any(map(os.environ.get, places.HOST_VARIABLES))):
+        raise UsageError(f"the worker would take the mail of {me}; give it a handle of its own by --me")
+    return me
+
+
+def _join(call: Call, me: str, session: str | None, ignore_pin: bool) -> Root:
     from amq.ops import queues
 
     def may_create(_: str) -> bool:
         return not (call.given_root or call.ctx.var("AM_ROOT") or session)
 
-    me = call.me()
-    root = queues.root_for_agent(call, session, may_create)
+    root = queues.root_for_agent(call, session, may_create, ignore_pin)
     queues.join(root, me)
-    return root, me
+    return root
 
 
 def _environment(root: Root, me: str) -> dict[str, str]:
@@ -101,11 +116,16 @@ def _show(call: Call, event: Event) -> None:
 def _on_signals(stop: Callable[[], None]) -> None:
     import signal
 
+    def begin_to_stop(*_: object) -> None:
+        stop()
+        if not signal.getitimer(signal.ITIMER_REAL)[0]:
+            signal.alarm(_TO_STOP)  # It ends the process, should a write to a stalled stdout never return.
+
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
         numbers.append(signal.SIGHUP)
     for number in numbers:
-        signal.signal(number, lambda *_: stop())
+        signal.signal(number, begin_to_stop)
 
 
 @command(ours=True, runs_program=True, common="root me json")
@@ -115,12 +135,13 @@ def worker(
     *,
     agent: Name | None = None,
     write: bool = False,
-    from_: Words = (),
+    from_: Words | None = None,
     timeout: Duration = 1800.0,
     jobs: Count = 1,
     lease: Period = 30.0,
     once: bool = False,
     session: Name | None = None,
+    ignore_session_pin: bool = False,
 ) -> None:
     """Answer mail with a command or a headless agent, until stopped.
 
@@ -150,14 +171,16 @@ def worker(
     _check(program, agent, write, from_, jobs)
     if not 1 <= lease <= 86_400:
         raise UsageError("--lease is too short or too long; give 1s to 24h")
-    adapter = _adapter(agent, write) if agent else None
+    me, adapter = _handle(call), _adapter(agent, write) if agent else None
     if program:
         children.require(program[0])
-    root, me = _join(call, session)
+    root = _join(call, me, session, ignore_session_pin)
     mailbox = Mailbox._of(Resident(me, root))
     with mailbox.present():
         runner = _runner(root, me, program, adapter, write)
-        serving = Worker(mailbox, runner, Rules(from_, timeout, lease, jobs, once), lambda event: _show(call, event))
+        serving = Worker(
+            mailbox, runner, Rules(from_ or (), timeout, lease, jobs, once), lambda event: _show(call, event)
+        )
         _on_signals(serving.stop)
         call.hint(f"{me} answers mail in {root.path} with {text.command(*(adapter.argv if adapter else program))}")
         serving.serve()

@@ -27,7 +27,7 @@ _LOGIN_NEEDED = acp.RequestError.auth_required().code
 # What the package may raise when an agent refuses, ends or talks nonsense.
 _FAULTS = (acp.RequestError, ConnectionError, ValueError)
 
-logging.getLogger("acp").addHandler(logging.NullHandler())  # It logs a traceback for each unknown notification.
+logging.getLogger("acp").setLevel(logging.CRITICAL)  # It logs a traceback for each unknown notification.
 
 
 class _Client:
@@ -71,10 +71,13 @@ class Connection:
         return task.result()
 
     def _explain(self, error: Exception) -> str:
+        """Why a call failed. For want of a login or of quota, which is no fault of the job, it raises instead."""
         if isinstance(error, acp.RequestError):
             if error.code == _LOGIN_NEEDED:
                 raise jobs.CannotStart(f'"{self._argv[0]}" needs a login ({error}); log in to its host, then try again')
-            return f"{error} {error.data or ''}".strip()[:900]
+            if jobs.is_about_quota(reason := f"{error} {error.data or ''}".strip()):
+                raise jobs.Limited(reason[:900])
+            return reason[:900]
         self._loop.run_until_complete(asyncio.sleep(_TICK))  # For its last words, and its exit status.
         status = self._process and self._process.returncode
         return self._errors.after(str(error)[:200] if status is None else f"it ended with status {status}")
@@ -115,23 +118,25 @@ class Connection:
             self._do(job, self._open(earlier), _TO_START)
         except _FAULTS as error:
             reason = self._explain(error)
-            if jobs.is_about_quota(reason):
-                raise jobs.Limited(reason) from None
             step = "check that it speaks the Agent Client Protocol and is set up"
             raise jobs.CannotStart(f'"{self._argv[0]}" did not start ({reason}); {step}') from None
 
-    def prompt(self, job: Job, turn: Turn, words: str) -> None:
+    def is_running(self) -> bool:
+        """For one that has been kept. Whatever it has sent since its last turn is dropped."""
+        self._loop.run_until_complete(asyncio.sleep(_TICK))
+        return self._process is not None and self._process.returncode is None
+
+    def prompt(self, job: Job, turn: Turn, words: str) -> str:
+        """Returns why the turn has stopped."""
         self._client.turn = turn
         try:
             answer = self._do(job, self._agent.prompt(self.session, [schema.TextContentBlock(type="text", text=words)]))
         except jobs.Failed as error:
             raise jobs.Failed(self._errors.after(str(error))) from None
         except _FAULTS as error:
-            reason = self._explain(error)
-            is_limited = isinstance(error, acp.RequestError) and jobs.is_about_quota(reason)
-            raise (jobs.Limited if is_limited else jobs.Failed)(reason) from None
+            raise jobs.Failed(self._explain(error)) from None
         self._client.turn = None
-        turn.finish(answer.stop_reason)
+        return answer.stop_reason
 
     async def _take_leave(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin

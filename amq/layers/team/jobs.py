@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, Protocol
@@ -15,9 +16,13 @@ import amq
 MESSAGE_LIMIT = 10 << 20
 ATTACHMENT_LIMIT = 1 << 30
 _REASON = 900  # A failed lease keeps 1,000 characters of its reason.
-_QUOTA = re.compile(
-    r"\b(rate[ _]limit|usage ?limit|quota|too many requests|resource_exhausted|billing_error|overloaded)", re.IGNORECASE
+# Whole phrases only: a job that is wrongly taken for limited is tried for ever, and holds up those behind it.
+_QUOTA_PHRASES = (
+    r"\brate[ -]limit(ed|s?\b(?![./]\w))|\brate_limit(_error|_exceeded|')|\busage ?limit|too many requests",
+    r"(?<!disk )\bquota (exceeded|exhausted|reached)|(out of |insufficient_)quota|(exceeded|exhausted) your .*quota",
+    r"resource_exhausted|billing_error|overloaded(_error|')",
 )
+_QUOTA = re.compile("|".join(_QUOTA_PHRASES), re.IGNORECASE)
 
 
 class Failed(Exception):
@@ -137,15 +142,19 @@ class Folders:
 class Job:
     """Whoever runs it calls `check` several times a second, which raises when the job must end."""
 
-    def __init__(self, mailbox: amq.Mailbox, message: amq.Message, folder: str, check: Callable[[], None]) -> None:
-        self._mailbox = mailbox
+    def __init__(self, mailbox: amq.Mailbox, message: amq.Message, folder: str, check: Callable[[Job], None]) -> None:
+        self._mailbox, self._check = mailbox, check
         self.me = mailbox.me
         self.message = message
         self.folder = folder
         self.files = mailbox.save(message.id, folder) if message.attachments else []
-        self.check = check
         self.output = Output()
         self.remarks: list[str] = []  # For the line that the worker shows at the job's end.
+        self.started = time.monotonic()  # Its timeout counts from here.
+        self.looked_at = time.time()  # When the worker last asked whether it is still wanted.
+
+    def check(self) -> None:
+        self._check(self)
 
     def variables(self) -> dict[str, str]:
         message = self.message

@@ -12,6 +12,7 @@ from amq.layers.team import children
 from amq.layers.team.jobs import Failed, Job, Limited, Tail, is_about_quota
 
 _TICK = 0.1
+_LAST_WORDS = 1.0  # For a child that still writes after the command has ended, such as a `tee`.
 
 
 class Program:
@@ -36,6 +37,7 @@ class Program:
                     raise Failed(errors.after(str(error))) from None
                 raise
         if status := process.returncode:
+            children.end(process.pid, mark, set())  # Or each attempt could leave a daemon.
             reason = errors.after(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
             is_limited = status == os.EX_TEMPFAIL or is_about_quota(str(errors).rpartition("\n")[2])
             raise (Limited if is_limited else Failed)(reason)
@@ -92,6 +94,7 @@ class _Exchange:
             else:
                 time.sleep(pause)
                 pause = min(2 * pause, _TICK)
-        while self._readers and self._pass_data(_TICK):  # Such as a `tee` that has yet to finish.
+        deadline = time.monotonic() + _LAST_WORDS
+        while self._readers and self._pass_data(_TICK) and time.monotonic() < deadline:
             self._job.check()
         children.end_group(self._process.pid)

@@ -26,16 +26,18 @@ class Turn:
         self._job, self._may_write = job, may_write
         self._chunks: list[str] = []
         self._message_id: str | None = None
-        self._has_paused = False  # For a tool, after which the text so far was not the final one.
+        self._has_used_a_tool = False  # Since its last text, which then was not the final one.
         self._kinds: dict[str, str | None] = {}
         self._plan = ""
         self._has_failed = False
+        self.was_just_refused = False  # And has said nothing since.
 
     def update(self, update: Any) -> None:
         if isinstance(update, schema.AgentMessageChunk) and isinstance(update.content, schema.TextContentBlock):
             self._add_text(update.content.text, update.message_id)
         elif isinstance(update, schema.ToolCallStart):
-            self._kinds[update.tool_call_id], self._has_paused = update.kind, True
+            self._kinds[update.tool_call_id] = update.kind
+            self._has_used_a_tool = self._has_used_a_tool or update.kind != "think"
         elif isinstance(update, schema.AgentPlanUpdate) and update.entries:
             if (plan := _plan_in_words(update.entries)) != self._plan:
                 self._job.note_progress(plan)
@@ -46,11 +48,15 @@ class Turn:
             self._has_failed = self._has_failed or status.get("type") == "systemError"
 
     def _add_text(self, text: str, message_id: str | None) -> None:
-        is_new = self._has_paused or message_id != self._message_id
-        if is_new and text.strip():
-            self._chunks, self._message_id, self._has_paused = [text], message_id, False
-        elif not is_new:
-            self._chunks.append(text)
+        if not text:
+            return
+        # An agent that gives its messages ids sends the adapter's own notices without one.
+        if text.strip() and (self._has_used_a_tool or (message_id and not self._message_id)):
+            self._chunks, self._has_used_a_tool, self.was_just_refused = [], False, False
+        elif message_id != self._message_id:
+            self._chunks.append("\n\n")
+        self._chunks.append(text)
+        self._message_id = message_id
 
     def decide(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str | None:
         """The id of the option to take. None is ever for always, which would change the person's settings."""
@@ -59,6 +65,7 @@ class Turn:
         if (self._may_write or kind in _READING) and "allow_once" in offered:
             return offered["allow_once"]
         self._job.remarks.append(f"refused: {(call.title or kind or 'a tool')[:200]}")
+        self.was_just_refused = self._has_used_a_tool = True
         return offered.get("reject_once")
 
     def finish(self, stop_reason: str) -> None:
@@ -67,10 +74,11 @@ class Turn:
         if self._has_failed:
             error = text.rpartition("\n\n")[2]
             raise (jobs.Limited if jobs.is_about_quota(error) else jobs.Failed)(f"the agent failed: {error}")
-        if stop_reason == "refusal":
-            raise jobs.Declined(text or "The agent refused to go on.")
-        if stop_reason != "end_turn":
-            raise jobs.Failed(f"the agent stopped short ({stop_reason})")
-        if not text:
-            text = " ".join(["The agent ended its turn without a word.", *(f"({line})" for line in self._job.remarks)])
+        if stop_reason == "cancelled" and not self.was_just_refused:
+            raise jobs.Failed("the agent cancelled its turn")
+        remarks = [f"({line})" for line in dict.fromkeys(self._job.remarks)]
+        if stop_reason != "end_turn":  # Another try would cost as much, and end the same way.
+            lead = " ".join([f"The agent stopped short: {stop_reason}.", *remarks])
+            raise jobs.Declined(f"{lead}\n\n{text}".strip())
+        text = text or " ".join(["The agent ended its turn without a word.", *remarks])
         self._job.output.write(text.encode(errors="replace"))

@@ -19,7 +19,7 @@ _FIRST_REST, _LONGEST_REST = 30.0, 900.0
 
 @dataclass
 class Rules:
-    senders: Sequence[str]  # None named means everyone in this project.
+    senders: Sequence[str]  # If empty, everyone in this project.
     timeout: float  # 0 is for ever.
     lease: float
     jobs: int
@@ -120,7 +120,7 @@ class Worker:
                 return "answered", self._run(message)
             except jobs.Declined as reason:
                 self._reply(message, str(reason).encode(), declined=True)
-                return "declined", str(reason)
+                return "declined", str(reason).partition("\n")[0]
         except jobs.CalledOff:
             mailbox.ack(message.id)
             return "cancelled", ""
@@ -147,22 +147,18 @@ class Worker:
         if not (sender in named if named else "@" not in sender):
             raise jobs.Declined(f"{self._mailbox.me} takes no work from {sender}; its owner can allow that by --from")
 
-    def _checker(self, message: amq.Message) -> Callable[[], None]:
-        started, timeout = time.monotonic(), self._rules.timeout
-        next_look = started + _TICK
-
-        def check() -> None:
-            nonlocal next_look
-            if self._is_stopping:
-                raise jobs.Interrupted
-            if timeout and time.monotonic() > started + timeout:
-                raise jobs.Failed(f"timed out after {timeout:g} s")
-            if time.monotonic() > next_look:
-                next_look = time.monotonic() + _TICK
-                if self._mailbox.is_called_off(message.id):
-                    raise jobs.CalledOff
-
-        return check
+    def _check(self, job: Job) -> None:
+        timeout, lease, id = self._rules.timeout, self._rules.lease, job.message.id
+        if self._is_stopping:
+            raise jobs.Interrupted
+        if timeout and time.monotonic() > job.started + timeout:
+            raise jobs.Failed(f"timed out after {timeout:g} s")
+        if (unwatched := abs(time.time() - job.looked_at)) > _TICK:
+            job.looked_at = time.time()
+            if self._mailbox.is_called_off(id):
+                raise jobs.CalledOff
+            if unwatched > lease / 2:  # This process was stopped or asleep, so another worker may have the job by now.
+                self._mailbox.renew(id, lease)
 
     def _run(self, message: amq.Message) -> str:
         """Run the job and answer it. Returns any remarks."""
@@ -170,7 +166,7 @@ class Worker:
         self._report(Event("started", message))
         with self._folders.lend() as folder, self._board.working_on(message):
             try:
-                job = Job(self._mailbox, message, folder, self._checker(message))
+                job = Job(self._mailbox, message, folder, self._check)
             except amq.AmqError as error:
                 raise jobs.Failed(error) from None
             with closing(job.output):

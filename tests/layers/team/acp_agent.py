@@ -44,6 +44,14 @@ def prompt(session, text):
     elif order == "permission":
         say(session, "I will try a tool.")
         say(session, permission(session, argument))
+    elif order in ("sulk", "insist") or (text.startswith("That was not allowed") and Path("insist").exists()):
+        Path(order).touch()
+        permission(session, "execute")
+        return {"result": {"stopReason": "cancelled"}}
+    elif order == "review":
+        say(session, "Line 4 is wrong.")
+        update(session, "tool_call", toolCallId="t", title="Tick it off", kind="think")
+        say(session, " Done.")
     elif order == "plan":
         for first, second in [("in_progress", "pending")] * 2 + [("completed", "in_progress")]:
             steps = {"Read it": first, "Judge it": second}
@@ -82,4 +90,9 @@ def answer(method, params):
 while line := sys.stdin.readline():
     if "id" in (request := json.loads(line)):
         write(method="no/such_notification", params={})
-        write(id=request["id"], **answer(request["method"], request["params"]))
+        write(id=request["id"], **(response := answer(request["method"], request["params"])))
+        if response.get("result") == {"stopReason": "end_turn"}:  # It must not turn up in the next job's reply.
+            time.sleep(0.02)
+            say(request["params"]["sessionId"], "An afterthought.")
+            if Path("quit").exists():
+                break

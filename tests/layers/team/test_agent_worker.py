@@ -8,6 +8,7 @@ import psutil
 import pytest
 from support import AMQ, eventually
 
+import amq
 from amq.layers.team import adapters
 
 AGENT = shlex.join([sys.executable, str(Path(__file__).with_name("acp_agent.py"))])
@@ -27,9 +28,9 @@ def test_a_thread_is_one_conversation_whether_or_not_the_agent_can_load_one(app)
     app.send("count", thread="another")
     assert answers(app, "count", "count", "count") == ["Prompt 1", "Prompt 2", "Prompt 3"]
     loads = f"{AGENT} loads"
-    both_at_once = answers(app, "count 0.5", "count 0.5", agent=loads, flags=["--jobs", "2"])
-    assert sorted(both_at_once) == ["Prompt 1", "Prompt 2"]
-    assert answers(app, "count", agent=loads) == ["Prompt 3"]
+    at_once = answers(app, *["count 1"] * 3, agent=loads, flags=["--jobs", "3", "--timeout", "2.9s"])
+    assert sorted(at_once) == ["Prompt 1", "Prompt 2", "Prompt 3"] and app.files("bob", "inbox/attempts") == []
+    assert answers(app, "count", agent=loads) == ["Prompt 4"]
     for file in app.path.glob("session-*"):
         file.unlink()
     app.send("count")
@@ -50,6 +51,19 @@ def test_without_write_only_reading_is_allowed_and_nothing_for_always(app):
     assert answers(app, *asks, flags=["--write"]) == ["allow_once"] * 7
 
 
+def test_an_agent_that_stops_at_a_refusal_is_told_to_go_on_but_not_for_ever(app):
+    assert answers(app, "sulk")[0].startswith("That was not allowed")
+    id = app.send("insist", request=True)
+    assert "declined" in once(app).out and app.files("bob", "inbox/attempts") == []
+    assert "refused: execute" in app.run(f"status {id} --me ann").out
+
+
+def test_text_before_a_thought_is_part_of_the_reply_and_a_kept_agent_that_has_ended_is_started_again(app):
+    (app.path / "quit").touch()
+    assert answers(app, "review", "count") == ["Line 4 is wrong. Done.", "Prompt 1"]
+    assert app.files("bob", "inbox/attempts") == []
+
+
 def test_each_change_of_the_plan_is_a_progress_note(app):
     assert answers(app, "plan", "nothing") == ["Fine", "The agent ended its turn without a word."]
     notes = [note for note in app.mailbox("ann").peek() if note.header.get("outcome") == "progress"]
@@ -63,7 +77,7 @@ def test_a_turn_that_ends_badly_is_no_answer(app):
     ids = [app.send(prompt, request=True) for prompt in ("crash", "error Broken", "stop max_tokens", "stop refusal")]
     out = once(app).out
     fates = [app.mailbox("ann").recipients(id)[0]["request"] for id in ids]
-    assert fates == ["failed", "failed", "failed", "declined"]
+    assert fates == ["failed", "failed", "declined", "declined"]
     assert all(reason in out for reason in ("status 1: out of memory", "Broken", "max_tokens"))
 
 
@@ -104,7 +118,10 @@ def test_a_command_line_that_runs_a_known_adapter_is_kept_from_writing_too():
         "Codex ": "codex",
         "npx -y @agentclientprotocol/codex-acp@2": "codex",
         "/opt/bin/gemini --model pro": "gemini",
+        "env A=1 npx @google/gemini-cli --acp": "gemini",
     }.items():
         assert adapters.find(typed).reading == adapters.KNOWN[host].reading
     assert adapters.find("gemini --model pro").argv == ["gemini", "--model", "pro", "--acp"]
     assert adapters.find("my-agent --model gemini").reading is None
+    with pytest.raises(amq.UsageError, match="codex-acp"):
+        adapters.find("codex --model o3")

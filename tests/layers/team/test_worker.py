@@ -12,6 +12,7 @@ import pytest
 from support import eventually
 
 import amq
+from amq.layers.team import jobs
 
 # It starts a child that ignores SIGTERM and a daemon that has left its session and its parent.
 FAMILY = """
@@ -100,6 +101,15 @@ def test_a_job_that_keeps_failing_becomes_a_dead_letter_with_the_end_of_stderr(a
     assert fate(app, id) == "failed"
     [dead] = app.json("dlq list --me bob")
     assert "exit status 3" in dead["failure_detail"] and dead["failure_detail"].endswith("100000\nno such table)")
+    told = app.run(f"ask --me ann --resume {id}", status=4).err
+    assert "exit status 3" in told and "no such table" in told and len(told) < 1000
+
+
+def test_only_a_whole_phrase_is_a_quota_error():
+    real = ["429 Too Many Requests", "You've hit your usage limit.", "Error: rate limit", "{'errorKind': 'rate_limit'}"]
+    real += ["You exceeded your current quota", "Quota exceeded for metric", '"type":"overloaded_error"']
+    others = ["cat: quota.txt: No such file", "FAILED test_rate_limit", "no rate-limit.py", "Disk quota exceeded"]
+    assert list(filter(jobs.is_about_quota, [*real, *others, "ambiguous overloaded call"])) == real
 
 
 @pytest.mark.parametrize("script", ["exit 75", "echo 'Error: rate limit exceeded' >&2; exit 1"])
@@ -143,9 +153,35 @@ def test_a_job_that_times_out_has_failed(app):
 
 def test_a_background_child_neither_holds_a_job_up_nor_outlives_it(app):
     app.send()
-    once(app, "sleep 600 & echo $!")
+    once(app, "(while :; do echo tick >&2; sleep 0.02; done) & echo $!")
     pid = int(app.mailbox("ann").recv().body)
     eventually(lambda: not psutil.pid_exists(pid) or are_gone([psutil.Process(pid)]))
+
+
+def test_a_failed_job_leaves_no_daemon(app):
+    app.send()
+    daemon = 'import subprocess; print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)'
+    once(app, f"[ -e pid ] || {{ {sys.executable} -c '{daemon}' > pid 2>&1; exit 1; }}")
+    pid = int((app.path / "pid").read_text())
+    assert not psutil.pid_exists(pid) or are_gone([psutil.Process(pid)])
+
+
+def test_a_worker_that_wakes_to_find_its_job_taken_stops_it(app):
+    id = app.send()
+    worker, family = start_family(app, "--lease", "1s")
+    worker.send_signal(signal.SIGSTOP)
+    eventually(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED)
+    rival = app.mailbox("bob")
+    assert rival.recv(timeout=10).attempt == 2
+    worker.send_signal(signal.SIGCONT)
+    assert [worker.stdout.readline().split()[2] for _ in range(2)] == [b"started", b"lost"] and are_gone(family)
+    rival.ack(id)
+
+
+def test_a_worker_takes_no_persons_or_agents_handle_unawares(app):
+    assert "of its own" in app.run("worker --me user --once cat", status=2).err
+    assert "of its own" in app.run("worker --once cat", status=2, env={"AM_ME": "bob", "CLAUDECODE": "1"}).err
+    app.run("worker --once cat", env={"AM_ME": "bob"})
 
 
 def test_a_job_outlasts_its_lease_and_jobs_run_side_by_side(app):
@@ -198,7 +234,16 @@ def test_a_command_that_cannot_start_leaves_the_mail_unread(app):
 
 @pytest.mark.parametrize(
     "flags",
-    ["", "--agent codex -- cat", "--write -- cat", "--jobs 0 cat", "--lease 1ms cat", "--from Ann cat", "--agent '"],
+    [
+        "",
+        "--agent codex -- cat",
+        "--write -- cat",
+        "--jobs 0 cat",
+        "--lease 1ms cat",
+        "--from Ann cat",
+        "--from= cat",
+        "--agent '",
+    ],
 )
 def test_a_wrong_call_starts_nothing(bare, flags):
     bare.run(f"worker --me bob {flags}", status=2)
