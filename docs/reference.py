@@ -42,6 +42,7 @@ OPENING = """\
 | 3 | No such message, mailbox or session; from `send`, also no such queue |
 | 4 | A wait timed out |
 | 5 | This terminal belongs to another queue or session, or this Git checkout has no queue |
+| 6 | A person must act: `launch` lacks consent, or has printed commands to run |
 | 130 | Interrupted |
 
 Results go to stdout; errors and warnings go to stderr as text. The exception is {ours}: under `--json`, a
@@ -124,10 +125,10 @@ def ours(commands: list[Command]) -> Iterable[str]:
 
 
 def render() -> str:
-    commands = [Command(name, place) for name, place in all_commands().items()]
+    commands = [Command(name, place) for name, place in all_commands().items() if not name.startswith("__")]
     common = common_rows(commands)
     opening = OPENING.format(
-        index=" ·\n".join(f"[{name}](#{name.replace(' ', '-')})" for name in all_commands()),
+        index=" ·\n".join(f"[{command.name}](#{command.name.replace(' ', '-')})" for command in commands),
         ours=", ".join(f"`{name}`" for name in ours(commands)),
     )
     blocks = [opening.rstrip(), table(common), *(block for command in commands for block in entry(command, common))]

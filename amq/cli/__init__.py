@@ -71,7 +71,7 @@ GROUPS = {
     "dlq": "Inspect, retry and purge mail that could not be handled.",
     "presence": "Say what you are doing, and see what the others say.",
     "coop": "Set a project up, and start agents in it.",
-    "session": "Create and list sessions: separate sets of mailboxes in one queue.",
+    "session": "Create, list and resume sessions: separate sets of mailboxes in one queue.",
     "peer": "Link this project with others.",
     "route": "Ask how a message would travel, without sending it.",
 }

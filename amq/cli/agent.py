@@ -87,6 +87,8 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
         return 2 if notice else 0
     if answer := hook.respond(layers.brief, layers.before_edit):
         output.write_json(answer, indent=False)
+    if facts := hook.about_the_conversation():
+        layers.call("conversation", hook.inbox.root, hook.inbox.me, facts)
     if audit and hook.name in hooks.AFTER_TOOL:
         for record in layers.offered("after_tool"):
             record(layers.queue_of(hook.inbox.root), hook.inbox.me, event)

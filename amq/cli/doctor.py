@@ -59,6 +59,7 @@ def _hosts_and_layers(call: Call) -> list[Json]:
     from amq.hosts import checkup
 
     checks = checkup.checks(call.ctx)
+    checks += filter(None, (check(call.ctx.nearest) for check in layers.offered("check_settings")))
     try:
         return checks + list(filter(None, layers.call("check", call.root())))
     except AmqError:  # The report says what is wrong with the root.

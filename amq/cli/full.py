@@ -28,7 +28,7 @@ Start here:
 
 \b
 Exit status: 0 success, 1 failure, 2 wrong usage, 3 not found, 4 timed out,
-5 this terminal belongs to another queue or session.
+5 this terminal belongs to another queue or session, 6 a person must act.
 """
 # Help for flags that mean the same in several commands. A docstring can override it.
 SHARED = {
@@ -63,9 +63,6 @@ SHARED = {
 # Go AMQ's commands that amq does without.
 ELSEWHERE = {
     "upgrade": "upgrade amq with the tool that installed it, such as `uv tool upgrade amq`",
-    "setup": "use `amq coop init`",
-    "launch": "start each agent with `amq coop exec`",
-    "session resume": "use `amq coop exec --session NAME` with the agent's own resume flag",
     "swarm": "use Claude Code's own team tools, and `amq send` for agents outside the team",
     "integration": "call `amq send` from the other tool's hooks",
 }
@@ -155,7 +152,7 @@ def build(
         group, _, last = name.rpartition(" ")
         command = Command(name, place)
         summary = Help(command).prose.partition("\n")[0]
-        apps[group].command(last, short_help=summary)(_callback(command, run))
+        apps[group].command(last, short_help=summary, hidden=name.startswith("__"))(_callback(command, run))
     for name, about in groups.items():
         app.add_typer(apps[name], name=name, short_help=about)
     return typer.main.get_command(app)

@@ -65,7 +65,7 @@ def install(
     the queue if there is none. It shows the change first, and ends with a self-test.
 
     Flags:
-        hosts: claude, codex, gemini, cursor, opencode, qwen or copilot.
+        hosts: claude, codex, gemini, cursor, opencode, qwen or copilot. HANDLE=HOST is as --me for that host.
         me: Record the host's handle in this checkout. Default: the one recorded, or else the host's name.
         dry_run: Only show the change.
         remove: Take amq out of the settings again. The queue and its mail stay.

@@ -79,7 +79,7 @@ def status(call: Call, id: str | None = None, *, session: Name | None = None) ->
     from amq.ops import glance
 
     tree = glance.of(root := call.root(session))
-    tree["needs_you"] += layers.needs_you(root)
+    tree["needs_you"] += layers.needs_you(root) + layers.advice(root, tree)
     if call.json:
         return call.emit({"schema_version": 1} | tree)
     _show_tree(tree)

@@ -18,17 +18,10 @@ if TYPE_CHECKING:
 
 
 def _offer_install(call: Call, name: str) -> None:
-    from amq.hosts import catalog, installed
-    from amq.hosts.install import as_in_main_checkout
+    from amq.hosts import catalog, launch
 
-    if not (host := catalog.HOSTS.get(name)):
+    if name not in catalog.HOSTS or launch.complete_install(call.ctx, name, lambda line: output.tell(f"amq: {line}")):
         return
-    project = installed.project_of(call.ctx)
-    if installed.server(project, host) and installed.hooks(project, host):
-        return
-    if plan := as_in_main_checkout(call.ctx, host):
-        plan.apply()
-        return output.tell(f"amq: {name} is now set up in this worktree, as it is in the main checkout")
     if not (os.isatty(0) and os.isatty(1)):
         raise AmqError(f"run `amq install {name}` to complete it")
     output.write(f"{name} is not set up for amq in this project. This would change:\n")
@@ -37,21 +30,6 @@ def _offer_install(call: Call, name: str) -> None:
 
 def _agree(question: str) -> bool:
     return os.isatty(0) and inputs.confirm(question, default=True)  # Input that is no terminal is meant for the agent.
-
-
-def _fixed_handle(call: Call, name: str, given: str) -> str:
-    """Settings that name a handle outright overrule everything, so the agent can have no other."""
-    from amq.hosts import catalog, installed
-
-    try:
-        handles = installed.fixed_handles(installed.project_of(call.ctx), catalog.named(name))
-    except AmqError:
-        return given
-    fixed = next(filter(None, handles), "")
-    if fixed and given not in ("", fixed):
-        step = f"run `amq install {name}`" if set(handles) == {fixed} else "take their --me out"
-        raise AmqError(f"the settings of {name} fix its handle as {fixed}; {step} to free it")
-    return fixed or given
 
 
 @command(common="root me")
@@ -73,8 +51,7 @@ def start(call: Call, host: str, arguments: Repeated = (), *, session: Name | No
     from amq.hosts import launch
 
     path, name = launch.find_program(host), launch.name_of(host)
-    given = call.me_if_named()
-    given = _fixed_handle(call, name, given)
+    given = launch.fixed_handle(call.ctx, name, call.me_if_named())
     if not given:
         launch.require_handle(name)
     try:

@@ -96,6 +96,14 @@ class Hook:
                 return self.host.go_on(words)
         return self.host.tell(self.name, "\n".join(said)) if said else None
 
+    def about_the_conversation(self) -> Json | None:
+        """Its `id`, if this is its start or that of a turn, or a turn's end. `is_empty` until it has had a prompt."""
+        moment = self.host.moments.get(self.name)
+        if moment not in ("start", "prompt", "end") or self.is_in_a_job or self.event.get("agent_id"):
+            return None
+        is_empty = moment == "start" and self.event.get("source") not in ("resume", "compact")
+        return {"host": self.host.name, "pid": self.agent.pid, "id": self.conversation, "is_empty": is_empty}
+
     def report(self, doing: str, detail: str = "", *, unless: str = "") -> None:
         presence.report(self.inbox.mailbox_dir, doing, detail, unless=unless)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import amq
 from amq import codec, fs, text
-from amq.core.tree import config, identity, layout, roots, setup
+from amq.core.tree import config, gitignore, identity, layout, roots, setup
 from amq.errors import AmqError, UsageError
 from amq.hosts import catalog, changes, entries, installed, obstacles, plugins, programs, settings
 from amq.hosts.catalog import HOSTS, Host
@@ -54,13 +54,26 @@ def _tracked(project: str) -> set[str]:
     return {os.path.realpath(f"{project}/{name}") for name in os.fsdecode(listed).split("\0") if name}
 
 
-def as_in_main_checkout(ctx: roots.Context, host: Host) -> Plan | None:
+def _roles(names: Sequence[str]) -> dict[str, str]:
+    """By host, the handle that `HANDLE=HOST` gives it, or ""."""
+    roles: dict[str, str] = {}
+    for handle, equals, host in (name.rpartition("=") for name in names):
+        if roles.setdefault(host, equals and layout.check_handle(handle)) != handle:
+            raise UsageError(
+                f"{host} has one handle in a checkout; name it once, and start others with `amq start --me`"
+            )
+    if len(set(given := list(filter(None, roles.values())))) < len(given):
+        raise UsageError("two hosts cannot share one handle; give each its own")
+    return roles
+
+
+def as_in_main_checkout(ctx: roots.Context, host: Host, me: str | None = None) -> Plan | None:
     """For a linked worktree, which lacks what was never committed: the install that the main checkout has, if any."""
     main = ctx.main_checkout()
     if not main or not is_installed(project := installed.project_of(main), host):
         return None
     audit, consent = installed.is_audited(project, host), installed.has_consent(project, host)
-    return Plan(ctx, [host.name], audit=audit, allow_tools=consent, spare_tracked=True)
+    return Plan(ctx, [host.name], me, audit=audit, allow_tools=consent, spare_tracked=True)
 
 
 class Plan:
@@ -79,7 +92,8 @@ class Plan:
         program: Sequence[str] = (),
         keep_programs: bool = False,
     ) -> None:
-        self.hosts = [catalog.named(name) for name in dict.fromkeys(names)]
+        roles = _roles(names)
+        self.hosts = [catalog.named(name) for name in roles]
         if not self.hosts:
             raise UsageError(f"name a host: {', '.join(HOSTS)}")
         if me is not None and len(self.hosts) > 1:
@@ -89,13 +103,15 @@ class Plan:
         self._edited_by_hand: list[str] = []
         self.audit = audit and not remove
         self._allow_tools = allow_tools and not remove
-        self._me = me = None if me is None else layout.check_handle(me.strip(), "--me")
+        if me is not None:
+            roles = dict.fromkeys(roles, layout.check_handle(me.strip(), "--me"))
+        self._roles = roles
         self.project = installed.project_of(ctx)
         if roots.same_dir(self.project, ctx.home):
             raise UsageError("settings in your home directory would apply to every project; run this in one of them")
         root = roots.locate(ctx)
         self.queue = root.base if root else setup.default_root(ctx)
-        self.handles = {host.name: me or self._handle_so_far(host) for host in self.hosts}
+        self.handles = {host.name: roles[host.name] or self._handle_so_far(host) for host in self.hosts}
         peers = [path for path in (root.peers.values() if root else ()) if not layout.is_stand_in(path)]
         self._paths = list(dict.fromkeys(map(os.path.realpath, (self.queue, *peers))))
         self._roster = [] if remove else config.roster(self.queue)
@@ -107,16 +123,17 @@ class Plan:
             self._plan_settings(host)
             self._plan_plugins(host)
             self._plan_skill(host)
-        self._plan_handles(me)
+        self._plan_handles()
         # A worktree shares its tracked files with the others, through Git.
-        self._spared = _tracked(self.project) if (me or spare_tracked) and ctx.main_checkout() else set()
+        spares = spare_tracked or any(roles.values())
+        self._spared = _tracked(self.project) if spares and ctx.main_checkout() else set()
         self.changes = [c for c in self._changes.values() if c.old != c.new and c.path not in self._spared]
 
     def _handle_so_far(self, host: Host) -> str:
         recorded = identity.recorded_handle(self.queue, host.name, [self.project])
         return recorded or next(filter(text.is_handle, installed.fixed_handles(self.project, host)), host.name)
 
-    def _plan_handles(self, me: str | None) -> None:
+    def _plan_handles(self) -> None:
         """In the queue, not in the settings, which worktrees share and which would overrule `amq start --me`."""
         path, key = f"{self.queue}/{identity.HANDLES_FILE}", identity.checkout_key(self.queue, self.project)
         before = identity.recorded_handles(self.queue)
@@ -124,7 +141,7 @@ class Plan:
         for name, handle in self.handles.items():
             if self._remove:
                 here.pop(name, None)
-            elif me or handle != name:
+            elif self._roles[name] or handle != name:
                 here[name] = handle
         after = {checkout: handles for checkout, handles in (before | {key: here}).items() if handles}
         if after != before:
@@ -183,7 +200,7 @@ class Plan:
 
     def _with_amq(self, host: Host, name: str, old: str | None, wanted: list[str], granted: list[str]) -> str | None:
         file = Settings(self._real(name), old, toml=name.endswith(".toml"))
-        is_amqs_handle = self._me or len(set(installed.fixed_handles(self.project, host))) == 1
+        is_amqs_handle = self._roles[host.name] or len(set(installed.fixed_handles(self.project, host))) == 1
 
         def update(command: Command) -> Command:
             command = command.without_flag("--me", has_value=True) if is_amqs_handle else command
@@ -287,7 +304,7 @@ class Plan:
         if roster is None or set(members) != set(roster):
             setup.write_roster(self.queue, sorted(set(members)))
         if fresh and (top := roots.project_context(self._ctx).git_top):
-            setup.ignore_in_git(self._ctx, top, self.queue)
+            gitignore.add_queue(self._ctx, top, self.queue)
 
     def _prune(self) -> None:
         """Remove the directories that held only amq's files."""

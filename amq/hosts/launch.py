@@ -6,7 +6,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
@@ -73,19 +73,59 @@ def own_process_flags(program: str, path: str, arguments: Sequence[str]) -> list
     return []
 
 
+def complete_install(ctx: Context, name: str, say: Callable[[str], object], me: str | None = None) -> bool:
+    """Whether the host is set up here, after giving a linked worktree what the main checkout has."""
+    from amq.hosts.install import as_in_main_checkout
+
+    host, project = catalog.HOSTS[name], installed.project_of(ctx)
+    if installed.server(project, host) and installed.hooks(project, host):
+        return True
+    if plan := as_in_main_checkout(ctx, host, me):
+        plan.apply()
+        say(f"{name} is now set up in this worktree, as it is in the main checkout")
+    return bool(plan)
+
+
+def has_hooks(name: str, ctx: Context) -> bool:
+    """Whether the host will run amq's hooks here, once the person trusts the folder."""
+    from amq.hosts import obstacles
+
+    with suppress(AmqError):
+        host, project = catalog.named(name), installed.project_of(ctx)
+        return bool(installed.hooks(project, host)) and not obstacles.find(ctx, project, host)
+    return False
+
+
+def fixed_handle(ctx: Context, name: str, given: str) -> str:
+    """Settings that name a handle outright overrule everything, so the agent can have no other."""
+    try:
+        handles = installed.fixed_handles(installed.project_of(ctx), catalog.named(name))
+    except AmqError:
+        return given
+    fixed = next(filter(None, handles), "")
+    if fixed and given not in ("", fixed):
+        step = f"run `amq install {name}`" if set(handles) == {fixed} else "take their --me out"
+        raise AmqError(f"the settings of {name} fix its handle as {fixed}; {step} to free it")
+    return fixed or given
+
+
 def run(inbox: Inbox, path: str, argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
-    """Run the agent on a pseudo-terminal, wake it for mail, and end as it does."""
+    """Run the agent, wake it for mail, and end as it does."""
     if not (os.isatty(0) and os.isatty(1)):  # A headless run has no prompt to wake it at.
         job.become(path, argv, env)
+    job.end_like(attend(inbox, argv[0], path, argv, env))
+
+
+def attend(inbox: Inbox, program: str, path: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
+    """Run the agent on a pseudo-terminal, and return its wait status. `program` names its host."""
     from amq.hosts.wake.terminal import Terminal
 
-    options = Options(owner=os.getpid(), awaits_server=has_server(argv[0], inbox.root.ctx))
+    options = Options(owner=os.getpid(), awaits_server=has_server(program, inbox.root.ctx))
     terminal = Terminal(path, argv, env)
     routes = TerminalRoutes(inbox.mailbox_dir, options, terminal)
     with Lookout(inbox.mailbox_dir, terminal).beside(), ExitStack() as held:
         threading.Thread(target=_wake, args=(inbox, routes, options, held), daemon=True).start()
-        status = terminal.relay()
-    job.end_like(status)
+        return terminal.relay()
 
 
 def _wake(inbox: Inbox, routes: TerminalRoutes, options: Options, held: ExitStack) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+    from amq.codec import Json
     from amq.layer import Queue
     from amq.ops.caller import Inbox, Root
 
@@ -77,6 +78,11 @@ def call(kind: str, root: Root, *arguments: object) -> list[Any]:
 def needs_you(root: Root) -> list[dict[str, str]]:
     """For `status`: what waits for a person, each with its `kind`, `text` and `command`."""
     return [need for needs in call("needs_you", root) for need in needs]
+
+
+def advice(root: Root, tree: Json) -> list[dict[str, str]]:
+    """More of the same, from what `status` has found. It needs no files of a layer's own, so all are asked."""
+    return [need for advise in offered("advice") for need in advise(queue_of(root), tree)]
 
 
 def brief(inbox: Inbox) -> list[str]:

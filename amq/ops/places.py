@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from amq.codec import Json
-    from amq.core.tree.roots import Root
+    from amq.core.tree.roots import Context, Root
 
 HOST_VARIABLES = [name for names in config.HOST_VARIABLES.values() for name in names]  # They tell whose shell it is.
+PIN_VARIABLES = [name for name in roots.VARIABLES if name.startswith("AM_")]
 
 
 def describe(caller: Caller, session: str | None) -> Json:
@@ -34,6 +35,23 @@ def in_directory(caller: Caller, directory: str) -> Caller | None:
     """The same agent in the queue that a directory leads to, whatever AM_ROOT says. None if it leads to none."""
     root = roots.from_directory(ctx := caller.ctx.at(directory))
     return Caller(ctx, root.path, caller.given_me) if root else None
+
+
+def unpinned_in(ctx: Context, directory: str) -> Context:
+    """As a new terminal in that directory would be."""
+    return roots.Context(ctx.warn, directory, {k: v for k, v in ctx.env.items() if k not in PIN_VARIABLES})
+
+
+def checkout_of(root: Root, handle: str) -> str:
+    """The checkout for which `install` has recorded this handle, or else the project's."""
+    from amq.core.tree import identity, worktrees
+
+    recorded = identity.recorded_handles(root.base)
+    for checkout in worktrees.others(root.project_dir):
+        handles = recorded.get(identity.checkout_key(root.base, checkout))
+        if isinstance(handles, dict) and handle in handles.values():
+            return checkout
+    return root.project_dir
 
 
 def at_root(caller: Caller, root: str) -> Caller | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from amq.core.tree import config, coop, layout, peers, roots, setup
+from amq.core.tree.provision import Project as Project
+from amq.core.tree.provision import Step as Step
 from amq.errors import AmqError
 
 if TYPE_CHECKING:
@@ -52,6 +54,21 @@ def join(root: Root, handle: str) -> None:
 
 def create_session(root: Root, name: str) -> Json:
     return setup.create_session(root, name)
+
+
+def session(root: Root, name: str) -> Root:
+    """A session that exists in this root's tree, whatever the terminal is pinned to."""
+    layout.session_root(root.base, layout.check_session(name))
+    return root.in_session(name)
+
+
+def session_problem(name: str) -> str:
+    """Why no session can have this name, or ""."""
+    try:
+        layout.check_session(name)
+    except AmqError as error:
+        return str(error)
+    return ""
 
 
 def list_sessions(root: Root) -> Json:

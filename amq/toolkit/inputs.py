@@ -95,7 +95,7 @@ def ask(question: str) -> str | None:
     output.tell(question, end=" ")
     answer = byte = b""
     # Byte by byte: the rest of stdin may be meant for a program that we go on to run.
-    while sys.__stdin__ is not None and len(answer) < 100 and (byte := _read(0, 0)) not in (b"", b"\n"):
+    while sys.__stdin__ is not None and len(answer) < 4096 and (byte := _read(0, 0)) not in (b"", b"\n"):
         answer += byte
     if not os.isatty(0):
         output.tell("")

@@ -176,6 +176,6 @@ def test_tables_have_colour_at_a_terminal_only(app, line):
     assert ("[bold]x[/bold] :smile:" in plain) == line.startswith("list")
 
 
-@pytest.mark.parametrize("line", ["upgrade", "setup -y", "launch", "session resume x", "swarm list", "integration"])
+@pytest.mark.parametrize("line", ["upgrade", "swarm list", "integration"])
 def test_commands_that_are_not_provided_say_what_to_use(bare, line):
     assert "is not provided; " in bare.run(line, status=2).err

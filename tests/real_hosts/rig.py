@@ -40,7 +40,7 @@ _READY = {
 }
 # The hosts' one-time questions, and a person's answers. None is about amq's tools.
 _CONSENTS = {
-    r"Yes, I trust this folder": ("Down", "Enter"),
+    r"Yes, I trust this (folder|repository)": ("Down", "Enter"),
     r"Make auto mode your default": ("Escape",),
     r"1\. Trust and continue": ("Enter",),
     r"2\. Trust all and continue": ("Down", "Enter"),

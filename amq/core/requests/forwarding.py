@@ -136,7 +136,7 @@ def _as_sender(original: Message, route: Route, note: bytes) -> Sent:
     return pass_on(original, [found for found in left if found.problem or found.fate != "open"] or left, route, note)
 
 
-def _as_recipient(original: Message, route: Route, note: bytes) -> Sent:
+def as_recipient(original: Message, route: Route, note: bytes = b"") -> Sent:
     root, me = route.source, route.me
     if not message.is_request(original.header):
         return _send_copy(original, route, note, root.path, False, original.id)
@@ -167,7 +167,7 @@ def forward(route: Route, message_id: str, note: bytes = b"") -> tuple[str, Sent
     if box != "sent":
         if box == boxes.WITHDRAWN and not message.is_request(original.header):
             raise boxes.not_found(mailbox_dir, original._name)
-        return id_of(original._name), _as_recipient(original, route, note)
+        return id_of(original._name), as_recipient(original, route, note)
     if original.sender != me:
         raise AmqError(f"{me} has forwarded {original.id} already; only {original.to[0]} or {original.sender} can now")
     return original.id, _as_sender(original, route, note)

@@ -148,5 +148,6 @@ def _deliver(route: Route, recipients: list[str], message_id: str, data: bytes) 
     inboxes = {handle: f"{layout.mailbox(route.delivery, handle)}/inbox" for handle in recipients}
     if problem := delivery.deliver(inboxes, name, data, copy) or problem:
         route.source.ctx.warn(f"{message_id} was delivered, but your outbox has no copy of it: {problem}")
-    presence.touch(own)
+    if route.source.ctx.shows_presence:
+        presence.touch(own)
     return problem

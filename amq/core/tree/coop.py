@@ -6,6 +6,7 @@ import os
 
 from amq import fs, text
 from amq.core.tree import amqrc_edit, config, layout, pin, roots, setup
+from amq.core.tree.gitignore import add_queue
 from amq.core.tree.roots import Context, Root
 from amq.errors import AmqError, ContextError, NotFoundError
 
@@ -53,9 +54,7 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool,
         "agents": members,
         "amqrc_written": rewrite,
         "config_written": roster is None,
-        "gitignore_updated": gitignore
-        and not typed.startswith(("/", "~"))
-        and setup.ignore_in_git(ctx, directory, path),
+        "gitignore_updated": gitignore and not typed.startswith(("/", "~")) and add_queue(ctx, directory, path),
     }
 
 
@@ -71,7 +70,7 @@ def _exact_root(ctx: Context, given: str, me: str, *, create: bool, gitignore: b
         if not (root.session and config.roster(root.base) is not None):
             setup.write_roster(root.path, sorted({*DEFAULT_AGENTS, me}))
         if gitignore and not existed and not root.session and not given.startswith(("/", "~")):
-            setup.ignore_in_git(ctx, ctx.cwd, root.path)
+            add_queue(ctx, ctx.cwd, root.path)
     return root
 
 

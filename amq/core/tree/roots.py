@@ -83,6 +83,7 @@ class Context:
     """Where a call is made from: directory and environment, and where its warnings go."""
 
     minds_roster = True
+    shows_presence = True
 
     def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
         self.warn = warn

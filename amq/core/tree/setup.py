@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import stat
 
 from amq import clock, codec, fs, text
-from amq.core.tree import config, layout, roots
+from amq.core.tree import config, gitignore, layout, roots
 from amq.errors import AmqError, ContextError, NotFoundError, UsageError
 
 TYPE_CHECKING = False
@@ -69,9 +68,9 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool 
     write_roster(path, roster)
     typed = (given or ctx.var("AM_ROOT")).strip()
     if created and typed and not typed.startswith(("/", "~")):
-        ignore_in_git(ctx, ctx.cwd, path)
+        gitignore.add_queue(ctx, ctx.cwd, path)
     elif created and not typed and ctx.git_top:
-        ignore_in_git(ctx, ctx.git_top, path)
+        gitignore.add_queue(ctx, ctx.git_top, path)
     if created and (rivals := roots.rival_queues(ctx, path)):
         ctx.warn(
             f"another worktree of this repository has its own queue, {rivals[0]}; mail does not cross between them"
@@ -88,30 +87,6 @@ def project_top(ctx: Context) -> str:
     if ctx.git_top and not fs.exists(f"{ctx.git_top}/.git"):
         raise ContextError(f"{ctx.git_top} is a bare repository; run this in a worktree, or pass --root")
     return ctx.git_top or ctx.require_cwd()
-
-
-def ignore_in_git(ctx: Context, directory: str, root: str) -> bool:
-    """Add the queue and `.amqrc` to the directory's `.gitignore`. True if it changed."""
-    relative = os.path.relpath(root, directory)
-    if relative == "." or relative.startswith("../") or not relative.isprintable():
-        return False
-    pattern = "".join(f"\\{c}" if c in "\\*?[#!" else c for c in relative)
-    path = os.path.realpath(f"{directory}/.gitignore")
-    try:
-        old = fs.read(path, 16 * config.MAX_SIZE) if fs.exists(path) else b""
-        old = codec.to_utf8(old)  # Git cannot read UTF-16, so such a file was ignoring nothing.
-        present = {line.strip().strip(b"/") for line in old.split(b"\n")}
-        wanted = [line for line in (os.fsencode(pattern) + b"/", b".amqrc") if line.strip(b"/") not in present]
-        if not wanted:
-            return False
-        end = b"\r\n" if b"\r\n" in old else b"\n"
-        gap = b"" if not old else end if old.endswith(b"\n") else end * 2
-        mode = stat.S_IMODE(fs.mode_of(path)) or 0o644
-        fs.replace(path, old + gap + end.join((b"# Agent mail (amq)", *wanted, b"")), mode=mode)
-    except OSError as error:
-        ctx.warn(f"could not update {path} ({error.strerror}); add {relative}/ to it by hand")
-        return False
-    return True
 
 
 def launch_plan(ctx: Context) -> tuple[list[str], str]:

@@ -9,7 +9,7 @@ import pytest
 from support import AMQ, eventually
 
 import amq
-from amq.layers.team import adapters
+from amq.layers.team.workers import adapters
 
 AGENT = shlex.join([sys.executable, str(Path(__file__).with_name("acp_agent.py"))])
 

@@ -12,7 +12,7 @@ import pytest
 from support import eventually
 
 import amq
-from amq.layers.team import jobs
+from amq.layers.team.workers import jobs
 
 # It starts a child that ignores SIGTERM and a daemon that has left its session and its parent.
 FAMILY = """

@@ -9,9 +9,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import amq
-from amq.layers.team import jobs
-from amq.layers.team.board import Board
-from amq.layers.team.jobs import Job, Output, Runner
+from amq.layers.team.workers import jobs
+from amq.layers.team.workers.board import Board
+from amq.layers.team.workers.jobs import Job, Output, Runner
 
 _TICK = 0.25  # How soon a worker notices a signal or a cancel.
 _FIRST_REST, _LONGEST_REST = 30.0, 900.0

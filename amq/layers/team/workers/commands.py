@@ -14,9 +14,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.layers.team.adapters import Adapter
-    from amq.layers.team.jobs import Runner
-    from amq.layers.team.worker import Event
+    from amq.layers.team.workers.adapters import Adapter
+    from amq.layers.team.workers.jobs import Runner
+    from amq.layers.team.workers.worker import Event
     from amq.ops.caller import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Words
@@ -43,7 +43,7 @@ def _check(program: Sequence[str], agent: str | None, write: bool, senders: Sequ
 def _adapter(typed: str, write: bool) -> Adapter:
     import importlib.util
 
-    from amq.layers.team import adapters, children
+    from amq.layers.team.workers import adapters, children
 
     adapter = adapters.find(typed)
     step = f"install it, or name one of {', '.join(adapters.KNOWN)}"
@@ -89,18 +89,18 @@ def _environment(root: Root, me: str) -> dict[str, str]:
 
 def _runner(root: Root, me: str, program: Sequence[str], adapter: Adapter | None, write: bool) -> Runner:
     from amq.layer import Queue
-    from amq.layers.team.program import Program
+    from amq.layers.team.workers.program import Program
 
     if not adapter:
         return Program(program, _environment(root, me))
-    from amq.layers.team.agent import Agent
+    from amq.layers.team.workers.agent import Agent
 
     records = f"{Queue._of(root).extension_dir('team', me)}/conversations"
     return Agent(adapter, _environment(root, me), records, may_write=write)
 
 
 def _show(call: Call, event: Event) -> None:
-    from amq.layers.team.jobs import author
+    from amq.layers.team.workers.jobs import author
 
     found = event.message
     if call.json:
@@ -163,8 +163,8 @@ def worker(
         amq worker --me reviewer --agent codex
         amq worker --me counter -- wc -w
     """
-    from amq.layers.team import children
-    from amq.layers.team.worker import Rules, Worker
+    from amq.layers.team.workers import children
+    from amq.layers.team.workers.worker import Rules, Worker
     from amq.library.mailbox import Mailbox
     from amq.ops.caller import Resident
 

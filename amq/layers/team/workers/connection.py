@@ -14,10 +14,11 @@ import acp
 from acp import schema
 
 import amq
-from amq.layers.team import children, jobs
-from amq.layers.team.adapters import Access
-from amq.layers.team.jobs import Job
-from amq.layers.team.turn import Turn
+from amq.layers.team import processes
+from amq.layers.team.workers import children, jobs
+from amq.layers.team.workers.adapters import Access
+from amq.layers.team.workers.jobs import Job
+from amq.layers.team.workers.turn import Turn
 
 T = TypeVar("T")
 _TICK = 0.1
@@ -147,7 +148,7 @@ class Connection:
         await process.wait()
 
     async def _end(self, process: asyncio.subprocess.Process) -> None:
-        family = children.descendants(process.pid) if process.returncode is None else set()
+        family = processes.descendants(process.pid) if process.returncode is None else set()
         with suppress(ConnectionError, TimeoutError):
             await asyncio.wait_for(self._take_leave(process), _TO_END)
         children.end(process.pid, self._mark, family)

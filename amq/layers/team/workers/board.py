@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Literal
 
 import amq
-from amq.layers.team.jobs import author
+from amq.layers.team.workers.jobs import author
 
 _State = Literal["working", "idle", "limited"]
 # Other workers on the handle write the same record, and one that stays unchanged counts as "no activity".

@@ -6,8 +6,8 @@ from typing import Any
 
 from acp import schema
 
-from amq.layers.team import jobs
-from amq.layers.team.jobs import Job
+from amq.layers.team.workers import jobs
+from amq.layers.team.workers.jobs import Job
 
 _READING = ("read", "search", "think")
 _TICKS = {"completed": "[x]", "in_progress": "[>]", "pending": "[ ]"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from amq.layers.team.jobs import Job, author
+from amq.layers.team.workers.jobs import Job, author
 
 AFTER_A_REFUSAL = "That was not allowed, and nobody is here to allow it. Go on without it, and give your reply."
 _SHOWN = 200_000  # Bytes of attachments that stand in the prompt itself. The agent can read the rest from their files.

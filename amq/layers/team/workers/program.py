@@ -8,8 +8,9 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from amq.layers.team import children
-from amq.layers.team.jobs import Failed, Job, Limited, Tail, is_about_quota
+from amq.layers.team import processes
+from amq.layers.team.workers import children
+from amq.layers.team.workers.jobs import Failed, Job, Limited, Tail, is_about_quota
 
 _TICK = 0.1
 _LAST_WORDS = 1.0  # For a child that still writes after the command has ended, such as a `tee`.
@@ -32,7 +33,7 @@ class Program:
             try:
                 _Exchange(process, job, errors).run()
             except BaseException as error:
-                children.end(process.pid, mark, children.descendants(process.pid))
+                children.end(process.pid, mark, processes.descendants(process.pid))
                 if isinstance(error, Failed):
                     raise Failed(errors.after(str(error))) from None
                 raise

@@ -16,11 +16,11 @@ from contextlib import ExitStack, contextmanager
 
 import amq
 from amq import layer
-from amq.layers.team import prompt
-from amq.layers.team.adapters import Access, Adapter
-from amq.layers.team.connection import Connection
-from amq.layers.team.jobs import Job
-from amq.layers.team.turn import Turn
+from amq.layers.team.workers import prompt
+from amq.layers.team.workers.adapters import Access, Adapter
+from amq.layers.team.workers.connection import Connection
+from amq.layers.team.workers.jobs import Job
+from amq.layers.team.workers.turn import Turn
 
 _KEPT_RUNNING = 8
 _NUDGES = 3

@@ -1,0 +1,306 @@
+"""`launch`, `session resume` and `stop`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from amq.errors import AmqError, NotFoundError, UsageError, describe
+from amq.layer import Queue
+from amq.layers.team.launch import consent, plan, rules, seats, stopping
+from amq.layers.team.launch.launching import Launch
+from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
+from amq.layers.team.launch.plan import Plan
+from amq.ops import places, queues
+from amq.toolkit import inputs, output
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
+
+if TYPE_CHECKING:
+    from amq.ops.caller import Root
+    from amq.toolkit.declare import Name, Repeated, Words
+
+
+def own_program() -> list[str]:
+    """By its path, since a tmux server may have another PATH."""
+    is_script = os.path.basename(sys.argv[0]) == "amq"
+    return [os.path.abspath(sys.argv[0])] if is_script else [sys.executable, "-P", "-m", "amq"]
+
+
+def unpinned() -> dict[str, str]:
+    """The environment, less what says whose terminal this is. An agent, or a worker's job, may launch others."""
+    personal = (*places.PIN_VARIABLES, *places.HOST_VARIABLES, seats.MARK, "AMQ_JOB")
+    return {name: value for name, value in os.environ.items() if name not in personal}
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    try:
+        yield
+    except plan.Problems as error:
+        for line in error.lines:
+            output.tell(line)
+        raise
+
+
+def _plan(call: Call) -> Plan:
+    if not (path := call.ctx.nearest(plan.FILE)):
+        raise NotFoundError(f"this project has no {plan.FILE}; plan its team with `amq setup`")
+    with reporting():
+        if (found := Plan(plan.project_of(path))).problems:
+            raise plan.Problems(rules.problems(found), "nothing was started")
+    return found
+
+
+def _root(call: Call, team: Plan, session: str | None) -> Root:
+    """The session of the plan's own queue, whichever this terminal is pinned to."""
+    there = places.in_directory(call, team.project)
+    if not (there and os.path.isdir(there.root().base)):
+        raise NotFoundError("this project has a plan, but no queue yet; make it with `amq setup -y`")
+    if call.given_root:
+        named = call.own_root()
+        if not (named.session and there.root().same_tree(named.path)):
+            raise UsageError(f"{named.path} is not a session of this project's queue; use --session NAME")
+        session = named.session
+    return queues.session(there.root(), session or team.default_session)
+
+
+def team_root(call: Call, session: str | None) -> Root:
+    """The root that is named or pinned. Otherwise the plan's default session, since that is where its team is."""
+    if session is None and not (call.given_root or call.ctx.var("AM_ROOT")) and (path := call.ctx.nearest(plan.FILE)):
+        with suppress(NotFoundError):
+            return queues.session(call.root(), Plan(plan.project_of(path)).default_session)
+    return call.own_root(session)
+
+
+class LaunchFlags:
+    """
+    Flags:
+        launcher: tmux, commands to only print what to run, or auto for your preference.
+        fresh: Begin new conversations.
+        allow_fresh_fallback: Begin a new conversation where the saved one cannot be resumed.
+        approve: Give consent to the plan that has this digest, as a script must.
+        arg: HANDLE=WORD or HOST=WORD: an argument of your own for those agents. Repeat it for several.
+        rebind: Ask what to do with agents that run in another tmux than the named launcher uses.
+        require_agent: Exit 6 if no agent runs or can be started.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        *,
+        launcher: Name = "auto",
+        fresh: bool = False,
+        allow_fresh_fallback: bool = False,
+        approve: Name | None = None,
+        arg: Repeated = (),
+        rebind: bool = False,
+        require_agent: bool = False,
+    ) -> None:
+        if fresh and allow_fresh_fallback:
+            raise UsageError("--fresh and --allow-fresh-fallback exclude each other; use one")
+        if rebind and launcher == "auto":
+            raise UsageError("--rebind moves the team to a launcher; name one with --launcher")
+        if approve:
+            consent.check_digest(approve, "--approve")
+        self.call, self.launcher, self.approve, self.arguments = call, launcher.strip(), approve, arg
+        self.fresh, self.allow_fresh_fallback = fresh, allow_fresh_fallback
+        self.rebind, self.require_agent = rebind, require_agent
+        self.may_ask = os.isatty(0) and not call.json
+
+    def wishes(self, team: Plan, *, resumes_only: bool) -> Wishes:
+        names = {name for agent in team.agents for name in (agent.handle, agent.host and agent.host.name)}
+        arguments = [(whom, word) for whom, _, word in (typed.partition("=") for typed in self.arguments)]
+        for typed, (whom, word) in zip(self.arguments, arguments, strict=True):
+            if not word or whom not in names:
+                example = f"{team.agents[0].handle}=--verbose"
+                raise UsageError(f'--arg "{typed}" needs a handle or host of the plan, as in --arg {example}')
+        return Wishes(resumes_only, self.fresh, self.allow_fresh_fallback, arguments)
+
+
+def _has_consent(flags: LaunchFlags, launch: Launch) -> bool:
+    project, team = launch.plan.project, launch.team
+    if flags.approve and flags.approve != team.digest:
+        output.warn("the plan no longer has the digest that --approve names")
+    elif team == (earlier := consent.approved(project)):
+        return True
+    elif flags.approve:
+        consent.approve(project, team)
+        return True
+    elif not flags.call.json:
+        output.tell("The plan has changed since you approved it:" if earlier else f"{plan.FILE} would run:")
+        for line in team.in_words(earlier):
+            output.tell(line)
+        if flags.may_ask and inputs.confirm("Allow this, until the plan changes?"):
+            consent.approve(project, team)
+            return True
+    return False
+
+
+def _settle_launcher(flags: LaunchFlags, launch: Launch) -> str:
+    """Returns what the person must do first, or ""."""
+    if not launch.choose_launcher(flags.launcher):
+        launch.halt("launcher_not_available")
+        return f"The launcher {flags.launcher} is not available. Use commands, or tmux 3.2 or later."
+    if not (elsewhere := launch.out_of_place()):
+        return ""
+    names = ", ".join(member.handle for member in elsewhere)
+    if flags.rebind and flags.may_ask:
+        answer = inputs.ask(f"Still running in tmux: {names}. Close those windows, or leave them? [Close/leave]")
+        if answer in ("", "c", "close"):
+            launch.move(elsewhere)
+        if answer in ("", "c", "close", "l", "leave"):
+            return ""
+    launch.halt("rebind_required")
+    socket = elsewhere[0].seat.terminal().get("socket")
+    step = f"End them with `amq stop`, or on a terminal add --launcher {launch.backend} --rebind."
+    return f"Still running in the tmux of {socket}: {names}. {step}"
+
+
+def _prepare(root: Root, launch: Launch, member: Member) -> None:
+    """What `amq start` would see to, but without a question."""
+    from amq.hosts import catalog
+    from amq.hosts import launch as starting
+
+    assert member.start
+    launch.make_directory(member)
+    queues.join(root, member.handle)
+    host, ctx = member.start.host, places.unpinned_in(root.ctx, member.directory)
+    starting.fixed_handle(ctx, host, member.handle)
+    try:
+        if host in catalog.HOSTS and not starting.complete_install(ctx, host, bool, member.handle):
+            raise AmqError(f"run `amq install {member.handle}={host}` to complete it")
+    except AmqError as error:
+        output.warn(f"{member.handle} starts without amq's tools and hooks: {error}")
+
+
+def _start(flags: LaunchFlags, root: Root, launch: Launch) -> str:
+    """Returns what the person must do, or ""."""
+    needs_consent = launch.wanted or (launch.team.starts and (flags.approve or flags.rebind))
+    if needs_consent and not _has_consent(flags, launch):
+        launch.halt("untrusted_config_digest")
+        return f"To allow it, answer y on a terminal, or add --approve {launch.team.digest}"
+    if any(member.is_wanted or member.is_running for member in launch.members) and (
+        step := _settle_launcher(flags, launch)
+    ):
+        return step
+    with launch.alone():
+        for member in launch.wanted:
+            try:
+                _prepare(root, launch, member)
+            except (AmqError, OSError) as error:
+                member.hold_back(1, describe(error))
+        if launch.wanted:
+            launch.start()
+        else:
+            launch.start_nobody(require_agent=flags.require_agent)
+    return "" if launch.wanted or any(member.is_running for member in launch.members) else "No agent was started."
+
+
+def _lines(launch: Launch) -> Iterator[str]:
+    width = max(len(member.handle) for member in launch.members)
+    for member in launch.members:
+        words = member.words
+        if member.is_wanted and launch.outcome != "action_required":
+            conversation = "its own conversation" if member.conversation else "a new conversation"
+            place = f", in {os.path.relpath(member.directory)}" if member.worktree else ""
+            words = f"{member.agent.command[0]}, with {conversation}{place}" + (f" ({words})" if words else "")
+        elif not (member.is_wanted or member.is_running):
+            words = f"not started: {words}"
+        yield f"{member.handle:{width}}  {words}"
+    if launch.commands:
+        yield from ("", "Run each line in a terminal of its own:", *(one["line"] for one in launch.commands))
+
+
+def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> int:
+    call = flags.call
+    if session and (problem := plan.name_problem(session)):
+        raise UsageError(f"the session {problem}")
+    team = _plan(call)
+    wishes, root = flags.wishes(team, resumes_only=resumes_only), _root(call, team, session)
+    launch = Launch(team, Queue._of(root), wishes, own_program(), unpinned())
+    step = _start(flags, root, launch)
+    lines = [*_lines(launch), *filter(None, [step])]
+    if target := not step and launch.window_session():
+        own = "" if root.session == team.default_session else f" --session {root.session}"
+        lines.append(f"The team runs in tmux. `amq launch{own}` shows it, and `amq stop{own}` ends it.")
+        lines.append(f'To write to it from a shell: eval "$(amq env --session {root.session} --me user)"')
+    call.emit(launch.report(), *lines)
+    if target and flags.may_ask and os.isatty(1) and launch.code != MUST_ACT:
+        launch.tmux.attach(target)
+    return launch.code
+
+
+@command(first=LaunchFlags)
+def launch(flags: LaunchFlags, *, session: Name | None = None) -> int:
+    """Start the team that `amq setup` has planned, or those of it that have ended.
+
+    Each agent gets a tmux window, is pinned to the session, is woken by mail, and goes on with its own conversation.
+    A new or changed plan needs your consent first. On a terminal, it then shows the team.
+
+    Flags:
+        session: The session. Default: the plan's.
+        root: The session, by its root.
+        me: Not used.
+        strict: Not used.
+
+    Example:
+        amq launch
+    """
+    if session and flags.call.given_root:
+        raise UsageError("--session and --root both name the session; use one of them")
+    return _launch(flags, session, resumes_only=False)
+
+
+@command(common="me json strict", first=LaunchFlags)
+def resume(flags: LaunchFlags, name: Name) -> int:
+    """Bring a session's agents back, each into its own conversation.
+
+    It is as `launch`, but starts no agent that has never run in this session.
+
+    Flags:
+        name: The session.
+        me: Not used.
+        strict: Not used.
+
+    Example:
+        amq session resume collab
+    """
+    return _launch(flags, name, resumes_only=True)
+
+
+@command(common="root json", ours=True)
+def stop(call: Call, handles: Words = (), *, session: Name | None = None) -> None:
+    """End agents that `launch` has started, with all that they have started in turn.
+
+    Their mail, conversations and worktrees stay, and `launch` brings them back.
+
+    Flags:
+        handles: The agents. Default: all of the session.
+        session: The session. Default: this terminal's, or else the plan's.
+
+    Example:
+        amq stop coder
+    """
+    queue = Queue._of(team_root(call, session))
+    if unknown := [handle for handle in handles if handle not in queue.handles()]:
+        raise NotFoundError(f"there is no {', '.join(unknown)} in {queue.root}; see who is with `amq status`")
+    chosen = [seats.Seat(queue, handle) for handle in dict.fromkeys(handles or queue.handles())]
+    stopped = [seat.handle for seat in stopping.with_processes(chosen)]
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # This may run in the terminal of one of them.
+    stopping.stop(chosen)
+    for seat in chosen:
+        if seat.is_taken():
+            output.warn(f"{seat.handle} runs on, out of reach, on {seat.terminal().get('machine')}; end it there")
+    everyone = [seats.Seat(q, handle) for q in map(queue.sibling, queue.sessions()) for handle in q.handles()]
+    others = sorted({seat.queue.session for seat in stopping.with_processes(everyone)} - {queue.session})
+    place = f"session {queue.session}" if queue.session else "the base root"
+    call.emit(
+        {"schema_version": 1, "session": queue.session, "stopped": stopped},
+        f"Stopped {', '.join(stopped)}." if stopped else f"Nothing to stop in {place}.",
+        *(f"Another team runs on; to end it: amq stop --session {name}" for name in others),
+    )

@@ -1,0 +1,106 @@
+"""The plan that the person has approved. It is kept outside the checkout, and agents are started from it alone."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import stat
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+import platformdirs
+
+import amq
+from amq import layer
+from amq.layers.team.launch.rules import is_within
+
+
+class ActionNeeded(amq.AmqError):
+    code = "action_required"
+    exit_status = 6
+
+
+def digest_of(value: object) -> str:
+    return f"sha256:{hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()}"
+
+
+def check_digest(typed: str, flag: str) -> None:
+    if not re.fullmatch(r"sha256:[0-9a-f]{64}", typed):
+        raise amq.UsageError(f"{flag} takes a digest, sha256: and 64 hex digits; copy the whole of it")
+
+
+@dataclass
+class Start:
+    """All that decides what runs for one agent. `cwd` starts at the project, or at the same place in a worktree."""
+
+    host: str
+    argv: list[str]
+    wrapper: list[str]
+    env: dict[str, str]
+    cwd: str
+    in_worktree: bool
+    resume_policy: str
+    prompt: str
+
+    def __str__(self) -> str:
+        words = [*(f"{name}={value}" for name, value in self.env.items()), *self.wrapper, *self.argv]
+        parts = [shlex.join(words)]
+        parts += [f"in {shlex.quote(self.cwd)}"] if self.cwd != "." else []
+        parts += ["in its own worktree"] if self.in_worktree else []
+        parts += ["never resumed"] if self.resume_policy != "resume" else []
+        parts += [f"first prompt {json.dumps(self.prompt, ensure_ascii=False)}"] if self.prompt else []
+        return ", ".join(parts)
+
+
+@dataclass
+class Team:
+    queue: str
+    starts: dict[str, Start]  # By handle.
+
+    @property
+    def digest(self) -> str:
+        return digest_of(asdict(self)) if self.starts else ""
+
+    def in_words(self, earlier: Team | None) -> Iterator[str]:
+        width = max(map(len, self.starts))
+        for handle, start in self.starts.items():
+            before = earlier.starts.get(handle) if earlier else start
+            yield f"  {handle:{width}}  {start}" + ("" if before == start else "  (changed)" if before else "  (new)")
+            if before and before != start:
+                yield f"  {'':{width}}  was {before}"
+        if earlier and (left := [handle for handle in earlier.starts if handle not in self.starts]):
+            yield f"  No longer: {', '.join(left)}"
+        if earlier and earlier.queue != self.queue:
+            yield f"  The queue is now {self.queue}, and was {earlier.queue}"
+
+
+def _path(project: str) -> str:
+    directory = platformdirs.user_state_dir("amq")
+    if is_within(directory, project):
+        step = "set XDG_STATE_HOME to a directory outside it"
+        raise ActionNeeded(f"your consent would be kept in {directory}, which lies in the project; {step}")
+    # Not by the device, whose number may change at a reboot.
+    checkout = digest_of([os.path.realpath(project), os.stat(project).st_ino])
+    return f"{directory}/approved-plans/{checkout[-32:]}.json"
+
+
+def approved(project: str) -> Team | None:
+    """A record that is damaged, or that others could have written, counts as none."""
+    path = _path(project)
+    try:
+        info = os.lstat(path)
+        if stat.S_IMODE(info.st_mode) != 0o600 or info.st_uid != os.geteuid():
+            return None
+        record = json.loads(layer.read_file(path, 16 << 20) or b"")
+        team = Team(record["queue"], {handle: Start(**start) for handle, start in record["starts"].items()})
+        return team if team.digest == record["digest"] else None
+    except (OSError, amq.AmqError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def approve(project: str, team: Team) -> None:
+    record = {"project": project, "digest": team.digest, **asdict(team)}
+    layer.write_file(_path(project), json.dumps(record, indent=2).encode() + b"\n")

@@ -1,0 +1,198 @@
+"""One launch of a plan in a session. It starts the agents that are missing, and leaves the others alone."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import amq
+from amq import layer
+from amq.layers.team.launch import probes, rules, stopping, tmux
+from amq.layers.team.launch.consent import Team
+from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
+from amq.layers.team.launch.plan import Plan
+from amq.layers.team.launch.seats import MARK
+
+_TO_START = 20
+_FOR_ANOTHER = 120
+
+
+class Launch:
+    """`program` starts amq, and `env` is for a tmux server that has to be started."""
+
+    def __init__(
+        self, plan: Plan, queue: layer.Queue, wishes: Wishes, program: Sequence[str], env: Mapping[str, str]
+    ) -> None:
+        self.plan, self.queue, self._wishes, self._program, self._env = plan, queue, wishes, program, env
+        self.tmux, self.tmux_session = tmux.Tmux(env), tmux.session_name(plan.project, queue.session)
+        self.members = [Member(agent, plan, queue) for agent in plan.agents]
+        self.team = Team(queue.base, {m.handle: m.start for m in self.members if m.start})
+        self.backend = self.outcome = self.reason = ""
+        self.commands: list[dict[str, Any]] = []
+        self.in_tmux: list[Member] = []  # Of this terminal's server.
+        self.in_other_tmux: list[Member] = []
+        self._closing: list[Member] = []
+        self._code = 0
+        for member in self.members:
+            if member.seat.is_taken():
+                self._find(member)
+        self._choose_conversations([m for m in self.members if m.start and not m.is_running])
+
+    def _find(self, member: Member) -> None:
+        """Where a running agent is."""
+        terminal = member.seat.terminal()
+        pid, socket = terminal.get("pid"), str(terminal.get("socket") or "")
+        if socket and pid in self.tmux.panes():
+            self.in_tmux.append(member)
+        elif socket and stopping.with_processes([member.seat]) and pid not in tmux.Tmux(self._env, socket).panes():
+            return self._closing.append(member)  # Its window has gone, and it has yet to.
+        elif socket:
+            self.in_other_tmux.append(member)
+        member.is_running = True
+        if self._wishes.fresh:
+            step = f"for a new conversation, first run `amq stop {member.handle} --session {self.queue.session}`"
+            member.hold_back(MUST_ACT, "already_running", f"it is running; {step}", "action_required")
+        elif not member.code:
+            member.hold_back(0, "already_running", "running already", "resumed")
+
+    def _choose_conversations(self, members: list[Member]) -> None:
+        paths = {member: member.start.argv[0] for member in members if member.start}
+        found = probes.probe({path: member.agent.host for member, path in paths.items() if member.agent.host})
+        for member, path in paths.items():
+            member.choose_conversation(found[path], self._wishes)
+
+    @property
+    def wanted(self) -> list[Member]:
+        return [member for member in self.members if member.is_wanted]
+
+    def halt(self, reason: str, words: str = "not started") -> None:
+        """Start nobody, until a person has acted."""
+        self.outcome, self.reason, self._code = "action_required", reason, MUST_ACT
+        for member in self.wanted:
+            member.code, member.reason, member.words = MUST_ACT, reason, words
+
+    def choose_launcher(self, named: str) -> bool:
+        """False if it is not available."""
+        if named == "auto":
+            preference = ["tmux"] if self.in_tmux or self.in_other_tmux else self.plan.launchers
+            named = "tmux" if self._prefers_tmux(preference) else "commands"
+        elif named != "commands" and not (named == "tmux" and self.tmux.is_available()):
+            return False
+        self.backend = named
+        return True
+
+    def _prefers_tmux(self, preference: list[str]) -> bool:
+        usable = [name for name in preference if name in ("tmux", "commands")]
+        return usable[:1] == ["tmux"] and self.tmux.is_available()
+
+    def out_of_place(self) -> list[Member]:
+        """Those that run in a tmux which this launch does not use."""
+        return self.in_other_tmux + (self.in_tmux if self.backend != "tmux" else [])
+
+    def move(self, members: list[Member]) -> None:
+        """Have these end and start again here, unless they run on another machine."""
+        here = stopping.with_processes([member.seat for member in members])
+        moving = [member for member in members if member.seat in here and member.start]
+        for member in moving:
+            member.is_running, member.code, member.reason, member.words = False, 0, "", ""
+        self._choose_conversations(moving)
+        self._closing += [member for member in moving if member.is_wanted]
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Wait for any other launch in this project, and leave out the agents that it has started."""
+        with layer.locked(f"{self.plan.project}/.amq", _FOR_ANOTHER):
+            for member in self.wanted:
+                if member not in self._closing and member.seat.is_taken():
+                    self._find(member)
+            yield
+
+    def make_directory(self, member: Member) -> None:
+        if member.worktree:
+            member.worktree.make()
+            if not rules.is_within(member.directory, member.worktree.path):
+                raise amq.AmqError(f"a symlink leads {member.directory} out of the worktree; remove that link")
+            os.makedirs(member.directory, exist_ok=True)  # Git has no empty or untracked ones.
+
+    def _command(self, member: Member) -> dict[str, Any]:
+        assert member.start
+        argv = [*self._program, "__agent", self.plan.project, self.queue.session, member.handle]
+        argv += ["--fresh"] if self._wishes.fresh or member.disposition == "fresh_after_stale" else []
+        argv += [] if member.can_resume else ["--cannot-resume"]
+        argv += ["--in-window"] if self.backend == "tmux" else []
+        argv += [f"--arg={word}" for word in member.own_arguments(self._wishes)]
+        env = member.start.env | {MARK: member.seat.mark}
+        run = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *argv])
+        line = f"cd {shlex.quote(member.directory)} && {'exec ' if self.backend == 'tmux' else ''}{run}"
+        return {"handle": member.handle, "argv": argv, "cwd": member.directory, "env": env, "line": line}
+
+    def start(self) -> None:
+        stopping.stop([member.seat for member in self._closing if member.is_wanted])
+        if self.backend == "tmux":
+            self._open_windows()
+        else:
+            self._print_commands()
+
+    def _print_commands(self) -> None:
+        self.outcome = self.reason = "commands_emitted"
+        for member in self.wanted:
+            self.commands.append(self._command(member))
+            member.code, member.reason = MUST_ACT, member.reason or "commands_emitted"
+            if not member.seat.conversation():
+                member.seat.remember({"is_printed": True})
+
+    def _open_windows(self) -> None:
+        opened: dict[int, Member] = {}
+        for member in self.wanted:
+            try:
+                line = self._command(member)["line"]
+                opened[self.tmux.open(self.tmux_session, member.handle, line, self.plan.project)] = member
+            except amq.AmqError as error:
+                member.hold_back(error.exit_status, str(error))
+        deadline = time.monotonic() + _TO_START
+        for pid, member in opened.items():
+            while member.seat.terminal().get("pid") != pid and time.monotonic() < deadline and pid in self.tmux.panes():
+                time.sleep(0.05)
+            if member.seat.terminal().get("pid") == pid:
+                self.in_tmux.append(member)
+                self.outcome = "created"
+            else:
+                member.hold_back(1, "it did not come up in its window; to see why, use --launcher commands")
+
+    def window_session(self) -> str:
+        """The tmux session that has the team now, or ""."""
+        panes = self.tmux.panes() if self.backend == "tmux" else {}
+        return next(filter(None, (panes.get(m.seat.terminal().get("pid", 0)) for m in self.in_tmux)), "")
+
+    def start_nobody(self, *, require_agent: bool) -> None:
+        if self.code:
+            self.outcome = "action_required" if self.code == MUST_ACT else ""
+        elif require_agent and not any(member.is_running for member in self.members):
+            self.halt("no_agent_launched")
+        else:
+            self.outcome = "attached" if self.in_tmux and self.backend == "tmux" else "no_action"
+
+    @property
+    def code(self) -> int:
+        return max(self._code, *(member.code for member in self.members))
+
+    def report(self) -> dict[str, Any]:
+        able = [
+            member.plan_row() for member in self.members if member.start and (member.is_wanted or member.is_running)
+        ]
+        return {
+            "session": self.queue.session,
+            "backend": self.backend,
+            "outcome": self.outcome,
+            "aggregate_code": self.code,
+            "reason": self.reason or next((member.reason for member in self.members if member.code), ""),
+            "agents": [member.row() for member in self.members],
+            "commands": self.commands,
+            "plan": {"version": 1, "agents": able} if able else None,
+            "semantic_digest": self.team.digest if able else "",
+            "recovery": None,
+        }

@@ -1,0 +1,163 @@
+"""A project's plan: who is in its team. Two of its files are Go AMQ's, and the third has what those cannot hold."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import amq
+from amq.layers.team.launch import hosts
+from amq.layers.team.launch.fields import Fields, quoted
+
+FILE, LOCAL_FILE, TEAM_FILE = ".amq/launch.json", ".amq/launch.local.json", ".amq/team.json"
+LAUNCHERS = ("cmux", "ghostty", "tmux", "commands")
+DEFAULT_SESSION = "collab"
+MOST_AGENTS = 100
+_AGENT_KEYS = ("handle", "adapter", "command", "resume_policy", "env", "cwd", "wrapper", "initial_input")
+_MOST_SHOWN = 50
+
+
+class Problems(amq.AmqError):
+    """Several at once, each to be shown on a line of its own."""
+
+    code = "bad_config"
+
+    def __init__(self, problems: list[str], outcome: str, exit_status: int = 1) -> None:
+        count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
+        super().__init__(f"{outcome}, because of {count}" + (" above" if len(problems) <= _MOST_SHOWN else ""))
+        self.lines, self.exit_status = problems[:_MOST_SHOWN], exit_status
+
+
+def name_problem(name: str) -> str:
+    """For a handle or a session."""
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_-]{0,99}", name):
+        return ""
+    return f"{quoted(name)} is not a valid name; use up to 100 of a-z, 0-9, _ and -, and no leading -"
+
+
+def handle_problem(handle: str) -> str:
+    return '"user" is the person; give the agent another handle' if handle == "user" else name_problem(handle)
+
+
+def launcher_problems(names: list[str]) -> list[str]:
+    problems = [f"{quoted(name)} is no launcher; use tmux or commands" for name in names if name not in LAUNCHERS]
+    return problems + [f"{name} is there twice; keep one" for name in LAUNCHERS if names.count(name) > 1]
+
+
+@dataclass
+class Agent:
+    handle: str
+    command: list[str]
+    adapter: str
+    resume_policy: str = "resume"
+    env: dict[str, Any] = field(default_factory=dict)
+    cwd: str = ""
+    wrapper: list[str] = field(default_factory=list)
+    prompt: str = ""
+    prompt_digest: str = ""
+    file: str = ""
+    place: str = ""
+
+    @property
+    def host(self) -> hosts.Host | None:
+        return hosts.named(self.adapter)
+
+    def entry(self) -> dict[str, Any]:
+        """As a file has it."""
+        entry = {key: getattr(self, key) for key in _AGENT_KEYS[:6] if getattr(self, key)}
+        if self.wrapper:
+            entry["wrapper"] = {"executable": self.wrapper[0]} | (
+                {"args": self.wrapper[1:]} if self.wrapper[1:] else {}
+            )
+        if self.prompt:
+            entry["initial_input"] = {"kind": "argument", "value": self.prompt, "sha256": self.prompt_digest}
+        return entry
+
+
+def _agent(entry: Fields, file: str) -> Agent:
+    handle, command = entry.get("handle", "", required=True), entry.words("command", required=True)
+    if handle and (problem := handle_problem(handle)):
+        entry.complain("handle", problem)
+    agent = Agent(handle, command, entry.get("adapter", "") or "".join(command[:1]), file=file, place=entry.place)
+    agent.resume_policy = entry.choice("resume_policy", ("resume", "fresh", "disabled"))
+    agent.env, agent.cwd = entry.get("env", dict[str, Any]()), entry.get("cwd", "")
+    if agent.host:
+        agent.adapter = agent.host.adapter
+    if wrapper := entry.within("wrapper", ("executable", "args")):
+        agent.wrapper = [path := wrapper.get("executable", "", required=True), *wrapper.words("args")]
+        if path and not (os.path.isabs(path) and path == os.path.normpath(path)):
+            wrapper.complain("executable", f"{quoted(path)} must be an absolute path, without ~, . or ..")
+    if first := entry.within("initial_input", ("kind", "value", "sha256")):
+        first.choice("kind", ["argument"])
+        agent.prompt, agent.prompt_digest = first.get("value", "", required=True), first.get("sha256", "")
+    return agent
+
+
+class Plan:
+    """`problems` has what is wrong with the form of its files. `rules` judges what they ask for."""
+
+    def __init__(self, project: str) -> None:
+        self.project = project
+        self.exists = os.path.lexists(f"{project}/{FILE}")
+        self.problems: list[str] = []
+        self.agents: list[Agent] = []
+        self.default_session = DEFAULT_SESSION
+        self.launchers: list[str] = []  # Empty without the local file.
+        self.worktrees = False
+        if os.path.islink(f"{project}/.amq"):
+            self.problems.append(".amq: it is a symlink; put a real directory in its place")
+            return
+        if shared := Fields.of_file(project, FILE, ("default_session", "agents", "layout"), self.problems):
+            self._read_shared(shared)
+        if team := Fields.of_file(project, TEAM_FILE, ("worktrees", "agents"), self.problems):
+            self.worktrees = team.get("worktrees", False)
+            self._add_agents(team, TEAM_FILE)
+        if local := Fields.of_file(project, LOCAL_FILE, ["launcher_preference"], self.problems):
+            self._read_local(local)
+
+    def _read_shared(self, file: Fields) -> None:
+        self.default_session = file.get("default_session", "") or DEFAULT_SESSION
+        if problem := name_problem(self.default_session):
+            file.complain("default_session", problem)
+        if layout := file.within("layout", ["type"]):
+            layout.choice("type", ["columns"])
+        self._add_agents(file, FILE)
+
+    def _add_agents(self, file: Fields, name: str) -> None:
+        entries = file.get("agents", list[Any](), required=name == FILE)
+        if len(self.agents) + len(entries) > MOST_AGENTS:
+            return file.complain("agents", f"a team has at most {MOST_AGENTS} agents; take some out")
+        for index, value in enumerate(entries):
+            entry = Fields(value, file.place_of(f"agents[{index}]"), _AGENT_KEYS, self.problems)
+            agent = _agent(entry, name)
+            if agent.handle and any(agent.handle == other.handle for other in self.agents):
+                entry.complain("handle", f"another agent is called {quoted(agent.handle)}; rename one")
+            if agent.command:
+                self.agents.append(agent)
+
+    def _read_local(self, file: Fields) -> None:
+        self.launchers = file.words("launcher_preference", required=True)
+        for problem in launcher_problems(self.launchers):
+            file.complain("launcher_preference", problem)
+        if self.launchers and "commands" not in self.launchers:
+            file.complain("launcher_preference", 'it must include "commands"; add that at the end')
+
+    def files(self) -> dict[str, dict[str, Any]]:
+        """What each file means, with its defaults filled in."""
+
+        def entries(name: str) -> list[dict[str, Any]]:
+            return [agent.entry() for agent in self.agents if agent.file == name]
+
+        shared = {"default_session": self.default_session, "agents": entries(FILE), "layout": {"type": "columns"}}
+        return {
+            FILE: {"schema": 1, **shared},
+            TEAM_FILE: {"schema": 1, "worktrees": self.worktrees, "agents": entries(TEAM_FILE)},
+            LOCAL_FILE: {"schema": 1, "launcher_preference": self.launchers},
+        }
+
+
+def project_of(path: str) -> str:
+    """From the path of the nearest `launch.json`. An agent's worktree has a copy of its project's."""
+    return re.sub(r"/\.amq/worktrees/.*", "", os.path.dirname(os.path.dirname(path)))

@@ -1,0 +1,101 @@
+"""The plan that `setup` would leave: the present one, with what the person has chosen."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from amq.layers.team import worktrees
+from amq.layers.team.launch import hosts, plan, probes, rules
+from amq.layers.team.launch.fields import quoted
+from amq.layers.team.launch.plan import Agent, Plan
+
+
+class Proposal:
+    """Whatever is wrong is collected, so that it can all be reported at once."""
+
+    def __init__(self, present: Plan) -> None:
+        self._present = present
+        self.plan = copy.deepcopy(present)
+        self.problems: list[str] = []
+        self.is_misuse = False
+        self._detected: dict[str, str] = {}
+        self._probed: set[str] = set()
+
+    def refuse(self, flag: str, problem: str, *, is_misuse: bool = False) -> None:
+        if problem:
+            self.problems.append(f"{flag}: {problem}")
+            self.is_misuse |= is_misuse
+
+    def _detect(self, wanted: Sequence[hosts.Host]) -> None:
+        self._detected |= probes.detect([host for host in wanted if host.name not in self._probed], self.plan.project)
+        self._probed |= {host.name for host in wanted}
+
+    def default_agents(self) -> list[str]:
+        if self._present.agents:
+            return [a.handle if a.handle == a.adapter else f"{a.handle}={a.adapter}" for a in self._present.agents]
+        self._detect(hosts.ALL)
+        return [host.adapter for host in hosts.ALL if host.name in self._detected]
+
+    def _kept(self, handle: str, host_word: str) -> Agent | None:
+        """A handle keeps its whole entry, unless it is given another host."""
+        same = (agent for agent in self._present.agents if agent.handle == handle)
+        return next((agent for agent in same if not host_word or agent.host == hosts.named(host_word)), None)
+
+    def _new(self, handle: str, host_word: str) -> Agent | None:
+        if not (host := hosts.named(host_word or handle)):
+            step = f"use one of {hosts.NAMES}" if host_word else f"give it one, as in {handle}=claude"
+            self.refuse("--agents", f"{quoted(host_word or handle)} is not a host; {step}", is_misuse=True)
+        elif host.name not in self._detected:
+            problem = f"{host.adapter} is not on PATH outside the project, or its --version fails; install it first"
+            self.refuse("--agents", problem, is_misuse=True)
+        else:
+            return Agent(handle, [self._detected[host.name]], host.adapter)
+        return None
+
+    def choose_agents(self, words: Sequence[str]) -> None:
+        """Each is HOST, HANDLE=HOST, or a handle that the plan has."""
+        wanted: dict[str, str] = {}
+        for handle, _, host_word in (word.partition("=") for word in words[: plan.MOST_AGENTS]):
+            if problem := plan.handle_problem(handle):
+                self.refuse("--agents", problem)
+            elif wanted.setdefault(handle, host_word) != host_word:
+                self.refuse("--agents", f"{handle} has two hosts; give each agent its own handle", is_misuse=True)
+        if len(words) > plan.MOST_AGENTS:
+            self.refuse("--agents", f"a team has at most {plan.MOST_AGENTS} agents; name fewer", is_misuse=True)
+        new = (hosts.named(word or handle) for handle, word in wanted.items() if not self._kept(handle, word))
+        self._detect(list(filter(None, new)))
+        chosen = (self._kept(handle, word) or self._new(handle, word) for handle, word in sorted(wanted.items()))
+        self.plan.agents = copy.deepcopy(list(filter(None, chosen)))
+        self._assign_files()
+
+    def _assign_files(self) -> None:
+        """Go AMQ refuses a plan with a host that it does not know, and one with no agent."""
+        for agent in self.plan.agents:
+            agent.file = plan.FILE if agent.host and agent.host.is_known_to_go else plan.TEAM_FILE
+        if all(agent.file == plan.TEAM_FILE for agent in self.plan.agents):
+            for agent in self.plan.agents:
+                agent.file = plan.FILE
+
+    def choose_session(self, name: str, check: Callable[[str], str]) -> None:
+        self.plan.default_session = name
+        self.refuse("--default-session", plan.name_problem(name) or check(name), is_misuse=True)
+
+    def choose_launchers(self, names: Sequence[str]) -> None:
+        self.plan.launchers = [*names, *([] if "commands" in names else ["commands"])]
+        for problem in plan.launcher_problems(self.plan.launchers):
+            self.refuse("--launcher-preference", problem)
+
+    def all_problems(self) -> list[str]:
+        found = rules.problems(self.plan) + self.problems
+        if self.plan.worktrees and (problem := worktrees.problem(self.plan.project)):
+            found.append(f"--worktrees: {problem}")
+        if not (found or self.plan.agents):
+            found.append(f"no host was found on PATH; install one of {hosts.NAMES}")
+        return found
+
+    def changed_files(self) -> dict[str, dict[str, Any]]:
+        """A file that means the same stays as it was typed."""
+        before = self._present.files()
+        return {name: content for name, content in self.plan.files().items() if content != before[name]}

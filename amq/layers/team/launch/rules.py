@@ -1,0 +1,104 @@
+"""What a committed plan may ask for. It comes with a clone, so it can neither name any program nor drop a guard."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from amq.layers.team.launch import hosts
+from amq.layers.team.launch.fields import quoted
+from amq.layers.team.launch.plan import Agent, Plan
+
+_VARIABLES = dict.fromkeys(("TERM", "COLORTERM", "LANG", "LC_ALL"), hosts.WORD) | {"NO_COLOR": "1|true"}
+_LONGEST_PROMPT = 100_000  # Bytes. Linux takes no argument of 128 KiB.
+
+_Found = Iterator[tuple[str, str]]  # A key, and its problem.
+
+
+def is_within(path: str, directory: str) -> bool:
+    return f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(directory).rstrip('/')}/")
+
+
+def lies_in(path: str, project: str) -> bool:
+    """Whether a program, or the link that leads to it, could have come with the project."""
+    return is_within(path, project) or is_within(os.path.dirname(path), project)
+
+
+def directory_of(agent: Agent, project: str) -> str:
+    return os.path.realpath(os.path.join(project, os.path.expanduser(agent.cwd)))
+
+
+def _has_controls(words: str) -> bool:
+    return any(unicodedata.category(letter) in ("Cc", "Cs") for letter in set(words))
+
+
+def _arguments(agent: Agent, host: hosts.Host) -> _Found:
+    own = f"pass it yourself, as in `amq launch --arg {agent.handle}=WORD`"
+    rest = list(enumerate(agent.command))[:0:-1]
+    while rest:
+        index, word = rest.pop()
+        flag, equals, value = word.partition("=") if word.startswith("--") else (word, "", "")
+        pattern = host.pattern_of(flag)
+        takes_the_next = not equals and pattern != hosts.SWITCH and rest and not rest[-1][1].startswith("-")
+        value = rest.pop()[1] if takes_the_next else value
+        if pattern is None:
+            yield f"command[{index}]", f"a plan may not give {host.name} {quoted(word)}; take it out, and {own}"
+        elif not re.fullmatch(pattern, value, re.ASCII):
+            step = f"use {pattern.replace('|', ', ')}" if re.fullmatch(r"[\w|=()-]+", pattern) else "correct it"
+            yield f"command[{index}]", f"a plan may not set {flag} to {quoted(value)}; {step}, or {own}"
+
+
+def _surroundings(agent: Agent, project: str) -> _Found:
+    for name, value in agent.env.items():
+        if name not in _VARIABLES:
+            yield "env", f"a plan may not set {quoted(name)}; it may set {', '.join(_VARIABLES)}"
+        elif not (isinstance(value, str) and re.fullmatch(_VARIABLES[name], value)):
+            yield f"env.{name}", 'it must be "1" or "true"' if name == "NO_COLOR" else "it must be one word of text"
+    if _has_controls(agent.cwd) or not os.path.isdir(directory := directory_of(agent, project)):
+        yield "cwd", f"{quoted(agent.cwd)} is not a directory; create it, or correct the path"
+    elif not is_within(directory, project):
+        yield "cwd", f"{quoted(agent.cwd)} lies outside the project; name a directory in it"
+
+
+def _wrapper(agent: Agent, project: str) -> _Found:
+    if any(map(_has_controls, agent.wrapper)):
+        yield "wrapper", "it has a control character; take that out"
+    elif not (os.path.isfile(path := agent.wrapper[0]) and os.access(path, os.X_OK)):
+        yield "wrapper.executable", f"{quoted(path)} is not an executable file; install it, or correct the path"
+    elif lies_in(path, project):
+        yield "wrapper.executable", f"{quoted(path)} lies in the project; use a program from outside it"
+
+
+def _prompt(agent: Agent) -> _Found:
+    data = agent.prompt.encode(errors="replace")
+    if agent.prompt.startswith("-") or _has_controls(agent.prompt) or len(data) > _LONGEST_PROMPT:
+        yield "initial_input.value", f"it must be one line of at most {_LONGEST_PROMPT:,} bytes, with no leading -"
+    elif agent.prompt_digest != (digest := f"sha256:{hashlib.sha256(data).hexdigest()}"):
+        yield "initial_input.sha256", f"it does not match the value; if that is as you want it, write {digest}"
+
+
+def refusals(agent: Agent, project: str) -> list[str]:
+    """Each with its place. An agent of an unknown host has none, since it is never started."""
+    if not (host := agent.host):
+        return []
+    found = [*_arguments(agent, host), *_surroundings(agent, project)]
+    if agent.command[0] not in host.programs:
+        found.insert(0, ("command[0]", f"it must be {' or '.join(host.programs)}, as the adapter says"))
+    found += _wrapper(agent, project) if agent.wrapper else ()
+    found += _prompt(agent) if agent.prompt else ()
+    return [f"{agent.place}.{key}: {problem}" for key, problem in found]
+
+
+def unknown_host(agent: Agent) -> str:
+    return f"{agent.place}: {quoted(agent.adapter)} is not a host that amq knows; use {hosts.NAMES}"
+
+
+def problems(plan: Plan) -> list[str]:
+    """All that is wrong with a plan."""
+    found = list(plan.problems)
+    for agent in plan.agents:
+        found += refusals(agent, plan.project) if agent.host else [unknown_host(agent)]
+    return found

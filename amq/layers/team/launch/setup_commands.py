@@ -1,0 +1,204 @@
+"""`setup`: write a project's plan, and give it the queue that the plan needs."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from amq import layer
+from amq.errors import AmqError, UsageError
+from amq.layers.team.launch import consent, plan
+from amq.layers.team.launch.commands import own_program, reporting, unpinned
+from amq.layers.team.launch.plan import Plan
+from amq.layers.team.launch.proposal import Proposal
+from amq.layers.team.launch.tmux import Tmux
+from amq.layers.team.worktrees import Worktree
+from amq.ops import queues
+from amq.ops.queues import Step
+from amq.toolkit import inputs, output
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
+
+if TYPE_CHECKING:
+    from amq.toolkit.declare import Name, Switch, Words
+
+_Ask = Callable[[str, Sequence[str]], Sequence[str]]
+_STEP_OF = {plan.FILE: "project_config", plan.TEAM_FILE: "team_config", plan.LOCAL_FILE: "local_config"}
+_ABOUT = {
+    plan.FILE: "write the plan",
+    plan.TEAM_FILE: "write the rest of the plan",
+    plan.LOCAL_FILE: "write your launchers",
+}
+
+
+def _answer(question: str) -> str:
+    if (answer := inputs.ask(question)) is None:
+        raise AmqError("the input has ended, so nothing was written; run `amq setup -y` to take the defaults")
+    return answer
+
+
+def _ask(question: str, default: Sequence[str]) -> Sequence[str]:
+    return _answer(f"{question} [{','.join(default)}]:").replace(",", " ").split() or default
+
+
+def _choose_agents(proposal: Proposal, given: Sequence[str] | None, ask: _Ask) -> None:
+    if given is None:
+        default = proposal.default_agents()
+        given = ask("Agents, each as HOST or ROLE=HOST", default) if default else []
+        if given == default and proposal.plan.agents:
+            return  # In their own order.
+    proposal.choose_agents(given)
+
+
+def _steps(project: queues.Project, proposal: Proposal, *, gitignore: bool) -> list[Step]:
+    wanted = proposal.plan
+    steps = project.queue_steps(wanted.default_session, [agent.handle for agent in wanted.agents])
+    # The plan's own file comes after its second, so that a crash never leaves half of a new team.
+    for name, content in sorted(proposal.changed_files().items(), key=lambda item: item[0] != plan.TEAM_FILE):
+        path, data = f"{project.path}/{name}", json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
+        write = partial(layer.write_file, path, data, 0o600 if name == plan.LOCAL_FILE else 0o644)
+        steps.append(Step(_STEP_OF[name], path, _ABOUT[name], write))
+    steps += project.ignore_steps([plan.LOCAL_FILE]) if gitignore else []
+    steps += project.amqrc_steps()
+    for agent in wanted.agents if wanted.worktrees else ():
+        if not (tree := Worktree(project.path, wanted.default_session, agent.handle)).exists():
+            steps.append(Step("worktrees", tree.path, f"make a worktree on the branch {tree.branch}", tree.make))
+    return steps
+
+
+def _preview(project: queues.Project, wanted: Plan, steps: list[Step]) -> dict[str, Any]:
+    preview = {
+        "project_root": project.path,
+        "queue_root": project.typed,
+        "default_session": wanted.default_session,
+        "agents": [agent.entry() for agent in sorted(wanted.agents, key=lambda agent: agent.file)],
+        "layout": {"type": "columns"},
+        "launcher_preference": wanted.launchers,
+        "worktrees": wanted.worktrees,
+        "changes": [{"path": os.path.relpath(step.path, project.path), "action": step.action} for step in steps],
+    }
+    return {"digest": consent.digest_of(preview), **preview}
+
+
+def _in_words(preview: dict[str, Any]) -> list[str]:
+    team = ", ".join(f"{agent['handle']} ({agent['command'][0]})" for agent in preview["agents"])
+    width = max((len(change["path"]) for change in preview["changes"]), default=0)
+    changes = [f"  {change['path']:{width}}  {change['action']}" for change in preview["changes"]]
+    return [f"The team in session {preview['default_session']}: {team}.", *(changes or ["Nothing to change."])]
+
+
+def _to_connect(wanted: Plan) -> dict[str, str]:
+    """The hosts that lack `amq install`, each with the handle of its first agent."""
+    from amq.hosts import catalog, installed
+
+    handles = {agent.host.name: agent.handle for agent in reversed(wanted.agents) if agent.host}
+    known = (host for host in catalog.HOSTS.values() if host.name in handles)
+    return {host.name: handles[host.name] for host in known if not installed.is_installed(wanted.project, host)}
+
+
+def _connect(call: Call, wanted: Plan, *, asks: bool, install: bool, allow_tools: bool) -> list[str]:
+    """Run `amq install`, if that is wanted. Returns what is left for the person to do."""
+    if not (hosts := _to_connect(wanted)):
+        return []
+    words = ["install", *(host if handle == host else f"{handle}={host}" for host, handle in hosts.items())]
+    question = f"Connect {', '.join(hosts)} to amq now, with its tools and hooks? You will see the change first."
+    if not (install or (asks and inputs.confirm(question))):
+        return [f"Give the hosts amq's tools and hooks: amq {' '.join(words)}"]
+    flags = ["--yes"] * (not asks) + ["--allow-tools"] * allow_tools
+    streams: dict[str, Any] = {"stdout": sys.stderr} if call.json else {}
+    if subprocess.run([*own_program(), *words, *flags], cwd=wanted.project, env=unpinned(), **streams).returncode:
+        raise AmqError(f"the team is set up, but its hosts are not connected; run `amq {' '.join(words)}`")
+    return []
+
+
+def _check_flags(call: Call, modes: Sequence[object], apply: str | None, layout: str) -> None:
+    if sum(map(bool, modes)) > 1:
+        raise UsageError("-y, --preview and --apply exclude each other; use one")
+    if not any(modes) and (call.json or not os.isatty(0)):
+        raise UsageError("setup asks its questions only on a terminal, and without --json; add -y, or --preview")
+    if apply:
+        consent.check_digest(apply, "--apply")
+    if layout != "columns":
+        raise UsageError("the only layout is columns; leave out --layout")
+
+
+@command(common="root json")
+def setup(
+    call: Call,
+    *,
+    agents: Words | None = None,
+    default_session: Name | None = None,
+    launcher_preference: Words | None = None,
+    layout: str = "columns",
+    worktrees: Switch | None = None,
+    install: bool = False,
+    allow_tools: bool = False,
+    no_gitignore: bool = False,
+    y: bool = False,
+    preview: bool = False,
+    apply: Name | None = None,
+) -> None:
+    """Plan this project's team, for `amq launch` to start.
+
+    It writes the plan in .amq, and makes the queue and a session. It shows the changes and asks, and then offers
+    `amq install`. In a clone that has a plan, `amq setup -y` makes the rest.
+
+    Flags:
+        agents: The team, each as HOST or ROLE=HOST. Default: the plan's, or one agent for each host on PATH.
+        default_session: Where the team works. Default: the plan's, or collab.
+        launcher_preference: tmux, commands, or both in order. Default: those available.
+        layout: Only columns.
+        worktrees: Give each agent its own Git worktree and branch.
+        install: Run `amq install` for the hosts that lack it.
+        allow_tools: With that, let agents use amq's own tools without a dialog.
+        root: Where to put the queue. Default: .agent-mail.
+        y: Ask nothing.
+        preview: Only show the changes, and their digest.
+        apply: Ask nothing, and write only if the changes still have this digest.
+
+    Example:
+        amq setup --agents lead=claude,coder=codex --worktrees
+    """
+    _check_flags(call, (y, preview, apply), apply, layout)
+    if allow_tools and not install:
+        raise UsageError("--allow-tools is for the install; add --install")
+    if agents == [] or launcher_preference == []:
+        raise UsageError("--agents and --launcher-preference cannot be empty; fill them in, or leave them out")
+    asks = not (y or preview or apply)
+    project = queues.Project(call.ctx, call.given_root)
+    proposal = Proposal(present := Plan(project.path))
+    ask: _Ask = _ask if asks and not present.problems else lambda _, default: default
+    available = ["tmux"] * Tmux(os.environ).is_available() + ["commands"]
+    _choose_agents(proposal, agents, ask)
+    ask = ask if proposal.plan.agents and not proposal.problems else lambda _, default: default
+    proposal.choose_session(
+        default_session or " ".join(ask("Session", [present.default_session])), queues.session_problem
+    )
+    proposal.choose_launchers(launcher_preference or ask("Launchers", present.launchers or available))
+    proposal.plan.worktrees = present.worktrees if worktrees is None else worktrees
+    with reporting():
+        if problems := proposal.all_problems():
+            raise plan.Problems(list(dict.fromkeys(problems)), "nothing was written", 2 if proposal.is_misuse else 1)
+
+    steps = _steps(project, proposal, gitignore=not no_gitignore)
+    shown = _preview(project, proposal.plan, steps) | {"available_launchers": available}
+    if apply and apply != shown["digest"]:
+        raise consent.ActionNeeded("the changes no longer have that digest; see them again with --preview")
+    if preview:
+        again = f"To write this, repeat it with --apply {shown['digest']}"
+        return call.emit({"status": "preview", "written": [], "preview": shown}, *_in_words(shown), again)
+    if not call.json:
+        call.emit(None, *_in_words(shown))
+    if asks and steps and _answer("Write this? [Y/n]") not in ("", "y", "yes"):
+        return output.write("Nothing was written.\n")
+    for step in steps:
+        step.take()
+    left = _connect(call, proposal.plan, asks=asks, install=install, allow_tools=allow_tools)
+    written = list(dict.fromkeys(step.name for step in steps))
+    result = {"status": "configured" if steps else "unchanged", "written": written, "preview": shown}
+    call.emit(result, *left, "Start the team: amq launch")

@@ -1,0 +1,33 @@
+"""The layer's small files, in each agent's extension directory."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import amq
+from amq import layer
+
+NAME = "team"
+
+
+def path(queue: layer.Queue, handle: str, name: str) -> str:
+    return f"{queue.extension_dir(NAME, handle, create=False)}/{name}"
+
+
+def read(queue: layer.Queue, handle: str, name: str) -> dict[str, Any]:
+    """Empty if it is missing or damaged."""
+    try:
+        record = json.loads(layer.read_file(path(queue, handle, name), 1 << 20) or b"{}")
+    except (ValueError, RecursionError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def write(queue: layer.Queue, handle: str, name: str, record: Mapping[str, Any]) -> None:
+    base = queue.sibling("")
+    if not os.path.exists(f"{base.extension_dir(NAME)}/manifest.json"):
+        base.write_manifest(NAME, amq.__version__, [f"agents/*/extensions/{NAME}"])
+    layer.write_file(f"{queue.extension_dir(NAME, handle)}/{name}", json.dumps(record, indent=2).encode() + b"\n")

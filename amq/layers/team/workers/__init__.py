@@ -1,0 +1,1 @@
+"""`amq worker`: a command or a headless agent that serves a mailbox."""

@@ -1,0 +1,162 @@
+"""`amq setup`, and the files of a plan."""
+
+import codecs
+import json
+
+import pytest
+from support import killed_at_each_step
+
+
+def read(team, name):
+    return json.loads((team.path / ".amq" / name).read_text())
+
+
+def handles(team, name="launch.json"):
+    return {agent["handle"]: agent["command"] for agent in read(team, name)["agents"]}
+
+
+def test_the_defaults_are_every_host_on_path_and_go_amqs_file_names_only_those_that_it_knows(team):
+    done = team.json("setup -y")
+    assert handles(team) == {name: [name] for name in ("claude", "codex", "cursor-agent")}
+    assert handles(team, "team.json") == {"gemini": ["gemini"]}
+    assert set(read(team, "launch.json")) == {"schema", "default_session", "agents", "layout"}
+    assert (done["status"], done["preview"]["default_session"]) == ("configured", "collab")
+    assert team.box("gemini", session="collab").is_dir()
+    assert not (team.path / ".mcp.json").exists()
+    before = team.snapshot()
+    assert team.json("setup -y")["status"] == "unchanged" and team.snapshot() == before
+
+
+def test_a_role_keeps_its_entry_until_it_is_given_another_host(team):
+    team.plan({"handle": "lead", "command": ["claude", "--model=opus"]}, {"handle": "old", "command": ["codex"]})
+    team.run("setup -y")
+    team.run("setup -y --agents lead,coder=codex")
+    assert handles(team) == {"coder": ["codex"], "lead": ["claude", "--model=opus"]}
+    assert team.box("old", session="collab").is_dir()
+    team.run("setup -y --agents lead=codex")
+    assert handles(team) == {"lead": ["codex"]}
+
+
+def test_on_a_terminal_it_asks_and_no_answer_installs_nothing(team):
+    before = team.snapshot()
+    assert "Nothing was written" in team.typing("setup", "lead=claude\n\n\nn\n").out
+    team.typing("setup", "lead=claude\n\x04", status=1)
+    assert team.snapshot() == before
+    done = team.typing("setup", "lead=claude\nDev\ncommands\n\n\n")
+    assert "amq install lead=claude" in done.out and not (team.path / ".mcp.json").exists()
+    assert (read(team, "launch.json")["default_session"], handles(team)) == ("dev", {"lead": ["claude"]})
+
+
+def test_with_install_each_host_is_connected_under_its_role(team):
+    done = team.run("setup -y --json --install --agents lead=claude")
+    assert done.json["status"] == "configured" and "amq" in (team.path / ".mcp.json").read_text()
+    team.run("send --to user --body hello", env={"CLAUDECODE": "1"})
+    assert team.mailbox("user").recv(timeout=0).sender == "lead" and not team.box("claude").exists()
+
+
+def test_apply_writes_only_what_was_previewed(team):
+    before = team.snapshot()
+    digest = team.json("setup --preview --worktrees --agents claude")["preview"]["digest"]
+    team.run(f"setup --apply {digest} --agents claude", status=6)
+    assert team.snapshot() == before
+    assert "worktrees" in team.json(f"setup --apply {digest} --worktrees --agents claude")["written"]
+
+
+def test_worktrees_have_a_branch_each_share_the_queue_and_are_never_removed(team):
+    team.run("setup -y --worktrees --agents lead=claude,coder=codex")
+    coder = team.path / ".amq/worktrees/collab/coder"
+    assert team.sh("git branch --show-current", cwd=coder).out == "amq/collab/coder\n"
+    assert team.json("env", cwd=coder)["root"] == str(team.root)
+    assert "worktrees" not in team.sh("git status --porcelain -uall").out
+    (coder / "draft").write_text("not committed")
+    team.run("setup -y --worktrees=false --agents lead")
+    team.run("stop")
+    assert (coder / "draft").read_text() == "not committed"
+
+
+def test_worktrees_need_a_commit(team):
+    team.sh("git update-ref -d HEAD")
+    before = team.snapshot()
+    assert "make one first" in team.run("setup -y --worktrees", status=1).err
+    assert team.snapshot() == before
+
+
+def test_all_wrong_flags_are_named_at_once(team):
+    before = team.snapshot()
+    done = team.run("setup -y --agents lead,a=vim,user=claude,b=qwen --default-session A/B", status=2)
+    for words in ("lead=claude", '"vim" is not a host', '"user" is the person', "qwen is not on PATH", '"A/B"'):
+        assert words in done.err
+    assert team.snapshot() == before
+
+
+@pytest.mark.parametrize("line", ["setup -y", "launch", "doctor"])
+def test_every_problem_of_a_plan_comes_with_its_place_and_nothing_is_written(team, line):
+    team.run("setup -y --agents claude")
+    team.plan(
+        {"handle": "Lead", "command": ["claude", "--dangerously-skip-permissions"], "colour": "\x1b[2J"},
+        {"handle": "b", "command": ["codex", "--sandbox", "danger-full-access"], "env": {"PATH": "."}, "cwd": ".."},
+        {"handle": "b", "command": "codex"},
+        {"handle": "c", "command": ["gemini"], "initial_input": {"kind": "argument", "value": "hi", "sha256": "0"}},
+        layout={"type": "rows"},
+    )
+    before = team.snapshot()
+    done = team.run(line, status=0 if line == "doctor" else 1)
+    said = " ".join((done.out + done.err).split())
+    places = ["layout.type", "agents[0].handle", "agents[0].command[1]", "agents[1].command[1]", "agents[1].env"]
+    for place in (*places, "agents[0]", "agents[1].cwd", "agents[2].command", "agents[3].initial_input.sha256"):
+        assert f".amq/launch.json: {place}: " in said
+    assert team.snapshot() == before and not team.starts()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        lambda text: f"\n\n{text}\n\n".encode("utf-16"),
+        lambda text: text.replace('"agents"', '"Agents"').replace('"schema"', '"SCHEMA"').encode(),
+    ],
+    ids=["BOM and CRLF", "UTF-16", "letter case"],
+)
+def test_a_plan_as_people_save_it_reads_as_a_clean_one(team, saved):
+    team.run("setup -y --agents lead=claude,tester=gemini --launcher-preference commands")
+    clean = team.run("launch --json", status=6).json
+    for path in (team.path / ".amq").glob("*.json"):
+        path.write_bytes(saved(path.read_text()))
+    assert team.run("launch --json", status=6).json == clean
+    assert team.json("setup -y")["status"] == "unchanged"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "not valid JSON"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"schema": 1, "schema": 2}', "appears twice"),
+        (" " * (2 << 20), "larger than"),
+        (json.dumps({"schema": 1, "agents": [{}] * 101}), "at most 100"),
+    ],
+    ids=["empty", "nested", "repeated key", "large", "many"],
+)
+def test_a_file_that_is_no_plan_is_refused_with_its_cause(team, content, cause):
+    team.plan()
+    (team.path / ".amq/launch.json").write_text(content)
+    assert cause in team.run("setup -y", status=1).err
+
+
+def test_doctor_names_the_team_and_a_host_that_is_missing(team):
+    def check():
+        return next(row for row in team.run("doctor --json", status=None).json["checks"] if row["name"] == "Team plan")
+
+    team.run("setup -y --agents lead=claude")
+    assert (check()["status"], check()["message"]) == ("ok", "lead (claude)")
+    (team.home / "bin/claude").unlink()
+    assert check()["status"] == "warn" and "lead needs claude" in check()["message"]
+
+
+@pytest.mark.slow
+def test_a_setup_that_is_killed_at_any_step_can_be_run_again(team):
+    team.init("lead", "tester").sessions("collab")
+    line = "setup -y --agents lead=claude,tester=gemini --launcher-preference commands"
+    for _ in killed_at_each_step(team, line):
+        team.run(line)
+        assert [row["handle"] for row in team.run("launch --json", status=6).json["agents"]] == ["lead", "tester"]

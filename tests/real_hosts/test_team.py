@@ -1,0 +1,129 @@
+"""A team that `setup` and `launch` bring up, with each agent in a worktree of its own."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import psutil
+from rig import Window, wait_for
+
+README = (Path(__file__).parents[2] / "README.md").read_text()
+SESSION = "collab"
+
+
+def amq(rig, line, cwd=None, status=0):
+    """From a shell in the rig's tmux, so that launch uses that server."""
+    env = rig.env | {"TMUX": f"{rig.home}/tmux,0,0"}
+    argv = ["amq", *shlex.split(line), "--json"]
+    done = subprocess.run(argv, cwd=cwd or rig.app, env=env, capture_output=True, text=True, input="")
+    assert done.returncode == status, (line, done.stdout, done.stderr)
+    return json.loads(done.stdout)
+
+
+def windows(rig, team):
+    """Each agent's, once it is ready."""
+    listed = wait_for(lambda: rig.tmux("list-windows", "-a", "-F", "#{window_name} #{window_id}"), "no windows")
+    ids, found = dict(line.split() for line in listed.splitlines()), {}
+    for handle, host in team.items():
+        found[handle] = window = Window(rig, handle, host, rig.app / ".amq/worktrees" / SESSION / handle)
+        window.target = ids[handle]
+    rig.windows[:] = found.values()
+    return {handle: window.ready() for handle, window in found.items()}
+
+
+def dispositions(report):
+    return {row["handle"]: row["conversation_disposition"] for row in report["agents"]}
+
+
+def launched(rig):
+    return [process for process in rig.processes() if "AMQ_SEAT" in process.info["environ"]]
+
+
+def kill_tmux_and_resume(rig, team):
+    """Each agent has been sent a question meanwhile, and answers it in the conversation that it had."""
+    rig.settle()
+    rig.tmux("kill-server")
+    wait_for(lambda: not launched(rig), lambda: f"still there: {[p.cmdline() for p in launched(rig)]}")
+    mailbox = rig.mailbox(session=SESSION)
+    asked = [mailbox.send(handle, "catch up", kind="question").id for handle in team]
+    assert dispositions(amq(rig, f"session resume {SESSION}")) == dict.fromkeys(team, "resumed")
+    found = windows(rig, team)
+    assert [mailbox.resume(id, timeout=60)[0].body.strip() for id in asked] == ["Done: catch up"] * len(team)
+    return found
+
+
+def conversation(rig, host):
+    return next(request for request in reversed(rig.model.requests) if request.host == host).text
+
+
+def test_the_readmes_team_converses_comes_back_hands_over_and_stops(rig):
+    team = {"lead": "claude", "coder": "codex", "tester": "gemini"}
+    setup, launch, stop = re.search(r"```sh\n(amq setup .*?)```", README, re.DOTALL)[1].splitlines()
+    person = rig.window(setup)
+    for question, answer in [("Session", ""), ("Launchers", ""), ("Write this?", ""), ("Connect", "y")]:
+        person.shows(question)
+        person.type(f"{answer}\n")
+    for question in ("Make these changes?", "Allow amq's tools"):
+        person.shows(question)
+        person.type("y\n")
+    person.shows("Start the team", 120)
+    person.type(f"clear; {launch}\n")
+    person.shows("Allow this")
+    person.type("y\n")
+    person.shows("The team runs in tmux")
+
+    agents = windows(rig, team)
+    for (handle, window), asked in zip(agents.items(), ["coder", "tester", "lead"], strict=True):
+        window.say(f"Ask {asked} to help {handle}")
+        window.shows(f"{asked} answered: Done: help {handle}")
+        assert {Path(process.cwd()) for process in window.processes()[:1]} == {window.directory}
+        rig.settle()
+
+    agents = kill_tmux_and_resume(rig, team)
+    for handle, host in team.items():
+        assert re.findall(r"Ask \w+ to help (\w+)", conversation(rig, host)) == [handle]
+
+    amq(
+        rig,
+        f"claim take parser.py --intent parser --me coder --root {rig.app}/.agent-mail/{SESSION}",
+        agents["coder"].directory,
+    )
+    (draft := agents["coder"].directory / "parser.py").write_text("half done\n")
+    rig.model.stubborn.add("codex")
+    agents["lead"].say("Have coder do finish the parser")
+    agents["coder"].shows("I read: finish the parser")
+    for process in agents["coder"].processes():
+        process.kill()
+    needs = wait_for(lambda: [n for n in amq(rig, "status")["needs_you"] if n["kind"] == "handover"], "no advice")
+    done = amq(rig, needs[0]["command"].removeprefix("amq "))
+    assert (done["to"], len(done["requests"]), done["claims"]) == ("tester", 1, ["parser.py"])
+    agents["lead"].shows("I read: Done: finish the parser")
+    assert "Not committed there: " in conversation(rig, "gemini")
+
+    rig.model.stubborn.clear()
+    assert [row["reason"] for row in amq(rig, "launch")["agents"]].count("already_running") == 2
+    windows(rig, team)
+    rig.ask("coder", "say that you are back", session=SESSION)
+    assert "were handed over to tester" in conversation(rig, "codex")
+
+    bystander = rig.window("sleep 600")
+    [sleeper] = wait_for(bystander.processes, "no sleep")
+    amq(rig, stop.partition("#")[0].removeprefix("amq "))
+    left = [process for process in rig.processes() if process.status() != psutil.STATUS_ZOMBIE]
+    assert sleeper in left and {process.name() for process in left} <= {"tmux: server", "bash", "sleep"}
+    assert draft.read_text() == "half done\n"
+
+
+def test_the_other_hosts_come_back_into_their_conversations_too(rig):
+    team = {"one": "opencode", "two": "qwen", "three": "copilot"}
+    rig.install(*team.values())
+    amq(rig, f"setup -y --worktrees --agents {','.join(map('='.join, team.items()))}")
+    amq(rig, f"launch --approve {amq(rig, 'launch', status=6)['semantic_digest']}")
+    windows(rig, team)
+    for handle in team:
+        rig.ask(handle, f"remember {handle}", session=SESSION)
+    kill_tmux_and_resume(rig, team)
+    for handle, host in team.items():
+        assert f"remember {handle}" in conversation(rig, host)
