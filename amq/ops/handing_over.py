@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from amq import message
 from amq.core.mailbox import boxes
-from amq.core.mailbox.inbox import Inbox
 from amq.core.requests import handing_over, standing
 from amq.core.requests.correspondence import SENT, Correspondence
 from amq.core.send import routing, sending
@@ -33,8 +32,6 @@ class Estate:
         if layout.check_handle(owner) == layout.check_handle(heir):
             raise UsageError(f"{owner} cannot hand over to itself; name another agent")
         self._root = Root(_InTheirName(root.ctx.warn, root.ctx.cwd), root.path, "flag", base=root.base)
-        for handle in (owner, heir):
-            Inbox(self._root, handle).require()
         self._route = routing.resolve(routing.Route(self._root, owner, [heir]), guarded=True)
         self._letters = Correspondence(self._root, owner)
         self.owner, self.heir = owner, heir
@@ -50,9 +47,9 @@ class Estate:
         return " ".join(f"{found.subject[:100]} {whole.body[:400]}".split())[:200]
 
     def owed(self) -> Iterator[Json]:
-        """Each request, with the last word that its asker has had of it."""
+        """Each request that the heir will owe, with the last word that its asker has had of it."""
         for found in self.open_mail():
-            if message.is_request(found.header):
+            if message.is_request(found.header) and message.author(found.header) != self.heir:
                 said = self._letters.citing(found.id, SENT)
                 last = self._about(said[-1]) if said else ""
                 yield {"from": message.author(found.header), "about": self._about(found), "reported": last}

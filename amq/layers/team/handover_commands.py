@@ -7,10 +7,11 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from amq import layer, layers, text
-from amq.errors import AmqError, UsageError
+from amq.errors import AmqError, NotFoundError, UsageError
 from amq.layers.team import handover as wording
 from amq.layers.team import records, worktrees
 from amq.layers.team.launch.commands import team_root
+from amq.layers.team.launch.seats import Seat
 from amq.ops import handing_over, places
 from amq.ops.caller import HUMAN
 from amq.toolkit import output
@@ -70,7 +71,9 @@ def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *,
     if "note" in record and record.get("to") != heir:
         step = f"finish it with `amq handover {owner} --to {record.get('to')}`, and hand over from there"
         raise AmqError(f"a handover from {owner} was cut short; {step}", "unfinished")
-    if (state := queue.agent(owner)["state"]) in ("working", "idle") and not (is_meant or "note" in record):
+    if (state := queue.agent(owner)["state"]) == "unknown" and Seat(queue, owner).is_taken():
+        state = "running"
+    if state in ("working", "idle", "running") and not (is_meant or "note" in record):
         step = f"end it first with `amq stop {owner}`, or add --force"
         raise AmqError(f"{owner} is {state}, so both might do the same work; {step}", "agent_alive")
     if (state := queue.agent(heir)["state"]) in ("gone", "limited", "blocked"):
@@ -87,6 +90,8 @@ def _hand_over(root: Root, owner: str, heir: str, by: str, *, force: bool) -> di
         if "note" not in record and (has_news or record.get("to") != heir):
             record = _begin(root, estate, claims, by)
             records.write(queue, owner, wording.RECORD, record)
+        if "note" not in (earlier := records.read(queue, heir, wording.RECORD)) and earlier.get("to") == owner:
+            records.write(queue, heir, wording.RECORD, {})  # What its brief tells it to leave is coming back.
         if claims:
             _move_claims(queue, claims, owner, heir)
         note = "note" in record and estate.announce(str(record.get("by")), str(record["note"]), str(record.get("key")))
@@ -126,10 +131,14 @@ def handover(
     if not to:
         raise UsageError("a handover needs an agent to take over; add --to HANDLE")
     owner, heir = from_.strip(), to.strip()
-    done = _hand_over(team_root(call, session), owner, heir, call.me_if_known() or HUMAN, force=force)
+    root = team_root(call, session)
+    handles = layer.Queue._of(root).handles()
+    if unknown := [handle for handle in (owner, heir) if text.is_handle(handle) and handle not in handles]:
+        raise NotFoundError(f"there is no {unknown[0]} in {root.path}; name two of {', '.join(handles[:20])}")
+    done = _hand_over(root, owner, heir, call.me_if_known() or HUMAN, force=force)
     counts = zip((done["requests"], done["mail"], done["claims"]), ("request", "other message", "claim"), strict=True)
     moved = ", ".join(text.count(len(items), name) for items, name in counts if items)
-    summary = f"{heir} has taken over from {owner}: {moved or 'only a note, since nothing was open'}."
+    summary = f"{heir} has taken over from {owner}: {moved or 'nothing is open there now'}."
     lines = [summary if moved or done["note"] else f"{owner} has nothing more to hand over."]
     lines += [f"{row['id']} stays with {owner}: {row['reason']}" for row in done["left"]]
     call.emit({"schema_version": 1, "from": owner, "to": heir} | done, *lines)

@@ -133,3 +133,15 @@ def test_an_agent_at_work_keeps_its_work_and_status_suggests_a_handover_once_it_
     app.sh(command)
     assert app.mailbox("ann").resume(id, timeout=20)[0].sender == "cy"
     assert states()["bob"] == "gone" and not advice()
+
+
+def test_a_launched_agent_keeps_its_work_even_if_no_hook_has_said_what_it_does(running):
+    assert "amq stop coder" in running.run("handover coder --to lead", status=1).err
+    running.run("stop coder")
+    running.run("handover coder --to lead")
+
+
+def test_work_that_is_handed_back_is_not_to_be_left(app, estate):
+    app.run(LINE)
+    assert len(app.json("handover cy --to bob")["requests"]) == len(estate)
+    assert "Leave them" not in app.run("brief --me bob").out

@@ -64,8 +64,8 @@ class TestConsent:
         planned.plan({"handle": "lead", "command": ["claude", "--verbose"], "initial_input": prompt})
         shown = planned.run("launch", status=6).err
         assert '--verbose, first prompt "Go"  (changed)' in shown and "was /" in shown
-        planned.sh(command["line"])
-        assert "--verbose" not in planned.starts(1)["lead"]["argv"]
+        planned.sh(f"{command['line']} && {command['line']}")
+        assert "--verbose" not in planned.starts(2)["lead"]["argv"]
 
     def test_a_copy_of_the_checkout_has_none_and_nor_has_a_record_that_others_can_write(self, planned):
         shutil.copytree(planned.path, planned.home / "copy")
@@ -249,3 +249,22 @@ class TestStop:
         running.run("stop")
         assert other.poll() is None
         eventually(lambda: running.processes() == [psutil.Process(other.pid)])
+
+    def test_it_spares_a_tmux_server_that_an_agent_started_since_the_person_may_be_in_it(self, planned):
+        need("tmux")
+        (planned.home / "stay").touch()
+        (planned.home / "script").write_text("tmux new-session -d 'sleep 600'; echo > ~/ran")
+        agent = planned.popen(["sh", "-c", planned.run("launch --json", status=6).json["commands"][0]["line"]])
+        eventually((planned.home / "ran").exists)
+        own_window = int(planned.tmux("new-session", "-dP", "-F", "#{pane_pid}", "sleep 600"))
+        assert planned.json("stop")["stopped"] == ["lead"]
+        assert agent.wait(20) and not is_gone(own_window)
+        assert planned.json("stop")["stopped"] == []
+
+    def test_it_finds_agents_whose_queue_was_deleted_or_that_have_left_the_plan(self, running):
+        shutil.rmtree(running.root, ignore_errors=True)
+        running.run("setup -y --agents lead")
+        done = running.approve()
+        assert done.status == 6 and "coder has left the plan" in done.err
+        assert running.json("stop")["stopped"] == ["coder", "lead"]
+        assert all(is_gone(start["pid"]) for start in running.starts(2).values())

@@ -28,10 +28,13 @@ def test_the_defaults_are_every_host_on_path_and_go_amqs_file_names_only_those_t
 
 
 def test_a_role_keeps_its_entry_until_it_is_given_another_host(team):
-    team.plan({"handle": "lead", "command": ["claude", "--model=opus"]}, {"handle": "old", "command": ["codex"]})
+    team.plan(
+        {"handle": "lead", "command": ["claude", "--model=opus", "--allowedTools", "Bash(git:*)"]},
+        {"handle": "old", "command": ["codex"]},
+    )
     team.run("setup -y")
     team.run("setup -y --agents lead,coder=codex")
-    assert handles(team) == {"coder": ["codex"], "lead": ["claude", "--model=opus"]}
+    assert handles(team) == {"coder": ["codex"], "lead": ["claude", "--model=opus", "--allowedTools", "Bash(git:*)"]}
     assert team.box("old", session="collab").is_dir()
     team.run("setup -y --agents lead=codex")
     assert handles(team) == {"lead": ["codex"]}
@@ -74,11 +77,35 @@ def test_worktrees_have_a_branch_each_share_the_queue_and_are_never_removed(team
     assert (coder / "draft").read_text() == "not committed"
 
 
-def test_worktrees_need_a_commit(team):
-    team.sh("git update-ref -d HEAD")
+@pytest.mark.parametrize(
+    ("script", "step"),
+    [
+        ("git update-ref -d HEAD", "make one first"),
+        ("git branch amq", "git branch -m"),
+        ("git switch -qc amq/collab/codex", "use another session"),
+    ],
+)
+def test_what_would_stop_git_is_found_before_anything_is_written(team, script, step):
+    team.sh(script)
     before = team.snapshot()
-    assert "make one first" in team.run("setup -y --worktrees", status=1).err
+    assert step in team.run("setup -y --worktrees", status=1).err
     assert team.snapshot() == before
+
+
+def test_an_agents_worktree_counts_as_its_project_and_amqs_copies_there_are_in_nobodys_way(team):
+    (team.home / ".config/git").mkdir(parents=True)
+    (team.home / ".config/git/ignore").write_text("*.swp\n")
+    team.run("setup -y --worktrees --install --agents lead=claude --launcher-preference commands")
+    team.approve()
+    lead = team.path / ".amq/worktrees/collab/lead"
+    assert team.json("setup -y", cwd=lead)["status"] == "unchanged"
+    assert team.run("launch --json", cwd=lead, status=6).json["outcome"] == "commands_emitted"
+    assert team.json("stop", cwd=lead)["session"] == "collab"
+    (lead / "notes.swp").touch()
+    assert (lead / ".mcp.json").exists() and team.sh("git status --porcelain", cwd=lead).out == ""
+    assert ".mcp.json" in team.sh("git status --porcelain").out
+    team.sh(f"git add -A && git commit -qm team && git -C {lead} merge -q $(git rev-parse HEAD)")
+    team.sh(f"git worktree remove {lead}")
 
 
 def test_all_wrong_flags_are_named_at_once(team):
@@ -95,7 +122,7 @@ def test_every_problem_of_a_plan_comes_with_its_place_and_nothing_is_written(tea
     team.plan(
         {"handle": "Lead", "command": ["claude", "--dangerously-skip-permissions"], "colour": "\x1b[2J"},
         {"handle": "b", "command": ["codex", "--sandbox", "danger-full-access"], "env": {"PATH": "."}, "cwd": ".."},
-        {"handle": "b", "command": "codex"},
+        {"handle": "b", "command": "codex", "cwd": "nowhere"},
         {"handle": "c", "command": ["gemini"], "initial_input": {"kind": "argument", "value": "hi", "sha256": "0"}},
         layout={"type": "rows"},
     )
@@ -103,7 +130,14 @@ def test_every_problem_of_a_plan_comes_with_its_place_and_nothing_is_written(tea
     done = team.run(line, status=0 if line == "doctor" else 1)
     said = " ".join((done.out + done.err).split())
     places = ["layout.type", "agents[0].handle", "agents[0].command[1]", "agents[1].command[1]", "agents[1].env"]
-    for place in (*places, "agents[0]", "agents[1].cwd", "agents[2].command", "agents[3].initial_input.sha256"):
+    for place in (
+        *places,
+        "agents[0]",
+        "agents[1].cwd",
+        "agents[2].command",
+        "agents[2].cwd",
+        "agents[3].initial_input.sha256",
+    ):
         assert f".amq/launch.json: {place}: " in said
     assert team.snapshot() == before and not team.starts()
 

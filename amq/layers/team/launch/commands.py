@@ -6,11 +6,12 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.layer import Queue
+from amq.layers.team import worktrees
 from amq.layers.team.launch import consent, plan, rules, seats, stopping
 from amq.layers.team.launch.launching import Launch
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
@@ -21,7 +22,7 @@ from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 if TYPE_CHECKING:
-    from amq.ops.caller import Root
+    from amq.ops.caller import Context, Root
     from amq.toolkit.declare import Name, Repeated, Words
 
 
@@ -47,8 +48,13 @@ def reporting() -> Iterator[None]:
         raise
 
 
+def in_project(call: Call) -> Context:
+    """An agent's worktree has no team of its own."""
+    return call.ctx.at(worktrees.around(call.ctx.cwd)[0])
+
+
 def _plan(call: Call) -> Plan:
-    if not (path := call.ctx.nearest(plan.FILE)):
+    if not (path := in_project(call).nearest(plan.FILE)):
         raise NotFoundError(f"this project has no {plan.FILE}; plan its team with `amq setup`")
     with reporting():
         if (found := Plan(plan.project_of(path))).problems:
@@ -70,10 +76,12 @@ def _root(call: Call, team: Plan, session: str | None) -> Root:
 
 
 def team_root(call: Call, session: str | None) -> Root:
-    """The root that is named or pinned. Otherwise the plan's default session, since that is where its team is."""
-    if session is None and not (call.given_root or call.ctx.var("AM_ROOT")) and (path := call.ctx.nearest(plan.FILE)):
+    """The root that is named or pinned. Otherwise the session of this agent's worktree, or the plan's default one."""
+    is_named = session is not None or call.given_root or call.ctx.var("AM_ROOT")
+    if not is_named and (path := in_project(call).nearest(plan.FILE)):
         with suppress(NotFoundError):
-            return queues.session(call.root(), Plan(plan.project_of(path)).default_session)
+            name = worktrees.around(call.ctx.cwd)[1] or Plan(plan.project_of(path)).default_session
+            return queues.session(call.root(), name)
     return call.own_root(session)
 
 
@@ -172,8 +180,9 @@ def _prepare(root: Root, launch: Launch, member: Member) -> None:
     host, ctx = member.start.host, places.unpinned_in(root.ctx, member.directory)
     starting.fixed_handle(ctx, host, member.handle)
     try:
-        if host in catalog.HOSTS and not starting.complete_install(ctx, host, bool, member.handle):
-            raise AmqError(f"run `amq install {member.handle}={host}` to complete it")
+        with member.worktree.ignoring_new_files() if member.worktree else nullcontext():
+            if host in catalog.HOSTS and not starting.complete_install(ctx, host, bool, member.handle):
+                raise AmqError(f"run `amq install {member.handle}={host}` to complete it")
     except AmqError as error:
         output.warn(f"{member.handle} starts without amq's tools and hooks: {error}")
 
@@ -224,10 +233,14 @@ def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> i
     wishes, root = flags.wishes(team, resumes_only=resumes_only), _root(call, team, session)
     launch = Launch(team, Queue._of(root), wishes, own_program(), unpinned())
     step = _start(flags, root, launch)
+    for handle in sorted(set(stopping.running_in(launch.queue)) - {agent.handle for agent in team.agents}):
+        output.warn(
+            f"{handle} has left the plan, but runs on; end it with `amq stop {handle} --session {root.session}`"
+        )
     lines = [*_lines(launch), *filter(None, [step])]
     if target := not step and launch.window_session():
-        own = "" if root.session == team.default_session else f" --session {root.session}"
-        lines.append(f"The team runs in tmux. `amq launch{own}` shows it, and `amq stop{own}` ends it.")
+        own = "" if root.session == team.default_session else f", each with --session {root.session}"
+        lines.append(f"The team runs in tmux. `amq launch` shows it, and `amq stop` ends it{own}.")
         lines.append(f'To write to it from a shell: eval "$(amq env --session {root.session} --me user)"')
     call.emit(launch.report(), *lines)
     if target and flags.may_ask and os.isatty(1) and launch.code != MUST_ACT:
@@ -287,17 +300,18 @@ def stop(call: Call, handles: Words = (), *, session: Name | None = None) -> Non
         amq stop coder
     """
     queue = Queue._of(team_root(call, session))
-    if unknown := [handle for handle in handles if handle not in queue.handles()]:
+    running = stopping.running_in(queue)
+    known = sorted({*queue.handles(), *running})
+    if unknown := [handle for handle in handles if handle not in known]:
         raise NotFoundError(f"there is no {', '.join(unknown)} in {queue.root}; see who is with `amq status`")
-    chosen = [seats.Seat(queue, handle) for handle in dict.fromkeys(handles or queue.handles())]
-    stopped = [seat.handle for seat in stopping.with_processes(chosen)]
+    chosen = [seats.Seat(queue, handle) for handle in dict.fromkeys(handles or known)]
+    stopped = [seat.handle for seat in chosen if seat.handle in running]
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # This may run in the terminal of one of them.
     stopping.stop(chosen)
     for seat in chosen:
         if seat.is_taken():
             output.warn(f"{seat.handle} runs on, out of reach, on {seat.terminal().get('machine')}; end it there")
-    everyone = [seats.Seat(q, handle) for q in map(queue.sibling, queue.sessions()) for handle in q.handles()]
-    others = sorted({seat.queue.session for seat in stopping.with_processes(everyone)} - {queue.session})
+    others = [name for name in queue.sessions() if name != queue.session and stopping.running_in(queue.sibling(name))]
     place = f"session {queue.session}" if queue.session else "the base root"
     call.emit(
         {"schema_version": 1, "session": queue.session, "stopped": stopped},

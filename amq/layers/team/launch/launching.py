@@ -48,7 +48,11 @@ class Launch:
         pid, socket = terminal.get("pid"), str(terminal.get("socket") or "")
         if socket and pid in self.tmux.panes():
             self.in_tmux.append(member)
-        elif socket and stopping.with_processes([member.seat]) and pid not in tmux.Tmux(self._env, socket).panes():
+        elif (
+            socket
+            and member.handle in stopping.running_in(self.queue)
+            and pid not in tmux.Tmux(self._env, socket).panes()
+        ):
             return self._closing.append(member)  # Its window has gone, and it has yet to.
         elif socket:
             self.in_other_tmux.append(member)
@@ -95,8 +99,8 @@ class Launch:
 
     def move(self, members: list[Member]) -> None:
         """Have these end and start again here, unless they run on another machine."""
-        here = stopping.with_processes([member.seat for member in members])
-        moving = [member for member in members if member.seat in here and member.start]
+        here = stopping.running_in(self.queue)
+        moving = [member for member in members if member.handle in here and member.start]
         for member in moving:
             member.is_running, member.code, member.reason, member.words = False, 0, "", ""
         self._choose_conversations(moving)
@@ -106,9 +110,14 @@ class Launch:
     def alone(self) -> Iterator[None]:
         """Wait for any other launch in this project, and leave out the agents that it has started."""
         with layer.locked(f"{self.plan.project}/.amq", _FOR_ANOTHER):
+            here = stopping.running_in(self.queue)
             for member in self.wanted:
                 if member not in self._closing and member.seat.is_taken():
                     self._find(member)
+                elif member.handle in here and not member.seat.was_ever_taken():
+                    step = f"first run `amq stop {member.handle} --session {self.queue.session}`"
+                    words = f"it still runs, on a queue that has been deleted; {step}"
+                    member.hold_back(MUST_ACT, "already_running", words, "action_required")
             yield
 
     def make_directory(self, member: Member) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import amq
+from amq.layers.team import worktrees
 from amq.layers.team.launch import hosts
 from amq.layers.team.launch.fields import Fields, quoted
 
@@ -100,7 +101,6 @@ class Plan:
 
     def __init__(self, project: str) -> None:
         self.project = project
-        self.exists = os.path.lexists(f"{project}/{FILE}")
         self.problems: list[str] = []
         self.agents: list[Agent] = []
         self.default_session = DEFAULT_SESSION
@@ -134,8 +134,7 @@ class Plan:
             agent = _agent(entry, name)
             if agent.handle and any(agent.handle == other.handle for other in self.agents):
                 entry.complain("handle", f"another agent is called {quoted(agent.handle)}; rename one")
-            if agent.command:
-                self.agents.append(agent)
+            self.agents.append(agent)
 
     def _read_local(self, file: Fields) -> None:
         self.launchers = file.words("launcher_preference", required=True)
@@ -159,5 +158,5 @@ class Plan:
 
 
 def project_of(path: str) -> str:
-    """From the path of the nearest `launch.json`. An agent's worktree has a copy of its project's."""
-    return re.sub(r"/\.amq/worktrees/.*", "", os.path.dirname(os.path.dirname(path)))
+    """From the path of a `launch.json`. An agent's worktree may have a copy of its project's."""
+    return worktrees.around(os.path.dirname(os.path.dirname(path)))[0]

@@ -89,8 +89,11 @@ class Proposal:
 
     def all_problems(self) -> list[str]:
         found = rules.problems(self.plan) + self.problems
-        if self.plan.worktrees and (problem := worktrees.problem(self.plan.project)):
-            found.append(f"--worktrees: {problem}")
+        if self.plan.worktrees:
+            project, session = self.plan.project, self.plan.default_session
+            trees = (worktrees.Worktree(project, session, agent.handle) for agent in self.plan.agents)
+            problems = [worktrees.problem(project), *(tree.obstacle() for tree in trees if not tree.exists())]
+            found += [f"--worktrees: {problem}" for problem in problems if problem]
         if not (found or self.plan.agents):
             found.append(f"no host was found on PATH; install one of {hosts.NAMES}")
         return found

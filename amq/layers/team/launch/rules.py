@@ -1,4 +1,4 @@
-"""What a committed plan may ask for. It comes with a clone, so it can neither name any program nor drop a guard."""
+"""What a committed plan may ask for. It comes with a clone, so little is allowed; consent guards the rest."""
 
 from __future__ import annotations
 
@@ -81,13 +81,14 @@ def _prompt(agent: Agent) -> _Found:
 
 
 def refusals(agent: Agent, project: str) -> list[str]:
-    """Each with its place. An agent of an unknown host has none, since it is never started."""
-    if not (host := agent.host):
-        return []
-    found = [*_arguments(agent, host), *_surroundings(agent, project)]
-    if agent.command[0] not in host.programs:
-        found.insert(0, ("command[0]", f"it must be {' or '.join(host.programs)}, as the adapter says"))
-    found += _wrapper(agent, project) if agent.wrapper else ()
+    """Each with its place."""
+    found: list[tuple[str, str]] = []
+    if agent.command and (host := agent.host):
+        if agent.command[0] not in host.programs:
+            found.append(("command[0]", f"it must be {' or '.join(host.programs)}, as the adapter says"))
+        found += _arguments(agent, host)
+    found += _surroundings(agent, project)
+    found += _wrapper(agent, project) if any(agent.wrapper[:1]) else ()
     found += _prompt(agent) if agent.prompt else ()
     return [f"{agent.place}.{key}: {problem}" for key, problem in found]
 
@@ -100,5 +101,6 @@ def problems(plan: Plan) -> list[str]:
     """All that is wrong with a plan."""
     found = list(plan.problems)
     for agent in plan.agents:
-        found += refusals(agent, plan.project) if agent.host else [unknown_host(agent)]
+        found += [unknown_host(agent)] if agent.adapter and not agent.host else []
+        found += refusals(agent, plan.project)
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -24,17 +25,22 @@ def is_id(word: object) -> bool:
 class Seat:
     def __init__(self, queue: layer.Queue, handle: str) -> None:
         self.queue, self.handle = queue, handle
-        self._lock = records.path(queue, handle, _LOCK)
+
+    @property
+    def _lock(self) -> str:
+        return records.path(self.queue, self.handle, _LOCK)
 
     @property
     def mark(self) -> str:
         """In the environment of all that is started for it. It needs no file, so no file can point it at others."""
-        info = os.stat(self.queue.root)
-        return f"{self.handle}-{info.st_dev:x}-{info.st_ino:x}"
+        return f"{self.handle}@{hashlib.sha256(os.fsencode(os.path.realpath(self.queue.root))).hexdigest()[:16]}"
+
+    def was_ever_taken(self) -> bool:
+        return os.path.exists(self._lock)
 
     def is_taken(self) -> bool:
         try:
-            if os.path.exists(self._lock):
+            if self.was_ever_taken():
                 with layer.locked(self._lock, 0.05):  # Another who only looks holds it for a moment.
                     pass
         except amq.TimedOutError:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from amq import layer
 from amq.errors import AmqError, UsageError
 from amq.layers.team.launch import consent, plan
-from amq.layers.team.launch.commands import own_program, reporting, unpinned
+from amq.layers.team.launch.commands import in_project, own_program, reporting, unpinned
 from amq.layers.team.launch.plan import Plan
 from amq.layers.team.launch.proposal import Proposal
 from amq.layers.team.launch.tmux import Tmux
@@ -170,7 +170,7 @@ def setup(
     if agents == [] or launcher_preference == []:
         raise UsageError("--agents and --launcher-preference cannot be empty; fill them in, or leave them out")
     asks = not (y or preview or apply)
-    project = queues.Project(call.ctx, call.given_root)
+    project = queues.Project(in_project(call), call.given_root)
     proposal = Proposal(present := Plan(project.path))
     ask: _Ask = _ask if asks and not present.problems else lambda _, default: default
     available = ["tmux"] * Tmux(os.environ).is_available() + ["commands"]

@@ -1,32 +1,55 @@
-"""End launched agents, with all that they have started."""
+"""Find and end launched agents, with all that they have started."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import psutil
 
 import amq
+from amq import layer
 from amq.layers.team import processes
 from amq.layers.team.launch.seats import MARK, Seat
 
 _GRACE = 5.0  # For a host to save its conversation.
 
 
-def with_processes(seats: Sequence[Seat]) -> list[Seat]:
-    """Those of which anything is left on this machine."""
+def _families(heads: Iterable[psutil.Process]) -> set[psutil.Process]:
+    return {process for head in heads for process in processes.descendants(head.pid)}
+
+
+def _in_shared_tmux(marked: set[psutil.Process]) -> set[psutil.Process]:
+    """A tmux server that an agent has started passes the mark on to every window, also to the person's own."""
+    servers, agents = [], []
+    for process in marked:
+        with suppress(psutil.Error):
+            if process.name().startswith("tmux") and not process.terminal():
+                servers.append(process)
+            elif "__agent" in process.cmdline():
+                agents.append(process)
+    shared = _families(servers)
+    return shared - _families(shared.intersection(agents))
+
+
+def _by_mark() -> dict[str, set[psutil.Process]]:
     marked = processes.by_mark(MARK)
-    return [seat for seat in seats if seat.mark in marked]
+    shared = _in_shared_tmux(set().union(*marked.values()))
+    return {mark: found - shared for mark, found in marked.items() if found - shared}
+
+
+def running_in(queue: layer.Queue) -> list[str]:
+    """The handles of which anything is left on this machine, even if their mailboxes have been deleted."""
+    return [handle for mark in _by_mark() if Seat(queue, handle := mark.partition("@")[0]).mark == mark]
 
 
 def stop(seats: Sequence[Seat]) -> None:
     def find() -> set[psutil.Process]:
-        marked = processes.by_mark(MARK)
+        marked = _by_mark()
         ours = {process for seat in seats for process in marked.get(seat.mark, ())}
         others = set().union(*marked.values()) - ours  # A teammate may have been started from this one's shell.
-        # Codex gives its MCP servers few variables, so those are found by descent.
-        return ours.union(*(processes.descendants(process.pid) for process in ours)) - others
+        return _families(ours) - others  # Codex gives its MCP servers few variables, so those are found by descent.
 
-    if left := processes.end(find, _GRACE):
+    if seats and (left := processes.end(find, _GRACE)):
         pids = ", ".join(map(str, left))
         raise amq.AmqError(f"these processes would not end: {pids}; see with `ps` whose they are")
