@@ -60,7 +60,7 @@ class Team(Project):
         """By handle, the latest start, once there have been so many."""
 
         def lines():
-            return (self.home / "starts").read_text().splitlines() if (self.home / "starts").exists() else []
+            return (self.home / "starts").read_text().split("\n")[:-1] if (self.home / "starts").exists() else []
 
         eventually(lambda: len(lines()) >= count)
         assert not count or len(lines()) == count
