@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Two more than there are cores, since many tests wait for a disk or a clock.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 
 .PHONY: demo quick test as-macos slow hosts coverage lint bench bench-wake soak
 
@@ -8,7 +10,7 @@ demo: $(VENV)/.installed  ## Two agents ask and answer in a scratch queue.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.
-PYTEST = $(if $(COVERAGE),COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run,$(BIN)/python) -m pytest -q -n auto --dist worksteal
+PYTEST = $(if $(COVERAGE),COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run,$(BIN)/python) -m pytest -q -n $(WORKERS) --dist worksteal
 QUICK = tests/core/send tests/core/receive tests/core/requests tests/library
 
 quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_SIZE = 10 << 20
 MAX_HEADER = 1 << 20
+MAX_ATTACHMENT = 1 << 30
 PRIORITIES = ("urgent", "normal", "low")
 KINDS = (
     "brainstorm",

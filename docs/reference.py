@@ -39,9 +39,9 @@ OPENING = """\
 | 0 | Success |
 | 1 | A failure that has no other status |
 | 2 | Wrong usage; nothing was written |
-| 3 | No such message, mailbox or session; from `send`, also no such queue |
+| 3 | No such message, mailbox, session or queue |
 | 4 | A wait timed out |
-| 5 | This terminal belongs to another queue or session, or this Git checkout has no queue |
+| 5 | This terminal belongs to another queue or session, or, in Go AMQ's commands, this Git checkout has no queue |
 | 6 | A person must act: `launch` lacks consent, or has printed commands to run |
 | 130 | Interrupted |
 

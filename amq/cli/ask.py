@@ -31,6 +31,8 @@ def _show(call: Call, answers: asking.Answers, notes: Json, session: str | None)
 @command(ours=True, first=SendFlags)
 def ask(
     flags: SendFlags,
+    handle: str | None = None,
+    message_text: str | None = None,
     *,
     timeout: Duration = 100.0,
     any: bool = False,
@@ -44,14 +46,17 @@ def ask(
     Without its answers it exits 4 and says why: at once after a decline, a question back, a cancel or an expiry.
 
     Flags:
+        handle: The recipient, or several with commas, in place of --to.
         any: Stop at the first reply.
         resume: Go on waiting for this earlier question; `last` is your latest.
         fail_fast: Also stop once those you wait for are gone or limited, or have been blocked for 30 seconds.
         fallback: Forward it to this agent if the recipient declines, or is gone or limited.
 
     Example:
+        amq ask bob "Which port does staging use?"
         amq ask --me alice --to bob --body "Which port does staging use?"
     """
+    flags.take_plain_words("ask", handle, message_text)
     call, address = flags.call, flags.address
     call.ignores_pin = address.ignore_pin
     notes: Json = {}
@@ -62,6 +67,8 @@ def ask(
     elif flags.has_content():
         raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
     else:
+        if not address.from_session:
+            call.follow(resume, ("sent",))
         question = asking.resume(
             sender, resume, from_session=address.from_session, ignore_pin=address.ignore_pin, fallback=second
         )

@@ -8,7 +8,7 @@ from amq.errors import AmqError
 from amq.message import summary
 from amq.ops import draining, receiving
 from amq.ops.receiving import Reader, Reject
-from amq.toolkit import output
+from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
@@ -90,7 +90,13 @@ def drain(
 
 @command()
 def read(
-    call: Call, *, id: str = "", save: Name | None = None, session: Name | None = None, ignore_session_pin: bool = False
+    call: Call,
+    message_id: str | None = None,
+    *,
+    id: str | None = None,
+    save: Name | None = None,
+    session: Name | None = None,
+    ignore_session_pin: bool = False,
 ) -> None:
     """Print one message's body, exactly as it was sent, and mark it as read.
 
@@ -100,9 +106,11 @@ def read(
         save: Copy its attachments into this directory. Nothing there is overwritten.
 
     Example:
-        amq read --me bob --id 0a1b2c3d
+        amq read 0a1b2c3d --me bob
     """
-    receiving.check_id(id)
+    receiving.check_id(id := inputs.one_form("read ID", message_id, id=id))
+    if session is None:
+        call.follow(id)
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
         found = receiving.read(reader, id)
         if isinstance(found, Reject):

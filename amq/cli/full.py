@@ -14,6 +14,7 @@ import typer
 
 from amq import clock, layers
 from amq.cli import external, suggest
+from amq.cli.sections import Sections
 from amq.errors import UsageError
 from amq.toolkit import output
 from amq.toolkit.declare import Command, Parameter
@@ -21,19 +22,15 @@ from amq.toolkit.declare import Command, Parameter
 ABOUT = """Mail for coding agents: plain files, no server, nothing lost.
 
 \b
-Start here:
-  amq init --agents alice,bob
-  amq send --me alice --to bob --body "Ready for review"
-  amq recv --me bob
-
-\b
-Exit status: 0 success, 1 failure, 2 wrong usage, 3 not found, 4 timed out,
-5 this terminal belongs to another queue or session, 6 a person must act.
+In your project:
+  amq install claude codex     connect two agents, then start them as usual
+  amq ask codex "Which port?"  ask one yourself
+  amq COMMAND --help           its flags, and an example
 """
 # Help for flags that mean the same in several commands. A docstring can override it.
 SHARED = {
     "root": "The queue. Default: AM_ROOT, .amqrc, or the nearest .agent-mail.",
-    "me": "Your handle. Default: AM_ME, or that of the agent that runs the command.",
+    "me": "Your handle. Default: AM_ME, that of the agent that runs the command, or on a terminal user.",
     "json": "Print JSON.",
     "strict": "Treat a handle outside the roster as an error.",
     "session": "Use your mailbox in this session.",
@@ -54,7 +51,9 @@ SHARED = {
     "wait_timeout": "How long --wait-for waits; 0 is for ever.",
     "id": "The message: its id, or the last 8 characters.",
     "attempt": "Your lease's attempt number. If the message has since gone to another worker, the call fails.",
-    "attach": "Files to send along, up to 1 GiB each.",
+    "attach": "Files to send along, up to 1 GiB each; - is stdin.",
+    "message_id": "The message, in place of --id.",
+    "message_text": "The text, in place of --body. Default: stdin.",
     "fyi": "Wake nobody: the reader hears of it at its next turn.",
     "dry_run": "Only list what would go.",
     "yes": "Do not ask first.",
@@ -145,7 +144,7 @@ def build(
     style: dict[str, Any] = {"rich_markup_mode": None, "add_completion": False}
     others = [name for name in external.names() if name not in (*commands, *groups)]
     epilog = f"Programs on PATH, which `amq NAME` runs: {', '.join(others)}" if others else None
-    app = typer.Typer(help=ABOUT, epilog=epilog, context_settings={"max_content_width": 110}, **style)
+    app = typer.Typer(cls=Sections, help=ABOUT, epilog=epilog, context_settings={"max_content_width": 110}, **style)
     app.callback()(lambda: None)
     apps = {"": app} | {name: typer.Typer(help=about, **style) for name, about in groups.items()}
     for name, place in commands.items():
@@ -179,7 +178,7 @@ def run(words: list[str], commands: dict[str, str], groups: dict[str, str]) -> i
         path = getattr(getattr(error, "ctx", None), "command_path", "amq")
         problem = error.format_message().rstrip(".")
         if "extra argument" in problem and path in ("amq send", "amq reply", "amq ask"):
-            problem += "; the text goes after --body, in quotes"
+            problem += "; put the text in quotes"
         raise UsageError(f"{problem}; see `{path} --help`") from None
     output.write(shown.getvalue())
     return status or 0

@@ -26,6 +26,8 @@ def ack(
     Example:
         amq ack 0a1b2c3d --me bob --attempt 1
     """
+    if session is None:
+        call.follow(ids[0])
     done = leases.ack(call.inbox(session, ignore_session_pin), ids, attempt)
     acked = [{"id": ended.id, "outcome": ended.outcome} for ended in done]
     call.emit({"schema_version": 1, "acked": acked}, *(f"Acked {ended.id}{_REMARKS[ended.outcome]}" for ended in done))
@@ -51,6 +53,8 @@ def nack(
     Example:
         amq nack 0a1b2c3d --me bob --reason "the build is broken"
     """
+    if session is None:
+        call.follow(id)
     ended = leases.nack(call.inbox(session, ignore_session_pin), id, attempt, reason=reason, dead=dead)
     line = f"Dead-lettered {ended.id}" if ended.outcome == "dead" else f"Gave {ended.id} back"
     call.emit({"schema_version": 1, "id": ended.id, "state": ended.outcome}, line)
@@ -74,6 +78,8 @@ def renew(
     Example:
         amq renew 0a1b2c3d --me bob --lease 10m
     """
+    if session is None:
+        call.follow(id)
     entry = leases.renew(call.inbox(session, ignore_session_pin), id, attempt, lease)
     result = {"schema_version": 1, "id": id_of(entry.name), "attempt": entry.attempt, "lease_expires": entry.expiry()}
     call.emit(result, "Renewed {id} until {lease_expires}".format(**result))

@@ -80,6 +80,8 @@ def ui(call: Call, *, port: Count = 0, no_open: bool = False) -> None:
     if port > 65_535:
         raise UsageError("--port is at most 65535; 0 picks a free one")
     try:
+        import python_multipart  # noqa: F401  Starlette would miss it only at the first send.
+
         from amq.web import server
     except ModuleNotFoundError as error:
         raise missing_extra("the page", error) from None

@@ -71,7 +71,9 @@ def trace(call: Call, id: str) -> None:
     Example:
         amq trace 0a1b2c3d
     """
+    from amq.ops import locating
 
+    locating.follow_anyones_mail(call, id)
     found = upkeep.trace(call.root(), id)
     lines = [f"{found['message_id']}: {found['status']}"]
     for name, leg in found["legs"].items():

@@ -7,6 +7,7 @@ import os
 from amq import clock, text
 from amq.errors import AmqError, UsageError
 from amq.ops import sending
+from amq.ops.caller import HUMAN
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
@@ -46,8 +47,14 @@ def agents_key(call: Call, delivery: sending.Delivery) -> Json:
     return {"agents": agents} if agents else {}
 
 
-def _last_step(draft: sending.Draft, body: str | None, allow_empty: bool, wait_for: str = "") -> sending.LastStep:
+def _last_step(
+    draft: sending.Draft, body: str | None, allow_empty: bool, wait_for: str = "", *, is_plain: bool = False
+) -> sending.LastStep:
     """The body is read last, so that no other mistake waits for stdin."""
+    attaches_stdin = "-" in draft.attach
+    if attaches_stdin and body in ("-", "@-"):
+        raise UsageError("stdin cannot be both the body and an attachment; give the text on the command line")
+    draft.attach = [path for path in draft.attach if path != "-"]
 
     def step(recipients: list[str]) -> None:
         if wait_for:
@@ -56,7 +63,10 @@ def _last_step(draft: sending.Draft, body: str | None, allow_empty: bool, wait_f
             if len(recipients) > 1:
                 raise UsageError("--wait-for takes one recipient; use `amq receipts wait` for each of several")
             receipts.check_stage(wait_for)
-        draft.with_body(inputs.body(body), allow_empty)
+        if attaches_stdin:
+            draft.attach_open("stdin", inputs.stdin_as_file())
+        read = inputs.plain_body if is_plain else inputs.body
+        draft.with_body(b"" if attaches_stdin and not body else read(body), allow_empty)
 
     return step
 
@@ -158,6 +168,7 @@ class SendFlags:
         if all and to:
             raise UsageError("--all and --to both name the recipients; use one of them")
         self.call = call
+        self.session = ""  # The one that was chosen for the person.
         self.address = sending.Address(
             None if all else to,
             project,
@@ -167,7 +178,7 @@ class SendFlags:
             allow_unknown=allow_unknown,
             ignore_pin=ignore_session_pin,
         )
-        self._body, self._allow_empty = body, allow_empty
+        self._body, self._allow_empty, self._is_plain = body, allow_empty, False
         self.draft = sending.Draft(
             subject=subject,
             thread=thread,
@@ -184,18 +195,41 @@ class SendFlags:
             replaces=replaces or "",
         )
 
+    def take_plain_words(self, verb: str, handles: str | None, words: str | None) -> None:
+        """In this form, several recipients need no --thread, and the person reaches agents in their own session."""
+        call, address = self.call, self.address
+        inputs.one_form(f'{verb} HANDLE "TEXT"', handles, to=address.to, all=address.to is None, body=self._body)
+        if handles is None:
+            return
+        address.to = to = list(dict.fromkeys(handles.replace(",", " ").split()))
+        self._body, self._is_plain = words, True
+        if len(to) > 1:
+            self.draft.thread = self.draft.thread or sending.group_thread([call.me(), *to])
+        if call.me() == HUMAN and "@" not in handles and not (address.project or address.from_session):
+            self._go_to_them(to)
+
+    def _go_to_them(self, handles: list[str]) -> None:
+        from amq.ops import locating
+
+        if base := locating.free_root(self.call):
+            named, self.address.session = self.address.session, ""
+            place = self.call.root(named) if named else locating.where_they_work(base, handles)
+            self.call.given_root, self.session = (place.path, place.session) if place.session else (None, "")
+
     def has_content(self) -> bool:
         address = self.address
         is_addressed = (address.to, address.project, address.session) != ((), "", "")
         return is_addressed or self._body is not None or any(vars(self.draft).values())
 
     def last_step(self, wait_for: str = "") -> sending.LastStep:
-        return _last_step(self.draft, self._body, self._allow_empty, wait_for)
+        return _last_step(self.draft, self._body, self._allow_empty, wait_for, is_plain=self._is_plain)
 
     def notes(self, delivery: sending.Delivery) -> Json:
         """Tell of the delivery's warnings. Returns the keys that its JSON gains."""
         for line in delivery.warnings:
             self.call.hint(f"amq: warning: {line}")
+        if self.session:
+            self.call.hint(f"(in session {self.session})")
         notes: Json = {"replayed": delivery.sent.replayed} if self.draft.key else {}
         notes |= agents_key(self.call, delivery) | ({"replaced": delivery.replaced} if delivery.replaced else {})
         return notes | ({"warnings": delivery.warnings} if delivery.warnings else {})
@@ -204,6 +238,8 @@ class SendFlags:
 @command(first=SendFlags)
 def send(
     flags: SendFlags,
+    handle: str | None = None,
+    message_text: str | None = None,
     *,
     request: bool = False,
     fyi: bool = False,
@@ -216,14 +252,17 @@ def send(
     inside "...", so pass code on stdin with a quoted here-document.
 
     Flags:
+        handle: The recipient, or several with commas, in place of --to.
         request: Expect an answer, without waiting for it. You are told if it gets stuck.
 
     Example:
+        amq send bob "Ready for review"
         amq send --me alice --to bob --subject "Parser" --body "Ready for review"
         amq send --me alice --to bob <<'EOF'
         Run `make test` first.
         EOF
     """
+    flags.take_plain_words("send", handle, message_text)
     flags.draft.fyi = fyi
     if request:
         flags.draft.expect_a_reply()
@@ -237,8 +276,10 @@ def send(
 @command()
 def reply(
     call: Call,
+    message_id: str | None = None,
+    message_text: str | None = None,
     *,
-    id: str = "",
+    id: str | None = None,
     body: str | None = None,
     subject: str = "",
     kind: str = "",
@@ -269,8 +310,10 @@ def reply(
         decline: You will not do it. The body says why.
 
     Example:
+        amq reply 0a1b2c3d "Looks right"
         amq reply --me bob --id 0a1b2c3d --body "Looks right"
     """
+    id = inputs.one_form('reply ID "TEXT"', message_id, id=id, body=body)
     outcomes = [name for name, is_set in (("progress", progress), ("question", ask), ("declined", decline)) if is_set]
     if len(outcomes) > 1:
         raise UsageError("--progress, --ask and --decline exclude each other; use one")
@@ -283,7 +326,9 @@ def reply(
         attach=attach,
         fyi=fyi,
     )
-    step = _last_step(draft, body, allow_empty, wait_for)
+    is_plain = message_id is not None
+    step = _last_step(draft, message_text if is_plain else body, allow_empty, wait_for, is_plain=is_plain)
+    call.follow(id)
     done = sending.reply(
         call,
         id,
@@ -296,6 +341,8 @@ def reply(
     )
     result = _result(done, os.path.basename(done.source.path))
     result |= {"in_reply_to": done.original, "original_box": done.original_box}
+    if is_plain and call.me() == HUMAN:
+        sending.mark_as_read(call, done)
     if done.acked:
         result["acked"] = True
     if done.also:

@@ -1,6 +1,7 @@
 """The bundled layers, and the only way to them. Each is one folder, whose `__init__.py` may declare:
 
     COMMANDS, GROUPS, FLAGS   its commands by "module.function", and the help for its groups and shared flags
+    HELP_SECTIONS             for a command, the section of `amq --help`, if that is not the layers' own
     IN_USE                    the file under `extensions/` that shows that a queue uses it
     WATCHED                   patterns under `extensions/` whose changes the live page shows
     NOTICES                   what that page says after its actions
@@ -17,7 +18,7 @@ from amq import text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from types import ModuleType
     from typing import Any
 
@@ -75,14 +76,24 @@ def call(kind: str, root: Root, *arguments: object) -> list[Any]:
     return [function(queue_of(root), *arguments) for function in offered(kind, root.base)]
 
 
-def needs_you(root: Root) -> list[dict[str, str]]:
-    """For `status`: what waits for a person, each with its `kind`, `text` and `command`."""
-    return [need for needs in call("needs_you", root) for need in needs]
+def covering(root: Root) -> Callable[[Json], bool]:
+    """Whether a header is that of a notice to `user` for which a layer has a need of its own."""
+    tests = call("covers", root)
+    return lambda header: any(test(header) for test in tests)
 
 
-def advice(root: Root, tree: Json) -> list[dict[str, str]]:
-    """More of the same, from what `status` has found. It needs no files of a layer's own, so all are asked."""
-    return [need for advise in offered("advice") for need in advise(queue_of(root), tree)]
+def with_needs(root: Root, tree: Json) -> Json:
+    """Add what waits for a person in the layers. Advice needs no files of a layer's own, so all are asked for it."""
+    needs = [need for needs in call("needs_you", root) for need in needs]
+    needs += [need for advise in offered("advice") for need in advise(queue_of(root), tree)]
+    return tree | {"needs_you": tree["needs_you"] + needs}
+
+
+def glance(root: Root) -> Json:
+    """The whole tree, as `amq status --json` has it."""
+    from amq.ops.glance import look, rows
+
+    return with_needs(root, rows(look(root, covering(root))))
 
 
 def brief(inbox: Inbox) -> list[str]:

@@ -30,7 +30,7 @@ from amq.mcp.results import (
     Standing,
 )
 from amq.message import Message, id_of, summary
-from amq.ops import asking, finding, glance, people, receiving, searching, sending
+from amq.ops import asking, finding, people, receiving, searching, sending
 from amq.ops.receiving import Reject, budget
 from amq.ops.sending import Address, Draft, Sent
 from amq.toolkit import hints
@@ -298,13 +298,13 @@ def status(turn: Turn, id: str = "") -> Standing:
         if (changed := found.changed_since) is not None:
             result["changed_since"] = changed
         return result
-    tree, room = glance.of(turn.root), ROOM // 3
+    tree, room = layers.glance(turn.root), ROOM // 3
     return {
         "id": "",
         "recipients": [],
         "agents": turn.fit(tree["agents"], "status", room),
         "requests": turn.fit(tree["requests"][::-1], "status", room)[::-1],
-        "needs_you": turn.fit(tree["needs_you"] + layers.needs_you(turn.root), "status", room),
+        "needs_you": turn.fit(tree["needs_you"], "status", room),
     }
 
 

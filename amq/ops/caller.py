@@ -104,3 +104,12 @@ class Service(Context):
 
     def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
         super().__init__(warn, cwd, {})
+
+
+class _InOthersNames(Service):
+    shows_presence = False  # An agent that has gone must not seem to be back.
+
+
+def in_others_names(root: Root) -> Root:
+    """The same root, for a person who acts for its agents."""
+    return Root(_InOthersNames(root.ctx.warn, root.ctx.cwd), root.path, "flag", base=root.base)

@@ -10,6 +10,7 @@ from amq.core.search import listing
 from amq.core.search.listing import SHOWN_IF_SET as SHOWN_IF_SET
 from amq.core.tree import layout
 from amq.errors import AmqError
+from amq.message import order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,11 +34,29 @@ def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limi
 
 
 def thread(root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = True) -> list[Message]:
-    """A conversation, from every mailbox of a root or those of `agents`. `limit` keeps its end."""
+    """By its name or any message in it, from every mailbox of a root or those of `agents`. `limit` keeps its end."""
     found = listing.thread(root, name, agents, limit, body=body)
-    if not found and (mistaken := in_any_mailbox(root, name)):
-        root.ctx.warn(f"{name.strip()} is a message, not a thread; its thread is {mistaken.thread}")
+    if not found and (member := in_any_mailbox(root, name)):
+        return listing.thread(root, member.thread, agents, limit, body=body)
     return found
+
+
+def thread_in_any_session(caller: Caller, name: str, agents: Sequence[str], limit: int, *, body: bool) -> list[Message]:
+    """Of several sessions that have it, the one where it was last active."""
+    from amq.ops import locating
+
+    found = thread(caller.root(), name, agents, limit, body=body)
+    if found or not (base := locating.free_root(caller)):
+        return found
+    each = {
+        session: thread(base.in_session(session), name, agents, limit, body=body)
+        for session in layout.sessions(base.path)
+    }
+    latest = sorted((order(messages[-1]), session) for session, messages in each.items() if messages)
+    if latest[1:]:
+        others = ", ".join(session for _, session in latest[:-1])
+        caller.ctx.warn(f"this is from session {latest[-1][1]}; {others} also has that thread, which --root would show")
+    return each[latest[-1][1]] if latest else []
 
 
 def in_any_mailbox(root: Root, id: str) -> Message | None:

@@ -15,14 +15,10 @@ from amq.core.tree import layout
 from amq.core.tree.roots import Root
 from amq.errors import AmqError, UsageError, describe
 from amq.message import Message
-from amq.ops.caller import Service
+from amq.ops.caller import in_others_names
 
 if TYPE_CHECKING:
     from amq.codec import Json
-
-
-class _InTheirName(Service):
-    shows_presence = False  # An agent that has gone must not seem to be back.
 
 
 class Estate:
@@ -31,7 +27,7 @@ class Estate:
     def __init__(self, root: Root, owner: str, heir: str) -> None:
         if layout.check_handle(owner) == layout.check_handle(heir):
             raise UsageError(f"{owner} cannot hand over to itself; name another agent")
-        self._root = Root(_InTheirName(root.ctx.warn, root.ctx.cwd), root.path, "flag", base=root.base)
+        self._root = in_others_names(root)
         self._route = routing.resolve(routing.Route(self._root, owner, [heir]), guarded=True)
         self._letters = Correspondence(self._root, owner)
         self.owner, self.heir = owner, heir

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from amq.core.tree import config, coop, layout, peers, roots, setup
 from amq.core.tree.provision import Project as Project
 from amq.core.tree.provision import Step as Step
-from amq.errors import AmqError
+from amq.errors import AmqError, NotFoundError
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], b
     place = found.base if found else setup.default_root(caller.ctx)
     if not layout.is_initialized(place):
         if not agree(f"There is no queue at {place}. Create it?"):
-            raise AmqError(f"there is no queue at {place}, so nothing was started; run `amq init --agents LIST`")
+            raise NotFoundError(f"there is no queue at {place}, so nothing was started; run `amq init --agents LIST`")
         init(caller, [layout.HUMAN])
     root = caller.own_root(session, ignore_pin)
     root.require()
@@ -50,6 +50,16 @@ def session_for_agent(
 def join(root: Root, handle: str) -> None:
     """Give a handle its mailbox, and a place on the roster."""
     setup.join(root, handle)
+
+
+def add_agent(root: Root, name: str) -> str:
+    """In the base root and in every session. Returns its handle."""
+    handle = layout.check_handle(name, "agent")
+    root.require()
+    for session in layout.sessions(root.base):
+        setup.join(root.in_session(session), handle)
+    setup.join(root, handle)
+    return handle
 
 
 def create_session(root: Root, name: str) -> Json:
@@ -92,6 +102,7 @@ def add_peer(root: Root, path: str) -> Json:
 
 
 def list_peers(root: Root) -> list[Json]:
+    root.require()
     return peers.listing(root)
 
 

@@ -8,7 +8,7 @@ from amq import message
 from amq.core.send import misdirection, routing, sending
 from amq.core.send.draft import Draft as Draft
 from amq.core.send.sending import Sent as Sent
-from amq.errors import AmqError, UsageError
+from amq.errors import AmqError, UsageError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -133,6 +133,7 @@ class Replied(Delivery):
     def __init__(self, sent: Sent, answer: Reply) -> None:
         super().__init__(sent)
         self.original = answer.original.id
+        self.original_name = answer.original._name
         self.original_box = answer.box
         self.acked = answer.acked
         self.renewed = answer.renewed
@@ -207,3 +208,23 @@ def forward(sender: Sender, id: str, address: Address, note: bytes = b"") -> tup
     address.allow_self = True  # It is refused further on, without the advice to allow it.
     original, sent = forwarding.forward(sender.resolve(address), id, note)
     return original, Delivery(sent)
+
+
+def group_thread(handles: Sequence[str]) -> str:
+    """The thread of a conversation among these, as two have theirs."""
+    return "group/" + "__".join(sorted(set(handles)))
+
+
+def mark_as_read(caller: Caller, replied: Replied) -> None:
+    """For the person, whose answer shows that they have read it. The reply has gone, so this must not fail."""
+    from amq.core.mailbox.inbox import Inbox
+    from amq.core.receive import draining
+    from amq.core.receive.receiving import Reader
+
+    try:
+        if replied.original_box == "new":
+            with Reader(Inbox(replied.source, caller.me())) as reader:
+                draining.read(reader, replied.original_name)
+                reader.shown(touch=False)
+    except (AmqError, OSError) as error:
+        caller.ctx.warn(describe(error))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from amq import text
-from amq.ops.caller import Caller, Context
+from amq.ops.caller import HUMAN, Caller, Context
 from amq.toolkit import output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Sequence
     from typing import Any, TypeVar
 
     from amq.layer import Queue
@@ -35,6 +35,24 @@ class Call(Caller):
         super().__init__(_Terminal(output.warn), root, me, strict)
         self.json = json
         self.ignores_pin = False
+
+    def is_person(self) -> bool:
+        """Whether nobody is named, and a person is at the terminal."""
+        return os.isatty(0) and os.isatty(1) and not (self.ctx.is_in_a_host() or self.me_if_known())
+
+    def me(self) -> str:
+        return HUMAN if self.is_person() else super().me()
+
+    def named_me(self) -> str:
+        """For what must never happen in the person's name by accident."""
+        return super().me()
+
+    def follow(self, id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> None:
+        """Unless the terminal is pinned, act in whichever session has this message in those boxes."""
+        if self.given_root is None and not self.ctx.var("AM_ROOT"):
+            from amq.ops import locating
+
+            locating.follow_mail(self, id, boxes)
 
     def queue(self) -> Queue:
         from amq.layer import Queue

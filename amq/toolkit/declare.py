@@ -13,7 +13,7 @@ declaration for help, completion and every mistake.
 
 from __future__ import annotations
 
-from amq.errors import UsageError
+from amq.errors import AmqError, NotFoundError, UsageError
 from amq.toolkit.call import Call
 
 TYPE_CHECKING = False
@@ -221,4 +221,9 @@ class Command:
     def run(self, values: dict[str, Any]) -> int:
         call = Call(**{key: values.pop(key) for key in self._common})
         shared = {flag.name: values.pop(flag.name) for flag in self._shared}
-        return self.function(self.first(call, **shared) if self.first else call, **values) or 0
+        try:
+            return self.function(self.first(call, **shared) if self.first else call, **values) or 0
+        except AmqError as error:
+            if self.ours and error.code == "no_root":  # In its own commands, Go AMQ has 5 in a checkout, and else 1.
+                error.exit_status = NotFoundError.exit_status
+            raise

@@ -12,6 +12,8 @@ from amq.toolkit import output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import IO
+
     from amq.codec import Json
 
 _IDLE_STDIN = 2.0
@@ -75,6 +77,23 @@ def body(value: str | None) -> bytes:
     return data
 
 
+def plain_body(word: str | None) -> bytes:
+    """Text that was typed as a plain word is never a file's name."""
+    return os.fsencode(word) if word and word.startswith("@") else body(word)
+
+
+def stdin_as_file() -> IO[bytes]:
+    """For `--attach -`. It has no name on disk, so nothing is left behind."""
+    import tempfile
+
+    if sys.__stdin__ is None or os.isatty(0):
+        raise UsageError("--attach - reads stdin, which is a terminal or closed; pipe the file in")
+    spool = tempfile.TemporaryFile()  # noqa: SIM115
+    while spool.tell() <= message.MAX_ATTACHMENT and (chunk := _read(0, 1 << 20)):
+        spool.write(chunk)
+    return spool
+
+
 def context(value: str) -> Json | None:
     if not (value := value.strip()):
         return None
@@ -106,3 +125,13 @@ def confirm(question: str, *, default: bool = False) -> bool:
     """An empty answer, or none, is the default."""
     answer = ask(f"{question} {'[Y/n]' if default else '[y/N]'}")
     return answer in ("y", "yes") if answer else default
+
+
+def one_form(usage: str, word: str | None, **flags: object) -> str:
+    """What the first plain word names, or else the first of the flags that plain words stand for."""
+    if word is None:
+        return str(next(iter(flags.values())) or "")
+    if mixed := [f"--{name}" for name, value in flags.items() if value not in (None, False, ())]:
+        step = f"write `amq {usage}`, or use only flags" + ", with the text after --body" * ("body" in flags)
+        raise UsageError(f"plain words do not mix with {' and '.join(mixed)}; {step}")
+    return word

@@ -44,11 +44,15 @@ def _plain(cell: Cell) -> str:
 
 
 def show(columns: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str = "") -> None:
+    output.write(render(columns, rows, empty))
+
+
+def render(columns: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str = "") -> str:
     """The last column takes up the slack; the others are never wrapped, so that ids can be copied."""
     if not output.on_terminal():
-        return output.write("".join("  ".join(map(_plain, row)).rstrip() + "\n" for row in rows))
+        return "".join("  ".join(map(_plain, row)).rstrip() + "\n" for row in rows)
     if not (rows := list(rows)):
-        return output.write(empty and f"{empty}\n")
+        return empty and f"{empty}\n"
     from rich.table import Table
     from rich.text import Text
 
@@ -62,7 +66,7 @@ def show(columns: Sequence[str], rows: Iterable[Sequence[Cell]], empty: str = ""
     screen.width = max(screen.width, fixed + 20)
     with screen.capture() as captured:
         screen.print(table)
-    output.write("".join(f"{line.rstrip()}\n" for line in captured.get().split("\n")[:-1]))
+    return "".join(f"{line.rstrip()}\n" for line in captured.get().split("\n")[:-1])
 
 
 def short(message_id: str) -> str:

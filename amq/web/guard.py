@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+_WAY_IN = "Open the whole URL that `amq ui` printed; each run has a new one. If you were writing, Back has your text.\n"
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -36,7 +37,7 @@ class Guard:
         if host not in self._hosts or origin != f"http://{host}":
             app, arriving = PlainTextResponse("This request did not come from amq's own page.\n", 403), False
         elif not (arriving or self._is_token(request.cookies.get(self._cookie, ""))):
-            app = PlainTextResponse("Open the whole URL that `amq ui` printed. Each run has a new one.\n", 401)
+            app = PlainTextResponse(_WAY_IN, 401)
 
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import logging
+import os
 import secrets
 import socket
+import zlib
 from collections.abc import Callable
 
 import uvicorn
@@ -13,17 +16,26 @@ from amq.errors import AmqError
 from amq.ops.caller import Root
 from amq.ops.overview import Overview
 from amq.web.guard import Guard
-from amq.web.pages import Pages
+from amq.web.routes import Routes
+
+
+def _bind(listener: socket.socket, port: int, queue: str) -> None:
+    """For 0, the queue's usual port if that is free: a browser keeps drafts by port, and open tabs then work again."""
+    try:
+        listener.bind(("127.0.0.1", port or 20_000 + zlib.crc32(os.fsencode(queue)) % 10_000))
+    except OSError:
+        listener.bind(("127.0.0.1", port))
 
 
 def serve(root: Root, port: int, announce: Callable[[str], None]) -> None:
     """`announce` gets the URL once connections to it succeed."""
-    app = Pages(Overview(root, layers.watched()), lambda: server.should_exit).app()
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The answer says what is wrong.
+    app = Routes(Overview(root, layers.watched()), lambda: server.should_exit).app()
     # asyncio turns Nagle's delay off only for sockets whose protocol is named.
     with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
         try:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind(("127.0.0.1", port))
+            _bind(listener, port, root.base)
             listener.listen()
         except OSError as error:
             raise AmqError(f"port {port} cannot be used ({error.strerror}); --port 0 picks a free one") from None

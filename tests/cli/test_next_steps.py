@@ -15,7 +15,7 @@ def test_not_found_says_where_the_message_is(app):
     id, in_dev = app.send(), app.mailbox("ann", "dev").send("bob", "x").id
     assert "amq status" in app.run(f"read --me ann --id {id[-8:]}", status=3).err
     assert "amq read --id" in app.run(f"status --me bob {id}", status=3).err
-    assert str(app.root / "dev") in app.run(f"read --me bob --id {in_dev}", status=3).err
+    assert str(app.root / "dev") in app.run(f"read --me bob --id {in_dev} --root .agent-mail", status=3).err
     app.sh(f"amq recv --me bob --lease 1h && amq nack --me bob --dead {id}")
     assert "amq dlq list" in app.run(f"read --me bob --id {id}", status=3).err
 
@@ -30,8 +30,7 @@ def test_not_found_mentions_the_archive(app):
 def test_a_message_id_given_for_a_thread_leads_to_the_thread(app):
     id = app.send(thread="billing")
     for typed in (id, id[-8:]):
-        shown = app.run(f"thread --id {typed}")
-        assert shown.out == "" and "its thread is billing" in shown.err
+        assert [row["thread"] for row in app.json(f"thread --id {typed}")] == ["billing"]
 
 
 @pytest.mark.parametrize("to", ["@bob", "cy,@bob"])

@@ -35,8 +35,8 @@ REFUSALS = [
     ("ln -s dev .agent-mail/link", "amq recv --me bob --session link", 5, "symlink"),
     # Roots and configs.
     ("", "amq recv", 2, "--me"),
-    ("rm .amqrc; mv .agent-mail old", "amq recv --me bob", 1, "amq init"),
-    ("", "amq recv --me bob --root .agent-mail/later", 1, "amq session create later"),
+    ("rm .amqrc; mv .agent-mail old", "amq recv --me bob", 3, "amq init"),
+    ("", "amq recv --me bob --root .agent-mail/later", 3, "amq session create later"),
     ("", "mkdir gone; cd gone; rmdir ../gone; amq env", 1, "no longer exists"),
     (write(".amqrc", []), "amq env", 1, "one JSON object"),
     (amqrc(root=1), "amq env", 1, "must be strings"),

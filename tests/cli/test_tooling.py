@@ -17,7 +17,7 @@ def test_presence_set_keeps_the_wakers_keys_and_drops_the_old_note(app):
 
 
 def test_presence_set_creates_nothing_under_a_mistyped_root(app):
-    app.run("presence set --me bob --status busy --root typo", status=1)
+    app.run("presence set --me bob --status busy --root typo", status=3)
     assert not (app.path / "typo").exists()
 
 

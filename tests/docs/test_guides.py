@@ -554,7 +554,7 @@ def _(app):
 
 @difference("presence set under a wrong root")
 def _(app):
-    app.run("presence set --me bob --status busy --root typo", status=1)
+    app.run("presence set --me bob --status busy --root typo", status=3)
     assert not (app.path / "typo").exists()
 
 

@@ -309,6 +309,7 @@ def test_the_self_test_runs_the_commands_that_were_written(app, broken, problem)
 def test_doctor_finds_a_stale_install_and_its_fix_keeps_the_handle(app):
     install(app, "cursor", me="cy")
     (app.path / ".cursor/hooks.json").unlink()
+    (app.path / ".claude").mkdir()
     report = app.json("doctor")
     checks = {check["name"]: check for check in report["checks"]}
     assert checks["claude skill"]["fix"] == "amq install claude"

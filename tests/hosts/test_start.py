@@ -235,7 +235,7 @@ def test_a_file_that_is_no_program_is_reported(app, terminal):
 
 
 def test_a_missing_queue_is_made_only_if_a_person_agrees(bare):
-    assert "nothing was started" in bare.run("start cat", input=b"y\n", status=1).err
+    assert "nothing was started" in bare.run("start cat", input=b"y\n", status=3).err
     assert bare.snapshot() == {}
     person = Terminal(bare, AMQ, "start", "true")
     person.type(b"y\r")

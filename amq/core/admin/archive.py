@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from amq import clock, fs, message
 from amq.core.admin import tarball
@@ -25,9 +25,12 @@ _BATCH = 256  # Files restored for each flush of the drive.
 
 
 class Plan:
-    """What an archive of one root would hold. Paths are relative to the root."""
+    """What an archive of one root would hold. Paths are relative to the root.
 
-    def __init__(self, root: Root, older_than: float) -> None:
+    With `whole`, it is all that those agents have read or sent, and nothing else.
+    """
+
+    def __init__(self, root: Root, older_than: float, whole: Sequence[str] = ()) -> None:
         root.require()
         self.root = root
         self.read: dict[str, list[str]] = {}  # By handle, the names in `cur` and `withdrawn`.
@@ -35,8 +38,8 @@ class Plan:
         self.messages: list[str] = []
         self.attachments: set[str] = set()
         self._cutoff = time.time_ns() - int(older_than * 1e9)
-        for handle in layout.handles(root.path):
-            self._add_mailbox(handle)
+        for handle in whole or layout.handles(root.path):
+            self._add_whole(handle) if whole else self._add_mailbox(handle)
         if stored := _stored(root.path):
             # Also what nothing refers to any more: purged mail, failed sends, an archive that was cut short.
             old = {d for d in stored if os.lstat(f"{root.path}/{STORE}/{d}").st_mtime_ns < self._cutoff}
@@ -68,12 +71,23 @@ class Plan:
         asked = {found.id for found in mail.mail(SENT) if is_request(found.header)} - {found.id for _, found in sent}
         for path, found in read:
             if found._name in leaving and asked.isdisjoint(found.refs):
-                self.read.setdefault(handle, []).append(found._name)
-                self.messages.append(path[skip:])
-                records = [receipts.path_of(mailbox_dir, found.id, stage) for stage in receipts.STAGES]
-                records.append(attempts.path_of(mailbox_dir, found._name))
-                self.records += [r[skip:] for r in records if _is_plain(r)]
-                self.attachments.update(entry["sha256"] for entry in found.attachments)
+                self._add_read(handle, path, found)
+
+    def _add_whole(self, handle: str) -> None:
+        mailbox_dir, warn = layout.mailbox(self.root.path, handle), self.root.ctx.warn
+        self.messages += [path[len(self.root.path) + 1 :] for path, _ in boxes.scan(mailbox_dir, "sent", warn)]
+        for box in ("cur", boxes.WITHDRAWN):
+            for path, found in boxes.scan(mailbox_dir, box, warn):
+                self._add_read(handle, path, found)
+
+    def _add_read(self, handle: str, path: str, found: Message) -> None:
+        mailbox_dir, skip = layout.mailbox(self.root.path, handle), len(self.root.path) + 1
+        self.read.setdefault(handle, []).append(found._name)
+        self.messages.append(path[skip:])
+        records = [receipts.path_of(mailbox_dir, found.id, stage) for stage in receipts.STAGES]
+        records.append(attempts.path_of(mailbox_dir, found._name))
+        self.records += [r[skip:] for r in records if _is_plain(r)]
+        self.attachments.update(entry["sha256"] for entry in found.attachments)
 
     @property
     def paths(self) -> list[str]:

@@ -49,6 +49,7 @@ def examine(
         raise UsageError("--base-root and --ignore-session-pin need an explicit --root")
     checks = [_check("Binary", "ok", f"amq {amq.__version__} on Python {sys.version.split()[0]}")]
     report: Json = {"checks": checks, "summary": {}}
+    roster: list[str] = []
     try:
         root = roots.find(ctx, given, assume=False)
     except UsageError:
@@ -67,6 +68,7 @@ def examine(
                 return summed(report)
         checks += _pin(root) + _worktrees(root)
         checks.append(_config(root, base))
+        roster = _roster(root, base) or []
         refusal = _refusal(root, ignore_pin) if fix_mailboxes or fix_wake_locks else ""
         checks.append(_mailboxes(root, base, report, repair=fix_mailboxes, refusal=refusal))
         checks.append(_extensions(root, report))
@@ -74,7 +76,7 @@ def examine(
             checks.append(_check("Wake lock repair", "error", refusal, _REPIN))
         if ops:
             report["ops"] = queue_health.report(root, base, fix_wake_locks=fix_wake_locks and not refusal)
-    checks += [_skill(ctx, host) for host in ("claude", "codex", "grok")]
+    checks += [_skill(ctx, host, roster) for host in ("claude", "codex", "grok")]
     return summed(report)
 
 
@@ -183,13 +185,15 @@ def _extensions(root: Root, report: Json) -> Json:
     return _check("Extensions", _worst(diagnostics), message or text.count(len(manifests), "manifest"), fix)
 
 
-def _skill(ctx: Context, host: str) -> Json:
+def _skill(ctx: Context, host: str, roster: list[str]) -> Json:
     directory = f".{host}/skills/amq-cli"
     for name in (directory, ".agents/skills/amq-cli") if host == "codex" else (directory,):
         for path in (f"{ctx.cwd}/{name}/SKILL.md", ctx.nearest(f"{name}/SKILL.md"), f"{ctx.home}/{name}/SKILL.md"):
             if os.path.isfile(path):
                 return _check(f"{host} skill", "ok", path)
+    if not (os.path.isdir(ctx.nearest(f".{host}")) or host in roster):
+        return _check(f"{host} skill", "ok", f"not needed, since {host} is not in use here")
     source = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
     by_hand = f"mkdir -p ~/{directory} && cp {text.quote(source)} ~/{directory}/"
     fix = by_hand if host == "grok" else f"amq install {host}"
-    return _check(f"{host} skill", "warn", f"not installed; it matters only if you use {host}", fix)
+    return _check(f"{host} skill", "warn", f"not installed, although this project uses {host}", fix)

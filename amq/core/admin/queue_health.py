@@ -65,25 +65,28 @@ def _depths(root: Root, handle: str) -> Json:
 def _backlog_hints(root: Root, row: Json) -> Iterator[Json]:
     handle = row["handle"]
 
-    def recv(path: str) -> str:
-        override = ["--ignore-session-pin"] if path != root.path and "AM_SESSION" in root.ctx.env else []
-        return text.command("amq", "recv", "--me", handle, "--root", path, *override)
+    def look(path: str) -> str:
+        """Whoever runs it is seldom that agent, whose mail must stay unread."""
+        return text.command("amq", "list", "--me", handle, "--root", path)
 
     if row["unread_count"] and row.get("presence_source") != "notifier_live" and handle != layout.HUMAN:
         details = {"agent": handle} | summary(row, ("unread_count", "oldest_unread_age_seconds"), ())
-        details |= {"command": recv(root.path), "remedy": f"have {handle} run the command"}
+        details |= {
+            "command": look(root.path),
+            "remedy": f"prompt {handle} to read its mail, or run it under `amq start`",
+        }
         message = f"{handle} has {text.count(row['unread_count'], 'unread message')}, and nothing is telling it"
-        yield _hint("unread_backlog_no_notifier", message, recv(root.path), unread_backlog_no_notifier=details)
+        yield _hint("unread_backlog_no_notifier", message, look(root.path), unread_backlog_no_notifier=details)
     if row.get("doorbell_parked"):
-        yield _hint("doorbell_parked", f"the waker has given up on {handle}", recv(root.path))
+        yield _hint("doorbell_parked", f"the waker has given up on {handle}", look(root.path))
     if root.session and (pending := _depth(root.base, handle, "new")[0]):
         backlog = {"root": root.base, "current_session": root.session, "agent": handle, "pending": pending}
         message = f"{handle} has {text.count(pending, 'unread message')} at the base root, outside this session"
-        yield _hint("base_backlog", message, recv(root.base), backlog=backlog | {"command": recv(root.base)})
+        yield _hint("base_backlog", message, look(root.base), backlog=backlog | {"command": look(root.base)})
     for session in layout.sessions(root.base):
         if session != root.session and (pending := _depth(path := f"{root.base}/{session}", handle, "new")[0]):
             message = f"{handle} has {text.count(pending, 'unread message')} in session {session}"
-            yield _hint("sibling_backlog", message, recv(path))
+            yield _hint("sibling_backlog", message, look(path))
 
 
 def _place_hints(root: Root) -> Iterator[Json]:

@@ -6,7 +6,7 @@ import errno
 import hashlib
 import os
 
-from amq import codec, fs
+from amq import codec, fs, message
 from amq.core.mailbox import attachment_names
 from amq.core.tree import config, layout, roots
 from amq.errors import AmqError, UsageError, describe
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Context
     from amq.message import Message
 
-MAX_SIZE = 1 << 30
+MAX_SIZE = message.MAX_ATTACHMENT
 STORE = "meta/attachments"
 
 
@@ -67,8 +67,9 @@ class Parcel:
     """Attachments on their way into a root. While it is open, `archive` removes none there."""
 
     def __init__(self, ctx: Context, root: str, paths: Sequence[str], named: dict[str, str] | None = None) -> None:
-        self._ctx, self._files = ctx, check(paths)
-        self._files |= {name: (path, os.lstat(path).st_size) for name, path in (named or {}).items()}
+        files = [*check(paths).items(), *((n, (path, os.stat(path).st_size)) for n, path in (named or {}).items())]
+        names = attachment_names.distinct([name for name, _ in files]) if paths and named else [n for n, _ in files]
+        self._ctx, self._files = ctx, dict(zip(names, (file for _, file in files), strict=True))
         self._store = layout.make_box(root, STORE)
         self._drafts: dict[str, str] = {}
 

@@ -24,13 +24,28 @@ def path_of(mailbox_dir: str, name: str) -> str:
     return f"{mailbox_dir}/{BOX}/{id_of(name)}.json"
 
 
+def _kept(mailbox_dir: str) -> str:
+    root, _, handle = mailbox_dir.rpartition("/agents/")
+    return f"{root}/meta/removed/{handle}"
+
+
+def keep_after_removal(mailbox_dir: str) -> None:
+    """Without them, what was cancelled would be open again, and what was forwarded could not be followed."""
+    directory = f"{mailbox_dir}/{BOX}"
+    for name in os.listdir(directory) if fs.is_dir(directory) else ():
+        if name.endswith(".json") and "fate" in (mark := read(mailbox_dir, f"{name[:-5]}.md")):
+            fs.make_dirs(_kept(mailbox_dir))
+            fs.replace(f"{_kept(mailbox_dir)}/{name}", codec.dumps(mark) + b"\n")
+
+
 def checked(mark: Json) -> dict[str, str]:
     return {key: mark[key][:2000] for key in KEYS if isinstance(mark.get(key), str)}
 
 
 def read(mailbox_dir: str, name: str) -> dict[str, str]:
     """Empty if there is none, or it is damaged. Raises OSError if it cannot be read, since it may then be sound."""
-    if not os.access(path := path_of(mailbox_dir, name), os.F_OK):
+    path = path_of(mailbox_dir, name)
+    if not (os.access(path, os.F_OK) or os.access(path := f"{_kept(mailbox_dir)}/{id_of(name)}.json", os.F_OK)):
         return {}
     try:
         mark = codec.loads(fs.read(path, config.MAX_SIZE))

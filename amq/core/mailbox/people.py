@@ -8,7 +8,7 @@ from amq import clock, fs, message, text
 from amq.core.mailbox import notifier, presence
 from amq.core.mailbox.inbox import check_member
 from amq.core.tree import config, layout
-from amq.errors import AmqError, UsageError
+from amq.errors import AmqError, NotFoundError, UsageError
 from amq.message import summary
 
 TYPE_CHECKING = False
@@ -29,7 +29,7 @@ def announce(root: Root, me: str, status: str, note: str = "", state: str = "", 
     if not (status.strip() or state):
         raise UsageError("no status was given; pass --status TEXT, such as busy, or --state")
     if not layout.is_initialized(root.path):
-        raise AmqError(f"there is no queue at {root.path}; {root.how_to_create()}")
+        raise NotFoundError(f"there is no queue at {root.path}; {root.how_to_create()}")
     if len(status) + len(note) > config.MAX_SIZE // 8:
         raise UsageError("the status and note are too long; keep them to a line or two", "too_large")
     check_member(root, me, strict)

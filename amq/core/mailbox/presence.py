@@ -76,6 +76,15 @@ def _has_ended(mailbox_dir: str, record: Json) -> bool:
     return True
 
 
+def is_held(mailbox_dir: str) -> bool:
+    """Whether something that lives as long as the agent runs now."""
+    try:
+        fs.Lock(f"{mailbox_dir}/{ALIVE}", wait=False).release()
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def activity(mailbox_dir: str, record: Json | None = None) -> Activity:
     record = stored(mailbox_dir) if record is None else record
     state, since, detail, seen = (str(record.get(key, ""))[:200] for key in (*_NO_STATE, "last_seen"))

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from amq import codec, message, text
-from amq.core.mailbox import boxes, dlq, presence
+from amq.core.mailbox import attempts, boxes, dlq, presence
 from amq.core.requests import standing, waits
-from amq.core.requests.correspondence import Correspondence
+from amq.core.requests.correspondence import RECEIVED, Correspondence
 from amq.core.search import search
 from amq.core.tree import layout, pin
 from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from amq.codec import Json
     from amq.core.requests.standing import Standing
     from amq.core.tree.roots import Root
     from amq.message import Message
 
 
-def _unread(mailbox_dir: str) -> int:
-    return sum(not message.has_expired(header) for _, _, header in boxes.headers(mailbox_dir, "new", lambda _: None))
+def _lapsed(mailbox_dir: str, unread: Sequence[str]) -> int:
+    """Leases that have run out, and whose mail nobody has taken since."""
+    held = sum(bool(entry.attempt) and entry.expired() for entry in boxes.held(mailbox_dir))
+    if not boxes.directory(mailbox_dir, "inbox/attempts"):
+        return held
+    return held + sum(attempts.has_lapsed(attempts.last(mailbox_dir, name)) for name in unread)
 
 
 def _holdup(found: Standing) -> str:
@@ -31,15 +37,15 @@ def _holdup(found: Standing) -> str:
 
 
 class Glance:
-    """Each list holds the rows of `amq status --json`."""
+    """Each list holds the rows of `amq status --json`. Mail to `user` that `is_covered` has a need of another kind."""
 
-    def __init__(self, root: Root) -> None:
+    def __init__(self, root: Root, is_covered: Callable[[Json], bool]) -> None:
         root.require()
-        self._root = root
+        self._root, self._is_covered = root, is_covered
         self.agents: list[Json] = []
         self.requests: list[Json] = []
         self.needs_you: list[Json] = []
-        self._waits: list[Json] = []
+        self.waits: list[Json] = []
         for place in search.places(root, True):
             for handle in layout.handles(place.path):
                 try:
@@ -48,61 +54,111 @@ class Glance:
                 except (AmqError, OSError) as error:
                     root.ctx.warn(describe(error))
         self._add_circles()
+        self.needs_you.sort(key=lambda need: need["kind"] != "mail")
         self.requests.sort(key=lambda row: row["id"])
 
-    def _need(self, kind: str, words: str, place: Root, handle: str, *command: str) -> None:
+    def _need(self, kind: str, words: str, place: Root, handle: str, *command: str, **facts: object) -> None:
         flags = ["--me", handle]
         if place.path != self._root.path or self._root.explicit:
             flags += ["--root", place.path]
             flags += ["--ignore-session-pin"] if pin.current(place.ctx) and command[0] != "list" else []
         where = f" in session {place.session}" if place.session else ""
-        self.needs_you.append({"kind": kind, "text": words + where, "command": text.command("amq", *command, *flags)})
+        need = {"kind": kind, "text": words + where, "command": text.command("amq", *command, *flags)}
+        self.needs_you.append(need | {"handle": handle, "session": place.session} | facts)
 
     def _add_agent(self, place: Root, handle: str) -> None:
         if not boxes.directory(mailbox_dir := layout.mailbox(place.path, handle), "inbox"):
             return
         record = presence.stored(mailbox_dir)
-        activity, unread = presence.activity(mailbox_dir, record), _unread(mailbox_dir)
-        leased = boxes.count_leases(mailbox_dir)
+        activity, headers = presence.activity(mailbox_dir, record), boxes.headers(mailbox_dir, "new", lambda _: None)
+        names = [
+            name
+            for name, _, header in headers
+            if not (message.has_expired(header) or (handle == layout.HUMAN and self._is_covered(header)))
+        ]
+        unread, leased, lapsed = len(names), boxes.count_leases(mailbox_dir), _lapsed(mailbox_dir, names)
         if handle != layout.HUMAN or unread:
+            said = (record.get("status"), record.get("note"))
+            note = ": ".join(words[:200] for words in said if isinstance(words, str) and words not in ("", "active"))
             row = {"handle": handle, "session": place.session} | activity.row()
-            self.agents.append(row | {"unread": unread, "leased": leased})
-        if handle == layout.HUMAN and unread:
-            self._need("mail", f"You have {text.count(unread, 'unread message')}", place, handle, "recv")
+            self.agents.append(
+                row | {"unread": unread, "leased": leased, "lapsed": lapsed, "seen": activity.seen, "note": note}
+            )
+        if handle == layout.HUMAN:
+            self._add_own_mail(place, names)
         if activity.state == "blocked":
             self._need("blocked", f"{handle} is {activity}, and waits for you at its terminal", place, handle, "list")
+        if lapsed:
+            words = f"{handle} took {text.count(lapsed, 'message')} on lease, and let that run out"
+            self._need("lease", words, place, handle, "list")
         if record.get("braked") and activity.state != "gone":
             words = f"Mail no longer wakes {handle}, which did nothing but mail for many turns"
             self._need("brake", words, place, handle, "wake", "resume")
         if dead := dlq.count_waiting(mailbox_dir):
-            self._need("dead_letter", f"{handle} has {text.count(dead, 'dead letter')}", place, handle, "dlq", "list")
+            self._need(
+                "dead_letter",
+                f"{handle} has {text.count(dead, 'dead letter')}",
+                place,
+                handle,
+                "dlq",
+                "list",
+                count=dead,
+            )
 
     def _add_requests(self, place: Root, handle: str) -> None:
         mail = Correspondence(place, handle)
         for request, ends in standing.awaited(mail):
             if ends := [end for end in ends if end.fate == "open"]:
-                self._add_request(place, request, ends)
-                self._waits += waits.rows(place, request, ends)
-        for found in standing.owed(mail) if handle == layout.HUMAN else ():
-            words = f"{message.author(found.request.header)} waits for your answer to {_named(found.request)}"
-            self._need("mail", words, place, handle, "reply", "--id", message.short(found.id), "--body", "TEXT")
+                self._add_request(mail, request, ends)
+                self.waits += waits.rows(place, request, ends)
 
-    def _add_request(self, place: Root, request: Message, ends: list[Standing]) -> None:
+    def _add_own_mail(self, place: Root, unread: list[str]) -> None:
+        """Each question is a need of its own, read or not."""
+        mail = Correspondence(place, layout.HUMAN)
+        owed = standing.owed(mail, RECEIVED)
+        for found in owed:
+            words = f"{message.author(found.request.header)} waits for your answer to {_named(mail, found.request)}"
+            self._need("mail", words, place, layout.HUMAN, "reply", message.short(found.id), "TEXT", id=found.id)
+        if rest := len(set(unread).difference(found.name for found in owed)):
+            self._need(
+                "mail", f"You have {text.count(rest, 'unread message')}", place, layout.HUMAN, "recv", count=rest
+            )
+
+    def _add_request(self, mail: Correspondence, request: Message, ends: list[Standing]) -> None:
+        place = mail.root
         row = {"id": request.id, "from": request.sender, "to": [end.address for end in ends], "session": place.session}
-        row |= {"subject": request.subject, "created": request.created}
+        row |= {"subject": request.subject, "created": request.created, "thread": request.thread}
+        row["about"] = request.subject or mail.opening(request, 100)
         self.requests.append(row | {"problem": "; ".join(filter(None, map(_holdup, ends)))})
         if stuck := [end for end in ends if end.problem in standing.CANNOT_ANSWER]:
-            words = f"{'; '.join(map(_holdup, stuck))}, and {request.sender} waits for {_named(request)}"
-            self._need("request", words, place, request.sender, "forward", message.short(request.id), "--to", "HANDLE")
+            words = f"{'; '.join(map(_holdup, stuck))}, and {request.sender} waits for {_named(mail, request)}"
+            self._need(
+                "request",
+                words,
+                place,
+                request.sender,
+                "forward",
+                message.short(request.id),
+                "--to",
+                "HANDLE",
+                id=request.id,
+            )
 
     def _add_circles(self) -> None:
-        for circle in waits.circles(waits.with_circles(self._waits)):
-            first = next(wait for wait in self._waits if tuple(wait["circle"]) == circle)
+        for circle in waits.circles(waits.with_circles(self.waits)):
+            first = next(wait for wait in self.waits if tuple(wait["circle"]) == circle)
             place = self._root.in_session(first["session"]) if first["session"] else search.places(self._root, True)[0]
             words = f"{', '.join(circle)} wait on each other; one of them must answer or cancel"
-            self._need("circle", words, place, first["waiter"].partition("@")[0], "cancel", message.short(first["id"]))
+            self._need(
+                "circle",
+                words,
+                place,
+                first["waiter"].partition("@")[0],
+                "cancel",
+                message.short(first["id"]),
+                id=first["id"],
+            )
 
 
-def _named(request: Message) -> str:
-    short = message.short(request.id)
-    return f"{short} {codec.quote(request.subject[:60])}" if request.subject else short
+def _named(mail: Correspondence, request: Message) -> str:
+    return f"{message.short(request.id)} {codec.quote(request.subject[:60] or mail.opening(request, 60))}"

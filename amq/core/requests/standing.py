@@ -13,6 +13,8 @@ from amq.message import id_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from amq.codec import Json
     from amq.core.tree.roots import Root
     from amq.message import Message
@@ -82,6 +84,11 @@ class Standing:
     @property
     def is_far(self) -> bool:
         return self.place != self._mail.root.path and layout.is_stand_in(self.place)
+
+    @property
+    def is_in_a_removed_session(self) -> bool:
+        root = self._mail.root
+        return self.place != root.path and os.path.dirname(self.place) == root.base and not os.path.isdir(self.place)
 
     @property
     def state(self) -> str:
@@ -263,7 +270,8 @@ def awaited(mail: Correspondence) -> list[tuple[Message, list[Standing]]]:
     for request in mail.requests(SENT, RECEIVED):
         try:
             if "forwards" not in request.header:  # The first request leads to it.
-                ends = {(s.last.mailbox_dir, s.last.name): s.last for s in of_sent(mail, request)}
+                last = (s.last for s in of_sent(mail, request))
+                ends = {(end.mailbox_dir, end.name): end for end in last if not end.is_in_a_removed_session}
                 for end in ends.values():
                     end.load()
                 found.append((request, list(ends.values())))
@@ -272,10 +280,10 @@ def awaited(mail: Correspondence) -> list[tuple[Message, list[Standing]]]:
     return found
 
 
-def owed(mail: Correspondence) -> list[Standing]:
-    """The open requests that the agent has read or leased, oldest first."""
+def owed(mail: Correspondence, places: Sequence[str] = ("held", "cur")) -> list[Standing]:
+    """The open requests in these boxes, by default those that the agent has read or leased. Oldest first."""
     found = []
-    for request in mail.requests(("held", "cur"), SENT):
+    for request in mail.requests(places, SENT):
         try:
             if (standing := Standing(mail, request, mail.me, mail.root.path, owed=True)).fate == "open":
                 found.append(standing)

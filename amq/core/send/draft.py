@@ -8,6 +8,7 @@ from amq.errors import Option, UsageError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import IO
 
     from amq.codec import Json
 
@@ -59,9 +60,22 @@ class Draft:
         self.fyi, self.expires, self.replaces = bool(fyi), expires, replaces.strip()
         self.expects_reply = None if request is None else bool(request)
         self.more: Json = {}  # Header keys that amq itself sets, over all others.
-        self.stored: dict[str, str] = {}  # Attachments that are in a queue already: each path by its name.
+        self.stored: dict[str, str] = {}  # Attachments whose paths do not give their names: each path by its name.
+        self._open: list[IO[bytes]] = []
         if request:
             self.expect_a_reply()
+
+    def attach_open(self, name: str, file: IO[bytes]) -> None:
+        """A temporary file that has no path. It stays open as long as the draft lives."""
+        from amq.core.mailbox import attachment_names
+
+        descriptor = file.fileno()
+        file.flush()
+        if file.seek(0, 2) > message.MAX_ATTACHMENT:
+            raise UsageError(f"{name} is over the limit of 1 GiB for an attachment; send its path instead", "too_large")
+        file.seek(0)  # On macOS, /dev/fd shares the position.
+        self._open.append(file)
+        self.stored[attachment_names.distinct([*self.stored, name])[-1]] = f"/dev/fd/{descriptor}"
 
     def expect_a_reply(self) -> None:
         if self.fyi:
@@ -75,7 +89,7 @@ class Draft:
 
     def with_body(self, body: bytes, allow_empty: bool = False) -> Draft:
         """The body comes last, so that no other mistake waits for stdin."""
-        if not (allow_empty or self.attach or self.diff or _visible(body)):
+        if not (allow_empty or self.attach or self.stored or self.diff or _visible(body)):
             ways = (Option("body", "pass {} TEXT"), Option("allow_empty", ", pipe text in, or add {}"))
             raise UsageError("the body is empty", remedy=ways)
         self.body = body

@@ -123,7 +123,7 @@ def _address_everyone(route: Route) -> None:
     source = route.source
     if route.project:
         raise UsageError("mail to another project takes one recipient", remedy=[Option("to", "name it with {}")])
-    source.require(NotFoundError)
+    source.require()
     roster = roster_for(source.path, source.base) or ()
     route.to = [name for name in dict.fromkeys(roster) if name not in (route.me, layout.HUMAN)]
     if not route.to:
@@ -175,7 +175,7 @@ def act_from(route: Route, name: str) -> None:
 def locate(route: Route) -> Route:
     """Find the delivery root."""
     source = route.source
-    source.require(NotFoundError)
+    source.require()
     if route.project:
         route.delivery_base = _peer(source, route.project)
     elif route.session and not source.session:

@@ -8,7 +8,7 @@ import sys
 from amq import text
 from amq.core.tree import layout
 from amq.core.tree.config import HOST_VARIABLES, Amqrc, absolute
-from amq.errors import AmqError, ContextError, Option, UsageError
+from amq.errors import AmqError, ContextError, NotFoundError, Option, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -132,11 +132,14 @@ class Context:
     def var(self, name: str) -> str:
         return self.env.get(name, "")
 
+    def is_in_a_host(self) -> bool:
+        return any(os.environ.get(name) for names in HOST_VARIABLES.values() for name in names)
+
     def me_if_known(self, given: str | None, root: str | None = None) -> str:
         """The given handle, AM_ME, or that of the agent whose command this is, if the root is its own; else ""."""
         if name := (given or "").strip() or self.var("AM_ME"):
             return layout.check_handle(name, "your handle")
-        if not any(os.environ.get(name) for names in HOST_VARIABLES.values() for name in names):
+        if not self.is_in_a_host():
             return ""
         from amq.core.tree import identity
 
@@ -227,9 +230,9 @@ class Root:
     def same_tree(self, path: str) -> bool:
         return path in (self.path, self.base) or same_dir(Root(self.ctx, path, "").base, self.base)
 
-    def require(self, error: type[AmqError] = AmqError) -> None:
+    def require(self) -> None:
         if not os.path.isdir(self.path):
-            raise error(f"there is no queue at {self.path}; {self.how_to_create()}")
+            raise NotFoundError(f"there is no queue at {self.path}; {self.how_to_create()}")
         layout.real_dir(f"{self.path}/agents")
 
     def how_to_create(self) -> str:

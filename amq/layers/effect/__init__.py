@@ -25,6 +25,8 @@ OFFERS = {
     "tools": "tools.ALL",
     "audit_events": "offers.audit_events",
     "needs_you": "offers.needs_you",
+    "covers": "wording.covers",
+    "explain": "wording.explain",
     "sections": "pages.SECTIONS",
     "actions": "pages.ACTIONS",
 }

@@ -107,10 +107,10 @@ def target(
         )
     home = Home(_queue(call))
     if id is not None and path is not None:
-        added = home.add_target(call.me(), id, path, max_size)
+        added = home.add_target(call.named_me(), id, path, max_size)
         call.emit({"schema_version": 1, "target": added}, f"Added {id}: {path} {added['current_digest']}")
     elif id is not None:
-        home.remove_target(call.me(), id)
+        home.remove_target(call.named_me(), id)
         call.emit({"schema_version": 1, "removed": id}, f"Removed {id}")
     elif call.json:
         output.write_json({"schema_version": 1, "targets": home.targets()})
@@ -155,8 +155,11 @@ def propose(
     if pre is None or (data := exact_bytes(file, stdin)) is None:
         raise UsageError("give --file FILE or -, and as --pre the file's digest from `amq effect target list`")
     layer = home.Home(_queue(call))
+    call.named_me()
     call.inbox(None)  # Holds the proposer to the terminal's pin, and warns of a handle that is not on the roster.
-    sent = proposing.propose(layer, call.me(), id, data, pre, request_id=request_id, task=task, stage=not no_stage)
+    sent = proposing.propose(
+        layer, call.named_me(), id, data, pre, request_id=request_id, task=task, stage=not no_stage
+    )
     if wait is None:
         call.emit(sent, f"Proposed {sent['client_request_id']}")
         call.hint(f"Check on it with: {call.again('effect', 'show', sent['client_request_id'])}")

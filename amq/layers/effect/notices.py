@@ -29,9 +29,7 @@ def tell_approvers(home: Home, session: str, handle: str, request_id: str, targe
             body += f"See the diff and answer with: amq effect review --me {approver}\n"
             where = session if approver in here else ""
             # It is answered by a review, not by a reply.
-            _send(
-                home, where, approver, body, subject="A file change waits for your approval", kind="todo", request=False
-            )
+            _send(home, where, approver, body, subject="Please review a file change", kind="todo", request=False)
 
 
 def tell_proposer(home: Home, record: requests.Record) -> None:

@@ -45,5 +45,5 @@ def _answer(queue: Queue, form: Mapping[str, str]) -> str:
     return str(view["state"])
 
 
-SECTIONS = {"needs": ({"main": "effect/changes.html"}, _pending)}
+SECTIONS = {"needs": ({"main": "effect/changes.html", "kind": "effect"}, _pending)}
 ACTIONS = {"effect": _answer}

@@ -110,7 +110,7 @@ def approve(
         amq effect approve raise-replicas --apply --me user
     """
     with commands.broker_of(call) as broker:
-        view = broker.approve(call.me(), request, expect=expect, decision=decision, ttl=ttl)
+        view = broker.approve(call.named_me(), request, expect=expect, decision=decision, ttl=ttl)
         return _report(call, broker.apply(request) if apply else view)
 
 
@@ -125,7 +125,7 @@ def deny(call: Call, request: str) -> None:
         amq effect deny raise-replicas --me user
     """
     with commands.broker_of(call) as broker:
-        _report(call, broker.deny(call.me(), request))
+        _report(call, broker.deny(call.named_me(), request))
 
 
 @command(ours=True)
@@ -165,9 +165,9 @@ def _review(call: Call, broker: Broker, id: str, ttl: float, apply: bool) -> int
         return None
     digest = view["effect"]["effect_digest"]
     if answer == "a":
-        view = broker.approve(call.me(), id, expect=digest, ttl=ttl)
+        view = broker.approve(call.named_me(), id, expect=digest, ttl=ttl)
         return _report(call, broker.apply(id) if apply else view)
-    return _report(call, broker.deny(call.me(), id, expect=digest)) if answer == "d" else 0
+    return _report(call, broker.deny(call.named_me(), id, expect=digest)) if answer == "d" else 0
 
 
 @command(ours=True, common="root me")
@@ -185,7 +185,7 @@ def review(call: Call, *, ttl: Period = 600.0, no_apply: bool = False) -> int:
         raise UsageError("review reads answers from stdin; in a script, use `amq effect approve --expect`")
     status = 0
     with commands.broker_of(call) as broker:
-        broker.home.require_approver(me := call.me())
+        broker.home.require_approver(me := call.named_me())
         waiting = [view for view in broker.listing("pending") if view["writer"].partition("@")[0] != me]
         for number, view in enumerate(waiting, 1):
             if number > 1:

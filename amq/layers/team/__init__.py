@@ -10,10 +10,14 @@ COMMANDS = {
     "__agent": "launch.agent_commands.agent",
     "__notify": "launch.agent_commands.notify",
 }
+HELP_SECTIONS = dict.fromkeys(("setup", "launch", "stop", "handover", "worker"), "Set up, and run agents")
+NOTICES = {"handed_over": "Its work is handed over."}
 IN_USE = "team"
 OFFERS = {
     "brief": "handover.brief",
     "advice": "handover.advice",
+    "agent_form": "handover.FORM",
+    "actions": "handover_commands.ACTIONS",
     "conversation": "launch.seats.learn_from_hook",
     "check_settings": "launch.checkup.check",
 }

@@ -11,6 +11,7 @@ from amq import layer
 from amq.layers.team import records
 
 RECORD = "handover.json"
+FORM = "team/handover.html"
 _MOST_LISTED = 20
 _WEEK = 7 * 86_400
 _Rows = Iterable[Mapping[str, Any]]
@@ -55,7 +56,7 @@ def advice(queue: layer.Queue, tree: Mapping[str, Any]) -> list[dict[str, str]]:
     needs = []
     for row in tree["agents"]:
         handle, session = row["handle"], row["session"]
-        has_work = row["unread"] or row["leased"] or (handle, session) in asked
+        has_work = row["unread"] or row["leased"] or row["lapsed"] or (handle, session) in asked
         if row["state"] in ("gone", "limited") and has_work and session in able:
             askers = {one["from"] for one in tree["requests"] if one["session"] == session and handle in one["to"]}
             heir = min(able[session], key=lambda one: (one["handle"] in askers, one["state"] != "idle"))["handle"]
@@ -63,5 +64,5 @@ def advice(queue: layer.Queue, tree: Mapping[str, Any]) -> list[dict[str, str]]:
             where = f" in session {session}" if session else ""
             words = f"{handle} is {row['state']}{where}, with work open that {heir} could take over"
             command = shlex.join(["amq", "handover", handle, "--to", heir, *place])
-            needs.append({"kind": "handover", "text": words, "command": command})
+            needs.append({"kind": "handover", "text": words, "command": command, "handle": handle, "session": session})
     return needs

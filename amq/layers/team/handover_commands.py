@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from amq import layer, layers, text
@@ -82,6 +83,8 @@ def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *,
 
 def _hand_over(root: Root, owner: str, heir: str, by: str, *, force: bool) -> dict[str, Any]:
     queue, estate = layer.Queue._of(root), handing_over.Estate(root, owner, heir)
+    if unknown := [handle for handle in (owner, heir) if handle not in queue.handles()]:
+        raise NotFoundError(f"there is no {unknown[0]} in {root.path}; name two of {', '.join(queue.handles()[:20])}")
     with layer.locked(records.path(queue, owner, "handover.lock"), 60):
         record = records.read(queue, owner, wording.RECORD)
         _check(queue, owner, heir, record, is_meant=force or by == owner)
@@ -109,6 +112,18 @@ def _hand_over(root: Root, owner: str, heir: str, by: str, *, force: bool) -> di
     }
 
 
+def _from_the_page(queue: layer.Queue, form: Mapping[str, str]) -> str:
+    done = _hand_over(
+        queue.sibling(form["session"])._root, form["handle"].strip(), form["to"].strip(), HUMAN, force=False
+    )
+    if left := done["left"]:
+        raise AmqError(f"{text.count(len(left), 'message')} had to stay: {left[0]['reason']}")
+    return "handed_over"
+
+
+ACTIONS = {"handover": _from_the_page}
+
+
 @command(common="root me json", ours=True)
 def handover(
     call: Call, from_: str, *, to: Name | None = None, session: Name | None = None, force: bool = False
@@ -131,11 +146,7 @@ def handover(
     if not to:
         raise UsageError("a handover needs an agent to take over; add --to HANDLE")
     owner, heir = from_.strip(), to.strip()
-    root = team_root(call, session)
-    handles = layer.Queue._of(root).handles()
-    if unknown := [handle for handle in (owner, heir) if text.is_handle(handle) and handle not in handles]:
-        raise NotFoundError(f"there is no {unknown[0]} in {root.path}; name two of {', '.join(handles[:20])}")
-    done = _hand_over(root, owner, heir, call.me_if_known() or HUMAN, force=force)
+    done = _hand_over(team_root(call, session), owner, heir, call.me_if_known() or HUMAN, force=force)
     counts = zip((done["requests"], done["mail"], done["claims"]), ("request", "other message", "claim"), strict=True)
     moved = ", ".join(text.count(len(items), name) for items, name in counts if items)
     summary = f"{heir} has taken over from {owner}: {moved or 'nothing is open there now'}."

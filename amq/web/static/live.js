@@ -1,32 +1,67 @@
-// On each server event, fetch this page again and swap the regions that are marked data-live. Drafts lie outside them.
+// Keeps the page up to date: on each server event it fetches the page again, and changes only what differs.
+import { restoreDrafts } from "./forms.js";
+
 const here = new URL(location);
 for (const key of ["token", "done"]) here.searchParams.delete(key);
 history.replaceState(null, "", here);
 
 const offline = document.getElementById("offline");
-const rendered = new Map([...document.querySelectorAll("[data-live]")].map((region) => [region.id, region.innerHTML]));
+const paused = document.getElementById("paused");
 let events, stale = false, busy = false;
 
-function swap(region, fresh) {
-  if (rendered.get(region.id) === fresh.innerHTML) return;
-  // A button must not change under the pointer or the focus, nor a selection vanish.
-  const aimedAt = region.hasAttribute("data-hold") && region.querySelector("form:hover, form:focus-within");
-  if (aimedAt || (!getSelection().isCollapsed && region.contains(getSelection().anchorNode))) return void (stale = true);
-  const focused = region.contains(document.activeElement) && document.activeElement.getAttribute("href");
-  rendered.set(region.id, fresh.innerHTML);
-  region.replaceChildren(...fresh.childNodes);
-  if (focused) region.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+// A form's `id` property may be one of its fields.
+const idOf = (node) => node.getAttribute?.("id");
+const hasDraft = (node) => node.matches?.("[data-draft][data-edited]") || node.querySelector?.("[data-draft][data-edited]");
+
+function copyAttributes(old, fresh) {
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    if (name === "open") continue; // The person opens and closes these.
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    else if (old.getAttribute(name) !== fresh.getAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
+  }
 }
 
-async function refresh() {
+// Every card and form has an id, so none ever turns into another, and a reply box stays with its message.
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh) || old.matches?.("form[data-edited], form:focus-within")) return;
+  if (old.nodeType !== Node.ELEMENT_NODE) return void (old.data = fresh.data);
+  copyAttributes(old, fresh);
+  const named = new Map([...old.children].filter(idOf).map((child) => [idOf(child), child]));
+  const others = [...old.childNodes].filter((child) => !idOf(child));
+  const wanted = new Set([...fresh.childNodes].map((child) => {
+    const index = idOf(child) ? -1 : others.findIndex((other) => other.nodeName === child.nodeName);
+    const twin = index < 0 ? named.get(idOf(child)) : others.splice(index, 1)[0];
+    if (twin) patch(twin, child);
+    return twin ?? child;
+  }));
+  for (const child of [...old.childNodes]) if (!wanted.has(child) && !hasDraft(child)) child.remove();
+  let next = old.firstChild;
+  for (const child of wanted) {
+    while (next && !wanted.has(next)) next = next.nextSibling;
+    if (child === next) next = next.nextSibling;
+    else old.insertBefore(child, next);
+  }
+}
+
+const cardsOf = (region) => [...region.querySelectorAll("[id]")].map(idOf).join();
+
+async function refresh(afterAnAction = false) {
   if (!stale || busy) return;
   [stale, busy] = [false, true];
   try {
     const response = await fetch(location.pathname === "/send" ? "/compose" : location.href);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (!response.ok) return;
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
     document.title = page.title;
-    for (const id of rendered.keys()) swap(document.getElementById(id), page.getElementById(id));
+    paused.hidden = true;
+    for (const region of document.querySelectorAll("[data-live]")) {
+      const fresh = page.getElementById(region.id);
+      // Another button must not slide under a pointer that is about to click.
+      const isAimedAt = !afterAnAction && matchMedia("(hover)").matches && region.querySelector("button:hover");
+      if (fresh && isAimedAt && cardsOf(region) !== cardsOf(fresh)) [stale, paused.hidden] = [true, false];
+      else if (fresh) patch(region, fresh);
+    }
+    restoreDrafts();
   } catch {
     stale = events?.readyState === EventSource.OPEN;
   } finally {
@@ -34,7 +69,7 @@ async function refresh() {
   }
 }
 
-// A browser allows six connections to a server, so hidden tabs give theirs up.
+// A browser allows six connections to a server, so hidden tabs give theirs up, and only look now and then.
 function listen() {
   events?.close();
   if (document.hidden) return;
@@ -44,11 +79,18 @@ function listen() {
 }
 
 listen();
-setInterval(refresh, 1000);
+setInterval(() => (!document.hidden && events?.readyState === EventSource.CLOSED ? listen() : refresh()), 1000);
+setInterval(() => { stale ||= document.hidden; }, 20_000); // For the count in the tab's title.
 document.addEventListener("visibilitychange", listen);
+document.addEventListener("acted", async () => {
+  while (busy) await new Promise((done) => setTimeout(done, 20));
+  stale = true;
+  refresh(true);
+});
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.target.matches("input, textarea, select")) {
     event.preventDefault();
     document.querySelector("[type=search]").focus();
   }
 });
+if (!location.hash) document.querySelector("[data-landing]")?.scrollIntoView();

@@ -43,9 +43,9 @@ FAULTS = {
 def test_each_finding_comes_with_a_command_that_fixes_it(app, fault):
     FAULTS[fault](app)
     findings = problems(app)
-    assert len(findings) > 1  # Grok's skill is not installed.
+    assert findings
     for finding in findings:
-        assert finding["fix"] in app.run("doctor").out or "skill" in finding["name"]
+        assert finding["fix"] in app.run("doctor").out
     for finding in findings:
         app.sh(finding["fix"], status=None)
     assert problems(app) == []
@@ -120,19 +120,18 @@ def test_a_repair_never_goes_through_a_symlink(app, home):
 
 
 def test_ops_points_to_mail_in_other_places_with_commands_that_work(app, infra):
-    app.send("base")
-    app.mailbox("ann", "qa").send("bob", "sibling")
-    app.mailbox("ann", "dev").send("bob", "here")
+    for session, subject in {"": "base", "qa": "sibling", "dev": "here"}.items():
+        app.mailbox("ann", session).send("bob", "hello", subject=subject)
     app.pin("dev")
     hints = {hint["code"]: hint for hint in app.json("doctor --ops")["ops"]["hints"]}
     assert hints["base_backlog"]["backlog"]["pending"] == 1
-    for code, body in {
+    for code, subject in {
         "base_backlog": "base",
         "sibling_backlog": "sibling",
         "unread_backlog_no_notifier": "here",
     }.items():
-        assert f"| {body}" in app.sh(hints[code]["fix"]).out
-    assert app.json("doctor --ops")["ops"]["hints"] == []
+        assert app.sh(hints[code]["fix"]).out.endswith(f"  {subject}\n")
+    assert [hint["code"] for hint in app.json("doctor --ops")["ops"]["hints"]] == list(hints), "none was consumed"
 
 
 def test_go_amqs_waker_is_recognised_and_its_stale_lock_removed(app):

@@ -98,7 +98,7 @@ def test_the_whole_tree_at_a_glance_and_each_command_works(app):
         app.snapshot() == before and "\x1b" not in app.run("status").out and "\x1b[2J" not in app.on_terminal("status")
     )
     row = next(row for row in found["agents"] if (row["handle"], row["session"]) == ("cy", ""))
-    assert list(row) == ["handle", "session", "state", "since", "detail", "unread", "leased"]
+    assert list(row) == ["handle", "session", "state", "since", "detail", "unread", "leased", "lapsed", "seen", "note"]
     assert (row["state"], row["detail"], row["unread"], row["leased"]) == ("blocked", "a login", 0, 1)
     request = next(row for row in found["requests"] if row["id"] == lost)
     assert request.items() >= {"from": "ann", "to": ["bob"], "session": "dev", "problem": "bob is gone"}.items()

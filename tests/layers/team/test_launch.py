@@ -190,10 +190,9 @@ class TestTmux:
         running.starts(4)
         assert sorted(running.tmux("list-windows", "-a", "-F", "#W").split()) == ["coder", "lead"]
 
-    def test_the_hint_pins_a_shell_to_the_team(self, running):
-        hint = running.run("launch").out.partition("from a shell: ")[2]
-        running.sh(f"{hint}amq send --to lead --body hello")
-        assert running.mailbox("lead", "collab").recv(timeout=0).sender == "user"
+    def test_the_hint_reaches_the_team(self, running):
+        running.sh(running.run("launch").out.partition("To write to it: ")[2], env={"AM_ME": "user"})
+        assert running.mailbox("coder", "collab").recv(timeout=0).sender == "user"
 
     def test_another_launcher_needs_a_rebind_only_while_agents_run(self, running):
         before = running.starts(2)

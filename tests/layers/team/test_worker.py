@@ -76,7 +76,7 @@ def test_a_worker_joins_the_queue_and_says_what_it_is_doing(bare):
 def test_a_worker_finds_a_queue_in_the_home_directory_and_makes_none_at_a_named_root(bare):
     bare.run("init --agents ann", cwd="..")
     bare.run("worker --me bob --once cat", cwd="..")
-    assert "no queue" in bare.run("worker --me bob --once --root typo cat", status=1).err
+    assert "no queue" in bare.run("worker --me bob --once --root typo cat", status=3).err
 
 
 def test_no_header_and_no_unread_input_keeps_a_command_from_running(app):

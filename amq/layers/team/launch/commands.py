@@ -241,7 +241,7 @@ def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> i
     if target := not step and launch.window_session():
         own = "" if root.session == team.default_session else f", each with --session {root.session}"
         lines.append(f"The team runs in tmux. `amq launch` shows it, and `amq stop` ends it{own}.")
-        lines.append(f'To write to it from a shell: eval "$(amq env --session {root.session} --me user)"')
+        lines.append(f'To write to it: amq send {team.agents[0].handle} "TEXT"')
     call.emit(launch.report(), *lines)
     if target and flags.may_ask and os.isatty(1) and launch.code != MUST_ACT:
         launch.tmux.attach(target)

@@ -62,7 +62,7 @@ def _handle(call: Call) -> str:
     from amq.ops import places
     from amq.ops.caller import HUMAN
 
-    me = call.me()
+    me = call.named_me()
     if me == HUMAN or (not call.given_me and any(map(os.environ.get, places.HOST_VARIABLES))):
         raise UsageError(f"the worker would take the mail of {me}; give it a handle of its own by --me")
     return me

@@ -1,0 +1,73 @@
+"""`agent add`, `agent remove` and `session remove`."""
+
+from __future__ import annotations
+
+from amq import layers, text
+from amq.errors import AmqError
+from amq.ops import queues, removing
+from amq.toolkit import inputs
+from amq.toolkit.call import Call
+from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.ops.caller import Root
+
+
+def _remove(call: Call, root: Root, handle: str, *, yes: bool) -> None:
+    what = handle or f"session {root.session}"
+
+    def agree(read: int) -> None:
+        if not (yes or inputs.confirm(f"Remove {what}, and archive {text.count(read, 'read message')}?")):
+            raise AmqError("nothing was removed; answer y, or add --yes", "declined")
+
+    files = removing.remove(root, handle, agree, lambda: layers.call("before_archive", root, root.ctx.track))
+    result = {"schema_version": 1, "removed": handle or root.session, "archives": files}
+    call.emit(result, f"Removed {what}.", *(f"Its mail is in {file}" for file in files))
+
+
+@command(ours=True, common="root json")
+def agent_add(call: Call, name: str) -> None:
+    """Put an agent on the roster, with a mailbox in the base root and in each session.
+
+    Flags:
+        name: Its handle: a-z, 0-9, _ and -.
+
+    Example:
+        amq agent add carol
+    """
+    handle = queues.add_agent(call.root(), name)
+    call.emit({"schema_version": 1, "added": handle}, f"{handle} is on the roster.")
+
+
+@command(ours=True, common="root json")
+def agent_remove(call: Call, name: str, *, yes: bool = False) -> None:
+    """Take an agent off the roster and out of every session, and archive its mail.
+
+    It refuses while the agent runs, or has unread, held or dead mail. Requests that it owes are declined, and its own
+    are cancelled.
+
+    Flags:
+        name: Its handle.
+
+    Example:
+        amq agent remove carol --yes
+    """
+    _remove(call, call.root(), removing.check_handle(name), yes=yes)
+
+
+@command(ours=True, common="root json")
+def session_remove(call: Call, name: str, *, yes: bool = False) -> None:
+    """Remove a session, and archive its mail.
+
+    It refuses while an agent runs there, or there is unread, held or dead mail.
+
+    Flags:
+        name: The session.
+
+    Example:
+        amq session remove dev --yes
+    """
+    root = call.root()
+    root.require()
+    _remove(call, queues.session(root, name.strip()), "", yes=yes)

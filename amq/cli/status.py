@@ -1,0 +1,132 @@
+"""`status`: what has become of a message, or what everyone is doing."""
+
+from __future__ import annotations
+
+import time
+
+from amq import text
+from amq.errors import UsageError
+from amq.ops import asking, locating
+from amq.toolkit import output
+from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.ops.caller import Root
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Name
+
+_STYLES = {"working": "green", "idle": "", "blocked": "bold yellow", "limited": "bold yellow", "gone": "bold red"}
+
+
+def _placed(row: Json, key: str) -> str:
+    return f"{row[key]}@{row['session']}" if row["session"] else str(row[key])
+
+
+def _agents(tree: Json) -> str:
+    from amq.ops import glance
+    from amq.toolkit import tables
+
+    def mail(row: Json) -> str:
+        return ", ".join(f"{row[key]:,} {key}" for key in ("unread", "leased", "lapsed") if row[key]) or "-"
+
+    rows = [
+        (
+            (_placed(row, "handle"), "cyan"),
+            (row["state"], _STYLES.get(row["state"], "dim")),
+            tables.when(row["since"] or "-"),
+            mail(row),
+            row["detail"],
+        )
+        for row in glance.worth_showing(tree["agents"])
+    ]
+    return tables.render(("Agent", "State", "Since", "Mail", "Detail"), rows, "Nobody is here.")
+
+
+def _requests(tree: Json) -> str:
+    from amq.toolkit import tables
+
+    rows = [
+        (
+            (tables.short(row["id"]), "dim"),
+            (_placed(row, "from"), "cyan"),
+            ", ".join(row["to"][:3]) + (f" and {len(row['to']) - 3} more" if len(row["to"]) > 3 else ""),
+            tables.when(row["created"]),
+            (" — ".join(filter(None, (row["about"][:60], row["problem"]))), "yellow" if row["problem"] else ""),
+        )
+        for row in tree["requests"]
+    ]
+    heading = "Open requests:\n" if rows else "No request is open.\n"
+    return heading + tables.render(("Id", "From", "To", "Asked", "About"), rows)
+
+
+def _needs(tree: Json) -> str:
+    from amq.toolkit import tables
+
+    lines = ["Needs you:" if tree["needs_you"] else "Nothing needs you."]
+    for need in tree["needs_you"]:
+        lines += [f"- {tables.paint(text.one_line(need['text']), 33)}", f"    {text.one_line(need['command'])}"]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _watch(call: Call, root: Root) -> None:
+    from amq import layers
+    from amq.toolkit import screen
+
+    shown = None
+    with screen.Screen(is_wanted=not call.json) as live:
+        while True:
+            began, tree = time.monotonic(), layers.glance(root)
+            rest = max(1.0, 4 * (time.monotonic() - began))  # Even a large tree takes at most a fifth of a core.
+            if live.is_on:  # What a small window cuts off is then what matters least.
+                live.show("\n".join((_needs(tree), _agents(tree), _requests(tree))))
+            elif tree != shown and call.json:
+                output.write_json({"schema_version": 1} | tree, indent=False)
+            elif tree != shown:
+                output.write("\n".join((_agents(tree), _requests(tree), _needs(tree), "")))
+            shown = tree
+            time.sleep(rest)
+
+
+def _of_a_message(call: Call, id: str, session: str | None) -> None:
+    if call.is_person():  # Who may have the id from the table of everyone's requests.
+        if session is None:
+            locating.follow_anyones_mail(call, id)
+        call.given_me = locating.holder(call.root(session), id, ("sent",)) or None
+    elif session is None:
+        call.follow(id, ("sent",))
+    found = asking.status(call, id, session)
+    result, lines = {"schema_version": 1, "id": found.id, "recipients": found.recipients()}, found.lines()
+    if (changed := found.changed_since) is not None:
+        result["changed_since"] = changed
+        lines.append(f"The checkout {'has changed since' if changed else 'still matches'} the patch.")
+    call.emit(result, *lines)
+
+
+@command(ours=True)
+def status(call: Call, id: str | None = None, *, watch: bool = False, session: Name | None = None) -> None:
+    """Show what everyone is doing and what needs you or, with an id, what has become of that message.
+
+    For each recipient, mail that you sent is queued, held, done, dead or missing. A request is also open, answered,
+    declined, cancelled, expired, forwarded or failed. After --diff, it says whether the checkout has changed since.
+
+    Flags:
+        watch: Keep the table up to date, until Ctrl-C. Through a pipe, print it again after each change.
+
+    Example:
+        amq status --watch
+        amq status 0a1b2c3d --me alice
+    """
+    if id is not None:
+        if watch:
+            raise UsageError("--watch shows the whole tree; leave out the id, or wait with `amq ask --resume ID`")
+        return _of_a_message(call, id, session)
+    from amq import layers
+
+    if watch:
+        return _watch(call, call.root(session))
+    tree = layers.glance(call.root(session))
+    if call.json:
+        return call.emit({"schema_version": 1} | tree)
+    output.write("\n".join((_agents(tree), _requests(tree), _needs(tree))))

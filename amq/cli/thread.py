@@ -1,0 +1,119 @@
+"""`thread`: a conversation, from every mailbox."""
+
+from __future__ import annotations
+
+from amq import codec, text
+from amq.cli import browse, framing
+from amq.errors import UsageError
+from amq.message import author, summary
+from amq.ops import finding
+from amq.toolkit import inputs, output
+from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from amq.codec import Json
+    from amq.message import Message
+    from amq.toolkit.call import Call
+    from amq.toolkit.declare import Count, Words
+
+    _Render = Callable[[Message, bytes], str]
+
+_ALWAYS = ("id", "from", "to", "thread", "subject", "created")
+
+
+def _row(found: Message, body: bytes) -> Json:
+    row = summary(found.header, _ALWAYS, (*finding.SHOWN_IF_SET, "withdrawn"))
+    return row | ({"body": body.decode(errors="replace")} if body else {})
+
+
+def _as_json(found: Message, body: bytes) -> str:
+    return codec.dumps([_row(found, body)]).decode()
+
+
+def _as_text(found: Message, body: bytes) -> str:
+    return f"{framing.heading(found.header)}{framing.fenced(body)}\n"
+
+
+def _escaped(words: str) -> str:
+    return "".join(f"\\{c}" if c in "\\`*_[]<>#&~|" else c for c in text.one_line(words))
+
+
+def _as_markdown(found: Message, body: bytes) -> str:
+    """A body is quoted, so that it ends where it should. One that could add HTML, an image or a link target is code."""
+    facts = [f"**{_escaped(found.subject)}**"] if found.subject.strip() else []
+    facts += [_escaped(word) for word in (found.kind, found.created[:19].replace("T", " "), found.id) if word]
+    facts += ["withdrawn"] * bool(found.header.get("withdrawn"))
+    facts += [f"attached: {_escaped(entry['name'])}" for entry in found.attachments]
+    words = text.inert(body.decode(errors="replace").replace("\r\n", "\n")).strip("\n")
+    lines = words.split("\n")
+    if any(mark in words for mark in ("<", "![", "]:")) or "\n@@ -" in words:
+        lines = [f"    {line}" for line in lines]
+    quoted = "".join(f"> {line}".rstrip() + "\n" for line in lines)
+    return f"## {_escaped(author(found.header))} → {_escaped(', '.join(found.to))}\n\n{' · '.join(facts)}\n\n{quoted}\n"
+
+
+def _newest(messages: list[Message], render: _Render, limit: int) -> list[tuple[Message, bytes]]:
+    """Those that fit, oldest first, each with its body. Only the newest is ever cut."""
+    if not limit:
+        return [(found, found.body_bytes) for found in messages]
+    from amq.ops.receiving import budget
+
+    def size(found: Message, keep: int | None) -> int:
+        return len(render(found, budget.cut(found.body_bytes, keep)).encode(errors="replace"))
+
+    room, kept = budget.Budget(limit, size, 0), []
+    for found in reversed(messages):
+        if not room.fits(found):
+            break
+        kept.append((found, budget.cut(found.body_bytes, room.admit(found))))
+    return kept[::-1]
+
+
+@command()
+def thread(
+    call: Call,
+    thread_or_id: str | None = None,
+    *,
+    id: str | None = None,
+    agents: Words = (),
+    include_body: bool = False,
+    markdown: bool = False,
+    limit: Count = 0,
+    max_bytes: Count = 0,
+) -> None:
+    """Show a conversation, from every mailbox, without marking anything as read.
+
+    Flags:
+        thread_or_id: The thread, or any message in it. This form shows the bodies.
+        id: The same, as a flag.
+        agents: Look only in these mailboxes.
+        markdown: Print it as Markdown, with the bodies.
+        limit: Only the last N messages; 0 is all.
+        max_bytes: Only the newest messages that fit in about N bytes; 0 is all.
+
+    Example:
+        amq thread p2p/alice__bob --max-bytes 20000
+    """
+    name = inputs.one_form("thread ID", thread_or_id, id=id)
+    if markdown and call.json:
+        raise UsageError("--markdown and --json exclude each other; use one")
+    has_bodies = include_body or markdown or thread_or_id is not None
+    messages = finding.thread_in_any_session(call, name, agents, limit, body=has_bodies)
+    render = _as_markdown if markdown else _as_text if has_bodies and not call.json else _as_json
+    shown = _newest(messages, render, max_bytes)
+    left_out, is_cut = len(messages) - len(shown), any(len(body) < len(found.body_bytes) for found, body in shown[-1:])
+    if render is _as_json:
+        rows = [_row(found, body if has_bodies else b"") for found, body in shown]
+        for row in rows[:1]:
+            row |= ({"earlier": left_out} if left_out else {}) | ({"truncated": True} if is_cut else {})
+        browse.print_rows(call, rows)
+    else:
+        output.write(f"# {_escaped(messages[0].thread)}\n\n" if markdown and messages else "")
+        for found, body in shown:
+            output.write(render(found, body))
+    if left_out or is_cut:
+        lacks = [text.count(left_out, "earlier message")] * bool(left_out) + ["the end of the last one"] * is_cut
+        call.hint(f"Left out: {' and '.join(lacks)}. Raise --max-bytes for more.")

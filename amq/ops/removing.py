@@ -1,0 +1,20 @@
+"""Take an agent or a session out of a queue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from amq.core.admin.removing import Departure
+from amq.core.tree.layout import check_handle as check_handle
+from amq.ops.caller import Root, in_others_names
+
+
+def remove(root: Root, handle: str, agree: Callable[[int], None], before_archive: Callable[[], object]) -> list[str]:
+    """An agent or, for "", the session. `agree` gets the count of read mail, and may raise. Returns the archives."""
+    departure = Departure(in_others_names(root), handle)
+    departure.check()
+    agree(departure.count_read())
+    departure.check()  # The answer may have taken a while.
+    departure.close_requests()
+    before_archive()
+    return departure.carry_out()

@@ -1,0 +1,79 @@
+"""What the person in charge does, in any root of a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from amq import message
+from amq.core.mailbox import presence
+from amq.core.mailbox.inbox import Inbox
+from amq.core.receive.receiving import Reader
+from amq.core.send import routing
+from amq.core.tree import layout
+from amq.core.tree.layout import HUMAN
+from amq.errors import UsageError
+from amq.ops import dead_letters, receiving, sending
+from amq.ops.caller import Resident, Root, in_others_names
+from amq.ops.sending import Address, Draft, Sender, Sent
+
+
+def _person(place: Root) -> Resident:
+    return Resident.service(HUMAN, place, place.ctx.warn)
+
+
+def _for_agent(place: Root, handle: str) -> Resident:
+    return Resident(layout.check_handle(handle), in_others_names(place))
+
+
+def addressable(place: Root) -> list[str]:
+    """The agents that mail may be written to there: the roster, or without one whoever has a mailbox."""
+    roster = routing.roster_for(place.path, place.base)
+    return sorted({*(layout.handles(place.path) if roster is None else roster)} - {HUMAN})
+
+
+def _known(place: Root, handles: Sequence[str]) -> Sequence[str]:
+    if not (handles and {*addressable(place), *layout.handles(place.path)}.difference([HUMAN]).issuperset(handles)):
+        raise UsageError(f"write to one of {', '.join(addressable(place)) or 'nobody'}, or pick another session")
+    return handles
+
+
+def send(place: Root, to: Sequence[str] | None, draft: Draft) -> Sent:
+    """To known agents or, for None, to the whole roster."""
+    if to is not None and len(_known(place, to)) > 1:
+        draft.thread = draft.thread or sending.group_thread([HUMAN, *to])
+    return Sender(_person(place)).send(Address(to), draft).sent
+
+
+def reply(place: Root, id: str, draft: Draft, *, declines: bool = False) -> Sent:
+    done = sending.reply(person := _person(place), id, draft, outcome="declined" if declines else "")
+    sending.mark_as_read(person, done)
+    return done.sent
+
+
+def mark_read(place: Root, id: str) -> None:
+    with Reader(Inbox(place, HUMAN)) as reader:
+        receiving.read(reader, id)
+        reader.shown(touch=False)
+
+
+def cancel(place: Root, asker: str, id: str) -> None:
+    """In the asker's name. It is told, since it might otherwise go on waiting."""
+    done = sending.cancel(_for_agent(place, asker), id, f"{HUMAN} has cancelled it.")
+    if asker != HUMAN:
+        draft = Draft(subject="Your request is cancelled", kind="status", key=f"cancelled {done.id}")
+        words = f"I have cancelled your request {message.short(done.id)}. Do not wait for an answer."
+        send(place, [asker], draft.with_body(words.encode()))
+
+
+def forward(place: Root, asker: str, id: str, to: str) -> None:
+    """In the asker's name, so that the answer goes to it."""
+    sending.forward(Sender(_for_agent(place, asker)), id, Address(_known(place, [to])))
+
+
+def retry(place: Root, handle: str, name: str) -> None:
+    dead_letters.retry(Inbox(place, layout.check_handle(handle)), name)
+
+
+def lift_brake(place: Root, handle: str) -> None:
+    (inbox := Inbox(place, layout.check_handle(handle))).require()
+    presence.set_brake(inbox.mailbox_dir, on=False)

@@ -1,0 +1,84 @@
+"""What the page's forms do. Each returns the page to go to, whose `done` names the notice to show."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable
+
+from amq import codec, layers
+from amq.errors import UsageError
+from amq.layer import Queue
+from amq.ops import steering
+from amq.ops.overview import Overview
+from amq.ops.sending import Draft
+from amq.web.forms import Form, url
+
+NOTICES = {
+    "sent": "Sent.",
+    "declined": "Declined.",
+    "read": "Marked as read.",
+    "retried": "It is back in the inbox.",
+    "cancelled": "Cancelled.",
+    "forwarded": "Forwarded.",
+    "resumed": "Mail wakes it again.",
+} | layers.declared("NOTICES")
+
+
+def _draft(form: Form, words: str) -> Draft:
+    """The form's `key` makes a second click the same send. Together with the content, so that an edit is a new one."""
+    if not (words.strip() or form.files):
+        raise UsageError("the message is empty; write something")
+    content = repr((sorted(form.items()), form.to, [(name, file.seek(0, 2)) for name, file in form.files]))
+    key = form["key"] and f"page {hashlib.sha256(content.encode(errors='replace')).hexdigest()}"
+    draft = Draft(subject=form["subject"], key=key, priority="urgent" if form["urgent"] else "")
+    for name, file in form.files:
+        draft.attach_open(codec.well_formed(os.path.basename(name)), file)
+    return draft.with_body(codec.well_formed(words.replace("\r\n", "\n")).encode())  # Browsers send CRLF.
+
+
+class Actions:
+    def __init__(self, overview: Overview) -> None:
+        self._place, self._queue = overview.place, layers.queue_of(overview.root)
+
+    def send(self, form: Form) -> str:
+        place, declines = self._place(form["session"]), bool(form["reply"] and form["decline"])
+        draft = _draft(form, form["body"] or ("I will not answer this." if declines else ""))
+        if form["reply"]:
+            sent = steering.reply(place, form["reply"], draft, declines=declines)
+        else:
+            draft.thread = form["thread"].strip()
+            sent = steering.send(
+                place, None if form["all"] else form.to, draft.as_question() if form["request"] else draft
+            )
+        return url("/thread", session=place.session, id=sent.thread, done="declined" if declines else "sent")
+
+    def read(self, form: Form) -> str:
+        steering.mark_read(self._place(form["session"]), form["id"])
+        return "/needs?done=read"
+
+    def retry(self, form: Form) -> str:
+        steering.retry(self._place(form["session"]), form["handle"], form["name"])
+        return "/needs?done=retried"
+
+    def cancel(self, form: Form) -> str:
+        steering.cancel(self._place(form["session"]), form["handle"], form["id"])
+        return "/needs?done=cancelled"
+
+    def forward(self, form: Form) -> str:
+        steering.forward(self._place(form["session"]), form["handle"], form["id"], form["to"])
+        return "/needs?done=forwarded"
+
+    def resume(self, form: Form) -> str:
+        steering.lift_brake(self._place(form["session"]), form["handle"])
+        return "/needs?done=resumed"
+
+    def _of_a_layer(self, action: Callable[[Queue, Form], str]) -> Callable[[Form], str]:
+        return lambda form: url("/needs", done=action(self._queue, form))
+
+    def by_path(self) -> dict[str, Callable[[Form], str]]:
+        own = (self.send, self.read, self.retry, self.cancel, self.forward, self.resume)
+        found: dict[str, Callable[[Form], str]] = {action.__name__: action for action in own}
+        for actions in layers.offered("actions"):
+            found |= {path: self._of_a_layer(action) for path, action in actions.items()}
+        return found

@@ -1,0 +1,75 @@
+"""What `amq status` says, arranged for the page."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from amq import layers
+from amq.ops import glance, steering
+from amq.ops.caller import HUMAN
+from amq.ops.overview import Overview
+
+if TYPE_CHECKING:
+    from amq.codec import Json
+
+_FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}
+
+
+class Board:
+    def __init__(self, overview: Overview) -> None:
+        self._overview = overview
+        self._addressable: dict[str, list[str]] = {}
+        self.is_covered = layers.covering(overview.root)
+        found = glance.look(overview.root, self.is_covered)
+        tree = layers.with_needs(overview.root, glance.rows(found))
+        self.needs: list[Json] = tree["needs_you"]
+        self.count = sum(need.get("count", 1) for need in self.needs)
+        self.waits = found.waits
+        self.circles = sorted({tuple(wait["circle"]) for wait in self.waits} - {()})
+        self.requests = {row["id"]: row for row in sorted(found.requests, key=lambda row: not row["problem"])}
+        self._by_name = {(row["session"], row["handle"]): row for row in found.agents}
+        agents = [row for row in glance.worth_showing(found.agents) if self._is_an_agent(row)]
+        self.agents = sorted(agents, key=lambda row: _FIRST.get(row["state"], 3))
+        self._owed: dict[tuple[str, str], list[Json]] = {}
+        for row in found.requests:
+            for handle in row["to"]:
+                self._owed.setdefault((row["session"], handle), []).append(row)
+
+    def _is_an_agent(self, row: Json) -> bool:
+        """Not the person, nor a layer's program, which is off the roster and has no state."""
+        is_listed = row in self.agents_in(row["session"])
+        return row["handle"] != HUMAN and bool(is_listed or row["state"] != "unknown" or row["unread"])
+
+    def owed_by(self, agent: Json) -> list[Json]:
+        return self._owed.get((agent["session"], agent["handle"]), [])
+
+    def agent(self, session: str, handle: str) -> Json:
+        return self._by_name.get((session, handle)) or {"session": session, "handle": handle, "state": "unknown"}
+
+    def agents_in(self, session: str) -> list[Json]:
+        if session not in self._addressable:
+            self._addressable[session] = steering.addressable(self._overview.place(session))
+        return [self.agent(session, handle) for handle in self._addressable[session]]
+
+    def able(self, session: str, *others: str) -> list[Json]:
+        """Who could take work over from the others there, the likeliest first."""
+        order = {"idle": 0, "working": 1, "unknown": 2}
+        found = [row for row in self.agents_in(session) if row["handle"] not in others]
+        return sorted(found, key=lambda row: order.get(row["state"], 3))
+
+    def heirs_of(self, agent: Json) -> list[Json]:
+        """Those who wait for it come last, since their requests would only go back to them."""
+        askers = {row["from"] for row in self.owed_by(agent)}
+        return sorted(self.able(agent["session"], agent["handle"]), key=lambda row: row["handle"] in askers)
+
+    def busiest_session(self) -> str:
+        """Where an agent was last seen."""
+        latest = max(self.agents, key=lambda row: str(row["seen"]), default=None)
+        return str(latest["session"]) if latest else ""
+
+    def in_circle_with(self, id: str) -> list[Json]:
+        """The requests that form a circle with this one."""
+        circle = next((wait["circle"] for wait in self.waits if wait["id"] == id and wait["circle"]), None)
+        return [
+            self.requests[id] for id in dict.fromkeys(wait["id"] for wait in self.waits if wait["circle"] == circle)
+        ]

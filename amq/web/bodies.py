@@ -1,0 +1,126 @@
+"""A message's text as HTML that stays text: Markdown, with its patches shown as diffs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_core import StateCore
+from markupsafe import Markup, escape
+
+MAX_SHOWN = 100_000  # Characters of one body.
+_MAX_CELLS = 10_000
+_REFERENCE = re.compile(r"\]:(?:.|\n(?![ \t]*\n))*")  # Its address and title end with the paragraph at the latest.
+_HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
+_PATCH = re.compile(rf"^(?:diff --git |--- .*\n\+\+\+ |{_HUNK.pattern})", re.MULTILINE)
+_ABOUT_A_FILE = (
+    "diff ",
+    "index ",
+    "--- ",
+    "+++ ",
+    "new ",
+    "old ",
+    "deleted ",
+    "rename ",
+    "copy ",
+    "similarity ",
+    "Binary ",
+)
+_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
+
+
+def is_patch(text: str) -> bool:
+    return bool(_PATCH.search(text))
+
+
+def diff(lines: Iterable[str] | str) -> Markup:
+    def kind(line: str) -> str:
+        is_heading = line.startswith(("diff --git ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null"))
+        return "file" if is_heading else _CLASSES.get(line[:1], "")
+
+    lines = lines.removesuffix("\n").split("\n") if isinstance(lines, str) else lines
+    return Markup("").join(Markup('<span class="line {}">{}\n</span>').format(kind(line), line) for line in lines)
+
+
+def _patch_rule(state: StateBlock, first: int, end: int, silent: bool) -> bool:
+    """A patch without a fence. A blank line ends it, unless its hunk has lines to come: editors strip their space."""
+
+    def line(number: int) -> str:
+        return state.src[state.bMarks[number] : state.eMarks[number]] if number < end else ""
+
+    if not _PATCH.match(f"{line(first)}\n{line(first + 1)}"):
+        return False
+    if silent:
+        return True
+    number, old, new = first, 0, 0
+    while number < end:
+        if hunk := _HUNK.match(words := line(number)):
+            old, new = (int(count or 1) for count in hunk.groups())
+        elif words[:1] in ("", " ", "+", "-") and old + new > 0:
+            old, new = max(old - (words[:1] != "+"), 0), max(new - (words[:1] != "-"), 0)
+        elif not (words.strip() and words.startswith((*_ABOUT_A_FILE, *" +-\\"))):
+            break
+        number += 1
+    token = state.push("fence", "code", 0)
+    token.info, token.content, state.line = "diff", "\n".join(map(line, range(first, number))).rstrip("\n"), number
+    return True
+
+
+def _for_the_page(state: StateCore) -> None:
+    """The page's policy allows no `style`, and has its own headings. What scrolls must be within a keyboard's reach."""
+    for token in state.tokens:
+        if style := str(token.attrs.pop("style", "")):
+            token.attrs["class"] = style.removeprefix("text-align:")
+        elif token.type == "table_open":
+            token.attrs["tabindex"] = "0"
+        elif token.type in ("heading_open", "heading_close"):
+            token.tag, token.attrs = "p", {"class": "heading"} if token.nesting == 1 else {}
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("http://", "https://", "mailto:"))
+
+
+def _highlight(code: str, language: str, _: str) -> str:
+    return str(diff(code)) if language in ("diff", "patch") or (not language and is_patch(code)) else ""
+
+
+_markdown = _Markdown("js-default", {"html": False, "breaks": True, "highlight": _highlight})
+_markdown.disable(["image", "lheading"])  # An underlined heading is more often a rule, or the start of a patch.
+_options: Any = {"alt": ["paragraph", "reference", "blockquote", "list"]}
+_markdown.block.ruler.before("table", "patch", _patch_rule, _options)
+_markdown.core.ruler.push("for_the_page", _for_the_page)
+
+
+def _would_swell(text: str) -> bool:
+    """Whether Markdown could make far more of it than it is: short rows are padded, and references are copied."""
+    cells = columns = 0
+    for line in re.split(r"\r\n?|\n", text):
+        columns = max(columns, line.count("|") + 1) if line.strip(" \t") else 0
+        cells += columns
+    longest_reference = max(map(len, _REFERENCE.findall(text)), default=0)
+    return cells > _MAX_CELLS or longest_reference * text.count("]") > 20 * MAX_SHOWN
+
+
+def _html(text: str) -> Markup:
+    if _would_swell(text) or re.match(r'\s*\[?\s*\{\s*"', text):  # Markdown would take JSON's escapes for its own.
+        return Markup("<pre><code>{}</code></pre>").format(diff(text) if is_patch(text) else text)
+    return Markup(_markdown.render(text))
+
+
+def body(text: str) -> Markup:
+    shown = text[:MAX_SHOWN]
+    cut = Markup('<p class="quiet">{:,} more characters are in the raw text.</p>').format(len(text) - len(shown))
+    return _html(shown) + (cut if shown != text else escape(""))
+
+
+def excerpt(text: str, length: int = 200) -> str:
+    """Its first words on one line, without code."""
+    start = text[: 4 * length]
+    prose = re.split(rf"(?m)^```|{_PATCH.pattern}", start, maxsplit=1)[0].strip() or start
+    words = " ".join(prose.replace("**", "").replace("`", "").split())
+    return words if len(words) <= length else f"{words[:length]}…"

@@ -1,0 +1,81 @@
+"""What a request says: its query, or the form that it posts."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import IO
+from urllib.parse import parse_qsl, urlencode
+
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from amq import message
+from amq.errors import UsageError
+
+PAGE = 50
+MOST = 2000
+_MAX_FORM = 3 * message.MAX_SIZE + 4096  # A form spells a byte with up to three.
+_MOST_FIELDS = 1100  # Each recipient is one.
+_MOST_FILES = 20
+
+
+class Form(dict[str, str]):
+    """A missing key is "". `to` may be repeated."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str | UploadFile]] = ()) -> None:
+        self.to: list[str] = []
+        self.files: list[tuple[str, IO[bytes]]] = []
+        for key, value in pairs:
+            if isinstance(value, str):
+                self[key] = value
+                self.to += value.replace(",", " ").split() if key == "to" else ()
+            elif value.filename:  # A file field that was left empty comes without a name.
+                self.files.append((value.filename, value.file))
+
+    def __missing__(self, key: str) -> str:
+        return ""
+
+    def number(self, key: str, default: int) -> int:
+        return min(int(self[key]), MOST) if self[key].isdecimal() and len(self[key]) < 10 else default
+
+    def limit(self) -> int:
+        return self.number("limit", PAGE) or PAGE
+
+
+def url(path: str, **query: object) -> str:
+    return f"{path}?{urlencode({key: value for key, value in query.items() if value}, errors='replace')}".rstrip("?")
+
+
+async def _plain(request: Request) -> Form:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > _MAX_FORM:
+            raise message.too_large()
+    if data.count(b"&") > _MOST_FIELDS:
+        raise UsageError("that is not one of amq's forms")
+    return Form(parse_qsl(data.decode(errors="replace")))
+
+
+@asynccontextmanager
+async def read(request: Request) -> AsyncIterator[Form]:
+    """Its files last as long as the block."""
+    length = request.headers.get("content-length", "")
+    try:
+        if request.method != "POST":
+            yield Form(request.query_params.multi_items())
+        elif not request.headers.get("content-type", "").startswith("multipart/"):
+            yield await _plain(request)
+        elif not (length.isdecimal() and int(length) <= message.MAX_ATTACHMENT + _MAX_FORM):
+            raise UsageError(
+                "the page takes up to 1 GiB of attachments at once; send fewer, or their paths", "too_large"
+            )
+        else:
+            async with request.form(max_files=_MOST_FILES, max_fields=_MOST_FIELDS, max_part_size=_MAX_FORM) as parts:
+                yield Form(parts.multi_items())
+    except HTTPException as error:
+        raise UsageError(f"the form cannot be read ({error.detail}); send less at once") from None
+    except ClientDisconnect:
+        raise UsageError("the form was cut short; send it again") from None

@@ -1,0 +1,92 @@
+"""From a request to a page or an action, and from a failure to its answer."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+import anyio
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from amq import codec
+from amq.errors import AmqError, NotFoundError, UsageError, describe
+from amq.ops.overview import Overview
+from amq.web import forms
+from amq.web.actions import NOTICES, Actions
+from amq.web.forms import Form
+from amq.web.pages import Pages
+
+_Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+def _is_from_our_script(request: Request) -> bool:
+    """It stays on its page, and so keeps the draft. Without it, forms work as browsers send them."""
+    return request.headers.get("accept") == "application/json"
+
+
+class Routes:
+    def __init__(self, overview: Overview, stopping: Callable[[], bool]) -> None:
+        self._overview, self._stopping, self._pages = overview, stopping, Pages(overview)
+
+    def _failure(self, request: Request, form: Form, error: AmqError | OSError) -> Response:
+        status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, UsageError) else 409
+        words = codec.well_formed(describe(error, spell=lambda _: ""))
+        if _is_from_our_script(request):
+            return JSONResponse({"problem": words}, status)
+        try:
+            if request.url.path == "/send":
+                return self._pages.compose(form, words)
+        except (AmqError, OSError):
+            pass
+        return self._pages.problem(status, words)
+
+    def _endpoint(self, answer: Callable[[Request, Form], Response]) -> _Endpoint:
+        async def respond(request: Request) -> Response:
+            form = Form()
+            try:
+                async with forms.read(request) as form:
+                    return await run_in_threadpool(answer, request, form)
+            except (AmqError, OSError) as error:
+                return await run_in_threadpool(self._failure, request, form, error)
+
+        return respond
+
+    def _looking(self, page: Callable[[Form], Response]) -> _Endpoint:
+        return self._endpoint(lambda _, form: page(form))
+
+    def _acting(self, action: Callable[[Form], str]) -> _Endpoint:
+        def act(request: Request, form: Form) -> Response:
+            try:
+                location = action(form)
+            finally:
+                self._pages.forget()
+            if _is_from_our_script(request):
+                return JSONResponse({"location": location, "notice": NOTICES.get(location.rpartition("done=")[2], "")})
+            return RedirectResponse(location, 303)
+
+        return self._endpoint(act)
+
+    async def _events(self, _: Request) -> Response:
+        async def changes() -> AsyncIterator[str]:
+            last, told = "", 0.0
+            while not self._stopping():
+                # Ages and leases move on, and agents die, without any file changing.
+                if (now := await run_in_threadpool(self._overview.version)) != last or time.monotonic() > told + 5:
+                    last, told = now, time.monotonic()
+                    yield f"data: {now}\n\n"
+                await anyio.sleep(0.4)
+
+        return StreamingResponse(changes(), media_type="text/event-stream")
+
+    def app(self) -> Starlette:
+        routes = [Route(f"/{path}", self._looking(page)) for path, page in self._pages.by_path().items()]
+        acting = Actions(self._overview).by_path()
+        routes += [Route(f"/{path}", self._acting(action), methods=["POST"]) for path, action in acting.items()]
+        static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+        return Starlette(routes=[*routes, Route("/events", self._events), static])

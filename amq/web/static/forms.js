@@ -1,0 +1,92 @@
+// Sends forms without leaving the page, and keeps each draft in the browser until it has been sent.
+const said = document.getElementById("said");
+const AWAY = "Nothing was sent, and your text is kept. Start amq ui if it has ended, open the URL that it prints, and send this again.";
+let fading;
+
+function say(words, isGood) {
+  clearTimeout(fading);
+  said.className = `banner ${isGood ? "good" : "bad"}`;
+  said.textContent = words;
+  if (isGood) fading = setTimeout(() => said.replaceChildren(), 4000);
+}
+
+const placeOf = (form) => `amq ${document.body.dataset.queue} ${form.dataset.draft}`;
+const fieldsOf = (form) => [...form.querySelectorAll("textarea, input:not([type=file], [type=hidden]), [name=key]")];
+const nameOf = (field) => (field.type === "checkbox" ? `${field.name}=${field.value}` : field.name);
+
+function keep(form) {
+  const values = fieldsOf(form).map((field) => [nameOf(field), field.type === "checkbox" ? field.checked : field.value]);
+  const isEmpty = !form.querySelector("textarea").value;
+  form.toggleAttribute("data-edited", !isEmpty || !form.closest("[data-live]"));
+  try {
+    if (isEmpty) localStorage.removeItem(placeOf(form));
+    else localStorage.setItem(placeOf(form), JSON.stringify(Object.fromEntries(values)));
+  } catch {} // Storage may be full or off. The text is still on this page.
+}
+
+export function restoreDrafts() {
+  for (const form of document.querySelectorAll("[data-draft]:not([data-edited])")) {
+    let kept;
+    try { kept = JSON.parse(localStorage.getItem(placeOf(form))); } catch {}
+    if (!kept) continue;
+    for (const field of fieldsOf(form).filter((field) => nameOf(field) in kept)) {
+      field[field.type === "checkbox" ? "checked" : "value"] = kept[nameOf(field)];
+    }
+    form.setAttribute("data-edited", "");
+    form.closest("details")?.setAttribute("open", "");
+  }
+}
+
+function finish(form, answer) {
+  if (form.dataset.draft) {
+    form.reset();
+    form.querySelector("textarea").value = "";
+    form.querySelector("[name=key]").value = crypto.randomUUID();
+    keep(form);
+  }
+  form.removeAttribute("data-edited");
+  form.closest("details")?.removeAttribute("open");
+  if (form.hasAttribute("data-leave")) return location.assign(answer.location);
+  document.activeElement.blur();
+  say(answer.notice, true);
+  document.dispatchEvent(new Event("acted"));
+}
+
+document.addEventListener("input", ({ target: { form } }) => {
+  if (form?.dataset.draft) keep(form);
+  else form?.setAttribute("data-edited", "");
+});
+
+// The second click of a double click may land on a button that has only just come to be there.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+  if (event.target === said) said.replaceChildren();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target.matches("textarea")) {
+    event.target.form.requestSubmit();
+  }
+});
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.getAttribute("method") !== "post") return;
+  event.preventDefault();
+  if (form.ariaBusy === "true") return;
+  form.ariaBusy = "true";
+  try {
+    const body = new FormData(form, event.submitter);
+    const response = await fetch(form.getAttribute("action"), { method: "POST", body, headers: { accept: "application/json" } });
+    if (response.status === 401) return say(AWAY);
+    const answer = await response.json();
+    if (response.ok) finish(form, answer);
+    else say(answer.problem);
+  } catch {
+    say(AWAY.replace("Nothing was sent", "amq ui gave no answer"));
+  } finally {
+    form.ariaBusy = null;
+  }
+});
+
+restoreDrafts();

@@ -1,0 +1,55 @@
+"""`amq ui` and a real Chromium."""
+
+import shutil
+import signal
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+from support import need
+
+expect.set_options(timeout=20_000)
+
+
+@contextmanager
+def chromium():
+    need("chromium")
+    with sync_playwright() as driver:
+        quiet = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        yield browser
+        browser.close()
+
+
+class Server:
+    def __init__(self, project):
+        self._project = project
+        self.start()
+
+    def start(self):
+        self._process = self._project.start("ui --no-open --port 0")
+        self.url = self._process.stdout.readline().decode().strip()
+        self.origin = self.url.partition("/?")[0]
+
+    def stop(self):
+        self._process.send_signal(signal.SIGINT)
+        said = self._project.finish(self._process, 130).err.splitlines()
+        assert [line for line in said if "junk.md" not in line and "symlink" not in line] == [], said
+
+
+@contextmanager
+def tab(browser, server, **options):
+    """Nothing that it does may break the content security policy, or raise an error."""
+    with browser.new_context(**options) as context:
+        page, errors = context.new_page(), []
+        page.on("console", lambda line: "Content Security" in line.text and errors.append(line.text))
+        page.on("pageerror", errors.append)
+        page.visit = lambda path: page.goto(server.origin + path)
+        page.open = lambda name: page.get_by_role("link", name=name).first.click()
+        page.card = lambda words: page.locator(".card", has_text=words).first
+        page.goto(server.url)
+        yield page
+        assert errors == []
+
+
+def press(place, name):
+    place.get_by_role("button", name=name).first.click()
