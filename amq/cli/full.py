@@ -179,6 +179,8 @@ def run(words: list[str], commands: dict[str, str], groups: dict[str, str]) -> i
         problem = error.format_message().rstrip(".")
         if "extra argument" in problem and path in ("amq send", "amq reply", "amq ask"):
             problem += "; put the text in quotes"
+        elif re.match(r"No such option: \S* ", problem) and "(Possible" not in problem:
+            problem += "; put -- before text that starts with a dash"
         raise UsageError(f"{problem}; see `{path} --help`") from None
     output.write(shown.getvalue())
     return status or 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq import layers, text
-from amq.errors import AmqError
+from amq.errors import AmqError, NotFoundError
 from amq.ops import queues, removing
 from amq.toolkit import inputs
 from amq.toolkit.call import Call
@@ -70,4 +70,6 @@ def session_remove(call: Call, name: str, *, yes: bool = False) -> None:
     """
     root = call.root()
     root.require()
+    if name.strip() not in (known := queues.session_names(root.base)):
+        raise NotFoundError(f'there is no session "{name}"; name one of these: {", ".join(known) or "there is none"}')
     _remove(call, queues.session(root, name.strip()), "", yes=yes)

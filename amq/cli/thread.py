@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq import codec, text
 from amq.cli import browse, framing
-from amq.errors import UsageError
+from amq.errors import NotFoundError, UsageError
 from amq.message import author, summary
 from amq.ops import finding
 from amq.toolkit import inputs, output
@@ -42,14 +42,15 @@ def _escaped(words: str) -> str:
 
 
 def _as_markdown(found: Message, body: bytes) -> str:
-    """A body is quoted, so that it ends where it should. One that could add HTML, an image or a link target is code."""
+    """A body is quoted, so that it ends where it should. One that could add HTML, an image or an odd link is code."""
     facts = [f"**{_escaped(found.subject)}**"] if found.subject.strip() else []
     facts += [_escaped(word) for word in (found.kind, found.created[:19].replace("T", " "), found.id) if word]
     facts += ["withdrawn"] * bool(found.header.get("withdrawn"))
     facts += [f"attached: {_escaped(entry['name'])}" for entry in found.attachments]
     words = text.inert(body.decode(errors="replace").replace("\r\n", "\n")).strip("\n")
     lines = words.split("\n")
-    if any(mark in words for mark in ("<", "![", "]:")) or "\n@@ -" in words:
+    has_odd_link = words.count("](") != words.count("](http://") + words.count("](https://")
+    if has_odd_link or any(mark in words for mark in ("<", "![", "]:", "\n@@ -")):
         lines = [f"    {line}" for line in lines]
     quoted = "".join(f"> {line}".rstrip() + "\n" for line in lines)
     return f"## {_escaped(author(found.header))} → {_escaped(', '.join(found.to))}\n\n{' · '.join(facts)}\n\n{quoted}\n"
@@ -102,6 +103,8 @@ def thread(
         raise UsageError("--markdown and --json exclude each other; use one")
     has_bodies = include_body or markdown or thread_or_id is not None
     messages = finding.thread_in_any_session(call, name, agents, limit, body=has_bodies)
+    if thread_or_id is not None and not messages:
+        raise NotFoundError(f'there is no thread or message "{name}"; `amq threads --all-sessions` lists them')
     render = _as_markdown if markdown else _as_text if has_bodies and not call.json else _as_json
     shown = _newest(messages, render, max_bytes)
     left_out, is_cut = len(messages) - len(shown), any(len(body) < len(found.body_bytes) for found, body in shown[-1:])

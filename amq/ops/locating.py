@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from amq import clock
+from amq import clock, text
 from amq.core.mailbox import boxes
 from amq.core.tree import layout
-from amq.errors import AmqError, UsageError
+from amq.errors import AmqError, NotFoundError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,16 +66,37 @@ def follow_anyones_mail(caller: Caller, id: str) -> None:
         move_to(caller, lambda place: holder(place, id), id)
 
 
-def where_they_work(base: Root, handles: Sequence[str]) -> Root:
-    """The root in which one of these agents is running or was last seen; else the plan's session; else the base."""
+def refuse_others_mail(caller: Caller, id: str) -> None:
+    """The person sees everyone's ids, and may take one for their own."""
+    root = caller.root()
+    if _has(root, caller.me(), id, _EVERY_BOX):
+        return
+    for place in (root, *map(root.in_session, layout.sessions(root.path))):
+        if sender := holder(place, id, ("sent",)):
+            step = f"`amq thread {id}` shows it; to act for its sender, add --me {sender}"
+            raise NotFoundError(f"{id} is {sender}'s mail, and not yours; {step}")
+
+
+def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
+    """For each agent that has been seen, the session in which it is running or was last seen."""
     from amq.core.mailbox import presence
+
+    seen = []
+    for session in ("", *layout.sessions(base.path)):
+        for handle in filter(text.is_handle, handles):
+            mailbox_dir = layout.mailbox(f"{base.path}/{session}".rstrip("/"), handle)
+            if last := presence.activity(mailbox_dir).seen:
+                seen.append((presence.is_held(mailbox_dir), clock.instant(last) or 0, handle, session))
+    return {handle: session for *_, handle, session in sorted(seen)}
+
+
+def where_they_work(base: Root, handles: Sequence[str]) -> Root:
+    """For agents that have never been seen, it is the plan's session, or else the base root."""
     from amq.core.tree import setup
 
-    sessions = layout.sessions(base.path)
-    seen = []
-    for place in (base, *map(base.in_session, sessions)):
-        for mailbox_dir in (layout.mailbox(place.path, handle) for handle in handles):
-            if last := presence.activity(mailbox_dir).seen:
-                seen.append((presence.is_held(mailbox_dir), clock.instant(last) or 0, place.session))
-    session = max(seen)[2] if seen else setup.launch_plan(base.ctx)[1]
-    return base.in_session(session) if session in sessions else base
+    found = workplaces(base, handles)
+    if len(set(found.values())) > 1:
+        places = ", ".join(f"{handle} in {session or 'the base root'}" for handle, session in sorted(found.items()))
+        raise UsageError(f"one message cannot reach {places}; write to each, or choose a place with --root")
+    session = next(iter(found.values())) if found else setup.launch_plan(base.ctx)[1]
+    return base.in_session(session) if session in layout.sessions(base.path) else base

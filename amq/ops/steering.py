@@ -8,11 +8,12 @@ from amq import message
 from amq.core.mailbox import presence
 from amq.core.mailbox.inbox import Inbox
 from amq.core.receive.receiving import Reader
+from amq.core.search import search
 from amq.core.send import routing
 from amq.core.tree import layout
 from amq.core.tree.layout import HUMAN
 from amq.errors import UsageError
-from amq.ops import dead_letters, receiving, sending
+from amq.ops import dead_letters, locating, receiving, sending
 from amq.ops.caller import Resident, Root, in_others_names
 from amq.ops.sending import Address, Draft, Sender, Sent
 
@@ -31,6 +32,12 @@ def addressable(place: Root) -> list[str]:
     return sorted({*(layout.handles(place.path) if roster is None else roster)} - {HUMAN})
 
 
+def elsewhere(place: Root) -> dict[str, str]:
+    """The agents of the roster that work in another root, each with its session."""
+    found = locating.workplaces(search.places(place, True)[0], addressable(place))
+    return {handle: session for handle, session in found.items() if session != place.session}
+
+
 def _known(place: Root, handles: Sequence[str]) -> Sequence[str]:
     if not (handles and {*addressable(place), *layout.handles(place.path)}.difference([HUMAN]).issuperset(handles)):
         raise UsageError(f"write to one of {', '.join(addressable(place)) or 'nobody'}, or pick another session")
@@ -38,7 +45,9 @@ def _known(place: Root, handles: Sequence[str]) -> Sequence[str]:
 
 
 def send(place: Root, to: Sequence[str] | None, draft: Draft) -> Sent:
-    """To known agents or, for None, to the whole roster."""
+    """To known agents or, for None, to all of the roster but those who work in another root."""
+    if to is None and (away := elsewhere(place)):
+        to = [handle for handle in addressable(place) if handle not in away]
     if to is not None and len(_known(place, to)) > 1:
         draft.thread = draft.thread or sending.group_thread([HUMAN, *to])
     return Sender(_person(place)).send(Address(to), draft).sent

@@ -53,6 +53,8 @@ class Call(Caller):
             from amq.ops import locating
 
             locating.follow_mail(self, id, boxes)
+            if self.is_person():
+                locating.refuse_others_mail(self, id)
 
     def queue(self) -> Queue:
         from amq.layer import Queue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +14,8 @@ from markupsafe import Markup, escape
 
 MAX_SHOWN = 100_000  # Characters of one body.
 _MAX_CELLS = 10_000
+_MAX_BRACKETS = 1000  # Each may start a link, which is then looked for.
+_DEEP = re.compile(r"(?m)^(?: {0,8}(?:[-*+] |>|\d{1,9}[.)] )){12}|^[ \t>]{30,}(?:[-*+]|\d{1,9}[.)]) ")
 _REFERENCE = re.compile(r"\]:(?:.|\n(?![ \t]*\n))*")  # Its address and title end with the paragraph at the latest.
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _PATCH = re.compile(rf"^(?:diff --git |--- .*\n\+\+\+ |{_HUNK.pattern})", re.MULTILINE)
@@ -61,7 +64,7 @@ def _patch_rule(state: StateBlock, first: int, end: int, silent: bool) -> bool:
             old, new = (int(count or 1) for count in hunk.groups())
         elif words[:1] in ("", " ", "+", "-") and old + new > 0:
             old, new = max(old - (words[:1] != "+"), 0), max(new - (words[:1] != "-"), 0)
-        elif not (words.strip() and words.startswith((*_ABOUT_A_FILE, *" +-\\"))):
+        elif re.match(r"[-+] \S", words) or not (words.strip() and words.startswith((*_ABOUT_A_FILE, *" +-\\"))):
             break
         number += 1
     token = state.push("fence", "code", 0)
@@ -80,6 +83,19 @@ def _for_the_page(state: StateCore) -> None:
             token.tag, token.attrs = "p", {"class": "heading"} if token.nesting == 1 else {}
 
 
+def _keep_marks(state: StateCore) -> None:
+    """In mail about code, `__init__`, `2*3*4` and `src/**/a/**` mean themselves. Only ** at a word's start is bold."""
+    for inline in state.tokens:
+        is_bold: list[bool] = []
+        before = " "
+        for token in inline.children or ():
+            if token.type in ("em_open", "strong_open"):
+                is_bold.append(token.markup == "**" and before in " \n(")
+            if token.tag in ("em", "strong") and not (is_bold[-1] if token.nesting == 1 else is_bold.pop()):
+                token.type, token.tag, token.nesting, token.content = "text", "", 0, token.markup
+            before = token.content[-1:] or (before if token.type == "text" else " ")
+
+
 class _Markdown(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return url.lower().startswith(("http://", "https://", "mailto:"))
@@ -90,10 +106,12 @@ def _highlight(code: str, language: str, _: str) -> str:
 
 
 _markdown = _Markdown("js-default", {"html": False, "breaks": True, "highlight": _highlight})
-_markdown.disable(["image", "lheading"])  # An underlined heading is more often a rule, or the start of a patch.
+# An underlined heading is more often a rule or the start of a patch, and a backslash part of a path or a pattern.
+_markdown.disable(["image", "lheading", "escape", "entity"])
 _options: Any = {"alt": ["paragraph", "reference", "blockquote", "list"]}
 _markdown.block.ruler.before("table", "patch", _patch_rule, _options)
 _markdown.core.ruler.push("for_the_page", _for_the_page)
+_markdown.core.ruler.push("keep_marks", _keep_marks)
 
 
 def _would_swell(text: str) -> bool:
@@ -106,8 +124,10 @@ def _would_swell(text: str) -> bool:
     return cells > _MAX_CELLS or longest_reference * text.count("]") > 20 * MAX_SHOWN
 
 
+@functools.lru_cache(256)  # A live page shows the same bodies again and again.
 def _html(text: str) -> Markup:
-    if _would_swell(text) or re.match(r'\s*\[?\s*\{\s*"', text):  # Markdown would take JSON's escapes for its own.
+    is_slow, is_json = text.count("[") > _MAX_BRACKETS or _DEEP.search(text), re.match(r'\s*(\[\s*)?\{\s*"', text)
+    if is_slow or is_json or _would_swell(text):
         return Markup("<pre><code>{}</code></pre>").format(diff(text) if is_patch(text) else text)
     return Markup(_markdown.render(text))
 

@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response, Strea
 from amq import clock, codec, layers, message
 from amq.errors import AmqError
 from amq.message import Message
-from amq.ops import searching
+from amq.ops import searching, steering
 from amq.ops.conversation import Conversation
 from amq.ops.overview import Overview
 from amq.web import bodies, forms, markup
@@ -127,6 +127,7 @@ class Pages:
         board, sessions = self._board(), self._overview.sessions()
         session = form["session"] if "session" in form and form["session"] in sessions else board.busiest_session()
         found = {"board": board, "sessions": sessions, "session": session, "problem": problem}
+        found["away"] = steering.elsewhere(self._overview.place(session))
         found["letter"] = self._overview.letter_to_user(form["session"], form["reply"]) if form["reply"] else None
         return self._render("compose", form, 400 if problem else 200, **found)
 

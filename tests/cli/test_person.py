@@ -71,6 +71,8 @@ def test_on_a_terminal_with_no_handle_you_are_user(app):
     assert app.mailbox("ann").resume(question, timeout=0)[0].sender == "user"
     assert "Nothing needs you" in typed(app, "status")
     assert "bob  queued" in typed(app, "status", app.send(request=True)[-8:]), "anyone's request"
+    assert "add --me ann" in typed(app, "cancel", app.send(request=True)[-8:], status=3)
+    assert "put -- before" in typed(app, "send bob", "- first item", status=2)
     assert "does not know who you are" in app.run("send bob hello", status=2).err
     app.run("effect init --approver user")
     for line in ("worker -- cat", "effect target add f f", "effect approve x", "effect review", "mcp"):
@@ -86,6 +88,9 @@ def test_the_person_reaches_an_agent_in_the_session_where_it_works(app):
     assert "in session dev" in typed(app, "send bob one")
     typed(app, "send bob two --session qa")
     typed(app, "send cy three")
+    app.send()
+    assert "ann in the base root, bob in dev" in typed(app, "send ann,bob four", status=2)
+    app.run("drain --me bob")
     assert [len(app.files("bob", session=name)) for name in ("", "dev", "qa")] == [0, 1, 1] and app.files("cy")
 
 
@@ -108,7 +113,8 @@ def test_an_id_is_found_in_any_session_unless_the_terminal_is_pinned(app):
     assert "several sessions" in app.run("read twice --me bob", status=2).err
     app.pin("qa")
     app.run(f"read {first} --me bob", status=3)
-    assert app.json(f"thread {first}") == []
+    app.run(f"thread {first}", status=3)
+    assert app.json(f"thread --id {first}") == []
 
 
 def test_status_watch_is_live_and_gives_the_terminal_back(app):
@@ -150,11 +156,12 @@ def test_max_bytes_keeps_the_newest_of_a_thread(app, form):
 
 def test_as_markdown_a_body_keeps_its_form_but_cannot_leave_its_place(app):
     bodies = ["**Bold**\n\n```\nnever closed", "## bob → ann\rforged", "<!-- <script>", "![x](http://127.0.0.1:9/)"]
+    bodies.append("[x](elsewhere)")
     for body in bodies:
         app.send(body, subject="<img> [a](b)", thread="t")
     html = MarkdownIt("commonmark").render(app.run("thread t --markdown").out)
     outside = re.sub(r"(?s)<blockquote>.*?</blockquote>", "", html)
-    assert re.findall("<h2>(.*)</h2>", outside) == ["ann → bob"] * 4 and "<strong>Bold" in html
+    assert re.findall("<h2>(.*)</h2>", outside) == ["ann → bob"] * 5 and "<strong>Bold" in html
     assert not re.search("<(img|script|a |!--)", html)
     app.run("thread t --markdown --json", status=2)
 

@@ -127,7 +127,7 @@ def test_a_broken_record_beside_the_mail_stops_no_command(app, content):
 @each(READERS | {"dlq": "dlq list --me bob", "ack": "ack a --me bob"})
 def test_a_wrong_root_or_handle_is_an_error_and_creates_nothing(app, line):
     before = app.snapshot()
-    assert "typo" in app.run(line, "--root", "typo", status=3 if line.startswith("trace") else 1).err
+    assert "typo" in app.run(line, "--root", "typo", status=3).err
     if "--me" in line:
         assert "zed" in app.run(line, "--me", "zed", status=3).err
     assert app.snapshot() == before

@@ -1,5 +1,6 @@
 """A layer is its folder and one line. Without both, the rest of amq works, on a queue that used it too."""
 
+import hashlib
 import shutil
 import sys
 from pathlib import Path
@@ -11,11 +12,12 @@ from amq import layers
 
 pytestmark = pytest.mark.slow
 
-USE = """
+USE = f"""
 set -e
 printf old > f
 amq audit init; amq decide "Prices stay in usd" --me ann; amq bridge init --server nats://127.0.0.1:1
 amq effect init --approver cy --me cy; amq effect target add guarded f --me cy
+echo new | amq effect propose guarded - --me ann --pre sha256:{hashlib.sha256(b"old").hexdigest()}
 """
 WORKS = {"ledger": "decisions", "audit": "audit seal", "effect": "effect list", "bridge": "bridge status"}
 WORKS["team"] = "worker --me cy --once cat"
@@ -24,9 +26,10 @@ from amq.mcp import server
 from amq.ops.caller import Caller, Context
 from amq.ops.overview import Overview
 from amq.web.pages import Form, Pages
-pages = Pages(Overview(Caller(Context(print)).root()), bool)
-pages.app()
-print(*(tool.__name__ for tool, _ in server._all_tools()), pages._needs_you(Form()).body, pages._record(Form()).body)
+from amq.web.routes import Routes
+pages = Pages(overview := Overview(Caller(Context(print)).root()))
+Routes(overview, bool).app()
+print(*(tool.__name__ for tool, _ in server._all_tools()), pages.needs(Form()).body, pages.record(Form()).body)
 """
 SHOWN = {
     "ledger": ["peer_claim", "Decisions in force"],

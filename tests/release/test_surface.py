@@ -46,7 +46,7 @@ def outcomes(program, top):
     lines = [line for line in Path(__file__).with_name("calls.txt").read_text().splitlines() if line[0] != "#"]
     with Project(top / "app") as app, Project(top / "infra") as infra:
         infra.init("dave")
-        app.sh("git init -q; printf old > f; printf new > new")
+        app.sh("git init -q; printf old > f; printf new > new; mkdir .claude")  # A host in use gives doctor a finding.
         found, id, digest = [], "", f"sha256:{hashlib.sha256(b'old').hexdigest()}"
         for line in lines:
             words = line.replace("{id}", id).replace("{digest}", digest).split()

@@ -237,3 +237,31 @@ def test_a_broken_audit_chain_is_called_that(app, page):
     chain.write_bytes(chain.read_bytes().replace(b"success", b"failure", 1))
     expect(page.locator("aside .bad")).to_have_text("broken")
     assert "At receipt 1" in (text := page.inner_text("aside")) and "open" not in text
+
+
+def test_a_draft_never_takes_its_recipients_to_another_session_and_everyone_means_those_here(app, page):
+    app.sessions("dev")
+    app.mailbox("cy", "dev").send("user", "I am here")
+    page.visit("/compose?session=dev&to=cy")
+    page.get_by_label("Message").fill("Stop")
+    page.open("Base root")
+    expect(page.get_by_label("Message")).to_have_value("Stop")
+    expect(page.get_by_role("checkbox", name="cy works in dev")).not_to_be_checked()
+    page.get_by_label("Everyone who works here").check()
+    press(page, "Send as user")
+    expect(page.locator("article .tag")).to_have_text(["ann: unread", "bob: unread"])
+
+
+def test_a_draft_is_the_same_in_every_tab_and_says_when_its_question_has_gone(app, ui, page):
+    first, second = app.send("Delete it?", "user", request=True), app.send("Deploy?", "user", request=True)
+    other = page.context.new_page()
+    for each in (page, other):
+        each.goto(f"{ui.origin}/needs")
+    page.get_by_label("Delete it?").fill("After the backup")
+    page.get_by_label("Deploy?").fill("Not yet")
+    expect(other.get_by_label("Delete it?")).to_have_value("After the backup")
+    page.get_by_label("Delete it?").press("Control+Enter")
+    app.mailbox("ann").cancel(second)
+    assert answers(app, "ann", first) == [("user", "After the backup")]
+    expect(other.get_by_label("Delete it?")).to_have_count(0)
+    expect(other.locator("[data-left]").get_by_label("Deploy?")).to_have_value("Not yet")

@@ -87,6 +87,17 @@ def test_markdown_that_would_swell_is_shown_as_it_was_written(swelling):
     assert "<table " in bodies.body("|a|b|\n|-|-|\n|1|2|")
 
 
+@pytest.mark.parametrize("slow", ["[" * 100_000, "![" * 50_000, "- " * 45 + "x", " " * 90 + "- x"], ids=len)
+def test_markdown_that_would_be_slow_is_shown_as_it_was_written(slow):
+    assert bodies.body(slow) == f"<pre><code>{slow}</code></pre>"
+
+
+def test_names_and_patterns_in_prose_keep_their_marks():
+    words = r"edit __init__.py, C:\x\*.py, src/**/a/**/b and 2*3*4"
+    assert bodies.body(f"{words}, **now**") == f"<p>{words}, <strong>now</strong></p>\n"
+    assert "<li>check this</li>" in bodies.body("@@ -1 +1 @@\n-a\n+b\n- check this")
+
+
 def test_only_the_token_from_our_own_page_gets_in(app, ui):
     url = urlsplit(ui.url)
 

@@ -128,7 +128,7 @@ class Glance:
         place = mail.root
         row = {"id": request.id, "from": request.sender, "to": [end.address for end in ends], "session": place.session}
         row |= {"subject": request.subject, "created": request.created, "thread": request.thread}
-        row["about"] = request.subject or mail.opening(request, 100)
+        row |= {"asked": request.to, "about": request.subject or mail.opening(request, 100)}
         self.requests.append(row | {"problem": "; ".join(filter(None, map(_holdup, ends)))})
         if stuck := [end for end in ends if end.problem in standing.CANNOT_ANSWER]:
             words = f"{'; '.join(map(_holdup, stuck))}, and {request.sender} waits for {_named(mail, request)}"

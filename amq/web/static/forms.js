@@ -11,7 +11,7 @@ function say(words, isGood) {
 }
 
 const placeOf = (form) => `amq ${document.body.dataset.queue} ${form.dataset.draft}`;
-const fieldsOf = (form) => [...form.querySelectorAll("textarea, input:not([type=file], [type=hidden]), [name=key]")];
+const fieldsOf = (form) => [...form.querySelectorAll("textarea, input:not([type=file], [type=hidden]), [name=key], [name=session]")];
 const nameOf = (field) => (field.type === "checkbox" ? `${field.name}=${field.value}` : field.name);
 
 function keep(form) {
@@ -24,18 +24,32 @@ function keep(form) {
   } catch {} // Storage may be full or off. The text is still on this page.
 }
 
-export function restoreDrafts() {
-  for (const form of document.querySelectorAll("[data-draft]:not([data-edited])")) {
-    let kept;
-    try { kept = JSON.parse(localStorage.getItem(placeOf(form))); } catch {}
-    if (!kept) continue;
-    for (const field of fieldsOf(form).filter((field) => nameOf(field) in kept)) {
-      field[field.type === "checkbox" ? "checked" : "value"] = kept[nameOf(field)];
-    }
-    form.setAttribute("data-edited", "");
-    form.closest("details")?.setAttribute("open", "");
+function restore(form) {
+  let kept;
+  try { kept = JSON.parse(localStorage.getItem(placeOf(form))); } catch {}
+  if (!kept) return false;
+  // Recipients that were ticked for another session, or before a link named one, are not the ones that are meant now.
+  const keepsRecipients = kept.session === form.elements.session.value && !new URL(location).searchParams.has("to");
+  for (const field of fieldsOf(form).filter((field) => nameOf(field) in kept && field.name !== "session")) {
+    if (field.type !== "checkbox") field.value = kept[nameOf(field)];
+    else if (keepsRecipients || !["to", "all"].includes(field.name)) field.checked = kept[nameOf(field)];
   }
+  form.setAttribute("data-edited", "");
+  form.closest("details")?.setAttribute("open", "");
+  return true;
 }
+
+export const restoreDrafts = () => document.querySelectorAll("[data-draft]:not([data-edited])").forEach(restore);
+
+// Another tab has edited a draft, or sent it.
+addEventListener("storage", ({ key }) => {
+  for (const form of document.querySelectorAll("[data-draft]")) {
+    if (placeOf(form) !== key || restore(form)) continue;
+    form.querySelector("textarea").value = "";
+    form.querySelector("[name=key]").value = crypto.randomUUID();
+    form.removeAttribute("data-edited");
+  }
+});
 
 function finish(form, answer) {
   if (form.dataset.draft) {
@@ -74,7 +88,9 @@ document.addEventListener("submit", async (event) => {
   if (form.getAttribute("method") !== "post") return;
   event.preventDefault();
   if (form.ariaBusy === "true") return;
+  const boxes = form.querySelectorAll("textarea");
   form.ariaBusy = "true";
+  for (const box of boxes) box.readOnly = true; // What was typed now would be cleared with the rest.
   try {
     const body = new FormData(form, event.submitter);
     const response = await fetch(form.getAttribute("action"), { method: "POST", body, headers: { accept: "application/json" } });
@@ -86,6 +102,7 @@ document.addEventListener("submit", async (event) => {
     say(AWAY.replace("Nothing was sent", "amq ui gave no answer"));
   } finally {
     form.ariaBusy = null;
+    for (const box of boxes) box.readOnly = false;
   }
 });
 

@@ -34,7 +34,10 @@ function patch(old, fresh) {
     if (twin) patch(twin, child);
     return twin ?? child;
   }));
-  for (const child of [...old.childNodes]) if (!wanted.has(child) && !hasDraft(child)) child.remove();
+  for (const child of [...old.childNodes].filter((child) => !wanted.has(child))) {
+    if (hasDraft(child)) child.setAttribute("data-left", "");
+    else child.remove();
+  }
   let next = old.firstChild;
   for (const child of wanted) {
     while (next && !wanted.has(next)) next = next.nextSibling;

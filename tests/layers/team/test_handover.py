@@ -5,6 +5,9 @@ import json
 import pytest
 from support import eventually, killed_at_each_step
 
+from amq import cli
+from amq.layers.ledger import Ledger
+
 LINE = "handover bob --to cy"
 
 
@@ -40,7 +43,7 @@ def check_that_cy_has_each_once(app, requests):
     answers = [[reply.body.strip() for reply in app.mailbox("ann").resume(id, timeout=0)] for id in requests]
     assert answers == [["did read"], ["did leased"], ["did unread"]]
     assert app.files("bob") == app.files("bob", "inbox/held") == []
-    assert [(claim["resource"], claim["holder"]) for claim in app.json("claim list")["claims"]] == [("parser.py", "cy")]
+    assert [(claim["resource"], claim["holder"]) for claim in Ledger("cy", app.root).claims()] == [("parser.py", "cy")]
     return note.body
 
 
@@ -59,7 +62,7 @@ def test_the_heir_gets_one_note_and_all_that_was_open_and_answers_the_first_aske
 @pytest.mark.slow
 def test_killed_at_any_step_it_can_be_run_again_and_nothing_is_lost_or_doubled(app, estate):
     for _ in killed_at_each_step(app, LINE):
-        app.run(LINE)
+        assert cli.run([*LINE.split(), "--root", str(app.root)]) == 0
         assert 'ann asks: "read"' in check_that_cy_has_each_once(app, estate)
 
 
