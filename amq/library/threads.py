@@ -7,6 +7,7 @@ import contextvars
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -45,5 +46,9 @@ async def run(job: Callable[[], T], undo: Callable[[T], object] | None = None) -
         return await asyncio.wrap_future(work)
     except asyncio.CancelledError:
         if not work.cancel():
-            await asyncio.shield(asyncio.wrap_future(pool.submit(take_back)))
+            taken_back = asyncio.wrap_future(pool.submit(take_back))
+            # `asyncio.run` cancels once more as it ends, and clean-up must not overtake the job.
+            while not taken_back.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.shield(taken_back)
         raise

@@ -11,6 +11,7 @@ import pytest
 from support import linux_only
 
 import amq
+from amq.core.receive import leases
 from amq.ops import dispatching
 
 
@@ -200,3 +201,21 @@ def test_a_loop_over_messages_that_is_left_gives_its_message_back(app, bob, capl
     app.send()
     asyncio.run(main())
     assert app.mailbox("bob").recv().attempt == attempt and caplog.text == ""
+
+
+def test_a_reply_that_has_begun_ends_its_job_however_often_the_task_is_cancelled(app, monkeypatch):
+    ack = leases.ack
+    monkeypatch.setattr(leases, "ack", lambda *words: (time.sleep(0.3), ack(*words))[1])
+
+    async def serve(bob):
+        async for message in bob.messages():
+            await bob.reply(message.id, "done")
+
+    async def main():
+        server = asyncio.create_task(serve(amq.AsyncMailbox("bob", app.root)))
+        await amq.AsyncMailbox("ann", app.root).ask("bob", "once")
+        server.cancel()
+        await asyncio.sleep(0.01)
+
+    asyncio.run(main())
+    assert (app.files("bob"), len(app.files("bob", "inbox/cur"))) == ([], 1)
