@@ -4,7 +4,7 @@ COMMANDS = {
     "setup": "launch.setup_commands.setup",
     "launch": "launch.commands.launch",
     "session resume": "launch.commands.resume",
-    "stop": "launch.commands.stop",
+    "stop": "launch.stop_commands.stop",
     "handover": "handover_commands.handover",
     "worker": "workers.commands.worker",
     "__agent": "launch.agent_commands.agent",

@@ -1,119 +1,24 @@
-"""`handover`: give the work of an agent that cannot go on to another."""
+"""`handover`, as a command and on the page."""
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from amq import layer, layers, text
-from amq.errors import AmqError, NotFoundError, UsageError
-from amq.layers.team import handover as wording
-from amq.layers.team import records, worktrees
-from amq.layers.team.launch.commands import team_root
-from amq.layers.team.launch.seats import Seat
-from amq.ops import handing_over, places
+from amq import layer, text
+from amq.errors import AmqError, UsageError
+from amq.layers.team.calls import team_root
+from amq.layers.team.estate import hand_over
 from amq.ops.caller import HUMAN
-from amq.toolkit import output
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 if TYPE_CHECKING:
-    from amq.ops.caller import Root
     from amq.toolkit.declare import Name
-
-_LAST_WORDS = 3
-
-
-def _claims(queue: layer.Queue, owner: str) -> list[dict[str, Any]]:
-    if "ledger" not in layers.BUNDLED:
-        return []
-    from amq.layers.ledger import Ledger
-
-    holder = f"{owner}@{queue.session}" if queue.session else owner
-    return [claim for claim in Ledger._of(queue, owner).claims() if claim["holder"] == holder]
-
-
-def _move_claims(queue: layer.Queue, claims: list[dict[str, Any]], owner: str, heir: str) -> None:
-    """The heir has each before the owner lets go, so that no third agent can slip in."""
-    from amq.layers.ledger import Ledger
-
-    theirs = Ledger._of(queue, heir)
-    for claim in claims:
-        path = claim["resource"] if claim["scope"] == "topic" else f"{queue.project_dir}/{claim['resource']}"
-        ttl = max(claim["expires_in_seconds"], 1800)  # The heir has yet to read up.
-        theirs.claim(path, claim["intent"], topic=claim["scope"] == "topic", ttl=ttl, force=True)
-    Ledger._of(queue, owner).release()
-
-
-def _work(root: Root, owner: str) -> str:
-    own = worktrees.Worktree(root.project_dir, root.session, owner)
-    return worktrees.describe(own.path if own.exists() else places.checkout_of(root, owner))
-
-
-def _begin(root: Root, estate: handing_over.Estate, claims: list[dict[str, Any]], by: str) -> dict[str, Any]:
-    """The record is written before anything moves, so that a second try sends the very same note."""
-    agent = layer.Queue._of(root).agent(estate.owner)
-    state = "" if agent["state"] == "unknown" else f", who is {agent['state']}"
-    note = wording.note(
-        estate.owner,
-        state,
-        owed=estate.owed(),
-        awaited=estate.awaited(),
-        reported=estate.reported(_LAST_WORDS),
-        claims=claims,
-        work=_work(root, estate.owner),
-    )
-    return {"to": estate.heir, "by": by, "at": int(time.time()), "key": os.urandom(8).hex(), "note": note}
-
-
-def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *, is_meant: bool) -> None:
-    if "note" in record and record.get("to") != heir:
-        step = f"finish it with `amq handover {owner} --to {record.get('to')}`, and hand over from there"
-        raise AmqError(f"a handover from {owner} was cut short; {step}", "unfinished")
-    if (state := queue.agent(owner)["state"]) == "unknown" and Seat(queue, owner).is_taken():
-        state = "running"
-    if state in ("working", "idle", "running") and not (is_meant or "note" in record):
-        step = f"end it first with `amq stop {owner}`, or add --force"
-        raise AmqError(f"{owner} is {state}, so both might do the same work; {step}", "agent_alive")
-    if (state := queue.agent(heir)["state"]) in ("gone", "limited", "blocked"):
-        output.warn(f"{heir} is {state}, so the work may wait there")
-
-
-def _hand_over(root: Root, owner: str, heir: str, by: str, *, force: bool) -> dict[str, Any]:
-    queue, estate = layer.Queue._of(root), handing_over.Estate(root, owner, heir)
-    if unknown := [handle for handle in (owner, heir) if handle not in queue.handles()]:
-        raise NotFoundError(f"there is no {unknown[0]} in {root.path}; name two of {', '.join(queue.handles()[:20])}")
-    with layer.locked(records.path(queue, owner, "handover.lock"), 60):
-        record = records.read(queue, owner, wording.RECORD)
-        _check(queue, owner, heir, record, is_meant=force or by == owner)
-        claims, mail = _claims(queue, owner), estate.open_mail()
-        has_news = claims or any(found.id not in record.get("left", ()) for found in mail)
-        if "note" not in record and (has_news or record.get("to") != heir):
-            record = _begin(root, estate, claims, by)
-            records.write(queue, owner, wording.RECORD, record)
-        if "note" not in (earlier := records.read(queue, heir, wording.RECORD)) and earlier.get("to") == owner:
-            records.write(queue, heir, wording.RECORD, {})  # What its brief tells it to leave is coming back.
-        if claims:
-            _move_claims(queue, claims, owner, heir)
-        note = "note" in record and estate.announce(str(record.get("by")), str(record["note"]), str(record.get("key")))
-        rows = estate.pass_on(mail)
-        left = [{"id": row["id"], "reason": row["problem"]} for row in rows if row["problem"]]
-        records.write(
-            queue, owner, wording.RECORD, {"to": heir, "at": record.get("at"), "left": [r["id"] for r in left]}
-        )
-    return {
-        "note": note or "",
-        "requests": [row["id"] for row in rows if row["request"] and not row["problem"]],
-        "mail": [row["id"] for row in rows if not (row["request"] or row["problem"])],
-        "claims": [claim["resource"] for claim in claims],
-        "left": left,
-    }
 
 
 def _from_the_page(queue: layer.Queue, form: Mapping[str, str]) -> str:
-    done = _hand_over(
+    done = hand_over(
         queue.sibling(form["session"])._root, form["handle"].strip(), form["to"].strip(), HUMAN, force=False
     )
     if left := done["left"]:
@@ -146,7 +51,7 @@ def handover(
     if not to:
         raise UsageError("a handover needs an agent to take over; add --to HANDLE")
     owner, heir = from_.strip(), to.strip()
-    done = _hand_over(team_root(call, session), owner, heir, call.me_if_known() or HUMAN, force=force)
+    done = hand_over(team_root(call, session), owner, heir, call.me_if_known() or HUMAN, force=force)
     counts = zip((done["requests"], done["mail"], done["claims"]), ("request", "other message", "claim"), strict=True)
     moved = ", ".join(text.count(len(items), name) for items, name in counts if items)
     summary = f"{heir} has taken over from {owner}: {moved or 'nothing is open there now'}."

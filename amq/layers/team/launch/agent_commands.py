@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 
 from amq.errors import AmqError, describe
 from amq.layer import Queue
+from amq.layers.team.calls import own_program, unpinned
 from amq.layers.team.launch import consent, hosts, probes, seats
-from amq.layers.team.launch.commands import own_program, unpinned
 from amq.ops import places, queues
 from amq.ops.caller import Caller, Resident
 from amq.toolkit import output

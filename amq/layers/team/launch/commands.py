@@ -1,18 +1,16 @@
-"""`launch`, `session resume` and `stop`."""
+"""`launch` and `session resume`."""
 
 from __future__ import annotations
 
 import os
-import signal
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.layer import Queue
-from amq.layers.team import worktrees
-from amq.layers.team.launch import consent, plan, rules, seats, stopping
+from amq.layers.team.calls import in_project, own_program, reporting, unpinned
+from amq.layers.team.launch import consent, plan, rules, stopping
 from amq.layers.team.launch.launching import Launch
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
 from amq.layers.team.launch.plan import Plan
@@ -22,35 +20,8 @@ from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 if TYPE_CHECKING:
-    from amq.ops.caller import Context, Root
-    from amq.toolkit.declare import Name, Repeated, Words
-
-
-def own_program() -> list[str]:
-    """By its path, since a tmux server may have another PATH."""
-    is_script = os.path.basename(sys.argv[0]) == "amq"
-    return [os.path.abspath(sys.argv[0])] if is_script else [sys.executable, "-P", "-m", "amq"]
-
-
-def unpinned() -> dict[str, str]:
-    """The environment, less what says whose terminal this is. An agent, or a worker's job, may launch others."""
-    personal = (*places.PIN_VARIABLES, *places.HOST_VARIABLES, seats.MARK, "AMQ_JOB")
-    return {name: value for name, value in os.environ.items() if name not in personal}
-
-
-@contextmanager
-def reporting() -> Iterator[None]:
-    try:
-        yield
-    except plan.Problems as error:
-        for line in error.lines:
-            output.tell(line)
-        raise
-
-
-def in_project(call: Call) -> Context:
-    """An agent's worktree has no team of its own."""
-    return call.ctx.at(worktrees.around(call.ctx.cwd)[0])
+    from amq.ops.caller import Root
+    from amq.toolkit.declare import Name, Repeated
 
 
 def _plan(call: Call) -> Plan:
@@ -73,16 +44,6 @@ def _root(call: Call, team: Plan, session: str | None) -> Root:
             raise UsageError(f"{named.path} is not a session of this project's queue; use --session NAME")
         session = named.session
     return queues.session(there.root(), session or team.default_session)
-
-
-def team_root(call: Call, session: str | None) -> Root:
-    """The root that is named or pinned. Otherwise the session of this agent's worktree, or the plan's default one."""
-    is_named = session is not None or call.given_root or call.ctx.var("AM_ROOT")
-    if not is_named and (path := in_project(call).nearest(plan.FILE)):
-        with suppress(NotFoundError):
-            name = worktrees.around(call.ctx.cwd)[1] or Plan(plan.project_of(path)).default_session
-            return queues.session(call.root(), name)
-    return call.own_root(session)
 
 
 class LaunchFlags:
@@ -284,37 +245,3 @@ def resume(flags: LaunchFlags, name: Name) -> int:
         amq session resume collab
     """
     return _launch(flags, name, resumes_only=True)
-
-
-@command(common="root json", ours=True)
-def stop(call: Call, handles: Words = (), *, session: Name | None = None) -> None:
-    """End agents that `launch` has started, with all that they have started in turn.
-
-    Their mail, conversations and worktrees stay, and `launch` brings them back.
-
-    Flags:
-        handles: The agents. Default: all of the session.
-        session: The session. Default: this terminal's, or else the plan's.
-
-    Example:
-        amq stop coder
-    """
-    queue = Queue._of(team_root(call, session))
-    running = stopping.running_in(queue)
-    known = sorted({*queue.handles(), *running})
-    if unknown := [handle for handle in handles if handle not in known]:
-        raise NotFoundError(f"there is no {', '.join(unknown)} in {queue.root}; see who is with `amq status`")
-    chosen = [seats.Seat(queue, handle) for handle in dict.fromkeys(handles or known)]
-    stopped = [seat.handle for seat in chosen if seat.handle in running]
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # This may run in the terminal of one of them.
-    stopping.stop(chosen)
-    for seat in chosen:
-        if seat.is_taken():
-            output.warn(f"{seat.handle} runs on, out of reach, on {seat.terminal().get('machine')}; end it there")
-    others = [name for name in queue.sessions() if name != queue.session and stopping.running_in(queue.sibling(name))]
-    place = f"session {queue.session}" if queue.session else "the base root"
-    call.emit(
-        {"schema_version": 1, "session": queue.session, "stopped": stopped},
-        f"Stopped {', '.join(stopped)}." if stopped else f"Nothing to stop in {place}.",
-        *(f"Another team runs on; to end it: amq stop --session {name}" for name in others),
-    )

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from amq import layer
 from amq.errors import AmqError, UsageError
+from amq.layers.team.calls import in_project, own_program, reporting, unpinned
 from amq.layers.team.launch import consent, plan
-from amq.layers.team.launch.commands import in_project, own_program, reporting, unpinned
 from amq.layers.team.launch.plan import Plan
 from amq.layers.team.launch.proposal import Proposal
 from amq.layers.team.launch.tmux import Tmux
