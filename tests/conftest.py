@@ -18,6 +18,9 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # Coverage makes a command start six times slower, and these tests' commands are about code that the gate leaves out.
 UNMEASURED = ("docs/", "release/", "layers/", "hosts/test_install", "hosts/test_start", "hosts/test_wake")
+# These run only lines that other tests run too.
+UNMEASURED += ("hosts/test_hooks", "hosts/test_edited_settings", "cli/test_next_steps", "cli/test_declarations")
+UNMEASURED += ("core/test_containment", "core/send/test_keys", "ops/test_parity")
 
 
 @pytest.fixture(autouse=True)

@@ -44,6 +44,7 @@ def test_a_question_stays_until_it_is_answered_and_other_mail_until_it_is_read(a
     expect(page.get_by_role("button", name="Mark as read")).to_have_count(1)
     press(page, "Mark as read")
     expect(page).to_have_title("(1) Needs you · amq")
+    expect(page.locator("article")).to_have_count(1)
     page.get_by_label("Reply to ann").fill("8080")
     press(page, "Send reply")
     expect(page.get_by_text("Nothing needs you")).to_be_visible()

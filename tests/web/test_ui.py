@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from amq.core.tree import roots
 from amq.layers.effect.contract import digest_of
 from amq.ops import steering
+from amq.ops.conversation import Conversation
 from amq.web import bodies
 
 ACTIONS = ("/send", "/read", "/retry", "/cancel", "/forward", "/resume", "/handover", "/effect")
@@ -158,3 +159,22 @@ def test_writing_in_a_session_follows_the_roster_that_send_follows(app):
     session = roots.find(roots.Context(print, str(app.path))).in_session("one")
     steering.send(session, ["late"], steering.Draft().with_body(b"Welcome"))
     assert app.mailbox("late", "one").recv().body.strip() == "Welcome"
+
+
+def test_only_whole_text_files_of_a_bearable_size_are_previewed(app):
+    contents = {
+        "text": b"words",
+        "long": b"x" * 200_000,
+        "binary": b"\0\1",
+        "huge": b"x" * (9 << 20),
+        "altered": b"old",
+    }
+    for name, data in contents.items():
+        (app.path / name).write_bytes(data)
+    id = app.send(thread="t", attach=[app.path / name for name in contents])
+    app.mailbox("ann").cancel(id)
+    (app.root / "meta/attachments" / digest_of(b"old").removeprefix("sha256:")).write_bytes(b"new")
+    [letter] = Conversation(roots.find(roots.Context(print, str(app.path))), "t", "", 50).letters
+    shown = [(len(one.text), one.is_cut, "altered" in one.problem) for one in letter.previews]
+    assert shown == [(5, False, False), (100_000, True, False), (0, False, False), (0, False, False), (0, False, True)]
+    assert letter.recipients[0].words == "withdrawn"

@@ -84,7 +84,7 @@ def test_run_again_it_passes_on_what_has_come_since(app, estate):
 
 def test_a_request_from_the_heir_goes_back_and_one_to_both_is_not_doubled(app):
     own, shared = app.send("mine", me="cy", request=True), app.send("both", to=["bob", "cy"], thread="t", request=True)
-    app.run(LINE)
+    assert cli.run([*LINE.split(), "--root", str(app.root)]) == 0
     assert app.mailbox("cy").recipients(own)[0]["request"] == "declined"
     assert app.run("drain --me cy --include-body").out.count("\nboth") == 1
     app.mailbox("cy").reply(shared, "done")
