@@ -26,16 +26,13 @@ def of(root: Root) -> Json:
     return rows(look(root))
 
 
+def _is_used(row: Json) -> bool:
+    return row["state"] != "unknown" or any(row[key] for key in ("unread", "leased", "lapsed", "seen"))
+
+
 def worth_showing(agents: list[Json]) -> list[Json]:
     """Every root has a mailbox for each agent. One that was never used counts only if the agent has no other."""
-    used = [
-        row["state"] != "unknown" or any(row[key] for key in ("unread", "leased", "lapsed", "seen")) for row in agents
-    ]
-    known = {row["handle"] for row, is_used in zip(agents, used, strict=True) if is_used}
-    busy = {row["session"] for row, is_used in zip(agents, used, strict=True) if is_used}
+    used = list(filter(_is_used, agents))
+    known, busy = {row["handle"] for row in used}, {row["session"] for row in used}
     spare = {row["handle"]: row for row in sorted(agents, key=lambda row: (row["session"] in busy, not row["session"]))}
-    return [
-        row
-        for row, is_used in zip(agents, used, strict=True)
-        if is_used or (row["handle"] not in known and spare[row["handle"]] is row)
-    ]
+    return [row for row in agents if _is_used(row) or (row["handle"] not in known and spare[row["handle"]] is row)]

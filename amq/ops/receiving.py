@@ -111,6 +111,13 @@ def read(reader: Reader, id: str) -> Message | Reject:
     return draining.read(reader, id)
 
 
+def mark_as_read(inbox: Inbox, id: str) -> None:
+    """For mail that its reader has seen elsewhere."""
+    with Reader(inbox) as reader:
+        read(reader, id)
+        reader.shown(touch=False)
+
+
 def usable(id: str, found: Message | Reject) -> Message:
     if isinstance(found, Reject):
         raise AmqError(f"{id} is not a usable message ({found.error}); see `amq dlq list`")

@@ -218,13 +218,10 @@ def group_thread(handles: Sequence[str]) -> str:
 def mark_as_read(caller: Caller, replied: Replied) -> None:
     """For the person, whose answer shows that they have read it. The reply has gone, so this must not fail."""
     from amq.core.mailbox.inbox import Inbox
-    from amq.core.receive import draining
-    from amq.core.receive.receiving import Reader
+    from amq.ops import receiving
 
     try:
         if replied.original_box == "new":
-            with Reader(Inbox(replied.source, caller.me())) as reader:
-                draining.read(reader, replied.original_name)
-                reader.shown(touch=False)
+            receiving.mark_as_read(Inbox(replied.source, caller.me()), replied.original_name)
     except (AmqError, OSError) as error:
         caller.ctx.warn(describe(error))

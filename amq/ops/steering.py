@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from amq import message
 from amq.core.mailbox import presence
 from amq.core.mailbox.inbox import Inbox
-from amq.core.receive.receiving import Reader
 from amq.core.search import search
 from amq.core.send import routing
 from amq.core.tree import layout
@@ -60,9 +59,7 @@ def reply(place: Root, id: str, draft: Draft, *, declines: bool = False) -> Sent
 
 
 def mark_read(place: Root, id: str) -> None:
-    with Reader(Inbox(place, HUMAN)) as reader:
-        receiving.read(reader, id)
-        reader.shown(touch=False)
+    receiving.mark_as_read(Inbox(place, HUMAN), id)
 
 
 def cancel(place: Root, asker: str, id: str) -> None:

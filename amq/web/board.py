@@ -24,8 +24,7 @@ class Board:
         tree = layers.with_needs(overview.root, glance.rows(found))
         self.needs: list[Json] = tree["needs_you"]
         self.count = sum(need.get("count", 1) for need in self.needs)
-        self.waits = found.waits
-        self.circles = sorted({tuple(wait["circle"]) for wait in self.waits} - {()})
+        self.waits, self.circles = found.waits, found.circles
         self.requests = {row["id"]: row for row in sorted(found.requests, key=lambda row: not row["problem"])}
         self._by_name = {(row["session"], row["handle"]): row for row in found.agents}
         agents = [row for row in glance.worth_showing(found.agents) if self._is_an_agent(row)]

@@ -53,6 +53,7 @@ class Glance:
                     self._add_requests(place, handle)
                 except (AmqError, OSError) as error:
                     root.ctx.warn(describe(error))
+        self.circles = waits.circles(waits.with_circles(self.waits))
         self._add_circles()
         self.needs_you.sort(key=lambda need: need["kind"] != "mail")
         self.requests.sort(key=lambda row: row["id"])
@@ -145,7 +146,7 @@ class Glance:
             )
 
     def _add_circles(self) -> None:
-        for circle in waits.circles(waits.with_circles(self.waits)):
+        for circle in self.circles:
             first = next(wait for wait in self.waits if tuple(wait["circle"]) == circle)
             place = self._root.in_session(first["session"]) if first["session"] else search.places(self._root, True)[0]
             words = f"{', '.join(circle)} wait on each other; one of them must answer or cancel"
