@@ -18,22 +18,32 @@ COMMON = "the"  # In nearly all.
 THREAD = "topic/7"  # Twenty messages, like every thread.
 
 
+class Prose:
+    """Words from a vocabulary of 20,000, with the skew of natural text."""
+
+    def __init__(self, seed: int) -> None:
+        chance = self.chance = random.Random(seed)
+        self._words = [COMMON] + [
+            "".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=chance.randint(3, 9))) for _ in range(20_000)
+        ]
+        self._weights = list(itertools.accumulate(1 / rank for rank in range(1, len(self._words) + 1)))
+
+    def body(self, *, has_needle: bool) -> bytes:
+        words = [NEEDLE] * has_needle + self.chance.choices(self._words, cum_weights=self._weights, k=140)
+        return " ".join(words)[:750].encode()
+
+
 def fill(root: Path, count: int, box: str, first: int = 0) -> None:
-    """Words come from a vocabulary of 20,000, with the skew of natural text. `cur` mail has its receipts."""
-    chance = random.Random(count)
-    words = [COMMON] + [
-        "".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=chance.randint(3, 9))) for _ in range(20_000)
-    ]
-    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
+    """`cur` mail has its receipts."""
+    prose = Prose(count)
     setup.make_tree(str(root), ["alice", "bob"])
     setup.write_roster(str(root), ["alice", "bob"])
     for n in range(first, first + count):
         created = clock.stamp(1_767_225_600 * clock.SECOND + n * 300_123_456_789)
         header = {"schema": 1, "id": message.new_id(created), "from": "alice", "to": ["bob"]}
         header |= {"thread": f"topic/{n % max(1, count // 20)}", "subject": f"Report {n}", "created": created}
-        body = " ".join([NEEDLE] * (n % max(1, count // 10) == 5) + chance.choices(words, cum_weights=weights, k=140))
         path = root / f"agents/bob/inbox/{box}/{header['id']}.md"
-        path.write_bytes(message.render(header, body[:750].encode()))
+        path.write_bytes(message.render(header, prose.body(has_needle=n % max(1, count // 10) == 5)))
         os.link(path, root / "agents/alice/outbox/sent" / path.name)
         if box == "cur":
             (root / f"agents/bob/receipts/{header['id']}__bob__drained.json").write_text("{}")

@@ -27,12 +27,19 @@ def environment(home: Path) -> dict[str, str]:
     return {"HOME": str(home), "PATH": os.defpath, "LANG": "C.UTF-8"}
 
 
-def run(argv: Sequence[str | Path], cwd: Path, stdin: Path | str = os.devnull) -> float:
-    """Seconds that a whole process takes. A failure stops the benchmark."""
+def run(argv: Sequence[str | Path], cwd: Path, stdin: Path | str = os.devnull, status: int = 0) -> float:
+    """Seconds that a whole process takes. Another exit status stops the benchmark."""
     with open(stdin, "rb") as source:
         start = time.perf_counter()
-        subprocess.run(argv, cwd=cwd, env=environment(cwd.parent), stdin=source, stdout=subprocess.DEVNULL, check=True)
-        return time.perf_counter() - start
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        done = subprocess.run(argv, cwd=cwd, env=environment(cwd.parent), stdin=source, **quiet)
+        seconds = time.perf_counter() - start
+    assert done.returncode == status, (argv, done.stderr)
+    return seconds
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
 def medians(jobs: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:

@@ -118,3 +118,9 @@ def idle_cpu(program: str | Path, root: Path, waiter: list[str], seconds: int = 
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
     return max(0.0, used(f"{seconds}s") - min(used("1ms") for _ in range(3))) / seconds
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a running process, with all its threads. Linux only."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

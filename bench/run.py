@@ -22,15 +22,12 @@ from pathlib import Path
 import corpus
 import harness
 import latency
+from harness import duration
 
 Job = Callable[[], float]
 FLOORS = Path(__file__).with_name("floors.py")
 SEND = ("send", "--me", "alice", "--to", "bob", "--body", "Ready for review")
 WORKER = ("worker", "--me", "bob", "--once", "--json", "--", "cat")
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
 class Bench:
@@ -50,10 +47,10 @@ class Bench:
     ) -> None:
         ratio = times[ours] / times[reference]
         verdict = f"{target}{' **missed**' * (ratio > target)}" if target else ""
-        maildir = _time(times["maildir"]) if "maildir" in times else ""
+        maildir = duration(times["maildir"]) if "maildir" in times else ""
         other = times.get(f"peer {ours}")
-        peer = f"{_time(other)}; amq has {other / times[ours]:.2g} times its speed" if other else ""
-        cells = (_time(times[ours]), f"{reference}: {_time(times[reference])}", f"{ratio:.2f}", verdict)
+        peer = f"{duration(other)}; amq has {other / times[ours]:.2g} times its speed" if other else ""
+        cells = (duration(times[ours]), f"{reference}: {duration(times[reference])}", f"{ratio:.2f}", verdict)
         self.row(job, size, *cells, maildir=maildir, peer=peer)
 
     def queue(self, name: str, count: int = 0, box: str = "new") -> Path:
@@ -140,17 +137,17 @@ class Bench:
             "receipt to a waiting sender": lambda program: latency.receipt(program, root, 21),
         }
         for name, measure in measures.items():
-            seconds, peer = measure(ours), _time(measure(self.peer)) if self.peer else ""
-            self.row(name, 0, _time(seconds), "", "", "5 ms" + " **missed**" * (seconds >= 0.005), peer=peer)
+            seconds, peer = measure(ours), duration(measure(self.peer)) if self.peer else ""
+            self.row(name, 0, duration(seconds), "", "", "5 ms" + " **missed**" * (seconds >= 0.005), peer=peer)
         for calls in (1, 1000):
             seconds = asyncio.run(latency.async_delivery(self.queue(f"async-{calls}"), calls, 101))
             name = f"delivery to `AsyncMailbox.recv`, {calls:,} waiting"
-            self.row(name, 0, _time(seconds), "", "", "5 ms" + " **missed**" * (seconds >= 0.005))
+            self.row(name, 0, duration(seconds), "", "", "5 ms" + " **missed**" * (seconds >= 0.005))
         seconds = latency.death(ours, self.queue("death"), 9)
         self.row(
             "`ask --fail-fast` learns of a kill, at worst",
             0,
-            _time(seconds),
+            duration(seconds),
             "",
             "",
             "2 s" + " **missed**" * (seconds >= 2),
