@@ -67,18 +67,18 @@ def _are_plain(headers: list[Any]) -> bool:
     )
 
 
-def _headers(files: Sequence[bytes]) -> list[Any]:
+def headers(files: Sequence[bytes]) -> list[Any]:
     """The header of each plain message, and None for the others."""
     try:
-        headers = [orjson.loads(data[8 : data.index(b"\n---\n")]) for data in files if data[:8] == b"---json\n"]
-        if len(headers) == len(files) and _are_plain(headers):
-            return headers
+        found = [orjson.loads(data[8 : data.index(b"\n---\n")]) for data in files if data[:8] == b"---json\n"]
+        if len(found) == len(files) and _are_plain(found):
+            return found
     except (ValueError, KeyError):
         pass
     if len(files) <= 16:
         return [None] * len(files)
     half = len(files) // 2  # One odd file should not slow all the others down.
-    return _headers(files[:half]) + _headers(files[half:])
+    return headers(files[:half]) + headers(files[half:])
 
 
 def read(directory: str, names: Sequence[str]) -> Iterator[tuple[Sequence[str], list[Any], list[bytes]]]:
@@ -88,7 +88,7 @@ def read(directory: str, names: Sequence[str]) -> Iterator[tuple[Sequence[str], 
         for start in range(0, len(names), _BATCH):
             batch = names[start : start + _BATCH]
             files = fs.beginnings(at, batch, _FIRST, message.MAX_SIZE)
-            yield batch, _headers(files), files
+            yield batch, headers(files), files
     finally:
         os.close(at)
 

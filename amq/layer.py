@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from amq import codec, fs, message
 from amq.core.mailbox import boxes
-from amq.core.tree import extensions, layout, roots
+from amq.core.tree import extensions, layout, memo, roots
 from amq.errors import AmqError, TimedOutError, UsageError, describe
 from amq.library.boundary import as_amq_error, log
 from amq.message import Message, id_of
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = ["Queue", "Watcher", "append_file", "header_of", "locked", "read_file", "remove_file", "write_file"]
 
 _Path = str | os.PathLike[str]
+_T = TypeVar("_T")
 
 
 class Queue:
@@ -166,6 +167,10 @@ class Queue:
         with as_amq_error:
             return layout.make_box(self.root, path) if create else f"{self.root}/{path}"
 
+    def _remembered(self, kind: str, files: Sequence[str], work_out: Callable[[], _T]) -> _T:
+        """What `work_out` makes of these files, in plain types. The user's cache keeps it while they are unchanged."""
+        return memo.remembered(kind, self.base, files, work_out)
+
     def write_manifest(self, layer: str, version: str, owns: Sequence[str]) -> None:
         """Describe the layer to `amq doctor`. `owns` are patterns relative to the root."""
         manifest = {"schema_version": 1, "layer": layer, "version": version, "owns": list(owns)}
@@ -225,6 +230,13 @@ def append_file(path: _Path, data: bytes, *, keep: int | None = None) -> None:
     """Add to a file durably, after cutting it to `keep` bytes. A crash may leave a part. Hold a lock meanwhile."""
     with as_amq_error:
         fs.append(os.path.abspath(path), data, keep)
+
+
+def _rename_file(source: str, target: str) -> None:
+    """Durably, within one directory."""
+    with as_amq_error:
+        fs.move(source, target)
+        fs.sync_dir(os.path.dirname(target))
 
 
 def remove_file(path: _Path) -> None:

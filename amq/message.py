@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from amq.codec import Json
 
+OWN_ID_MARK = "Z_pid"  # What follows the time in a generated id.
 MAX_SIZE = 10 << 20
 MAX_HEADER = 1 << 20
 MAX_ATTACHMENT = 1 << 30
@@ -188,7 +189,7 @@ def id_of(file_name: str) -> str:
 
 def is_own_id(text: str) -> bool:
     """Whether an id has the form that amq and Go AMQ give, which begins with its time."""
-    return text[23:28] == "Z_pid" and text[-9:-8] == "_"
+    return text[23:28] == OWN_ID_MARK and text[-9:-8] == "_"
 
 
 def new_id(created: str) -> str:

@@ -29,7 +29,16 @@ _EVENTS: dict[str, dict[str, object]] = {
     "after a tool": {"hook_event_name": "PostToolUse", "tool_response": "Done"} | _EDIT,
     "end of a turn": {"hook_event_name": "Stop"},
 }
-_PAGES = ("", "needs", "agents", "threads", f"thread?id={year.THREAD}", f"search?q={corpus.NEEDLE}", "record", "compose")
+_PAGES = (
+    "",
+    "needs",
+    "agents",
+    "threads",
+    f"thread?id={year.THREAD}",
+    f"search?q={corpus.NEEDLE}",
+    "record",
+    "compose",
+)
 _CATCHING_UP = b'id="catching-up"'
 
 Times = dict[str, float]

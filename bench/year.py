@@ -97,7 +97,7 @@ def _backdate(root: Path, at: int) -> None:
 
 
 def grow(base: Path, share: float) -> None:
-    """That share of a year, which ended an hour ago. With 0, it has one exchange, one open question and one decision."""
+    """That share of a year, which ended an hour ago. With 0: one exchange, one open question, one decision."""
     prose, end = corpus.Prose(1), time.time_ns() - 3600 * clock.SECOND
     start, sessions = end - int(_YEAR * share), int(SESSIONS * share)
     main = _Writer(base, prose, AGENTS)

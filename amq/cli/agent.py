@@ -90,8 +90,7 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
     if facts := hook.about_the_conversation():
         layers.call("conversation", hook.inbox.root, hook.inbox.me, facts)
     if audit and hook.name in hooks.AFTER_TOOL:
-        for record in layers.offered("after_tool"):
-            record(layers.queue_of(hook.inbox.root), hook.inbox.me, event)
+        layers.after_tool(hook.inbox, event)
     return 0
 
 

@@ -68,7 +68,7 @@ def ask(
         raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
     else:
         if not address.from_session:
-            call.follow(resume, ("sent",))
+            resume = call.follow(resume, ("sent",))
         question = asking.resume(
             sender, resume, from_session=address.from_session, ignore_pin=address.ignore_pin, fallback=second
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from amq import text
 from amq.ops import people
 from amq.toolkit import tables
 from amq.toolkit.call import Call
@@ -57,13 +58,14 @@ def who(call: Call) -> None:
     """Show the agents in each session, and which of them are active.
 
     Active means seen in the last ten minutes, or watched over by a waker, and not gone. JSON has the sessions
-    only; text also has the base root, as "(base)". `amq status` says more.
+    only; text also has the base root, as "(base)", and folds sessions that have been silent for a week into a line.
+    `amq status` says more.
 
     Example:
         amq who
     """
-    root = call.root()
-    sessions = people.who(root)
+    root, silent = call.root(), list[str]()
+    sessions = people.who(root, None if call.json else silent)
     if call.json:
         rows = [{"name": name, "agents": [p.row() for p in there]} for name, there in sessions.items() if name]
         return call.emit(rows)
@@ -79,3 +81,5 @@ def who(call: Call) -> None:
         for person in there
     ]
     tables.show(("Session", "Agent", "State", "Seen", "Says"), cells, f"Nobody is here; {root.how_to_create()}.")
+    if silent:
+        call.emit(None, f"{text.count(len(silent), 'session')} silent for over a week; `amq who --json` has all.")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from amq import text
+from amq.cli import catching_up
 from amq.message import author
 from amq.ops import searching
-from amq.ops.searching import Query
+from amq.ops.searching import Haste, Query
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
 
@@ -82,10 +83,17 @@ def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
         amq search 'tenant_id "rate limit"' --since 2w
     """
     wanted = searching.query(selection.root, " ".join(query))
-    hits = searching.search(
-        selection.root, wanted, selection.criteria, limit and limit + 1, all_sessions=selection.all_sessions
-    )
-    rows = selection.page("results", [hit.row() for hit in hits], limit)
+
+    def find(haste: Haste | None) -> list[Json]:
+        root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
+        hits = searching.search(root, wanted, criteria, limit and limit + 1, all_sessions=everywhere, haste=haste)
+        return [hit.row() for hit in hits]
+
+    catching_up.answer(selection.call, find, lambda rows: _show_hits(selection, wanted, rows, limit))
+
+
+def _show_hits(selection: Selection, wanted: Query, rows: list[Json], limit: int) -> None:
+    rows = selection.page("results", rows, limit)
     if selection.call.json:
         return
     lines = []
@@ -109,10 +117,16 @@ def threads(selection: Selection, *, limit: Count = 20) -> None:
     Example:
         amq threads --since 1d
     """
-    found = searching.threads(
-        selection.root, selection.criteria, limit and limit + 1, all_sessions=selection.all_sessions
-    )
-    rows = selection.page("threads", [thread.row() for thread in found], limit)
+
+    def find(haste: Haste | None) -> list[Json]:
+        root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
+        return searching.threads(root, criteria, limit and limit + 1, all_sessions=everywhere, haste=haste)
+
+    catching_up.answer(selection.call, find, lambda rows: _show_threads(selection, rows, limit))
+
+
+def _show_threads(selection: Selection, rows: list[Json], limit: int) -> None:
+    rows = selection.page("threads", rows, limit)
     if not selection.call.json:
         cells = (
             (

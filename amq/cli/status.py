@@ -31,6 +31,7 @@ def _agents(tree: Json) -> str:
     def mail(row: Json) -> str:
         return ", ".join(f"{row[key]:,} {key}" for key in ("unread", "leased", "lapsed") if row[key]) or "-"
 
+    shown, silent = glance.worth_showing(tree["agents"])
     rows = [
         (
             (_placed(row, "handle"), "cyan"),
@@ -39,9 +40,12 @@ def _agents(tree: Json) -> str:
             mail(row),
             row["detail"],
         )
-        for row in glance.worth_showing(tree["agents"])
+        for row in shown
     ]
-    return tables.render(("Agent", "State", "Since", "Mail", "Detail"), rows, "Nobody is here.")
+    rest = f"In sessions, {silent:,} more have been silent for over a week; `amq status --json` has all.\n" * bool(
+        silent
+    )
+    return tables.render(("Agent", "State", "Since", "Mail", "Detail"), rows, "Nobody is here.") + rest
 
 
 def _requests(tree: Json) -> str:
@@ -95,7 +99,7 @@ def _of_a_message(call: Call, id: str, session: str | None) -> None:
             locating.follow_anyones_mail(call, id)
         call.given_me = locating.holder(call.root(session), id, ("sent",)) or None
     elif session is None:
-        call.follow(id, ("sent",))
+        id = call.follow(id, ("sent",))
     found = asking.status(call, id, session)
     result, lines = {"schema_version": 1, "id": found.id, "recipients": found.recipients()}, found.lines()
     if (changed := found.changed_since) is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq import codec, text
-from amq.cli import browse, framing
+from amq.cli import browse, catching_up, framing
 from amq.errors import NotFoundError, UsageError
 from amq.message import author, summary
 from amq.ops import finding
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from amq.codec import Json
     from amq.message import Message
+    from amq.ops.searching import Haste
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Words
 
@@ -102,10 +103,20 @@ def thread(
     if markdown and call.json:
         raise UsageError("--markdown and --json exclude each other; use one")
     has_bodies = include_body or markdown or thread_or_id is not None
-    messages = finding.thread_in_any_session(call, name, agents, limit, body=has_bodies)
-    if thread_or_id is not None and not messages:
-        raise NotFoundError(f'there is no thread or message "{name}"; `amq threads --all-sessions` lists them')
     render = _as_markdown if markdown else _as_text if has_bodies and not call.json else _as_json
+
+    def find(haste: Haste | None) -> list[Message]:
+        return finding.thread_in_any_session(call, name, agents, limit, body=has_bodies, haste=haste)
+
+    def show(messages: list[Message]) -> None:
+        if thread_or_id is not None and not messages:
+            raise NotFoundError(f'there is no thread or message "{name}"; `amq threads --all-sessions` lists them')
+        _show(call, messages, render, max_bytes, has_bodies)
+
+    catching_up.answer(call, find, show)
+
+
+def _show(call: Call, messages: list[Message], render: _Render, max_bytes: int, has_bodies: bool) -> None:
     shown = _newest(messages, render, max_bytes)
     left_out, is_cut = len(messages) - len(shown), any(len(body) < len(found.body_bytes) for found, body in shown[-1:])
     if render is _as_json:
@@ -114,7 +125,7 @@ def thread(
             row |= ({"earlier": left_out} if left_out else {}) | ({"truncated": True} if is_cut else {})
         browse.print_rows(call, rows)
     else:
-        output.write(f"# {_escaped(messages[0].thread)}\n\n" if markdown and messages else "")
+        output.write(f"# {_escaped(messages[0].thread)}\n\n" if render is _as_markdown and messages else "")
         for found, body in shown:
             output.write(render(found, body))
     if left_out or is_cut:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq import codec, message, text
 from amq.core.mailbox import boxes, people, presence, tracking
 from amq.core.requests import standing
-from amq.core.requests.correspondence import Correspondence
+from amq.core.requests.unsettled import Unsettled
 from amq.message import id_of, summary
 
 TYPE_CHECKING = False
@@ -61,7 +61,7 @@ def gather(inbox: Inbox) -> Json:
     unread = [found for found in looked if found and not message.has_expired(found.header)]
     unread.sort(key=lambda found: (found.priority != "urgent", message.order(found)))
     expired = sum(map(bool, looked)) - len(unread)
-    mail = Correspondence.recent(root, inbox.me)
+    mail = Unsettled.recent(root, inbox.me)
     asked = standing.awaited(mail)[::-1]
     awaited = [(found, left) for found, ends in asked if (left := [end for end in ends if end.fate == "open"])]
     others = [agent for agent in people.agents_in(root.path, inbox.warn) if agent.handle != inbox.me]

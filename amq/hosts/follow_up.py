@@ -10,7 +10,7 @@ import time
 from amq import clock, message, text
 from amq.core.mailbox import presence
 from amq.core.requests import marking, news, standing
-from amq.core.requests.correspondence import Correspondence
+from amq.core.requests.unsettled import Unsettled
 from amq.errors import AmqError
 
 TYPE_CHECKING = False
@@ -25,7 +25,7 @@ _LOOK_EVERY = 2.0
 class FollowUp:
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
-        self._mail = Correspondence.recent(inbox.root, inbox.me)
+        self._mail = Unsettled.recent(inbox.root, inbox.me)
         self._looked, self._untold = float("-inf"), list[str]()
         self._unanswered: list[Standing] | None = None
 

@@ -104,3 +104,9 @@ def before_edit(inbox: Inbox, paths: Sequence[str]) -> dict[str, str]:
     notes = (note for notes in call("before_edit", inbox.root, inbox.me, paths) for note in notes.items())
     # A key must come back from the hook's memory as it went in, which a lone surrogate would not.
     return {text.one_line(key): text.one_line(line) for key, line in notes}
+
+
+def after_tool(inbox: Inbox, event: Json) -> None:
+    """The queue is made only on demand, since importing it would take longer than the rest of a hook."""
+    for record in offered("after_tool"):
+        record(inbox.root.base, inbox.root.session, inbox.me, event, lambda: queue_of(inbox.root))

@@ -10,6 +10,7 @@ from amq.core.requests import standing
 from amq.core.requests.correspondence import Correspondence
 from amq.core.search import feed, search
 from amq.core.search.entries import Entry
+from amq.core.search.haste import Haste
 from amq.core.tree import layout
 from amq.core.tree.layout import HUMAN
 from amq.core.tree.roots import Root
@@ -115,9 +116,12 @@ class Reading:
 class Conversation:
     """At most `limit` messages around `landing`: the message `at`, else the person's first unread, else the newest."""
 
-    def __init__(self, place: Root, name: str, at: str, limit: int) -> None:
-        entries = [entry for _, entry in feed.latest(place, search.Criteria(thread=name), 0)] if name.strip() else []
-        if not entries:
+    def __init__(self, place: Root, name: str, at: str, limit: int, haste: Haste | None = None) -> None:
+        criteria = search.Criteria(thread=name)
+        found = feed.latest(place, criteria, 0, haste=haste) if criteria.thread else []
+        if not found and haste and not haste.is_whole:
+            found = feed.latest(place, criteria, 0)
+        if not (entries := [entry for _, entry in found]):
             raise NotFoundError("there is no such thread; it may have been archived")
         index = self._landing(place, entries, at)
         start = max(0, min(index - limit // 2, len(entries) - limit))
@@ -126,8 +130,8 @@ class Conversation:
         self.subject = next(filter(None, (entry.subject for entry in entries)), "")
         reading = Reading(place, shown[0].created)
         # Newest first, since the budget for previews may not reach all.
-        loaded = ((entry, found) for entry in reversed(shown) if (found := entry.load(place)))
-        self.letters = [reading.letter(place, entry.handle, entry.box, found) for entry, found in loaded][::-1]
+        loaded = ((entry, mail) for entry in reversed(shown) if (mail := entry.load(place)))
+        self.letters = [reading.letter(place, entry.handle, entry.box, mail) for entry, mail in loaded][::-1]
         self._by_id = {letter.mail.id: letter.mail for letter in self.letters}
         named = {handle for entry in entries for handle in (entry.author, *entry.to.split())}
         self.participants = [handle for handle in layout.handles(place.path) if handle in named and handle != HUMAN]

@@ -6,7 +6,7 @@ from amq import text
 from amq.core.mailbox import boxes
 from amq.core.mailbox.inbox import Filter as Filter
 from amq.core.mailbox.inbox import Inbox
-from amq.core.search import listing
+from amq.core.search import catalog, listing, search
 from amq.core.search.listing import SHOWN_IF_SET as SHOWN_IF_SET
 from amq.core.tree import layout
 from amq.errors import AmqError
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from amq.codec import Json
+    from amq.core.search.haste import Haste
+    from amq.core.search.index import Index
     from amq.core.tree.roots import Root
     from amq.message import Message
     from amq.ops.caller import Caller
@@ -33,24 +35,37 @@ def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limi
     return listing.listing(inbox, "cur" if read else "new", wanted, offset, limit)
 
 
-def thread(root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = True) -> list[Message]:
+def thread(
+    root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = True, haste: Haste | None = None
+) -> list[Message]:
     """By its name or any message in it, from every mailbox of a root or those of `agents`. `limit` keeps its end."""
-    found = listing.thread(root, name, agents, limit, body=body)
+    found = listing.thread(root, name, agents, limit, body=body, haste=haste)
     if not found and (member := in_any_mailbox(root, name)):
-        return listing.thread(root, member.thread, agents, limit, body=body)
+        return listing.thread(root, member.thread, agents, limit, body=body, haste=haste)
     return found
 
 
-def thread_in_any_session(caller: Caller, name: str, agents: Sequence[str], limit: int, *, body: bool) -> list[Message]:
+def _likely_sessions(base: Root, name: str, haste: Haste | None) -> list[str]:
+    def those_with_it(mail: Index) -> set[str]:
+        mention = name.removesuffix(".md")[-boxes.SHORT :]
+        return {entry.session for entry in (*mail.entries(name), *mail.entries(mention=mention))}
+
+    having = catalog.from_index(search.places(base, True), those_with_it, haste=haste)
+    return [session for session in layout.sessions(base.path) if having is None or session in having]
+
+
+def thread_in_any_session(
+    caller: Caller, name: str, agents: Sequence[str], limit: int, *, body: bool, haste: Haste | None = None
+) -> list[Message]:
     """Of several sessions that have it, the one where it was last active."""
     from amq.ops import locating
 
-    found = thread(caller.root(), name, agents, limit, body=body)
+    found = thread(caller.root(), name, agents, limit, body=body, haste=haste)
     if found or not (base := locating.free_root(caller)):
         return found
     each = {
-        session: thread(base.in_session(session), name, agents, limit, body=body)
-        for session in layout.sessions(base.path)
+        session: thread(base.in_session(session), name, agents, limit, body=body, haste=haste)
+        for session in _likely_sessions(base, name.strip(), haste)
     }
     latest = sorted((order(messages[-1]), session) for session, messages in each.items() if messages)
     if latest[1:]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import time
+
+from amq import clock
 from amq.core.requests.glance import Glance
+from amq.core.tree import survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,8 +16,8 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Root
 
 
-def look(root: Root, is_covered: Callable[[Json], bool] = lambda _: False) -> Glance:
-    return Glance(root, is_covered)
+def look(root: Root, is_covered: Callable[[Json], bool] = lambda _: False, seconds: float = float("inf")) -> Glance:
+    return Glance(root, is_covered, seconds)
 
 
 def rows(found: Glance) -> Json:
@@ -27,12 +31,25 @@ def of(root: Root) -> Json:
 
 
 def _is_used(row: Json) -> bool:
-    return row["state"] != "unknown" or any(row[key] for key in ("unread", "leased", "lapsed", "seen"))
+    return bool(row["seen"] or row["state"] != "unknown" or row["unread"] or row["leased"] or row["lapsed"])
 
 
-def worth_showing(agents: list[Json]) -> list[Json]:
-    """Every root has a mailbox for each agent. One that was never used counts only if the agent has no other."""
+def worth_showing(agents: list[Json]) -> tuple[list[Json], int]:
+    """And how many were left out because their session has not heard from them for a week.
+
+    Every root has a mailbox for each agent. One that was never used counts only if the agent has no other.
+    """
+    long_ago = clock.stamp(time.time_ns() - survey.SILENT_AFTER * clock.SECOND)
+
+    def has_left(row: Json) -> bool:
+        is_over = row["session"] and row["state"] in ("unknown", "gone") and not row["leased"]
+        return bool(is_over and "" < row["seen"] < long_ago)
+
     used = list(filter(_is_used, agents))
     known, busy = {row["handle"] for row in used}, {row["session"] for row in used}
-    spare = {row["handle"]: row for row in sorted(agents, key=lambda row: (row["session"] in busy, not row["session"]))}
-    return [row for row in agents if _is_used(row) or (row["handle"] not in known and spare[row["handle"]] is row)]
+    unknown = [row for row in agents if row["handle"] not in known]
+    spare = {
+        row["handle"]: row for row in sorted(unknown, key=lambda row: (row["session"] in busy, not row["session"]))
+    }
+    shown = set(map(id, (*(row for row in used if not has_left(row)), *spare.values())))
+    return [row for row in agents if id(row) in shown], len(used) + len(spare) - len(shown)

@@ -23,22 +23,26 @@ def free_root(caller: Caller) -> Root | None:
     if caller.given_root is not None or any(name in ctx.env for name in ("AM_ROOT", "AM_SESSION", "AM_ROOT_ID")):
         return None
     root = caller.root()
-    return root if not root.session and layout.sessions(root.path) else None
+    return root if not root.session and layout.has_sessions(root.path) else None
 
 
-def _has(root: Root, handle: str, id: str, places: Sequence[str]) -> bool:
+def _whole_id(root: Root, handle: str, id: str, places: Sequence[str]) -> str:
+    """Of a message in one of these boxes, or else ""."""
     mailbox_dir = layout.mailbox(root.path, handle)
     try:
-        return bool(boxes.locate(mailbox_dir, boxes.resolve(mailbox_dir, id, places), places))
+        # Leased mail is the usual case, and spares listing a long history.
+        name = "held" in places and boxes.expand(mailbox_dir, boxes.file_name(id), ("held",))
+        name = name or boxes.resolve(mailbox_dir, id, places)
+        return name[:-3] if boxes.locate(mailbox_dir, name, places) else ""
     except UsageError as error:
-        return error.code == "ambiguous_id"  # The command goes on to say so.
+        return id if error.code == "ambiguous_id" else ""  # The command goes on to say so.
     except (AmqError, OSError):
-        return False
+        return ""
 
 
 def holder(root: Root, id: str, places: Sequence[str] = _EVERY_BOX) -> str:
     """The first handle that has the message in one of these boxes, or ""."""
-    return next((handle for handle in layout.handles(root.path) if _has(root, handle, id, places)), "")
+    return next((handle for handle in layout.handles(root.path) if _whole_id(root, handle, id, places)), "")
 
 
 def move_to(caller: Caller, is_there: Callable[[Root], object], what: str) -> None:
@@ -53,23 +57,31 @@ def move_to(caller: Caller, is_there: Callable[[Root], object], what: str) -> No
         caller.given_root = found[0].path
 
 
-def follow_mail(caller: Caller, id: str, places: Sequence[str] = ("new", "held", "cur")) -> None:
-    """To the session in which the caller has this message."""
-    me = caller.me()
-    move_to(caller, lambda place: _has(place, me, id, places), id)
+def follow_mail(caller: Caller, id: str, places: Sequence[str] = ("new", "held", "cur")) -> str:
+    """To the session in which the caller has this message. Returns the id, whole if it had to be looked for."""
+    me, found = caller.me(), [id]
+
+    def is_there(place: Root) -> str:
+        found.append(_whole_id(place, me, id, places))
+        return found[-1]
+
+    move_to(caller, is_there, id)
+    return next(filter(None, reversed(found)), id)
 
 
 def follow_anyones_mail(caller: Caller, id: str) -> None:
     """To the session from which it was sent or, failing that, to one that has it."""
-    move_to(caller, lambda place: holder(place, id, ("sent",)), id)
-    if (base := free_root(caller)) and not holder(base, id, ("sent",)):
+    if not (base := free_root(caller)) or holder(base, id, ("sent",)):
+        return
+    move_to(caller, lambda place: place.session and holder(place, id, ("sent",)), id)
+    if free_root(caller):
         move_to(caller, lambda place: holder(place, id), id)
 
 
 def refuse_others_mail(caller: Caller, id: str) -> None:
     """The person sees everyone's ids, and may take one for their own."""
     root = caller.root()
-    if _has(root, caller.me(), id, _EVERY_BOX):
+    if _whole_id(root, caller.me(), id, _EVERY_BOX):
         return
     for place in (root, *map(root.in_session, layout.sessions(root.path))):
         if sender := holder(place, id, ("sent",)):
@@ -79,14 +91,20 @@ def refuse_others_mail(caller: Caller, id: str) -> None:
 
 def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
     """For each agent that has been seen, the session in which it is running or was last seen."""
+    from functools import partial
+
     from amq.core.mailbox import presence
 
-    seen = []
-    for session in ("", *layout.sessions(base.path)):
+    def seen_in(session: str) -> list[tuple[bool, int, str, str]]:
+        root, found = f"{base.path}/{session}".rstrip("/"), []
         for handle in filter(text.is_handle, handles):
-            mailbox_dir = layout.mailbox(f"{base.path}/{session}".rstrip("/"), handle)
-            if last := presence.activity(mailbox_dir).seen:
-                seen.append((presence.is_held(mailbox_dir), clock.instant(last) or 0, handle, session))
+            if last := presence.activity(mailbox_dir := layout.mailbox(root, handle)).seen:
+                found.append((presence.is_held(mailbox_dir), clock.instant(last) or 0, handle, session))
+        return found
+
+    seen, key = [], f"seen {' '.join(handles)}"
+    for session in ("", *base.ctx.sessions(base.path)):
+        seen += base.ctx.recall(f"{base.path}/{session}", key, partial(seen_in, session))
     return {handle: session for *_, handle, session in sorted(seen)}
 
 

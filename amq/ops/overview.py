@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import glob
 import heapq
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from amq import fs, message
 from amq.core.mailbox import attachments, boxes, dlq, tracking
 from amq.core.search import feed, search
 from amq.core.search.entries import fetch
+from amq.core.search.haste import Haste
 from amq.core.tree import layout
 from amq.core.tree.layout import HUMAN
 from amq.core.tree.roots import Root
+from amq.core.tree.vigil import Vigil
 from amq.errors import AmqError, NotFoundError, describe
 from amq.message import Message
 from amq.ops.conversation import Letter, Reading
@@ -22,16 +24,7 @@ from amq.ops.conversation import Letter, Reading
 if TYPE_CHECKING:
     from amq.codec import Json
 
-_WATCHED = (
-    "inbox/new",
-    "inbox/cur",
-    "inbox/held/*",
-    "inbox/marks",
-    "outbox/sent",
-    "dlq/new",
-    "dlq/cur",
-    "presence.json",
-)
+T = TypeVar("T")
 _OF_A_DEAD_LETTER = 2000  # Characters.
 
 
@@ -46,30 +39,60 @@ def _dead_letter(place: Root, letter: dlq.DeadLetter) -> Json:
     return row | {"text": words[:_OF_A_DEAD_LETTER] + "…" * (len(words) > _OF_A_DEAD_LETTER)}
 
 
+def _dead_letters(place: Root, warn: Callable[[str], None]) -> Iterator[tuple[Root, dlq.DeadLetter]]:
+    for handle in layout.handles(place.path):
+        try:
+            yield from ((place, letter) for letter in dlq.letters(layout.mailbox(place.path, handle), warn))
+        except (AmqError, OSError) as error:
+            warn(describe(error))
+
+
+def _recalled(
+    place: Root, key: str, find: Callable[[Callable[[str], None]], Iterator[T]], warn: Callable[[str], None]
+) -> list[T]:
+    """What `find` gives, and its warnings, which are not sought again in a session that is asleep."""
+
+    def work_out() -> tuple[list[T], list[str]]:
+        warnings: list[str] = []
+        return list(find(warnings.append)), warnings
+
+    found, warnings = place.ctx.recall(place.path, key, work_out)
+    for warning in warnings:
+        warn(warning)
+    return found
+
+
 class Overview:
     def __init__(self, root: Root, also_watched: Sequence[str] = ()) -> None:
         """`also_watched` are patterns under `extensions/`."""
         self.root = search.places(root, True)[0]
-        self._also_watched = also_watched
+        self._vigil = self.root.ctx.vigil = Vigil(self.root.path, [f"extensions/{part}" for part in also_watched])
 
     def sessions(self) -> list[str]:
         """The base root comes first, as ""."""
-        return ["", *layout.sessions(self.root.path)]
+        return ["", *self._vigil.sessions()]
 
     def place(self, session: str) -> Root:
-        if session and session not in self.sessions():
+        if not session:
+            return self.root
+        if session not in self.sessions() and session not in layout.sessions(self.root.path):
             raise NotFoundError(f'there is no session "{session}"; it may have been removed')
-        return self.root.in_session(session) if session else self.root
+        return self.root.in_session(session)
 
     def version(self) -> str:
         """Differs whenever a page might."""
-        base = glob.escape(self.root.path)
-        patterns = [f"{base}/{session}agents/*/{box}" for session in ("", "*/") for box in _WATCHED]
-        patterns += [f"{base}/meta/config.json", *(f"{base}/extensions/{part}" for part in self._also_watched)]
-        return f"{hash(tuple((path, feed.changed_at(path)) for pattern in patterns for path in glob.glob(pattern))):x}"
+        return self._vigil.version()
 
-    def traffic(self, limit: int) -> list[tuple[Root, Message]]:
-        entries = reversed(feed.latest(self.root, search.Criteria(), limit, all_sessions=True))
+    def look_again_at(self, session: str) -> None:
+        """Even if it has long been quiet."""
+        if session in self._vigil.sessions():
+            self._vigil.look_at(f"{self.root.path}/{session}")
+
+    def look_again(self) -> None:
+        self._vigil.wake()
+
+    def traffic(self, limit: int, haste: Haste | None = None) -> list[tuple[Root, Message]]:
+        entries = reversed(feed.latest(self.root, search.Criteria(), limit, all_sessions=True, haste=haste))
         return [(place, found) for place, entry in entries if (found := entry.load(place))]
 
     def fetch(self, session: str, handle: str, id: str) -> tuple[str, Message]:
@@ -110,7 +133,8 @@ class Overview:
         """What is unread, and the requests in `owed`, each a session and an id. Urgent mail first, then the oldest."""
         found = []
         for place in search.places(self.root, True):
-            unread = (mail for mail in self._unread(place, 20 * limit, warn) if not message.has_expired(mail.header))
+            waiting = _recalled(place, f"unread {limit}", partial(self._unread, place, 20 * limit), warn)
+            unread = (mail for mail in waiting if not message.has_expired(mail.header))
             asked = (fetch(place, HUMAN, "cur", f"{id}.md") for session, id in owed if session == place.session)
             once = {mail._name: mail for mail in (*unread, *asked) if mail and not is_covered(mail.header)}
             found += [(place, mail) for mail in once.values()]
@@ -119,12 +143,7 @@ class Overview:
         return [reading.letter(place, HUMAN, "new", mail) for place, mail in found]
 
     def dead_letters(self, limit: int, warn: Callable[[str], None]) -> list[Json]:
-        found = []
-        for place in search.places(self.root, True):
-            for handle in layout.handles(place.path):
-                try:
-                    found += [(place, letter) for letter in dlq.letters(layout.mailbox(place.path, handle), warn)]
-                except (AmqError, OSError) as error:
-                    warn(describe(error))
+        places = search.places(self.root, True)
+        found = [pair for place in places for pair in _recalled(place, "dead", partial(_dead_letters, place), warn)]
         waiting = (pair for pair in found if pair[1].state != "delivered")
         return [_dead_letter(*pair) for pair in heapq.nlargest(limit, waiting, key=lambda pair: pair[1].failed_at())]

@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from amq.ops.caller import Caller
 
 
-def who(root: Root) -> dict[str, list[Person]]:
-    """The agents of the whole tree by session, with the base root first, as "". Empty sessions are left out."""
-    return people.who(root)
+def who(root: Root, silent: list[str] | None = None) -> dict[str, list[Person]]:
+    """The agents of the whole tree by session, with the base root first, as "". Empty sessions are left out.
+
+    With a list for them, sessions that have been `silent` for a week are only named there.
+    """
+    return people.who(root, silent)
 
 
 def announce(caller: Caller, status: str, note: str = "", state: str = "") -> Json:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from amq.core.search import search as index
+from amq.core.search.haste import Haste as Haste
 from amq.core.search.search import Criteria as Criteria
 from amq.core.search.search import Hit as Hit
-from amq.core.search.search import Thread as Thread
 from amq.core.search.search import instant_of as instant_of
 from amq.core.search.words import Query as Query
 from amq.core.tree import roots
@@ -14,6 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from amq.codec import Json
     from amq.core.tree.roots import Root
     from amq.message import Message
 
@@ -22,14 +23,18 @@ def query(root: Root, text: str) -> Query:
     return Query(text, lambda path: roots.below(root.project_dir, path))
 
 
-def search(root: Root, query: Query, criteria: Criteria, limit: int, *, all_sessions: bool = False) -> list[Hit]:
+def search(
+    root: Root, query: Query, criteria: Criteria, limit: int, *, all_sessions: bool = False, haste: Haste | None = None
+) -> list[Hit]:
     """The newest messages that match, up to `limit`; 0 is all."""
-    return index.search(root, query, criteria, limit, all_sessions=all_sessions)
+    return index.search(root, query, criteria, limit, all_sessions=all_sessions, haste=haste)
 
 
-def threads(root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False) -> list[Thread]:
+def threads(
+    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, haste: Haste | None = None
+) -> list[Json]:
     """Conversations, the latest to be active first."""
-    return index.threads(root, criteria, limit, all_sessions=all_sessions)
+    return index.threads(root, criteria, limit, all_sessions=all_sessions, haste=haste)
 
 
 def tail(

@@ -47,14 +47,18 @@ class Call(Caller):
         """For what must never happen in the person's name by accident."""
         return super().me()
 
-    def follow(self, id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> None:
-        """Unless the terminal is pinned, act in whichever session has this message in those boxes."""
+    def follow(self, id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> str:
+        """Unless the terminal is pinned, act in whichever session has this message in those boxes.
+
+        Returns the id, which saves a second search if it has become whole.
+        """
         if self.given_root is None and not self.ctx.var("AM_ROOT"):
             from amq.ops import locating
 
-            locating.follow_mail(self, id, boxes)
+            id = locating.follow_mail(self, id, boxes)
             if self.is_person():
                 locating.refuse_others_mail(self, id)
+        return id
 
     def queue(self) -> Queue:
         from amq.layer import Queue

@@ -16,18 +16,20 @@ _FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}
 
 
 class Board:
-    def __init__(self, overview: Overview) -> None:
+    def __init__(self, overview: Overview, seconds: float) -> None:
         self._overview = overview
         self._addressable: dict[str, list[str]] = {}
         self.is_covered = layers.covering(overview.root)
-        found = glance.look(overview.root, self.is_covered)
+        found = glance.look(overview.root, self.is_covered, seconds)
+        self.is_whole = found.is_whole
         tree = layers.with_needs(overview.root, glance.rows(found))
         self.needs: list[Json] = tree["needs_you"]
         self.count = sum(need.get("count", 1) for need in self.needs)
         self.waits, self.circles = found.waits, found.circles
         self.requests = {row["id"]: row for row in sorted(found.requests, key=lambda row: not row["problem"])}
         self._by_name = {(row["session"], row["handle"]): row for row in found.agents}
-        agents = [row for row in glance.worth_showing(found.agents) if self._is_an_agent(row)]
+        shown, self.silent = glance.worth_showing(found.agents)
+        agents = [row for row in shown if self._is_an_agent(row)]
         self.agents = sorted(agents, key=lambda row: _FIRST.get(row["state"], 3))
         self._owed: dict[tuple[str, str], list[Json]] = {}
         for row in found.requests:

@@ -6,7 +6,8 @@ import secrets
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,19 +20,23 @@ from amq.message import Message
 from amq.ops import searching, steering
 from amq.ops.conversation import Conversation
 from amq.ops.overview import Overview
+from amq.ops.searching import Haste
 from amq.web import bodies, forms, markup
 from amq.web.actions import NOTICES
 from amq.web.board import Board
 from amq.web.forms import Form
 
 _BOARD_LASTS = 2.0  # Seconds. Leases run out and agents die without any file changing.
+_FIRST_SLICE, _SLICE = 0.2, 0.8  # Seconds for which a page reads old mail that no cache has yet.
 
 
 class Pages:
     def __init__(self, overview: Overview) -> None:
         self._overview, self._queue = overview, layers.queue_of(overview.root)
         self._last_board: tuple[str, float, Board] | None = None
-        self._making_board = threading.Lock()
+        self._making_board, self._using_index = threading.Lock(), threading.Lock()
+        self.board_cost = 0.0  # Seconds of processor time.
+        self.is_catching_up = False
         # A layer's templates are named by their place below `layers`.
         loader = jinja2.FileSystemLoader([Path(__file__).with_name("templates"), Path(layers.__file__).parent])
         self._templates = jinja2.Environment(loader=loader, autoescape=True)
@@ -47,18 +52,30 @@ class Pages:
             "agent_forms": list(layers.offered("agent_form")),
         }
 
+    def _slice(self) -> float:
+        return _SLICE if self.is_catching_up else _FIRST_SLICE
+
     def _board(self) -> Board:
         with self._making_board:
             version, last = self._overview.version(), self._last_board
             if not last or last[0] != version or time.monotonic() > last[1]:
-                began, board = time.monotonic(), Board(self._overview)
-                lasts = max(_BOARD_LASTS, 10 * (time.monotonic() - began))
+                began, board = time.thread_time(), Board(self._overview, self._slice())
+                self.board_cost = time.thread_time() - began
+                lasts = max(_BOARD_LASTS, 10 * self.board_cost) if board.is_whole else 0
                 self._last_board = last = version, time.monotonic() + lasts, board
             return last[2]
+
+    @contextmanager
+    def _searching(self) -> Iterator[tuple[Board, Haste]]:
+        """One page at a time, since a second would find the cache locked, and read every file instead."""
+        board = self._board()
+        with self._using_index:
+            yield board, Haste(self._slice())
 
     def forget(self) -> None:
         """After an action, whose change may share its tick of the clock with the one before."""
         self._last_board = None
+        self._overview.look_again()
 
     def _explainer(self) -> Callable[[Message], str]:
         """A message's text: in words, if it is mail that a layer writes for programs."""
@@ -68,7 +85,10 @@ class Pages:
     def _render(self, view: str, form: Form, status: int = 200, **values: object) -> Response:
         common: dict[str, object] = {"view": view, "form": form, "notice": NOTICES.get(form["done"])}
         if view != "problem":  # Which may be about a queue that cannot be read.
-            common |= {"board": values.get("board") or self._board(), "words": self._explainer()}
+            board, haste = values.get("board") or self._board(), values.get("haste")
+            assert isinstance(board, Board)
+            self.is_catching_up = not board.is_whole or (isinstance(haste, Haste) and haste.has_left_work)
+            common |= {"board": board, "words": self._explainer(), "is_catching_up": self.is_catching_up}
         html = self._templates.get_template(f"{view}.html").render(common | values)
         return HTMLResponse(codec.well_formed(html), status)
 
@@ -88,7 +108,9 @@ class Pages:
         return self._render("problem", Form(), status, problem=words)
 
     def overview(self, form: Form) -> Response:
-        return self._render("overview", form, mail=self._overview.traffic(form.limit()))
+        with self._searching() as (board, haste):
+            mail = self._overview.traffic(form.limit(), haste)
+        return self._render("overview", form, board=board, haste=haste, mail=mail)
 
     def needs(self, form: Form) -> Response:
         warnings: list[str] = []
@@ -103,21 +125,28 @@ class Pages:
         return self._render("agents", form)
 
     def threads(self, form: Form) -> Response:
-        found = searching.threads(self._overview.root, searching.Criteria(), form.limit(), all_sessions=True)
-        return self._render("threads", form, threads=[thread.row() for thread in found])
+        root, anything = self._overview.root, searching.Criteria()
+        with self._searching() as (board, haste):
+            found = searching.threads(root, anything, form.limit(), all_sessions=True, haste=haste)
+        return self._render("threads", form, board=board, haste=haste, threads=found)
 
     def thread(self, form: Form) -> Response:
-        found = Conversation(self._overview.place(form["session"]), form["id"], form["at"], form.limit())
-        return self._render("thread", form, thread=found)
+        self._overview.look_again_at(form["session"])
+        with self._searching() as (board, haste):
+            found = Conversation(self._overview.place(form["session"]), form["id"], form["at"], form.limit(), haste)
+        return self._render("thread", form, board=board, haste=haste, thread=found)
 
     def search(self, form: Form) -> Response:
+        if not form["q"].strip():
+            return self._render("search", form, hits=[])
         root, rows = self._overview.root, []
-        if form["q"].strip():
-            query, words = searching.query(root, form["q"]), self._explainer()
-            for hit in searching.search(root, query, searching.Criteria(), form.limit(), all_sessions=True):
-                mail = hit.entry.load(hit.root)
-                rows.append(hit.row() | ({"snippet": said} if mail and (said := words(mail)) != mail.body else {}))
-        return self._render("search", form, hits=rows)
+        query, words = searching.query(root, form["q"]), self._explainer()
+        with self._searching() as (board, haste):
+            hits = searching.search(root, query, searching.Criteria(), form.limit(), all_sessions=True, haste=haste)
+        for hit in hits:
+            mail = hit.entry.load(hit.root)
+            rows.append(hit.row() | ({"snippet": said} if mail and (said := words(mail)) != mail.body else {}))
+        return self._render("search", form, board=board, haste=haste, hits=rows)
 
     def record(self, form: Form) -> Response:
         return self._render("record", form, sections=self._sections("record"))

@@ -23,6 +23,7 @@ from amq.web.forms import Form
 from amq.web.pages import Pages
 
 _Endpoint = Callable[[Request], Awaitable[Response]]
+_REST = 400  # Times as long as the work took.
 
 
 def _is_from_our_script(request: Request) -> bool:
@@ -72,15 +73,22 @@ class Routes:
 
         return self._endpoint(act)
 
+    def _look(self) -> tuple[str, float]:
+        """The version, and how long to rest so that looking takes a small share of a core."""
+        began, version = time.thread_time(), self._overview.version()
+        return version, min(max(0.4, _REST * (time.thread_time() - began)), 2)
+
     async def _events(self, _: Request) -> Response:
         async def changes() -> AsyncIterator[str]:
             last, told = "", 0.0
             while not self._stopping():
+                now, rest = await run_in_threadpool(self._look)
                 # Ages and leases move on, and agents die, without any file changing.
-                if (now := await run_in_threadpool(self._overview.version)) != last or time.monotonic() > told + 5:
+                is_due = time.monotonic() > told + min(max(5, 2 * _REST * self._pages.board_cost), 30)
+                if now != last or is_due or self._pages.is_catching_up:
                     last, told = now, time.monotonic()
                     yield f"data: {now}\n\n"
-                await anyio.sleep(0.4)
+                await anyio.sleep(0.4 if self._pages.is_catching_up else rest)
 
         return StreamingResponse(changes(), media_type="text/event-stream")
 

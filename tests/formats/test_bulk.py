@@ -44,7 +44,7 @@ def test_what_the_fast_path_accepts_the_parser_reads_alike(changes, without):
     base = message.parse(letter("m"), "").header
     headers = [{key: value for key, value in (base | dict(change)).items() if key != without} for change in changes]
     files = [letter("m")] + [f"---json\n{json.dumps(header)}\n---\nbody".encode() for header in headers]
-    for data, header in zip(files, bulk._headers(files), strict=True):
+    for data, header in zip(files, bulk.headers(files), strict=True):
         assert header is None or repr(header) == repr(message.parse(data, "").header)
 
 

@@ -38,6 +38,7 @@ class Plan:
         self.messages: list[str] = []
         self.attachments: set[str] = set()
         self._cutoff = time.time_ns() - int(older_than * 1e9)
+        self._busy: dict[str, set[str]] = {}
         for handle in whole or layout.handles(root.path):
             self._add_whole(handle) if whole else self._add_mailbox(handle)
         if stored := _stored(root.path):
@@ -51,11 +52,31 @@ class Plan:
         mail = boxes.scan(mailbox_dir, box, self.root.ctx.warn)
         return ((path, found) for path, found in mail if (clock.instant(found.created) or 0) < self._cutoff)
 
+    def _busy_in(self, mailbox_dir: str) -> set[str]:
+        if mailbox_dir not in self._busy:
+            self._busy[mailbox_dir] = {name for box in ("new", "held") for name, _ in boxes.files(mailbox_dir, box)}
+        return self._busy[mailbox_dir]
+
+    def _is_settled(self, mail: Correspondence, sent: Message, leaving: set[str]) -> bool:
+        """The sender's copy stays while `ask --resume` or `status` may need it."""
+        try:
+            there = tracking.delivery_root(self.root, sent)
+            if any(sent._name in self._busy_in(layout.mailbox(there, handle)) for handle in sent.to):
+                return False
+            ends = standing.of_sent(mail, sent)
+            is_awaited = sent.header.get("expects_reply") and "forwards" not in sent.header
+            if is_awaited and not leaving.issuperset(reply._name for reply in mail.citing(sent.id, RECEIVED)):
+                return False
+            return all(found.state == "done" and not (is_awaited and found.last.fate == "open") for found in ends)
+        except (AmqError, OSError):
+            return False
+
     def _add_mailbox(self, handle: str) -> None:
         root, mailbox_dir = self.root, layout.mailbox(self.root.path, handle)
         skip = len(root.path) + 1
         unread = [found for box in ("new", "held") for _, found in boxes.scan(mailbox_dir, box, lambda _: None)]
-        busy = {name for box in ("new", "held") for name, _ in boxes.files(mailbox_dir, box)}
+        self._busy.pop(mailbox_dir, None)  # What stays must be judged by a listing from just now.
+        busy = self._busy_in(mailbox_dir)
         awaited = {ref for found in unread for ref in found.refs}
         mail = Correspondence(root, handle)
         read = [pair for box in ("cur", boxes.WITHDRAWN) for pair in self._old(mailbox_dir, box)]
@@ -65,7 +86,7 @@ class Plan:
         sent = [
             (path, found)
             for path, found in self._old(mailbox_dir, "sent")
-            if found.id not in awaited and owed.isdisjoint(found.refs) and _is_settled(mail, found, leaving)
+            if found.id not in awaited and owed.isdisjoint(found.refs) and self._is_settled(mail, found, leaving)
         ]
         self.messages += [path[skip:] for path, _ in sent]
         asked = {found.id for found in mail.mail(SENT) if is_request(found.header)} - {found.id for _, found in sent}
@@ -107,18 +128,6 @@ class Plan:
             "attachments": len(self.attachments),
             "bytes": size,
         }
-
-
-def _is_settled(mail: Correspondence, sent: Message, leaving: set[str]) -> bool:
-    """The sender's copy stays while `ask --resume` or `status` may need it."""
-    try:
-        ends = standing.of_sent(mail, sent)
-        is_awaited = sent.header.get("expects_reply") and "forwards" not in sent.header
-        if is_awaited and not leaving.issuperset(reply._name for reply in mail.citing(sent.id, RECEIVED)):
-            return False
-        return all(found.state == "done" and not (is_awaited and found.last.fate == "open") for found in ends)
-    except (AmqError, OSError):
-        return False
 
 
 def _is_plain(path: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from amq import message
 from amq.core.mailbox import boxes, dlq, marks, receipts
 from amq.core.receive import read_receipts
+from amq.core.search import catalog
 from amq.core.tree import layout, pin
 from amq.errors import AmqError
 from amq.message import Corrupt, Message, summary
@@ -12,6 +13,8 @@ from amq.message import Corrupt, Message, summary
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
+    from amq.core.search.entries import Entry
+    from amq.core.search.index import Index
     from amq.core.tree.roots import Root
 
 # What each leg says when it has no evidence, and what to do then.
@@ -27,8 +30,10 @@ _SILENCE = {
 
 
 class _Trace:
-    def __init__(self, root: str, message_id: str) -> None:
-        self.root, self.id = root, message_id
+    """With `related`, it reads no other mail of the boxes that the index covers."""
+
+    def __init__(self, root: str, message_id: str, related: list[Entry] | None) -> None:
+        self.root, self.id, self.related = root, message_id, related
         self.evidence: dict[str, list[Json]] = {leg: [] for leg in _SILENCE}
         self.errors: dict[str, list[str]] = {leg: [] for leg in _SILENCE}
         self.others: dict[str, tuple[str, list[str], Json]] = {}  # By id: thread, refs, where.
@@ -60,8 +65,17 @@ class _Trace:
         if all(entry["route"] != route for entry in self.evidence["route"]):
             self.add("route", "message_header", where, route=route)
 
+    def files(self, handle: str, box: str) -> list[tuple[str, str]]:
+        mailbox_dir = layout.mailbox(self.root, handle)
+        if self.related is None or box in ("held", boxes.WITHDRAWN):
+            return boxes.files(mailbox_dir, box)
+        # By the name alone, since the index has no entry for a damaged copy, and mail moves on.
+        names = {f"{self.id}.md", *(entry.name for entry in self.related if entry.handle == handle)}
+        directory = boxes.directory(mailbox_dir, box)
+        return [(name, f"{directory}/{name}") for name in boxes.only_mail(directory, names)] if directory else []
+
     def scan_box(self, handle: str, box: str) -> None:
-        for name, path in sorted(boxes.files(layout.mailbox(self.root, handle), box)):
+        for name, path in sorted(self.files(handle, box)):
             where = self.where(path, handle, "outbox" if box == "sent" else "inbox", box.removeprefix("inbox/"))
             try:
                 found = message.load(path, name, body=False)
@@ -119,10 +133,22 @@ class _Trace:
         return {"status": "no_evidence", "evidence": [], "detail": _SILENCE[name][0], "next_step": _SILENCE[name][1]}
 
 
+def _related(root: Root, name: str, mail: Index) -> list[Entry]:
+    """The copies of a message, of those that cite it, and of those that it cites."""
+    id = message.id_of(name)
+    found = list(mail.entries(mention=id[-boxes.SHORT :]))
+    copies = (entry.load(root, body=False) for entry in found if entry.name.endswith(name) or entry.id == id)
+    cited = {ref for copy in copies if copy for ref in copy.refs} - {entry.id for entry in found}
+    return found + (list(mail.with_ids(list(cited))) if cited else [])
+
+
 def trace(root: Root, message_id: str) -> Json:
     layout.real_dir(f"{root.path}/agents")
     name, handles = boxes.file_name(message_id), layout.handles(root.path)
-    found = _Trace(root.path, read_receipts.whole_id([layout.mailbox(root.path, handle) for handle in handles], name))
+    related = catalog.from_index([root], lambda mail: _related(root, name, mail))
+    known = len(message.id_of(name)) >= boxes.SHORT and boxes.pick(name, (entry.name for entry in related or ()))
+    mailboxes = [layout.mailbox(root.path, handle) for handle in handles]
+    found = _Trace(root.path, message.id_of(known) if known else read_receipts.whole_id(mailboxes, name), related)
     steps = [("message", handle, box) for handle in handles for box in (*boxes.ALL, boxes.WITHDRAWN)]
     steps += [(leg, handle, "") for leg in ("dlq", "receipts") for handle in handles]
     for leg, handle, box in steps:

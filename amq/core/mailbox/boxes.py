@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import time
 
 from amq import clock, codec, fs, message
@@ -13,7 +14,7 @@ from amq.message import Corrupt, Message, id_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Sequence
+    from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
     from amq.codec import Json
 
@@ -50,6 +51,14 @@ def names(directory: str, warn: Callable[[str], None] | None = None) -> list[str
     return found
 
 
+def only_mail(directory: str, listed: Collection[str]) -> list[str]:
+    """The message files among some names from `os.listdir`, which is quicker than `names` where few are wanted."""
+    if len(listed) > 100:
+        return list(set(names(directory)).intersection(listed))
+    likely = (name for name in listed if name.endswith(".md") and name[0] != ".")
+    return [name for name in likely if stat.S_ISREG(fs.mode_of(f"{directory}/{name}"))]
+
+
 def directory(mailbox_dir: str, box: str) -> str:
     """The path of a box, or "" if it is missing. Raises AmqError for a symlink on the way."""
     path = f"{mailbox_dir}/{PATHS.get(box, box)}"
@@ -78,14 +87,16 @@ class Held:
         return clock.stamp(self.deadline * 1_000_000)
 
 
-def held_in(holder: str) -> list[Held]:
+def held_in(holder: str, only: str = "") -> list[Held]:
+    """With `only`, just what has that file name."""
     found = []
     with os.scandir(holder) as files:
-        for file in files:
+        for file in [file for file in files if file.name.startswith(only)] if only else files:
             name, *lease = (file.name,) if file.name.endswith(".md") else file.name.rsplit("~", 2)
             if name.endswith(".md") and name[0] != "." and all(n.isascii() and n.isdigit() for n in lease):
                 entry = Held(holder, name, *map(int, lease))
-                if entry.path == file.path and file.is_file(follow_symlinks=False):  # Not a backup such as a.md~1.
+                # Not a backup such as a.md~1.
+                if only in ("", name) and entry.path == file.path and file.is_file(follow_symlinks=False):
                     found.append(entry)
     return found
 
@@ -96,9 +107,14 @@ def holders(mailbox_dir: str) -> list[str]:
     return [f"{held}/{n}" for n in layout.subdirectories(held) if n.isdigit() or n == LEASED] if held else []
 
 
-def held(mailbox_dir: str) -> list[Held]:
+def held(mailbox_dir: str, only: str = "") -> list[Held]:
     """What readers hold. A directory that cannot be listed is reported by those who recover mail."""
-    return [entry for holder in holders(mailbox_dir) if os.access(holder, os.R_OK) for entry in held_in(holder)]
+    listable = (holder for holder in holders(mailbox_dir) if os.access(holder, os.R_OK))
+    return [entry for holder in listable for entry in held_in(holder, only)]
+
+
+def lease_of(mailbox_dir: str, name: str) -> Held | None:
+    return next((entry for entry in held(mailbox_dir, name) if entry.attempt), None)
 
 
 def count_leases(mailbox_dir: str) -> int:
@@ -162,7 +178,7 @@ def locate(mailbox_dir: str, name: str, boxes: Sequence[str]) -> tuple[str, str]
     """The first of these boxes that has the file, and its path."""
     for box in boxes:
         if box == "held":
-            path = next((entry.path for entry in held(mailbox_dir) if entry.name == name), "")
+            path = next((entry.path for entry in held(mailbox_dir, name)), "")
         else:
             path = (place := directory(mailbox_dir, box)) and f"{place}/{name}"
         if path and fs.exists(path):
@@ -183,10 +199,17 @@ def pick(name: str, known: Iterable[str]) -> str:
     return name if name in matches else next(iter(matches), "")
 
 
+def ending_in(mailbox_dir: str, box: str, name: str) -> list[str]:
+    if box == "held":
+        return [entry.name for entry in held(mailbox_dir) if entry.name.endswith(name)]
+    path = directory(mailbox_dir, box)
+    return only_mail(path, [file for file in os.listdir(path) if file.endswith(name)]) if path else []
+
+
 def expand(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
     if len(name) < SHORT + 3 or message.is_own_id(id_of(name)):
         return ""
-    return pick(name, (file for box in boxes for file, _ in files(mailbox_dir, box)))
+    return pick(name, (file for box in boxes for file in ending_in(mailbox_dir, box, name)))
 
 
 def resolve(mailbox_dir: str, message_id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> str:

@@ -158,15 +158,15 @@ def empty(inbox: Inbox, holder: str) -> None:
 
 
 def recover(inbox: Inbox, *, leases: bool = True) -> list[Held]:
-    """Put back the mail of readers that died, and of leases that ran out. Returns what is still held."""
+    """Put back the mail of readers that died, and of `leases` that ran out. Returns what those still hold."""
     still: list[Held] = []
     for holder in boxes.holders(inbox.mailbox_dir):
         entries = []
         try:
-            if not (entries := boxes.held_in(holder)):
+            if (holder.endswith(boxes.LEASED) and not leases) or not (entries := boxes.held_in(holder)):
                 continue
             if holder.endswith(boxes.LEASED):
-                still += _expire(inbox, entries) if leases else entries
+                still += _expire(inbox, entries)
                 continue
             with fs.Lock(holder, wait=False):
                 empty(inbox, holder)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from amq import fs, message, text
 from amq.core.mailbox import boxes
 from amq.core.tree import config, layout
@@ -82,8 +84,9 @@ class Inbox:
         counts = {}
         for session in layout.sessions(self.root.base):
             try:
-                if session != self.root.session:
-                    counts[session] = len(boxes.files(layout.mailbox(f"{self.root.base}/{session}", self.me), "new"))
+                mailbox_dir = layout.mailbox(f"{self.root.base}/{session}", self.me)
+                if session != self.root.session and os.listdir(f"{mailbox_dir}/inbox/new"):  # Most are empty.
+                    counts[session] = len(boxes.files(mailbox_dir, "new"))
             except (OSError, AmqError):
                 continue  # That session's faults are not this reader's.
         return {session: count for session, count in counts.items() if count}

@@ -42,10 +42,16 @@ def checked(mark: Json) -> dict[str, str]:
     return {key: mark[key][:2000] for key in KEYS if isinstance(mark.get(key), str)}
 
 
+def located(mailbox_dir: str, name: str) -> str:
+    """The file that has the mark, or ""."""
+    path = path_of(mailbox_dir, name)
+    is_there = os.access(path, os.F_OK) or os.access(path := f"{_kept(mailbox_dir)}/{id_of(name)}.json", os.F_OK)
+    return path if is_there else ""
+
+
 def read(mailbox_dir: str, name: str) -> dict[str, str]:
     """Empty if there is none, or it is damaged. Raises OSError if it cannot be read, since it may then be sound."""
-    path = path_of(mailbox_dir, name)
-    if not (os.access(path, os.F_OK) or os.access(path := f"{_kept(mailbox_dir)}/{id_of(name)}.json", os.F_OK)):
+    if not (path := located(mailbox_dir, name)):
         return {}
     try:
         mark = codec.loads(fs.read(path, config.MAX_SIZE))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from amq import clock, fs, message, text
 from amq.core.mailbox import notifier, presence
 from amq.core.mailbox.inbox import check_member
-from amq.core.tree import config, layout
+from amq.core.tree import config, layout, survey
 from amq.errors import AmqError, NotFoundError, UsageError
 from amq.message import summary
 
@@ -64,6 +65,17 @@ def source(mailbox_dir: str, found: Json) -> str:
     if notifier.inspect(mailbox_dir)["status"] == "valid":
         return "notifier_live"
     return "recent_activity" if (seconds := age(found)) is not None and seconds < RECENT else ""
+
+
+def is_silent(mailbox_dir: str, seconds: float) -> bool:
+    """Whether it has given no sign for that long, and nothing runs for it. It reads no record."""
+    if os.access(record := presence.path_of(mailbox_dir), os.F_OK):
+        if survey.age(record) < seconds:
+            return False
+        if os.access(f"{mailbox_dir}/{presence.ALIVE}", os.F_OK) and presence.is_held(mailbox_dir):
+            return False
+    has_waker = os.access(f"{mailbox_dir}/{notifier.RECORD}", os.F_OK)
+    return not (has_waker and notifier.inspect(mailbox_dir)["status"] == "valid")
 
 
 def _kind(handle: str) -> Json:
@@ -138,8 +150,23 @@ def reachable(root: Root) -> Json:
     return found
 
 
-def who(root: Root) -> dict[str, list[Person]]:
-    """The agents of a tree by session. The base root comes first, as "", and is there even if it is empty."""
-    names = [name for name in layout.sessions(root.base) if name[0] != "_"]
-    sessions = {name: agents_in(f"{root.base}/{name}", root.ctx.warn) for name in names}
-    return {"": agents_in(root.base, root.ctx.warn)} | {name: people for name, people in sessions.items() if people}
+def is_long_silent(root: str) -> bool:
+    if survey.age(f"{root}/agents") < survey.SILENT_AFTER:
+        return False
+    return all(is_silent(layout.mailbox(root, handle), survey.SILENT_AFTER) for handle in layout.handles(root))
+
+
+def who(root: Root, silent: list[str] | None = None) -> dict[str, list[Person]]:
+    """The agents of a tree by session. The base root comes first, as "", and is there even if it is empty.
+
+    With a list for them, other sessions that have long been `silent` are only named there.
+    """
+    sessions = {}
+    for name in layout.sessions(root.base):
+        if name[0] == "_":
+            continue
+        if silent is not None and name != root.session and is_long_silent(f"{root.base}/{name}"):
+            silent.append(name)
+        elif people := agents_in(f"{root.base}/{name}", root.ctx.warn):
+            sessions[name] = people
+    return {"": agents_in(root.base, root.ctx.warn)} | sessions

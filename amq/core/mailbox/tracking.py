@@ -47,13 +47,16 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, str]:
     with fs.Lock(f"{mailbox_dir}/inbox"):
         found = {name: "queued" for name in names if fs.exists(f"{mailbox_dir}/inbox/new/{name}")}
         left = set(names).difference(found)
-        for entry in boxes.held(mailbox_dir) if left else ():
+        # `held` has to be listed, so it waits: nothing leaves it without the lock.
+        cur = boxes.directory(mailbox_dir, "cur") if left else ""
+        found |= {name: "done" for name in left if cur and fs.exists(f"{cur}/{name}")}
+        left = left.difference(found)
+        for entry in boxes.held(mailbox_dir, names[0] if len(names) == 1 else "") if left else ():
             if entry.name in left:
                 found[entry.name] = "queued" if is_abandoned(entry) else "held"
-        cur = boxes.directory(mailbox_dir, "cur") if (left := left.difference(found)) else ""
-        for name in left:
-            if (cur and fs.exists(f"{cur}/{name}")) or fs.exists(receipts.path_of(mailbox_dir, id_of(name), "drained")):
-                found[name] = "done"
+        found |= {
+            n: "done" for n in left.difference(found) if fs.exists(receipts.path_of(mailbox_dir, id_of(n), "drained"))
+        }
         found |= {name: "done" for name in left.difference(found) if boxes.is_withdrawn(mailbox_dir, name)}
         found |= dict.fromkeys(_archived(mailbox_dir, left.difference(found)), "done")
         found |= {

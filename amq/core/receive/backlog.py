@@ -6,6 +6,7 @@ import time
 
 from amq import message
 from amq.core.receive.receiving import Reject
+from amq.core.tree import memo
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,12 +16,13 @@ if TYPE_CHECKING:
     from amq.core.receive.receiving import Reader
     from amq.message import Message
 
-_SHALLOW = 100
+_SHALLOW = 100  # Messages.
 
 
 class Backlog:
     """Reads each header once, however often it is asked for the next message.
 
+    A memo has the order of a deep one, so that the next process reads only the headers that are new.
     With `wanted` or `peek`, other files stay as they are. Otherwise corrupt ones are dead-lettered on sight.
     """
 
@@ -47,6 +49,22 @@ class Backlog:
         self._seen &= names
         self._queue = [item for item in self._queue if item[2] in names]
         cost = time.monotonic() - started
+        is_deep = len(arrived) > _SHALLOW and not (self._seen or self.wanted or reader.inbox.strict)
+        order = memo.Memo("backlog", reader.inbox.new) if is_deep else None
+        if order:
+            self._queue = [item for item in order.load() or () if item[2] in names]
+            self._seen = {item[2] for item in self._queue}
+            arrived -= self._seen
+        changeable = self._read(reader, arrived)
+        self._queue.sort(reverse=True)
+        if order and len(arrived) - len(changeable) > _SHALLOW:
+            order.keep([item for item in self._queue if item[2] not in changeable])
+        self._fresh_until = time.monotonic() + 20 * cost
+        return bool(self._queue)
+
+    def _read(self, reader: Reader, arrived: set[str]) -> set[str]:
+        """Returns the names of mail that may expire, or whose name another message might take."""
+        changeable = set()
         for name in sorted(arrived):
             if self.wanted and name in self.known and not self.wanted(self.known[name]):
                 self._seen.add(name)
@@ -58,9 +76,9 @@ class Backlog:
                 self._seen.add(name)
                 if not self.wanted or self.wanted(found.header):
                     self._queue.append((found.priority != "urgent", message.order(found), name))
-        self._queue.sort(reverse=True)
-        self._fresh_until = time.monotonic() + 20 * cost
-        return bool(self._queue)
+                if "expires" in found.header or not message.is_own_id(message.id_of(name)):
+                    changeable.add(name)
+        return changeable
 
     def _reject(self, reader: Reader, reject: Reject) -> None:
         if self._peek or self.wanted:

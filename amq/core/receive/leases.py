@@ -38,7 +38,7 @@ def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | No
 
     A lease that ran out is still the caller's while nobody else has taken the message; it then lies in `new`.
     """
-    if hint and hint.attempt == attempt and fs.exists(hint.path):
+    if hint and attempt in (0, hint.attempt) and fs.exists(hint.path):
         return hint
     mailbox_dir, message_id = inbox.mailbox_dir, id_of(name)
     past = attempts.last(mailbox_dir, name)
@@ -46,16 +46,12 @@ def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | No
     if past["failed"] and attempt in (0, past["failed"]):
         lost = f"lease {past['failed']} on {message_id} {past.get('how') or 'ended'} at {past.get('at')}"
     waiting = fs.exists(f"{inbox.new}/{name}")
-    for entry in boxes.held(mailbox_dir):
-        if entry.name == name:
-            if entry.attempt and attempt in (0, entry.attempt):
-                return entry
-            now = f"another worker has it as attempt {entry.attempt}" if entry.attempt else "another reader has it"
-            raise LeaseError(
-                f"{lost}, and {now}; leave it to them"
-                if attempt or past["failed"]
-                else f"{message_id} is not leased: {now}"
-            )
+    for entry in boxes.held(mailbox_dir, name):
+        if entry.attempt and attempt in (0, entry.attempt):
+            return entry
+        now = f"another worker has it as attempt {entry.attempt}" if entry.attempt else "another reader has it"
+        is_lost = attempt or past["failed"]
+        raise LeaseError(f"{lost}, and {now}; leave it to them" if is_lost else f"{message_id} is not leased: {now}")
     if waiting:
         if attempts.has_lapsed(past) and attempt in (0, past["failed"]):
             return Held(inbox.new, name, past["failed"], 0)

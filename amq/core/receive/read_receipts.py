@@ -47,10 +47,13 @@ def listing(mailbox_dir: str, message_id: str = "", stage: str = "") -> list[Jso
     """A consumer's receipts, oldest first."""
     if not (directory := boxes.directory(mailbox_dir, "receipts")):
         return []
-    names = sorted(n for n in os.listdir(directory) if n.endswith(".json") and n[0] != "." and n.startswith(message_id))
+    if message.is_own_id(message_id):
+        names = [os.path.basename(receipts.path_of(mailbox_dir, message_id, each)) for each in receipts.STAGES]
+    else:
+        names = [n for n in os.listdir(directory) if n.endswith(".json") and n[0] != "." and n.startswith(message_id)]
     found = [
         receipt
-        for name in names
+        for name in sorted(names)
         if (receipt := read(f"{directory}/{name}"))
         and message_id in ("", receipt["msg_id"])
         and stage in ("", receipt["stage"])

@@ -12,7 +12,7 @@ from amq.errors import AmqError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
 
     from amq.core.tree.roots import Root
     from amq.message import Message
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 RECEIVED = ("new", "held", "cur")
 SENT = ("sent",)
 WEEK = 7 * 86_400
-_MOST_RECENT = 500
 _CLOCK_SLACK = 3600 * clock.SECOND
 
 
@@ -43,11 +42,6 @@ class Correspondence:
         self._was_cut: set[str] = set()
         self.refresh()
 
-    @classmethod
-    def recent(cls, root: Root, me: str) -> Correspondence:
-        """For what runs at every turn, and so must cost nothing more after a long history."""
-        return cls(root, me, clock.stamp(time.time_ns() - WEEK * clock.SECOND), _MOST_RECENT)
-
     def refresh(self) -> None:
         self._fresh: set[str] = set()
         self._citing: dict[Sequence[str], dict[str, list[Message]]] = {}
@@ -60,10 +54,21 @@ class Correspondence:
         self._unchanged_since[box] = changed if time.time_ns() - changed > 2 * clock.SECOND else 0
         return changed != before
 
+    def _in_reach(self, names: Iterable[str]) -> list[str]:
+        """Those that are not from before `since`, as far as a name tells."""
+        floor = self._floor
+        return [name for name in names if name >= floor or name[23:28] != message.OWN_ID_MARK]
+
+    def _names(self, box: str) -> list[str]:
+        """Of read or sent mail."""
+        directory = boxes.directory(self.mailbox_dir, box)
+        return boxes.only_mail(directory, self._in_reach(os.listdir(directory))) if directory else []
+
     def _files(self, box: str) -> list[tuple[str, str]]:
-        files = boxes.files(self.mailbox_dir, box)
         if box in ("cur", "sent"):
-            files = [file for file in files if file[0] >= self._floor or not message.is_own_id(message.id_of(file[0]))]
+            files = [(name, f"{self.mailbox_dir}/{boxes.PATHS[box]}/{name}") for name in self._names(box)]
+        else:
+            files = boxes.files(self.mailbox_dir, box)
         if 0 < self._most < len(files):
             self._was_cut.add(box)
             return sorted(files)[-self._most :]

@@ -149,7 +149,7 @@ def as_recipient(original: Message, route: Route, note: bytes = b"") -> Sent:
     mark, _ = holding.call_off(found.mailbox_dir, found.name, _mark_for(route, copy, found))
     _undo_if_outrun(route, copy, [found])
     marking.tell_far_asker(root, me, original, mark)
-    if any(entry.attempt and entry.name == found.name for entry in boxes.held(found.mailbox_dir)):
+    if boxes.lease_of(found.mailbox_dir, found.name):
         try:
             leases.ack(Inbox(root, me), found.name)
         except LeaseError:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import time
+
 from amq import codec, message, text
 from amq.core.mailbox import attempts, boxes, dlq, presence
 from amq.core.requests import standing, waits
+from amq.core.requests.calm import Calm
 from amq.core.requests.correspondence import RECEIVED, Correspondence
+from amq.core.requests.unsettled import Unsettled
 from amq.core.search import search
 from amq.core.tree import layout, pin
 from amq.errors import AmqError, describe
@@ -28,6 +32,12 @@ def _lapsed(mailbox_dir: str, unread: Sequence[str]) -> int:
     return held + sum(attempts.has_lapsed(attempts.last(mailbox_dir, name)) for name in unread)
 
 
+def _is_at_rest(mailbox_dir: str, record: Json, activity: presence.Activity) -> bool:
+    """Whether it has no mail on its way, and no state that ends with a process or with time."""
+    may_end = (record.get("holds_lock") and activity.state != "gone") or "heard_at" in record
+    return not (may_end or activity.state == "working" or boxes.files(mailbox_dir, "new") or boxes.held(mailbox_dir))
+
+
 def _holdup(found: Standing) -> str:
     if found.question:
         return f"{found.address} has asked a question back"
@@ -37,26 +47,51 @@ def _holdup(found: Standing) -> str:
 
 
 class Glance:
-    """Each list holds the rows of `amq status --json`. Mail to `user` that `is_covered` has a need of another kind."""
+    """Each list holds the rows of `amq status --json`. Mail to `user` that `is_covered` has a need of another kind.
 
-    def __init__(self, root: Root, is_covered: Callable[[Json], bool]) -> None:
+    With `seconds`, it stops reading old mail after that long, and is then not `is_whole`. The next one gets further.
+    """
+
+    def __init__(self, root: Root, is_covered: Callable[[Json], bool], seconds: float = float("inf")) -> None:
         root.require()
         self._root, self._is_covered = root, is_covered
+        self._deadline, self.is_whole = time.monotonic() + seconds, True
         self.agents: list[Json] = []
         self.requests: list[Json] = []
         self.needs_you: list[Json] = []
         self.waits: list[Json] = []
-        for place in search.places(root, True):
-            for handle in layout.handles(place.path):
-                try:
-                    self._add_agent(place, handle)
-                    self._add_requests(place, handle)
-                except (AmqError, OSError) as error:
-                    root.ctx.warn(describe(error))
+        places = search.places(root, True)
+        self._calm = Calm(places[0])
+        for place in root.ctx.track(places, "Reading mail", len(places), lambda _: 1):
+            if place.session and self._is_out_of_time():
+                break
+            for handle, (_, rows, marks) in self._calm.of(place).items():
+                if rows is not None and marks is not None:
+                    self.agents += rows
+                else:
+                    self._add_mailbox(place, handle, rows, marks)
+        self._calm.keep([place.session for place in places])
         self.circles = waits.circles(waits.with_circles(self.waits))
         self._add_circles()
         self.needs_you.sort(key=lambda need: need["kind"] != "mail")
         self.requests.sort(key=lambda row: row["id"])
+
+    def _is_out_of_time(self) -> bool:
+        self.is_whole = self.is_whole and time.monotonic() < self._deadline
+        return not self.is_whole
+
+    def _add_mailbox(self, place: Root, handle: str, rows: list[Json] | None, marks: list[str] | None) -> None:
+        """`rows` and `marks` are as `Calm` has them."""
+        try:
+            if rows is None or handle == layout.HUMAN:  # What the person owes is a need too.
+                rows = self._add_agent(place, handle)
+            else:
+                self.agents += rows
+            if marks is None and not self._is_out_of_time():
+                marks = self._add_requests(place, handle)
+        except (AmqError, OSError) as error:
+            self._root.ctx.warn(describe(error))
+        self._calm.note(place, handle, rows, marks)
 
     def _need(self, kind: str, words: str, place: Root, handle: str, *command: str, **facts: object) -> None:
         flags = ["--me", handle]
@@ -67,9 +102,11 @@ class Glance:
         need = {"kind": kind, "text": words + where, "command": text.command("amq", *command, *flags)}
         self.needs_you.append(need | {"handle": handle, "session": place.session} | facts)
 
-    def _add_agent(self, place: Root, handle: str) -> None:
+    def _add_agent(self, place: Root, handle: str) -> list[Json] | None:
+        """Returns the rows that it added, if only a change to the mailbox can change what it has to say."""
         if not boxes.directory(mailbox_dir := layout.mailbox(place.path, handle), "inbox"):
-            return
+            return None
+        first, needs = len(self.agents), len(self.needs_you)
         record = presence.stored(mailbox_dir)
         activity, headers = presence.activity(mailbox_dir, record), boxes.headers(mailbox_dir, "new", lambda _: None)
         names = [
@@ -105,17 +142,21 @@ class Glance:
                 "list",
                 count=dead,
             )
+        is_calm = needs == len(self.needs_you) and _is_at_rest(mailbox_dir, record, activity)
+        return self.agents[first:] if is_calm else None
 
-    def _add_requests(self, place: Root, handle: str) -> None:
-        mail = Correspondence(place, handle)
+    def _add_requests(self, place: Root, handle: str) -> list[str] | None:
+        """Returns the marks that closed them, if all are closed for good."""
+        mail = Unsettled(place, handle)
         for request, ends in standing.awaited(mail):
             if ends := [end for end in ends if end.fate == "open"]:
                 self._add_request(mail, request, ends)
                 self.waits += waits.rows(place, request, ends)
+        return mail.all_settled_by()
 
     def _add_own_mail(self, place: Root, unread: list[str]) -> None:
         """Each question is a need of its own, read or not."""
-        mail = Correspondence(place, layout.HUMAN)
+        mail = Unsettled(place, layout.HUMAN)
         owed = standing.owed(mail, RECEIVED)
         for found in owed:
             words = f"{message.author(found.request.header)} waits for your answer to {_named(mail, found.request)}"

@@ -26,7 +26,7 @@ def open_mail(root: Root, me: str) -> list[Message]:
 
 
 def _file_as_read(inbox: Inbox, found: Message) -> None:
-    if any(entry.attempt and entry.name == found._name for entry in boxes.held(inbox.mailbox_dir)):
+    if boxes.lease_of(inbox.mailbox_dir, found._name):
         leases.ack(inbox, found._name)
     with Reader(inbox) as reader:
         if reader.take(found):

@@ -28,13 +28,15 @@ def _is_an_aside(original: Json, draft: Draft) -> bool:
     return "answers" in original and (draft.fyi or message.is_request(original))
 
 
-def _find(mailbox_dir: str, id: str, hint: boxes.Held | None) -> tuple[str, message.Message]:
-    if hint:
+def _find(mailbox_dir: str, id: str, hint: boxes.Held | None) -> tuple[str, message.Message, boxes.Held | None]:
+    """Its box, the message, and its lease if that was found. Leased mail comes first, to spare a long history."""
+    name = boxes.file_name(id)
+    if hint := hint or boxes.lease_of(mailbox_dir, boxes.expand(mailbox_dir, name, ("held",)) or name):
         try:
-            return "held", message.load(hint.path, hint.name)
+            return "held", message.load(hint.path, hint.name), hint
         except (AmqError, OSError):
             pass  # The lease has been renewed, or has ended.
-    return boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, id, boxes.ALL), boxes.ALL)
+    return *boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, id, boxes.ALL), boxes.ALL), None
 
 
 class _Crossed:
@@ -79,8 +81,7 @@ class Reply:
         """`hint` is where the caller's lease was last, which saves looking for it."""
         root.require()
         self._mailbox_dir = mailbox_dir = layout.mailbox(root.path, me)
-        self._hint = hint
-        self.box, self.original = _find(mailbox_dir, to_id, hint)
+        self.box, self.original, self._hint = _find(mailbox_dir, to_id, hint)
         header = self.original.header
         if self.box == "sent" and header.get("reply_to"):
             raise AmqError(
@@ -105,7 +106,7 @@ class Reply:
     def _is_leased(self) -> bool:
         name = self.original._name
         if self.box == "held":
-            return any(entry.attempt for entry in boxes.held(self._mailbox_dir) if entry.name == name)
+            return bool(self._hint or boxes.lease_of(self._mailbox_dir, name))
         return self.box == "new" and attempts.has_lapsed(attempts.last(self._mailbox_dir, name))
 
     def _complete(self, draft: Draft, outcome: str) -> None:

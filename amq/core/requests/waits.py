@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.core.requests import standing
-from amq.core.requests.correspondence import Correspondence
+from amq.core.requests.unsettled import Unsettled
 from amq.core.search import search
 from amq.core.tree import layout
 from amq.errors import AmqError
@@ -49,7 +49,7 @@ def find(root: Root) -> list[Json]:
     for place in search.places(root, True):
         for handle in layout.handles(place.path):
             try:
-                for request, ends in standing.awaited(Correspondence.recent(place, handle)):
+                for request, ends in standing.awaited(Unsettled.recent(place, handle)):
                     found += rows(place, request, ends)
             except (AmqError, OSError):
                 continue  # `doctor` reports a broken mailbox.

@@ -1,65 +1,93 @@
-"""One line about each message in a root: from the index if that works, and otherwise from the files."""
+"""One line about each message in a root or a tree: from the index if that works, and otherwise from the files."""
 
 from __future__ import annotations
 
 import os
 
 from amq.core.mailbox import boxes
+from amq.core.search import threads
 from amq.core.search.entries import Entry, columns
 from amq.core.tree import layout
 from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterator, Sequence
     from typing import TypeVar
 
+    from amq.core.search.haste import Haste
+    from amq.core.search.index import Index
+    from amq.core.search.threads import Thread
     from amq.core.tree.roots import Root
 
     T = TypeVar("T")
 
-_LARGE_DIRECTORY = 1 << 16  # Bytes; about a thousand names.
+_EMPTY_DIRECTORY = 4096  # Bytes, at most.
+_LARGE = 1 << 16  # Bytes of directories; about a thousand names.
+_MANY_ROOTS = 10
 
 
-def is_large(root: Root) -> bool:
-    """A guess from the size of the directories. It decides only which way is faster."""
-    for handle in layout.handles(root.path):
+def is_large(places: Sequence[Root]) -> bool:
+    """A guess from the size of the directories."""
+    if len(places) > _MANY_ROOTS:
+        return True
+    size = 0
+    for mailbox_dir in (layout.mailbox(place.path, each) for place in places for each in layout.handles(place.path)):
         for box in ("new", "cur", "sent"):
             try:
-                if os.lstat(f"{layout.mailbox(root.path, handle)}/{boxes.PATHS[box]}").st_size > _LARGE_DIRECTORY:
-                    return True
+                size += max(0, os.lstat(f"{mailbox_dir}/{boxes.PATHS[box]}").st_size - _EMPTY_DIRECTORY)
             except OSError:
                 continue
+        if size > _LARGE:
+            return True
     return False
 
 
-def _scan(root: Root, thread: str) -> Iterator[tuple[str, ...]]:
-    for handle in layout.handles(root.path):
-        for box in boxes.ALL:
-            try:
-                for name, _, header in boxes.headers(layout.mailbox(root.path, handle), box, root.ctx.warn):
-                    if thread in ("", header["thread"]):
-                        yield (*columns(header), handle, box, name)
-            except (AmqError, OSError) as error:
-                root.ctx.warn(f"skipped {describe(error)}")
+class Files:
+    """Answers as an `Index` does, by reading every header."""
+
+    def __init__(self, places: Sequence[Root]) -> None:
+        self._places = places
+
+    def _rows(self, root: Root, thread: str) -> Iterator[tuple[str, ...]]:
+        for handle in layout.handles(root.path):
+            for box in boxes.ALL:
+                try:
+                    for name, _, header in boxes.headers(layout.mailbox(root.path, handle), box, root.ctx.warn):
+                        if thread in ("", header["thread"]):
+                            yield (*columns(header), root.session, handle, box, name)
+                except (AmqError, OSError) as error:
+                    root.ctx.warn(f"skipped {describe(error)}")
+
+    def entries(self, thread: str = "", words: str = "") -> Iterator[Entry]:
+        """One for each copy of each message, newest first. An FTS5 query in `words` may leave out what cannot match."""
+        rows = [row for place in self._places for row in self._rows(place, thread)]
+        return map(Entry, sorted(rows, key=lambda row: (row[:2], row[-4:]), reverse=True))
+
+    def threads(self, limit: int) -> list[Thread]:
+        return threads.summed_up(self.entries())[: limit or None]
+
+
+def from_index(
+    places: Sequence[Root], use: Callable[[Index], T], haste: Haste | None = None, *, words: str | None = None
+) -> T | None:
+    """None if there is no cache to be had. Without `words`, even empty ones, also if the files are as quick."""
+    is_small = not is_large(places)
+    if is_small and words is None:
+        return None
+    try:
+        from amq.core.search import index
+    except ImportError:
+        return None  # A Python without SQLite.
+    try:
+        return index.query(places, use, words=bool(words), small=is_small, haste=haste)
+    except index.Unusable:
+        return None
 
 
 def query(
-    root: Root, use: Callable[[Iterable[Entry]], T], *, thread: str = "", words: str = "", cached: bool = True
+    places: Sequence[Root], use: Callable[[Index | Files], T], haste: Haste | None = None, *, words: str | None = None
 ) -> T:
-    """Call `use` with an entry for each copy of each message, newest first. It may be called a second time.
-
-    `words` is an FTS5 query that may leave out entries that cannot match it.
-    """
-    if cached:
-        try:
-            from amq.core.search import index
-        except ImportError:
-            pass  # A Python without SQLite.
-        else:
-            try:
-                return index.query(root, lambda rows: use(map(Entry, rows)), thread, words)
-            except index.Unusable:
-                pass
-    rows = sorted(_scan(root, thread), key=lambda row: (row[:2], row[-3:]))
-    return use(map(Entry, reversed(rows)))
+    """`places` are one root, or all of a tree. `use` may be called a second time."""
+    found = from_index(places, use, haste, words=words)
+    return use(Files(places)) if found is None else found

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Root
     from amq.message import Message
 
+COLUMNS = "at, id, thread, sender, subject, created, kind, recipients, labels"
+
 
 def columns(header: Json) -> tuple[str, ...]:
     get, sender = header.get, message.author(header)
@@ -25,12 +27,11 @@ def columns(header: Json) -> tuple[str, ...]:
 class Entry:
     """`columns` of a message, and where one copy of it was seen."""
 
-    __slots__ = ("at", "author", "box", "created", "handle", "id", "kind", "labels", "name", "subject", "thread", "to")
-
     def __init__(self, row: tuple[str, ...]) -> None:
+        self.row = row
         self.at, self.id, self.thread, self.author, self.subject, self.created, self.kind = row[:7]
-        self.to, self.labels, self.handle, self.box, name = row[7:]
-        self.name = os.fsdecode(name)
+        self.to, self.labels, session, self.handle, self.box, name = row[7:]
+        self.session, self.name = os.fsdecode(session), os.fsdecode(name)
 
     def origin(self, prefix: str = "") -> Json:
         sender, _, project = self.author.partition("@")
@@ -54,8 +55,3 @@ def fetch(root: Root, handle: str, box: str, name: str, *, body: bool = True) ->
             return boxes.fetch(mailbox_dir, name, ("new", "held", "cur"))[1]
     except (AmqError, OSError):
         return None
-
-
-def is_settled(changed_ns: int, now_ns: int) -> bool:
-    """Whether a later change would get another time. File systems count in ticks, some in whole seconds."""
-    return now_ns - changed_ns > (50_000_000 if changed_ns % 10**9 else 2 * 10**9)

@@ -8,26 +8,29 @@ import time
 from amq.core.mailbox import boxes
 from amq.core.receive import waiting
 from amq.core.search import search
-from amq.core.search.entries import Entry, columns, fetch, is_settled
-from amq.core.tree import layout
+from amq.core.search.entries import Entry, columns, fetch
+from amq.core.tree import layout, memo
 from amq.errors import AmqError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from amq.core.search.haste import Haste
     from amq.core.search.search import Criteria
     from amq.core.tree.roots import Root
     from amq.message import Message
 
 
-def latest(root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False) -> list[tuple[Root, Entry]]:
+def latest(
+    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, haste: Haste | None = None
+) -> list[tuple[Root, Entry]]:
     """The newest `limit` messages (0 is all), oldest first."""
-    hits = search.search(root, None, criteria, limit, all_sessions=all_sessions)
+    hits = search.search(root, None, criteria, limit, all_sessions=all_sessions, haste=haste)
     return [(hit.root, hit.entry) for hit in reversed(hits)]
 
 
-def changed_at(path: str) -> int:
+def _changed_at(path: str) -> int:
     try:
         return os.lstat(path).st_mtime_ns
     except OSError:
@@ -48,10 +51,10 @@ class Follower:
             for handle in layout.handles(place.path):
                 mailbox_dir = layout.mailbox(place.path, handle)
                 for box in boxes.ALL:
-                    stamp = changed_at(path := f"{mailbox_dir}/{boxes.PATHS[box]}")
+                    stamp = _changed_at(path := f"{mailbox_dir}/{boxes.PATHS[box]}")
                     if box != "held" and self._stamps.get(path) == stamp:
                         continue
-                    self._stamps[path] = stamp if is_settled(stamp, time.time_ns()) else -1
+                    self._stamps[path] = stamp if memo.is_settled(stamp, time.time_ns()) else -1
                     try:
                         names = [name for name, _ in boxes.files(mailbox_dir, box) if name not in self.known]
                     except (AmqError, OSError) as error:
@@ -64,7 +67,7 @@ class Follower:
         for place, handle, box, name in self._unknown():
             if found := fetch(place, handle, box, name, body=False):
                 self.known.add(name)
-                entry = Entry((*columns(found.header), handle, box, name))
+                entry = Entry((*columns(found.header), place.session, handle, box, name))
                 if self._criteria.thread in ("", entry.thread):
                     news += [(place, entry) for entry in self._criteria.pick([entry])]
             else:  # Its writer may not have finished.

@@ -5,16 +5,18 @@ from __future__ import annotations
 from amq import clock, message
 from amq.core.mailbox import boxes, holding
 from amq.core.search import catalog
-from amq.core.search.entries import Entry
 from amq.core.tree import layout
 from amq.errors import AmqError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Sequence
 
     from amq.codec import Json
     from amq.core.mailbox.inbox import Filter, Inbox
+    from amq.core.search.catalog import Files
+    from amq.core.search.haste import Haste
+    from amq.core.search.index import Index
     from amq.core.tree.roots import Root
     from amq.message import Message
 
@@ -50,22 +52,24 @@ def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int 
     return [rows[key] for key in sorted(rows)[offset : offset + limit if limit else None]]
 
 
-def thread(root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = False) -> list[Message]:
+def thread(
+    root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = False, haste: Haste | None = None
+) -> list[Message]:
     """A conversation, from every mailbox of a root. `limit` keeps its end."""
     if not (name := name.strip()):
         raise UsageError("no thread was named; `amq threads` lists them")
     handles = [layout.check_handle(handle, "agent") for handle in agents]
     root.require()
 
-    def load(entries: Iterable[Entry]) -> dict[str, Message]:
+    def load(mail: Index | Files) -> dict[str, Message]:
         found: dict[str, Message] = {}
-        for entry in entries:
+        for entry in mail.entries(name):
             if entry.id not in found and (not handles or entry.handle in handles):
                 copy = entry.load(root, body=body)
                 found |= {copy.id: copy} if copy and copy.thread == name else {}
         return found
 
-    messages = catalog.query(root, load, thread=name, cached=catalog.is_large(root))
+    messages = catalog.query([root], load, haste=haste)
     _add_withdrawn(root, name, handles or layout.handles(root.path), messages)
     return causal_order(messages)[-limit:]
 

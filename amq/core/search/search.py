@@ -6,6 +6,8 @@ import time
 
 from amq import clock, message
 from amq.core.search import catalog
+from amq.core.search.haste import Haste
+from amq.core.search.threads import summed_up
 from amq.core.search.words import Query
 from amq.core.tree import layout
 from amq.errors import Option, UsageError
@@ -15,8 +17,12 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
     from amq.codec import Json
+    from amq.core.search.catalog import Files
     from amq.core.search.entries import Entry
+    from amq.core.search.index import Index
     from amq.core.tree.roots import Root
+
+_FIRST_TRY = 0.7  # Seconds in which the newest mail may already give all the hits that are wanted.
 
 
 def instant_of(since: str | float) -> int:
@@ -53,6 +59,10 @@ class Criteria:
         self.labels = {label.strip() for label in labels} - {""}
         self.earliest = "" if since is None else clock.sortable(clock.stamp(instant_of(since)))
 
+    @property
+    def is_set(self) -> bool:
+        return any(vars(self).values())
+
     def pick(self, entries: Iterable[Entry]) -> Iterable[Entry]:
         for entry in entries:
             if entry.at < self.earliest:
@@ -70,8 +80,12 @@ def places(root: Root, all_sessions: bool) -> list[Root]:
     root.require()
     if not all_sessions:
         return [root]
-    base = type(root)(root.ctx, root.base, root.source, base=root.base)
-    return [base, *map(root.in_session, layout.sessions(root.base))]
+    base, ctx = type(root)(root.ctx, root.base, root.source, base=root.base), root.ctx
+
+    def session(name: str) -> Root:
+        return ctx.recall(f"{root.base}/{name}", "root", lambda: root.in_session(name))
+
+    return [base, *map(session, ctx.sessions(root.base))]
 
 
 class Hit:
@@ -91,69 +105,55 @@ class Hit:
         }
 
 
-def _hits(root: Root, query: Query | None, criteria: Criteria, limit: int) -> dict[str, Hit]:
-    def snippet_of(entry: Entry) -> str | None:
+def _hits(roots: list[Root], query: Query | None, criteria: Criteria, limit: int, haste: Haste | None) -> list[Hit]:
+    by_session, words = {root.session: root for root in roots}, query.expression() if query else ""
+
+    def snippet_of(entry: Entry, root: Root) -> str | None:
         if query is None:
             return ""
         return query.excerpt(copy) if (copy := entry.load(root)) else None
 
-    def use(entries: Iterable[Entry]) -> dict[str, Hit]:
+    def use(mail: Index | Files) -> list[Hit]:
         found: dict[str, Hit] = {}
-        for entry in criteria.pick(entries):
-            if entry.id not in found and (snippet := snippet_of(entry)) is not None:
+        for entry in criteria.pick(mail.entries(criteria.thread, words)):
+            root = by_session.get(entry.session)
+            if root and entry.id not in found and (snippet := snippet_of(entry, root)) is not None:
                 found[entry.id] = Hit(root, entry, snippet)
                 if len(found) == limit:
                     break
-        return found
+        return list(found.values())
 
-    return catalog.query(root, use, thread=criteria.thread, words=query.expression() if query else "")
+    hits = catalog.query(roots, use, haste, words=words)
+    if haste and haste.horizon < (hits[-1].entry.at if hits and len(hits) == limit else criteria.earliest):
+        haste.horizon = ""  # What has not been read yet is too old to matter.
+    return hits
 
 
-def search(root: Root, query: Query | None, criteria: Criteria, limit: int, *, all_sessions: bool = False) -> list[Hit]:
+def search(
+    root: Root,
+    query: Query | None,
+    criteria: Criteria,
+    limit: int,
+    *,
+    all_sessions: bool = False,
+    haste: Haste | None = None,
+) -> list[Hit]:
     """The newest messages that match, up to `limit` (0 is all). Each appears once. Without a query, all match."""
-    found: dict[str, Hit] = {}
-    for place in places(root, all_sessions):
-        found |= _hits(place, query, criteria, limit)
-    return sorted(found.values(), key=lambda hit: (hit.entry.at, hit.entry.id), reverse=True)[: limit or None]
+    roots = places(root, all_sessions)
+    if not haste and (limit or criteria.earliest):
+        hits = _hits(roots, query, criteria, limit, first := Haste(_FIRST_TRY))
+        if first.is_whole:
+            return hits
+    return _hits(roots, query, criteria, limit, haste)
 
 
-class Thread:
-    def __init__(self, last: Entry, session: str) -> None:
-        self.last, self.session = last, session
-        self.ids: set[str] = set()
-        self.people: set[str] = set()
-        self.subject = ""
-
-    def row(self) -> Json:
-        return {
-            "thread": self.last.thread,
-            "subject": self.subject,
-            "participants": sorted(self.people),
-            "messages": len(self.ids),
-            "last_id": self.last.id,
-            **self.last.origin("last_"),
-            "last_created": self.last.created,
-            "session": self.session,
-        }
-
-
-def _threads(root: Root, criteria: Criteria) -> Iterable[Thread]:
-    def use(entries: Iterable[Entry]) -> Iterable[Thread]:
-        found: dict[str, Thread] = {}
-        for entry in criteria.pick(entries):
-            thread = found.get(entry.thread) or found.setdefault(entry.thread, Thread(entry, root.session))
-            if entry.id not in thread.ids:
-                thread.ids.add(entry.id)
-                foreign = entry.author.partition("@")[2] != root.project
-                thread.people.update(entry.to.split(), (entry.author if foreign else entry.sender,))
-                thread.subject = entry.subject or thread.subject  # Newest first, so the earliest one stays.
-        return found.values()
-
-    return catalog.query(root, use, thread=criteria.thread, cached=catalog.is_large(root))
-
-
-def threads(root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False) -> list[Thread]:
+def threads(
+    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, haste: Haste | None = None
+) -> list[Json]:
     """Conversations, the latest to be active first. The figures are of the mail that meets the criteria."""
-    found = [thread for place in places(root, all_sessions) for thread in _threads(place, criteria)]
-    found.sort(key=lambda thread: (thread.last.at, thread.last.id), reverse=True)
-    return found[: limit or None]
+
+    def use(mail: Index | Files) -> list[Json]:
+        found = summed_up(criteria.pick(mail.entries(criteria.thread))) if criteria.is_set else mail.threads(limit)
+        return [thread.row(root.project) for thread in found[: limit or None]]
+
+    return catalog.query(places(root, all_sessions), use, haste=haste)

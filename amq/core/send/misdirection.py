@@ -23,14 +23,17 @@ def advice(route: Route) -> list[str]:
     def is_active(root: str, handle: str) -> bool:
         try:
             mailbox_dir = layout.mailbox(root, handle)
+            if people.is_silent(mailbox_dir, 2 * people.RECENT):
+                return False
             return bool(people.source(mailbox_dir, people.record(mailbox_dir, lambda _: None)))
         except (OSError, AmqError):
             return False
 
     lines = []
     for handle in route.to:
-        elsewhere = [name for name in sessions if is_active(f"{route.delivery}/{name}", handle)]
-        if elsewhere and not is_active(route.delivery, handle):
+        if is_active(route.delivery, handle):
+            continue
+        if elsewhere := [name for name in sessions if is_active(f"{route.delivery}/{name}", handle)]:
             way = ["--root", f"{route.delivery}/{elsewhere[0]}"]
             if "AM_SESSION" in route.source.ctx.env:
                 way.append("--ignore-session-pin")

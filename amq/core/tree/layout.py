@@ -80,9 +80,16 @@ def handles(root: str) -> list[str]:
     return [name for name in subdirectories(f"{root}/agents") if is_name(name)] if fs.is_dir(f"{root}/agents") else []
 
 
+def _is_session(base: str, name: str) -> bool:
+    return name not in RESERVED and name[0] != "." and os.access(f"{base}/{name}/agents", os.F_OK)
+
+
 def sessions(base: str) -> list[str]:
-    names = subdirectories(base)
-    return [n for n in names if n not in RESERVED and n[0] != "." and os.access(f"{base}/{n}/agents", os.F_OK)]
+    return [name for name in subdirectories(base) if _is_session(base, name)]
+
+
+def has_sessions(base: str) -> bool:
+    return any(_is_session(base, name) for name in subdirectories(base))
 
 
 def session_root(base: str, name: str) -> str:

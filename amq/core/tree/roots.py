@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, TypeVar
 
+    from amq.core.tree.vigil import Vigil
+
     T = TypeVar("T")
 
 VARIABLES = ("AM_ME", "AM_ROOT", "AM_BASE_ROOT", "AM_SESSION", "AM_ROOT_ID", "AM_BASE_ROOT_ID", "AMQ_GLOBAL_ROOT")
@@ -84,6 +86,7 @@ class Context:
 
     minds_roster = True
     shows_presence = True
+    vigil: Vigil | None = None
 
     def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
         self.warn = warn
@@ -99,6 +102,13 @@ class Context:
     def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
         """Pass long work through, item by item. A front end may show its progress."""
         return items
+
+    def sessions(self, base: str) -> list[str]:
+        return self.vigil.sessions() if self.vigil and self.vigil.base == base else layout.sessions(base)
+
+    def recall(self, root: str, key: str, work_out: Callable[[], T], *, lasting: bool = False) -> T:
+        """What `work_out` says of a root. A vigil keeps that while the root is unchanged or, if `lasting`, for good."""
+        return self.vigil.recall(root, key, work_out, lasting=lasting) if self.vigil else work_out()
 
     def at(self, cwd: str) -> Context:
         """The same caller in a directory, with nothing remembered."""

@@ -29,6 +29,17 @@ def store_of(call: Call, given: str | None) -> Store:
     return Store(call.path(given)) if given else Store.of(call.queue())
 
 
+def sign_pending(call: Call, given_store: str | None = None) -> None:
+    """Before the queue's chain is looked at. One who may only read it is told what it lacks."""
+    from amq.layers.audit import pending
+
+    try:
+        if not given_store:
+            pending.sign(store_of(call, None))
+    except AmqError as error:
+        output.warn(f"tool calls wait to be signed: {error}")
+
+
 def show(call: Call, result: Json, *lines: str) -> None:
     for warning in result.get("warnings", ()):
         call.hint(f"amq: warning: {warning}")
@@ -140,15 +151,18 @@ def record(
 
 
 @command(ours=True)
-def seal(call: Call, *, session_id: str | None = None) -> None:
-    """Append a receipt for each message, delivery, dead letter, decision and effect that the chain lacks.
+def seal(call: Call, *, recheck: bool = False, session_id: str | None = None) -> None:
+    """Append a receipt for each message, delivery, dead letter, decision, effect and tool call that the chain lacks.
+
+    Flags:
+        recheck: Also look for edits to sealed mail that is more than two days old.
 
     Example:
         amq audit seal
     """
     from amq.layers.audit import seal
 
-    done = seal.seal(_emitter(call, session_id), call.ctx.track)
+    done = seal.seal(_emitter(call, session_id), call.ctx.track, recheck=recheck)
     show(call, done, f"Sealed {text.count(done['sealed'], 'event')}; the chain has {done['head']['sequence']:,}")
 
 
@@ -231,6 +245,7 @@ def checkpoint(call: Call, *, out: Name | None = None) -> None:
     """
     if out and not os.path.isdir(folder := os.path.dirname(call.path(out))):
         raise UsageError(f"the folder {folder} does not exist; create it, or choose another --out")
+    sign_pending(call)
     witness = _emitter(call, None)._send({"op": "checkpoint"})
     witness.pop("schema_version", None)
     if out:

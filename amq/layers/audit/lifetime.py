@@ -8,11 +8,13 @@ from contextlib import ExitStack, contextmanager
 
 import amq
 from amq import layer
-from amq.layers.audit import chain, events
+from amq.layers.audit import chain, events, pending
 from amq.layers.audit.frames import Json
 from amq.layers.audit.store import NAME, Store
 
-_OWNS = [f"extensions/{NAME}/{name}" for name in ("config.json", "lock", "seen", ".gitignore", "keys", "chains")]
+_OWNS = [
+    f"extensions/{NAME}/{name}" for name in ("config.json", "lock", "seen", "pending", ".gitignore", "keys", "chains")
+]
 _NOBODY = "did:user:unknown"
 
 
@@ -33,6 +35,7 @@ def own_chain(store: Store) -> Iterator[chain.Writer]:
         if store.required_config()["mode"] == "signer":
             held.enter_context(without_signer(store))
         with store.locked(), chain.writer(store) as writer:
+            pending.sign_with(store, writer)
             yield writer
 
 
@@ -52,6 +55,7 @@ def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) ->
         if old and anew and old["mode"] != "socket":
             try:
                 with chain.writer(store) as writer:
+                    pending.sign_with(store, writer)
                     writer.close(session_id)
             except (amq.AmqError, OSError) as error:
                 if getattr(error, "code", "") != "chain_closed":

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import amq
 from amq import layer, layers
@@ -25,6 +25,7 @@ _KINDS = {
     "dlq": "dlq",
 }
 _MAX_FILE = 11 << 20
+_OLD = timedelta(days=2)
 MARK = 8
 
 
@@ -79,42 +80,53 @@ def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json 
     return _event(f"message.{kind}", session, handle, id, header["created"], facts, thread=_short(header["thread"]))
 
 
-class Scan:
-    """`seen` has a mark for each file that an earlier pass dealt with, so that only new ones are read."""
+def _mark(*facts: object) -> bytes:
+    return hashlib.blake2b(repr(facts).encode(), digest_size=MARK).digest()
 
-    def __init__(self, queue: layer.Queue, seen: set[bytes]) -> None:
+
+class Scan:
+    """For each file that an earlier pass dealt with, `seen` has a mark of its name, and one of its state.
+
+    Only what is new or has changed is read. Old mail is taken to be unchanged, unless `recheck` is set.
+    """
+
+    def __init__(self, queue: layer.Queue, seen: dict[bytes, bytes], *, recheck: bool = False) -> None:
         self._base, self._seen = queue.sibling(""), seen
-        self.marks: set[bytes] = set()
+        self._old = "" if recheck else (datetime.now(UTC) - _OLD).date().isoformat()
+        self.marks: dict[bytes, bytes] = {}
         self.warnings: list[str] = []
 
-    def _new(self, *identity: object) -> bytes | None:
-        mark = hashlib.blake2b(repr(identity).encode(), digest_size=MARK).digest()
-        self.marks.add(mark)
-        return None if mark in self._seen else mark
+    def _is_new(self, mark: bytes, state: bytes = bytes(MARK)) -> bool:
+        self.marks[mark] = state
+        return self._seen.get(mark) != state
+
+    def _has_changed(self, mark: bytes, kind: str, name: str, path: str) -> bool:
+        if kind in ("drained", "dlq"):
+            return self._is_new(mark)
+        if mark in self._seen and name < self._old and name[23:28] == "Z_pid":  # A generated id begins with its date.
+            return self._is_new(mark, self._seen[mark])
+        info = os.lstat(path)  # A message may be edited where it lies. No edit can keep its ctime.
+        return self._is_new(mark, _mark(info.st_ctime_ns, info.st_size))
 
     def _box(self, queue: layer.Queue, handle: str, box: str) -> Iterator[Json]:
         kind = _KINDS[box]
         for name, path in queue.files(handle, box):
-            mark = None
+            mark = _mark(queue.session, handle, kind, name)
             try:
-                # A message may be edited where it lies. No edit can keep its ctime.
-                info = None if kind in ("drained", "dlq") else os.lstat(path)
-                if not (
-                    mark := self._new(queue.session, handle, kind, name, info and (info.st_ctime_ns, info.st_size))
-                ):
+                if not self._has_changed(mark, kind, name, path):
                     continue
                 with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                     data = file.read(min(_MAX_FILE, os.fstat(file.fileno()).st_size))
                 if event := _read(kind, queue.session, handle, name, data):
                     yield event
             except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-                self.marks.discard(mark or b"")
+                self.marks.pop(mark, None)
                 if not isinstance(error, FileNotFoundError):
                     self.warnings.append(f"{path} was not sealed: {getattr(error, 'strerror', 'it is damaged')}")
 
     def _of_a_layer(self, events_of: Callable[[layer.Queue, Callable[[str], None]], Iterator[Json]]) -> Iterator[Json]:
         for told in events_of(self._base, self.warnings.append):
-            if self._new(told["type"].partition(".")[0], told["id"]):
+            if self._is_new(_mark(told["type"].partition(".")[0], told["id"])):
                 from amq.layers.audit import events
 
                 handle, _, session = told["writer"].partition("@")

@@ -16,7 +16,7 @@ def start_recording(queue: Queue) -> None:
 def before_archive(queue: Queue, track: Any) -> None:
     """An open chain must have every event before the files that show it go."""
     try:
-        seal.seal(emitter.Emitter(queue), track)
+        seal.seal(emitter.Emitter(queue), track, recheck=True)
     except amq.AmqError as error:
         if error.code != "chain_closed":
             problem = f"nothing was archived, since the audit chain lacks events: {error}"

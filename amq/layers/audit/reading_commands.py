@@ -48,6 +48,7 @@ def list_(
 
     wanted = {"session_id": session_id, "queue_session": session, "agent": agent, "type": type}
     earliest = clock.sortable(clock.stamp(instant_of(since)))[:23] if since else ""
+    commands.sign_pending(call, store)
     directory = commands.store_of(call, store).chain(chain)
     found = browse.listing(directory, {key: value for key, value in wanted.items() if value}, earliest, limit)
     if call.json:
@@ -77,6 +78,7 @@ def show(call: Call, sequence: Count, *, chain: Name | None = None, store: Name 
     """
     from amq.layers.audit import browse
 
+    commands.sign_pending(call, store)
     receipt = browse.show(commands.store_of(call, store).chain(chain), sequence)
     output.write_json({"schema_version": 1, "receipt": receipt} if call.json else receipt)
 
@@ -158,6 +160,7 @@ def export(
 
     if not out or format not in ("jsonl", "sqlite"):
         raise UsageError("export needs --out PATH, and --format is jsonl or sqlite")
+    commands.sign_pending(call, store)
     directory = commands.store_of(call, store).chain(chain)
     count = browse.export(directory, call.path(out), format, session_id or None, call.ctx.track)
     warnings = ["this is an excerpt: it has gaps, and will not verify as a chain"] if session_id else []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from amq import layer
-from amq.layers.audit import observe
+from amq.layers.audit import observe, pending
 from amq.layers.audit.emitter import Emitter
 from amq.layers.audit.frames import Json
 from amq.layers.audit.store import Store
@@ -18,13 +18,14 @@ _ORDER: tuple[str, ...] = ("message.sent", "message.delivered", "message.drained
 _ORDER += ("message.forwarded", "decision.recorded", "effect.result")
 
 
-def _seen(store: Store, head: Json) -> set[bytes]:
+def _seen(store: Store, head: Json) -> dict[bytes, bytes]:
     """The marks of earlier passes, if this chain still has all that they appended. It is only a cache."""
     about, _, marks = (layer.read_file(f"{store.directory}/seen", 1 << 32) or b"").partition(b"\n")
-    chain_id, _, length = about.decode(errors="replace").partition(" ")
+    chain_id, _, length = about.decode(errors="replace").partition(" pairs ")
     if chain_id != head["chain_id"] or not length.isdecimal() or int(length) > head["sequence"]:
-        return set()
-    return {marks[at : at + observe.MARK] for at in range(0, len(marks), observe.MARK)}
+        return {}
+    size = observe.MARK
+    return {marks[at : at + size]: marks[at + size : at + 2 * size] for at in range(0, len(marks), 2 * size)}
 
 
 def _batches(events: Iterable[Json]) -> Iterator[list[Json]]:
@@ -40,18 +41,18 @@ def _batches(events: Iterable[Json]) -> Iterator[list[Json]]:
         yield batch
 
 
-def seal(emitter: Emitter, track: Track = lambda items, *_: items) -> Json:
+def seal(emitter: Emitter, track: Track = lambda items, *_: items, *, recheck: bool = False) -> Json:
     """Each event goes in once, however often and however many seal: the chain itself is asked, under its lock."""
-    head = emitter._send({"op": "head"})
-    scan = observe.Scan(emitter._queue, seen := _seen(emitter._store, head))
+    tool_calls, head = pending.sign(emitter._store), emitter._send({"op": "head"})
+    scan = observe.Scan(emitter._queue, seen := _seen(emitter._store, head), recheck=recheck)
     found = sorted(scan.events(), key=lambda event: (event["time"], _ORDER.index(event["type"]), event["id"]))
-    by_type: Counter[str] = Counter()
+    by_type = Counter({"tool_call": tool_calls} if tool_calls else {})
     for batch in track(_batches(found), "Sealing", len(found), len):
         head = emitter._send({"channel": "seal", "events": batch})
         by_type.update(head["types"])
     if scan.marks != seen:
-        about = f"{head['chain_id']} {head['sequence']}\n".encode()
-        layer.write_file(f"{emitter._store.directory}/seen", about + b"".join(scan.marks))
+        about = f"{head['chain_id']} pairs {head['sequence']}\n".encode()
+        layer.write_file(f"{emitter._store.directory}/seen", about + b"".join(map(b"".join, scan.marks.items())))
     head = {key: head[key] for key in ("chain_id", "sequence", "hash")}
     return {"sealed": by_type.total(), "by_type": dict(by_type), "head": head, "warnings": scan.warnings}
 
@@ -61,4 +62,5 @@ def count_unsealed(queue: layer.Queue, directory: str, head: Json) -> int:
 
     found = list(observe.Scan(queue, _seen(Store.of(queue), head)).events())
     with index.opened(directory) as lines:
-        return len(chain.unsealed(lines, events.from_frame({"channel": "seal", "session_id": "-", "events": found})))
+        lacking = chain.unsealed(lines, events.from_frame({"channel": "seal", "session_id": "-", "events": found}))
+    return len(lacking) + pending.count(Store.of(queue))

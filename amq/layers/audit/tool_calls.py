@@ -1,37 +1,102 @@
-"""Record an agent host's tool call, as digests only."""
+"""Note an agent host's tool call, as digests only, for `pending` to sign later.
+
+This runs after every tool call, so it loads neither the SDK nor the library unless it must.
+"""
 
 from __future__ import annotations
 
 import hashlib
-import json
-from typing import Any
+import os
 
-import amq
-from amq import layer
-from amq.layers.audit.emitter import Emitter
-from amq.layers.audit.frames import Json
+from amq import clock, codec, fs
+from amq.errors import UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from amq.codec import Json
+    from amq.layer import Queue
 
 _TYPES = {
     "system.command.execute": ("Bash", "Shell", "shell", "run_shell_command"),
     "filesystem.file.read": ("Read", "read_file"),
     "filesystem.file.modify": ("Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "write_file", "replace"),
 }
+_NAMES = {"tool_input": "input", "tool_response": "output", "tool_output": "output"}
 
 
-def _stand_in(value: Any) -> Json:
+def _canonical(value: object, depth: int = 0) -> str:
+    """As RFC 8785 has it. Raises ValueError where that takes more than sorting ASCII keys."""
+    if isinstance(value, str):
+        return codec.quote(value)
+    if isinstance(value, list) and depth < 50:
+        return f"[{','.join(_canonical(item, depth + 1) for item in value)}]"
+    if isinstance(value, dict) and depth < 50 and "".join(value).isascii():
+        return "{" + ",".join(f"{codec.quote(key)}:{_canonical(value[key], depth + 1)}" for key in sorted(value)) + "}"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, int | float) and 1e-4 <= abs(value or 1) < 2**53:
+        return repr(value or 0).removesuffix(".0")
+    raise ValueError
+
+
+def _stand_in(value: object) -> Json:
+    """For what is too large for a frame, or has no canonical form. The call must not go unrecorded for that."""
+    import json
+
     return {"sha256": hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()}
 
 
-def record(queue: layer.Queue, me: str, event: Json) -> None:
-    tool, session_id = str(event.get("tool_name", ""))[:200], event.get("session_id") or event.get("conversation_id")
-    emitter = Emitter(queue, me, session_id=session_id if isinstance(session_id, str) else None)
-    kind = next((kind for kind, tools in _TYPES.items() if tool in tools), "unknown")
-    about = {"resource": tool, "idempotency_key": str(event.get("tool_use_id", ""))[:200]}
-    about["status"] = "failure" if str(event.get("hook_event_name")).endswith("Failure") else "success"
-    names = {"tool_input": "input", "tool_response": "output", "tool_output": "output"}
-    data = {name: event[key] for key, name in names.items() if key in event}
+def digest_of(value: object) -> str:
     try:
-        emitter.record(kind, **about, **data)
-    except amq.UsageError:
-        # Too large for a frame, or without a canonical form. The call must not go unrecorded for that.
-        emitter.record(kind, **about, **{name: _stand_in(value) for name, value in data.items()})
+        return f"sha256:{hashlib.sha256(_canonical(value).encode()).hexdigest()}"
+    except ValueError:
+        from amq.layers.audit import events
+
+    try:
+        return events.digest_of(value)
+    except UsageError:
+        return events.digest_of(_stand_in(value))
+
+
+def _signs_locally(directory: str) -> bool:
+    try:
+        config = codec.loads(fs.read(f"{directory}/config.json", 1 << 20))
+    except (OSError, ValueError):
+        return False
+    return isinstance(config, dict) and (config.get("version"), config.get("mode")) == (1, "local")
+
+
+def _submit(queue: Queue, me: str, session_id: str | None, about: Json, data: Json) -> None:
+    """A signer gets it at once, since what waits in the queue is within the agents' reach."""
+    from amq.layers.audit.emitter import Emitter
+
+    emitter = Emitter(queue, me, session_id=session_id)
+    try:
+        emitter.record(**about, **data)
+    except UsageError:
+        data = {name: _stand_in(value) for name, value in data.items()}
+        emitter.record(**about, **data)
+
+
+def record(base: str, session: str, me: str, event: Json, queue: Callable[[], Queue]) -> None:
+    tool, given = str(event.get("tool_name", ""))[:200], event.get("session_id") or event.get("conversation_id")
+    session_id = given[:200] if isinstance(given, str) else None
+    about = {"type": next((kind for kind, tools in _TYPES.items() if tool in tools), "unknown"), "resource": tool}
+    about["idempotency_key"] = str(event.get("tool_use_id", ""))[:200]
+    about["status"] = "failure" if str(event.get("hook_event_name")).endswith("Failure") else "success"
+    data = {name: event[key] for key, name in _NAMES.items() if key in event}
+    if not _signs_locally(directory := f"{base}/extensions/audit"):
+        return _submit(queue(), me, session_id, about, data)
+    if not session_id:
+        from amq.layers.audit import emitter
+
+        session_id = emitter.session_id()
+    frame = {"v": 1, "ts_emit": clock.stamp(), "session_id": session_id, "channel": "sdk"}
+    frame |= {"agent_id": me, "queue_session": session} | about
+    line = codec.dumps({"frame": frame} | {name: digest_of(value) for name, value in data.items()}, indent=False)
+    if not os.path.isdir(pending := f"{directory}/pending"):
+        fs.make_dirs(pending)
+    with fs.Lock(pending):
+        fs.append(f"{pending}/new", b"\n" + line, None)  # The newline first, since a crash may have left half a line.

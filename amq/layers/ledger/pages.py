@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from amq.layer import Queue
-from amq.layers.ledger import claims, decisions
+from amq.layers.ledger import claims
+from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import Store
 
@@ -14,11 +15,11 @@ def _in_force(queue: Queue) -> Json:
     if not os.path.lexists(f"{queue.base}/extensions/ledger/manifest.json"):
         return {}
     store = Store(queue)
-    history, held = decisions.read(store), claims.listing(store)
+    decided, held = InForce(store), claims.listing(store)
     return {
-        "decisions": history.select(limit=200),
+        "decisions": decided.newest(50),
         "claims": held["claims"],
-        "warnings": [warning["message"] for warning in (*history.warnings, *held["warnings"])],
+        "warnings": [warning["message"] for warning in (*decided.warnings, *held["warnings"])],
     }
 
 

@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 import amq
-from amq.layers.ledger import claims, decisions, rules
-from amq.layers.ledger.history import History
+from amq.layers.ledger import claims, rules
+from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import Store
 
@@ -79,30 +79,30 @@ def _in_short(decision: Json, width: int) -> str:
     return f"{decision['id'][:8]}{place}: {quoted(decision['statement'])}{why}"
 
 
-def _read(store: Store) -> tuple[History, list[Json], list[str]]:
+def _read(store: Store) -> tuple[InForce | None, list[Json], list[str]]:
     """Decisions, live claims, and a line if there is damage. A half that cannot be read does not hide the other."""
     held: list[Json] = []
     try:
-        history = decisions.read(store)
+        unread = (decided := InForce(store)).warnings
     except amq.AmqError as error:
-        history = History({}, [{"message": str(error)}])
+        decided, unread = None, [{"message": str(error)}]
     try:
         held, warnings = claims.live(store)
     except amq.AmqError as error:
         warnings = [{"message": str(error)}]
-    problems = [warning["message"][:300] for warning in (*history.warnings, *warnings)]
+    problems = [warning["message"][:300] for warning in (*unread, *warnings)]
     some = "; ".join(problems[:2])
     if len(problems) > 2:
         some += f"; and {len(problems) - 2} more"
     damage = f"Part of the ledger cannot be read, so a decision, its reversal or a claim may be missing: {some}."
-    return history, held, [damage] if problems else []
+    return decided, held, [damage] if problems else []
 
 
 def brief(store: Store) -> list[str]:
-    history, live, damage = _read(store)
+    decided, live, damage = _read(store)
     mine = [claim for claim in live if claim["holder"] == store.writer]
     held = ", ".join(f"{claim['resource'][:80]} ({claim['expires_in_seconds'] // 60}m left)" for claim in mine[:8])
-    newest = "; ".join(_in_short(decision, 80) for decision in history.select(limit=3))
+    newest = "; ".join(_in_short(decision, 80) for decision in decided.newest(3)) if decided else ""
     said = [f"Your claims ({len(mine)}): {held}."] if mine else []
     if newest:
         said.append(f"Newest decisions in force (`amq decisions --about PATH` has those for a file): {newest}.")
@@ -113,12 +113,12 @@ def before_edit(store: Store, paths: Sequence[str]) -> dict[str, str]:
     """What someone who edits these files should know, each under a key that stays the same while it does."""
     if not (wanted := store.exactly(paths)):
         return {}
-    history, live, damage = _read(store)
+    decided, live, damage = _read(store)
     notes = {
         f"claim {claim['holder']} {claim['resource']} {claim['claimed_at']}": f"Claimed: {claims.describe(claim)}"
         for claim in claims.conflicts(store, live, wanted)[:5]
     }
-    found = {decision["id"]: decision for resource in wanted for decision in history.select([resource], limit=6)}
+    found = {one["id"]: one for resource in wanted for one in decided.about(resource, 6)} if decided else {}
     for decision in list(found.values())[:5]:
         change = f"`amq decide STATEMENT --supersedes {decision['id'][:8]}` changes it"
         notes[decision["id"]] = (
