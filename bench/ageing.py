@@ -193,11 +193,15 @@ def run(scratch: Path, program: Path) -> None:
     with tree.ui() as server:
         server.catch_up()
         _show_figure("CPU of an idle `ui`", server.idle_share(60), 0.01, "{:.2%}".format)
-    tree.forget()
-    with tree.ui() as server:
-        _show_figure("first page of `ui`, no cache", server.load(""), 2)
-    tree.forget()
-    _show_figure("first `search` for a common word", tree.amq("search", corpus.COMMON, "--all-sessions"), 2)
-    tree.forget()
-    whole = tree.amq("search", corpus.NEEDLE, "--all-sessions", "--limit", "0")
-    _show_figure("the whole search cache, from nothing", whole, 13)
+
+    def first_page() -> float:
+        with tree.ui() as server:
+            return server.load("")
+
+    search = ("search", "--all-sessions")
+    for what, job, target in (
+        ("first page of `ui`, no cache", first_page, 2),
+        ("first `search` for a common word", lambda: tree.amq(*search, corpus.COMMON), 2),
+        ("the whole search cache, from nothing", lambda: tree.amq(*search, corpus.NEEDLE, "--limit", "0"), 13),
+    ):
+        _show_figure(what, statistics.median(tree.forget() or job() for _ in range(3)), target)

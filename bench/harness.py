@@ -12,14 +12,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
+Job = Callable[[], float]
 
 
-def install(scratch: Path) -> Path:
+def install(scratch: Path, *others: str) -> Path:
     """Install amq as a user would, with no editable hook and no test tools. Returns the `bin` directory."""
     venv = scratch / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip = [sys.executable, "-m", "pip", "--python", str(venv / "bin/python")]
-    subprocess.run([*pip, "install", "-qq", f"{PROJECT}[audit,web]"], check=True)
+    subprocess.run([*pip, "install", "-qq", f"{PROJECT}[audit,web]", *others], check=True)
     return venv / "bin"
 
 
@@ -42,7 +43,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
-def medians(jobs: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+def medians(jobs: dict[str, Job], rounds: int) -> dict[str, float]:
     """Each job in turn, round after round, so that the machine's moods hit all alike. One round warms up."""
     samples = [{name: job() for name, job in jobs.items()} for _ in range(rounds + 1)][1:]
     return {name: statistics.median(sample[name] for sample in samples) for name in jobs}

@@ -1,4 +1,4 @@
-"""Time amq beside bare loops, `mailbox.Maildir` and grep, and optionally beside another `amq` program.
+"""Time amq beside bare loops, `mailbox.Maildir` and grep, and optionally beside another `amq` program or hcom.
 
 Every figure is a median of interleaved runs in one clean install. A ratio is amq's time over the reference's.
 """
@@ -7,24 +7,25 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import contextlib
 import itertools
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
+import ageing
 import corpus
+import crowds
 import harness
+import hcom
 import latency
-from harness import duration
+from harness import Job, duration
 
-Job = Callable[[], float]
 FLOORS = Path(__file__).with_name("floors.py")
 SEND = ("send", "--me", "alice", "--to", "bob", "--body", "Ready for review")
 WORKER = ("worker", "--me", "bob", "--once", "--json", "--", "cat")
@@ -102,6 +103,23 @@ class Bench:
         event.write_text('{"hook_event_name": "Stop", "session_id": "s"}')
         times = harness.medians({name: jobs[name] for name in ("python -c pass", "`hook`")}, rounds)
         self.compare("`hook` at the end of a turn", 300, times, "`hook`", "python -c pass")
+
+    def audited_hook(self) -> None:
+        root = self.queue("audited")
+        self.amq(root, "audit", "init")
+        call = {"tool_name": "Read", "tool_input": {"file_path": "a.py"}, "tool_response": {"text": "line\n" * 2000}}
+        (event := self.scratch / "call").write_text(
+            json.dumps(call | {"hook_event_name": "PostToolUse", "session_id": "s"})
+        )
+        hook = [self.bin / "amq", "hook", "claude", "--me", "bob"]
+        jobs: dict[str, Job] = {"audit": lambda: harness.run([*hook, "--audit"], root.parent, event)}
+        jobs["`hook`"] = lambda: harness.run(hook, root.parent, event)
+        self.compare("`hook --audit`", 0, harness.medians(jobs, 100), *jobs, 1.3)
+        assert len((root / "extensions/audit/pending/new").read_bytes().split(b'"frame"')) == 102
+
+    def crowds(self) -> None:
+        for job, times in crowds.times(self.scratch, self.bin / "amq").items():
+            self.compare(job, 0, times, *times)
 
     def send_loop(self) -> None:
         roots = {name: self.queue(f"loop-{name}") for name in ("amq", "floor")}
@@ -256,27 +274,6 @@ class Bench:
         jobs: dict[str, Job] = {"take": lambda: take(many, size), "a tenth as many": lambda: take(few, size // 10)}
         self.compare("`recv` and `ack`, one by one", size, harness.medians(jobs, rounds), "take", "a tenth as many", 12)
 
-    def first_page(self, few: int, many: int) -> None:
-        def load(url: str) -> float:
-            start = time.perf_counter()
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
-                assert page.read().count(b'class="subject"') == 50
-            return time.perf_counter() - start
-
-        with contextlib.ExitStack() as stack:
-            jobs: dict[str, Job] = {}
-            for size in (many, few):
-                home = self.queue(f"ui-{size}", size).parent
-                argv, env = [self.bin / "amq", "ui", "--no-open"], harness.environment(home)
-                server = stack.enter_context(subprocess.Popen(argv, cwd=home, env=env, stdout=subprocess.PIPE))
-                stack.callback(server.terminate)
-                url = server.stdout.readline().decode().strip()
-                jobs[f"with {size:,}"] = lambda url=url: load(url)
-            time.sleep(2)
-            cold = {name: job() for name, job in jobs.items()}
-            self.compare("first page of `ui`, warm", many, harness.medians(jobs, 21), *jobs, 2)
-            self.compare("first page of `ui`, no cache", many, cold, *jobs)
-
     def beside_history(self, size: int) -> None:
         roots = {"full": self.queue(f"history-{size}", size, "cur"), "empty mailbox": self.queue(f"fresh-{size}")}
         jobs: dict[str, Job] = {}
@@ -290,31 +287,36 @@ class Bench:
 
 
 def main() -> None:
-    parts = ("startup", "send", "worker", "waiting", "ledger", "audit", "reading", "draining", "history", "ui")
+    parts = ("startup", "send", "worker", "waiting", "crowds", "ledger", "audit")
+    parts += ("reading", "draining", "history", "year")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=shutil.which, metavar="PATH", help="another amq program, such as Go AMQ")
+    parser.add_argument("--peer", metavar="PATH", help="another amq program, such as Go AMQ; or hcom, for its table")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
-    if options.peer is None and "--peer" in sys.argv:
+    if options.peer not in (None, "hcom") and not shutil.which(options.peer):
         parser.error("--peer is not a program")
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
+        print(f"{harness.machine()}\n", flush=True)
+        if options.peer == "hcom":
+            bin_dir = harness.install(scratch, f"hcom=={hcom.VERSION}")
+            isolated = harness.PROJECT / "tests/real_hosts/isolated"
+            sys.exit(subprocess.call([isolated, sys.executable, hcom.__file__, bin_dir, scratch]))
         bin_dir = harness.install(scratch)
-        print(f"{harness.machine()}\n")
-        bench = Bench(scratch, bin_dir, options.peer and os.path.abspath(options.peer))
+        bench = Bench(scratch, bin_dir, options.peer and os.path.abspath(shutil.which(options.peer)))
         for part, job in (
             ("startup", lambda: bench.startup(100)),
+            ("startup", bench.audited_hook),
             ("send", bench.send_loop),
             ("worker", lambda: bench.worker(1000)),
             ("waiting", bench.waiting),
+            ("crowds", bench.crowds),
             ("ledger", bench.ledger),
             ("audit", lambda: bench.audit(max(options.sizes))),
         ):
             if part in options.only:
                 job()
-        if "ui" in options.only:
-            bench.first_page(min(options.sizes), max(options.sizes))
         roots: dict[int, Path] = {}
         for size in options.sizes:
             rounds = 9 if size <= 10_000 else 3
@@ -330,6 +332,9 @@ def main() -> None:
                     bench.one_by_one(root, roots[size // 10], size, 5)
             if "history" in options.only:
                 bench.beside_history(size)
+        if "year" in options.only:
+            print()
+            ageing.run(scratch, bin_dir / "amq")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """`amq ui`, in a real browser."""
 
 import http.client
+import urllib.request
 from urllib.parse import urlsplit
 
+import browser
 import pytest
 from browser import press
 from playwright.sync_api import expect
@@ -178,3 +180,23 @@ def test_only_whole_text_files_of_a_bearable_size_are_previewed(app):
     shown = [(len(one.text), one.is_cut, "altered" in one.problem) for one in letter.previews]
     assert shown == [(5, False, False), (100_000, True, False), (0, False, False), (0, False, False), (0, False, True)]
     assert letter.recipients[0].words == "withdrawn"
+
+
+@pytest.mark.slow
+def test_a_page_says_so_while_it_lacks_older_mail(app, home, chromium):
+    for n in range(3100):
+        created = f"2026-01-01T{n // 3600:02}:{n // 60 % 60:02}:{n % 60:02}.000Z"
+        app.put(f"{created.replace(':', '-')}_pid1_{n:08x}", box="inbox/cur", created=created, subject=f"Number {n}")
+    (home / "sitecustomize.py").write_text("from amq.web import pages; pages._FIRST_SLICE = pages._SLICE = 0")
+    app.env["PYTHONPATH"] = str(home)
+    server = browser.Server(app)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(server.url) as response:
+        first = response.read().decode()
+    assert "Still catching up" in first and "Number 3099" in first
+    (home / "sitecustomize.py").write_text("from amq.web import pages; pages._SLICE = 0.5")
+    server.stop(), server.start()
+    with browser.tab(chromium, server) as page:
+        page.visit("/threads")
+        expect(page.locator("#threads")).to_contain_text("3100 messages")
+        expect(page.locator("#catching-up")).to_have_count(0)
+    server.stop()

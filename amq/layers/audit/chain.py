@@ -82,6 +82,8 @@ class Writer:
     def append(self, wanted: Sequence[Event], ending: Json | None = None) -> list[Event]:
         """Sign and sync. An observed event that the chain already has is left out."""
         self.require_open()
+        if self.last.link["sequence"] > self._lines.length:  # Or this writer's own lines would pass for a torn end.
+            self._lines.catch_up()
         if not (new := unsealed(self._lines, wanted)):
             return new
         key, lines = self._private(), []

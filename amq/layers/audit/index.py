@@ -60,8 +60,16 @@ class Index:
             last = None
         self.length: int = last[0] if last else 0
         self.end: int = last[1] + last[2] if last else 0
-        db.executemany(f"INSERT INTO lines VALUES (?{', ?' * 11})", self._new_rows())
-        db.execute("COMMIT")
+        self._add_new_lines()
+
+    def _add_new_lines(self) -> None:
+        self._db.executemany(f"INSERT OR REPLACE INTO lines VALUES (?{', ?' * 11})", self._new_rows())
+        self._db.execute("COMMIT")
+
+    def catch_up(self) -> None:
+        """With what has been appended since it was opened."""
+        self._db.execute("BEGIN IMMEDIATE")
+        self._add_new_lines()
 
     def _new_rows(self) -> Iterator[tuple[object, ...]]:
         with open(self._chain, "rb", closefd=False) as file:

@@ -29,6 +29,7 @@ _NAMES = {"tool_input": "input", "tool_response": "output", "tool_output": "outp
 def _canonical(value: object, depth: int = 0) -> str:
     """As RFC 8785 has it. Raises ValueError where that takes more than sorting ASCII keys."""
     if isinstance(value, str):
+        value.encode()  # Half a character fails here, where `quote` would replace it.
         return codec.quote(value)
     if isinstance(value, list) and depth < 50:
         return f"[{','.join(_canonical(item, depth + 1) for item in value)}]"

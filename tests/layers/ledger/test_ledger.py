@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import sys
+import time
 
 import pytest
 from support import bound_by_modes
@@ -12,7 +13,9 @@ from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 
 import amq
 from amq import layer
-from amq.layers.ledger import claims, decisions, rules
+from amq.core.tree import memo
+from amq.layers.ledger import Ledger, claims, decisions, rules
+from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.store import Store
 
 GIT = "git -c user.name=t -c user.email=t@example.invalid"
@@ -446,3 +449,28 @@ def test_under_faults(app, monkeypatch, record_property, case):
     rig = Rig(case, app, monkeypatch)
     errors(rig, record_property)
     assert rig.survive_power_cuts() >= 2
+
+
+def test_what_hooks_remember_of_the_decisions_follows_their_files(app, monkeypatch):
+    monkeypatch.setattr(memo, "_WORTH_KEEPING", -1)
+    ledger, store = Ledger("ann", app.root), Store(layer.Queue(app.root))
+    made = [ledger.decide(f"Number {n}", about=("src", "src/a.py", "src/ab.py", None)[n % 4]) for n in range(60)]
+    file, wanted = app.root / "extensions/ledger/decisions/ann.jsonl", {"scope": "path", "resource": "src/a.py"}
+
+    def check():
+        time.sleep(0.06)
+        history = decisions.read(store)
+        InForce(store)
+        with monkeypatch.context() as patch:
+            patch.setattr(decisions, "read", None)
+            kept = InForce(store)
+        assert (kept.newest(99), kept.about(wanted, 99)) == (history.select(), history.select([wanted]))
+        return len(kept.about(wanted, 99)), len(kept.warnings)
+
+    assert check() == (30, 0)
+    Ledger("bob", app.root).decide("Not so", supersedes=[made[0]["id"], made[1]["id"]])
+    assert check() == (29, 0)
+    file.write_bytes(file.read_bytes().replace(b'{"v"', b'["v"', 5))
+    assert check() == (28, 5)
+    file.unlink()
+    assert check() == (1, 0)
