@@ -173,16 +173,17 @@ def _show_figure(what: str, value: float, target: float, wording: Callable[[floa
 
 def _compare(trees: dict[str, Tree]) -> None:
     print("| Call | First day | A tenth | A year | Target |\n|---|---|---|---|---|")
-    _show(interleaved({name: tree.turn for name, tree in trees.items()}, 40), 1.3)
-    _show(interleaved({name: tree.views for name, tree in trees.items()}, 15), 3)
+    _show(interleaved({name: tree.views for name, tree in trees.items()}, 31), 3)
     with contextlib.ExitStack() as stack:
         servers = {name: stack.enter_context(tree.ui()) for name, tree in trees.items()}
         for server in servers.values():
             server.catch_up()
-        _show(interleaved({name: server.pages for name, server in servers.items()}, 21), 3)
-    _show(interleaved({name: tree.backlog(int(20_000 * SHARES[name])) for name, tree in trees.items()}, 21), 3)
+        _show(interleaved({name: server.pages for name, server in servers.items()}, 31), 3)
+    _show(interleaved({name: tree.backlog(int(20_000 * SHARES[name])) for name, tree in trees.items()}, 31), 3)
     for tree in trees.values():
         shutil.rmtree(tree.root / "backlog")
+    # Last, since it leaves the first day's tree with hundreds of messages, which would flatter the other ratios.
+    _show(interleaved({name: tree.turn for name, tree in trees.items()}, 61), 1.3)
 
 
 def run(scratch: Path, program: Path) -> None:

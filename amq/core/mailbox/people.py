@@ -151,9 +151,10 @@ def reachable(root: Root) -> Json:
 
 
 def is_long_silent(root: str) -> bool:
-    if survey.age(f"{root}/agents") < survey.SILENT_AFTER:
+    if not fs.is_dir(f"{root}/agents") or survey.age(f"{root}/agents") < survey.SILENT_AFTER:
         return False
-    return all(is_silent(layout.mailbox(root, handle), survey.SILENT_AFTER) for handle in layout.handles(root))
+    mailboxes = (layout.mailbox(root, name) for name in os.listdir(f"{root}/agents"))
+    return all(is_silent(one, survey.SILENT_AFTER) for one in mailboxes if os.access(presence.path_of(one), os.F_OK))
 
 
 def who(root: Root, silent: list[str] | None = None) -> dict[str, list[Person]]:

@@ -52,9 +52,11 @@ class Backlog:
         is_deep = len(arrived) > _SHALLOW and not (self._seen or self.wanted or reader.inbox.strict)
         order = memo.Memo("backlog", reader.inbox.new) if is_deep else None
         if order:
-            self._queue = [item for item in order.load() or () if item[2] in names]
-            self._seen = {item[2] for item in self._queue}
-            arrived -= self._seen
+            kept = order.load() or []
+            self._seen = {item[2] for item in kept}
+            gone, arrived = self._seen - names, names - self._seen
+            self._seen -= gone
+            self._queue = [item for item in kept if item[2] not in gone]
         changeable = self._read(reader, arrived)
         self._queue.sort(reverse=True)
         if order and len(arrived) - len(changeable) > _SHALLOW:
