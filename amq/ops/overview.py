@@ -56,7 +56,7 @@ def _recalled(
         warnings: list[str] = []
         return list(find(warnings.append)), warnings
 
-    found, warnings = place.ctx.recall(place.path, key, work_out)
+    found, warnings = place.ctx.memory.recall(place.path, key, work_out)
     for warning in warnings:
         warn(warning)
     return found
@@ -66,11 +66,11 @@ class Overview:
     def __init__(self, root: Root, also_watched: Sequence[str] = ()) -> None:
         """`also_watched` are patterns under `extensions/`."""
         self.root = search.places(root, True)[0]
-        self._vigil = self.root.ctx.vigil = Vigil(self.root.path, [f"extensions/{part}" for part in also_watched])
+        self._vigil = self.root.ctx.memory = Vigil(self.root.path, [f"extensions/{part}" for part in also_watched])
 
     def sessions(self) -> list[str]:
         """The base root comes first, as ""."""
-        return ["", *self._vigil.sessions()]
+        return ["", *self._vigil.sessions(self.root.path)]
 
     def place(self, session: str) -> Root:
         if not session:
@@ -85,7 +85,7 @@ class Overview:
 
     def look_again_at(self, session: str) -> None:
         """Even if it has long been quiet."""
-        if session in self._vigil.sessions():
+        if session in self._vigil.sessions(self.root.path):
             self._vigil.look_at(f"{self.root.path}/{session}")
 
     def look_again(self) -> None:

@@ -20,14 +20,16 @@ _WORTH_KEEPING = 100  # Mailboxes.
 class Calm:
     def __init__(self, base: Root) -> None:
         self._memo = memo.Memo("glance", base.path)
-        peers, kept = base.ctx.recall(base.path, "glance", lambda: self._memo.load() or (base.peers, {}), lasting=True)
+        peers, kept = base.ctx.memory.recall(
+            base.path, "glance", lambda: self._memo.load() or (base.peers, {}), lasting=True
+        )
         self._peers = base.peers
         self._sessions: dict[str, dict[str, _Entry]] = kept if peers == base.peers else {}
         self._has_news = False
 
     def of(self, place: Root) -> dict[str, _Entry]:
         """An entry for each mailbox. What it has as None must be read from the files, and may then be noted."""
-        stamps = place.ctx.recall(place.path, "shown", lambda: survey.stamps(place.path, _SHOWN))
+        stamps = place.ctx.memory.recall(place.path, "shown", lambda: survey.stamps(place.path, _SHOWN))
         known, found = self._sessions.get(place.session, {}), {}
         for handle, stamp in stamps.items():
             entry = known.get(handle)

@@ -83,9 +83,9 @@ def places(root: Root, all_sessions: bool) -> list[Root]:
     base, ctx = type(root)(root.ctx, root.base, root.source, base=root.base), root.ctx
 
     def session(name: str) -> Root:
-        return ctx.recall(f"{root.base}/{name}", "root", lambda: root.in_session(name))
+        return ctx.memory.recall(f"{root.base}/{name}", "root", lambda: root.in_session(name))
 
-    return [base, *map(session, ctx.sessions(root.base))]
+    return [base, *map(session, ctx.memory.sessions(root.base))]
 
 
 class Hit:

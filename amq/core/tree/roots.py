@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, TypeVar
 
-    from amq.core.tree.vigil import Vigil
-
     T = TypeVar("T")
 
 VARIABLES = ("AM_ME", "AM_ROOT", "AM_BASE_ROOT", "AM_SESSION", "AM_ROOT_ID", "AM_BASE_ROOT_ID", "AMQ_GLOBAL_ROOT")
@@ -81,12 +79,23 @@ def _is_git_top(path: str) -> bool:
     return _has(f"{path}/HEAD") and os.path.isdir(f"{path}/objects") and any(_has(f"{path}/{r}") for r in refs)
 
 
+class Memory:
+    """What a caller remembers of a tree from one look to the next: nothing, unless it keeps a `Vigil`."""
+
+    def sessions(self, base: str) -> list[str]:
+        return layout.sessions(base)
+
+    def recall(self, root: str, key: str, work_out: Callable[[], T], *, lasting: bool = False) -> T:
+        """What `work_out` says of a root. That may be kept while the root is unchanged or, if `lasting`, for good."""
+        return work_out()
+
+
 class Context:
     """Where a call is made from: directory and environment, and where its warnings go."""
 
     minds_roster = True
     shows_presence = True
-    vigil: Vigil | None = None
+    memory = Memory()
 
     def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
         self.warn = warn
@@ -102,13 +111,6 @@ class Context:
     def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
         """Pass long work through, item by item. A front end may show its progress."""
         return items
-
-    def sessions(self, base: str) -> list[str]:
-        return self.vigil.sessions() if self.vigil and self.vigil.base == base else layout.sessions(base)
-
-    def recall(self, root: str, key: str, work_out: Callable[[], T], *, lasting: bool = False) -> T:
-        """What `work_out` says of a root. A vigil keeps that while the root is unchanged or, if `lasting`, for good."""
-        return self.vigil.recall(root, key, work_out, lasting=lasting) if self.vigil else work_out()
 
     def at(self, cwd: str) -> Context:
         """The same caller in a directory, with nothing remembered."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from amq.core.tree import layout, memo
+from amq.core.tree.roots import Memory
 
 T = TypeVar("T")
 
@@ -40,20 +41,22 @@ def _times(paths: Sequence[str]) -> tuple[list[int], int]:
     return changed, written
 
 
-class Vigil:
+class Vigil(Memory):
     """`also` are glob patterns below the base root. Safe to use from several threads."""
 
     def __init__(self, base: str, also: Sequence[str] = ()) -> None:
-        self.base, self._also = base, [f"{glob.escape(base)}/{pattern}" for pattern in ("meta/config.json", *also)]
+        self._base, self._also = base, [f"{glob.escape(base)}/{pattern}" for pattern in ("meta/config.json", *also)]
         self._sights: dict[str, _Sight] = {}
         self._lasting: dict[str, Any] = {}
         self._sessions: tuple[int | None, float, list[str]] = (None, 0, [])
         self._lock = threading.RLock()
 
-    def sessions(self) -> list[str]:
-        stamp, (seen, until, names) = memo.stamp([self.base]), self._sessions
+    def sessions(self, base: str) -> list[str]:
+        if base != self._base:
+            return layout.sessions(base)
+        stamp, (seen, until, names) = memo.stamp([self._base]), self._sessions
         if stamp is None or stamp != seen or time.monotonic() > until:
-            names = layout.sessions(self.base)
+            names = layout.sessions(self._base)
             self._sessions = stamp, time.monotonic() + 5, names  # A folder becomes a session after it is made.
         return names
 
@@ -62,7 +65,7 @@ class Vigil:
             now, old = time.time_ns(), self._sights.get(root)
             mailboxes = [layout.mailbox(root, handle) for handle in layout.handles(root)]
             times, written = _times([root, *(mailbox + part for mailbox in mailboxes for part in _ENTRANCES)])
-            is_asleep = root != self.base and now - written > ASLEEP_AFTER * 10**9
+            is_asleep = root != self._base and now - written > ASLEEP_AFTER * 10**9
             if not is_asleep:
                 times += _times([mailbox + part for mailbox in mailboxes for part in _REST])[0]
             is_asleep = is_asleep and memo.is_settled(max(times, default=0), now)
@@ -72,7 +75,7 @@ class Vigil:
     def version(self) -> str:
         """Differs after any change, which in a session that is asleep may take `SWEEP` seconds to be noticed."""
         with self._lock:
-            roots, now = [self.base, *(f"{self.base}/{name}" for name in self.sessions())], time.monotonic()
+            roots, now = [self._base, *(f"{self._base}/{name}" for name in self.sessions(self._base))], time.monotonic()
             for root in roots:
                 if root not in self._sights or self._sights[root].asleep_until < now:
                     self.look_at(root)
