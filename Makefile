@@ -6,7 +6,7 @@ WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 
 .PHONY: demo quick test as-macos slow hosts coverage lint bench bench-wake soak
 
-demo: $(VENV)/.installed  ## Two agents ask and answer in a scratch queue.
+demo: $(VENV)/.installed  ## A question is answered, and a job outlives its worker.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.

@@ -36,7 +36,7 @@ def _word(cause: str, remedy: Sequence[str | Option], spell: Callable[[str], str
 
 
 class AmqError(Exception):
-    """Any failure. The message names the cause and the next step."""
+    """Any failure. The message names the cause and the next step. `code` may be more specific than its default."""
 
     code = "failed"
     exit_status = 1
@@ -63,7 +63,7 @@ class NotFoundError(AmqError):
 
 
 class TimedOutError(AmqError):
-    """A wait ended without what it waited for."""
+    """A wait ended without what it waited for. After `ask`, `id` is the question's, and `code` may say why."""
 
     code = "timeout"
     exit_status = 4
@@ -84,7 +84,10 @@ class LeaseError(AmqError):
 
 
 class DeliveryError(AmqError):
-    """Some recipients can already see the message, so sending it again would repeat it."""
+    """Some recipients can already see the message, so sending it again would repeat it, unless under one `key`.
+
+    Message `id` has reached the handles in `delivered`, and not those in `undelivered`.
+    """
 
     code = "partial_delivery"
     id = ""

@@ -30,7 +30,10 @@ _T = TypeVar("_T")
 
 
 class Queue:
-    """Any root of a tree, found as the CLI finds it, whatever the terminal is pinned to."""
+    """Any root of a tree, found as the CLI finds it, whatever the terminal is pinned to.
+
+    It has the paths `root`, `base` and `project_dir`, and the names `session` and `project`.
+    """
 
     def __init__(self, root: _Path | None = None) -> None:
         with as_amq_error:
@@ -192,6 +195,7 @@ class Watcher:
         return self._events.add(os.fspath(directory))
 
     def wait(self, timeout: float) -> set[str]:
+        """The directories that have gained files."""
         return self._events.wait(timeout)
 
     def fileno(self) -> int:

@@ -48,7 +48,12 @@ class Corrupt(AmqError):
 
 
 class Message:
-    """One message. `header` has every header key, also those that amq does not know."""
+    """One message. Text that its header lacks is "", and lists and dicts are empty.
+
+    `header` has every header key, also those that amq does not know, and `body_bytes` the exact body, to which sending
+    adds a final newline. `attempt` is 1 plus the number of failed leases. `lease_expires` is the deadline when it
+    was received, or None. That and `created` are RFC 3339 times.
+    """
 
     __slots__ = ("_name", "_size", "attempt", "body_bytes", "header", "lease_expires")
 

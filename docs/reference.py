@@ -1,15 +1,24 @@
-"""Write docs/commands.md from the command declarations: `python docs/reference.py`."""
+"""Write reference/commands.md and reference/api.md from the source: `python docs/reference.py`."""
 
+import inspect
 import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+import amq
+from amq import layer
 from amq.cli import all_commands
 from amq.cli.full import SHARED, Help, metavar
+from amq.layers.audit import Emitter
+from amq.layers.ledger import Ledger
+from amq.library.options import Content, Sending
+from amq.library.stand_in import StandIn
+from amq.mcp import arguments, server
 from amq.toolkit.declare import Command, Parameter
 
-PAGE = Path(__file__).with_name("commands.md")
+FOLDER = Path(__file__).with_name("reference")
 OPENING = """\
 # Commands
 
@@ -55,12 +64,24 @@ failure is `{{"schema_version": 1, "error": {{"code": ..., "message": ...}}}}` o
 | `AM_ME` | The default for `--me` |
 | `AM_ROOT` | The default for `--root` |
 | `AMQ_GLOBAL_ROOT` | The root where no project `.amqrc` names one |
-| `AM_BASE_ROOT`, `AM_SESSION`, `AM_ROOT_ID`, `AM_BASE_ROOT_ID` | The [pin](routing.md#the-pin), set by `amq env` |
+| `AM_BASE_ROOT`, `AM_SESSION`, `AM_ROOT_ID`, `AM_BASE_ROOT_ID` | The [pin](../concepts/routing.md#the-pin), set by `amq env` |
 | `NO_COLOR` | No colour in tables |
 
 ## Common flags
 
 Each command names those that it takes.
+"""
+
+API = """\
+# Python and MCP
+
+<!-- Generated from the docstrings by `python docs/reference.py`. Do not edit. -->
+
+[Using Python](../howto/python.md) and [Writing a layer](../howto/writing-a-layer.md) have examples.
+"""
+TOOLS = """\
+Each description is the one that an agent is shown. Times are in seconds, except for `minutes`. `attachment` gives `text`
+if that part is UTF-8, and otherwise `base64`. `recv` with `id` and `offset` also continues a body that `thread` cut.
 """
 
 Row = tuple[str, str]
@@ -124,7 +145,7 @@ def ours(commands: list[Command]) -> Iterable[str]:
     return dict.fromkeys(name if group in mixed else group for group, name in names)
 
 
-def render() -> str:
+def commands_page() -> str:
     commands = [Command(name, place) for name, place in all_commands().items() if not name.startswith("__")]
     common = common_rows(commands)
     opening = OPENING.format(
@@ -135,5 +156,71 @@ def render() -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def grid(heads: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
+    lines = (" | ".join(cell.replace("|", "\\|") for cell in row) for row in (heads, ["---"] * len(heads), *rows))
+    return "\n".join(f"| {line} |" for line in lines)
+
+
+def said(thing: object) -> str:
+    return prose(" ".join((inspect.getdoc(thing) or "").split()))
+
+
+def call(name: str, function: Any, skipped: int = 0) -> str:
+    parameters = list(inspect.signature(function).parameters.values())[skipped:]
+    return f"`{name}{inspect.Signature([one.replace(annotation=one.empty) for one in parameters])}`"
+
+
+def function_row(name: str, member: Any, skipped: int) -> tuple[str, str, str]:
+    function = member.fget if isinstance(member, property) else member
+    shown = f"`{name}`" if isinstance(member, property) else call(name, function, skipped)
+    return shown, f"`{function.__annotations__['return']}`", said(function)
+
+
+def class_entry(kind: type, home: str = "") -> list[str]:
+    """A program makes one itself only if it has a `home` to be imported from."""
+    members = inspect.getmembers(kind, lambda member: inspect.isfunction(member) or isinstance(member, property))
+    rows = [function_row(name, member, 1) for name, member in members if name[0] != "_"]
+    made = home and call(f"{home}.{kind.__name__}", kind)
+    return [f"## {kind.__name__}", made, said(kind), grid(("Member", "Gives", "Meaning"), rows)]
+
+
+def option_entries() -> Iterable[str]:
+    for kind, inherited in ((Content, {}), (Sending, Content.__annotations__)):
+        own = ((name, hint) for name, hint in kind.__annotations__.items() if name not in inherited)
+        yield said(kind)
+        yield grid(("Option", "Type"), ((f"`{name}`", f"`{hint.__forward_arg__}`") for name, hint in own))
+
+
+def api_page() -> str:
+    errors = (getattr(amq, name) for name in amq.__all__ if name.endswith("Error"))
+    error_rows = ((f"`{kind.__name__}`", f"`{kind.code}`", str(kind.exit_status), said(kind)) for kind in errors)
+    helpers = (function_row(name, getattr(layer, name), 0) for name in layer.__all__ if name.islower())
+    tool_rows = (
+        (call(tool.__name__, tool, 1), ", ".join(hint for hint, on in does._asdict().items() if on), said(tool))
+        for tool, does in server._all_tools()
+    )
+    blocks = [
+        API.rstrip(),
+        *class_entry(amq.Mailbox, "amq"),
+        *("## AsyncMailbox", call("amq.AsyncMailbox", amq.AsyncMailbox), said(amq.AsyncMailbox)),
+        *("## Options", *option_entries()),
+        *class_entry(amq.Message),
+        *class_entry(amq.Sent),
+        *("## Errors", grid(("Class in `amq`", "`code`", "`exit_status`", "Meaning"), error_rows)),
+        *class_entry(Ledger, "amq.layers.ledger"),
+        *class_entry(Emitter, "amq.layers.audit"),
+        *class_entry(layer.Queue, "amq.layer"),
+        *class_entry(layer.Watcher, "amq.layer"),
+        *class_entry(StandIn),
+        *("## Files", grid(("Function in `amq.layer`", "Gives", "Meaning"), helpers)),
+        *("## MCP tools", TOOLS.rstrip(), said(arguments).partition(". ")[2]),
+        grid(("Tool", "Hints", "Description"), tool_rows),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+PAGES = {"commands.md": commands_page, "api.md": api_page}
+
 if __name__ == "__main__":
-    PAGE.write_text(render(), encoding="utf-8")
+    for name, page in PAGES.items():
+        (FOLDER / name).write_text(page(), encoding="utf-8")

@@ -64,6 +64,10 @@ def install(
     Sets up the MCP server, hooks, a skill and the sandbox's write access in the project's settings, and creates
     the queue if there is none. It shows the change first, and ends with a self-test.
 
+    --json needs --yes or --dry-run. Its keys are project, queue, creates_queue, starts_chain, joining (handles new
+    to the roster), handles, lacking_consent (hosts that will ask about amq's tools), changes (each a path, an
+    action and the lines of its diff), applied, tested and next_steps.
+
     Flags:
         hosts: claude, codex, gemini, cursor, opencode, qwen or copilot. HANDLE=HOST is as --me for that host.
         me: Record the host's handle in this checkout. Default: the one recorded, or else the host's name.

@@ -1,6 +1,15 @@
 """One description for each host: where it keeps its project settings, what it calls things, and how it is woken.
 
 These are plain classes because every hook call imports them.
+
+To add a host:
+
+1. Subclass `Host`, stating only what differs from the defaults, and list it in `HOSTS`.
+2. Add the variables that it sets for its commands to `HOST_VARIABLES` in `core/tree/config.py`.
+3. It is now woken by typing. If it has a route of its own, add that to `wake/inside.py`.
+4. In `layers/team/`, say how it runs as a worker (`workers/adapters.py`) and how it resumes (`launch/hosts.py`).
+5. In `tests/real_hosts/`, pin it in `package.json`, point it at the scripted model in `offline.py`, and give `rig.py`
+   the words of its prompt and its one-time questions. The tests that cover every host then include it.
 """
 
 from __future__ import annotations

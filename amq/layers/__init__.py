@@ -7,7 +7,18 @@
     NOTICES                   what that page says after its actions
     OFFERS                    what else it adds, by kind, each as "module.name"
 
-docs/architecture.md lists the kinds. Nothing that is declared is imported until it is needed.
+Nothing that is declared is imported until it is needed. The kinds of offer are:
+
+    tools                     MCP tools, each with its hints
+    brief, before_edit        lines for an agent, in the brief and in hooks
+    conversation              takes note of the conversation that an agent is in
+    check, check_settings     for `doctor`: a finding about the queue, or the project, or None
+    sections, agent_form      parts of the live page; `actions` are what their forms do
+    explain, covers           its own mail in words; whether a need stands for a notice already
+    needs_you, advice         what waits for a person, from the layer's files or from the state of the tree
+    audit_events              events for `audit seal` to sign
+    start_recording, after_tool, before_archive
+                              steps of the audit chain, in `install --audit`, `hook --audit` and `archive`
 """
 
 from __future__ import annotations

@@ -24,6 +24,7 @@ State = Literal["working", "idle", "blocked", "limited", "gone"]
 class Mailbox(Receiver):
     """The mail of the agent `me`. Arguments default as in the CLI. Safe to use from several threads.
 
+    Times are in seconds; a `timeout` of None waits for ever, and 0 looks once. An `id` may be its last 8 characters.
     Failures are subclasses of `AmqError`. Warnings go to the logger "amq".
     """
 
@@ -48,10 +49,12 @@ class Mailbox(Receiver):
 
     @property
     def me(self) -> str:
+        """The handle."""
         return self._caller.me()
 
     @property
     def root(self) -> str:
+        """The root's absolute path."""
         return self._caller.root().path
 
     def __repr__(self) -> str:
@@ -65,7 +68,10 @@ class Mailbox(Receiver):
         return delivery.sent
 
     def send(self, to: str | Sequence[str], body: str | bytes, **options: Unpack[Sending]) -> Sent:
-        """Deliver a message. Once this returns, it survives a power cut. The options are the flags of `amq send`."""
+        """Deliver a message. Once this returns, it survives a power cut. The options are the flags of `amq send`.
+
+        It may take up to a second to notice that a peer or a handle has been removed.
+        """
         return self._send(to or (), body, options)
 
     def broadcast(self, body: str | bytes, **options: Unpack[Sending]) -> Sent:
@@ -220,7 +226,7 @@ class Mailbox(Receiver):
             return finding.thread(self._caller.root(), name)
 
     def agents(self) -> list[dict[str, Any]]:
-        """Each mailbox of the queue: its `session` and `handle`, whether it is `active`, and what it is doing."""
+        """Each mailbox of the queue: `session`, `handle`, `active`, `status`, `note`, `state`, `since` and `detail`."""
         from amq.ops import people
 
         with as_amq_error:
@@ -245,8 +251,10 @@ class Mailbox(Receiver):
         limit: int = 20,
         all_sessions: bool = False,
     ) -> list[Message]:
-        """Messages in any mailbox that match a query, newest first. Nothing is marked as read."""
+        """Messages in any mailbox that match a query, newest first. Nothing is marked as read.
 
+        `since` is a number of seconds ago, or text as for `--since`.
+        """
         from amq.ops import searching
 
         criteria = searching.Criteria(

@@ -14,6 +14,8 @@ Path = str | os.PathLike[str]
 
 
 class Content(TypedDict, total=False):
+    """The options of `reply`. An unknown option is a TypeError."""
+
     subject: str
     kind: str
     priority: str
@@ -25,6 +27,11 @@ class Content(TypedDict, total=False):
 
 
 class Sending(Content, total=False):
+    """The options of `send`, `broadcast` and `ask`: those of `reply`, and these.
+
+    `request=False` keeps mail from being a request by its kind. `diff` is of the current directory's checkout.
+    """
+
     thread: str
     refs: str | Sequence[str]
     key: str

@@ -25,8 +25,9 @@ _FOR_EVER = 2**45  # The deadline of a lease whose end we will be told of.
 
 
 class StandIn:
-    """Get one from `Queue.stand_in`. A mailbox is named by its session, "" being the base, and its handle.
+    """A local tree, at `base`, that takes the mail for a project elsewhere. Get one from `Queue.stand_in`.
 
+    A mailbox is named by its session, "" being the base, and its handle.
     Names are checked here, so they may come from the far side.
     """
 
@@ -110,6 +111,7 @@ class StandIn:
         self._mirrored[path] = value
 
     def mailboxes(self) -> list[tuple[str, str]]:
+        """Each by its session and handle."""
         with as_amq_error:
             sessions = ["", *filter(_is_name, layout.sessions(self._root("")))]
             return [(session, handle) for session in sessions for handle in layout.handles(self._root(session))]

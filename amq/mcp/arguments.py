@@ -1,4 +1,9 @@
-"""Take a tool's arguments as clients really send them, wherever their meaning is plain."""
+"""Take a tool's arguments as clients really send them, wherever their meaning is plain.
+
+An optional argument that is `null` or `""` counts as left out, and a list may come as JSON text or as one string. An
+unknown argument is ignored with a warning, unless its name is near one that a tool takes, or asks for what none does,
+such as `project` or `dry_run`.
+"""
 
 from __future__ import annotations
 

@@ -3,8 +3,10 @@
 import json
 import re
 
+import pytest
 from support import REPO
 
+import amq
 from amq.hosts.catalog import HOSTS
 
 
@@ -31,11 +33,6 @@ def test_the_adrs_examples_are_real_output(bare, home):
             assert json.loads(neutral(result.out, home)) == json.loads(neutral(shown, home)), script
 
 
-def test_the_quick_start_works(bare):
-    [script] = [block for block in blocks("README.md", "sh") if block.startswith("amq init")]
-    assert "| Ready for review" in bare.sh(f"set -e; {script}").out
-
-
 def test_the_readme_connects_two_hosts_in_three_commands(bare):
     [script] = [block for block in blocks("README.md", "sh") if block.startswith("amq install")]
     install, *hosts = (line.partition("#")[0].strip() for line in script.splitlines())
@@ -44,19 +41,38 @@ def test_the_readme_connects_two_hosts_in_three_commands(bare):
 
 
 def test_the_hosts_page_names_every_file_and_event():
-    page = (REPO / "docs/hosts.md").read_text()
+    page = (REPO / "docs/howto/hosts.md").read_text()
     for host in HOSTS.values():
         names = (*host.settings_files, *host.plugins, ".".join(host.sandbox_key), *host.events)
         assert [name for name in names if name and f"`{name}`" not in page] == []
 
 
-def test_the_demo_shows_a_question_and_its_answer(bare):
+def test_the_demo_shows_an_answer_and_a_job_that_is_taken_over(bare):
     out = bare.sh(f"sh {REPO}/docs/demo.sh").out
-    assert out.index("| Which port does staging use?") < out.index("| 8443")
+    steps = [out.index(words) for words in ("| 8443", "builder  working", "builder is gone", "by the second worker")]
+    assert steps == sorted(steps) and "by the first worker" not in out
 
 
-def test_the_readmes_python_example_works(app, monkeypatch):
-    app.run("init --agents alice,bob --force")
-    monkeypatch.chdir(app.path)
-    exec(blocks("README.md", "python")[0], {})
-    assert len(app.files("bob", "inbox/cur")) == 1
+PAGES = [*REPO.glob("*.md"), *(REPO / "docs").rglob("*.md")]
+
+
+def links(page):
+    text = re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+    found = re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text)
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists() and target.is_relative_to(REPO), target
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if anchor else []
+        assert anchor in ("", *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings)), target
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES) - {target for target, _ in links(REPO / "README.md")} == {REPO / "README.md"}
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.search(r"(?m)^## (.*)", (REPO / "CHANGELOG.md").read_text())[1] == amq.__version__

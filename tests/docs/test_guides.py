@@ -1,7 +1,6 @@
 """The guides' examples run and print what they show, and each row of their tables is true."""
 
 import errno
-import inspect
 import json
 import os
 import re
@@ -14,30 +13,11 @@ import amq
 from amq import cli, fs, layer
 from amq.cli.full import ELSEWHERE
 from amq.core.receive import waiting
-from amq.layers.ledger import Ledger
-from amq.library.options import Sending
-from amq.library.stand_in import StandIn
-
-GUIDES = (
-    "patterns",
-    "python",
-    "workers",
-    "format",
-    "routing",
-    "search",
-    "ledger",
-    "audit",
-    "effects",
-    "watching",
-    "writing-a-layer",
-    "from-go-amq",
-    "bridge",
-    "architecture",
-)
 
 
 def page(name):
-    return (REPO / f"docs/{name}.md").read_text(encoding="utf-8")
+    [path] = (REPO / "docs").rglob(f"{name}.md")
+    return path.read_text(encoding="utf-8")
 
 
 def rows(name, heading):
@@ -93,40 +73,8 @@ def test_the_python_examples(bare, monkeypatch):
     assert bare.files("bob") == bare.files("bob", "inbox/held") == []
 
 
-def public(thing):
-    return {name for name in dir(thing) if name[0] != "_"}
-
-
-def documented(heading):
-    return {name for row in rows("python", heading) for name in row[0].split(", ")}
-
-
-@pytest.mark.parametrize(("heading", "kind"), [("Mailbox", amq.Mailbox), ("Decisions and claims", Ledger)])
-def test_the_python_page_has_every_method_with_its_signature(heading, kind):
-    def spelled(name):
-        if not callable(member := getattr(kind, name)):
-            return name
-        _, *parameters = inspect.signature(member).parameters.values()
-        return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters])}"
-
-    assert {row[0] for row in rows("python", heading)} == set(map(spelled, public(kind)))
-
-
-def test_the_python_page_has_every_attribute_option_and_error(app):
-    assert documented("Message") == public(amq.Message)
-    assert documented("Sent") == public(app.mailbox("ann").send("bob", "x"))
-    assert documented("Options") == Sending.__optional_keys__
-    assert documented("Errors") | {"Mailbox", "AsyncMailbox", "Message", "Sent"} == set(amq.__all__)
-    for name, code, status, _ in rows("python", "Errors"):
-        assert (getattr(amq, name).code, getattr(amq, name).exit_status) == (code, int(status))
-
-
-@pytest.mark.slow
-def test_the_additions_exist(bare):
-    for _, commands in rows("from-go-amq", "Additions"):
-        for line in commands.split(", "):
-            command, _, flag = line.partition(" --")
-            assert f"--{flag}" in bare.run(command, "--help").out
+def test_the_tutorial(bare):
+    follow(bare, "tutorial")
 
 
 def test_the_search_examples(bare):
@@ -159,25 +107,11 @@ def test_the_example_layer(bare):
     assert bare.sh("python3 nudge.py").out == ""
 
 
-def test_the_layer_guide_lists_the_public_names():
-    methods = {f"Queue.{name}" for name in vars(layer.Queue) if name[0] != "_"}
-    assert {row[0].partition("(")[0] for row in rows("writing-a-layer", "amq.layer")} == {*layer.__all__, *methods}
-    listed = {name for row in rows("writing-a-layer", "A transport") for name in re.findall(r"(\w+)\(", row[0])}
-    assert listed == {name for name in vars(StandIn) if name[0] != "_"}
-
-
 def test_the_map_names_each_module_of_the_core_and_no_other():
     [core] = re.findall(r"(?ms)^## The core$(.*?)^## ", page("architecture"))
     rows = re.findall(r"(?m)^\| `(\w+)/` \|[^|]*\|(.*)", core)
     named = {f"{folder}/{name}" for folder, names in rows for name in re.findall(r"`(\w+)`", names)}
     assert named == {f"{path.parent.name}/{path.stem}" for path in (REPO / "amq/core").glob("*/[a-z]*.py")}
-
-
-@pytest.mark.parametrize("name", [*GUIDES, "commands", "hosts", "wake"])
-def test_links_lead_somewhere(name):
-    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page(name)):
-        headings = re.findall(r"^#+ (.*)", (REPO / "docs" / (file or f"{name}.md")).read_text("utf-8"), re.MULTILINE)
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_what_is_not_provided(app):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 def flags_by_command(top):
     """From the reference page, which a test of each version holds to its commands."""
-    page = (top / "docs/commands.md").read_text(encoding="utf-8")
+    page = next((top / "docs").rglob("commands.md")).read_text(encoding="utf-8")
     sections = re.findall(r"^## ([a-z].+)\n((?:(?!## ).*\n)*)", page, re.MULTILINE)
     rows = r"^\| `([^`]+)` \||^Common flags: (.*)"
     return {

@@ -1,6 +1,6 @@
 """What has become of a message for one recipient, where no reply shows it. Changed only under the mailbox lock.
 
-A mark's `fate` is `cancelled`, `forwarded` or, after an ack, `answered`. docs/format.md has the other keys.
+A mark's `fate` is `cancelled`, `forwarded` or, after an ack, `answered`. docs/reference/format.md has the other keys.
 """
 
 from __future__ import annotations

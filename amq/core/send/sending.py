@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class Sent:
-    """A delivered message. `root` is the queue that it went to; `replayed`, that its key had been used."""
+    """A delivered message, with its `id`, `thread`, `subject` and `to`, and the `root` that it went to.
+
+    It is `replayed` if its key had been used, so that this is the earlier message.
+    """
 
     _replaced = ""  # The id of the mail whose place it has taken.
 

@@ -53,6 +53,7 @@ class Emitter:
     """Records events in a queue's audit chain, as the agent `me`. Safe to use from several threads.
 
     Without `block`, an event that cannot be recorded at once is dropped, and the next receipt counts the drops.
+    Drops just before the process dies are not recorded.
     """
 
     def __init__(

@@ -1,4 +1,9 @@
-"""The broker: look at requests, answer them, and carry out those that are approved."""
+"""The broker: look at requests, answer them, and carry out those that are approved.
+
+It runs as the agents' own user. A broker under an account of its own would need a transport that is local, uses a
+fresh endpoint that nobody can guess or create first, admits only named accounts, publishes its address in a file that
+the broker owns, has clients verify its process and account before sending bytes, and is tested to refuse a remote one.
+"""
 
 from __future__ import annotations
 

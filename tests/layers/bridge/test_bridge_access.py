@@ -149,7 +149,7 @@ def test_the_servers_store_shows_no_text_handle_or_name(app, far, server):
 def test_the_documented_server_configuration_is_valid(home):
     need("nats-server")
     certificates(home)
-    [config] = re.findall(r"(?ms)^```conf\n(.*?)^```", (REPO / "docs/bridge.md").read_text())
+    [config] = re.findall(r"(?ms)^```conf\n(.*?)^```", (REPO / "docs/howto/bridge.md").read_text())
     if "v2.9." in subprocess.check_output(["nats-server", "--version"], text=True):
         config = config.replace("sync_interval: always", "")
     (home / "nats.conf").write_text(config.replace("/etc/nats", str(home)))
