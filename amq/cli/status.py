@@ -42,10 +42,10 @@ def _agents(tree: Json) -> str:
         )
         for row in shown
     ]
-    rest = f"In sessions, {silent:,} more have been silent for over a week; `amq status --json` has all.\n" * bool(
-        silent
-    )
-    return tables.render(("Agent", "State", "Since", "Mail", "Detail"), rows, "Nobody is here.") + rest
+    table = tables.render(("Agent", "State", "Since", "Mail", "Detail"), rows, "Nobody is here.")
+    if silent:
+        table += f"In sessions, {silent:,} more have been silent for over a week; `amq status --json` has all.\n"
+    return table
 
 
 def _requests(tree: Json) -> str:

@@ -46,7 +46,8 @@ def _as_markdown(found: Message, body: bytes) -> str:
     """A body is quoted, so that it ends where it should. One that could add HTML, an image or an odd link is code."""
     facts = [f"**{_escaped(found.subject)}**"] if found.subject.strip() else []
     facts += [_escaped(word) for word in (found.kind, found.created[:19].replace("T", " "), found.id) if word]
-    facts += ["withdrawn"] * bool(found.header.get("withdrawn"))
+    if found.header.get("withdrawn"):
+        facts.append("withdrawn")
     facts += [f"attached: {_escaped(entry['name'])}" for entry in found.attachments]
     words = text.inert(body.decode(errors="replace").replace("\r\n", "\n")).strip("\n")
     lines = words.split("\n")
@@ -128,6 +129,8 @@ def _show(call: Call, messages: list[Message], render: _Render, max_bytes: int, 
         output.write(f"# {_escaped(messages[0].thread)}\n\n" if render is _as_markdown and messages else "")
         for found, body in shown:
             output.write(render(found, body))
-    if left_out or is_cut:
-        lacks = [text.count(left_out, "earlier message")] * bool(left_out) + ["the end of the last one"] * is_cut
+    lacks = [text.count(left_out, "earlier message")] if left_out else []
+    if is_cut:
+        lacks.append("the end of the last one")
+    if lacks:
         call.hint(f"Left out: {' and '.join(lacks)}. Raise --max-bytes for more.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq import clock, text
+from amq import clock, message, text
 from amq.core.mailbox import boxes
 from amq.core.tree import layout
 from amq.errors import AmqError, NotFoundError, UsageError
@@ -33,7 +33,7 @@ def _whole_id(root: Root, handle: str, id: str, places: Sequence[str]) -> str:
         # Leased mail is the usual case, and spares listing a long history.
         name = "held" in places and boxes.expand(mailbox_dir, boxes.file_name(id), ("held",))
         name = name or boxes.resolve(mailbox_dir, id, places)
-        return name[:-3] if boxes.locate(mailbox_dir, name, places) else ""
+        return message.id_of(name) if boxes.locate(mailbox_dir, name, places) else ""
     except UsageError as error:
         return id if error.code == "ambiguous_id" else ""  # The command goes on to say so.
     except (AmqError, OSError):

@@ -36,7 +36,9 @@ def _dead_letter(place: Root, letter: dlq.DeadLetter) -> Json:
         words = content[: 4 * _OF_A_DEAD_LETTER].decode(errors="replace")
     row = letter.row() | {"session": place.session, "handle": os.path.basename(letter.mailbox_dir), "name": letter.name}
     row |= {"subject": header.get("subject", ""), "sender": message.author(header) if header.get("from") else ""}
-    return row | {"text": words[:_OF_A_DEAD_LETTER] + "…" * (len(words) > _OF_A_DEAD_LETTER)}
+    if len(words) > _OF_A_DEAD_LETTER:
+        words = words[:_OF_A_DEAD_LETTER] + "…"
+    return row | {"text": words}
 
 
 def _dead_letters(place: Root, warn: Callable[[str], None]) -> Iterator[tuple[Root, dlq.DeadLetter]]:

@@ -132,6 +132,8 @@ def one_form(usage: str, word: str | None, **flags: object) -> str:
     if word is None:
         return str(next(iter(flags.values())) or "")
     if mixed := [f"--{name}" for name, value in flags.items() if value not in (None, False, ())]:
-        step = f"write `amq {usage}`, or use only flags" + ", with the text after --body" * ("body" in flags)
+        step = f"write `amq {usage}`, or use only flags"
+        if "body" in flags:
+            step += ", with the text after --body"
         raise UsageError(f"plain words do not mix with {' and '.join(mixed)}; {step}")
     return word

@@ -96,7 +96,7 @@ class JsonList:
     """Writes `{before..., key: [items], after...}` in pieces, so that memory does not grow with the list."""
 
     def __init__(self, key: str, before: Json, *, bulk: bool = False) -> None:
-        self._start = codec.dumps(before | {key: []})[:-3]
+        self._start = codec.dumps(before | {key: []})[:-3]  # Up to the list's opening bracket.
         self._bulk = bulk
         self._items: list[Json] = []
         self._size = 0

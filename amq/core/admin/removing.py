@@ -54,7 +54,8 @@ class Departure:
         found = []
         for place, handle, mailbox_dir in self._mailboxes():
             name = f"{handle}@{place.session}" if place.session else handle
-            found += [f"{name} is running"] * presence.is_held(mailbox_dir)
+            if presence.is_held(mailbox_dir):
+                found.append(f"{name} is running")
             found += [f"{name} has {what}" for what in _waiting(mailbox_dir)]
         if found:
             shown = ", ".join(found[:10]) + (f" and {len(found) - 10} more" if found[10:] else "")

@@ -171,7 +171,9 @@ class Unsettled(Correspondence):
             for found in self.box(box):
                 if found.id not in wanted and wanted.isdisjoint(found.refs):
                     spent.add(found._name)
-                    cited.update(found.refs, [found.id] * ((box, found.id) in verdicts))
+                    cited.update(found.refs)
+                    if (box, found.id) in verdicts:
+                        cited.add(found.id)
                     known.marks += verdicts.get((box, found.id)) or ()
             known.live[box] = self._in_reach(name for name in known.live[box] if name not in spent)
             known.spent[box] = _joined(spent.union(self._in_reach(_split(known.spent[box]))))

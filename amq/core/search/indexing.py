@@ -162,7 +162,7 @@ class Update:
         for box, file, name, stamp, content in files:
             if not (doc := content and content.doc) or stamp is None:
                 stamp = self._difference.place_stamps[box.session] = None
-            rows.append((box.key, name, stamp, stamp is not None and message.is_own_id(file[:-3]), doc))
+            rows.append((box.key, name, stamp, stamp is not None and message.is_own_id(message.id_of(file)), doc))
         add = "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?)"
         if self._db.executemany(add, rows).rowcount < len(rows):  # Some were known, with what they held before.
             self._forget(row[:2] for row in rows)
@@ -200,7 +200,9 @@ class Update:
                 [(content.doc,)] = self._db.execute(same, row[2:6])
             new = [pair for pair, row in zip(parsed, rows, strict=True) if pair[0].doc == row[0]]
         self._changed_threads.update((found.thread, content.session) for content, found in new)
-        ids = ((one.doc, (found.id, one.name[:-3].decode(errors="replace"), *found.refs)) for one, found in new)
+        ids = (
+            (one.doc, (found.id, message.id_of(one.name.decode(errors="replace")), *found.refs)) for one, found in new
+        )
         self._db.executemany(
             "INSERT INTO mentions VALUES (?, ?)", [(doc, " ".join(map(mention, each))) for doc, each in ids]
         )

@@ -34,7 +34,8 @@ class _Verifier:
         except (amq.AmqError, OSError) as error:
             self._verdict = {"valid": False, "reason": str(error)}
         took = time.monotonic() - began
-        self._verified, self._not_before = files, time.monotonic() + 9 * took * (took > _PATIENCE)
+        rest = 9 * took if took > _PATIENCE else 0  # A long chain then takes at most a tenth of a core.
+        self._verified, self._not_before = files, time.monotonic() + rest
 
     def verdict(self, directory: str) -> Json:
         """Empty until there is one. It `is_current` unless the chain has changed since."""

@@ -92,7 +92,9 @@ class Opened:
         self.mail: list[tuple[Mail, bytes]] = []
         at = 0
         for mail in listed:
-            self.mail.append((mail, blobs[at : (at := at + mail.size * mail.inline)]))
+            size = mail.size if mail.inline else 0
+            self.mail.append((mail, blobs[at : at + size]))
+            at += size
 
 
 def _typed(value: Any, kind: type) -> Any:

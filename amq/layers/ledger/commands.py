@@ -73,8 +73,10 @@ def decide(
     done = decisions.decide(
         store, statement, why=why, about=store.subject(about, topic), evidence=proofs, supersedes=supersedes
     )
-    related = [f"Also in force there, in case this contradicts them: {', '.join(done['related'][:10])}"]
-    show(call, done, [f"Recorded {done['decision']['id']}", *related * bool(done["related"])], store.doubts)
+    lines = [f"Recorded {done['decision']['id']}"]
+    if done["related"]:
+        lines.append(f"Also in force there, in case this contradicts them: {', '.join(done['related'][:10])}")
+    show(call, done, lines, store.doubts)
 
 
 @command(ours=True)

@@ -109,7 +109,9 @@ def _connect(call: Call, wanted: Plan, *, asks: bool, install: bool, allow_tools
     question = f"Connect {', '.join(hosts)} to amq now, with its tools and hooks? You will see the change first."
     if not (install or (asks and inputs.confirm(question))):
         return [f"Give the hosts amq's tools and hooks: amq {' '.join(words)}"]
-    flags = ["--yes"] * (not asks) + ["--allow-tools"] * allow_tools
+    flags = [] if asks else ["--yes"]
+    if allow_tools:
+        flags.append("--allow-tools")
     streams: dict[str, Any] = {"stdout": sys.stderr} if call.json else {}
     if subprocess.run([*own_program(), *words, *flags], cwd=wanted.project, env=unpinned(), **streams).returncode:
         raise AmqError(f"the team is set up, but its hosts are not connected; run `amq {' '.join(words)}`")
@@ -173,7 +175,7 @@ def setup(
     project = queues.Project(in_project(call), call.given_root)
     proposal = Proposal(present := Plan(project.path))
     ask: _Ask = _ask if asks and not present.problems else lambda _, default: default
-    available = ["tmux"] * Tmux(os.environ).is_available() + ["commands"]
+    available = ["tmux", "commands"] if Tmux(os.environ).is_available() else ["commands"]
     _choose_agents(proposal, agents, ask)
     ask = ask if proposal.plan.agents and not proposal.problems else lambda _, default: default
     proposal.choose_session(
