@@ -99,7 +99,7 @@ _NEXT_STEPS = {
     errno.ENOSPC: "free some space on that disk and try again",
     errno.EDQUOT: "free some of your disk quota and try again",
     errno.EBUSY: "find it with `lsof` on that path; if Ctrl-Z has stopped it, continue it with `fg` or end it",
-    errno.EACCES: "check its owner and mode with `ls -ld`",
+    errno.EACCES: "check its owner and mode with `ls -ld`, and that your sandbox allows it",  # Landlock's refusal.
     errno.EPERM: "check its owner and mode, and that your sandbox may write there",
     errno.EROFS: "give your sandbox write access to the queue",
     errno.ENAMETOOLONG: "use a shorter name",

@@ -64,7 +64,7 @@ failure is `{{"schema_version": 1, "error": {{"code": ..., "message": ...}}}}` o
 | `AM_ME` | The default for `--me` |
 | `AM_ROOT` | The default for `--root` |
 | `AMQ_GLOBAL_ROOT` | The root where no project `.amqrc` names one |
-| `AM_BASE_ROOT`, `AM_SESSION`, `AM_ROOT_ID`, `AM_BASE_ROOT_ID` | The [pin](../concepts/routing.md#the-pin), set by `amq env` |
+| `AM_BASE_ROOT`, `AM_SESSION`, `AM_ROOT_ID`, `AM_BASE_ROOT_ID` | [The pin](../concepts/routing.md#the-pin) |
 | `NO_COLOR` | No colour in tables |
 
 ## Common flags
@@ -80,8 +80,9 @@ API = """\
 [Using Python](../howto/python.md) and [Writing a layer](../howto/writing-a-layer.md) have examples.
 """
 TOOLS = """\
-Each description is the one that an agent is shown. Times are in seconds, except for `minutes`. `attachment` gives `text`
-if that part is UTF-8, and otherwise `base64`. `recv` with `id` and `offset` also continues a body that `thread` cut.
+Each description is the one that an agent is shown. Times are in seconds, except for `minutes`. `attachment` gives
+`text` if that part is UTF-8, and otherwise `base64`. `recv` with `id` and `offset` also continues a body that
+`thread` cut.
 """
 
 Row = tuple[str, str]

@@ -12,7 +12,7 @@ BRAKE = json.dumps({"hook_event_name": "UserPromptSubmit", "prompt": "amq: bob h
 STOP = json.dumps({"hook_event_name": "Stop"})
 FAULTS = {
     "gone": "amq presence set --me bob --state gone",
-    "lifts the brake": f"""echo '{{"root": ".agent-mail", "hosts": {{"brake": 1}}}}' > .amqrc; amq recv --me bob
+    "no longer wakes": f"""echo '{{"root": ".agent-mail", "hosts": {{"brake": 1}}}}' > .amqrc; amq recv --me bob
         echo '{BRAKE}' | amq hook claude --me bob; echo '{STOP}' | amq hook claude --me bob""",
     "no live waker": "",
     "unread message in session": "amq session create dev; amq send bob hi --me alice --root .agent-mail/dev",
