@@ -91,7 +91,7 @@ class Queue:
             yield from (found for _, found in boxes.scan(mailbox_dir, box, log, body=True))
 
     def files(self, handle: str, box: str) -> list[tuple[str, str]]:
-        """The name and path of each file in one of those boxes, or in `withdrawn`, `dlq`, `receipts` or `marks`.
+        """The name and path of each file in a box that `scan` takes, or in `withdrawn`, `dlq`, `receipts` or `marks`.
 
         Any may move at once.
         """

@@ -174,7 +174,9 @@ def call(name: str, function: Any, skipped: int = 0) -> str:
 def function_row(name: str, member: Any, skipped: int) -> tuple[str, str, str]:
     function = member.fget if isinstance(member, property) else member
     shown = f"`{name}`" if isinstance(member, property) else call(name, function, skipped)
-    return shown, f"`{function.__annotations__['return']}`", said(function)
+    is_context = inspect.isgeneratorfunction(getattr(function, "__wrapped__", None))
+    gives = "A context manager" if is_context else f"`{function.__annotations__['return']}`"
+    return shown.replace("mode=384", "mode=0o600"), gives, said(function)
 
 
 def class_entry(kind: type, home: str = "") -> list[str]:

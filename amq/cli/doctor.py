@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from amq import clock, layers, text
 from amq.errors import AmqError, UsageError
 from amq.ops import upkeep
@@ -50,7 +52,7 @@ def _render(call: Call, report: Json) -> None:
     lines = ["", "To fix:", *fixes] if fixes else []
     if repair := report.get("mailbox_repair"):
         lines.append(f"Repair: {repair['status']}, {len(repair.get('created_paths', ()))} directories created")
-    counts = report["summary"]
+    counts = Counter(finding["status"] for finding in findings)  # The JSON's summary leaves out those of --ops.
     totals = f"{counts['ok']} ok, {text.count(counts['warn'], 'warning')}, {text.count(counts['error'], 'error')}"
     call.emit(None, *lines, "", totals)
 

@@ -68,7 +68,7 @@ class Mailbox(Receiver):
         return delivery.sent
 
     def send(self, to: str | Sequence[str], body: str | bytes, **options: Unpack[Sending]) -> Sent:
-        """Deliver a message. Once this returns, it survives a power cut. The options are the flags of `amq send`.
+        """Deliver a message. Once this returns, it survives a power cut. Options act as the flags of their names.
 
         It may take up to a second to notice that a peer or a handle has been removed.
         """
@@ -89,7 +89,7 @@ class Mailbox(Receiver):
     ) -> Sent:
         """Answer a message, in whichever session or project it came from, and ack it if it is leased.
 
-        With the `outcome` progress or question, the request stays open and its lease is renewed.
+        The `outcome` may be declined; or progress or question, which keep the request open and renew its lease.
         """
         draft = as_draft(body, options, Content.__optional_keys__)
         with as_amq_error:
@@ -104,7 +104,7 @@ class Mailbox(Receiver):
         return done.sent
 
     def cancel(self, id: str, reason: str = "") -> dict[str, bool | None]:
-        """Call off mail that one sent. By recipient: True if it is withdrawn, False if read, None on another host."""
+        """Call off mail that one sent. By recipient: True if it is withdrawn, False if read, None if on another machine."""
         with as_amq_error:
             return dict(sending.cancel(self._caller, id, reason).recipients)
 
@@ -176,7 +176,10 @@ class Mailbox(Receiver):
         return answers.replies, filed
 
     def status(self, id: str) -> dict[str, str]:
-        """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`."""
+        """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`.
+
+        Mail is `done` once it has been read or withdrawn; `recipients` tells the two apart.
+        """
         with as_amq_error:
             return asking.states(self._caller, id)
 
@@ -212,7 +215,7 @@ class Mailbox(Receiver):
             yield
 
     def set_state(self, state: State, detail: str = "") -> None:
-        """Say what this agent is doing."""
+        """Say that this agent is working, idle, blocked, limited or gone."""
         from amq.ops import people
 
         with as_amq_error:

@@ -1,9 +1,10 @@
 """For a planted fault, the command that the troubleshooting page names says what the page says it does."""
 
 import json
+import re
 
 import pytest
-from support import bound_by_modes
+from support import REPO, bound_by_modes
 from test_guides import rows
 
 SYMPTOMS = ("My agent does not wake", "It went to another session", "The sandbox refuses", "I get no answer")
@@ -16,7 +17,8 @@ FAULTS = {
         echo '{BRAKE}' | amq hook claude --me bob; echo '{STOP}' | amq hook claude --me bob""",
     "no live waker": "",
     "unread message in session": "amq session create dev; amq send bob hi --me alice --root .agent-mail/dev",
-    "sandbox": "chmod -R a-w .agent-mail",
+    "unwritable": "chmod -R a-w .agent-mail",
+    "0 errors": "",
     "never read": "",
     "read, not answered": "amq recv --me bob",
     "failed": "amq recv --me bob --lease 1m; amq nack $ID --me bob --dead",
@@ -31,3 +33,12 @@ def test_the_command_shows_the_cause(bare, says):
     bare.sh(f"set -e; {FAULTS[says]}")
     result = bare.sh(ROWS[says].replace(" ID", " $ID"), status=None, preexec_fn=bound_by_modes)
     assert says in result.out + result.err
+
+
+def test_mail_that_was_left_at_the_base_is_found_and_read(bare):
+    bare.init("alice", "bob").send(me="alice")
+    bare.run("session create dev")
+    bare.pin("dev")
+    assert "at the base root" in bare.sh(ROWS["at the base root"]).out
+    [fix] = re.findall(r"`(amq recv [^`]*AM_BASE_ROOT[^`]*)`", (REPO / "docs/howto/troubleshooting.md").read_text())
+    assert "From: alice" in bare.sh(fix).out

@@ -94,7 +94,10 @@ def _directory(root: Root) -> Json:
             f"{root.path} is missing or not a directory",
             fix if root.session else _init(root.path),
         )
-    if (mode := stat.S_IMODE(os.stat(root.path).st_mode)) & 0o077:
+    mode = stat.S_IMODE(os.stat(root.path).st_mode)
+    if not mode & stat.S_IWUSR:
+        return _check(name, "error", f"mode {mode:04o} makes it read-only", extensions.regain(root.path))
+    if mode & 0o077:
         fix = text.command("chmod", "-R", "go-rwx", f"{root.path}/")
         return _check(name, "warn", f"mode {mode:04o} lets other users in", fix)
     return _check(name, "ok", root.path)
@@ -129,7 +132,7 @@ def _config(root: Root, base: str | None) -> Json:
         return _check("Config", "ok", f"agents: {', '.join(roster) or 'none'}")
     if root.session and not base:
         fix = text.command("amq", "doctor", "--root", root.path, "--base-root", root.base)
-        return _check("Config", "warn", "a session has no config of its own; its base's roster applies", fix)
+        return _check("Config", "warn", "as is usual, the session has no config and uses its base's roster", fix)
     return _check("Config", "warn", f"{place}/meta/config.json is missing", _init(place))
 
 

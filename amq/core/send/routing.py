@@ -251,8 +251,8 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
                 problem, "unknown_handle", remedy=["correct the handle", Option("strict", ", or leave out {}")]
             )
         route.sound = False
-        everyone = ",".join(dict.fromkeys([*(own_roster or ()), *strangers]))
-        fix = text.command("amq", "init", "--root", source.base, "--force", "--agents", everyone)
+        adding = (text.command("amq", "agent", "add", name, "--root", source.base) for name in dict.fromkeys(strangers))
+        fix = " && ".join(adding)
         source.ctx.warn(problem if route.project else f"{problem}; if that is right, run `{fix}`")
 
 

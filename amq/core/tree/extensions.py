@@ -71,12 +71,12 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
 
 
 def regain(path: str) -> str:
-    """A command that gives this user a directory back."""
+    """A command that gives this user back a directory and all below it."""
     try:
         foreign = os.lstat(path).st_uid != os.geteuid()
     except OSError:
         foreign = False
-    return text.command(*(("sudo", "chown", "-R", str(os.geteuid())) if foreign else ("chmod", "u+rwx")), path)
+    return text.command(*(("sudo", "chown", "-R", str(os.geteuid())) if foreign else ("chmod", "-R", "u+rwX")), path)
 
 
 def move_aside(root: str, path: str) -> str:

@@ -94,8 +94,28 @@ def test_a_directory_that_is_closed_to_us_is_found(app, path, mode):
     (app.root / path).mkdir(mode=0o700, parents=True, exist_ok=True)
     (app.root / path).chmod(mode)
     report = app.json("doctor --ops", preexec_fn=bound_by_modes)
-    (app.root / path).chmod(0o700)
-    assert any("chmod u+rwx" in check["fix"] for check in report["checks"] if check["status"] == "error")
+    app.sh(next(check["fix"] for check in report["checks"] if check["status"] == "error"), preexec_fn=bound_by_modes)
+    assert app.json("doctor --ops", preexec_fn=bound_by_modes)["summary"]["error"] == 0
+
+
+def test_one_fix_mends_a_queue_that_is_read_only_throughout(app):
+    app.sh("chmod -R a-w .agent-mail")
+    fix = check(app.json("doctor", preexec_fn=bound_by_modes), "Root directory")["fix"]
+    app.sh(f"{fix} && amq agent add dan && amq send dan hello --me ann", preexec_fn=bound_by_modes)
+    assert app.mailbox("dan").recv().body == "hello\n"
+
+
+def test_the_last_line_counts_every_finding_that_is_shown(app):
+    app.mailbox("ann").send("bob", "hello")
+    lines = app.run("doctor --ops").out.splitlines()
+    assert [line.split()[1] for line in lines if line.startswith("warn")] == ["unread_backlog_no_notifier"]
+    assert lines[-1].endswith(" ok, 1 warning, 0 errors")
+
+
+def test_the_advice_on_a_sender_who_is_not_on_the_roster_works(app):
+    fix = app.run("send bob hello --me zed").err.split("`")[1]
+    app.sh(fix)
+    assert app.run("send bob hello --me zed").err == ""
 
 
 def test_the_repair_obeys_the_pin_except_at_the_pinned_base(app, infra):
