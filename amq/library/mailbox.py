@@ -104,7 +104,7 @@ class Mailbox(Receiver):
         return done.sent
 
     def cancel(self, id: str, reason: str = "") -> dict[str, bool | None]:
-        """Call off mail that one sent. By recipient: True if it is withdrawn, False if read, None if on another machine."""
+        """Call off mail that one sent. By recipient: True if it is withdrawn, False if read, None if it is remote."""
         with as_amq_error:
             return dict(sending.cancel(self._caller, id, reason).recipients)
 

@@ -83,7 +83,9 @@ def inspect(root: str, handle: str, configured: bool) -> Json:
         "paths": paths,
         "repair_eligible": configured and missing and not blocked,
     }
-    return entry | ({"remedy": " && ".join(dict.fromkeys(fixes.values()))} if fixes else {})
+    # Modes are tightened last, since that stops at a directory which is still closed.
+    steps = [fixes[issue] for issue in sorted(fixes, key=lambda issue: issue.startswith("permissive_mode"))]
+    return entry | ({"remedy": " && ".join(dict.fromkeys(steps))} if fixes else {})
 
 
 def survey(root: str, roster: list[str]) -> list[Json]:
