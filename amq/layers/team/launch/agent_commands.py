@@ -107,7 +107,7 @@ def agent(
         arg: An argument of the person's own.
 
     Example:
-        amq __agent /work/app collab lead
+        amq __agent /srv/app collab lead
     """
     team = consent.approved(project)
     if not (team and (start := team.starts.get(handle))):
@@ -151,7 +151,7 @@ def notify(call: Call, base: str, session: str, handle: str, event: str) -> None
         event: What Codex says of its turn.
 
     Example:
-        amq __notify /work/app/.agent-mail collab coder '{}'
+        amq __notify /srv/app/.agent-mail collab coder '{}'
     """
     try:
         root = queues.session(Caller(places.unpinned_in(call.ctx, call.ctx.cwd), base).root(), session)
