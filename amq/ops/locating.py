@@ -45,36 +45,32 @@ def holder(root: Root, id: str, places: Sequence[str] = _EVERY_BOX) -> str:
     return next((handle for handle in layout.handles(root.path) if _whole_id(root, handle, id, places)), "")
 
 
-def move_to(caller: Caller, is_there: Callable[[Root], object], what: str) -> None:
-    """Have the call act in the one session where `is_there` holds, unless it does in the base root."""
-    if not (base := free_root(caller)) or is_there(base):
-        return
-    found = [place for place in map(base.in_session, layout.sessions(base.path)) if is_there(place)]
+def move_to(caller: Caller, find: Callable[[Root], str], what: str) -> str:
+    """Have the call act in the one session where `find` gives something, unless the base root has it. Returns that."""
+    if not (base := free_root(caller)):
+        return ""
+    if at_base := find(base):
+        return at_base
+    places = map(base.in_session, layout.sessions(base.path))
+    found = {place.path: there for place in places if (there := find(place))}
     if len(found) > 1:
-        ways = " or ".join(f"--root {place.path}" for place in found[:5])
+        ways = " or ".join(f"--root {path}" for path in list(found)[:5])
         raise UsageError(f"{what} is in several sessions; add {ways}", "ambiguous_id")
-    if found:
-        caller.given_root = found[0].path
+    if not found:
+        return ""
+    caller.given_root, there = found.popitem()
+    return there
 
 
 def follow_mail(caller: Caller, id: str, places: Sequence[str] = ("new", "held", "cur")) -> str:
     """To the session in which the caller has this message. Returns the id, whole if it had to be looked for."""
-    me, found = caller.me(), [id]
-
-    def is_there(place: Root) -> str:
-        found.append(_whole_id(place, me, id, places))
-        return found[-1]
-
-    move_to(caller, is_there, id)
-    return next(filter(None, reversed(found)), id)
+    me = caller.me()
+    return move_to(caller, lambda place: _whole_id(place, me, id, places), id) or id
 
 
 def follow_anyones_mail(caller: Caller, id: str) -> None:
     """To the session from which it was sent or, failing that, to one that has it."""
-    if not (base := free_root(caller)) or holder(base, id, ("sent",)):
-        return
-    move_to(caller, lambda place: place.session and holder(place, id, ("sent",)), id)
-    if free_root(caller):
+    if not move_to(caller, lambda place: holder(place, id, ("sent",)), id):
         move_to(caller, lambda place: holder(place, id), id)
 
 
