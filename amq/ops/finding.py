@@ -10,7 +10,7 @@ from amq.core.search import catalog, listing, search
 from amq.core.search.listing import SHOWN_IF_SET as SHOWN_IF_SET
 from amq.core.tree import layout
 from amq.errors import AmqError
-from amq.message import order
+from amq.message import id_of, order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,8 +47,7 @@ def thread(
 
 def _likely_sessions(base: Root, name: str, haste: Haste | None) -> list[str]:
     def those_with_it(mail: Index) -> set[str]:
-        mention = name.removesuffix(".md")[-boxes.SHORT :]
-        return {entry.session for entry in (*mail.entries(name), *mail.entries(mention=mention))}
+        return {entry.session for entry in (*mail.entries(name), *mail.entries(mention=id_of(name)))}
 
     having = catalog.from_index(search.places(base, True), those_with_it, haste=haste)
     return [session for session in layout.sessions(base.path) if having is None or session in having]

@@ -136,7 +136,7 @@ class _Trace:
 def _related(root: Root, name: str, mail: Index) -> list[Entry]:
     """The copies of a message, of those that cite it, and of those that it cites."""
     id = message.id_of(name)
-    found = list(mail.entries(mention=id[-boxes.SHORT :]))
+    found = list(mail.entries(mention=id))
     copies = (entry.load(root, body=False) for entry in found if entry.name.endswith(name) or entry.id == id)
     cited = {ref for copy in copies if copy for ref in copy.refs} - {entry.id for entry in found}
     return found + (list(mail.with_ids(list(cited))) if cited else [])

@@ -8,6 +8,7 @@ import sqlite3
 import zlib
 
 from amq import fs
+from amq.core.mailbox import boxes
 from amq.core.search import indexing, threads
 from amq.core.search.entries import COLUMNS, Entry
 from amq.core.tree import memo, roots
@@ -101,7 +102,7 @@ class Index:
         if thread:
             conditions["thread = ?"] = thread
         if mention:
-            conditions["docs.doc IN (SELECT doc FROM mentions WHERE instr(ids, ?))"] = mention
+            conditions["docs.doc IN (SELECT doc FROM mentions WHERE instr(ids, ?))"] = mention[-boxes.SHORT :]
         if words:
             matches = "SELECT rowid FROM words WHERE words MATCH ?"
             [(count,)] = self._db.execute(f"SELECT count(*) FROM ({matches} LIMIT {_MANY})", (words,))
