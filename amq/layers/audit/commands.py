@@ -29,13 +29,12 @@ def store_of(call: Call, given: str | None) -> Store:
     return Store(call.path(given)) if given else Store.of(call.queue())
 
 
-def sign_pending(call: Call, given_store: str | None = None) -> None:
+def sign_pending(call: Call) -> None:
     """Before the queue's chain is looked at. One who may only read it is told what it lacks."""
     from amq.layers.audit import pending
 
     try:
-        if not given_store:
-            pending.sign(store_of(call, None))
+        pending.sign(store_of(call, None))
     except AmqError as error:
         output.warn(f"tool calls wait to be signed: {error}")
 

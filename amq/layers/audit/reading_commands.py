@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Count, Name, Repeated
 
 
+def _signed_chain(call: Call, store: str | None, chain: str | None) -> str:
+    """Its directory. In the queue's own store, the tool calls that wait are signed first."""
+    if not store:
+        commands.sign_pending(call)
+    return commands.store_of(call, store).chain(chain)
+
+
 @command(ours=True)
 def list_(
     call: Call,
@@ -48,8 +55,7 @@ def list_(
 
     wanted = {"session_id": session_id, "queue_session": session, "agent": agent, "type": type}
     earliest = clock.sortable(clock.stamp(instant_of(since)))[:23] if since else ""
-    commands.sign_pending(call, store)
-    directory = commands.store_of(call, store).chain(chain)
+    directory = _signed_chain(call, store, chain)
     found = browse.listing(directory, {key: value for key, value in wanted.items() if value}, earliest, limit)
     if call.json:
         return commands.show(call, {"receipts": found})
@@ -78,8 +84,7 @@ def show(call: Call, sequence: Count, *, chain: Name | None = None, store: Name 
     """
     from amq.layers.audit import browse
 
-    commands.sign_pending(call, store)
-    receipt = browse.show(commands.store_of(call, store).chain(chain), sequence)
+    receipt = browse.show(_signed_chain(call, store, chain), sequence)
     output.write_json({"schema_version": 1, "receipt": receipt} if call.json else receipt)
 
 
@@ -160,8 +165,7 @@ def export(
 
     if not out or format not in ("jsonl", "sqlite"):
         raise UsageError("export needs --out PATH, and --format is jsonl or sqlite")
-    commands.sign_pending(call, store)
-    directory = commands.store_of(call, store).chain(chain)
+    directory = _signed_chain(call, store, chain)
     count = browse.export(directory, call.path(out), format, session_id or None, call.ctx.track)
     warnings = ["this is an excerpt: it has gaps, and will not verify as a chain"] if session_id else []
     result = {"path": call.path(out), "count": count, "excerpt": bool(session_id), "warnings": warnings}
