@@ -82,12 +82,20 @@ class Pages:
         explainers = layers.call("explain", self._overview.root)
         return lambda mail: next(filter(None, (explain(mail) for explain in explainers)), "") or mail.body
 
-    def _render(self, view: str, form: Form, status: int = 200, **values: object) -> Response:
+    def _render(
+        self,
+        view: str,
+        form: Form,
+        status: int = 200,
+        *,
+        board: Board | None = None,
+        haste: Haste | None = None,
+        **values: object,
+    ) -> Response:
         common: dict[str, object] = {"view": view, "form": form, "notice": NOTICES.get(form["done"])}
         if view != "problem":  # Which may be about a queue that cannot be read.
-            board, haste = values.get("board") or self._board(), values.get("haste")
-            assert isinstance(board, Board)
-            self.is_catching_up = not board.is_whole or (isinstance(haste, Haste) and haste.has_left_work)
+            board = board or self._board()
+            self.is_catching_up = not board.is_whole or bool(haste and haste.has_left_work)
             common |= {"board": board, "words": self._explainer(), "is_catching_up": self.is_catching_up}
         html = self._templates.get_template(f"{view}.html").render(common | values)
         return HTMLResponse(codec.well_formed(html), status)
@@ -118,8 +126,10 @@ class Pages:
         owed = [(need["session"], need["id"]) for need in board.needs if need["kind"] == "mail" and "id" in need]
         letters = self._overview.mail_for_user(owed, board.is_covered, form.limit(), warnings.append)
         dead = self._overview.dead_letters(form.limit(), warnings.append)
-        found = {"letters": letters, "dead": dead, "sections": self._sections("needs"), "warnings": warnings[:10]}
-        return self._render("needs", form, 200, board=board, **found)
+        sections = self._sections("needs")
+        return self._render(
+            "needs", form, board=board, letters=letters, dead=dead, sections=sections, warnings=warnings[:10]
+        )
 
     def agents(self, form: Form) -> Response:
         return self._render("agents", form)
@@ -155,10 +165,17 @@ class Pages:
         """After a `problem`, it has the draft, which must not be lost."""
         board, sessions = self._board(), self._overview.sessions()
         session = form["session"] if "session" in form and form["session"] in sessions else board.busiest_session()
-        found = {"board": board, "sessions": sessions, "session": session, "problem": problem}
-        found["away"] = steering.elsewhere(self._overview.place(session))
-        found["letter"] = self._overview.letter_to_user(form["session"], form["reply"]) if form["reply"] else None
-        return self._render("compose", form, 400 if problem else 200, **found)
+        return self._render(
+            "compose",
+            form,
+            400 if problem else 200,
+            board=board,
+            sessions=sessions,
+            session=session,
+            problem=problem,
+            away=steering.elsewhere(self._overview.place(session)),
+            letter=self._overview.letter_to_user(form["session"], form["reply"]) if form["reply"] else None,
+        )
 
     def raw(self, form: Form) -> Response:
         return PlainTextResponse(self._overview.fetch(form["session"], form["handle"], form["id"])[1].body_bytes)
