@@ -51,5 +51,5 @@ def worth_showing(agents: list[Json]) -> tuple[list[Json], int]:
     spare = {
         row["handle"]: row for row in sorted(unknown, key=lambda row: (row["session"] in busy, not row["session"]))
     }
-    shown = set(map(id, (*(row for row in used if not has_left(row)), *spare.values())))
-    return [row for row in agents if id(row) in shown], len(used) + len(spare) - len(shown)
+    shown = [row for row in agents if (_is_used(row) and not has_left(row)) or spare.get(row["handle"]) is row]
+    return shown, sum(map(has_left, used))

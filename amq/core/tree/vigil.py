@@ -69,8 +69,9 @@ class Vigil(Memory):
             if not is_asleep:
                 times += _times([mailbox + part for mailbox in mailboxes for part in _REST])[0]
             is_asleep = is_asleep and memo.is_settled(max(times, default=0), now)
-            answers = old.answers if old and is_asleep and old.digest == hash(tuple(times)) else {}
-            self._sights[root] = _Sight(hash(tuple(times)), time.monotonic() + SWEEP if is_asleep else 0, answers)
+            digest = hash(tuple(times))
+            answers = old.answers if old and is_asleep and old.digest == digest else {}
+            self._sights[root] = _Sight(digest, time.monotonic() + SWEEP if is_asleep else 0, answers)
 
     def version(self) -> str:
         """Differs after any change, which in a session that is asleep may take `SWEEP` seconds to be noticed."""
