@@ -10,7 +10,7 @@ from typing import Any, Literal, Unpack
 from amq import codec
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Leases
-from amq.library.options import Content, Path, Sending, as_address, as_draft, as_labels, as_words, check_times
+from amq.library.options import Content, Path, Sending, as_address, as_draft, as_labels, check_text, check_times
 from amq.library.receiver import Receiver
 from amq.message import Message, is_request
 from amq.ops import asking, leases, sending
@@ -111,7 +111,7 @@ class Mailbox(Receiver):
     def forward(self, id: str, to: str, note: str = "", *, session: str = "") -> Sent:
         """Pass on mail that one received or sent. The reply goes to its first sender."""
         with as_amq_error:
-            address = Address(as_words(to), session=session)
+            address = as_address(to or (), {"session": session})
             original, done = sending.forward(self._sender, id, address, codec.well_formed(note).encode())
         if (lease := self._leases.get(original)) and is_request(done.sent._header):
             lease.ended = True
@@ -225,6 +225,7 @@ class Mailbox(Receiver):
         """A conversation from every mailbox, oldest first. Nothing is marked as read."""
         from amq.ops import finding
 
+        check_text(name=name)
         with as_amq_error:
             return finding.thread(self._caller.root(), name)
 
@@ -260,6 +261,7 @@ class Mailbox(Receiver):
         """
         from amq.ops import searching
 
+        check_text(query=query, sender=sender, to=to, thread=thread, kind=kind)
         criteria = searching.Criteria(
             sender=sender, to=to, thread=thread, kind=kind, labels=as_labels(labels), since=since
         )

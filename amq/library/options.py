@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from amq import codec
@@ -53,14 +53,28 @@ class Filters(TypedDict, total=False):
     labels: str | Sequence[str]
 
 
-def as_words(value: str | Sequence[str]) -> list[str]:
-    return value.replace(",", " ").split() if isinstance(value, str) else list(value)
+def check_text(**values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, str):
+            raise UsageError(f"{name} must be a string, not {type(value).__name__}")
+
+
+def _as_strings(name: str, value: object) -> list[str]:
+    items: list[Any] = list(value) if isinstance(value, Iterable) else [value]
+    for item in items:
+        if not isinstance(item, str):
+            raise UsageError(f"{name} must be strings, not {type(item).__name__}")
+    return items
+
+
+def as_words(name: str, value: str | Sequence[str]) -> list[str]:
+    return value.replace(",", " ").split() if isinstance(value, str) else _as_strings(name, value)
 
 
 def as_labels(value: str | Sequence[str]) -> list[str]:
     if isinstance(value, str):
         return [label.strip() for label in value.split(",") if label.strip()]
-    return list(value)
+    return _as_strings("labels", value)
 
 
 def _check_names(options: Mapping[str, object], allowed: frozenset[str]) -> None:
@@ -80,7 +94,7 @@ def as_draft(body: str | bytes, options: Sending | Content, allowed: frozenset[s
         if key == "labels":
             value = as_labels(value)
         elif key == "refs":
-            value = as_words(value)
+            value = as_words("refs", value)
         elif key == "attach":
             value = [os.fspath(file) for file in ([value] if isinstance(value, str | os.PathLike) else value or ())]
         if key in Draft.FIELDS:
@@ -94,10 +108,12 @@ def check_times(timeout: float | None = None, lease: float = 1) -> None:
 
 
 def as_address(to: str | Sequence[str] | None, options: Sending) -> Address:
+    project, session = options.get("project") or "", options.get("session") or ""
+    check_text(project=project, session=session)
     return Address(
-        None if to is None else as_words(to),
-        options.get("project", ""),
-        options.get("session", ""),
+        None if to is None else as_words("recipients", to),
+        project,
+        session,
         allow_self=options.get("allow_self", False),
         allow_unknown=options.get("allow_unknown", False),
     )
@@ -105,4 +121,5 @@ def as_address(to: str | Sequence[str] | None, options: Sending) -> Address:
 
 def as_filters(only: Filters) -> dict[str, Any]:
     _check_names(only, Filters.__optional_keys__)
+    check_text(sender=only.get("sender", ""), thread=only.get("thread", ""), kind=only.get("kind", ""))
     return {**only, "labels": as_labels(only.get("labels", ()))}

@@ -10,7 +10,7 @@ from typing import Unpack
 from amq.errors import LeaseError
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Lease, Leases
-from amq.library.options import Filters, Path, as_filters, check_times
+from amq.library.options import Filters, Path, as_filters, check_text, check_times
 from amq.message import Message
 from amq.ops import leases, receiving
 from amq.ops.caller import Resident
@@ -135,6 +135,7 @@ class Receiver:
 
     def is_called_off(self, id: str) -> bool:
         """Whether a received message has been cancelled or passed on, so that work on it should stop."""
+        check_text(id=id)
         with as_amq_error:
             lease = self._leases.get(id)
             return leases.is_called_off(self._caller.inbox(), lease.entry if lease else id)

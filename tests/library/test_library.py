@@ -142,6 +142,30 @@ def test_content_of_the_wrong_type_sends_nothing(app, body, options, cause):
     assert app.files("bob") == []
 
 
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda box: box.recv(sender=["ann"]), "sender must be a string, not list"),
+        (lambda box: box.peek(thread=None), "thread must be a string, not NoneType"),
+        (lambda box: next(box.messages(0, kind=7)), "kind must be a string, not int"),
+        (lambda box: box.recv(labels=[7]), "labels must be strings, not int"),
+        (lambda box: box.search("x", to=["ann"]), "to must be a string, not list"),
+        (lambda box: box.search(None), "query must be a string"),
+        (lambda box: box.send("cy", "x", project=["infra"]), "project must be a string"),
+        (lambda box: box.send("cy", "x", refs=None), "refs must be strings"),
+        (lambda box: box.ask(7, "x"), "recipients must be strings"),
+        (lambda box: box.forward(box.peek()[0].id, "cy", session=7), "session must be a string"),
+        (lambda box: box.thread(box.peek()[0]), "name must be a string, not Message"),
+        (lambda box: box.is_called_off(box.peek()[0]), "id must be a string, not Message"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named_and_moves_no_mail(app, call, cause):
+    app.send()
+    with pytest.raises(amq.UsageError, match=cause):
+        call(app.mailbox("bob"))
+    assert (len(app.files("bob", "inbox/new")), app.files("cy")) == (1, [])
+
+
 @pytest.mark.parametrize(("root", "cause"), [("a\0b", "NUL"), (" ", "is empty")])
 def test_a_root_that_cannot_be_a_path(root, cause):
     with pytest.raises(amq.UsageError, match=cause):
