@@ -70,46 +70,57 @@ class Message:
 
     @property
     def id(self) -> str:
+        """What `reply` and `ack` take."""
         return self._text("id")
 
     @property
     def sender(self) -> str:
+        """The handle in `from`."""
         return self._text("from")
 
     @property
     def to(self) -> list[str]:
+        """The recipients' handles."""
         return list(self.header.get("to", ()))
 
     @property
     def thread(self) -> str:
+        """The conversation's name."""
         return self._text("thread")
 
     @property
     def subject(self) -> str:
+        """One line about the body."""
         return self._text("subject")
 
     @property
     def created(self) -> str:
+        """When it was sent."""
         return self._text("created")
 
     @property
     def priority(self) -> str:
+        """`urgent`, `normal` or `low`."""
         return self._text("priority")
 
     @property
     def kind(self) -> str:
+        """What sort of mail it is, such as `question` or `review_request`."""
         return self._text("kind")
 
     @property
     def labels(self) -> list[str]:
+        """The sender's tags."""
         return list(self.header.get("labels", ()))
 
     @property
     def refs(self) -> list[str]:
+        """The ids of the messages that it answers or follows."""
         return list(self.header.get("refs", ()))
 
     @property
     def context(self) -> dict[str, Any]:
+        """The sender's own JSON object."""
         return dict(self.header.get("context", ()))
 
     @property
