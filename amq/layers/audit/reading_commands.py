@@ -105,6 +105,7 @@ def status(call: Call) -> None:
         f"{head['chain_id']} ({found['state']}, {found['mode']} mode): {text.count(head['sequence'], 'receipt')}",
         f"Last: {found['last_receipt_at']} {head['hash']}",
         f"Not yet sealed: {text.count(found['unsealed'], 'event')}",
+        "This does not check the chain; `amq audit verify` does.",
     )
 
 
