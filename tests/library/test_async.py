@@ -1,10 +1,9 @@
 import asyncio
 import inspect
-import os
 import random
 import threading
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 import pytest
@@ -103,11 +102,11 @@ async def test_a_late_call_gets_mail_that_earlier_ones_passed_over(app, ann, bob
 
 
 def watches():
-    return sum(
-        Path(f"/proc/self/fdinfo/{fd}").read_text().count("inotify wd:")
-        for fd in os.listdir("/proc/self/fd")
-        if os.path.exists(f"/proc/self/fdinfo/{fd}")
-    )
+    count = 0
+    for descriptor in Path("/proc/self/fdinfo").iterdir():
+        with suppress(FileNotFoundError):  # The library's threads open and close files meanwhile.
+            count += descriptor.read_text().count("inotify wd:")
+    return count
 
 
 @linux_only
