@@ -51,5 +51,6 @@ def worth_showing(agents: list[Json]) -> tuple[list[Json], int]:
     spare = {
         row["handle"]: row for row in sorted(unknown, key=lambda row: (row["session"] in busy, not row["session"]))
     }
-    shown = [row for row in agents if (_is_used(row) and not has_left(row)) or spare.get(row["handle"]) is row]
-    return shown, sum(map(has_left, used))
+    staying = [row for row in agents if not has_left(row)]
+    shown = [row for row in staying if _is_used(row) or spare.get(row["handle"]) is row]
+    return shown, len(agents) - len(staying)
