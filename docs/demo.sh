@@ -33,7 +33,12 @@ await() {
     exit 1
 }
 
-printf '#!/bin/sh\nsleep 4\necho "Built $(cat), by the $1 worker"\n' >build
+# The first build lasts as long as its worker, so the kill comes in the middle of it on a machine of any speed.
+cat >build <<'END'
+#!/bin/sh
+while [ "$1" = first ] && kill -0 "$PPID" 2>/dev/null; do sleep 0.2; done
+echo "Built $(cat), by the $1 worker"
+END
 chmod +x build
 
 say 'alice asks bob a question. Here bob is a command; it could be Claude Code or Codex.'
@@ -60,4 +65,4 @@ in_background 'amq worker --me builder -- ./build second'
 show 'amq ask --resume last'
 
 say 'All of it is plain files.'
-show 'cat .agent-mail/agents/builder/outbox/sent/*.md'
+show 'cat .agent-mail/agents/alice/inbox/cur/*.md'

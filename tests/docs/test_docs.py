@@ -51,6 +51,7 @@ def test_the_demo_shows_an_answer_and_a_job_that_is_taken_over(bare):
     out = bare.sh(f"sh {REPO}/docs/demo.sh").out
     steps = [out.index(words) for words in ("| 8443", "builder  working", "builder is gone", "by the second worker")]
     assert steps == sorted(steps) and "by the first worker" not in out
+    assert out.endswith("---\nBuilt the docs, by the second worker\n")
 
 
 PAGES = [*REPO.glob("*.md"), *(REPO / "docs").rglob("*.md")]
