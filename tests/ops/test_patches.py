@@ -75,6 +75,7 @@ def test_an_answer_holds_only_for_what_was_shown(repo, monkeypatch, caplog):
     (repo.path / "kept").write_text("first\n")
     asking, bob = repo.start("ask --me ann --to bob --body Review --diff --json"), repo.mailbox("bob")
     id = eventually(bob.recv).id
+    eventually(lambda: repo.files("ann", "outbox/sent"))  # The sender's copy is made after delivery.
     assert "still matches" in repo.run(f"status {id} --me ann").out
     (repo.path / "kept").write_text("other\n")
     bob.reply(id, "Approved")
