@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import time
 
@@ -75,18 +76,28 @@ def enrol(agent: Agent, root: Root, given: str | None = None, conversation: str 
     chosen = (given or "").strip() or root.ctx.var("AM_ME")
     chosen = layout.check_handle(chosen, "--me") if chosen else ""
     chosen = chosen or identity.recorded_handle(root.base, agent.host, root.ctx.own_reach)
-    try:
-        return take(agent, root, chosen, conversation)
-    except OSError:  # There is no queue yet, or HOME cannot be written. Mail must work all the same.
-        return chosen or agent.host
+    return take(agent, root, chosen, conversation)
 
 
 def take(agent: Agent, root: Root, chosen: str, conversation: str = "") -> str:
     """Record the agent under the chosen handle or, if that is "", under one that no other live agent has."""
     agent.root, agent.is_named = root.path, bool(chosen)
+    if not os.path.isdir(root.path):  # A record is for one queue, and there is none yet.
+        return chosen or agent.host
     earlier = _earlier(agent, chosen)
     if earlier and (not conversation or conversation in earlier.conversations):
         return earlier.handle
+    try:
+        return _record(agent, root, chosen, conversation)
+    except OSError as error:  # Where HOME cannot be written, mail must work all the same.
+        if known := (earlier.handle if earlier else chosen):
+            return known
+        if error.errno != errno.EBUSY and agent.host not in _taken(agent, root):
+            return agent.host
+        raise  # Another agent has the host's name, or may be taking it now. This one would get its mail.
+
+
+def _record(agent: Agent, root: Root, chosen: str, conversation: str) -> str:
     fs.make_dirs(identity.directory())
     with fs.Lock(identity.directory(), patience=3):
         earlier = _earlier(agent, chosen)
@@ -108,10 +119,13 @@ def _earlier(agent: Agent, chosen: str) -> Agent | None:
     return found if chosen in ("", found.handle) else None
 
 
-def _free_handle(agent: Agent, root: Root) -> str:
+def _taken(agent: Agent, root: Root) -> set[str]:
     others = [other for path, other in identity.records().items() if path != agent.path]
-    taken = {other.handle for other in others if roots.same_dir(other.root, root.path) and other.is_alive()}
-    handle, number = agent.host, 1
+    return {other.handle for other in others if roots.same_dir(other.root, root.path) and other.is_alive()}
+
+
+def _free_handle(agent: Agent, root: Root) -> str:
+    handle, number, taken = agent.host, 1, _taken(agent, root)
     while handle in taken:
         number += 1
         handle = f"{agent.host}-{number}"

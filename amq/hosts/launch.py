@@ -44,10 +44,7 @@ def take_handle(program: str, root: Root, given: str) -> str:
     """Enrol this process as the agent, which it is about to become or to run, and put it on the roster."""
     name, this = name_of(program), process.find(os.getpid()) or process.Process(0, 0, "", 0)
     chosen = given or identity.recorded_handle(root.base, name, root.ctx.own_reach)
-    try:
-        handle = enrolment.take(Agent(name, this.pid, this.started), root, chosen)
-    except OSError:
-        handle = chosen or name
+    handle = enrolment.take(Agent(name, this.pid, this.started), root, chosen)
     setup.join(root, layout.check_handle(handle, "--me"))
     return handle
 

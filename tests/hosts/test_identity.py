@@ -3,10 +3,12 @@
 import json
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import eventually
 
+from amq import fs
 from amq.core.tree import config, identity
 from amq.hosts import state
 
@@ -68,6 +70,31 @@ def test_agents_that_start_at_once_get_different_handles(app):
     for host in hosts:
         host.process.stdout.readline()
     assert len({agent.handle for agent in identity.records().values()}) == 5
+
+
+def test_an_agent_that_cannot_be_recorded_never_acts_under_the_handle_of_another(app):
+    first, second, third = (Host(app, "claude", f"s{n}") for n in range(3))
+    assert "you are claude " in first.hook() and "you are claude-2 " in second.hook()
+    second.conversation = "cleared"
+    with fs.Lock(identity.directory()), ThreadPoolExecutor() as pool:
+        known, new = pool.submit(second.hook), pool.submit(third.hook)
+        named = pool.submit(Host(app, "claude", "s4", AM_ME="ann").hook)
+        assert "keeps it locked" in app.run("start true", status=1).err
+        assert "you are claude-2 " in known.result() and "you are ann " in named.result()
+        assert "keeps it locked" in new.result() and "you are" not in new.result()
+    app.box("claude-3", "").touch()  # Its mailbox cannot be made.
+    assert "you are" not in third.hook()
+    app.box("claude-3", "").unlink()
+    assert "you are claude-3 " in third.hook()
+
+
+def test_an_only_agent_that_cannot_be_recorded_has_the_name_of_its_host(app, home):
+    (home / ".cache").touch()
+    assert "you are claude " in Host(app, "claude", "s1").hook()
+
+
+def test_every_agent_is_told_that_there_is_no_queue(bare):
+    assert all("there is no queue" in Host(bare, "claude", f"s{n}").hook() for n in range(2))
 
 
 def test_a_sandboxed_command_finds_its_agent_by_the_conversation_alone(app):
