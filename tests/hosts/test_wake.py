@@ -144,6 +144,28 @@ while keys := os.read(0, 999):
 """
 
 
+def test_the_pause_before_enter_counts_from_when_a_busy_agent_took_the_keys(app, tmux):
+    tmux.start(program=shlex.join([sys.executable, "-c", LAGGARD]))
+    app.send()
+    assert float(eventually(lambda: lines(app))[0]) >= 0.15
+
+
+# Echoes keys late, and logs how long after that the Enter came. Gemini CLI takes an early one for a new line.
+LAGGARD = """
+import os, time, tty
+tty.setraw(0)
+os.write(1, b"> ")
+keys = os.read(0, 999)
+time.sleep(0.28)
+took = time.monotonic()
+while keys != b"\\r":
+    os.write(1, keys)
+    keys = os.read(0, 999)
+print(time.monotonic() - took, file=open("heard", "a"), flush=True)
+time.sleep(60)
+"""
+
+
 def test_copy_mode_holds_the_doorbell_back(app, tmux):
     tmux.start()
     tmux("copy-mode")

@@ -13,6 +13,7 @@ from amq.hosts.wake import screen
 
 _BEFORE_ENTER = 0.15  # Agents take an Enter that comes with the text for part of a paste.
 _ECHO = 1.0
+_BETWEEN_LOOKS = 0.02
 
 
 class NotNow(AmqError):
@@ -67,16 +68,21 @@ class Keyboard(ABC):
 
     def submit(self, doorbell: str) -> None:
         """Press Enter only on a line that holds the doorbell and nothing else. Raises AmqError if it did not."""
-        wanted, typed = screen.squeeze(doorbell), self.typed()
+        typed = self.typed()
         if typed not in map(screen.squeeze, DOORBELLS):  # If one is there, an earlier Enter was withheld or lost.
             if typed:
                 raise NotNow("there is a draft on the input line")
             self.type(doorbell)
-            deadline = time.monotonic() + _ECHO
-            while typed != wanted:
-                if time.monotonic() > deadline:
-                    raise AmqError("the input line does not hold the doorbell alone, so it was not submitted")
-                time.sleep(_BEFORE_ENTER)
-                with suppress(NotNow):
-                    typed = self.typed()
+            self._await_alone(doorbell)
+            time.sleep(_BEFORE_ENTER)  # From the echo on, since a busy agent takes the keys late.
+            self._await_alone(doorbell)
         self.press_enter()
+
+    def _await_alone(self, doorbell: str) -> None:
+        deadline = time.monotonic() + _ECHO
+        while time.monotonic() < deadline:
+            with suppress(NotNow):
+                if self.typed() == screen.squeeze(doorbell):
+                    return
+            time.sleep(_BETWEEN_LOOKS)
+        raise AmqError("the input line does not hold the doorbell alone, so it was not submitted")
