@@ -21,6 +21,7 @@ UNMEASURED = ("docs/", "release/", "layers/", "hosts/test_install", "hosts/test_
 # These run only lines that other tests run too.
 UNMEASURED += ("hosts/test_hooks", "hosts/test_edited_settings", "cli/test_next_steps", "cli/test_declarations")
 UNMEASURED += ("core/test_containment", "core/send/test_keys", "ops/test_parity")
+UNMEASURED += ("cli/test_tooling.py::test_completion",)
 
 
 @pytest.fixture(autouse=True)

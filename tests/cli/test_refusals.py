@@ -187,6 +187,7 @@ ODD_BUT_FINE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "script", "expected"), ODD_BUT_FINE, ids=[r[2] for r in ODD_BUT_FINE])
 def test_an_odd_set_up_is_handled(app, infra, before, script, expected):
     app.sh(before)

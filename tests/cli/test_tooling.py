@@ -131,6 +131,7 @@ def test_an_awkward_root_survives_evaluation(bare, shell):
     assert bare.sh(f"{script}; printenv AM_ROOT", shell=shell, env={"R": str(root)}).out == f"{root}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "offered"),
     [

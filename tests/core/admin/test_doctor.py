@@ -39,6 +39,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_finding_comes_with_a_command_that_fixes_it(app, fault):
     FAULTS[fault](app)

@@ -81,6 +81,7 @@ def test_a_turn_that_ends_badly_is_no_answer(app):
     assert all(reason in out for reason in ("status 1: out of memory", "Broken", "max_tokens"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["cancel", "signal"])
 def test_an_agent_that_heeds_nothing_is_ended_with_its_children(app, how):
     id = app.send("hang", request=True)
@@ -95,6 +96,7 @@ def test_an_agent_that_heeds_nothing_is_ended_with_its_children(app, how):
     assert len(family) == 2 and not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "prompt", "advice"),
     [
