@@ -69,8 +69,11 @@ def test_codex_wakes_after_esc_at_a_dialog(rig):
 def test_gemini_keeps_a_headless_prompt_for_a_resume_and_has_the_brief_after_clear(rig):
     rig.install("gemini")
     window = rig.open("gemini")
+    window.say("Say your name")
+    window.shows("I am gemini.")
+    rig.settle()
     window.say("/clear")
-    time.sleep(3)
+    wait_for(lambda: "I am gemini." not in window.screen, "it did not clear")  # It does so after its hooks have run.
     window.say("Say your name")
     window.shows("I am gemini.")
     window.close()
