@@ -15,6 +15,7 @@ from amq import codec, fs, message
 from amq.core.mailbox import boxes
 from amq.core.tree import extensions, layout, memo, roots
 from amq.errors import AmqError, TimedOutError, UsageError, describe
+from amq.git import Git, GitError
 from amq.library.boundary import as_amq_error, log
 from amq.message import Message, id_of
 from amq.ops.caller import Resident, Service
@@ -23,7 +24,18 @@ if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
     from amq.library.stand_in import StandIn
 
-__all__ = ["Queue", "Watcher", "append_file", "header_of", "locked", "read_file", "remove_file", "write_file"]
+__all__ = [
+    "Git",
+    "GitError",
+    "Queue",
+    "Watcher",
+    "append_file",
+    "header_of",
+    "locked",
+    "read_file",
+    "remove_file",
+    "write_file",
+]
 
 _Path = str | os.PathLike[str]
 _T = TypeVar("_T")
