@@ -214,6 +214,8 @@ def api_page() -> str:
         *class_entry(Emitter, "amq.layers.audit"),
         *class_entry(layer.Queue, "amq.layer"),
         *class_entry(layer.Watcher, "amq.layer"),
+        *class_entry(layer.Git, "amq.layer"),
+        *("## GitError", "`amq.layer.GitError`, an `AmqError`.", said(layer.GitError)),
         *class_entry(StandIn),
         *("## Files", grid(("Function in `amq.layer`", "Gives", "Meaning"), helpers)),
         *("## MCP tools", TOOLS.rstrip(), said(arguments).partition(". ")[2]),
