@@ -79,6 +79,11 @@ class Message:
         return self._text("from")
 
     @property
+    def origin(self) -> str:
+        """Who handed it over, as `handle` or `handle@project`: of a forward, whoever forwarded it. Judge it by this."""
+        return origin(self.header)
+
+    @property
     def to(self) -> list[str]:
         """The recipients' handles."""
         return list(self.header.get("to", ()))
@@ -148,9 +153,28 @@ def order(message: Message) -> str:
 
 
 def author(header: Json) -> str:
-    """The sender, as people are shown it: `dave@infra` cannot pass for our own `dave`."""
+    """Who first sent it, and gets the reply: `dave@infra` cannot pass for our own `dave`."""
     project = header.get("from_project")
     return f"{header.get('from', '')}@{project}" if project else str(header.get("from", ""))
+
+
+def forwarder(header: Json) -> str:
+    """Who forwarded it, as `handle` or `handle@project`, or "" if it is no forward."""
+    name = str(header.get("forwarded_by") or "")
+    if name and "@" not in name and header.get("to_project"):
+        return f"{name}@?"  # It came from another project, which 1.1.0 did not name.
+    return name
+
+
+def origin(header: Json) -> str:
+    """Who handed it over. A forwarder can put any words above the text, so it answers for all of it."""
+    return forwarder(header) or author(header)
+
+
+def byline(header: Json) -> str:
+    """Whose it is, as people and agents are shown it: `ann`, or for a forward `ops@infra (forwarding ann)`."""
+    name = forwarder(header)
+    return f"{name} (forwarding {author(header)})" if name else author(header)
 
 
 def is_request(header: Json) -> bool:

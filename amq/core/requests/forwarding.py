@@ -70,7 +70,8 @@ def _send_copy(original: Message, route: Route, note: bytes, place: str, is_ours
     draft.refs = message.chain([*original.refs, *dict.fromkeys((original.id, of))])
     draft.more = {key: original.header[key] for key in _KEPT if key in original.header}
     draft.more |= {"own_kind": original.kind == "todo" and message.is_request(original.header)}
-    draft.more |= _return_address(original, route, is_ours) | {"forwards": of, "forwarded_by": route.me}
+    forwarder = f"{route.me}@{route.source.project}" if route.project else route.me
+    draft.more |= _return_address(original, route, is_ours) | {"forwards": of, "forwarded_by": forwarder}
     if original.attachments:
         from amq.core.mailbox import attachments
 

@@ -48,6 +48,11 @@ def _check_header(project: str, mail: Mail, data: bytes) -> dict[str, Any]:
     honest = header.get("from_project") == project == header.get("reply_project") and sender == header["from"]
     if not (honest and _HANDLE.fullmatch(sender) and _SESSION.fullmatch(session) and bool(at) == bool(session)):
         raise Refused(f'its header does not give "{project}" and its own sender as its origin')
+    if forwarder := str(header.get("forwarded_by") or ""):
+        # 1.1.0 gives only a handle. Its `to_project` then keeps readers from taking that for a local one.
+        is_theirs = forwarder.partition("@")[2] == project if "@" in forwarder else header.get("to_project")
+        if not is_theirs:
+            raise Refused(f'its header says that it was forwarded by someone outside "{project}"')
     return header
 
 
