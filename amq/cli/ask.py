@@ -70,7 +70,12 @@ def ask(
         if not address.from_session:
             resume = call.follow(resume, ("sent",))
         question = asking.resume(
-            sender, resume, from_session=address.from_session, ignore_pin=address.ignore_pin, fallback=second
+            sender,
+            resume,
+            from_session=address.from_session,
+            ignore_pin=address.ignore_pin,
+            fallback=second,
+            allow_unknown=address.allow_unknown,
         )
     words = ["ask", "--resume", question.id]
     if address.from_session:
@@ -78,6 +83,8 @@ def ask(
     words += [flag for flag, is_set in (("--any", any), ("--fail-fast", fail_fast)) if is_set]
     if fallback:
         words += ["--fallback", fallback]
+        if address.allow_unknown:
+            words.append("--allow-unknown")
     again = call.again(*words)
     if resume is None:
         call.hint(f"Asked {', '.join(question.to)}. If this is cut short: {again}")

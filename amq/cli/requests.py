@@ -57,7 +57,7 @@ def forward(
         body: A note to put above the text, @FILE, or - for stdin.
         session: Deliver to this session.
         project: Deliver to this peer project from .amqrc.
-        allow_unknown: Deliver even to a handle that looks mistyped.
+        allow_unknown: Deliver even if the recipient is unknown, or your own handle looks mistyped.
 
     Example:
         amq forward 0a1b2c3d --me bob --to carol --body "You know the parser best"

@@ -134,7 +134,7 @@ class SendFlags:
         project: Deliver to this peer project from .amqrc.
         from_session: Send as a member of this session, from a terminal at the base root.
         allow_self: Allow yourself as a recipient.
-        allow_unknown: Deliver even to a handle that looks mistyped.
+        allow_unknown: Deliver even if the recipient is unknown, or your own handle looks mistyped.
     """
 
     def __init__(

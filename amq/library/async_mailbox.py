@@ -145,11 +145,18 @@ class AsyncMailbox:
         return await self._await(question, timeout, any, fail_fast)
 
     async def resume(
-        self, id: str, *, timeout: float | None = 100.0, any: bool = False, fail_fast: bool = False, fallback: str = ""
+        self,
+        id: str,
+        *,
+        timeout: float | None = 100.0,
+        any: bool = False,
+        fail_fast: bool = False,
+        fallback: str = "",
+        allow_unknown: bool = False,
     ) -> list[Message]:
         """As `Mailbox.resume`."""
         check_times(timeout)
-        question = await threads.run(partial(self._mailbox._earlier_question, id, fallback))
+        question = await threads.run(partial(self._mailbox._earlier_question, id, fallback, allow_unknown))
         return await self._await(question, timeout, any, fail_fast)
 
     async def _await(self, question: Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:

@@ -108,10 +108,10 @@ class Mailbox(Receiver):
         with as_amq_error:
             return dict(sending.cancel(self._caller, id, reason).recipients)
 
-    def forward(self, id: str, to: str, note: str = "", *, session: str = "") -> Sent:
+    def forward(self, id: str, to: str, note: str = "", *, session: str = "", allow_unknown: bool = False) -> Sent:
         """Pass on mail that one received or sent. The reply goes to its first sender."""
         with as_amq_error:
-            address = as_address(to or (), {"session": session})
+            address = as_address(to or (), {"session": session, "allow_unknown": allow_unknown})
             original, done = sending.forward(self._sender, id, address, codec.well_formed(note).encode())
         if (lease := self._leases.get(original)) and is_request(done.sent._header):
             lease.ended = True
@@ -147,15 +147,22 @@ class Mailbox(Receiver):
         return question
 
     def resume(
-        self, id: str, *, timeout: float | None = 100.0, any: bool = False, fail_fast: bool = False, fallback: str = ""
+        self,
+        id: str,
+        *,
+        timeout: float | None = 100.0,
+        any: bool = False,
+        fail_fast: bool = False,
+        fallback: str = "",
+        allow_unknown: bool = False,
     ) -> list[Message]:
         """Go on waiting for the replies to a message. Those that were already read are returned too."""
         check_times(timeout)
-        return self._await(self._earlier_question(id, fallback), timeout, any, fail_fast)
+        return self._await(self._earlier_question(id, fallback, allow_unknown), timeout, any, fail_fast)
 
-    def _earlier_question(self, id: str, fallback: str) -> asking.Question:
+    def _earlier_question(self, id: str, fallback: str, allow_unknown: bool) -> asking.Question:
         with as_amq_error:
-            return asking.resume(self._sender, id, fallback=fallback)
+            return asking.resume(self._sender, id, fallback=fallback, allow_unknown=allow_unknown)
 
     def _await(self, question: asking.Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
         question.any_reply, question.fail_fast = any, fail_fast

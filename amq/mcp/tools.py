@@ -109,8 +109,9 @@ def send(
     replaces: Annotated[str, Field(description='An id of yours, or "last"')] = "",
     diff: Diff = False,
     base: str = "",
+    allow_unknown: bool = False,
 ) -> Delivered:
-    """Send mail. Several recipients need a thread. Never send thanks or bare acknowledgements."""
+    """Send mail. Several recipients need a thread. Never just thank or acknowledge."""
     sent = turn.mailbox.send(
         to,
         body,
@@ -127,6 +128,7 @@ def send(
         replaces=replaces,
         diff=diff,
         base=base,
+        allow_unknown=allow_unknown,
     )
     return _delivered(turn, sent)
 
@@ -147,9 +149,9 @@ def recv(
     limit: Limit = 20,
     sender: str = "",
     thread: str = "",
-    lease: Annotated[Seconds, Field(description="Seconds until it comes back, unless you ack or reply")] = 0,
+    lease: Annotated[Seconds, Field(description="Seconds until it returns, unless acked")] = 0,
     id: Annotated[str, Field(description="One message, even if read")] = "",
-    offset: Annotated[int, Field(ge=0, description="With id: the next_offset of a cut body")] = 0,
+    offset: Annotated[int, Field(ge=0, description="With id: a cut body's next_offset")] = 0,
     kind: Kind = "",
     labels: list[str] = [],  # noqa: B006
 ) -> Mail:
@@ -224,9 +226,9 @@ def cancel(turn: Turn, id: str, reason: str = "") -> Cancelled:
     return {"id": done.id, "recipients": turn.fit(done.rows(), f"status {done.id}")}
 
 
-def forward(turn: Turn, id: str, to: str, body: str = "") -> Delivered:
-    """Pass a request on, with a note. The answer goes to its first asker."""
-    return _delivered(turn, turn.mailbox.forward(id, to, body))
+def forward(turn: Turn, id: str, to: str, body: str = "", allow_unknown: bool = False) -> Delivered:
+    """Pass a request on. The answer goes to its first asker."""
+    return _delivered(turn, turn.mailbox.forward(id, to, body, allow_unknown=allow_unknown))
 
 
 def _as_call(tool: str, *words: str) -> str:
@@ -251,16 +253,17 @@ def ask(
     expires: Annotated[float, Field(description="Seconds")] = 0,
     diff: Diff = False,
     base: str = "",
+    allow_unknown: bool = False,
 ) -> Answers:
-    """Send a question and wait for the replies."""
+    """Ask, and wait for the replies."""
     if resume and (to or body or diff):
         raise UsageError("resume waits for a question that was already sent; leave out to, body and diff")
     if resume:
-        question = asking.resume(turn.mailbox._sender, resume, fallback=fallback)
+        question = asking.resume(turn.mailbox._sender, resume, fallback=fallback, allow_unknown=allow_unknown)
     else:
         draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base)
         draft.with_body(codec.well_formed(body).encode())
-        question = turn.mailbox._ask(Address(to, session=session), draft, fallback)
+        question = turn.mailbox._ask(Address(to, session=session, allow_unknown=allow_unknown), draft, fallback)
     found = asking.await_answers(
         question,
         turn.reader(),
@@ -291,7 +294,7 @@ def ask(
 
 
 def status(turn: Turn, id: str = "") -> Standing:
-    """The fate of mail that you sent or, with no id, what everyone is doing."""
+    """The fate of mail you sent or, with no id, what all are doing."""
     if id:
         found = asking.status(turn.caller, id)
         result: Standing = {"id": found.id, "recipients": turn.fit(found.recipients(), f"status {found.id}")}
@@ -322,8 +325,8 @@ def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done",
     return {"id": id, "outcome": outcome}
 
 
-def thread(turn: Turn, id: Annotated[str, Field(description="The thread's name")], limit: Limit = 20) -> Mail:
-    """Show the end of a conversation. remaining counts its earlier messages."""
+def thread(turn: Turn, id: str, limit: Limit = 20) -> Mail:
+    """Show the end of the thread named id. remaining counts earlier mail."""
     conversation, page = finding.thread(turn.root, id), _page()
     letters: list[Shown] = []
     for found in reversed(conversation[-limit:]):
@@ -355,7 +358,7 @@ def search(
 
 
 def who(turn: Turn) -> People:
-    """List the agents and linked projects."""
+    """List agents and linked projects."""
     root = turn.root
     sessions = sorted(people.who(root).items(), key=lambda session: session[0] != root.session)
     agents: list[Agent] = [
@@ -379,7 +382,7 @@ def who(turn: Turn) -> People:
 
 
 def brief(turn: Turn) -> Brief:
-    """Who you are, who is here, your mail, and open or stuck requests. Call it after a start or compaction."""
+    """Who you are, who is here, your mail and open requests. Call after a start or compaction."""
     return {"brief": "\n".join(briefing.lines(briefing.gather(inbox := turn.inbox())) + layers.brief(inbox))}
 
 

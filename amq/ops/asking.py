@@ -111,7 +111,13 @@ def ask(
 
 
 def resume(
-    sender: Sender, id: str, *, from_session: str | None = None, ignore_pin: bool = False, fallback: str = ""
+    sender: Sender,
+    id: str,
+    *,
+    from_session: str | None = None,
+    ignore_pin: bool = False,
+    fallback: str = "",
+    allow_unknown: bool = False,
 ) -> Question:
     """A question that was sent earlier; "last" is the latest."""
     caller = sender.caller
@@ -124,7 +130,7 @@ def resume(
     if fallback:
         header = question.request.header
         like = Address((), header.get("to_project", ""), header.get("to_session", ""), ignore_pin=ignore_pin)
-        like.from_session = from_session
+        like.from_session, like.allow_unknown = from_session, allow_unknown
         question.fallback = _fallback(sender, fallback, like, question.delivery, question.to)
     return question
 
