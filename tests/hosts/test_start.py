@@ -6,6 +6,7 @@ import select
 import signal
 import sys
 import termios
+import unicodedata
 
 import psutil
 import pytest
@@ -280,6 +281,7 @@ def drawn(*outputs, rows=6):
         ("> \x1b[>4;2mdraft", "draft"),
         ("> \x1b[<u\x1b[=1;1u\x1b[4:3m\x1bP+q544e\x1b\\\x1b]8;;http://x\x07\x1b[>4;?m\x1b[5 q", ""),
         ("> \u25cf\ufe0edraft", "\u25cfdraft"),
+        *((f"> {unseen}draft", "draft") for unseen in "\ufeff\u2060\u2068\u202a\u200b\u034f\x01\x7f\U000e0001"),
         ("> \x1b[?1049han editor", None),
         ("> \x1b[?1049h\x1b[Han editor\x1b[?1049l", ""),
         ("> old\x1b[1S\x1b[H> ", ""),
@@ -295,6 +297,11 @@ def drawn(*outputs, rows=6):
 def test_the_mirror_follows_what_terminals_do_however_the_output_is_cut(output, typed):
     assert drawn(output) == typed
     assert drawn(*(bytes([byte]) for byte in output.encode())) == typed
+
+
+def test_no_character_hides_the_draft_behind_it():
+    unplaceable = (c for c in map(chr, range(0x20, 0x110000)) if unicodedata.category(c) in ("Cf", "Mn", "Me", "Mc"))
+    assert [c for c in unplaceable if "draft" not in (drawn(f"> {c}draft", rows=1) or "draft")] == []
 
 
 PIECES = ["\x1b", "\x1b[", "?", ">", ";", ":", " ", "\x9b", "\x07", "\n", "\r", "é", "字", "\u0301", "1049", "99999"]

@@ -17,19 +17,30 @@ _SEQUENCE = re.compile(
     r"|\x1b\[[0-?]*[ -/]*[@-~]"  # Any other control sequence.
     r"|\x1b[P\]_^X][^\x07\x1b]*(?:\x07|\x1b\\)"  # Titles, links, images and queries.
     r"|\x1b(?![78DEMc])[ -/]*[0-~]?"  # Any other escape, but for those that move the cursor or clear the screen.
-    r"|[\x80-\x9f\u200b-\u200f\ufe00-\ufe0f]",  # pyte would misread, or drop, the text that follows these.
+    r"|[\x80-\x9f]",  # pyte would take these for the start of a sequence, and misread the text that follows.
     re.ASCII,
 )
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|[P\]_^X][^\x07\x1b]*\x1b?|[ -/]+)?\Z")
 _COLOUR = re.compile(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)")
+_PLAIN_OR_ONE = re.compile(r"[ -~]+|.", re.DOTALL)
 _PASTE, _CURSOR, _ALTERNATE = "2004", "25", {"47", "1047", "1049"}
+
+
+class _Screen(pyte.Screen):
+    def draw(self, data: str) -> None:
+        """At a character that it cannot place, such as one of no width, pyte drops all the text that follows.
+
+        A person's draft could hide behind that, so whatever is not plain ASCII is drawn one character at a time.
+        """
+        for piece in _PLAIN_OR_ONE.findall(data):
+            super().draw(piece)
 
 
 class Mirror:
     """pyte emulates a Linux console, so what xterm has added since is dealt with here."""
 
     def __init__(self, rows: int, columns: int) -> None:
-        self._screen = pyte.Screen(columns, rows)
+        self._screen = _Screen(columns, rows)
         self._stream = pyte.Stream(self._screen)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._backlog = bytearray()
