@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from amq import codec, fs, message
+from amq import codec, fs, message, process
 from amq.core.mailbox import boxes
 from amq.core.tree import extensions, layout, memo, roots
 from amq.errors import AmqError, TimedOutError, UsageError, describe
@@ -32,6 +32,7 @@ __all__ = [
     "append_file",
     "header_of",
     "locked",
+    "process",
     "read_file",
     "remove_file",
     "write_file",

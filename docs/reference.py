@@ -194,10 +194,19 @@ def option_entries() -> Iterable[str]:
         yield grid(("Option", "Type"), ((f"`{name}`", f"`{hint.__forward_arg__}`") for name, hint in own))
 
 
+def _is_function(module: object, name: str) -> bool:
+    return name[0] != "_" and inspect.isfunction(getattr(module, name))
+
+
 def api_page() -> str:
     errors = (getattr(amq, name) for name in amq.__all__ if name.endswith("Error"))
     error_rows = ((f"`{kind.__name__}`", f"`{kind.code}`", str(kind.exit_status), said(kind)) for kind in errors)
-    helpers = (function_row(name, getattr(layer, name), 0) for name in layer.__all__ if name.islower())
+    helpers = (function_row(name, getattr(layer, name), 0) for name in layer.__all__ if _is_function(layer, name))
+    probes = (
+        function_row(name, getattr(layer.process, name), 0)
+        for name in vars(layer.process)
+        if _is_function(layer.process, name)
+    )
     tool_rows = (
         (call(tool.__name__, tool, 1), ", ".join(hint for hint, on in does._asdict().items() if on), said(tool))
         for tool, does in server._all_tools()
@@ -218,6 +227,9 @@ def api_page() -> str:
         *("## GitError", "`amq.layer.GitError`, an `AmqError`.", said(layer.GitError)),
         *class_entry(StandIn),
         *("## Files", grid(("Function in `amq.layer`", "Gives", "Meaning"), helpers)),
+        *("## process", said(layer.process).partition(" Hooks ask")[0]),
+        grid(("Function in `amq.layer.process`", "Gives", "Meaning"), probes),
+        *class_entry(layer.process.Process),
         *("## MCP tools", TOOLS.rstrip(), said(arguments).partition(". ")[2]),
         grid(("Tool", "Hints", "Description"), tool_rows),
     ]

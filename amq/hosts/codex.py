@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-import psutil
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, unix_connect
 
 import amq
-from amq.core.tree import process, roots
+from amq import process
+from amq.core.tree import roots
 from amq.core.tree.identity import Agent
 from amq.errors import AmqError
 
@@ -128,13 +128,8 @@ def connect(daemon_pid: int) -> Iterator[Daemon]:
 
 def windows() -> dict[int, process.Process]:
     """Codex's processes, by the ports that they listen on."""
-    found: dict[int, process.Process] = {}
-    for candidate in psutil.process_iter(["name"]):
-        if (candidate.info["name"] or "").startswith("codex") and (window := process.find(candidate.pid)):
-            with suppress(psutil.Error):
-                listening = (link for link in candidate.net_connections("tcp") if link.status == psutil.CONN_LISTEN)
-                found |= {link.laddr.port: window for link in listening}
-    return found
+    candidates = (each for each in process.running() if each.name.startswith("codex"))
+    return {port: window for window in candidates for port in process.listening_ports(window.pid)}
 
 
 def agent_in(daemon_pid: int, window: process.Process | None) -> Agent:
@@ -157,10 +152,9 @@ def agent_of(daemon_pid: int, thread: str, ended: list[Agent]) -> Agent:
 def has_left(pid: int, thread: str) -> bool:
     """Whether a Codex that runs without the daemon has gone on to another thread, as it does on /clear."""
     home = home_of(pid)
-    try:
-        paths = [file.path for file in psutil.Process(pid).open_files() if "/thread-writer-locks/" in file.path]
-    except psutil.Error:
+    if not process.find(pid):
         return True
+    paths = [path for path in process.open_files(pid) if "/thread-writer-locks/" in path]
     held = [os.path.basename(path).removesuffix(".lock") for path in paths]
     opened_by_window = [id for id in held if os.path.exists(f"{home}/tui-thread-reference-capabilities/{id}")]
     return max(opened_by_window, key=lambda id: _opened_at(home, id), default=thread) != thread

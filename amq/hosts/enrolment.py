@@ -6,8 +6,8 @@ import errno
 import os
 import time
 
-from amq import fs
-from amq.core.tree import config, identity, layout, process, roots
+from amq import fs, process
+from amq.core.tree import config, identity, layout, roots
 from amq.core.tree.identity import Agent as Agent
 from amq.core.tree.setup import join as join
 

@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from amq import text
+from amq import process, text
 from amq.core.mailbox.inbox import Inbox
 from amq.core.receive.receiving import Reader
-from amq.core.tree import identity, layout, process, setup
+from amq.core.tree import identity, layout, setup
 from amq.core.tree.identity import Agent
 from amq.core.tree.roots import Context, Root
 from amq.errors import AmqError

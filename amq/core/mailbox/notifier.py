@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from amq import fs
-from amq.core.tree import config, process
+from amq import fs, process
+from amq.core.tree import config
 from amq.errors import AmqError
 
 TYPE_CHECKING = False

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 
-from amq import codec, fs, text
-from amq.core.tree import config, process
+from amq import codec, fs, process, text
+from amq.core.tree import config
 from amq.core.tree.config import HOST_VARIABLES
 
 TYPE_CHECKING = False

@@ -13,11 +13,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from amq import fs
+from amq import fs, process
 from amq.core.mailbox import notifier, presence
 from amq.core.mailbox.inbox import Inbox
 from amq.core.receive.receiving import Reader
-from amq.core.tree import process
 from amq.core.tree.identity import Agent
 from amq.errors import AmqError
 from amq.hosts import brake, catalog, enrolment, notice, state

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from amq import codec, fs
+from amq import codec, fs, process
 from amq.errors import AmqError
 
 AWAITS_SERVER = "AMQ_WAKE_AWAITS_SERVER"  # Set for a waker whose agent will load amq's tools.
@@ -76,16 +76,14 @@ def default_owner(*, launched: bool) -> int:
 def _ending_of(pid: int) -> Callable[[float], bool]:
     """A function that waits so many seconds at most, and says whether the process has ended."""
 
+    owner = process.find(pid or os.getpid())
+    if owner is None:
+        raise AmqError(f"there is no process {pid} to wake; check --owner")
+
     def poll(seconds: float) -> bool:
         time.sleep(seconds)
-        try:
-            os.kill(pid or os.getpid(), 0)
-        except OSError as error:
-            return isinstance(error, ProcessLookupError)
-        return False
+        return not owner.is_alive()
 
-    if pid >= 2**31 or poll(0):
-        raise AmqError(f"there is no process {pid} to wake; check --owner")
     if sys.platform == "linux" and pid:
         with suppress(OSError, AttributeError):  # Since Linux 5.3. It is immediate, and proof against a reused PID.
             handle = os.pidfd_open(pid)

@@ -1,52 +1,93 @@
-"""Find what amq has started, and end it. A mark in the environment tells its daemons from other people's."""
+"""Find what amq has started, and end it. A mark tells its daemons from other people's.
+
+The mark is a variable, which every descendant inherits. A program can clear its variables, though, and macOS hides
+those of system programs such as /bin/sleep. So descendants also inherit an open file that is named after the mark,
+and whatever runs in the Unix session of a marked leader counts too.
+"""
 
 from __future__ import annotations
 
 import os
 import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
-import psutil
+from amq.layer import process
 
-
-def descendants(pid: int) -> set[psutil.Process]:
-    """With the process itself. Ask while it lives: afterwards its children have another parent."""
-    try:
-        process = psutil.Process(pid)
-        return {process, *process.children(recursive=True)}
-    except psutil.Error:
-        return set()
+Process = process.Process
+_MARK_FILE = "amq-mark-"
 
 
-def by_mark(variable: str) -> dict[str, set[psutil.Process]]:
+@contextmanager
+def mark_file(variable: str, mark: str) -> Iterator[int]:
+    """A descriptor for a program to inherit. Its file can be seen, and so names the mark, until the block ends."""
+    import tempfile
+
+    with tempfile.NamedTemporaryFile(prefix=f"{_MARK_FILE}{variable}={mark}=") as file:
+        yield file.fileno()
+
+
+def _mark_of(pid: int, variable: str) -> str:
+    if variables := process.environment(pid):
+        return variables.get(variable, "")
+    for path in process.open_files(pid):
+        name, _, rest = os.path.basename(path).partition("=")
+        if name == _MARK_FILE + variable:
+            return rest.rpartition("=")[0]
+    return ""
+
+
+def by_mark(variable: str) -> dict[str, set[Process]]:
     """The processes that were started with this variable, by its value."""
-    found: dict[str, set[psutil.Process]] = {}
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if mark := process.environ().get(variable):
-                found.setdefault(mark, set()).add(process)
-    return found
+    marked: dict[str, set[Process]] = {}
+    for each in process.running():
+        if mark := _mark_of(each.pid, variable):
+            marked.setdefault(mark, set()).add(each)
+    return marked
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def _session_of(pid: int) -> int:
     try:
-        return process.pid != os.getpid() and process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+        return os.getsid(pid)
+    except OSError:
+        return 0
 
 
-def end(find: Callable[[], set[psutil.Process]], grace: float) -> list[int]:
+def families(heads: Iterable[int]) -> set[Process]:
+    """The processes with these ids, their descendants, and all that runs in a Unix session which one of them leads."""
+    followers: dict[int, list[Process]] = {}
+    for each in process.running():
+        for pid in {each.pid, each.parent, _session_of(each.pid)}:
+            followers.setdefault(pid, []).append(each)
+    members: set[Process] = set()
+    waiting = list(heads)
+    while waiting:
+        for each in followers.pop(waiting.pop(), ()):
+            members.add(each)
+            waiting.append(each.pid)
+    return members
+
+
+def descendants(pid: int) -> set[Process]:
+    """With the process itself. Ask while it lives: afterwards its children have another parent."""
+    return families([pid])
+
+
+def _alive(processes: Iterable[Process]) -> set[Process]:
+    return {each for each in processes if each.pid != os.getpid() and each.is_alive()}
+
+
+def end(find: Callable[[], set[Process]], grace: float) -> list[int]:
     """Ask them to end, and kill those that have not after so many seconds. Returns the ids of any that are left."""
-    known: set[psutil.Process] = set()
+    known: set[Process] = set()
     for number in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):  # The third is for what the others have forked.
-        if not (known := set(filter(_is_alive, known | find()))):
+        if not (known := _alive(known | find())):
             break
-        for process in known:
-            with suppress(psutil.Error):
-                process.send_signal(number)
+        for each in known:
+            with suppress(ProcessLookupError, PermissionError):  # One that cannot be ended is reported below.
+                os.kill(each.pid, number)
         deadline = time.monotonic() + grace
-        while any(map(_is_alive, known)) and time.monotonic() < deadline:
+        while _alive(known) and time.monotonic() < deadline:
             time.sleep(0.02)
-    return sorted(process.pid for process in filter(_is_alive, known))
+    return sorted(each.pid for each in _alive(known))

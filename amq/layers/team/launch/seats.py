@@ -72,11 +72,7 @@ class Seat:
 
 
 def _is_alive(pid: object) -> bool:
-    try:
-        os.kill(int(str(pid)), 0)
-    except (OSError, ValueError, OverflowError):
-        return False
-    return True
+    return isinstance(pid, int) and layer.process.find(pid) is not None
 
 
 def learn_from_hook(queue: layer.Queue, me: str, facts: Mapping[str, Any]) -> None:

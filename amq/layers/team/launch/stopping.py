@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-
-import psutil
 
 import amq
 from amq import layer
 from amq.layers.team import processes
 from amq.layers.team.launch.seats import MARK, Seat
+from amq.layers.team.processes import Process
 
 _GRACE = 5.0  # For a host to save its conversation.
 
 
-def _families(heads: Iterable[psutil.Process]) -> set[psutil.Process]:
-    return {process for head in heads for process in processes.descendants(head.pid)}
+def _families(heads: Iterable[Process]) -> set[Process]:
+    return processes.families(head.pid for head in heads)
 
 
-def _in_shared_tmux(marked: set[psutil.Process]) -> set[psutil.Process]:
+def _in_shared_tmux(marked: set[Process]) -> set[Process]:
     """A tmux server that an agent has started passes the mark on to every window, also to the person's own."""
     servers, agents = [], []
     for process in marked:
-        with suppress(psutil.Error):
-            if process.name().startswith("tmux") and not process.terminal():
-                servers.append(process)
-            elif "__agent" in process.cmdline():
-                agents.append(process)
+        if process.name.startswith("tmux") and not layer.process.has_terminal(process.pid):
+            servers.append(process)
+        elif "__agent" in layer.process.command_line(process.pid):
+            agents.append(process)
     shared = _families(servers)
     return shared - _families(shared.intersection(agents))
 
 
-def _by_mark() -> dict[str, set[psutil.Process]]:
+def _by_mark() -> dict[str, set[Process]]:
     marked = processes.by_mark(MARK)
     shared = _in_shared_tmux(set().union(*marked.values()))
     return {mark: found - shared for mark, found in marked.items() if found - shared}
@@ -44,7 +41,7 @@ def running_in(queue: layer.Queue) -> list[str]:
 
 
 def stop(seats: Sequence[Seat]) -> None:
-    def find() -> set[psutil.Process]:
+    def find() -> set[Process]:
         marked = _by_mark()
         ours = {process for seat in seats for process in marked.get(seat.mark, ())}
         others = set().union(*marked.values()) - ours  # A teammate may have been started from this one's shell.

@@ -10,8 +10,6 @@ import shutil
 import signal
 from contextlib import suppress
 
-import psutil
-
 from amq.layers.team import processes
 from amq.layers.team.workers.jobs import CannotStart
 
@@ -39,7 +37,12 @@ def end_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def end(leader: int, mark: str, known: set[psutil.Process]) -> None:
+def _started_by(leader: int, mark: str) -> set[processes.Process]:
+    marked = processes.by_mark(MARK).get(mark, set())
+    return processes.families([leader, *(each.pid for each in marked)])
+
+
+def end(leader: int, mark: str, known: set[processes.Process]) -> None:
     """Reaping the leader is left to its parent."""
-    processes.end(lambda: known | processes.by_mark(MARK).get(mark, set()), _GRACE)
+    processes.end(lambda: known | _started_by(leader, mark), _GRACE)
     end_group(leader)
