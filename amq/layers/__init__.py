@@ -5,7 +5,7 @@
     IN_USE                    the file under `extensions/` that shows that a queue uses it
     WATCHED                   patterns under `extensions/` whose changes the live page shows
     NOTICES                   what that page says after its actions
-    OFFERS                    what else it adds, by kind, each as "module.name"
+    OFFERS                    what else it adds, by kind, each as "module.name" or a tuple of those
 
 Nothing that is declared is imported until it is needed. The kinds of offer are:
 
@@ -66,8 +66,10 @@ def offered(kind: str, in_use_at: str = "") -> Iterator[Any]:
     """What each layer offers of this kind. With a base root, only from the layers that are in use there."""
     for layer in BUNDLED:
         declaration = _load(layer)
-        place = declaration.OFFERS.get(kind)
-        if place and (not in_use_at or os.path.lexists(f"{in_use_at}/extensions/{declaration.IN_USE}")):
+        places = declaration.OFFERS.get(kind, ())
+        if places and in_use_at and not os.path.lexists(f"{in_use_at}/extensions/{declaration.IN_USE}"):
+            continue
+        for place in [places] if isinstance(places, str) else places:
             module, _, name = place.rpartition(".")
             yield getattr(_load(f"{layer}.{module}"), name)
 

@@ -32,7 +32,21 @@ def is_guarded(repo, cwd="."):
     assert "theirs" in repo.sh(commit.format("ann"), cwd=cwd).err
     by_bob = repo.sh(commit.format("bob"), status=None, cwd=cwd)
     assert ("ann holds a" in by_bob.err) == (by_bob.status != 0), by_bob.err
+    if by_bob.status != 0:
+        refuses_what_it_cannot_check(repo, cwd)
     return by_bob.status != 0
+
+
+def refuses_what_it_cannot_check(repo, cwd):
+    claims = repo.root / "extensions/ledger/claims/ann.json"
+    whole = claims.read_bytes()
+    claims.write_bytes(whole[:20])
+    assert "cannot be checked" in repo.sh("git commit -qm x", status=1, cwd=cwd).err
+    claims.write_bytes(whole)
+    assert "ann holds a" in repo.sh("git rm -qf a && git commit -qm x", status=1, cwd=cwd).err
+    program = repo.sh("git config amq.guard; git config amq.guard /gone/amq").out.strip()
+    repo.sh(f"PATH={PROGRAMS}:/usr/bin:/bin; git commit -qm x", status=1, cwd=cwd)
+    repo.sh(f"git config amq.guard '{program}' && git checkout -q HEAD a", cwd=cwd)
 
 
 def finding(repo):

@@ -12,13 +12,16 @@ COMMANDS = {
 GROUPS = {
     "claim": "Say what you are working on, and see what others are.",
 }
+FLAGS = {
+    "skip_damaged": "Go by what can be read, although a damaged file may hide a claim or reverse a decision.",
+}
 IN_USE = "ledger"
 WATCHED = ["ledger/*/*"]
 OFFERS = {
     "tools": "tools.ALL",
     "brief": "offers.brief",
     "before_edit": "offers.before_edit",
-    "check": "offers.check",
+    "check": ("offers.check_guard", "offers.check_files"),
     "audit_events": "offers.audit_events",
     "sections": "pages.SECTIONS",
 }

@@ -11,7 +11,7 @@ import amq
 from amq import layer
 from amq.layers.ledger import rules
 from amq.layers.ledger.rules import Json
-from amq.layers.ledger.store import Refusal, Store, warning
+from amq.layers.ledger.store import SKIP_DAMAGED, Refusal, Store, summary, warning
 
 DEFAULT_TTL = 1800.0
 _KEYS = ("holder", "scope", "resource", "intent", "claimed_at", "expires_at")
@@ -41,7 +41,7 @@ def live(store: Store, *, to_change: bool = False) -> tuple[list[Json], list[Jso
         except (amq.AmqError, ValueError, LookupError, TypeError, RecursionError) as error:
             if to_change and holder == store.writer and isinstance(error, amq.AmqError):
                 raise  # It may be whole, and writing over it would drop claims.
-            warnings.append(warning("malformed_claims", file, f"it is damaged, so {holder} should claim again"))
+            warnings.append(warning("malformed_claims", file, f"{holder}'s claims cannot be read", holder=holder))
             continue
         for claim in claims:
             if (left := rules.milliseconds(claim["expires_at"]) - now) > 0:
@@ -54,16 +54,44 @@ def conflicts(store: Store, claims: list[Json], resources: Sequence[Json]) -> li
     return [c for c in claims if c["holder"] != store.writer and any(rules.overlap(c, r) for r in resources)]
 
 
-def check(store: Store, resources: Sequence[Json]) -> Json:
-    claims, warnings = live(store)
-    found = conflicts(store, claims, resources)
-    return {"free": not found, "conflicts": found, "warnings": warnings}
+def unreadable(store: Store, damage: Sequence[Json], way_on: str = "") -> Refusal:
+    """For an answer that depends on claims in damaged files."""
+    mend = f"{damage[0]['holder']} runs `amq claim release --all` and claims again"
+    problem = (
+        f"not all claims are known ({summary(damage)}). To mend that, {mend}; "
+        f"if it has stopped working, delete {store.home}/{damage[0]['file']}. {way_on}"
+    )
+    return Refusal(problem.strip(), "claims_unreadable", free=False, conflicts=[], warnings=list(damage))
 
 
-def listing(store: Store, *, mine: bool = False, about: Json | None = None) -> Json:
+def _of_others(store: Store, damage: Sequence[Json]) -> list[Json]:
+    return [problem for problem in damage if problem["holder"] != store.writer]
+
+
+def check(store: Store, resources: Sequence[Json], *, skip_damaged: bool = False, way_on: str = SKIP_DAMAGED) -> Json:
+    """Nothing is free while another's claims cannot be read, since they may cover it."""
     claims, warnings = live(store)
+    rivals, damage = conflicts(store, claims, resources), _of_others(store, warnings)
+    if damage and resources and not (rivals or skip_damaged):
+        raise unreadable(store, damage, way_on)
+    return {"free": not rivals, "conflicts": rivals, "warnings": warnings}
+
+
+def listing(store: Store, *, mine: bool = False, about: Json | None = None, skip_damaged: bool = False) -> Json:
+    claims, warnings = live(store)
+    damage = [problem for problem in warnings if not mine or problem["holder"] == store.writer]
+    if damage and not skip_damaged:
+        raise unreadable(store, damage, SKIP_DAMAGED)
     wanted = [c for c in claims if (not mine or c["holder"] == store.writer) and (not about or rules.overlap(c, about))]
     return {"claims": wanted, "warnings": warnings}
+
+
+def own(store: Store) -> list[Json]:
+    """The caller's claims, for one who cannot go on without all of them."""
+    claims, warnings = live(store)
+    if damage := [problem for problem in warnings if problem["holder"] == store.writer]:
+        raise unreadable(store, damage)
+    return [claim for claim in claims if claim["holder"] == store.writer]
 
 
 def describe(claim: Json) -> str:
@@ -82,7 +110,15 @@ def _save(store: Store, claims: list[Json]) -> None:
         layer.remove_file(path)
 
 
-def take(store: Store, resource: Json, intent: str, ttl: float = DEFAULT_TTL, *, force: bool = False) -> Json:
+def take(
+    store: Store,
+    resource: Json,
+    intent: str,
+    ttl: float = DEFAULT_TTL,
+    *,
+    force: bool = False,
+    skip_damaged: bool = False,
+) -> Json:
     """Of racing takes that overlap, exactly one is granted."""
     intent = rules.words(intent, "intent", 280)
     if not 0 < ttl <= rules.MAX_TTL:
@@ -90,6 +126,9 @@ def take(store: Store, resource: Json, intent: str, ttl: float = DEFAULT_TTL, *,
     with store.writing(*_LOCK):
         claims, warnings = live(store, to_change=True)
         rivals, now = conflicts(store, claims, [resource]), store.now()
+        # The caller's own damaged file counts too: writing over it would drop its other claims.
+        if warnings and not (force or skip_damaged or rivals):
+            raise unreadable(store, warnings, "To claim without knowing them, pass skip_damaged (`--skip-damaged`)")
         if force or not rivals:
             mine = [claim for claim in claims if claim["holder"] == store.writer]
             others = [claim for claim in mine if not rules.same(claim, resource)]
@@ -122,7 +161,10 @@ def release(store: Store, spellings: Sequence[Json] | None) -> Json:
     mine = kept = []
     if f"claims/{store.writer}.json" in store.files("claims", ".json"):
         with store.writing(*_LOCK):
-            mine = [claim for claim in live(store, to_change=True)[0] if claim["holder"] == store.writer]
+            claims, warnings = live(store, to_change=True)
+            if spellings and (damage := [problem for problem in warnings if problem["holder"] == store.writer]):
+                raise unreadable(store, damage)
+            mine = [claim for claim in claims if claim["holder"] == store.writer]
             held = [claim for one in spellings or () for claim in mine if rules.same(claim, one)]
             kept = [claim for claim in mine if spellings and claim not in held[:1]]
             if kept != mine or not spellings:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from amq import clock, codec
 from amq.errors import UsageError
@@ -37,6 +38,18 @@ def show(call: Call, result: Json, lines: Iterable[str], doubts: Sequence[Json] 
         call.emit(None, *lines)
 
 
+def renew_guard(directory: str) -> None:
+    from amq.layers.ledger import guard
+
+    if problem := guard.renew(directory, this_program()):
+        output.warn(problem)
+
+
+def this_program() -> str:
+    program = os.path.join(os.path.dirname(sys.executable), "amq") if sys.argv[0].endswith(".py") else sys.argv[0]
+    return os.path.abspath(program)
+
+
 @command(ours=True)
 def decide(
     call: Call,
@@ -48,6 +61,7 @@ def decide(
     evidence: Repeated = (),
     evidence_json: Repeated = (),
     supersedes: Repeated = (),
+    skip_damaged: bool = False,
 ) -> None:
     """Record something that has been settled, for agents who come later. It is never edited, only superseded.
 
@@ -71,7 +85,13 @@ def decide(
         raise UsageError(f"--evidence-json is not valid JSON ({error}); correct it", "invalid_evidence") from None
     store = open_store(call, writes=True)
     done = decisions.decide(
-        store, statement, why=why, about=store.subject(about, topic), evidence=proofs, supersedes=supersedes
+        store,
+        statement,
+        why=why,
+        about=store.subject(about, topic),
+        evidence=proofs,
+        supersedes=supersedes,
+        skip_damaged=skip_damaged,
     )
     lines = [f"Recorded {done['decision']['id']}"]
     if done["related"]:
@@ -90,6 +110,7 @@ def decisions(
     limit: Count = 0,
     id: Name | None = None,
     markdown: bool = False,
+    skip_damaged: bool = False,
 ) -> None:
     """Show the decisions that are in force, newest first. Look before you change a file.
 
@@ -110,7 +131,7 @@ def decisions(
     if (markdown and call.json) or (id and (about is not None or topic is not None or by or limit)):
         raise UsageError("--id takes no filter, and --markdown does not go with --json")
     store = open_store(call)
-    subjects, history = store.subjects(about, topic), decisions.read(store)
+    subjects, history = store.subjects(about, topic), decisions.read_whole(store, skip_damaged=skip_damaged)
     found = (
         history.lineage(history.resolve(id)) if id else history.select(subjects, by.strip(), include_superseded, limit)
     )
@@ -121,12 +142,19 @@ def decisions(
         yield "To change one: amq decide STATEMENT --why REASON --supersedes ID" if found else "No decisions."
 
     result = {"count": len(found), "decisions": found, "warnings": history.warnings}
-    show(call, result, reports.markdown(found) if markdown else lines(), store.doubts)
+    show(call, result, reports.markdown(found, history.warnings) if markdown else lines(), store.doubts)
 
 
 @command(ours=True)
 def take(
-    call: Call, resource: str, *, intent: str = "", topic: bool = False, ttl: str = "30m", force: bool = False
+    call: Call,
+    resource: str,
+    *,
+    intent: str = "",
+    topic: bool = False,
+    ttl: str = "30m",
+    force: bool = False,
+    skip_damaged: bool = False,
 ) -> None:
     """Say that you are working on a file, folder or topic. Exits 1 if someone else is.
 
@@ -147,9 +175,10 @@ def take(
     except ValueError as error:
         raise UsageError(f"--ttl: {error}", "invalid_ttl") from None
     store = open_store(call, writes=True)
-    done = claims.take(store, store.resource(resource, topic), intent, seconds, force=force)
+    done = claims.take(store, store.resource(resource, topic), intent, seconds, force=force, skip_damaged=skip_damaged)
     overlaps = (f"Overlaps: {claims.describe(claim)}" for claim in done["conflicts"])
     show(call, done, [f"{done['status'].title()}: {claims.describe(done['claim'])}", *overlaps], store.doubts)
+    renew_guard(store.queue.project_dir)
 
 
 @command(ours=True)
@@ -174,7 +203,7 @@ def release(call: Call, resource: str | None = None, *, topic: bool = False, all
 
 
 @command(ours=True)
-def list_(call: Call, *, mine: bool = False, about: str | None = None) -> None:
+def list_(call: Call, *, mine: bool = False, about: str | None = None, skip_damaged: bool = False) -> None:
     """List the live claims, soonest to expire first.
 
     Flags:
@@ -187,13 +216,13 @@ def list_(call: Call, *, mine: bool = False, about: str | None = None) -> None:
     from amq.layers.ledger import claims
 
     store = open_store(call, writes=mine)
-    found = claims.listing(store, mine=mine, about=store.subject(about, None))
+    found = claims.listing(store, mine=mine, about=store.subject(about, None), skip_damaged=skip_damaged)
     show(call, found, map(claims.describe, found["claims"]), store.doubts)
 
 
 @command(ours=True)
-def check(call: Call, resources: Repeated, *, topic: bool = False) -> int:
-    """Exit 1 if someone else has claimed any of these. Without a handle, every claim counts.
+def check(call: Call, resources: Repeated, *, topic: bool = False, skip_damaged: bool = False) -> int:
+    """Exit 1 if someone else has claimed any of these, or may have. Without a handle, every claim counts.
 
     Flags:
         resources: Paths from the project's directory.
@@ -205,6 +234,6 @@ def check(call: Call, resources: Repeated, *, topic: bool = False) -> int:
     from amq.layers.ledger import claims
 
     store = open_store(call)
-    found = claims.check(store, [store.resource(name, topic) for name in resources])
+    found = claims.check(store, [store.resource(name, topic) for name in resources], skip_damaged=skip_damaged)
     show(call, found, list(map(claims.describe, found["conflicts"])) or ["Free"], store.doubts)
     return 0 if found["free"] else 1

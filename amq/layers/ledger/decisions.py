@@ -11,9 +11,10 @@ from amq import layer
 from amq.layers.ledger import rules
 from amq.layers.ledger.history import History
 from amq.layers.ledger.rules import Json
-from amq.layers.ledger.store import Refusal, Store, warning
+from amq.layers.ledger.store import SKIP_DAMAGED, Refusal, Store, summary, warning
 
 _MAX_FILE = 1 << 30
+_DAMAGE = ("unreadable_file", "unsupported_version", "malformed_record", "torn_reversal")
 
 
 def _no_constant(word: str) -> None:
@@ -34,7 +35,11 @@ def read(store: Store) -> History:
             warnings.append(warning("unreadable_file", file, str(error)))
             continue
         *lines, tail = data.removeprefix(b"\xef\xbb\xbf").split(b"\n")
-        if tail:
+        if b'"supersedes":["' in tail:
+            # A crash leaves this of a decision that was never reported, but so does a file that lost its end.
+            problem = f"line {len(lines) + 1} reverses a decision, and is unfinished"
+            warnings.append(warning("torn_reversal", file, problem, line=len(lines) + 1))
+        elif tail:
             warnings.append(warning("torn_tail", file, "its last line is unfinished, and was skipped"))
         for number, line in enumerate(lines, 1):
             try:
@@ -53,6 +58,25 @@ def read(store: Store) -> History:
     return History(records, warnings)
 
 
+def damage_in(warnings: Sequence[Json]) -> list[Json]:
+    """The warnings about what may have reversed a decision."""
+    return [problem for problem in warnings if problem["code"] in _DAMAGE]
+
+
+def unreadable(store: Store, damage: Sequence[Json], way_on: str = SKIP_DAMAGED) -> Refusal:
+    mend = "restore the file or correct the line, or give the line up by ending it with ! and a newline"
+    problem = f"it is not known which decisions are in force ({summary(damage)}). In {store.home}, {mend}. {way_on}"
+    return Refusal(problem.strip(), "decisions_unreadable", warnings=list(damage))
+
+
+def read_whole(store: Store, *, skip_damaged: bool = False) -> History:
+    """For an answer about what is in force, which any line that cannot be read may have changed."""
+    history = read(store)
+    if (damage := damage_in(history.warnings)) and not skip_damaged:
+        raise unreadable(store, damage)
+    return history
+
+
 def decide(
     store: Store,
     statement: str,
@@ -61,6 +85,7 @@ def decide(
     about: Json | None = None,
     evidence: Sequence[object] = (),
     supersedes: Sequence[str] = (),
+    skip_damaged: bool = False,
 ) -> Json:
     """Record a decision. Once this returns, it survives a power cut."""
     import uuid
@@ -70,6 +95,11 @@ def decide(
     if len(supersedes) > 10 or not all(given.strip() for given in supersedes):
         raise amq.UsageError("a decision supersedes at most 10 others, each given by its id", "invalid_supersedes")
     history = read(store)
+    if supersedes and not skip_damaged:
+        # A writer whose reversal was cut short mends that by repeating it.
+        own_fragment = ("torn_reversal", f"decisions/{store.writer}.jsonl")
+        if damage := [one for one in damage_in(history.warnings) if (one["code"], one["file"]) != own_fragment]:
+            raise unreadable(store, damage, "To supersede all the same, pass skip_damaged (`--skip-damaged`)")
     targets = list(dict.fromkeys(map(history.resolve, supersedes)))
     for target in targets:
         if not history.entry(target)["in_force"]:
@@ -80,7 +110,8 @@ def decide(
     record = {"v": 1, "id": str(uuid.uuid4()), "writer": store.writer, "statement": statement}
     record |= {key: value for key, value in (("rationale", why), ("about", about)) if value}
     record |= {"evidence": proofs, "supersedes": targets, "decided_at": rules.stamp(store.now())}
-    _append(store, json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n")
+    stored = {"v": 1, "supersedes": targets} | record  # First, so that even a fragment shows what it reverses.
+    _append(store, json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n")
     related = [other["id"] for other in history.select([about]) if other["id"] not in targets] if about else []
     return {"status": "recorded", "decision": record, "related": related, "warnings": history.warnings}
 

@@ -3,48 +3,49 @@
 from __future__ import annotations
 
 import os
-import subprocess
 
 import amq
+from amq.layer import Git, GitError
+
+
+def has_no_commits_to_guard(error: amq.AmqError) -> bool:
+    """Whether that failure means that Git is not installed, or that there is no checkout."""
+    if not isinstance(error, GitError):
+        return False
+    return not error.said or "not a git repository" in error.said or "must be run in a work tree" in error.said
 
 
 class Checkout:
-    def __init__(self, directory: str = ".") -> None:
-        self.top = directory
-        self.top = self.run("rev-parse", "--show-toplevel")
+    """`in_hook` is for the guard itself, which must see the index of the commit in progress."""
 
-    def run(self, *words: str, may_fail: tuple[int, ...] = ()) -> str:
-        """`may_fail` are the exit codes by which this command says "there is none"."""
-        try:
-            done = subprocess.run(["git", "-C", self.top, *words], capture_output=True, check=False)
-        except OSError as error:
-            raise amq.AmqError(f"git cannot be run ({error.strerror}); install it, or put it on PATH") from None
-        if done.returncode not in (0, *may_fail):
-            said = " ".join(os.fsdecode(done.stderr).split())[:500]
-            step = "run this inside your project" if "not a git repository" in said else "mend that, and run this again"
-            raise amq.AmqError(f"git says: {said}; {step}")
-        return os.fsdecode(done.stdout).removesuffix("\n")
+    def __init__(self, directory: str = ".", *, in_hook: bool = False) -> None:
+        self.top = Git(directory, in_hook=in_hook).line("rev-parse", "--show-toplevel")
+        self._git = Git(self.top, hooks=True, in_hook=in_hook)  # No command here runs a hook, but some ask for them.
 
     def git_path(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.top, self.run("rev-parse", "--git-path", name)))
+        return os.path.normpath(os.path.join(self.top, self._git.line("rev-parse", "--git-path", name)))
 
     def setting(self, key: str, *flags: str) -> str:
-        return self.run("config", *flags, "--get", key, may_fail=(1,))
+        return self._git.line("config", *flags, "--get", key, allow=(1,))
 
     def set(self, key: str, value: str) -> None:
         """In this repository alone, for all its worktrees. "" takes it out."""
         if value != self.setting(key, "--local"):
-            self.run("config", "--local", *((key, value) if value else ("--unset-all", key)))
+            self._git.output("config", "--local", *((key, value) if value else ("--unset-all", key)))
 
     def common_dir(self) -> str:
-        return os.path.normpath(os.path.join(self.top, self.run("rev-parse", "--git-common-dir")))
+        return os.path.normpath(os.path.join(self.top, self._git.line("rev-parse", "--git-common-dir")))
+
+    def leads_out(self, path: str) -> bool:
+        """Whether a path in the checkout ends up outside it through a link, which may have come with a clone."""
+        return f"{path}/".startswith(f"{self.top}/") and not self.holds(path)
 
     def holds(self, path: str) -> bool:
         places = map(os.path.realpath, (self.top, self.common_dir()))
         return any(f"{os.path.realpath(path)}/".startswith(f"{place}/") for place in places)
 
     def ignores(self, path: str) -> bool:
-        return bool(self.run("check-ignore", "--", path, may_fail=(1, 128)))
+        return bool(self._git.output("check-ignore", "--", path, allow=(1, 128)))
 
     def own_changes(self) -> list[str]:
         """The staged files, as absolute paths, without those that a merge or a pick brought in as they are."""
@@ -54,12 +55,12 @@ class Checkout:
         return [f"{self.top}/{name}" for name in sorted(changed)]
 
     def _differing_from(self, *revision: str) -> frozenset[str]:
-        names = self.run("diff", "--cached", "--name-only", "--no-renames", "-z", *revision, "--")
-        return frozenset(names.split("\0")[:-1])
+        options = ("--cached", "--name-only", "--no-renames", "--ignore-submodules=none", "-z")
+        return frozenset(self._git.names("diff", *options, *revision, "--"))
 
     def _sources(self) -> list[str]:
         states = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "SQUASH_MSG", "rebase-merge")
-        directory = self.run("rev-parse", "--absolute-git-dir")
+        directory = self._git.line("rev-parse", "--absolute-git-dir")
         under_way = [state for state in states if os.path.exists(f"{directory}/{state}")]
         if not under_way and not self._revision("CHERRY_PICK_HEAD"):  # With reftable, that one is no file.
             return []
@@ -71,4 +72,4 @@ class Checkout:
         return list(filter(None, sources))
 
     def _revision(self, name: str) -> str:
-        return self.run("rev-parse", "--quiet", "--verify", name, may_fail=(1,))
+        return self._git.line("rev-parse", "--quiet", "--verify", name, allow=(1,))

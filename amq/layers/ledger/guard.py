@@ -7,13 +7,17 @@ import os
 
 import amq
 from amq.layers.ledger import hook_script
-from amq.layers.ledger.git import Checkout
+from amq.layers.ledger.git import Checkout, has_no_commits_to_guard
 from amq.layers.ledger.rules import Json
 
 # In the repository's own Git settings: the amq that the hook runs, and the queue that it was installed for.
 PROGRAM, QUEUE = "amq.guard", "amq.queue"
 _COMMAND = "amq claim guard run"
-_IN_LEFTHOOK = f"add this job under `pre-commit:` and `jobs:` in lefthook.yml: `- run: {_COMMAND}`"
+# Without that setting, lefthook's hook lets a commit through when lefthook is missing.
+_IN_LEFTHOOK = (
+    "in lefthook.yml, set `assert_lefthook_installed: true`, "
+    f"and add this job under `pre-commit:` and `jobs:`: `- run: {_COMMAND}`"
+)
 
 
 def _calls_the_guard(path: str) -> bool:
@@ -47,6 +51,8 @@ class _Hooks:
     def added_by_hand(self) -> str:
         """The file in which the person has followed our advice."""
         files = [self.first] if self.is_shared else []
+        if self.stray_link():
+            files.append(self.own)
         for pattern in ("lefthook*.*", ".lefthook*.*", ".config/lefthook*.*") if self.is_lefthook else ():
             files += sorted(glob.glob(f"{glob.escape(self.checkout.top)}/{pattern}"))
         return next(filter(_calls_the_guard, files), "")
@@ -56,6 +62,14 @@ class _Hooks:
         has_line = any(map(_calls_the_guard, runs))
         return os.access(self.first, os.X_OK) and bool(has_line or self.added_by_hand())
 
+    def stray_link(self) -> str:
+        """Why amq must not write here, if a link leads out of the project."""
+        folders = [*hook_script.folders_written(self.first), *hook_script.folders_written(self.own)]
+        if not (folder := next(filter(self.checkout.leads_out, folders), "")):
+            return ""
+        step = f"replace the link with a folder, or add the line `{_COMMAND} || exit 1` to {self.own} yourself"
+        return f"{folder} leads to {os.path.realpath(folder)}, outside this repository; {step}"
+
     def obstacle(self) -> str:
         if self.setting and os.path.exists(self.folder) and not os.path.isdir(self.folder):
             return f"core.hooksPath is {self.setting}, so Git runs no hooks here; unset it, or name a folder"
@@ -64,7 +78,7 @@ class _Hooks:
         if self.is_shared:
             step = f"add the line `{_COMMAND} || exit 1` to {self.first} yourself; it is silent where there is no queue"
             return f"the hooks in {self.folder} also run in your other repositories, so amq leaves them alone; {step}"
-        return ""
+        return self.stray_link()
 
     def caution(self) -> str:
         if not self.setting or os.path.isabs(self.setting):
@@ -99,6 +113,8 @@ def remove() -> Json:
         reach = ", which your other repositories use too" if hooks.is_shared else ""
         raise amq.AmqError(f"the guard is in {path}{reach}; take `claim guard run` out of it", "hooks_not_ours")
     places = [place for place in hooks.with_our_line() if not (hooks.is_shared and place.startswith(hooks.folder))]
+    if places and not hooks.is_shared and (problem := hooks.stray_link()):
+        raise amq.AmqError(problem, "hooks_not_ours")
     for place in places:
         hook_script.remove(place)
     checkout.set(PROGRAM, "")
@@ -110,25 +126,39 @@ def remove() -> Json:
     return done
 
 
+def renew(directory: str, program: str) -> str:
+    """Bring the line of an earlier amq up to date, unless the hook may be tracked. Returns what went wrong, or ""."""
+    try:
+        checkout = Checkout(directory)
+        folder = os.path.realpath(checkout.common_dir()) + "/hooks"
+        for path in filter(hook_script.is_outdated, (f"{folder}/pre-commit", f"{folder}/pre-commit.legacy")):
+            if os.path.islink(folder):
+                break
+            checkout.set(PROGRAM, checkout.setting(PROGRAM, "--local") or program)
+            hook_script.renew(path)
+    except amq.AmqError as error:
+        if not has_no_commits_to_guard(error):
+            return f"the commit guard could not be brought up to date: {error}"
+    return ""
+
+
 def finding(directory: str) -> Json | None:
     """For `doctor`, if the guard was ever installed here."""
     hooks = _Hooks(checkout := Checkout(directory))
     program = checkout.setting(PROGRAM, "--local")
+    if hooks.guards() and hook_script.is_outdated(hooks.own):
+        problem = f"an earlier amq wrote its line in {hooks.own}, which lets commits through if amq is gone"
+        return {"name": "Claim guard", "status": "warn", "message": problem, "fix": "amq claim guard install"}
     if hooks.guards() and (not program or os.access(program, os.X_OK)):
         return {"name": "Claim guard", "status": "ok", "message": hooks.added_by_hand() or hooks.own}
     if not program and not hooks.with_our_line():
         return None
     problem, fix = f"it is gone from {hooks.own}, or turned off, so commits are not checked", "amq claim guard install"
     if hooks.guards():
-        problem = f"it runs {program}, which is gone"
+        problem = f"it runs {program}, which is gone, so it refuses commits unless amq is on PATH"
     elif hooks.obstacle():
         problem += f": {hooks.obstacle()}"
         fix = "${EDITOR:-vi} lefthook.yml" if hooks.is_lefthook else fix
     elif hooks.is_husky and not os.path.exists(hooks.first):
         problem, fix = "husky is not set up in this worktree, so commits are not checked", f"npx husky && {fix}"
     return {"name": "Claim guard", "status": "warn", "message": problem, "fix": fix}
-
-
-def is_expected(checkout: Checkout) -> bool:
-    """False where the hook merely came with the clone or the user's settings, and there need be no queue."""
-    return bool(checkout.setting(PROGRAM, "--local")) or not checkout.setting("core.hooksPath")

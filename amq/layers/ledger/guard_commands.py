@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from amq.errors import AmqError, UsageError
-from amq.layers.ledger.commands import open_store, show
+from amq.layers.ledger.commands import open_store, renew_guard, show, this_program
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
 
     from amq.codec import Json
     from amq.layers.ledger.store import Store
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
 @command(ours=True)
 def guard(call: Call, action: str) -> int:
     """Have `git commit` refuse staged files that someone else has claimed. An existing hook is kept.
+
+    It also refuses if it cannot check. `git commit --no-verify` skips it.
 
     Flags:
         action: install or remove. The hook itself calls `run`.
@@ -46,65 +47,74 @@ def guard(call: Call, action: str) -> int:
 def _install_guard(call: Call) -> Json:
     from amq.layers.ledger import guard
 
-    program = os.path.join(os.path.dirname(sys.executable), "amq") if sys.argv[0].endswith(".py") else sys.argv[0]
     try:
         store = open_store(call)
-    except AmqError:  # The queue may come later. Until then, each commit says that it was not checked.
-        return guard.install(os.path.abspath(program), "")
-    done = guard.install(os.path.abspath(program), store.queue.base)
+    except AmqError:  # The queue may come later. Until then, nothing can be claimed.
+        return guard.install(this_program(), "")
+    done = guard.install(this_program(), store.queue.base)
     store.create()  # `doctor` asks only the layers that are in use.
     return done
 
 
-def _stores_for(call: Call, files: Sequence[str], recorded: str) -> tuple[list[Store], list[str]]:
-    """The caller's ledger and those of the projects that hold the files, with what kept any from being opened."""
+def _store_of(caller: Caller) -> Store:
     from amq.layer import Queue
     from amq.layers.ledger.store import Store
+
+    queue = Queue._of(caller.root())
+    try:
+        return Store(queue, caller.me_if_known())
+    except UsageError as error:
+        output.warn(f"every claim counts as someone else's, since {error}")
+        return Store(queue)
+
+
+def _stores_for(call: Call, files: Sequence[str], recorded: str) -> list[Store]:
+    """The caller's ledger and those of the projects that hold the files."""
     from amq.ops import places
 
-    stores: dict[str, Store] = {}
-    problems = []
-
-    def add(find: Callable[[Caller, str], Caller | None], place: str, *, must_open: bool = True) -> None:
-        try:
-            if (caller := find(call, place)) and (base := os.path.realpath((root := caller.root()).base)) not in stores:
-                stores[base] = Store(Queue._of(root), caller.me_if_known())
-        except AmqError as error:
-            if must_open:
-                problems.append(str(error))
-
-    add(places.at_root, "")
-    for folder in dict.fromkeys(map(os.path.dirname, files)):
-        add(places.in_directory, folder)
+    callers = [places.at_root(call, "")]
+    callers += [places.in_directory(call, folder) for folder in dict.fromkeys(map(os.path.dirname, files))]
     if recorded:
-        add(places.at_root, recorded, must_open=not stores)  # A project that has moved is found by its files.
-    return list(stores.values()), list(dict.fromkeys(problems))
+        callers.append(places.at_root(call, recorded))
+    stores: dict[str, Store] = {}
+    for caller in filter(None, callers):
+        base = os.path.realpath(caller.root().base)
+        # A clone has the project's settings but no queue, and so no claims.
+        if base not in stores and os.path.lexists(base):
+            stores[base] = _store_of(caller)
+    # A project that has moved is found by its files.
+    is_found = any(store.exactly(files, follow_links=False) for store in stores.values())
+    if recorded and files and not (is_found or os.path.lexists(recorded)):
+        step = "put it back, or run `amq claim guard install` where it is now, or `amq claim guard remove`"
+        raise AmqError(f"the queue at {recorded} is gone; {step}")
+    return list(stores.values())
 
 
 def _check_commit(call: Call) -> int:
-    """What cannot be checked is said, and does not stop the commit."""
     from amq.layers.ledger import claims, git, guard
 
-    found: Json = {"free": True, "conflicts": [], "warnings": []}
+    held: list[Json] = []
+    warnings: list[Json] = []
     try:
-        checkout = git.Checkout()
+        checkout = git.Checkout(in_hook=True)
         files = checkout.own_changes()
-        stores, problems = _stores_for(call, files, checkout.setting(guard.QUEUE, "--local"))
-        if not (stores or problems) and guard.is_expected(checkout):
-            problems.append(f"there is no queue in {checkout.top}; run `amq init`, or `amq claim guard remove`")
+        stores = _stores_for(call, files, checkout.setting(guard.QUEUE, "--local"))
+        for store in stores:
+            verdict = claims.check(store, store.exactly(files, follow_links=False), way_on="")
+            held += verdict["conflicts"]
+            warnings += verdict["warnings"]
     except AmqError as error:
-        files, stores, problems = [], [], [str(error)]
-    for store in stores:
-        try:
-            one = claims.check(store, store.exactly(files, follow_links=False))
-        except AmqError as error:
-            problems.append(str(error))
-        else:
-            found = {key: found[key] + one[key] for key in ("conflicts", "warnings")}
-    for problem in problems:
-        output.warn(f"claims were not checked: {problem}")
-    held = list(map(claims.describe, found["conflicts"]))
-    advice = "amq refused this commit. Ask the holder or wait; if the claim is yours, commit with AM_ME=your-handle."
+        cause = str(error).removesuffix(".")
+        problem = (
+            f"this commit is refused, since claims cannot be checked: {cause}. To commit unchecked, add --no-verify"
+        )
+        raise AmqError(problem, error.code) from None
+    lines = list(map(claims.describe, held))
+    if held:
+        lines.append(
+            "amq refused this commit. Ask the holder or wait; if the claim is yours, commit with AM_ME=your-handle."
+        )
     if stores:
-        show(call, {"free": not held} | found, [*held, advice] if held else [])
+        show(call, {"free": not held, "conflicts": held, "warnings": warnings}, lines)
+    renew_guard(checkout.top)
     return 1 if held else 0

@@ -13,7 +13,8 @@ _MARK = b" # amq claim guard\n"
 _GUARD = (
     b'(mine=$(git config --local amq.guard); amq=$mine; [ -x "$amq" ] || amq=$(command -v amq); '
     b'if [ -n "$amq" ]; then "$amq" claim guard run; '
-    b'elif [ -n "$mine" ]; then echo "amq: warning: claims were not checked: $mine is gone" >&2; fi) || exit 1'
+    b'elif [ -n "$mine" ]; then echo "amq refused this commit: $mine is gone, so claims cannot be checked. '
+    b'Put amq on PATH, or commit unchecked with --no-verify." >&2; false; fi) || exit 1'
 ) + _MARK
 _THEN_THEIRS = (
     b'theirs="$(CDPATH= cd -P "$(dirname "$0")" && pwd).before-amq/pre-commit"; '
@@ -31,6 +32,11 @@ def has_our_line(path: str) -> bool:
     return not os.path.islink(path) and _MARK in content(path)
 
 
+def is_outdated(path: str) -> bool:
+    """Whether it has the line of an earlier amq, which lets a commit through once that amq is gone."""
+    return has_our_line(path) and _GUARD not in content(path)
+
+
 def _without_ours(script: bytes) -> bytes:
     return b"".join(line for line in script.splitlines(keepends=True) if not line.endswith(_MARK))
 
@@ -38,6 +44,10 @@ def _without_ours(script: bytes) -> bytes:
 def _aside(hook: str) -> str:
     """Hooks go by their own name and find files from their own place, so both stay the same in a folder next door."""
     return f"{os.path.realpath(os.path.dirname(hook))}.before-amq/pre-commit"
+
+
+def folders_written(hook: str) -> list[str]:
+    return [os.path.dirname(hook), os.path.dirname(_aside(hook))]
 
 
 def _aside_by_1_0(hook: str) -> str:
@@ -98,6 +108,13 @@ def add(path: str, *, run_by_sh: bool = False) -> bool:
     if calls_theirs:
         _link_neighbours(path)
     return changed
+
+
+def renew(path: str) -> None:
+    """Replace the guard's line, and leave all else as it is."""
+    lines = content(path).splitlines(keepends=True)
+    new = [_GUARD if line.endswith(_MARK) and b"claim guard run" in line else line for line in lines]
+    layer.write_file(path, b"".join(new), os.stat(path).st_mode & 0o777)
 
 
 def remove(path: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import amq
 from amq.layer import Queue
-from amq.layers.ledger import decisions, reports
+from amq.layers.ledger import claims, decisions, reports
 from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import Store
 
@@ -25,16 +25,34 @@ def before_edit(queue: Queue, me: str, paths: Sequence[str]) -> dict[str, str]:
     try:
         return reports.before_edit(Store(queue, me), paths)
     except amq.AmqError as error:
-        return {"unreadable": _UNREADABLE.format(error)}
+        return {"claim unreadable": _UNREADABLE.format(error)}
 
 
-def check(queue: Queue) -> Json | None:
-    from amq.layers.ledger import guard
+def check_guard(queue: Queue) -> Json | None:
+    from amq.layers.ledger import git, guard
 
     try:
-        return guard.finding("." if queue.relative(os.getcwd()) is not None else queue.project_dir)
-    except (amq.AmqError, FileNotFoundError):  # Without Git there are no commits to guard.
-        return None
+        directory = "." if queue.relative(os.getcwd()) is not None else queue.project_dir
+    except FileNotFoundError:
+        directory = queue.project_dir
+    try:
+        return guard.finding(directory)
+    except amq.AmqError as error:
+        if git.has_no_commits_to_guard(error):
+            return None
+        return {"name": "Claim guard", "status": "warn", "message": f"it cannot be checked: {error}"}
+
+
+def check_files(queue: Queue) -> Json | None:
+    store, problems = Store(queue), []
+    try:
+        if damage := claims.live(store)[1]:
+            problems.append(str(claims.unreadable(store, damage)))
+        if damage := decisions.damage_in(decisions.read(store).warnings):
+            problems.append(str(decisions.unreadable(store, damage, "")))
+    except amq.AmqError as error:
+        problems.append(str(error))
+    return {"name": "Ledger", "status": "error", "message": " ".join(problems)} if problems else None
 
 
 def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[Json]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.layer import Queue
-from amq.layers.ledger import claims
+from amq.layers.ledger import claims, decisions
 from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import Store
@@ -15,11 +15,14 @@ def _in_force(queue: Queue) -> Json:
     if not os.path.lexists(f"{queue.base}/extensions/ledger/manifest.json"):
         return {}
     store = Store(queue)
-    decided, held = InForce(store), claims.listing(store)
+    decided, (held, claims_damage) = InForce(store), claims.live(store)
+    damage = decisions.damage_in(decided.warnings)
     return {
-        "decisions": decided.newest(50),
-        "claims": held["claims"],
-        "warnings": [warning["message"] for warning in (*decided.warnings, *held["warnings"])],
+        "decisions": [] if damage else decided.newest(50),
+        "problem": str(decisions.unreadable(store, damage, "")) if damage else "",
+        "warnings": [warning["message"] for warning in decided.warnings if warning not in damage],
+        "claims": held,
+        "claims_problem": str(claims.unreadable(store, claims_damage)) if claims_damage else "",
     }
 
 

@@ -32,6 +32,8 @@ class Ledger:
     """The ledger as the agent `me` sees it. The arguments are those of `Mailbox`, and the rows those of `--json`.
 
     Paths start at the project's directory. Failures are subclasses of `AmqError`; warnings go to the logger "amq".
+    An answer that depends on a damaged file fails with the code `decisions_unreadable` or `claims_unreadable`, unless
+    `skip_damaged` says to go by what can be read.
     """
 
     def __init__(self, me: str | None = None, root: _Path | None = None, *, session: str | None = None) -> None:
@@ -48,6 +50,9 @@ class Ledger:
     def _store(self) -> Store:
         return Store(self._queue, self._me)
 
+    def _own_claims(self) -> list[dict[str, Any]]:
+        return claims.own(self._store())
+
     def decide(
         self,
         statement: str,
@@ -57,30 +62,51 @@ class Ledger:
         topic: str | None = None,
         evidence: str | Sequence[str | dict[str, str]] = (),
         supersedes: str | Sequence[str] = (),
+        skip_damaged: bool = False,
     ) -> dict[str, Any]:
         """Record what has been settled about a path or a topic. Returns the decision."""
         subject = (store := self._store()).subject(_text(about), topic)
         done = decisions.decide(
-            store, statement, why=why, about=subject, evidence=_listed(evidence), supersedes=_listed(supersedes)
+            store,
+            statement,
+            why=why,
+            about=subject,
+            evidence=_listed(evidence),
+            supersedes=_listed(supersedes),
+            skip_damaged=skip_damaged,
         )
         _log(store, done["warnings"])
         return dict(done["decision"])
 
     def decisions(
-        self, *, about: _Path | None = None, topic: str | None = None, include_superseded: bool = False
+        self,
+        *,
+        about: _Path | None = None,
+        topic: str | None = None,
+        include_superseded: bool = False,
+        skip_damaged: bool = False,
     ) -> list[dict[str, Any]]:
         """Those in force, newest first."""
         store = self._store()
-        subjects, history = store.subjects(_text(about), topic), decisions.read(store)
+        subjects, history = store.subjects(_text(about), topic), decisions.read_whole(store, skip_damaged=skip_damaged)
         _log(store, history.warnings)
         return history.select(subjects, superseded=include_superseded)
 
     def claim(
-        self, resource: _Path, intent: str, *, topic: bool = False, ttl: float = claims.DEFAULT_TTL, force: bool = False
+        self,
+        resource: _Path,
+        intent: str,
+        *,
+        topic: bool = False,
+        ttl: float = claims.DEFAULT_TTL,
+        force: bool = False,
+        skip_damaged: bool = False,
     ) -> dict[str, Any]:
         """Take or extend a claim, and return it. If another's overlaps, the error's code is `claim_conflict`."""
         store = self._store()
-        done = claims.take(store, store.resource(os.fspath(resource), topic), intent, ttl, force=force)
+        done = claims.take(
+            store, store.resource(os.fspath(resource), topic), intent, ttl, force=force, skip_damaged=skip_damaged
+        )
         _log(store, done["warnings"])
         return dict(done["claim"])
 
@@ -91,9 +117,11 @@ class Ledger:
             claims.release(store, None if resource is None else store.spellings(os.fspath(resource), topic))["released"]
         )
 
-    def claims(self, *, about: _Path | None = None, topic: str | None = None) -> list[dict[str, Any]]:
+    def claims(
+        self, *, about: _Path | None = None, topic: str | None = None, skip_damaged: bool = False
+    ) -> list[dict[str, Any]]:
         """Everyone's live claims, or those that overlap a path or a topic, soonest to expire first."""
         store = self._store()
-        found = claims.listing(store, about=store.subject(_text(about), topic))
+        found = claims.listing(store, about=store.subject(_text(about), topic), skip_damaged=skip_damaged)
         _log(store, found["warnings"])
         return list(found["claims"])

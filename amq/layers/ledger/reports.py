@@ -6,12 +6,13 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import amq
-from amq.layers.ledger import claims, rules
+from amq.layers.ledger import claims, decisions, rules
 from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.rules import Json
-from amq.layers.ledger.store import Store
+from amq.layers.ledger.store import Store, summary
 
 
 def area(decision: Json) -> str:
@@ -46,13 +47,15 @@ def _plain(words: str) -> str:
     return re.sub(r"([\\`*_\[\]<>#|~&!$])", r"\\\1", " ".join(words.split()))
 
 
-def markdown(found: Sequence[Json]) -> Iterator[str]:
+def markdown(found: Sequence[Json], warnings: Sequence[Json] = ()) -> Iterator[str]:
     """By area, oldest first and without today's date, so that a committed copy changes only with the ledger."""
     yield from (
         "# Decisions",
         "",
         "Written by `amq decisions --markdown`. To change one, run `amq decide STATEMENT --supersedes ID`.",
     )
+    if decisions.damage_in(warnings):
+        yield from ("", "**Part of the ledger could not be read, so any of these may have been reversed.**")
     heading = None
     for decision in sorted(found, key=lambda d: (d.get("about", {}).get("scope", "~"), area(d), d["decided_at"])):
         if area(decision) != heading:
@@ -79,23 +82,35 @@ def _in_short(decision: Json, width: int) -> str:
     return f"{decision['id'][:8]}{place}: {quoted(decision['statement'])}{why}"
 
 
-def _read(store: Store) -> tuple[InForce | None, list[Json], list[str]]:
-    """Decisions, live claims, and a line if there is damage. A half that cannot be read does not hide the other."""
+class _Known(NamedTuple):
+    decided: InForce | None  # None if a decision may have been reversed by what cannot be read.
+    claims: list[Json]
+    damage: dict[str, str]  # Notes, by keys as `before_edit` has them.
+
+
+def _read(store: Store) -> _Known:
+    """A half of the ledger that cannot be read does not hide the other."""
     held: list[Json] = []
+    decided, notes = None, {}
     try:
-        unread = (decided := InForce(store)).warnings
+        problem = summary(decisions.damage_in((in_force := InForce(store)).warnings))
     except amq.AmqError as error:
-        decided, unread = None, [{"message": str(error)}]
+        problem = str(error)
+    if problem:
+        step = "`amq decisions` says how to mend that"
+        notes[f"damage {problem}"] = f"Decisions cannot be read, so any may hold or be reversed: {problem}. {step}."
+    else:
+        decided = in_force
     try:
         held, warnings = claims.live(store)
+        problem = summary(warnings)
     except amq.AmqError as error:
-        warnings = [{"message": str(error)}]
-    problems = [warning["message"][:300] for warning in (*unread, *warnings)]
-    some = "; ".join(problems[:2])
-    if len(problems) > 2:
-        some += f"; and {len(problems) - 2} more"
-    damage = f"Part of the ledger cannot be read, so a decision, its reversal or a claim may be missing: {some}."
-    return decided, held, [damage] if problems else []
+        problem = str(error)
+    if problem:
+        # Keyed as a claim, since a host that stops an edit for a claim must stop it for this too.
+        step = "`amq claim list` says how to mend that"
+        notes[f"claim damage {problem}"] = f"Claims cannot be read, so any file may be claimed: {problem}. {step}."
+    return _Known(decided, held, notes)
 
 
 def brief(store: Store) -> list[str]:
@@ -106,7 +121,7 @@ def brief(store: Store) -> list[str]:
     said = [f"Your claims ({len(mine)}): {held}."] if mine else []
     if newest:
         said.append(f"Newest decisions in force (`amq decisions --about PATH` has those for a file): {newest}.")
-    return said + damage
+    return said + list(damage.values())
 
 
 def before_edit(store: Store, paths: Sequence[str]) -> dict[str, str]:
@@ -127,4 +142,4 @@ def before_edit(store: Store, paths: Sequence[str]) -> dict[str, str]:
     if len(found) > 5:
         place = next(r for r in wanted if rules.overlap(r, list(found.values())[5]["about"]))["resource"]
         notes[f"more {place}"] = f"More decisions are in force: `amq decisions --about {shlex.quote(place)}` has them."
-    return notes | {f"damage {line}": line for line in damage}
+    return notes | damage

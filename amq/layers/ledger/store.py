@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import amq
@@ -25,8 +25,19 @@ class Refusal(amq.AmqError):
         self.details = details
 
 
-def warning(code: str, file: str, problem: str, **more: int) -> Json:
+def warning(code: str, file: str, problem: str, **more: int | str) -> Json:
     return {"code": code, "file": file, **more, "message": f"{file}: {problem}"}
+
+
+SKIP_DAMAGED = "To see only what can be read, pass skip_damaged (`--skip-damaged`)"
+
+
+def summary(warnings: Sequence[Json]) -> str:
+    """The first two in words, and how many more there are."""
+    problems = [warning["message"][:300] for warning in warnings[:2]]
+    if len(warnings) > 2:
+        problems.append(f"and {len(warnings) - 2} more")
+    return "; ".join(problems)
 
 
 class Store:

@@ -73,6 +73,11 @@ def _heeded(turn: Turn, result: Json) -> Json:
     return result
 
 
+def _heed_lost_lines(turn: Turn, warnings: list[Json]) -> None:
+    for warning in warnings:
+        turn.root.ctx.warn(f"a lost line may have reversed a decision; {warning['message']}")
+
+
 def _fitted(decision: Json) -> Any:
     """Evidence alone can outgrow a result, and the decision must still be seen."""
     if size(decision) < _DECISIONS_ROOM:
@@ -88,15 +93,18 @@ def peer_decisions(
     topic: str = "",
     include_superseded: bool = False,
     offset: Annotated[int, Field(ge=0, description="The last call's next_offset")] = 0,
+    skip_damaged: bool = False,
 ) -> Decisions:
     """Call this before you edit a file: what other agents have settled there and why, and who is working on it."""
     store = _store(turn)
-    subjects, history = store.subjects(about or None, topic or None), decisions.read(store)
+    subjects, history = (
+        store.subjects(about or None, topic or None),
+        decisions.read_whole(store, skip_damaged=skip_damaged),
+    )
     _pass_on_doubts(turn, store)
-    for warning in history.warnings:
-        turn.root.ctx.warn(f"a lost line may have reversed a decision; {warning['message']}")
+    _heed_lost_lines(turn, history.warnings)
     found = history.select(subjects, superseded=include_superseded, limit=offset + 51)[offset:]
-    held = _heeded(turn, claims.check(store, subjects[:1]))["conflicts"] if subjects else []
+    held = _heeded(turn, claims.check(store, subjects[:1], skip_damaged=skip_damaged))["conflicts"] if subjects else []
     page = [_fitted(decision) for decision in found[:50]]
     # Only up to the first gap, so that an offset misses none.
     shown = [kept for kept, row in zip(within_room(page, _DECISIONS_ROOM), page, strict=False) if kept is row]
@@ -120,12 +128,16 @@ def peer_decide(
     topic: str = "",
     evidence: Annotated[list[str], Field(description="Such as src/a.py:40-52, a commit or a URL")] = [],  # noqa: B006
     supersedes: list[str] = [],  # noqa: B006
+    skip_damaged: bool = False,
 ) -> Recorded:
     """Record what has been settled, for agents who come later. To reverse a decision, supersede it."""
     store = _store(turn)
     subject = store.subject(about or None, topic or None)
     _pass_on_doubts(turn, store)
-    done = decisions.decide(store, statement, why=why, about=subject, evidence=evidence, supersedes=supersedes)
+    done = decisions.decide(
+        store, statement, why=why, about=subject, evidence=evidence, supersedes=supersedes, skip_damaged=skip_damaged
+    )
+    _heed_lost_lines(turn, done["warnings"])
     return {"id": done["decision"]["id"], "related": turn.fit(done["related"], "decisions", _CLAIMS_ROOM)}
 
 
@@ -137,6 +149,7 @@ def peer_claim(
     topic: Annotated[bool, Field(description="The resource is a topic")] = False,
     minutes: float = 30,
     force: Annotated[bool, Field(description="Only if the holder has agreed")] = False,
+    skip_damaged: bool = False,
 ) -> Claims:
     """Claim a file or folder before you edit it, and release it after. With no resource, release frees all."""
     store = _store(turn)
@@ -146,16 +159,16 @@ def peer_claim(
     if action == "release":
         return {"status": f"released {claims.release(store, spellings)['released']}", "claims": []}
     if action == "list":
-        found = _heeded(turn, claims.listing(store, about=wanted))
+        found = _heeded(turn, claims.listing(store, about=wanted, skip_damaged=skip_damaged))
         return {"status": "listed", "claims": turn.fit(found["claims"], _LIST)}
     if wanted is None:
         raise UsageError(f"{action} needs a resource, such as api/charges.ts", "invalid_resource")
     if action == "check":
-        found = _heeded(turn, claims.check(store, [wanted]))
+        found = _heeded(turn, claims.check(store, [wanted], skip_damaged=skip_damaged))
         return {"status": "free" if found["free"] else "claimed", "claims": turn.fit(found["conflicts"], _LIST)}
     if not 0 < minutes * 60 <= MAX_TTL:
         raise UsageError(f"minutes is {minutes:g}; give more than 0 and at most {MAX_TTL // 60}", "invalid_ttl")
-    done = _heeded(turn, claims.take(store, wanted, intent, minutes * 60, force=force))
+    done = _heeded(turn, claims.take(store, wanted, intent, minutes * 60, force=force, skip_damaged=skip_damaged))
     return {"status": done["status"], "claims": turn.fit([done["claim"], *done["conflicts"]], _LIST)}
 
 

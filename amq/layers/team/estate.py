@@ -25,8 +25,7 @@ def _claims(queue: layer.Queue, owner: str) -> list[dict[str, Any]]:
         return []
     from amq.layers.ledger import Ledger
 
-    holder = f"{owner}@{queue.session}" if queue.session else owner
-    return [claim for claim in Ledger._of(queue, owner).claims() if claim["holder"] == holder]
+    return Ledger._of(queue, owner)._own_claims()
 
 
 def _move_claims(queue: layer.Queue, claims: list[dict[str, Any]], owner: str, heir: str) -> None:

@@ -55,13 +55,88 @@ def test_each_file_is_judged_by_the_queue_of_its_own_project(bare):
             bare.sh("git reset -q", cwd=place)
 
 
-def test_a_guard_that_cannot_check_says_so(repo):
-    commit = "date +%N >> api/a && git commit -qam x"
+COMMIT = "git commit -qam x"
+WITHOUT_AMQ = "git config amq.guard /gone/amq; PATH=/usr/bin:/bin"
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        ("export AM_ME=Bob", "ann holds api"),
+        (WITHOUT_AMQ, "/gone/amq is gone"),
+        ('printf \'{"v": 1, "cl\' > .agent-mail/extensions/ledger/claims/ann.json', "claims/ann.json"),
+        ("mv .agent-mail away", ".agent-mail is gone"),
+        ("echo '{' > .amqrc", ".amqrc"),
+    ],
+)
+def test_a_guard_that_cannot_check_refuses_the_commit(repo, harm, cause):
+    said = repo.sh(f"echo more >> api/a; {harm}; {COMMIT}", status=1).err
+    assert cause in said and ("--no-verify" in said or "AM_ME=" in said)
+    repo.sh(f"{COMMIT} --no-verify")
+
+
+def test_doctor_names_a_guard_whose_amq_is_gone(repo):
     repo.sh("git config amq.guard /gone/amq")
     assert "/gone/amq" in finding(repo)["message"]
-    assert "claims were not checked" in repo.sh(f"PATH=/usr/bin:/bin; {commit}").err
-    repo.sh("mv .agent-mail away")
-    assert "claims were not checked" in repo.sh(commit).err
+
+
+@pytest.mark.parametrize("handle", ["", "AM_ME=Bob"])
+def test_unclaimed_files_need_no_handle(repo, handle):
+    repo.sh(f"touch free && git add free && {handle} {COMMIT}")
+
+
+def test_a_clone_has_no_claims_to_check(repo):
+    repo.sh("git config core.hooksPath hooks && amq claim guard install && git add -f hooks .amqrc && git commit -qm x")
+    repo.sh("git clone -q . ../clone && git -C ../clone config core.hooksPath hooks")
+    for path in ("$PATH", "/usr/bin:/bin"):
+        assert repo.sh(f"echo more >> api/a; PATH={path}; {COMMIT}", cwd="../clone").err == ""
+
+
+OLD_LINES = [
+    'if [ -x "$(command -v amq)" ]; then amq claim guard run || exit 1; fi',
+    '(mine=$(git config --local amq.guard); amq=$mine; [ -x "$amq" ] || amq=$(command -v amq); '
+    'if [ -n "$amq" ]; then "$amq" claim guard run; '
+    'elif [ -n "$mine" ]; then echo "amq: warning: claims were not checked: $mine is gone" >&2; fi) || exit 1',
+]
+
+
+@pytest.mark.parametrize("line", OLD_LINES)
+@pytest.mark.parametrize("use", ["git commit -q --allow-empty -m x", "amq claim take b --intent i --me ann"])
+def test_the_line_of_an_earlier_amq_is_renewed_at_its_next_use(repo, line, use):
+    hook = repo.path / ".git/hooks/pre-commit"
+    hook.write_text(f"#!/bin/sh\n{line} # amq claim guard\necho theirs\n")
+    assert finding(repo)["status"] == "warn"
+    repo.sh(use)
+    assert finding(repo)["status"] == "ok" and hook.read_text().endswith("\necho theirs\n")
+    assert "is gone" in repo.sh(f"echo more >> api/a; {WITHOUT_AMQ}; {COMMIT}", status=1).err
+
+
+@pytest.mark.parametrize("setting", ["diff.ignoreSubmodules", "submodule.lib.ignore"])
+def test_no_setting_hides_a_staged_submodule(repo, setting):
+    repo.sh("git init -q lib && git -C lib commit -q --allow-empty -m x && git submodule -q add ./lib lib")
+    repo.sh(f"{COMMIT} && amq claim take lib --intent i --me ann && git config {setting} all")
+    script = "git -C lib commit -q --allow-empty -m y && touch free && git add -f lib free && git commit -qm x"
+    assert "ann holds lib" in repo.sh(script, status=1).err
+
+
+def test_a_commit_of_named_files_is_judged_by_those_alone(repo):
+    repo.sh("echo more | tee -a api/a > free && git add api free && git commit -qm x free && git reset -q")
+    assert "ann holds api" in repo.sh("git commit -qm x api/a", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("hooks_path", "setup"),
+    [
+        ("hooks", "ln -s ~/outside hooks"),
+        ("tools/hooks", "ln -s ~/outside tools"),
+        (".husky/_", "ln -s ~/outside .husky"),
+        ("hooks", "mkdir hooks && echo '#!/usr/bin/perl' > hooks/pre-commit && ln -s ~/outside hooks.before-amq"),
+    ],
+)
+def test_nothing_is_written_through_a_link_that_leaves_the_project(app, home, hooks_path, setup):
+    app.sh(f"git init -q . && mkdir ~/outside && {setup} && git config core.hooksPath {hooks_path}")
+    assert "outside this repository" in app.run("claim guard install", status=1).err
+    assert list((home / "outside").iterdir()) == []
 
 
 @pytest.mark.parametrize("is_link", [False, True])

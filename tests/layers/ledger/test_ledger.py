@@ -124,12 +124,12 @@ def test_damage_is_reported_and_hides_no_healthy_line(app):
     os.mkfifo(ledger(app, "decisions/cy.jsonl"))
     saved = ledger(app, "decisions/ann.jsonl").read_bytes()
     ledger(app, "decisions/copy.jsonl").write_bytes(b"\xef\xbb\xbf" + saved.replace(b"\n", b"\r\n\r\n") + b"\xff\n")
-    found = app.json("decisions")
+    found = app.json("decisions --skip-damaged")
     assert [(w["code"], w.get("line")) for w in found["warnings"]] == [
         ("malformed_record", 3), ("unsupported_version", 4), ("malformed_record", 5),
         ("malformed_record", 3), ("unreadable_file", None), ("supersession_cycle", None),
     ]  # fmt: skip
-    assert (found["count"], app.run("decisions").err.count("warning")) == (1, 6)
+    assert (found["count"], app.run("decisions --skip-damaged").err.count("warning")) == (1, 6)
     assert app.run("decide x --me cy --json", status=1).json["error"]["code"] == "store_unavailable"
     ledger(app, "decisions").chmod(0)
     assert app.run("decisions --json", preexec_fn=bound_by_modes, status=1).json["error"]["code"] == "store_unavailable"
@@ -212,12 +212,13 @@ def test_force_refresh_release_and_check(app):
     assert app.run("claim take api/a --intent i --me bob --json", status=1).json["conflicts"][0]["intent"] == "two"
     assert app.json("claim take api/a --intent i --me bob --force")["conflicts"][0]["holder"] == "ann"
     ledger(app, "claims/cy.json").write_text("{")
-    found = app.json("claim list")
+    found = app.json("claim list --skip-damaged")
     assert ([claim["holder"] for claim in found["claims"]], len(found["warnings"])) == (["bob", "ann"], 1)
     assert len(app.json("claim list --mine --me bob --about api")["claims"]) == 1
     assert app.run("claim release api --me bob --json", status=3).json["error"]["code"] == "claim_not_held"
     statuses = [
-        app.run(f"claim check {words}", status=None).status for words in ("x api/b", "api/b --me ann", "api --topic")
+        app.run(f"claim check --skip-damaged {words}", status=None).status
+        for words in ("x api/b", "api/b --me ann", "api --topic")
     ]
     assert statuses == [1, 0, 0]
     assert [
@@ -377,12 +378,12 @@ async def test_damage_reaches_the_agent(app):
         assert "decisions/cy.jsonl" in said and "claims/cy.json" in said
     assert edit_hook(app) == ""
     async with connect(app, "--me", "bob") as bob:
-        assert "claims/cy.json" in (await call(bob, "peer_decisions", about="api"))["warnings"][1]
+        assert "decisions/cy.jsonl" in await refusal(bob, "peer_decisions", about="api")
+        assert "claims/cy.json" in (await call(bob, "peer_decisions", about="api", skip_damaged=True))["warnings"][1]
         for action in ("take", "check", "list"):
-            assert (
-                "claims/cy.json"
-                in (await call(bob, "peer_claim", resource="a", intent="i", action=action))["warnings"][0]
-            )
+            given = {"resource": "a", "intent": "i", "action": action}
+            assert "skip_damaged" in await refusal(bob, "peer_claim", **given)
+            assert "claims/cy.json" in (await call(bob, "peer_claim", **given, skip_damaged=True))["warnings"][0]
 
 
 @pytest.mark.anyio
