@@ -108,6 +108,11 @@ def environment(pid: int) -> dict[str, str]:
     return _ask_psutil(pid, lambda process: process.environ(), {})
 
 
+def directory(pid: int) -> str:
+    """The directory that a process works in."""
+    return _ask_psutil(pid, lambda process: process.cwd(), "")
+
+
 def open_files(pid: int) -> list[str]:
     """The paths of the regular files that a process has open."""
     return _ask_psutil(pid, lambda process: [file.path for file in process.open_files()], [])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from amq.errors import NotFoundError
 from amq.layers.team import worktrees
-from amq.layers.team.launch import plan, seats
+from amq.layers.team.launch import marks, plan
 from amq.layers.team.launch.plan import Plan
 from amq.ops import places, queues
 from amq.toolkit import output
@@ -28,7 +28,7 @@ def own_program() -> list[str]:
 
 def unpinned() -> dict[str, str]:
     """The environment, less what says whose terminal this is. An agent, or a worker's job, may launch others."""
-    personal = (*places.PIN_VARIABLES, *places.HOST_VARIABLES, seats.MARK, "AMQ_JOB")
+    personal = (*places.PIN_VARIABLES, *places.HOST_VARIABLES, marks.VARIABLE, "AMQ_JOB")
     return {name: value for name, value in os.environ.items() if name not in personal}
 
 
@@ -47,11 +47,20 @@ def in_project(call: Call) -> Context:
     return call.ctx.at(worktrees.around(call.ctx.cwd)[0])
 
 
+def names_a_root(call: Call, session: str | None) -> bool:
+    return bool(session is not None or call.given_root or call.ctx.var("AM_ROOT"))
+
+
+def planned_session(call: Call) -> str:
+    """The session of this agent's worktree, or the plan's default one. "" without a plan."""
+    if not (path := in_project(call).nearest(plan.FILE)):
+        return ""
+    return worktrees.around(call.ctx.cwd)[1] or Plan(plan.project_of(path)).default_session
+
+
 def team_root(call: Call, session: str | None) -> Root:
-    """The root that is named or pinned. Otherwise the session of this agent's worktree, or the plan's default one."""
-    is_named = session is not None or call.given_root or call.ctx.var("AM_ROOT")
-    if not is_named and (path := in_project(call).nearest(plan.FILE)):
+    """The root that is named or pinned, or else the planned session."""
+    if not names_a_root(call, session) and (name := planned_session(call)):
         with suppress(NotFoundError):
-            name = worktrees.around(call.ctx.cwd)[1] or Plan(plan.project_of(path)).default_session
             return queues.session(call.root(), name)
     return call.own_root(session)

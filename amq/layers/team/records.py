@@ -13,14 +13,23 @@ from amq import layer
 NAME = "team"
 
 
+def path_in(root: str, handle: str, name: str) -> str:
+    """For a root that may no longer exist."""
+    return f"{root}/agents/{handle}/extensions/{NAME}/{name}"
+
+
 def path(queue: layer.Queue, handle: str, name: str) -> str:
     return f"{queue.extension_dir(NAME, handle, create=False)}/{name}"
 
 
 def read(queue: layer.Queue, handle: str, name: str) -> dict[str, Any]:
+    return load(path(queue, handle, name))
+
+
+def load(file: str) -> dict[str, Any]:
     """Empty if it is missing or damaged."""
     try:
-        record = json.loads(layer.read_file(path(queue, handle, name), 1 << 20) or b"{}")
+        record = json.loads(layer.read_file(file, 1 << 20) or b"{}")
     except (ValueError, RecursionError):
         return {}
     return record if isinstance(record, dict) else {}

@@ -164,6 +164,12 @@ def test_an_agent_added_by_hand_gets_its_mailbox_and_a_missing_host_is_left_out_
     assert planned.box("codex", session="collab").is_dir()
 
 
+def test_it_fails_if_nobody_runs(planned):
+    (planned.home / "bin/claude").unlink()
+    assert "No agent was started." in planned.run("launch", status=6).out
+    assert planned.run("session resume collab --json", status=6).json["reason"] == "no_agent_launched"
+
+
 class TestTmux:
     def test_only_the_agent_that_has_ended_starts_again(self, running):
         again = running.json("launch")

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from amq.errors import AmqError, describe
 from amq.layer import Queue
 from amq.layers.team.calls import own_program, unpinned
-from amq.layers.team.launch import consent, hosts, probes, seats
+from amq.layers.team.launch import consent, hosts, marks, probes, seats
 from amq.ops import places, queues
 from amq.ops.caller import Caller, Resident
 from amq.toolkit import output
@@ -53,7 +53,7 @@ def _arguments(start: consent.Start, seat: seats.Seat, root: Root, own: Sequence
         notify = [*own_program(), "__notify", root.base, root.session, seat.handle]
         arguments += ["-c", f"notify={json.dumps(notify, ensure_ascii=False)}"]
     saved, here = seat.conversation(), {"host": host.name, "directory": os.getcwd()}
-    if how == "resume" and saved.get("id") and saved.items() >= here.items():
+    if how == "resume" and saved.get("id") and saved.get("host") == host.name and seats.was_held_in(saved, "."):
         seat.remember(here | {"id": saved["id"]})
         return host.to_resume(arguments, saved["id"])
     conversation = "" if how == "unnamed" else _new_id(host, path)
@@ -67,7 +67,7 @@ def _run(start: consent.Start, seat: seats.Seat, root: Root, arguments: list[str
     from amq.hosts import launch
 
     launch.take_handle(start.host, root, seat.handle)
-    variables = unpinned() | start.env | places.pin_to(root, seat.handle) | {seats.MARK: seat.mark}
+    variables = unpinned() | start.env | places.pin_to(root, seat.handle) | {marks.VARIABLE: seat.mark}
     env = {name: value for name, value in variables.items() if value is not None}
     argv = [*start.wrapper, start.argv[0], *arguments]
     if not (os.isatty(0) and os.isatty(1)):

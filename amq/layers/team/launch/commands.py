@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.layer import Queue
 from amq.layers.team.calls import in_project, own_program, reporting, unpinned
-from amq.layers.team.launch import consent, plan, rules, stopping
+from amq.layers.team.launch import consent, plan, rules
 from amq.layers.team.launch.launching import Launch
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
 from amq.layers.team.launch.plan import Plan
@@ -55,7 +55,7 @@ class LaunchFlags:
         approve: Give consent to the plan that has this digest, as a script must.
         arg: HANDLE=WORD or HOST=WORD: an argument of your own for those agents. Repeat it for several.
         rebind: Ask what to do with agents that run in another tmux than the named launcher uses.
-        require_agent: Exit 6 if no agent runs or can be started.
+        require_agent: Not used: it always fails if no agent runs.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class LaunchFlags:
             consent.check_digest(approve, "--approve")
         self.call, self.launcher, self.approve, self.arguments = call, launcher.strip(), approve, arg
         self.fresh, self.allow_fresh_fallback = fresh, allow_fresh_fallback
-        self.rebind, self.require_agent = rebind, require_agent
+        self.rebind = rebind
         self.may_ask = os.isatty(0) and not call.json
 
     def wishes(self, team: Plan, *, resumes_only: bool) -> Wishes:
@@ -167,7 +167,7 @@ def _start(flags: LaunchFlags, root: Root, launch: Launch) -> str:
         if launch.wanted:
             launch.start()
         else:
-            launch.start_nobody(require_agent=flags.require_agent)
+            launch.start_nobody()
     return "" if launch.wanted or any(member.is_running for member in launch.members) else "No agent was started."
 
 
@@ -194,7 +194,7 @@ def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> i
     wishes, root = flags.wishes(team, resumes_only=resumes_only), _root(call, team, session)
     launch = Launch(team, Queue._of(root), wishes, own_program(), unpinned())
     step = _start(flags, root, launch)
-    for handle in sorted(set(stopping.running_in(launch.queue)) - {agent.handle for agent in team.agents}):
+    for handle in sorted(set(launch.launched().handles) - {agent.handle for agent in team.agents}):
         output.warn(
             f"{handle} has left the plan, but runs on; end it with `amq stop {handle} --session {root.session}`"
         )

@@ -15,7 +15,7 @@ import platformdirs
 
 import amq
 from amq import layer
-from amq.layers.team.launch.rules import is_within
+from amq.layers.team.paths import is_within
 
 
 class ActionNeeded(amq.AmqError):

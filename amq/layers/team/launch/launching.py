@@ -11,11 +11,11 @@ from typing import Any
 
 import amq
 from amq import layer
-from amq.layers.team.launch import probes, rules, stopping, tmux
+from amq.layers.team import paths
+from amq.layers.team.launch import marks, probes, stopping, tmux
 from amq.layers.team.launch.consent import Team
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
 from amq.layers.team.launch.plan import Plan
-from amq.layers.team.launch.seats import MARK
 
 _TO_START = 20
 _FOR_ANOTHER = 120
@@ -37,10 +37,24 @@ class Launch:
         self.in_other_tmux: list[Member] = []
         self._closing: list[Member] = []
         self._code = 0
+        launched, missing = self.launched(), []
         for member in self.members:
+            if former := launched.former_project(member.handle):
+                self._must_be_stopped(member, f"it still runs, and looks for its mail in {former}")
+                continue
             if member.seat.is_taken():
                 self._find(member)
-        self._choose_conversations([m for m in self.members if m.start and not m.is_running])
+            if member.start and not member.is_running:
+                missing.append(member)
+        self._choose_conversations(missing)
+
+    def launched(self) -> stopping.Launched:
+        """What runs at this moment."""
+        return stopping.Launched(self.queue.root, self.plan.project)
+
+    def _must_be_stopped(self, member: Member, cause: str) -> None:
+        step = f"first run `amq stop {member.handle} --session {self.queue.session}`"
+        member.hold_back(MUST_ACT, "already_running", f"{cause}; {step}", "action_required")
 
     def _find(self, member: Member) -> None:
         """Where a running agent is."""
@@ -48,11 +62,7 @@ class Launch:
         pid, socket = terminal.get("pid"), str(terminal.get("socket") or "")
         if socket and pid in self.tmux.panes():
             self.in_tmux.append(member)
-        elif (
-            socket
-            and member.handle in stopping.running_in(self.queue)
-            and pid not in tmux.Tmux(self._env, socket).panes()
-        ):
+        elif socket and member.handle in self.launched().handles and pid not in tmux.Tmux(self._env, socket).panes():
             return self._closing.append(member)  # Its window has gone, and it has yet to.
         elif socket:
             self.in_other_tmux.append(member)
@@ -99,7 +109,7 @@ class Launch:
 
     def move(self, members: list[Member]) -> None:
         """Have these end and start again here, unless they run on another machine."""
-        here = stopping.running_in(self.queue)
+        here = self.launched().handles
         moving = [member for member in members if member.handle in here and member.start]
         for member in moving:
             member.is_running, member.code, member.reason, member.words = False, 0, "", ""
@@ -110,20 +120,18 @@ class Launch:
     def alone(self) -> Iterator[None]:
         """Wait for any other launch in this project, and leave out the agents that it has started."""
         with layer.locked(f"{self.plan.project}/.amq", _FOR_ANOTHER):
-            here = stopping.running_in(self.queue)
+            launched = self.launched()
             for member in self.wanted:
                 if member not in self._closing and member.seat.is_taken():
                     self._find(member)
-                elif member.handle in here and not member.seat.was_ever_taken():
-                    step = f"first run `amq stop {member.handle} --session {self.queue.session}`"
-                    words = f"it still runs, on a queue that has been deleted; {step}"
-                    member.hold_back(MUST_ACT, "already_running", words, "action_required")
+                elif member.handle in launched.handles and not member.seat.was_ever_taken():
+                    self._must_be_stopped(member, "it still runs, on a queue that has been deleted")
             yield
 
     def make_directory(self, member: Member) -> None:
         if member.worktree:
             member.worktree.make()
-            if not rules.is_within(member.directory, member.worktree.path):
+            if not paths.is_within(member.directory, member.worktree.path):
                 raise amq.AmqError(f"a symlink leads {member.directory} out of the worktree; remove that link")
             os.makedirs(member.directory, exist_ok=True)  # Git has no empty or untracked ones.
 
@@ -134,13 +142,13 @@ class Launch:
         argv += [] if member.can_resume else ["--cannot-resume"]
         argv += ["--in-window"] if self.backend == "tmux" else []
         argv += [f"--arg={word}" for word in member.own_arguments(self._wishes)]
-        env = member.start.env | {MARK: member.seat.mark}
+        env = member.start.env | {marks.VARIABLE: member.seat.mark}
         run = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *argv])
         line = f"cd {shlex.quote(member.directory)} && {'exec ' if self.backend == 'tmux' else ''}{run}"
         return {"handle": member.handle, "argv": argv, "cwd": member.directory, "env": env, "line": line}
 
     def start(self) -> None:
-        stopping.stop([member.seat for member in self._closing if member.is_wanted])
+        self.launched().stop([member.handle for member in self._closing if member.is_wanted])
         if self.backend == "tmux":
             self._open_windows()
         else:
@@ -177,10 +185,10 @@ class Launch:
         panes = self.tmux.panes() if self.backend == "tmux" else {}
         return next(filter(None, (panes.get(m.seat.terminal().get("pid", 0)) for m in self.in_tmux)), "")
 
-    def start_nobody(self, *, require_agent: bool) -> None:
+    def start_nobody(self) -> None:
         if self.code:
             self.outcome = "action_required" if self.code == MUST_ACT else ""
-        elif require_agent and not any(member.is_running for member in self.members):
+        elif not any(member.is_running for member in self.members):
             self.halt("no_agent_launched")
         else:
             self.outcome = "attached" if self.in_tmux and self.backend == "tmux" else "no_action"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from amq import layer
-from amq.layers.team.launch import probes, rules
+from amq.layers.team.launch import probes, rules, seats
 from amq.layers.team.launch.consent import Start
 from amq.layers.team.launch.plan import Agent, Plan
 from amq.layers.team.launch.seats import Seat
@@ -87,7 +87,7 @@ class Member:
             return  # Nothing was said in it.
         elif saved.get("host") != self.start.host:
             obstacle = f"its conversation was held in {saved.get('host')}"
-        elif saved.get("directory") != os.path.realpath(self.directory):
+        elif not seats.was_held_in(saved, self.directory):
             obstacle = f"its conversation was held in {saved.get('directory')}"
         elif not self.can_resume:
             obstacle = f"this version of {self.start.host} cannot resume its conversation"

@@ -11,15 +11,12 @@ from collections.abc import Iterator
 from amq.layers.team.launch import hosts
 from amq.layers.team.launch.fields import quoted
 from amq.layers.team.launch.plan import Agent, Plan
+from amq.layers.team.paths import is_within
 
 _VARIABLES = dict.fromkeys(("TERM", "COLORTERM", "LANG", "LC_ALL"), hosts.WORD) | {"NO_COLOR": "1|true"}
 _LONGEST_PROMPT = 100_000  # Bytes. Linux takes no argument of 128 KiB.
 
 _Found = Iterator[tuple[str, str]]  # A key, and its problem.
-
-
-def is_within(path: str, directory: str) -> bool:
-    return f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(directory).rstrip('/')}/")
 
 
 def lies_in(path: str, project: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -11,15 +10,34 @@ from typing import Any
 
 import amq
 from amq import layer
-from amq.layers.team import records
+from amq.layers.team import paths, records
+from amq.layers.team.launch import marks
+from amq.layers.team.launch.marks import Mark
 
-MARK = "AMQ_SEAT"
 _ID = r"\w[\w-]{0,127}"  # It goes on a command line, and any agent can write to the queue.
-_CONVERSATION, _TERMINAL, _LOCK = "conversation.json", "terminal.json", "running.lock"
+_CONVERSATION, _TERMINAL = "conversation.json", "terminal.json"
+LOCK = "running.lock"
 
 
 def is_id(word: object) -> bool:
     return isinstance(word, str) and bool(re.fullmatch(_ID, word, re.ASCII))
+
+
+def lock_in(root: str, handle: str) -> str:
+    return records.path_in(root, handle, LOCK)
+
+
+def terminal_in(root: str, handle: str) -> dict[str, Any]:
+    """As `Seat.terminal`."""
+    return records.load(records.path_in(root, handle, _TERMINAL))
+
+
+def was_held_in(conversation: Mapping[str, Any], directory: str) -> bool:
+    """Hosts keep conversations by the directory's path, so a link left at the old place does not make it the same."""
+    saved = conversation.get("directory")
+    if not isinstance(saved, str) or "\0" in saved:
+        return False
+    return saved == os.path.realpath(saved) and paths.same(saved, directory)
 
 
 class Seat:
@@ -28,12 +46,15 @@ class Seat:
 
     @property
     def _lock(self) -> str:
-        return records.path(self.queue, self.handle, _LOCK)
+        return records.path(self.queue, self.handle, LOCK)
 
     @property
     def mark(self) -> str:
-        """In the environment of all that is started for it. It needs no file, so no file can point it at others."""
-        return f"{self.handle}@{hashlib.sha256(os.fsencode(os.path.realpath(self.queue.root))).hexdigest()[:16]}"
+        return str(Mark.of(self.queue.root, self.handle))
+
+    def has_started_this_process(self) -> bool:
+        own, meant = Mark.parse(os.environ.get(marks.VARIABLE, "")), Mark.of(self.queue.root, self.handle)
+        return own.handle == meant.handle and (own.place == meant.place or own.inode == meant.inode)
 
     def was_ever_taken(self) -> bool:
         return os.path.exists(self._lock)
@@ -59,8 +80,16 @@ class Seat:
             yield
 
     def terminal(self) -> dict[str, Any]:
-        """Of its last start: the `machine`, the `pid`, and for tmux the `socket`."""
+        """Of its last start: the `machine`, the `pid`, and for tmux the `socket`.
+
+        It gains `host_is_starting`, and then the host's exit `status` if that ends at once.
+        """
         return records.read(self.queue, self.handle, _TERMINAL)
+
+    def note(self, **facts: object) -> None:
+        """Add to `terminal`, while holding the seat. A queue that has gone meanwhile is not made again."""
+        if self.was_ever_taken():
+            records.write(self.queue, self.handle, _TERMINAL, self.terminal() | facts)
 
     def conversation(self) -> dict[str, Any]:
         """Its `host` and `directory`, and an `id` once there is something to resume. Before a start, `is_printed`."""
@@ -78,7 +107,7 @@ def _is_alive(pid: object) -> bool:
 def learn_from_hook(queue: layer.Queue, me: str, facts: Mapping[str, Any]) -> None:
     """Follow the agent into each new conversation, as after /clear. Hosts cannot resume one that is still empty."""
     seat = Seat(queue, me)
-    if os.environ.get(MARK) != seat.mark or not is_id(facts["id"]):
+    if not seat.has_started_this_process() or not is_id(facts["id"]):
         return
     old = seat.conversation()
     # The first process to run a hook is the agent. Any other is a host that the agent has run in its shell.

@@ -1,0 +1,20 @@
+"""Compare paths by what they lead to. A disk may ignore letter case, and `realpath` keeps the case that was typed."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def same(one: str, other: str) -> bool:
+    """Whether both name one file or directory. Those that do not exist are compared by their spelling."""
+    try:
+        return os.path.samefile(one, other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def is_within(path: str, directory: str) -> bool:
+    """Whether a path, after following links, is the directory or lies below it."""
+    real = Path(os.path.realpath(path))
+    return any(same(str(place), directory) for place in (real, *real.parents))
