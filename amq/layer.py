@@ -9,11 +9,11 @@ import errno
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from amq import codec, fs, message, process
 from amq.core.mailbox import boxes
-from amq.core.tree import extensions, layout, memo, roots
+from amq.core.tree import extensions, layout, roots, text_cache
 from amq.errors import AmqError, TimedOutError, UsageError, describe
 from amq.git import Git, GitError
 from amq.library.boundary import as_amq_error, log
@@ -39,7 +39,6 @@ __all__ = [
 ]
 
 _Path = str | os.PathLike[str]
-_T = TypeVar("_T")
 
 
 class Queue:
@@ -183,9 +182,9 @@ class Queue:
         with as_amq_error:
             return layout.make_box(self.root, path) if create else f"{self.root}/{path}"
 
-    def _remembered(self, kind: str, files: Sequence[str], work_out: Callable[[], _T]) -> _T:
-        """What `work_out` makes of these files, in plain types. The user's cache keeps it while they are unchanged."""
-        return memo.remembered(kind, self.base, files, work_out)
+    def _remembered(self, kind: str, files: Sequence[str], work_out: Callable[[], bytes]) -> bytes:
+        """What `work_out` makes of these files. The queue's cache keeps it while they are unchanged."""
+        return text_cache.remembered(self.base, kind, files, work_out)
 
     def write_manifest(self, layer: str, version: str, owns: Sequence[str]) -> None:
         """Describe the layer to `amq doctor`. `owns` are patterns relative to the root."""

@@ -100,7 +100,8 @@ class Tree:
         return take
 
     def forget(self) -> None:
-        shutil.rmtree(self.home / ".cache", ignore_errors=True)
+        for cache in (self.home / ".cache", self.root / "meta/cache"):
+            shutil.rmtree(cache, ignore_errors=True)
 
     @contextlib.contextmanager
     def ui(self) -> Iterator[Ui]:

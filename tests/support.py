@@ -170,7 +170,9 @@ class Project:
         return path
 
     def snapshot(self):
-        return {str(p): p.read_bytes() if p.is_file() else None for p in self.path.rglob("*")}
+        """Every file, but for the queue's caches, which looking may bring up to date."""
+        paths = (path for path in self.path.rglob("*") if "/meta/cache/" not in f"{path}/")
+        return {str(path): path.read_bytes() if path.is_file() else None for path in paths}
 
 
 # Runs the CLI, and dies by SIGKILL just before its Nth change to a file.

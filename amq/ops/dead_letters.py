@@ -5,6 +5,7 @@ from __future__ import annotations
 from amq.core.mailbox import dlq
 from amq.core.mailbox.dlq import DeadLetter as DeadLetter
 from amq.core.receive.read_receipts import dlq_listing as dlq_listing
+from amq.core.tree import text_cache
 from amq.message import id_of
 from amq.ops.upkeep import Removal
 
@@ -43,4 +44,11 @@ def retry_all(inbox: Inbox, *, force: bool = False) -> Json:
 
 def purge(inbox: Inbox, older_than: float | None) -> Removal:
     paths = dlq.purgeable(inbox.mailbox_dir, older_than)
-    return Removal(paths, lambda: dlq.purge(inbox.mailbox_dir, paths))
+
+    def remove() -> int:
+        removed = dlq.purge(inbox.mailbox_dir, paths)
+        if removed:
+            text_cache.forget(inbox.root.base)
+        return removed
+
+    return Removal(paths, remove)

@@ -15,10 +15,10 @@ from amq.core.admin import trace
 from amq.core.receive import backlog
 from amq.core.requests import calm, standing, unsettled
 from amq.core.requests.correspondence import RECEIVED, Correspondence
-from amq.core.search import catalog, indexing, listing, search, stale
+from amq.core.search import catalog, indexing, listing, search
 from amq.core.search.haste import Haste
 from amq.core.search.words import Query
-from amq.core.tree import memo, roots, vigil
+from amq.core.tree import memo, roots, text_cache, vigil
 from amq.ops import glance
 
 AGENTS, SESSIONS, THREADS = ("ann", "bob", "cy"), ("", "dev", "qa"), ("t0", "t1", "t2")
@@ -53,7 +53,6 @@ def as_if_large(monkeypatch):
     """Every cache is used from the first message on, and trusted at once."""
     for module, name in ((catalog, "_MANY_ROOTS"), (unsettled, "_WORTH_SORTING"), (calm, "_WORTH_KEEPING")):
         monkeypatch.setattr(module, name, 0)
-    monkeypatch.setattr(stale, "_SMALL", 0)
     monkeypatch.setattr(indexing, "_BATCH", 4)
 
 
@@ -175,8 +174,10 @@ def test_every_answer_is_that_of_the_files(app, home, monkeypatch, as_if_large, 
         cached = answers(app, traced, unsettled.Unsettled)
         with monkeypatch.context() as patch:
             patch.setattr(roots, "user_dir", lambda _: str(home / "no cache/amq"))
+            patch.setattr(text_cache, "folder", lambda _: os.listdir(home / "no cache"))
             assert cached == answers(app, traced, Correspondence)
-    kept = {path.name.partition("-")[0] for path in Path(roots.user_dir("cache")).rglob("*-*")}
+    caches = [*Path(roots.user_dir("cache")).rglob("*-*"), *(app.root / text_cache.FOLDER).iterdir()]
+    kept = {path.name.partition("-")[0] for path in caches}
     assert kept == {"index", "requests", "glance"} and cached["requests"] and len(cached["search"]) > 10
 
 
@@ -193,7 +194,7 @@ def test_a_build_that_is_killed_keeps_its_work_and_changes_no_answer(app):
     )
     (app.path / "dying.py").write_text(script)
     app.sh("exec python dying.py", status=-9)
-    [path] = Path(roots.user_dir("cache")).glob("*.sqlite")
+    [path] = (app.root / text_cache.FOLDER).glob("*.sqlite")
     db = sqlite3.connect(path)
     assert sorted(id for (id,) in db.execute("SELECT id FROM docs")) == sorted(ids[:1000])
     db.close()

@@ -15,7 +15,7 @@ from amq.core.mailbox import attempts, boxes, receipts, tracking
 from amq.core.mailbox.attachments import STORE
 from amq.core.requests import standing
 from amq.core.requests.correspondence import RECEIVED, SENT, Correspondence
-from amq.core.tree import layout
+from amq.core.tree import layout, text_cache
 from amq.core.tree.roots import Root
 from amq.errors import AmqError, NotFoundError
 from amq.message import Corrupt, Message, is_request
@@ -215,6 +215,7 @@ def store(plan: Plan) -> str:
         for directory in {os.path.dirname(path) for path in plan.messages}:
             fs.sync_dir(f"{root.path}/{directory}")  # Or a power cut could bring mail back without its files.
         drop_attachments(root.path, plan.attachments)
+    text_cache.forget(root.base)
     return file
 
 

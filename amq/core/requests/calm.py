@@ -39,6 +39,8 @@ class Calm:
         return found
 
     def note(self, place: Root, handle: str, rows: list[Json] | None, marks: list[str] | None) -> None:
+        if rows and any(row["note"] or row["detail"] for row in rows):
+            rows = None  # Those are an agent's own words, which must not outlive the queue.
         entries = self._sessions[place.session]
         if entries[handle] != (entry := (entries[handle][0], rows, marks)):
             entries[handle], self._has_news = entry, True

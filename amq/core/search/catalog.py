@@ -69,9 +69,17 @@ class Files:
 
 
 def from_index(
-    places: Sequence[Root], use: Callable[[Index], T], haste: Haste | None = None, *, words: str | None = None
+    places: Sequence[Root],
+    use: Callable[[Index], T],
+    haste: Haste | None = None,
+    *,
+    words: str | None = None,
+    thorough: bool = False,
 ) -> T | None:
-    """None if there is no cache to be had. Without `words`, even empty ones, also if the files are as quick."""
+    """None if there is no cache to be had. Without `words`, even empty ones, also if the files are as quick.
+
+    `thorough` looks at every file, as is always done in a small tree, and not only at those in folders that changed.
+    """
     is_small = not is_large(places)
     if is_small and words is None:
         return None
@@ -80,14 +88,19 @@ def from_index(
     except ImportError:
         return None  # A Python without SQLite.
     try:
-        return index.query(places, use, words=bool(words), small=is_small, haste=haste)
+        return index.query(places, use, words=bool(words), thorough=is_small or thorough, haste=haste)
     except index.Unusable:
         return None
 
 
 def query(
-    places: Sequence[Root], use: Callable[[Index | Files], T], haste: Haste | None = None, *, words: str | None = None
+    places: Sequence[Root],
+    use: Callable[[Index | Files], T],
+    haste: Haste | None = None,
+    *,
+    words: str | None = None,
+    thorough: bool = False,
 ) -> T:
     """`places` are one root, or all of a tree. `use` may be called a second time."""
-    found = from_index(places, use, haste, words=words)
+    found = from_index(places, use, haste, words=words, thorough=thorough)
     return use(Files(places)) if found is None else found

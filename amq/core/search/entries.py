@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq import clock, message
+from amq import clock, message, text
 from amq.core.mailbox import boxes
 from amq.core.tree import layout
 from amq.errors import AmqError
@@ -47,6 +47,8 @@ class Entry:
 
 def fetch(root: Root, handle: str, box: str, name: str, *, body: bool = True) -> Message | None:
     """A message that was in this box a moment ago. None if it has gone or gone bad since."""
+    if not text.is_name(handle) or box not in boxes.PATHS or "/" in name:
+        return None  # A forged index must not lead out of the queue.
     mailbox_dir = layout.mailbox(root.path, handle)
     try:
         try:

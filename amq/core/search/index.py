@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import marshal
 import os
 import sqlite3
-import zlib
 
-from amq import fs
+from amq import codec, fs
 from amq.core.mailbox import boxes
 from amq.core.search import indexing, threads
 from amq.core.search.entries import COLUMNS, Entry
-from amq.core.tree import memo, roots
+from amq.core.tree import text_cache
+from amq.errors import AmqError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,18 +23,17 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_VERSION = 5  # In the file's name, so that two versions of amq do not rebuild each other's.
+_VERSION = 6  # In the file's name, so that two versions of amq do not rebuild each other's.
 # A doc is a message in one root, and a file is a copy of it. `mentions` are the short forms of its id and refs.
 _TABLES = (
     "TABLE places (session PRIMARY KEY, stamp)",
     "TABLE boxes (box INTEGER PRIMARY KEY AUTOINCREMENT, session, handle, name, stamp, UNIQUE (session, handle, name))",
     f"TABLE docs (doc INTEGER PRIMARY KEY, worded, session, checksum, {COLUMNS})",
     "TABLE mentions (doc INTEGER PRIMARY KEY, ids)",
-    "TABLE files (box INTEGER, name, stamp, vouched, doc INTEGER, PRIMARY KEY (box, name)) WITHOUT ROWID",
+    "TABLE files (box INTEGER, name, stamp, doc INTEGER, PRIMARY KEY (box, name)) WITHOUT ROWID",
     "TABLE threads (thread, session, at, id, summary, PRIMARY KEY (thread, session)) WITHOUT ROWID",
     "VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, tokenize='ascii')",
     "INDEX files_by_doc ON files (doc)",
-    "INDEX files_unvouched ON files (box) WHERE NOT vouched",
     "INDEX files_unstamped ON files (box) WHERE stamp IS NULL",
     "UNIQUE INDEX docs_by_time ON docs (at, id, session, checksum)",
     "INDEX docs_by_thread ON docs (thread, session, at, id)",
@@ -54,19 +52,23 @@ class Unusable(Exception):
     """The cache is locked, corrupt or cannot be written. The files have the same answer."""
 
 
-def path_of(root: Root) -> str:
-    place = os.fsencode(os.path.realpath(root.base))
-    return f"{roots.user_dir('cache')}/index-{_VERSION}-{zlib.crc32(place):08x}{zlib.adler32(place):08x}.sqlite"
-
-
 def _connect(path: str) -> sqlite3.Connection:
-    memo.private_directory(os.path.dirname(path), "index-")
+    """A sandboxed agent may have put anything at this path, such as a link to a database of the user's."""
     if not fs.exists(path):
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
     if not os.path.isfile(path):
         raise PermissionError(path)
-    os.utime(path)
-    return sqlite3.connect(path, timeout=0.5, isolation_level=None)
+    # With `mode=rw`, a link that takes its place just now creates no file. SQLite then tells where it was led.
+    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(path))
+    db = sqlite3.connect(f"file:{escaped}?mode=rw", uri=True, timeout=0.5, isolation_level=None)
+    db.text_factory = os.fsdecode
+    [(_, _, opened)] = db.execute("PRAGMA database_list")
+    db.text_factory = str
+    if opened != path:
+        db.close()
+        raise PermissionError(path)
+    db.execute("PRAGMA trusted_schema = OFF")
+    return db
 
 
 def _begin(db: sqlite3.Connection) -> None:
@@ -120,11 +122,14 @@ class Index:
 
     def _thread(self, name: str, session: bytes, summary: bytes | None) -> Iterator[Thread]:
         if summary:
-            last, *rest = marshal.loads(summary)
-            yield threads.Thread(Entry(last), *rest)
+            last, count, subject, authors, recipients = codec.loads(summary)
+            yield threads.Thread(Entry(last), count, subject, set(authors), set(recipients))
             return
         for found in threads.summed_up(self._rows({"thread = ?": name, "docs.session = ?": session})):
-            summary = marshal.dumps((found.last.row, found.count, found.subject, found.authors, found.recipients), 4)
+            # The file's name is left out: a summary needs none, and not every name is text that JSON can hold.
+            last = [*found.last.row[:9], found.last.session, found.last.handle, found.last.box, ""]
+            facts = [last, found.count, found.subject, sorted(found.authors), sorted(found.recipients)]
+            summary = codec.dumps(facts, indent=False)
             self._db.execute(
                 "UPDATE threads SET summary = ? WHERE (thread, session) = (?, ?)", (summary, name, session)
             )
@@ -146,24 +151,30 @@ class Index:
         return found
 
 
-def query(places: Sequence[Root], use: Callable[[Index], T], *, words: bool, small: bool, haste: Haste | None) -> T:
+def query(places: Sequence[Root], use: Callable[[Index], T], *, words: bool, thorough: bool, haste: Haste | None) -> T:
     """Bring the cache up to date, and call `use` with it. Raises Unusable."""
-    path = path_of(places[0])
+    try:
+        path = f"{text_cache.folder(os.path.realpath(places[0].base))}/index-{_VERSION}.sqlite"
+    except (AmqError, OSError) as error:
+        raise Unusable from error
+    db, must_go = None, False
     try:
         db = _connect(path)
-    except (OSError, sqlite3.Error) as error:
-        raise Unusable from error
-    worn = False
-    try:
         _begin(db)
-        update = indexing.Update(db, places, words=words, thorough=small, haste=haste)
+        update = indexing.Update(db, places, words=words, thorough=thorough, haste=haste)
         update.run()
-        worn = update.has_worn_it_out()
+        must_go = update.has_deleted_words
         return use(Index(db, places))
     except (sqlite3.Error, UnicodeError) as error:
-        worn = not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+        must_go = not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+        raise Unusable from error
+    except OSError as error:
+        if db:
+            raise
         raise Unusable from error
     finally:
-        db.close()
-        for suffix in ("", "-wal", "-shm") if worn else ():
-            fs.discard(path + suffix)
+        if db:
+            db.close()
+        if must_go:
+            for suffix in ("", "-wal", "-shm"):
+                fs.discard(path + suffix)

@@ -10,10 +10,11 @@ import zlib
 from itertools import islice
 
 from amq import codec, fs, message
-from amq.core.mailbox import boxes
+from amq.core.mailbox import boxes, receipts
 from amq.core.search import words
 from amq.core.search.entries import COLUMNS, columns, fetch
 from amq.core.search.stale import Difference, stamp_of
+from amq.core.tree import layout
 from amq.errors import describe
 from amq.message import Corrupt, Message
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
     _Stale = tuple[str, int, str, Box]  # What it sorts by, twice, then the file's name and its box.
+    _Copy = tuple[bytes, str, bytes]  # A session, a handle and a file's name.
 
 _BATCH = 1000  # Files between two looks at the clock.
 _BATCH_BYTES = 16 << 20
@@ -73,9 +75,10 @@ class Update:
         self._db, self._ctx, self._wants_words, self._haste = db, places[0].ctx, words, haste
         self._places = {os.fsencode(place.session): place for place in places}
         self._difference = Difference(db, self._places, thorough=thorough)
-        self._dropped: set[int] = set()
+        self._dropped: dict[int, _Copy | None] = {}  # Where each was, or None if its file has other content now.
         self._changed_threads: set[tuple[str, bytes]] = set()
-        self._has_lost_mail = False
+        # The words of a message cannot be taken out again, so the caller then deletes the whole cache.
+        self.has_deleted_words = False
         self._committed = time.monotonic()
         self._deadline = self._committed + (haste.seconds if haste else float("inf"))
 
@@ -97,10 +100,15 @@ class Update:
         self._db.executemany("DELETE FROM places WHERE session = ?", ([session] for session in found.gone_places))
         self._commit()
 
-    def has_worn_it_out(self) -> bool:
-        """The words of removed mail cannot be taken out, so a cache that is mostly those is started afresh."""
-        worn = "SELECT (SELECT count(*) FROM mentions) > 2 * count(*) FROM docs"
-        return self._has_lost_mail and bool(self._db.execute(worn).fetchone()[0])
+    def _is_still_in_the_queue(self, copy: _Copy | None) -> bool:
+        """Mail that has left the boxes may have been withdrawn, become a dead letter, or moved on as we looked."""
+        if copy is None or copy[0] not in self._places:
+            return False
+        session, handle, name = copy
+        place, file = self._places[session], os.fsdecode(name)
+        mailbox_dir = layout.mailbox(place.path, handle)
+        is_dead = fs.exists(receipts.path_of(mailbox_dir, message.id_of(file), "dlq"))
+        return is_dead or boxes.is_withdrawn(mailbox_dir, file) or bool(fetch(place, handle, "new", file, body=False))
 
     def _stop_at(self, horizon: str) -> None:
         assert self._haste
@@ -120,19 +128,20 @@ class Update:
 
     def _commit(self) -> None:
         orphan = "SELECT thread, session FROM docs WHERE doc = ?1 AND NOT EXISTS (SELECT 1 FROM files WHERE doc = ?1)"
-        for doc in self._dropped:
+        for doc, copy in self._dropped.items():
             if thread := self._db.execute(orphan, (doc,)).fetchone():
                 self._db.execute("DELETE FROM docs WHERE doc = ?", (doc,))
                 self._changed_threads.add(thread)
-                self._has_lost_mail = True
+                self.has_deleted_words = self.has_deleted_words or not self._is_still_in_the_queue(copy)
         self._db.executemany("INSERT OR REPLACE INTO threads (thread, session) VALUES (?, ?)", self._changed_threads)
         self._db.execute("COMMIT")
-        self._dropped, self._changed_threads, self._committed = set(), set(), time.monotonic()
+        self._dropped, self._changed_threads, self._committed = {}, set(), time.monotonic()
 
-    def _forget(self, files: Iterable[tuple[object, ...]]) -> None:
+    def _forget(self, files: Iterable[tuple[object, ...]], *, are_replaced: bool = False) -> None:
+        facts = "SELECT doc, session, handle, files.name FROM files JOIN boxes USING (box)"
         for file in files:
-            if row := self._db.execute("SELECT doc FROM files WHERE box = ? AND name = ?", file).fetchone():
-                self._dropped.update(row)
+            if row := self._db.execute(f"{facts} WHERE box = ? AND files.name = ?", file).fetchone():
+                self._dropped[row[0]] = None if are_replaced else row[1:]
                 self._db.execute("DELETE FROM files WHERE box = ? AND name = ?", file)
 
     def _read(self, batch: list[_Stale]) -> None:
@@ -153,19 +162,19 @@ class Update:
                 continue
             except OSError as error:
                 self._ctx.warn(f"skipped {describe(error)}")
-            files.append((box, file, name, stamp, content))
+            files.append((box, name, stamp, content))
             if size > _BATCH_BYTES:
                 self._add_docs(list(contents.values()))
                 contents, size = {}, 0
         self._add_docs(list(contents.values()))
         rows = []
-        for box, file, name, stamp, content in files:
+        for box, name, stamp, content in files:
             if not (doc := content and content.doc) or stamp is None:
                 stamp = self._difference.place_stamps[box.session] = None
-            rows.append((box.key, name, stamp, stamp is not None and message.is_own_id(message.id_of(file)), doc))
-        add = "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?)"
+            rows.append((box.key, name, stamp, doc))
+        add = "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)"
         if self._db.executemany(add, rows).rowcount < len(rows):  # Some were known, with what they held before.
-            self._forget(row[:2] for row in rows)
+            self._forget((row[:2] for row in rows), are_replaced=True)
             self._db.executemany(add, rows)
 
     def _parsed(self, contents: list[_Content]) -> Iterator[tuple[_Content, Message]]:

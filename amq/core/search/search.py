@@ -124,6 +124,9 @@ def _hits(roots: list[Root], query: Query | None, criteria: Criteria, limit: int
         return list(found.values())
 
     hits = catalog.query(roots, use, haste, words=words)
+    if query and not hits and not (haste and haste.has_left_work) and catalog.is_large(roots):
+        # An edit inside a file leaves its folder's time as it was. Look at every file before saying that none matches.
+        hits = catalog.query(roots, use, haste, words=words, thorough=True)
     if haste and haste.horizon < (hits[-1].entry.at if hits and len(hits) == limit else criteria.earliest):
         haste.horizon = ""  # What has not been read yet is too old to matter.
     return hits

@@ -1,8 +1,7 @@
 """Compare the search cache with the files: which it has to read, and which have gone.
 
 A stamp says that a root, a box or a file has not changed since it was read. It is NULL while that is in doubt: for a
-file that is unreadable, corrupt or so new that it may still grow, and for the root that holds one. A file whose name
-is a generated id, which is never used twice, has `vouched` for its content.
+file that is unreadable, corrupt or so new that it may still grow, and for the root that holds one.
 """
 
 from __future__ import annotations
@@ -22,9 +21,7 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Root
 
 _PARTS = tuple(f"/{boxes.PATHS[box]}" for box in ("new", "cur", "sent"))
-_SMALL = 500  # When a box with no more files than this has changed, each of them is checked.
 _EVERY = "WHERE box = ?"
-_UNVOUCHED = "INDEXED BY files_unvouched WHERE box = ? AND NOT vouched"
 _UNSTAMPED = "INDEXED BY files_unstamped WHERE box = ? AND stamp IS NULL"
 
 
@@ -132,7 +129,7 @@ class Difference:
             names = "SELECT CAST(group_concat(name, '/') AS BLOB) FROM files WHERE box = ?"
             known = set(os.fsdecode(self._db.execute(names, (box.key,)).fetchone()[0] or b"").split("/")) - {""}
             self.gone += [(box.key, os.fsencode(file)) for file in known - listed]
-            self._recheck(box, _EVERY if len(listed) <= _SMALL else _UNVOUCHED)
+            self._recheck(box, _EVERY)  # Any of them may have been replaced by a namesake.
             listed -= known
         box.stale += [file for file in listed if file.endswith(".md") and file[0] != "."]
 

@@ -1,6 +1,7 @@
 """What was worked out from a queue's files, kept in the user's cache so that the next call need not do it again.
 
 A memo proves nothing by itself. Whoever loads one checks it against the files, by their stamps or their names.
+Memos outlive a deleted queue, so they hold names and times, and nothing that anyone wrote: that goes in `text_cache`.
 """
 
 from __future__ import annotations
@@ -15,15 +16,12 @@ from amq.core.tree import roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
-    from typing import Any, TypeVar
+    from collections.abc import Iterable
+    from typing import Any
 
-    T = TypeVar("T")
-
-_VERSION = f"1-{sys.version_info.minor}"  # `marshal` may change with each Python.
+_VERSION = f"2-{sys.version_info.minor}"  # `marshal` may change with each Python.
 _LARGEST = 1 << 28
 _UNUSED_DAYS = 60
-_WORTH_KEEPING = 0.005  # Seconds of work.
 _swept: set[str] = set()
 
 
@@ -51,15 +49,17 @@ def stamp(paths: Iterable[str], below: int | None = None) -> int | None:
     return total
 
 
-def private_directory(directory: str, prefix: str) -> None:
-    """Make it, for this user alone, and clear out the files with that prefix that have long gone unwritten."""
+def _private_directory(directory: str) -> None:
+    """Make it, for this user alone, and clear out the files that have long gone unwritten."""
     fs.make_dirs(directory)
     if (info := os.stat(directory)).st_uid != os.geteuid():
         raise PermissionError(directory)
     if info.st_mode & 0o077:
         os.chmod(directory, 0o700)
-    for name in () if directory in _swept else os.listdir(directory):
-        if name.startswith(prefix) and os.lstat(f"{directory}/{name}").st_mtime < time.time() - _UNUSED_DAYS * 86_400:
+    if directory in _swept:
+        return
+    for name in os.listdir(directory):
+        if os.lstat(f"{directory}/{name}").st_mtime < time.time() - _UNUSED_DAYS * 86_400:
             fs.discard(f"{directory}/{name}")
     _swept.add(directory)
 
@@ -87,8 +87,7 @@ class Memo:
 
     def can_be_kept(self) -> bool:
         try:
-            private_directory(os.path.dirname(self._directory), "index-")
-            private_directory(self._directory, "")
+            _private_directory(self._directory)
         except OSError:
             return False
         return os.access(self._directory, os.W_OK)
@@ -99,15 +98,3 @@ class Memo:
                 fs.replace(self._path(), marshal.dumps((self._about, value)), sync=False)
         except OSError:
             pass
-
-
-def remembered(kind: str, about: str, files: Sequence[str], work_out: Callable[[], T]) -> T:
-    """What `work_out` makes of these files, which it is not asked again while they are unchanged."""
-    memo, proof = Memo(kind, about), (stamp(files), list(files))
-    kept: tuple[object, T] | None = memo.load()
-    if kept and kept[0] == proof:
-        return kept[1]
-    began, value = time.thread_time(), work_out()
-    if proof[0] and time.thread_time() - began > _WORTH_KEEPING:
-        memo.keep((proof, value))
-    return value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import marshal
+import json
 import zlib
 from itertools import islice
 
@@ -11,28 +11,34 @@ from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import Store
 
 _CHUNK = 50
-_Digest = tuple[list[Json], str, list[bytes]]  # Warnings; then, newest first, resources a line each, and packed chunks.
 
 
-def _digest(store: Store) -> _Digest:
+def _digest(store: Store) -> bytes:
+    """A line of JSON with the warnings, each decision's resource and each chunk's size; then the packed chunks."""
     history = decisions.read(store)
     found = history.select()
     resources = (rules.composed(entry["about"]["resource"]) if "about" in entry else "\0" for entry in found)
-    chunks = [zlib.compress(marshal.dumps(found[start : start + _CHUNK]), 1) for start in range(0, len(found), _CHUNK)]
-    return history.warnings, "".join(name.partition("\n")[0] + "\n" for name in resources), chunks
+    groups = (found[start : start + _CHUNK] for start in range(0, len(found), _CHUNK))
+    chunks = [zlib.compress(json.dumps(group).encode(), 1) for group in groups]
+    lines = "".join(name.partition("\n")[0] + "\n" for name in resources)
+    return json.dumps([history.warnings, lines, list(map(len, chunks))]).encode() + b"\n" + b"".join(chunks)
 
 
 class InForce:
     def __init__(self, store: Store) -> None:
         files = [f"{store.home}/{file}" for file in store.files("decisions", ".jsonl")]
         digest = store.queue._remembered("decisions", files, lambda: _digest(store))
-        self.warnings, self._resources, self._chunks = digest
+        head, _, self._chunks = digest.partition(b"\n")
+        self.warnings: list[Json]
+        self._resources: str
+        self.warnings, self._resources, self._sizes = json.loads(head)
         self._unpacked: dict[int, list[Json]] = {}
 
     def _entry(self, number: int) -> Json:
         chunk, place = divmod(number, _CHUNK)
         if chunk not in self._unpacked:
-            self._unpacked[chunk] = marshal.loads(zlib.decompress(self._chunks[chunk]))
+            start = sum(self._sizes[:chunk])
+            self._unpacked[chunk] = json.loads(zlib.decompress(self._chunks[start : start + self._sizes[chunk]]))
         return self._unpacked[chunk][place]
 
     def newest(self, limit: int) -> list[Json]:

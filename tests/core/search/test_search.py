@@ -12,7 +12,7 @@ from support import bound_by_modes, letter
 
 from amq import message
 from amq.core.search import index, words
-from amq.core.tree import roots
+from amq.core.tree import roots, text_cache
 
 BODIES = {
     "ident": "Scope each query by tenant_id in api/charges.ts, then call charge() -> done.",
@@ -40,13 +40,12 @@ def mail(app):
 
 @pytest.fixture
 def cache(home):
-    return Path(roots.user_dir("cache"))
+    return home / "app/.agent-mail" / text_cache.FOLDER
 
 
 @pytest.mark.parametrize("cached", [True, False])
 def test_what_a_query_finds(mail, cache, cached):
     if not cached:
-        cache.parent.mkdir(parents=True)
         cache.touch()
     expected = {
         "tenant_id": "ident", "api/charges.ts": "ident", "charges.ts": "ident", "->": "ident", "charge()": "ident",
@@ -63,7 +62,6 @@ def test_what_a_query_finds(mail, cache, cached):
 @pytest.mark.parametrize("cached", [True, False])
 def test_a_query_finds_the_piece_that_people_remember(app, cache, cached):
     if not cached:
-        cache.parent.mkdir(parents=True)
         cache.touch()
     bodies = {
         "hash": "Fixed in 3f9c2d81234567ab90cdef1234567890abcdef12, by job70",
@@ -227,17 +225,67 @@ def test_racing_first_searches_agree(queue):
     assert [queue.finish(racer).json["count"] for racer in racers] == [1] * 6
 
 
-def test_the_cache_is_private_untouched_by_send_and_forgets_old_queues(app, cache):
-    app.json("send --me ann --to bob --body secret")
+def files_with(word, top):
+    return [path for path in top.rglob("*") if path.is_file() and word.encode() in path.read_bytes()]
+
+
+def test_the_cache_is_private_untouched_by_send_and_goes_with_its_queue(app, home, cache):
+    app.json("send --me ann --to bob --subject zanzibar --body zanzibar")
     assert not cache.exists()
-    cache.mkdir(mode=0o755, parents=True)
-    (cache / "index-1-old.sqlite").touch()
-    os.utime(cache / "index-1-old.sqlite", (0, 0))
-    assert len(found(app, "secret")) == 1
+    (earlier := Path(roots.user_dir("cache")) / "index-5-abc.sqlite").parent.mkdir(parents=True, exist_ok=True)
+    earlier.write_text("zanzibar")
+    assert len(found(app, "zanzibar")) == 1
     assert [path.stat().st_mode & 0o777 for path in (cache, *cache.iterdir())] == [0o700, 0o600]
-    app.run("recv --me bob")
-    app.json("archive --older-than 0 --yes")
-    assert (found(app, "secret"), list(cache.iterdir())) == ([], [])
+    shutil.rmtree(app.root)
+    assert files_with("zanzibar", home) == []
+
+
+@pytest.mark.parametrize("line", ["archive --older-than 0 --yes", "agent remove bob --yes", "dlq purge --me bob --yes"])
+def test_a_command_that_takes_mail_away_leaves_none_of_its_words_in_the_cache(app, cache, line):
+    app.put("m", body="zanzibar")
+    assert found(app, "zanzibar") == ["m"] and files_with("zanzibar", cache)
+    bob = app.mailbox("bob")
+    bob.nack(bob.recv(lease=60).id, dead=True) if "dlq" in line else app.run("recv --me bob")
+    app.run(line)
+    assert files_with("zanzibar", cache) == []
+
+
+@pytest.mark.parametrize("script", ["rm {}", "sed -i s/zanzibar/redacted/ {}"])
+def test_words_that_were_deleted_by_hand_leave_the_cache_at_its_next_use(queue, cache, script):
+    path = queue.put("m", body="zanzibar")
+    assert found(queue, "zanzibar") == ["m"] and files_with("zanzibar", cache)
+    queue.sh(script.format(path))
+    queue.run("search filler")
+    assert files_with("zanzibar", cache) == []
+
+
+def test_mail_that_is_only_withdrawn_does_not_cost_the_index(app, cache):
+    app.sessions("dev", "qa")
+    id = (ann := app.mailbox("ann", "dev")).send("bob", "needle", session="qa").id
+    assert app.json("search needle --all-sessions")["count"] == 1
+    assert ann.cancel(id) == {"bob": True}
+    assert app.json("search needle --all-sessions")["count"] == 1 and list(cache.iterdir())
+
+
+@pytest.mark.parametrize("edit", ["sed -i s/needle/thimble/ {}", "echo thimble >> {}"])
+def test_an_edit_to_mail_with_a_generated_name_is_found(queue, edit):
+    path = queue.put("2026-01-02T00-00-00.000Z_pid1_0000abcd", body="needle\n")
+    time.sleep(0.06)
+    assert found(queue, "needle") == [path.stem]
+    queue.sh(edit.format(path))
+    assert found(queue, "thimble") == [path.stem]
+
+
+@pytest.mark.parametrize("link", ["", "index-6.sqlite"])
+def test_a_link_in_place_of_the_cache_is_not_followed(app, home, cache, link):
+    app.put("m", body="needle")
+    assert found(app, "needle") == ["m"] and (cache / "index-6.sqlite").exists()
+    (outside := home / "outside").mkdir()
+    (outside / "index-6.sqlite").touch()
+    (cache / link).unlink() if link else shutil.rmtree(cache)
+    (cache / link).symlink_to(outside / link)
+    assert found(app, "needle") == ["m"]
+    assert [path.stat().st_size for path in outside.iterdir()] == [0]
 
 
 def test_threads_sums_up_each_conversation(app, infra):
@@ -262,9 +310,7 @@ def test_the_library_searches(mail):
 @pytest.mark.parametrize("cached", [True, False])
 def test_words_are_found_as_a_person_reads_them(app, cache, cached):
     if not cached:
-        caches = cache.parent
-        caches.parent.mkdir(exist_ok=True)
-        caches.touch()
+        cache.touch()
     app.put("context", context={"log": ["one\nsecond", {"path": "C:\\src\\a.py", "port": 8443}]})
     app.put("colour", body="\x1b[1;31mFAILED\x1b[0m")
     app.put("letters", body="Søren: don\u2019t go to Łódź")

@@ -13,7 +13,7 @@ from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 
 import amq
 from amq import layer
-from amq.core.tree import memo
+from amq.core.tree import text_cache
 from amq.layers.ledger import Ledger, claims, decisions, rules
 from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.store import Store
@@ -453,7 +453,7 @@ def test_under_faults(app, monkeypatch, record_property, case):
 
 
 def test_what_hooks_remember_of_the_decisions_follows_their_files(app, monkeypatch):
-    monkeypatch.setattr(memo, "_WORTH_KEEPING", -1)
+    monkeypatch.setattr(text_cache, "_WORTH_KEEPING", -1)
     ledger, store = Ledger("ann", app.root), Store(layer.Queue(app.root))
     made = [ledger.decide(f"Number {n}", about=("src", "src/a.py", "src/ab.py", None)[n % 4]) for n in range(60)]
     file, wanted = app.root / "extensions/ledger/decisions/ann.jsonl", {"scope": "path", "resource": "src/a.py"}
