@@ -14,6 +14,7 @@ __all__ = [
     "Mailbox",
     "Message",
     "NotFoundError",
+    "Replies",
     "Sent",
     "TimedOutError",
     "UsageError",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     )
     from amq.library.async_mailbox import AsyncMailbox
     from amq.library.mailbox import Mailbox
+    from amq.library.replies import Replies
     from amq.message import Message
 else:
 
@@ -41,7 +43,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'amq' has no attribute {name!r}")
         homes = {"Mailbox": "library.mailbox", "AsyncMailbox": "library.async_mailbox", "Message": "message"}
-        home = (homes | {"Sent": "core.send.sending"}).get(name, "errors")
+        home = (homes | {"Replies": "library.replies", "Sent": "core.send.sending"}).get(name, "errors")
         globals()[name] = value = getattr(__import__(f"amq.{home}", fromlist=[name]), name)
         return value
 

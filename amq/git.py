@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from amq.errors import AmqError
 
@@ -57,15 +57,22 @@ class Git:
     """Git, run in one directory. Nothing is started until a method is called.
 
     `hooks` lets the repository's hooks run, and lets `core.hooksPath` be read. `in_hook` is for a caller that Git
-    itself has started, and that must see the same index as the command in progress. `env` adds variables.
+    itself has started, and that must see the same index as the command in progress. `env` adds variables, and
+    `settings` adds Git settings, each as `NAME=VALUE`.
     """
 
     def __init__(
-        self, directory: str, *, hooks: bool = False, in_hook: bool = False, env: Mapping[str, str] | None = None
+        self,
+        directory: str,
+        *,
+        hooks: bool = False,
+        in_hook: bool = False,
+        env: Mapping[str, str] | None = None,
+        settings: Sequence[str] = (),
     ) -> None:
         self.directory = directory
         # The file-system monitor is a program that the repository names, and amq has no need of it.
-        self._settings = [*_DISPLAY_SETTINGS, "core.fsmonitor="]
+        self._settings = [*_DISPLAY_SETTINGS, "core.fsmonitor=", *settings]
         if not hooks:
             self._settings.append("core.hooksPath=/dev/null")
         dropped = _DISPLAY_VARIABLES if in_hook else _DISPLAY_VARIABLES + _REPOSITORY_VARIABLES

@@ -37,6 +37,7 @@ TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str)
 TYPES |= {"schema": int, "to": list, "refs": list, "labels": list, "context": dict}
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "a list of strings", dict: "an object"}
 _LONG_HEADER = "the header is over the limit of 1 MiB"
+_NAMED = 20
 _PEEK = 8192  # Bytes that hold nearly every header.
 
 
@@ -134,6 +135,11 @@ class Message:
         return attachments_of(self.header)
 
     @property
+    def left_out(self) -> list[str]:
+        """The paths whose changes are not in its patch."""
+        return list(left_out_of(self.header))
+
+    @property
     def is_request(self) -> bool:
         """Whether it wants an answer."""
         return is_request(self.header)
@@ -216,6 +222,19 @@ def attachments_of(header: Json) -> list[Json]:
         and type(entry.get("size")) is int
         and is_digest(entry.get("sha256"))
     ]
+
+
+def left_out_of(header: Json) -> dict[str, str]:
+    """What the message's patch lacks: by path, the reason."""
+    facts = header.get("context", {}).get("git")
+    listed = facts.get("left_out") if isinstance(facts, dict) else None
+    return {path: str(reason) for path, reason in listed.items()} if isinstance(listed, dict) else {}
+
+
+def with_reasons(left_out: dict[str, str]) -> str:
+    """What a patch lacks, as part of a sentence."""
+    named = [f"{path} ({reason})" for path, reason in list(left_out.items())[:_NAMED]]
+    return ", ".join(named) + (f" and {len(left_out) - _NAMED:,} more" if len(left_out) > _NAMED else "")
 
 
 def is_digest(value: object) -> bool:

@@ -218,6 +218,7 @@ def api_page() -> str:
         *("## Options", *option_entries()),
         *class_entry(amq.Message),
         *class_entry(amq.Sent),
+        *class_entry(amq.Replies),
         *("## Errors", grid(("Class in `amq`", "`code`", "`exit_status`", "Meaning"), error_rows)),
         *class_entry(Ledger, "amq.layers.ledger"),
         *class_entry(Emitter, "amq.layers.audit"),

@@ -101,8 +101,8 @@ def ask(
         )
         if failure := answers.failure:
             notes |= {"resume": again} | output.error_key(failure)
-        if answers.changed_since is not None:
-            notes["changed_since"] = answers.changed_since
+        if answers.patch:
+            notes["changed_since"] = answers.patch.changed
         if answers.warning:
             notes["warnings"] = [*notes.get("warnings", ()), answers.warning]
             call.hint(f"amq: warning: {answers.warning}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq import codec, text
 from amq.cli import framing
 from amq.errors import AmqError
-from amq.message import summary
+from amq.message import left_out_of, summary, with_reasons
 from amq.ops import draining, receiving
 from amq.ops.receiving import Reader, Reject
 from amq.toolkit import inputs, output
@@ -124,6 +124,8 @@ def read(
             result["saved"], failure = receiving.save_attachments(reader.inbox, found, save)
         output.write_json(result) if call.json else output.write(framing.body(found.body_bytes))
         reader.shown(touch=False)
+    if left_out := left_out_of(found.header):
+        call.hint(f"Left out of the patch: {with_reasons(left_out)}")
     for path in result.get("saved", ()):
         call.hint(f"Saved {path}")
     if result.get("saved") == [] and not failure:

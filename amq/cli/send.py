@@ -14,10 +14,12 @@ from amq.toolkit.declare import command
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.codec import Json
+    from amq.ops.patches import Summary
     from amq.toolkit.call import Call
-    from amq.toolkit.declare import Count, Duration, Files, Name, Period, Words
+    from amq.toolkit.declare import Count, Duration, Files, Name, Period, Repeated, Words
 
 _RECEIPT_WAIT = 120.0
+_FILES_NAMED = 50
 
 
 def _result(delivery: sending.Delivery, fallback_session: str) -> Json:
@@ -45,6 +47,14 @@ def agents_key(call: Call, delivery: sending.Delivery) -> Json:
     for line in lines:
         call.hint(text.one_line(f"amq: warning: {line}"))
     return {"agents": agents} if agents else {}
+
+
+def _tell_of_patch(call: Call, patch: Summary) -> None:
+    if patch.includable:
+        call.hint("To send such a file all the same, add --include PATH.")
+    names = [f"{path} (new)" if path in patch.new else path for path in patch.files[:_FILES_NAMED]]
+    rest = " and more, which --json lists" if len(patch.files) > _FILES_NAMED else ""
+    call.hint(f"The patch has {text.count(len(patch.files), 'file')}: {', '.join(names)}{rest}")
 
 
 def _last_step(
@@ -125,8 +135,10 @@ class SendFlags:
         all: To everyone on the roster but you and `user`.
         thread: The conversation. Required for several recipients.
         refs: Ids of messages that this one refers to.
-        diff: Attach this Git checkout's changes, new files included, as changes.patch.
+        diff: Attach this Git checkout's changes, new files included, as changes.patch. New files that look like
+            secrets are left out, and named.
         base: With --diff: the commit to compare with; `main...` is where this branch left main. Default: HEAD.
+        include: With --diff: send this file although it looks like a secret, or Git ignores it.
         key: Makes the call safe to repeat: the same key and content is delivered only once.
         expires: After so long, it is withdrawn if unread, and as a request it has expired.
         replaces: Cancel this earlier message of yours; `last` is your latest in the thread, replies aside.
@@ -154,6 +166,7 @@ class SendFlags:
         attach: Files = (),
         diff: bool = False,
         base: Name | None = None,
+        include: Repeated = (),
         key: Name | None = None,
         expires: Period | None = None,
         replaces: Name | None = None,
@@ -190,6 +203,7 @@ class SendFlags:
             attach=attach,
             diff=diff,
             base=base or "",
+            include=include,
             key=key or "",
             expires=expires,
             replaces=replaces or "",
@@ -232,6 +246,9 @@ class SendFlags:
             self.call.hint(f"(in session {self.session})")
         notes: Json = {"replayed": delivery.sent.replayed} if self.draft.key else {}
         notes |= agents_key(self.call, delivery) | ({"replaced": delivery.replaced} if delivery.replaced else {})
+        if delivery.patch:
+            notes |= {"files": delivery.sent.files, "left_out": delivery.sent.left_out}
+            _tell_of_patch(self.call, delivery.patch)
         return notes | ({"warnings": delivery.warnings} if delivery.warnings else {})
 
 

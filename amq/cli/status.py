@@ -102,9 +102,15 @@ def _of_a_message(call: Call, id: str, session: str | None) -> None:
         id = call.follow(id, ("sent",))
     found = asking.status(call, id, session)
     result, lines = {"schema_version": 1, "id": found.id, "recipients": found.recipients()}, found.lines()
-    if (changed := found.changed_since) is not None:
-        result["changed_since"] = changed
-        lines.append(f"The checkout {'has changed since' if changed else 'still matches'} the patch.")
+    if check := found.check_patch():
+        result |= {"changed_since": check.changed, "left_out": found.left_out}
+        if check.changed is None:
+            result["warnings"] = [check.warning]
+            lines.append(f"{check.warning}.")
+        else:
+            lines.append(f"The checkout {'has changed since' if check.changed else 'still matches'} the patch.")
+        if found.left_out:
+            lines.append(f"Left out of the patch: {', '.join(found.left_out)}")
     call.emit(result, *lines)
 
 

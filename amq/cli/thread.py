@@ -27,6 +27,8 @@ _ALWAYS = ("id", "from", "to", "thread", "subject", "created")
 
 def _row(found: Message, body: bytes) -> Json:
     row = summary(found.header, _ALWAYS, (*finding.SHOWN_IF_SET, "withdrawn"))
+    if found.left_out:
+        row["left_out"] = found.left_out
     return row | ({"body": body.decode(errors="replace")} if body else {})
 
 
@@ -49,6 +51,8 @@ def _as_markdown(found: Message, body: bytes) -> str:
     if found.header.get("withdrawn"):
         facts.append("withdrawn")
     facts += [f"attached: {_escaped(entry['name'])}" for entry in found.attachments]
+    if found.left_out:
+        facts.append(f"left out of the patch: {_escaped(', '.join(found.left_out))}")
     words = text.inert(body.decode(errors="replace").replace("\r\n", "\n")).strip("\n")
     lines = words.split("\n")
     has_odd_link = words.count("](") != words.count("](http://") + words.count("](https://")

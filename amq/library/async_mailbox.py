@@ -14,6 +14,7 @@ from amq.library.boundary import as_amq_error
 from amq.library.leases import Leases
 from amq.library.mailbox import Mailbox
 from amq.library.options import Filters, Path, Sending, check_times
+from amq.library.replies import Replies
 from amq.message import Message
 from amq.ops import receiving
 from amq.ops.dispatching import MailWait, ReplyWait
@@ -138,11 +139,11 @@ class AsyncMailbox:
         fail_fast: bool = False,
         fallback: str = "",
         **options: Unpack[Sending],
-    ) -> list[Message]:
+    ) -> Replies:
         """As `Mailbox.ask`. If the call is cancelled, the request stays open and its replies stay unread."""
         check_times(timeout)
         question = await threads.run(partial(self._mailbox._question, to, body, fallback, options))
-        return await self._await(question, timeout, any, fail_fast)
+        return Replies(await self._await(question, timeout, any, fail_fast), question.files, question.request.left_out)
 
     async def resume(
         self,

@@ -12,6 +12,7 @@ from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Leases
 from amq.library.options import Content, Path, Sending, as_address, as_draft, as_labels, check_text, check_times
 from amq.library.receiver import Receiver
+from amq.library.replies import Replies
 from amq.message import Message, is_request
 from amq.ops import asking, leases, sending
 from amq.ops.caller import Caller, Context, Resident
@@ -127,13 +128,14 @@ class Mailbox(Receiver):
         fail_fast: bool = False,
         fallback: str = "",
         **options: Unpack[Sending],
-    ) -> list[Message]:
+    ) -> Replies:
         """Send a question, and return each recipient's reply, or with `any` the first. Other mail stays unread.
 
         Raises TimedOutError, whose `code` says why there is no answer, and whose `id` is what `resume` takes.
         """
         check_times(timeout)
-        return self._await(self._question(to, body, fallback, options), timeout, any, fail_fast)
+        question = self._question(to, body, fallback, options)
+        return Replies(self._await(question, timeout, any, fail_fast), question.files, question.request.left_out)
 
     def _question(self, to: str | Sequence[str], body: str | bytes, fallback: str, options: Sending) -> asking.Question:
         draft = as_draft(body, options, Sending.__optional_keys__)
@@ -196,9 +198,15 @@ class Mailbox(Receiver):
             return asking.status(self._caller, id).recipients()
 
     def changed_since(self, id: str) -> bool | None:
-        """For mail that one sent with `diff`: whether the checkout no longer matches the patch. Otherwise None."""
+        """For mail that one sent with `diff`: whether the checkout no longer matches the patch.
+
+        None for other mail, and where amq cannot tell; a warning then says why.
+        """
         with as_amq_error:
-            return asking.status(self._caller, id).changed_since
+            check = asking.status(self._caller, id).check_patch()
+        if check and check.changed is None:
+            log(check.warning)
+        return check.changed if check else None
 
     def requests(self) -> list[dict[str, Any]]:
         """The open requests of the whole tree, oldest first, as `amq status --json` has them."""

@@ -40,6 +40,7 @@ class Sending(Content, total=False):
     replaces: str
     diff: bool
     base: str
+    include: Path | Sequence[Path]
     project: str
     session: str
     allow_self: bool
@@ -95,7 +96,7 @@ def as_draft(body: str | bytes, options: Sending | Content, allowed: frozenset[s
             value = as_labels(value)
         elif key == "refs":
             value = as_words("refs", value)
-        elif key == "attach":
+        elif key in ("attach", "include"):
             value = [os.fspath(file) for file in ([value] if isinstance(value, str | os.PathLike) else value or ())]
         if key in Draft.FIELDS:
             given[key] = value

@@ -22,6 +22,8 @@ class Delivered(TypedDict):
     agents: NotRequired[dict[str, dict[str, str]]]
     replaced: NotRequired[str]
     unread_in_thread: NotRequired[int]
+    files: NotRequired[list[str]]
+    left_out: NotRequired[list[str]]
 
 
 class Mail(TypedDict):
@@ -45,7 +47,9 @@ class Answers(TypedDict):
     recipients: NotRequired[list[dict[str, Any]]]
     read_by_id: NotRequired[list[str]]
     next: NotRequired[str]
-    changed_since: NotRequired[bool]
+    files: NotRequired[list[str]]
+    left_out: NotRequired[list[str]]
+    changed_since: NotRequired[bool | None]
 
 
 class Acked(TypedDict):
@@ -61,7 +65,8 @@ class Renewed(TypedDict):
 class Standing(TypedDict):
     id: str
     recipients: list[dict[str, Any]]
-    changed_since: NotRequired[bool]
+    changed_since: NotRequired[bool | None]
+    left_out: NotRequired[list[str]]
     agents: NotRequired[list[dict[str, Any]]]
     requests: NotRequired[list[dict[str, Any]]]
     needs_you: NotRequired[list[dict[str, str]]]

@@ -53,7 +53,6 @@ Kind = Literal[
 To = Annotated[list[str], Field(description="Handles, or one handle@project")]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 Limit = Annotated[int, Field(ge=1, le=100)]
-Files = Annotated[list[str], Field(description="File paths")]
 Diff = Annotated[bool, Field(description="Attach Git changes")]
 
 
@@ -71,6 +70,8 @@ def _letter(found: Message, keep: int | None, offset: int = 0, room: int = ROOM)
     letter = summary(found.header, _SHOWN, _SHOWN_IF_SET) | {"id": id_of(found._name)}
     if size(letter) > (header_room := min(_HEADER_ROOM, room // 2)):
         letter = _cut_header(letter, header_room)
+    if found.left_out:
+        letter["left_out"] = _paths(found.left_out)
     body = budget.cut(found.body_bytes, keep)
     letter["body"] = body.decode(errors="replace")
     letter |= {"next_offset": offset + len(body)} if keep is not None else {}
@@ -81,6 +82,12 @@ def _page(room: int = ROOM) -> budget.Budget:
     return budget.Budget(room, lambda found, keep: size(_letter(found, keep, room=room)))
 
 
+def _paths(paths: list[str]) -> list[str]:
+    """A patch's paths, as many as fit, and then a count of the rest."""
+    shown = within_room(paths, _LIST_ROOM // 2)
+    return shown if len(shown) == len(paths) else [*shown, f"and {len(paths) - len(shown):,} more"]
+
+
 def _delivered(turn: Turn, sent: Sent) -> Delivered:
     result: Delivered = {"id": sent.id, "to": sent.to, "thread": sent.thread}
     if agents := turn.fit(list(sent.agents.items()), f"status {sent.id}", _LIST_ROOM):
@@ -89,6 +96,8 @@ def _delivered(turn: Turn, sent: Sent) -> Delivered:
         result["replaced"] = sent._replaced
     if unread := sent.unread_in_thread:
         result["unread_in_thread"] = unread
+    if sent.files:
+        result["files"], result["left_out"] = _paths(sent.files), _paths(sent.left_out)
     return result
 
 
@@ -101,7 +110,7 @@ def send(
     kind: Kind = "",
     priority: Literal["", "urgent", "normal", "low"] = "",
     session: str = "",
-    attach: Files = [],  # noqa: B006
+    attach: list[str] = [],  # noqa: B006
     key: Annotated[str, Field(description="Makes a retry safe")] = "",
     request: Annotated[bool, Field(description="You expect an answer")] = False,
     fyi: Annotated[bool, Field(description="Wake nobody")] = False,
@@ -109,6 +118,7 @@ def send(
     replaces: Annotated[str, Field(description='An id of yours, or "last"')] = "",
     diff: Diff = False,
     base: str = "",
+    include: list[str] = [],  # noqa: B006
     allow_unknown: bool = False,
 ) -> Delivered:
     """Send mail. Several recipients need a thread. Never just thank or acknowledge."""
@@ -128,6 +138,7 @@ def send(
         replaces=replaces,
         diff=diff,
         base=base,
+        include=include,
         allow_unknown=allow_unknown,
     )
     return _delivered(turn, sent)
@@ -149,13 +160,13 @@ def recv(
     limit: Limit = 20,
     sender: str = "",
     thread: str = "",
-    lease: Annotated[Seconds, Field(description="Seconds until it returns, unless acked")] = 0,
+    lease: Annotated[Seconds, Field(description="Seconds until it returns unacked")] = 0,
     id: Annotated[str, Field(description="One message, even if read")] = "",
-    offset: Annotated[int, Field(ge=0, description="With id: a cut body's next_offset")] = 0,
+    offset: Annotated[int, Field(ge=0, description="A cut body's next_offset")] = 0,
     kind: Kind = "",
     labels: list[str] = [],  # noqa: B006
 ) -> Mail:
-    """Get unread mail, urgent first, and mark it as read."""
+    """Get unread mail, and mark it read."""
     if id and lease:
         raise UsageError("one message cannot be leased by its id; leave out id, or lease")
     if not turn.is_watched:
@@ -189,7 +200,7 @@ def recv(
 
 
 def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> Part:
-    """Read an attached file. Pass next_offset for the rest."""
+    """Read an attached file, from offset on."""
     data, whole = receiving.attachment_part(turn.inbox(), id, name, offset, ROOM * 3 // 4)
     part: Part = {"notice": NOTICE}
     try:
@@ -209,7 +220,7 @@ def reply(
     id: str,
     body: str,
     all: bool = False,
-    attach: Files = [],  # noqa: B006
+    attach: list[str] = [],  # noqa: B006
     outcome: Literal["", "progress", "question", "declined"] = "",
     fyi: bool = False,
 ) -> Delivered:
@@ -221,7 +232,7 @@ def reply(
 
 
 def cancel(turn: Turn, id: str, reason: str = "") -> Cancelled:
-    """Call off mail that you sent."""
+    """Call off mail you sent."""
     done = sending.cancel(turn.caller, id, reason)
     return {"id": done.id, "recipients": turn.fit(done.rows(), f"status {done.id}")}
 
@@ -249,10 +260,11 @@ def ask(
     any: Annotated[bool, Field(description="Stop at the first reply")] = False,
     resume: Annotated[str, Field(description='Wait on for this id, or "last"')] = "",
     fail_fast: Annotated[bool, Field(description="Stop if they are gone or stuck; advised")] = False,
-    fallback: Annotated[str, Field(description="Who gets it if they decline or are gone")] = "",
+    fallback: Annotated[str, Field(description="Gets it if they decline or are gone")] = "",
     expires: Annotated[float, Field(description="Seconds")] = 0,
     diff: Diff = False,
     base: str = "",
+    include: list[str] = [],  # noqa: B006
     allow_unknown: bool = False,
 ) -> Answers:
     """Ask, and wait for the replies."""
@@ -261,7 +273,7 @@ def ask(
     if resume:
         question = asking.resume(turn.mailbox._sender, resume, fallback=fallback, allow_unknown=allow_unknown)
     else:
-        draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base)
+        draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base, include=include)
         draft.with_body(codec.well_formed(body).encode())
         question = turn.mailbox._ask(Address(to, session=session, allow_unknown=allow_unknown), draft, fallback)
     found = asking.await_answers(
@@ -274,7 +286,7 @@ def ask(
         command=_as_call,
         give_up=lambda: turn.cancelled,
     )
-    room, first = ROOM - 4 * _LIST_ROOM, found.replies[:_REPLIES]
+    room, first = ROOM - (5 if question.files else 4) * _LIST_ROOM, found.replies[:_REPLIES]
     share = room // max(1, len(first))
     replies = within_room([_letter(reply, _page(share).admit(reply), room=share) for reply in first], room)
     listing = f"status {found.id}"
@@ -283,8 +295,11 @@ def ask(
     shown = {reply["id"] for reply in replies}
     if left_out := [id for reply in found.replies if (id := id_of(reply._name)) not in shown]:
         answers["read_by_id"] = turn.fit(left_out, "list --cur", _LIST_ROOM)
-    if found.changed_since is not None:
-        answers["changed_since"] = found.changed_since
+    if question.files:
+        answers["files"] = _paths(question.files)
+        answers["left_out"] = _paths(question.request.left_out)
+    if found.patch:
+        answers["changed_since"] = found.patch.changed
     if found.warning:
         turn.root.ctx.warn(found.warning)
     if found.failure:
@@ -298,8 +313,10 @@ def status(turn: Turn, id: str = "") -> Standing:
     if id:
         found = asking.status(turn.caller, id)
         result: Standing = {"id": found.id, "recipients": turn.fit(found.recipients(), f"status {found.id}")}
-        if (changed := found.changed_since) is not None:
-            result["changed_since"] = changed
+        if check := found.check_patch():
+            result["changed_since"], result["left_out"] = check.changed, _paths(found.left_out)
+            if check.changed is None:
+                turn.root.ctx.warn(check.warning)
         return result
     tree, room = layers.glance(turn.root), ROOM // 3
     return {
@@ -317,7 +334,7 @@ def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seco
 
 
 def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done", reason: str = "") -> Acked:
-    """End your lease on a message."""
+    """End your lease."""
     if outcome == "done":
         turn.mailbox.ack(id)
     else:
@@ -326,7 +343,7 @@ def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done",
 
 
 def thread(turn: Turn, id: str, limit: Limit = 20) -> Mail:
-    """Show the end of the thread named id. remaining counts earlier mail."""
+    """The end of the thread named id. remaining counts earlier mail."""
     conversation, page = finding.thread(turn.root, id), _page()
     letters: list[Shown] = []
     for found in reversed(conversation[-limit:]):
@@ -358,7 +375,7 @@ def search(
 
 
 def who(turn: Turn) -> People:
-    """List agents and linked projects."""
+    """Agents and linked projects."""
     root = turn.root
     sessions = sorted(people.who(root).items(), key=lambda session: session[0] != root.session)
     agents: list[Agent] = [

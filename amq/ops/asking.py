@@ -21,24 +21,23 @@ if TYPE_CHECKING:
     from amq.errors import TimedOutError
     from amq.message import Message
     from amq.ops.caller import Caller, Root
+    from amq.ops.patch_checks import Check
     from amq.ops.sending import Delivery, Draft, LastStep, Sender
 
-CHANGED = "the checkout has changed since the patch was sent; an answer holds only for what was shown"
 
-
-def _changed_since(root: Root, me: str, sent: Message) -> bool | None:
+def _check_patch(root: Root, me: str, sent: Message) -> Check | None:
     """None unless the mail has a patch of the sender's own. The checkout of a forwarded one is another's business."""
     if "git" not in sent.context or sent.sender != me:
         return None
-    from amq.ops import patches
+    from amq.ops import patch_checks
 
-    return patches.has_changed(sent, root.base)
+    return patch_checks.check(sent, root)
 
 
 class Answers:
     """Each recipient's first reply. `failure` says who has not answered and why, unless the answer is complete.
 
-    For the replies to a patch, `changed_since` says whether the checkout is no longer as they were shown it.
+    For the replies to a patch, `patch` says whether the checkout is no longer as they were shown it.
     """
 
     def __init__(self, question: Question, failure: TimedOutError | None) -> None:
@@ -48,8 +47,8 @@ class Answers:
         self.recipients = [found.row() for found in question.standings]
         self.failure = failure
         inbox = question.inbox
-        self.changed_since = _changed_since(inbox.root, inbox.me, question.request) if self.replies else None
-        self.warning = CHANGED if self.changed_since else ""
+        self.patch = _check_patch(inbox.root, inbox.me, question.request) if self.replies else None
+        self.warning = self.patch.warning if self.patch else ""
 
 
 class Status:
@@ -57,14 +56,14 @@ class Status:
 
     def __init__(self, mail: Correspondence, sent: Message) -> None:
         self.id = sent.id
+        self.left_out = sent.left_out
         self._standings = standing.of_sent(mail, sent)
         self._is_request = standing.is_tracked(mail, sent)
         self._mail, self._sent = mail, sent
 
-    @property
-    def changed_since(self) -> bool | None:
-        """For a patch, whether the checkout no longer matches it. This runs git."""
-        return _changed_since(self._mail.root, self._mail.me, self._sent)
+    def check_patch(self) -> Check | None:
+        """Whether the checkout still matches its patch, if it has one. This runs Git."""
+        return _check_patch(self._mail.root, self._mail.me, self._sent)
 
     def recipients(self) -> list[Json]:
         return [found.row() for found in self._standings]

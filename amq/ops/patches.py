@@ -1,135 +1,212 @@
-"""A Git checkout's changes as a patch to send along, and whether the checkout still matches one that was sent."""
+"""Attach a Git checkout's changes to a message as a patch, and say what is in it and what is left out."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-import shutil
-import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+from amq import codec, message, secret_files, text
 from amq.core.tree import roots
-from amq.errors import AmqError, Option, UsageError
+from amq.errors import AmqError, Option, UsageError, cause
+from amq.ops import patch_checks
+from amq.ops.checkouts import Changes, Checkout, patch_of
+from amq.ops.working_trees import SCRATCH_PREFIX, SUBMODULE, Entry, WorkingTree
 
 if TYPE_CHECKING:
     from amq.core.send.draft import Draft
-    from amq.message import Message
+    from amq.ops.caller import Root
 
 NAME = "changes.patch"
 MAX_NEW = 100 << 20
-# A Git hook that runs amq passes these down, and they would lead git to that repository whatever the directory.
-_NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_DIFF_OPTS")
-# Writing an index must start no hook or daemon, and leave no shared part of it in the repository.
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "core.safecrlf=false")
 
 
-class _Checkout:
-    def __init__(self, directory: str) -> None:
-        self._env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        self._env |= {"LC_ALL": "C", "GIT_LITERAL_PATHSPECS": "0"}
-        self.top = directory
-        self.top = self._line("rev-parse", "--show-toplevel")
+class Summary(NamedTuple):
+    """For the sender. `files` has the new ones first. `includable` has those left out that `include` would send."""
 
-    def _run(self, *words: str, input: bytes = b"", may_fail: bool = False) -> bytes:
-        argv = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), "-C", self.top, *words]
-        try:
-            done = subprocess.run(argv, input=input, capture_output=True, env=self._env, check=False)
-        except OSError as error:
-            raise AmqError(f"git cannot be run ({error.strerror}); install it, or put it on PATH") from None
-        said = " ".join(os.fsdecode(done.stderr).split())[:500]
-        if done.returncode and "not a git repository" in said:
-            remedy = ("run this in one", Option("attach", ", or send files with {}"))
-            raise UsageError(f"{self.top} is not in a Git checkout", "no_checkout", remedy=remedy)
-        if done.returncode and not may_fail:
-            raise AmqError(f"no patch was made, since git says: {said}; mend that, and try again")
-        return b"" if done.returncode else done.stdout
+    files: list[str]
+    new: set[str]
+    includable: list[str]
+    warnings: list[str]
 
-    def _line(self, *words: str, may_fail: bool = False) -> str:
-        return os.fsdecode(self._run(*words, may_fail=may_fail)).removesuffix("\n")
 
-    def branch(self) -> str:
-        return self._line("symbolic-ref", "--quiet", "--short", "HEAD", may_fail=True)
+def _included(tree: WorkingTree, given: str, repositories: set[str]) -> str:
+    """The path from the top of the checkout. It may be given from there too, since results list it so."""
+    places = [os.path.join(start, os.path.expanduser(given)) for start in (roots.here(), tree.top)]
+    place = next(filter(os.path.lexists, places), "")
+    if not place:
+        remedy = [Option("include", "give {} the path of a file")]
+        raise UsageError(f"there is no file {given}", "bad_include", remedy=remedy)
+    folder, name = os.path.split(place)
+    path = os.path.relpath(os.path.join(os.path.realpath(folder), name), tree.top)
+    parts = path.lower().split("/")
+    if not (os.path.islink(place) or os.path.isfile(place)):
+        raise UsageError(f"{given} is not a file", "bad_include", remedy=[Option("include", "give {} each file")])
+    is_inner = any(path.startswith(f"{repository}/") for repository in repositories)
+    if parts[0] == ".." or ".git" in parts or is_inner or tree.is_mail(path):
+        remedy = [Option("attach", "send it with {}", "send it as an attachment")]
+        raise UsageError(f"{given} is not one of the files of the checkout {tree.top}", "bad_include", remedy=remedy)
+    return path
 
-    def commit(self, revision: str) -> str:
-        """Its id. `REV...` is where HEAD forked from REV. Before the first commit, HEAD is the empty tree."""
-        name = revision.removesuffix("...")
-        if name.isprintable() and not name.startswith(("-", "^")):
-            found = self._line("rev-parse", "--verify", f"{name}^{{commit}}", may_fail=True)
-            if found and name != revision:
-                found = self._line("merge-base", found, "HEAD", may_fail=True)
-            if found:
-                return found
-        if revision == "HEAD":
-            return self._line("hash-object", "-t", "tree", "--stdin")
-        remedy = [Option("base", "give {} a branch, a tag or a commit")]
-        raise UsageError(f'"{revision}" is no commit of {self.top}', "bad_base", remedy=remedy)
 
-    def _new_files(self, paths: list[str]) -> list[bytes]:
-        listed = self._run("ls-files", "--others", "--exclude-standard", "-z", "--", *paths).split(b"\0")[:-1]
-        names = [name for name in listed if not name.endswith(b"/")]  # Those are other repositories.
-        sizes = {name: os.lstat(os.path.join(os.fsencode(self.top), name)).st_size for name in names}
+class _Selection:
+    """Which changes go into the patch. `left_out` has the reason for each of the others.
+
+    The `private` ones among those appear in no form, not even in the fingerprint.
+    """
+
+    def __init__(self, checkout: Checkout, tree: WorkingTree, base: str, draft: Draft) -> None:
+        self._checkout, self._tree, self._withhold = checkout, tree, draft.withhold
+        self._before = tree.committed(base)
+        submodules = {path for path, entry in tree.staged.items() if entry.mode == SUBMODULE}
+        self.included = {_included(tree, path, submodules | tree.nested) for path in draft.include}
+        tree.untracked |= self.included - tree.staged.keys()
+        self.left_out: dict[str, str] = {}
+        self.includable: set[str] = set()
+        self.new = {path for path in tree.untracked.union(tree.staged) - self._before.keys() if not tree.is_mail(path)}
+        self._leave_out_withheld(self.new)
+        unseen = self.new - self._moved() - submodules - self.left_out.keys()
+        self._check_size(unseen)
+        self._leave_out_secrets(unseen - self.included)
+        self.changes = Changes(checkout, tree, self._before, set(self.left_out))
+        self._leave_out_withheld((self.changes.paths | self.changes.edited) - self.new)
+        self.private = set(self.left_out)
+        self._as_staged = self._leave_out_edits()
+        self._name_what_is_inside()
+
+    def _moved(self) -> set[str]:
+        """New paths that `git mv` has made. Their content is in the base commit already."""
+        tree = self._tree
+        removed = {entry.id for path, entry in self._before.items() if path not in tree.staged}
+        return {path for path in self.new - tree.untracked - tree.touched if tree.staged[path].id in removed}
+
+    def _leave_out_withheld(self, paths: set[str]) -> None:
+        if self._withhold:
+            reasons = {path: self._withhold(f"{self._tree.top}/{path}") for path in paths}
+            self.left_out |= {path: reason for path, reason in reasons.items() if reason}
+
+    def _check_size(self, paths: set[str]) -> None:
+        # Of a staged file with a filter such as LFS, the patch has only what that has made.
+        counted = paths - self._checkout.filtered(paths - self._tree.untracked - self._tree.touched)
+        sizes = {path: self._tree.size(path) for path in counted}
         if sum(sizes.values()) > MAX_NEW:
-            largest = os.fsdecode(max(sizes, key=sizes.__getitem__))
+            largest = max(sizes, key=sizes.__getitem__)
             problem = f"the new files are over the limit of 100 MiB for a patch, and {largest} is the largest"
-            raise UsageError(f"{problem}; add those that need no review to .gitignore", "too_large")
-        return names
+            step = "add those that need no review to .gitignore, and if they are staged, run `git rm --cached` on them"
+            raise UsageError(f"{problem}; {step}", "too_large")
 
-    def write_patch(self, base: str, scratch: str, queue: str) -> str:
-        """Returns its path. All is staged in an index and an object store under `scratch`, so nothing else changes."""
-        index, objects = (
-            os.path.join(self.top, self._line("rev-parse", "--git-path", name)) for name in ("index", "objects")
-        )
-        with suppress(FileNotFoundError):
-            shutil.copy2(index, f"{scratch}/index")  # With its time, by which git knows which files to look at again.
-        os.makedirs(f"{scratch}/objects/info")
-        with open(f"{scratch}/objects/info/alternates", "wb") as alternates:
-            alternates.write(os.fsencode(objects) + b"\n")
-        self._env |= {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_OBJECT_DIRECTORY": f"{scratch}/objects"}
-        mail = os.path.relpath(os.path.realpath(queue), self.top)
-        paths = [".", f":(exclude,literal){mail}"] if mail.split("/")[0] not in (".", "..") else ["."]
-        self._run("add", "--update")
-        self._run("update-index", "--add", "--replace", "-z", "--stdin", input=b"\0".join(self._new_files(paths)))
-        # Unlike `git diff`, this heeds none of the person's settings for colour, prefixes or external tools.
-        patch = f"{scratch}/{NAME}"
-        flags = ("--cached", "--patch", "--binary", "--full-index", "--find-renames", f"--output={patch}")
-        self._run("diff-index", *flags, base, "--", *paths)
-        return patch
+    def _leave_out_secrets(self, paths: set[str]) -> None:
+        for path in paths:
+            place = f"{self._tree.top}/{path}"
+            # Of a link, a patch has only the path that it leads to.
+            if not os.path.islink(place) and (reason := secret_files.reason(place)):
+                self.left_out[path] = reason
+                self.includable.add(path)
+
+    def _leave_out_edits(self) -> set[str]:
+        """Returns the files of which the patch has only what is staged."""
+        edited = self.changes.edited - self.private
+        marked = (edited & self._tree.marked) - self.included  # People mark the files that hold their local settings.
+        self.left_out |= dict.fromkeys(marked, "it is edited, but marked skip-worktree or assume-unchanged")
+        self.includable |= marked
+        filtered = edited & self.changes.filtered if self._withhold else set()
+        self.left_out |= dict.fromkeys(filtered, "it may have changed, but only the command runs its Git filter")
+        return marked | filtered
+
+    def _name_what_is_inside(self) -> None:
+        changes, reasons = self.changes, {}
+        for path in changes.paths:
+            if path in changes.after and changes.after[path].mode == SUBMODULE:
+                reasons[path] = "it is a submodule, of which the patch has only the commit's id"
+        reasons |= dict.fromkeys(changes.inner.digests, "it is a submodule with changes of its own")
+        reasons |= dict.fromkeys(changes.inner.unreadable, "it is a submodule that amq cannot read")
+        reasons |= dict.fromkeys(self._tree.nested, "it is a repository of its own")
+        reasons |= dict.fromkeys(self._tree.other_queues, "it is another queue")
+        self.left_out = reasons | self.left_out
+
+    def patch(self, base: str) -> tuple[bytes, list[str]]:
+        """The patch, and the paths in it."""
+        tree = self._tree
+        from_disk = (tree.touched | tree.untracked) - self.private - self._as_staged
+        mail = filter(tree.is_mail, self._before.keys() | tree.staged.keys())
+        as_in_base: dict[str, Entry | None] = {path: self._before.get(path) for path in self.private.union(mail)}
+        # A front end that withholds files runs outside its caller's sandbox, where a filter must not run either.
+        git = tree.index_with(from_disk, as_in_base, with_filters=not self._withhold)
+        paths = git.names("diff-index", "--cached", "--name-only", "-z", "--ignore-submodules=dirty", base, "--")
+        return patch_of(git, base), paths
 
 
-def _digest(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _checkout_here(root: Root) -> Checkout:
+    here = roots.here()
+    if top := here and root.ctx.at(here).git_top:
+        return Checkout(top)
+    remedy = ("run this in one", Option("attach", ", or send files with {}"))
+    raise UsageError(f"{here or 'this directory'} is not in a Git checkout", "no_checkout", remedy=remedy)
+
+
+def _nothing_to_send(top: str, revision: str, left_out: dict[str, str], includable: set[str]) -> UsageError:
+    remedy: Sequence[str | Option]
+    if not left_out:
+        remedy = ("change something first", Option("base", ", or for committed work name an earlier commit by {}"))
+        return UsageError(f"nothing has changed in {top} since {revision}", "no_changes", remedy=remedy)
+    if includable:
+        remedy = [Option("include", "to send a file all the same, name it with {}")]
+    else:
+        remedy = ["send a repository's changes from inside it, and other files with the command `amq send`"]
+    problem = f"the patch would be empty, since it leaves out {message.with_reasons(left_out)}"
+    return UsageError(problem, "no_changes", remedy=remedy)
+
+
+def _stale_base(checkout: Checkout, revision: str, base: str) -> list[str]:
+    branch = revision.removesuffix("...")
+    upstream, commits = checkout.upstream_ahead(branch, base) if branch != "HEAD" else ("", 0)
+    if not commits:
+        return []
+    return [
+        f"{branch} is behind {upstream}, so the patch also has {text.count(commits, 'commit')} from there; "
+        f"to leave that work out, give {upstream}... as the base"
+    ]
+
+
+def _attach(draft: Draft, root: Root, scratch: str) -> Summary:
+    checkout, revision = _checkout_here(root), draft.base or "HEAD"
+    base = checkout.commit(revision)
+    selection = _Selection(checkout, checkout.working_tree(scratch, root.base), base, draft)
+    patch, paths = selection.patch(base)
+    left_out = {codec.well_formed(path): reason for path, reason in sorted(selection.left_out.items())}
+    if not patch:
+        raise _nothing_to_send(checkout.top, revision, left_out, selection.includable)
+    Path(scratch, NAME).write_bytes(patch)
+    digest = hashlib.sha256(patch).hexdigest()
+    facts: codec.Json = {"checkout": checkout.top, "base": base, "branch": checkout.branch(), "digest": digest}
+    warnings = _stale_base(checkout, revision, base)
+    if left_out:
+        facts["left_out"] = left_out
+        warnings.append(f"the patch leaves out {message.with_reasons(left_out)}")
+    draft.context = (draft.context or {}) | {"git": facts}
+    draft.more |= patch_checks.header_keys(selection.changes, selection.private, selection.included)
+    draft.attach = [f"{scratch}/{NAME}", *draft.attach]
+    return Summary(
+        files=[codec.well_formed(path) for path in sorted(paths, key=lambda path: path not in selection.new)],
+        new={codec.well_formed(path) for path in selection.new},
+        includable=sorted(selection.includable),
+        warnings=warnings,
+    )
 
 
 @contextmanager
-def attached(draft: Draft, queue: str) -> Iterator[None]:
-    """Inside the block, the draft has the current directory's changes. Those in `queue`, which is mail, are none."""
+def attached(draft: Draft, root: Root) -> Iterator[Summary]:
+    """Inside the block, the draft has the changes of the current directory's checkout."""
     if "git" in (draft.context or {}):
         raise UsageError('the context has the key "git", which the patch needs for itself; give yours another name')
-    checkout, revision = _Checkout(roots.here()), draft.base or "HEAD"
-    base = checkout.commit(revision)
-    with tempfile.TemporaryDirectory(prefix="amq-") as scratch:
-        patch = checkout.write_patch(base, scratch, queue)
-        if not os.path.getsize(patch):
-            remedy = ("change something first", Option("base", ", or for committed work name an earlier commit by {}"))
-            raise UsageError(f"nothing has changed in {checkout.top} since {revision}", "no_changes", remedy=remedy)
-        facts = {"checkout": checkout.top, "base": base, "branch": checkout.branch(), "digest": _digest(patch)}
-        draft.context = (draft.context or {}) | {"git": facts}
-        draft.attach = [patch, *draft.attach]
-        yield
-
-
-def has_changed(sent: Message, queue: str) -> bool | None:
-    """None if it has no patch. A checkout that is gone, or that git cannot read, no longer matches."""
-    facts = sent.context["git"]
-    if not (isinstance(facts, dict) and facts.get("digest") in [entry["sha256"] for entry in sent.attachments]):
-        return None
-    top, base = str(facts.get("checkout")), str(facts.get("base"))
-    try:
-        with tempfile.TemporaryDirectory(prefix="amq-") as scratch:
-            return not base.isalnum() or _digest(_Checkout(top).write_patch(base, scratch, queue)) != facts["digest"]
-    except (AmqError, OSError, ValueError):
-        return True
+    with ExitStack() as stack:
+        try:
+            summary = _attach(draft, root, stack.enter_context(tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX)))
+        except OSError as error:
+            step = "check that the checkout can be read, and that the temporary folder (TMPDIR) has room"
+            raise AmqError(f"no patch was made: {cause(error)}; {step}", "io_error") from None
+        yield summary

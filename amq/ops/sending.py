@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from amq.core.mailbox.boxes import Held
     from amq.core.requests.replying import Reply
     from amq.ops.caller import Caller, Root
+    from amq.ops.patches import Summary
 
     # Called with the recipients once the route is sound, before anything is written. A front end that has to wait
     # for the body fills it in here, so that no other mistake waits for that.
@@ -58,6 +59,7 @@ class Delivery:
         self.replaced = sent._replaced
         self.outbox_error = sent._outbox_error
         self.warnings = list(warnings)
+        self.patch: Summary | None = None
 
     def stuck(self) -> tuple[dict[str, dict[str, str]], list[str]]:
         """The recipients that are blocked, limited or gone: their agent objects, and a line about each."""
@@ -81,8 +83,11 @@ class Sender:
             return self._send(address, draft, last_step)
         from amq.ops import patches
 
-        with patches.attached(draft, self.caller.root().base):
-            return self._send(address, draft, last_step)
+        with patches.attached(draft, self.caller.root()) as patch:
+            delivery = self._send(address, draft, last_step)
+        delivery.patch, delivery.sent.files = patch, patch.files
+        delivery.warnings += patch.warnings
+        return delivery
 
     def _send(self, address: Address, draft: Draft, last_step: LastStep | None) -> Delivery:
         if (now := time.monotonic()) > self._routes_expire:

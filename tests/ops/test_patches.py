@@ -52,6 +52,7 @@ def test_the_patch_rebuilds_the_checkout_and_changes_nothing(repo, home):
     assert not any((home / "copy" / name).exists() for name in (".agent-mail", "debug.log", "nested"))
     head, digest = repo.sh("git rev-parse HEAD").out.strip(), hashlib.sha256(patch.read_bytes()).hexdigest()
     facts = {"checkout": str(repo.path), "base": head, "branch": "main", "digest": digest}
+    facts["left_out"] = {"nested": "it is a repository of its own"}
     assert message.context == {"ticket": 7, "git": facts}
 
 

@@ -50,12 +50,15 @@ class Question:
         self.standings: list[Standing] = []
         self.replies: list[Message] = []  # Answers, and a decline or a question back that has ended the wait.
         self.request, self.delivery = request, delivery
+        self.files: list[str] = []  # Those in its patch, if it has just been sent.
         self._passed_over: list[Message] = []  # Declines that the fallback has made up for.
         self._noted: set[str] = set()
 
     @classmethod
     def of(cls, inbox: Inbox, sent: Sent) -> Question:
-        return cls(inbox, sent._as_message(), sent.root)
+        question = cls(inbox, sent._as_message(), sent.root)
+        question.files = sent.files
+        return question
 
     @classmethod
     def resume(cls, inbox: Inbox, message_id: str) -> Question:

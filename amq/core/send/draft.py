@@ -7,7 +7,7 @@ from amq.errors import Option, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from typing import IO
 
     from amq.codec import Json
@@ -17,7 +17,7 @@ class Draft:
     """What a sender wrote. Raises UsageError for whatever a reader would reject."""
 
     FIELDS: tuple[str, ...] = ("subject", "thread", "kind", "priority", "labels", "refs", "context", "attach", "key")
-    FIELDS += ("request", "fyi", "expires", "replaces", "diff", "base")
+    FIELDS += ("request", "fyi", "expires", "replaces", "diff", "base", "include")
 
     def __init__(
         self,
@@ -37,6 +37,7 @@ class Draft:
         replaces: str = "",
         diff: bool = False,
         base: str = "",
+        include: Sequence[str] = (),
     ) -> None:
         """`expires` is in seconds from the sending. Unless `request` is given, the kind says whether it is one."""
         if not (context is None or isinstance(context, dict)):
@@ -48,6 +49,8 @@ class Draft:
                 )
         if base and not diff:
             raise UsageError("a base is what a patch is made against", remedy=[Option("diff", "add {}")])
+        if include and not diff:
+            raise UsageError("only a patch can include a file", remedy=[Option("diff", "add {}")])
         if not (expires is None or (type(expires) in (int, float) and 0 < expires < 9.4e9)):
             raise UsageError("expires must be a number of seconds, more than 0 and under 300 years")
         self.body = b""
@@ -57,6 +60,10 @@ class Draft:
         self.labels, self.refs, self.context = list(labels), list(refs), context
         self.attach, self.key = attach, key
         self.diff, self.base = bool(diff), base.strip()  # For `ops` to turn into an attachment.
+        self.include = include
+        # Set by a front end that runs outside its caller's sandbox. From an absolute path, it gives the reason why that
+        # file must stay out of the patch, or "". With it, no Git filter is run either.
+        self.withhold: Callable[[str], str] | None = None
         self.fyi, self.expires, self.replaces = bool(fyi), expires, replaces.strip()
         self.expects_reply = None if request is None else bool(request)
         self.more: Json = {}  # Header keys that amq itself sets, over all others.

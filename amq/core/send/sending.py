@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 class Sent:
     """A delivered message, with its `id`, `thread`, `subject` and `to`, and the `root` that it went to.
 
-    It is `replayed` if its key had been used, so that this is the earlier message.
+    It is `replayed` if its key had been used, so that this is the earlier message. With `diff`, `files` has the
+    paths in its patch.
     """
 
     _replaced = ""  # The id of the mail whose place it has taken.
@@ -32,10 +33,16 @@ class Sent:
         self.subject: str = header.get("subject", "")
         self.root = route.delivery
         self.replayed = replayed
+        self.files: list[str] = []
         self._header = header
         self._route = route
         self._outbox_error = outbox_error
         self._count_unread: Callable[[], int] = int
+
+    @property
+    def left_out(self) -> list[str]:
+        """The paths whose changes are not in its patch."""
+        return list(message.left_out_of(self._header))
 
     @property
     def unread_in_thread(self) -> int:

@@ -1,0 +1,145 @@
+"""A Git checkout's commits and settings, and how its files differ from a commit."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from amq.errors import AmqError, Option, UsageError
+from amq.git import Git
+from amq.ops.working_trees import SUBMODULE, Entries, WorkingTree, as_input, differing
+
+_NO_SUCH_THING = (1, 128)
+
+
+class Checkout:
+    """The repository around a directory. Nothing that is asked of it here reads a file of the working tree."""
+
+    def __init__(self, directory: str) -> None:
+        # With no protocol allowed, a partial clone cannot start a program to fetch an object that it lacks.
+        self._git = Git(directory, env={"GIT_ALLOW_PROTOCOL": "none"})
+        self.top = self._git.line("rev-parse", "--show-toplevel")
+        self._git.directory = self.top
+        self.config: dict[str, str] = {}
+        listed = self._git.names("config", "--list", "--show-scope", "-z")
+        for scope, setting in zip(listed[::2], listed[1::2], strict=True):
+            name, has_value, value = setting.partition("\n")
+            if scope != "command":  # Those are amq's own.
+                self.config[name] = value if has_value else "true"
+
+    def working_tree(self, scratch: str, queue: str) -> WorkingTree:
+        return WorkingTree(self.top, self._git.line("rev-parse", "--absolute-git-dir"), self.config, scratch, queue)
+
+    def branch(self) -> str:
+        return self._git.line("symbolic-ref", "--quiet", "--short", "HEAD", allow=_NO_SUCH_THING)
+
+    def commit(self, revision: str) -> str:
+        """Its id. `REV...` is where HEAD forked from REV. Before the first commit, HEAD is the empty tree."""
+        name = revision.removesuffix("...")
+        if name.isprintable() and not name.startswith(("-", "^")):
+            id = self._git.line("rev-parse", "--verify", f"{name}^{{commit}}", allow=_NO_SUCH_THING)
+            if id and name != revision:
+                id = self._git.line("merge-base", id, "HEAD", allow=_NO_SUCH_THING)
+            if id:
+                return id
+        if revision == "HEAD":
+            return self._git.line("hash-object", "-t", "tree", "--stdin")
+        remedy = [Option("base", "give {} a branch, a tag or a commit")]
+        raise UsageError(f'"{revision}" is no commit of {self.top}', "bad_base", remedy=remedy)
+
+    def upstream_ahead(self, branch: str, base: str) -> tuple[str, int]:
+        """The branch's upstream, and how many of its commits HEAD has and `base` lacks."""
+        upstream = self._git.line("rev-parse", "--abbrev-ref", f"{branch}@{{upstream}}", allow=_NO_SUCH_THING)
+        fork = upstream and self._git.line("merge-base", f"{branch}@{{upstream}}", "HEAD", allow=_NO_SUCH_THING)
+        return upstream, int(self._git.line("rev-list", "--count", f"{base}..{fork}")) if fork else 0
+
+    def filtered(self, paths: Collection[str]) -> set[str]:
+        """Those of the files that Git passes through a program, such as LFS, when it stages them."""
+        settings = (name for name, value in self.config.items() if value and name.endswith((".clean", ".process")))
+        drivers = {name.removeprefix("filter.").rpartition(".")[0] for name in settings if name.startswith("filter.")}
+        if not (drivers and paths):
+            return set()
+        listed = self._git.names("check-attr", "-z", "--stdin", "filter", input=as_input(paths))
+        return {path for path, driver in zip(listed[::3], listed[2::3], strict=True) if driver in drivers}
+
+
+class Fingerprint(NamedTuple):
+    """Digests of a checkout's changes, which depend neither on Git's settings nor on what has been committed.
+
+    A file with a filter seems changed as soon as it is touched, since the filter is not run. `paths` and `certain` tell
+    that case from a real change. `inner` is for submodules and nested repositories, and "" if one could not be read.
+    """
+
+    files: str
+    paths: str
+    certain: str
+    inner: str
+
+
+def _digest(items: Iterable[object]) -> str:
+    return hashlib.sha256(as_input(map(ascii, items))).hexdigest()[:32]
+
+
+def _files_digest(paths: Iterable[str], entries: Entries) -> str:
+    return _digest((path, *entries.get(path, ())) for path in sorted(paths))
+
+
+class InnerChanges:
+    """What differs in the repositories inside a working tree: `digests` by path, or for the `unreadable` the reason."""
+
+    def __init__(self, tree: WorkingTree, entries: Entries) -> None:
+        self.digests: dict[str, str] = {}
+        self.unreadable: dict[str, str] = {}
+        commits = {path: entry.id for path, entry in entries.items() if entry.mode == SUBMODULE}
+        for path in sorted(tree.nested.union(commits)):
+            if tree.is_mail(f"{path}/") or not os.path.lexists(f"{tree.top}/{path}/.git"):
+                continue
+            try:
+                self._read(path, tree.inner(path), commits.get(path))
+            except (AmqError, OSError) as error:
+                self.unreadable[path] = str(error)
+
+    def _read(self, path: str, tree: WorkingTree, commit: str | None) -> None:
+        entries = tree.contents()
+        deeper = InnerChanges(tree, entries)
+        if deeper.unreadable:
+            self.unreadable[path] = min(deeper.unreadable.values())
+        elif commit is None or deeper.digests or entries != tree.committed(commit):
+            self.digests[path] = _digest([_files_digest(entries, entries), *deeper.digests.items()])
+
+
+class Changes:
+    """How a working tree differs from `before`, the files of a commit. The `skipped` files are not read.
+
+    `paths` are the files that differ, `edited` those that differ from the index, and `filtered` those of either that
+    have a filter.
+    """
+
+    def __init__(self, checkout: Checkout, tree: WorkingTree, before: Entries, skipped: Collection[str]) -> None:
+        self.before = before
+        candidates = differing(before, tree.staged).union(tree.touched, tree.untracked).difference(skipped)
+        self.filtered = {path for path in checkout.filtered(candidates) if os.path.isfile(f"{tree.top}/{path}")}
+        self.after = tree.contents(skipped, self.filtered)
+        self.paths = {path for path in differing(before, self.after) & candidates if not tree.is_mail(path)}
+        self.edited = differing(tree.staged, self.after) & (tree.touched | tree.untracked)
+        self.inner = InnerChanges(tree, self.after)
+
+    def fingerprint(self, skipped: Collection[str] = ()) -> Fingerprint:
+        paths = self.paths.difference(skipped)
+        doubtful = self.filtered.intersection(self.before)
+        return Fingerprint(
+            files=_files_digest(paths, self.after),
+            paths=_digest(sorted(paths)),
+            certain=_files_digest(paths - doubtful, self.after),
+            inner="" if self.inner.unreadable else _digest(self.inner.digests.items()),
+        )
+
+
+def patch_of(git: Git, base: str, settings: Iterable[str] = ()) -> bytes:
+    """How the index of `git` differs from a commit."""
+    # Unlike `git diff`, this heeds none of the person's settings for colour, prefixes or external tools.
+    flags = ("--cached", "--patch", "--binary", "--full-index", "--find-renames", "--ignore-submodules=dirty")
+    options = [word for setting in settings for word in ("-c", setting)]
+    return git.output(*options, "diff-index", *flags, base, "--")

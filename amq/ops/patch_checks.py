@@ -1,0 +1,140 @@
+"""Tell whether a checkout still matches a patch that was sent from it.
+
+Whoever wrote the message chose what it says, and the check may run outside their sandbox. So it looks only at
+checkouts that the caller has to do with anyway, and runs none of their filters.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Collection
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote, unquote_to_bytes
+
+from amq.core.tree import roots, worktrees
+from amq.errors import AmqError, cause
+from amq.git import Git, GitError
+from amq.ops.checkouts import Changes, Checkout, Fingerprint, patch_of
+from amq.ops.working_trees import SCRATCH_PREFIX, WorkingTree
+
+if TYPE_CHECKING:
+    from amq.codec import Json
+    from amq.message import Message
+    from amq.ops.caller import Root
+
+_HEADER_KEY = "fingerprint"
+_FILTER_DOUBT = "a file with a Git filter has been touched, and a check runs no filter"
+# The settings that change how a patch is written, though not what it does.
+_SPELLING = ("core.compression", "core.quotepath", "diff.indentheuristic", "diff.suppressblankempty")
+
+
+class Check(NamedTuple):
+    """`changed` is None where amq cannot tell, and `doubt` then says why."""
+
+    changed: bool | None
+    doubt: str = ""
+
+    @property
+    def warning(self) -> str:
+        """For whoever is about to rely on an answer; "" if the checkout still matches."""
+        if self.changed is None:
+            return f"amq cannot tell whether the checkout has changed since the patch was sent: {self.doubt}"
+        if self.changed:
+            return "the checkout has changed since the patch was sent; an answer holds only for what was shown"
+        return ""
+
+
+def header_keys(changes: Changes, skipped: Collection[str], included: Collection[str]) -> Json:
+    """What a later check needs to know. Paths are percent-encoded, since JSON cannot hold every file name."""
+    record: Json = changes.fingerprint(skipped)._asdict()
+    for key, paths in (("skipped", skipped), ("included", included)):
+        if paths:
+            record[key] = sorted(quote(os.fsencode(path)) for path in paths)
+    return {_HEADER_KEY: record}
+
+
+def _paths(record: Json, key: str) -> set[str]:
+    listed = record.get(key)
+    paths = listed if isinstance(listed, list) else []
+    return {os.fsdecode(unquote_to_bytes(str(path))) for path in paths}
+
+
+def _by_fingerprint(checkout: Checkout, tree: WorkingTree, base: str, record: Json) -> Check:
+    included = {path for path in _paths(record, "included") if ".." not in path.split("/")}
+    tree.untracked |= included - tree.staged.keys()
+    changes = Changes(checkout, tree, tree.committed(base), _paths(record, "skipped"))
+    sent, now = Fingerprint(*(str(record.get(field)) for field in Fingerprint._fields)), changes.fingerprint()
+    if now.files != sent.files and (now.paths == sent.paths or now.certain != sent.certain):
+        return Check(True)
+    if not (now.inner and sent.inner):
+        return Check(None, "a submodule or a nested repository could not be read")
+    if now.inner != sent.inner:
+        return Check(True)
+    return Check(False) if now.files == sent.files else Check(None, _FILTER_DOUBT)
+
+
+def _by_digest(checkout: Checkout, tree: WorkingTree, base: str, digest: str) -> Check:
+    """Mail from amq 1.1.0 has no fingerprint, so its patch is made again. That had every file but the marked ones."""
+    changes = Changes(checkout, tree, tree.committed(base), ())
+    git = tree.index_with((tree.touched | tree.untracked) - tree.marked, {}, with_filters=False)
+    own = [f"{name}={checkout.config[name]}" for name in _SPELLING if name in checkout.config]
+    spellings: tuple[list[str], ...] = ([], [*own, "core.quotepath=true"], [*own, "core.quotepath=false"])
+    if not any(hashlib.sha256(patch_of(git, base, settings)).hexdigest() == digest for settings in spellings):
+        return Check(None, _FILTER_DOUBT) if changes.filtered & changes.edited else Check(True)
+    if unrecorded := (changes.edited & tree.marked).union(changes.inner.digests, changes.inner.unreadable):
+        return Check(None, f"{min(unrecorded)} has changes that the patch does not cover")
+    return Check(False)
+
+
+def _own_checkouts(root: Root) -> list[str]:
+    """The project's checkout and the caller's."""
+    places = (root.project_dir, root.ctx.cwd, roots.here())
+    return list(dict.fromkeys(top for place in places if place and (top := root.ctx.at(place).git_top)))
+
+
+def _is_deleted_worktree(top: str, own_checkouts: list[str]) -> bool:
+    """Whether Git still lists it, though its files are gone. Any other missing checkout may just have been moved."""
+    if os.path.lexists(top):
+        return False
+    listings = (Git(own).line("worktree", "list", "--porcelain") for own in own_checkouts)
+    return any(f"worktree {top}" in listing.split("\n") for listing in listings)
+
+
+def _check(sent: Message, facts: Json, root: Root) -> Check:
+    top, base, own_checkouts = str(facts.get("checkout")), str(facts.get("base")), _own_checkouts(root)
+    # A `.git` file can claim any repository, so only the repository's own list of worktrees counts.
+    allowed = [os.path.realpath(each) for own in own_checkouts for each in (own, *worktrees.others(own))]
+    if os.path.realpath(top) not in allowed:
+        if _is_deleted_worktree(top, own_checkouts):
+            return Check(True)
+        if not os.path.lexists(top):
+            return Check(None, f"there is no checkout at {top} any more")
+        return Check(None, f"{top} is not a checkout of this project; run `amq status {sent.id}` there")
+    checkout = Checkout(top)
+    if not (roots.same_dir(checkout.top, top) and re.fullmatch("[0-9a-f]{40,64}", base)):
+        return Check(None, f"{top} is not the checkout that the patch was made in")
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
+        tree = checkout.working_tree(scratch, root.base)
+        if isinstance(record := sent.header.get(_HEADER_KEY), dict):
+            return _by_fingerprint(checkout, tree, base, record)
+        if sent.left_out:
+            return Check(None, "this is a copy; ask for the status of the original message")
+        return _by_digest(checkout, tree, base, facts["digest"])
+
+
+def check(sent: Message, root: Root) -> Check | None:
+    """None if the message has no patch."""
+    facts = sent.context["git"]
+    if not (isinstance(facts, dict) and facts.get("digest") in [entry["sha256"] for entry in sent.attachments]):
+        return None
+    try:
+        return _check(sent, facts, root)
+    except GitError as error:
+        return Check(None, f"git says: {error.said}" if error.said else str(error))
+    except OSError as error:
+        return Check(None, cause(error))
+    except (AmqError, ValueError) as error:  # A path with a NUL is a ValueError.
+        return Check(None, str(error))
