@@ -13,7 +13,7 @@ from amq.core.send import routing, sending
 from amq.core.send.draft import Draft
 from amq.core.tree import layout
 from amq.core.tree.roots import Root
-from amq.errors import AmqError, UsageError, describe
+from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.message import Message
 from amq.ops.caller import in_others_names
 
@@ -28,6 +28,10 @@ class Estate:
         if layout.check_handle(owner) == layout.check_handle(heir):
             raise UsageError(f"{owner} cannot hand over to itself; name another agent")
         self._root = in_others_names(root)
+        handles = layout.handles(root.path)
+        for name in (owner, heir):
+            if name not in handles:
+                raise NotFoundError(f"there is no {name} in {root.path}; name two of {', '.join(handles[:20])}")
         self._route = routing.resolve(routing.Route(self._root, owner, [heir]), guarded=True)
         self._letters = Correspondence(self._root, owner)
         self.owner, self.heir = owner, heir

@@ -136,7 +136,7 @@ ODD_BUT_FINE = [
     ("echo { > .amqrc", "amq env --root .agent-mail 2>&1", "warning"),
     ("", "amq route explain --json --me ann --to bob --from-cwd nope", "not a directory"),
     ("", "amq route explain --json --me ann --to bob,cy", "exactly one"),
-    ("", f"{SEND} --to zed 2>/dev/null; {SEND} --to zed,usr --thread t --allow-unknown 2>&1", "Sent"),
+    ("", f"{SEND} --to zed,usr --thread t --allow-unknown 2>&1", "Sent"),
     (f"{SEND} --to bbo --allow-unknown", f"{SEND} --to bbo 2>&1", "Sent"),
     (
         f"{SEND} --to bob; amq recv --me bob",

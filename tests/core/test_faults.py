@@ -58,7 +58,7 @@ class Send(Case):
 
 
 class SendToMany(Send):
-    line = f"send --me ann --to bob,cy,zed --thread t --body {BODY}"  # zed has no mailbox yet.
+    line = f"send --me ann --to bob,cy,zed --thread t --allow-unknown --body {BODY}"  # zed has no mailbox yet.
     readers = ("bob", "cy", "zed")
 
 

@@ -165,8 +165,16 @@ def fail(monkeypatch, owner, name, number, when):
     monkeypatch.setattr(owner, name, step)
 
 
-@difference("Mistyped recipient")
+@difference("Mistyped sender or session")
 def _(app):
+    app.sessions("collab")
+    app.run("send --me anne --to bob --body x", status=3)
+    app.run("coop exec --session colab --no-wake true", status=3)
+
+
+@difference("Unknown recipient")
+def _(app):
+    app.run("send --me ann --to robert --body x", status=3)
     assert "did you mean bob" in app.run("send --me ann --to bbo --body x", status=3).err
     app.run("send --me ann --to bbo --body x --allow-unknown")
 

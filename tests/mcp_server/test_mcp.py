@@ -118,7 +118,12 @@ async def test_errors_say_what_to_do_next(bare):
         assert "leave out" in await refusal(ann, "ask", resume="last", body="x")
         assert "the tools are" in await refusal(ann, "shout")
         assert bare.files("bob") == []
-        assert "not on the roster" in (await call(ann, "send", to=["zed"], body="x"))["warnings"][0]
+        assert "allow_unknown" in await refusal(ann, "send", to=["zed"], body="x")
+        assert "allow_unknown" in await refusal(ann, "ask", to=["zed"], body="x")
+        sent = await call(ann, "send", to=["zed"], body="x", allow_unknown=True)
+        assert "not on the roster" in sent["warnings"][0]
+        assert "allow_unknown" in await refusal(ann, "forward", id=sent["id"], to="yan")
+        await call(ann, "forward", id=sent["id"], to="yan", allow_unknown=True)
 
 
 async def test_output_keeps_to_its_budget_and_a_cut_body_can_be_read_on(app):

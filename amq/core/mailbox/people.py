@@ -33,6 +33,10 @@ def announce(root: Root, me: str, status: str, note: str = "", state: str = "", 
         raise NotFoundError(f"there is no queue at {root.path}; {root.how_to_create()}")
     if len(status) + len(note) > config.MAX_SIZE // 8:
         raise UsageError("the status and note are too long; keep them to a line or two", "too_large")
+    if not (strict or fs.exists(layout.mailbox(root.path, me))) and root.ctx.minds_roster:
+        from amq.core.tree import spelling
+
+        spelling.check_own_handle(root, me)
     check_member(root, me, strict)
     layout.make_mailbox(root.path, me)
     changes: Json = {"schema": 1, "handle": me}

@@ -225,35 +225,63 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
     if roster is None and not route.project:
         fix = text.command("amq", "init", "--root", route.delivery_base, "--agents", ",".join([route.me, *route.to]))
         raise NotFoundError(f"{route.delivery_base} has no meta/config.json; make it a queue with `{fix}`")
-    strangers = [] if roster is None else [n for n in route.to if n not in roster and n != layout.HUMAN]
-    if strangers and not allow_unknown:
-        from amq.core.send import typos
-
-        typos.refuse(strangers, roster or [], route.delivery)
-    for name in route.to:
-        missing = layout.missing_dirs(route.delivery, name)
-        if missing and route.project:
-            if layout.is_stand_in(route.delivery):
-                raise layout.not_mirrored(route.delivery_base, f'mailbox "{name}"', layout.reachable(route.delivery))
-            known = ", ".join(layout.handles(route.delivery)) or "none"
-            raise AmqError(
-                f'"{name}" has no complete mailbox in {route.delivery} (mailboxes there: {known}); '
-                "check the handle, or have that project run `amq doctor --fix-mailboxes`"
-            )
-        route.missing += missing
+    if route.project:
+        _require_peer_mailbox(route)
+    else:
+        route.missing += [path for name in route.to for path in layout.missing_dirs(route.delivery, name)]
     own_roster = roster_for(source.path, source.base) if route.project else roster
-    if own_roster is not None and route.me not in own_roster and route.me != layout.HUMAN:
+    strangers = _off_the_roster(route.to, roster)
+    is_a_stranger = source.ctx.minds_roster and bool(_off_the_roster([route.me], own_roster))
+    is_refused_below = strict and source.ctx.minds_roster  # With Go AMQ's exit status.
+    if (strangers or is_a_stranger) and not (allow_unknown or is_refused_below):
+        strangers = _refuse_unknown(route, strangers, roster or [], is_a_stranger)
+    if is_a_stranger:
         strangers.insert(0, route.me)
     if strangers and source.ctx.minds_roster:
-        problem = f"not on the roster: {', '.join(dict.fromkeys(strangers))} (it has {', '.join(roster or ())})"
-        if strict:
-            raise AmqError(
-                problem, "unknown_handle", remedy=["correct the handle", Option("strict", ", or leave out {}")]
-            )
-        route.sound = False
-        adding = (text.command("amq", "agent", "add", name, "--root", source.base) for name in dict.fromkeys(strangers))
-        fix = " && ".join(adding)
-        source.ctx.warn(problem if route.project else f"{problem}; if that is right, run `{fix}`")
+        _tell_of_strangers(route, list(dict.fromkeys(strangers)), roster or [], strict)
+
+
+def _off_the_roster(handles: list[str], roster: list[str] | None) -> list[str]:
+    return [] if roster is None else [name for name in handles if name not in roster and name != layout.HUMAN]
+
+
+def _require_peer_mailbox(route: Route) -> None:
+    """Nothing is ever created in another project's queue."""
+    for name in route.to:
+        if not layout.missing_dirs(route.delivery, name):
+            continue
+        if layout.is_stand_in(route.delivery):
+            raise layout.not_mirrored(route.delivery_base, f'mailbox "{name}"', layout.reachable(route.delivery))
+        from amq.core.send import typos
+
+        known = layout.handles(route.delivery)
+        step = typos.guess(name, known) or "check the handle, or have that project run `amq doctor --fix-mailboxes`"
+        raise AmqError(
+            f'"{name}" has no complete mailbox in {route.delivery} '
+            f"(mailboxes there: {', '.join(known) or 'none'}); {step}"
+        )
+
+
+def _refuse_unknown(route: Route, strangers: list[str], roster: list[str], is_a_stranger: bool) -> list[str]:
+    """Raise for a mistyped sender or an unknown recipient. Returns the strangers, less any that have just joined."""
+    from amq.core.send import typos
+    from amq.core.tree import spelling
+
+    if is_a_stranger:
+        spelling.check_own_handle(route.source, route.me, [Option("allow_unknown", " ({} sends it anyway)")])
+    unknown = typos.unknown(route, strangers, roster)
+    if unknown:
+        typos.refuse(route, unknown, roster)
+    return [name for name in strangers if name not in unknown]
+
+
+def _tell_of_strangers(route: Route, strangers: list[str], roster: list[str], strict: bool) -> None:
+    problem = f"not on the roster: {', '.join(strangers)} (it has {', '.join(roster)})"
+    if strict:
+        raise AmqError(problem, "unknown_handle", remedy=["correct the handle", Option("strict", ", or leave out {}")])
+    route.sound = False
+    fix = " && ".join(text.command("amq", "agent", "add", name, "--root", route.source.base) for name in strangers)
+    route.source.ctx.warn(problem if route.project else f"{problem}; if that is right, run `{fix}`")
 
 
 def explain(

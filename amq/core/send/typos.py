@@ -1,39 +1,66 @@
-"""Tell a mistyped recipient from a new one."""
+"""Refuse mail to a handle that nobody has, since nobody would ever read it."""
+
+from __future__ import annotations
 
 import os
 
-from amq.core.tree import layout
+from amq import text
+from amq.core.tree import layout, spelling
+from amq.core.tree.spelling import is_slip
 from amq.errors import NotFoundError, Option
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.core.send.routing import Route
 
-def is_slip(typed: str, known: str) -> bool:
-    """One letter added, dropped, changed or swapped. The next in a series (dev3, agent-c) is no slip."""
-    if _series(typed) == _series(known):
-        return False
-    shared = next((i for i, pair in enumerate(zip(typed, known, strict=False)) if pair[0] != pair[1]), None)
-    if shared is None:
-        return abs(len(typed) - len(known)) == 1
-    a, b = typed[shared:], known[shared:]
-    return a[1:] == b[1:] or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+_LISTED = 20
 
 
-def _series(name: str) -> str:
-    lettered = name[-2:-1] in ("", "-", "_")
-    return name[:-1] if lettered else name.rstrip("0123456789")
+def _known(root: str, roster: list[str]) -> list[str]:
+    return list(dict.fromkeys([*roster, layout.HUMAN, *spelling.with_inbox(root)]))
 
 
-def refuse(strangers: list[str], roster: list[str], root: str) -> None:
-    """Raise if one of these handles, none of which is on the roster, looks like a mistake."""
-    present = {name for name in layout.handles(root) if os.path.isdir(f"{layout.mailbox(root, name)}/inbox")}
-    known = dict.fromkeys([*roster, layout.HUMAN, *sorted(present)])
-    for name in strangers:
-        if name in present:
-            continue
-        if name == "all":
-            guess: str | Option = Option("all", "to reach everyone, use {}", "the who tool lists everyone")
-        elif close := [other for other in known if is_slip(name, other)]:
-            guess = f"did you mean {' or '.join(close)}?"
-        else:
-            continue
-        anyway = Option("allow_unknown", " ({} sends it anyway)")
-        raise NotFoundError(f'there is no agent "{name}"', "unknown_recipient", remedy=(guess, anyway))
+def _has_mailbox(root: str, name: str, known: list[str]) -> bool:
+    """An outbox alone shows a script that has sent mail, unless it looks like a sender's own slip."""
+    return name in known or (os.path.isdir(layout.mailbox(root, name)) and not spelling.near_misses(name, known))
+
+
+def unknown(route: Route, strangers: list[str], roster: list[str]) -> list[str]:
+    """Of these recipients, none of which is on the roster, those that no agent has or is planned to have."""
+    known = _known(route.delivery, roster)
+    lacking = [name for name in strangers if not _has_mailbox(route.delivery, name, known)]
+    if route.delivery == route.source.path:
+        lacking = [name for name in lacking if name != route.me]
+    planned = spelling.planned(route.source) if lacking else []
+    return [name for name in lacking if name not in planned]
+
+
+def _advice(route: Route, name: str, roster: list[str]) -> str | Option:
+    if name == "all":
+        return Option("all", "to reach everyone, use {}", "the who tool lists everyone")
+    known = _known(route.delivery, roster)
+    if likely := guess(name, known):
+        return likely
+    for place in layout.rest_of_tree(route.delivery):
+        if name in spelling.with_inbox(place):
+            where = "the base root" if place == route.delivery_base else f"session {os.path.basename(place)}"
+            return f"it has a mailbox only in {where}, so write to it there"
+    names = ", ".join(known[:_LISTED]) + (" and others" if len(known) > _LISTED else "")
+    adding = text.command("amq", "agent", "add", name, "--root", route.delivery_base)
+    return f"write to one of {names}, or first run `{adding}`"
+
+
+def refuse(route: Route, names: list[str], roster: list[str]) -> None:
+    """Raise, unless each of these unknown handles is that of an agent that is starting at this moment."""
+    from amq.core.send import newcomers
+
+    for name in names:
+        if name == "all" or not newcomers.arrives(route.delivery, name):
+            remedy = (_advice(route, name, roster), Option("allow_unknown", " ({} sends it anyway)"))
+            raise NotFoundError(f'there is no agent "{name}"', "unknown_recipient", remedy=remedy)
+
+
+def guess(name: str, known: list[str]) -> str:
+    """Words for an error about a handle, or "" if it is like none of the known ones."""
+    close = [other for other in known if is_slip(name, other)]
+    return f"did you mean {' or '.join(close)}?" if close else ""

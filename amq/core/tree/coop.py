@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq import fs, text
-from amq.core.tree import amqrc_edit, config, layout, pin, roots, setup
+from amq.core.tree import amqrc_edit, config, layout, pin, roots, setup, spelling
 from amq.core.tree.gitignore import add_queue
 from amq.core.tree.roots import Context, Root
 from amq.errors import AmqError, ContextError, NotFoundError
@@ -66,6 +66,8 @@ def _exact_root(ctx: Context, given: str, me: str, *, create: bool, gitignore: b
             raise NotFoundError(f"{root.path} has files in it but is not a queue; check --root, or run `amq init`")
         if not create:
             raise AmqError(f"there is no queue at {root.path}; leave out --no-init, or {root.how_to_create()}")
+        if root.session and not existed:
+            spelling.check_new_session(root.base, root.session)
         setup.make_tree(root.path, [me])
         if not (root.session and config.roster(root.base) is not None):
             setup.write_roster(root.path, sorted({*DEFAULT_AGENTS, me}))
@@ -74,12 +76,15 @@ def _exact_root(ctx: Context, given: str, me: str, *, create: bool, gitignore: b
     return root
 
 
-def _base(ctx: Context, me: str, *, create: bool, gitignore: bool, agree: Callable[[str], bool]) -> str:
+def _base(ctx: Context, me: str, unusual: str, *, create: bool, gitignore: bool, agree: Callable[[str], bool]) -> str:
+    """`unusual` is the session that was typed, unless it is the default one."""
     if pinned := pin.current(ctx):
         pinned.verify()
     found = None if pinned else roots.locate(ctx)
     base = pinned.base if pinned else found.base if found else ""
     if base and layout.is_initialized(base):
+        if unusual and create:
+            spelling.check_new_session(base, unusual)
         return base
     if not create:
         raise AmqError("there is no queue here; run `amq coop init`, or leave out --no-init")
@@ -111,14 +116,15 @@ def prepare(
         root = _exact_root(ctx, given, me, create=create, gitignore=gitignore)
     else:
         name = layout.check_session(session or setup.launch_plan(ctx)[1] or DEFAULT_SESSION)
-        base = _base(ctx, me, create=create, gitignore=gitignore, agree=agree)
+        unusual = name if session and name != DEFAULT_SESSION else ""
+        base = _base(ctx, me, unusual, create=create, gitignore=gitignore, agree=agree)
         root = Root(Context(ctx.warn), f"{base}/{name}", "flag", base=base)
         if not fs.exists(root.path):
             explicit = text.command("amq", "session", "create", name)
             if session and not create:
                 raise AmqError(f'session "{name}" not found; run `{explicit}`, or leave out --no-init')
             if name != DEFAULT_SESSION:
-                ctx.warn(f'creating session "{name}"; this is deprecated, since it hides typos: use `{explicit}`')
+                ctx.warn(f'creating session "{name}"; this is deprecated: use `{explicit}`')
             try:
                 setup.create_session(root, name)
             except AmqError as error:

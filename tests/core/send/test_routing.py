@@ -76,7 +76,7 @@ def test_a_peers_tree_is_never_repaired(app, infra):
     infra.box("dave", "receipts").rmdir()
     before = infra.snapshot()
     app.run("send --me ann --to dave@infra --body x", status=1)
-    assert "did you mean dave" in app.run("send --me ann --to dvae@infra --body x", status=3).err
+    assert "did you mean dave" in app.run("send --me ann --to dvae@infra --body x", status=1).err
     assert infra.snapshot() == before
 
 

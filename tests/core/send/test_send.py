@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from amq.core.send.typos import is_slip
+from amq.core.tree.spelling import is_slip
 
 
 def test_a_message_is_a_private_file_that_cat_can_read(app):
@@ -22,7 +22,9 @@ def test_a_message_is_a_private_file_that_cat_can_read(app):
     assert app.files("bob", "inbox/tmp") == []
 
 
-@pytest.mark.parametrize(("typed", "advice"), [("bbo", "did you mean bob"), ("usr", "user"), ("all", "everyone")])
+@pytest.mark.parametrize(
+    ("typed", "advice"), [("bbo", "did you mean bob"), ("usr", "user"), ("all", "everyone"), ("robert", "agent add")]
+)
 def test_a_mistyped_recipient_is_refused_and_nothing_is_written(app, typed, advice):
     before = app.snapshot()
     assert advice in app.run(f"send --me ann --to cy,{typed} --thread t --body hi", status=3).err
@@ -36,7 +38,9 @@ def test_one_slip_is_a_typo(typed):
     assert is_slip(typed, "claude")
 
 
-@pytest.mark.parametrize("pair", ["dev3 dev2", "dev10 dev1", "dev2 dev", "agent-c agent-b", "zed bob", "cl claude"])
+@pytest.mark.parametrize(
+    "pair", ["dev3 dev2", "dev10 dev1", "dev2 dev", "agent-c agent-b", "v2-fix v1-fix", "zed bob", "cl claude"]
+)
 def test_a_series_or_another_name_is_no_typo(pair):
     assert not is_slip(*pair.split())
 
@@ -88,13 +92,13 @@ def test_a_reply_to_ones_own_message_goes_to_its_recipient(app):
 
 
 def test_a_mistyped_sender_does_not_become_a_recipient(app):
-    app.run("send --me bbo --to ann --body x")
+    app.run("send --me bbo --to ann --body x --allow-unknown")
     app.run("send --me cy --to bbo --body x", status=3)
 
 
 def test_the_roster_warning_gives_a_command_that_ends_it(app, infra):
     app.pin("dev")
-    app.sh(app.run("send --me ann --to zed --body x").err.split("`")[1])
+    app.sh(app.run("send --me ann --to zed --body x --allow-unknown").err.split("`")[1])
     app.json("send --me ann --to zed --body x --strict")
 
 

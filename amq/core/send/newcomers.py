@@ -1,0 +1,56 @@
+"""Wait for the mailbox of an agent that was started just before the mail to it.
+
+After `amq worker --me reviewer &`, the shell runs the next command at once, and that may well be the quicker.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+
+from amq.core.tree import layout, process
+
+_TO_APPEAR = 0.3  # Seconds for a program that has only just been forked to get its own command line.
+_TO_START = 20.0  # Seconds within which an agent makes its mailbox, also on a busy machine.
+
+
+def _goes_by(pid: int, handle: str) -> bool:
+    words = process.command_line(pid)
+    if ("--me", handle) in itertools.pairwise(words) or f"--me={handle}" in words:
+        return True
+    return process.environment(pid).get("AM_ME") == handle
+
+
+def _starting(handle: str) -> list[int]:
+    """The young processes that were given this handle. An old one has its mailbox already, in another queue."""
+    import psutil
+
+    ours = {os.getpid(), *(parent.pid for parent in process.ancestors())}
+    young = []
+    for pid in set(psutil.pids()) - ours:
+        try:
+            if time.time() - psutil.Process(pid).create_time() < _TO_START:
+                young.append(pid)
+        except psutil.Error:
+            continue  # It has ended, or is another user's.
+    return [pid for pid in young if _goes_by(pid, handle)]
+
+
+def _wait(is_over: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not is_over() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def arrives(root: str, handle: str) -> bool:
+    """Whether the handle gets a mailbox. This takes only a moment unless a process under that handle is starting."""
+
+    def is_there() -> bool:
+        return os.path.isdir(f"{layout.mailbox(root, handle)}/inbox")
+
+    _wait(is_there, _TO_APPEAR)
+    if not is_there() and (starting := _starting(handle)):
+        _wait(lambda: is_there() or not any(map(process.find, starting)), _TO_START)
+    return is_there()
