@@ -211,9 +211,12 @@ class TestTmux:
 
     def test_a_host_that_fails_at_once_leaves_its_words_on_the_screen(self, team):
         need("tmux")
-        (team.home / "script").write_text("echo 'Please log in'; exit 3")
         team.run("setup -y --agents lead=claude")
-        team.approve()
+        (team.home / "bin/claude").write_text('#!/bin/sh\n[ "$1" = --version ] && exec cat ~/version\n. ~/script')
+        (team.home / "version").write_text("1.0")
+        (team.home / "script").write_text("echo 'Please log in'; exit 3")
+        done = team.approve()
+        assert done.status == 1 and "ended at once, with status 3" in done.json["reason"]
         screen = eventually(lambda: "Press Enter" in (seen := team.tmux("capture-pane", "-pJ")) and seen)
         assert "Please log in" in screen and "status 3" in screen
 

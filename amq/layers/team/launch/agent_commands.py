@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from amq.errors import AmqError, describe
 from amq.layer import Queue
+from amq.layers.team import processes
 from amq.layers.team.calls import own_program, unpinned
 from amq.layers.team.launch import consent, hosts, marks, probes, seats
 from amq.ops import places, queues
@@ -58,7 +59,8 @@ def _arguments(start: consent.Start, seat: seats.Seat, root: Root, own: Sequence
         return host.to_resume(arguments, saved["id"])
     conversation = "" if how == "unnamed" else _new_id(host, path)
     # Where hooks run, they tell when there is something to resume. Cursor's conversation exists already.
-    is_left_to_hooks = host.name != "cursor" and launch.has_hooks(host.name, root.ctx)
+    runs_hooks = launch.has_hooks(host.name, root.ctx) and not set(arguments).intersection(host.without_hooks)
+    is_left_to_hooks = runs_hooks and host.name != "cursor"
     seat.remember(here | {"id": "" if is_left_to_hooks else conversation})
     return host.to_begin(arguments, conversation, start.prompt)
 
@@ -70,9 +72,13 @@ def _run(start: consent.Start, seat: seats.Seat, root: Root, arguments: list[str
     variables = unpinned() | start.env | places.pin_to(root, seat.handle) | {marks.VARIABLE: seat.mark}
     env = {name: value for name, value in variables.items() if value is not None}
     argv = [*start.wrapper, start.argv[0], *arguments]
-    if not (os.isatty(0) and os.isatty(1)):
-        return subprocess.run(argv, env=env).returncode
-    return os.waitstatus_to_exitcode(launch.attend(Resident(seat.handle, root).inbox(), start.host, argv[0], argv, env))
+    seat.note(host_is_starting=True)
+    with processes.mark_file(marks.VARIABLE, seat.mark) as inherited:
+        if not (os.isatty(0) and os.isatty(1)):
+            return subprocess.run(argv, env=env, pass_fds=[inherited]).returncode
+        os.set_inheritable(inherited, True)
+        inbox = Resident(seat.handle, root).inbox()
+        return os.waitstatus_to_exitcode(launch.attend(inbox, start.host, argv[0], argv, env))
 
 
 def _keep_window(seat: seats.Seat) -> None:
@@ -122,7 +128,10 @@ def agent(
         except (AmqError, OSError) as error:
             output.tell(f"amq: {describe(error)}")
             status = 1
-    if 0 < status < 128 and time.monotonic() < began + _AT_ONCE:
+        is_at_once = time.monotonic() < began + _AT_ONCE
+        if is_at_once:
+            seat.note(status=status if status >= 0 else 128 - status)
+    if 0 < status < 128 and is_at_once:
         again = f"amq launch --session {session}"
         output.tell(
             f"amq: {handle} has ended at once, with status {status}. Try again with `{again}`, or with --fresh."

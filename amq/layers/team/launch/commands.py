@@ -198,6 +198,8 @@ def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> i
         output.warn(
             f"{handle} has left the plan, but runs on; end it with `amq stop {handle} --session {root.session}`"
         )
+    for change in launch.tmux.changed_settings:
+        output.warn(change)
     lines = [*_lines(launch), *filter(None, [step])]
     if target := not step and launch.window_session():
         own = "" if root.session == team.default_session else f", each with --session {root.session}"
@@ -213,8 +215,9 @@ def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> i
 def launch(flags: LaunchFlags, *, session: Name | None = None) -> int:
     """Start the team that `amq setup` has planned, or those of it that have ended.
 
-    Each agent gets a tmux window, is pinned to the session, is woken by mail, and goes on with its own conversation.
-    A new or changed plan needs your consent first. On a terminal, it then shows the team.
+    Each agent gets a tmux window and this terminal's variables, is pinned to the session, is woken by mail, and goes on
+    with its own conversation. A new or changed plan needs your consent first. On a terminal, it then shows the team.
+    It fails if no agent runs.
 
     Flags:
         session: The session. Default: the plan's.

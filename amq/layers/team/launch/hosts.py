@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ class Host:
     id_flag: str = "--session-id"  # Names a new conversation. Without one, the host picks the id.
     resume_flag: str = "--resume"
     prompt_flag: str = ""
+    without_hooks: Sequence[str] = ()  # The flags with which it runs none.
 
     @property
     def programs(self) -> Sequence[str]:
@@ -43,7 +45,12 @@ class Host:
 
     def to_begin(self, arguments: Sequence[str], conversation: str, prompt: str) -> list[str]:
         naming = [self.id_flag, conversation] if conversation else []
-        return [*arguments, *naming, *(filter(None, (self.prompt_flag, prompt)) if prompt else ())]
+        if not prompt:
+            return [*arguments, *naming]
+        if self.prompt_flag:
+            return [*arguments, *naming, self.prompt_flag, prompt]
+        # A lone word such as `logout` or `update` would be taken for one of the host's subcommands.
+        return [*arguments, *naming, f"{prompt} " if re.fullmatch(r"[a-z][a-z0-9_-]*", prompt) else prompt]
 
 
 ALL = (
@@ -57,13 +64,14 @@ ALL = (
             **dict.fromkeys(("--no-chrome", "--safe-mode", "--verbose"), SWITCH),
         },
         is_known_to_go=True,
+        without_hooks=["--safe-mode", "--bare"],
     ),
     Host(
         "codex",
         ["resume"],
         {
             "--sandbox": "read-only|workspace-write",
-            "--ask-for-approval": "untrusted|on-request",
+            "--ask-for-approval": "on-request",
             "-c": "model_reasoning_effort=(minimal|low|medium|high|xhigh)",
             **dict.fromkeys(("--search", "--no-alt-screen"), SWITCH),
         },
@@ -95,7 +103,7 @@ ALL = (
             "--tools": _TOOLS,
             "--disallowed-tools": _TOOLS,
             "--effort": _EFFORT,
-            "--sandbox": WORD,
+            "--sandbox": "read-only|strict|workspace",  # Any other writes outside the project, or is a clone's own.
             **dict.fromkeys(("--no-alt-screen", "--no-auto-update"), SWITCH),
         },
         is_known_to_go=True,

@@ -11,18 +11,27 @@ from typing import Any
 
 import amq
 from amq import layer
-from amq.layers.team import paths
-from amq.layers.team.launch import marks, probes, stopping, tmux
+from amq.layers.team import paths, processes
+from amq.layers.team.launch import marks, probes, stopping, tmux, window
 from amq.layers.team.launch.consent import Team
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
 from amq.layers.team.launch.plan import Plan
 
 _TO_START = 20
+_TO_FAIL = 1.0  # How long a host is watched. One that rejects its arguments says so at once.
 _FOR_ANOTHER = 120
 
 
+def _has_run_its_host(member: Member, pid: int) -> bool:
+    """Whether the process of a new window has got as far as starting the host, which may have ended again."""
+    terminal = member.seat.terminal()
+    if terminal.get("pid") != pid:
+        return False
+    return "status" in terminal or ("host_is_starting" in terminal and len(processes.descendants(pid)) > 1)
+
+
 class Launch:
-    """`program` starts amq, and `env` is for a tmux server that has to be started."""
+    """`program` starts amq, and `env` has the launching terminal's variables, which the agents get."""
 
     def __init__(
         self, plan: Plan, queue: layer.Queue, wishes: Wishes, program: Sequence[str], env: Mapping[str, str]
@@ -92,7 +101,10 @@ class Launch:
     def choose_launcher(self, named: str) -> bool:
         """False if it is not available."""
         if named == "auto":
-            preference = ["tmux"] if self.in_tmux or self.in_other_tmux else self.plan.launchers
+            # `git clean -x` deletes the file with the preference. The team then goes on where it last ran.
+            has_run_in_tmux = any(member.seat.terminal().get("socket") for member in self.members)
+            stays_in_tmux = self.in_tmux or self.in_other_tmux or (has_run_in_tmux and not self.plan.launchers)
+            preference = ["tmux"] if stays_in_tmux else self.plan.launchers
             named = "tmux" if self._prefers_tmux(preference) else "commands"
         elif named != "commands" and not (named == "tmux" and self.tmux.is_available()):
             return False
@@ -144,7 +156,7 @@ class Launch:
         argv += [f"--arg={word}" for word in member.own_arguments(self._wishes)]
         env = member.start.env | {marks.VARIABLE: member.seat.mark}
         run = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *argv])
-        line = f"cd {shlex.quote(member.directory)} && {'exec ' if self.backend == 'tmux' else ''}{run}"
+        line = f"cd {shlex.quote(member.directory)} && {run}"
         return {"handle": member.handle, "argv": argv, "cwd": member.directory, "env": env, "line": line}
 
     def start(self) -> None:
@@ -165,20 +177,35 @@ class Launch:
     def _open_windows(self) -> None:
         opened: dict[int, Member] = {}
         for member in self.wanted:
+            command = self._command(member)
+            start = window.pack(command["argv"], command["cwd"], {**self._env, **command["env"]})
             try:
-                line = self._command(member)["line"]
-                opened[self.tmux.open(self.tmux_session, member.handle, line, self.plan.project)] = member
+                opened[self.tmux.open(self.tmux_session, member.handle, start, self.plan.project)] = member
             except amq.AmqError as error:
                 member.hold_back(error.exit_status, str(error))
         deadline = time.monotonic() + _TO_START
         for pid, member in opened.items():
-            while member.seat.terminal().get("pid") != pid and time.monotonic() < deadline and pid in self.tmux.panes():
+            while not _has_run_its_host(member, pid) and time.monotonic() < deadline and layer.process.find(pid):
                 time.sleep(0.05)
-            if member.seat.terminal().get("pid") == pid:
-                self.in_tmux.append(member)
-                self.outcome = "created"
-            else:
-                member.hold_back(1, "it did not come up in its window; to see why, use --launcher commands")
+        deadline = time.monotonic() + _TO_FAIL
+        while time.monotonic() < deadline and any(member.seat.is_taken() for member in opened.values()):
+            time.sleep(0.05)
+        for pid, member in opened.items():
+            self._judge_start(member, pid)
+
+    def _judge_start(self, member: Member, pid: int) -> None:
+        terminal = member.seat.terminal()
+        if terminal.get("pid") != pid:
+            self.tmux.give_up(pid)
+            member.hold_back(1, "it did not come up in its window; to see why, use --launcher commands")
+        elif "status" in terminal:
+            ending = f"{member.agent.command[0]} ended at once, with status {terminal['status']}"
+            has_kept_its_window = terminal["status"] in range(1, 128)
+            step = f"run `tmux attach -t {self.tmux_session}`" if has_kept_its_window else "use --launcher commands"
+            member.hold_back(1, f"{ending}; to see why, {step}")
+        else:
+            self.in_tmux.append(member)
+            self.outcome = "created"
 
     def window_session(self) -> str:
         """The tmux session that has the team now, or ""."""

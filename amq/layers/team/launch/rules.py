@@ -14,6 +14,9 @@ from amq.layers.team.launch.plan import Agent, Plan
 from amq.layers.team.paths import is_within
 
 _VARIABLES = dict.fromkeys(("TERM", "COLORTERM", "LANG", "LC_ALL"), hosts.WORD) | {"NO_COLOR": "1|true"}
+_REPEATABLE = ("--allowedTools", "-c")
+# In a rule such as Edit(~/**). Claude Code opens its sandbox to these paths too. One leading slash is the project.
+_PATH_OUTSIDE = re.compile(r"\b(?!Bash\b|WebFetch\b)\w+\(\s*(~|//|([^)]*/)?\.\.[/)])")
 _LONGEST_PROMPT = 100_000  # Bytes. Linux takes no argument of 128 KiB.
 
 _Found = Iterator[tuple[str, str]]  # A key, and its problem.
@@ -35,6 +38,7 @@ def _has_controls(words: str) -> bool:
 def _arguments(agent: Agent, host: hosts.Host) -> _Found:
     own = f"pass it yourself, as in `amq launch --arg {agent.handle}=WORD`"
     rest = list(enumerate(agent.command))[:0:-1]
+    seen = set()
     while rest:
         index, word = rest.pop()
         flag, equals, value = word.partition("=") if word.startswith("--") else (word, "", "")
@@ -43,9 +47,16 @@ def _arguments(agent: Agent, host: hosts.Host) -> _Found:
         value = rest.pop()[1] if takes_the_next else value
         if pattern is None:
             yield f"command[{index}]", f"a plan may not give {host.name} {quoted(word)}; take it out, and {own}"
+        elif pattern == hosts.SWITCH and equals:
+            yield f"command[{index}]", f"{flag} takes no value; take out the = and what follows it"
+        elif flag in seen and flag not in _REPEATABLE:
+            yield f"command[{index}]", f"{flag} is there twice; keep one"
+        elif flag == "--allowedTools" and _PATH_OUTSIDE.search(value):
+            yield f"command[{index}]", f"a plan may not allow a path outside the project; take it out, and {own}"
         elif not re.fullmatch(pattern, value, re.ASCII):
             step = f"use {pattern.replace('|', ', ')}" if re.fullmatch(r"[\w|=()-]+", pattern) else "correct it"
             yield f"command[{index}]", f"a plan may not set {flag} to {quoted(value)}; {step}, or {own}"
+        seen.add(flag)
 
 
 def _surroundings(agent: Agent, project: str) -> _Found:
@@ -58,6 +69,8 @@ def _surroundings(agent: Agent, project: str) -> _Found:
         yield "cwd", f"{quoted(agent.cwd)} is not a directory; create it, or correct the path"
     elif not is_within(directory, project):
         yield "cwd", f"{quoted(agent.cwd)} lies outside the project; name a directory in it"
+    elif is_within(directory, f"{project}/.git"):  # An agent may write where it works, and Git runs what is there.
+        yield "cwd", f"{quoted(agent.cwd)} is Git's own directory; name another"
 
 
 def _wrapper(agent: Agent, project: str) -> _Found:

@@ -7,25 +7,40 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 
 import amq
+from amq.layers.team.launch import window
 
 _PATIENCE = 20
+# A server keeps the variables of whoever started it, and hands them to every later window. So tmux gets only what
+# it, its settings and a login shell need.
+_FOR_THE_SERVER = re.compile(
+    r"HOME|USER|LOGNAME|SHELL|ZDOTDIR|PATH|(DY)?LD_LIBRARY_PATH|TMPDIR|TZ|EDITOR|VISUAL"
+    r"|LANG|LANGUAGE|LC_(ALL|COLLATE|CTYPE|MESSAGES|MONETARY|NUMERIC|TIME)|LOCPATH|LOCALE_ARCHIVE"
+    r"|TERM|COLORTERM|TERMINFO|TERMINFO_DIRS|TMUX|TMUX_PANE|TMUX_TMPDIR"
+    r"|XDG_[A-Z]+_(HOME|DIRS?)|DISPLAY|WAYLAND_DISPLAY|DBUS_SESSION_BUS_ADDRESS|WSL_DISTRO_NAME|WSL_INTEROP"
+)
 
 
 class Tmux:
-    """The server of this terminal, else the default one. One that this starts takes `env` as its own."""
+    """The server of the terminal whose variables are `env`, else the default one."""
 
     def __init__(self, env: Mapping[str, str], socket: str = "") -> None:
         self._env = env
-        self._program = ["tmux", "-S", socket] if socket else ["tmux"]
+        self._path = os.path.abspath(path) if (path := shutil.which("tmux")) else "tmux"
+        self._program = [self._path, "-S", socket] if socket else [self._path]
+        self._buffers: dict[int, str] = {}  # By the process of the window that is to take it.
+        self.changed_settings: list[str] = []  # In words, for the person.
 
-    def _run(self, *words: str, directory: str = "/") -> str:
-        argv, nothing = [*self._program, *words], subprocess.DEVNULL
+    def _run(self, *commands: Sequence[str], directory: str = "/", input: bytes = b"") -> str:
+        """The server runs the commands one after another, and stops at the first that fails."""
+        words = [word for command in commands for word in (";", *command)][1:]
+        env = {name: value for name, value in self._env.items() if _FOR_THE_SERVER.fullmatch(name)}
         try:
             done = subprocess.run(
-                argv, env=self._env, cwd=directory, stdin=nothing, capture_output=True, timeout=_PATIENCE
+                [*self._program, *words], env=env, cwd=directory, input=input, capture_output=True, timeout=_PATIENCE
             )
         except subprocess.TimeoutExpired:
             raise amq.TimedOutError(f"tmux gave no answer in {_PATIENCE} s; check it with `tmux ls`") from None
@@ -35,41 +50,77 @@ class Tmux:
             ) from None
         if done.returncode:
             reason = done.stderr.decode(errors="replace").strip()
-            raise amq.AmqError(f"tmux failed ({reason}); check it with `tmux ls`, or use --launcher commands")
+            step = "check `tmux ls` and your tmux.conf, or use --launcher commands"
+            raise amq.AmqError(f"tmux failed ({reason}); {step}")
         return done.stdout.decode(errors="replace")
+
+    def _ask(self, command: Sequence[str]) -> str | None:
+        """None if tmux answers with a failure, as it does when no server runs."""
+        try:
+            return self._run(command)
+        except amq.TimedOutError:
+            raise
+        except amq.AmqError:
+            return None
 
     def is_available(self) -> bool:
         try:
-            version = re.search(r"(\d+)\.(\d+)", self._run("-V"))
+            version = re.search(r"(\d+)\.(\d+)", self._run(["-V"]))
         except amq.AmqError:
             return False
         return not version or (int(version[1]), int(version[2])) >= (3, 2)  # A build from its source may give none.
 
     def panes(self) -> dict[int, str]:
         """By the process of each living pane, the id of its session. Empty if no server runs."""
-        try:
-            lines = self._run("list-panes", "-a", "-F", "#{pane_pid} #{session_id} #{pane_dead}").splitlines()
-        except amq.TimedOutError:
-            raise
-        except amq.AmqError:
-            return {}
-        return {int(pid): session for pid, session, is_dead in map(str.split, lines) if is_dead == "0"}
+        listed = self._ask(["list-panes", "-a", "-F", "#{pane_pid} #{session_id} #{pane_dead}"]) or ""
+        # From tmux 3.8, a dead pane has no process id.
+        return {int(pid): session for pid, session in re.findall(r"^(\d+) (\$\d+) 0$", listed, re.MULTILINE)}
 
-    def open(self, session: str, window: str, script: str, directory: str) -> int:
-        """Run a script in a new window, and return its process. The person's further windows open in `directory`."""
-        rest = ["-d", "-n", window, "-P", "-F", "#{pane_pid}", "/bin/sh", "-c", script]
+    def open(self, session: str, name: str, start: bytes, directory: str) -> int:
+        """Open a window for what `window.pack` has packed, and return its process.
+
+        The person's further windows open in `directory`.
+        """
+        buffer, target = f"amq-start-{os.urandom(8).hex()}", f"={session}:"
+        # Given several words, tmux runs them itself, whatever its `default-shell` and `default-command` are.
+        program = [sys.executable, "-I", "-S", window.__file__, self._path, buffer]
+        rest = ["-d", "-n", name, "-P", "-F", "amq #{pane_pid} #{exit-unattached}", *program]
+        columns, rows = map(str, shutil.get_terminal_size((120, 40)))
+        new_window = ["new-window", "-t", target, *rest]
+        new_session = ["new-session", "-s", session, "-x", columns, "-y", rows, *rest]
+        # tmux acts on the first two settings as soon as this client leaves, so they are part of the same call.
+        # The buffer comes after the window, which deletes it even if this process is killed.
+        then = [
+            ["set-option", "-t", target, "destroy-unattached", "off"],
+            ["set-option", "-s", "exit-unattached", "off"],
+            ["load-buffer", "-b", buffer, "-"],
+            ["wait-for", "-S", buffer],
+        ]
         try:
-            return int(self._run("new-window", "-t", f"={session}:", *rest, directory=directory))
+            said = self._run(new_window, *then, directory=directory, input=start)
         except amq.TimedOutError:
             raise
         except amq.AmqError:  # There is no such session, or its last window has just closed.
-            columns, rows = map(str, shutil.get_terminal_size((120, 40)))
-            return int(self._run("new-session", "-s", session, "-x", columns, "-y", rows, *rest, directory=directory))
+            said = self._run(new_session, *then, directory=directory, input=start)
+        # The person's hooks may print too.
+        if not (opened := re.search(r"^amq (\d+) (\d?)$", said, re.MULTILINE)):
+            self._ask(["delete-buffer", "-b", buffer])
+            raise amq.AmqError("tmux named no process for its window; check your tmux.conf, or use --launcher commands")
+        self._buffers[pid := int(opened[1])] = buffer
+        if opened[2] == "1":
+            self.changed_settings.append(
+                "tmux's exit-unattached would end the team, so it is off in this server"
+            )
+        return pid
+
+    def give_up(self, pid: int) -> None:
+        """For a window that has not come up: leave none of the terminal's variables in the server."""
+        self._ask(["delete-buffer", "-b", self._buffers[pid]])
 
     def attach(self, session: str) -> None:
         """Returns when the person detaches or, inside tmux, at once."""
         verb = "switch-client" if self._env.get("TMUX") else "attach-session"
-        subprocess.run([*self._program, verb, "-t", session], env=self._env)
+        subprocess.run([*self._program, "-N", verb, "-t", session], env=self._env)  # With -N it starts no server.
 
 
 def session_name(project: str, session: str) -> str:
