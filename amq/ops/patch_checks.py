@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 _HEADER_KEY = "fingerprint"
 _FILTER_DOUBT = "a file with a Git filter has been touched, and a check runs no filter"
 # The settings that change how a patch is written, though not what it does.
-_SPELLING = ("core.compression", "core.quotepath", "diff.indentheuristic", "diff.suppressblankempty")
+_SPELLING = re.compile(
+    r"core\.(bigfilethreshold|compression|loosecompression)"
+    r"|diff\.(indentheuristic|renamelimit|suppressblankempty|.+\.(binary|funcname|xfuncname))"
+)
 
 
 class Check(NamedTuple):
@@ -80,7 +83,7 @@ def _by_digest(checkout: Checkout, tree: WorkingTree, base: str, digest: str) ->
     """Mail from amq 1.1.0 has no fingerprint, so its patch is made again. That had every file but the marked ones."""
     changes = Changes(checkout, tree, tree.committed(base), ())
     git = tree.index_with((tree.touched | tree.untracked) - tree.marked, {}, with_filters=False)
-    own = [f"{name}={checkout.config[name]}" for name in _SPELLING if name in checkout.config]
+    own = [f"{name}={value}" for name, value in checkout.config.items() if _SPELLING.fullmatch(name)]
     spellings: tuple[list[str], ...] = ([], [*own, "core.quotepath=true"], [*own, "core.quotepath=false"])
     if not any(hashlib.sha256(patch_of(git, base, settings)).hexdigest() == digest for settings in spellings):
         return Check(None, _FILTER_DOUBT) if changes.filtered & changes.edited else Check(True)
