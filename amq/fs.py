@@ -59,6 +59,26 @@ def open_regular(path: str, *, follow: bool = False) -> tuple[int, int]:
     return fd, info.st_size
 
 
+def open_through_no_link(path: str) -> int:
+    """A descriptor of the regular file at this absolute path, no part of which may be a symlink."""
+    *folders, name = path.split("/")[1:]
+    # A folder above the user's own may allow passing through, but not listing. Linux can open it for that alone.
+    passing = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    above = os.open("/", passing)
+    try:
+        for folder in folders:
+            below = os.open(folder, passing, dir_fd=above)
+            os.close(above)
+            above = below
+        fd = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | os.O_NOFOLLOW, dir_fd=above)
+    finally:
+        os.close(above)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(errno.EINVAL, "is not a regular file", path)
+    return fd
+
+
 def read(path: str, limit: int, *, follow: bool = False, first: int = 0) -> bytes:
     """A regular file of at most `limit` bytes, or just its `first` bytes."""
     fd, size = open_regular(path, follow=follow)

@@ -62,8 +62,11 @@ class Mailbox(Receiver):
         return f"Mailbox({self.me!r}, root={self.root!r})"
 
     def _send(self, to: str | Sequence[str] | None, body: str | bytes, options: Sending) -> Sent:
+        return self._deliver(as_address(to, options), as_draft(body, options, Sending.__optional_keys__))
+
+    def _deliver(self, address: Address, draft: Draft) -> Sent:
         with as_amq_error:
-            delivery = self._sender.send(as_address(to, options), as_draft(body, options, Sending.__optional_keys__))
+            delivery = self._sender.send(address, draft)
         for line in delivery.warnings:
             log(line)
         return delivery.sent
@@ -92,7 +95,9 @@ class Mailbox(Receiver):
 
         The `outcome` may be declined; or progress or question, which keep the request open and renew its lease.
         """
-        draft = as_draft(body, options, Content.__optional_keys__)
+        return self._reply(id, as_draft(body, options, Content.__optional_keys__), all=all, outcome=outcome)
+
+    def _reply(self, id: str, draft: Draft, *, all: bool, outcome: str) -> Sent:
         with as_amq_error:
             lease = self._leases.get(id) or self._leases.get(leases.received_id(self._caller, id))
             name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)

@@ -16,7 +16,7 @@ from typing import Any, get_origin
 import pydantic
 
 # What the command, or mail in general, has and no tool takes. To ignore one would send or take the wrong mail.
-_LACKING = ("from", "peek", "project", "context", "attachments", "files", "cc", "dry_run")
+_LACKING = ("from", "peek", "project", "context", "attachments", "files", "include", "cc", "dry_run")
 
 
 def _as_list(text: str) -> Any:

@@ -39,7 +39,7 @@ class Callers:
         """The host has asked for the tools."""
 
     def turn(self, meta: Json) -> Turn:
-        return Turn(self._mailbox_of_the_handle())
+        return Turn(self._mailbox_of_the_handle(), host_pid=enrolment.host_process().pid)
 
     def _mailbox_of_the_handle(self) -> Mailbox:
         with self._lock:
@@ -93,7 +93,8 @@ class _HostsAgents(Callers):
     def turn(self, meta: Json) -> Turn:
         conversation = str(meta.get("sessionId") or meta.get("threadId") or "") if self._daemon else ""
         agent = enrolment.find(self._host, conversation)
-        return Turn(self._mailbox(agent, conversation), is_watched=not agent.has_lost_its_window())
+        mailbox, is_watched = self._mailbox(agent, conversation), not agent.has_lost_its_window()
+        return Turn(mailbox, is_watched=is_watched, host=self._host, host_pid=agent.pid or self._daemon)
 
 
 def of(host: str | None, me: str | None, root: str | None, session: str | None) -> Callers:

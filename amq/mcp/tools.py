@@ -6,6 +6,7 @@ import base64
 import codecs
 import copy
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from pydantic import Field
 from amq import codec, layers
 from amq.errors import AmqError, NotFoundError, UsageError
 from amq.hosts import brief as briefing
+from amq.hosts.attachable import Attachable
 from amq.mcp.results import (
     Acked,
     Agent,
@@ -101,6 +103,12 @@ def _delivered(turn: Turn, sent: Sent) -> Delivered:
     return result
 
 
+def _ready(turn: Turn, draft: Draft, body: str) -> AbstractContextManager[Draft]:
+    """The draft with its body, and with only such files as the agent may send."""
+    draft.with_body(codec.well_formed(body).encode())
+    return Attachable(turn.root, turn.host, turn.host_pid).checked(draft)
+
+
 def send(
     turn: Turn,
     to: To,
@@ -118,18 +126,14 @@ def send(
     replaces: Annotated[str, Field(description='An id of yours, or "last"')] = "",
     diff: Diff = False,
     base: str = "",
-    include: list[str] = [],  # noqa: B006
     allow_unknown: bool = False,
 ) -> Delivered:
     """Send mail. Several recipients need a thread. Never just thank or acknowledge."""
-    sent = turn.mailbox.send(
-        to,
-        body,
+    draft = Draft(
         subject=subject,
         thread=thread,
         kind=kind,
         priority=priority,
-        session=session,
         attach=attach,
         key=key,
         request=request or None,
@@ -138,10 +142,10 @@ def send(
         replaces=replaces,
         diff=diff,
         base=base,
-        include=include,
-        allow_unknown=allow_unknown,
     )
-    return _delivered(turn, sent)
+    address = Address(to, session=session, allow_unknown=allow_unknown)
+    with _ready(turn, draft, body):
+        return _delivered(turn, turn.mailbox._deliver(address, draft))
 
 
 def _one(turn: Turn, id: str, offset: int) -> Message | Reject:
@@ -228,7 +232,8 @@ def reply(
 
     Acks a lease; progress and question keep the request open.
     """
-    return _delivered(turn, turn.mailbox.reply(id, body, all=all, attach=attach, outcome=outcome, fyi=fyi))
+    with _ready(turn, Draft(attach=attach, fyi=fyi), body) as draft:
+        return _delivered(turn, turn.mailbox._reply(id, draft, all=all, outcome=outcome))
 
 
 def cancel(turn: Turn, id: str, reason: str = "") -> Cancelled:
@@ -264,7 +269,6 @@ def ask(
     expires: Annotated[float, Field(description="Seconds")] = 0,
     diff: Diff = False,
     base: str = "",
-    include: list[str] = [],  # noqa: B006
     allow_unknown: bool = False,
 ) -> Answers:
     """Ask, and wait for the replies."""
@@ -273,9 +277,9 @@ def ask(
     if resume:
         question = asking.resume(turn.mailbox._sender, resume, fallback=fallback, allow_unknown=allow_unknown)
     else:
-        draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base, include=include)
-        draft.with_body(codec.well_formed(body).encode())
-        question = turn.mailbox._ask(Address(to, session=session, allow_unknown=allow_unknown), draft, fallback)
+        draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base)
+        with _ready(turn, draft, body):
+            question = turn.mailbox._ask(Address(to, session=session, allow_unknown=allow_unknown), draft, fallback)
     found = asking.await_answers(
         question,
         turn.reader(),

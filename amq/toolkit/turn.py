@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 
 class Turn:
-    def __init__(self, mailbox: Mailbox, *, is_watched: bool = True) -> None:
+    def __init__(self, mailbox: Mailbox, *, is_watched: bool = True, host: str = "", host_pid: int = 0) -> None:
+        self.host, self.host_pid = host, host_pid  # Of the agent that calls. The name is "" if it is not known.
         self.mailbox = mailbox
         self.is_watched = is_watched  # False once the conversation's window has closed.
         self.caller = mailbox._caller

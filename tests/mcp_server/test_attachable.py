@@ -1,0 +1,97 @@
+"""The server runs outside the agent's sandbox, so it sends no file that the agent might not have."""
+
+import json
+import os
+
+import pytest
+from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
+
+from amq import AmqError, secret_files
+from amq.core.send.draft import Draft
+from amq.core.tree import roots
+from amq.hosts.attachable import Attachable
+
+pytestmark = pytest.mark.anyio
+MARK = "what the agent may not read"
+
+
+@pytest.fixture
+def repo(app, home):
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text(json.dumps({"permissions": {"deny": ["Read(payroll/**)"]}}))
+    app.sh(
+        f"""set -e; git init -q; mkdir payroll build src; echo 'build/' > .gitignore
+        echo old | tee payroll/may.csv payroll/gone.csv src/a.py build/tracked.txt
+        git add -f .gitignore payroll src build; git -c user.name=a -c user.email=a@b commit -qm first
+        echo '{MARK}' | tee ../key.txt ../other.txt payroll/may.csv build/out.log .env .git/notes .agent-mail/notes
+        echo new > src/a.py; rm payroll/gone.csv; ln ../other.txt hard.txt
+        ln -s ../key.txt link.txt; ln -s .. up; ln -s payroll/may.csv denied.txt; ln -s src/a.py fine.py"""
+    )
+    return app
+
+
+def stored(app):
+    return b"".join(path.read_bytes() for path in app.root.glob("meta/attachments/*")).decode()
+
+
+async def test_only_the_agents_own_work_can_be_attached(repo):
+    refused = {
+        "outside": ["~/key.txt", "../key.txt", "link.txt", "up/key.txt", "/proc/self/environ", "../no-such-file"],
+        "settings.json does not let": ["payroll/may.csv", "denied.txt"],
+        "Git ignores it": ["build/out.log"],
+        "own files": [".git/notes", ".agent-mail/notes"],
+        "hard link": ["hard.txt"],
+        secret_files.reason(".env"): [".env"],
+    }
+    asked = repo.send(to="ann", me="bob")
+    async with connect(repo, "--host", "claude", "--me", "ann") as ann:
+        for reason, paths in refused.items():
+            for path in paths:
+                for tool, arguments in (("send", {"to": ["bob"]}), ("reply", {"id": asked})):
+                    said = await refusal(ann, tool, **arguments, body="x", attach=["src/a.py", path])
+                    assert reason in said and "`amq send` with `--attach`" in said, (path, said)
+        assert repo.files("bob") == [] and stored(repo) == ""
+        await call(ann, "send", to=["bob"], body="", attach=["src/a.py", "fine.py", "build/tracked.txt"])
+    assert [entry["name"] for entry in repo.mailbox("bob").recv().attachments] == ["a.py", "fine.py", "tracked.txt"]
+
+
+@pytest.mark.parametrize(("tool", "more"), [("send", {}), ("ask", {"timeout": 0})])
+async def test_a_patch_has_no_file_that_could_not_be_attached(repo, tool, more):
+    async with connect(repo, "--me", "ann") as ann:
+        assert "include" in await refusal(ann, tool, to=["bob"], body="Review", diff=True, include=[".env"], **more)
+        result = await call(ann, tool, to=["bob"], body="Review", diff=True, **more)
+    assert {".env", "hard.txt", "payroll/gone.csv", "payroll/may.csv"} <= set(result["left_out"])
+    assert "+new" in stored(repo) and MARK not in stored(repo)
+
+
+def checked(app, *paths):
+    return Attachable(roots.find(roots.Context(print, str(app.path))), "claude", os.getpid()).checked(
+        Draft(attach=paths)
+    )
+
+
+def test_a_link_that_takes_a_files_place_leads_nowhere(repo, monkeypatch):
+    monkeypatch.chdir(repo.path)
+    with checked(repo, "src/a.py") as draft:
+        repo.sh("ln -sf ../../key.txt src/a.py")
+        with open(draft.stored["a.py"]) as file:
+            assert file.read() == "new\n"
+
+    def swap_while_judging(_):
+        repo.sh("mv build built; mkdir ../away; cp ../key.txt ../away/tracked.txt; ln -s ../away build")
+        return ""
+
+    monkeypatch.setattr(secret_files, "reason", swap_while_judging)
+    with pytest.raises(AmqError), checked(repo, "build/tracked.txt"):
+        pass
+
+
+def test_an_agent_in_the_home_folder_has_no_files_of_its_own(app, home, monkeypatch):
+    app.sh("git init -q ..; echo x | tee ../notes mine")
+    with pytest.raises(AmqError, match="outside"), checked(app, "notes"):
+        pass
+    monkeypatch.chdir(app.path)
+    with pytest.raises(AmqError, match="outside"), checked(app, "../notes"):
+        pass
+    with checked(app, "mine") as draft:
+        assert list(draft.stored) == ["mine"]
