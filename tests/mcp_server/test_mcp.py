@@ -60,6 +60,19 @@ async def test_a_review_of_a_diff(app):
         assert (await call(ann, "ask", resume=id))["changed_since"] is True
 
 
+async def test_both_sides_are_told_what_a_patch_lacks(app):
+    app.sh("git init -q; touch .env; git init -q nested; echo x > nested/x")
+    async with connect(app, "--me", "ann") as ann, connect(app, "--me", "bob") as bob:
+        sent = await call(ann, "send", to=["bob"], body="Review", diff=True)
+        asked = await call(ann, "ask", to=["bob"], body="Review", diff=True, timeout=0)
+        assert sent["files"] == asked["files"] == [".amqrc"]
+        for result in (sent, asked, (await call(bob, "recv"))["messages"][0]):
+            assert result["left_out"] == [".env", "nested"]
+        elsewhere = app.json("send --me ann --to bob --body x --diff --root", str(app.root), cwd="nested")
+        status = await call(ann, "status", id=elsewhere["id"])
+        assert status["changed_since"] is None and "cannot tell" in status["warnings"][0]
+
+
 async def test_the_server_of_a_workers_agent_has_no_tools(app, monkeypatch):
     monkeypatch.setenv("AMQ_JOB", "1")
     async with connect(app, "--host", "claude") as claude, connect(app, "--me", "ann") as ann:

@@ -108,9 +108,7 @@ class Tmux:
             raise amq.AmqError("tmux named no process for its window; check your tmux.conf, or use --launcher commands")
         self._buffers[pid := int(opened[1])] = buffer
         if opened[2] == "1":
-            self.changed_settings.append(
-                "tmux's exit-unattached would end the team, so it is off in this server"
-            )
+            self.changed_settings.append("tmux's exit-unattached would end the team, so it is off in this server")
         return pid
 
     def give_up(self, pid: int) -> None:

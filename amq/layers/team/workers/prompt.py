@@ -31,7 +31,10 @@ def _about_the_patch(job: Job) -> list[str]:
     facts = job.message.context.get("git")
     if not (isinstance(facts, dict) and "checkout" in facts and "base" in facts):
         return []
-    return [f"changes.patch has the changes of the checkout {facts['checkout']} against {facts['base']}."]
+    about = f"changes.patch has the changes of the checkout {facts['checkout']} against {facts['base']}."
+    if left_out := job.message.left_out:
+        about += f" It leaves out the changes in: {', '.join(left_out)}."
+    return [about]
 
 
 def of(job: Job, *, may_write: bool) -> str:
