@@ -11,7 +11,7 @@ import macos
 _import, _REPO = builtins.__import__, os.path.dirname(sys.path.pop())
 _DECEIVED = (f"{_REPO}/amq/", f"{_REPO}/tests/")
 # Their macOS parts call the C library, which cannot be simulated.
-_SPARED = ("amq.layers.effect.executor", "amq.layers.audit.signer")
+_SPARED = ("amq.layers.effect.executor", "amq.layers.effect.metadata", "amq.layers.audit.signer")
 
 
 def _importing(name, scope=None, *rest, **more):

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
+from amq.layers.effect import metadata
 from amq.layers.effect.contract import Descriptor, Effect, Json, digest_of, is_utf8
 
-_ACL = "system.posix_acl_access"
 _SUPPORTED = {os.open, os.stat, os.link, os.rename, os.unlink} <= os.supports_dir_fd and hasattr(os, "O_NOFOLLOW")
 
 
@@ -38,29 +38,6 @@ def _failing_as(code: str) -> Iterator[None]:
         yield
     except OSError:
         raise Stop(code) from None
-
-
-def _acl(fd: int) -> bytes:
-    if sys.platform == "linux":
-        try:
-            return os.getxattr(fd, _ACL)
-        except OSError as error:
-            if error.errno not in (errno.ENODATA, errno.ENOTSUP):
-                raise
-    elif sys.platform == "darwin":
-        import ctypes
-
-        # Python cannot copy a macOS ACL, so a file that has or inherits one is refused. 0x100 is ACL_TYPE_EXTENDED.
-        (get := (libc := ctypes.CDLL(None)).acl_get_fd_np).restype = ctypes.c_void_p
-        if found := get(fd, 0x100):
-            libc.acl_free(ctypes.c_void_p(found))
-            raise OSError(errno.ENOTSUP, "it has an ACL")
-    return b""
-
-
-def _metadata(fd: int) -> tuple[int, int, int, bytes]:
-    info = os.fstat(fd)
-    return info.st_uid, info.st_gid, stat.S_IMODE(info.st_mode), _acl(fd)
 
 
 def _sync(fd: int) -> None:
@@ -111,7 +88,7 @@ def current(workspace: str, target: Descriptor) -> bytes:
 
 
 def _identity(info: os.stat_result) -> tuple[int, ...]:
-    return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns
+    return info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
 class _Replacement:
@@ -130,9 +107,8 @@ class _Replacement:
     def observe(self) -> None:
         self._dir, fd = _resolve(self._stack, self._workspace, self._target.canonical_relpath)
         with _failing_as("metadata_precondition_failed"):
-            self._before, self._metadata = os.fstat(fd), _metadata(fd)
-        special = self._before.st_mode & (stat.S_ISUID | stat.S_ISGID)
-        plain = self._before.st_nlink == 1 and not special and self._before.st_uid == os.geteuid()
+            self._before, self._metadata = os.fstat(fd), metadata.of(fd)
+        plain = self._before.st_nlink == 1 and not self._metadata.is_special() and self._before.st_uid == os.geteuid()
         _require(plain, "metadata_precondition_failed")
         with _failing_as("target_read_failed"):
             old = _read(fd, self._target.maximum_size_bytes)
@@ -146,18 +122,15 @@ class _Replacement:
             fd = os.open(self._temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self._dir)
         self._made.append(self._temp)
         self._stack.callback(os.close, fd)
+        with _failing_as("temp_file_failure"):
+            metadata.give_flags(fd, self._metadata)
         with _failing_as("temp_write_failed"):
             rest = memoryview(proposed)
             while rest:
                 rest = rest[os.write(fd, rest) :]
             _sync(fd)
         with _failing_as("temp_file_failure"):
-            _, group, mode, acl = self._metadata
-            if os.fstat(fd).st_gid != group:
-                os.fchown(fd, -1, group)
-            if _acl(fd) != acl and sys.platform == "linux":
-                os.setxattr(fd, _ACL, acl) if acl else os.removexattr(fd, _ACL)
-            os.fchmod(fd, mode)
+            metadata.give(fd, self._metadata)
             _sync(fd)
         with _failing_as("target_observation_unstable"):
             now = os.stat(self._name, dir_fd=self._dir, follow_symlinks=False)
@@ -194,7 +167,7 @@ class _Replacement:
             self._result["observed_post_digest"] = digest_of(new)
             _require(digest_of(new) == self._effect.expected_post_digest, "post_digest_mismatch")
             _require(os.fstat(fd).st_size == self._effect.content_size_bytes, "post_size_mismatch")
-            _require(_metadata(fd) == self._metadata, "metadata_preservation_failed")
+            _require(metadata.of(fd) == self._metadata, "metadata_preservation_failed")
         self._result["outcome"] = "replacement_verified"
 
     def tidy(self) -> None:

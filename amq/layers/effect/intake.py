@@ -82,6 +82,11 @@ def _admit(home: Home, db: Database, session: str, message: amq.Message) -> Json
     return record.view()
 
 
+def _is_from_its_proposer(message: amq.Message) -> bool:
+    """Otherwise a forwarder, or another project's agent, would act as our own agent of that name."""
+    return not (message.header.get("from_project") or message.header.get("forwarded_by"))
+
+
 def run(home: Home, db: Database) -> list[Json]:
     """The answer given to each proposal. Hold the home's lock."""
     answers = []
@@ -90,13 +95,15 @@ def run(home: Home, db: Database) -> list[Json]:
         if home.broker not in queue.handles() or not any(queue.files(home.broker, box) for box in ("new", "held")):
             continue
         for message in list(queue.scan(home.broker, "held")):  # An intake died. Its reply follows when the lease ends.
-            if not message.header.get("from_project"):
+            if _is_from_its_proposer(message):
                 _admit(home, db, session, message)
         with db.writing():  # A store that cannot be written must not use up the attempts of a message.
             mailbox = queue.mailbox(home.broker)
         for message in mailbox.messages(timeout=0, lease=60):
-            if message.header.get("from_project"):  # Its sender would act as our own agent of that name.
-                mailbox.nack(message.id, "the broker takes no proposals from other projects", dead=True)
+            if not _is_from_its_proposer(message):
+                mailbox.nack(
+                    message.id, "the broker takes no forwards, and no proposals from other projects", dead=True
+                )
                 continue
             answers.append(answer := _admit(home, db, session, message))
             try:

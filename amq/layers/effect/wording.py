@@ -24,8 +24,12 @@ def _broker(queue: Queue) -> str:
         return ""  # `doctor` and the page say what is broken.
 
 
+def _is_second_hand(header: Mapping[str, Any]) -> bool:
+    return bool(header.get("from_project") or header.get("forwarded_by"))
+
+
 def _is_a_call_to_review(header: Mapping[str, Any], broker: str) -> bool:
-    return (header["from"], header.get("kind")) == (broker, "todo") and not header.get("from_project")
+    return (header["from"], header.get("kind")) == (broker, "todo") and not _is_second_hand(header)
 
 
 def covers(queue: Queue) -> Callable[[Mapping[str, Any]], bool]:
@@ -53,7 +57,7 @@ def explain(queue: Queue) -> Callable[[amq.Message], str]:
             return {view["effect"]["client_request_id"]: view for view in source.listing() if "effect" in view}
 
     def in_words(mail: amq.Message) -> str:
-        if broker not in (mail.sender, *mail.to) or mail.header.get("from_project"):
+        if broker not in (mail.sender, *mail.to) or _is_second_hand(mail.header):
             return ""
         try:
             if _is_a_call_to_review(mail.header, broker):
