@@ -85,12 +85,16 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
         if notice := not hook.is_in_a_job and waiter.await_mail(hook):
             output.tell(notice)
         return 2 if notice else 0
-    if answer := hook.respond(layers.brief, layers.before_edit):
-        output.write_json(answer, indent=False)
-    if facts := hook.about_the_conversation():
-        layers.call("conversation", hook.inbox.root, hook.inbox.me, facts)
-    if audit and hook.name in hooks.AFTER_TOOL:
-        layers.after_tool(hook.inbox, event)
+    try:
+        if hook.name not in hooks.SESSION_END and (answer := hook.respond(layers.brief, layers.before_edit)):
+            output.write_json(answer, indent=False)
+        if facts := hook.about_the_conversation():
+            layers.call("conversation", hook.inbox.root, hook.inbox.me, facts)
+    finally:  # Trouble with the mail must not keep a call out of the audit chain.
+        if audit and hook.name in hooks.AFTER_TOOL:
+            layers.after_tool(hook.inbox, event)
+        elif hook.is_between_turns():
+            layers.between_turns(hook.inbox)
     return 0
 
 

@@ -56,7 +56,7 @@ def archive(
     def agree(counts: dict[str, int]) -> bool:
         if dry_run or not (yes or inputs.confirm(f"Archive {_these(counts)}?")):
             return False
-        layers.call("before_archive", root, root.ctx.track)
+        layers.before_removal(root)
         return True
 
     done = upkeep.archive(root, older_than, agree)

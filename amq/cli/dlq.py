@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from amq import layers
 from amq.cli import framing
 from amq.cli.tidy import remove_with_consent
 from amq.errors import UsageError
@@ -128,5 +129,8 @@ def purge(
     Example:
         amq dlq purge --me bob --older-than 30d --yes
     """
-    removal = dead_letters.purge(call.inbox(session, ignore_session_pin), older_than)
-    remove_with_consent(call, removal, "dead letter", dry_run=dry_run, yes=yes)
+    inbox = call.inbox(session, ignore_session_pin)
+    removal = dead_letters.purge(inbox, older_than)
+    remove_with_consent(
+        call, removal, "dead letter", lambda: layers.before_removal(inbox.root), dry_run=dry_run, yes=yes
+    )

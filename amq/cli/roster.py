@@ -21,7 +21,7 @@ def _remove(call: Call, root: Root, handle: str, *, yes: bool) -> None:
         if not (yes or inputs.confirm(f"Remove {what}, and archive {text.count(read, 'read message')}?")):
             raise AmqError("nothing was removed; answer y, or add --yes", "declined")
 
-    files = removing.remove(root, handle, agree, lambda: layers.call("before_archive", root, root.ctx.track))
+    files = removing.remove(root, handle, agree, lambda: layers.before_removal(root))
     result = {"schema_version": 1, "removed": handle or root.session, "archives": files}
     call.emit(result, f"Removed {what}.", *(f"Its mail is in {file}" for file in files))
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from amq import text
-from amq.errors import UsageError
+from amq import layers, text
+from amq.errors import AmqError, UsageError
 from amq.ops import upkeep
-from amq.toolkit import inputs
+from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Period
 
 
-def remove_with_consent(call: Call, removal: upkeep.Removal, noun: str, *, dry_run: bool, yes: bool) -> None:
+def remove_with_consent(
+    call: Call, removal: upkeep.Removal, noun: str, first: Callable[[], None], *, dry_run: bool, yes: bool
+) -> None:
+    """`first` runs once the person has agreed, and may refuse."""
     paths = removal.paths
     these = text.count(len(paths), noun)
     if not paths:
@@ -22,6 +27,7 @@ def remove_with_consent(call: Call, removal: upkeep.Removal, noun: str, *, dry_r
     elif dry_run:
         call.emit({"candidates": paths, "count": len(paths)}, f"Would remove {these}:", *paths)
     elif yes or inputs.confirm(f"Delete {these}?"):
+        first()
         removed = removal.carry_out()
         call.emit({"removed": removed}, f"Removed {text.count(removed, noun)}.")
     else:
@@ -54,5 +60,13 @@ def cleanup(
         raise UsageError("say what to remove, such as --tmp-older-than 36h")
     if launch_journal and (by_age or not call.given_root):
         raise UsageError("--launch-journal needs an explicit --root, and no other selector")
-    removal = upkeep.cleanup(call.root(), tmp_older_than, wake_quarantine_older_than, launch_journal)
-    remove_with_consent(call, removal, "file", dry_run=dry_run, yes=yes)
+    root = call.root()
+
+    def tell_the_layers() -> None:
+        try:
+            layers.before_removal(root)
+        except AmqError as error:  # These files are no mail, and may be what fills the disk.
+            output.warn(str(error))
+
+    removal = upkeep.cleanup(root, tmp_older_than, wake_quarantine_older_than, launch_journal)
+    remove_with_consent(call, removal, "file", tell_the_layers, dry_run=dry_run, yes=yes)

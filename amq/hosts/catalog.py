@@ -49,7 +49,7 @@ class Host:
     brief_waits_after: tuple[str, ...] = ()  # The kinds of start at which the brief must wait for the first prompt.
     edit_event = ""  # Comes before a tool, and is wanted only for the editors.
     editors: tuple[str, ...] = ()
-    failure_event = ""  # Comes after a tool that failed, and is wanted only for the audit chain.
+    audit_events: tuple[str, ...] = ()  # Wanted only for the audit chain: a tool that failed, and the session's end.
     hook_options: Mapping[str, object] = {"type": "command", "timeout": 10}
     flat_hooks = False  # Handlers lie directly under the event, and the file has a version.
     plugins: Mapping[str, str] = {}  # For a host that has code in place of hooks: each file, and its template.
@@ -79,7 +79,7 @@ class Host:
     @property
     def events(self) -> list[str]:
         """Whatever `amq hook` answers or records."""
-        return [*self.moments, *filter(None, (self.edit_event, self.failure_event))]
+        return [*self.moments, *filter(None, [self.edit_event]), *self.audit_events]
 
     @property
     def edit_matcher(self) -> str:
@@ -123,7 +123,7 @@ class Claude(Host):
     moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
     edit_event = "PreToolUse"
     editors = ("Edit", "MultiEdit", "Write", "NotebookEdit")
-    failure_event = "PostToolUseFailure"
+    audit_events = ("PostToolUseFailure", "SessionEnd")
     sandbox_key = ("sandbox", "filesystem", "allowWrite")
     skills = ".claude/skills"
     more_files = (".claude/settings.json",)
@@ -181,6 +181,7 @@ class Gemini(Host):
     brief_waits_after = ("startup", "resume", "clear")
     edit_event = "BeforeTool"
     editors = ("write_file", "replace")
+    audit_events = ("SessionEnd",)
     hook_options = {"type": "command", "timeout": 10_000}  # Milliseconds.
     sandbox_key = ("tools", "sandboxAllowedPaths")
     sandbox_replaces_users = True
@@ -201,7 +202,7 @@ class Cursor(Host):
     server_options = {"type": "stdio"}
     hook_file = ".cursor/hooks.json"
     moments = {"sessionStart": "start", "postToolUse": "working", "stop": "end"}
-    failure_event = "postToolUseFailure"
+    audit_events = ("postToolUseFailure", "sessionEnd")
     hook_options = {"timeout": 10}
     flat_hooks = True
     runs_hooks_of = "claude"
@@ -240,7 +241,7 @@ class Qwen(Host):
     server_file = hook_file = ".qwen/settings.json"
     server_options = {"alwaysLoadTools": True}
     moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
-    failure_event = "PostToolUseFailure"
+    audit_events = ("PostToolUseFailure", "SessionEnd")
     skills = ".qwen/skills"
     users_file = ("QWEN_HOME", "~/.qwen", "settings.json")
     off_switches = {("disableAllHooks",): True, ("mcp", "excluded"): ["amq"]}
@@ -256,6 +257,7 @@ class Copilot(Host):
     server_file = ".github/mcp.json"
     server_options = {"type": "local", "tools": ["*"]}
     hook_file = ".github/hooks/amq.json"
+    audit_events = ("PostToolUseFailure", "SessionEnd")
     flat_hooks = True
     runs_hooks_of = "claude"
     off_switches = {("disableAllHooks",): True}

@@ -114,7 +114,7 @@ def set_hooks(
     if host.flat_hooks and "version" not in settings.get((), {}):
         settings.put(("version",), 1)
     for event in host.events:
-        if audit or event != host.failure_event:
+        if audit or event not in host.audit_events:
             _set_hook(settings, host, event, program, update, audit)
         else:
             _remove_hook(settings, host, event)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from amq.hosts.catalog import Host
 
 AFTER_TOOL = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolUse", "postToolUseFailure")
+SESSION_END = ("SessionEnd", "sessionEnd")
 
 
 def is_from_another_host(host: Host, event: Json, me: str | None) -> bool:
@@ -95,6 +96,10 @@ class Hook:
             elif words := turns.end(self):
                 return self.host.go_on(words)
         return self.host.tell(self.name, "\n".join(said)) if said else None
+
+    def is_between_turns(self) -> bool:
+        """A turn that the person interrupts may have no event at its end, so what follows it counts too."""
+        return self.name in SESSION_END or self.host.moments.get(self.name) in ("start", "prompt", "end", "cut")
 
     def about_the_conversation(self) -> Json | None:
         """Its `id`, if this is its start or that of a turn, or a turn's end. `is_empty` until it has had a prompt."""

@@ -6,6 +6,7 @@ const HOOK = []
 export const Amq = async ({ directory }) => {
   const subagents = new Set()
   const briefed = new Set()
+  const failed = new Set()
 
   const fire = (name, session, fields = {}) =>
     new Promise((resolve) => {
@@ -23,6 +24,12 @@ export const Amq = async ({ directory }) => {
       if (type === "session.created" && properties.info.parentID) subagents.add(properties.info.id)
       if (type === "session.compacted") briefed.delete(properties.sessionID)
       if (type === "permission.asked") await fire("PermissionRequest", properties.sessionID, { tool_name: properties.permission })
+      // OpenCode does not call "tool.execute.after" for a tool that failed, and may update its part more than once.
+      const { part } = properties ?? {}
+      if (part?.type === "tool" && part.state.status === "error" && HOOK.includes("--audit") && !failed.has(part.id)) {
+        failed.add(part.id)
+        await fire("PostToolUseFailure", part.sessionID, { tool_name: part.tool, tool_input: part.state.input })
+      }
       // A plugin cannot keep a turn going, so amq-wake.js begins another.
       if (type === "session.idle") await fire("Stop", properties.sessionID, { stop_hook_active: true })
     },
@@ -36,6 +43,7 @@ export const Amq = async ({ directory }) => {
     },
     "tool.execute.after": async ({ tool, sessionID, args }, result) => {
       const fields = { tool_name: tool, tool_input: args, tool_response: result?.output ?? result?.content }
+      if (tool === "bash") fields.exit_code = result?.metadata?.exit
       const text = await fire("PostToolUse", sessionID, fields)
       if (text && Array.isArray(result?.content)) result.content.push({ type: "text", text })
       else if (text && result) result.output += `\n\n${text}`

@@ -17,8 +17,9 @@ Nothing that is declared is imported until it is needed. The kinds of offer are:
     explain, covers           its own mail in words; whether a need stands for a notice already
     needs_you, advice         what waits for a person, from the layer's files or from the state of the tree
     audit_events              events for `audit seal` to sign
-    start_recording, after_tool, before_archive
-                              steps of the audit chain, in `install --audit`, `hook --audit` and `archive`
+    start_recording, after_tool, between_turns
+                              steps of the audit chain, in `install --audit` and in hooks
+    before_removal            runs before mail is archived or deleted, and may refuse
 """
 
 from __future__ import annotations
@@ -117,6 +118,15 @@ def before_edit(inbox: Inbox, paths: Sequence[str]) -> dict[str, str]:
     notes = (note for notes in call("before_edit", inbox.root, inbox.me, paths) for note in notes.items())
     # A key must come back from the hook's memory as it went in, which a lone surrogate would not.
     return {text.one_line(key): text.one_line(line) for key, line in notes}
+
+
+def before_removal(root: Root) -> None:
+    call("before_removal", root, root.ctx.track, root.ctx.warn)
+
+
+def between_turns(inbox: Inbox) -> None:
+    for step in offered("between_turns", inbox.root.base):
+        step(inbox.root.base)
 
 
 def after_tool(inbox: Inbox, event: Json) -> None:

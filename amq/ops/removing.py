@@ -15,6 +15,7 @@ def remove(root: Root, handle: str, agree: Callable[[int], None], before_archive
     departure.check()
     agree(departure.count_read())
     departure.check()  # The answer may have taken a while.
+    before_archive()  # It may refuse, and then no request must have been closed.
     departure.close_requests()
-    before_archive()
+    before_archive()  # For the mail that closed them.
     return departure.carry_out()

@@ -367,6 +367,7 @@ def test_audit_records_tool_calls_as_digests_until_it_is_left_out(bare):
     assert bare.snapshot() == {}
     bare.json("install claude --audit --yes")
     assert list(audited()) == ["PostToolUse", "PostToolUseFailure"]
+    assert "SessionEnd" in read(bare, CLAUDE)["hooks"]
     for name, command in audited().items():
         event = {"hook_event_name": name, "session_id": "s1", "tool_name": "Bash", "tool_input": {"command": "SECRET"}}
         write(bare, "event", json.dumps(event))
@@ -376,7 +377,7 @@ def test_audit_records_tool_calls_as_digests_until_it_is_left_out(bare):
     assert not any(b"SECRET" in (data or b"") for path, data in bare.snapshot().items() if ".agent-mail" in path)
     assert {check["name"]: check["status"] for check in bare.json("doctor")["checks"]}["claude install"] == "ok"
     install(bare, "claude")
-    assert audited() == {} and "PostToolUseFailure" not in read(bare, CLAUDE)["hooks"]
+    assert audited() == {} and not {"PostToolUseFailure", "SessionEnd"} & read(bare, CLAUDE)["hooks"].keys()
     install(bare, "claude", audit=True)
     bare.json("install claude --remove --yes")
     assert not (bare.path / CLAUDE).exists() and bare.run("audit list --session-id s1").out == listed

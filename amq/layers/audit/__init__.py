@@ -28,13 +28,16 @@ FLAGS = {
     "session_id": "The host's session. Default: AMQ_AUDIT_SESSION_ID, the host's own, or a new one.",
     "chain": "An old chain, as `amq audit chains` shows it.",
     "store": "A signer's directory, instead of this queue's chain.",
+    "as_is": "Take the chain as it is: add nothing to it first, and go on although it may be broken.",
 }
 IN_USE = "audit/config.json"
 WATCHED = ["audit/chains/*/*.jsonl"]
 OFFERS = {
     "after_tool": "tool_calls.record",
     "start_recording": "offers.start_recording",
-    "before_archive": "offers.before_archive",
+    "between_turns": "tool_calls.sign_waiting",
+    "before_removal": "offers.before_removal",
+    "check": "offers.check",
     "sections": "pages.SECTIONS",
 }
 

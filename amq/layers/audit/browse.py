@@ -1,4 +1,4 @@
-"""Look at chains and copy them out. Nothing here verifies."""
+"""Look at chains and copy them out. The caller sees to it that they are sound."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import amq
 from amq import layer
-from amq.layers.audit import index, receipts, sdk, seal, verify
+from amq.layers.audit import index, pending, receipts, sdk, seal, soundness, verify
 from amq.layers.audit.frames import Json
 from amq.layers.audit.store import Store, available
 
@@ -38,7 +38,8 @@ def show(directory: str, sequence: int) -> Json:
     return _receipt(line).data
 
 
-def summary(directory: str) -> Json:
+def last_receipt(directory: str) -> Json:
+    """Where a chain ends. Nothing is verified."""
     with available(), index.opened(directory) as lines:
         about: Json = {"chain_id": os.path.basename(directory), "sequence": lines.length}
         try:
@@ -49,13 +50,32 @@ def summary(directory: str) -> Json:
     return about | {"hash": last.hash, "last_receipt_at": last.data["issuanceDate"], "state": state}
 
 
-def status(queue: layer.Queue) -> Json:
+def summary(directory: str) -> Json:
+    """Where a chain ends, and whether it is sound."""
+    try:
+        fault = soundness.Check(directory).fault
+    except amq.UsageError as error:  # Its first key is damaged.
+        fault = soundness.Break(error.code)
+    if fault:
+        return last_receipt(directory) | {"state": "corrupt", "reason": fault.reason, "broken_at": fault.line}
+    return last_receipt(directory) | {"reason": None, "broken_at": None}
+
+
+def break_in(summary: Json) -> soundness.Break:
+    return soundness.Break(summary["reason"], summary["broken_at"])
+
+
+def status(queue: layer.Queue, *, verified: bool = True) -> Json:
     store = Store.of(queue)
-    last = summary(directory := store.chain())
+    directory = store.chain()
+    last = summary(directory) if verified else last_receipt(directory)
     head = {key: last.pop(key) for key in ("chain_id", "sequence", "hash")}
     with available():
-        unsealed = seal.count_unsealed(queue, directory, head)
-    return {"mode": store.required_config()["mode"], "head": head, **last, "unsealed": unsealed}
+        unsealed, warnings = seal.count_unsealed(queue, directory, head)
+    if loss := pending.loss(store):
+        warnings.append(loss)
+    counts = {"unsealed": unsealed, "lost_tool_calls": pending.count_lost(store)}
+    return {"mode": store.required_config()["mode"], "head": head, **last, **counts, "warnings": warnings}
 
 
 def _to_sqlite(lines: Iterable[bytes], path: str) -> int:

@@ -10,21 +10,10 @@ from contextlib import contextmanager
 
 import amq
 from amq import layer
-from amq.layers.audit import events, frames, index, keys, receipts
+from amq.layers.audit import events, frames, index, keys, receipts, soundness, verify
 from amq.layers.audit.events import Event
 from amq.layers.audit.frames import Json
 from amq.layers.audit.store import Store
-
-CHECKPOINT = "amq.audit.checkpoint.v1"
-
-
-def genesis_key(directory: str) -> keys.Public:
-    return keys.Public.from_pem(layer.read_file(path := f"{directory}/genesis.pub.pem", 4096) or b"", path)
-
-
-def stored_checkpoints(directory: str) -> list[str]:
-    names = os.listdir(top) if os.path.isdir(top := f"{directory}/checkpoints") else []
-    return [f"{top}/{name}" for name in sorted(names) if name.endswith(".json") and name[:-5].isdecimal()]
 
 
 def _key_dir(store: Store, config: Json) -> str:
@@ -48,25 +37,14 @@ def start(store: Store, config: Json, session_id: str) -> Json:
 
 
 class Writer:
-    """The end of the current chain, checked."""
+    """The end of the current chain, which `check` has found to be sound."""
 
-    def __init__(self, store: Store, config: Json, directory: str, lines: index.Index) -> None:
-        self._store, self._config, self._directory, self._lines = store, config, directory, lines
-        self._first = genesis_key(directory)
-        try:
-            self.last = receipts.Receipt(lines.line(lines.length))
-            rotated = lines.key_before(lines.length)
-            key = keys.Public(keys.from_multibase(rotated)) if rotated else self._first
-            if not self.last.is_signed_by(key):
-                raise ValueError("its last receipt has a bad signature")
-            if (self.last.link["chain_id"], self.last.link["sequence"]) != (config["chain_id"], lines.length):
-                raise ValueError("lines have been added or removed")
-            if any(int(os.path.basename(path)[:-5]) > lines.length for path in stored_checkpoints(directory)):
-                raise ValueError("it is shorter than its last checkpoint")
-            self.key = self.last.key_after(key)
-        except ValueError as error:
-            step = "see `amq audit verify`, keep the file, and go on with `amq audit init --new-chain`"
-            raise amq.AmqError(f"the audit chain is corrupt ({error}); {step}", "chain_corrupt") from None
+    def __init__(self, store: Store, config: Json, directory: str, lines: index.Index, check: soundness.Check) -> None:
+        self._store, self._config, self._directory, self._lines, self._check = store, config, directory, lines, check
+        self._first = keys.genesis(directory)
+        self.last, self.key = check.end()
+        if (self.last.link["chain_id"], self.last.link["sequence"]) != (config["chain_id"], lines.length):
+            raise soundness.Break("it is another chain, or has just changed").error()
 
     def head(self) -> Json:
         link = self.last.link
@@ -97,9 +75,12 @@ class Writer:
             }
             lines.append(receipts.make(event, link | (ending or {}), self._first.did, self._config["principal"], key))
             self.last = receipts.Receipt(lines[-1])
+        if not self._check.is_current():
+            raise amq.AmqError("something other than amq has just changed the audit chain; try again", "chain_corrupt")
         if torn := self._lines.torn_tail():
             layer.write_file(f"{self._directory}/torn/{time.time_ns()}", torn)
         layer.append_file(f"{self._directory}/receipts.jsonl", b"".join(lines), keep=self._lines.end if torn else None)
+        self._check.add_own(lines, self.last)
         return new
 
     def rotate(self, session_id: str) -> Json:
@@ -130,7 +111,7 @@ class Writer:
     def checkpoint(self) -> Json:
         head, key = self.head(), self._private()
         layer.append_file(f"{self._directory}/receipts.jsonl", b"")  # Vouch only for what is synced.
-        witness = {"schema": CHECKPOINT, "chain_id": head["chain_id"], "sequence": head["sequence"]}
+        witness = {"schema": verify.CHECKPOINT, "chain_id": head["chain_id"], "sequence": head["sequence"]}
         witness |= {"head_hash": head["hash"], "created": frames.stamp(), "key_fingerprint": self.key.fingerprint}
         witness["signature"] = keys.multibase(key.sign(events.canonical(witness)))
         path = f"{self._directory}/checkpoints/{head['sequence']:012}.json"
@@ -144,7 +125,7 @@ def unsealed(lines: index.Index, wanted: Sequence[Event]) -> list[Event]:
     for event in wanted:
         if event.identity:
             known = lines.sealed(event.action["idempotency_key"])
-            if known and event.ours.get("message_sha256", known) != known:
+            if known and event.content_digest not in ("", known):
                 event = events.as_changed(event, known)
                 known = lines.sealed(event.action["idempotency_key"])
             if known is not None or event.if_changed or event.action["idempotency_key"] in keys_here:
@@ -155,13 +136,17 @@ def unsealed(lines: index.Index, wanted: Sequence[Event]) -> list[Event]:
 
 
 @contextmanager
-def writer(store: Store) -> Iterator[Writer]:
+def writer(store: Store, *, to_append: bool = False) -> Iterator[Writer]:
+    """One who only appends is spared reading a long chain again. One who vouches for it is not."""
     config = store.required_config()
     if config["mode"] == "socket":
         step = "its user stops it and runs this with --store DIR"
         raise amq.AmqError(f"only the signer has the key; {step}", "signer_refused")
-    with index.opened(directory := store.chain()) as lines:
-        yield Writer(store, config, directory, lines)
+    check = soundness.Check(directory := store.chain(), to_append=to_append)
+    if check.fault:
+        raise check.fault.error()
+    with index.opened(directory) as lines:
+        yield Writer(store, config, directory, lines, check)
 
 
 def handle(store: Store, frame: Json, peer: Json | None = None, timeout: float = 10) -> Json:
@@ -175,7 +160,7 @@ def handle(store: Store, frame: Json, peer: Json | None = None, timeout: float =
     wanted = events.from_frame(frame) if op == "append" else []
     for event in wanted if peer else ():
         event.action["peer_credential"] = peer
-    with store.locked(timeout), writer(store) as chain:
+    with store.locked(timeout), writer(store, to_append=op != "checkpoint") as chain:
         if op == "checkpoint":
             return chain.checkpoint()
         new = chain.append(wanted)

@@ -29,16 +29,6 @@ def store_of(call: Call, given: str | None) -> Store:
     return Store(call.path(given)) if given else Store.of(call.queue())
 
 
-def sign_pending(call: Call) -> None:
-    """Before the queue's chain is looked at. One who may only read it is told what it lacks."""
-    from amq.layers.audit import pending
-
-    try:
-        pending.sign(store_of(call, None))
-    except AmqError as error:
-        output.warn(f"tool calls wait to be signed: {error}")
-
-
 def show(call: Call, result: Json, *lines: str) -> None:
     for warning in result.get("warnings", ()):
         call.hint(f"amq: warning: {warning}")
@@ -51,6 +41,22 @@ def _emitter(call: Call, session_id: str | None) -> Emitter:
     emitter = Emitter(call.queue(), call.me_if_known(), session_id=session_id)
     emitter._channel = "cli"
     return emitter
+
+
+def seal_first(call: Call, refusal: str, way_on: str = "") -> None:
+    from amq.layers.audit import seal
+
+    store_of(call, None).required_config()
+    seal.seal_first(_emitter(call, None), call.ctx.track, output.warn, refusal, way_on)
+
+
+def _seal_the_old_chain(call: Call) -> None:
+    """A new chain is the way on from a broken one, so a failure does not stop it. The new one gets what is left."""
+    try:
+        if store_of(call, None).config():
+            seal_first(call, "the old chain may lack events")
+    except AmqError as error:
+        output.warn(str(error))
 
 
 @command(ours=True)
@@ -86,6 +92,8 @@ def init(
             done = lifetime.begin(theirs, wanted | {"mode": "signer"}, emitter.session_id(), anew=True)
     else:
         wanted = {"mode": "socket", "socket": call.path(socket), "store": call.path(store)} if socket else wanted
+        if new_chain:
+            _seal_the_old_chain(call)
         done = lifetime.init(call.queue(), wanted, emitter.session_id(), anew=new_chain)
     # With --socket, the chain is the signer's: only the switch to it is new.
     verb = "Already auditing in" if not done["created"] else "Now auditing in" if socket else "Started"
@@ -150,11 +158,13 @@ def record(
 
 
 @command(ours=True)
-def seal(call: Call, *, recheck: bool = False, session_id: str | None = None) -> None:
+def seal(call: Call, *, recheck: bool = False, session_id: str | None = None) -> int:
     """Append a receipt for each message, delivery, dead letter, decision, effect and tool call that the chain lacks.
 
+    It also records edits to sealed mail and decisions. It exits 1 if a file cannot be read, or a tool call was lost.
+
     Flags:
-        recheck: Also look for edits to sealed mail that is more than two days old.
+        recheck: Read all mail again, and not only the files that the file system says have changed.
 
     Example:
         amq audit seal
@@ -162,7 +172,9 @@ def seal(call: Call, *, recheck: bool = False, session_id: str | None = None) ->
     from amq.layers.audit import seal
 
     done = seal.seal(_emitter(call, session_id), call.ctx.track, recheck=recheck)
-    show(call, done, f"Sealed {text.count(done['sealed'], 'event')}; the chain has {done['head']['sequence']:,}")
+    line = f"Sealed {text.count(done.by_type.total(), 'event')}; the chain has {done.head['sequence']:,}"
+    show(call, done.row(), line)
+    return 0 if done.is_whole else 1
 
 
 def _stop_on_term() -> None:
@@ -188,7 +200,7 @@ def follow(call: Call, *, interval: Period = 2.0, session_id: str | None = None)
     try:
         while True:
             try:
-                done = seal.seal(emitter)
+                done = seal.seal(emitter).row()
             except AmqError as error:
                 if error.code not in ("signer_unavailable", "lock_timeout"):
                     raise
@@ -220,13 +232,15 @@ def rotate(call: Call, *, store: Name | None = None) -> None:
 
 @command(ours=True)
 def close(call: Call, *, store: Name | None = None) -> None:
-    """End the chain for good, so that a verifier can tell that nothing is missing from its end.
+    """Seal, and end the chain for good, so that a verifier can tell that nothing is missing from its end.
 
     Example:
         amq audit close
     """
     from amq.layers.audit import emitter, lifetime
 
+    if not store:
+        seal_first(call, "the chain stays open")
     with lifetime.own_chain(store_of(call, store)) as chain:
         done = chain.close(emitter.session_id())
     show(call, done, f"Closed {done['chain_id']} at {done['sequence']}")
@@ -234,7 +248,7 @@ def close(call: Call, *, store: Name | None = None) -> None:
 
 @command(ours=True)
 def checkpoint(call: Call, *, out: Name | None = None) -> None:
-    """Sign the chain's length and head. Kept where agents cannot reach, it shows if the end is ever cut off.
+    """Seal, and sign the chain's length and head. Kept out of the agents' reach, it shows if the end is cut off.
 
     Flags:
         out: Write it to this file.
@@ -244,7 +258,7 @@ def checkpoint(call: Call, *, out: Name | None = None) -> None:
     """
     if out and not os.path.isdir(folder := os.path.dirname(call.path(out))):
         raise UsageError(f"the folder {folder} does not exist; create it, or choose another --out")
-    sign_pending(call)
+    seal_first(call, "no checkpoint was made")
     witness = _emitter(call, None)._send({"op": "checkpoint"})
     witness.pop("schema_version", None)
     if out:

@@ -33,7 +33,7 @@ def session_id(given: str | None = None) -> str:
 _session_id = session_id
 
 
-def _ask_signer(path: str, frame: Json, timeout: float) -> Json:
+def ask_signer(path: str, frame: Json, timeout: float) -> Json:
     data = frames.encode(frame)
     try:
         with socket.socket(socket.AF_UNIX) as connection:
@@ -69,7 +69,7 @@ class Emitter:
         frame = {"v": 1, "ts_emit": frames.stamp(), "session_id": self.session_id, "channel": self._channel} | fields
         config = self._store.required_config()  # Each time: `init` switches every emitter at once.
         if config["mode"] == "socket":
-            return _ask_signer(config["socket"], frame, 2 if self._block else 0.05)
+            return ask_signer(config["socket"], frame, 2 if self._block else 0.05)
         from amq.layers.audit import chain
 
         return chain.handle(self._store, frame, timeout=10 if self._block else 0)

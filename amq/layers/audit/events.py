@@ -12,6 +12,7 @@ from amq.layers.audit.frames import Json, invalid
 RISKS = ("low", "medium", "high", "critical")
 STATUSES = ("success", "failure", "pending")
 OWN = "local.amq."
+DROPPED = "agent_receipts.events_dropped"
 SEALED = {  # In the order that events of one instant take, with their risk.
     "message.sent": "low",
     "message.delivered": "low",
@@ -21,6 +22,7 @@ SEALED = {  # In the order that events of one instant take, with their risk.
     "message.forwarded": "low",
     "message.changed": "high",
     "decision.recorded": "low",
+    "decision.changed": "high",
     "effect.result": "medium",
 }
 _ENVELOPE = {"v", "ts_emit", "session_id", "channel", "agent_id", "queue_session", "drop_count", "op", "events"}
@@ -87,6 +89,11 @@ class Event:
         self.subject: Json = {}
         self.identity: list[str] = []  # Of an observed event: what it is sealed once by.
         self.if_changed = False
+
+    @property
+    def content_digest(self) -> str:
+        """Of the message or decision that was observed, or ""."""
+        return str(self.ours.get("message_sha256") or self.ours.get("decision_sha256") or "")
 
 
 def own(name: str, risk: str, chain_id: str, session_id: str) -> Event:
@@ -157,12 +164,13 @@ def _observed(seen: Any, session_id: str) -> Event:
 
 
 def as_changed(event: Event, old_digest: str) -> Event:
-    """For a message that was sealed with other bytes."""
-    new_digest, resource = event.ours["message_sha256"], event.action["target"]["resource"]
-    changed = Event(f"{OWN}message.changed", "high", frames.stamp(), resource, event.session_id, "seal")
+    """For a message or a decision that was sealed with other content."""
+    new_digest, resource = event.content_digest, event.action["target"]["resource"]
+    kind, id_key = ("message", "msg_id") if "message_sha256" in event.ours else ("decision", "decision_id")
+    changed = Event(f"{OWN}{kind}.changed", "high", frames.stamp(), resource, event.session_id, "seal")
     changed.identity, changed.agent_id = ["changed", *event.identity[1:], new_digest], event.agent_id
     changed.action["idempotency_key"] = digest_of(changed.identity)
-    changed.ours |= _set(queue_session=event.identity[1], msg_id=event.identity[3])
+    changed.ours |= _set(queue_session=event.identity[1]) | {id_key: event.identity[3]}
     changed.ours |= {"old_sha256": old_digest, "new_sha256": new_digest}
     return changed
 
@@ -182,7 +190,7 @@ def from_frame(frame: Json) -> list[Event]:
     else:
         raise invalid("a seal frame needs a list of events")
     if dropped:
-        gap = Event("agent_receipts.events_dropped", "low", _time(frame, "ts_emit"), "", session_id, "audit")
+        gap = Event(DROPPED, "low", _time(frame, "ts_emit"), "", session_id, "audit")
         gap.action["emitter_metadata"] = {"drop_count": dropped}
         found.insert(0, gap)
     return found

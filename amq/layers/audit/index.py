@@ -12,6 +12,7 @@ from typing import Any
 
 from amq.layers.audit.frames import Json
 
+_VERSION = 1  # An index without it lacks the digests of decisions.
 _TABLES = (
     "TABLE IF NOT EXISTS lines (number INTEGER PRIMARY KEY, start, size, crc,"
     " session_id, queue_session, agent, type, time, seal_key, message_sha256, new_key)",
@@ -41,7 +42,7 @@ def _columns(line: bytes) -> tuple[str | None, ...]:
         dig(data, "credentialSubject.action.type"),
         dig(data, "issuanceDate"),
         dig(data, "credentialSubject.action.idempotency_key") if sealed else None,
-        dig(data, "issuer.runtime.amq.message_sha256"),
+        dig(data, "issuer.runtime.amq.message_sha256") or dig(data, "issuer.runtime.amq.decision_sha256"),
         dig(data, "credentialSubject.keyRotation.new_public_key"),
     )
 
@@ -54,6 +55,9 @@ class Index:
         db.execute("BEGIN IMMEDIATE")
         for table in _TABLES:
             db.execute(f"CREATE {table}")
+        if db.execute("PRAGMA user_version").fetchone()[0] != _VERSION:
+            db.execute("DELETE FROM lines")
+            db.execute(f"PRAGMA user_version = {_VERSION}")
         last = db.execute("SELECT number, start, size, crc FROM lines ORDER BY number DESC LIMIT 1").fetchone()
         if last and zlib.crc32(os.pread(chain, last[2], last[1])) != last[3]:
             db.execute("DELETE FROM lines")
@@ -93,7 +97,7 @@ class Index:
         return next((key for (key,) in self._db.execute(query, (number,))), None)
 
     def sealed(self, key: str) -> str | None:
-        """None if the event is not in the chain; else its message's digest, or ""."""
+        """None if the event is not in the chain; else the digest of its message or decision, or ""."""
         rows = self._db.execute("SELECT message_sha256 FROM lines WHERE seal_key = ? LIMIT 1", (key,))
         return next((digest or "" for (digest,) in rows), None)
 

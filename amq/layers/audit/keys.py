@@ -54,6 +54,11 @@ class Public:
         return True
 
 
+def genesis(directory: str) -> Public:
+    """A chain's first key, as it is stored beside it."""
+    return Public.from_pem(layer.read_file(path := f"{directory}/genesis.pub.pem", 4096) or b"", path)
+
+
 def path_of(directory: str, public: Public) -> str:
     return f"{directory}/{public.fingerprint.removeprefix('sha256:')}.pem"
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import amq
 from amq import layer
-from amq.layers.audit import chain, events, pending
+from amq.layers.audit import chain, events, keys, pending, soundness
 from amq.layers.audit.frames import Json
 from amq.layers.audit.store import NAME, Store
 
@@ -69,7 +69,10 @@ def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) ->
     result = {"created": created, "mode": store.required_config()["mode"], "chain_id": "", "key_fingerprint": ""}
     try:
         directory = store.chain()
-        result |= {"chain_id": os.path.basename(directory), "key_fingerprint": chain.genesis_key(directory).fingerprint}
+        result |= {"chain_id": os.path.basename(directory), "key_fingerprint": keys.genesis(directory).fingerprint}
+        # For a signer this is also the first, slow check, which no caller should have to wait for.
+        if fault := soundness.Check(directory).fault:
+            warnings.append(str(fault.error()))
     except amq.AmqError as error:
         if result["mode"] != "socket":
             raise

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import amq
 from amq import layer, layers
@@ -25,7 +27,7 @@ _KINDS = {
     "dlq": "dlq",
 }
 _MAX_FILE = 11 << 20
-_OLD = timedelta(days=2)
+_NO_FILE = (errno.ELOOP, errno.EISDIR, errno.ENXIO)  # What has a message's name is something else.
 MARK = 8
 
 
@@ -80,6 +82,19 @@ def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json 
     return _event(f"message.{kind}", session, handle, id, header["created"], facts, thread=_short(header["thread"]))
 
 
+def _buried(session: str, handle: str, data: bytes) -> Json | None:
+    """The delivery of the message in a dead letter, which may have died before any pass saw it in the inbox."""
+    name = layer.header_of(data, envelope=True).get("original_file")
+    _, rule, message = data.partition(b"\n---\n")
+    return _read("delivered", session, handle, name, message) if rule and name and isinstance(name, str) else None
+
+
+def _state(info: os.stat_result) -> bytes:
+    """No edit can keep a file's ctime, except within one tick of the clock. A file so new matches no later state."""
+    tick = 50_000_000 if info.st_ctime_ns % 10**9 else 2 * 10**9
+    return _mark(info.st_ctime_ns, info.st_size) if time.time_ns() - info.st_ctime_ns > tick else os.urandom(MARK)
+
+
 def _mark(*facts: object) -> bytes:
     return hashlib.blake2b(repr(facts).encode(), digest_size=MARK).digest()
 
@@ -87,46 +102,55 @@ def _mark(*facts: object) -> bytes:
 class Scan:
     """For each file that an earlier pass dealt with, `seen` has a mark of its name, and one of its state.
 
-    Only what is new or has changed is read. Old mail is taken to be unchanged, unless `recheck` is set.
+    Only what is new or has changed is read. `warnings` name what was left out; `unread` has those of them that a later
+    pass can seal, once the cause is mended.
     """
 
-    def __init__(self, queue: layer.Queue, seen: dict[bytes, bytes], *, recheck: bool = False) -> None:
+    def __init__(self, queue: layer.Queue, seen: dict[bytes, bytes]) -> None:
         self._base, self._seen = queue.sibling(""), seen
-        self._old = "" if recheck else (datetime.now(UTC) - _OLD).date().isoformat()
         self.marks: dict[bytes, bytes] = {}
         self.warnings: list[str] = []
+        self.unread: list[str] = []
+
+    def _leave_out(self, problem: str, *, is_unread: bool) -> None:
+        self.warnings.append(problem)
+        if is_unread:
+            self.unread.append(problem)
+
+    def _failed(self, error: amq.AmqError) -> None:
+        self._leave_out(str(error), is_unread=error.code in ("io_error", "store_unavailable"))
 
     def _is_new(self, mark: bytes, state: bytes = bytes(MARK)) -> bool:
         self.marks[mark] = state
         return self._seen.get(mark) != state
 
-    def _has_changed(self, mark: bytes, kind: str, name: str, path: str) -> bool:
-        if kind in ("drained", "dlq"):
+    def _has_changed(self, mark: bytes, kind: str, path: str) -> bool:
+        if kind == "drained":  # A delivery receipt holds no mail.
             return self._is_new(mark)
-        if mark in self._seen and name < self._old and name[23:28] == "Z_pid":  # A generated id begins with its date.
-            return self._is_new(mark, self._seen[mark])
-        info = os.lstat(path)  # A message may be edited where it lies. No edit can keep its ctime.
-        return self._is_new(mark, _mark(info.st_ctime_ns, info.st_size))
+        return self._is_new(mark, _state(os.lstat(path)))
 
     def _box(self, queue: layer.Queue, handle: str, box: str) -> Iterator[Json]:
         kind = _KINDS[box]
         for name, path in queue.files(handle, box):
             mark = _mark(queue.session, handle, kind, name)
             try:
-                if not self._has_changed(mark, kind, name, path):
+                if not self._has_changed(mark, kind, path):
                     continue
                 with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                     data = file.read(min(_MAX_FILE, os.fstat(file.fileno()).st_size))
                 if event := _read(kind, queue.session, handle, name, data):
                     yield event
+                if kind == "dlq" and (event := _buried(queue.session, handle, data)):
+                    yield event
             except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
                 self.marks.pop(mark, None)
                 if not isinstance(error, FileNotFoundError):
-                    self.warnings.append(f"{path} was not sealed: {getattr(error, 'strerror', 'it is damaged')}")
+                    problem = f"{path} was not sealed: {getattr(error, 'strerror', 'it is damaged')}"
+                    self._leave_out(problem, is_unread=isinstance(error, OSError) and error.errno not in _NO_FILE)
 
     def _of_a_layer(self, events_of: Callable[[layer.Queue, Callable[[str], None]], Iterator[Json]]) -> Iterator[Json]:
         for told in events_of(self._base, self.warnings.append):
-            if self._is_new(_mark(told["type"].partition(".")[0], told["id"])):
+            if self._is_new(_mark(told["type"].partition(".")[0], told["id"]), _mark(told["digests"])):
                 from amq.layers.audit import events
 
                 handle, _, session = told["writer"].partition("@")
@@ -141,9 +165,9 @@ class Scan:
                 queue = self._base.sibling(session)
                 sources += [self._box(queue, handle, box) for handle in queue.handles() for box in _KINDS]
             except amq.AmqError as error:
-                self.warnings.append(str(error))
+                self._failed(error)
         for source in sources:
             try:
                 yield from source
             except amq.AmqError as error:
-                self.warnings.append(str(error))
+                self._failed(error)

@@ -1,23 +1,44 @@
-"""What the audit layer adds to `install` and `archive`."""
+"""What the audit layer adds to `install`, to `doctor`, and to the commands that delete mail."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import amq
 from amq.layer import Queue
-from amq.layers.audit import emitter, lifetime, seal
+from amq.layers.audit import emitter, pending, seal
+from amq.layers.audit.frames import Json
+from amq.layers.audit.store import Store
 
 
 def start_recording(queue: Queue) -> None:
+    from amq.layers.audit import lifetime
+
     lifetime.init(queue, {"mode": "local"}, emitter.session_id())
 
 
-def before_archive(queue: Queue, track: Any) -> None:
+def before_removal(queue: Queue, track: Any, warn: Callable[[str], None]) -> None:
     """An open chain must have every event before the files that show it go."""
+    seal.seal_first(emitter.Emitter(queue), track, warn, "no mail was archived or deleted")
+
+
+def _finding(status: str, message: str, fix: str = "") -> Json:
+    return {"name": "Audit chain", "status": status, "message": message} | ({"fix": fix} if fix else {})
+
+
+def check(queue: Queue) -> Json | None:
+    store = Store.of(queue)
     try:
-        seal.seal(emitter.Emitter(queue), track, recheck=True)
+        from amq.layers.audit import browse
+
+        chain = browse.summary(store.chain())
+        waiting, loss = pending.count(store), pending.loss(store)
     except amq.AmqError as error:
-        if error.code != "chain_closed":
-            problem = f"nothing was archived, since the audit chain lacks events: {error}"
-            raise amq.AmqError(problem, error.code) from None
+        return _finding("error", f"it cannot be checked: {error}")
+    if chain["state"] == "corrupt":
+        problem = f"it is corrupt ({browse.break_in(chain)}), so nothing is added to it; see `amq audit verify`"
+        return _finding("error", problem, "amq audit init --new-chain")
+    if chain["state"] == "closed" and waiting:
+        return _finding("warn", "it is closed, so tool calls wait unsigned", "amq audit init --new-chain")
+    return _finding("warn", loss) if loss else None

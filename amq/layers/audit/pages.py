@@ -9,12 +9,13 @@ import time
 import amq
 from amq import layer
 from amq.layers.audit.frames import Json
+from amq.layers.audit.store import Store, available, stored_checkpoints
 
 _PATIENCE = 2.0  # Seconds that a page waits for a verdict.
 
 
 class _Verifier:
-    """A long chain takes minutes, so this runs beside the page, and at most a tenth of the time."""
+    """The first check of a long chain takes minutes, so this runs beside the page, and at most a tenth of the time."""
 
     def __init__(self) -> None:
         self._verdict: Json = {}
@@ -23,15 +24,15 @@ class _Verifier:
         self._thread = threading.Thread()
         self._lock = threading.Lock()
 
-    def _run(self, directory: str, checkpoints: list[str], files: object) -> None:
-        from amq.layers.audit import chain, verify
+    def _run(self, directory: str, files: object) -> None:
+        from amq.layers.audit import soundness
 
         began = time.monotonic()
         try:
-            witnesses = [layer.read_file(path, 4096) or b"" for path in checkpoints]
-            with open(f"{directory}/receipts.jsonl", "rb") as source:
-                self._verdict = verify.verify(verify.lines_of(source), chain.genesis_key(directory), witnesses)
-        except (amq.AmqError, OSError) as error:
+            check = soundness.Check(directory)
+            reason, line = check.fault or (None, None)
+            self._verdict = {"valid": not check.fault, "length": check.length, "reason": reason, "broken_at": line}
+        except amq.AmqError as error:
             self._verdict = {"valid": False, "reason": str(error)}
         took = time.monotonic() - began
         rest = 9 * took if took > _PATIENCE else 0  # A long chain then takes at most a tenth of a core.
@@ -39,13 +40,11 @@ class _Verifier:
 
     def verdict(self, directory: str) -> Json:
         """Empty until there is one. It `is_current` unless the chain has changed since."""
-        from amq.layers.audit import chain
-
-        info, checkpoints = os.stat(f"{directory}/receipts.jsonl"), chain.stored_checkpoints(directory)
+        info, checkpoints = os.stat(f"{directory}/receipts.jsonl"), stored_checkpoints(directory)
         files = (directory, info.st_size, info.st_ctime_ns, checkpoints)
         with self._lock:
             if files != self._verified and not self._thread.is_alive() and time.monotonic() >= self._not_before:
-                self._thread = threading.Thread(target=self._run, args=(directory, checkpoints, files), daemon=True)
+                self._thread = threading.Thread(target=self._run, args=(directory, files), daemon=True)
                 self._thread.start()
                 self._thread.join(_PATIENCE)
         return self._verdict and self._verdict | {"is_current": files == self._verified}
@@ -58,10 +57,9 @@ def _status(queue: layer.Queue) -> Json:
     if not os.path.lexists(f"{queue.base}/extensions/audit/config.json"):
         return {}
     from amq.layers.audit import browse
-    from amq.layers.audit.store import Store, available
 
     with available():
-        return browse.status(queue) | {"verdict": _verifier.verdict(Store.of(queue).chain())}
+        return browse.status(queue, verified=False) | {"verdict": _verifier.verdict(Store.of(queue).chain())}
 
 
 SECTIONS = {"record": ({"aside": "audit/chain.html"}, _status)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq import clock, text
-from amq.errors import UsageError
+from amq.errors import AmqError, UsageError
 from amq.layers.audit import commands
 from amq.ops.searching import instant_of
 from amq.toolkit import inputs, output, tables
@@ -17,11 +17,39 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Count, Name, Repeated
 
 
-def _signed_chain(call: Call, store: str | None, chain: str | None) -> str:
-    """Its directory. In the queue's own store, the tool calls that wait are signed first."""
-    if not store:
-        commands.sign_pending(call)
-    return commands.store_of(call, store).chain(chain)
+_AS_IS = "; to take the chain as it is, add --as-is"
+
+
+def _sound_chain(call: Call, store: str | None, chain: str | None) -> str:
+    """Its directory."""
+    from amq.layers.audit import soundness
+
+    directory = commands.store_of(call, store).chain(chain)
+    if fault := soundness.Check(directory).fault:
+        raise fault.error(_AS_IS)
+    return directory
+
+
+def _is_the_queues_own(call: Call, store: str | None, chain: str | None) -> bool:
+    """Whether it is the chain that this queue's events go to."""
+    return not store and (not chain or chain == commands.store_of(call, None).current().required_config()["chain_id"])
+
+
+def _chain_to_show(call: Call, store: str | None, chain: str | None, as_is: bool) -> str:
+    """The tool calls that wait are signed first. One who may only read the chain is told what it lacks."""
+    from amq.layers.audit import pending
+
+    if as_is:
+        return commands.store_of(call, store).chain(chain)
+    directory = _sound_chain(call, store, chain)
+    if _is_the_queues_own(call, store, chain):
+        try:
+            pending.sign(commands.store_of(call, None))
+        except AmqError as error:
+            output.warn(f"tool calls wait to be signed: {error}")
+        if loss := pending.loss(commands.store_of(call, None)):
+            output.warn(loss)
+    return directory
 
 
 @command(ours=True)
@@ -36,8 +64,9 @@ def list_(
     limit: Count = 50,
     chain: Name | None = None,
     store: Name | None = None,
+    as_is: bool = False,
 ) -> None:
-    """List receipts, newest first. It does not verify them.
+    """List receipts, newest first, if the chain is sound.
 
     Flags:
         session_id: Only those of this host session.
@@ -55,7 +84,7 @@ def list_(
 
     wanted = {"session_id": session_id, "queue_session": session, "agent": agent, "type": type}
     earliest = clock.sortable(clock.stamp(instant_of(since)))[:23] if since else ""
-    directory = _signed_chain(call, store, chain)
+    directory = _chain_to_show(call, store, chain, as_is)
     found = browse.listing(directory, {key: value for key, value in wanted.items() if value}, earliest, limit)
     if call.json:
         return commands.show(call, {"receipts": found})
@@ -73,8 +102,10 @@ def list_(
 
 
 @command(ours=True)
-def show(call: Call, sequence: Count, *, chain: Name | None = None, store: Name | None = None) -> None:
-    """Print one receipt.
+def show(
+    call: Call, sequence: Count, *, chain: Name | None = None, store: Name | None = None, as_is: bool = False
+) -> None:
+    """Print one receipt, if the chain is sound.
 
     Flags:
         sequence: Its number.
@@ -84,13 +115,13 @@ def show(call: Call, sequence: Count, *, chain: Name | None = None, store: Name 
     """
     from amq.layers.audit import browse
 
-    receipt = browse.show(_signed_chain(call, store, chain), sequence)
+    receipt = browse.show(_chain_to_show(call, store, chain, as_is), sequence)
     output.write_json({"schema_version": 1, "receipt": receipt} if call.json else receipt)
 
 
 @command(ours=True)
-def status(call: Call) -> None:
-    """Show the chain's mode and head, and how many events wait to be sealed.
+def status(call: Call) -> int:
+    """Show the chain's mode and head, and how many events wait to be sealed. Exits 1 if it is corrupt.
 
     Example:
         amq audit status
@@ -99,14 +130,15 @@ def status(call: Call) -> None:
 
     found = browse.status(call.queue())
     head = found["head"]
-    commands.show(
-        call,
-        found,
+    lines = [
         f"{head['chain_id']} ({found['state']}, {found['mode']} mode): {text.count(head['sequence'], 'receipt')}",
         f"Last: {found['last_receipt_at']} {head['hash']}",
         f"Not yet sealed: {text.count(found['unsealed'], 'event')}",
-        "This does not check the chain; `amq audit verify` does.",
-    )
+    ]
+    if found["reason"]:
+        lines.append(f"INVALID: {browse.break_in(found).error()}")
+    commands.show(call, found, *lines)
+    return 1 if found["reason"] else 0
 
 
 @command(ours=True)
@@ -136,9 +168,9 @@ def pubkey(call: Call, *, chain: Name | None = None, store: Name | None = None) 
     Example:
         amq audit pubkey > key.pem
     """
-    from amq.layers.audit.chain import genesis_key
+    from amq.layers.audit import keys
 
-    key = genesis_key(commands.store_of(call, store).chain(chain))
+    key = keys.genesis(commands.store_of(call, store).chain(chain))
     commands.show(call, {"public_key": key.pem, "key_fingerprint": key.fingerprint}, *key.pem.splitlines())
 
 
@@ -151,8 +183,9 @@ def export(
     chain: Name | None = None,
     session_id: str | None = None,
     store: Name | None = None,
+    as_is: bool = False,
 ) -> None:
-    """Copy a chain out, for someone else to verify. No private key goes with it.
+    """Seal, and copy the chain out, for someone else to verify. No private key goes with it.
 
     Flags:
         out: The new file.
@@ -166,7 +199,9 @@ def export(
 
     if not out or format not in ("jsonl", "sqlite"):
         raise UsageError("export needs --out PATH, and --format is jsonl or sqlite")
-    directory = _signed_chain(call, store, chain)
+    if not as_is and _is_the_queues_own(call, store, chain):
+        commands.seal_first(call, "nothing was exported", _AS_IS)
+    directory = commands.store_of(call, store).chain(chain) if as_is else _sound_chain(call, store, chain)
     count = browse.export(directory, call.path(out), format, session_id or None, call.ctx.track)
     warnings = ["this is an excerpt: it has gaps, and will not verify as a chain"] if session_id else []
     result = {"path": call.path(out), "count": count, "excerpt": bool(session_id), "warnings": warnings}
@@ -204,8 +239,7 @@ def verify(
         amq audit verify --file receipts.jsonl --public-key key.pem
     """
     from amq.layers.audit import keys, verify
-    from amq.layers.audit.chain import genesis_key, stored_checkpoints
-    from amq.layers.audit.store import available
+    from amq.layers.audit.store import available, stored_checkpoints
 
     if chain and file:
         raise UsageError("--chain and --file both name the chain; use one of them")
@@ -214,7 +248,7 @@ def verify(
         pem = public_key.encode() if "-----BEGIN" in public_key else inputs.file("--public-key", public_key, 4096)
         key = keys.Public.from_pem(pem, "--public-key")
     else:
-        key = genesis_key(directory)
+        key = keys.genesis(directory)
     witnesses = [
         inputs.file("--checkpoint", name, 4096)
         for name in (*checkpoint, *([] if file else stored_checkpoints(directory)))

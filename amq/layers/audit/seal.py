@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import amq
 from amq import layer
 from amq.layers.audit import observe, pending
 from amq.layers.audit.emitter import Emitter
@@ -41,10 +42,24 @@ def _batches(events: Iterable[Json]) -> Iterator[list[Json]]:
         yield batch
 
 
-def seal(emitter: Emitter, track: Track = lambda items, *_: items, *, recheck: bool = False) -> Json:
+class Pass(NamedTuple):
+    """What one pass of sealing did. `is_whole` unless it could not read a file, or a tool call has been lost."""
+
+    by_type: Counter[str]
+    head: Json
+    warnings: list[str]
+    unread: list[str]
+    is_whole: bool
+
+    def row(self) -> Json:
+        counts = {"sealed": self.by_type.total(), "by_type": dict(self.by_type)}
+        return counts | {"head": self.head, "warnings": self.warnings}
+
+
+def seal(emitter: Emitter, track: Track = lambda items, *_: items, *, recheck: bool = False) -> Pass:
     """Each event goes in once, however often and however many seal: the chain itself is asked, under its lock."""
     tool_calls, head = pending.sign(emitter._store), emitter._send({"op": "head"})
-    scan = observe.Scan(emitter._queue, seen := _seen(emitter._store, head), recheck=recheck)
+    scan = observe.Scan(emitter._queue, seen := {} if recheck else _seen(emitter._store, head))
     found = sorted(scan.events(), key=lambda event: (event["time"], _ORDER.index(event["type"]), event["id"]))
     by_type = Counter({"tool_call": tool_calls} if tool_calls else {})
     for batch in track(_batches(found), "Sealing", len(found), len):
@@ -54,13 +69,31 @@ def seal(emitter: Emitter, track: Track = lambda items, *_: items, *, recheck: b
         about = f"{head['chain_id']} pairs {head['sequence']}\n".encode()
         layer.write_file(f"{emitter._store.directory}/seen", about + b"".join(map(b"".join, scan.marks.items())))
     head = {key: head[key] for key in ("chain_id", "sequence", "hash")}
-    return {"sealed": by_type.total(), "by_type": dict(by_type), "head": head, "warnings": scan.warnings}
+    loss = pending.loss(emitter._store)
+    warnings = [*scan.warnings, loss] if loss else scan.warnings
+    return Pass(by_type, head, warnings, scan.unread, is_whole=not (scan.unread or loss))
 
 
-def count_unsealed(queue: layer.Queue, directory: str, head: Json) -> int:
+def seal_first(emitter: Emitter, track: Track, warn: Callable[[str], None], refusal: str, way_on: str = "") -> None:
+    """Before a chain is ended or handed out, or files that show events go. A closed chain needs nothing more."""
+    try:
+        done = seal(emitter, track)
+        if done.unread:
+            raise amq.AmqError(f"{done.unread[0]}; make it readable, and try again", "store_unavailable")
+    except amq.AmqError as error:
+        if error.code == "chain_closed":
+            return
+        raise type(error)(f"{refusal}, since sealing failed: {error}{way_on}", error.code) from None
+    for warning in done.warnings:
+        warn(warning)
+
+
+def count_unsealed(queue: layer.Queue, directory: str, head: Json) -> tuple[int, list[str]]:
+    """With warnings about what could not be counted."""
     from amq.layers.audit import chain, events, index
 
-    found = list(observe.Scan(queue, _seen(Store.of(queue), head)).events())
+    scan = observe.Scan(queue, _seen(Store.of(queue), head))
+    frame = {"channel": "seal", "session_id": "-", "events": list(scan.events())}
     with index.opened(directory) as lines:
-        lacking = chain.unsealed(lines, events.from_frame({"channel": "seal", "session_id": "-", "events": found}))
-    return len(lacking) + pending.count(Store.of(queue))
+        lacking = chain.unsealed(lines, events.from_frame(frame))
+    return len(lacking) + pending.count(Store.of(queue)), scan.warnings

@@ -28,6 +28,11 @@ def available() -> Iterator[None]:
         raise
 
 
+def stored_checkpoints(directory: str) -> list[str]:
+    names = os.listdir(top) if os.path.isdir(top := f"{directory}/checkpoints") else []
+    return [f"{top}/{name}" for name in sorted(names) if name.endswith(".json") and name[:-5].isdecimal()]
+
+
 class Store:
     """`config` has `mode`; a `local` or `signer` store also `chain_id` and `principal`, a `socket` one the paths."""
 

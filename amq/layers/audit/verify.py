@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import BinaryIO
 
-from amq.layers.audit import chain, events, index, keys, receipts
+from amq.layers.audit import events, index, keys, receipts
 from amq.layers.audit.frames import Json
 from amq.layers.audit.receipts import Receipt
 
+CHECKPOINT = "amq.audit.checkpoint.v1"
 _CHECKPOINT = dict.fromkeys(("schema", "chain_id", "head_hash", "created", "key_fingerprint", "signature"), str) | {
     "sequence": int
 }
@@ -20,26 +21,35 @@ def lines_of(file: BinaryIO) -> Iterable[bytes]:
     return iter(lambda: file.readline(receipts.MAX_LINE), b"")
 
 
-def _checkpoint(data: bytes) -> Json | None:
+def is_unfinished(line: bytes) -> bool:
+    """Bytes after the last newline were never acknowledged."""
+    return not line.endswith(b"\n") and len(line) < receipts.MAX_LINE
+
+
+def checkpoint_in(data: bytes) -> Json | None:
     try:
         found = receipts.strict_json(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
         events.canonical(found)
     except (ValueError, RecursionError):
         return None
     fits = isinstance(found, dict) and {key: type(value) for key, value in found.items()} == _CHECKPOINT
-    return found if fits and found["schema"] == chain.CHECKPOINT and found["sequence"] > 0 else None
+    return found if fits and found["schema"] == CHECKPOINT and found["sequence"] > 0 else None
 
 
-class _Walk:
+class Walk:
     def __init__(self, key: keys.Public) -> None:
         self.first = self.key = key
         self.last: Receipt | None = None
         self.length = 0
 
+    def resume(self, last: Receipt, key: keys.Public) -> None:
+        """Go on after a receipt that is known to hold. `key` signs the next."""
+        self.last, self.key, self.length = last, key, last.link["sequence"]
+
     def step(self, line: bytes) -> str | None:
         """Take the next line, or say why not."""
         try:
-            receipt = Receipt(line)
+            receipt = Receipt(line if self.length else line.removeprefix(b"\xef\xbb\xbf"))
         except ValueError:
             return "malformed_receipt"
         last, link, issuer = self.last, receipt.link, receipt.data["issuer"]["id"]
@@ -63,7 +73,7 @@ class _Walk:
         return None
 
 
-def _witness_fault(witness: Json | None, chain_id: str, states: dict[int, tuple[str, keys.Public]]) -> str | None:
+def witness_fault(witness: Json | None, chain_id: str, states: dict[int, tuple[str, keys.Public]]) -> str | None:
     if witness is None or witness["chain_id"] != chain_id:
         return "invalid_checkpoint"
     if witness["sequence"] not in states:
@@ -86,29 +96,30 @@ def verify(
     session_id: str | None = None,
 ) -> Json:
     """Stops at the first failure. `session_id` separates nothing: it only adds a count."""
-    walk, witnesses = _Walk(key), list(map(_checkpoint, checkpoints))
+    walk, witnesses = Walk(key), list(map(checkpoint_in, checkpoints))
     wanted = {witness["sequence"] for witness in witnesses if witness}
     states, warnings = {}, []
     reason = broken_at = None
-    matched = repeats = 0
+    matched = repeats = gaps = 0
     with closing(sqlite3.connect("")) as seen:  # On disk, so that memory does not grow with the chain.
         seen.execute("CREATE TABLE keys (key PRIMARY KEY) WITHOUT ROWID")
         for line in lines:
-            if not line.endswith(b"\n") and len(line) < receipts.MAX_LINE:
+            if is_unfinished(line):
                 warnings.append("torn_tail")
                 break
-            if reason := walk.step(line if walk.length else line.removeprefix(b"\xef\xbb\xbf")):
+            if reason := walk.step(line):
                 broken_at = walk.length + 1
                 break
             assert walk.last
             if walk.length in wanted:
                 states[walk.length] = walk.last.hash, walk.key
             matched += walk.last.data["issuer"].get("session_id") == session_id
+            gaps += walk.last.subject["action"]["type"] == events.DROPPED
             if idempotency_key := walk.last.subject["action"].get("idempotency_key"):
                 repeats += not seen.execute("INSERT OR IGNORE INTO keys VALUES (?)", (str(idempotency_key),)).rowcount
     link = walk.last.link if walk.last else {}
     if not reason:
-        faults = [_witness_fault(witness, link.get("chain_id", ""), states) for witness in witnesses]
+        faults = [witness_fault(witness, link.get("chain_id", ""), states) for witness in witnesses]
         checks = {"empty_chain": not link} | {
             fault: fault in faults for fault in ("invalid_checkpoint", "truncated", "checkpoint_mismatch")
         }
@@ -116,6 +127,8 @@ def verify(
         checks["head_mismatch"] = head not in (None, walk.last and walk.last.hash)
         checks["not_terminal"] = terminal and not link.get("terminal")
         reason = next((fault for fault, found in checks.items() if found), None)
+    if gaps:
+        warnings.append("events_dropped")
     if repeats:
         warnings.append("repeated_idempotency_key")
     return {

@@ -16,7 +16,7 @@ from test_faults import Case, Rig
 from test_faults import test_an_error_at_any_step_loses_nothing as errors
 
 from amq import cli, layer
-from amq.layers.audit import Emitter, chain, events, frames, keys, lifetime, receipts, seal, verify
+from amq.layers.audit import Emitter, events, frames, keys, lifetime, receipts, seal, verify
 from amq.layers.audit.store import Store
 
 TYPE = "com.example.step"
@@ -293,6 +293,7 @@ def test_each_event_is_sealed_once_and_no_content_with_it(app, audit, monkeypatc
     assert not any(b"MARKER" in path.read_bytes() for path in audit.home.rglob("*") if path.is_file())
     assert app.json("doctor")["extension_manifests"][0]["unowned"] == []
 
+    audit("seal --recheck")
     with monkeypatch.context() as patch:  # What is old is not read again.
         patch.setattr(layer, "header_of", None)
         assert audit("seal")["warnings"] == []
@@ -317,7 +318,7 @@ def test_archive_seals_first_or_takes_nothing(app, audit):
     app.run("recv --me bob")
     [key] = (audit.home / "keys").iterdir()
     key.chmod(0o644)
-    assert "nothing was archived" in app.run("archive --older-than 0 --yes", status=1).err
+    assert "no mail was archived" in app.run("archive --older-than 0 --yes", status=1).err
     key.chmod(0o600)
     assert (app.json("archive --older-than 0 --yes")["messages"], audit("verify")["length"]) == (1, 4)
 
@@ -422,7 +423,7 @@ class Record(Case):
         seal.seal(emitter), emitter.record(TYPE)
         directory = emitter._store.chain()
         lines = Path(directory, "receipts.jsonl").read_bytes().splitlines(keepends=True)
-        assert verify.verify(lines, chain.genesis_key(directory)).items() >= {"valid": True, "warnings": []}.items()
+        assert verify.verify(lines, keys.genesis(directory)).items() >= {"valid": True, "warnings": []}.items()
         self.count(len(lines) - 2, said)
 
     def count(self, added, said):

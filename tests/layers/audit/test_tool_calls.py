@@ -2,14 +2,16 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from test_audit import audit, signer  # noqa: F401
 
 from amq import cli, codec, layer
-from amq.layers.audit import chain, events, pending, tool_calls
+from amq.layers.audit import chain, events, offers, pending, tool_calls
 from amq.layers.audit.store import Store
 
 VALUES = st.recursive(
@@ -103,12 +105,100 @@ def test_calls_wait_out_a_closed_chain(app, store, capfd):
     assert (cli.run(["audit", "init", "--new-chain"]), cli.run(["audit", "seal"]), signed(store)) == (0, 0, [1])
 
 
-def test_old_mail_is_not_looked_at_again_unless_that_is_asked_for(app, store, monkeypatch, capfd):
-    path, looked_at, lstat = app.put("2020-01-01T00-00-00.000Z_pid1_0000000a", body="old"), [], os.lstat
-    assert cli.run(["audit", "seal"]) == 0
-    path.write_bytes(path.read_bytes().replace(b"old", b"new"))
-    monkeypatch.setattr(os, "lstat", lambda name, **options: looked_at.append(name) or lstat(name, **options))
-    for flags, changed in (([], 0), (["--recheck"], 1)):
-        capfd.readouterr()
-        assert cli.run(["audit", "seal", "--json", *flags]) == 0
-        assert (json.loads(capfd.readouterr().out)["sealed"], looked_at.count(str(path))) == (changed, changed)
+def hook(app, host, name, *flags, **fields):
+    event = {"hook_event_name": name, "session_id": "s", "cwd": str(app.path)} | fields
+    return app.run(f"hook {host} --me bob", *flags, input=json.dumps(event).encode())
+
+
+@pytest.mark.parametrize(
+    ("host", "name"),
+    [
+        ("claude", "Stop"),
+        ("claude", "SessionEnd"),
+        pytest.param("claude", "StopFailure", marks=pytest.mark.slow),
+        pytest.param("claude", "UserPromptSubmit", marks=pytest.mark.slow),
+        pytest.param("codex", "Interrupt", marks=pytest.mark.slow),
+        pytest.param("gemini", "AfterAgent", marks=pytest.mark.slow),
+        pytest.param("cursor", "stop", marks=pytest.mark.slow),
+    ],
+)
+def test_a_call_is_signed_by_the_end_of_its_turn(app, store, host, name):
+    note(app, 1)
+    assert hook(app, host, name).err == ""
+    assert (signed(store), pending.count(store)) == ([1], 0)
+
+
+def test_the_end_of_a_turn_says_if_it_cannot_sign(app, store):
+    assert cli.run(["audit", "close"]) == 0
+    note(app, 1)
+    app.send()
+    done = hook(app, "claude", "Stop")
+    assert "tool calls wait to be signed" in done.err and done.json["decision"] == "block"
+    assert "tool calls wait" in offers.check(layer.Queue())["message"]
+
+
+def test_a_call_that_the_signer_missed_is_signed_when_it_is_back(app, store, signer):  # noqa: F811
+    process = signer()
+    assert cli.run(["audit", "init", "--new-chain", "--socket", signer.socket, "--store", str(signer.store)]) == 0
+    note(app, 1)
+    process.kill()
+    process.wait()
+    note(app, 2)
+    assert (signed(store), pending.count(store)) == ([1], 1)
+    signer()
+    tool_calls.sign_waiting(str(app.root))
+    assert (signed(store), pending.count(store)) == ([1, 2], 0)
+
+
+@pytest.mark.parametrize("key", [b'"frame"', b'"status"', b'"input"'])
+def test_a_call_that_cannot_be_signed_is_reported_until_someone_has_looked(app, store, capfd, key):
+    for number in (1, 2, 3):
+        note(app, number)
+    path = app.root / "extensions/audit/pending/new"
+    lines = path.read_bytes().split(b"\n")
+    lines[2] = lines[2].replace(key, key[:2] + b"x" + key[3:])
+    path.write_bytes(b"\n".join(lines))
+    for line, status in (("seal", 1), ("seal", 1), ("status", 0), ("list", 0)):
+        assert cli.run(["audit", *line.split()]) == status
+        assert "lacks 1 tool call" in capfd.readouterr().err
+    assert signed(store) == [1, 3] and "lacks 1 tool call" in offers.check(layer.Queue())["message"]
+    shutil.rmtree(path.parent / "torn")
+    assert (cli.run(["audit", "seal"]), offers.check(layer.Queue())) == (0, None)
+    assert cli.run(["audit", "verify"]) == 0 and "events_dropped" in capfd.readouterr().err
+
+
+def gemini(text):
+    content = f"<untrusted_context>\nOutput: {text}\nProcess Group PGID: 7\n</untrusted_context>"
+    return {"hook_event_name": "AfterTool", "tool_name": "run_shell_command", "tool_response": {"llmContent": content}}
+
+
+def copilot(kind, code):
+    return {
+        "tool_result": {"result_type": kind, "text_result_for_llm": f"<shellId: 0 completed with exit code {code}>"}
+    }
+
+
+def test_a_failed_call_is_recorded_as_a_failure(app, store, capfd):
+    failures = [
+        {"hook_event_name": "PostToolUseFailure", "error": "no"},
+        {"hook_event_name": "AfterTool", "tool_name": "write_file", "tool_response": {"error": {"message": "no"}}},
+        gemini("no\nExit Code: 2"),
+        gemini("(empty)\nSignal: 9"),
+        copilot("success", 10),
+        copilot("failure", 0),
+        {"exit_code": 2},
+        {"tool_response": {"content": [], "isError": True}},
+    ]
+    successes = [
+        gemini("a\nExit Code: 2\nwas in the log"),
+        copilot("success", 0),
+        {"exit_code": 0},
+        {"hook_event_name": "PostToolUse", "tool_response": {"error": "a field of the result"}},
+    ]
+    for number, event in enumerate(failures + successes):
+        note(app, number, **event)
+    capfd.readouterr()
+    assert cli.run(["audit", "list", "--session-id", "s", "--json"]) == 0
+    receipts = json.loads(capfd.readouterr().out)["receipts"][::-1]
+    statuses = [receipt["credentialSubject"]["outcome"]["status"] for receipt in receipts]
+    assert statuses == ["failure"] * len(failures) + ["success"] * len(successes)
