@@ -10,7 +10,8 @@ import os
 import time
 from collections.abc import Callable
 
-from amq.core.tree import layout, process
+from amq import process
+from amq.core.tree import layout
 
 _TO_APPEAR = 0.3  # Seconds for a program that has only just been forked to get its own command line.
 _TO_START = 20.0  # Seconds within which an agent makes its mailbox, also on a busy machine.
