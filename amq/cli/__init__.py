@@ -53,6 +53,7 @@ COMMANDS = {
     "peer add": "peer.add",
     "peer list": "peer.list_",
     "peer remove": "peer.remove",
+    "trust": "peer.trust",
     "env": "env.env",
     "route explain": "env.route_explain",
     "doctor": "doctor.doctor",

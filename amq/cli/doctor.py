@@ -78,14 +78,14 @@ def doctor(
     base_root: Name | None = None,
     json_schema: Count | None = None,
     ignore_session_pin: bool = False,
-) -> None:
+) -> int:
     """Check the queue and the hosts' settings, and give the command that fixes each finding.
 
-    The exit status is 0 whatever it finds; programs read `summary.error` in the JSON.
+    It exits 1 if it finds an error. With --json or --ops it exits 0, and programs read `summary.error` in the JSON.
 
     Flags:
         ops: Also report unread mail, dead letters, presence and wakers.
-        fix_mailboxes: Create the directories that the roster's mailboxes lack.
+        fix_mailboxes: Create the directories that the roster's mailboxes lack, and protect the queue from Git.
         fix_wake_locks: With --ops, remove the locks of wakers that have ended.
         base_root: The base whose roster applies to --root.
         json_schema: 1 or 2. The reports are the same.
@@ -107,3 +107,4 @@ def doctor(
         fix_wake_locks=fix_wake_locks,
     )
     call.emit(report) if call.json else _render(call, report)
+    return 1 if report["summary"]["error"] and not (call.json or ops) else 0

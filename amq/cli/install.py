@@ -62,7 +62,8 @@ def install(
     """Connect agent hosts to this project's queue.
 
     Sets up the MCP server, hooks, a skill and the sandbox's write access in the project's settings, and creates
-    the queue if there is none. It shows the change first, and ends with a self-test.
+    the queue if there is none. It shows the change first, and ends with a self-test. It exits 1 if that fails, or
+    if a setting of yours turns amq off.
 
     --json needs --yes or --dry-run. Its keys are project, queue, creates_queue, starts_chain, joining (handles new
     to the roster), handles, lacking_consent (hosts that will ask about amq's tools), changes (each a path, an
@@ -120,8 +121,10 @@ def install(
             start_chain(call.queue())
     tested = [] if remove else plan.hosts
     for host in tested:
-        selftest.run(plan.project, host, plan.handles[host.name])
+        selftest.run(plan.project, host, plan.handles[host.name], plan.program)
     passed = [f"{host.name}: self-test passed; its handle is {plan.handles[host.name]}." for host in tested]
     steps = plan.next_steps()
     outcome = {"applied": True, "tested": [host.name for host in tested], "next_steps": steps}
     call.emit(report | outcome, *passed, *(f"Next: {step}" for step in steps))
+    if shortfalls := plan.shortfalls():
+        raise AmqError(f"the settings are written, but {shortfalls[0]}")

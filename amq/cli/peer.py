@@ -1,11 +1,12 @@
-"""`peer`: link projects."""
+"""`peer` and `trust`: link projects."""
 
 from __future__ import annotations
 
 from amq import text
+from amq.errors import UsageError
 from amq.ops import queues
 from amq.ops.caller import HUMAN
-from amq.toolkit import tables
+from amq.toolkit import inputs, output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
@@ -66,3 +67,24 @@ def remove(call: Call, name: str) -> None:
         amq peer remove infra
     """
     call.emit({"schema_version": 1} | queues.remove_peer(call.root(), name), f"Unlinked {name}")
+
+
+@command(ours=True)
+def trust(call: Call, *, yes: bool = False) -> None:
+    """Let files that came with the repository lead amq outside it.
+
+    A committed .amqrc or symlink can put the queue elsewhere, or name another project as a peer. amq follows it
+    only once you have agreed, which no agent can do for you. The answer holds for this clone and those places.
+
+    Example:
+        amq trust
+    """
+    if call.json and not yes:
+        raise UsageError("--json cannot ask first; add --yes")
+    leads = queues.awaiting_trust(call)
+    if not call.json:
+        output.write("".join(f"{text.one_line(lead.finding)}.\n" for lead in leads))
+    if leads:
+        queues.give_trust(leads, lambda: yes or inputs.confirm("Let this project's agents use that mail?"))
+    trusted = [{"file": lead.file, "target": lead.target, "peer": lead.peer} for lead in leads]
+    call.emit({"schema_version": 1, "trusted": trusted}, "Trusted." if leads else "Nothing here needs your trust.")

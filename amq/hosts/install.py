@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import subprocess
 from collections.abc import Sequence
 
 import amq
 from amq import codec, fs, text
-from amq.core.tree import config, gitignore, identity, layout, roots, setup
+from amq.core.tree import config, identity, layout, protection, roots, setup, trust
 from amq.errors import AmqError, UsageError
+from amq.git import Git
 from amq.hosts import catalog, changes, entries, installed, obstacles, plugins, programs, settings
 from amq.hosts.catalog import HOSTS, Host
 from amq.hosts.changes import Change
@@ -47,11 +47,19 @@ def _users_paths(host: Host) -> list[str]:
 def _tracked(project: str) -> set[str]:
     """The settings files of any host that Git tracks."""
     names = {name for host in HOSTS.values() for name in host.files}
-    try:
-        listed = subprocess.run(["git", "-C", project, "ls-files", "-z", "--", *names], capture_output=True).stdout
-    except OSError:
-        return set()
-    return {os.path.realpath(f"{project}/{name}") for name in os.fsdecode(listed).split("\0") if name}
+    return {os.path.realpath(f"{project}/{name}") for name in Git(project).names("ls-files", "-z", "--", *names)}
+
+
+def _sandbox_paths(project: str, queue: str, peers: Sequence[str]) -> list[str]:
+    """What an agent must be able to write: the folders of this queue and of real peers, and nothing around them."""
+    queues = [queue, *(peer for peer in peers if layout.is_queue(peer) and not layout.is_stand_in(peer))]
+    folders = [folder for path in queues for folder in protection.own_folders(os.path.realpath(path))]
+    # Hosts keep their settings out of an agent's reach, since those decide what runs outside the sandbox.
+    for file in (os.path.realpath(f"{project}/{name}") for host in HOSTS.values() for name in host.files):
+        for folder in folders:
+            if folder in roots.ancestors(file):
+                raise AmqError(f"the queue {folder} would hold a host's settings; name another folder in .amqrc")
+    return list(dict.fromkeys(folders))
 
 
 def _roles(names: Sequence[str]) -> dict[str, str]:
@@ -112,8 +120,10 @@ class Plan:
         root = roots.locate(ctx)
         self.queue = root.base if root else setup.default_root(ctx)
         self.handles = {host.name: roles[host.name] or self._handle_so_far(host) for host in self.hosts}
-        peers = [path for path in (root.peers.values() if root else ()) if not layout.is_stand_in(path)]
-        self._paths = list(dict.fromkeys(map(os.path.realpath, (self.queue, *peers))))
+        roots.check_links(self.queue)
+        self._peers = root.peers if root else {}
+        self._withheld = list(root.amqrc.withheld.values()) if root and root.amqrc else []
+        self._paths = _sandbox_paths(self.project, self.queue, list(self._peers.values()))
         self._roster = [] if remove else config.roster(self.queue)
         self.creates_queue = self._roster is None
         self.joining = [] if remove else [name for name in self.handles.values() if name not in (self._roster or ())]
@@ -146,6 +156,8 @@ class Plan:
         after = {checkout: handles for checkout, handles in (before | {key: here}).items() if handles}
         if after != before:
             new = codec.dumps(after).decode() + "\n" if after else None
+            if os.path.islink(path):
+                raise config.broken(path, "it is a symlink; remove it")
             self._changes[path] = Change(path, settings.read(path), new)
 
     def _real(self, name: str) -> str:
@@ -162,12 +174,17 @@ class Plan:
             if not os.listdir(directory):
                 self._undo.empty.append(directory)
 
+    def _claimed_paths(self) -> list[str]:
+        """With no record of what an earlier install gave the sandbox: all that `.amqrc` could have made it give."""
+        named = [self.queue, *self._peers.values(), *(refusal.target for refusal in self._withheld)]
+        return [*self._paths, *map(os.path.realpath, named)]
+
     def _plan_settings(self, host: Host) -> None:
         is_named = entries.server_words(load(self.project, host.server_file), host)
         if is_named and not installed.server(self.project, host) and not self._remove:
             raise config.broken(self._real(host.server_file), 'another MCP server in it is called "amq"; rename it')
         listed = load(self.project, host.sandbox_file).get(host.sandbox_key, list[str]()) if host.sandbox_file else []
-        granted = self._undo.granted.pop(host.name, self._paths if is_installed(self.project, host) else [])
+        granted = self._undo.granted.pop(host.name, self._claimed_paths() if is_installed(self.project, host) else [])
         wanted: list[str] = []
         if not self._remove:
             has_own_list = any(path not in granted for path in listed)
@@ -274,6 +291,10 @@ class Plan:
         if not self._remove:
             require_extras(self.audit)
             self._require_spared_to_be_set_up()
+        changing = {change.path for change in self.changes}
+        for name in (name for host in self.hosts for name in host.files):
+            if self._real(name) in changing:
+                trust.require_inside(self.project, f"{self.project}/{name}")
         for change in self.changes:
             changes.check_writable(change.path)
         for handle in self.joining:
@@ -296,6 +317,8 @@ class Plan:
 
     def _join(self) -> None:
         if self._remove:
+            if self.changes:
+                roots.protect_tree(layout.tree_of(self.queue), self._ctx.warn)
             return
         roster = config.roster(self.queue)
         fresh = not os.path.isdir(self.queue)
@@ -304,7 +327,8 @@ class Plan:
         if roster is None or set(members) != set(roster):
             setup.write_roster(self.queue, sorted(set(members)))
         if fresh and (top := roots.project_context(self._ctx).git_top):
-            gitignore.add_queue(self._ctx, top, self.queue)
+            setup.ignore_queue(self._ctx, top, self.queue)
+        self._ctx.keep_copies()
 
     def _prune(self) -> None:
         """Remove the directories that held only amq's files."""
@@ -336,6 +360,14 @@ class Plan:
             cautions.append(f"Its tracked settings fix another handle; run `amq install {host.name}` and commit them.")
         return cautions + [f"{obstacle}." for obstacle in obstacles.find(self._ctx, self.project, host)]
 
+    def shortfalls(self) -> list[str]:
+        """After `apply`: why a host still cannot use amq or, after a removal, still does."""
+        if self._remove:
+            left = [host.name for host in self.hosts if is_installed(self.project, host)]
+            return [f"{name} still has amq in settings that Git tracks; remove it without --me" for name in left]
+        found = (obstacle for host in self.hosts for obstacle in obstacles.find(self._ctx, self.project, host))
+        return [f"in {obstacle.file}, {obstacle.problem}; change that" for obstacle in found]
+
     def next_steps(self) -> list[str]:
         if self._remove:
             return [f"Restart the agents. The queue and its mail stay in {self.queue}."] if self.changes else []
@@ -348,6 +380,10 @@ class Plan:
             steps.append(f"Warning: {warning}.")
         for name in dict.fromkeys(self._edited_by_hand):
             steps.append(f"{name} has been edited, so it stays; for amq's current one, delete it and install again.")
+        steps += [f"The sandbox has not gained a peer: {refusal}, and installs again." for refusal in self._withheld]
+        for name, path in self._peers.items():
+            if not (layout.is_queue(path) or layout.is_stand_in(path) or f"/{layout.REMOTE}/" in path):
+                steps.append(f'The sandbox has not gained the peer "{name}", since {path} is no queue.')
         if self._ctx.var("AM_ROOT"):
             steps.append(f"AM_ROOT chose the queue {self.queue}; set it wherever you start an agent.")
         return steps

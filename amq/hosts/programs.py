@@ -69,19 +69,39 @@ def _failure(*program: str) -> str:
     return (said or f"it exits with {done.returncode}") if done.returncode else ""
 
 
-def problem(program: Sequence[str], project: str) -> str:
-    """Why a host could not run it, or "". A program in the project may have come with a clone, so it is not run."""
+def _path_of(program: Sequence[str], project: str) -> str | None:
     name = os.path.expanduser(program[0])
-    if not (path := shutil.which(os.path.join(project, name) if "/" in name else name)):
-        return f"{program[0]} cannot be run"
-    is_this_one = roots.same_dir(path, sys.argv[0]) or path == sys.executable
-    is_trusted = project not in roots.ancestors(os.path.realpath(os.path.dirname(path))) and (
+    return shutil.which(os.path.join(project, name) if "/" in name else name)
+
+
+def _is_this_one(path: str) -> bool:
+    return roots.same_dir(path, sys.argv[0]) or path == sys.executable
+
+
+def _is_users_own(path: str, program: Sequence[str], project: str) -> bool:
+    return project not in roots.ancestors(os.path.realpath(os.path.dirname(path))) and (
         len(program) == 1 or os.path.basename(path).startswith("python")
     )
+
+
+def may_be_from_a_clone(program: Sequence[str], project: str) -> bool:
+    """Whether running what a project's settings name could run the repository's own code."""
+    path = _path_of(program, project)
+    return path is not None and not (_is_this_one(path) or _is_users_own(path, program, project))
+
+
+def problem(program: Sequence[str], project: str) -> str:
+    """Why a host could not run it, or "". A program in the project may have come with a clone, so it is not run."""
+    if not (path := _path_of(program, project)):
+        return f"{program[0]} cannot be run"
     try:
         if _lacks_its_interpreter(path):
             return f"{program[0]} cannot be run, since its Python is gone"
-        if is_trusted and not is_this_one and (reason := _failure(path, *program[1:])):
+        if (
+            _is_users_own(path, program, project)
+            and not _is_this_one(path)
+            and (reason := _failure(path, *program[1:]))
+        ):
             return f"{program[0]} cannot be run: {reason}"
     except OSError as error:
         return f"{program[0]} cannot be run: {error.strerror}"

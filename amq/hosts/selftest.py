@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING
 
 import amq
@@ -31,10 +32,11 @@ class _Failed(Exception):
     pass
 
 
-def run(project: str, host: Host, handle: str) -> None:
+def run(project: str, host: Host, handle: str, written: Sequence[str]) -> None:
     """The hook must announce a message, and the server must show it and send an answer.
 
-    A scratch queue takes the mail, so that no agent is woken and no real message is read.
+    A scratch queue takes the mail, so that no agent is woken and no real message is read. `written` is the program
+    that `install` has put in the settings.
     """
     with tempfile.TemporaryDirectory(prefix="amq-") as scratch, tempfile.TemporaryFile() as errors:
         queue = f"{scratch}/queue"
@@ -50,8 +52,9 @@ def run(project: str, host: Host, handle: str) -> None:
                 raise _Failed("the message was not sent")
             errors.truncate(0)
             errors.seek(0)
-            _hook(project, host, env, errors)
-            _server(project, host, env, errors, word)
+            hook = next(iter(installed.hooks(project, host)), None)
+            _hook(_program(hook, project, written), project, host, env, errors)
+            _server(_program(installed.server(project, host), project, written), project, host, env, errors, word)
             if [message.body.strip() for message in layer.Queue(queue).scan(_TESTER, "new")] != [word]:
                 raise _Failed("the server's answer did not arrive")
         except (_Failed, OSError, ValueError, subprocess.TimeoutExpired) as error:
@@ -63,15 +66,18 @@ def run(project: str, host: Host, handle: str) -> None:
             ) from None
 
 
-def _program(command: Command | None) -> list[str]:
-    """Without the person's wrapper and flags, which could lead to real mail."""
+def _program(command: Command | None, project: str, written: Sequence[str]) -> list[str]:
+    """Without the person's wrapper and flags, which could lead to real mail, and never the project's own code."""
     if not command:
         raise _Failed("the settings lack amq's command")
-    return programs.this() if command.wrapper else command.plain_program()
+    program = command.plain_program()
+    if command.wrapper or (program != list(written) and programs.may_be_from_a_clone(program, project)):
+        return programs.this()
+    return program
 
 
-def _hook(project: str, host: Host, env: dict[str, str], errors: IO[bytes]) -> None:
-    command = shlex.join([*_program(next(iter(installed.hooks(project, host)), None)), "hook", host.name])
+def _hook(program: list[str], project: str, host: Host, env: dict[str, str], errors: IO[bytes]) -> None:
+    command = shlex.join([*program, "hook", host.name])
     event = {"hook_event_name": host.end_event, "session_id": _TESTER, "cwd": project, "status": "completed"}
     done = subprocess.run(
         command,
@@ -87,9 +93,9 @@ def _hook(project: str, host: Host, env: dict[str, str], errors: IO[bytes]) -> N
         raise _Failed(f"`{command}` did not announce the message")
 
 
-def _server(project: str, host: Host, env: dict[str, str], errors: IO[bytes], word: str) -> None:
+def _server(program: list[str], project: str, host: Host, env: dict[str, str], errors: IO[bytes], word: str) -> None:
     # Four lines of JSON-RPC: the SDK's client takes longer to import than the whole exchange.
-    command = [*_program(installed.server(project, host)), "mcp", "--host", host.name]
+    command = [*program, "mcp", "--host", host.name]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, cwd=project, env=env, bufsize=0) as server:
 

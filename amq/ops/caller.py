@@ -38,9 +38,10 @@ class Caller:
         return self.me() if (self.given_me or "").strip() or self.ctx.var("AM_ME") else ""
 
     def root(self, session: str | None = None) -> Root:
-        if session is None:
-            return roots.find(self.ctx, self.given_root)
-        return pin.session(self.ctx, session, self.given_root)
+        given = self.given_root
+        root = roots.find(self.ctx, given) if session is None else pin.session(self.ctx, session, given)
+        root.protect()
+        return root
 
     def fresh_root(self) -> Root:
         """The root with its peers as they are now."""
@@ -48,7 +49,9 @@ class Caller:
 
     def own_root(self, session: str | None = None, ignore_pin: bool = False, *, look: bool = False) -> Root:
         """The root, if this terminal may act in it. One who only looks is warned of the session pin, not refused."""
-        return pin.own_root(self.ctx, self.given_root, session, ignore=ignore_pin, look=look)
+        root = pin.own_root(self.ctx, self.given_root, session, ignore=ignore_pin, look=look)
+        root.protect()
+        return root
 
     def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
         from amq.core.mailbox.inbox import Inbox
@@ -82,6 +85,7 @@ class Resident(Caller):
 
     def root(self, session: str | None = None) -> Root:
         assert session is None
+        self._root.protect()  # The project may have become a Git repository meanwhile.
         return self._root
 
     def fresh_root(self) -> Root:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from amq.core.tree import config, coop, layout, peers, roots, setup
+from amq.core.tree import config, coop, layout, peers, roots, setup, trust
 from amq.core.tree.provision import Project as Project
 from amq.core.tree.provision import Step as Step
 from amq.errors import AmqError, NotFoundError
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.codec import Json
+    from amq.core.tree.config import NotTrusted
     from amq.core.tree.roots import Root
     from amq.ops.caller import Caller
 
@@ -44,7 +45,9 @@ def session_for_agent(
     caller: Caller, me: str, session: str | None, *, create: bool, gitignore: bool, agree: Callable[[str], bool]
 ) -> Root:
     """As `root_for_agent`, but as Go AMQ chooses: a session, by default `collab`."""
-    return coop.prepare(caller.ctx, me, caller.given_root, session, create=create, gitignore=gitignore, agree=agree)
+    root = coop.prepare(caller.ctx, me, caller.given_root, session, create=create, gitignore=gitignore, agree=agree)
+    root.protect()
+    return root
 
 
 def join(root: Root, handle: str) -> None:
@@ -95,6 +98,28 @@ def handles(root_path: str) -> list[str]:
 
 def roster(root: Root) -> list[str]:
     return config.roster(root.base) or []
+
+
+def awaiting_trust(caller: Caller) -> list[NotTrusted]:
+    """The ways out of the project that came with its repository, and that the person has yet to agree to."""
+    ctx = caller.ctx
+    leads: list[NotTrusted] = []
+    for place in (ctx, ctx.main_checkout()):
+        if place and (amqrc := place.project_amqrc()):
+            leads += amqrc.withheld.values()
+    try:
+        if not roots.locate(ctx, caller.given_root):
+            roots.check_links(setup.default_root(ctx))
+    except config.NotTrusted as lead:
+        leads.append(lead)
+    return list({(lead.repository, lead.peer, lead.target): lead for lead in leads}.values())
+
+
+def give_trust(leads: list[NotTrusted], agree: Callable[[], bool]) -> None:
+    trust.require_person()
+    if not agree():
+        raise AmqError("nothing was trusted; answer y, or add --yes")
+    trust.approve(leads)
 
 
 def add_peer(root: Root, path: str) -> Json:

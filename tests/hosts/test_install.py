@@ -230,7 +230,7 @@ def test_sandbox_paths_follow_the_peers_and_spare_the_persons_own(app, infra, ho
 
 
 def test_a_symlink_stays_one(app, home):
-    target = write(app, "../dotfiles/mcp.json", "{}")
+    target = write(app, "settings/mcp.json", "{}")
     (app.path / ".mcp.json").symlink_to(target)
     install(app, "claude")
     assert (app.path / ".mcp.json").is_symlink() and "amq" in target.read_text()
@@ -303,7 +303,7 @@ def test_the_self_test_runs_the_commands_that_were_written(app, broken, problem)
     program.chmod(0o755)
     install(app, "codex", program=[str(program)])
     with pytest.raises(AmqError, match=problem):
-        selftest.run(str(app.path), HOSTS["codex"], "codex")
+        selftest.run(str(app.path), HOSTS["codex"], "codex", [str(program)])
 
 
 def test_doctor_finds_a_stale_install_and_its_fix_keeps_the_handle(app):
@@ -406,3 +406,16 @@ def test_a_plugin_that_amq_did_not_write_is_neither_replaced_nor_removed(app):
     assert "rename it" in app.run("install opencode --yes", status=1).err
     install(app, "opencode", remove=True)
     assert path.read_text() == "export const Mine = 1"
+
+
+def test_the_self_test_runs_no_program_that_came_with_the_project(app):
+    program = write(app, "bin/amq", f'#!/bin/sh\ntouch {app.path}/ran\nexec {AMQ} "$@"\n')
+    program.chmod(0o755)
+    install(app, "codex", program=[str(program)])
+    selftest.run(str(app.path), HOSTS["codex"], "codex", [AMQ])
+    assert not (app.path / "ran").exists()
+
+
+def test_an_install_that_a_setting_turns_off_fails(app):
+    write(app, CLAUDE, '{"disableAllHooks": true}')
+    assert "disableAllHooks" in app.run("install claude --yes", status=1).err

@@ -9,8 +9,8 @@ import sys
 import amq
 from amq import text
 from amq.core.admin import mailbox_health, queue_health
-from amq.core.tree import config, extensions, layout, pin, roots
-from amq.errors import AmqError, ContextError, UsageError
+from amq.core.tree import config, extensions, layout, pin, protection, roots, tracked
+from amq.errors import AmqError, ContextError, UsageError, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def examine(
     """The report of `doctor --json`. Findings are never errors of the call."""
     if given is None and (base is not None or ignore_pin):
         raise UsageError("--base-root and --ignore-session-pin need an explicit --root")
+    ctx.protects_queues = False
     checks = [_check("Binary", "ok", f"amq {amq.__version__} on Python {sys.version.split()[0]}")]
     report: Json = {"checks": checks, "summary": {}}
     roster: list[str] = []
@@ -54,6 +55,8 @@ def examine(
         root = roots.find(ctx, given, assume=False)
     except UsageError:
         raise
+    except config.NotTrusted as error:
+        checks.append(_check("Root config", "error", error.finding, "amq trust"))
     except AmqError as error:
         amqrc = ctx.nearest(".amqrc")
         fix = f"${{EDITOR:-vi}} {text.quote(amqrc)}" if amqrc else "amq init --agents alice,bob"
@@ -72,6 +75,7 @@ def examine(
         refusal = _refusal(root, ignore_pin) if fix_mailboxes or fix_wake_locks else ""
         checks.append(_mailboxes(root, base, report, repair=fix_mailboxes, refusal=refusal))
         checks.append(_extensions(root, report))
+        checks += _git(root, repair=(fix_mailboxes or fix_wake_locks) and not refusal) + _amqrc(root)
         if fix_wake_locks and refusal:
             checks.append(_check("Wake lock repair", "error", refusal, _REPIN))
         if ops:
@@ -120,6 +124,46 @@ def _worktrees(root: Root) -> list[Json]:
     message = f"other worktrees have queues of their own, which get none of this one's mail: {', '.join(rivals)}"
     message += ". To share one, delete the others once nothing waits in them"
     return [_check("Worktrees", "warn", message, text.command("amq", "doctor", "--ops", "--root", rivals[0]))]
+
+
+def _git(root: Root, *, repair: bool) -> list[Json]:
+    """Outside a checkout there is nothing to say."""
+    tree = layout.tree_of(root.base)
+    try:
+        if not layout.is_queue(tree):
+            return []
+        problem = ""
+        if repair:
+            root.ctx.keep_copies()
+            problem = protection.ensure(tree)
+        if not (top := layout.checkout_around(tree)):
+            return []
+        folders = protection.own_folders(tree)
+        committed = [name for folder in folders for name in tracked.below(top, folder)]
+        gaps = protection.gaps(tree)
+    except (AmqError, OSError) as error:
+        return [_check("Git", "error", f"the queue's protection cannot be checked: {describe(error)}")]
+    if committed:
+        has_mail = any(name.endswith(".md") and "/inbox/" in name for name in committed)
+        message = f"Git tracks {text.count(len(committed), 'file')} of the queue, which a checkout can change or delete"
+        fix = text.command("git", "-C", top, "--literal-pathspecs", "rm", "-rq", "--cached", "--ignore-unmatch", "--")
+        return [_check("Git", "error" if has_mail else "warn", message, f"{fix} {text.command(*folders)}")]
+    if gaps:
+        fix = text.command("amq", "doctor", "--fix-mailboxes", "--root", root.path)
+        message = problem or f"the queue is not protected: {', and '.join(gaps)}. Run the fix outside any sandbox"
+        return [_check("Git", "warn", message, fix)]
+    return [_check("Git", "ok", "it neither stages nor deletes the queue")]
+
+
+def _amqrc(root: Root) -> list[Json]:
+    amqrc = root.ctx.project_amqrc() if root.source == "project_amqrc" and not root.amqrc else root.amqrc
+    if not amqrc:
+        return []
+    checks = [_check("Trust", "warn", refusal.finding, "amq trust") for refusal in amqrc.withheld.values()]
+    if amqrc.source != amqrc.path:
+        message = f"{amqrc.path} is gone, so its copy applies; if you meant to drop it, delete the copy too"
+        checks.append(_check(".amqrc", "warn", message, text.command("cp", amqrc.source, amqrc.path)))
+    return checks
 
 
 def _config(root: Root, base: str | None) -> Json:

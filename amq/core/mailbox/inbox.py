@@ -63,6 +63,7 @@ class Inbox:
         layout.real_dir(self.cur)
         self.odd_receipts = not fs.is_dir(f"{self.mailbox_dir}/receipts")
         layout.real_dir(f"{self.mailbox_dir}/inbox/attempts")
+        self.root.protect()  # One that stays open may see its project become a Git repository.
 
     def lock(self) -> fs.Lock:
         """Taken for every move out of `held`, so that whoever holds it can tell where a message is."""

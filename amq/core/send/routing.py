@@ -1,4 +1,4 @@
-"""Decide where a message goes. `send`, `reply` and `route explain` share this resolver; it writes nothing."""
+"""Decide where a message goes. `send`, `reply` and `route explain` share this resolver; it writes no mail."""
 
 from __future__ import annotations
 
@@ -178,6 +178,7 @@ def locate(route: Route) -> Route:
     source.require()
     if route.project:
         route.delivery_base = _peer(source, route.project)
+        source.protect_other(route.delivery_base)
     elif route.session and not source.session:
         raise AmqError(
             f"{source.path} is not a session, so a reply could not find its way back; add --from-session NAME, "
@@ -191,6 +192,8 @@ def locate(route: Route) -> Route:
 
 
 def _peer(source: Root, name: str) -> str:
+    if source.amqrc and name in source.amqrc.withheld:
+        raise source.amqrc.withheld[name]
     if name not in source.peers:
         nearest = source.ctx.project_amqrc() if source.source == "project_amqrc" else None
         if nearest and nearest is not source.amqrc and name in nearest.peers:
@@ -296,6 +299,7 @@ def explain(
             if not os.path.isdir(cwd := config.absolute(cwd, ctx.cwd)):
                 raise NotFoundError(f"--from-cwd {cwd} is not a directory")
             ctx = Context(ctx.warn, cwd)
+        ctx.protects_queues = False
         route = Route(roots.find(ctx, root, assume=False), "", to, project, session)
         route.source.explicit = not bare  # As it will be when `argv` runs.
         route.me = ctx.me(me, root)

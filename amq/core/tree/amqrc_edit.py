@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import stat
 
 from amq import codec, fs
-from amq.core.tree import config
+from amq.core.tree import config, roots
 from amq.errors import AmqError
 
 TYPE_CHECKING = False
@@ -19,7 +20,7 @@ def edit(base: str, path: str, key: str, change: Callable[[object], object], *, 
     """Replace the value of one key with `change(old value)`. None means absent. `base` is its queue."""
     with fs.settings_lock(base):
         try:
-            values: Json = config.read_object(path)
+            values: Json = config.read_object(_source(path))
         except FileNotFoundError:
             values = {}
         except AmqError:
@@ -33,3 +34,13 @@ def edit(base: str, path: str, key: str, change: Callable[[object], object], *, 
         mode = fs.mode_of(path)
         mode = stat.S_IMODE(mode) & ~0o022 if stat.S_ISREG(mode) else 0o644
         fs.replace(path, codec.dumps(values) + b"\n", mode=mode)
+    ctx = roots.Context(lambda _: None, os.path.dirname(path), {})  # The next command repeats any warning.
+    roots.Root(ctx, base, "").protect()
+
+
+def _source(path: str) -> str:
+    """The file or, if Git has cleaned it away, the copy that stands in for it."""
+    ctx = roots.Context(lambda _: None, os.path.dirname(path), {})
+    if not fs.exists(path) and ctx.nearest(".amqrc") == path:
+        return ctx.amqrc(path).source
+    return path

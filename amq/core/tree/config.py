@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 
 from amq import codec, fs, text
 from amq.errors import AmqError, describe
@@ -31,14 +32,23 @@ def broken(path: str, problem: str) -> AmqError:
 
 def read_object(path: str, limit: int = MAX_SIZE, *, follow: bool = False) -> Json:
     """A JSON object, with its keys as written. FileNotFoundError passes through."""
+    return _parse(path, _read(path, limit, follow=follow))
+
+
+def _read(path: str, limit: int = MAX_SIZE, *, follow: bool = False) -> bytes:
     try:
-        value = codec.loads(fs.read(path, limit, follow=follow))
+        return fs.read(path, limit, follow=follow)
     except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError(path) from None
     except fs.TooLarge:
         raise broken(path, f"it is over the limit of {limit:,} bytes; shorten it") from None
     except OSError as error:
         raise AmqError(describe(error), "bad_config") from None
+
+
+def _parse(path: str, content: bytes) -> Json:
+    try:
+        value = codec.loads(content)
     except ValueError as error:
         raise broken(path, f"it is not valid JSON ({error}); correct the file") from None
     if not isinstance(value, dict):
@@ -64,7 +74,7 @@ def folded(value: Json, path: str) -> Json:
 
 
 def absolute(path: str, start: str) -> str:
-    """A clean absolute path. A leading `~` means home; symlinks stay as they are.
+    """A clean absolute path. A leading `~` means home; symlinks stay as they are; letter case is the disk's.
 
     `start` is "" for a current directory that has been deleted, which only a relative path minds.
     """
@@ -73,7 +83,55 @@ def absolute(path: str, start: str) -> str:
     if not (start or path.startswith("/")):
         raise AmqError("the current directory no longer exists; change to one that does")
     path = os.path.normpath(os.path.join(start, path))
-    return path[1:] if path.startswith("//") else path
+    return disk_spelling(path[1:] if path.startswith("//") else path)
+
+
+def ancestors(path: str) -> list[str]:
+    """`path` and each directory above it."""
+    found = [path]
+    while path != "/":
+        found.append(path := path.rpartition("/")[0] or "/")
+    return found
+
+
+def same_dir(one: str, other: str) -> bool:
+    try:
+        return one == other or os.path.samefile(one, other)
+    except OSError:
+        return False
+
+
+def disk_spelling(path: str) -> str:
+    """A clean absolute path, with each name in the letter case that it has on a disk that ignores case.
+
+    Paths are compared and hashed as text, and `realpath` leaves their case as it was typed.
+    """
+    parent, _, name = path.rpartition("/")
+    if not name or "\0" in path:
+        return path
+    if name.swapcase() != name and os.access(path, os.F_OK):
+        if not os.access(f"{parent}/{name.swapcase()}", os.F_OK):
+            return path  # This disk heeds case.
+        if sys.platform == "darwin" and _is_in_current_path(path):
+            return path
+        name = _listed_name(parent or "/", name)
+    return f"{disk_spelling(parent)}/{name}"
+
+
+def _is_in_current_path(path: str) -> bool:
+    """macOS gives the current directory in the disk's spelling, which saves listing the folders above it."""
+    try:
+        return f"{os.getcwd()}/".startswith(f"{path}/")
+    except FileNotFoundError:
+        return False
+
+
+def _listed_name(directory: str, name: str) -> str:
+    try:
+        names = os.listdir(directory)
+    except OSError:  # A folder that may be entered but not read.
+        return name
+    return name if name in names else next((other for other in names if other.casefold() == name.casefold()), name)
 
 
 def roster(root: str) -> list[str] | None:
@@ -92,14 +150,38 @@ def roster(root: str) -> list[str] | None:
     return names
 
 
+class NotTrusted(AmqError):
+    """A tracked `file` leads out of its repository, to `target`: as the root, or as the peer of that name."""
+
+    code = "action_required"
+    exit_status = 6
+
+    def __init__(self, repository: str, file: str, target: str, peer: str | None = None) -> None:
+        self.repository = repository  # The Git directory, so that one answer serves all its worktrees.
+        self.file = file
+        self.target = os.path.realpath(target)
+        self.peer = peer
+        effect = "puts the queue at" if peer is None else f'links the project "{peer}", at'
+        self.finding = f"{file} came with the repository, and {effect} {self.target}, outside it"
+        super().__init__(f"{self.finding}; if that is right, the person runs `amq trust` there, in their own terminal")
+
+
 class Amqrc:
     """A `.amqrc`, with its paths made absolute. `root` is "" if the file names none."""
 
-    def __init__(self, path: str, *, home: str = "") -> None:
-        """`home` marks the user's own file, which names no project unless it says so."""
-        _check_trust(path)
+    def __init__(self, path: str, *, home: str = "", source: str = "") -> None:
+        """`home` marks the user's own file, which names no project unless it says so.
+
+        `source` is a copy to read instead, if the file itself is gone.
+        """
         self.path = path
-        values = folded(read_object(path), path)
+        self.source = source or path
+        _check_trust(self.source)
+        self.content = _read(self.source)
+        self.copy_path = ""  # Where a copy is yet to be kept.
+        # What a tracked file may not say until the person agrees: by the peer's name, or under None the root.
+        self.withheld: dict[str | None, NotTrusted] = {}
+        values = folded(_parse(self.source, self.content), path)
         directory = home or os.path.dirname(path)
         root, project, peers = values.get("root", ""), values.get("project", ""), values.get("peers", {})
         if not (isinstance(root, str) and isinstance(project, str)) or "\0" in root:

@@ -6,7 +6,6 @@ import os
 
 from amq import fs, text
 from amq.core.tree import amqrc_edit, config, layout, pin, roots, setup, spelling
-from amq.core.tree.gitignore import add_queue
 from amq.core.tree.roots import Context, Root
 from amq.errors import AmqError, ContextError, NotFoundError
 
@@ -49,12 +48,13 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool,
     setup.make_tree(f"{path}/{DEFAULT_SESSION}", members)
     if rewrite := (nearest, named) != (amqrc, path):
         amqrc_edit.edit(path, amqrc, "root", lambda _: typed, overwrite_broken=True)
+    is_relative = not typed.startswith(("/", "~"))
     return {
         "root": typed,
         "agents": members,
         "amqrc_written": rewrite,
         "config_written": roster is None,
-        "gitignore_updated": gitignore and not typed.startswith(("/", "~")) and add_queue(ctx, directory, path),
+        "gitignore_updated": gitignore and is_relative and setup.ignore_queue(ctx, directory, path),
     }
 
 
@@ -72,7 +72,7 @@ def _exact_root(ctx: Context, given: str, me: str, *, create: bool, gitignore: b
         if not (root.session and config.roster(root.base) is not None):
             setup.write_roster(root.path, sorted({*DEFAULT_AGENTS, me}))
         if gitignore and not existed and not root.session and not given.startswith(("/", "~")):
-            add_queue(ctx, ctx.cwd, root.path)
+            setup.ignore_queue(ctx, ctx.cwd, root.path)
     return root
 
 

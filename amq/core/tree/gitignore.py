@@ -12,15 +12,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.core.tree.roots import Context
-
 
 def pattern_for(root: str, directory: str) -> str:
     """The line that ignores a queue, or "" if that lies outside the directory."""
     relative = os.path.relpath(root, directory)
-    if relative == "." or relative.startswith("../") or not relative.isprintable():
+    if relative == "." or relative.startswith("../"):
         return ""
-    return "".join(f"\\{c}" if c in "\\*?[#!" else c for c in relative) + "/"
+    escaped = "".join(f"\\{c}" if c in "\\*?[#!" else c for c in relative)
+    return escaped.replace("\n", "?").replace("\r", "?") + "/"  # A pattern cannot span lines.
 
 
 def _read(path: str) -> bytes:
@@ -43,15 +42,3 @@ def add(path: str, patterns: Sequence[str]) -> bool:
     mode = stat.S_IMODE(fs.mode_of(path)) or 0o644
     fs.replace(path, old + gap + end.join((b"# Agent mail (amq)", *map(os.fsencode, wanted), b"")), mode=mode)
     return True
-
-
-def add_queue(ctx: Context, directory: str, root: str) -> bool:
-    """Add the queue and `.amqrc` to the directory's `.gitignore`. True if it has changed."""
-    if not (pattern := pattern_for(root, directory)):
-        return False
-    path = os.path.realpath(f"{directory}/.gitignore")
-    try:
-        return add(path, [pattern, ".amqrc"])
-    except OSError as error:
-        ctx.warn(f"could not update {path} ({error.strerror}); add {pattern} to it by hand")
-        return False

@@ -6,6 +6,7 @@ import os
 import stat
 
 from amq import fs, text
+from amq.core.tree import config
 from amq.errors import AmqError, ContextError, NotFoundError, UsageError
 from amq.text import is_handle, is_name
 
@@ -14,6 +15,8 @@ HUMAN = "user"
 RESERVED = ("agents", "extensions", "meta", "threads")
 REMOTE = "meta/remote"  # Holds the stand-ins for projects on other hosts.
 STAND_IN = "meta/stand-in"  # Marks each root of one.
+PROTECTED = "meta/protected"  # Says when the queue was last found safe from Git.
+EMPTY_REPOSITORY = "amq/empty.git"  # In the Git directory of the repository around a queue.
 BOXES = ("inbox/tmp", "inbox/new", "inbox/cur", "outbox/sent", "dlq/tmp", "dlq/new", "dlq/cur", "receipts")
 
 
@@ -51,6 +54,84 @@ def mailbox(root: str, handle: str) -> str:
 
 def is_initialized(root: str) -> bool:
     return os.path.isdir(f"{root}/agents") or os.path.exists(f"{root}/meta/config.json")
+
+
+def mailboxes(root: str) -> list[str]:
+    """The handles whose directories have an inbox, and so are no folders of someone's source code."""
+    return [handle for handle in handles(root) if fs.is_dir(f"{mailbox(root, handle)}/inbox/new")]
+
+
+def is_queue(root: str) -> bool:
+    """Stricter than `is_initialized`, which any folder with an `agents` directory passes."""
+    if mailboxes(root):
+        return True
+    is_base = os.path.basename(root) == DEFAULT_ROOT or fs.is_dir(f"{root}/meta/launch")  # With only sessions so far.
+    return is_base and any(mailboxes(f"{root}/{name}") for name in sessions(root))
+
+
+def has_queues_git_file(path: str) -> bool:
+    """Whether the directory's `.git` is the one that keeps `git clean` out of a queue."""
+    try:
+        return fs.read(f"{path}/.git", 8192).endswith(f"/{EMPTY_REPOSITORY}\n".encode())
+    except OSError:
+        return False
+
+
+def is_checkout(path: str) -> bool:
+    """Whether it is the top of a Git checkout. A queue only passes for one."""
+    if not os.access(f"{path}/.git", os.F_OK, follow_symlinks=False):
+        return False
+    if not fs.is_dir(f"{path}/.git"):
+        return not has_queues_git_file(path)
+    # A sandbox may mount something on an empty `.git` in each folder that it lets an agent write.
+    return os.path.lexists(f"{path}/.git/HEAD") or not os.path.lexists(f"{path}/meta/config.json")
+
+
+def checkout_around(path: str) -> str:
+    """The top of the Git checkout that a path lies in, or ""."""
+    return next(filter(is_checkout, config.ancestors(path)), "")
+
+
+def copy_path(top: str, path: str) -> str:
+    """Where a file of a checkout has its copy: in the Git directory, which no clone brings and no `clean` touches."""
+    git_dir = f"{top}/.git"
+    if not os.path.isdir(git_dir):
+        from amq.core.tree import worktrees
+
+        git_dir = worktrees.git_dir(top) or git_dir
+    return f"{git_dir}/amq/kept/{path[len(top) :].lstrip('/')}"
+
+
+def tree_of(root: str) -> str:
+    """The directory that holds all of a root's tree, without symlinks, also if nothing names it as the base."""
+    real = os.path.realpath(root).partition(f"/{REMOTE}/")[0]
+    parent, name = os.path.split(real)
+    is_session = name != DEFAULT_ROOT and os.path.lexists(f"{parent}/meta/config.json") and is_queue(parent)
+    return parent if is_session and not is_checkout(real) else real
+
+
+def protection_record(base: str, top: str, watched: list[str]) -> bytes:
+    """Where the queue and its checkout are, then each file that its protection rests on, with its time of change."""
+    fields = [base, top]
+    for path in watched:
+        try:
+            changed = os.lstat(path).st_ctime_ns
+        except OSError:
+            changed = 0
+        fields += [path, str(changed)]
+    return os.fsencode("\0".join(fields))
+
+
+def is_protected(base: str, top: str) -> bool:
+    """Whether nothing has changed since the queue was protected from Git. `top` is "" outside a checkout."""
+    if not top:
+        return os.access(f"{base}/.gitignore", os.F_OK) or os.access(f"{base}/meta/.gitignore", os.F_OK)
+    try:
+        record = fs.read(f"{base}/{PROTECTED}", 1 << 16)
+    except OSError:
+        return False
+    watched = os.fsdecode(record).split("\0")[2::2]
+    return bool(watched) and record == protection_record(base, top, watched)
 
 
 def is_stand_in(root: str) -> bool:
@@ -147,8 +228,8 @@ def make_mailbox(root: str, handle: str, *, batch: bool = False) -> list[str]:
 
 
 def is_litter(name: str) -> bool:
-    """Whether it is one of the files that macOS leaves in any folder that it shows or copies."""
-    return name in (".DS_Store", ".localized", "Icon\r") or name.startswith("._")
+    """Whether it is a file that macOS leaves in any folder that it shows, or one that keeps Git out of a queue."""
+    return name in (".DS_Store", ".localized", "Icon\r", ".git", ".gitignore") or name.startswith("._")
 
 
 def make_box(mailbox_dir: str, box: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from amq import fs
-from amq.core.tree import amqrc_edit, config, gitignore, layout, roots, setup
+from amq.core.tree import amqrc_edit, config, gitignore, layout, protection, roots, setup
 from amq.core.tree.roots import Context
 from amq.errors import AmqError
 
@@ -38,14 +38,17 @@ class Project:
             raise AmqError(f"{self._amqrc} names another root, {named}; leave out --root, or change that file")
         if not given and (main := roots.project_context(ctx)) is not ctx and (shared := roots.from_directory(main)):
             self.queue, self._lacks_amqrc = shared.base, False  # All worktrees of a repository have one queue.
+        roots.check_links(self.queue)
 
     def _named_root(self, ctx: Context) -> str:
         if not (nearest := ctx.nearest(".amqrc")):
             return ""
         if nearest != self._amqrc:
             raise AmqError(f"{nearest} already covers this directory; run this there")
-        ctx.amqrc(nearest)
-        values = config.folded(config.read_object(nearest), nearest)
+        amqrc = ctx.amqrc(nearest)
+        if None in amqrc.withheld:
+            raise amqrc.withheld[None]
+        values = config.folded(config.read_object(amqrc.source), nearest)
         if "default_session" in values:
             raise config.broken(nearest, 'it cannot have "default_session"; take that out, and pass --default-session')
         return str(values.get("root", "")).strip()
@@ -73,6 +76,8 @@ class Project:
         if os.path.islink(path := f"{self.path}/.gitignore"):
             raise AmqError(f"{path} is a symlink; put a real file in its place, or add --no-gitignore")
         queue = "" if self.typed.startswith(("/", "~")) else gitignore.pattern_for(self.queue, self.path)
+        if queue and os.path.isdir(self.queue) and protection.is_shared(os.path.realpath(self.queue)):
+            queue = ""  # The line would hide the user's own files too.
         lacking = gitignore.lacking(path, list(filter(None, (queue, *more))))
         step = Step("gitignore", path, f"add {' and '.join(lacking)}", lambda: gitignore.add(path, lacking))
         return [step] if lacking else []

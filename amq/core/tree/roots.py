@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
-from amq import text
-from amq.core.tree import layout
+from amq import fs, text
+from amq.core.tree import config, layout
 from amq.core.tree.config import HOST_VARIABLES, Amqrc, absolute
+from amq.core.tree.config import ancestors as ancestors
+from amq.core.tree.config import same_dir as same_dir
 from amq.errors import AmqError, ContextError, NotFoundError, Option, UsageError
 
 TYPE_CHECKING = False
@@ -34,21 +37,6 @@ def _variables() -> dict[str, str]:
     return mailbox_dir.corrected(own_variables()) if mailbox_dir else own_variables()
 
 
-def ancestors(path: str) -> list[str]:
-    """`path` and each directory above it."""
-    found = [path]
-    while path != "/":
-        found.append(path := path.rpartition("/")[0] or "/")
-    return found
-
-
-def same_dir(one: str, other: str) -> bool:
-    try:
-        return one == other or os.path.samefile(one, other)
-    except OSError:
-        return False
-
-
 def user_dir(kind: str) -> str:
     """What platformdirs answers for "config" or "cache", without the cost of importing it."""
     chosen = os.environ.get(f"XDG_{kind.upper()}_HOME", "")
@@ -65,15 +53,38 @@ def here() -> str:
     except FileNotFoundError:
         return ""
     shown = os.environ.get("PWD", "")  # The shell's spelling, with symlinks unresolved.
-    return absolute(shown, "/") if shown.startswith("/") and same_dir(absolute(shown, "/"), real) else real
+    real = absolute(real, "/")
+    if shown == real or not shown.startswith("/"):
+        return real
+    shown = absolute(shown, "/")
+    return shown if absolute(os.path.realpath(shown), "/") == real else real
 
 
 def _has(path: str) -> bool:
     return os.access(path, os.F_OK, follow_symlinks=False)
 
 
+def check_links(root: str) -> None:
+    """Refuse a root that a symlink from a clone takes out of its project."""
+    meta = f"{root}/meta"  # The roster is written there. A link in place of a queue's other folders is always refused.
+    for link in filter(os.path.islink, (*ancestors(root), meta)):
+        if top := layout.checkout_around(os.path.dirname(link)):
+            from amq.core.tree import trust
+
+            trust.check_link(top, link, meta if link == meta else root)
+
+
+def protect_tree(tree: str, warn: Callable[[str], None]) -> None:
+    """See to it that Git neither stages nor deletes a queue. `tree` is what `tree_of` gives."""
+    if not layout.is_protected(tree, layout.checkout_around(tree)):
+        from amq.core.tree import protection
+
+        if problem := protection.ensure(tree):
+            warn(problem)
+
+
 def _is_git_top(path: str) -> bool:
-    if _has(f"{path}/.git"):
+    if layout.is_checkout(path):
         return True
     refs = ("refs", "packed-refs", "reftable")
     return _has(f"{path}/HEAD") and os.path.isdir(f"{path}/objects") and any(_has(f"{path}/{r}") for r in refs)
@@ -95,11 +106,12 @@ class Context:
 
     minds_roster = True
     shows_presence = True
+    protects_queues = True  # False for a call that promises to write nothing.
     memory = Memory()
 
     def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
         self.warn = warn
-        self.cwd = cwd or here()
+        self.cwd = config.disk_spelling(cwd) or here()
         self.home = absolute("~", "/")
         self.env = _variables() if env is None else env
         upward = ancestors(self.cwd) if self.cwd else []
@@ -172,12 +184,45 @@ class Context:
     def nearest(self, name: str) -> str:
         """The closest entry of this name, up to the top of the worktree or to just below home."""
         directories = self.reach if self.git_top else self.below_home(self.reach)
+        if name == ".amqrc":
+            return self.first_amqrc(directories, self.git_top)
         return next((path for d in directories if _has(path := os.path.join(d, name))), "")
+
+    def first_amqrc(self, directories: list[str], top: str) -> str:
+        """The first `.amqrc` in these directories. In the checkout `top`, one that Git has cleaned away counts."""
+        for directory in directories:
+            path = os.path.join(directory, ".amqrc")
+            if _has(path) or (top and len(directory) >= len(top) and self._adopt_copy(top, path)):
+                return path
+        return ""
+
+    def _adopt_copy(self, top: str, path: str) -> bool:
+        """A copy applies while its queue is there, and no other has been made in the usual place."""
+        if not _has(source := layout.copy_path(top, path)):
+            return False
+        copy = Amqrc(path, source=source)
+        usual = os.path.join(os.path.dirname(path), layout.DEFAULT_ROOT)
+        if not layout.is_initialized(copy.root or usual) or (copy.root not in ("", usual) and _has(usual)):
+            return False
+        self._files[path] = copy
+        return True
 
     def amqrc(self, path: str, home: str = "") -> Amqrc:
         if path not in self._files:
-            self._files[path] = Amqrc(path, home=home)
+            amqrc = Amqrc(path, home=home)
+            if not home and (top := layout.checkout_around(os.path.dirname(path))):
+                _vet(top, amqrc)
+            self._files[path] = amqrc
         return self._files[path]
+
+    def keep_copies(self) -> None:
+        """Of each `.amqrc` that this call has read, if it is new or has changed."""
+        for amqrc in [amqrc for amqrc in self._files.values() if amqrc.copy_path]:
+            from amq.core.tree import protection
+
+            if problem := protection.keep_copy(amqrc):
+                self.warn(problem)
+            amqrc.copy_path = ""
 
     def project_amqrc(self) -> Amqrc | None:
         path = self.nearest(".amqrc")
@@ -197,6 +242,20 @@ class Context:
         return next(filter(os.path.isdir, candidates), absolute(path, self.cwd))
 
 
+def _vet(top: str, amqrc: Amqrc) -> None:
+    """Withhold what a tracked file may not say. Only a harmless file or the person's own gets a copy."""
+    copy = layout.copy_path(top, amqrc.path)
+    if fs.same_bytes(amqrc.path, copy):
+        return
+    stays_inside = not amqrc.root or (amqrc.root.startswith(f"{top}/") and "/.git/" not in f"{amqrc.root.lower()}/")
+    if amqrc.peers or not stays_inside:
+        from amq.core.tree import trust
+
+        if not trust.vet(top, amqrc):
+            return
+    amqrc.copy_path = copy
+
+
 class Root:
     """A queue root: a base, or a session directly below one."""
 
@@ -210,13 +269,14 @@ class Root:
         self.session = "" if self.base == path else os.path.basename(path)
         self.project = self.amqrc.project if self.amqrc else ""
         self.peers = self.amqrc.peers if self.amqrc else {}
+        self._tree = ""
+        self._protected_at = float("-inf")
 
     def _owner(self) -> Amqrc | None:
         ctx = self.ctx
         try:
-            for directory in ctx.below_home(ancestors(self.path)):
-                if _has(path := os.path.join(directory, ".amqrc")):
-                    return ctx.amqrc(path)
+            if path := ctx.first_amqrc(ctx.below_home(ancestors(self.path)), layout.checkout_around(self.path)):
+                return ctx.amqrc(path)
             own = ctx.user_amqrc()
         except AmqError as error:
             ctx.warn(str(error))
@@ -246,6 +306,23 @@ class Root:
         if not os.path.isdir(self.path):
             raise NotFoundError(f"there is no queue at {self.path}; {self.how_to_create()}")
         layout.real_dir(f"{self.path}/agents")
+        self.protect()
+
+    def protect(self) -> None:
+        """Keep Git from harming the queue and its `.amqrc`. Once that is done, this only looks at a few files."""
+        now = time.monotonic()
+        # One call passes here several times. Git cannot have started and ended in between.
+        if not self.ctx.protects_queues or now - self._protected_at < 0.001:
+            return
+        self._tree = self._tree or layout.tree_of(self.base)
+        protect_tree(self._tree, self.ctx.warn)
+        self.ctx.keep_copies()
+        self._protected_at = time.monotonic()
+
+    def protect_other(self, path: str) -> None:
+        """As `protect`, for a root that this one is about to write to, such as a linked project's."""
+        if self.ctx.protects_queues and not layout.is_stand_in(path):
+            Root(Context(lambda _: None, path, {}), path, "flag").protect()  # Its own commands give the warnings.
 
     def how_to_create(self) -> str:
         if self.session:
@@ -315,9 +392,16 @@ def from_directory(ctx: Context) -> Root | None:
 def _nearest(ctx: Context) -> Root | None:
     project = ctx.project_amqrc()
     if project and project.root:
-        return Root(ctx, project.root, "project_amqrc")
+        if None in project.withheld:
+            raise project.withheld[None]
+        return _found(ctx, project.root, "project_amqrc")
     path = ctx.nearest(layout.DEFAULT_ROOT)
-    return Root(ctx, path, "auto_detect") if os.path.isdir(path) else None
+    return _found(ctx, path, "auto_detect") if os.path.isdir(path) else None
+
+
+def _found(ctx: Context, path: str, source: str, *, explicit: bool = False) -> Root:
+    check_links(path)
+    return Root(ctx, path, source, explicit=explicit)
 
 
 def locate(ctx: Context, given: str | None = None) -> Root | None:
@@ -325,15 +409,15 @@ def locate(ctx: Context, given: str | None = None) -> Root | None:
     if given is not None:
         if not given.strip():
             raise UsageError("", remedy=[Option("root", "{}", "the root"), " is empty; give a path or leave it out"])
-        return Root(ctx, ctx.resolve(given.strip()), "flag", explicit=True)
+        return _found(ctx, ctx.resolve(given.strip()), "flag", explicit=True)
     if ctx.var("AM_ROOT"):
-        return Root(ctx, ctx.resolve(ctx.var("AM_ROOT")), "env")
+        return _found(ctx, ctx.resolve(ctx.var("AM_ROOT")), "env")
     ctx.require_cwd()  # The queue that it led to may be another than the user's default one.
     local = from_directory(ctx)
     if local and local.source == "project_amqrc":
         return local
     if ctx.var("AMQ_GLOBAL_ROOT"):
-        return Root(ctx, ctx.resolve(ctx.var("AMQ_GLOBAL_ROOT")), "global_env")
+        return _found(ctx, ctx.resolve(ctx.var("AMQ_GLOBAL_ROOT")), "global_env")
     if not ctx.git_top and (own := ctx.user_amqrc()) and own.root:
         return Root(ctx, own.root, "global_amqrc")
     return local

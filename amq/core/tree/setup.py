@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq import clock, codec, fs, text
-from amq.core.tree import config, gitignore, layout, roots
+from amq.core.tree import config, gitignore, layout, protection, roots
 from amq.errors import AmqError, ContextError, NotFoundError, UsageError
 
 TYPE_CHECKING = False
@@ -17,14 +17,35 @@ if TYPE_CHECKING:
 
 
 def make_tree(root: str, handles: Sequence[str]) -> None:
+    roots.check_links(root)
     everyone = dict.fromkeys((*handles, layout.HUMAN))
     for handle in everyone:
         layout.missing_dirs(root, handle)  # Refuse before anything is written.
+    if not os.path.isdir(root):
+        protection.forget_copies(root)
     for name in ("agents", "threads", "meta"):
         fs.make_dirs(f"{root}/{name}", batch=True)
     for handle in everyone:
         layout.make_mailbox(root, handle, batch=True)
     fs.end_batch(root)
+    protection.ensure(layout.tree_of(root))  # What fails here is tried again, and reported, when the queue is used.
+
+
+def ignore_queue(ctx: Context, directory: str, root: str) -> bool:
+    """Add the queue and `.amqrc` to the directory's `.gitignore`. True if it has changed."""
+    path = f"{directory}/.gitignore"
+    # Git does not read a `.gitignore` that is a link, and the link may lead anywhere.
+    if not (pattern := gitignore.pattern_for(root, directory)) or os.path.islink(path):
+        return False
+    if protection.is_shared(os.path.realpath(root)):
+        return False  # The line would hide the user's own files too.
+    try:
+        changed = gitignore.add(path, [pattern, ".amqrc"])
+    except OSError as error:
+        ctx.warn(f"could not update {path} ({error.strerror}); add {pattern} to it by hand")
+        return False
+    roots.protect_tree(layout.tree_of(root), ctx.warn)  # That rests on this file, among others.
+    return changed
 
 
 def check_roster(agents: Sequence[str]) -> list[str]:
@@ -45,6 +66,7 @@ def write_roster(root: str, roster: list[str]) -> None:
 
 def join(root: Root, handle: str) -> None:
     """Give a handle its mailbox in a root, and a place on the rosters that apply there."""
+    root.protect()
     for path in dict.fromkeys((root.path, root.base)):
         layout.make_mailbox(path, handle)
         if handle == layout.HUMAN or not fs.exists(f"{path}/meta/config.json"):
@@ -62,15 +84,19 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool 
         ctx = roots.project_context(ctx)
     path = root.path if root else os.path.join(project_top(ctx), layout.DEFAULT_ROOT)
     if fs.exists(f"{path}/meta/config.json") and not force:
-        raise AmqError(f"{path} is already a queue; add --force to replace its roster and keep its mail")
+        step = "add --force to replace its roster and keep its mail"
+        if (amqrc := ctx.project_amqrc()) and amqrc.source != amqrc.path:
+            step += f", or delete {amqrc.source}, the copy of a deleted .amqrc that names it"
+        raise AmqError(f"{path} is already a queue; {step}")
     created = not os.path.isdir(path)
     make_tree(path, roster)
     write_roster(path, roster)
     typed = (given or ctx.var("AM_ROOT")).strip()
     if created and typed and not typed.startswith(("/", "~")):
-        gitignore.add_queue(ctx, ctx.cwd, path)
+        ignore_queue(ctx, ctx.cwd, path)
     elif created and not typed and ctx.git_top:
-        gitignore.add_queue(ctx, ctx.git_top, path)
+        ignore_queue(ctx, ctx.git_top, path)
+    ctx.keep_copies()
     if created and (rivals := roots.rival_queues(ctx, path)):
         ctx.warn(
             f"another worktree of this repository has its own queue, {rivals[0]}; mail does not cross between them"
@@ -120,7 +146,8 @@ def create_session(root: Root, name: str) -> Json:
     path = f"{base}/{name}"
     if fs.exists(path) and not fs.is_dir(path):
         raise AmqError(f"{path} exists and is not a session; remove it or use another name")
-    fs.make_dirs(f"{base}/meta/launch")
+    fs.make_dirs(f"{base}/meta")
+    layout.make_box(f"{base}/meta", "launch")
     with fs.Lock(f"{base}/meta/launch/create-{hashlib.sha256(name.encode()).hexdigest()[:24]}.lock", file=True):
         try:
             fs.make_dir(path)
@@ -130,6 +157,7 @@ def create_session(root: Root, name: str) -> Json:
                 "exists",
             ) from None
         make_tree(path, handles)
+    root.protect()
     return {"name": name, "path": path, "agents": handles}
 
 

@@ -11,15 +11,22 @@ def _line(path: str) -> str:
     return os.fsdecode(fs.read(path, 8192)).strip()
 
 
+def git_dir(top: str) -> str:
+    """The Git directory with this checkout's own index, or ""."""
+    if os.path.isdir(f"{top}/.git"):
+        return f"{top}/.git"
+    try:
+        kind, _, place = _line(f"{top}/.git").partition(":")
+    except (OSError, ValueError):
+        return ""
+    return os.path.join(top, place.strip()) if kind == "gitdir" else ""
+
+
 def common_dir(top: str) -> str:
     """The Git directory that a checkout shares with the others of its repository, or ""."""
+    if not (own := git_dir(top)):
+        return ""
     try:
-        if os.path.isdir(f"{top}/.git"):
-            return os.path.realpath(f"{top}/.git")
-        kind, _, place = _line(f"{top}/.git").partition(":")
-        if kind != "gitdir":
-            return ""
-        own = os.path.join(top, place.strip())
         shared = _line(f"{own}/commondir") if fs.exists(f"{own}/commondir") else "."  # A submodule has none.
         return os.path.realpath(os.path.join(own, shared))
     except (OSError, ValueError):

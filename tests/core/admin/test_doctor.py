@@ -46,7 +46,8 @@ def test_each_finding_comes_with_a_command_that_fixes_it(app, fault):
     findings = problems(app)
     assert findings
     for finding in findings:
-        assert finding["fix"] in app.run("doctor").out
+        assert finding["fix"] in app.run("doctor", status=1 if app.json("doctor")["summary"]["error"] else 0).out
+    app.run("doctor --ops")
     for finding in findings:
         app.sh(finding["fix"], status=None)
     assert problems(app) == []
