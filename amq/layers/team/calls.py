@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from amq.errors import NotFoundError
-from amq.layers.team import worktrees
+from amq.layers.team import ignoring, worktrees
 from amq.layers.team.launch import marks, plan
 from amq.layers.team.launch.plan import Plan
 from amq.ops import places, queues
@@ -40,6 +40,15 @@ def reporting() -> Iterator[None]:
         for line in error.lines:
             output.tell(line)
         raise
+
+
+def restore_ignore_list(project: str) -> None:
+    """Let the user's own list hold again in the worktrees that amq 1.1.0 has set up."""
+    from amq.hosts import catalog
+
+    names = {name for host in catalog.HOSTS.values() for name in host.files}
+    for note in ignoring.remove_frozen_lists(project, names):
+        output.warn(note)
 
 
 def in_project(call: Call) -> Context:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from amq import layer, layers
 from amq.errors import AmqError, NotFoundError
+from amq.layers.team import checkouts, records, worktrees
 from amq.layers.team import handover as wording
-from amq.layers.team import records, worktrees
 from amq.layers.team.launch.seats import Seat
 from amq.ops import handing_over, places
 from amq.toolkit import output
@@ -42,7 +42,7 @@ def _move_claims(queue: layer.Queue, claims: list[dict[str, Any]], owner: str, h
 
 def _work(root: Root, owner: str) -> str:
     own = worktrees.Worktree(root.project_dir, root.session, owner)
-    return worktrees.describe(own.path if own.exists() else places.checkout_of(root, owner))
+    return checkouts.describe(own.path if own.has_files() else places.checkout_of(root, owner), root.project_dir)
 
 
 def _begin(root: Root, estate: handing_over.Estate, claims: list[dict[str, Any]], by: str) -> dict[str, Any]:
@@ -68,7 +68,8 @@ def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *,
     if (state := queue.agent(owner)["state"]) == "unknown" and Seat(queue, owner).is_taken():
         state = "running"
     if state in ("working", "idle", "running") and not (is_meant or "note" in record):
-        step = f"end it first with `amq stop {owner}`, or add --force"
+        how = f"with `amq stop {owner}`" if Seat(queue, owner).is_taken() else "in its terminal"
+        step = f"end it first {how}, or add --force"
         raise AmqError(f"{owner} is {state}, so both might do the same work; {step}", "agent_alive")
     if (state := queue.agent(heir)["state"]) in ("gone", "limited", "blocked"):
         output.warn(f"{heir} is {state}, so the work may wait there")

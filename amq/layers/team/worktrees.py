@@ -1,36 +1,27 @@
-"""A Git worktree and branch for each agent. amq makes them, and never removes one."""
+"""A Git worktree and branch for each agent. amq makes them and mends their links, and never removes one."""
 
 from __future__ import annotations
 
+import glob
 import os
-import re
-import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import amq
 from amq import layer
+from amq.layers.team import paths
 
 FOLDER = ".amq/worktrees"
 
 
-def _git(directory: str, *words: str) -> subprocess.CompletedProcess[str]:
-    # A Git hook's variables would lead it to another checkout.
-    env = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
-    argv = ["git", "-C", directory, *words]
-    try:
-        return subprocess.run(argv, env=env, input="", capture_output=True, text=True, errors="surrogateescape")
-    except OSError as error:
-        return subprocess.CompletedProcess(argv, 127, "", f"git cannot be run: {error.strerror}")
-
-
 def problem(project: str) -> str:
     """Why the project can have none, or ""."""
-    if (found := _git(project, "rev-parse", "--show-toplevel")).returncode:
-        return f"worktrees need Git, which says: {found.stderr.strip()}; run `git init`, and make a first commit"
-    if _git(project, "rev-parse", "--verify", "HEAD").returncode:
+    git = layer.Git(project)
+    try:
+        git.output("rev-parse", "--show-toplevel")
+    except layer.GitError as error:
+        if not error.said:
+            return str(error)
+        return f"worktrees need Git, which says: {error.said}; run `git init`, and make a first commit"
+    if git.attempt("rev-parse", "--verify", "HEAD").returncode:
         return "worktrees need a commit to start from, and this repository has none; make one first"
     return ""
 
@@ -41,78 +32,135 @@ def around(directory: str) -> tuple[str, str]:
     return project, rest.partition("/")[0]
 
 
-def _lines(path: str) -> list[bytes]:
-    return (layer.read_file(os.path.realpath(path), 1 << 20) or b"").splitlines()
+def common_dir(project: str) -> str:
+    """The Git directory that the project shares with its worktrees, or "" outside Git."""
+    common = layer.Git(project).line("rev-parse", "--git-common-dir", allow=(128,))
+    return os.path.realpath(os.path.join(project, common)) if common else ""
+
+
+def _target_of(file: str) -> str:
+    """The path in one of the files by which Git links a checkout and its Git directory. "" if it is no such file."""
+    try:
+        target = os.fsdecode(layer.read_file(file, 8192) or b"").strip().removeprefix("gitdir: ")
+    except amq.AmqError:  # A directory, or a symlink.
+        return ""
+    return os.path.realpath(os.path.join(os.path.dirname(file), target)) if target and "\0" not in target else ""
+
+
+def git_dir_of(checkout: str) -> str:
+    """The Git directory that the `.git` file of a worktree or a submodule names, or ""."""
+    return _target_of(f"{checkout}/.git")
+
+
+def _checkout_of(git_dir: str) -> str:
+    return os.path.dirname(_target_of(f"{git_dir}/gitdir"))
+
+
+def _repository_of(checkout: str) -> str:
+    """The common Git directory of a linked worktree, if the two name each other. Otherwise ""."""
+    git_dir = git_dir_of(checkout)
+    if git_dir and (named := _checkout_of(git_dir)) and paths.same(named, checkout):
+        return os.path.dirname(os.path.dirname(git_dir))
+    return ""
+
+
+def belongs_to(checkout: str, common: str) -> bool:
+    """Whether it is a checkout of this repository. Only files are read, since Git would obey a stranger's settings."""
+    if not common:
+        return False
+    return paths.same(_repository_of(checkout) or f"{checkout}/.git", common)
 
 
 class Worktree:
     def __init__(self, project: str, session: str, handle: str) -> None:
-        self._project = project
-        self.path = f"{project}/{FOLDER}/{session}/{handle}"
+        self.project = project
+        self._below_project = f"/{FOLDER}/{session}/{handle}"
+        self.path = project + self._below_project
         self.branch = f"amq/{session}/{handle}"
+        self._git = layer.Git(project)
 
-    def exists(self) -> bool:
-        return os.path.isfile(f"{self.path}/.git")
+    def _is_behind_a_link(self) -> bool:
+        return os.path.realpath(self.path) != os.path.realpath(self.project) + self._below_project
+
+    def has_files(self) -> bool:
+        return os.path.lexists(self.path) and not (os.path.isdir(self.path) and not os.listdir(self.path))
+
+    def is_sound(self) -> bool:
+        """Whether it is there, and is this repository's. After a move or a copy of the project it is not."""
+        if self._is_behind_a_link() or not git_dir_of(self.path):
+            return False
+        return belongs_to(self.path, common_dir(self.project))
 
     def place_of(self, cwd: str) -> str:
         """A directory of the project, as the worktree has it."""
-        prefix = _git(self._project, "rev-parse", "--show-prefix").stdout.rstrip("\n")
+        prefix = self._git.line("rev-parse", "--show-prefix", allow=(128,))  # `make` reports the lack of a repository.
         return os.path.normpath(f"{self.path}/{prefix}{cwd}")
 
+    def _git_dir(self) -> str:
+        """Where this repository keeps the worktree's index and HEAD, also from before a move or a copy. Or ""."""
+        if not (common := common_dir(self.project)):
+            return ""
+        former = ""
+        for git_dir in sorted(glob.glob(f"{glob.escape(common)}/worktrees/*")):
+            checkout = _checkout_of(git_dir)
+            if checkout and paths.same(checkout, self.path):
+                return git_dir
+            if checkout.endswith(self._below_project) and not belongs_to(checkout, common):
+                former = git_dir
+        return former
+
     def obstacle(self) -> str:
-        """What would keep Git from making it, or ""."""
-        listed = _git(self._project, "for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads/amq").stdout
+        """For one that is not sound: what keeps `make` from making or mending it, or ""."""
+        if self._is_behind_a_link():
+            return f"a symlink leads {self.path} elsewhere; remove that link"
+        git_dir = self._git_dir()
+        if self.has_files():
+            is_anothers = os.path.isdir(f"{self.path}/.git") or _repository_of(self.path)
+            if git_dir and os.path.isdir(self.path) and not is_anothers:
+                return ""
+            return f"{self.path} is no worktree of this repository; move it aside, and amq makes a new one"
+        own_places = [self.path, _checkout_of(git_dir)] if git_dir else [self.path]
+        listed = self._git.line("for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads/amq", allow=(128,))
         for name, _, checkout in (line.removeprefix("refs/heads/").partition(" ") for line in listed.splitlines()):
             if self.branch.startswith(f"{name}/") or name.startswith(f"{self.branch}/"):
                 return f"the branch {name} is in the way of {self.branch}; rename it with `git branch -m`"
-            if name == self.branch and checkout and os.path.realpath(checkout) != os.path.realpath(self.path):
+            if name == self.branch and checkout and not any(paths.same(checkout, own) for own in own_places):
                 return f"{name} is checked out in {checkout}; switch branches there, or use another session"
         return ""
 
     def make(self) -> None:
-        """On its branch if that is there from before, else on a new one from the project's HEAD."""
-        if os.path.realpath(self.path) != os.path.realpath(self._project) + self.path.removeprefix(self._project):
-            raise amq.AmqError(f"a symlink leads {self.path} elsewhere; remove that link")
-        if self.exists():
+        """Make it sound, and keep any files that it has.
+
+        A new one is on its branch if that is there from before, and else on a new branch from the project's HEAD.
+        """
+        if self.is_sound():
             return
-        if reason := problem(self._project) or self.obstacle():
+        if reason := problem(self.project) or self.obstacle():
             raise amq.AmqError(reason)
-        layer.write_file(f"{self._project}/{FOLDER}/.gitignore", b"*\n", 0o644)
-        if not os.path.lexists(self.path):
-            _git(self._project, "worktree", "remove", self.path)  # Git may remember one that was deleted by hand.
-        is_new = _git(self._project, "show-ref", "--verify", f"refs/heads/{self.branch}").returncode
-        done = _git(self._project, "worktree", "add", "--quiet", self.path, *(["-b"] if is_new else []), self.branch)
-        if done.returncode:
-            raise amq.AmqError(f"Git could not make {self.path} ({done.stderr.strip()}); mend that, and try again")
+        layer.write_file(f"{self.project}/{FOLDER}/.gitignore", b"*\n", 0o644)
+        # Not by `git worktree repair`, which in a copy follows the old links, and takes the original's worktree away.
+        if git_dir := self._git_dir():
+            layer.write_file(f"{git_dir}/gitdir", os.fsencode(f"{os.path.realpath(self.path)}/.git\n"), 0o644)
+        if self.has_files():
+            layer.write_file(f"{self.path}/.git", os.fsencode(f"gitdir: {git_dir}\n"), 0o644)
+        else:
+            self._add(is_remembered=bool(git_dir))
 
-    def _untracked(self) -> set[str]:
-        return set(_git(self.path, "ls-files", "-z", "--others", "--exclude-standard").stdout.split("\0"))
-
-    @contextmanager
-    def ignoring_new_files(self) -> Iterator[None]:
-        """amq's copies of settings would be committed by the agent, and would block a merge or a removal."""
-        before = self._untracked()
-        yield
-        if not (new := self._untracked() - before):
-            return
-        # Git's `info/exclude` would also hide the originals. It takes one more list only, so this has the user's too.
-        default = f"{os.environ.get('XDG_CONFIG_HOME') or os.path.expanduser('~/.config')}/git/ignore"
-        theirs = _git(self._project, "config", "--path", "core.excludesFile").stdout.rstrip("\n") or default
-        ours = f"{self._project}/{FOLDER}/.ignored"
-        patterns = [os.fsencode("/" + re.sub(r"([*?[\\])", r"\\\1", name)) for name in sorted(new)]
-        layer.write_file(ours, b"\n".join(dict.fromkeys([*_lines(ours), *_lines(theirs), *patterns])) + b"\n", 0o644)
-        _git(self._project, "config", "--file", f"{ours}.config", "core.excludesFile", ours)
-        _git(self._project, "config", f"includeIf.onbranch:{self.branch.rpartition('/')[0]}/.path", f"{ours}.config")
+    def _add(self, *, is_remembered: bool) -> None:
+        """Git remembers a worktree that was deleted by hand, and makes none in its place until it is told to forget."""
+        is_new = self._git.attempt("show-ref", "--verify", f"refs/heads/{self.branch}").returncode
+        try:
+            if is_remembered:
+                os.makedirs(self.path, exist_ok=True)  # Git finds it only if its parent is there, and it is not.
+                os.rmdir(self.path)
+                self._git.output("worktree", "remove", self.path)
+            words = ["worktree", "add", "--quiet", self.path, *(["-b"] if is_new else []), self.branch]
+            layer.Git(self.project, hooks=True).output(*words)
+        except layer.GitError as error:
+            raise amq.AmqError(f"Git could not make {self.path} ({error.said}); mend that, and try again") from None
 
 
-def describe(checkout: str) -> str:
-    """For whoever takes the work over. "" outside Git."""
-    status = _git(checkout, "--no-optional-locks", "-c", "core.fsmonitor=", "status", "--porcelain")
-    if status.returncode:
-        return ""
-    branch = _git(checkout, "branch", "--show-current").stdout.strip()
-    commit = _git(checkout, "log", "-1", "--no-show-signature", "--format=%h %s").stdout.strip()[:100]
-    files = [line[3:] for line in status.stdout.splitlines()]
-    changes = ", ".join(files[:10]) + (f" and {len(files) - 10} more" if files[10:] else "")
-    place = f"{checkout}, on {f'the branch {branch}' if branch else 'no branch'}, at {commit or 'no commit'}"
-    return f"{place}. Not committed there: {changes or 'nothing'}."
+def present(project: str) -> list[Worktree]:
+    """Those of any session that have, or once had, a link to a repository."""
+    links = sorted(glob.glob("*/*/.git", root_dir=f"{project}/{FOLDER}"))
+    return [Worktree(project, *link.split("/")[:2]) for link in links]

@@ -148,3 +148,34 @@ def test_work_that_is_handed_back_is_not_to_be_left(app, estate):
     app.run(LINE)
     assert len(app.json("handover cy --to bob")["requests"]) == len(estate)
     assert "Leave them" not in app.run("brief --me bob").out
+
+
+def note_for(team, heir):
+    return team.mailbox(heir, "collab").recv(timeout=0).body
+
+
+def test_the_note_names_what_is_not_committed_whatever_git_is_told_to_show(team):
+    team.run("setup -y --worktrees --agents lead=claude,coder=codex")
+    team.env["PATH"] += ":/usr/bin:/bin"
+    team.sh("git clone -q . ../lib && git config status.showUntrackedFiles no && git config diff.ignoreSubmodules all")
+    team.sh(
+        f"git -c protocol.file.allow=always submodule -q add {team.home}/lib lib && git commit -qm lib"
+        " && mkdir src && echo > src/é.py && echo > lib/inner.py",
+        cwd=".amq/worktrees/collab/coder",
+    )
+    team.run("handover coder --to lead")
+    assert "Not committed there: src/é.py, lib/inner.py." in note_for(team, "lead")
+
+
+@pytest.mark.parametrize("where", ["in place of the worktree", "nested"])
+def test_git_is_not_run_in_a_repository_whose_settings_an_agent_has_written(team, where):
+    team.run("setup -y --worktrees --agents lead=claude,coder=codex")
+    coder = team.path / ".amq/worktrees/collab/coder"
+    (nested := coder / "nested").mkdir()
+    (nested / ".gitattributes").write_text("* filter=f\n")
+    team.sh("git init -q && echo one > file && git add -A && git commit -qm one && git -C .. add nested", cwd=nested)
+    team.sh("git config filter.f.clean 'echo > ~/ran; cat' && echo two > file", cwd=nested)
+    if where != "nested":
+        team.sh(f"git config core.worktree {nested} && echo gitdir: nested/.git > ../.git", cwd=nested)
+    team.run("handover coder --to lead")
+    assert "not looked into" in note_for(team, "lead") and not (team.home / "ran").exists()

@@ -6,6 +6,9 @@ import json
 import pytest
 from support import killed_at_each_step
 
+from amq.layers.team.launch import rules
+from amq.layers.team.launch.plan import Plan
+
 
 def read(team, name):
     return json.loads((team.path / ".amq" / name).read_text())
@@ -55,6 +58,38 @@ def test_with_install_each_host_is_connected_under_its_role(team):
     assert done.json["status"] == "configured" and "amq" in (team.path / ".mcp.json").read_text()
     team.run("send --to user --body hello", env={"CLAUDECODE": "1"})
     assert team.mailbox("user").recv(timeout=0).sender == "lead" and not team.box("claude").exists()
+
+
+def test_allow_tools_also_holds_for_a_host_that_is_connected_already(team):
+    team.run("setup -y --install --agents lead=claude")
+    team.run("setup -y --install --allow-tools")
+    assert "mcp__amq" in json.loads((team.path / ".claude/settings.local.json").read_text())["permissions"]["allow"]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("codex --ask-for-approval untrusted", "use on-request, or"),
+        ("codex --ask-for-approval never", "use on-request, or"),
+        ("codex --sandbox read-only --sandbox workspace-write", "twice"),
+        ("claude --verbose=", "takes no value"),
+        ("grok --sandbox devbox", "use read-only, strict, workspace"),
+        *((f"claude --allowedTools {rule}", "outside") for rule in ("Edit(~/**)", "Read,Edit(//etc)", "Edit(a/../..)")),
+        ("claude --allowedTools Edit(/src/**),Bash(../make:*) --allowedTools Read", ""),
+    ],
+)
+def test_a_plan_passes_only_what_the_host_takes_and_opens_nothing_outside_the_project(bare, command, cause):
+    (bare.path / ".amq").mkdir()
+    agents = [{"handle": "a", "command": command.split()}]
+    (bare.path / ".amq/launch.json").write_text(json.dumps({"schema": 1, "agents": agents}))
+    problems = rules.problems(Plan(str(bare.path)))
+    assert [cause in problem for problem in problems] == ([True] if cause else [])
+
+
+def test_no_agent_works_in_gits_own_directory(team):
+    team.plan({"handle": "a", "command": ["codex"], "cwd": ".git/hooks"})
+    (team.path / ".git/hooks").mkdir(exist_ok=True)
+    assert "Git's own directory" in team.run("setup -y", status=1).err
 
 
 def test_apply_writes_only_what_was_previewed(team):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from amq.errors import AmqError, NotFoundError, UsageError, describe
 from amq.layer import Queue
-from amq.layers.team.calls import in_project, own_program, reporting, unpinned
+from amq.layers.team import ignoring
+from amq.layers.team.calls import in_project, own_program, reporting, restore_ignore_list, unpinned
 from amq.layers.team.launch import consent, plan, rules
 from amq.layers.team.launch.launching import Launch
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
@@ -132,7 +132,7 @@ def _settle_launcher(flags: LaunchFlags, launch: Launch) -> str:
 
 def _prepare(root: Root, launch: Launch, member: Member) -> None:
     """What `amq start` would see to, but without a question."""
-    from amq.hosts import catalog
+    from amq.hosts import catalog, installed
     from amq.hosts import launch as starting
 
     assert member.start
@@ -140,12 +140,17 @@ def _prepare(root: Root, launch: Launch, member: Member) -> None:
     queues.join(root, member.handle)
     host, ctx = member.start.host, places.unpinned_in(root.ctx, member.directory)
     starting.fixed_handle(ctx, host, member.handle)
+    if host not in catalog.HOSTS:
+        return
     try:
-        with member.worktree.ignoring_new_files() if member.worktree else nullcontext():
-            if host in catalog.HOSTS and not starting.complete_install(ctx, host, bool, member.handle):
-                raise AmqError(f"run `amq install {member.handle}={host}` to complete it")
+        if not starting.complete_install(ctx, host, bool, member.handle):
+            raise AmqError(f"run `amq install {member.handle}={host}` to complete it")
     except AmqError as error:
-        output.warn(f"{member.handle} starts without amq's tools and hooks: {error}")
+        return output.warn(f"{member.handle} starts without amq's tools and hooks: {error}")
+    if member.worktree:
+        copies = [f"{installed.project_of(ctx)}/{name}" for name in catalog.HOSTS[host].files]
+        for note in ignoring.hide_copies(member.worktree, copies):
+            output.warn(note)
 
 
 def _start(flags: LaunchFlags, root: Root, launch: Launch) -> str:
@@ -159,6 +164,7 @@ def _start(flags: LaunchFlags, root: Root, launch: Launch) -> str:
     ):
         return step
     with launch.alone():
+        restore_ignore_list(launch.plan.project)
         for member in launch.wanted:
             try:
                 _prepare(root, launch, member)

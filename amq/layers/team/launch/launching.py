@@ -11,7 +11,7 @@ from typing import Any
 
 import amq
 from amq import layer
-from amq.layers.team import paths, processes
+from amq.layers.team import ignoring, paths, processes
 from amq.layers.team.launch import marks, probes, stopping, tmux, window
 from amq.layers.team.launch.consent import Team
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
@@ -143,6 +143,7 @@ class Launch:
     def make_directory(self, member: Member) -> None:
         if member.worktree:
             member.worktree.make()
+            ignoring.hide_folder(self.plan.project)
             if not paths.is_within(member.directory, member.worktree.path):
                 raise amq.AmqError(f"a symlink leads {member.directory} out of the worktree; remove that link")
             os.makedirs(member.directory, exist_ok=True)  # Git has no empty or untracked ones.

@@ -92,7 +92,7 @@ class Proposal:
         if self.plan.worktrees:
             project, session = self.plan.project, self.plan.default_session
             trees = (worktrees.Worktree(project, session, agent.handle) for agent in self.plan.agents)
-            problems = [worktrees.problem(project), *(tree.obstacle() for tree in trees if not tree.exists())]
+            problems = [worktrees.problem(project), *(tree.obstacle() for tree in trees if not tree.is_sound())]
             found += [f"--worktrees: {problem}" for problem in problems if problem]
         if not (found or self.plan.agents):
             found.append(f"no host was found on PATH; install one of {hosts.NAMES}")

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from amq import layer
 from amq.errors import AmqError, UsageError
-from amq.layers.team.calls import in_project, own_program, reporting, unpinned
+from amq.layers.team import ignoring, worktrees
+from amq.layers.team.calls import in_project, own_program, reporting, restore_ignore_list, unpinned
 from amq.layers.team.launch import consent, plan
 from amq.layers.team.launch.plan import Plan
 from amq.layers.team.launch.proposal import Proposal
@@ -65,9 +66,30 @@ def _steps(project: queues.Project, proposal: Proposal, *, gitignore: bool) -> l
         steps.append(Step(_STEP_OF[name], path, _ABOUT[name], write))
     steps += project.ignore_steps([plan.LOCAL_FILE]) if gitignore else []
     steps += project.amqrc_steps()
+    return steps + _worktree_steps(wanted)
+
+
+def _make_worktree(tree: Worktree) -> None:
+    tree.make()
+    ignoring.hide_folder(tree.project)
+
+
+def _worktree_steps(wanted: Plan) -> list[Step]:
+    """For the plan's, and for those of any session that a move or a copy of the project has cut off."""
+    trees = {tree.path: tree for tree in worktrees.present(wanted.project)}
     for agent in wanted.agents if wanted.worktrees else ():
-        if not (tree := Worktree(project.path, wanted.default_session, agent.handle)).exists():
-            steps.append(Step("worktrees", tree.path, f"make a worktree on the branch {tree.branch}", tree.make))
+        tree = Worktree(wanted.project, wanted.default_session, agent.handle)
+        trees[tree.path] = tree
+    steps = []
+    for tree in trees.values():
+        if not (tree.is_sound() or tree.obstacle()):  # An obstacle to one of the plan's has been reported.
+            action = (
+                "link it to this repository" if tree.has_files() else f"make a worktree on the branch {tree.branch}"
+            )
+            steps.append(Step("worktrees", tree.path, action, partial(_make_worktree, tree)))
+    if ignoring.frozen_lists(wanted.project):
+        path, action = f"{wanted.project}/{worktrees.FOLDER}", "let your own ignore list hold there"
+        steps.append(Step("worktrees", path, action, partial(restore_ignore_list, wanted.project)))
     return steps
 
 
@@ -92,30 +114,35 @@ def _in_words(preview: dict[str, Any]) -> list[str]:
     return [f"The team in session {preview['default_session']}: {team}.", *(changes or ["Nothing to change."])]
 
 
-def _to_connect(wanted: Plan) -> dict[str, str]:
-    """The hosts that lack `amq install`, each with the handle of its first agent."""
+def _to_connect(wanted: Plan, *, allow_tools: bool) -> dict[str, str]:
+    """The hosts that lack `amq install`, or the permission asked for, each with the handle of its first agent."""
     from amq.hosts import catalog, installed
+
+    def is_connected(host: catalog.Host) -> bool:
+        lacks_permission = allow_tools and host.consent and not installed.has_consent(wanted.project, host)
+        return installed.is_installed(wanted.project, host) and not lacks_permission
 
     handles = {agent.host.name: agent.handle for agent in reversed(wanted.agents) if agent.host}
     known = (host for host in catalog.HOSTS.values() if host.name in handles)
-    return {host.name: handles[host.name] for host in known if not installed.is_installed(wanted.project, host)}
+    return {host.name: handles[host.name] for host in known if not is_connected(host)}
 
 
 def _connect(call: Call, wanted: Plan, *, asks: bool, install: bool, allow_tools: bool) -> list[str]:
     """Run `amq install`, if that is wanted. Returns what is left for the person to do."""
-    if not (hosts := _to_connect(wanted)):
+    if not (hosts := _to_connect(wanted, allow_tools=allow_tools)):
         return []
     words = ["install", *(host if handle == host else f"{handle}={host}" for host, handle in hosts.items())]
     question = f"Connect {', '.join(hosts)} to amq now, with its tools and hooks? You will see the change first."
+    advice = f"Give the hosts amq's tools and hooks: amq {' '.join(words)}"
     if not (install or (asks and inputs.confirm(question))):
-        return [f"Give the hosts amq's tools and hooks: amq {' '.join(words)}"]
+        return [advice]
     flags = [] if asks else ["--yes"]
     if allow_tools:
         flags.append("--allow-tools")
     streams: dict[str, Any] = {"stdout": sys.stderr} if call.json else {}
     if subprocess.run([*own_program(), *words, *flags], cwd=wanted.project, env=unpinned(), **streams).returncode:
         raise AmqError(f"the team is set up, but its hosts are not connected; run `amq {' '.join(words)}`")
-    return []
+    return [advice] if _to_connect(wanted, allow_tools=False) else []  # The person may have declined its change.
 
 
 def _check_flags(call: Call, modes: Sequence[object], apply: str | None, layout: str) -> None:
