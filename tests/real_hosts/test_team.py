@@ -7,7 +7,9 @@ import subprocess
 from pathlib import Path
 
 import psutil
-from rig import Window, wait_for
+from rig import HOSTS, Window, wait_for
+
+from amq.layers.team.launch import hosts
 
 README = (Path(__file__).parents[2] / "README.md").read_text()
 SESSION = "collab"
@@ -114,6 +116,23 @@ def test_the_readmes_team_converses_comes_back_hands_over_and_stops(rig):
     left = [process for process in rig.processes() if process.status() != psutil.STATUS_ZOMBIE]
     assert sleeper in left and {process.name() for process in left} <= {"tmux: server", "bash", "sleep"}
     assert draft.read_text() == "half done\n"
+
+
+def test_each_host_takes_the_flags_and_values_that_a_plan_may_pass(rig):
+    def option(usage, flag):
+        """What the help says of it, up to the next option."""
+        entries = re.split(r"\n(?= {1,6}-[-\w])", usage)
+        [entry] = [entry for entry in entries if re.match(rf" +(-[-\w]+, +)*{flag}[ ,\n]", f"{entry}\n")]
+        return entry
+
+    for host in map(hosts.named, HOSTS):
+        for words in (["--help"], ["resume", "--help"]) if host.name == "codex" else (["--help"],):
+            usage = rig.run("sh", "-c", f"{host.name} {' '.join(words)} > ~/usage 2>&1; cat ~/usage")
+            own = [host.id_flag, host.prompt_flag, "" if host.name == "codex" else host.resume_flag]
+            for flag in filter(None, ["--model", *host.flags, *own, *host.without_hooks]):
+                entry, pattern = option(usage, flag), host.flags.get(flag, "")
+                values = pattern.split("|") if re.fullmatch(r"[\w|-]+", pattern) else []
+                assert set(values) <= set(re.findall(r"[\w-]+", entry)), (host.name, entry)
 
 
 def test_the_other_hosts_come_back_into_their_conversations_too(rig):

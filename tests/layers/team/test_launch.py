@@ -142,6 +142,11 @@ class TestConversations:
         assert rows(by_hand(planned), "reason") == {"lead": "stale_conversation"}
         assert rows(by_hand(planned, "launch --allow-fresh-fallback")) == {"lead": "fresh_after_stale"}
 
+    def test_a_host_that_is_told_to_run_no_hooks_is_resumed_all_the_same(self, planned):
+        planned.run("setup -y --install")
+        by_hand(planned, "launch --arg lead=--safe-mode")
+        assert rows(by_hand(planned)) == {"lead": "resumed"}
+
     def test_a_host_that_cannot_resume_still_starts(self, planned):
         (planned.home / "help").write_text("nothing of the kind")
         assert "cannot resume" in planned.run("launch", status=6).out
@@ -155,6 +160,14 @@ def test_your_own_arguments_need_no_consent_and_stay_text(planned):
     assert planned.starts(1)["lead"]["argv"][1:3] == ["--dangerously-skip-permissions", hostile]
     assert not (planned.home / "ran").exists()
     planned.run("launch --arg nobody=x", status=2)
+
+
+def test_a_first_prompt_of_one_word_is_not_taken_for_a_subcommand(planned):
+    prompt = {"kind": "argument", "value": "logout", "sha256": f"sha256:{hashlib.sha256(b'logout').hexdigest()}"}
+    planned.plan({"handle": "lead", "command": ["codex"], "initial_input": prompt})
+    planned.approve()
+    by_hand(planned)
+    assert planned.starts(1)["lead"]["argv"][-1] == "logout "
 
 
 def test_an_agent_added_by_hand_gets_its_mailbox_and_a_missing_host_is_left_out_in_words(planned):

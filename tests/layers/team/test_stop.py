@@ -5,7 +5,7 @@ import shutil
 
 import psutil
 import pytest
-from support import eventually
+from support import eventually, need
 
 
 def survivors(starts):
@@ -57,3 +57,52 @@ def test_it_fails_for_an_agent_that_runs_but_was_not_launched(app):
     eventually(lambda: any(row["state"] == "idle" for row in app.json("status")["agents"]))
     assert "did not start it" in app.run("stop bob", status=1).err
     app.run("stop cy")
+
+
+# As a disk that ignores letter case: a link with a name in capitals passes for the folder itself, and is not listed.
+_IGNORING_CASE = """
+import os
+lstat, listdir = os.lstat, os.listdir
+ALIASES = ("APP", "SERVER")
+os.lstat = lambda path, **more: (os.stat if os.path.basename(path) in ALIASES else lstat)(path, **more)
+os.listdir = lambda path=".": [name for name in listdir(path) if name not in ALIASES]
+"""
+
+
+def test_the_letter_case_of_a_path_does_not_matter_where_the_disk_ignores_it(team):
+    need("tmux")
+    (team.home / "stay").touch()
+    (team.home / "sitecustomize.py").write_text(_IGNORING_CASE)
+    (team.path / "server").mkdir()
+    (team.path / "SERVER").symlink_to("server")
+    (alias := team.home / "APP").symlink_to("app")
+    team.plan({"handle": "lead", "command": ["claude"], "cwd": "SERVER"})
+    team.run("setup -y")
+    team.env |= {"PYTHONPATH": str(team.home), "PWD": str(alias)}
+    team.approve()
+    first = team.starts(1)
+    on_disk = {"PWD": str(team.path)}
+    assert team.json("launch", env=on_disk)["outcome"] == "attached"
+    assert team.json("stop", env=on_disk)["stopped"] == ["lead"] and survivors(first) == []
+    assert team.run("launch --json").json["agents"][0]["conversation_disposition"] == "resumed"
+    assert team.starts(2)["lead"]["argv"][1:] == ["--resume", first["lead"]["argv"][-1]]
+    team.run("stop")
+
+    shutil.copy(team.home / "bin/claude", team.path)
+    assert "lies in the project" in team.run("launch", env={"PATH": f"{alias}:{team.env['PATH']}"}, status=6).out
+
+
+def test_git_clean_takes_nothing_that_a_team_needs(team):
+    need("tmux")
+    (team.home / "stay").touch()
+    team.run("setup -y --worktrees --install --agents lead=claude")
+    team.sh("git add .amq && git commit -qm plan")
+    team.approve()
+    starts, lead = team.starts(1), team.path / ".amq/worktrees/collab/lead"
+    (lead / "draft").touch()
+    team.sh("git clean -qfdx && git add -A")
+    assert team.sh("git status --porcelain").out == ""
+    assert team.sh("git status --porcelain", cwd=lead).out == "?? draft\n"
+    assert team.json("launch")["outcome"] == "attached"
+    assert team.json("stop")["stopped"] == ["lead"] and survivors(starts) == []
+    assert team.json("launch")["outcome"] == "created"
