@@ -42,7 +42,8 @@ def _move_claims(queue: layer.Queue, claims: list[dict[str, Any]], owner: str, h
 
 def _work(root: Root, owner: str) -> str:
     own = worktrees.Worktree(root.project_dir, root.session, owner)
-    return checkouts.describe(own.path if own.has_files() else places.checkout_of(root, owner), root.project_dir)
+    checkout = own.path if root.session and own.has_files() else places.checkout_of(root, owner)
+    return checkouts.describe(checkout, root.project_dir)
 
 
 def _begin(root: Root, estate: handing_over.Estate, claims: list[dict[str, Any]], by: str) -> dict[str, Any]:
