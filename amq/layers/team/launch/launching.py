@@ -186,7 +186,7 @@ class Launch:
                 member.hold_back(error.exit_status, str(error))
         deadline = time.monotonic() + _TO_START
         for pid, member in opened.items():
-            while not _has_run_its_host(member, pid) and time.monotonic() < deadline and layer.process.find(pid):
+            while not _has_run_its_host(member, pid) and time.monotonic() < deadline and pid in self.tmux.panes():
                 time.sleep(0.05)
         deadline = time.monotonic() + _TO_FAIL
         while time.monotonic() < deadline and any(member.seat.is_taken() for member in opened.values()):
