@@ -82,3 +82,24 @@ def simulate(put):
     put(select, "kevent", Event)
     for name in ("FILTER_VNODE", "EV_ADD", "EV_CLEAR", "NOTE_WRITE", "NOTE_DELETE", "NOTE_RENAME"):
         put(select, f"KQ_{name}", 1)
+
+
+class IgnoringCase:
+    """Stands in for `os` where paths are looked up: a disk that finds a name in any letter case, and keeps its own."""
+
+    def __getattr__(self, name):
+        return getattr(os, name)
+
+    @staticmethod
+    def _on_disk(path):
+        place = ""
+        for name in filter(None, path.split("/")):
+            names = os.listdir(place or "/") if os.path.isdir(place or "/") else []
+            place += "/" + next((other for other in names if other.lower() == name.lower()), name)
+        return place or "/"
+
+    def access(self, path, mode):
+        return os.access(self._on_disk(path), mode)
+
+    def listdir(self, path):
+        return os.listdir(self._on_disk(path))

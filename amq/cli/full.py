@@ -57,7 +57,7 @@ SHARED = {
     "fyi": "Wake nobody: the reader hears of it at its next turn.",
     "dry_run": "Only list what would go.",
     "yes": "Do not ask first.",
-    "no_gitignore": "Leave .gitignore alone.",
+    "no_gitignore": "Leave the project's .gitignore alone. Git still ignores the queue.",
 } | layers.declared("FLAGS")
 # Go AMQ's commands that amq does without.
 ELSEWHERE = {

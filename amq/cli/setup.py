@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 def init(call: Call, *, agents: Words = (), force: bool = False) -> None:
     """Create a queue, with a mailbox for each agent and one for `user`.
 
-    Without --root it is .agent-mail at the top of the Git checkout, where Git is told to ignore it, or else
-    in the current directory.
+    Without --root it is .agent-mail at the top of the Git checkout, or else in the current directory. Wherever it
+    is, Git neither stages nor cleans it.
 
     Flags:
         agents: The roster: handles, separated by commas.

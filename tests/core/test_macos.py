@@ -12,8 +12,10 @@ import macos
 import pytest
 from support import REPO, letter, need
 
+import amq
 from amq import fs, layer
 from amq.core.receive import waiting
+from amq.core.tree import config, roots
 
 pytestmark = pytest.mark.skipif(os.uname().sysname != "Linux", reason="the simulation is built on Linux")
 
@@ -96,6 +98,36 @@ def test_a_project_is_one_project_under_two_spellings(app, home):
     other = f"unshare --map-root-user --mount sh -c 'mount --bind . ../APP && AM_ROOT={home}/APP/.agent-mail {{}}'"
     assert "ann holds a" in app.sh(other.format("git -c user.name=t -c user.email=t@t commit -m x"), status=1).err
     assert app.sh(other.format("amq bridge init")).out == code
+
+
+@pytest.mark.parametrize("system", [macos.SYS, sys], ids=["macOS", "WSL"])
+def test_paths_have_the_disks_letter_case_however_they_were_typed(app, home, monkeypatch, system):
+    app.sessions("dev")
+    monkeypatch.setattr(config, "os", macos.IgnoringCase())
+    monkeypatch.setattr(config, "sys", system)
+    monkeypatch.chdir(app.path)
+    monkeypatch.setenv("PWD", typed := f"{home}/APP")
+    app.amqrc(root=".Agent-Mail")
+    assert roots.here() == str(app.path)
+    for queue in (layer.Queue(), layer.Queue(f"{typed}/.AGENT-mail"), layer.Queue("../App/.agent-mail/DEV")):
+        assert (queue.base, queue.project_dir, queue.project) == (str(app.root), str(app.path), "app")
+    assert config.absolute("~/APP/New/Folder", "/") == f"{app.path}/New/Folder"
+    for name, value in (
+        ("AM_ROOT", f"{app.root}/dev"),
+        ("AM_BASE_ROOT", f"{typed}/.agent-mail"),
+        ("AM_SESSION", "dev"),
+    ):
+        monkeypatch.setenv(name, value)
+    amq.Mailbox("ann").send("bob", "the pin holds")
+
+
+def test_two_folders_that_differ_in_case_stay_apart_and_a_symlink_keeps_its_name(app, home, monkeypatch):
+    (home / "APP").mkdir()
+    assert [config.absolute(name, str(home)) for name in ("APP", "app")] == [f"{home}/APP", f"{home}/app"]
+    (home / "link").symlink_to("app")
+    monkeypatch.chdir(app.path)
+    monkeypatch.setenv("PWD", f"{home}/link")
+    assert roots.here() == f"{home}/link"
 
 
 def test_what_finder_leaves_behind_is_ignored(app):

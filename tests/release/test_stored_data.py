@@ -62,3 +62,15 @@ def test_the_work_in_a_released_queue_can_be_finished(release, bare):
     bare.json("install claude --remove --yes")
     assert not (bare.path / ".mcp.json").exists() and not (bare.path / ".claude").exists()
     assert bare.json("doctor")["summary"]["error"] == 0
+
+
+@pytest.mark.parametrize("old_init", ["init --agents ann,bob --root $PWD/.agent-mail", "coop init --agents ann,bob"])
+def test_a_released_queue_survives_git_after_one_command_and_the_release_still_opens_it(release, bare, old_init):
+    old, git = f"{release}/bin/amq", "git -c user.name=t -c user.email=t@example.invalid"
+    bare.sh(f"git init -q -b main && {git} commit -q --allow-empty -m first && git branch old")
+    bare.sh(f"{old} {old_init} && {old} send --me ann --to bob --body first")
+    bare.run("send --me ann --to bob --body second")
+    bare.sh(f"git add -A && {git} commit -q --allow-empty -m all && git checkout -q old && git add -A")
+    assert bare.sh(f"git status --porcelain && {git} stash -q --all && git clean -qfdx").out == ""
+    mail = json.loads(bare.sh(f"{old} recv --me bob --json").out)["messages"]
+    assert [message["body"] for message in mail] == ["first\n", "second\n"]

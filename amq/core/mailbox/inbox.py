@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from amq.codec import Json
     from amq.core.tree.roots import Root
+    from amq.core.tree.tracked import FileNames
     from amq.message import Message
 
 
@@ -36,6 +37,7 @@ class Inbox:
     """Raises NotFoundError if the agent has no mailbox. Creates nothing."""
 
     patience = fs.PATIENCE
+    _tracked: FileNames | None = None
 
     def __init__(self, root: Root, me: str, *, strict: bool = False) -> None:
         root.require()
@@ -72,6 +74,8 @@ class Inbox:
     def load(self, path: str, name: str, *, body: bool = True) -> Message:
         """Raises Corrupt or OSError."""
         found = message.load(path, name, body=body)
+        if found.sender == layout.HUMAN and self._is_tracked(name):  # Whoever made the commit chose the sender.
+            raise message.invalid(found.header, "it names user as its sender, but Git tracks it")
         if self.strict:
             if found.header.get("schema") != 1:
                 raise message.invalid(found.header, '"schema" is not 1')
@@ -79,6 +83,16 @@ class Inbox:
                 if self._roster is not None and handle not in self._roster and handle != layout.HUMAN:
                     raise message.invalid(found.header, f'"{handle}" is not on the roster')
         return found
+
+    def _is_tracked(self, name: str) -> bool:
+        if self._tracked is None:
+            mailbox_dir = os.path.realpath(self.mailbox_dir)
+            if not (top := layout.checkout_around(mailbox_dir)):
+                return False
+            from amq.core.tree import tracked
+
+            self._tracked = tracked.FileNames(top, mailbox_dir)
+        return name in self._tracked
 
     def elsewhere(self) -> dict[str, int]:
         """Unread mail for this handle in the other sessions of the tree."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from amq import codec, message
 from amq.core.mailbox import boxes, holding
 from amq.core.receive.receiving import Claim, Reject
+from amq.core.tree import layout
 from amq.errors import AmqError
 from amq.message import Message, id_of
 
@@ -24,7 +25,7 @@ def _in_bulk(directory: str, names: Sequence[str]) -> Iterator[Message | None]:
 
     for batch, headers, files in bulk.read(directory, names):
         for name, header, data in zip(batch, headers, files, strict=True):
-            whole = header is not None and bulk.is_whole(data)
+            whole = header is not None and bulk.is_whole(data) and header["from"] != layout.HUMAN
             yield Message(header, data[data.index(b"\n---\n") + 5 :], name, len(data)) if whole else None
 
 

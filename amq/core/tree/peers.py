@@ -110,6 +110,9 @@ def listing(root: Root) -> list[Json]:
 
 
 def remove(root: Root, name: str) -> Json:
+    if root.amqrc and name in root.amqrc.withheld:
+        _Side(root).set_peer(name, None)
+        return {"name": name, "removed_there": False}
     if name not in root.peers:
         raise NotFoundError(f'there is no peer "{name}"; `amq peer list` shows them')
     if layout.is_stand_in(root.peers[name]):

@@ -75,9 +75,15 @@ def is_shared(base: str) -> bool:
     return bool(_others_entries(base, [*layout.RESERVED, *_sessions(base)]))
 
 
+def _is_placeholder(path: str) -> bool:
+    """Codex's sandbox puts empty folders such as `.codex` in each folder that it lets an agent write."""
+    return os.path.basename(path).startswith(".") and fs.is_dir(path) and not os.listdir(path)
+
+
 def _others_entries(directory: str, ours: list[str]) -> list[str]:
     names = os.listdir(directory) if os.path.isdir(directory) else []
     names = [name for name in names if not name.startswith("..git")]  # Drafts of `.git` and `.gitignore`.
+    names = [name for name in names if not _is_placeholder(f"{directory}/{name}")]
     return [name for name in names if name not in ours and not layout.is_litter(name)]
 
 

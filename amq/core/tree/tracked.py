@@ -50,3 +50,25 @@ def is_ignored(top: str, folder: str) -> bool:
 
     name = os.fsencode("./" + os.path.relpath(folder, top))
     return bool(Git(top).names("check-ignore", "--no-index", "--stdin", "-z", input=name + b"\0", allow=(1,)))
+
+
+class FileNames:
+    """The names of the tracked files anywhere in a folder. Git's index is read again only once it has changed."""
+
+    def __init__(self, top: str, folder: str) -> None:
+        self._top, self._folder = top, folder
+        self._index = f"{worktrees.git_dir(top)}/index"
+        self._stamp = (0, 0)
+        self._names: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            info = os.stat(self._index)
+        except FileNotFoundError:
+            return False
+        if self._stamp != (info.st_ino, info.st_ctime_ns):
+            # A leased message has `~` and more after its name.
+            paths = below(self._top, self._folder)
+            self._names = {os.path.basename(path).partition("~")[0].lower() for path in paths}
+            self._stamp = (info.st_ino, info.st_ctime_ns)
+        return name.partition("~")[0].lower() in self._names

@@ -184,6 +184,14 @@ def test_a_sandbox_hides_the_mail_and_a_later_command_finishes_the_job(repo):
     survives(repo)
 
 
+def test_a_sandboxs_empty_folders_are_not_taken_for_the_users(repo):
+    unprotected(root := repo.path / "mail")
+    repo.sh("mkdir mail/.git mail/.codex")
+    run(repo, "recv --me bob --root mail")
+    assert (root / ".gitignore").exists()
+    survives(repo, root)
+
+
 def test_a_pattern_that_brings_folders_back_breaks_neither_add_nor_the_queue(repo):
     repo.sh(f"printf '*\\n!*/\\n!*.md\\n' > .gitignore && git add -f .gitignore && {GIT} commit -qm list")
     unprotected(repo.root)

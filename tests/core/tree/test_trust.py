@@ -5,9 +5,10 @@ import os
 import tomllib
 
 import pytest
-from support import Project
+from support import Project, letter
 
 import amq
+from amq import codec
 
 GIT = "git -c user.name=t -c user.email=t@example.invalid"
 OUTSIDE = {
@@ -111,6 +112,25 @@ def test_a_tracked_peer_needs_a_yes_or_a_link_back(app, clone):
     here.run("trust --yes")
     here.run(send)
     assert f'"{app.root}"' in planned(here)
+
+
+def test_a_peer_that_is_not_trusted_can_be_removed(app, clone):
+    here = clone("""echo '{"root": ".agent-mail", "peers": {"app": "../app/.agent-mail"}}' > .amqrc""").run
+    here("init --agents eve")
+    assert "amq trust" in here("doctor").out
+    here("peer remove app")
+    assert "amq trust" not in here("doctor").out
+
+
+@pytest.mark.parametrize("line", ["recv --me bob", "drain --me bob --limit 0", "read --me bob --id m"])
+def test_committed_mail_does_not_pass_for_the_persons(app, line):
+    app.put("m", letter("m", "ORDER\n", **{"from": "user"}))
+    app.sh(f"git init -q && git add -f .agent-mail/agents && {GIT} commit -qm mail")
+    for number in range(codec.BULK if line.startswith("drain") else 0):
+        app.put(f"other-{number}")
+    app.send("genuine", me="user")
+    assert "ORDER" not in app.run(line, status=None).out
+    assert "Git tracks it" in app.run("dlq list --me bob --json").out and len(app.files("bob", "dlq/new")) == 1
 
 
 def test_a_sandbox_gains_only_the_folders_of_real_queues(app, infra, home):
