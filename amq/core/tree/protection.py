@@ -53,9 +53,13 @@ def _protect(base: str) -> None:
     with fs.Lock(home):
         exclude = _exclude(common, top, base, folders)
         watched = [exclude, f"{top}/.gitignore", _make_empty_repository(common), *_lock_worktrees(base)]
-        for folder in _to_shield(top, folders):
+        shielded = _to_shield(top, folders)
+        for folder in shielded:
             _shield(folder, common)
-        watched += [base] if folders == [base] else [base, f"{base}/agents"]
+        if shielded == [base]:  # Not the root itself, which Codex's sandbox changes at each command.
+            watched += [f"{base}/{name}" for name in _GIT_ENTRIES]
+        else:  # A new session or mailbox needs a shield of its own.
+            watched += [base, f"{base}/agents"]
         _record(base, top, watched)
 
 

@@ -96,6 +96,7 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool 
         ignore_queue(ctx, ctx.cwd, path)
     elif created and not typed and ctx.git_top:
         ignore_queue(ctx, ctx.git_top, path)
+    roots.protect_tree(layout.tree_of(path), ctx.warn)
     ctx.keep_copies()
     if created and (rivals := roots.rival_queues(ctx, path)):
         ctx.warn(

@@ -271,6 +271,7 @@ def test_a_new_queue_does_not_inherit_the_amqrc_of_a_deleted_one(repo):
 def test_a_protected_queue_is_used_without_git_and_without_more_code(repo):
     repo.init("ann", "bob").amqrc(root=".agent-mail", peers={"infra": "../infra/.agent-mail"})
     repo.send()
+    (repo.root / ".codex").mkdir()  # As a sandbox does.
     loaded = repo.run("send --me ann --to bob --body x", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert "amq.core.tree.roots" in loaded
     assert not any(name in loaded for name in ("amq.git", "tree.protection", "tree.trust", "tree.worktrees"))
