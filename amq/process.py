@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -106,6 +107,11 @@ def command_line(pid: int) -> list[str]:
 def environment(pid: int) -> dict[str, str]:
     """The variables that a process was started with. Empty for another user's, and on macOS for a system program."""
     return _ask_psutil(pid, lambda process: process.environ(), {})
+
+
+def age(pid: int) -> float:
+    """Seconds since a process was started, by the clock. Infinite if that cannot be told."""
+    return _ask_psutil(pid, lambda process: time.time() - process.create_time(), float("inf"))
 
 
 def directory(pid: int) -> str:

@@ -24,19 +24,11 @@ def _goes_by(pid: int, handle: str) -> bool:
     return process.environment(pid).get("AM_ME") == handle
 
 
-def _starting(handle: str) -> list[int]:
+def _starting(handle: str) -> list[process.Process]:
     """The young processes that were given this handle. An old one has its mailbox already, in another queue."""
-    import psutil
-
     ours = {os.getpid(), *(parent.pid for parent in process.ancestors())}
-    young = []
-    for pid in set(psutil.pids()) - ours:
-        try:
-            if time.time() - psutil.Process(pid).create_time() < _TO_START:
-                young.append(pid)
-        except psutil.Error:
-            continue  # It has ended, or is another user's.
-    return [pid for pid in young if _goes_by(pid, handle)]
+    others = [other for other in process.running() if other.pid not in ours]
+    return [other for other in others if process.age(other.pid) < _TO_START and _goes_by(other.pid, handle)]
 
 
 def _wait(is_over: Callable[[], bool], seconds: float) -> None:
@@ -53,5 +45,5 @@ def arrives(root: str, handle: str) -> bool:
 
     _wait(is_there, _TO_APPEAR)
     if not is_there() and (starting := _starting(handle)):
-        _wait(lambda: is_there() or not any(map(process.find, starting)), _TO_START)
+        _wait(lambda: is_there() or not any(agent.is_alive() for agent in starting), _TO_START)
     return is_there()

@@ -272,9 +272,11 @@ def _refuse_unknown(route: Route, strangers: list[str], roster: list[str], is_a_
 
     if is_a_stranger:
         spelling.check_own_handle(route.source, route.me, [Option("allow_unknown", " ({} sends it anyway)")])
-    unknown = typos.unknown(route, strangers, roster)
+    is_local = route.delivery == route.source.path
+    others = [name for name in strangers if not (is_local and name == route.me)]
+    unknown = typos.unknown(route.source, route.delivery, others, roster)
     if unknown:
-        typos.refuse(route, unknown, roster)
+        typos.refuse(route.delivery, route.delivery_base, unknown, roster)
     return [name for name in strangers if name not in unknown]
 
 

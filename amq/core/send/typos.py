@@ -11,7 +11,7 @@ from amq.errors import NotFoundError, Option
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.core.send.routing import Route
+    from amq.core.tree.roots import Root
 
 _LISTED = 20
 
@@ -25,38 +25,36 @@ def _has_mailbox(root: str, name: str, known: list[str]) -> bool:
     return name in known or (os.path.isdir(layout.mailbox(root, name)) and not spelling.near_misses(name, known))
 
 
-def unknown(route: Route, strangers: list[str], roster: list[str]) -> list[str]:
+def unknown(source: Root, root: str, strangers: list[str], roster: list[str]) -> list[str]:
     """Of these recipients, none of which is on the roster, those that no agent has or is planned to have."""
-    known = _known(route.delivery, roster)
-    lacking = [name for name in strangers if not _has_mailbox(route.delivery, name, known)]
-    if route.delivery == route.source.path:
-        lacking = [name for name in lacking if name != route.me]
-    planned = spelling.planned(route.source) if lacking else []
+    known = _known(root, roster)
+    lacking = [name for name in strangers if not _has_mailbox(root, name, known)]
+    planned = spelling.planned(source) if lacking else []
     return [name for name in lacking if name not in planned]
 
 
-def _advice(route: Route, name: str, roster: list[str]) -> str | Option:
+def _advice(root: str, base: str, name: str, roster: list[str]) -> str | Option:
     if name == "all":
         return Option("all", "to reach everyone, use {}", "the who tool lists everyone")
-    known = _known(route.delivery, roster)
+    known = _known(root, roster)
     if likely := guess(name, known):
         return likely
-    for place in layout.rest_of_tree(route.delivery):
+    for place in layout.rest_of_tree(root):
         if name in spelling.with_inbox(place):
-            where = "the base root" if place == route.delivery_base else f"session {os.path.basename(place)}"
+            where = "the base root" if place == base else f"session {os.path.basename(place)}"
             return f"it has a mailbox only in {where}, so write to it there"
     names = ", ".join(known[:_LISTED]) + (" and others" if len(known) > _LISTED else "")
-    adding = text.command("amq", "agent", "add", name, "--root", route.delivery_base)
+    adding = text.command("amq", "agent", "add", name, "--root", base)
     return f"write to one of {names}, or first run `{adding}`"
 
 
-def refuse(route: Route, names: list[str], roster: list[str]) -> None:
+def refuse(root: str, base: str, names: list[str], roster: list[str]) -> None:
     """Raise, unless each of these unknown handles is that of an agent that is starting at this moment."""
     from amq.core.send import newcomers
 
     for name in names:
-        if name == "all" or not newcomers.arrives(route.delivery, name):
-            remedy = (_advice(route, name, roster), Option("allow_unknown", " ({} sends it anyway)"))
+        if name == "all" or not newcomers.arrives(root, name):
+            remedy = (_advice(root, base, name, roster), Option("allow_unknown", " ({} sends it anyway)"))
             raise NotFoundError(f'there is no agent "{name}"', "unknown_recipient", remedy=remedy)
 
 

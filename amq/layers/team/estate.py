@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from amq import layer, layers
-from amq.errors import AmqError, NotFoundError
+from amq.errors import AmqError
 from amq.layers.team import checkouts, records, worktrees
 from amq.layers.team import handover as wording
 from amq.layers.team.launch.seats import Seat
@@ -78,8 +78,6 @@ def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *,
 
 def hand_over(root: Root, owner: str, heir: str, by: str, *, force: bool) -> dict[str, Any]:
     queue, estate = layer.Queue._of(root), handing_over.Estate(root, owner, heir)
-    if unknown := [handle for handle in (owner, heir) if handle not in queue.handles()]:
-        raise NotFoundError(f"there is no {unknown[0]} in {root.path}; name two of {', '.join(queue.handles()[:20])}")
     with layer.locked(records.path(queue, owner, "handover.lock"), 60):
         record = records.read(queue, owner, wording.RECORD)
         _check(queue, owner, heir, record, is_meant=force or by == owner)
