@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq import layers, text
-from amq.errors import UsageError
+from amq.errors import AmqError, UsageError
 from amq.ops import upkeep
 from amq.toolkit import inputs
 from amq.toolkit.call import Call
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
 
 def _these(counts: dict[str, int]) -> str:
     return f"{text.count(counts['messages'], 'read message')} ({counts['bytes']:,} bytes in all)"
+
+
+def _confirm(counts: dict[str, int]) -> bool:
+    """A person may say no. A script that gave no answer meant it to be done, and must learn that it was not."""
+    if (answer := inputs.ask(f"Archive {_these(counts)}? [y/N]")) is None:
+        raise AmqError("nothing was archived, since nobody answered the question; add --yes", "declined")
+    return answer in ("y", "yes")
 
 
 @command(ours=True)
@@ -54,7 +61,7 @@ def archive(
         return call.emit({"schema_version": 1} | restored, line)
 
     def agree(counts: dict[str, int]) -> bool:
-        if dry_run or not (yes or inputs.confirm(f"Archive {_these(counts)}?")):
+        if dry_run or not (yes or _confirm(counts)):
             return False
         layers.before_removal(root)
         return True

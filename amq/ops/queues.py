@@ -59,6 +59,8 @@ def add_agent(root: Root, name: str) -> str:
     """In the base root and in every session. Returns its handle."""
     handle = layout.check_handle(name, "agent")
     root.require()
+    if not layout.is_initialized(root.base):
+        raise NotFoundError(f"{root.base} is not a queue; check --root, or {root.how_to_create()}")
     for session in layout.sessions(root.base):
         setup.join(root.in_session(session), handle)
     setup.join(root, handle)

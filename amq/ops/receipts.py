@@ -34,6 +34,7 @@ class Awaited:
 
 def _own_mailbox(caller: Caller) -> str:
     me, root = caller.me(), caller.root()
+    root.require()
     check_member(root, me, caller.strict)
     return layout.mailbox(root.path, me)
 

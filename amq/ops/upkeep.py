@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from amq.core.tree import layout
+from amq.errors import NotFoundError
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -60,11 +63,18 @@ def trace(root: Root, id: str) -> Json:
     return trace.trace(root, id)
 
 
+def _require_queue(root: Root) -> None:
+    """In any other directory there would be nothing to do, which would pass for success."""
+    root.require()
+    if not layout.is_initialized(root.path):
+        raise NotFoundError(f"{root.path} is not a queue; check --root")
+
+
 def cleanup(root: Root, temporary: float | None, quarantined: float | None, launch_journal: bool) -> Removal:
     """Unfinished writes, and files that Go AMQ's waker set aside, older than so many seconds; Go AMQ's journal."""
     from amq.core.admin import cleanup
 
-    root.require()
+    _require_queue(root)
     paths = cleanup.launch_journal(root.path) if launch_journal else []
     if temporary:
         paths += cleanup.temporary(root.path, temporary)
@@ -77,6 +87,7 @@ def archive(root: Root, older_than: float, agree: Callable[[dict[str, int]], boo
     """Move old, read mail into a tar file, if there is any and `agree` likes its counts."""
     from amq.core.admin import archive
 
+    _require_queue(root)
     with archive.lock(root):
         plan = archive.Plan(root, older_than)
         counts = plan.counts()
