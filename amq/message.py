@@ -180,7 +180,21 @@ def origin(header: Json) -> str:
 def byline(header: Json) -> str:
     """Whose it is, as people and agents are shown it: `ann`, or for a forward `ops@infra (forwarding ann)`."""
     name = forwarder(header)
-    return f"{name} (forwarding {author(header)})" if name else author(header)
+    return f"{name} (forwarding {header.get('first_from') or author(header)})" if name else author(header)
+
+
+def forward_keys(header: Json) -> Json:
+    """What a forward's row in JSON has over its header. One from another project is that project's mail."""
+    if not (name := forwarder(header)):
+        return {}
+    handle, _, project = name.partition("@")
+    keys = {"forwarded_by": name, "first_from": author(header)}
+    return keys | ({"from": handle, "from_project": project} if project else {})
+
+
+def is_from(origin: str, wanted: str, *, is_forward: bool) -> bool:
+    """Whether a filter on the sender picks mail of this origin. A forward must be named in full."""
+    return wanted == origin or (not is_forward and wanted == origin.partition("@")[0])
 
 
 def is_request(header: Json) -> bool:
@@ -388,4 +402,4 @@ def summary(header: Json, always: Sequence[str], optional: Sequence[str]) -> Jso
     for key in optional:
         if header.get(key):
             row[key] = header[key]
-    return row
+    return row | forward_keys(header) if "forwarded_by" in optional else row

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from amq import text
 from amq.cli.recv import Page
 from amq.cli.send import SendFlags
 from amq.errors import AmqError, UsageError
@@ -103,6 +104,9 @@ def ask(
             notes |= {"resume": again} | output.error_key(failure)
         if answers.patch:
             notes["changed_since"] = answers.patch.changed
+        for decline in answers.declines:
+            notes.setdefault("declines", []).append(decline)
+            call.hint(text.one_line(decline))
         if answers.warning:
             notes["warnings"] = [*notes.get("warnings", ()), answers.warning]
             call.hint(f"amq: warning: {answers.warning}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq import codec
 from amq.cli import framing
 from amq.errors import UsageError
-from amq.message import author
+from amq.message import origin
 from amq.ops import finding
 from amq.toolkit import output
 from amq.toolkit.declare import command
@@ -31,7 +31,7 @@ def _style(row: Json) -> str:
 
 
 def _line(row: Json) -> str:
-    return f"{row['created']}  {author(row)}  {row['id']}  {_subject(row)}"
+    return f"{row['created']}  {origin(row)}  {row['id']}  {_subject(row)}"
 
 
 def print_rows(call: Call, rows: list[Json]) -> None:
@@ -41,7 +41,7 @@ def print_rows(call: Call, rows: list[Json]) -> None:
         from amq.toolkit import tables
 
         cells = [
-            (tables.when(r["created"]), (author(r), "cyan"), (tables.short(r["id"]), "dim"), (_subject(r), _style(r)))
+            (tables.when(r["created"]), (origin(r), "cyan"), (tables.short(r["id"]), "dim"), (_subject(r), _style(r)))
             for r in rows
         ]
         tables.show(("Sent", "From", "ID", "Subject"), cells, "No messages.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq import codec, text
+from amq import codec, message, text
 from amq.cli import framing
 from amq.errors import AmqError
 from amq.message import left_out_of, summary, with_reasons
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name
 
-_OPTIONAL = ("priority", "kind", "labels", "context", "from_project", "reply_project", "attachments")
+_OPTIONAL = ("priority", "kind", "labels", "context", "from_project", "reply_project", "forwarded_by", "attachments")
 
 
 def item(found: Message | Reject, include_body: bool, *, moved: bool = True) -> Json:
@@ -43,11 +43,12 @@ def show(
     call: Call,
     reader: Reader,
     batch: draining.Batch,
-    include_body: bool,
     before: Json,
     *,
     moved: bool = True,
+    include_body: bool = True,
 ) -> None:
+    """Only mail that is not `moved`, and so stays unread, may be shown without its body."""
     count, mail = batch.count, batch.mail
     after = {"count": count, "remaining": reader.remaining} | (
         {} if count else framing.mail_elsewhere(call, reader.inbox)
@@ -76,16 +77,17 @@ def drain(
     session: Name | None = None,
     ignore_session_pin: bool = False,
 ) -> None:
-    """Show new mail, oldest first, and mark it as read.
+    """Show new mail with its bodies, oldest first, and mark it as read.
 
     Flags:
         limit: At most this many messages; 0 is all.
+        include_body: Accepted as in Go AMQ. The bodies are always shown.
 
     Example:
-        amq drain --me bob --include-body
+        amq drain --me bob
     """
     with Reader(call.inbox(session, ignore_session_pin)) as reader:
-        show(call, reader, draining.drain(reader, limit), include_body, {})
+        show(call, reader, draining.drain(reader, limit), {})
 
 
 @command()
@@ -118,10 +120,12 @@ def read(
             raise AmqError(
                 f"{found._name} is not a usable message: {found.error}; see `amq dlq list`", found.error.code
             )
-        result: Json = {"header": found.header, "body": found.body}
+        result: Json = {"header": found.header, "body": found.body, "origin": found.origin}
         failure = None
         if save is not None:
             result["saved"], failure = receiving.save_attachments(reader.inbox, found, save)
+        if message.forwarder(found.header):
+            call.hint(text.one_line(f"From: {message.byline(found.header)}"))
         output.write_json(result) if call.json else output.write(framing.body(found.body_bytes))
         reader.shown(touch=False)
     if left_out := left_out_of(found.header):

@@ -18,10 +18,12 @@ def heading(header: Json, more: dict[str, str] | None = None, width: int | None 
     """One line for each field that is set, cut at `width` characters."""
     session = header.get("reply_to", "").partition("@")[2]
     origin = [f"{k} {v}" for k, v in (("project", header.get("from_project")), ("session", session)) if v]
+    sender = header.get("from", "") + (f" ({', '.join(origin)})" if origin else "")
+    forwarder = message.forwarder(header)
     recipients = header.get("to", ())
     fields = {
-        "From": header.get("from", "") + (f" ({', '.join(origin)})" if origin else ""),
-        "Forwarded by": str(header.get("forwarded_by", "")),
+        "From": message.byline(header) if forwarder else sender,
+        "Forwarded by": forwarder,
         "To": ", ".join(recipients) if len(recipients) > 1 else "",
         "Subject": header.get("subject", ""),
         "Thread": header.get("thread", ""),

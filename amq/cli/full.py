@@ -42,7 +42,7 @@ SHARED = {
     "priority": "urgent, normal or low.",
     "labels": "Labels, separated by commas.",
     "context": "A JSON object, or @FILE, to carry in the header.",
-    "from_": "Only mail from this handle.",
+    "from_": "Only mail from this handle or handle@project. A forward is from whoever forwarded it.",
     "label": "Only mail with this label. Repeat it to ask for several.",
     "include_body": "Show the bodies too.",
     "timeout": "How long to wait; 0 is for ever. A timeout exits 4.",

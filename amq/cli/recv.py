@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated
 
+_LEAST = 200  # Bytes of a body that are shown where its header alone is over the limit.
+
 
 class Page(budget.Budget):
     """Shows messages within a number of bytes."""
@@ -25,6 +27,13 @@ class Page(budget.Budget):
     def __init__(self, call: Call, limit: int, session: str | None = None) -> None:
         super().__init__(limit, self._bytes, 200 + len(call.again()))
         self.call, self.session = call, session
+
+    def admit(self, found: Message) -> int | None:
+        """It is about to count as read, so its text is never left out altogether."""
+        keep = super().admit(found)
+        if keep is None or budget.cut(found.body_bytes, keep):
+            return keep
+        return _LEAST if len(found.body_bytes) > _LEAST else None
 
     def block(self, found: Message, keep: int | None = None) -> bytes:
         name = id_of(found._name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq import text
 from amq.cli import catching_up
-from amq.message import author
+from amq.message import origin
 from amq.ops import searching
 from amq.ops.searching import Haste, Query
 from amq.toolkit import output, tables
@@ -98,7 +98,7 @@ def _show_hits(selection: Selection, wanted: Query, rows: list[Json], limit: int
         return
     lines = []
     for row in rows:
-        route = f"{author(row)} -> {', '.join(row['to'])}"
+        route = f"{origin(row)} -> {', '.join(row['to'])}"
         facts = (tables.when(row["created"]), tables.short(row["id"]), route, selection.place(row) + row["thread"])
         lines.append(f"{text.one_line('  '.join(facts))}  {_marked(wanted, row['subject'][:200])}".rstrip())
         lines.append(f"| {_marked(wanted, row['snippet'])}")

@@ -358,8 +358,12 @@ def reply(
     )
     result = _result(done, os.path.basename(done.source.path))
     result |= {"in_reply_to": done.original, "original_box": done.original_box}
-    if is_plain and call.me() == HUMAN:
-        sending.mark_as_read(call, done)
+    files_original = is_plain and call.me() == HUMAN and done.original_box == "new"
+    if files_original:  # The person may have seen only its subject.
+        result["original_body"] = done.original_body
+        call.hint("You have answered this, which is marked as read:")
+        for line in done.original_body.splitlines():
+            call.hint(f"| {text.one_line(line)}")
     if done.acked:
         result["acked"] = True
     if done.also:
@@ -370,3 +374,5 @@ def reply(
         call.hint(text.one_line(f"amq: this thread has {mail}, which your reply may have crossed: `{way}`"))
     result |= agents_key(call, done)
     _report(call, "Replied", done, result, wait_for, wait_timeout)
+    if files_original:
+        sending.mark_as_read(call, done)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq import codec, text
 from amq.cli import browse, catching_up, framing
 from amq.errors import NotFoundError, UsageError
-from amq.message import author, summary
+from amq.message import byline, summary
 from amq.ops import finding
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
@@ -59,7 +59,7 @@ def _as_markdown(found: Message, body: bytes) -> str:
     if has_odd_link or any(mark in words for mark in ("<", "![", "]:", "\n@@ -")):
         lines = [f"    {line}" for line in lines]
     quoted = "".join(f"> {line}".rstrip() + "\n" for line in lines)
-    return f"## {_escaped(author(found.header))} → {_escaped(', '.join(found.to))}\n\n{' · '.join(facts)}\n\n{quoted}\n"
+    return f"## {_escaped(byline(found.header))} → {_escaped(', '.join(found.to))}\n\n{' · '.join(facts)}\n\n{quoted}\n"
 
 
 def _newest(messages: list[Message], render: _Render, limit: int) -> list[tuple[Message, bytes]]:

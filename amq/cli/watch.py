@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq import clock
 from amq.cli import drain
 from amq.errors import TimedOutError
-from amq.message import author, summary
+from amq.message import origin, summary
 from amq.ops import draining
 from amq.ops.receiving import Reader, Reject
 from amq.toolkit.declare import command
@@ -48,11 +48,11 @@ def watch(
         return _timed_out(call, {"event": "timeout"}, timeout)
     rows = []
     for found in batch.mail:
-        optional = ("priority", "kind", "labels", "from_project", "reply_project")
+        optional = ("priority", "kind", "labels", "from_project", "reply_project", "forwarded_by")
         row = summary(found.header, ("id", "from", "subject", "thread", "created"), optional)
         row |= {"id": found.id, "path": f"{reader.inbox.new}/{found._name}"}
         rows.append(row | ({"parse_error": str(found.error)} if isinstance(found, Reject) else {}))
-    lines = (f"{r['created']}  {author(r)}  {r['id']}  {r.get('parse_error') or r['subject']}" for r in rows)
+    lines = (f"{r['created']}  {origin(r)}  {r['id']}  {r.get('parse_error') or r['subject']}" for r in rows)
     call.emit({"event": _event(batch), "messages": rows}, *lines)
     return 0
 
@@ -73,10 +73,11 @@ def monitor(
 
     Flags:
         limit: At most this many messages; 0 is all.
+        include_body: With --peek, show the bodies too. Without it they are always shown.
         peek: Show mail and leave it unread.
 
     Example:
-        amq monitor --me bob --include-body --json
+        amq monitor --me bob --json
     """
     inbox = call.inbox(session, ignore_session_pin)
     about = {"mode": "peek" if peek else "drain", "me": inbox.me}
@@ -87,5 +88,5 @@ def monitor(
             reader.check(only_warn=True)
             return _timed_out(call, {"event": "timeout", **about, "count": 0, "drained": []}, timeout)
         before = {"event": "messages", "watch_event": _event(batch)} | about
-        drain.show(call, reader, batch, include_body, before, moved=not peek)
+        drain.show(call, reader, batch, before, moved=not peek, include_body=include_body or not peek)
     return 0

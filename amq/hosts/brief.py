@@ -23,7 +23,7 @@ _NAMES = 12
 
 
 def _about(found: Message) -> Json:
-    origin = summary(found.header, ("from",), ("from_project",))
+    origin = summary(found.header, ("from",), ("from_project", "forwarded_by"))
     return {"id": id_of(found._name)} | origin | {"subject": found.subject[:60]}
 
 
@@ -116,7 +116,7 @@ def lines(facts: Json) -> list[str]:
     if facts["peers"]:
         said.append(f"Linked projects, reached as handle@project: {some(facts['peers'])}.")
     unread = [
-        f"{message.short(r['id'])} from {message.author(r)[:80]}{' (urgent)' if r['urgent'] else ''}{quoted(r)}"
+        f"{message.short(r['id'])} from {message.byline(r)[:80]}{' (urgent)' if r['urgent'] else ''}{quoted(r)}"
         for r in facts["unread"]["first"]
     ]
     said += listed("Unread, which `amq recv` shows", "unread", unread) or [NO_MAIL]
@@ -127,7 +127,7 @@ def lines(facts: Json) -> list[str]:
         for r in facts["leased"]["first"]
     ]
     said += listed("Leased and not yet acked", "leased", leased)
-    owed = [f"{message.short(r['id'])} from {message.author(r)[:80]}{quoted(r)}" for r in facts["owed"]["first"]]
+    owed = [f"{message.short(r['id'])} from {message.byline(r)[:80]}{quoted(r)}" for r in facts["owed"]["first"]]
     said += listed("Questions that you have read and not answered", "owed", owed)
     awaited = [f"{message.short(r['id'])} to {addressed(r)}{quoted(r)}" for r in facts["awaited"]["first"]]
     said += listed("Your questions without an answer yet", "awaited", awaited)

@@ -67,7 +67,7 @@ class FollowUp:
         if not (due := [found for found in self.needing_a_reminder() if self._mark(found, "reminded")]):
             return ""
         listed = ", ".join(
-            f"{message.short(found.id)} from {message.author(found.request.header)[:80]}" for found in due
+            f"{message.short(found.id)} from {message.byline(found.request.header)[:80]}" for found in due
         )
         return text.one_line(
             f"amq: {self._inbox.me} has read and not answered {listed}. The asker does not see this chat. "

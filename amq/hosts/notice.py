@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq import message, text
-from amq.message import author
+from amq.message import origin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def waiting(reader: Reader) -> list[str]:
 def wording(reader: Reader, names: list[str]) -> str:
     """Says who wrote, and nothing of what they wrote."""
     mail = [found for name in names[-20:] if isinstance(found := reader.look(name, body=False), message.Message)]
-    senders = ", ".join(sorted({author(found.header)[:40] for found in mail})[:5])
+    senders = ", ".join(sorted({origin(found.header)[:40] for found in mail})[:5])
     amount = text.count(len(names), "unread message")
     if len(names) == REMEMBERED:
         amount += " or more"

@@ -183,8 +183,8 @@ class Mailbox(Receiver):
             answers = asking.collect(question, reader, f"call resume({question.id!r})")
             if answers.failure:
                 raise answers.failure
-            if answers.warning:
-                log(answers.warning)
+            for line in filter(None, (*answers.declines, answers.warning)):
+                log(line)
             filed = reader.handed_out()
             reader.shown()
         return answers.replies, filed

@@ -60,6 +60,8 @@ Diff = Annotated[bool, Field(description="Attach Git changes")]
 
 def _cut_header(whole: dict[str, Any], room: int) -> dict[str, Any]:
     needed = summary(whole, ("id", "from", "thread", "subject"), ("from_project",))
+    if "forwarded_by" in whole:
+        needed["forwarded_by"] = whole["forwarded_by"]
     kept: dict[str, Any] = {key: str(value)[:100] for key, value in needed.items()}
     kept["header_cut"] = f'attachment with name="{receiving.HEADER}" has all of it, as has `amq read --json`'
     for key, value in whole.items():
@@ -178,6 +180,8 @@ def recv(
     reader, page = turn.reader(), _page()
     if id:
         found = receiving.usable(id, _one(turn, id, offset))
+        if offset:  # Its start is not shown.
+            reader.leave_unread(found._name)
         (rest := copy.copy(found)).body_bytes = found.body_bytes[offset:]
         return {"notice": NOTICE, "messages": [_letter(rest, page.admit(rest), offset)], "remaining": 0}
     backlog = receiving.unread(sender=sender, thread=thread, kind=kind, labels=labels)
@@ -297,15 +301,17 @@ def ask(
     waiting_for = turn.fit(found.waiting_for, listing, _LIST_ROOM)
     answers: Answers = {"notice": NOTICE, "id": found.id, "replies": replies, "waiting_for": waiting_for}
     shown = {reply["id"] for reply in replies}
-    if left_out := [id for reply in found.replies if (id := id_of(reply._name)) not in shown]:
-        answers["read_by_id"] = turn.fit(left_out, "list --cur", _LIST_ROOM)
+    if left_out := [reply._name for reply in found.replies if id_of(reply._name) not in shown]:
+        answers["read_by_id"] = turn.fit(list(map(id_of, left_out)), "list", _LIST_ROOM)
+    for name in left_out:
+        turn.reader().leave_unread(name)
     if question.files:
         answers["files"] = _paths(question.files)
         answers["left_out"] = _paths(question.request.left_out)
     if found.patch:
         answers["changed_since"] = found.patch.changed
-    if found.warning:
-        turn.root.ctx.warn(found.warning)
+    for line in filter(None, (found.warning, *found.declines)):
+        turn.root.ctx.warn(line)
     if found.failure:
         answers["next"] = str(found.failure)[: 2 * _LIST_ROOM]
     answers["recipients"] = within_room(found.recipients, _LIST_ROOM)

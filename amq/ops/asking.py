@@ -49,6 +49,7 @@ class Answers:
         inbox = question.inbox
         self.patch = _check_patch(inbox.root, inbox.me, question.request) if self.replies else None
         self.warning = self.patch.warning if self.patch else ""
+        self.declines = [f"{one.origin} declined: {' '.join(one.body.split())}" for one in question.declines]
 
 
 class Status:

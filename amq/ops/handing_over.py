@@ -52,7 +52,7 @@ class Estate:
             if message.is_request(found.header) and message.author(found.header) != self.heir:
                 said = self._letters.citing(found.id, SENT)
                 last = self._about(said[-1]) if said else ""
-                yield {"from": message.author(found.header), "about": self._about(found), "reported": last}
+                yield {"from": message.byline(found.header), "about": self._about(found), "reported": last}
 
     def awaited(self) -> Iterator[Json]:
         for request, ends in standing.awaited(self._letters):

@@ -35,7 +35,7 @@ def _dead_letter(place: Root, letter: dlq.DeadLetter) -> Json:
     except AmqError:
         words = content[: 4 * _OF_A_DEAD_LETTER].decode(errors="replace")
     row = letter.row() | {"session": place.session, "handle": os.path.basename(letter.mailbox_dir), "name": letter.name}
-    row |= {"subject": header.get("subject", ""), "sender": message.author(header) if header.get("from") else ""}
+    row |= {"subject": header.get("subject", ""), "sender": message.byline(header) if header.get("from") else ""}
     if len(words) > _OF_A_DEAD_LETTER:
         words = words[:_OF_A_DEAD_LETTER] + "…"
     return row | {"text": words}

@@ -140,9 +140,14 @@ class Replied(Delivery):
         self.original = answer.original.id
         self.original_name = answer.original._name
         self.original_box = answer.box
+        self._original = answer.original
         self.acked = answer.acked
         self.renewed = answer.renewed
         self.also = answer.also
+
+    @property
+    def original_body(self) -> str:
+        return self._original.body
 
 
 def _own_root(caller: Caller, ignore_pin: bool) -> Root:

@@ -276,6 +276,16 @@ def _(app):
     assert (app.files("bob", "receipts"), drained(app)) == ([], ["a"])
 
 
+@difference("`drain` and `monitor` without `--include-body`")
+def _(app):
+    for reader in ("drain", "monitor"):
+        app.put(f"{reader}-text")
+        assert "\nhello\n" in app.run(f"{reader} --me bob").out
+        app.put(f"{reader}-json")
+        assert "body" not in app.json("monitor --me bob --peek")["drained"][0]
+        assert app.json(f"{reader} --me bob --include-body=false")["drained"][0]["body"] == "hello\n"
+
+
 @difference("A reader is killed")
 def _(app):
     app.put("a", body="x" * (2 << 20))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from amq.message import forward_keys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -22,6 +24,7 @@ def cut(body: bytes, keep: int | None) -> bytes:
 def item(found: Message, keep: int | None = None) -> Json:
     """A message as `recv --json` gives it, with `keep` bytes of its body."""
     fields = {key: value for key, value in found.header.items() if key not in _OWN_KEYS}
+    fields |= forward_keys(found.header)
     fields |= {"body": cut(found.body_bytes, keep).decode(errors="replace"), "attempt": found.attempt}
     extras = {"truncated": keep is not None, "lease_expires": found.lease_expires}
     extras["file"] = None if found._name == f"{found.id}.md" else found._name

@@ -199,6 +199,10 @@ class Reader:
     def handed_out(self) -> list[Held]:
         return list(self._out)
 
+    def leave_unread(self, name: str) -> None:
+        """Take a message out of those that `shown()` is about. It goes back when this reader closes."""
+        self._out = [claim for claim in self._out if claim.name != name]
+
     def take(self, found: Message, lease: float = 0) -> bool:
         """Hold a message that is about to be shown. False if another reader was faster."""
         if not (claim := self.hold(found, lease)):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from amq.core.send.routing import Route
     from amq.core.send.sending import Sent
 
+_SHORT_DECLINE = 300  # Bytes. A longer one is not quoted beside the answer, and so stays unread.
+_QUOTED_DECLINES = 2
 _ENDS = ("declined", "cancelled", "expired", "failed")
 
 
@@ -52,6 +54,7 @@ class Question:
         self.request, self.delivery = request, delivery
         self.files: list[str] = []  # Those in its patch, if it has just been sent.
         self._passed_over: list[Message] = []  # Declines that the fallback has made up for.
+        self.declines: list[Message] = []  # Of those, the ones that have been taken, to be shown beside the replies.
         self._noted: set[str] = set()
 
     @classmethod
@@ -126,14 +129,16 @@ class Question:
 
         reader.wait(settled, timeout)
 
+    def _whole(self, reply: Message) -> Message:
+        return boxes.fetch(self.inbox.mailbox_dir, reply._name, ("new", "held", "cur"))[1]
+
     def take_replies(self, reader: Reader) -> None:
         """Those of the last look are then the reader's, to be shown."""
         said = {found._name: found for s in self.standings if (found := s.last.reply or s.last.question)}
-        self.replies = [
-            boxes.fetch(self.inbox.mailbox_dir, found._name, ("new", "held", "cur"))[1]
-            for found in sorted(said.values(), key=message.order)
-        ]
-        for reply in (*self.replies, *self._passed_over):
+        self.replies = [self._whole(found) for found in sorted(said.values(), key=message.order)]
+        declines = map(self._whole, self._passed_over[:_QUOTED_DECLINES])
+        self.declines = [decline for decline in declines if len(decline.body_bytes) <= _SHORT_DECLINE]
+        for reply in (*self.replies, *self.declines):
             if os.path.lexists(f"{self.inbox.new}/{reply._name}"):
                 reader.take(reply)
 

@@ -159,7 +159,7 @@ class Glance:
         mail = Unsettled(place, layout.HUMAN)
         owed = standing.owed(mail, RECEIVED)
         for found in owed:
-            words = f"{message.author(found.request.header)} waits for your answer to {_named(mail, found.request)}"
+            words = f"{message.byline(found.request.header)} waits for your answer to {_named(mail, found.request)}"
             self._need("mail", words, place, layout.HUMAN, "reply", message.short(found.id), "TEXT", id=found.id)
         if rest := len(set(unread).difference(found.name for found in owed)):
             self._need(

@@ -20,6 +20,8 @@ COLUMNS = "at, id, thread, sender, subject, created, kind, recipients, labels"
 
 def columns(header: Json) -> tuple[str, ...]:
     get, sender = header.get, message.author(header)
+    if forwarder := message.forwarder(header):
+        sender = f"{forwarder}\0{sender}"
     about = (header["id"], header["thread"], sender, get("subject", ""), header["created"], get("kind", ""))
     return (clock.sortable(header["created"]), *about, " ".join(header["to"]), "\0".join(get("labels", ())))
 
@@ -29,17 +31,19 @@ class Entry:
 
     def __init__(self, row: tuple[str, ...]) -> None:
         self.row = row
-        self.at, self.id, self.thread, self.author, self.subject, self.created, self.kind = row[:7]
+        self.at, self.id, self.thread, senders, self.subject, self.created, self.kind = row[:7]
+        self.forwarder, _, self.author = senders.rpartition("\0")
         self.to, self.labels, session, self.handle, self.box, name = row[7:]
         self.session, self.name = os.fsdecode(session), os.fsdecode(name)
 
     def origin(self, prefix: str = "") -> Json:
         sender, _, project = self.author.partition("@")
-        return {f"{prefix}from": sender} | ({f"{prefix}from_project": project} if project else {})
+        header = {"from": sender, "from_project": project, "forwarded_by": self.forwarder}
+        row = message.summary(header, ("from",), ("from_project", "forwarded_by"))
+        return {f"{prefix}{key}": value for key, value in row.items()}
 
-    @property
-    def sender(self) -> str:
-        return self.author.partition("@")[0]
+    def is_from(self, wanted: str) -> bool:
+        return message.is_from(self.forwarder or self.author, wanted, is_forward=bool(self.forwarder))
 
     def load(self, root: Root, *, body: bool = True) -> Message | None:
         return fetch(root, self.handle, self.box, self.name, body=body)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from amq.core.tree.roots import Root
     from amq.message import Message
 
-SHOWN_IF_SET = ("priority", "kind", "labels", "from_project")
+SHOWN_IF_SET = ("priority", "kind", "labels", "from_project", "forwarded_by")
 
 
 def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int = 0) -> list[Json]:
@@ -48,7 +48,7 @@ def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int 
                 "path": path,
             }
             if not header.keys().isdisjoint(SHOWN_IF_SET):
-                row |= {key: header[key] for key in SHOWN_IF_SET if header.get(key)}
+                row |= message.summary(header, (), SHOWN_IF_SET)
     return [rows[key] for key in sorted(rows)[offset : offset + limit if limit else None]]
 
 

@@ -52,7 +52,9 @@ class Criteria:
         labels: Sequence[str] = (),
         since: str | float | None = None,
     ) -> None:
-        self.sender = sender.strip() and layout.check_handle(sender, "sender")
+        self.sender = sender.strip()
+        if self.sender:
+            layout.check_handle(self.sender.rpartition("@")[0] or self.sender, "sender")
         self.to = to.strip() and layout.check_handle(to, "recipient")
         self.thread = thread.strip()
         self.kind = message.check_choice("kind", kind, message.KINDS)
@@ -68,7 +70,7 @@ class Criteria:
             if entry.at < self.earliest:
                 return
             if (
-                self.sender in ("", entry.sender)
+                (not self.sender or entry.is_from(self.sender))
                 and self.kind in ("", entry.kind)
                 and (not self.to or self.to in entry.to.split())
                 and (not self.labels or self.labels.issubset(entry.labels.split("\0")))

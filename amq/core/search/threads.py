@@ -40,6 +40,6 @@ def summed_up(entries: Iterable[Entry]) -> list[Thread]:
             thread = threads[key]
             thread.count += 1
             thread.subject = entry.subject or thread.subject  # The earliest one stays.
-            thread.authors.add(entry.author)
+            thread.authors.update(filter(None, (entry.author, entry.forwarder)))
             thread.recipients.update(entry.to.split())
     return list(threads.values())

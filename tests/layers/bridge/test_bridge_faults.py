@@ -305,6 +305,8 @@ def test_a_linked_project_can_pose_as_nobody_and_write_nowhere_else(app, far, se
         {"from_project": "docs"},
         {"reply_project": "docs"},
         {"FROM_PROJECT": ""},
+        {"forwarded_by": "user", "to_project": None},
+        {"forwarded_by": "user@docs"},
         {"reply_to": "bob"},
         {"reply_to": "ann@../.."},
         {"reply_to": "ann@meta"},
