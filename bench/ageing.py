@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import threading
 import time
+import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -113,14 +114,25 @@ class Tree:
                 server.terminate()
 
 
+class _AsItIs(urllib.request.HTTPErrorProcessor):
+    """Follows no redirect, since the first load of a page is to be timed."""
+
+    def http_response(self, request, response):
+        return response
+
+
 class Ui:
     def __init__(self, pid: int, url: str) -> None:
-        self._pid, (self._base, _, self._token) = pid, url.partition("?")
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._pid = pid
+        cookies = urllib.request.HTTPCookieProcessor()
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), cookies)
+        arrival = urllib.request.build_opener(urllib.request.ProxyHandler({}), cookies, _AsItIs)
+        with arrival.open(url) as response:
+            self._base = urllib.parse.urljoin(url, response.headers.get("location", "/"))
         self.is_catching_up = False
 
     def _url(self, page: str) -> str:
-        return f"{self._base}{page}{'&' if '?' in page else '?'}{self._token}"
+        return f"{self._base}{page}"
 
     def load(self, page: str) -> float:
         start = time.perf_counter()

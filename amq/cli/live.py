@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 
 from amq import text
 from amq.cli.search import Selection
 from amq.errors import UsageError, missing_extra
-from amq.message import author
+from amq.message import forward_keys, origin
 from amq.ops import searching
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 def _print(selection: Selection, place: Root, found: Message) -> None:
     if selection.call.json:
-        row = {"schema_version": 1, "subject": ""} | found.header | {"session": place.session, "body": found.body}
+        row = {"schema_version": 1, "subject": ""} | found.header | forward_keys(found.header)
+        row |= {"session": place.session, "body": found.body}
         return output.write_json(row, indent=False)
 
     def paint(words: str, colour: int) -> str:
@@ -33,7 +35,7 @@ def _print(selection: Selection, place: Root, found: Message) -> None:
         return paint(handle, 32 + sum(map(ord, handle)) % 5)
 
     when = found.created[:19].replace("T", " ") if output.on_terminal() else found.created
-    route = f"{person(author(found.header))} -> {', '.join(map(person, found.to))}"
+    route = f"{person(origin(found.header))} -> {', '.join(map(person, found.to))}"
     facts = [paint(when, 2), paint(tables.short(found.id), 2), route]
     facts += [paint(selection.place({"session": place.session}) + found.thread, 2)]
     if found.priority == "urgent":
@@ -70,6 +72,8 @@ def tail(selection: Selection, *, follow: bool = False, limit: Count = 20) -> No
 def ui(call: Call, *, port: Count = 0, no_open: bool = False) -> None:
     """Serve a live page of the whole queue on 127.0.0.1, where you can answer as `user`.
 
+    The URL that it prints works once. Each time that one is used, it prints the next, for another browser.
+
     Flags:
         port: The port to listen on; 0 picks a free one.
         no_open: Only print the URL.
@@ -95,4 +99,9 @@ def ui(call: Call, *, port: Count = 0, no_open: bool = False) -> None:
         if not no_open and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & {*os.environ}):
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
-    server.serve(call.root(), port, announce)
+    def offer(url: str) -> None:
+        # A script may have read the first line and closed the pipe. The page must not end for that.
+        with contextlib.suppress(output.OutputError):
+            output.write(f"For another browser: {url}\n" if output.on_terminal() else f"{url}\n")
+
+    server.serve(call.root(), port, announce, offer)

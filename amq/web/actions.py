@@ -51,30 +51,30 @@ class Actions:
             sent = steering.send(
                 place, None if form["all"] else form.to, draft.as_question() if form["request"] else draft
             )
-        return url("/thread", session=place.session, id=sent.thread, done="declined" if declines else "sent")
+        return url("thread", session=place.session, id=sent.thread, done="declined" if declines else "sent")
 
     def read(self, form: Form) -> str:
         steering.mark_read(self._place(form["session"]), form["id"])
-        return "/needs?done=read"
+        return "needs?done=read"
 
     def retry(self, form: Form) -> str:
         steering.retry(self._place(form["session"]), form["handle"], form["name"])
-        return "/needs?done=retried"
+        return "needs?done=retried"
 
     def cancel(self, form: Form) -> str:
         steering.cancel(self._place(form["session"]), form["handle"], form["id"])
-        return "/needs?done=cancelled"
+        return "needs?done=cancelled"
 
     def forward(self, form: Form) -> str:
         steering.forward(self._place(form["session"]), form["handle"], form["id"], form["to"])
-        return "/needs?done=forwarded"
+        return "needs?done=forwarded"
 
     def resume(self, form: Form) -> str:
         steering.lift_brake(self._place(form["session"]), form["handle"])
-        return "/needs?done=resumed"
+        return "needs?done=resumed"
 
     def _of_a_layer(self, action: Callable[[Queue, Form], str]) -> Callable[[Form], str]:
-        return lambda form: url("/needs", done=action(self._queue, form))
+        return lambda form: url("needs", done=action(self._queue, form))
 
     def by_path(self) -> dict[str, Callable[[Form], str]]:
         own = (self.send, self.read, self.retry, self.cancel, self.forward, self.resume)

@@ -45,6 +45,7 @@ class Form(dict[str, str]):
 
 
 def url(path: str, **query: object) -> str:
+    """The pages lie side by side below a secret path, so `path` is relative."""
     return f"{path}?{urlencode({key: value for key, value in query.items() if value}, errors='replace')}".rstrip("?")
 
 

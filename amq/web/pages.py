@@ -42,7 +42,8 @@ class Pages:
         self._templates = jinja2.Environment(loader=loader, autoescape=True)
         self._templates.filters |= {name: getattr(bodies, name) for name in ("body", "diff", "is_patch", "excerpt")}
         self._templates.filters |= {name: getattr(markup, name) for name in ("subject", "age", "ago", "graph")}
-        self._templates.filters |= {"span": clock.span, "author": message.author, "short": message.short}
+        self._templates.filters |= {"span": clock.span, "short": message.short}
+        self._templates.filters |= {"author": message.author, "byline": message.byline}
         self._templates.globals |= {
             "url": forms.url,
             "project": self._queue.project or Path(self._queue.project_dir).name,

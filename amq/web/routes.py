@@ -41,7 +41,7 @@ class Routes:
         if _is_from_our_script(request):
             return JSONResponse({"problem": words}, status)
         try:
-            if request.url.path == "/send":
+            if request.url.path.endswith("/send"):
                 return self._pages.compose(form, words)
         except (AmqError, OSError):
             pass

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import secrets
 import socket
 import zlib
 from collections.abc import Callable
@@ -20,15 +19,15 @@ from amq.web.routes import Routes
 
 
 def _bind(listener: socket.socket, port: int, queue: str) -> None:
-    """For 0, the queue's usual port if that is free: a browser keeps drafts by port, and open tabs then work again."""
+    """For 0, the queue's usual port if that is free: a browser keeps drafts by port."""
     try:
         listener.bind(("127.0.0.1", port or 20_000 + zlib.crc32(os.fsencode(queue)) % 10_000))
     except OSError:
         listener.bind(("127.0.0.1", port))
 
 
-def serve(root: Root, port: int, announce: Callable[[str], None]) -> None:
-    """`announce` gets the URL once connections to it succeed."""
+def serve(root: Root, port: int, announce: Callable[[str], None], offer: Callable[[str], None]) -> None:
+    """`announce` gets the URL once connections to it succeed. Each works once, and `offer` then gets the next."""
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The answer says what is wrong.
     app = Routes(Overview(root, layers.watched()), lambda: server.should_exit).app()
     # asyncio turns Nagle's delay off only for sockets whose protocol is named.
@@ -39,11 +38,10 @@ def serve(root: Root, port: int, announce: Callable[[str], None]) -> None:
             listener.listen()
         except OSError as error:
             raise AmqError(f"port {port} cannot be used ({error.strerror}); --port 0 picks a free one") from None
-        port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
-        guarded = Guard(app, port, token)
+        guarded = Guard(app, listener.getsockname()[1], offer)
         config = uvicorn.Config(
             guarded, lifespan="off", ws="none", log_level="error", proxy_headers=False, timeout_graceful_shutdown=3
         )
         server: uvicorn.Server = uvicorn.Server(config)
-        announce(f"http://127.0.0.1:{port}/?token={token}")
+        announce(guarded.url)
         server.run([listener])

@@ -210,13 +210,16 @@ class Page(Library):
         super().__init__(app, me)
         del self.reply
         self._app, url = app, urlsplit(app.start("ui --no-open --port 0").stdout.readline().decode().strip())
-        self._place, self._cookie = url.netloc, ""
-        self._cookie = self._fetch(f"/?{url.query}")[0].getheader("set-cookie").partition(";")[0]
+        self._place, self._cookie, self._prefix = url.netloc, "", ""
+        arrival = self._fetch(f"/?{url.query}")[0]
+        self._cookie, self._prefix = arrival.getheader("set-cookie").partition(";")[0], arrival.getheader("location")
 
     def _fetch(self, path, **form):
         connection = http.client.HTTPConnection(self._place)
         headers = {"cookie": self._cookie, "origin": f"http://{self._place}"}
-        connection.request("POST" if form else "GET", path, urlencode(form) or None, headers)
+        connection.request(
+            "POST" if form else "GET", self._prefix.removesuffix("/") + path, urlencode(form) or None, headers
+        )
         response = connection.getresponse()
         page = response.read().decode()
         connection.close()

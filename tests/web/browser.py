@@ -27,8 +27,12 @@ class Server:
 
     def start(self):
         self._process = self._project.start("ui --no-open --port 0")
-        self.url = self._process.stdout.readline().decode().strip()
-        self.origin = self.url.partition("/?")[0]
+
+    def next_url(self):
+        """Each works once, and the next is printed only after that."""
+        url = self._process.stdout.readline().decode().strip()
+        self.origin = url.partition("/?")[0]
+        return url
 
     def stop(self):
         self._process.send_signal(signal.SIGINT)
@@ -43,10 +47,11 @@ def tab(browser, server, **options):
         page, errors = context.new_page(), []
         page.on("console", lambda line: "Content Security" in line.text and errors.append(line.text))
         page.on("pageerror", errors.append)
-        page.visit = lambda path: page.goto(server.origin + path)
+        page.visit = lambda path: page.goto(page.base + path)
         page.open = lambda name: page.get_by_role("link", name=name).first.click()
         page.card = lambda words: page.locator(".card", has_text=words).first
-        page.goto(server.url)
+        page.goto(server.next_url())
+        page.base = page.url.removesuffix("/")
         yield page
         assert errors == []
 

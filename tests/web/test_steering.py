@@ -141,7 +141,7 @@ def test_a_draft_outlasts_the_server_and_the_tab(app, ui, page):
     press(page, "Send reply")
     expect(page.locator("#said")).to_contain_text("open the URL that it prints")
     expect(page.get_by_label("Reply to ann")).to_have_value("8080, I think")
-    page.goto(ui.url)
+    page.goto(ui.next_url())
     page.open("Needs you")
     expect(page.get_by_label("Reply to ann")).to_have_value("8080, I think")
     press(page, "Send reply")
@@ -157,7 +157,7 @@ def test_a_double_click_or_a_repeated_post_sends_once(app, chromium, ui, scripts
         page.get_by_role("button", name="Send as user").dblclick()
         expect(page.get_by_text("bob: unread")).to_be_visible()
         for _ in range(2):
-            assert page.request.post(f"{ui.origin}/send", form=fields, headers={"origin": ui.origin}).ok
+            assert page.request.post(f"{page.base}/send", form=fields, headers={"origin": ui.origin}).ok
     assert (len(app.files("bob")), len(app.files("cy"))) == (1, 1)
 
 
@@ -257,7 +257,7 @@ def test_a_draft_is_the_same_in_every_tab_and_says_when_its_question_has_gone(ap
     first, second = app.send("Delete it?", "user", request=True), app.send("Deploy?", "user", request=True)
     other = page.context.new_page()
     for each in (page, other):
-        each.goto(f"{ui.origin}/needs")
+        each.goto(f"{page.base}/needs")
     page.get_by_label("Delete it?").fill("After the backup")
     page.get_by_label("Deploy?").fill("Not yet")
     expect(other.get_by_label("Delete it?")).to_have_value("After the backup")

@@ -1,6 +1,8 @@
 """`amq ui`, in a real browser."""
 
 import http.client
+import http.server
+import threading
 import urllib.request
 from urllib.parse import urlsplit
 
@@ -71,7 +73,7 @@ def test_hostile_text_stays_text_in_every_view(app, page):
         assert page.locator("body :is(script, img, [onclick], [href^=javascript], [href^=data], pre b)").count() == 0
         assert page.title() != "owned" and page.evaluate("document.documentElement.scrollWidth") <= 360
         assert ("Circular wait: ann, user" in page.inner_text("body")) == (path == "/agents")
-    expect(page.locator("[action='/effect'] .removed")).to_have_text("-old")
+    expect(page.locator("[action=effect] .removed")).to_have_text("-old")
     press(page, "Approve and apply")
     expect(page.get_by_text("Approved and applied")).to_be_visible()
     assert target.read_text() == HOSTILE
@@ -102,11 +104,12 @@ def test_names_and_patterns_in_prose_keep_their_marks():
 
 
 def test_only_the_token_from_our_own_page_gets_in(app, ui):
-    url = urlsplit(ui.url)
+    url = urlsplit(ui.next_url())
+    prefix = ""
 
     def ask(method, path, body=None, **headers):
         connection = http.client.HTTPConnection(url.hostname, url.port)
-        connection.request(method, path, body, headers)
+        connection.request(method, prefix + path, body, headers)
         (response := connection.getresponse()).read()
         connection.close()
         assert response.headers["content-security-policy"].startswith("default-src 'none'")
@@ -114,8 +117,13 @@ def test_only_the_token_from_our_own_page_gets_in(app, ui):
 
     assert url.hostname == "127.0.0.1"
     assert {ask("GET", path).status for path in ("/", "/raw", "/events", "/static/live.js", "/?token=%C3%A9")} == {401}
-    cookie, *flags = ask("GET", f"/?{url.query}").headers["set-cookie"].split("; ")
-    assert {"HttpOnly", "SameSite=Strict"} < {*flags}
+    assert ask("HEAD", f"/?{url.query}").status == 401  # As for a link's preview, which must not use it up.
+    arrival = ask("GET", f"/?{url.query}").headers
+    cookie, *flags = arrival["set-cookie"].split("; ")
+    assert {*flags} == {"HttpOnly", "SameSite=Strict", f"Path={arrival['location']}"}
+    assert {ask("GET", path, Cookie=cookie).status for path in (f"/?{url.query}", "/", "/needs")} == {401}
+    prefix = arrival["location"].removesuffix("/")
+    assert (ask("GET", "/").status, ask("GET", "/", Cookie=cookie).status) == (401, 200)
     assert ask("GET", "/", Cookie=cookie, Host=f"example.org:{url.port}").status == 403
     for origin in ({}, {"Origin": "null"}, {"Origin": "http://127.0.0.1:1"}):
         assert {ask("POST", path, "to=bob&body=x", Cookie=cookie, **origin).status for path in ACTIONS} == {403}
@@ -135,6 +143,42 @@ def test_only_the_token_from_our_own_page_gets_in(app, ui):
     wrong = ("/thread?id=x", "/thread?session=..&id=x", "/attachment?handle=..&id=x", "/attachment?handle=bob&id=../x")
     assert [ask("GET", path, Cookie=cookie).status for path in wrong] == [404, 404, 400, 400]
     assert "--port 0 picks" in app.run(f"ui --no-open --port {url.port}", status=1).err
+
+
+@pytest.fixture
+def neighbour():
+    """A server on another port of 127.0.0.1, which notes each request's path and headers. Its page has a link."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.seen.append(f"{self.path}\n{self.headers}")
+            self.send_response(200), self.send_header("content-type", "text/html"), self.end_headers()
+            self.wfile.write(f'<a href="{server.link}">Neighbour</a>'.encode())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.seen, server.link = [], ""
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_server_on_another_port_learns_nothing_and_a_second_browser_gets_in(app, chromium, ui, page, neighbour):
+    app.send(f"See [the preview](http://127.0.0.1:{neighbour.server_port}/).", "user")
+    page.visit("/needs")
+    page.open("the preview")
+    expect(page.get_by_text("Neighbour")).to_be_visible()
+    assert page.evaluate("document.referrer + document.cookie") == ""
+    followed = neighbour.seen[0].lower()
+    assert "host:" in followed and "cookie" not in followed and "referer" not in followed
+    with chromium.new_context(java_script_enabled=False) as second:
+        other = second.new_page()
+        assert other.goto(page.base + "/").status == 401
+        neighbour.link = ui.next_url()
+        other.goto(f"http://localhost:{neighbour.server_port}/")  # Another site, as a terminal in a browser is.
+        for link in ("Neighbour", "Go on to amq", "Needs you"):
+            other.get_by_role("link", name=link).first.click()
+        expect(other.get_by_role("link", name="the preview")).to_be_visible()
+        assert other.goto(neighbour.link).status == 401
 
 
 def test_broken_boxes_and_other_sessions(app, page):
@@ -190,7 +234,8 @@ def test_a_page_says_so_while_it_lacks_older_mail(app, home, chromium):
     (home / "sitecustomize.py").write_text("from amq.web import pages; pages._FIRST_SLICE = pages._SLICE = 0")
     app.env["PYTHONPATH"] = str(home)
     server = browser.Server(app)
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(server.url) as response:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
+    with opener.open(server.next_url()) as response:
         first = response.read().decode()
     assert "Still catching up" in first and "Number 3099" in first
     (home / "sitecustomize.py").write_text("from amq.web import pages; pages._SLICE = 0.5")

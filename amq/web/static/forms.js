@@ -1,6 +1,6 @@
 // Sends forms without leaving the page, and keeps each draft in the browser until it has been sent.
 const said = document.getElementById("said");
-const AWAY = "Nothing was sent, and your text is kept. Start amq ui if it has ended, open the URL that it prints, and send this again.";
+const AWAY = "Nothing was sent, and your text is kept. Start amq ui if it has ended, open the URL that it prints, and send this again from there.";
 let fading;
 
 function say(words, isGood) {

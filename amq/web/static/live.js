@@ -2,7 +2,7 @@
 import { restoreDrafts } from "./forms.js";
 
 const here = new URL(location);
-for (const key of ["token", "done"]) here.searchParams.delete(key);
+here.searchParams.delete("done");
 history.replaceState(null, "", here);
 
 const offline = document.getElementById("offline");
@@ -52,7 +52,7 @@ async function refresh(afterAnAction = false) {
   if (!stale || busy) return;
   [stale, busy] = [false, true];
   try {
-    const response = await fetch(location.pathname === "/send" ? "/compose" : location.href);
+    const response = await fetch(location.pathname.endsWith("/send") ? "compose" : location.href);
     if (!response.ok) return;
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     document.title = page.title;
@@ -76,7 +76,7 @@ async function refresh(afterAnAction = false) {
 function listen() {
   events?.close();
   if (document.hidden) return;
-  events = new EventSource("/events");
+  events = new EventSource("events");
   events.onmessage = () => { offline.hidden = stale = true; refresh(); };
   events.onerror = () => { offline.hidden = false; };
 }
