@@ -62,7 +62,9 @@ class Mailbox(Receiver):
         return f"Mailbox({self.me!r}, root={self.root!r})"
 
     def _send(self, to: str | Sequence[str] | None, body: str | bytes, options: Sending) -> Sent:
-        return self._deliver(as_address(to, options), as_draft(body, options, Sending.__optional_keys__))
+        with as_amq_error:
+            address, draft = as_address(to, options), as_draft(body, options, Sending.__optional_keys__)
+        return self._deliver(address, draft)
 
     def _deliver(self, address: Address, draft: Draft) -> Sent:
         with as_amq_error:
