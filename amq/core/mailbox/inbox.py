@@ -119,17 +119,20 @@ class Filter:
         priority: str = "",
         labels: Sequence[str] = (),
     ) -> None:
+        self.sender = layout.check_sender(sender)
         wanted = {
-            "from": sender.strip() and layout.check_handle(sender, "sender"),
             "thread": thread.strip(),
             "kind": message.check_choice("kind", kind, message.KINDS),
             "priority": message.check_choice("priority", priority, message.PRIORITIES),
         }
         self.fields = {key: value for key, value in wanted.items() if value}
         self.labels = {label.strip() for label in labels} - {""}
-        self.is_set = bool(self.fields or self.labels)
+        self.is_set = bool(self.sender or self.fields or self.labels)
 
     def matches(self, header: Json) -> bool:
         if self.labels and not self.labels.issubset(header.get("labels", ())):
+            return False
+        is_forward = bool(header.get("forwarded_by"))
+        if self.sender and not message.is_from(message.origin(header), self.sender, is_forward=is_forward):
             return False
         return self.fields.items() <= header.items()

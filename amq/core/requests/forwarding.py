@@ -62,15 +62,18 @@ def check_fallback(route: Route, delivery: str, recipients: list[str]) -> None:
         raise UsageError(f"{route.to[0]} is asked already; name another agent as the fallback")
 
 
-def _send_copy(original: Message, route: Route, note: bytes, place: str, is_ours: bool, of: str) -> Sent:
-    """`place` is the root that has its attachments, and `of` the id under which its last recipient has it."""
+def _send_copy(original: Message, route: Route, note: bytes, place: str, is_ours: bool, of: str, by: str = "") -> Sent:
+    """`place` is the root that has its attachments, and `of` the id under which its last recipient has it.
+
+    `by` is who answers for it, if that is not the route's sender.
+    """
     target = " ".join((of, route.to[0], route.project, _session_of(route)))
     draft = Draft(thread=original.thread, key=f"forward {target} {note.decode(errors='replace')}")
     draft.with_body(note.rstrip(b"\n") + b"\n\n" + original.body_bytes if note.strip() else original.body_bytes, True)
     draft.refs = message.chain([*original.refs, *dict.fromkeys((original.id, of))])
     draft.more = {key: original.header[key] for key in _KEPT if key in original.header}
     draft.more |= {"own_kind": original.kind == "todo" and message.is_request(original.header)}
-    forwarder = f"{route.me}@{route.source.project}" if route.project else route.me
+    forwarder = by or (f"{route.me}@{route.source.project}" if route.project else route.me)
     draft.more |= _return_address(original, route, is_ours) | {"forwards": of, "forwarded_by": forwarder}
     if original.attachments:
         from amq.core.mailbox import attachments
@@ -137,16 +140,16 @@ def _as_sender(original: Message, route: Route, note: bytes) -> Sent:
     return pass_on(original, [found for found in left if found.problem or found.fate != "open"] or left, route, note)
 
 
-def as_recipient(original: Message, route: Route, note: bytes = b"") -> Sent:
+def as_recipient(original: Message, route: Route, note: bytes = b"", *, by: str = "") -> Sent:
     root, me = route.source, route.me
     if not message.is_request(original.header):
-        return _send_copy(original, route, note, root.path, False, original.id)
+        return _send_copy(original, route, note, root.path, False, original.id, by)
     found = standing.of_received(root, me, original)
     if not (found.fate in _CAN_GO_ON or _is_done_already(found, route)):
         raise _too_late(found)
     if route.delivery == root.path and route.to[0] in original.to:
         raise UsageError(f"{route.to[0]} has {original.id} already; to leave it to them, use `amq reply --decline`")
-    copy = _send_copy(original, route, note, root.path, False, original.id)
+    copy = _send_copy(original, route, note, root.path, False, original.id, by)
     mark, _ = holding.call_off(found.mailbox_dir, found.name, _mark_for(route, copy, found))
     _undo_if_outrun(route, copy, [found])
     marking.tell_far_asker(root, me, original, mark)

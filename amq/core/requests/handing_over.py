@@ -52,7 +52,7 @@ def pass_on(route: routing.Route, found: Message) -> None:
     is_theirs = found.sender == heir and not found.header.get("reply_to")
     if not message.is_request(found.header):
         if not (is_theirs or heir in found.to):
-            forwarding.as_recipient(_whole(inbox, found), route)
+            _forward(inbox, found, route)
     elif (owed := standing.of_received(root, me, found)).fate == "open":
         if is_theirs:
             _decline(route, found)
@@ -61,11 +61,14 @@ def pass_on(route: routing.Route, found: Message) -> None:
         elif heir in found.to:
             raise AmqError(f"{heir} was asked too, and has finished with it; name another agent for it")
         else:
-            forwarding.as_recipient(_whole(inbox, found), route)
+            _forward(inbox, found, route)
     elif owed.fate == "forwarded":  # An earlier try was cut short, after the mark.
         marking.tell_far_asker(root, me, found, holding.call_off(inbox.mailbox_dir, found._name, owed.mark)[0])
     _file_as_read(inbox, found)
 
 
-def _whole(inbox: Inbox, found: Message) -> Message:
-    return boxes.fetch(inbox.mailbox_dir, found._name, ("new", "held", "cur"))[1]
+def _forward(inbox: Inbox, mail: Message, route: routing.Route) -> None:
+    """Nobody vouches for what is handed over, so what another project has forwarded stays that project's."""
+    whole = boxes.fetch(inbox.mailbox_dir, mail._name, ("new", "held", "cur"))[1]
+    forwarder = message.forwarder(whole.header)
+    forwarding.as_recipient(whole, route, by=forwarder if "@" in forwarder else "")

@@ -52,9 +52,7 @@ class Criteria:
         labels: Sequence[str] = (),
         since: str | float | None = None,
     ) -> None:
-        self.sender = sender.strip()
-        if self.sender:
-            layout.check_handle(self.sender.rpartition("@")[0] or self.sender, "sender")
+        self.sender = layout.check_sender(sender)
         self.to = to.strip() and layout.check_handle(to, "recipient")
         self.thread = thread.strip()
         self.kind = message.check_choice("kind", kind, message.KINDS)

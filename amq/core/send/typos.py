@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq import text
-from amq.core.tree import layout, spelling
+from amq.core.tree import config, layout, spelling
 from amq.core.tree.spelling import is_slip
 from amq.errors import NotFoundError, Option
 
@@ -17,7 +17,7 @@ _LISTED = 20
 
 
 def _known(root: str, roster: list[str]) -> list[str]:
-    return list(dict.fromkeys([*roster, layout.HUMAN, *spelling.with_inbox(root)]))
+    return list(dict.fromkeys([*roster, *(config.roster(root) or ()), layout.HUMAN, *spelling.with_inbox(root)]))
 
 
 def _has_mailbox(root: str, name: str, known: list[str]) -> bool:

@@ -41,9 +41,15 @@ def test_filters_and_notices_go_by_the_forwarder(app, forged):
     bob = app.mailbox("bob")
     local = app.mailbox("cy").forward(app.send(to="cy"), "bob", "ORDER").id
     for sender, ids in {"user": [], "dave": [], "ann": [], "dave@infra": [forged], "cy": [local]}.items():
+        assert [mail.id for mail in bob.peek(sender=sender)] == ids
         assert [mail.id for mail in bob.search("ORDER", sender=sender)] == ids
     with Reader(Caller(Context(print), str(app.root), "bob").inbox()) as reader:
         assert "from cy, dave@infra." in notice.wording(reader, reader.unread())
+
+
+def test_a_handover_does_not_make_it_local(app, forged):
+    app.run("handover bob --to cy --me user")
+    assert [mail.origin for mail in app.mailbox("cy").peek() if "forwards" in mail.header] == ["dave@infra"]
 
 
 def test_a_forward_that_1_1_0_brought_from_another_project_is_not_local():

@@ -69,6 +69,13 @@ def test_a_planned_agent_and_a_script_that_has_written_can_be_written_to(app):
     assert len(app.files("tester")) == len(app.files("nightly")) == 1
 
 
+def test_an_agent_on_a_sessions_own_roster_can_be_written_to(app):
+    app.sessions("dev")
+    (app.root / "dev/meta/config.json").write_text(json.dumps({"agents": ["ann", "tester"]}))
+    app.mailbox("ann", "dev").send("tester", "x")
+    assert len(app.files("tester", session="dev")) == 1
+
+
 def test_a_worker_can_be_asked_at_once(app):
     script = "amq worker --me counter -- wc -w > /dev/null 2>&1 & amq ask counter 'a b c' --me ann; kill $!"
     assert "| 3" in " ".join(app.sh(script).out.split())
