@@ -47,6 +47,10 @@ class Attachable:
         environment = process.environment(self._host_pid) | dict(os.environ)
         return denials.of(self._host, self._here, environment, process.command_line(self._host_pid))
 
+    def denial(self, path: str) -> str:
+        """Why the host's settings keep the agent from reading this file, or ""."""
+        return self._denials.reason(path)
+
     def _is_inside(self, path: str) -> bool:
         return bool(self._top) and path.startswith(f"{self._top}/")
 

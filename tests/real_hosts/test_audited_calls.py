@@ -29,8 +29,11 @@ def test_each_call_is_signed_with_its_outcome_when_the_turn_ends(rig, host):
         subjects = [json.loads(line)["credentialSubject"] for line in chain.read_bytes().split(b"\n")[1:-1]]
         return [one["outcome"]["status"] for one in subjects if one["action"]["target"]["resource"] != "ToolSearch"]
 
-    for count, order in enumerate(("Run `ls /nowhere`", "Run `echo fine`", "Tell no/body that hello"), 1):
+    orders = {"Run `ls /nowhere`": "failure", "Run `echo fine`": "success"}
+    if host != "gemini":  # It reports a failed call in JSON, which the scripted model would take for the result.
+        orders["Tell no/body that hello"] = "failure"
+    for count, order in enumerate(orders, 1):
         window.say(order)
         wait_for(lambda count=count: len(outcomes()) == count, lambda: f"nothing was signed:\n{window.screen}")
         rig.settle()
-    assert outcomes() == ["failure", "success", "failure"]
+    assert outcomes() == list(orders.values())

@@ -24,6 +24,7 @@ WATCHED = ["effect/state.sqlite"]
 OFFERS = {
     "tools": "tools.ALL",
     "audit_events": "offers.audit_events",
+    "check": "offers.check",
     "needs_you": "offers.needs_you",
     "covers": "wording.covers",
     "explain": "wording.explain",

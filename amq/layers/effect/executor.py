@@ -107,6 +107,7 @@ class _Replacement:
     def observe(self) -> None:
         self._dir, fd = _resolve(self._stack, self._workspace, self._target.canonical_relpath)
         with _failing_as("metadata_precondition_failed"):
+            self._old_fd = fd
             self._before, self._metadata = os.fstat(fd), metadata.of(fd)
         plain = self._before.st_nlink == 1 and not self._metadata.is_special() and self._before.st_uid == os.geteuid()
         _require(plain, "metadata_precondition_failed")
@@ -168,6 +169,10 @@ class _Replacement:
             _require(digest_of(new) == self._effect.expected_post_digest, "post_digest_mismatch")
             _require(os.fstat(fd).st_size == self._effect.content_size_bytes, "post_size_mismatch")
             _require(metadata.of(fd) == self._metadata, "metadata_preservation_failed")
+            # What another program wrote since the last check is in the old file, which must then stay as the backup.
+            old = os.fstat(self._old_fd)
+            is_untouched = (old.st_size, old.st_mtime_ns) == (self._before.st_size, self._before.st_mtime_ns)
+            _require(is_untouched, "post_verification_failed")
         self._result["outcome"] = "replacement_verified"
 
     def tidy(self) -> None:

@@ -1,4 +1,4 @@
-"""What the effect layer adds to the audit chain and to `status`."""
+"""What the effect layer adds to the audit chain, to `status` and to `doctor`."""
 
 from __future__ import annotations
 
@@ -29,6 +29,17 @@ def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[dict[str
             "digests": {"evidence_sha256": record},
             "more": {"status": "success" if record["state"] == "completed" else "failure"},
         }
+
+
+def check(queue: Queue) -> dict[str, str] | None:
+    if not home.is_set_up(queue):
+        return None
+    try:
+        with broker.Broker(queue) as source:
+            source.home.registry()
+    except amq.AmqError as error:
+        return {"name": "File changes", "status": "error", "message": str(error)}
+    return None
 
 
 def needs_you(queue: Queue) -> list[dict[str, str]]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from amq.hosts.attachable import Attachable
 from amq.layer import Queue
 from amq.layers.effect import proposing
 from amq.layers.effect.broker import Broker
@@ -45,6 +46,19 @@ def _proposal(view: dict[str, Any]) -> Proposal:
     return found
 
 
+def _targets(turn: Turn, home: Home) -> list[dict[str, Any]]:
+    """An agent can register any file, and a digest confirms a guess. So it gets those of files that it may read."""
+    targets, host = home.targets(), Attachable(turn.root, turn.host, turn.host_pid)
+    for target in targets:
+        path = f"{home.workspace}/{target['canonical_relpath']}"
+        reason = "it lies outside the project" if home.base.relative(path) is None else host.denial(path)
+        if reason:
+            target |= {"current_digest": "", "reason_code": "withheld"}
+            step = "run `amq effect target list` in your shell"
+            turn.root.ctx.warn(f"this tool gives no digest of {target['target_file_id']}, as {reason}; {step}")
+    return targets
+
+
 def effect_status(turn: Turn, request_id: str = "") -> Standing:
     """Check on a proposed file change. With no id, list the guarded files and their digests, and your proposals."""
     with Broker(Queue._of(turn.root)) as broker:
@@ -52,7 +66,7 @@ def effect_status(turn: Turn, request_id: str = "") -> Standing:
             return {"targets": [], "proposals": [_proposal(broker.show(request_id))]}
         mine = [view for view in broker.listing() if view["writer"].partition("@")[0] == turn.mailbox.me]
         newest = turn.fit([_proposal(view) for view in reversed(mine)], "effect list", _PROPOSALS_ROOM)
-        targets = turn.fit(broker.home.targets(), "effect target list", ROOM - _PROPOSALS_ROOM)
+        targets = turn.fit(_targets(turn, broker.home), "effect target list", ROOM - _PROPOSALS_ROOM)
         return {"targets": targets, "proposals": newest[::-1]}
 
 

@@ -268,6 +268,32 @@ async def test_an_agent_can_propose_and_look_but_not_approve(app):
     assert app.target.read_bytes() == NEW
 
 
+@pytest.mark.anyio
+async def test_mcp_gives_no_digest_of_a_file_that_the_agent_may_not_read(app, home):
+    (app.path / ".claude").mkdir()
+    (app.path / ".claude/settings.json").write_text('{"permissions": {"deny": ["Read(./conf/**)"]}}')
+    async with connect(app, "--me", "ann", "--host", "claude") as ann:
+        assert [target["current_digest"] for target in (await call(ann, "effect_status"))["targets"]] == [""]
+        shutil.copytree(app.target.parent, home / "private/conf")
+        config = app.store.with_name("config.json")
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"workspace": "~/private"}))
+        status = await call(ann, "effect_status")
+        assert (status["targets"][0]["current_digest"], "outside the project" in status["warnings"][0]) == ("", True)
+
+
+def test_doctor_names_a_store_that_cannot_be_opened(app):
+    app.store.write_bytes(b"junk" * 999)
+    assert {check["name"]: check["status"] for check in app.json("doctor")["checks"]}["File changes"] == "error"
+
+
+def test_a_forwarded_proposal_is_a_dead_letter(app):
+    app.propose()
+    [path] = app.box("effect-broker").iterdir()
+    path.write_bytes(path.read_bytes().replace(b'"from":', b'"forwarded_by": "ops@infra", "from":', 1))
+    assert (app.answers(), app.json("effect list")["requests"]) == ([], [])
+    assert len(list((app.root / "agents/effect-broker/dlq/new").iterdir())) == 1
+
+
 # Dies by SIGKILL just before its Nth change to the queue, the store or the target.
 DYING = """
 import os, sys, types

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from test_effect_parts import file, replace  # noqa: F401
 
-from amq.layers.effect import macos, metadata
+from amq.layers.effect import executor, macos, metadata
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.skipif(not hasattr(os, "setxattr"), reason="Linux's attributes")
@@ -49,6 +49,13 @@ def test_a_file_whose_attribute_cannot_be_set_again_is_untouched(file, monkeypat
             {"user.tag": b"red"},
             [file.name],
         )
+
+
+def test_a_write_just_before_the_rename_is_kept_in_the_backup(file, monkeypatch):
+    swap = executor._Replacement.swap
+    monkeypatch.setattr(executor._Replacement, "swap", lambda job: (file.write_bytes(b"theirs"), swap(job)))
+    assert replace(file)["outcome"] == "replacement_may_have_occurred"
+    assert [path.read_bytes() for path in file.parent.glob(".amq-bak-*")] == [b"theirs"]
 
 
 def test_new_content_gets_no_capabilities():
