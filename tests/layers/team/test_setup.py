@@ -162,7 +162,7 @@ def test_every_problem_of_a_plan_comes_with_its_place_and_nothing_is_written(tea
         layout={"type": "rows"},
     )
     before = team.snapshot()
-    done = team.run(line, status=0 if line == "doctor" else 1)
+    done = team.run(line, status=1)
     said = " ".join((done.out + done.err).split())
     places = ["layout.type", "agents[0].handle", "agents[0].command[1]", "agents[1].command[1]", "agents[1].env"]
     for place in (
