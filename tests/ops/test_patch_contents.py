@@ -187,6 +187,14 @@ def test_the_files_of_amq_itself_stay_out(repo):
     assert repo.mailbox("ann").changed_since(result["id"]) is False
 
 
+def test_mail_that_git_tracks_stays_out(app, monkeypatch):
+    app.put("old", box="inbox/cur")
+    app.sh("git init -q; git add -f .; echo edit >> .agent-mail/agents/bob/inbox/cur/old.md")
+    monkeypatch.chdir(app.path)
+    sent = send(app)
+    assert (sent.files, sent.left_out, changed(app, sent)) == ([".amqrc"], [], False)
+
+
 def test_the_limit_holds_for_a_file_that_git_knows_of(repo):
     repo.sh("touch dump; git add -N dump")
     os.truncate(repo.path / "dump", 101 << 20)
@@ -291,12 +299,13 @@ def test_a_check_that_cannot_be_made_says_so(repo, caplog):
 def test_a_patch_without_a_fingerprint_is_made_again(repo, home, setting):
     """As amq 1.1.0 sent one: with every new file, and spelled by the sender's settings."""
     add_submodule(repo)
+    ann = repo.mailbox("ann")
     repo.sh(f"git config {setting}; touch é .env; printf 'a\\0' > logo; cp .git/index ../index")
-    making = "git add . ':!.agent-mail'; git diff-index --cached -p --binary --full-index -M HEAD > ../changes.patch"
+    making = "git add .; git diff-index --cached -p --binary --full-index -M HEAD > ../changes.patch"
     repo.sh(making, env={"GIT_INDEX_FILE": str(home / "index")})
     digest = hashlib.sha256((home / "changes.patch").read_bytes()).hexdigest()
     facts = {"checkout": str(repo.path), "base": repo.sh("git rev-parse HEAD").out.strip(), "digest": digest}
-    sent = repo.mailbox("ann").send("bob", "Review", attach=home / "changes.patch", context={"git": facts})
+    sent = ann.send("bob", "Review", attach=home / "changes.patch", context={"git": facts})
     repo.sh("git config core.quotePath false")
     assert changed(repo, sent) is False
     repo.sh("echo edit >> vendor/lib/x")

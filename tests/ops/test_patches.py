@@ -15,15 +15,16 @@ SEND = "send --me ann --to bob --body Review --diff"
 
 @pytest.fixture
 def repo(app, home):
-    """Its queue is not ignored, and its person's settings would spoil the output of `git diff`."""
+    """Its person's settings would spoil the output of `git diff`."""
     settings = "[user]\nname = test\nemail = test@example.com\n[color]\nui = always\n[core]\nsplitIndex = true\n"
     (home / ".gitconfig").write_text(f"{settings}[diff]\nnoprefix = true\nexternal = false\nrenames = false\n")
     app.sh("git init -q -b main; echo '*.log' > .gitignore; seq 50 > old.txt; echo a > kept; echo b > doomed")
+    app.mailbox("ann")  # This protects the queue from the new repository, which is not the patch's doing.
     return app
 
 
 def commit(repo):
-    repo.sh("git add . ':!.agent-mail' && git commit -q -m start")
+    repo.sh("git add . && git commit -q -m start")
 
 
 def received(repo, home):
