@@ -15,7 +15,7 @@ except ImportError:
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
 CHUNK = 1 << 20
 PATIENCE = 10.0  # Seconds to wait for a lock that is normally held for milliseconds.
@@ -174,6 +174,20 @@ def give_to_owner(path: str, fd: int | None = None) -> None:
                 raise
 
 
+_awaiting_a_write: dict[str, Callable[[], None]] = {}  # By directory.
+
+
+def before_next_write(directory: str, action: Callable[[], None]) -> None:
+    """Run an action once, just before this process next changes anything below a directory."""
+    _awaiting_a_write[f"{directory}/"] = action
+
+
+def _about_to_write(path: str) -> None:
+    for directory in list(_awaiting_a_write):
+        if path.startswith(directory) and (action := _awaiting_a_write.pop(directory, None)):
+            action()
+
+
 def draft_name(directory: str, name: str) -> str:
     name = name if len(name) <= 100 and name.isascii() else name[:48]  # Within 255 bytes, whatever the name.
     return f"{directory}/.{name}.tmp-{time.time_ns()}-{os.getpid()}-{os.urandom(6).hex()}"
@@ -189,6 +203,7 @@ def create(
     path: str, data: bytes | Iterable[bytes], *, sync: bool = True, batch: bool = False, mode: int = 0o600
 ) -> None:
     """Write a new file, whole. A failure leaves nothing behind."""
+    _about_to_write(path)
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         try:
@@ -227,6 +242,7 @@ def replace(
 
 def append(path: str, data: bytes, keep: int | None = None) -> None:
     """Add to a file durably, after cutting it to `keep` bytes. A failure may leave a part."""
+    _about_to_write(path)
     fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     try:
         give_to_owner(path, fd)
@@ -244,6 +260,7 @@ def append(path: str, data: bytes, keep: int | None = None) -> None:
 
 def link(source: str, target: str) -> bool:
     """Give a file a second name, never replacing one. False where hard links do not work."""
+    _about_to_write(target)
     try:
         os.link(source, target)
     except OSError as error:
@@ -264,6 +281,7 @@ def publish(draft: str, final: str) -> None:
 
 def move(source: str, target: str) -> None:
     """Rename. It replaces a namesake, so the caller must own the target name."""
+    _about_to_write(target)
     try:
         os.rename(source, target)
     except PermissionError as error:
@@ -273,6 +291,7 @@ def move(source: str, target: str) -> None:
 
 
 def remove(path: str) -> None:
+    _about_to_write(path)
     try:
         os.unlink(path)
     except FileNotFoundError:
@@ -297,6 +316,7 @@ def discard_dir(path: str) -> None:
 
 def make_dir(path: str, *, batch: bool = False) -> None:
     """Create one directory, durably. Raises FileExistsError if the name is taken."""
+    _about_to_write(path)
     os.mkdir(path, 0o700)
     try:
         give_to_owner(path)

@@ -46,7 +46,7 @@ def session_for_agent(
 ) -> Root:
     """As `root_for_agent`, but as Go AMQ chooses: a session, by default `collab`."""
     root = coop.prepare(caller.ctx, me, caller.given_root, session, create=create, gitignore=gitignore, agree=agree)
-    root.protect()
+    root.protect_now()
     return root
 
 

@@ -47,7 +47,6 @@ def examine(
     """The report of `doctor --json`. Findings are never errors of the call."""
     if given is None and (base is not None or ignore_pin):
         raise UsageError("--base-root and --ignore-session-pin need an explicit --root")
-    ctx.protects_queues = False
     checks = [_check("Binary", "ok", f"amq {amq.__version__} on Python {sys.version.split()[0]}")]
     report: Json = {"checks": checks, "summary": {}}
     roster: list[str] = []

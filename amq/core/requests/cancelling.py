@@ -65,8 +65,7 @@ def call_off(root: Root, me: str, found: Standing, facts: dict[str, str]) -> boo
     """Release one recipient. True if it is withdrawn, False if it had been read, None if another host decides."""
     if found.state == "missing" and not boxes.directory(found.mailbox_dir, "new"):
         return True  # The mailbox has been removed.
-    if found.place != root.path:
-        root.protect_other(found.place)
+    root.protect_other(found.place)
     mark, is_withdrawn = holding.call_off(found.mailbox_dir, found.name, facts, withdraws=not found.is_far)
     if mark["fate"] not in marks.CALLED_OFF or mark.get("by") != facts["by"]:
         return is_withdrawn  # The recipient was faster, and has finished it or passed it on.

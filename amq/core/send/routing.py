@@ -1,4 +1,4 @@
-"""Decide where a message goes. `send`, `reply` and `route explain` share this resolver; it writes no mail."""
+"""Decide where a message goes. `send`, `reply` and `route explain` share this resolver; it writes nothing."""
 
 from __future__ import annotations
 
@@ -301,7 +301,6 @@ def explain(
             if not os.path.isdir(cwd := config.absolute(cwd, ctx.cwd)):
                 raise NotFoundError(f"--from-cwd {cwd} is not a directory")
             ctx = Context(ctx.warn, cwd)
-        ctx.protects_queues = False
         route = Route(roots.find(ctx, root, assume=False), "", to, project, session)
         route.source.explicit = not bare  # As it will be when `argv` runs.
         route.me = ctx.me(me, root)

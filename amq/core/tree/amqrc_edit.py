@@ -35,7 +35,7 @@ def edit(base: str, path: str, key: str, change: Callable[[object], object], *, 
         mode = stat.S_IMODE(mode) & ~0o022 if stat.S_ISREG(mode) else 0o644
         fs.replace(path, codec.dumps(values) + b"\n", mode=mode)
     ctx = roots.Context(lambda _: None, os.path.dirname(path), {})  # The next command repeats any warning.
-    roots.Root(ctx, base, "").protect()
+    roots.Root(ctx, base, "").protect_now()
 
 
 def _source(path: str) -> str:

@@ -106,7 +106,6 @@ class Context:
 
     minds_roster = True
     shows_presence = True
-    protects_queues = True  # False for a call that promises to write nothing.
     memory = Memory()
 
     def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
@@ -309,10 +308,13 @@ class Root:
         self.protect()
 
     def protect(self) -> None:
+        """Have the next write to the queue protect it first. A call that only looks, or is refused, changes nothing."""
+        fs.before_next_write(self.base, self.protect_now)
+
+    def protect_now(self) -> None:
         """Keep Git from harming the queue and its `.amqrc`. Once that is done, this only looks at a few files."""
-        now = time.monotonic()
-        # One call passes here several times. Git cannot have started and ended in between.
-        if not self.ctx.protects_queues or now - self._protected_at < 0.001:
+        # A busy program passes here for each message. Git cannot have started and ended within a millisecond.
+        if time.monotonic() - self._protected_at < 0.001:
             return
         self._tree = self._tree or layout.tree_of(self.base)
         protect_tree(self._tree, self.ctx.warn)
@@ -320,9 +322,13 @@ class Root:
         self._protected_at = time.monotonic()
 
     def protect_other(self, path: str) -> None:
-        """As `protect`, for a root that this one is about to write to, such as a linked project's."""
-        if self.ctx.protects_queues and not layout.is_stand_in(path):
-            Root(Context(lambda _: None, path, {}), path, "flag").protect()  # Its own commands give the warnings.
+        """As `protect`, for a root that this one may write to, such as a linked project's."""
+
+        def protect_it() -> None:
+            Root(Context(lambda _: None, path, {}), path, "flag").protect_now()  # Its own commands give the warnings.
+
+        if not f"{path}/".startswith(f"{self.base}/"):
+            fs.before_next_write(path, protect_it)
 
     def how_to_create(self) -> str:
         if self.session:

@@ -28,7 +28,7 @@ def make_tree(root: str, handles: Sequence[str]) -> None:
     for handle in everyone:
         layout.make_mailbox(root, handle, batch=True)
     fs.end_batch(root)
-    protection.ensure(layout.tree_of(root))  # What fails here is tried again, and reported, when the queue is used.
+    protection.ensure(layout.tree_of(root))  # What fails here is tried again, and reported, at the next write.
 
 
 def ignore_queue(ctx: Context, directory: str, root: str) -> bool:
@@ -158,7 +158,7 @@ def create_session(root: Root, name: str) -> Json:
                 "exists",
             ) from None
         make_tree(path, handles)
-    root.protect()
+    root.protect_now()
     return {"name": name, "path": path, "agents": handles}
 
 

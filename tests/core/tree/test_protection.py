@@ -218,11 +218,12 @@ def test_doctor_reports_tracked_mail_and_its_fix_works(repo):
     assert git_check(repo)["status"] == "ok"
 
 
-def test_doctor_reports_an_unprotected_queue_and_only_its_fix_writes(repo):
+def test_doctor_reports_an_unprotected_queue_and_a_look_or_a_refusal_writes_nothing(repo):
     unprotected(repo.root)
     before = repo.snapshot()
     check = git_check(repo)
     run(repo, "route explain --me ann --to bob --json")
+    repo.run("send --me ann --to robert --body x", status=3)
     assert check["status"] == "warn" and "git clean" in check["message"] and repo.snapshot() == before
     repo.sh(check["fix"])
     assert git_check(repo)["status"] == "ok"
