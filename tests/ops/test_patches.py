@@ -44,6 +44,7 @@ def test_the_patch_rebuilds_the_checkout_and_changes_nothing(repo, home):
     (repo.path / "logo.png").write_bytes(bytes(range(256)))
     (hook := repo.path / ".git/hooks/post-index-change").write_text("#!/bin/sh\ntouch hooked\n")
     hook.chmod(0o755)
+    repo.send(to="cy")  # The first write protects the queue from Git.
     before = outside_the_queue(repo)
     repo.run(SEND, "--context", '{"ticket": 7}', cwd="sub")
     assert outside_the_queue(repo) == before
