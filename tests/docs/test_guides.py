@@ -276,7 +276,7 @@ def _(app):
     assert (app.files("bob", "receipts"), drained(app)) == ([], ["a"])
 
 
-@difference("`drain` and `monitor` without `--include-body`")
+@difference("drain and monitor without --include-body")
 def _(app):
     for reader in ("drain", "monitor"):
         app.put(f"{reader}-text")

@@ -51,7 +51,7 @@ def test_a_route_is_routable_exactly_when_send_delivers(app, infra, home, pinned
     if pinned:
         app.pin("dev")
     outcomes = set()
-    recipients = ["bob", "ann", "bbo", "zed", "dave@infra", "zed@infra", "dave@nowhere"]
+    recipients = ["bob", "ann", "bbo", "dave", "dave@infra", "zed@infra", "dave@nowhere"]
     for to, session in itertools.product(recipients, ["", "--session qa", "--session nope"]):
         route = app.json(f"route explain --to {to} {session} {who}")
         if route["routable"]:
