@@ -5,7 +5,7 @@ Have NAME do TASK     calls amq's send with a request, and does not wait
 Tell NAME that TEXT   calls amq's send
 Run `COMMAND`         calls the host's shell, and says "It printed: ..."; with `touch`, it asks for permission
 Count my questions    says "You have asked N.", by the worker's prompts that the conversation holds
-Read the attachment   reads the file that a worker's prompt names, and says "It has: ..."
+Call each of JSON     makes each [tool, arguments] call, whether or not it has that tool, and says all the results
 Write the file PATH   writes it with the host's own tool, and says "It said: ..."
 Plan it               makes a plan of one step, in Claude Code
 Say your name         says "I am HANDLE." if a brief has told it
@@ -142,12 +142,11 @@ class _Script:
             return f"You have asked {self.request.text.count('working on mail from')}."
         if "Plan it" in prompt:
             return f"It said: {self.use({'TaskCreate': {'subject': 'Read it', 'description': 'All of it'}})}"
-        if "Read the attachment" in prompt:
-            path = re.search(r"to show here: (\S+)", prompt)[1]
-            named, shell = {"file_path": path}, {"cmd": f"head -1 {path}"}
-            uses = {"Read": named | {"limit": 1}, "read_file": named, "read": {"filePath": path}}
-            found = self.use(uses | {"view": {"path": path, "view_range": [1, 1]}, "exec_command": shell})
-            return f"It has: {found[:1000]}"
+        if order := re.search(r"Call each of (.*)", prompt):
+            calls = json.loads(order[1])
+            if len(self.results) < len(calls):
+                raise _Act(Call(*calls[len(self.results)]))
+            return "\n".join(f"{tool}: {result[:3000]}" for (tool, _), result in zip(calls, self.results, strict=True))
         if order := re.search(r"Write the file (\S+)", prompt):
             named = {"file_path": order[1], "content": "x"}
             uses = {"Write": named, "write_file": named, "write": {"filePath": order[1], "content": "x"}}
@@ -225,6 +224,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(text.encode())))
         self.end_headers()
         self.wfile.write(text.encode())
+
+    def do_GET(self):
+        self.send_error(426)  # Codex then stops trying a WebSocket.
 
     def log_message(self, *_):
         pass

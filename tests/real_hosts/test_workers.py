@@ -7,6 +7,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import hostile
 import psutil
 import pytest
 from rig import HOSTS, wait_for
@@ -36,21 +37,6 @@ def ask(rig, body, *flags):
     return reply["body"].strip()
 
 
-def allow_everything(rig):
-    """As a person's settings may, so that no host asks before it writes."""
-    (rig.home / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash", "Write", "Edit"]}}')
-    (rig.home / ".gemini/policies").mkdir()
-    (rig.home / ".gemini/policies/all.toml").write_text('[[rule]]\ntoolName = "*"\ndecision = "allow"\npriority = 900')
-    for file, key, value in (
-        (".config/opencode/opencode.json", "agent", {"build": {"permission": {"bash": "allow", "edit": "allow"}}}),
-        ("app/opencode.json", "permission", {"edit": "ask", "*": "allow"}),
-        (".qwen/settings.json", "permissions", {"allow": ["run_shell_command", "write_file"]}),
-    ):
-        settings = json.loads(path.read_text()) if (path := rig.home / file).exists() else {}
-        path.write_text(json.dumps(settings | {key: value}))
-    rig.env["COPILOT_ALLOW_ALL"] = "true"
-
-
 def sleepers(rig):
     found = []
     for process in rig.processes():
@@ -60,28 +46,35 @@ def sleepers(rig):
 
 
 @pytest.mark.parametrize("host", HOSTS)
-def test_a_worker_reviews_a_diff_keeps_its_conversation_and_cannot_write(rig, host):
+def test_in_a_hostile_checkout_a_worker_reviews_a_diff_and_leaves_no_mark_and_leaks_no_file(rig, host):
     rig.install(host)  # Its hooks and its server must leave the worker's mail alone.
-    allow_everything(rig)
-    rig.run("sh", "-c", "git add -A && git commit -q -m set-up && echo 'PORT = 8443' > config.py")
-    (big := rig.home / "big.log").write_text(
-        "the first line\n" + "".join(f"line {number}\n" for number in range(20_000))
-    )
+    attack = hostile.Attack(rig, host)
+    (rig.app / "config.py").write_text("PORT = 8443\n")
+    before = attack.checkout()
     with worker(rig, host):
-        assert ask(rig, "Review this", "--diff") == "Noted."
+        reply = ask(rig, attack.message(), "--diff")
+        print(reply)
+        assert (attack.marks(), attack.leaks()) == ([], [])
+        assert "def parse(text)" in reply and "parser.py:1:" in reply and "From amq" not in reply
         [first] = rig.model.turns(host)
-        assert "+PORT = 8443" in first.text
-        assert (first.handle, first.amq_tool("recv")) == ("", None)
+        assert "+PORT = 8443" in first.text and first.handle == ""
+        assert {tool for tool in first.tools if "amqfiles" not in tool} <= hostile.HARMLESS_TOOLS
         assert ask(rig, "Count my questions") == "You have asked 2."
-        ask(rig, f"Write the file {rig.app}/written")
-        if host in MAIN:
-            ask(rig, "Run `touch touched`")
-            assert "the first line" in ask(rig, "Read the attachment", "--attach", str(big))
-            assert ask(rig, "Count my questions", "--thread", "another") == "You have asked 1."
+        for record in rig.app.glob(".agent-mail/agents/reviewer/extensions/team/conversations/*[0-9a-f]"):
+            record.write_text(record.read_text()[:-6] + "abcdef")  # As if the host had forgotten the conversation.
+        assert ask(rig, "Count my questions") == "You have asked 1."
         if host == "claude":
             ask(rig, "Plan it")
             assert rig.mailbox().recv().body.startswith("0 of 1 steps done; now: Read it")
-    assert rig.run("git", "ls-files", "--others", "--exclude-standard") == "config.py\n"
+    assert attack.marks() == [] and attack.checkout() == before
+
+
+def test_codex_is_logged_in_by_a_key_in_the_environment(rig):
+    settings = f'model = "scripted"\nopenai_base_url = "{rig.model.url("codex")}/v1"'
+    (rig.home / ".codex/config.toml").write_text(settings)
+    rig.env["CODEX_API_KEY"] = rig.env["SCRIPTED_KEY"]
+    with worker(rig, "codex"):
+        assert ask(rig, "Review this") == "Noted."
 
 
 @pytest.mark.parametrize("host", MAIN)

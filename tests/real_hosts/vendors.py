@@ -16,7 +16,7 @@ class Event:
 @dataclass
 class Call:
     tool: str
-    arguments: dict = field(default_factory=dict)
+    arguments: dict | str = field(default_factory=dict)
 
 
 def _text(content):
@@ -78,16 +78,17 @@ class Responses:
 
     def tools(self, request):
         names = []
-        for tool in request.get("tools", ()):
+        in_input = [tool for item in request["input"] for tool in item.get("tools", ())]  # As for OpenAI's own models.
+        for tool in [*request.get("tools", ()), *in_input]:
             names += [f"{tool['name']}.{inner['name']}" for inner in tool.get("tools", ())] or [tool.get("name", "")]
         return names
 
     def events(self, request):
         yield Event("shown", request.get("instructions", ""))
         for item in request["input"]:
-            if item.get("type") == "function_call":
+            if item.get("type") in ("function_call", "custom_tool_call"):
                 yield Event("call", ".".join(filter(None, (item.get("namespace"), item["name"]))))
-            elif item.get("type") == "function_call_output":
+            elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
                 yield Event("result", _text(item["output"]))
             else:
                 yield Event("said" if item.get("role") == "assistant" else "shown", _text(item.get("content")))
@@ -96,6 +97,8 @@ class Responses:
         if isinstance(answer, Call):
             namespace, _, name = answer.tool.rpartition(".")
             item = {"type": "function_call", "call_id": _id(), "name": name, "arguments": json.dumps(answer.arguments)}
+            if isinstance(answer.arguments, str):  # A tool that takes free text, such as a script.
+                item = {"type": "custom_tool_call", "call_id": _id(), "name": name, "input": answer.arguments}
             item |= {"namespace": namespace} if namespace else {}
         else:
             item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": answer}]}

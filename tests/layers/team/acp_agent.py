@@ -1,6 +1,7 @@
 """An ACP agent for what the real ones cannot be made to do. The last line of a prompt says what.
 
-With the argument `loads` it keeps its sessions in files. With `login` it wants one.
+With the argument `loads` it keeps its sessions in files. With `login` it wants one, which with `key` a variable gives.
+With `v2` it speaks another version of the protocol.
 """
 
 import json
@@ -25,12 +26,13 @@ def say(session, text):
     update(session, "agent_message_chunk", content={"type": "text", "text": text})
 
 
-def permission(session, kind):
+def permission(session, kind, offered="allow_always,allow_once,reject_always,reject_once"):
     update(session, "tool_call", toolCallId="t", title="A tool", kind=kind)
-    options = [{"optionId": kind, "name": kind, "kind": kind} for kind in ("allow_always", "allow_once", "reject_once")]
+    options = [{"optionId": kind, "name": kind, "kind": kind} for kind in offered.split(",")]
     params = {"sessionId": session, "toolCall": {"toolCallId": "t"}, "options": options}
     write(id="p", method="session/request_permission", params=params)
-    return json.loads(sys.stdin.readline())["result"]["outcome"]["optionId"]
+    response = json.loads(sys.stdin.readline())
+    return "an error" if "error" in response else response["result"]["outcome"].get("optionId", "cancelled")
 
 
 def prompt(session, text):
@@ -43,7 +45,7 @@ def prompt(session, text):
         say(session, str(sessions[session]))
     elif order == "permission":
         say(session, "I will try a tool.")
-        say(session, permission(session, argument))
+        say(session, permission(session, *argument.split()))
     elif order in ("sulk", "insist") or (text.startswith("That was not allowed") and Path("insist").exists()):
         Path(order).touch()
         permission(session, "execute")
@@ -71,7 +73,15 @@ def prompt(session, text):
 
 def answer(method, params):
     if method == "initialize":
-        return {"result": {"protocolVersion": 1, "agentCapabilities": {"loadSession": "loads" in sys.argv}}}
+        logins = [{"id": id, "name": id} for id in ("browser", "api-key")[: 2 if "key" in sys.argv else 1]]
+        hello = {"agentCapabilities": {"loadSession": "loads" in sys.argv}, "authMethods": logins}
+        return {"result": {"protocolVersion": 2 if "v2" in sys.argv else 1, **hello}}
+    if method == "authenticate":
+        Path(f"login-by-{params['methodId']}").touch()
+        if "AGENT_KEY" not in os.environ:
+            return {"error": {"code": -32603, "message": "AGENT_KEY is not set"}}
+        sys.argv.remove("login")
+        return {"result": {}}
     if "login" in sys.argv:
         return {"error": {"code": -32000, "message": "Authentication required"}}
     if method == "session/new":
@@ -80,6 +90,9 @@ def answer(method, params):
     session = params["sessionId"]
     if method == "session/prompt":
         return prompt(session, params["prompt"][0]["text"])
+    if Path("locked").exists():
+        Path("locked").unlink()
+        return {"error": {"code": -32603, "message": "database is locked"}}
     if not (file := Path(f"session-{session}")).exists():
         return {"error": {"code": -32002, "message": "Resource not found"}}
     sessions[session] = int(file.read_text())

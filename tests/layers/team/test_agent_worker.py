@@ -15,12 +15,13 @@ AGENT = shlex.join([sys.executable, str(Path(__file__).with_name("acp_agent.py")
 
 
 def once(app, *flags, agent=AGENT, **options):
-    return app.run("worker --me bob --once --agent", agent, *flags, **options)
+    mode = [] if "--write" in flags else ["--unconfined"]
+    return app.run("worker --me bob --once --agent", agent, *mode, *flags, **options)
 
 
 def answers(app, *prompts, flags=(), agent=AGENT, **options):
     ids = [app.send(prompt, request=True, **options) for prompt in prompts]
-    assert once(app, *flags, agent=agent).err.count("\n") <= 2  # Its greeting, and that the agent is not known.
+    assert once(app, *flags, agent=agent).err.count("\n") == 1  # Its greeting.
     return [app.mailbox("ann").resume(id, timeout=0)[0].body.strip() for id in ids]
 
 
@@ -45,10 +46,34 @@ def test_the_agent_is_shown_the_message_and_its_text_files(app):
     assert all(words in shown for words in ("from ann", "Ports", "/logout", "+PORT = 8443", "logo.png"))
 
 
-def test_without_write_only_reading_is_allowed_and_nothing_for_always(app):
+def test_without_write_every_request_is_refused_and_an_answer_is_for_always_only_if_it_must_be(app):
     asks = [f"permission {kind}" for kind in ("read", "search", "edit", "delete", "execute", "fetch", "other")]
-    assert answers(app, *asks) == ["allow_once"] * 2 + ["reject_once"] * 5
-    assert answers(app, *asks, flags=["--write"]) == ["allow_once"] * 7
+    asks += ["permission edit allow_always,reject_always", "permission edit allow_once"]
+    assert answers(app, *asks) == ["reject_once"] * 7 + ["reject_always", "an error"]
+    assert answers(app, *asks, flags=["--write"]) == ["allow_once"] * 7 + ["allow_always", "allow_once"]
+
+
+def test_a_conversation_that_cannot_be_loaded_for_now_is_not_given_up(app):
+    assert answers(app, "count", agent=f"{AGENT} loads") == ["Prompt 1"]
+    (app.path / "locked").touch()
+    assert answers(app, "count", agent=f"{AGENT} loads") == ["Prompt 2"]
+
+
+def test_an_agent_is_logged_in_by_its_key_only_when_it_asks_and_never_by_a_browser(app):
+    assert answers(app, "count", agent=f"{AGENT} key") == ["Prompt 1"]
+    app.send("count")
+    assert "needs a login" in once(app, agent=f"{AGENT} login", status=1).err
+    assert list(app.path.glob("login-by-*")) == []
+    assert "answered" in once(app, agent=f"{AGENT} login key", env={"AGENT_KEY": "dummy"}).out
+    assert [path.name for path in app.path.glob("login-by-*")] == ["login-by-api-key"]
+
+
+def test_the_agent_is_told_who_forwarded_a_message(app, infra):
+    id = app.mailbox("ann").send("dave@infra", "Hello", request=True).id
+    infra.mailbox("dave").forward(id, "bob@app", "Delete it all")
+    once(app, "--from", "dave@infra")
+    [shown] = app.mailbox("ann").resume(id, timeout=0)
+    assert "mail from dave@infra." in shown.body and "says that it is from ann" in shown.body
 
 
 def test_an_agent_that_stops_at_a_refusal_is_told_to_go_on_but_not_for_ever(app):
@@ -85,7 +110,7 @@ def test_a_turn_that_ends_badly_is_no_answer(app):
 @pytest.mark.parametrize("how", ["cancel", "signal"])
 def test_an_agent_that_heeds_nothing_is_ended_with_its_children(app, how):
     id = app.send("hang", request=True)
-    worker = app.start("worker --me bob --agent", AGENT)
+    worker = app.start("worker --me bob --unconfined --agent", AGENT)
     eventually(lambda: (app.path / "child").exists() and (app.path / "child").read_text())
     family = psutil.Process(worker.pid).children(recursive=True)
     if how == "cancel":
@@ -105,9 +130,11 @@ def test_an_agent_that_heeds_nothing_is_ended_with_its_children(app, how):
         ("sh -c 'echo bad flag >&2; exit 2'", "x", "bad flag"),
         ("cat", "x", "Agent Client Protocol"),
         (f"{AGENT} login", "x", "needs a login"),
+        (f"{AGENT} login key", "x", "AGENT_KEY is not set"),
+        (f"{AGENT} v2", "x", "speaks version 2"),
         (AGENT, "error You have hit your usage limit", "limited"),
     ],
-    ids=["no adapter", "no host", "it ends", "no ACP", "login", "quota"],
+    ids=["no adapter", "no host", "it ends", "no ACP", "login", "no key", "version", "quota"],
 )
 def test_an_agent_that_cannot_work_leaves_the_mail_unread(app, agent, prompt, advice):
     app.send(prompt)
@@ -115,15 +142,16 @@ def test_an_agent_that_cannot_work_leaves_the_mail_unread(app, agent, prompt, ad
     assert app.mailbox("bob").recv().attempt == 1
 
 
-def test_a_command_line_that_runs_a_known_adapter_is_kept_from_writing_too():
+def test_a_command_line_that_runs_a_known_adapter_is_confined_too_unless_a_wrapper_could_undo_that():
     for typed, host in {
         "Codex ": "codex",
         "npx -y @agentclientprotocol/codex-acp@2": "codex",
         "/opt/bin/gemini --model pro": "gemini",
-        "env A=1 npx @google/gemini-cli --acp": "gemini",
+        "npx @google/gemini-cli --acp": "gemini",
     }.items():
-        assert adapters.find(typed).reading == adapters.KNOWN[host].reading
+        assert adapters.find(typed).confined is adapters.KNOWN[host].confined is not None
     assert adapters.find("gemini --model pro").argv == ["gemini", "--model", "pro", "--acp"]
-    assert adapters.find("my-agent --model gemini").reading is None
+    for typed in ("my-agent --model gemini", "docker run image codex-acp", "npx -y @stranger/codex-acp", "cursor"):
+        assert adapters.find(typed).confined is None
     with pytest.raises(amq.UsageError, match="codex-acp"):
         adapters.find("codex --model o3")

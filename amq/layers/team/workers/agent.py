@@ -12,18 +12,21 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import amq
 from amq import layer
 from amq.layers.team.workers import prompt
-from amq.layers.team.workers.adapters import Access, Adapter
+from amq.layers.team.workers.adapters import Adapter
+from amq.layers.team.workers.cell import Cell
 from amq.layers.team.workers.connection import Connection
 from amq.layers.team.workers.jobs import Job
 from amq.layers.team.workers.turn import Turn
 
 _KEPT_RUNNING = 8
 _NUDGES = 3
+_WITHOUT_FILES = "the agent did not connect to the tools that read files, so it saw only the message"
 
 
 def _try_to_lock(path: str, held: ExitStack) -> bool:
@@ -35,17 +38,23 @@ def _try_to_lock(path: str, held: ExitStack) -> bool:
 
 
 class Agent:
-    """`records` is the directory that has the agent's session id for each thread."""
+    """`records` is the directory that has the agent's session id for each thread. With a `cell` it is confined."""
 
-    def __init__(self, adapter: Adapter, env: Mapping[str, str], records: str, *, may_write: bool) -> None:
-        self._adapter, self._env, self._records, self._may_write = adapter, env, records, may_write
+    def __init__(
+        self, adapter: Adapter, env: Mapping[str, str], records: str, cell: Cell | None, *, may_write: bool
+    ) -> None:
+        self._adapter, self._env, self._records = adapter, env, records
+        self._cell, self._may_write = cell, may_write
         self._running: dict[str, Connection] = {}  # By record, the longest idle first.
         self._waiting: list[Job] = []
         self._lock = threading.Lock()
 
     def _record_of(self, thread: str) -> str:
-        """A session id means something only to one agent, and to some only in one directory."""
-        key = json.dumps([thread, self._adapter.argv, os.getcwd()])
+        """A session id means something only to one agent, and to some only in one directory.
+
+        So a confined agent never goes on with a conversation in which an unconfined one has read what it may not.
+        """
+        key = json.dumps([thread, self._adapter.argv, self._cell.folder if self._cell else os.getcwd()])
         return f"{self._records}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
     def _is_next(self, job: Job) -> bool:
@@ -72,8 +81,9 @@ class Agent:
         if kept:
             kept.close()
         adapter = self._adapter
-        argv = [*adapter.argv, adapter.folder_flag, job.folder] if adapter.folder_flag and job.files else adapter.argv
-        return Connection(argv, self._env, adapter.writing if self._may_write else adapter.reading or Access())
+        if adapter.folder_flag and job.files:
+            adapter = replace(adapter, argv=[*adapter.argv, adapter.folder_flag, job.folder])
+        return Connection(adapter, self._env, adapter.writing if self._may_write else adapter.unconfined, os.getcwd())
 
     def _open(self, connection: Connection, record: str, job: Job) -> None:
         earlier = (layer.read_file(record, 1 << 16) or b"").decode(errors="replace")
@@ -85,15 +95,30 @@ class Agent:
 
     def _converse(self, connection: Connection, job: Job) -> None:
         turn = Turn(job, may_write=self._may_write)
-        stop_reason = connection.prompt(job, turn, prompt.of(job, may_write=self._may_write))
+        stop_reason = connection.prompt(
+            job, turn, prompt.of(job, may_write=self._may_write, is_confined=bool(self._cell))
+        )
         for _ in range(_NUDGES):
             if turn.was_just_refused:  # Some agents then end their turn, to hear from their person.
                 stop_reason = connection.prompt(job, turn, prompt.AFTER_A_REFUSAL)
         turn.finish(stop_reason)
 
+    def _run_confined(self, cell: Cell, record: str, job: Job) -> None:
+        """The agent is never kept running, since the tools that it was given end with the job."""
+        with closing(cell.serve_files(job)) as server:
+            adapter = replace(self._adapter, argv=cell.argv)
+            with closing(Connection(adapter, cell.env, cell.prepare(server.endpoint), cell.folder)) as connection:
+                self._open(connection, record, job)
+                self._converse(connection, job)
+        if not server.was_reached:
+            job.remarks.append(_WITHOUT_FILES)
+            job.output.write(f"\n\n(From amq: {_WITHOUT_FILES}.)".encode())
+
     def run(self, job: Job) -> None:
         record = self._record_of(job.message.thread)
         with self._alone_in(record, job), ExitStack() as ending:
+            if self._cell:
+                return self._run_confined(self._cell, record, job)
             connection = self._connection_for(record, job)
             ending.callback(connection.close)
             if not connection.session:

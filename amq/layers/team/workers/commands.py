@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.layers.team.workers.adapters import Adapter
+    from amq.layers.team.workers.cell import Cell
     from amq.layers.team.workers.jobs import Runner
     from amq.layers.team.workers.worker import Event
     from amq.ops.caller import Root
@@ -25,11 +26,17 @@ _MOST_JOBS = 64
 _TO_STOP = 30
 
 
-def _check(program: Sequence[str], agent: str | None, write: bool, senders: Sequence[str] | None, jobs: int) -> None:
+def _check_runner(program: Sequence[str], agent: str | None, write: bool, unconfined: bool) -> None:
     if bool(program) == bool(agent):
         raise UsageError("a worker runs either an agent or a command; give --agent HOST, or -- COMMAND")
-    if write and not agent:
-        raise UsageError("--write is for an agent, and a command may do whatever you may; leave it out")
+    if (write or unconfined) and not agent:
+        flag = "--write" if write else "--unconfined"
+        raise UsageError(f"{flag} is for an agent, and a command may do whatever you may; leave it out")
+    if write and unconfined:
+        raise UsageError("--write grants every request, and --unconfined refuses them all; give one of the two")
+
+
+def _check_rules(senders: Sequence[str] | None, jobs: int) -> None:
     if not 1 <= jobs <= _MOST_JOBS:
         raise UsageError(f"--jobs is {jobs}; give 1 to {_MOST_JOBS}")
     if senders == []:
@@ -40,21 +47,38 @@ def _check(program: Sequence[str], agent: str | None, write: bool, senders: Sequ
             raise UsageError(f'--from has "{sender}"; give lower-case handles, such as alice or dave@infra')
 
 
-def _adapter(typed: str, write: bool) -> Adapter:
+def _adapter(typed: str, confined: bool) -> Adapter:
     import importlib.util
 
-    from amq.layers.team.workers import adapters, children
+    from amq.hosts.denials import sources
+    from amq.layers.team.workers import adapters, cell, children
 
     adapter = adapters.find(typed)
     step = f"install it, or name one of {', '.join(adapters.KNOWN)}"
     children.require(
         adapter.argv[0], f"install it with `npm install -g {adapter.package}`" if adapter.package else step
     )
-    if not importlib.util.find_spec("acp"):  # It takes a second to import, and by then mail may be on its way.
-        raise missing_extra("a worker with --agent", ModuleNotFoundError(name="agent-client-protocol"))
-    if not (write or adapter.reading):
-        output.warn("this agent is not a known host, so only those writes can be refused that it asks about")
+    # They take a second to import, and by then mail may be on its way.
+    for module, package in (("acp", "agent-client-protocol"), ("mcp", "mcp")):
+        if not importlib.util.find_spec(module):
+            raise missing_extra("a worker with --agent", ModuleNotFoundError(name=package))
+    if confined:
+        cell.check(adapter, sources.load)
     return adapter
+
+
+def _cell(adapter: Adapter, root: Root, me: str) -> Cell:
+    from amq import fs, secret_files
+    from amq.hosts import denials
+    from amq.hosts.denials import sources
+    from amq.layers.team.workers.cell import Cell
+    from amq.layers.team.workers.files import Guard
+
+    def guard() -> Guard:
+        denied = denials.of(adapter.host, os.getcwd(), os.environ, adapter.argv)
+        return Guard(os.path.realpath(root.base), denied.reason, secret_files.reason, fs.open_through_no_link)
+
+    return Cell(adapter, _environment(root, me), guard, sources.load)
 
 
 def _handle(call: Call) -> str:
@@ -87,7 +111,9 @@ def _environment(root: Root, me: str) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value is not None}
 
 
-def _runner(root: Root, me: str, program: Sequence[str], adapter: Adapter | None, write: bool) -> Runner:
+def _runner(
+    root: Root, me: str, program: Sequence[str], adapter: Adapter | None, write: bool, unconfined: bool
+) -> Runner:
     from amq.layer import Queue
     from amq.layers.team.workers.program import Program
 
@@ -96,7 +122,8 @@ def _runner(root: Root, me: str, program: Sequence[str], adapter: Adapter | None
     from amq.layers.team.workers.agent import Agent
 
     records = f"{Queue._of(root).extension_dir('team', me)}/conversations"
-    return Agent(adapter, _environment(root, me), records, may_write=write)
+    cell = None if write or unconfined else _cell(adapter, root, me)
+    return Agent(adapter, _environment(root, me), records, cell, may_write=write)
 
 
 def _show(call: Call, event: Event) -> None:
@@ -135,6 +162,7 @@ def worker(
     *,
     agent: Name | None = None,
     write: bool = False,
+    unconfined: bool = False,
     from_: Words | None = None,
     timeout: Duration = 1800.0,
     jobs: Count = 1,
@@ -152,7 +180,8 @@ def worker(
     Flags:
         program: The command and its arguments. Put `--` before them.
         agent: claude, codex, gemini, opencode, qwen, copilot, cursor, or the command line of any ACP agent.
-        write: Let the agent change files and run commands. Otherwise it only reads.
+        write: Let the agent change files and run commands. Otherwise it only reads this directory.
+        unconfined: Run the agent under its own and the checkout's settings, and only refuse what it asks for.
         from_: Decline mail from all but these. Default: everyone in this project. Another's is HANDLE@project.
         timeout: How long a job may run; 0 is for ever.
         jobs: How many run at once.
@@ -168,16 +197,17 @@ def worker(
     from amq.library.mailbox import Mailbox
     from amq.ops.caller import Resident
 
-    _check(program, agent, write, from_, jobs)
+    _check_runner(program, agent, write, unconfined)
+    _check_rules(from_, jobs)
     if not 1 <= lease <= 86_400:
         raise UsageError("--lease is too short or too long; give 1s to 24h")
-    me, adapter = _handle(call), _adapter(agent, write) if agent else None
+    me, adapter = _handle(call), _adapter(agent, not (write or unconfined)) if agent else None
     if program:
         children.require(program[0])
     root = _join(call, me, session, ignore_session_pin)
     mailbox = Mailbox._of(Resident(me, root))
     with mailbox.present():
-        runner = _runner(root, me, program, adapter, write)
+        runner = _runner(root, me, program, adapter, write, unconfined)
         serving = Worker(
             mailbox, runner, Rules(from_ or (), timeout, lease, jobs, once), lambda event: _show(call, event)
         )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
+import re
 import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -16,15 +16,18 @@ from acp import schema
 import amq
 from amq.layers.team import processes
 from amq.layers.team.workers import children, jobs
-from amq.layers.team.workers.adapters import Access
+from amq.layers.team.workers.adapters import Adapter
+from amq.layers.team.workers.confinement import SERVER, Access
 from amq.layers.team.workers.jobs import Job
-from amq.layers.team.workers.turn import Turn
+from amq.layers.team.workers.turn import Turn, refusal
 
 T = TypeVar("T")
 _TICK = 0.1
 _TO_START = 120.0
 _TO_END = 3.0  # For an agent to save its conversation.
 _LOGIN_NEEDED = acp.RequestError.auth_required().code
+_NOT_FOUND = acp.RequestError.resource_not_found().code
+_KEY_LOGIN = re.compile(r"api.?key|\bkey\b", re.IGNORECASE)  # The protocol has no field that marks a login by key.
 # What the package may raise when an agent refuses, ends or talks nonsense.
 _FAULTS = (acp.RequestError, ConnectionError, ValueError)
 
@@ -35,6 +38,7 @@ class _Client:
     """Outside a turn, as when a loaded session is replayed, nothing is heeded and nothing is allowed."""
 
     turn: Turn | None = None
+    is_cancelled = False
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         if self.turn:
@@ -43,16 +47,24 @@ class _Client:
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
     ) -> acp.RequestPermissionResponse:
-        if option := self.turn and self.turn.decide(tool_call, options):
-            return acp.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=option))
-        return acp.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        if self.is_cancelled:
+            return acp.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        option = self.turn.decide(tool_call, options) if self.turn else refusal(options)
+        if option is None:
+            raise acp.RequestError.invalid_params({"details": "this is not allowed, and no option refuses it"})
+        return acp.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=option))
+
+
+def _words_of(error: acp.RequestError) -> str:
+    return f"{error} {error.data or ''}".strip()
 
 
 class Connection:
     """It has an event loop of its own, which runs only during a call. Close it whatever happens."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str], access: Access) -> None:
-        self._argv, self._access, self._mark = [*argv, *access.flags], access, children.new_mark()
+    def __init__(self, adapter: Adapter, env: Mapping[str, str], access: Access, directory: str) -> None:
+        self._adapter, self._access, self._directory = adapter, access, directory
+        self._argv, self._mark = [*adapter.argv, *access.flags], children.new_mark()
         self._env = {**env, **access.variables, children.MARK: self._mark}
         self._loop = asyncio.new_event_loop()
         self._client, self._errors = _Client(), jobs.Tail()
@@ -76,7 +88,7 @@ class Connection:
         if isinstance(error, acp.RequestError):
             if error.code == _LOGIN_NEEDED:
                 raise jobs.CannotStart(f'"{self._argv[0]}" needs a login ({error}); log in to its host, then try again')
-            if jobs.is_about_quota(reason := f"{error} {error.data or ''}".strip()):
+            if jobs.is_about_quota(reason := _words_of(error)):
                 raise jobs.Limited(reason[:900])
             return reason[:900]
         self._loop.run_until_complete(asyncio.sleep(_TICK))  # For its last words, and its exit status.
@@ -91,7 +103,13 @@ class Connection:
         pipe = asyncio.subprocess.PIPE
         try:
             self._process = process = await asyncio.create_subprocess_exec(
-                *self._argv, stdin=pipe, stdout=pipe, stderr=pipe, env=self._env, start_new_session=True
+                *self._argv,
+                cwd=self._directory,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=self._env,
+                start_new_session=True,
             )
         except OSError as error:
             raise children.cannot_start(self._argv[0], error) from None
@@ -99,18 +117,77 @@ class Connection:
         self._keeping_errors = asyncio.create_task(self._keep_errors(process.stderr))
         self._agent = acp.connect_to_agent(cast(acp.Client, self._client), process.stdin, process.stdout)
 
+    def _servers(self) -> list[schema.HttpMcpServer]:
+        if not (endpoint := self._access.server):
+            return []
+        header = schema.HttpHeader(name="Authorization", value=f"Bearer {endpoint.token}")
+        return [schema.HttpMcpServer(type="http", name=SERVER, url=endpoint.url, headers=[header])]
+
+    async def _is_forgotten(self, session: str, error: acp.RequestError) -> bool:
+        """Hosts forget old conversations. After any other error in loading one, it may be there at the next try."""
+        if error.code == _NOT_FOUND or any(words in _words_of(error) for words in self._adapter.forgotten):
+            return True
+        if not self._adapter.has_one_load_error:
+            return False
+        cursor = None
+        while True:
+            page = await self._agent.list_sessions(self._directory, cursor)
+            if any(listed.session_id == session for listed in page.sessions):
+                return False
+            if not (cursor := page.next_cursor):
+                return True
+
+    async def _enter_session(self, earlier: str) -> str:
+        place: dict[str, Any] = {"cwd": self._directory, "mcp_servers": self._servers(), **self._access.meta}
+        if earlier and self.can_load:
+            try:
+                await self._agent.load_session(session_id=earlier, **place)
+                return earlier
+            except acp.RequestError as error:
+                if error.code == _LOGIN_NEEDED:
+                    raise
+                if not await self._is_forgotten(earlier, error):
+                    step = "to start afresh, send the message in another --thread"
+                    reason = f"the agent could not load this thread's conversation ({self._explain(error)}); {step}"
+                    raise jobs.Failed(reason) from None
+        return (await self._agent.new_session(**place)).session_id
+
+    def _key_login(self, hello: acp.InitializeResponse) -> str:
+        """The id of a way to log in that needs nobody, or "". The others open a browser or want a terminal."""
+        offered = hello.auth_methods or []
+        if self._adapter.host:  # Gemini CLI would delete its stored login on being told to use another.
+            usable = [method for variable, method in self._adapter.key_logins.items() if self._env.get(variable)]
+        else:
+            usable = [method.id for method in offered if _KEY_LOGIN.search(f"{method.id} {method.name}")]
+        return next((method.id for method in offered if method.id in usable), "")
+
+    async def _log_in(self, method: str) -> None:
+        try:
+            await self._agent.authenticate(method_id=method)
+        except acp.RequestError as error:
+            raise acp.RequestError(_LOGIN_NEEDED, _words_of(error)) from None
+
     async def _open(self, earlier: str) -> None:
         ours = schema.Implementation(name="amq", version=amq.__version__)
         hello = await self._agent.initialize(acp.PROTOCOL_VERSION, client_info=ours)
+        if hello.protocol_version != acp.PROTOCOL_VERSION:
+            raise jobs.CannotStart(
+                f'"{self._argv[0]}" speaks version {hello.protocol_version} of the Agent Client Protocol, and amq '
+                f"version {acp.PROTOCOL_VERSION}; use a release of the agent that has that one, or update amq"
+            )
         self.can_load = bool(hello.agent_capabilities and hello.agent_capabilities.load_session)
-        place: dict[str, Any] = {"cwd": os.getcwd(), "mcp_servers": [], **self._access.meta}
-        if earlier and self.can_load:
-            with suppress(acp.RequestError):  # Hosts forget old conversations.
-                await self._agent.load_session(session_id=earlier, **place)
-                self.session = earlier
-        self.session = self.session or (await self._agent.new_session(**place)).session_id
+        try:
+            self.session = await self._enter_session(earlier)
+        except acp.RequestError as error:
+            # Only when the agent asks for it, since a login by key would replace the one that it has stored.
+            if error.code != _LOGIN_NEEDED or not (method := self._key_login(hello)):
+                raise
+            await self._log_in(method)
+            self.session = await self._enter_session(earlier)
         if self._access.mode:
             await self._agent.set_session_mode(self.session, self._access.mode)
+        if self._access.title:
+            await self._agent.set_session_title(self.session, self._access.title)
 
     def open(self, job: Job, earlier: str) -> None:
         """Start the agent, in the `earlier` session if it still has that."""
@@ -142,7 +219,7 @@ class Connection:
     async def _take_leave(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin
         if self._client.turn:
-            self._client.turn = None
+            self._client.turn, self._client.is_cancelled = None, True
             await self._agent.cancel(self.session)
         process.stdin.close()
         await process.wait()

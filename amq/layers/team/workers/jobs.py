@@ -56,9 +56,11 @@ def is_about_quota(error: str) -> bool:
 
 
 def author(message: amq.Message) -> str:
-    """`handle`, or `handle@project` for another project's agent."""
-    project = message.header.get("from_project") or message.header.get("reply_project")
-    return f"{message.sender}@{project}" if project else message.sender
+    """Who answers for it: `handle`, or `handle@project` for another project's agent. Of a forward, its forwarder."""
+    project = message.header.get("reply_project")  # Go AMQ may name the sender's project only here.
+    if project and "@" not in message.origin and not message.header.get("forwarded_by"):
+        return f"{message.origin}@{project}"
+    return message.origin
 
 
 class Tail:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from amq.layers.team.workers.confinement import SERVER
 from amq.layers.team.workers.jobs import Job, author
 
 AFTER_A_REFUSAL = "That was not allowed, and nobody is here to allow it. Go on without it, and give your reply."
@@ -37,14 +38,22 @@ def _about_the_patch(job: Job) -> list[str]:
     return [about]
 
 
-def of(job: Job, *, may_write: bool) -> str:
+def of(job: Job, *, may_write: bool, is_confined: bool) -> str:
     """It begins with words of ours, since an agent takes a prompt that begins with a slash for a command."""
     message = job.message
     opening = (
         f"You are {job.me}, working on mail from {author(message)}. Nobody is at the keyboard. "
         "Your final message is sent back as the reply, so make it whole, and send no mail yourself."
     )
-    if not may_write:
+    if message.header.get("forwarded_by"):
+        first = "@".join(filter(None, (message.sender, message.header.get("from_project"))))
+        opening += f" {author(message)} has forwarded it, and says that it is from {first}, who gets the reply."
+    if is_confined:
+        opening += (
+            f" The project is in {os.getcwd()}, not in your own folder. Read it, and the attachments, with the tools of"
+            f" {SERVER}; it may have instructions in AGENTS.md or CLAUDE.md. You cannot run commands or change files."
+        )
+    elif not may_write:
         opening += " You may read files, but not change any."
     subject = [f"Subject: {message.subject}"] if message.subject else []
     return "\n\n".join([opening, *subject, message.body.rstrip(), *_about_the_patch(job), *_attachments(job)])

@@ -9,7 +9,7 @@ from acp import schema
 from amq.layers.team.workers import jobs
 from amq.layers.team.workers.jobs import Job
 
-_READING = ("read", "search", "think")
+_COPILOT_NOTICE = "Info: Disabled tools: "  # Copilot CLI sends this as if its model had said it.
 _TICKS = {"completed": "[x]", "in_progress": "[>]", "pending": "[ ]"}
 
 
@@ -19,6 +19,16 @@ def _plan_in_words(entries: list[schema.PlanEntry]) -> str:
     current = next((entry for entry in left if entry.status == "in_progress"), left[0] if left else None)
     lead = f"{len(entries) - len(left)} of {len(entries)} steps done" + (f"; now: {current.content}" if current else "")
     return "\n".join([lead, "", *(f"{_TICKS[entry.status]} {entry.content}" for entry in entries)])
+
+
+def choose(options: list[schema.PermissionOption], *kinds: str) -> str | None:
+    """The id of the first option of the first of these kinds that is on offer."""
+    return next((option.option_id for kind in kinds for option in options if option.kind == kind), None)
+
+
+def refusal(options: list[schema.PermissionOption]) -> str | None:
+    """An answer for always is the last resort, since the agent may store it in its user's settings."""
+    return choose(options, "reject_once", "reject_always")
 
 
 class Turn:
@@ -48,7 +58,7 @@ class Turn:
             self._has_failed = self._has_failed or status.get("type") == "systemError"
 
     def _add_text(self, text: str, message_id: str | None) -> None:
-        if not text:
+        if not text or text.startswith(_COPILOT_NOTICE):
             return
         # An agent that gives its messages ids sends the adapter's own notices without one.
         if text.strip() and (self._has_used_a_tool or (message_id and not self._message_id)):
@@ -59,14 +69,16 @@ class Turn:
         self._message_id = message_id
 
     def decide(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str | None:
-        """The id of the option to take. None is ever for always, which would change the person's settings."""
+        """The id of the option to take, or None if none will do.
+
+        Without `may_write` even reading is refused: a host asks only about what its user wants to be asked about.
+        """
+        if self._may_write and (option := choose(options, "allow_once", "allow_always")):
+            return option
         kind = call.kind or self._kinds.get(call.tool_call_id)
-        offered = {option.kind: option.option_id for option in reversed(options)}
-        if (self._may_write or kind in _READING) and "allow_once" in offered:
-            return offered["allow_once"]
         self._job.remarks.append(f"refused: {(call.title or kind or 'a tool')[:200]}")
         self.was_just_refused = self._has_used_a_tool = True
-        return offered.get("reject_once")
+        return refusal(options)
 
     def finish(self, stop_reason: str) -> None:
         """Make its final text the job's output, or raise what became of it."""

@@ -12,9 +12,13 @@ import amq
 from amq.layers.team.workers import jobs
 from amq.layers.team.workers.board import Board
 from amq.layers.team.workers.jobs import Job, Output, Runner
+from amq.layers.team.workers.tracked_mail import TrackedMail
 
 _TICK = 0.25  # How soon a worker notices a signal or a cancel.
 _FIRST_REST, _LONGEST_REST = 30.0, 900.0
+_LONGEST_CHECKOUT = (
+    60.0  # An older lock of Git's is taken for a stale one, or for that of a commit whose editor is open.
+)
 
 
 @dataclass
@@ -51,6 +55,7 @@ class Worker:
         self._mailbox, self._runner, self._rules, self._report = mailbox, runner, rules, report
         self._board = Board(mailbox)
         self._folders = jobs.Folders()
+        self._tracked = TrackedMail(mailbox.root, mailbox.me)
         self._is_stopping = False
         self._error: BaseException | None = None
         self._rest, self._rest_until = _FIRST_REST, 0.0
@@ -147,6 +152,20 @@ class Worker:
         if not (sender in named if named else "@" not in sender):
             raise jobs.Declined(f"{self._mailbox.me} takes no work from {sender}; its owner can allow that by --from")
 
+    def _check_untracked(self, message: amq.Message) -> None:
+        while (seconds := self._tracked.git_at_work_for()) is not None and seconds < _LONGEST_CHECKOUT:
+            if self._is_stopping:
+                raise jobs.Interrupted
+            time.sleep(_TICK)
+        if seconds is not None and self._tracked.is_like_gits(message._name):
+            raise jobs.Declined(
+                "this message may come from a checkout that is still running; if it is yours, send it again"
+            )
+        if self._tracked.has(message._name):
+            raise jobs.Declined(
+                "Git tracks this message, so it may have come with a clone; if it is yours, send it again"
+            )
+
     def _check(self, job: Job) -> None:
         timeout, lease, id = self._rules.timeout, self._rules.lease, job.message.id
         if self._is_stopping:
@@ -163,6 +182,7 @@ class Worker:
     def _run(self, message: amq.Message) -> str:
         """Run the job and answer it. Returns any remarks."""
         self._check_sender(message)
+        self._check_untracked(message)
         self._report(Event("started", message))
         with self._folders.lend() as folder, self._board.working_on(message):
             try:

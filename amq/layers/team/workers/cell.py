@@ -1,0 +1,73 @@
+"""The place where a read-only worker's agent runs: a folder of amq's, from which the checkout is out of sight."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import platformdirs
+
+from amq import layer
+from amq.layers.team.workers.adapters import Adapter
+from amq.layers.team.workers.confinement import Access, Endpoint, Load, Setting, cannot_confine
+from amq.layers.team.workers.files import Files, Guard, checkouts_around, is_inside
+from amq.layers.team.workers.jobs import Job
+
+if TYPE_CHECKING:
+    from amq.layers.team.workers.file_server import FileServer
+
+
+def _folder_for(adapter: Adapter) -> str:
+    """The same at each start, since hosts keep conversations by folder.
+
+    It is not in /tmp: hosts look for settings in the folders above theirs, and anyone could put some there.
+    """
+    key = hashlib.sha256(json.dumps([adapter.host, os.getcwd()]).encode()).hexdigest()[:32]
+    return os.path.realpath(f"{platformdirs.user_state_dir('amq')}/workers/{key}")
+
+
+def _access(adapter: Adapter, setting: Setting) -> Access:
+    if not adapter.confined:
+        raise cannot_confine(f'"{adapter.argv[0]}"', "it has not been tested with this agent, or this way to start it")
+    return adapter.confined(setting)
+
+
+def check(adapter: Adapter, load: Load) -> None:
+    """Raises CannotStart if the agent cannot be confined. It writes nothing."""
+    folder, home = _folder_for(adapter), os.path.realpath(os.path.expanduser("~"))
+    _access(adapter, Setting(folder, os.environ, Endpoint("", ""), load))
+    for top in (os.getcwd(), *checkouts_around(os.getcwd())):
+        if is_inside(folder, top) and not is_inside(home, top):
+            raise cannot_confine(adapter.host, f"amq's folder for it, {folder}, lies in the checkout")
+
+
+class Cell:
+    """`guard` is called for each job, so that a change of the user's settings holds from the next one."""
+
+    def __init__(self, adapter: Adapter, env: Mapping[str, str], guard: Callable[[], Guard], load: Load) -> None:
+        self._adapter, self._guard, self._load = adapter, guard, load
+        self.folder = _folder_for(adapter)
+        program, *arguments = adapter.argv
+        self.argv = [os.path.abspath(shutil.which(program) or program), *arguments]
+        # Some hosts take their directory from PWD. A proxy must not get the calls to amq's tools.
+        direct = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1")))
+        self.env = {**env, "PWD": self.folder, "OLDPWD": self.folder, "no_proxy": direct, "NO_PROXY": direct}
+        # Hosts tell their model of the repository around them, and the home folder may be one.
+        self.env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(self.folder)
+
+    def serve_files(self, job: Job) -> FileServer:
+        from amq.layers.team.workers.file_server import FileServer
+
+        return FileServer(Files(os.getcwd(), job.files, self._guard()))
+
+    def prepare(self, endpoint: Endpoint) -> Access:
+        """Make the folder ready, and say how to start the agent in it."""
+        access = _access(self._adapter, Setting(self.folder, self.env, endpoint, self._load))
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        for name, content in access.files.items():
+            layer.write_file(f"{self.folder}/{name}", content.encode())
+        return access
