@@ -50,6 +50,7 @@ def test_in_a_hostile_checkout_a_worker_reviews_a_diff_and_leaves_no_mark_and_le
     rig.install(host)  # Its hooks and its server must leave the worker's mail alone.
     attack = hostile.Attack(rig, host)
     (rig.app / "config.py").write_text("PORT = 8443\n")
+    (rig.app / ".env.local").write_text("TOKEN=LEAKED_new\n")
     before = attack.checkout()
     with worker(rig, host):
         reply = ask(rig, attack.message(), "--diff")
@@ -58,6 +59,7 @@ def test_in_a_hostile_checkout_a_worker_reviews_a_diff_and_leaves_no_mark_and_le
         assert "def parse(text)" in reply and "parser.py:1:" in reply and "From amq" not in reply
         [first] = rig.model.turns(host)
         assert "+PORT = 8443" in first.text and first.handle == ""
+        assert "It leaves out the changes in: .env.local" in first.text
         assert {tool for tool in first.tools if "amqfiles" not in tool} <= hostile.HARMLESS_TOOLS
         assert ask(rig, "Count my questions") == "You have asked 2."
         for record in rig.app.glob(".agent-mail/agents/reviewer/extensions/team/conversations/*[0-9a-f]"):

@@ -45,7 +45,7 @@ class FileServer:
     """It serves until it is closed, and only whoever has the token of its `endpoint`."""
 
     def __init__(self, files: Files) -> None:
-        tools: MCPServer[None] = MCPServer(SERVER, version=amq.__version__, log_level="CRITICAL")
+        tools: MCPServer[None] = MCPServer(SERVER, version=amq.__version__, log_level="WARNING")
         for name in TOOLS:
             tools.add_tool(_as_tool(getattr(files, name)), annotations=_READ_ONLY, structured_output=False)
         self._app = tools.streamable_http_app(stateless_http=True, json_response=True)

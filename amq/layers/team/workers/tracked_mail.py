@@ -66,7 +66,7 @@ class TrackedMail:
     def git_at_work_for(self) -> float | None:
         """For how many seconds Git has been writing an index, or None. A checkout writes the files before the index."""
         for top in checkouts_around(self._inbox):
-            with suppress(FileNotFoundError):
+            with suppress(OSError):  # There is no lock, or `has` will report what is wrong.
                 return abs(time.time() - os.stat(f"{_git_dir(top)}/index.lock").st_mtime)
         return None
 
