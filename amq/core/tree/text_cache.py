@@ -41,11 +41,12 @@ def folder(base: str) -> str:
 
 def _delete_copies_outside_queues() -> None:
     """Up to 1.1.0 these caches were in the user's folder, where they outlived the mail."""
-    import glob
-
-    for pattern in ("index-*", "memos/decisions-*", "memos/glance-1-*"):
-        for path in glob.glob(f"{glob.escape(roots.user_dir('cache'))}/{pattern}"):
-            fs.discard(path)
+    cache = roots.user_dir("cache")
+    for directory, prefixes in ((cache, ("index-",)), (f"{cache}/memos", ("decisions-", "glance-1-"))):
+        if os.access(directory, os.R_OK) and os.path.isdir(directory):
+            for name in os.listdir(directory):
+                if name.startswith(prefixes):
+                    fs.discard(f"{directory}/{name}")
 
 
 def forget(base: str) -> None:
