@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 
+import forked
 import pytest
 from hypothesis import HealthCheck, settings
 from support import Project
@@ -30,6 +31,14 @@ def _measure_commands_only_where_it_counts(request, monkeypatch):
         monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _forks():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    Project.forks = forked.Server()
+    yield
+    Project.forks.close()
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test gets a throwaway HOME, with no trace of the developer's own queue."""
@@ -39,7 +48,6 @@ def home(tmp_path, monkeypatch):
         if name.startswith(("AM_", "AMQ_", "XDG_", "GIT_", "TMUX", "NO_COLOR", *map(str.upper, HOSTS))):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.chdir(home)
     return home
 

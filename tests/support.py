@@ -65,12 +65,18 @@ class Result:
         self.out, self.err = self.stdout.decode(errors="replace"), stderr.decode(errors="replace")
         assert "Traceback" not in self.err, self.err
 
+    def expecting(self, status):
+        assert status is None or self.status == status, (self.status, self.out[:2000], self.err)
+        return self
+
     @property
     def json(self):
         return json.loads(self.stdout)
 
 
 class Project:
+    forks = None  # The `forked.Server` that `run` uses where it can.
+
     def __init__(self, path):
         self.path = path
         self.root = path / ".agent-mail"
@@ -104,10 +110,13 @@ class Project:
     def pin(self, session):
         self.env |= {"AM_ROOT": str(self.root / session), "AM_BASE_ROOT": str(self.root), "AM_SESSION": session}
 
+    def _environment(self, more):
+        path = {"PATH": f"{Path(AMQ).parent}{os.pathsep}{os.environ['PATH']}"}
+        return {name: os.fsdecode(value) for name, value in (os.environ | path | self.env | (more or {})).items()}
+
     def popen(self, argv, *, env=None, cwd=".", **streams):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        path = {"PATH": f"{Path(AMQ).parent}{os.pathsep}{os.environ['PATH']}"}
-        process = subprocess.Popen(argv, cwd=self.path / cwd, env=os.environ | path | self.env | (env or {}), **streams)
+        process = subprocess.Popen(argv, cwd=self.path / cwd, env=self._environment(env), **streams)
         self._started.append(process)
         return process
 
@@ -117,12 +126,19 @@ class Project:
 
     def finish(self, process, status=0, input=None):
         stdout, stderr = process.communicate(input, timeout=120)
-        result = Result(process.returncode, stdout, stderr or b"")
-        assert status is None or result.status == status, (result.status, result.out[:2000], result.err)
-        return result
+        return Result(process.returncode, stdout, stderr or b"").expecting(status)
+
+    def _run_forked(self, argv, env=None, cwd="."):
+        """None if the command needs a real start."""
+        argv, env = list(map(os.fsdecode, argv)), self._environment(env)
+        ran = self.forks.can_run(argv, env) and self.forks.run(argv, env, str(self.path / cwd))
+        return Result(*ran) if ran else None
 
     def run(self, line, *words, status=0, input=None, **options):
-        if input is not None:
+        if self.forks and input is None and options.keys() <= {"env", "cwd"}:
+            if result := self._run_forked([AMQ, *line.split(), *words], **options):
+                return result.expecting(status)
+        elif input is not None:
             options["stdin"] = subprocess.PIPE
         return self.finish(self.start(line, *words, **options), status, input)
 
