@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from support import Project, eventually, need
+from support import Project, eventually, letter, need
 
 from amq import fs, secret_files
 from amq.hosts import denials
@@ -120,10 +120,14 @@ def test_an_agent_that_cannot_be_confined_is_refused_before_anything_is_written(
 def test_a_host_is_refused_where_its_settings_would_undo_the_confinement(app, home, monkeypatch):
     monkeypatch.chdir(app.path)
     monkeypatch.setattr(confinement, "GEMINI_SYSTEM_FOLDERS", [home / "etc"])
-    for host, setting in {"gemini": "etc/policies/company.toml", "codex": ".codex/environments.toml"}.items():
+    for host, path, content in (
+        ("gemini", "etc/policies/company.toml", ""),
+        ("codex", ".codex/environments.toml", ""),
+        ("qwen", ".qwen/settings.json", '{"disableAllHooks": true}'),
+    ):
         check = partial(cell.check, adapters.KNOWN[host], sources.load)
         check()
-        write(home / setting, "")
+        write(home / path, content)
         with pytest.raises(CannotStart, match="--unconfined"):
             check()
     monkeypatch.setenv("XDG_STATE_HOME", str(app.path / "state"))
@@ -185,3 +189,14 @@ def test_an_old_lock_of_gits_holds_up_no_mail_and_lets_none_of_a_long_checkout_t
     repository.send("mine")
     assert "still running" in repository.run(WORKER).out
     assert (repository.path / "ran").read_text() == "mine\n"
+
+
+def test_mail_that_a_submodule_brings_is_never_run(repository, home):
+    with Project(home / "theirs") as theirs:
+        (theirs.path / "theirs.md").write_bytes(letter("theirs"))
+        theirs.sh(f"git init -q && git add . && {COMMIT}")
+    repository.box("bob").rmdir()
+    add = "git -c protocol.file.allow=always submodule add -f ../theirs .agent-mail/agents/bob/inbox/new"
+    repository.sh(f"rm -rf .agent-mail/.git && {add}")
+    assert "Git tracks this message" in repository.run(WORKER).out
+    assert not (repository.path / "ran").exists()

@@ -188,6 +188,7 @@ def opencode(setting: Setting) -> Access:
     return Access("amq-reader", variables=variables, server=setting.endpoint)
 
 
+_QWEN_SYSTEM_SETTINGS = ("/etc/qwen-code/settings.json", "/Library/Application Support/QwenCode/settings.json")
 # The tools that `--core-tools` does not govern, and those that the user's `tools.core` could add to it.
 _QWEN_TOOLS = (
     "agent,artifact,ask_user_question,create_sub_session,cron_create,cron_delete,cron_list,display_image,edit,"
@@ -200,6 +201,10 @@ _QWEN_TOOLS = (
 
 def qwen(setting: Setting) -> Access:
     """Its own list of allowed tools covers only some, so a hook refuses the rest. Those known today are hidden too."""
+    files = [f"{setting.home('QWEN_HOME', '~/.qwen')}/settings.json", *_QWEN_SYSTEM_SETTINGS]
+    for path, content in setting.load([*files, setting.env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH", "")]).items():
+        if content.get("disableAllHooks"):
+            raise cannot_confine("qwen", f"{path} has disableAllHooks, and amq needs a hook")
     ours = [f"mcp__{SERVER}__{tool}" for tool in TOOLS]
     refusal = {"type": "command", "command": "echo This worker only reads. >&2; exit 2"}
     settings = {
@@ -211,8 +216,12 @@ def qwen(setting: Setting) -> Access:
     return Access(
         "default",
         [*tools, "--allowed-mcp-server-names", SERVER, "--extensions", "none"],
-        # Without the second, it would begin the turn before it has amq's tools.
-        {"QWEN_CODE_TRUSTED_FOLDERS_PATH": f"{setting.folder}/trusted.json", "QWEN_CODE_LEGACY_MCP_BLOCKING": "1"},
+        {
+            "QWEN_CODE_TRUSTED_FOLDERS_PATH": f"{setting.folder}/trusted.json",
+            "QWEN_CODE_LEGACY_MCP_BLOCKING": "1",  # Or it would begin the turn before it has amq's tools.
+            "QWEN_CODE_SAFE_MODE": "",  # This and the next would switch the hook off.
+            "QWEN_CODE_SIMPLE": "",
+        },
         files={
             ".qwen/settings.json": json.dumps(settings),
             "trusted.json": json.dumps({setting.folder: "TRUST_FOLDER"}),
