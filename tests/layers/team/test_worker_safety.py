@@ -155,14 +155,16 @@ def test_mail_that_came_with_a_clone_is_never_run_whether_unread_leased_or_dead(
     bob.recv(lease=60)
     [leased] = repository.box("bob", "inbox/held").rglob("*~*")
     leased.rename(leased.with_name(leased.name.rpartition("~")[0] + "~1000"))  # Its lease has run out.
-    repository.put("unread", **{"from": "user"})
+    repository.put("unread")
     repository.put("named-otherwise").rename(repository.box("bob") / "other.md")
-    repository.sh(f"rm -rf .agent-mail/.git && git add -f . && {COMMIT} && git clone -q . ../clone")
+    repository.sh(
+        f"rm -rf .agent-mail/.git .agent-mail/agents/ann && git add -f . && {COMMIT} && git clone -q . ../clone"
+    )
     with Project(home / "clone") as clone:
         clone.run("init --agents ann,bob,cy --force")
         clone.run("dlq retry --me bob --all")
         clone.send("mine")
-        assert clone.run(WORKER).out.count("Git tracks this message") >= 4
+        assert clone.run(WORKER).out.count("Git tracks this message") == 4
         assert (clone.path / "ran").read_text() == "mine\n"
 
 
