@@ -169,6 +169,8 @@ def test_local_and_routed_headers(app, infra):
     ]
     asked = app.json("ask --me ann --to bob --attach .amqrc --body x --timeout 1ms", status=4)
     headers.append(header(asked | {"root": app.root}, "bob"))
+    app.sh("git init -q")
+    headers.append(header(app.run("send --me ann --to bob --diff --json").json, "bob"))
     app.pin("dev")
     headers.append(header(sent := app.json("send --me ann --to dave@infra:qa --body x"), "dave"))
     infra.pin("qa")

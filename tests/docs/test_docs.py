@@ -75,5 +75,5 @@ def test_the_readme_leads_to_every_page():
     assert set(PAGES) - {target for target, _ in links(REPO / "README.md")} == {REPO / "README.md"}
 
 
-def test_the_changelog_begins_with_this_version():
-    assert re.search(r"(?m)^## (.*)", (REPO / "CHANGELOG.md").read_text())[1] == amq.__version__
+def test_the_changelogs_latest_version_is_this_one():
+    assert re.search(r"(?m)^## (\d.*)", (REPO / "CHANGELOG.md").read_text())[1] == amq.__version__
