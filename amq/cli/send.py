@@ -214,8 +214,9 @@ class SendFlags:
         call, address = self.call, self.address
         inputs.one_form(f'{verb} HANDLE "TEXT"', handles, to=address.to, all=address.to is None, body=self._body)
         if handles is None:
-            return
+            return sending.await_first_queue(call, address)
         address.to = to = list(dict.fromkeys(handles.replace(",", " ").split()))
+        sending.await_first_queue(call, address)
         self._body, self._is_plain = words, True
         if len(to) > 1:
             self.draft.thread = self.draft.thread or sending.group_thread([call.me(), *to])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 
-from amq import message
+from amq import fs, message
 from amq.core.send import misdirection, routing, sending
 from amq.core.send.draft import Draft as Draft
 from amq.core.send.sending import Sent as Sent
+from amq.core.tree import roots
 from amq.errors import AmqError, UsageError, describe
 
 TYPE_CHECKING = False
@@ -66,6 +67,21 @@ class Delivery:
         found = self.sent._stuck()
         lines = [f"{handle} is {activity}, so the mail may wait unread" for handle, activity in found.items()]
         return {handle: activity.row() for handle, activity in found.items()}, lines
+
+
+def await_first_queue(caller: Caller, address: Address) -> None:
+    """In a project with no queue, a recipient that was started just before this call may be about to make one."""
+    if not address.to or caller.given_root is not None or caller.ctx.var("AM_ROOT"):
+        return
+    try:
+        root = roots.locate(caller.ctx)
+    except AmqError:  # Whoever goes on to look for the root reports that.
+        return
+    if not (root and fs.exists(f"{root.base}/meta/config.json")):
+        from amq.core.send import newcomers
+        from amq.core.tree import setup
+
+        newcomers.arrives(root.path if root else setup.default_root(caller.ctx), address.to[0])
 
 
 class Sender:

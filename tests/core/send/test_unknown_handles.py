@@ -81,6 +81,13 @@ def test_a_worker_can_be_asked_at_once(app):
     assert "| 3" in " ".join(app.sh(script).out.split())
 
 
+@pytest.mark.parametrize("prepare", ["true", "git init -q"])
+def test_a_worker_that_makes_the_first_queue_can_be_asked_at_once(bare, prepare):
+    worker = "amq worker --me counter -- wc -w > /dev/null 2>&1"
+    script = f"{prepare}; {worker} & amq ask counter 'a b c' --me user; kill $!"
+    assert "| 3" in " ".join(bare.sh(script).out.split())
+
+
 def test_mail_waits_for_an_agent_that_is_slow_to_start(app):
     agent = app.popen([sys.executable, "-c", SLOW_TO_JOIN, "--me", "latecomer"], stdin=subprocess.PIPE)
     sending = app.start("send --me ann --to latecomer --body x")
