@@ -5,13 +5,16 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from amq.core.tree import worktrees
 from amq.errors import AmqError, Option, UsageError
 from amq.git import Git
 from amq.ops.working_trees import SUBMODULE, Entries, WorkingTree, as_input, differing
 
 _NO_SUCH_THING = (1, 128)
+_LENDER = "alternate: "
 
 
 class Checkout:
@@ -31,6 +34,18 @@ class Checkout:
 
     def working_tree(self, scratch: str, queue: str) -> WorkingTree:
         return WorkingTree(self.top, self._git.line("rev-parse", "--absolute-git-dir"), self.config, scratch, queue)
+
+    def borrowed_history(self) -> str:
+        """Where its commits come from, if that is a repository which does not name this checkout as its own; or ""."""
+        common = worktrees.common_dir(self.top)
+        is_submodule = "core.worktree" in self.config and common == os.path.realpath(worktrees.git_dir(self.top))
+        if not (common == f"{self.top}/.git" or is_submodule or worktrees.lists(self.top)):
+            return common
+        if lenders := [line for line in self._git.line("count-objects", "-v").split("\n") if line.startswith(_LENDER)]:
+            return lenders[0].removeprefix(_LENDER)
+        objects = Path(common, "objects")
+        links = (path for path in (objects, *objects.glob("*"), *objects.glob("pack/*")) if path.is_symlink())
+        return next(map(os.path.realpath, links), "")
 
     def branch(self) -> str:
         return self._git.line("symbolic-ref", "--quiet", "--short", "HEAD", allow=_NO_SUCH_THING)

@@ -174,6 +174,10 @@ def _stale_base(checkout: Checkout, revision: str, base: str) -> list[str]:
 
 def _attach(draft: Draft, root: Root, scratch: str) -> Summary:
     checkout, revision = _checkout_here(root), draft.base or "HEAD"
+    # A patch shows a commit's files as deletions, and whoever can write a `.git` chooses the repository.
+    if draft.withhold and (elsewhere := checkout.borrowed_history()):
+        problem = f"nothing was sent: the Git history of {checkout.top} lies outside it, in {elsewhere}"
+        raise UsageError(f"{problem}; run `amq send` with `--diff` in your shell", "withheld")
     base = checkout.commit(revision)
     selection = _Selection(checkout, checkout.working_tree(scratch, root.base), base, draft)
     patch, paths = selection.patch(base)

@@ -6,10 +6,11 @@ import os
 import pytest
 from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 
-from amq import AmqError, secret_files
+from amq import AmqError, Mailbox, secret_files
 from amq.core.send.draft import Draft
 from amq.core.tree import roots
 from amq.hosts.attachable import Attachable
+from amq.ops.sending import Address
 
 pytestmark = pytest.mark.anyio
 MARK = "what the agent may not read"
@@ -62,6 +63,39 @@ async def test_a_patch_has_no_file_that_could_not_be_attached(repo, tool, more):
         result = await call(ann, tool, to=["bob"], body="Review", diff=True, **more)
     assert {".env", "hard.txt", "payroll/gone.csv", "payroll/may.csv"} <= set(result["left_out"])
     assert "+new" in stored(repo) and MARK not in stored(repo)
+
+
+BORROWINGS = {
+    "gitdir": "echo gitdir: $HOME/other/.git > .git",
+    "link": "ln -s ~/other/.git .git",
+    "commondir": "mkdir .git; cp ~/other/.git/HEAD .git; echo ~/other/.git > .git/commondir",
+    "alternates": "git clone -q --shared --no-checkout ~/other .",
+    "objects": "cp -r ~/other/.git .; rm -r .git/objects; ln -s ~/other/.git/objects .git",
+}
+OTHER = "git init -q ~/other; cd ~/other; echo x > a; git add a; git -c user.name=a -c user.email=a@b commit -qm a"
+
+
+def send_diff_from(app, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    with checked(app) as draft:
+        draft.diff = True
+        draft.with_body(b"x")
+        Mailbox("ann", root=app.root)._deliver(Address(["bob"]), draft)
+
+
+@pytest.mark.parametrize("borrowing", BORROWINGS)
+def test_a_patch_has_no_files_of_another_repository(app, borrowing, monkeypatch):
+    app.sh(f"set -e; ({OTHER}); mkdir work; cd work; {BORROWINGS[borrowing]}")
+    with pytest.raises(AmqError, match=r"history of .* lies outside it"):
+        send_diff_from(app, app.path / "work", monkeypatch)
+    assert stored(app) == ""
+
+
+@pytest.mark.parametrize("making", ["worktree add -q work", "-c protocol.file.allow=always submodule add ~/other work"])
+def test_a_patch_can_be_made_in_a_worktree_or_a_submodule(repo, making, monkeypatch):
+    repo.sh(f"set -e; ({OTHER}); git {making}; echo fresh > work/b.py")
+    send_diff_from(repo, repo.path / "work", monkeypatch)
+    assert "+fresh" in stored(repo)
 
 
 def checked(app, *paths):

@@ -33,6 +33,17 @@ def common_dir(top: str) -> str:
         return ""
 
 
+def lists(top: str) -> bool:
+    """Whether the checkout is a linked worktree that its repository knows. Any `.git` file can claim to be one."""
+    own, common = os.path.realpath(git_dir(top) or top), common_dir(top)
+    if os.path.dirname(own) != f"{common}/worktrees":
+        return False
+    try:
+        return os.path.samefile(os.path.dirname(os.path.join(own, _line(f"{own}/gitdir"))), top)
+    except (OSError, ValueError):
+        return False
+
+
 def main(top: str) -> str:
     """From a linked worktree, the top of the main checkout. "" if this is that, or the repository is bare."""
     if not os.path.isfile(f"{top}/.git"):
