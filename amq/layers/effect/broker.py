@@ -15,7 +15,7 @@ from typing import Self
 
 import amq
 from amq import layer
-from amq.layers.effect import contract, diffs, executor, intake, notices, payloads, requests, reservations
+from amq.layers.effect import contract, diffs, executor, intake, notices, payloads, requests, reservations, witness
 from amq.layers.effect.contract import Json
 from amq.layers.effect.database import Database
 from amq.layers.effect.errors import as_usage_error, refusal
@@ -81,6 +81,8 @@ class Broker:
             raise refusal("request_not_found")
         view, (old, matches) = self._view(record), self._on_disk(record)
         view |= {"file_matches": matches} | ({"outcome": "unknown"} if record.state == "claimed" else {})
+        if self.home.workspace != os.path.realpath(self.home.base.project_dir):
+            view["workspace"] = self.home.workspace  # A path alone would pass for one of the project's.
         view |= {"other_proposal_rejected": row["code"]} if row else {}
         if diff and record.live():
             new = payloads.load(self.home, record.session, record.handle, record.request)
@@ -125,6 +127,8 @@ class Broker:
             if token := reservations.reserve(self._db, request)[0]:
                 reservations.begin_issuing(self._db, request, token)
                 reservations.bind(self._db, request, token, reservations.issue(self._db, binding, decision, me, ttl))
+            if requests.require(self._db, id).state == "approved":
+                witness.note(self.home.workspace, record)
             return self._announce(id)
 
     @as_usage_error()
@@ -149,12 +153,14 @@ class Broker:
             self._require_current(record)
             if record.state != "approved":
                 raise refusal("capability_already_claimed" if record.state == "claimed" else "not_approved")
+            witness.require(self.home.workspace, record)
             effect, request, capability = record.effect, record.request, record.row["capability_id"]
             if data is None:
                 data = payloads.load(self.home, record.session, record.handle, request)
             payloads.verify(data, request)
             registry, linkage = self.home.registry(), contract.link(effect, request, record.row["decision_id"])
             reservations.claim(self._db, request, capability, contract.capability_binding(effect, request, linkage))
+            witness.forget(self.home.workspace, record)
             reservations.finish(self._db, capability, executor.replace(registry, effect, data))
             return self._announce(id)
 

@@ -16,6 +16,10 @@ _ADVICE = {
     "target_id_unknown": "no target has that id; see `amq effect target list`",
     "self_approval": "a proposer cannot answer its own proposal; ask another approver",
     "not_approved": "the request is not approved; see its state with `amq effect show`",
+    "approved_in_sandbox": (
+        "it was approved in a sandbox or for another workspace; apply it there, or look at it with "
+        "`amq effect show --diff` and approve it here"
+    ),
     "request_expired": f"the request has expired; {_AGAIN}",
     "effect_digest_mismatch": "the request is not the effect that you expected; look again with `amq effect show`",
     "connection_closed": f"the proposer's connection has ended; {_AGAIN}",

@@ -32,6 +32,7 @@ def _print(view: Json) -> None:
     if change := view.get("effect"):
         lines += [f"From:   {view['writer']} (self-declared)", f"Effect: {change['effect_digest']}"]
         lines.append(f"Target: {change['target_file_id']}, which holds {_FILE[view['file_matches']]}")
+    lines += [f"In:     {view['workspace']}, not the project's folder"] if "workspace" in view else []
     lines += [f"Approved by {view['approver']} as decision {view['decision_id']}"] if "approver" in view else []
     lines += [_OUTCOMES[view["result"]["outcome"]]] if "result" in view else []
     if code := view.get("other_proposal_rejected"):

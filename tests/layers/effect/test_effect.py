@@ -281,6 +281,32 @@ async def test_mcp_gives_no_digest_of_a_file_that_the_agent_may_not_read(app, ho
         assert (status["targets"][0]["current_digest"], "outside the project" in status["warnings"][0]) == ("", True)
 
 
+def test_an_approval_from_a_sandbox_is_not_applied_outside_it(app, home):
+    sandbox = {"HOME": str(app.target)}  # No state folder can be made below a file.
+    app.propose()
+    app.run(APPROVE, env=sandbox)
+    assert app.refused(APPLY) == "approved_in_sandbox"
+    with Broker(layer.Queue(app.root)) as broker:
+        broker.work()
+    assert app.target.read_bytes() == OLD
+    app.run(f"{APPROVE} --apply")
+    app.target.write_bytes(OLD)
+    app.propose("again")
+    app.run("effect approve again --me cy --apply", env=sandbox)
+    assert app.target.read_bytes() == NEW
+
+
+def test_an_approval_holds_only_for_its_workspace_which_is_shown(app, home):
+    app.propose()
+    app.run(APPROVE)
+    shutil.copytree(app.target.parent, home / "private/conf")
+    config = app.store.with_name("config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"workspace": "~/private"}))
+    assert app.refused(APPLY) == "approved_in_sandbox"
+    assert f"In:     {home}/private" in app.run("effect show r").out
+    assert (home / "private/conf/deploy.yml").read_bytes() == OLD
+
+
 def test_doctor_names_a_store_that_cannot_be_opened(app):
     app.store.write_bytes(b"junk" * 999)
     assert {check["name"]: check["status"] for check in app.json("doctor")["checks"]}["File changes"] == "error"
@@ -346,5 +372,7 @@ def test_a_fault_at_any_step_leaves_the_old_or_the_new_file_and_no_second_try(ap
         monkeypatch.chdir(saved)
         shutil.rmtree(app.path)
         shutil.copytree(saved, app.path)
+        if line == APPLY:  # The note of the approval lies outside the project, and was used up.
+            assert cli.run([*APPROVE.split(), "--root", str(app.root)]) == 0
     assert step > 10
     assert seen == {"completed", *[{APPROVE: "approving", APPLY: "claimed"}[line]] * (fault == "kill")}
