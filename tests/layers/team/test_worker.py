@@ -158,9 +158,15 @@ def test_a_background_child_neither_holds_a_job_up_nor_outlives_it(app):
     eventually(lambda: not psutil.pid_exists(pid) or are_gone([psutil.Process(pid)]))
 
 
-def test_a_failed_job_leaves_no_daemon(app):
+# Without its variables, a program looks as a system program does on macOS, which hides them.
+@pytest.mark.parametrize(
+    "how",
+    ["start_new_session=True", "env={}, process_group=0", "env={}, start_new_session=True, close_fds=False"],
+    ids=["known by its variable", "known by its Unix session", "known by its open file"],
+)
+def test_a_failed_job_leaves_no_daemon(app, how):
     app.send()
-    daemon = 'import subprocess; print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)'
+    daemon = f'import subprocess; print(subprocess.Popen(["sleep", "600"], {how}).pid)'
     once(app, f"[ -e pid ] || {{ {sys.executable} -c '{daemon}' > pid 2>&1; exit 1; }}")
     pid = int((app.path / "pid").read_text())
     assert not psutil.pid_exists(pid) or are_gone([psutil.Process(pid)])

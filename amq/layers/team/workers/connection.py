@@ -7,7 +7,7 @@ import logging
 import re
 import time
 from collections.abc import Coroutine, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar, cast
 
 import acp
@@ -67,6 +67,7 @@ class Connection:
         self._argv, self._mark = [*adapter.argv, *access.flags], children.new_mark()
         self._env = {**env, **access.variables, children.MARK: self._mark}
         self._loop = asyncio.new_event_loop()
+        self._while_it_runs = ExitStack()
         self._client, self._errors = _Client(), jobs.Tail()
         self._process: asyncio.subprocess.Process | None = None
         self.session = ""
@@ -101,6 +102,7 @@ class Connection:
 
     async def _start(self) -> None:
         pipe = asyncio.subprocess.PIPE
+        inherited = self._while_it_runs.enter_context(processes.mark_file(children.MARK, self._mark))
         try:
             self._process = process = await asyncio.create_subprocess_exec(
                 *self._argv,
@@ -110,6 +112,7 @@ class Connection:
                 stderr=pipe,
                 env=self._env,
                 start_new_session=True,
+                pass_fds=[inherited],
             )
         except OSError as error:
             raise children.cannot_start(self._argv[0], error) from None
@@ -239,4 +242,5 @@ class Connection:
     def close(self) -> None:
         if self._process:
             self._loop.run_until_complete(self._end(self._process))
+        self._while_it_runs.close()
         self._loop.close()

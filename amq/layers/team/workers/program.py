@@ -21,11 +21,23 @@ class Program:
         self._argv, self._env = argv, dict(env)
 
     def run(self, job: Job) -> None:
-        mark, errors, pipe = children.new_mark(), Tail(), subprocess.PIPE
+        mark = children.new_mark()
+        with processes.mark_file(children.MARK, mark) as inherited:
+            self._run(job, mark, inherited)
+
+    def _run(self, job: Job, mark: str, inherited: int) -> None:
+        errors, pipe = Tail(), subprocess.PIPE
         env = self._env | job.variables() | {children.MARK: mark}
         try:
             process = subprocess.Popen(
-                self._argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True
+                self._argv,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=env,
+                start_new_session=True,
+                pass_fds=[inherited],
             )
         except OSError as error:
             raise children.cannot_start(self._argv[0], error) from None
