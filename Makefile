@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # Two more than there are cores, since many tests wait for a disk or a clock.
 WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 
-.PHONY: demo quick test as-macos slow hosts coverage lint bench bench-wake soak
+.PHONY: demo quick test as-macos slow hosts coverage lint conformance release bench bench-wake soak
 
 demo: $(VENV)/.installed  ## A question is answered, and a job outlives its worker.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
@@ -25,8 +25,25 @@ as-macos: $(VENV)/.test  ## The quick tests, with amq taking this Linux machine 
 slow: $(VENV)/.test  ## The tests that try every fault, odd file or old call.
 	$(PYTEST) -m slow
 
-hosts: $(VENV)/.test $(VENV)/.hosts  ## The real agent hosts, against a scripted model, and the real Git hook managers.
-	tests/real_hosts/isolated $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/real_hosts
+HOSTS = tests/real_hosts/isolated $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/real_hosts
+
+hosts: $(VENV)/.test $(VENV)/.hosts  ## Each real agent host, against a scripted model, and the real Git hook managers.
+	$(HOSTS) -m "not release"
+
+conformance: $(VENV)/.installed  ## Go AMQ's black-box cases and the layers' vectors, which are kept outside the project.
+	$(BIN)/python ../shared/compat/run.py --amq $(BIN)/amq
+	$(BIN)/python ../shared/compat/run.py --amq $(BIN)/amq --cases ../shared/compat/launch-cases
+	$(BIN)/python .ci/audit_vectors.py ../shared/audit-vectors
+	$(BIN)/python .ci/effect_vectors.py ../shared/effect-vectors.json
+
+release: $(VENV)/.test $(VENV)/.hosts  ## What is long and seldom changes. A release must pass this, and .ci/run.
+	$(HOSTS) -m release
+	$(MAKE) as-macos
+	.ci/other-pythons
+	$(BIN)/python bench/soak.py --messages 2000
+	$(BIN)/python bench/bridge_soak.py --loopback --messages 600 --seconds 20
+	$(BIN)/python bench/bridge_soak.py --loopback --messages 600 --seconds 20 --servers 1 --wipe
+	$(BIN)/python .ci/effect_mutants.py
 
 coverage: $(VENV)/.test  ## The gate, after `make test slow COVERAGE=1`.
 	$(BIN)/coverage combine -q
