@@ -11,7 +11,7 @@ demo: $(VENV)/.installed  ## A question is answered, and a job outlives its work
 
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.
 PYTEST = $(if $(COVERAGE),COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run,$(BIN)/python) -m pytest -q -n $(WORKERS) --dist worksteal
-QUICK = tests/core/send tests/core/receive tests/core/requests tests/library
+QUICK = tests/mail/send tests/mail/receive tests/requests tests/library
 
 quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.
 	$(PYTEST) -m "not slow" $(QUICK)

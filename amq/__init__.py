@@ -22,8 +22,7 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.core.send.sending import Sent
-    from amq.errors import (
+    from amq.base.errors import (
         AmqError,
         ContextError,
         DeliveryError,
@@ -32,18 +31,19 @@ if TYPE_CHECKING:
         TimedOutError,
         UsageError,
     )
+    from amq.base.message import Message
     from amq.library.async_mailbox import AsyncMailbox
     from amq.library.mailbox import Mailbox
     from amq.library.replies import Replies
-    from amq.message import Message
+    from amq.mail.send.sending import Sent
 else:
 
     def __getattr__(name: str) -> object:
         # Loaded on first use, because every command imports this package.
         if name not in __all__:
             raise AttributeError(f"module 'amq' has no attribute {name!r}")
-        homes = {"Mailbox": "library.mailbox", "AsyncMailbox": "library.async_mailbox", "Message": "message"}
-        home = (homes | {"Replies": "library.replies", "Sent": "core.send.sending"}).get(name, "errors")
+        homes = {"Mailbox": "library.mailbox", "AsyncMailbox": "library.async_mailbox", "Message": "base.message"}
+        home = (homes | {"Replies": "library.replies", "Sent": "mail.send.sending"}).get(name, "base.errors")
         globals()[name] = value = getattr(__import__(f"amq.{home}", fromlist=[name]), name)
         return value
 

@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from amq import codec, fs, message, process
-from amq.core.mailbox import boxes
-from amq.core.tree import extensions, layout, roots, text_cache
-from amq.errors import AmqError, TimedOutError, UsageError, describe
-from amq.git import Git, GitError
+from amq.base import codec, fs, message, process
+from amq.base.errors import AmqError, TimedOutError, UsageError, describe
+from amq.base.git import Git, GitError
+from amq.base.message import Message, id_of
 from amq.library.boundary import as_amq_error, log
-from amq.message import Message, id_of
+from amq.mail.mailbox import boxes
 from amq.ops.caller import Resident, Service
+from amq.queue import extensions, layout, roots, text_cache
 
 if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
@@ -83,7 +83,7 @@ class Queue:
 
     def agent(self, handle: str) -> dict[str, str]:
         """What an agent of this root is doing: its `state`, `since` and `detail`."""
-        from amq.core.mailbox import presence
+        from amq.queue import presence
 
         with as_amq_error:
             return presence.activity(layout.mailbox(self.root, layout.check_handle(handle))).row()
@@ -120,8 +120,8 @@ class Queue:
 
     def states(self, handle: str, ids: Sequence[str]) -> dict[str, dict[str, str]]:
         """For each id its `state`, as `amq status` gives it, and the facts of its receipt or that it is `withdrawn`."""
-        from amq.core.mailbox import receipts, tracking
-        from amq.core.receive import read_receipts
+        from amq.mail.mailbox import receipts, tracking
+        from amq.mail.receive import read_receipts
 
         mailbox_dir, found = layout.mailbox(self.root, layout.check_handle(handle)), {}
         with as_amq_error:
@@ -141,14 +141,14 @@ class Queue:
 
         One that is already there is not repeated. Returns the ids that were left out because other mail has them.
         """
-        from amq.core.send import arrival
+        from amq.mail.send import arrival
 
         with as_amq_error:
             return arrival.deliver(self._root, layout.check_handle(handle), mail, attachments)
 
     def census(self) -> dict[str, Any]:
         """The sessions, rosters and presence of this tree, as JSON for `StandIn.mirror`."""
-        from amq.core.mailbox import people
+        from amq.mail.mailbox import people
 
         with as_amq_error:
             return people.reachable(self._root)
@@ -161,7 +161,7 @@ class Queue:
 
     def send_command(self, me: str, to: str, session: str = "") -> str:
         """For people: the `amq send` that reaches a handle in a session of this tree, or at its base. "" if none."""
-        from amq.core.send import routing
+        from amq.mail.send import routing
 
         target = os.path.join(self.base, session).rstrip("/")
         ways = [(target, "")]
@@ -196,7 +196,7 @@ class Watcher:
     """Tells which directories have gained files. It can miss some, so look now and then as well."""
 
     def __init__(self) -> None:
-        from amq.core.receive import waiting
+        from amq.mail.receive import waiting
 
         if not (events := waiting.watch(())):
             raise AmqError("this system gives no file events, or has none left; poll instead", "no_file_events")

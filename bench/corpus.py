@@ -10,8 +10,8 @@ import time
 import uuid
 from pathlib import Path
 
-from amq import clock, message
-from amq.core.tree import setup
+from amq.base import clock, message
+from amq.queue import setup
 
 NEEDLE = "tenant_id"  # In ten messages.
 COMMON = "the"  # In nearly all.

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import corpus
 
-from amq import clock, message
-from amq.core.mailbox import marks, receipts
-from amq.core.tree import setup
+from amq.base import clock, message
+from amq.mail.mailbox import marks, receipts
+from amq.queue import setup
 
 AGENTS = ["alice", "bob", *(f"agent{n}" for n in range(2, 30))]
 MESSAGES, SESSIONS, DECISIONS = 100_000, 200, 10_000

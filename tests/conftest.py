@@ -21,7 +21,7 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 UNMEASURED = ("docs/", "release/", "layers/", "hosts/test_install", "hosts/test_start", "hosts/test_wake")
 # These run only lines that other tests run too.
 UNMEASURED += ("hosts/test_hooks", "hosts/test_edited_settings", "cli/test_next_steps", "cli/test_declarations")
-UNMEASURED += ("core/test_containment", "core/send/test_keys", "ops/test_parity")
+UNMEASURED += ("guarantees/test_containment", "mail/send/test_keys", "guarantees/test_parity")
 UNMEASURED += ("cli/test_tooling.py::test_completion",)
 
 

@@ -1,4 +1,4 @@
-"""A disk that fails, standing in for `os` inside `amq.fs`.
+"""A disk that fails, standing in for `os` inside `amq.base.fs`.
 
 It passes every call on to the real file system and logs it. From the log it works out what a power cut could
 leave, on a file system that promises no more than this:

@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 import amq
-from amq import fs
-from amq.core.tree import roots, setup
+from amq.base import fs
+from amq.queue import roots, setup
 
 AMQ = str(Path(sys.executable).with_name("amq"))
 LIBC = ctypes.CDLL(None)
@@ -32,7 +32,7 @@ def eventually(condition, seconds=20):
 
 
 def with_file_calls(patch, stand_in):
-    """Have `amq.fs` use a stand-in for `os`, and sync through it on any system. test_macos.py has the other way."""
+    """Have `amq.base.fs` use a stand-in for `os`, and sync through it on any system. See also test_macos.py."""
     patch.setattr(fs, "os", stand_in)
     patch.setattr(fs, "sys", types.SimpleNamespace(platform="linux"))
 
@@ -194,7 +194,8 @@ class Project:
 # Runs the CLI, and dies by SIGKILL just before its Nth change to a file.
 _DYING = """
 import os, sys, types
-from amq import cli, fs
+from amq import cli
+from amq.base import fs
 left = int(sys.argv[1])
 def fatal(call):
     def step(*args):

@@ -134,7 +134,7 @@ def main() -> None:
 
 
 def run(words: list[str]) -> int:
-    from amq.errors import AmqError, from_os
+    from amq.base.errors import AmqError, from_os
     from amq.toolkit import output
 
     try:

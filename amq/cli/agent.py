@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import sys
 
-from amq import codec, layers
-from amq.errors import UsageError, missing_extra
+from amq import layers
+from amq.base import codec
+from amq.base.errors import UsageError, missing_extra
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Name
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from amq import text
+from amq.base import text
+from amq.base.errors import AmqError, UsageError
 from amq.cli.recv import Page
 from amq.cli.send import SendFlags
-from amq.errors import AmqError, UsageError
 from amq.ops import asking, sending
 from amq.ops.receiving import Reader, budget
 from amq.toolkit import output
@@ -13,7 +13,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Duration, Name
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from amq import codec
+from amq.base import codec
+from amq.base.errors import UsageError
+from amq.base.message import origin
 from amq.cli import framing
-from amq.errors import UsageError
-from amq.message import origin
 from amq.ops import finding
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name, Repeated
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq.errors import AmqError, UsageError
+from amq.base.errors import AmqError, UsageError
 from amq.ops import places, queues
 from amq.toolkit import inputs, output
 from amq.toolkit.call import Call

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from amq import layers
+from amq.base.errors import UsageError
 from amq.cli import framing
 from amq.cli.tidy import remove_with_consent
-from amq.errors import UsageError
 from amq.ops import dead_letters, receiving
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from amq import clock, layers, text
-from amq.errors import AmqError, UsageError
+from amq import layers
+from amq.base import clock, text
+from amq.base.errors import AmqError, UsageError
 from amq.ops import upkeep
 from amq.toolkit import output, tables
 from amq.toolkit.call import Call
@@ -13,7 +14,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.toolkit.declare import Count, Name
 
 

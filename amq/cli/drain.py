@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from amq import codec, message, text
+from amq.base import codec, message, text
+from amq.base.errors import AmqError
+from amq.base.message import left_out_of, summary, with_reasons
 from amq.cli import framing
-from amq.errors import AmqError
-from amq.message import left_out_of, summary, with_reasons
 from amq.ops import draining, receiving
 from amq.ops.receiving import Reader, Reject
 from amq.toolkit import inputs, output
@@ -13,8 +13,8 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
-    from amq.message import Message
+    from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from amq import text
-from amq.errors import UsageError
+from amq.base import text
+from amq.base.errors import UsageError
 from amq.ops import places
 from amq.toolkit import output
 from amq.toolkit.declare import command

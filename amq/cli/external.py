@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 
-from amq import text
+from amq.base import text
 
 _PREFIX = "amq-"
 

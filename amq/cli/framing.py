@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from amq import codec, message, text
+from amq.base import codec, message, text
 from amq.toolkit import output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.ops.caller import Inbox
     from amq.toolkit.call import Call
 

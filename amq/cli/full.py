@@ -12,10 +12,11 @@ from typing import Annotated, Any
 
 import typer
 
-from amq import clock, layers
+from amq import layers
+from amq.base import clock
+from amq.base.errors import UsageError
 from amq.cli import external, suggest
 from amq.cli.sections import Sections
-from amq.errors import UsageError
 from amq.toolkit import output
 from amq.toolkit.declare import Command, Parameter
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 
-from amq import layers, text
-from amq.errors import AmqError, UsageError
+from amq import layers
+from amq.base import text
+from amq.base.errors import AmqError, UsageError
 from amq.toolkit import inputs, output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.hosts.changes import Change
     from amq.hosts.install import Plan
     from amq.toolkit.declare import Words

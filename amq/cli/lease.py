@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.message import id_of
+from amq.base.message import id_of
 from amq.ops import leases
 from amq.toolkit.declare import command
 

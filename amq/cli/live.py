@@ -6,17 +6,17 @@ import contextlib
 import os
 import sys
 
-from amq import text
+from amq.base import text
+from amq.base.errors import UsageError, missing_extra
+from amq.base.message import forward_keys, origin
 from amq.cli.search import Selection
-from amq.errors import UsageError, missing_extra
-from amq.message import forward_keys, origin
 from amq.ops import searching
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.message import Message
+    from amq.base.message import Message
     from amq.ops.caller import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count

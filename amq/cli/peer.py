@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from amq import text
-from amq.errors import UsageError
+from amq.base import text
+from amq.base.errors import UsageError
 from amq.ops import queues
 from amq.ops.caller import HUMAN
 from amq.toolkit import inputs, output, tables
@@ -12,7 +12,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 
 @command(ours=True)

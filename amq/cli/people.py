@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq import text
+from amq.base import text
 from amq.ops import people
 from amq.toolkit import tables
 from amq.toolkit.call import Call
@@ -10,7 +10,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 
 @command()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from amq.errors import NotFoundError
-from amq.message import author
+from amq.base.errors import NotFoundError
+from amq.base.message import author
 from amq.ops import receipts, upkeep
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Duration, Period
 

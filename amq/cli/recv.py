@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from amq import clock, codec, text
+from amq.base import clock, codec, text
+from amq.base.errors import TimedOutError, UsageError
+from amq.base.message import id_of
 from amq.cli import framing
-from amq.errors import TimedOutError, UsageError
-from amq.message import id_of
 from amq.ops import receiving
 from amq.ops.receiving import Backlog, Reader, Reject, budget
 from amq.toolkit import output
@@ -13,8 +13,8 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
-    from amq.message import Message
+    from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated
 

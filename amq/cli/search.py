@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from amq import text
+from amq.base import text
+from amq.base.message import origin
 from amq.cli import catching_up
-from amq.message import origin
 from amq.ops import searching
 from amq.ops.searching import Haste, Query
 from amq.toolkit import output, tables
@@ -12,7 +12,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name, Repeated
 

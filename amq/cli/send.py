@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from amq import clock, text
-from amq.errors import AmqError, UsageError
+from amq.base import clock, text
+from amq.base.errors import AmqError, UsageError
 from amq.ops import sending
 from amq.ops.caller import HUMAN
 from amq.toolkit import inputs, output
@@ -13,7 +13,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.ops.patches import Summary
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Files, Name, Period, Repeated, Words

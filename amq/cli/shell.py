@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from amq import text
-from amq.errors import UsageError
+from amq.base import text
+from amq.base.errors import UsageError
 from amq.toolkit import output
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command

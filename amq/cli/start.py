@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from amq.base.errors import AmqError
 from amq.cli import install
-from amq.errors import AmqError
 from amq.ops import places, queues
 from amq.ops.caller import Resident
 from amq.toolkit import inputs, output

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import time
 
-from amq import text
-from amq.errors import UsageError
+from amq.base import text
+from amq.base.errors import UsageError
 from amq.ops import asking, locating
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.ops.caller import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Name

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import typer
 
-from amq import message, text
-from amq.errors import AmqError
+from amq.base import message, text
+from amq.base.errors import AmqError
 from amq.ops import queues, receipts
 from amq.ops.caller import Caller, Context
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from amq import codec, text
+from amq.base import codec, text
+from amq.base.errors import NotFoundError, UsageError
+from amq.base.message import byline, summary
 from amq.cli import browse, catching_up, framing
-from amq.errors import NotFoundError, UsageError
-from amq.message import byline, summary
 from amq.ops import finding
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
@@ -14,8 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.codec import Json
-    from amq.message import Message
+    from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.ops.searching import Haste
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Words

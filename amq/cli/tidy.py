@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from amq import layers, text
-from amq.errors import AmqError, UsageError
+from amq import layers
+from amq.base import text
+from amq.base.errors import AmqError, UsageError
 from amq.ops import upkeep
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq.errors import UsageError
+from amq.base.errors import UsageError
 from amq.toolkit import output
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from amq import clock
+from amq.base import clock
+from amq.base.errors import TimedOutError
+from amq.base.message import origin, summary
 from amq.cli import drain
-from amq.errors import TimedOutError
-from amq.message import origin, summary
 from amq.ops import draining
 from amq.ops.receiving import Reader, Reject
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name
 

@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import IO
 
-from amq import codec, fs, process, secret_files
-from amq.core.send.draft import Draft
-from amq.core.tree import config, layout, roots
-from amq.errors import AmqError, UsageError
-from amq.git import Git
+from amq.base import codec, fs, process, secret_files
+from amq.base.errors import AmqError, UsageError
+from amq.base.git import Git
 from amq.hosts import denials
+from amq.mail.send.draft import Draft
+from amq.queue import config, layout, roots
 
 
 class Attachable:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from amq import clock, message
-from amq.core.mailbox import presence
-from amq.core.tree import layout
+from amq.base import clock, message
 from amq.hosts import state
+from amq.queue import layout, presence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from amq.codec import Json
-    from amq.core.receive.receiving import Reader
+    from amq.base.codec import Json
+    from amq.mail.receive.receiving import Reader
 
 _SEPARATORS = str.maketrans("-./", "___")
 

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from amq import codec, message, text
-from amq.core.mailbox import boxes, people, presence, tracking
-from amq.core.requests import standing
-from amq.core.requests.unsettled import Unsettled
-from amq.message import id_of, summary
+from amq.base import codec, message, text
+from amq.base.message import id_of, summary
+from amq.mail.mailbox import boxes, people, tracking
+from amq.queue import presence
+from amq.requests import standing
+from amq.requests.unsettled import Unsettled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.codec import Json
-    from amq.core.mailbox.inbox import Inbox
-    from amq.core.requests.standing import Standing
-    from amq.message import Message
+    from amq.base.codec import Json
+    from amq.base.message import Message
+    from amq.mail.mailbox.inbox import Inbox
+    from amq.requests.standing import Standing
 
 NO_MAIL = "No unread mail."
 _LISTED = 5

@@ -5,7 +5,7 @@ These are plain classes because every hook call imports them.
 To add a host:
 
 1. Subclass `Host`, stating only what differs from the defaults, and list it in `HOSTS`.
-2. Add the variables that it sets for its commands to `HOST_VARIABLES` in `core/tree/config.py`.
+2. Add the variables that it sets for its commands to `HOST_VARIABLES` in `queue/config.py`.
 3. It is now woken by typing. If it has a route of its own, add that to `wake/inside.py`.
 4. In `layers/team/`, say how it runs as a worker (`workers/adapters.py`) and how it resumes (`launch/hosts.py`).
 5. In `tests/real_hosts/`, pin it in `package.json`, point it at the scripted model in `offline.py`, and give `rig.py`
@@ -14,14 +14,14 @@ To add a host:
 
 from __future__ import annotations
 
-from amq.core.tree.roots import VARIABLES
-from amq.errors import UsageError
+from amq.base.errors import UsageError
+from amq.queue.roots import VARIABLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 
 class Host:

@@ -8,10 +8,10 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from amq import fs
-from amq.core.tree import roots
-from amq.errors import AmqError
+from amq.base import fs
+from amq.base.errors import AmqError
 from amq.hosts import settings
+from amq.queue import roots
 
 
 @dataclass

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from amq import text
-from amq.errors import AmqError, describe
+from amq.base import text
+from amq.base.errors import AmqError, describe
 from amq.hosts import install, installed, obstacles, programs
 from amq.hosts.catalog import HOSTS, Host
 from amq.hosts.policy import Policy
 
 if TYPE_CHECKING:
-    from amq.codec import Json
-    from amq.core.tree.roots import Context
+    from amq.base.codec import Json
+    from amq.queue.roots import Context
 
 
 def checks(ctx: Context) -> list[Json]:

@@ -19,13 +19,13 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, unix_connect
 
 import amq
-from amq import process
-from amq.core.tree import roots
-from amq.core.tree.identity import Agent
-from amq.errors import AmqError
+from amq.base import process
+from amq.base.errors import AmqError
+from amq.queue import roots
+from amq.queue.identity import Agent
 
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 _PATIENCE = 5
 

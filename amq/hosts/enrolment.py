@@ -6,16 +6,16 @@ import errno
 import os
 import time
 
-from amq import fs, process
-from amq.core.tree import config, identity, layout, roots
-from amq.core.tree.identity import Agent as Agent
-from amq.core.tree.setup import join as join
+from amq.base import fs, process
+from amq.queue import config, identity, layout, roots
+from amq.queue.identity import Agent as Agent
+from amq.queue.setup import join as join
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.core.tree.roots import Root
+    from amq.queue.roots import Root
 
 # What may stand between a host and the amq that it runs.
 _GO_BETWEENS = ("sh", "bash", "dash", "zsh", "fish", "env", "uv", "uvx", "pipx", "timeout")

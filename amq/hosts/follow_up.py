@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import time
 
-from amq import clock, message, text
-from amq.core.mailbox import presence
-from amq.core.requests import marking, news, standing
-from amq.core.requests.unsettled import Unsettled
-from amq.errors import AmqError
+from amq.base import clock, message, text
+from amq.base.errors import AmqError
+from amq.queue import presence
+from amq.requests import marking, news, standing
+from amq.requests.unsettled import Unsettled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.core.mailbox.inbox import Inbox
-    from amq.core.requests.standing import Standing
+    from amq.mail.mailbox.inbox import Inbox
+    from amq.requests.standing import Standing
 
 _AT_ONCE = 10
 _LOOK_EVERY = 2.0

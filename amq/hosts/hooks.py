@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 import time
 
-from amq.core.mailbox import presence
-from amq.core.mailbox.inbox import Inbox
-from amq.core.receive.receiving import Reader
-from amq.core.tree import pin, roots
 from amq.hosts import brake, catalog, enrolment, notice, state
+from amq.mail.mailbox.inbox import Inbox
+from amq.mail.receive.receiving import Reader
+from amq.queue import pin, presence, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.codec import Json
-    from amq.core.tree.identity import Agent
-    from amq.core.tree.roots import Context
+    from amq.base.codec import Json
     from amq.hosts.catalog import Host
+    from amq.queue.identity import Agent
+    from amq.queue.roots import Context
 
 AFTER_TOOL = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolUse", "postToolUseFailure")
 SESSION_END = ("SessionEnd", "sessionEnd")

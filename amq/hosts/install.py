@@ -7,10 +7,9 @@ import os
 from collections.abc import Sequence
 
 import amq
-from amq import codec, fs, text
-from amq.core.tree import config, identity, layout, protection, roots, setup, trust
-from amq.errors import AmqError, UsageError
-from amq.git import Git
+from amq.base import codec, fs, text
+from amq.base.errors import AmqError, UsageError
+from amq.base.git import Git
 from amq.hosts import catalog, changes, entries, installed, obstacles, plugins, programs, settings
 from amq.hosts.catalog import HOSTS, Host
 from amq.hosts.changes import Change
@@ -18,6 +17,7 @@ from amq.hosts.commands import Command
 from amq.hosts.installed import is_installed, load
 from amq.hosts.settings import Settings
 from amq.hosts.undo import Undo, digest
+from amq.queue import config, identity, layout, protection, roots, setup, trust
 
 SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
 # The digests of the skills of earlier releases, which may be replaced. Any other text is the person's.

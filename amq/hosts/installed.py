@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
-from amq.core.tree import config, layout, roots, setup
 from amq.hosts import commands, entries, plugins, settings
 from amq.hosts.catalog import Host
 from amq.hosts.commands import Command
 from amq.hosts.settings import Settings
+from amq.queue import config, layout, roots, setup
 
 
 def project_of(ctx: roots.Context) -> str:

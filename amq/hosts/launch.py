@@ -10,19 +10,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from amq import process, text
-from amq.core.mailbox.inbox import Inbox
-from amq.core.receive.receiving import Reader
-from amq.core.tree import identity, layout, setup
-from amq.core.tree.identity import Agent
-from amq.core.tree.roots import Context, Root
-from amq.errors import AmqError
+from amq.base import process, text
+from amq.base.errors import AmqError
 from amq.hosts import catalog, enrolment, installed
 from amq.hosts.wake import job, ownership, processes
 from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import TerminalRoutes
+from amq.mail.mailbox.inbox import Inbox
+from amq.mail.receive.receiving import Reader
+from amq.queue import identity, layout, setup
+from amq.queue.identity import Agent
+from amq.queue.roots import Context, Root
 
 
 def find_program(program: str) -> str:

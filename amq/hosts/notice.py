@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from amq import message, text
-from amq.message import origin
+from amq.base import message, text
+from amq.base.message import origin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.core.receive.receiving import Reader
+    from amq.mail.receive.receiving import Reader
 
 REMEMBERED = 200
 

@@ -6,12 +6,12 @@ import os
 import shutil
 from typing import Any, NamedTuple
 
-from amq import codec
-from amq.core.tree import pin, roots
-from amq.errors import AmqError
+from amq.base import codec
+from amq.base.errors import AmqError
 from amq.hosts import installed
 from amq.hosts.catalog import Host
 from amq.hosts.commands import Command
+from amq.queue import pin, roots
 
 SERVER_FLAGS = ("root", "me", "host", "session")
 

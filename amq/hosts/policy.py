@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from amq.core.tree import config
+from amq.queue import config
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.core.tree.config import Amqrc
-    from amq.core.tree.roots import Root
+    from amq.queue.config import Amqrc
+    from amq.queue.roots import Root
 
 
 class Policy:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 
-from amq.core.tree import roots
+from amq.queue import roots
 
 _PATIENCE = 60
 

@@ -14,15 +14,15 @@ from typing import IO, TYPE_CHECKING
 
 import amq
 from amq import layer
-from amq.core.tree import roots, setup
-from amq.errors import AmqError
+from amq.base.errors import AmqError
 from amq.hosts import installed, programs
 from amq.hosts.catalog import Host
 from amq.hosts.commands import Command
 from amq.hosts.wake import inside
+from amq.queue import roots, setup
 
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 _PATIENCE = 60
 _TESTER = "amq-self-test"

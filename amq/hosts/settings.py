@@ -6,11 +6,11 @@ import difflib
 import tomllib
 from typing import Any, TypeVar
 
-from amq import fs
-from amq.core.tree import config
-from amq.errors import from_os
+from amq.base import fs
+from amq.base.errors import from_os
 from amq.hosts import jsonc
 from amq.hosts.jsonc import Path
+from amq.queue import config
 
 T = TypeVar("T")
 

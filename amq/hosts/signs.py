@@ -6,8 +6,8 @@ import json
 import os
 import re
 
-from amq import fs, process
-from amq.core.tree import config
+from amq.base import fs, process
+from amq.queue import config
 
 Sign = tuple[str, str]
 NONE: Sign = ("", "")

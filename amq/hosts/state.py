@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 
-from amq import codec, fs
-from amq.core.tree import config
+from amq.base import codec, fs
+from amq.queue import config
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
-    from amq.core.mailbox.inbox import Inbox
+    from amq.base.codec import Json
+    from amq.mail.mailbox.inbox import Inbox
 
 # Harmless in a shell, and never any text of a message.
 DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or command."

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from amq.core.mailbox import presence
-from amq.core.receive.receiving import Reader
-from amq.errors import AmqError
+from amq.base.errors import AmqError
 from amq.hosts import brake, notice, policy
 from amq.hosts.follow_up import FollowUp
+from amq.mail.receive.receiving import Reader
+from amq.queue import presence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import os
 
 import platformdirs
 
-from amq import codec, fs
-from amq.core.tree import config
+from amq.base import codec, fs
+from amq.queue import config
 
 
 def digest(text: str | None) -> str:

@@ -26,7 +26,7 @@ from __future__ import annotations
 
 import os
 
-from amq import text
+from amq.base import text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.layer import Queue
     from amq.ops.caller import Inbox, Root
 

@@ -9,13 +9,13 @@ from contextlib import ExitStack, asynccontextmanager
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack
 
+from amq.base.message import Message
 from amq.library import threads, waiting_room
 from amq.library.boundary import as_amq_error
 from amq.library.leases import Leases
 from amq.library.mailbox import Mailbox
 from amq.library.options import Filters, Path, Sending, check_times
 from amq.library.replies import Replies
-from amq.message import Message
 from amq.ops import receiving
 from amq.ops.dispatching import MailWait, ReplyWait
 

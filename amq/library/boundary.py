@@ -1,7 +1,7 @@
 """How the public library reports: warnings to the logger "amq", and failures as `AmqError`."""
 
-from amq import text
-from amq.errors import AmqError, describe, from_os
+from amq.base import text
+from amq.base.errors import AmqError, describe, from_os
 
 
 def log(warning: str) -> None:

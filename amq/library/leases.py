@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 
-from amq.message import id_of
+from amq.base.message import id_of
 from amq.ops.leases import Held
 
 _REMEMBERED = 20_000

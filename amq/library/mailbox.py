@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, Unpack
 
-from amq import codec
+from amq.base import codec
+from amq.base.message import Message, is_request
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Leases
 from amq.library.options import Content, Path, Sending, as_address, as_draft, as_labels, check_text, check_times
 from amq.library.receiver import Receiver
 from amq.library.replies import Replies
-from amq.message import Message, is_request
 from amq.ops import asking, leases, sending
 from amq.ops.caller import Caller, Context, Resident
 from amq.ops.receiving import Reader

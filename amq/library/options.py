@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from amq import codec
-from amq.errors import UsageError
+from amq.base import codec
+from amq.base.errors import UsageError
 from amq.ops.sending import Address, Draft
 
 Path = str | os.PathLike[str]

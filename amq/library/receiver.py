@@ -7,11 +7,11 @@ import threading
 from collections.abc import Generator
 from typing import Unpack
 
-from amq.errors import LeaseError
+from amq.base.errors import LeaseError
+from amq.base.message import Message
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Lease, Leases
 from amq.library.options import Filters, Path, as_filters, check_text, check_times
-from amq.message import Message
 from amq.ops import leases, receiving
 from amq.ops.caller import Resident
 from amq.ops.receiving import Reader, Reject

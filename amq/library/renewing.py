@@ -8,9 +8,9 @@ import time
 from functools import cache
 from typing import TYPE_CHECKING
 
-from amq.errors import AmqError, LeaseError, describe
+from amq.base.errors import AmqError, LeaseError, describe
+from amq.base.message import id_of
 from amq.library.boundary import log
-from amq.message import id_of
 from amq.ops import leases
 
 if TYPE_CHECKING:

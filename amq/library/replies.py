@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from amq.message import Message
+from amq.base.message import Message
 
 
 class Replies(list[Message]):

@@ -8,16 +8,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from amq import clock, codec, fs, message, text
-from amq.core.admin import archive
-from amq.core.mailbox import attachments, boxes, dead, dlq, people, receipts
-from amq.core.mailbox.inbox import Inbox
-from amq.core.receive import read_receipts
-from amq.core.send import arrival
-from amq.core.tree import layout, peers, roots
-from amq.errors import UsageError
+from amq.admin import archive
+from amq.base import clock, codec, fs, message, text
+from amq.base.errors import UsageError
+from amq.base.message import id_of
 from amq.library.boundary import as_amq_error
-from amq.message import id_of
+from amq.mail.mailbox import attachments, boxes, dead, dlq, people, receipts
+from amq.mail.mailbox.inbox import Inbox
+from amq.mail.receive import read_receipts
+from amq.mail.send import arrival
+from amq.queue import layout, peers, roots
 
 _MAX_MAILBOXES = 5000
 _HEARD_STEP = 20 * clock.SECOND  # So that an unchanged record is not written at every census.

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
-from amq.errors import AmqError
+from amq.base.errors import AmqError
 from amq.library.boundary import log
 
 T = TypeVar("T")

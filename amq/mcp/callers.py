@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from amq.errors import AmqError
+from amq.base.errors import AmqError
 from amq.hosts import catalog, enrolment, state
 from amq.hosts.wake import inside
 from amq.library.boundary import as_amq_error, log
@@ -15,7 +15,7 @@ from amq.ops.caller import Caller, Context, Resident
 from amq.toolkit.turn import Turn
 
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.hosts.enrolment import Agent
     from amq.ops.caller import Inbox
 

@@ -20,8 +20,9 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 import amq
-from amq import codec, layers
-from amq.errors import AmqError, describe
+from amq import layers
+from amq.base import codec
+from amq.base.errors import AmqError, describe
 from amq.mcp import arguments, tools
 from amq.mcp.callers import Callers
 from amq.toolkit.hints import Hints

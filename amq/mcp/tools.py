@@ -11,8 +11,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from amq import codec, layers
-from amq.errors import AmqError, NotFoundError, UsageError
+from amq import layers
+from amq.base import codec
+from amq.base.errors import AmqError, NotFoundError, UsageError
+from amq.base.message import Message, id_of, summary
 from amq.hosts import brief as briefing
 from amq.hosts.attachable import Attachable
 from amq.mcp.results import (
@@ -31,7 +33,6 @@ from amq.mcp.results import (
     Shown,
     Standing,
 )
-from amq.message import Message, id_of, summary
 from amq.ops import asking, finding, people, receiving, searching, sending
 from amq.ops.receiving import Reject, budget
 from amq.ops.sending import Address, Draft, Sent

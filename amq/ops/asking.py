@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from amq.core.mailbox import presence, tracking
-from amq.core.mailbox.inbox import Inbox
-from amq.core.requests import standing
-from amq.core.requests.asking import Question as Question
-from amq.core.requests.asking import as_command
-from amq.core.requests.correspondence import Correspondence
-from amq.core.send import routing
-from amq.core.tree import layout, pin
+from amq.mail.mailbox import tracking
+from amq.mail.mailbox.inbox import Inbox
+from amq.mail.send import routing
 from amq.ops.sending import Address
+from amq.queue import layout, pin, presence
+from amq.requests import standing
+from amq.requests.asking import Question as Question
+from amq.requests.asking import as_command
+from amq.requests.correspondence import Correspondence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.codec import Json
-    from amq.core.receive.receiving import Reader
-    from amq.errors import TimedOutError
-    from amq.message import Message
+    from amq.base.codec import Json
+    from amq.base.errors import TimedOutError
+    from amq.base.message import Message
+    from amq.mail.receive.receiving import Reader
     from amq.ops.caller import Caller, Root
     from amq.ops.patch_checks import Check
     from amq.ops.sending import Delivery, Draft, LastStep, Sender
@@ -82,7 +82,7 @@ class Status:
 
 
 def _fallback(sender: Sender, handle: str, like: Address, delivery: str, recipients: list[str]) -> routing.Route:
-    from amq.core.requests import forwarding
+    from amq.requests import forwarding
 
     address = Address([handle], allow_unknown=like.allow_unknown, ignore_pin=like.ignore_pin)
     if like.from_session and "@" not in handle:
@@ -157,7 +157,7 @@ def collect(question: Question, reader: Reader, to_resume: str, command: Callabl
     question.take_replies(reader)
     if question.is_answered:
         return Answers(question, None)
-    from amq.core.requests import news
+    from amq.requests import news
 
     news.note_as_told(question.inbox.mailbox_dir, [found.last for found in question.standings])
     return Answers(question, question.failure(to_resume, command))

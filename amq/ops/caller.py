@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from amq.core.tree import config, layout, pin, roots
-from amq.core.tree.roots import Context as Context
-from amq.core.tree.roots import Root as Root
+from amq.queue import config, layout, pin, roots
+from amq.queue.roots import Context as Context
+from amq.queue.roots import Root as Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.core.mailbox.inbox import Inbox as Inbox
+    from amq.mail.mailbox.inbox import Inbox as Inbox
 
 HUMAN = layout.HUMAN
 MAX_CONFIG = config.MAX_SIZE
@@ -54,7 +54,7 @@ class Caller:
         return root
 
     def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
-        from amq.core.mailbox.inbox import Inbox
+        from amq.mail.mailbox.inbox import Inbox
 
         me = self.me()
         return Inbox(self.own_root(session, ignore_pin), me, strict=self.strict)

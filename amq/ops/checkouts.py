@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from amq.core.tree import worktrees
-from amq.errors import AmqError, Option, UsageError
-from amq.git import Git
+from amq.base.errors import AmqError, Option, UsageError
+from amq.base.git import Git
 from amq.ops.working_trees import SUBMODULE, Entries, WorkingTree, as_input, differing
+from amq.queue import worktrees
 
 _NO_SUCH_THING = (1, 128)
 _LENDER = "alternate: "

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from amq import fs, message
-from amq.core.mailbox import attachments, boxes, tracking
-from amq.core.requests import standing
-from amq.core.requests.correspondence import Correspondence
-from amq.core.search import feed, search
-from amq.core.search.entries import Entry
-from amq.core.search.haste import Haste
-from amq.core.tree import layout
-from amq.core.tree.layout import HUMAN
-from amq.core.tree.roots import Root
-from amq.errors import AmqError, NotFoundError, describe
-from amq.message import Message
+from amq.base import fs, message
+from amq.base.errors import AmqError, NotFoundError, describe
+from amq.base.message import Message
+from amq.mail.mailbox import attachments, boxes, tracking
+from amq.queue import layout, tree
+from amq.queue.layout import HUMAN
+from amq.queue.roots import Root
+from amq.requests import standing
+from amq.requests.correspondence import Correspondence
+from amq.search import feed, search
+from amq.search.entries import Entry
+from amq.search.haste import Haste
 
 _STATES = {"queued": "unread", "held": "being read", "done": "read", "dead": "failed"}
 _MOST_RECIPIENTS = 50
@@ -63,7 +63,7 @@ class Reading:
     """Makes the letters of one page, which share the mail that they have read and a budget for previews."""
 
     def __init__(self, root: Root, since: str) -> None:
-        self._sessions = {place.path: place.session for place in search.places(root, True)}
+        self._sessions = {place.path: place.session for place in tree.places(root, True)}
         self._since = since
         self._mail: dict[tuple[str, str], Correspondence] = {}
         self._may_hash, self._may_show = _HASHED_FOR_A_PAGE, _PREVIEWED_ON_A_PAGE

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from amq.core.mailbox import dlq
-from amq.core.mailbox.dlq import DeadLetter as DeadLetter
-from amq.core.receive.read_receipts import dlq_listing as dlq_listing
-from amq.core.tree import text_cache
-from amq.message import id_of
+from amq.base.message import id_of
+from amq.mail.mailbox import dlq
+from amq.mail.mailbox.dlq import DeadLetter as DeadLetter
+from amq.mail.receive.read_receipts import dlq_listing as dlq_listing
 from amq.ops.upkeep import Removal
+from amq.queue import text_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.codec import Json
-    from amq.core.mailbox.inbox import Inbox
+    from amq.base.codec import Json
+    from amq.mail.mailbox.inbox import Inbox
 
 
 class Retried:

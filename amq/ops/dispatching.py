@@ -5,18 +5,18 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
-from amq import clock
-from amq.core.receive import waiting
-from amq.core.receive.receiving import Reader
-from amq.core.requests.correspondence import RECEIVED, Correspondence
-from amq.errors import AmqError
+from amq.base import clock
+from amq.base.errors import AmqError
+from amq.mail.receive import waiting
+from amq.mail.receive.receiving import Reader
+from amq.requests.correspondence import RECEIVED, Correspondence
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.core.mailbox.inbox import Inbox
-    from amq.core.receive.backlog import Backlog
-    from amq.core.requests.asking import Question
+    from amq.mail.mailbox.inbox import Inbox
+    from amq.mail.receive.backlog import Backlog
+    from amq.requests.asking import Question
 
 watch = waiting.watch
 RESCAN, POLL = waiting.RESCAN, waiting.POLL

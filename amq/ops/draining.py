@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from amq.core.receive import draining
+from amq.mail.receive import draining
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from amq.core.receive.receiving import Reader, Reject
-    from amq.message import Message
+    from amq.base.message import Message
+    from amq.mail.receive.receiving import Reader, Reject
 
 
 class Batch:

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from amq import text
-from amq.core.mailbox import boxes
-from amq.core.mailbox.inbox import Filter as Filter
-from amq.core.mailbox.inbox import Inbox
-from amq.core.search import catalog, listing, search
-from amq.core.search.listing import SHOWN_IF_SET as SHOWN_IF_SET
-from amq.core.tree import layout
-from amq.errors import AmqError
-from amq.message import id_of, order
+from amq.base import text
+from amq.base.errors import AmqError
+from amq.base.message import id_of, order
+from amq.mail.mailbox import boxes
+from amq.mail.mailbox.inbox import Filter as Filter
+from amq.mail.mailbox.inbox import Inbox
+from amq.queue import layout, tree
+from amq.search import catalog, listing
+from amq.search.listing import SHOWN_IF_SET as SHOWN_IF_SET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.codec import Json
-    from amq.core.search.haste import Haste
-    from amq.core.search.index import Index
-    from amq.core.tree.roots import Root
-    from amq.message import Message
+    from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.ops.caller import Caller
+    from amq.queue.roots import Root
+    from amq.search.haste import Haste
+    from amq.search.index import Index
 
 
 def inbox_to_look_at(caller: Caller, session: str | None) -> Inbox:
@@ -49,7 +49,7 @@ def _likely_sessions(base: Root, name: str, haste: Haste | None) -> list[str]:
     def those_with_it(mail: Index) -> set[str]:
         return {entry.session for entry in (*mail.entries(name), *mail.entries(mention=id_of(name)))}
 
-    having = catalog.from_index(search.places(base, True), those_with_it, haste=haste)
+    having = catalog.from_index(tree.places(base, True), those_with_it, haste=haste)
     return [session for session in layout.sessions(base.path) if having is None or session in having]
 
 

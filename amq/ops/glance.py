@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import time
 
-from amq import clock
-from amq.core.requests.glance import Glance
-from amq.core.tree import survey
+from amq.base import clock
+from amq.queue import survey
+from amq.requests.glance import Glance
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.codec import Json
-    from amq.core.tree.roots import Root
+    from amq.base.codec import Json
+    from amq.queue.roots import Root
 
 
 def look(root: Root, is_covered: Callable[[Json], bool] = lambda _: False, seconds: float = float("inf")) -> Glance:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from amq import message
-from amq.core.mailbox import boxes
-from amq.core.requests import handing_over, standing
-from amq.core.requests.correspondence import SENT, Correspondence
-from amq.core.send import routing, sending
-from amq.core.send.draft import Draft
-from amq.core.tree import layout
-from amq.core.tree.roots import Root
-from amq.errors import AmqError, NotFoundError, UsageError, describe
-from amq.message import Message
+from amq.base import message
+from amq.base.errors import AmqError, NotFoundError, UsageError, describe
+from amq.base.message import Message
+from amq.mail.mailbox import boxes
+from amq.mail.send import routing, sending
+from amq.mail.send.draft import Draft
 from amq.ops.caller import in_others_names
+from amq.queue import layout
+from amq.queue.roots import Root
+from amq.requests import handing_over, standing
+from amq.requests.correspondence import SENT, Correspondence
 
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 
 class Estate:

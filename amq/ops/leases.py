@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from amq.core.mailbox import boxes
-from amq.core.mailbox.boxes import Held as Held
-from amq.core.receive import leases
-from amq.core.tree import layout
-from amq.errors import AmqError, describe
-from amq.message import id_of, is_request
+from amq.base.errors import AmqError, describe
+from amq.base.message import id_of, is_request
+from amq.mail.mailbox import boxes
+from amq.mail.mailbox.boxes import Held as Held
+from amq.mail.receive import leases
+from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.core.mailbox.inbox import Inbox
+    from amq.mail.mailbox.inbox import Inbox
     from amq.ops.caller import Caller
 
 
@@ -42,7 +42,7 @@ def _ack(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Ended:
     outcome, found = leases.ack(inbox, name, attempt, hint)
     # What is a request only by its kind needs no more than this.
     if found and is_request(found.header) and not found.header.get("expects_reply"):
-        from amq.core.requests import marking
+        from amq.requests import marking
 
         try:
             marking.mark(inbox.root, inbox.me, found, {"fate": "answered"})
@@ -70,7 +70,7 @@ def release(inbox: Inbox, lease: str | Held, attempt: int = 0) -> None:
 
 
 def is_called_off(inbox: Inbox, lease: str | Held) -> bool:
-    from amq.core.mailbox import marks
+    from amq.mail.mailbox import marks
 
     return marks.is_called_off(inbox.mailbox_dir, _name(inbox, lease))
 

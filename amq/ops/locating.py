@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from amq import clock, message, text
-from amq.core.mailbox import boxes
-from amq.core.tree import layout
-from amq.errors import AmqError, NotFoundError, UsageError
+from amq.base import clock, message, text
+from amq.base.errors import AmqError, NotFoundError, UsageError
+from amq.mail.mailbox import boxes
+from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.core.tree.roots import Root
     from amq.ops.caller import Caller
+    from amq.queue.roots import Root
 
 _EVERY_BOX = (*boxes.ALL, boxes.WITHDRAWN)
 
@@ -89,7 +89,7 @@ def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
     """For each agent that has been seen, the session in which it is running or was last seen."""
     from functools import partial
 
-    from amq.core.mailbox import presence
+    from amq.queue import presence
 
     def seen_in(session: str) -> list[tuple[bool, int, str, str]]:
         root, found = f"{base.path}/{session}".rstrip("/"), []
@@ -106,7 +106,7 @@ def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
 
 def where_they_work(base: Root, handles: Sequence[str]) -> Root:
     """For agents that have never been seen, it is the plan's session, or else the base root."""
-    from amq.core.tree import setup
+    from amq.queue import setup
 
     found = workplaces(base, handles)
     if len(set(found.values())) > 1:

@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from amq import fs, message
-from amq.core.mailbox import attachments, boxes, dlq, tracking
-from amq.core.search import feed, search
-from amq.core.search.entries import fetch
-from amq.core.search.haste import Haste
-from amq.core.tree import layout
-from amq.core.tree.layout import HUMAN
-from amq.core.tree.roots import Root
-from amq.core.tree.vigil import Vigil
-from amq.errors import AmqError, NotFoundError, describe
-from amq.message import Message
+from amq.base import fs, message
+from amq.base.errors import AmqError, NotFoundError, describe
+from amq.base.message import Message
+from amq.mail.mailbox import attachments, boxes, dlq, tracking
 from amq.ops.conversation import Letter, Reading
+from amq.queue import layout, tree
+from amq.queue.layout import HUMAN
+from amq.queue.roots import Root
+from amq.queue.vigil import Vigil
+from amq.search import feed, search
+from amq.search.entries import fetch
+from amq.search.haste import Haste
 
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 T = TypeVar("T")
 _OF_A_DEAD_LETTER = 2000  # Characters.
@@ -67,7 +67,7 @@ def _recalled(
 class Overview:
     def __init__(self, root: Root, also_watched: Sequence[str] = ()) -> None:
         """`also_watched` are patterns under `extensions/`."""
-        self.root = search.places(root, True)[0]
+        self.root = tree.places(root, True)[0]
         self._vigil = self.root.ctx.memory = Vigil(self.root.path, [f"extensions/{part}" for part in also_watched])
 
     def sessions(self) -> list[str]:
@@ -134,7 +134,7 @@ class Overview:
     ) -> list[Letter]:
         """What is unread, and the requests in `owed`, each a session and an id. Urgent mail first, then the oldest."""
         found = []
-        for place in search.places(self.root, True):
+        for place in tree.places(self.root, True):
             waiting = _recalled(place, f"unread {limit}", partial(self._unread, place, 20 * limit), warn)
             unread = (mail for mail in waiting if not message.has_expired(mail.header))
             asked = (fetch(place, HUMAN, "cur", f"{id}.md") for session, id in owed if session == place.session)
@@ -145,7 +145,7 @@ class Overview:
         return [reading.letter(place, HUMAN, "new", mail) for place, mail in found]
 
     def dead_letters(self, limit: int, warn: Callable[[str], None]) -> list[Json]:
-        places = search.places(self.root, True)
+        places = tree.places(self.root, True)
         found = [pair for place in places for pair in _recalled(place, "dead", partial(_dead_letters, place), warn)]
         waiting = (pair for pair in found if pair[1].state != "delivered")
         return [_dead_letter(*pair) for pair in heapq.nlargest(limit, waiting, key=lambda pair: pair[1].failed_at())]

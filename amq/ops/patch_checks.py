@@ -14,15 +14,15 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
-from amq.core.tree import roots, worktrees
-from amq.errors import AmqError, cause
-from amq.git import Git, GitError
+from amq.base.errors import AmqError, cause
+from amq.base.git import Git, GitError
 from amq.ops.checkouts import Changes, Checkout, Fingerprint, patch_of
 from amq.ops.working_trees import SCRATCH_PREFIX, WorkingTree
+from amq.queue import roots, worktrees
 
 if TYPE_CHECKING:
-    from amq.codec import Json
-    from amq.message import Message
+    from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.ops.caller import Root
 
 _HEADER_KEY = "fingerprint"

@@ -10,15 +10,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from amq import codec, message, secret_files, text
-from amq.core.tree import roots
-from amq.errors import AmqError, Option, UsageError, cause
+from amq.base import codec, message, secret_files, text
+from amq.base.errors import AmqError, Option, UsageError, cause
 from amq.ops import patch_checks
 from amq.ops.checkouts import Changes, Checkout, patch_of
 from amq.ops.working_trees import SCRATCH_PREFIX, SUBMODULE, Entry, WorkingTree
+from amq.queue import roots
 
 if TYPE_CHECKING:
-    from amq.core.send.draft import Draft
+    from amq.mail.send.draft import Draft
     from amq.ops.caller import Root
 
 NAME = "changes.patch"

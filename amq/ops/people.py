@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from amq.core.mailbox import people
-from amq.core.mailbox.people import Person as Person
-from amq.core.mailbox.presence import hold
+from amq.mail.mailbox import people
+from amq.mail.mailbox.people import Person as Person
+from amq.queue.presence import hold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
-    from amq.core.tree.roots import Root
-    from amq.fs import Lock
+    from amq.base.codec import Json
+    from amq.base.fs import Lock
     from amq.ops.caller import Caller
+    from amq.queue.roots import Root
 
 
 def who(root: Root, silent: list[str] | None = None) -> dict[str, list[Person]]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from amq.core.tree import config, environment, roots
 from amq.ops.caller import Caller
+from amq.queue import config, environment, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.codec import Json
-    from amq.core.tree.roots import Context, Root
+    from amq.base.codec import Json
+    from amq.queue.roots import Context, Root
 
 HOST_VARIABLES = [name for names in config.HOST_VARIABLES.values() for name in names]  # They tell whose shell it is.
 PIN_VARIABLES = [name for name in roots.VARIABLES if name.startswith("AM_")]
@@ -44,7 +44,7 @@ def unpinned_in(ctx: Context, directory: str) -> Context:
 
 def checkout_of(root: Root, handle: str) -> str:
     """The checkout for which `install` has recorded this handle, or else the project's."""
-    from amq.core.tree import identity, worktrees
+    from amq.queue import identity, worktrees
 
     recorded = identity.recorded_handles(root.base)
     for checkout in worktrees.others(root.project_dir):
@@ -65,6 +65,6 @@ def explain_route(
     *, to: Sequence[str], project: str, session: str, me: str | None, root: str | None, cwd: str | None
 ) -> Json:
     """Version 1 of `route explain --json`."""
-    from amq.core.send import routing
+    from amq.mail.send import routing
 
     return routing.explain(to=to, project=project, session=session, me=me, root=root, cwd=cwd)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from amq.core.tree import config, coop, layout, peers, roots, setup, trust
-from amq.core.tree.provision import Project as Project
-from amq.core.tree.provision import Step as Step
-from amq.errors import AmqError, NotFoundError
+from amq.base.errors import AmqError, NotFoundError
+from amq.queue import config, coop, layout, peers, roots, setup, trust
+from amq.queue.provision import Project as Project
+from amq.queue.provision import Step as Step
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.codec import Json
-    from amq.core.tree.config import NotTrusted
-    from amq.core.tree.roots import Root
+    from amq.base.codec import Json
     from amq.ops.caller import Caller
+    from amq.queue.config import NotTrusted
+    from amq.queue.roots import Root
 
 
 def init(caller: Caller, agents: Sequence[str], *, force: bool = False) -> tuple[str, list[str]]:

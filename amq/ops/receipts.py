@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from amq.core.mailbox import boxes, receipts
-from amq.core.mailbox.inbox import check_member
-from amq.core.receive import read_receipts, waiting
-from amq.core.receive.read_receipts import check_stage as check_stage
-from amq.core.tree import layout
-from amq.errors import TimedOutError, UsageError
+from amq.base.errors import TimedOutError, UsageError
+from amq.mail.mailbox import boxes, receipts
+from amq.mail.mailbox.inbox import check_member
+from amq.mail.receive import read_receipts, waiting
+from amq.mail.receive.read_receipts import check_stage as check_stage
+from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
-    from amq.core.send.sending import Sent
+    from amq.base.codec import Json
+    from amq.mail.send.sending import Sent
     from amq.ops.caller import Caller
 
 STAGES = receipts.STAGES

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import time
 
-from amq import codec, fs
-from amq.core.mailbox import boxes
-from amq.core.mailbox.inbox import Filter
-from amq.core.receive import budget as budget
-from amq.core.receive.backlog import Backlog as Backlog
-from amq.core.receive.receiving import Reader as Reader
-from amq.core.receive.receiving import Reject as Reject
-from amq.errors import AmqError, NotFoundError
+from amq.base import codec, fs
+from amq.base.errors import AmqError, NotFoundError
+from amq.mail.mailbox import boxes
+from amq.mail.mailbox.inbox import Filter
+from amq.mail.receive import budget as budget
+from amq.mail.receive.backlog import Backlog as Backlog
+from amq.mail.receive.receiving import Reader as Reader
+from amq.mail.receive.receiving import Reject as Reject
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from contextlib import AbstractContextManager
 
-    from amq.core.mailbox.boxes import Held
-    from amq.core.mailbox.inbox import Inbox
-    from amq.message import Message
+    from amq.base.message import Message
+    from amq.mail.mailbox.boxes import Held
+    from amq.mail.mailbox.inbox import Inbox
 
 HEADER = "/header"  # Asked for in place of an attachment, whose name never has a slash.
 
@@ -95,7 +95,7 @@ def follow(
 
 def unshow(inbox: Inbox, shown: list[Held]) -> None:
     """Make mail unread again whose reader turns out not to have used it."""
-    from amq.core.mailbox import holding
+    from amq.mail.mailbox import holding
 
     holding.undo(inbox, shown)
 
@@ -106,7 +106,7 @@ def check_id(id: str) -> None:
 
 def read(reader: Reader, id: str) -> Message | Reject:
     """One message. It is taken if it is unread; held and read ones are only shown."""
-    from amq.core.receive import draining
+    from amq.mail.receive import draining
 
     return draining.read(reader, id)
 
@@ -126,7 +126,7 @@ def usable(id: str, found: Message | Reject) -> Message:
 
 def save_attachments(inbox: Inbox, found: Message, directory: str) -> tuple[list[str], Exception | None]:
     """The paths that were written, and the failure if there were others."""
-    from amq.core.mailbox import attachments
+    from amq.mail.mailbox import attachments
 
     return attachments.save(inbox.root.ctx, inbox.root.path, found, directory)
 
@@ -138,7 +138,7 @@ def fetch(inbox: Inbox, name: str) -> Message:
 
 def attachment_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tuple[bytes, int]:
     """Some checked bytes of an attachment, and its whole size. A message's only attachment needs no name."""
-    from amq.core.mailbox import attachments
+    from amq.mail.mailbox import attachments
 
     found = fetch(inbox, boxes.resolve(inbox.mailbox_dir, id))
     if name == HEADER:

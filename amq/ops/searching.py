@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from amq.core.search import search as index
-from amq.core.search.haste import Haste as Haste
-from amq.core.search.search import Criteria as Criteria
-from amq.core.search.search import Hit as Hit
-from amq.core.search.search import instant_of as instant_of
-from amq.core.search.words import Query as Query
-from amq.core.tree import roots
+from amq.queue import roots
+from amq.search import search as index
+from amq.search.haste import Haste as Haste
+from amq.search.search import Criteria as Criteria
+from amq.search.search import Hit as Hit
+from amq.search.search import instant_of as instant_of
+from amq.search.words import Query as Query
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from amq.codec import Json
-    from amq.core.tree.roots import Root
-    from amq.message import Message
+    from amq.base.codec import Json
+    from amq.base.message import Message
+    from amq.queue.roots import Root
 
 
 def query(root: Root, text: str) -> Query:
@@ -41,7 +41,7 @@ def tail(
     root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, follow: bool = False
 ) -> Iterator[tuple[Root, Message] | None]:
     """The latest mail, oldest first, each with its root. Then None, and with `follow` each new message, for ever."""
-    from amq.core.search import feed
+    from amq.search import feed
 
     follower = feed.Follower(root, criteria, all_sessions=all_sessions) if follow else None
     entries = feed.latest(root, criteria, limit, all_sessions=all_sessions)

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import time
 
-from amq import fs, message
-from amq.core.send import misdirection, routing, sending
-from amq.core.send.draft import Draft as Draft
-from amq.core.send.sending import Sent as Sent
-from amq.core.tree import roots
-from amq.errors import AmqError, UsageError, describe
+from amq.base import fs, message
+from amq.base.errors import AmqError, UsageError, describe
+from amq.mail.send import misdirection, routing, sending
+from amq.mail.send.draft import Draft as Draft
+from amq.mail.send.sending import Sent as Sent
+from amq.queue import roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.codec import Json
-    from amq.core.mailbox.boxes import Held
-    from amq.core.requests.replying import Reply
+    from amq.base.codec import Json
+    from amq.mail.mailbox.boxes import Held
     from amq.ops.caller import Caller, Root
     from amq.ops.patches import Summary
+    from amq.requests.replying import Reply
 
     # Called with the recipients once the route is sound, before anything is written. A front end that has to wait
     # for the body fills it in here, so that no other mistake waits for that.
@@ -78,8 +78,8 @@ def await_first_queue(caller: Caller, address: Address) -> None:
     except AmqError:  # Whoever goes on to look for the root reports that.
         return
     if not (root and fs.exists(f"{root.base}/meta/config.json")):
-        from amq.core.send import newcomers
-        from amq.core.tree import setup
+        from amq.mail.send import newcomers
+        from amq.queue import setup
 
         newcomers.arrives(root.path if root else setup.default_root(caller.ctx), address.to[0])
 
@@ -120,7 +120,7 @@ class Sender:
         if last_step:
             last_step(route.to)
         if draft.replaces:
-            from amq.core.requests import replacing
+            from amq.requests import replacing
 
             sent = replacing.send(route, draft)
         else:
@@ -189,8 +189,8 @@ def reply(
 
     With the `outcome` progress or question, the request and its lease go on. With declined, they end.
     """
-    from amq.core.mailbox import boxes
-    from amq.core.requests import replying
+    from amq.mail.mailbox import boxes
+    from amq.requests import replying
 
     boxes.file_name(id)
     outcome = message.check_choice("outcome", outcome, replying.OUTCOMES)
@@ -215,7 +215,7 @@ class Cancelled:
 def cancel(
     caller: Caller, id: str, reason: str = "", *, session: str | None = None, ignore_pin: bool = False
 ) -> Cancelled:
-    from amq.core.requests import cancelling
+    from amq.requests import cancelling
 
     me = caller.me()
     root = _own_root(caller, ignore_pin) if session is None else caller.own_root(session, ignore_pin)
@@ -225,8 +225,8 @@ def cancel(
 
 def forward(sender: Sender, id: str, address: Address, note: bytes = b"") -> tuple[str, Delivery]:
     """Pass on mail that one has received or sent. Returns its whole id, and the copy."""
-    from amq.core.mailbox import boxes
-    from amq.core.requests import forwarding
+    from amq.mail.mailbox import boxes
+    from amq.requests import forwarding
 
     boxes.file_name(id)
     if address.to is None or len(address.to) > 1:
@@ -243,7 +243,7 @@ def group_thread(handles: Sequence[str]) -> str:
 
 def mark_as_read(caller: Caller, replied: Replied) -> None:
     """For the person, whose answer shows that they have read it. The reply has gone, so this must not fail."""
-    from amq.core.mailbox.inbox import Inbox
+    from amq.mail.mailbox.inbox import Inbox
     from amq.ops import receiving
 
     try:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from amq import message
-from amq.core.mailbox import presence
-from amq.core.mailbox.inbox import Inbox
-from amq.core.search import search
-from amq.core.send import routing
-from amq.core.tree import layout
-from amq.core.tree.layout import HUMAN
-from amq.errors import UsageError
+from amq.base import message
+from amq.base.errors import UsageError
+from amq.mail.mailbox.inbox import Inbox
+from amq.mail.send import routing
 from amq.ops import dead_letters, locating, receiving, sending
 from amq.ops.caller import Resident, Root, in_others_names
 from amq.ops.sending import Address, Draft, Sender, Sent
+from amq.queue import layout, presence, tree
+from amq.queue.layout import HUMAN
 
 
 def _person(place: Root) -> Resident:
@@ -33,7 +31,7 @@ def addressable(place: Root) -> list[str]:
 
 def elsewhere(place: Root) -> dict[str, str]:
     """The agents of the roster that work in another root, each with its session."""
-    found = locating.workplaces(search.places(place, True)[0], addressable(place))
+    found = locating.workplaces(tree.places(place, True)[0], addressable(place))
     return {handle: session for handle, session in found.items() if session != place.session}
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from amq.core.tree import layout
-from amq.errors import NotFoundError
+from amq.base.errors import NotFoundError
+from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.codec import Json
-    from amq.core.tree.roots import Root
+    from amq.base.codec import Json
     from amq.ops.caller import Caller
+    from amq.queue.roots import Root
 
 
 class Removal:
@@ -42,7 +42,7 @@ def doctor(
     fix_wake_locks: bool = False,
 ) -> Json:
     """`depths` adds unread mail, dead letters, presence and wakers. Hosts and layers bring `more_checks`."""
-    from amq.core.admin.doctor import examine, summed
+    from amq.admin.doctor import examine, summed
 
     report = examine(
         caller.ctx,
@@ -58,7 +58,7 @@ def doctor(
 
 
 def trace(root: Root, id: str) -> Json:
-    from amq.core.admin import trace
+    from amq.admin import trace
 
     return trace.trace(root, id)
 
@@ -72,7 +72,7 @@ def _require_queue(root: Root) -> None:
 
 def cleanup(root: Root, temporary: float | None, quarantined: float | None, launch_journal: bool) -> Removal:
     """Unfinished writes, and files that Go AMQ's waker set aside, older than so many seconds; Go AMQ's journal."""
-    from amq.core.admin import cleanup
+    from amq.admin import cleanup
 
     _require_queue(root)
     paths = cleanup.launch_journal(root.path) if launch_journal else []
@@ -85,7 +85,7 @@ def cleanup(root: Root, temporary: float | None, quarantined: float | None, laun
 
 def archive(root: Root, older_than: float, agree: Callable[[dict[str, int]], bool]) -> Archived:
     """Move old, read mail into a tar file, if there is any and `agree` likes its counts."""
-    from amq.core.admin import archive
+    from amq.admin import archive
 
     _require_queue(root)
     with archive.lock(root):
@@ -96,7 +96,7 @@ def archive(root: Root, older_than: float, agree: Callable[[dict[str, int]], boo
 
 def restore(root: Root, file: str) -> dict[str, int]:
     """Counts the files that were `restored`, and those `already_present`."""
-    from amq.core.admin import archive
+    from amq.admin import archive
 
     with archive.lock(root):
         return archive.restore(root, file)

@@ -15,9 +15,9 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from amq.core.tree import layout, worktrees
-from amq.errors import AmqError
-from amq.git import Git, GitError
+from amq.base.errors import AmqError
+from amq.base.git import Git, GitError
+from amq.queue import layout, worktrees
 
 SCRATCH_PREFIX = "amq-patch-"
 SUBMODULE = "160000"

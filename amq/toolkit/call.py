@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq import text
+from amq.base import text
 from amq.ops.caller import HUMAN, Caller, Context
 from amq.toolkit import output
 

@@ -13,7 +13,7 @@ declaration for help, completion and every mistake.
 
 from __future__ import annotations
 
-from amq.errors import AmqError, NotFoundError, UsageError
+from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.toolkit.call import Call
 
 TYPE_CHECKING = False
@@ -66,7 +66,7 @@ def _count(word: str) -> int:
 
 
 def _duration(word: str) -> float:
-    from amq import clock
+    from amq.base import clock
 
     if (seconds := clock.parse_duration(word)) < 0:
         raise ValueError(f"{word!r} is negative; give a duration such as 30s")

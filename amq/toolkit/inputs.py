@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from amq import codec, message
-from amq.errors import AmqError, UsageError
+from amq.base import codec, message
+from amq.base.errors import AmqError, UsageError
 from amq.ops.caller import MAX_CONFIG
 from amq.toolkit import output
 
@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO
 
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 _IDLE_STDIN = 2.0
 

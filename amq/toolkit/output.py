@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import sys
 
-from amq import codec, text
-from amq.errors import AmqError
+from amq.base import codec, text
+from amq.base.errors import AmqError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 errors_as_json = False
 _warned: set[str] = set()

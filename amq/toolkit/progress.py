@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from amq import text
+from amq.base import text
 from amq.toolkit import tables
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from amq import codec
+from amq.base import codec
 from amq.ops.receiving import budget
 
 ROOM = budget.DEFAULT - 2000  # The rest is for warnings and the keys around the rows.

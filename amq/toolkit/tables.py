@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq import clock, message, text
+from amq.base import clock, message, text
 from amq.toolkit import output
 
 TYPE_CHECKING = False

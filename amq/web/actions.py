@@ -6,8 +6,9 @@ import hashlib
 import os
 from collections.abc import Callable
 
-from amq import codec, layers
-from amq.errors import UsageError
+from amq import layers
+from amq.base import codec
+from amq.base.errors import UsageError
 from amq.layer import Queue
 from amq.ops import steering
 from amq.ops.overview import Overview

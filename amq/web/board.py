@@ -10,7 +10,7 @@ from amq.ops.caller import HUMAN
 from amq.ops.overview import Overview
 
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 _FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}
 

@@ -11,8 +11,8 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from amq import message
-from amq.errors import UsageError
+from amq.base import message
+from amq.base.errors import UsageError
 
 PAGE = 50
 MOST = 2000

@@ -6,10 +6,10 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from amq import clock
+from amq.base import clock
 
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 
 def subject(words: str) -> str:

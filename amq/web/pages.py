@@ -14,9 +14,10 @@ from urllib.parse import quote
 import jinja2
 from starlette.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
 
-from amq import clock, codec, layers, message
-from amq.errors import AmqError
-from amq.message import Message
+from amq import layers
+from amq.base import clock, codec, message
+from amq.base.errors import AmqError
+from amq.base.message import Message
 from amq.ops import searching, steering
 from amq.ops.conversation import Conversation
 from amq.ops.overview import Overview

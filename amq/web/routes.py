@@ -14,8 +14,8 @@ from starlette.responses import JSONResponse, RedirectResponse, Response, Stream
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from amq import codec
-from amq.errors import AmqError, NotFoundError, UsageError, describe
+from amq.base import codec
+from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.ops.overview import Overview
 from amq.web import forms
 from amq.web.actions import NOTICES, Actions

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import uvicorn
 
 from amq import layers
-from amq.errors import AmqError
+from amq.base.errors import AmqError
 from amq.ops.caller import Root
 from amq.ops.overview import Overview
 from amq.web.guard import Guard

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import AMQ
 
+from amq.base.errors import UsageError
 from amq.cli import all_commands, all_groups, full
-from amq.errors import UsageError
 from amq.toolkit.declare import Command, Parameter
 
 DECLARED = {name: Command(name, place) for name, place in all_commands().items()}

@@ -3,9 +3,9 @@
 import pytest
 from support import eventually, killed_at_each_step
 
-from amq.core.admin import archive, removing
-from amq.core.tree import roots
-from amq.errors import AmqError
+from amq.admin import archive, removing
+from amq.base.errors import AmqError
+from amq.queue import roots
 
 
 def roster(app):

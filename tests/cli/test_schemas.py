@@ -6,7 +6,8 @@ import pytest
 from jsonschema import Draft202012Validator
 from support import REPO, letter
 
-from amq import layer, message
+from amq import layer
+from amq.base import message
 
 SCHEMAS = {path.name.split(".")[0]: json.loads(path.read_text()) for path in (REPO / "docs/schemas").glob("*.json")}
 ABSENT = object()

@@ -10,9 +10,10 @@ import pytest
 from support import REPO, eventually, letter, need
 
 import amq
-from amq import cli, fs, layer
+from amq import cli, layer
+from amq.base import fs
 from amq.cli.full import ELSEWHERE
-from amq.core.receive import waiting
+from amq.mail.receive import waiting
 
 
 def page(name):
@@ -107,11 +108,11 @@ def test_the_example_layer(bare):
     assert bare.sh("python3 nudge.py").out == ""
 
 
-def test_the_map_names_each_module_of_the_core_and_no_other():
-    [core] = re.findall(r"(?ms)^## The core$(.*?)^## ", page("architecture"))
-    rows = re.findall(r"(?m)^\| `(\w+)/` \|[^|]*\|(.*)", core)
-    named = {f"{folder}/{name}" for folder, names in rows for name in re.findall(r"`(\w+)`", names)}
-    assert named == {f"{path.parent.name}/{path.stem}" for path in (REPO / "amq/core").glob("*/[a-z]*.py")}
+def test_the_map_names_each_folder_and_each_module_says_what_it_is_for():
+    cells = re.findall(r"(?m)^\| (`.*?) \|", re.search(r"(?ms)^## Packages$(.*?)^## ", page("architecture"))[1])
+    named = {folder for cell in cells for folder in re.findall(r"`(\w+)/`", cell)}
+    assert named == {path.parent.name for path in (REPO / "amq").glob("*/__init__.py")}
+    assert [path for path in (REPO / "amq").rglob("[a-z]*.py") if not path.read_text().startswith('"""')] == []
 
 
 def test_what_is_not_provided(app):
@@ -558,7 +559,7 @@ def _(app):
     (app.path / "WORKFLOW.md").write_text("# BEGIN AMQ MANAGED\n# END AMQ MANAGED\n")
     result = app.run("doctor --ops --json", env={"PYTHONPROFILEIMPORTTIME": "1", "COVERAGE_PROCESS_CONFIG": ""})
     assert result.json["ops"]["hints"] == []
-    assert "amq.core.admin.queue_health" in result.err and "socket" not in result.err
+    assert "amq.admin.queue_health" in result.err and "socket" not in result.err
 
 
 @difference("doctor --json-schema 2")

@@ -5,8 +5,8 @@ import json
 import pytest
 from support import eventually
 
-from amq.core.mailbox import presence
 from amq.hosts import brake, signs, state
+from amq.queue import presence
 
 WAKE = {"prompt": state.DOORBELL}
 

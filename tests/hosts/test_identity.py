@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import eventually
 
-from amq import fs
-from amq.core.tree import config, identity
+from amq.base import fs
 from amq.hosts import state
+from amq.queue import config, identity
 
 # Runs each line that it is given, as a host runs hooks and commands.
 HOST = """

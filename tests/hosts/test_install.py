@@ -12,11 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import AMQ, REPO, bound_by_modes
 
-from amq import AmqError, fs
-from amq.core.tree import config, environment, roots
+from amq import AmqError
+from amq.base import fs
 from amq.hosts import jsonc, selftest
 from amq.hosts.catalog import HOSTS
 from amq.hosts.install import Plan
+from amq.queue import config, environment, roots
 
 CLAUDE, CODEX, GEMINI = ".claude/settings.local.json", ".codex/config.toml", ".gemini/settings.json"
 COMMENTED = """// Mine.

@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import AMQ, eventually
 
-from amq.core.tree import config
 from amq.hosts import state
 from amq.hosts.wake import screen
 from amq.hosts.wake.mirror import Mirror
+from amq.queue import config
 
 AGENT = """
 import readline, subprocess, sys

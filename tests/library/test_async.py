@@ -10,7 +10,7 @@ import pytest
 from support import linux_only
 
 import amq
-from amq.core.receive import leases
+from amq.mail.receive import leases
 from amq.ops import dispatching
 
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import amq
-from amq import fs
+from amq.base import fs
 from amq.layers.ledger import Ledger
 
 

@@ -1,7 +1,7 @@
 import time
 
-from amq.core.mailbox.boxes import Held
 from amq.library.leases import Leases
+from amq.mail.mailbox.boxes import Held
 
 
 def test_a_long_running_worker_forgets_old_leases_but_never_a_living_one():

@@ -6,11 +6,12 @@ import os
 import pytest
 from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 
-from amq import AmqError, Mailbox, secret_files
-from amq.core.send.draft import Draft
-from amq.core.tree import roots
+from amq import AmqError, Mailbox
+from amq.base import secret_files
 from amq.hosts.attachable import Attachable
+from amq.mail.send.draft import Draft
 from amq.ops.sending import Address
+from amq.queue import roots
 
 pytestmark = pytest.mark.anyio
 MARK = "what the agent may not read"

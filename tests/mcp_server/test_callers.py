@@ -3,8 +3,8 @@
 import pytest
 
 import amq
-from amq.core.tree import config, identity
 from amq.mcp import callers, tools
+from amq.queue import config, identity
 from amq.toolkit.turn import Turn
 
 

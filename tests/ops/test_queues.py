@@ -1,9 +1,9 @@
 import pytest
 
 import amq
-from amq.core.tree import amqrc_edit
 from amq.ops import finding, queues, receiving
 from amq.ops.caller import Caller, Context
+from amq.queue import amqrc_edit
 
 
 def test_a_missing_queue_is_made_only_with_consent(bare):

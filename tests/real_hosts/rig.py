@@ -50,7 +50,7 @@ _CONSENTS = {
 }
 _INSTALL = """
 import sys
-from amq.core.tree.roots import Context
+from amq.queue.roots import Context
 from amq.hosts.install import Plan
 Plan(Context(print), sys.argv[1:], allow_tools=True, program=["amq"]).apply()
 """

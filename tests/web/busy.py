@@ -1,8 +1,7 @@
 """A queue in which everything that can need a person does."""
 
-from amq.core.mailbox import presence
-from amq.core.tree import setup
 from amq.layers.effect.contract import digest_of
+from amq.queue import presence, setup
 
 PATCH = """\
 diff --git a/api/charges.py b/api/charges.py

@@ -11,10 +11,10 @@ import pytest
 from browser import press
 from playwright.sync_api import expect
 
-from amq.core.tree import roots
 from amq.layers.effect.contract import digest_of
 from amq.ops import steering
 from amq.ops.conversation import Conversation
+from amq.queue import roots
 from amq.web import bodies
 
 ACTIONS = ("/send", "/read", "/retry", "/cancel", "/forward", "/resume", "/handover", "/effect")

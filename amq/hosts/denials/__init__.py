@@ -10,10 +10,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from amq.core.tree import roots
-from amq.errors import AmqError, describe
+from amq.base.errors import AmqError, describe
 from amq.hosts.denials import rules
 from amq.hosts.denials.sources import Rule, Sources
+from amq.queue import roots
 
 
 class Denials:

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from amq.core.tree import config
 from amq.hosts import settings
 from amq.hosts.denials import patterns
+from amq.queue import config
 
 
 class Rule(NamedTuple):

@@ -13,12 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from amq import fs, process
-from amq.core.mailbox import notifier, presence
-from amq.core.mailbox.inbox import Inbox
-from amq.core.receive.receiving import Reader
-from amq.core.tree.identity import Agent
-from amq.errors import AmqError
+from amq.base import fs, process
+from amq.base.errors import AmqError
 from amq.hosts import brake, catalog, enrolment, notice, state
 from amq.hosts.signs import NONE, Sign
 from amq.hosts.wake.lookout import Lookout
@@ -26,6 +22,10 @@ from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import Routes, TerminalRoutes
 from amq.hosts.wake.tmux import Pane
+from amq.mail.mailbox.inbox import Inbox
+from amq.mail.receive.receiving import Reader
+from amq.queue import notifier, presence
+from amq.queue.identity import Agent
 
 if TYPE_CHECKING:
     from amq.hosts import codex

@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
-from amq.errors import AmqError
+from amq.base.errors import AmqError
 from amq.hosts.state import DOORBELLS
 from amq.hosts.wake import screen
 

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from amq import clock
-from amq.core.mailbox import presence
-from amq.errors import AmqError
+from amq.base import clock
+from amq.base.errors import AmqError
 from amq.hosts import signs, state
 from amq.hosts.signs import NONE, Sign
 from amq.hosts.wake import screen
 from amq.hosts.wake.keyboard import Keyboard
+from amq.queue import presence
 
 _BEAT = 0.25  # How soon the end of the agent is noticed.
 _LOOK_EVERY = 1.5

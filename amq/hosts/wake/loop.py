@@ -7,10 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from amq import text
-from amq.core.mailbox.inbox import Inbox
-from amq.core.receive.receiving import Reader
-from amq.errors import AmqError
+from amq.base import text
+from amq.base.errors import AmqError
 from amq.hosts.brake import Waking
 from amq.hosts.follow_up import FollowUp
 from amq.hosts.state import DOORBELL, FIRST_REMINDER, LAST_REMINDER, NEWS_BELL
@@ -20,6 +18,8 @@ from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import Routes, Starting, TerminalRoutes
 from amq.hosts.wake.tmux import Pane
+from amq.mail.mailbox.inbox import Inbox
+from amq.mail.receive.receiving import Reader
 
 _PATIENCE = 2.0  # Most obstacles pass sooner, such as an agent that is still drawing its prompt.
 _STUCK = "a stuck request; have it run `amq brief`"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from amq.errors import UsageError
+from amq.base.errors import UsageError
 
 
 @dataclass(frozen=True)

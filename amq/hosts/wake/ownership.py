@@ -7,16 +7,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from amq import clock, codec, fs
-from amq.core.mailbox import notifier, presence
-from amq.core.mailbox.inbox import Inbox
-from amq.core.receive import waiting
-from amq.core.tree import config
-from amq.errors import AmqError
+from amq.base import clock, codec, fs
+from amq.base.errors import AmqError
+from amq.mail.mailbox.inbox import Inbox
+from amq.mail.receive import waiting
+from amq.queue import config, notifier, presence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
 
 
 class TakenError(AmqError):

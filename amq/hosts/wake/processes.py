@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from amq import codec, fs, process
-from amq.errors import AmqError
+from amq.base import codec, fs, process
+from amq.base.errors import AmqError
 
 AWAITS_SERVER = "AMQ_WAKE_AWAITS_SERVER"  # Set for a waker whose agent will load amq's tools.
 _STARTUP = 20

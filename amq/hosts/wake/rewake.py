@@ -6,14 +6,14 @@ import os
 import select
 import time
 
-from amq import fs
-from amq.core.receive.receiving import Reader
+from amq.base import fs
 from amq.hosts import brake, notice, state
 from amq.hosts.follow_up import FollowUp
+from amq.mail.receive.receiving import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.hosts.hooks import Hook
 
 _BESIDE = 0.3  # The hook that runs beside this one may be about to keep the agent going.

@@ -10,8 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 
-from amq import text
-from amq.errors import AmqError
+from amq.base import text
+from amq.base.errors import AmqError
 from amq.hosts import state
 from amq.hosts.wake import processes
 from amq.hosts.wake.keyboard import Keyboard, NotNow

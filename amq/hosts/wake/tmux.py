@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from amq.errors import AmqError
+from amq.base.errors import AmqError
 from amq.hosts.wake import processes
 from amq.hosts.wake.keyboard import Keyboard, NotNow, require_echo
 from amq.hosts.wake.options import Options

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import time
 
-from amq import codec, fs, text
-from amq.errors import AmqError, UsageError
+from amq.base import codec, fs, text
+from amq.base.errors import AmqError, UsageError
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.layers.audit import Emitter
     from amq.layers.audit.store import Store
     from amq.toolkit.call import Call

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from amq import clock, text
-from amq.errors import AmqError, UsageError
+from amq.base import clock, text
+from amq.base.errors import AmqError, UsageError
 from amq.layers.audit import commands
 from amq.ops.searching import instant_of
 from amq.toolkit import inputs, output, tables

@@ -8,14 +8,14 @@ from __future__ import annotations
 import hashlib
 import os
 
-from amq import clock, codec, fs
-from amq.errors import AmqError, UsageError
+from amq.base import clock, codec, fs
+from amq.base.errors import AmqError, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.layer import Queue
 
 _TYPES = {

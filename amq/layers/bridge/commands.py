@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import time
 
-from amq import clock, text
-from amq.errors import UsageError, missing_extra
+from amq.base import clock, text
+from amq.base.errors import UsageError, missing_extra
 from amq.ops.dead_letters import dlq_listing
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.layer import Queue
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name, Repeated

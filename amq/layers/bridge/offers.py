@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from amq.errors import AmqError, missing_extra
+from amq.base.errors import AmqError, missing_extra
 from amq.layer import Queue
 
 

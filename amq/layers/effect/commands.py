@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import time
 
-from amq import text
-from amq.errors import AmqError, UsageError
+from amq.base import text
+from amq.base.errors import AmqError, UsageError
 from amq.ops import queues
 from amq.toolkit import inputs, output, tables
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.layer import Queue
     from amq.layers.effect.broker import Broker
     from amq.toolkit.call import Call

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from amq import clock, codec
-from amq.errors import UsageError
+from amq.base import clock, codec
+from amq.base.errors import UsageError
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.layers.ledger.store import Store
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name, Repeated

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq.errors import AmqError, UsageError
+from amq.base.errors import AmqError, UsageError
 from amq.layers.ledger.commands import open_store, renew_guard, show, this_program
 from amq.toolkit import output
 from amq.toolkit.declare import command
@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.codec import Json
+    from amq.base.codec import Json
     from amq.layers.ledger.store import Store
     from amq.ops.caller import Caller
     from amq.toolkit.call import Call

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from amq.errors import UsageError
+from amq.base.errors import UsageError
 from amq.layer import Queue
 from amq.layers.ledger import claims, decisions
 from amq.layers.ledger.rules import MAX_TTL, Json

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from amq.errors import NotFoundError
+from amq.base.errors import NotFoundError
 from amq.layers.team import ignoring, worktrees
 from amq.layers.team.launch import marks, plan
 from amq.layers.team.launch.plan import Plan

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from amq import layer, layers
-from amq.errors import AmqError
+from amq.base.errors import AmqError
 from amq.layers.team import checkouts, records, worktrees
 from amq.layers.team import handover as wording
 from amq.layers.team.launch.seats import Seat

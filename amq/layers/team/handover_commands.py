@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from amq import layer, text
-from amq.errors import AmqError, UsageError
+from amq import layer
+from amq.base import text
+from amq.base.errors import AmqError, UsageError
 from amq.layers.team.calls import team_root
 from amq.layers.team.estate import hand_over
 from amq.ops.caller import HUMAN

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_audit import audit, signer  # noqa: F401
 
-from amq import cli, codec, layer
+from amq import cli, layer
+from amq.base import codec
 from amq.layers.audit import chain, events, offers, pending, tool_calls
 from amq.layers.audit.store import Store
 

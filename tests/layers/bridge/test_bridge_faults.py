@@ -14,7 +14,7 @@ from nats_support import backlog, link, of, once, running, sealed, set_up, stand
 from support import Project, eventually, letter
 
 import amq
-from amq import fs
+from amq.base import fs
 from amq.layers.bridge import envelope, objects, record, unanswered
 from amq.layers.bridge.server import Server
 

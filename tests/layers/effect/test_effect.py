@@ -323,7 +323,8 @@ def test_a_forwarded_proposal_is_a_dead_letter(app):
 # Dies by SIGKILL just before its Nth change to the queue, the store or the target.
 DYING = """
 import os, sys, types
-from amq import cli, fs
+from amq import cli
+from amq.base import fs
 from amq.layers.effect import database, executor
 left = int(sys.argv[1])
 def fatal(call):

@@ -13,10 +13,10 @@ from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 
 import amq
 from amq import layer
-from amq.core.tree import text_cache
 from amq.layers.ledger import Ledger, claims, decisions, rules
 from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.store import Store
+from amq.queue import text_cache
 
 GIT = "git -c user.name=t -c user.email=t@example.invalid"
 

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 from support import Project, eventually, letter, need
 
-from amq import fs, secret_files
+from amq.base import fs, secret_files
 from amq.hosts import denials
 from amq.hosts.denials import sources
 from amq.layers.team.workers import adapters, cell, confinement

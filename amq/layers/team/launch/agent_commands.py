@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from amq.errors import AmqError, describe
+from amq.base.errors import AmqError, describe
 from amq.layer import Queue
 from amq.layers.team import processes
 from amq.layers.team.calls import own_program, unpinned

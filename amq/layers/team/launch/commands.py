@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from amq.errors import AmqError, NotFoundError, UsageError, describe
+from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.layer import Queue
 from amq.layers.team import ignoring
 from amq.layers.team.calls import in_project, own_program, reporting, restore_ignore_list, unpinned

@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from amq import layer
-from amq.errors import AmqError, UsageError
+from amq.base.errors import AmqError, UsageError
 from amq.layers.team import ignoring, worktrees
 from amq.layers.team.calls import in_project, own_program, reporting, restore_ignore_list, unpinned
 from amq.layers.team.launch import consent, plan

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from amq.errors import NotFoundError
+from amq.base.errors import NotFoundError
 from amq.layer import Queue
 from amq.layers.team.calls import in_project, names_a_root, planned_session, team_root
 from amq.layers.team.launch import plan

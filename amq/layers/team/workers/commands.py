@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import time
 
-from amq import message, text
-from amq.errors import UsageError, missing_extra
+from amq.base import message, text
+from amq.base.errors import UsageError, missing_extra
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -68,7 +68,7 @@ def _adapter(typed: str, confined: bool) -> Adapter:
 
 
 def _cell(adapter: Adapter, root: Root, me: str) -> Cell:
-    from amq import fs, secret_files
+    from amq.base import fs, secret_files
     from amq.hosts import denials
     from amq.hosts.denials import sources
     from amq.layers.team.workers.cell import Cell

@@ -1,0 +1,59 @@
+"""Find what crashes leave behind. Layers' directories are never entered."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq.base import fs
+from amq.queue import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+
+def _older(paths: Iterable[str], seconds: float) -> list[str]:
+    found = []
+    for path in paths:
+        try:
+            if os.lstat(path).st_mtime < time.time() - seconds:
+                found.append(path)
+        except FileNotFoundError:
+            pass
+    return sorted(found)
+
+
+def _drafts(top: str) -> Iterator[str]:
+    for directory, subdirectories, names in os.walk(top):
+        subdirectories[:] = [
+            name for name in subdirectories if not name.startswith(".wake") and (directory, name) != (top, "extensions")
+        ]
+        staging = directory in (f"{top}/inbox/tmp", f"{top}/dlq/tmp")
+        for name in names:
+            if not name.startswith(".wake") and (staging or (name[0] == "." and ".tmp-" in name)):
+                yield f"{directory}/{name}"
+
+
+def temporary(root: str, older_than: float) -> list[str]:
+    tops = [layout.mailbox(root, handle) for handle in layout.handles(root)]
+    tops += [top for name in ("attachments", "archive") if fs.is_dir(top := f"{root}/meta/{name}")]
+    return _older((path for top in tops for path in _drafts(top)), older_than)
+
+
+def quarantined(root: str, older_than: float = float("-inf")) -> list[str]:
+    """Files that Go AMQ's waker has set aside."""
+    agents = [layout.mailbox(root, handle) for handle in layout.handles(root)]
+    paths = (f"{a}/{n}" for a in agents for n in os.listdir(a) if n.startswith(".wake") and ".quarantined." in n)
+    return _older((path for path in paths if not fs.is_dir(path)), older_than)
+
+
+def launch_journal(root: str) -> list[str]:
+    path = f"{root}/meta/launch/journal.json"
+    return [path] if fs.is_dir(f"{root}/meta") and fs.is_dir(f"{root}/meta/launch") and fs.exists(path) else []
+
+
+def remove(paths: list[str]) -> int:
+    for path in paths:
+        fs.remove(path)
+    return len(paths)

@@ -1,0 +1,115 @@
+"""Take an agent or a session out of a queue. No mail is deleted, and nobody is left waiting for it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from amq.admin import archive
+from amq.base import clock, fs, message, text
+from amq.base.errors import AmqError, NotFoundError, UsageError, describe
+from amq.mail.mailbox import boxes, dlq, marks
+from amq.mail.send.draft import Draft
+from amq.queue import config, layout, presence, setup, tree
+from amq.queue.roots import Root
+from amq.requests import cancelling, replying, standing
+from amq.requests.correspondence import Correspondence
+
+
+def _waiting(mailbox_dir: str) -> list[str]:
+    unread = [header for _, _, header in boxes.headers(mailbox_dir, "new", lambda _: None)]
+    counts = {
+        "unread message": len(boxes.files(mailbox_dir, "new")) - sum(map(message.has_expired, unread)),
+        "held message": len(boxes.held(mailbox_dir)),
+        "dead letter": dlq.count_waiting(mailbox_dir),
+    }
+    return [text.count(number, noun) for noun, number in counts.items() if number]
+
+
+class Departure:
+    """Of the agent `handle` from the whole tree or, without one, of the session `root`."""
+
+    def __init__(self, root: Root, handle: str = "") -> None:
+        if handle == layout.HUMAN:
+            raise UsageError('"user" is the person, whom every queue has; name an agent')
+        self._root, self._handle = root, handle
+        self._places = tree.places(root, bool(handle))
+        if handle:
+            rosters = (config.roster(place.path) or () for place in self._places)
+            is_listed = any(handle in roster for roster in rosters)
+            self._places = [place for place in self._places if handle in layout.handles(place.path)]
+            if not (is_listed or self._places):
+                raise NotFoundError(f'there is no agent "{handle}"; `amq who` lists them')
+
+    def _handles(self, place: Root) -> list[str]:
+        return [self._handle] if self._handle else layout.handles(place.path)
+
+    def _mailboxes(self) -> Iterator[tuple[Root, str, str]]:
+        for place in self._places:
+            yield from ((place, handle, layout.mailbox(place.path, handle)) for handle in self._handles(place))
+
+    def check(self) -> None:
+        """Raises AmqError with all that stands in the way."""
+        found = []
+        for place, handle, mailbox_dir in self._mailboxes():
+            name = f"{handle}@{place.session}" if place.session else handle
+            if presence.is_held(mailbox_dir):
+                found.append(f"{name} is running")
+            found += [f"{name} has {what}" for what in _waiting(mailbox_dir)]
+        if found:
+            shown = ", ".join(found[:10]) + (f" and {len(found) - 10} more" if found[10:] else "")
+            step = "end what runs, and have the mail read, handed over or purged; `amq status` shows it"
+            raise AmqError(f"nothing was removed, because {shown}; {step}", "in_use")
+
+    def count_read(self) -> int:
+        return sum(len(boxes.files(mailbox_dir, "cur")) for _, _, mailbox_dir in self._mailboxes())
+
+    def close_requests(self) -> None:
+        """Decline what it owes, and cancel what it awaits, unless the other side goes too."""
+        for place, handle, _ in self._mailboxes():
+            mail, words = Correspondence(place, handle), f"{handle} has been removed from the queue."
+            try:
+                for owed in standing.owed(mail):
+                    if self._handle or owed.request.header.get("reply_to"):
+                        draft = Draft(key=f"remove {owed.id}").with_body(words.encode())
+                        replying.Reply(place, handle, owed.name).send(draft, "declined")
+                for request, ends in standing.awaited(mail):
+                    if any(end.fate == "open" and (self._handle or end.place != place.path) for end in ends):
+                        cancelling.cancel(place, handle, request, words)
+            except (AmqError, OSError) as error:
+                place.ctx.warn(f"not every request of {handle} could be closed: {describe(error)}")
+
+    def carry_out(self) -> list[str]:
+        """Returns the archives that were written. The roster comes last, so that a second try finds the rest."""
+        files = []
+        for place in self._places:
+            with archive.lock(place):
+                plan = archive.Plan(place, 0, whole=self._handles(place))
+                file = archive.store(plan) if plan.paths else ""
+                kept = self._set_aside(place)
+            files += [file if self._handle else file.replace(place.path, kept, 1)] if file else []
+        with fs.settings_lock(self._root.base):
+            for place in tree.places(self._root, True) if self._handle else ():
+                if self._handle in (roster := config.roster(place.path) or []):
+                    setup.write_roster(place.path, [name for name in roster if name != self._handle])
+        return files
+
+    def _set_aside(self, place: Root) -> str:
+        """One rename, after which nothing can arrive. Layers' files, and whatever else is left, are kept."""
+        source = layout.mailbox(place.path, self._handle) if self._handle else place.path
+        if self._handle:
+            marks.keep_after_removal(source)
+        home = layout.make_box(place.path if self._handle else place.base, archive.HOME)
+        stamp = clock.whole_stamp().replace(":", "-")
+        target = f"{home}/{os.path.basename(source)}-removed-{stamp}-{os.urandom(4).hex()}"
+        fs.move(source, target)
+        moved = [target] if self._handle else [layout.mailbox(target, handle) for handle in layout.handles(target)]
+        if any(map(_waiting, moved)):
+            fs.move(target, source)
+            step = "its read mail is archived; have the new mail read, and try again"
+            raise AmqError(f"mail has just come for {os.path.basename(source)}, so it stays; {step}", "in_use")
+        for directory in (os.path.dirname(source), home):
+            fs.sync_dir(directory)
+        for directory, _, _ in os.walk(target, topdown=False):
+            fs.discard_dir(directory)
+        return target

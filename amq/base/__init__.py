@@ -1,0 +1,1 @@
+"""What any program needs, and the message format: files, JSON, time, text, errors, Git and processes."""

@@ -1,0 +1,405 @@
+"""The message file: the line `---json`, a JSON header, the line `---`, then the body as bytes."""
+
+from __future__ import annotations
+
+import os
+
+from amq.base import clock, codec, fs
+from amq.base.errors import AmqError, Option, UsageError
+from amq.base.text import is_handle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from amq.base.codec import Json
+
+OWN_ID_MARK = "Z_pid"  # What follows the time in a generated id.
+MAX_SIZE = 10 << 20
+MAX_HEADER = 1 << 20
+MAX_ATTACHMENT = 1 << 30
+PRIORITIES = ("urgent", "normal", "low")
+KINDS = (
+    "brainstorm",
+    "review_request",
+    "review_response",
+    "question",
+    "answer",
+    "decision",
+    "status",
+    "todo",
+)
+REQUEST_KINDS = ("question", "review_request", "todo")
+
+_TEXTS = "id from thread subject created priority kind reply_to reply_project from_project"
+TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str)
+TYPES |= {"schema": int, "to": list, "refs": list, "labels": list, "context": dict}
+_TYPE_NAMES = {str: "a string", int: "an integer", list: "a list of strings", dict: "an object"}
+_LONG_HEADER = "the header is over the limit of 1 MiB"
+_NAMED = 20
+_PEEK = 8192  # Bytes that hold nearly every header.
+
+
+class Corrupt(AmqError):
+    """A file is not a usable message. `code` is `parse_error` or `invalid_header`."""
+
+    code = "parse_error"
+    header: Json | None = None
+
+
+class Message:
+    """One message. Text that its header lacks is "", and lists and dicts are empty.
+
+    `header` has every header key, also those that amq does not know, and `body_bytes` the exact body, to which sending
+    adds a final newline. `attempt` is 1 plus the number of failed leases. `lease_expires` is the deadline when it
+    was received, or None. That and `created` are RFC 3339 times.
+    """
+
+    __slots__ = ("_name", "_size", "attempt", "body_bytes", "header", "lease_expires")
+
+    def __init__(self, header: dict[str, Any], body: bytes, name: str, size: int) -> None:
+        self.header = header
+        self.body_bytes = body
+        self.attempt = 1
+        self.lease_expires: str | None = None
+        self._name = name
+        self._size = size
+
+    def _text(self, key: str) -> str:
+        return str(self.header.get(key, ""))
+
+    @property
+    def id(self) -> str:
+        """What `reply` and `ack` take."""
+        return self._text("id")
+
+    @property
+    def sender(self) -> str:
+        """The handle in `from`."""
+        return self._text("from")
+
+    @property
+    def origin(self) -> str:
+        """Who handed it over, as `handle` or `handle@project`: of a forward, whoever forwarded it. Judge it by this."""
+        return origin(self.header)
+
+    @property
+    def to(self) -> list[str]:
+        """The recipients' handles."""
+        return list(self.header.get("to", ()))
+
+    @property
+    def thread(self) -> str:
+        """The conversation's name."""
+        return self._text("thread")
+
+    @property
+    def subject(self) -> str:
+        """One line about the body."""
+        return self._text("subject")
+
+    @property
+    def created(self) -> str:
+        """When it was sent."""
+        return self._text("created")
+
+    @property
+    def priority(self) -> str:
+        """`urgent`, `normal` or `low`."""
+        return self._text("priority")
+
+    @property
+    def kind(self) -> str:
+        """What sort of mail it is, such as `question` or `review_request`."""
+        return self._text("kind")
+
+    @property
+    def labels(self) -> list[str]:
+        """The sender's tags."""
+        return list(self.header.get("labels", ()))
+
+    @property
+    def refs(self) -> list[str]:
+        """The ids of the messages that it answers or follows."""
+        return list(self.header.get("refs", ()))
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """The sender's own JSON object."""
+        return dict(self.header.get("context", ()))
+
+    @property
+    def attachments(self) -> list[dict[str, Any]]:
+        """`name`, `size` and `sha256` of each attachment. Malformed entries are left out."""
+        return attachments_of(self.header)
+
+    @property
+    def left_out(self) -> list[str]:
+        """The paths whose changes are not in its patch."""
+        return list(left_out_of(self.header))
+
+    @property
+    def is_request(self) -> bool:
+        """Whether it wants an answer."""
+        return is_request(self.header)
+
+    @property
+    def body(self) -> str:
+        """The body as text, with U+FFFD for bytes that are not UTF-8. `body_bytes` is exact."""
+        return self.body_bytes.decode(errors="replace")
+
+    def __repr__(self) -> str:
+        return f"<Message {self.id!r} from {self.sender!r}: {self.subject!r}>"
+
+
+def order(message: Message) -> str:
+    """Sorts by time, then by id."""
+    return clock.sortable(message.header["created"]) + str(message.header["id"])
+
+
+def author(header: Json) -> str:
+    """Who first sent it, and gets the reply: `dave@infra` cannot pass for our own `dave`."""
+    project = header.get("from_project")
+    return f"{header.get('from', '')}@{project}" if project else str(header.get("from", ""))
+
+
+def forwarder(header: Json) -> str:
+    """Who forwarded it, as `handle` or `handle@project`, or "" if it is no forward."""
+    name = str(header.get("forwarded_by") or "")
+    if name and "@" not in name and header.get("to_project"):
+        return f"{name}@?"  # It came from another project, which 1.1.0 did not name.
+    return name
+
+
+def origin(header: Json) -> str:
+    """Who handed it over. A forwarder can put any words above the text, so it answers for all of it."""
+    return forwarder(header) or author(header)
+
+
+def byline(header: Json) -> str:
+    """Whose it is, as people and agents are shown it: `ann`, or for a forward `ops@infra (forwarding ann)`."""
+    name = forwarder(header)
+    return f"{name} (forwarding {header.get('first_from') or author(header)})" if name else author(header)
+
+
+def forward_keys(header: Json) -> Json:
+    """What a forward's row in JSON has over its header. One from another project is that project's mail."""
+    if not (name := forwarder(header)):
+        return {}
+    handle, _, project = name.partition("@")
+    keys = {"forwarded_by": name, "first_from": author(header)}
+    return keys | ({"from": handle, "from_project": project} if project else {})
+
+
+def is_from(origin: str, wanted: str, *, is_forward: bool) -> bool:
+    """Whether a filter on the sender picks mail of this origin. A forward must be named in full."""
+    return wanted == origin or (not is_forward and wanted == origin.partition("@")[0])
+
+
+def is_request(header: Json) -> bool:
+    """Whether it wants an answer. A reply to a todo inherits that kind, and is none unless it says `own_kind`."""
+    if "expects_reply" in header:
+        return bool(header["expects_reply"])
+    kind = header.get("kind")
+    inherited = kind == "todo" and header.get("refs") and not header.get("own_kind")
+    return kind in REQUEST_KINDS and not (inherited or header.get("fyi"))
+
+
+def chain(refs: list[str]) -> list[str]:
+    """What a reply cites of a long conversation: its first message and the last 49."""
+    return refs if len(refs) <= 50 else [refs[0], *refs[-49:]]
+
+
+def short(message_id: str) -> str:
+    """The end of a generated id, which commands take in its place."""
+    return message_id[-8:] if is_own_id(message_id) else message_id[:64]
+
+
+def has_expired(header: Json) -> bool:
+    return "expires" in header and clock.age(str(header["expires"])) > 0
+
+
+def is_id(text: str) -> bool:
+    if "/" in text or "\\" in text or "\0" in text:
+        return False
+    return bool(text.strip()) and text[0] != "." and not text.endswith(".md")
+
+
+def attachments_of(header: Json) -> list[Json]:
+    listed = header.get("attachments")
+    return [
+        entry
+        for entry in (listed if isinstance(listed, list) else ())
+        if isinstance(entry, dict)
+        and isinstance(entry.get("name"), str)
+        and type(entry.get("size")) is int
+        and is_digest(entry.get("sha256"))
+    ]
+
+
+def left_out_of(header: Json) -> dict[str, str]:
+    """What the message's patch lacks: by path, the reason."""
+    facts = header.get("context", {}).get("git")
+    listed = facts.get("left_out") if isinstance(facts, dict) else None
+    return {path: str(reason) for path, reason in listed.items()} if isinstance(listed, dict) else {}
+
+
+def with_reasons(left_out: dict[str, str]) -> str:
+    """What a patch lacks, as part of a sentence."""
+    named = [f"{path} ({reason})" for path, reason in list(left_out.items())[:_NAMED]]
+    return ", ".join(named) + (f" and {len(left_out) - _NAMED:,} more" if len(left_out) > _NAMED else "")
+
+
+def is_digest(value: object) -> bool:
+    return isinstance(value, str) and len(value) == 64 and not value.strip("0123456789abcdef")
+
+
+def id_of(file_name: str) -> str:
+    """The id that a message's file is named after."""
+    return file_name.removesuffix(".md")
+
+
+def is_own_id(text: str) -> bool:
+    """Whether an id has the form that amq and Go AMQ give, which begins with its time."""
+    return text[23:28] == OWN_ID_MARK and text[-9:-8] == "_"
+
+
+def new_id(created: str) -> str:
+    millis = created[20:-1][:3].ljust(3, "0")
+    return f"{created[:19].replace(':', '-')}.{millis}Z_pid{os.getpid()}_{os.urandom(4).hex()}"
+
+
+def render(header: Json, body: bytes) -> bytes:
+    """The bytes of a message. Refuses whatever a reader would reject."""
+    try:
+        head = codec.dumps(header)
+        if len(head) <= MAX_HEADER and "context" in header:
+            codec.loads(head)
+    except ValueError as error:
+        raise UsageError(f"the header cannot be stored: {error}; simplify the context") from None
+    if len(head) > MAX_HEADER:
+        raise UsageError("the header is over the limit of 1 MiB; move the bulk into the body", "too_large")
+    data = b"---json\n%b\n---\n%b%b" % (head, body, b"\n" if body and not body.endswith(b"\n") else b"")
+    if len(data) > MAX_SIZE:
+        raise too_large()
+    return data
+
+
+def too_large() -> AmqError:
+    return UsageError(
+        "the message is over the limit of 10 MiB, header included",
+        "too_large",
+        remedy=("put the bulk in a file", Option("attach", " and use {}")),
+    )
+
+
+def split(data: bytes, opening: bytes = b"---json") -> tuple[Json, int]:
+    """The JSON object between two rules, and the offset of what follows them."""
+    line_end = data.find(b"\n", len(data) - len(data.lstrip()) if data[:1].isspace() else 0)
+    if line_end < 0 or data[:line_end].strip() != opening:
+        raise Corrupt(f"the file does not start with the line {opening.decode()}" if data else "the file is empty")
+    # No line of JSON starts with three dashes, so the header ends at the first one, or sooner.
+    bound = line_end + MAX_HEADER + 8
+    rule = data.find(b"\n---", line_end, bound)
+    head = data[: bound if rule < 0 else rule]
+    text = head.decode(errors="surrogateescape")
+    try:
+        header, end = codec.scan(text, line_end)
+        if not head.isascii():
+            end = len(text[:end].encode(errors="surrogateescape"))
+            header, _ = codec.scan(head.decode(errors="replace"), line_end)
+    except ValueError as error:
+        raise Corrupt(_LONG_HEADER if len(head) == bound else f"the header is not valid JSON: {error}") from None
+    if end > line_end + 1 + MAX_HEADER:
+        raise Corrupt(_LONG_HEADER)
+    if not isinstance(header, dict):
+        raise Corrupt("the header is not a JSON object")
+    rule = data.find(b"---", end)
+    line_end = data.find(b"\n", rule)
+    if line_end < 0:
+        line_end = len(data)
+    if rule < 0 or data[end:line_end].strip() != b"---":
+        raise Corrupt("the header is not followed by the line ---")
+    return header, line_end + 1
+
+
+def parse(data: bytes, name: str) -> Message:
+    """Raises Corrupt."""
+    data = codec.to_utf8(data)
+    raw, start = split(data)
+    header: Json = {}
+    for key, value in raw.items():
+        if key not in TYPES and key.lower() in TYPES:  # Go ignores the case of keys.
+            key = key.lower()
+        kind = TYPES.get(key)
+        if kind is not None:
+            if value is None:
+                continue
+            if type(value) is not kind or (isinstance(value, list) and any(type(item) is not str for item in value)):
+                raise Corrupt(f'header key "{key}" must be {_TYPE_NAMES[kind]}')
+        header[key] = value
+    if problem := _problem(header):
+        raise invalid(header, problem)
+    return Message(header, data[start:], name, len(data))
+
+
+def invalid(header: Json, problem: str) -> Corrupt:
+    error = Corrupt(f"invalid header: {problem}", "invalid_header")
+    error.header = header
+    return error
+
+
+def _problem(header: Json) -> str:
+    if not is_id(header.get("id", "")):
+        return '"id" is missing or cannot be a file name'
+    if not is_handle(header.get("from", "")):
+        return '"from" is not a handle'
+    if not header.get("to") or not all(map(is_handle, header["to"])):
+        return '"to" is not a list of handles'
+    thread = header.get("thread")
+    if not thread or thread != thread.strip():
+        return '"thread" is missing or padded with spaces'
+    if clock.instant(header.get("created", "")) is None:
+        return '"created" is not an RFC 3339 time'
+    for key, known in (("priority", PRIORITIES), ("kind", KINDS)):
+        if header.get(key) and header[key] not in known:
+            return f'"{key}" is not one of {", ".join(known)}'
+    return ""
+
+
+def load(path: str, name: str, *, body: bool = True) -> Message:
+    """Read a message file. Without `body`, its body is not to be used. Raises Corrupt or OSError."""
+    try:
+        if not body:
+            data = fs.read(path, MAX_SIZE, first=_PEEK)
+            if len(data) < _PEEK or b"\n---\n" in data:
+                return parse(data, name)
+        return parse(fs.read(path, MAX_SIZE), name)
+    except fs.TooLarge:
+        raise Corrupt("the file is over the limit of 10 MiB") from None
+
+
+def header_of(data: bytes) -> Json:
+    """Empty if the bytes are not a message."""
+    try:
+        return parse(data, "").header
+    except Corrupt:
+        return {}
+
+
+def check_choice(what: str, value: str, known: tuple[str, ...]) -> str:
+    value = value.strip()
+    if value and value not in known:
+        raise UsageError(
+            f'"{value}" is not {"an" if what[0] in "aeiou" else "a"} {what}; use one of {", ".join(known)}'
+        )
+    return value
+
+
+def summary(header: Json, always: Sequence[str], optional: Sequence[str]) -> Json:
+    row = {key: header.get(key, [] if key == "to" else "") for key in always}
+    for key in optional:
+        if header.get(key):
+            row[key] = header[key]
+    return row | forward_keys(header) if "forwarded_by" in optional else row

@@ -1,0 +1,1 @@
+"""Mail itself: its files in a mailbox, sending it, and taking it."""

@@ -1,0 +1,263 @@
+"""Look into one agent's boxes without changing them."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+
+from amq.base import clock, codec, fs, message
+from amq.base.errors import AmqError, NotFoundError, UsageError, describe
+from amq.base.message import Corrupt, Message, id_of
+from amq.mail.mailbox import receipts
+from amq.queue import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+
+    from amq.base.codec import Json
+
+PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
+ALL = tuple(PATHS)  # The order in which mail moves, so that a scan cannot miss it.
+WITHDRAWN = "inbox/withdrawn"  # Mail that was cancelled, passed on or expired before it was read.
+LEASED = "leased"
+SHORT = 8
+
+
+def file_name(message_id: str) -> str:
+    name = message_id.strip() if isinstance(message_id, str) else ""
+    if not name:
+        raise UsageError("no message id was given; `amq list` shows the ids")
+    if name[0] == "." or "/" in name or "\\" in name or "\0" in name:
+        raise UsageError(f'"{name}" is not a message id; give the id, not a path')
+    return name if name.endswith(".md") else f"{name}.md"
+
+
+def names(directory: str, warn: Callable[[str], None] | None = None) -> list[str]:
+    """The message files in a directory. One that cannot be listed is an error, never an empty one."""
+    found = []
+    try:
+        with os.scandir(directory) as entries:
+            for entry in entries:
+                name = entry.name
+                if name.endswith(".md") and name[0] != ".":
+                    if entry.is_file(follow_symlinks=False):
+                        found.append(name)
+                    elif warn and not entry.is_dir(follow_symlinks=False) and fs.exists(entry.path):
+                        warn(f"{entry.path} is not a regular file, so it is not mail; remove it")
+    except FileNotFoundError:
+        pass
+    return found
+
+
+def only_mail(directory: str, listed: Collection[str]) -> list[str]:
+    """The message files among some names from `os.listdir`, which is quicker than `names` where few are wanted."""
+    if len(listed) > 100:
+        return list(set(names(directory)).intersection(listed))
+    likely = (name for name in listed if name.endswith(".md") and name[0] != ".")
+    return [name for name in likely if stat.S_ISREG(fs.mode_of(f"{directory}/{name}"))]
+
+
+def directory(mailbox_dir: str, box: str) -> str:
+    """The path of a box, or "" if it is missing. Raises AmqError for a symlink on the way."""
+    path = f"{mailbox_dir}/{PATHS.get(box, box)}"
+    return path if layout.real_mailbox(mailbox_dir) and all(map(layout.real_dir, (os.path.dirname(path), path))) else ""
+
+
+class Held:
+    """A file under `inbox/held`. A lease is written into its name, so one rename changes it."""
+
+    __slots__ = ("attempt", "deadline", "directory", "name")
+
+    def __init__(self, directory: str, name: str, attempt: int = 0, deadline: int = 0) -> None:
+        self.directory = directory
+        self.name = name
+        self.attempt = attempt  # 0 if it is not leased.
+        self.deadline = deadline  # Milliseconds since 1970.
+
+    @property
+    def path(self) -> str:
+        return f"{self.directory}/{self.name}" + (f"~{self.attempt}~{self.deadline}" if self.attempt else "")
+
+    def expired(self) -> bool:
+        return self.deadline <= time.time() * 1000
+
+    def expiry(self) -> str:
+        return clock.stamp(self.deadline * 1_000_000)
+
+
+def held_in(holder: str, only: str = "") -> list[Held]:
+    """With `only`, just what has that file name."""
+    found = []
+    with os.scandir(holder) as files:
+        for file in [file for file in files if file.name.startswith(only)] if only else files:
+            name, *lease = (file.name,) if file.name.endswith(".md") else file.name.rsplit("~", 2)
+            if name.endswith(".md") and name[0] != "." and all(n.isascii() and n.isdigit() for n in lease):
+                entry = Held(holder, name, *map(int, lease))
+                # Not a backup such as a.md~1.
+                if only in ("", name) and entry.path == file.path and file.is_file(follow_symlinks=False):
+                    found.append(entry)
+    return found
+
+
+def holders(mailbox_dir: str) -> list[str]:
+    """The readers' numbered directories, then that of the leases: the order in which mail moves."""
+    held = directory(mailbox_dir, "held")
+    return [f"{held}/{n}" for n in layout.subdirectories(held) if n.isdigit() or n == LEASED] if held else []
+
+
+def held(mailbox_dir: str, only: str = "") -> list[Held]:
+    """What readers hold. A directory that cannot be listed is reported by those who recover mail."""
+    listable = (holder for holder in holders(mailbox_dir) if os.access(holder, os.R_OK))
+    return [entry for holder in listable for entry in held_in(holder, only)]
+
+
+def lease_of(mailbox_dir: str, name: str) -> Held | None:
+    return next((entry for entry in held(mailbox_dir, name) if entry.attempt), None)
+
+
+def count_leases(mailbox_dir: str) -> int:
+    return sum(bool(entry.attempt) and not entry.expired() for entry in held(mailbox_dir))
+
+
+def files(mailbox_dir: str, box: str, warn: Callable[[str], None] | None = None) -> list[tuple[str, str]]:
+    """The name and path of each message in a box."""
+    if box == "held":
+        return [(entry.name, entry.path) for entry in held(mailbox_dir)]
+    path = directory(mailbox_dir, box)
+    return [(name, f"{path}/{name}") for name in names(path, warn)] if path else []
+
+
+def scan(
+    mailbox_dir: str, box: str, warn: Callable[[str], None], *, body: bool = False
+) -> Iterator[tuple[str, Message]]:
+    """The path and content of each good message in a box. Bad ones are reported and left."""
+    for name, path in files(mailbox_dir, box, warn):
+        if found := _load(message.load, path, name, body, warn):
+            yield path, found
+
+
+def _load(
+    load: Callable[..., Message], path: str, name: str, body: bool, warn: Callable[[str], None]
+) -> Message | None:
+    try:
+        return load(path, name, body=body)
+    except FileNotFoundError:
+        pass  # A reader took it meanwhile.
+    except Corrupt as error:
+        warn(f"skipped {path}: {error}")
+    except OSError as error:
+        warn(f"skipped {describe(error)}")
+    return None
+
+
+def headers(
+    mailbox_dir: str, box: str, warn: Callable[[str], None], load: Callable[..., Message] | None = None
+) -> Iterator[tuple[str, str, Json]]:
+    """As `scan`, but only the name, path and header, and much faster for a large box without its own `load`."""
+    place = "" if box == "held" else directory(mailbox_dir, box)
+    listed = names(place, warn) if place else []
+    if len(listed) > codec.BULK and not load:
+        from amq.base import bulk
+
+        for batch, found, _ in bulk.read(place, listed):
+            for name, header in zip(batch, found, strict=True):
+                path = f"{place}/{name}"
+                if header is not None:
+                    yield name, path, header
+                elif item := _load(message.load, path, name, False, warn):
+                    yield name, path, item.header
+        return
+    for name, path in [(name, f"{place}/{name}") for name in listed] if place else files(mailbox_dir, box):
+        if item := _load(load or message.load, path, name, False, warn):
+            yield name, path, item.header
+
+
+def locate(mailbox_dir: str, name: str, boxes: Sequence[str]) -> tuple[str, str] | None:
+    """The first of these boxes that has the file, and its path."""
+    for box in boxes:
+        if box == "held":
+            path = next((entry.path for entry in held(mailbox_dir, name)), "")
+        else:
+            path = (place := directory(mailbox_dir, box)) and f"{place}/{name}"
+        if path and fs.exists(path):
+            return box, path
+    return None
+
+
+def is_withdrawn(mailbox_dir: str, name: str) -> bool:
+    return fs.exists(f"{mailbox_dir}/{WITHDRAWN}/{name}")
+
+
+def pick(name: str, known: Iterable[str]) -> str:
+    """The one file whose name is, or ends in, a short id; "" if there is none."""
+    matches = {file for file in known if file.endswith(name)}
+    if len(matches) > 1 and name not in matches:
+        ids = ", ".join(sorted(id_of(match) for match in matches)[:5])
+        raise UsageError(f'"{id_of(name)}" is the end of several ids ({ids}); give the whole id', "ambiguous_id")
+    return name if name in matches else next(iter(matches), "")
+
+
+def ending_in(mailbox_dir: str, box: str, name: str) -> list[str]:
+    if box == "held":
+        return [entry.name for entry in held(mailbox_dir) if entry.name.endswith(name)]
+    path = directory(mailbox_dir, box)
+    return only_mail(path, [file for file in os.listdir(path) if file.endswith(name)]) if path else []
+
+
+def expand(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
+    if len(name) < SHORT + 3 or message.is_own_id(id_of(name)):
+        return ""
+    return pick(name, (file for box in boxes for file in ending_in(mailbox_dir, box, name)))
+
+
+def resolve(mailbox_dir: str, message_id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> str:
+    """The file that an id, or its last eight or more characters, means."""
+    name = file_name(message_id)
+    return expand(mailbox_dir, name, boxes) or name
+
+
+def _held_as(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
+    """The whole id, if these boxes have the message."""
+    try:
+        name = resolve(mailbox_dir, name, boxes)
+        return id_of(name) if locate(mailbox_dir, name, boxes) else ""
+    except (AmqError, OSError):
+        return ""
+
+
+def _where_else(mailbox_dir: str, name: str) -> str:
+    me, root = os.path.basename(mailbox_dir), os.path.dirname(os.path.dirname(mailbox_dir))
+    if id := _held_as(mailbox_dir, name, ("new", "held", "cur")):
+        return f"{me} received it, so `amq read --id {id}` shows it"
+    if id := _held_as(mailbox_dir, name, ("sent",)):
+        return f"{me} sent it, so `amq status {id}` says where it is"
+    if id := _held_as(mailbox_dir, name, (WITHDRAWN,)):
+        return f"it was cancelled, passed on or has expired, so it needs no answer; `amq trace {id}` says more"
+    if fs.exists(receipts.path_of(mailbox_dir, id_of(name), "dlq")):
+        return "it became a dead letter, so see `amq dlq list`"
+    for other in layout.rest_of_tree(root):
+        if _held_as(f"{other}/agents/{me}", name, ALL):
+            return f"it is in another session, whose root is {other}"
+    return "`amq list` and `amq list --cur` show the ids; if it was archived, `amq archive restore` brings it back"
+
+
+def not_found(mailbox_dir: str, name: str, *, as_sender: bool = False) -> AmqError:
+    me = os.path.basename(mailbox_dir)
+    place = f"in {me}'s outbox" if as_sender else f"for {me}"
+    return NotFoundError(f"message {id_of(name)} not found {place}; {_where_else(mailbox_dir, name)}")
+
+
+def fetch(mailbox_dir: str, name: str, boxes: Sequence[str]) -> tuple[str, Message]:
+    """A message and its box, even if it is moving from one box to the next."""
+    for _ in range(3):
+        if found := locate(mailbox_dir, name, boxes):
+            box, path = found
+            try:
+                return box, message.load(path, name)
+            except FileNotFoundError:
+                continue
+            except Corrupt as error:
+                raise AmqError(f"{path} is not a usable message: {error}; look at it with `cat`", error.code) from None
+    raise not_found(mailbox_dir, name)

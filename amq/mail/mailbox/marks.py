@@ -1,0 +1,81 @@
+"""What has become of a message for one recipient, where no reply shows it. Changed only under the mailbox lock.
+
+A mark's `fate` is `cancelled`, `forwarded` or, after an ack, `answered`. docs/reference/format.md has the other keys.
+"""
+
+from __future__ import annotations
+
+import os
+
+from amq.base import clock, codec, fs
+from amq.base.message import id_of
+from amq.queue import config, layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base.codec import Json
+
+BOX = "inbox/marks"
+CALLED_OFF = ("cancelled", "forwarded")
+KEYS = ("fate", "at", "by", "reason", "replaced_by", "to", "project", "session", "as", "reminded", "unheeded")
+
+
+def path_of(mailbox_dir: str, name: str) -> str:
+    return f"{mailbox_dir}/{BOX}/{id_of(name)}.json"
+
+
+def _kept(mailbox_dir: str) -> str:
+    root, _, handle = mailbox_dir.rpartition("/agents/")
+    return f"{root}/meta/removed/{handle}"
+
+
+def keep_after_removal(mailbox_dir: str) -> None:
+    """Without them, what was cancelled would be open again, and what was forwarded could not be followed."""
+    directory = f"{mailbox_dir}/{BOX}"
+    for name in os.listdir(directory) if fs.is_dir(directory) else ():
+        if name.endswith(".json") and "fate" in (mark := read(mailbox_dir, f"{name[:-5]}.md")):
+            fs.make_dirs(_kept(mailbox_dir))
+            fs.replace(f"{_kept(mailbox_dir)}/{name}", codec.dumps(mark) + b"\n")
+
+
+def checked(mark: Json) -> dict[str, str]:
+    return {key: mark[key][:2000] for key in KEYS if isinstance(mark.get(key), str)}
+
+
+def located(mailbox_dir: str, name: str) -> str:
+    """The file that has the mark, or ""."""
+    path = path_of(mailbox_dir, name)
+    is_there = os.access(path, os.F_OK) or os.access(path := f"{_kept(mailbox_dir)}/{id_of(name)}.json", os.F_OK)
+    return path if is_there else ""
+
+
+def read(mailbox_dir: str, name: str) -> dict[str, str]:
+    """Empty if there is none, or it is damaged. Raises OSError if it cannot be read, since it may then be sound."""
+    if not (path := located(mailbox_dir, name)):
+        return {}
+    try:
+        mark = codec.loads(fs.read(path, config.MAX_SIZE))
+    except (ValueError, fs.TooLarge):
+        return {}
+    return checked(mark) if isinstance(mark, dict) else {}
+
+
+def is_called_off(mailbox_dir: str, name: str) -> bool:
+    """Whether the recipient no longer owes it, so that it must not be handed to a reader again."""
+    return read(mailbox_dir, name).get("fate") in CALLED_OFF
+
+
+def add(mailbox_dir: str, name: str, facts: dict[str, str]) -> dict[str, str]:
+    """Returns the mark as it then is. The first fate stays.
+
+    A cancel or a forward is synced. The rest, like a receipt, may be lost to a power cut.
+    """
+    old = read(mailbox_dir, name)
+    directory = layout.make_box(mailbox_dir, BOX)
+    if "fate" in facts and "fate" in old:
+        if old["fate"] in CALLED_OFF:
+            fs.sync_dir(directory)  # Whoever wrote it may have died before doing so.
+        return old
+    mark = old | ({"at": clock.stamp()} if "fate" in facts else {}) | {key: v for key, v in facts.items() if v}
+    fs.replace(path_of(mailbox_dir, name), codec.dumps(mark) + b"\n", sync=mark.get("fate") in CALLED_OFF)
+    return mark

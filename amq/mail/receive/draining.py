@@ -1,0 +1,95 @@
+"""Go AMQ's ways to pick mail: a batch in file-name order, a look at that batch, or one message by id."""
+
+from __future__ import annotations
+
+from amq.base import codec, message
+from amq.base.errors import AmqError
+from amq.base.message import Message, id_of
+from amq.mail.mailbox import boxes, holding
+from amq.mail.receive.receiving import Claim, Reject
+from amq.queue import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+
+    from amq.mail.receive.receiving import Reader
+
+_KEEP_BYTES = 40 << 20  # Of a batch that needs more memory than this, the rest is read a second time.
+_OVERHEAD = 1500  # Memory for a parsed header, beyond its bytes.
+
+
+def _in_bulk(directory: str, names: Sequence[str]) -> Iterator[Message | None]:
+    """For each name, its message, or None if it has to be read with care."""
+    from amq.base import bulk
+
+    for batch, headers, files in bulk.read(directory, names):
+        for name, header, data in zip(batch, headers, files, strict=True):
+            whole = header is not None and bulk.is_whole(data) and header["from"] != layout.HUMAN
+            yield Message(header, data[data.index(b"\n---\n") + 5 :], name, len(data)) if whole else None
+
+
+def _read_ahead(reader: Reader, directory: str, names: Sequence[str], limit: int = 0) -> Iterable[Message | None]:
+    many = min(len(names), limit or len(names)) > codec.BULK and not reader.inbox.strict
+    return _in_bulk(directory, names) if many else [None] * len(names)
+
+
+def drain(reader: Reader, limit: int) -> tuple[int, Iterator[Message | Reject]]:
+    """Take files in name order, up to `limit` (0 is all). Returns their number, and them in message order."""
+    taken: list[Claim | Reject] = []
+    kept: dict[str, Message] = {}
+    names = sorted(reader.unread())
+    reader.remaining = len(names)
+    room = _KEEP_BYTES - min(len(names), limit or len(names)) * 500
+    for name, ready in zip(names, _read_ahead(reader, reader.inbox.new, names, limit), strict=True):
+        if limit and len(taken) == limit:
+            break
+        reader.remaining -= 1
+        found = ready or reader.look(name)
+        if isinstance(found, Reject):
+            if reader.bury(found):
+                taken.append(found)
+        elif found and (claim := reader.hold(found)):
+            taken.append(claim)
+            if (room := room - found._size - _OVERHEAD) > 0:
+                kept[name] = found
+    taken.sort(key=lambda item: item.order)
+    return len(taken), _in_order(reader, taken, kept)
+
+
+def _in_order(reader: Reader, taken: list[Claim | Reject], kept: dict[str, Message]) -> Iterator[Message | Reject]:
+    again = [item.name for item in taken if isinstance(item, Claim) and item.name not in kept]
+    second_reading = iter(_read_ahead(reader, reader.holder, again))
+    for item in taken:
+        if isinstance(item, Reject):
+            yield item
+        else:
+            found = kept.pop(item.name, None) or next(second_reading) or reader.inbox.load(item.path, item.name)
+            reader.hand_out(item)
+            yield found
+
+
+def peek(reader: Reader, limit: int, *, body: bool) -> list[Message | Reject]:
+    """The oldest unread files, up to `limit` (0 is all). Nothing is taken."""
+    found = [item for name in sorted(reader.unread()) if (item := reader.look(name, body=False))]
+    found.sort(key=lambda item: item.order if isinstance(item, Reject) else message.order(item))
+    reader.remaining = max(0, len(found) - limit) if limit else 0
+    found = found[: limit or None]
+    return [item for seen in found if (item := reader.look(seen._name))] if body else found
+
+
+def read(reader: Reader, message_id: str) -> Message | Reject:
+    """One message by id. It is taken if it is unread; held and read ones are only shown."""
+    holding.recover(reader.inbox)
+    name = boxes.resolve(mailbox_dir := reader.inbox.mailbox_dir, message_id)
+    if boxes.locate(mailbox_dir, name, ("new",)):
+        found = reader.look(name)
+        if isinstance(found, Reject):
+            if reader.bury(found, "new"):
+                return found
+        elif found and reader.take(found):
+            return found
+        reader.check()
+        if name in reader.stuck and boxes.locate(mailbox_dir, name, ("new",)):
+            raise AmqError(f"message {id_of(name)} cannot be read; see the warning above")
+    return boxes.fetch(mailbox_dir, name, ("held", "cur"))[1]

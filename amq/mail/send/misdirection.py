@@ -1,0 +1,47 @@
+"""Notice mail that went to a base root while its recipient works in a session."""
+
+from __future__ import annotations
+
+from amq.base import text
+from amq.base.errors import AmqError
+from amq.queue import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.mail.send.routing import Route
+
+
+def advice(route: Route) -> list[str]:
+    """A line for each recipient that is active only in a session, with the command that reaches it."""
+    try:
+        if route.delivery != route.delivery_base or not (sessions := layout.sessions(route.delivery)):
+            return []
+    except OSError:
+        return []
+    from amq.mail.mailbox import people
+
+    def is_active(root: str, handle: str) -> bool:
+        try:
+            mailbox_dir = layout.mailbox(root, handle)
+            if people.is_silent(mailbox_dir, 2 * people.RECENT):
+                return False
+            return bool(people.source(mailbox_dir, people.record(mailbox_dir, lambda _: None)))
+        except (OSError, AmqError):
+            return False
+
+    lines = []
+    for handle in route.to:
+        if is_active(route.delivery, handle):
+            continue
+        if elsewhere := [name for name in sessions if is_active(f"{route.delivery}/{name}", handle)]:
+            way = ["--root", f"{route.delivery}/{elsewhere[0]}"]
+            if "AM_SESSION" in route.source.ctx.env:
+                way.append("--ignore-session-pin")
+            if route.project:
+                way = ["--root", route.source.path, "--project", route.project, "--session", elsewhere[0]]
+            lines.append(
+                f"this went to the base root, but {handle} is active only in session {', '.join(elsewhere)}; "
+                f"to reach it there, use `{text.command('amq', 'send', '--me', route.me, '--to', handle, *way)}`"
+                + ("" if route.project else ", and look for the answer in that session")
+            )
+    return lines

@@ -1,0 +1,338 @@
+"""Decide where a message goes. `send`, `reply` and `route explain` share this resolver; it writes nothing."""
+
+from __future__ import annotations
+
+import os
+
+from amq.base import fs, text
+from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError, describe
+from amq.queue import config, layout, pin, roots
+from amq.queue.roots import Context, Root
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from amq.base.codec import Json
+
+MAX_RECIPIENTS = 1000
+
+
+class Route:
+    """From `me` in `source` to the handles `to` in the root `delivery`.
+
+    `project` and `session` name the target, and are "" when the message stays in its own. A `to` of None is
+    everyone on the roster.
+    """
+
+    def __init__(self, source: Root, me: str, to: Sequence[str] | None, project: str = "", session: str = "") -> None:
+        self.source = source
+        self.me = me
+        self.to = list(dict.fromkeys(str(name).strip() for name in to or ()))
+        self.everyone = to is None
+        self.project = project.strip()
+        self.session = session
+        self.delivery = source.path
+        self.delivery_base = source.base
+        self.missing: list[str] = []  # Directories to create before delivering.
+        self.own_outbox = False  # Whether the sender's is known to be there.
+        self.sound = True  # Whether it gave no cause for a warning.
+
+    def thread(self) -> str:
+        """The thread of a conversation between two."""
+        if not (self.project or self.session):
+            return "p2p/" + "__".join(sorted((self.me, self.to[0])))
+        here = (self.project and self.source.project, self.source.session, self.me)
+        there = (self.project, self.session, self.to[0])
+        return "p2p/" + "__".join(":".join(filter(None, side)) for side in (here, there))
+
+    def stamp(self) -> Json:
+        """The header keys that let a reply, and the sender, find their way."""
+        if not (self.project or self.session):
+            return {}
+        own_project = self.project and self.source.project
+        return {
+            "reply_to": f"{self.me}@{self.source.session}" if self.source.session else self.me,
+            "reply_project": own_project,
+            "from_project": own_project,
+            "to_project": self.project,
+            "to_session": self.session,
+        }
+
+
+def resolve(
+    route: Route,
+    *,
+    from_session: str | None = None,
+    allow_self: bool = False,
+    allow_unknown: bool = False,
+    strict: bool = False,
+    ignore_pin: bool = False,
+    guarded: bool = False,
+) -> Route:
+    """Complete a route for a new message, or refuse it. What was learnt before a refusal stays in it.
+
+    `guarded` says that the source root has already passed the session pin.
+    """
+    if route.everyone:
+        _address_everyone(route)
+    _parse_recipients(route)
+    source = route.source
+    if route.project:
+        route.session = route.session or source.session
+    if from_session is not None:
+        if route.project or ignore_pin:
+            raise UsageError("--from-session goes with neither --project nor --ignore-session-pin; leave those out")
+        if not route.session:
+            raise UsageError("--from-session needs a target; add --session NAME")
+        act_from(route, from_session)
+    elif not guarded:
+        if source.explicit and not (route.project or route.session) and (home := pin.other_tree(source)):
+            raise UsageError(
+                f"{source.path} is another queue than this terminal's ({home}), so nobody could reply; "
+                "use --project NAME or --session NAME instead of --root"
+            )
+        guard_source(source, ignore_pin, cross_project=bool(route.project))
+    locate(route)
+    if route.me in route.to and not allow_self and roots.same_dir(route.delivery, route.source.path):
+        ways = ("name another recipient", Option("allow_self", ", or pass {}"))
+        raise UsageError(f'"{route.me}" is you', remedy=ways)
+    check_recipients(route, strict=strict, allow_unknown=allow_unknown)
+    return route
+
+
+def guard_source(source: Root, ignore_pin: bool, *, cross_project: bool = False) -> None:
+    pin.guard(source, ignore=ignore_pin, cross_project=cross_project)
+    if ignore_pin:
+        pin.current(source.ctx)  # An invalid pin would be stamped into the message.
+
+
+def for_reply(source: Root, me: str, header: Json) -> Route:
+    """Where the answer to a message goes. Its recipients are yet to be checked."""
+    project, address = header.get("reply_project", "").strip(), header.get("reply_to", "").strip()
+    if not (project or address):
+        return Route(source, me, [header["to"][0] if header["from"] == me else header["from"]])
+    handle, at, session = address.partition("@")
+    valid_session = text.is_name(session) and session not in layout.RESERVED
+    if not (text.is_handle(handle) and (valid_session if at else project)):
+        raise AmqError(f'the message has the unusable return address "{address}"; answer with `amq send`')
+    return locate(Route(source, me, [handle], project, session))
+
+
+def _address_everyone(route: Route) -> None:
+    source = route.source
+    if route.project:
+        raise UsageError("mail to another project takes one recipient", remedy=[Option("to", "name it with {}")])
+    source.require()
+    roster = roster_for(source.path, source.base) or ()
+    route.to = [name for name in dict.fromkeys(roster) if name not in (route.me, layout.HUMAN)]
+    if not route.to:
+        raise NotFoundError("nobody else is on the roster; `amq init --force --agents LIST` sets it")
+
+
+def _parse_recipients(route: Route) -> None:
+    if not route.to:
+        raise UsageError("there is no recipient", remedy=[Option("to", "pass {} HANDLE")])
+    for name in route.to:
+        if name.strip().startswith("@"):
+            raise UsageError(f'"{name}" is not an address; leave out the first @, as in bob or bob@project')
+    if len(route.to) > 1 and (route.project or any("@" in name for name in route.to)):
+        raise UsageError("mail to another project takes one recipient; send it once for each")
+    if "@" in route.to[0]:
+        if route.project:
+            remedy = ("keep one of them: handle@project", Option("project", " or {}"))
+            raise UsageError("the project is named twice", remedy=remedy)
+        route.to[0], _, place = route.to[0].partition("@")
+        route.project, colon, session = place.partition(":")
+        if not route.project or "@" in place or (colon and not session):
+            raise UsageError(f'"{route.to[0]}@{place}" is not an address; write handle@project[:session]')
+        route.session = route.session or session
+    for name in route.to:
+        layout.check_handle(name, "recipient")
+    if route.session:
+        route.session = layout.check_session(route.session)
+
+
+def act_from(route: Route, name: str) -> None:
+    """Move the source of a route from a base root into one of its sessions."""
+    base = route.source
+    name = layout.check_session(name)
+    if base.session:
+        raise UsageError(f"--from-session starts from a base root; add --root {text.quote(base.base)}")
+    pinned = pin.current(base.ctx)
+    if home := (pinned.base if not pinned.is_base(base.path) else "") if pinned else pin.other_tree(base):
+        raise ContextError(f"this terminal belongs to {home}; --from-session works only within that queue")
+    if not base.explicit:
+        pin.guard(base)
+    elif pinned:
+        pinned.verify()
+    layout.session_root(base.path, name)
+    route.source = base.in_session(name)
+    if not fs.is_dir(layout.mailbox(route.source.path, route.me)):
+        raise AmqError(f'"{route.me}" has no mailbox in session "{name}"; check --me with `amq session list`')
+
+
+def locate(route: Route) -> Route:
+    """Find the delivery root."""
+    source = route.source
+    source.require()
+    if route.project:
+        route.delivery_base = _peer(source, route.project)
+        source.protect_other(route.delivery_base)
+    elif route.session and not source.session:
+        raise AmqError(
+            f"{source.path} is not a session, so a reply could not find its way back; add --from-session NAME, "
+            f"or write inside the session with --root {text.quote(f'{source.path}/{route.session}')}"
+        )
+    if route.session:
+        route.delivery = layout.session_root(route.delivery_base, route.session)
+    elif route.project:
+        route.delivery = route.delivery_base
+    return route
+
+
+def _peer(source: Root, name: str) -> str:
+    if source.amqrc and name in source.amqrc.withheld:
+        raise source.amqrc.withheld[name]
+    if name not in source.peers:
+        nearest = source.ctx.project_amqrc() if source.source == "project_amqrc" else None
+        if nearest and nearest is not source.amqrc and name in nearest.peers:
+            raise AmqError(
+                f"peers are read from the .amqrc above the queue, and {nearest.path} is not above {source.path}; "
+                "keep the queue inside the project, or put the peers in a .amqrc beside the queue"
+            )
+        raise AmqError(f'peer project "{name}" is not configured', "unknown_peer")
+    amqrc = source.amqrc
+    assert amqrc is not None
+    if not source.project:
+        raise AmqError(f'this project has no name for replies to find; add "project" to {amqrc.path}')
+    if not any(roots.same_dir(amqrc.root, path) for path in (source.path, os.path.dirname(source.path))):
+        raise AmqError(f"{source.path} is not the queue that {amqrc.path} names, so replies could not reach it")
+    if not os.path.isdir(path := source.peers[name]):
+        if path.endswith(f"/{layout.REMOTE}/{name}"):
+            raise layout.not_mirrored(path, "", [])
+        raise AmqError(f'peer project "{name}" has no queue at {path}; correct "peers" in {amqrc.path}')
+    return path
+
+
+def roster_for(root: str, base: str) -> list[str] | None:
+    names = config.roster(base)
+    return config.roster(root) if names is None and root != base else names
+
+
+def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None:
+    if len(route.to) > MAX_RECIPIENTS:
+        raise UsageError(f"{len(route.to):,} recipients are over the limit of 1,000; split the list", "too_large")
+    source = route.source
+    roster = roster_for(route.delivery, route.delivery_base)
+    if roster is None and not route.project:
+        fix = text.command("amq", "init", "--root", route.delivery_base, "--agents", ",".join([route.me, *route.to]))
+        raise NotFoundError(f"{route.delivery_base} has no meta/config.json; make it a queue with `{fix}`")
+    if route.project:
+        _require_peer_mailbox(route)
+    else:
+        route.missing += [path for name in route.to for path in layout.missing_dirs(route.delivery, name)]
+    own_roster = roster_for(source.path, source.base) if route.project else roster
+    strangers = _off_the_roster(route.to, roster)
+    is_a_stranger = source.ctx.minds_roster and bool(_off_the_roster([route.me], own_roster))
+    is_refused_below = strict and source.ctx.minds_roster  # With Go AMQ's exit status.
+    if (strangers or is_a_stranger) and not (allow_unknown or is_refused_below):
+        strangers = _refuse_unknown(route, strangers, roster or [], is_a_stranger)
+    if is_a_stranger:
+        strangers.insert(0, route.me)
+    if strangers and source.ctx.minds_roster:
+        _tell_of_strangers(route, list(dict.fromkeys(strangers)), roster or [], strict)
+
+
+def _off_the_roster(handles: list[str], roster: list[str] | None) -> list[str]:
+    return [] if roster is None else [name for name in handles if name not in roster and name != layout.HUMAN]
+
+
+def _require_peer_mailbox(route: Route) -> None:
+    """Nothing is ever created in another project's queue."""
+    for name in route.to:
+        if not layout.missing_dirs(route.delivery, name):
+            continue
+        if layout.is_stand_in(route.delivery):
+            raise layout.not_mirrored(route.delivery_base, f'mailbox "{name}"', layout.reachable(route.delivery))
+        from amq.mail.send import typos
+
+        known = layout.handles(route.delivery)
+        step = typos.guess(name, known) or "check the handle, or have that project run `amq doctor --fix-mailboxes`"
+        raise AmqError(
+            f'"{name}" has no complete mailbox in {route.delivery} '
+            f"(mailboxes there: {', '.join(known) or 'none'}); {step}"
+        )
+
+
+def _refuse_unknown(route: Route, strangers: list[str], roster: list[str], is_a_stranger: bool) -> list[str]:
+    """Raise for a mistyped sender or an unknown recipient. Returns the strangers, less any that have just joined."""
+    from amq.mail.send import typos
+    from amq.queue import spelling
+
+    if is_a_stranger:
+        spelling.check_own_handle(route.source, route.me, [Option("allow_unknown", " ({} sends it anyway)")])
+    is_local = route.delivery == route.source.path
+    others = [name for name in strangers if not (is_local and name == route.me)]
+    unknown = typos.unknown(route.source, route.delivery, others, roster)
+    if unknown:
+        typos.refuse(route.delivery, route.delivery_base, unknown, roster)
+    return [name for name in strangers if name not in unknown]
+
+
+def _tell_of_strangers(route: Route, strangers: list[str], roster: list[str], strict: bool) -> None:
+    problem = f"not on the roster: {', '.join(strangers)} (it has {', '.join(roster)})"
+    if strict:
+        raise AmqError(problem, "unknown_handle", remedy=["correct the handle", Option("strict", ", or leave out {}")])
+    route.sound = False
+    fix = " && ".join(text.command("amq", "agent", "add", name, "--root", route.source.base) for name in strangers)
+    route.source.ctx.warn(problem if route.project else f"{problem}; if that is right, run `{fix}`")
+
+
+def explain(
+    *, to: Sequence[str], project: str, session: str, me: str | None, root: str | None, cwd: str | None
+) -> Json:
+    """Version 1 of the `route explain --json` contract: routable exactly when `argv` would deliver."""
+    bare = me is None and root is None and cwd is None
+    route, argv, error = None, [], ""
+    try:
+        ctx = Context(lambda _: None)
+        if cwd is not None:
+            if not os.path.isdir(cwd := config.absolute(cwd, ctx.cwd)):
+                raise NotFoundError(f"--from-cwd {cwd} is not a directory")
+            ctx = Context(ctx.warn, cwd)
+        route = Route(roots.find(ctx, root, assume=False), "", to, project, session)
+        route.source.explicit = not bare  # As it will be when `argv` runs.
+        route.me = ctx.me(me, root)
+        if len(route.to) != 1:
+            raise UsageError("a route has exactly one recipient; pass --to HANDLE")
+        _check_writable(resolve(route))
+        argv = ["amq", "send", *(() if bare else ("--root", route.source.path, "--me", route.me))]
+        argv += ["--to", route.to[0]]
+        if route.project:
+            argv += ["--project", route.project]
+        if route.session:
+            argv += ["--session", route.session]
+    except AmqError as refusal:
+        error = str(refusal)
+    except OSError as failure:
+        error = describe(failure)
+    return {
+        "schema_version": 1,
+        "routable": not error,
+        "argv": argv,
+        "display_command": text.command(*argv),
+        "source_root": route.source.path if route else "",
+        "delivery_root": route.delivery if route and not error else "",
+        "source_project": route.source.project if route else "",
+        "target_project": route.project if route else project,
+        "source_session": route.source.session if route else "",
+        "target_session": (route.session or ("" if error else route.source.session)) if route else session,
+    } | ({"error": error} if error else {})
+
+
+def _check_writable(route: Route) -> None:
+    inbox = f"{layout.mailbox(route.delivery, route.to[0])}/inbox"
+    for path in (f"{inbox}/tmp", f"{inbox}/new", *map(os.path.dirname, route.missing)):
+        if path not in route.missing and not os.access(path, os.W_OK | os.X_OK):
+            raise AmqError(f"{path} is not writable from here; check its mode and your sandbox's writable paths")

@@ -1,0 +1,163 @@
+"""Compose a message and deliver it along a route."""
+
+from __future__ import annotations
+
+from amq.base import clock, fs, message
+from amq.base.errors import AmqError, Option, UsageError, cause, from_os
+from amq.base.message import id_of
+from amq.mail.mailbox import delivery
+from amq.queue import layout, presence
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from amq.base.codec import Json
+    from amq.mail.send.draft import Draft
+    from amq.mail.send.routing import Route
+
+
+class Sent:
+    """A delivered message, with its `id`, `thread`, `subject` and `to`, and the `root` that it went to.
+
+    It is `replayed` if its key had been used, so that this is the earlier message. With `diff`, `files` has the
+    paths in its patch.
+    """
+
+    _replaced = ""  # The id of the mail whose place it has taken.
+
+    def __init__(self, route: Route, header: Json, outbox_error: str = "", replayed: bool = False) -> None:
+        self.id: str = header["id"]
+        self.thread: str = header["thread"]
+        self.to: list[str] = list(header["to"])  # The header has the route's own list, which later mail uses.
+        self.subject: str = header.get("subject", "")
+        self.root = route.delivery
+        self.replayed = replayed
+        self.files: list[str] = []
+        self._header = header
+        self._route = route
+        self._outbox_error = outbox_error
+        self._count_unread: Callable[[], int] = int
+
+    @property
+    def left_out(self) -> list[str]:
+        """The paths whose changes are not in its patch."""
+        return list(message.left_out_of(self._header))
+
+    @property
+    def unread_in_thread(self) -> int:
+        """For a reply, the sender's mail in that thread that is now unread, and that it may have crossed."""
+        return self._count_unread()
+
+    @property
+    def agents(self) -> dict[str, dict[str, str]]:
+        """The recipients that are now blocked, limited or gone, each with its `state`, `since` and `detail`."""
+        return {handle: found.row() for handle, found in self._stuck().items()}
+
+    def _as_message(self) -> message.Message:
+        """Without its body."""
+        return message.Message(self._header | {"to": self.to}, b"", f"{self.id}.md", 0)
+
+    def _stuck(self) -> dict[str, presence.Activity]:
+        found = {handle: presence.activity(layout.mailbox(self.root, handle)) for handle in self.to}
+        return {handle: activity for handle, activity in found.items() if activity.state in presence.STUCK}
+
+    def __repr__(self) -> str:
+        return f"<Sent {self.id!r} to {self.to!r}>"
+
+
+def check(route: Route, draft: Draft) -> None:
+    if len(route.to) > 1 and not (draft.thread or route.everyone):
+        raise UsageError("mail to several recipients needs a thread", remedy=[Option("thread", "add {} NAME")])
+
+
+def _whole_refs(route: Route, refs: list[str]) -> list[str]:
+    """Expand those that are short ids of the sender's own mail."""
+    short = [ref for ref in refs if len(ref) == 8 and not ref.strip("0123456789abcdef")]
+    if not short:
+        return refs
+    from amq.mail.mailbox import boxes
+
+    mailbox_dir = layout.mailbox(route.source.path, route.me)
+    return [id_of(boxes.resolve(mailbox_dir, ref, boxes.ALL)) if ref in short else ref for ref in refs]
+
+
+def compose(route: Route, draft: Draft) -> Json:
+    check(route, draft)
+    created = clock.stamp()
+    expires = draft.expires and clock.stamp((clock.instant(created) or 0) + int(draft.expires * clock.SECOND))
+    message_id = message.new_id(created)
+    header = {
+        "schema": 1,
+        "id": message_id,
+        "from": route.me,
+        "to": route.to,
+        "thread": draft.thread or (f"all/{message_id[-8:]}" if route.everyone else route.thread()),
+        "subject": draft.subject,
+        "created": created,
+        "refs": draft.refs and _whole_refs(route, draft.refs),
+        "priority": draft.priority or (draft.kind and "normal"),
+        "kind": draft.kind,
+        "labels": draft.labels,
+        "context": draft.context,
+        "expects_reply": draft.expects_reply,
+        "own_kind": draft.kind == "todo" and bool(draft.refs),
+        "fyi": draft.fyi,
+        "expires": expires,
+        **route.stamp(),
+        **draft.more,
+    }
+    return {key: value for key, value in header.items() if value or (key, value) == ("expects_reply", False)}
+
+
+def send(route: Route, draft: Draft) -> Sent:
+    """Once this returns, every recipient has the message, and it survives a power cut."""
+    header = compose(route, draft)
+    if not (draft.attach or draft.stored):
+        return _send(route, draft, header, lambda: None)
+    from amq.mail.mailbox.attachments import Parcel
+
+    with Parcel(route.source.ctx, route.delivery, draft.attach, draft.stored) as parcel:
+        header["attachments"] = parcel.stage()
+        return _send(route, draft, header, parcel.commit)
+
+
+def _send(route: Route, draft: Draft, header: Json, store_attachments: Callable[[], None]) -> Sent:
+    data = message.render(header, draft.body)
+    if not draft.key:
+        store_attachments()
+        return Sent(route, header, _deliver(route, route.to, header["id"], data))
+    from amq.mail.send.keys import Key
+
+    with Key(route, draft, header) as key:
+        lacking, problem = key.claim(), ""
+        if not key.delivered:
+            store_attachments()
+            problem = _deliver(
+                route, lacking, header["id"], message.render(header, draft.body) if key.replayed else data
+            )
+            key.finish()
+    return Sent(route, header, problem, key.replayed)
+
+
+def _deliver(route: Route, recipients: list[str], message_id: str, data: bytes) -> str:
+    """Deliver finished bytes. Returns why the sender's own copy failed, or ""."""
+    name = f"{message_id}.md"
+    try:
+        for path in route.missing:
+            fs.make_dirs(path)
+    except OSError as error:
+        raise from_os(error, "nothing was sent") from None
+    own = layout.mailbox(route.source.path, route.me)
+    copy, problem = f"{own}/outbox/sent/{name}", ""
+    try:
+        if not route.own_outbox:
+            layout.make_box(route.source.path, f"agents/{route.me}/outbox/sent")
+    except (OSError, AmqError) as error:
+        copy, problem = "", cause(error) if isinstance(error, OSError) else str(error)
+    inboxes = {handle: f"{layout.mailbox(route.delivery, handle)}/inbox" for handle in recipients}
+    if problem := delivery.deliver(inboxes, name, data, copy) or problem:
+        route.source.ctx.warn(f"{message_id} was delivered, but your outbox has no copy of it: {problem}")
+    if route.source.ctx.shows_presence:
+        presence.touch(own)
+    return problem

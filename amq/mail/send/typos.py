@@ -1,0 +1,64 @@
+"""Refuse mail to a handle that nobody has, since nobody would ever read it."""
+
+from __future__ import annotations
+
+import os
+
+from amq.base import text
+from amq.base.errors import NotFoundError, Option
+from amq.queue import config, layout, spelling
+from amq.queue.spelling import is_slip
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.queue.roots import Root
+
+_LISTED = 20
+
+
+def _known(root: str, roster: list[str]) -> list[str]:
+    return list(dict.fromkeys([*roster, *(config.roster(root) or ()), layout.HUMAN, *spelling.with_inbox(root)]))
+
+
+def _has_mailbox(root: str, name: str, known: list[str]) -> bool:
+    """An outbox alone shows a script that has sent mail, unless it looks like a sender's own slip."""
+    return name in known or (os.path.isdir(layout.mailbox(root, name)) and not spelling.near_misses(name, known))
+
+
+def unknown(source: Root, root: str, strangers: list[str], roster: list[str]) -> list[str]:
+    """Of these recipients, none of which is on the roster, those that no agent has or is planned to have."""
+    known = _known(root, roster)
+    lacking = [name for name in strangers if not _has_mailbox(root, name, known)]
+    planned = spelling.planned(source) if lacking else []
+    return [name for name in lacking if name not in planned]
+
+
+def _advice(root: str, base: str, name: str, roster: list[str]) -> str | Option:
+    if name == "all":
+        return Option("all", "to reach everyone, use {}", "the who tool lists everyone")
+    known = _known(root, roster)
+    if likely := guess(name, known):
+        return likely
+    for place in layout.rest_of_tree(root):
+        if name in spelling.with_inbox(place):
+            where = "the base root" if place == base else f"session {os.path.basename(place)}"
+            return f"it has a mailbox only in {where}, so write to it there"
+    names = ", ".join(known[:_LISTED]) + (" and others" if len(known) > _LISTED else "")
+    adding = text.command("amq", "agent", "add", name, "--root", base)
+    return f"write to one of {names}, or first run `{adding}`"
+
+
+def refuse(root: str, base: str, names: list[str], roster: list[str]) -> None:
+    """Raise, unless each of these unknown handles is that of an agent that is starting at this moment."""
+    from amq.mail.send import newcomers
+
+    for name in names:
+        if name == "all" or not newcomers.arrives(root, name):
+            remedy = (_advice(root, base, name, roster), Option("allow_unknown", " ({} sends it anyway)"))
+            raise NotFoundError(f'there is no agent "{name}"', "unknown_recipient", remedy=remedy)
+
+
+def guess(name: str, known: list[str]) -> str:
+    """Words for an error about a handle, or "" if it is like none of the known ones."""
+    close = [other for other in known if is_slip(name, other)]
+    return f"did you mean {' or '.join(close)}?" if close else ""

@@ -1,0 +1,128 @@
+"""What `doctor` says of the layers' directories. It reads their manifests and runs nothing."""
+
+from __future__ import annotations
+
+import os
+from fnmatch import fnmatchcase
+
+from amq.base import fs, text
+from amq.base.errors import AmqError, cause
+from amq.queue import config, layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from amq.base.codec import Json
+
+MAX_MANIFEST = 64 << 10
+
+
+def is_layer_name(name: str) -> bool:
+    return name != "." and ".." not in name and text.is_name(name.replace(".", "_"))
+
+
+def survey(root: str) -> tuple[list[Json], list[Json]]:
+    """The valid manifests, and a diagnostic for each thing that is wrong."""
+    manifests: list[Json] = []
+    diagnostics: list[Json] = []
+    agents = layout.subdirectories(f"{root}/agents") if os.access(f"{root}/agents", os.R_OK | os.X_OK) else []
+
+    def report(handle: str, layer: str, path: str, message: str, fix: str, status: str = "warn") -> None:
+        where = {"scope": "agent", "agent": handle} if handle else {"scope": "root"}
+        found = {"layer": layer, "path": path, "status": status, "message": message, "fix": fix}
+        diagnostics.append(where | {key: value for key, value in found.items() if value})
+
+    for handle in ("", *agents):
+        top = f"agents/{handle}/extensions" if handle else "extensions"
+        try:
+            if fs.exists(f"{root}/{top}") and not fs.is_dir(f"{root}/{top}"):
+                report(handle, "", top, "not a directory", move_aside(root, top), "error")
+                continue
+            names = {name: fs.is_dir(f"{root}/{top}/{name}") for name in sorted(os.listdir(f"{root}/{top}"))}
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            report(handle, "", top, cause(error), regain(f"{root}/{top}"), "error")
+            continue
+        for name, is_dir in names.items():
+            path = f"{top}/{name}"
+            if layout.is_litter(name):
+                continue
+            if not is_layer_name(name):
+                report(
+                    handle,
+                    name,
+                    path,
+                    "a layer name uses only a-z, 0-9, '.', '_' and '-'",
+                    move_aside(root, path),
+                )
+            elif not is_dir:
+                report(handle, name, path, "not a directory", move_aside(root, path))
+            elif not handle:
+                path += "/manifest.json"
+                try:
+                    manifests.append(_manifest(root, name, path, agents))
+                except FileNotFoundError:
+                    pass
+                except AmqError as error:
+                    report(handle, name, path, str(error), f"${{EDITOR:-vi}} {text.quote(f'{root}/{path}')}")
+    return manifests, diagnostics
+
+
+def regain(path: str) -> str:
+    """A command that gives this user back a directory and all below it."""
+    try:
+        foreign = os.lstat(path).st_uid != os.geteuid()
+    except OSError:
+        foreign = False
+    return text.command(*(("sudo", "chown", "-R", str(os.geteuid())) if foreign else ("chmod", "-R", "u+rwX")), path)
+
+
+def move_aside(root: str, path: str) -> str:
+    """A command that takes an entry out of the way and destroys nothing."""
+    return text.command("mv", f"{root}/{path}", f"{root}/meta/aside-{path.replace('/', '-')}")
+
+
+def _manifest(root: str, layer: str, path: str, agents: Sequence[str]) -> Json:
+    file = f"{root}/{path}"
+    found = config.folded(config.read_object(file, MAX_MANIFEST), file)
+    version, owns = found.get("version", ""), found.get("owns", [])
+    if type(found.get("schema_version")) is not int or found["schema_version"] != 1:
+        raise config.broken(file, '"schema_version" must be 1')
+    if found.get("layer") != layer:
+        raise config.broken(file, f'"layer" must be "{layer}", like its directory')
+    if not (isinstance(version, str) and isinstance(owns, list) and all(isinstance(p, str) for p in owns)):
+        raise config.broken(file, '"version" must be a string, and "owns" a list of strings')
+    entry = {
+        "scope": "root",
+        "layer": layer,
+        "path": path,
+        "schema_version": 1,
+        "version": version,
+        "owns": owns,
+    }
+    if "owns" in found:
+        homes = [f"extensions/{layer}", *(f"agents/{handle}/extensions/{layer}" for handle in agents)]
+        files = (file for home in homes for file in _files(root, home) if file != path)
+        entry["unowned"] = sorted(file for file in files if not any(_covers(pattern, file) for pattern in owns))
+    return entry
+
+
+def _files(root: str, home: str) -> list[str]:
+    if os.path.islink(f"{root}/{home}") or os.path.islink(os.path.dirname(f"{root}/{home}")):
+        return []
+    found = ((at, name) for at, _, names in os.walk(f"{root}/{home}") for name in names)
+    return [f"{at[len(root) + 1 :]}/{name}" for at, name in found if not layout.is_litter(name)]
+
+
+def _covers(pattern: str, path: str) -> bool:
+    """`*` stays within one name, `**` spans directories, and a directory covers all below it."""
+    names = path.split("/")
+    reached = {0}
+    for part in pattern.strip("/").split("/"):
+        if part == "**":
+            reached = set(range(min(reached), len(names) + 1))
+        elif not (reached := {i + 1 for i in reached if i < len(names) and fnmatchcase(names[i], part)}):
+            return False
+    return True

@@ -1,0 +1,144 @@
+"""Which agent a command works for, when neither --me nor AM_ME says.
+
+An agent's hooks and MCP server keep a record of it. Its shell commands find that record by the conversation id that
+the host gives them or, where it gives none, by descending from the host's process.
+"""
+
+from __future__ import annotations
+
+import os
+
+from amq.base import codec, fs, process, text
+from amq.queue import config
+from amq.queue.config import HOST_VARIABLES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base.codec import Json
+
+HANDLES_FILE = "meta/handles.json"
+
+
+class Agent:
+    """A host's process in one root. Its record stays for a while after the process has ended."""
+
+    def __init__(self, host: str, pid: int, started: float) -> None:
+        self.host = host
+        self.pid = pid
+        self.started = started
+        self.root = ""
+        self.handle = ""
+        self.is_named = False  # Somebody chose the handle; it did not come from the host's name.
+        self.conversations: list[str] = []
+        # For an agent that a shared daemon runs: amq's variables there, and in the agent's own terminal.
+        self.in_daemon = False
+        self.daemon_variables: dict[str, str] = {}
+        self.terminal_variables: dict[str, str] = {}
+
+    def is_alive(self) -> bool:
+        found = process.find(self.pid)
+        return found is not None and found.started == self.started
+
+    def has_lost_its_window(self) -> bool:
+        """Whether a daemon still runs its conversation although its terminal's process has ended."""
+        return self.in_daemon and bool(self.pid) and not self.is_alive()
+
+    def corrected(self, variables: dict[str, str]) -> dict[str, str]:
+        """With the terminal's variables in place of those that merely came down from the daemon."""
+        if not self.in_daemon:
+            return variables
+        own, daemon, terminal = map(_split, (variables, self.daemon_variables, self.terminal_variables))
+        result: dict[str, str] = {}
+        for ours, inherited, meant in zip(own, daemon, terminal, strict=True):
+            result |= meant if ours in ({}, inherited) else ours
+        return result
+
+    @property
+    def path(self) -> str:
+        return f"{directory()}/{self.host}-{self.pid}-{os.stat(self.root).st_ino}.json"
+
+    def save(self) -> None:
+        fs.replace(self.path, codec.dumps(vars(self)), sync=False)
+
+
+def _split(variables: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The handle, and the variables of the pin, which make sense only together."""
+    handle = {name: value for name, value in variables.items() if name == "AM_ME"}
+    return handle, {name: value for name, value in variables.items() if name != "AM_ME"}
+
+
+def directory() -> str:
+    # Not by XDG_CACHE_HOME: Codex withholds that from MCP servers, and all of an agent's parts must agree.
+    return os.path.expanduser("~/.cache/amq/agents")
+
+
+def load(path: str) -> Agent | None:
+    record, agent = config.read_or_empty(path), Agent("", 0, 0)
+    if vars(agent).keys() - record.keys() or not text.is_handle(str(record.get("handle", ""))):
+        return None
+    vars(agent).update(record)
+    return agent
+
+
+def records() -> dict[str, Agent]:
+    """By path."""
+    try:
+        paths = [f"{directory()}/{name}" for name in os.listdir(directory()) if name.endswith(".json")]
+    except OSError:
+        return {}
+    return {path: agent for path in paths if (agent := load(path))}
+
+
+def hosts_in_environment() -> list[str]:
+    return [host for host, names in HOST_VARIABLES.items() if any(map(os.environ.get, names))]
+
+
+def current() -> Agent | None:
+    """The agent that runs this process. Of nested ones, that is the one that started last."""
+    hosts = hosts_in_environment()
+    if not hosts:
+        return None
+    conversations = {os.environ.get(name) for host in hosts for name in HOST_VARIABLES[host]}
+    lineage = {(found.pid, found.started) for found in process.ancestors()}
+    found = []
+    for agent in records().values():
+        # A shared daemon descends from the first terminal, whomever it works for.
+        is_ancestor = not agent.in_daemon and (agent.pid, agent.started) in lineage
+        if agent.host in hosts and (is_ancestor or conversations.intersection(agent.conversations)):
+            found.append(agent)
+    return max(found, key=lambda agent: agent.started, default=None)
+
+
+def checkout_key(base: str, checkout: str) -> str:
+    """Relative, so that it holds when the project is moved."""
+    return os.path.relpath(os.path.realpath(checkout), os.path.realpath(base))
+
+
+def recorded_handles(base: str) -> Json:
+    """What `install --me` has recorded: by checkout, then by host."""
+    return config.read_or_empty(f"{base}/{HANDLES_FILE}")
+
+
+def recorded_handle(base: str, host: str, directories: list[str]) -> str:
+    """The handle recorded for a host in the first of these directories that has one, or ""."""
+    recorded = recorded_handles(base)
+    for checkout in directories if recorded else ():
+        handles = recorded.get(checkout_key(base, checkout))
+        if isinstance(handles, dict) and text.is_handle(handle := str(handles.get(host, ""))):
+            return handle
+    return ""
+
+
+def _works_in(agent: Agent, base: str) -> bool:
+    return os.path.realpath(base) in map(os.path.realpath, (agent.root, os.path.dirname(agent.root)))
+
+
+def handle_in(base: str, directories: list[str]) -> str:
+    """The handle of the agent that runs this command. "" if it belongs to another queue, or could be one of several."""
+    if agent := current():
+        return agent.handle if not base or _works_in(agent, base) else ""
+    host = hosts_in_environment()[0]
+    alive = (other for other in records().values() if other.host == host and other.is_alive())
+    if recorded := base and recorded_handle(base, host, directories):
+        return recorded
+    return "" if len({other.handle for other in alive if _works_in(other, base)}) > 1 else host

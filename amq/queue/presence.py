@@ -1,0 +1,177 @@
+"""`presence.json`: when an agent was last seen, what it is doing, and what it says of itself.
+
+Whatever lives as long as the agent shares a lock on `.alive`, and notes `holds_lock` in the record. A record that
+says so while the lock is free is that of an agent that has gone.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq.base import clock, codec, fs
+from amq.queue import config, layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base.codec import Json
+
+STATES = ("working", "idle", "blocked", "limited", "gone")
+STUCK = ("blocked", "limited", "gone")
+ALIVE = ".alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
+QUIET = 180  # Seconds after which a turn without activity is reported as that.
+FAR_NEWS = 100  # Seconds for which a state that came over a bridge is believed. The bridge repeats it sooner.
+_NO_STATE = dict.fromkeys(("state", "state_since", "state_detail"))
+_touched: dict[str, tuple[float, int]] = {}  # When this process last wrote a record, and that file's last known time.
+
+
+class Activity:
+    """What an agent is doing: one of `STATES`, or `unknown`. `seen` is when it last did anything, if it ever has."""
+
+    def __init__(
+        self, state: str = "unknown", since: str = "", detail: str = "", seen: str = "", braked: bool = False
+    ) -> None:
+        self.state = state
+        self.since = since
+        self.detail = detail
+        self.seen = seen
+        self.is_quiet = state == "working" and clock.age(seen) >= QUIET
+        if self.is_quiet:
+            self.detail = f"no activity for {clock.span(clock.age(seen))}"
+        self.is_braked = state == "idle" and braked
+        if self.is_braked:
+            self.detail = "mail does not wake it until a person lifts the brake"
+
+    def row(self) -> dict[str, str]:
+        return {"state": self.state, "since": self.since, "detail": self.detail}
+
+    def __str__(self) -> str:
+        return f"{self.state} ({self.detail})" if self.detail else self.state
+
+
+def path_of(mailbox_dir: str) -> str:
+    return f"{mailbox_dir}/presence.json"
+
+
+def read(mailbox_dir: str) -> Json | None:
+    """The record, or None if there is none. Raises AmqError if it is broken."""
+    try:
+        return config.read_object(path_of(mailbox_dir))
+    except FileNotFoundError:
+        return None
+
+
+def stored(mailbox_dir: str) -> Json:
+    """The record; empty if it is missing or broken. It is not synced, so a power cut may have emptied it."""
+    return config.read_or_empty(path_of(mailbox_dir))
+
+
+def _has_ended(mailbox_dir: str, record: Json) -> bool:
+    if not record.get("holds_lock"):
+        return False
+    try:
+        fs.Lock(f"{mailbox_dir}/{ALIVE}", wait=False).release()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
+
+
+def is_held(mailbox_dir: str) -> bool:
+    """Whether something that lives as long as the agent runs now."""
+    try:
+        fs.Lock(f"{mailbox_dir}/{ALIVE}", wait=False).release()
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def activity(mailbox_dir: str, record: Json | None = None) -> Activity:
+    record = stored(mailbox_dir) if record is None else record
+    state, since, detail, seen = (str(record.get(key, ""))[:200] for key in (*_NO_STATE, "last_seen"))
+    if _has_ended(mailbox_dir, record):
+        return Activity("gone", seen, "", seen)
+    if state not in STATES or clock.age(str(record.get("heard_at", ""))) > FAR_NEWS:
+        return Activity(seen=seen)
+    return Activity(state, since, detail, seen, bool(record.get("braked")))
+
+
+def _write(mailbox_dir: str, old: Json, changes: Json) -> Json:
+    """The caller has the lock."""
+    record = {"schema": 1, "handle": os.path.basename(mailbox_dir), "status": "active"} | old | changes
+    record = {key: value for key, value in record.items() if value is not None} | {"last_seen": clock.stamp()}
+    fs.replace(path_of(mailbox_dir), codec.dumps(record) + b"\n", sync=False)
+    return record
+
+
+def _in_state(old: Json, state: str, detail: str = "") -> Json:
+    since = old.get("state_since") if old.get("state") == state else None
+    return {"state": state, "state_since": since or clock.stamp(), "state_detail": detail[:200] or None}
+
+
+def _afresh(mailbox_dir: str, old: Json) -> Json:
+    """The record, without what it says of an agent that has ended."""
+    return old | _NO_STATE | {"holds_lock": None} if _has_ended(mailbox_dir, old) else old
+
+
+def update(mailbox_dir: str, changes: Json, state: str = "", detail: str = "") -> Json:
+    """Someone is here. Keeps every key that `changes` does not name; None removes a key."""
+    with fs.Lock(mailbox_dir):
+        old = _afresh(mailbox_dir, stored(mailbox_dir))
+        return _write(mailbox_dir, old, changes | (_in_state(old, state, detail) if state else {}))
+
+
+def report(mailbox_dir: str, state: str, detail: str = "", *, unless: str = "", arrives: bool = False) -> None:
+    """Note a state, `unless` it is that other one. A report may come late, so only one that `arrives` ends `gone`."""
+    try:
+        with fs.Lock(mailbox_dir, patience=0.25):
+            old = _afresh(mailbox_dir, stored(mailbox_dir)) if arrives else stored(mailbox_dir)
+            _write(mailbox_dir, old, {} if unless and old.get("state") == unless else _in_state(old, state, detail))
+    except OSError:
+        pass  # Presence is a courtesy; mail does not wait for it.
+
+
+def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
+    """Be alive until the lock is released, or this process ends. `state` stands until something says better."""
+    alive = layout.make_box(mailbox_dir, ALIVE)
+    with fs.Lock(mailbox_dir):
+        old = _afresh(mailbox_dir, stored(mailbox_dir))
+        if old.get("state") == "gone":
+            old |= _NO_STATE
+        lock = fs.Lock(alive, shared=True)
+        first_state = _in_state(old, state) if state and not old.get("state") else {}
+        _write(mailbox_dir, old, {"holds_lock": True} | first_state)
+    return lock
+
+
+def set_brake(mailbox_dir: str, *, on: bool) -> bool:
+    """Whether mail is kept from waking the agent. True if that is a change."""
+    with fs.Lock(mailbox_dir):
+        old = stored(mailbox_dir)
+        if is_change := bool(old.get("braked")) != on:
+            _write(mailbox_dir, old, {"braked": clock.stamp() if on else None})
+    return is_change
+
+
+def _changed_at(mailbox_dir: str) -> int:
+    return os.lstat(path_of(mailbox_dir)).st_mtime_ns
+
+
+def touch(mailbox_dir: str) -> None:
+    """The agent has just sent or taken mail, so it is not stuck. A busy process says so once a second."""
+    now = time.monotonic()
+    written, known = _touched.get(mailbox_dir, (float("-inf"), 0))
+    try:
+        if now < written + 1:
+            changed = _changed_at(mailbox_dir)
+            if changed == known or activity(mailbox_dir).state not in STUCK:
+                _touched[mailbox_dir] = (written, changed)
+                return
+        _touched[mailbox_dir] = (now, 0)
+        with fs.Lock(mailbox_dir, patience=0.25):
+            old = _afresh(mailbox_dir, stored(mailbox_dir))
+            changes: Json = {}
+            if old.get("state") in STUCK:
+                changes = _in_state(old, "working") if old.get("holds_lock") else _NO_STATE
+            _write(mailbox_dir, old, changes)
+    except OSError:
+        pass

@@ -1,0 +1,35 @@
+"""Mark mail that one has received, and let an asker on another host know."""
+
+from __future__ import annotations
+
+from amq.base import fs
+from amq.mail.mailbox import marks
+from amq.queue import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base.message import Message
+    from amq.queue.roots import Root
+
+
+def tell_far_asker(root: Root, me: str, request: Message, mark: dict[str, str]) -> None:
+    """An asker on this machine reads the mark itself. To another host it goes as mail, which `arrival` takes in."""
+    project = request.header.get("reply_project")
+    if not (project and project in root.peers and layout.is_stand_in(root.peers[project])):
+        return
+    from amq.mail.send import routing, sending
+    from amq.mail.send.draft import Draft
+
+    news = f"is {mark.get('fate', 'not answered yet')}" + (f" to {mark['to']}" if "to" in mark else "")
+    draft = Draft(thread="amq/marks", kind="status", priority="low", fyi=True)
+    draft.with_body(f"{request.id} {news}.".encode()).more = {"mark": mark | {"id": request.id}}
+    sent = sending.send(routing.for_reply(root, me, request.header), draft)
+    fs.discard(f"{layout.mailbox(root.path, me)}/outbox/sent/{sent.id}.md")  # The agent did not write it.
+
+
+def mark(root: Root, me: str, request: Message, facts: dict[str, str]) -> None:
+    mailbox_dir = layout.mailbox(root.path, me)
+    with fs.Lock(f"{mailbox_dir}/inbox"):
+        added = marks.add(mailbox_dir, request._name, facts)
+    if "fate" in facts or "unheeded" in facts:
+        tell_far_asker(root, me, request, added)

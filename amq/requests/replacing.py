@@ -1,0 +1,70 @@
+"""Send a message in the place of an earlier one."""
+
+from __future__ import annotations
+
+from amq.base import message
+from amq.base.errors import AmqError, DeliveryError, Option, UsageError, describe
+from amq.mail.mailbox import boxes
+from amq.mail.send import sending
+from amq.queue import layout
+from amq.requests import cancelling
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base.message import Message
+    from amq.mail.send.draft import Draft
+    from amq.mail.send.routing import Route
+    from amq.mail.send.sending import Sent
+
+_LOOKED_AT = 2000  # Of the newest sent mail, for `last`.
+
+
+def _latest(route: Route, draft: Draft, other_than: str = "") -> Message | None:
+    """The sender's latest mail in the draft's thread, notices and forwards aside.
+
+    So are replies, unless the draft is one too: a report must not take away an answer that someone waits for.
+    """
+    aside = ("cancels", "forwards") if draft.refs else ("cancels", "forwards", "refs")
+    thread = draft.thread or route.thread()
+    files = boxes.files(layout.mailbox(route.source.path, route.me), "sent")
+    for name, path in sorted(files, reverse=True)[:_LOOKED_AT]:
+        try:
+            found = message.load(path, name, body=False)
+        except (message.Corrupt, FileNotFoundError):
+            continue
+        is_earlier = not other_than or found.id < other_than
+        if found.thread == thread and is_earlier and found.header.keys().isdisjoint(aside):
+            return found
+    return None
+
+
+def send(route: Route, draft: Draft) -> Sent:
+    """The new one goes first, so that a crash leaves the reader with both and never with neither."""
+    root, me, named = route.source, route.me, None
+    if draft.replaces != "last":
+        named = cancelling.own_message(root, me, draft.replaces)
+        if message.is_request(named.header) and not draft.key:  # With a key, this may be a retry that is done.
+            cancelling.unanswered(root, me, named)
+    elif route.everyone and not draft.thread:
+        raise UsageError("mail to everyone has a new thread each time", remedy=[Option("thread", "add {} NAME")])
+    if named and named.refs and not draft.refs and set(named.to) == set(route.to):
+        # In the place of a reply, it must still be the same reply.
+        draft.refs = named.refs
+        draft.more |= {key: named.header[key] for key in ("outcome", "answers", "expects_reply") if key in named.header}
+    old = named or _latest(route, draft)
+    sent = sending.send(route, draft)
+    if sent.replayed and not named:
+        old = _latest(route, draft, other_than=sent.id)
+    try:
+        if old:
+            cancelling.cancel(root, me, old, f"It is replaced by {sent.id}.", replaced_by=sent.id)
+            sent._replaced = old.id
+    except (AmqError, OSError) as error:
+        if old and getattr(error, "code", "") != "answered":
+            failure = DeliveryError(
+                f"message {sent.id} was delivered, but {old.id} was not cancelled ({describe(error)}); "
+                f"do not resend it, but run `amq cancel {old.id}`"
+            )
+            failure.id, failure.delivered = sent.id, tuple(sent.to)
+            raise failure from None
+    return sent

@@ -1,0 +1,169 @@
+"""Answer a message, wherever it came from."""
+
+from __future__ import annotations
+
+from amq.base import message
+from amq.base.errors import AmqError, UsageError, describe
+from amq.mail.mailbox import attempts, boxes, delivery
+from amq.mail.send import routing, sending
+from amq.queue import layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base.codec import Json
+    from amq.mail.send.draft import Draft
+    from amq.mail.send.sending import Sent
+    from amq.queue.roots import Root
+
+_ANSWERS = {"question": "answer", "review_request": "review_response"}
+_KINDS = {"progress": "status", "question": "question"}
+OUTCOMES = ("progress", "question", "declined")
+_LOOKED_AT = 200  # Of the newest unread mail, for any that a reply has crossed.
+
+
+def _is_an_aside(original: Json, draft: Draft) -> bool:
+    """Whether a reply belongs to an exchange about a request that is still open, and so must not close it."""
+    if original.get("outcome") in ("progress", "question"):
+        return True
+    return "answers" in original and (draft.fyi or message.is_request(original))
+
+
+def _find(mailbox_dir: str, id: str, hint: boxes.Held | None) -> tuple[str, message.Message, boxes.Held | None]:
+    """Its box, the message, and its lease if that was found. Leased mail comes first, to spare a long history."""
+    name = boxes.file_name(id)
+    if hint := hint or boxes.lease_of(mailbox_dir, boxes.expand(mailbox_dir, name, ("held",)) or name):
+        try:
+            return "held", message.load(hint.path, hint.name), hint
+        except (AmqError, OSError):
+            pass  # The lease has been renewed, or has ended.
+    return *boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, id, boxes.ALL), boxes.ALL), None
+
+
+class _Crossed:
+    """Counts the unread mail in a thread, but for the named files. A worker with a deep backlog never asks."""
+
+    def __init__(self, mailbox_dir: str, thread: str, *names: str) -> None:
+        self._mailbox_dir, self._thread, self._names = mailbox_dir, thread, names
+
+    def _counts(self, name: str, path: str) -> bool:
+        try:
+            found = message.load(path, name, body=False)
+        except (AmqError, OSError):
+            return False
+        return found.thread == self._thread and name not in self._names and not message.has_expired(found.header)
+
+    def __call__(self) -> int:
+        try:
+            unread = sorted(boxes.files(self._mailbox_dir, "new"))
+        except (AmqError, OSError):
+            return 0  # The reply has gone, and must not seem to have failed.
+        return sum(self._counts(name, path) for name, path in unread[-_LOOKED_AT:])
+
+
+class Reply:
+    """A reply whose original has been found and whose route is sound.
+
+    An unread original stays unread. A leased one is acked: that of `attempt`, any for 0, and none for None.
+    After a progress note or a question back, that lease goes on instead.
+    """
+
+    def __init__(
+        self,
+        root: Root,
+        me: str,
+        to_id: str,
+        *,
+        everyone: bool = False,
+        attempt: int | None = 0,
+        strict: bool = False,
+        hint: boxes.Held | None = None,
+    ) -> None:
+        """`hint` is where the caller's lease was last, which saves looking for it."""
+        root.require()
+        self._mailbox_dir = mailbox_dir = layout.mailbox(root.path, me)
+        self.box, self.original, self._hint = _find(mailbox_dir, to_id, hint)
+        header = self.original.header
+        if self.box == "sent" and header.get("reply_to"):
+            raise AmqError(
+                f"{self.original.id} is your own message to another session or project; "
+                "follow it up with `amq send --thread`, or reply to their answer"
+            )
+        self.route = routing.for_reply(root, me, header)
+        self._nearby: routing.Route | None = None
+        if others := everyone and [handle for handle in self.original.to if handle != me]:
+            if header.get("reply_to"):  # The sender is in another root than the other recipients.
+                self._nearby = routing.Route(root, me, others)
+            else:
+                self.route.to = list(dict.fromkeys([*self.route.to, *others]))
+                self.route.to = [handle for handle in self.route.to if handle != me]
+        for route in filter(None, (self.route, self._nearby)):
+            routing.check_recipients(route, strict=strict, allow_unknown=True)
+        self._attempt = attempt if attempt or self._is_leased() else None
+        self.acked = False
+        self.renewed: boxes.Held | None = None
+        self.also: Sent | None = None
+
+    def _is_leased(self) -> bool:
+        name = self.original._name
+        if self.box == "held":
+            return bool(self._hint or boxes.lease_of(self._mailbox_dir, name))
+        return self.box == "new" and attempts.has_lapsed(attempts.last(self._mailbox_dir, name))
+
+    def _complete(self, draft: Draft, outcome: str) -> None:
+        original = self.original
+        subject = original.subject.strip() or "(no subject)"
+        draft.subject = draft.subject or (subject if subject[:3].lower() == "re:" else f"Re: {subject}")
+        draft.more |= {"outcome": outcome, "own_kind": draft.kind == "todo"}
+        if self.box != "sent" and _is_an_aside(original.header, draft):
+            draft.more["answers"] = original.id
+        draft.kind = draft.kind or _KINDS.get(outcome) or _ANSWERS.get(original.kind, original.kind)
+        draft.fyi = draft.fyi or outcome == "progress"
+        draft.thread = original.thread
+        draft.refs = message.chain([*original.refs, original.id])
+        if outcome == "question":
+            draft.as_question()
+
+    def _require_open(self) -> None:
+        from amq.requests import standing
+
+        root, me, original = self.route.source, self.route.me, self.original
+        if self.box == "sent":
+            raise UsageError(f"{original.id} is your own message; follow it up with a plain reply, or cancel it")
+        if message.is_request(original.header) and (fate := standing.of_received(root, me, original).fate) != "open":
+            step = "stop any work on it; a plain reply can still follow it up"
+            raise AmqError(f"{original.id} is no longer open ({fate}), so nothing was sent; {step}", fate)
+
+    def send(self, draft: Draft, outcome: str = "") -> Sent:
+        """`outcome` is one of OUTCOMES, or "" for an answer."""
+        if outcome:
+            self._require_open()
+        self._complete(draft, outcome)
+        if self._attempt is None:
+            return self._deliver(draft)
+        from amq.mail.mailbox.inbox import Inbox
+        from amq.mail.receive import leases
+
+        inbox, name = Inbox(self.route.source, self.route.me), self.original._name
+        leases.check(inbox, name, self._attempt, self._hint)
+        sent = self._deliver(draft)  # First, so that a crash repeats the job and does not lose its answer.
+        is_over = outcome not in _KINDS
+        try:
+            if is_over:
+                leases.ack(inbox, name, self._attempt, self._hint)
+                self.acked = True
+            else:
+                self.renewed = leases.renew(inbox, name, self._attempt, None)
+        except (AmqError, OSError) as error:
+            left = "the original was not acked" if is_over else "the lease was not renewed"
+            inbox.warn(f"the reply was delivered, but {left}: {describe(error)}")
+        return sent
+
+    def _deliver(self, draft: Draft) -> Sent:
+        sent = sending.send(self.route, draft)
+        sent._count_unread = _Crossed(self._mailbox_dir, sent.thread, self.original._name, f"{sent.id}.md")
+        if self._nearby:
+            try:
+                self.also = sending.send(self._nearby, draft)
+            except (AmqError, OSError) as error:
+                raise delivery.partial(sent.id, sent.to, self._nearby.to, error) from None
+        return sent

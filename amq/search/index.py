@@ -1,0 +1,180 @@
+"""A SQLite cache of one tree's mail. It catches up when it is queried, and may be deleted at any time."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+
+from amq.base import codec, fs
+from amq.base.errors import AmqError
+from amq.mail.mailbox import boxes
+from amq.queue import text_cache
+from amq.search import indexing, threads
+from amq.search.entries import COLUMNS, Entry
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+    from typing import TypeVar
+
+    from amq.queue.roots import Root
+    from amq.search.haste import Haste
+    from amq.search.threads import Thread
+
+    T = TypeVar("T")
+
+_VERSION = 6  # In the file's name, so that two versions of amq do not rebuild each other's.
+# A doc is a message in one root, and a file is a copy of it. `mentions` are the short forms of its id and refs.
+_TABLES = (
+    "TABLE places (session PRIMARY KEY, stamp)",
+    "TABLE boxes (box INTEGER PRIMARY KEY AUTOINCREMENT, session, handle, name, stamp, UNIQUE (session, handle, name))",
+    f"TABLE docs (doc INTEGER PRIMARY KEY, worded, session, checksum, {COLUMNS})",
+    "TABLE mentions (doc INTEGER PRIMARY KEY, ids)",
+    "TABLE files (box INTEGER, name, stamp, doc INTEGER, PRIMARY KEY (box, name)) WITHOUT ROWID",
+    "TABLE threads (thread, session, at, id, summary, PRIMARY KEY (thread, session)) WITHOUT ROWID",
+    "VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, tokenize='ascii')",
+    "INDEX files_by_doc ON files (doc)",
+    "INDEX files_unstamped ON files (box) WHERE stamp IS NULL",
+    "UNIQUE INDEX docs_by_time ON docs (at, id, session, checksum)",
+    "INDEX docs_by_thread ON docs (thread, session, at, id)",
+    "INDEX docs_unworded ON docs (session) WHERE NOT worded",
+    "INDEX threads_by_time ON threads (at, id)",
+)
+_ENTRIES = (
+    f"SELECT {COLUMNS}, docs.session, handle, boxes.name, files.name "
+    "FROM docs CROSS JOIN files USING (doc) CROSS JOIN boxes USING (box)"
+)
+_MOST_VALUES = 900  # In one statement; SQLite before 3.32 takes 999.
+_MANY = 2000
+
+
+class Unusable(Exception):
+    """The cache is locked, corrupt or cannot be written. The files have the same answer."""
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    """A sandboxed agent may have put anything at this path, such as a link to a database of the user's."""
+    if not fs.exists(path):
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
+    if not os.path.isfile(path):
+        raise PermissionError(path)
+    # With `mode=rw`, a link that takes its place just now creates no file. SQLite then tells where it was led.
+    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(path))
+    db = sqlite3.connect(f"file:{escaped}?mode=rw", uri=True, timeout=0.5, isolation_level=None)
+    db.text_factory = os.fsdecode
+    [(_, _, opened)] = db.execute("PRAGMA database_list")
+    db.text_factory = str
+    if opened != path:
+        db.close()
+        raise PermissionError(path)
+    db.execute("PRAGMA trusted_schema = OFF")
+    return db
+
+
+def _begin(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA page_size = 16384")
+    db.execute("PRAGMA journal_mode = WAL")
+    db.execute("PRAGMA synchronous = NORMAL")
+    db.execute("PRAGMA cache_size = -30000")
+    db.execute("BEGIN IMMEDIATE")
+    if not db.execute("PRAGMA user_version").fetchone()[0]:
+        for table in _TABLES:
+            db.execute(f"CREATE {table}")
+        db.execute("INSERT INTO words (words, rank) VALUES ('automerge', 16)")
+        db.execute(f"PRAGMA user_version = {_VERSION}")
+
+
+class Index:
+    """What the cache says of one root, or of the whole tree."""
+
+    def __init__(self, db: sqlite3.Connection, places: Sequence[Root]) -> None:
+        self._db = db
+        self._session = None if places[1:] else os.fsencode(places[0].session)
+
+    def _rows(self, conditions: dict[str, object]) -> Iterator[Entry]:
+        rows = self._db.execute(
+            f"{_ENTRIES} WHERE {' AND '.join(conditions) or 1} "
+            "ORDER BY at DESC, id DESC, docs.session DESC, handle DESC, boxes.name DESC, files.name DESC",
+            list(conditions.values()),
+        )
+        return map(Entry, rows)
+
+    def entries(self, thread: str = "", words: str = "", mention: str = "") -> Iterator[Entry]:
+        conditions: dict[str, object] = {} if self._session is None else {"docs.session = ?": self._session}
+        if thread:
+            conditions["thread = ?"] = thread
+        if mention:
+            conditions["docs.doc IN (SELECT doc FROM mentions WHERE instr(ids, ?))"] = mention[-boxes.SHORT :]
+        if words:
+            matches = "SELECT rowid FROM words WHERE words MATCH ?"
+            [(count,)] = self._db.execute(f"SELECT count(*) FROM ({matches} LIMIT {_MANY})", (words,))
+            # Look a few matches up and sort them. Among many, `+` has SQLite walk back in time instead.
+            conditions[f"{'+' if count == _MANY else ''}docs.doc IN ({matches})"] = words
+        return self._rows(conditions)
+
+    def with_ids(self, ids: Sequence[str]) -> Iterator[Entry]:
+        """In one root, and perhaps others that end alike."""
+        for start in range(0, len(ids), _MOST_VALUES):
+            some = list(map(indexing.mention, ids[start : start + _MOST_VALUES]))
+            docs = f"SELECT doc FROM mentions WHERE substr(ids, 1, 8) IN ({','.join('?' * len(some))})"
+            query = f"{_ENTRIES} WHERE docs.doc IN ({docs}) AND docs.session = ?"
+            yield from map(Entry, self._db.execute(query, (*some, self._session)))
+
+    def _thread(self, name: str, session: bytes, summary: bytes | None) -> Iterator[Thread]:
+        if summary:
+            last, count, subject, authors, recipients = codec.loads(summary)
+            yield threads.Thread(Entry(last), count, subject, set(authors), set(recipients))
+            return
+        for found in threads.summed_up(self._rows({"thread = ?": name, "docs.session = ?": session})):
+            # The file's name is left out: a summary needs none, and not every name is text that JSON can hold.
+            last = [*found.last.row[:9], found.last.session, found.last.handle, found.last.box, ""]
+            facts = [last, found.count, found.subject, sorted(found.authors), sorted(found.recipients)]
+            summary = codec.dumps(facts, indent=False)
+            self._db.execute(
+                "UPDATE threads SET summary = ? WHERE (thread, session) = (?, ?)", (summary, name, session)
+            )
+            yield found
+
+    def threads(self, limit: int) -> list[Thread]:
+        """A thread whose mail has changed has lost its time and its summary, which are worked out again here."""
+        latest = "SELECT at, id FROM docs WHERE (thread, session) = (t.thread, t.session) ORDER BY at DESC, id DESC"
+        self._db.execute("BEGIN IMMEDIATE")
+        self._db.execute(f"UPDATE threads AS t SET (at, id) = ({latest} LIMIT 1) WHERE at IS NULL")
+        self._db.execute("DELETE FROM threads WHERE at IS NULL")
+        rows = self._db.execute(
+            "SELECT thread, session, summary FROM threads WHERE ?1 IS NULL OR session = ?1 "
+            "ORDER BY at DESC, id DESC, session DESC LIMIT ?2",
+            (self._session, min(limit, 1 << 62) or -1),
+        )
+        found = [thread for row in rows.fetchall() for thread in self._thread(*row)]
+        self._db.execute("COMMIT")
+        return found
+
+
+def query(places: Sequence[Root], use: Callable[[Index], T], *, words: bool, thorough: bool, haste: Haste | None) -> T:
+    """Bring the cache up to date, and call `use` with it. Raises Unusable."""
+    try:
+        path = f"{text_cache.folder(os.path.realpath(places[0].base))}/index-{_VERSION}.sqlite"
+    except (AmqError, OSError) as error:
+        raise Unusable from error
+    db, must_go = None, False
+    try:
+        db = _connect(path)
+        _begin(db)
+        update = indexing.Update(db, places, words=words, thorough=thorough, haste=haste)
+        update.run()
+        must_go = update.has_deleted_words
+        return use(Index(db, places))
+    except (sqlite3.Error, UnicodeError) as error:
+        must_go = not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+        raise Unusable from error
+    except OSError as error:
+        if db:
+            raise
+        raise Unusable from error
+    finally:
+        if db:
+            db.close()
+        if must_go:
+            for suffix in ("", "-wal", "-shm"):
+                fs.discard(path + suffix)

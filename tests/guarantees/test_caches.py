@@ -1,0 +1,298 @@
+"""No cache may change an answer, whatever other programs and crashes have done to the tree."""
+
+import os
+import random
+import shutil
+import sqlite3
+import time
+from pathlib import Path
+
+import pytest
+from support import eventually, letter
+
+from amq.admin import trace
+from amq.base import clock, message
+from amq.mail.receive import backlog
+from amq.ops import glance
+from amq.queue import memo, roots, text_cache, tree, vigil
+from amq.requests import calm, standing, unsettled
+from amq.requests.correspondence import RECEIVED, Correspondence
+from amq.search import catalog, indexing, listing, search
+from amq.search.haste import Haste
+from amq.search.words import Query
+
+AGENTS, SESSIONS, THREADS = ("ann", "bob", "cy"), ("", "dev", "qa"), ("t0", "t1", "t2")
+DAY = 86_400
+
+
+def root_of(app):
+    return roots.find(roots.Context(lambda _: None, str(app.path)))
+
+
+def own_id(seconds_ago, number):
+    created = clock.stamp(time.time_ns() - int(seconds_ago * 1e9))
+    return message.new_id(created)[:-8] + f"{number:08x}", created
+
+
+def fill(app, count, box="inbox/cur", **fields):
+    """A message an hour, the newest first."""
+    ids = [own_id(3600 * (n + 1), n) for n in range(count)]
+    return [
+        app.put(id, box=box, created=created, **{"body": f"word n{n}"} | fields).stem
+        for n, (id, created) in enumerate(ids)
+    ]
+
+
+def backdate(path, days):
+    for each in (path, *path.rglob("*")):
+        os.utime(each, (time.time() - days * DAY,) * 2)
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Every cache is used from the first message on, and trusted at once."""
+    for module, name in ((catalog, "_MANY_ROOTS"), (unsettled, "_WORTH_SORTING"), (calm, "_WORTH_KEEPING")):
+        monkeypatch.setattr(module, name, 0)
+    monkeypatch.setattr(indexing, "_BATCH", 4)
+
+
+class Meddler:
+    """Uses a tree as agents do, and changes it as Go AMQ, a restore or a person with `rm` would."""
+
+    def __init__(self, app, chance):
+        self.app, self.chance, self.removed, self.count = app, chance, [], 0
+
+    def _files(self, pattern):
+        return sorted(self.app.root.glob(f"**/agents/*/{pattern}"))
+
+    def _one(self, pattern):
+        return self.chance.sample(files := self._files(pattern), min(1, len(files)))
+
+    def ask(self):
+        me, to = self.chance.sample(AGENTS, 2)
+        self.app.mailbox(me, self.chance.choice(SESSIONS)).send(
+            to, "word?", thread=self.chance.choice(THREADS), request=True
+        )
+
+    def _owner(self, path, depth=2):
+        mailbox = path.parents[depth]
+        return self.app.mailbox(mailbox.name, mailbox.parents[1].relative_to(self.app.root))
+
+    def answer(self):
+        for path in self._one("inbox/new/*.md"):
+            if (mail := self._owner(path).recv()) and mail.header.get("expects_reply"):
+                self._owner(path).reply(mail.id, "word!", outcome=self.chance.choice(["", "", "", "declined"]))
+            elif mail:
+                self._owner(path).ack(mail.id)
+
+    def lease(self):
+        for path in self._one("inbox/new/*.md"):
+            self._owner(path).recv(lease=3600)
+
+    def end_lease(self):
+        for path in self._one("inbox/held/leased/*"):
+            self._owner(path, 3).nack(path.name.partition(".md")[0], dead=self.chance.random() < 0.5)
+
+    def cancel(self):
+        for path in self._one("outbox/sent/*.md"):
+            self._owner(path).cancel(path.stem)
+
+    def read_as_go_does(self):
+        for path in self._one("inbox/new/*.md"):
+            path.rename(path.parents[1] / "cur" / path.name)
+
+    def write_by_hand(self):
+        self.count += 1
+        id, created = own_id(self.chance.randrange(5 * DAY), self.count)
+        id = self.chance.choice([id, f"by-hand-{self.count % 3}"])
+        box = self.app.box("bob", self.chance.choice(["inbox/new", "inbox/cur"]), self.chance.choice(SESSIONS))
+        refs = [path.stem for path in self._one("outbox/sent/*.md")]
+        (box / ".draft").write_bytes(letter(id, f"word {self.count}", created=created, refs=refs, thread="t0"))
+        (box / ".draft").rename(box / f"{id}.md")
+
+    def remove(self):
+        for path in self._one(self.chance.choice(["inbox/cur/*.md", "outbox/sent/*.md", "inbox/marks/*.json"])):
+            self.removed.append((path, path.read_bytes()))
+            path.unlink()
+
+    def restore(self):
+        for path, data in self.removed[-1:]:
+            path.write_bytes(data)
+
+    def start_a_session_afresh(self):
+        shutil.rmtree(self.app.root / "qa")
+        glance.of(root_of(self.app)), search.threads(root_of(self.app), search.Criteria(), 0, all_sessions=True)
+        self.app.sessions("qa")
+        self.removed = [(path, data) for path, data in self.removed if path.parent.is_dir()]
+
+    def stop_indexing_half_way(self):
+        search.search(root_of(self.app), Query("word"), search.Criteria(), 0, all_sessions=True, haste=Haste(0))
+
+    def step(self):
+        usual = [self.ask, self.answer, self.answer, self.read_as_go_does] * 4 + [self.write_by_hand, self.remove] * 2
+        rare = [self.lease, self.end_lease, self.cancel, self.restore, self.stop_indexing_half_way]
+        try:
+            self.chance.choice([*usual, *rare * 2, self.start_a_session_afresh])()
+        except message.AmqError:
+            pass  # Such as cancelling what has been answered.
+        for path in self._files("*/*/*.md"):  # The index trusts no file that was written just now.
+            if path.stat().st_mtime > time.time() - 5:
+                os.utime(path, (time.time() - 10,) * 2)
+
+
+def open_requests(mail):
+    awaited = [(asked.id, [end.fate for end in ends]) for asked, ends in standing.awaited(mail)]
+    return [pair for pair in awaited if "open" in pair[1]], [found.name for found in standing.owed(mail, RECEIVED)]
+
+
+def answers(app, traced, mail_of):
+    root, anything = root_of(app), search.Criteria()
+    places, overview = tree.places(root, True), glance.of(root)
+    return {
+        "search": [hit.row() for hit in search.search(root, Query("word"), anything, 0, all_sessions=True)],
+        "threads": [search.threads(root, anything, 0, all_sessions=every) for every in (True, False)],
+        "thread": [[found.id for found in listing.thread(place, "t0")] for place in places],
+        "trace": [trace.trace(place, traced) for place in places],
+        "agents": overview["agents"],
+        "requests": [row["id"] for row in overview["requests"]],
+        "needs": [(need["kind"], need["handle"], need["session"]) for need in overview["needs_you"]],
+        "open": [open_requests(mail_of(place, me)) for place in places for me in AGENTS],
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_every_answer_is_that_of_the_files(app, home, monkeypatch, as_if_large, seed):
+    app.sessions("dev", "qa")
+    meddler = Meddler(app, chance := random.Random(seed))
+    (home / "no cache").touch()
+    for _ in range(40):
+        for _ in range(chance.choice([1, 1, 2, 6])):
+            meddler.step()
+        time.sleep(0.06)  # From then on, stamps count.
+        traced = next((path.stem[-8:] for path in meddler._one("inbox/cur/*Z_pid*.md")), "none")
+        cached = answers(app, traced, unsettled.Unsettled)
+        with monkeypatch.context() as patch:
+            patch.setattr(roots, "user_dir", lambda _: str(home / "no cache/amq"))
+            patch.setattr(text_cache, "folder", lambda _: os.listdir(home / "no cache"))
+            assert cached == answers(app, traced, Correspondence)
+    caches = [*Path(roots.user_dir("cache")).rglob("*-*"), *(app.root / text_cache.FOLDER).iterdir()]
+    kept = {path.name.partition("-")[0] for path in caches}
+    assert kept == {"index", "requests", "glance"} and cached["requests"] and len(cached["search"]) > 10
+
+
+@pytest.mark.slow
+def test_a_build_that_is_killed_keeps_its_work_and_changes_no_answer(app):
+    ids = fill(app, 3000)
+    script = (
+        "import os; from amq import cli; from amq.search import indexing; indexing._COMMIT_EVERY = 0\n"
+        "read = indexing.Update._read; batches = []\n"
+        "def dying(update, batch):\n"
+        "    read(update, batch); batches.append(batch)\n"
+        "    if len(batches) == 2: os.kill(os.getpid(), 9)\n"
+        "indexing.Update._read = dying; cli.run('search word --limit 0'.split())"
+    )
+    (app.path / "dying.py").write_text(script)
+    app.sh("exec python dying.py", status=-9)
+    [path] = (app.root / text_cache.FOLDER).glob("*.sqlite")
+    db = sqlite3.connect(path)
+    assert sorted(id for (id,) in db.execute("SELECT id FROM docs")) == sorted(ids[:1000])
+    db.close()
+    for id in (ids.pop(0), ids.pop(1500)):
+        (app.box("bob", "inbox/cur") / f"{id}.md").unlink()
+    assert [row["id"] for row in app.json("search word --limit 0")["results"]] == ids
+
+
+def test_the_newest_mail_answers_first_and_is_never_passed_off_as_all(app, as_if_large):
+    ids = fill(app, 20)
+
+    def find(word, limit):
+        hits = search.search(root_of(app), Query(word), search.Criteria(), limit, haste=(haste := Haste(0)))
+        return [hit.entry.id for hit in hits], haste.is_whole, haste.has_left_work
+
+    assert find("word", 0) == (ids[:4], False, True)
+    assert find("word", 3) == (ids[:3], True, True)
+    assert find("n19", 1) == ([], False, True)
+    assert [hit.entry.id for hit in search.search(root_of(app), Query("n19"), search.Criteria(), 1)] == ids[19:]
+    assert find("word", 0) == (ids, True, False)
+
+
+@pytest.mark.parametrize("line", ["search word --limit 0", "thread t", "threads"])
+@pytest.mark.slow
+def test_a_terminal_is_told_that_the_first_answer_is_early(app, home, line):
+    fill(app, 1500)
+    (home / "sitecustomize.py").write_text("from amq.cli import catching_up; catching_up._PATIENCE = 0")
+    early, notice, whole = app.on_terminal(line, env={"PYTHONPATH": str(home)}).partition("Still catching up")
+    assert notice and "The whole answer" in whole
+    oldest = "1500" if line == "threads" else "n1499"
+    assert early.strip() and oldest not in early.replace("Z_pid", " ").split() and oldest in whole
+    assert "catching up" not in app.on_terminal(line)
+
+
+def test_a_deep_backlog_keeps_its_order_without_its_headers_being_read_again(app, monkeypatch):
+    ids, loaded, load = fill(app, 150, "inbox/new")[::-1], [], message.load
+    assert app.mailbox("bob").recv().id == ids.pop(0)
+    (app.box("bob") / f"{ids.pop(0)}.md").unlink()
+    urgent = app.send(priority="urgent")
+    monkeypatch.setattr(
+        message, "load", lambda path, *more, **options: loaded.append(path) or load(path, *more, **options)
+    )
+    assert [app.mailbox("bob").recv().id for _ in range(3)] == [urgent, *ids[:2]]
+    assert 0 < len(loaded) < 10 < backlog._SHALLOW
+
+
+def test_closed_requests_are_not_read_at_each_turn(app, monkeypatch):
+    ann, bob, loaded, load = app.mailbox("ann"), app.mailbox("bob"), [], message.load
+    for _ in range(15):
+        ann.send("bob", "closed", request=True)
+        bob.reply(bob.recv().id, "yes")
+        ann.ack(ann.recv().id)
+    left = ann.send("bob", "open", request=True).id
+    for count in (31, 1):
+        loaded.clear()
+        mail = unsettled.Unsettled.recent(root_of(app), "ann")
+        monkeypatch.setattr(
+            mail, "_load", lambda path, *more, **options: loaded.append(path) or load(path, *more, **options)
+        )
+        assert (open_requests(mail), len(set(loaded))) == (([(left, ["open"])], []), count)
+
+
+@pytest.mark.parametrize("harm", [b"", b"junk", b"\xe9\x01\x00\x00\x00"])
+def test_a_damaged_memo_is_no_memo(app, harm):
+    (kept := memo.Memo("test", str(app.root))).keep([1])
+    assert kept.load() == [1]
+    [path] = Path(roots.user_dir("cache")).glob("memos/*")
+    assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    path.write_bytes(harm)
+    assert kept.load() is None
+
+
+def test_long_silent_sessions_are_folded_in_text_unless_an_agent_runs_there(app):
+    app.sessions("old", "kept", "fresh")
+    for session in ("old", "kept"):
+        app.mailbox("ann", session).send("bob", "hello")
+    present = app.start("wake --inject-via true --me cy --root", str(app.root / "kept"), stdin=-1)
+    eventually(lambda: "holds_lock" in "".join(map(Path.read_text, app.box("cy", "", "kept").glob("presence.json"))))
+    for session in ("old", "kept"):
+        app.box("ann", "presence.json", session).write_text('{"status": "active", "last_seen": "2020-01-01T00:00:00Z"}')
+        backdate(app.root / session, 8)
+    who, status = app.run("who").out, app.run("status").out
+    assert {line.split()[0] for line in who.splitlines()} == {"(base)", "kept", "fresh", "1"}
+    assert "1 session silent" in who and [row["name"] for row in app.json("who")] == ["fresh", "kept", "old"]
+    assert "ann@old" not in status and "bob@old" in status and "2 more have been silent" in status
+    assert ("old", "ann") in {(row["session"], row["handle"]) for row in app.json("status")["agents"]}
+    assert present.poll() is None
+
+
+def test_a_vigil_looks_at_a_sleeping_session_only_now_and_then(app, monkeypatch):
+    app.sessions("old")
+    backdate(app.root / "old", 2)
+    time.sleep(0.06)
+    watch, old, work = vigil.Vigil(str(app.root)), str(app.root / "old"), iter(range(9)).__next__
+    before = watch.version()
+    assert [watch.recall(root, "key", work) for root in (old, old, str(app.root), str(app.root))] == [0, 0, 1, 2]
+    app.mailbox("ann", "old").send("bob", "hello")
+    assert watch.version() == before
+    later = time.monotonic() + vigil.SWEEP + 1
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert watch.version() != before and [watch.recall(old, "key", work) for _ in range(2)] == [3, 4]
