@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.ops.searching import Haste
+from amq.ops.searching import TimeBudget
 from amq.toolkit import output
 
 TYPE_CHECKING = False
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 _PATIENCE = 0.7  # Seconds.
 
 
-def answer(call: Call, find: Callable[[Haste | None], list[T]], show: Callable[[list[T]], None]) -> None:
+def answer(call: Call, find: Callable[[TimeBudget | None], list[T]], show: Callable[[list[T]], None]) -> None:
     """A program gets one answer, and that is whole."""
-    haste = Haste(_PATIENCE) if output.on_terminal() and not call.json else None
-    found = find(haste)
-    if not haste or haste.is_whole:
+    budget = TimeBudget(_PATIENCE) if output.on_terminal() and not call.json else None
+    found = find(budget)
+    if not budget or budget.is_whole:
         return show(found)
     if found:
         show(found)

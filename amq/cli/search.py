@@ -6,7 +6,7 @@ from amq.base import text
 from amq.base.message import origin
 from amq.cli import catching_up
 from amq.ops import searching
-from amq.ops.searching import Haste, Query
+from amq.ops.searching import Query, TimeBudget
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
 
@@ -84,9 +84,9 @@ def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
     """
     wanted = searching.query(selection.root, " ".join(query))
 
-    def find(haste: Haste | None) -> list[Json]:
+    def find(budget: TimeBudget | None) -> list[Json]:
         root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
-        hits = searching.search(root, wanted, criteria, limit and limit + 1, all_sessions=everywhere, haste=haste)
+        hits = searching.search(root, wanted, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
         return [hit.row() for hit in hits]
 
     catching_up.answer(selection.call, find, lambda rows: _show_hits(selection, wanted, rows, limit))
@@ -118,9 +118,9 @@ def threads(selection: Selection, *, limit: Count = 20) -> None:
         amq threads --since 1d
     """
 
-    def find(haste: Haste | None) -> list[Json]:
+    def find(budget: TimeBudget | None) -> list[Json]:
         root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
-        return searching.threads(root, criteria, limit and limit + 1, all_sessions=everywhere, haste=haste)
+        return searching.threads(root, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
 
     catching_up.answer(selection.call, find, lambda rows: _show_threads(selection, rows, limit))
 

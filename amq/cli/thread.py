@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.base.message import Message
-    from amq.ops.searching import Haste
+    from amq.ops.searching import TimeBudget
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Words
 
@@ -110,8 +110,8 @@ def thread(
     has_bodies = include_body or markdown or thread_or_id is not None
     render = _as_markdown if markdown else _as_text if has_bodies and not call.json else _as_json
 
-    def find(haste: Haste | None) -> list[Message]:
-        return finding.thread_in_any_session(call, name, agents, limit, body=has_bodies, haste=haste)
+    def find(budget: TimeBudget | None) -> list[Message]:
+        return finding.thread_in_any_session(call, name, agents, limit, body=has_bodies, budget=budget)
 
     def show(messages: list[Message]) -> None:
         if thread_or_id is not None and not messages:

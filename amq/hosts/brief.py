@@ -7,7 +7,7 @@ from amq.base.message import id_of, summary
 from amq.mail.mailbox import boxes, people, tracking
 from amq.queue import presence
 from amq.requests import standing
-from amq.requests.unsettled import Unsettled
+from amq.requests.open_requests import OpenRequests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def gather(inbox: Inbox) -> Json:
     unread = [found for found in looked if found and not message.has_expired(found.header)]
     unread.sort(key=lambda found: (found.priority != "urgent", message.order(found)))
     expired = sum(map(bool, looked)) - len(unread)
-    mail = Unsettled.recent(root, inbox.me)
+    mail = OpenRequests.recent(root, inbox.me)
     asked = standing.awaited(mail)[::-1]
     awaited = [(found, left) for found, ends in asked if (left := [end for end in ends if end.fate == "open"])]
     others = [agent for agent in people.agents_in(root.path, inbox.warn) if agent.handle != inbox.me]

@@ -11,7 +11,7 @@ from amq.base import clock, message, text
 from amq.base.errors import AmqError
 from amq.queue import presence
 from amq.requests import marking, news, standing
-from amq.requests.unsettled import Unsettled
+from amq.requests.open_requests import OpenRequests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _LOOK_EVERY = 2.0
 class FollowUp:
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
-        self._mail = Unsettled.recent(inbox.root, inbox.me)
+        self._mail = OpenRequests.recent(inbox.root, inbox.me)
         self._looked, self._untold = float("-inf"), list[str]()
         self._unanswered: list[Standing] | None = None
 

@@ -15,7 +15,7 @@ from amq.requests import standing
 from amq.requests.correspondence import Correspondence
 from amq.search import feed, search
 from amq.search.entries import Entry
-from amq.search.haste import Haste
+from amq.search.time_budget import TimeBudget
 
 _STATES = {"queued": "unread", "held": "being read", "done": "read", "dead": "failed"}
 _MOST_RECIPIENTS = 50
@@ -116,10 +116,10 @@ class Reading:
 class Conversation:
     """At most `limit` messages around `landing`: the message `at`, else the person's first unread, else the newest."""
 
-    def __init__(self, place: Root, name: str, at: str, limit: int, haste: Haste | None = None) -> None:
+    def __init__(self, place: Root, name: str, at: str, limit: int, budget: TimeBudget | None = None) -> None:
         criteria = search.Criteria(thread=name)
-        found = feed.latest(place, criteria, 0, haste=haste) if criteria.thread else []
-        if not found and haste and not haste.is_whole:
+        found = feed.latest(place, criteria, 0, budget=budget) if criteria.thread else []
+        if not found and budget and not budget.is_whole:
             found = feed.latest(place, criteria, 0)
         if not (entries := [entry for _, entry in found]):
             raise NotFoundError("there is no such thread; it may have been archived")

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from amq.base.message import Message
     from amq.ops.caller import Caller
     from amq.queue.roots import Root
-    from amq.search.haste import Haste
     from amq.search.index import Index
+    from amq.search.time_budget import TimeBudget
 
 
 def inbox_to_look_at(caller: Caller, session: str | None) -> Inbox:
@@ -36,35 +36,41 @@ def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limi
 
 
 def thread(
-    root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = True, haste: Haste | None = None
+    root: Root,
+    name: str,
+    agents: Sequence[str] = (),
+    limit: int = 0,
+    *,
+    body: bool = True,
+    budget: TimeBudget | None = None,
 ) -> list[Message]:
     """By its name or any message in it, from every mailbox of a root or those of `agents`. `limit` keeps its end."""
-    found = listing.thread(root, name, agents, limit, body=body, haste=haste)
+    found = listing.thread(root, name, agents, limit, body=body, budget=budget)
     if not found and (member := in_any_mailbox(root, name)):
-        return listing.thread(root, member.thread, agents, limit, body=body, haste=haste)
+        return listing.thread(root, member.thread, agents, limit, body=body, budget=budget)
     return found
 
 
-def _likely_sessions(base: Root, name: str, haste: Haste | None) -> list[str]:
+def _likely_sessions(base: Root, name: str, budget: TimeBudget | None) -> list[str]:
     def those_with_it(mail: Index) -> set[str]:
         return {entry.session for entry in (*mail.entries(name), *mail.entries(mention=id_of(name)))}
 
-    having = catalog.from_index(tree.places(base, True), those_with_it, haste=haste)
+    having = catalog.from_index(tree.places(base, True), those_with_it, budget=budget)
     return [session for session in layout.sessions(base.path) if having is None or session in having]
 
 
 def thread_in_any_session(
-    caller: Caller, name: str, agents: Sequence[str], limit: int, *, body: bool, haste: Haste | None = None
+    caller: Caller, name: str, agents: Sequence[str], limit: int, *, body: bool, budget: TimeBudget | None = None
 ) -> list[Message]:
     """Of several sessions that have it, the one where it was last active."""
     from amq.ops import locating
 
-    found = thread(caller.root(), name, agents, limit, body=body, haste=haste)
+    found = thread(caller.root(), name, agents, limit, body=body, budget=budget)
     if found or not (base := locating.free_root(caller)):
         return found
     each = {
-        session: thread(base.in_session(session), name, agents, limit, body=body, haste=haste)
-        for session in _likely_sessions(base, name.strip(), haste)
+        session: thread(base.in_session(session), name, agents, limit, body=body, budget=budget)
+        for session in _likely_sessions(base, name.strip(), budget)
     }
     latest = sorted((order(messages[-1]), session) for session, messages in each.items() if messages)
     if latest[1:]:

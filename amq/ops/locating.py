@@ -99,8 +99,8 @@ def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
         return found
 
     seen, key = [], f"seen {' '.join(handles)}"
-    for session in ("", *base.ctx.memory.sessions(base.path)):
-        seen += base.ctx.memory.recall(f"{base.path}/{session}", key, partial(seen_in, session))
+    for session in ("", *base.ctx.tracker.sessions(base.path)):
+        seen += base.ctx.tracker.recall(f"{base.path}/{session}", key, partial(seen_in, session))
     return {handle: session for *_, handle, session in sorted(seen)}
 
 

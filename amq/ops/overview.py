@@ -14,12 +14,12 @@ from amq.base.message import Message
 from amq.mail.mailbox import attachments, boxes, dlq, tracking
 from amq.ops.conversation import Letter, Reading
 from amq.queue import layout, tree
+from amq.queue.change_tracker import ChangeTracker
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
-from amq.queue.vigil import Vigil
 from amq.search import feed, search
 from amq.search.entries import fetch
-from amq.search.haste import Haste
+from amq.search.time_budget import TimeBudget
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
@@ -58,7 +58,7 @@ def _recalled(
         warnings: list[str] = []
         return list(find(warnings.append)), warnings
 
-    found, warnings = place.ctx.memory.recall(place.path, key, work_out)
+    found, warnings = place.ctx.tracker.recall(place.path, key, work_out)
     for warning in warnings:
         warn(warning)
     return found
@@ -68,11 +68,13 @@ class Overview:
     def __init__(self, root: Root, also_watched: Sequence[str] = ()) -> None:
         """`also_watched` are patterns under `extensions/`."""
         self.root = tree.places(root, True)[0]
-        self._vigil = self.root.ctx.memory = Vigil(self.root.path, [f"extensions/{part}" for part in also_watched])
+        self._tracker = self.root.ctx.tracker = ChangeTracker(
+            self.root.path, [f"extensions/{part}" for part in also_watched]
+        )
 
     def sessions(self) -> list[str]:
         """The base root comes first, as ""."""
-        return ["", *self._vigil.sessions(self.root.path)]
+        return ["", *self._tracker.sessions(self.root.path)]
 
     def place(self, session: str) -> Root:
         if not session:
@@ -83,18 +85,18 @@ class Overview:
 
     def version(self) -> str:
         """Differs whenever a page might."""
-        return self._vigil.version()
+        return self._tracker.version()
 
     def look_again_at(self, session: str) -> None:
         """Even if it has long been quiet."""
-        if session in self._vigil.sessions(self.root.path):
-            self._vigil.look_at(f"{self.root.path}/{session}")
+        if session in self._tracker.sessions(self.root.path):
+            self._tracker.look_at(f"{self.root.path}/{session}")
 
     def look_again(self) -> None:
-        self._vigil.wake()
+        self._tracker.wake()
 
-    def traffic(self, limit: int, haste: Haste | None = None) -> list[tuple[Root, Message]]:
-        entries = reversed(feed.latest(self.root, search.Criteria(), limit, all_sessions=True, haste=haste))
+    def traffic(self, limit: int, budget: TimeBudget | None = None) -> list[tuple[Root, Message]]:
+        entries = reversed(feed.latest(self.root, search.Criteria(), limit, all_sessions=True, budget=budget))
         return [(place, found) for place, entry in entries if (found := entry.load(place))]
 
     def fetch(self, session: str, handle: str, id: str) -> tuple[str, Message]:

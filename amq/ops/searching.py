@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from amq.queue import roots
 from amq.search import search as index
-from amq.search.haste import Haste as Haste
 from amq.search.search import Criteria as Criteria
 from amq.search.search import Hit as Hit
 from amq.search.search import instant_of as instant_of
+from amq.search.time_budget import TimeBudget as TimeBudget
 from amq.search.words import Query as Query
 
 TYPE_CHECKING = False
@@ -24,17 +24,23 @@ def query(root: Root, text: str) -> Query:
 
 
 def search(
-    root: Root, query: Query, criteria: Criteria, limit: int, *, all_sessions: bool = False, haste: Haste | None = None
+    root: Root,
+    query: Query,
+    criteria: Criteria,
+    limit: int,
+    *,
+    all_sessions: bool = False,
+    budget: TimeBudget | None = None,
 ) -> list[Hit]:
     """The newest messages that match, up to `limit`; 0 is all."""
-    return index.search(root, query, criteria, limit, all_sessions=all_sessions, haste=haste)
+    return index.search(root, query, criteria, limit, all_sessions=all_sessions, budget=budget)
 
 
 def threads(
-    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, haste: Haste | None = None
+    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, budget: TimeBudget | None = None
 ) -> list[Json]:
     """Conversations, the latest to be active first."""
-    return index.threads(root, criteria, limit, all_sessions=all_sessions, haste=haste)
+    return index.threads(root, criteria, limit, all_sessions=all_sessions, budget=budget)
 
 
 def tail(

@@ -90,8 +90,8 @@ def _is_git_top(path: str) -> bool:
     return _has(f"{path}/HEAD") and os.path.isdir(f"{path}/objects") and any(_has(f"{path}/{r}") for r in refs)
 
 
-class Memory:
-    """What a caller remembers of a tree from one look to the next: nothing, unless it keeps a `Vigil`."""
+class NoTracker:
+    """What a caller remembers of a tree from one look to the next: nothing, unless it keeps a `ChangeTracker`."""
 
     def sessions(self, base: str) -> list[str]:
         return layout.sessions(base)
@@ -106,7 +106,7 @@ class Context:
 
     minds_roster = True
     shows_presence = True
-    memory = Memory()
+    tracker = NoTracker()
 
     def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
         self.warn = warn

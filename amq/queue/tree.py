@@ -13,6 +13,6 @@ def places(root: Root, all_sessions: bool) -> list[Root]:
     base, ctx = Root(root.ctx, root.base, root.source, base=root.base), root.ctx
 
     def session(name: str) -> Root:
-        return ctx.memory.recall(f"{root.base}/{name}", "root", lambda: root.in_session(name))
+        return ctx.tracker.recall(f"{root.base}/{name}", "root", lambda: root.in_session(name))
 
-    return [base, *map(session, ctx.memory.sessions(root.base))]
+    return [base, *map(session, ctx.tracker.sessions(root.base))]

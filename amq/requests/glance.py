@@ -9,9 +9,9 @@ from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import attempts, boxes, dlq
 from amq.queue import layout, pin, presence, tree
 from amq.requests import standing, waits
-from amq.requests.calm import Calm
 from amq.requests.correspondence import RECEIVED, Correspondence
-from amq.requests.unsettled import Unsettled
+from amq.requests.open_requests import OpenRequests
+from amq.requests.overview_cache import OverviewCache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,16 +60,16 @@ class Glance:
         self.needs_you: list[Json] = []
         self.waits: list[Json] = []
         places = tree.places(root, True)
-        self._calm = Calm(places[0])
+        self._cache = OverviewCache(places[0])
         for place in root.ctx.track(places, "Reading mail", len(places), lambda _: 1):
             if place.session and self._is_out_of_time():
                 break
-            for handle, (_, rows, marks) in self._calm.of(place).items():
+            for handle, (_, rows, marks) in self._cache.of(place).items():
                 if rows is not None and marks is not None:
                     self.agents += rows
                 else:
                     self._add_mailbox(place, handle, rows, marks)
-        self._calm.keep([place.session for place in places])
+        self._cache.keep([place.session for place in places])
         self.circles = waits.circles(waits.with_circles(self.waits))
         self._add_circles()
         self.needs_you.sort(key=lambda need: need["kind"] != "mail")
@@ -80,7 +80,7 @@ class Glance:
         return not self.is_whole
 
     def _add_mailbox(self, place: Root, handle: str, rows: list[Json] | None, marks: list[str] | None) -> None:
-        """`rows` and `marks` are as `Calm` has them."""
+        """`rows` and `marks` are as `OverviewCache` has them."""
         try:
             if rows is None or handle == layout.HUMAN:  # What the person owes is a need too.
                 rows = self._add_agent(place, handle)
@@ -90,7 +90,7 @@ class Glance:
                 marks = self._add_requests(place, handle)
         except (AmqError, OSError) as error:
             self._root.ctx.warn(describe(error))
-        self._calm.note(place, handle, rows, marks)
+        self._cache.note(place, handle, rows, marks)
 
     def _need(self, kind: str, words: str, place: Root, handle: str, *command: str, **facts: object) -> None:
         flags = ["--me", handle]
@@ -146,7 +146,7 @@ class Glance:
 
     def _add_requests(self, place: Root, handle: str) -> list[str] | None:
         """Returns the marks that closed them, if all are closed for good."""
-        mail = Unsettled(place, handle)
+        mail = OpenRequests(place, handle)
         for request, ends in standing.awaited(mail):
             if ends := [end for end in ends if end.fate == "open"]:
                 self._add_request(mail, request, ends)
@@ -155,7 +155,7 @@ class Glance:
 
     def _add_own_mail(self, place: Root, unread: list[str]) -> None:
         """Each question is a need of its own, read or not."""
-        mail = Unsettled(place, layout.HUMAN)
+        mail = OpenRequests(place, layout.HUMAN)
         owed = standing.owed(mail, RECEIVED)
         for found in owed:
             words = f"{message.byline(found.request.header)} waits for your answer to {_named(mail, found.request)}"

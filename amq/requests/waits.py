@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq.base.errors import AmqError
 from amq.queue import layout, tree
 from amq.requests import standing
-from amq.requests.unsettled import Unsettled
+from amq.requests.open_requests import OpenRequests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def find(root: Root) -> list[Json]:
     for place in tree.places(root, True):
         for handle in layout.handles(place.path):
             try:
-                for request, ends in standing.awaited(Unsettled.recent(place, handle)):
+                for request, ends in standing.awaited(OpenRequests.recent(place, handle)):
                     found += rows(place, request, ends)
             except (AmqError, OSError):
                 continue  # `doctor` reports a broken mailbox.

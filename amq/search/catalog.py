@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     from amq.queue.roots import Root
-    from amq.search.haste import Haste
     from amq.search.index import Index
     from amq.search.threads import Thread
+    from amq.search.time_budget import TimeBudget
 
     T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class Files:
 def from_index(
     places: Sequence[Root],
     use: Callable[[Index], T],
-    haste: Haste | None = None,
+    budget: TimeBudget | None = None,
     *,
     words: str | None = None,
     thorough: bool = False,
@@ -88,7 +88,7 @@ def from_index(
     except ImportError:
         return None  # A Python without SQLite.
     try:
-        return index.query(places, use, words=bool(words), thorough=is_small or thorough, haste=haste)
+        return index.query(places, use, words=bool(words), thorough=is_small or thorough, budget=budget)
     except index.Unusable:
         return None
 
@@ -96,11 +96,11 @@ def from_index(
 def query(
     places: Sequence[Root],
     use: Callable[[Index | Files], T],
-    haste: Haste | None = None,
+    budget: TimeBudget | None = None,
     *,
     words: str | None = None,
     thorough: bool = False,
 ) -> T:
     """`places` are one root, or all of a tree. `use` may be called a second time."""
-    found = from_index(places, use, haste, words=words, thorough=thorough)
+    found = from_index(places, use, budget, words=words, thorough=thorough)
     return use(Files(places)) if found is None else found

@@ -18,15 +18,15 @@ if TYPE_CHECKING:
 
     from amq.base.message import Message
     from amq.queue.roots import Root
-    from amq.search.haste import Haste
     from amq.search.search import Criteria
+    from amq.search.time_budget import TimeBudget
 
 
 def latest(
-    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, haste: Haste | None = None
+    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, budget: TimeBudget | None = None
 ) -> list[tuple[Root, Entry]]:
     """The newest `limit` messages (0 is all), oldest first."""
-    hits = search.search(root, None, criteria, limit, all_sessions=all_sessions, haste=haste)
+    hits = search.search(root, None, criteria, limit, all_sessions=all_sessions, budget=budget)
     return [(hit.root, hit.entry) for hit in reversed(hits)]
 
 

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     from amq.queue.roots import Root
-    from amq.search.haste import Haste
     from amq.search.threads import Thread
+    from amq.search.time_budget import TimeBudget
 
     T = TypeVar("T")
 
@@ -151,7 +151,9 @@ class Index:
         return found
 
 
-def query(places: Sequence[Root], use: Callable[[Index], T], *, words: bool, thorough: bool, haste: Haste | None) -> T:
+def query(
+    places: Sequence[Root], use: Callable[[Index], T], *, words: bool, thorough: bool, budget: TimeBudget | None
+) -> T:
     """Bring the cache up to date, and call `use` with it. Raises Unusable."""
     try:
         path = f"{text_cache.folder(os.path.realpath(places[0].base))}/index-{_VERSION}.sqlite"
@@ -161,7 +163,7 @@ def query(places: Sequence[Root], use: Callable[[Index], T], *, words: bool, tho
     try:
         db = _connect(path)
         _begin(db)
-        update = indexing.Update(db, places, words=words, thorough=thorough, haste=haste)
+        update = indexing.Update(db, places, words=words, thorough=thorough, budget=budget)
         update.run()
         must_go = update.has_deleted_words
         return use(Index(db, places))

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     from amq.queue.roots import Root
-    from amq.search.haste import Haste
     from amq.search.stale import Box
+    from amq.search.time_budget import TimeBudget
 
     T = TypeVar("T")
     _Stale = tuple[str, int, str, Box]  # What it sorts by, twice, then the file's name and its box.
@@ -70,9 +70,9 @@ class Update:
     """Of one root, or of a whole tree. It ends the transaction that is open."""
 
     def __init__(
-        self, db: sqlite3.Connection, places: Sequence[Root], *, words: bool, thorough: bool, haste: Haste | None
+        self, db: sqlite3.Connection, places: Sequence[Root], *, words: bool, thorough: bool, budget: TimeBudget | None
     ) -> None:
-        self._db, self._ctx, self._wants_words, self._haste = db, places[0].ctx, words, haste
+        self._db, self._ctx, self._wants_words, self._budget = db, places[0].ctx, words, budget
         self._places = {os.fsencode(place.session): place for place in places}
         self._difference = Difference(db, self._places, thorough=thorough)
         self._dropped: dict[int, _Copy | None] = {}  # Where each was, or None if its file has other content now.
@@ -80,7 +80,7 @@ class Update:
         # The words of a message cannot be taken out again, so the caller then deletes the whole cache.
         self.has_deleted_words = False
         self._committed = time.monotonic()
-        self._deadline = self._committed + (haste.seconds if haste else float("inf"))
+        self._deadline = self._committed + (budget.seconds if budget else float("inf"))
 
     def run(self) -> None:
         found = self._difference
@@ -111,14 +111,14 @@ class Update:
         return is_dead or boxes.is_withdrawn(mailbox_dir, file) or bool(fetch(place, handle, "new", file, body=False))
 
     def _stop_at(self, horizon: str) -> None:
-        assert self._haste
-        self._haste.horizon = max(self._haste.horizon, horizon)
-        self._haste.has_left_work = True
+        assert self._budget
+        self._budget.horizon = max(self._budget.horizon, horizon)
+        self._budget.has_left_work = True
 
     def _batches(self, items: Iterator[T], count: int, label: str) -> Iterator[list[T]]:
         """As many as there is time for, and at least one."""
         batches = iter(lambda: list(islice(items, _BATCH)), [])
-        for batch in batches if self._haste else self._ctx.track(batches, label, count, len):
+        for batch in batches if self._budget else self._ctx.track(batches, label, count, len):
             yield batch
             if time.monotonic() > self._deadline:
                 return
@@ -228,8 +228,8 @@ class Update:
         where, values = ("", ()) if len(self._places) > 1 else ("AND docs.session = ?", (*self._places,))
         rows = self._db.execute(f"SELECT {facts} FROM {copies} WHERE NOT worded {where}", values)
         wanted = sorted({row[1]: row for row in rows if row[2] in self._places}.values(), reverse=True)
-        if self._haste and self._haste.is_whole:  # Finding these must not use up the time for reading them.
-            self._deadline = time.monotonic() + self._haste.seconds
+        if self._budget and self._budget.is_whole:  # Finding these must not use up the time for reading them.
+            self._deadline = time.monotonic() + self._budget.seconds
         rest = iter(wanted)
         for batch in self._batches(rest, len(wanted), "Indexing words"):
             for _, doc, session, handle, box, name in sorted(batch, key=lambda row: row[1]):

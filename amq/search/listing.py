@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from amq.mail.mailbox.inbox import Filter, Inbox
     from amq.queue.roots import Root
     from amq.search.catalog import Files
-    from amq.search.haste import Haste
     from amq.search.index import Index
+    from amq.search.time_budget import TimeBudget
 
 SHOWN_IF_SET = ("priority", "kind", "labels", "from_project", "forwarded_by")
 
@@ -53,7 +53,13 @@ def listing(inbox: Inbox, box: str, wanted: Filter, offset: int = 0, limit: int 
 
 
 def thread(
-    root: Root, name: str, agents: Sequence[str] = (), limit: int = 0, *, body: bool = False, haste: Haste | None = None
+    root: Root,
+    name: str,
+    agents: Sequence[str] = (),
+    limit: int = 0,
+    *,
+    body: bool = False,
+    budget: TimeBudget | None = None,
 ) -> list[Message]:
     """A conversation, from every mailbox of a root. `limit` keeps its end."""
     if not (name := name.strip()):
@@ -69,7 +75,7 @@ def thread(
                 found |= {copy.id: copy} if copy and copy.thread == name else {}
         return found
 
-    messages = catalog.query([root], load, haste=haste)
+    messages = catalog.query([root], load, budget=budget)
     _add_withdrawn(root, name, handles or layout.handles(root.path), messages)
     return causal_order(messages)[-limit:]
 

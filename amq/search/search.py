@@ -8,8 +8,8 @@ from amq.base import clock, message
 from amq.base.errors import Option, UsageError
 from amq.queue import layout, tree
 from amq.search import catalog
-from amq.search.haste import Haste
 from amq.search.threads import summed_up
+from amq.search.time_budget import TimeBudget
 from amq.search.words import Query
 
 TYPE_CHECKING = False
@@ -93,7 +93,9 @@ class Hit:
         }
 
 
-def _hits(roots: list[Root], query: Query | None, criteria: Criteria, limit: int, haste: Haste | None) -> list[Hit]:
+def _hits(
+    roots: list[Root], query: Query | None, criteria: Criteria, limit: int, budget: TimeBudget | None
+) -> list[Hit]:
     by_session, words = {root.session: root for root in roots}, query.expression() if query else ""
 
     def snippet_of(entry: Entry, root: Root) -> str | None:
@@ -111,12 +113,12 @@ def _hits(roots: list[Root], query: Query | None, criteria: Criteria, limit: int
                     break
         return list(found.values())
 
-    hits = catalog.query(roots, use, haste, words=words)
-    if query and not hits and not (haste and haste.has_left_work) and catalog.is_large(roots):
+    hits = catalog.query(roots, use, budget, words=words)
+    if query and not hits and not (budget and budget.has_left_work) and catalog.is_large(roots):
         # An edit inside a file leaves its folder's time as it was. Look at every file before saying that none matches.
-        hits = catalog.query(roots, use, haste, words=words, thorough=True)
-    if haste and haste.horizon < (hits[-1].entry.at if hits and len(hits) == limit else criteria.earliest):
-        haste.horizon = ""  # What has not been read yet is too old to matter.
+        hits = catalog.query(roots, use, budget, words=words, thorough=True)
+    if budget and budget.horizon < (hits[-1].entry.at if hits and len(hits) == limit else criteria.earliest):
+        budget.horizon = ""  # What has not been read yet is too old to matter.
     return hits
 
 
@@ -127,19 +129,19 @@ def search(
     limit: int,
     *,
     all_sessions: bool = False,
-    haste: Haste | None = None,
+    budget: TimeBudget | None = None,
 ) -> list[Hit]:
     """The newest messages that match, up to `limit` (0 is all). Each appears once. Without a query, all match."""
     roots = tree.places(root, all_sessions)
-    if not haste and (limit or criteria.earliest):
-        hits = _hits(roots, query, criteria, limit, first := Haste(_FIRST_TRY))
+    if not budget and (limit or criteria.earliest):
+        hits = _hits(roots, query, criteria, limit, first := TimeBudget(_FIRST_TRY))
         if first.is_whole:
             return hits
-    return _hits(roots, query, criteria, limit, haste)
+    return _hits(roots, query, criteria, limit, budget)
 
 
 def threads(
-    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, haste: Haste | None = None
+    root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, budget: TimeBudget | None = None
 ) -> list[Json]:
     """Conversations, the latest to be active first. The figures are of the mail that meets the criteria."""
 
@@ -147,4 +149,4 @@ def threads(
         found = summed_up(criteria.pick(mail.entries(criteria.thread))) if criteria.is_set else mail.threads(limit)
         return [thread.row(root.project) for thread in found[: limit or None]]
 
-    return catalog.query(tree.places(root, all_sessions), use, haste=haste)
+    return catalog.query(tree.places(root, all_sessions), use, budget=budget)

@@ -41,7 +41,7 @@ def _place_stamp(place: Root) -> int | None:
         stamps = survey.stamps(place.path, _PARTS)
         return None if None in stamps.values() else hash((zlib.crc32(" ".join(stamps).encode()), *stamps.values()))
 
-    return place.ctx.memory.recall(place.path, "indexed", work_out)
+    return place.ctx.tracker.recall(place.path, "indexed", work_out)
 
 
 def _is_empty(directory: str) -> bool:

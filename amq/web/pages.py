@@ -21,7 +21,7 @@ from amq.base.message import Message
 from amq.ops import searching, steering
 from amq.ops.conversation import Conversation
 from amq.ops.overview import Overview
-from amq.ops.searching import Haste
+from amq.ops.searching import TimeBudget
 from amq.web import bodies, forms, markup
 from amq.web.actions import NOTICES
 from amq.web.board import Board
@@ -68,11 +68,11 @@ class Pages:
             return last[2]
 
     @contextmanager
-    def _searching(self) -> Iterator[tuple[Board, Haste]]:
+    def _searching(self) -> Iterator[tuple[Board, TimeBudget]]:
         """One page at a time, since a second would find the cache locked, and read every file instead."""
         board = self._board()
         with self._using_index:
-            yield board, Haste(self._slice())
+            yield board, TimeBudget(self._slice())
 
     def forget(self) -> None:
         """After an action, whose change may share its tick of the clock with the one before."""
@@ -91,13 +91,13 @@ class Pages:
         status: int = 200,
         *,
         board: Board | None = None,
-        haste: Haste | None = None,
+        budget: TimeBudget | None = None,
         **values: object,
     ) -> Response:
         common: dict[str, object] = {"view": view, "form": form, "notice": NOTICES.get(form["done"])}
         if view != "problem":  # Which may be about a queue that cannot be read.
             board = board or self._board()
-            self.is_catching_up = not board.is_whole or bool(haste and haste.has_left_work)
+            self.is_catching_up = not board.is_whole or bool(budget and budget.has_left_work)
             common |= {"board": board, "words": self._explainer(), "is_catching_up": self.is_catching_up}
         html = self._templates.get_template(f"{view}.html").render(common | values)
         return HTMLResponse(codec.well_formed(html), status)
@@ -118,9 +118,9 @@ class Pages:
         return self._render("problem", Form(), status, problem=words)
 
     def overview(self, form: Form) -> Response:
-        with self._searching() as (board, haste):
-            mail = self._overview.traffic(form.limit(), haste)
-        return self._render("overview", form, board=board, haste=haste, mail=mail)
+        with self._searching() as (board, budget):
+            mail = self._overview.traffic(form.limit(), budget)
+        return self._render("overview", form, board=board, budget=budget, mail=mail)
 
     def needs(self, form: Form) -> Response:
         warnings: list[str] = []
@@ -138,27 +138,27 @@ class Pages:
 
     def threads(self, form: Form) -> Response:
         root, anything = self._overview.root, searching.Criteria()
-        with self._searching() as (board, haste):
-            found = searching.threads(root, anything, form.limit(), all_sessions=True, haste=haste)
-        return self._render("threads", form, board=board, haste=haste, threads=found)
+        with self._searching() as (board, budget):
+            found = searching.threads(root, anything, form.limit(), all_sessions=True, budget=budget)
+        return self._render("threads", form, board=board, budget=budget, threads=found)
 
     def thread(self, form: Form) -> Response:
         self._overview.look_again_at(form["session"])
-        with self._searching() as (board, haste):
-            found = Conversation(self._overview.place(form["session"]), form["id"], form["at"], form.limit(), haste)
-        return self._render("thread", form, board=board, haste=haste, thread=found)
+        with self._searching() as (board, budget):
+            found = Conversation(self._overview.place(form["session"]), form["id"], form["at"], form.limit(), budget)
+        return self._render("thread", form, board=board, budget=budget, thread=found)
 
     def search(self, form: Form) -> Response:
         if not form["q"].strip():
             return self._render("search", form, hits=[])
         root, rows = self._overview.root, []
         query, words = searching.query(root, form["q"]), self._explainer()
-        with self._searching() as (board, haste):
-            hits = searching.search(root, query, searching.Criteria(), form.limit(), all_sessions=True, haste=haste)
+        with self._searching() as (board, budget):
+            hits = searching.search(root, query, searching.Criteria(), form.limit(), all_sessions=True, budget=budget)
         for hit in hits:
             mail = hit.entry.load(hit.root)
             rows.append(hit.row() | ({"snippet": said} if mail and (said := words(mail)) != mail.body else {}))
-        return self._render("search", form, board=board, haste=haste, hits=rows)
+        return self._render("search", form, board=board, budget=budget, hits=rows)
 
     def record(self, form: Form) -> Response:
         return self._render("record", form, sections=self._sections("record"))

@@ -14,11 +14,11 @@ from amq.admin import trace
 from amq.base import clock, message
 from amq.mail.receive import backlog
 from amq.ops import glance
-from amq.queue import memo, roots, text_cache, tree, vigil
-from amq.requests import calm, standing, unsettled
+from amq.queue import change_tracker, memo, roots, text_cache, tree
+from amq.requests import open_requests, overview_cache, standing
 from amq.requests.correspondence import RECEIVED, Correspondence
 from amq.search import catalog, indexing, listing, search
-from amq.search.haste import Haste
+from amq.search.time_budget import TimeBudget
 from amq.search.words import Query
 
 AGENTS, SESSIONS, THREADS = ("ann", "bob", "cy"), ("", "dev", "qa"), ("t0", "t1", "t2")
@@ -51,7 +51,11 @@ def backdate(path, days):
 @pytest.fixture
 def as_if_large(monkeypatch):
     """Every cache is used from the first message on, and trusted at once."""
-    for module, name in ((catalog, "_MANY_ROOTS"), (unsettled, "_WORTH_SORTING"), (calm, "_WORTH_KEEPING")):
+    for module, name in (
+        (catalog, "_MANY_ROOTS"),
+        (open_requests, "_WORTH_SORTING"),
+        (overview_cache, "_WORTH_KEEPING"),
+    ):
         monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(indexing, "_BATCH", 4)
 
@@ -126,7 +130,7 @@ class Meddler:
         self.removed = [(path, data) for path, data in self.removed if path.parent.is_dir()]
 
     def stop_indexing_half_way(self):
-        search.search(root_of(self.app), Query("word"), search.Criteria(), 0, all_sessions=True, haste=Haste(0))
+        search.search(root_of(self.app), Query("word"), search.Criteria(), 0, all_sessions=True, budget=TimeBudget(0))
 
     def step(self):
         usual = [self.ask, self.answer, self.answer, self.read_as_go_does] * 4 + [self.write_by_hand, self.remove] * 2
@@ -140,7 +144,7 @@ class Meddler:
                 os.utime(path, (time.time() - 10,) * 2)
 
 
-def open_requests(mail):
+def requests_left_open(mail):
     awaited = [(asked.id, [end.fate for end in ends]) for asked, ends in standing.awaited(mail)]
     return [pair for pair in awaited if "open" in pair[1]], [found.name for found in standing.owed(mail, RECEIVED)]
 
@@ -156,7 +160,7 @@ def answers(app, traced, mail_of):
         "agents": overview["agents"],
         "requests": [row["id"] for row in overview["requests"]],
         "needs": [(need["kind"], need["handle"], need["session"]) for need in overview["needs_you"]],
-        "open": [open_requests(mail_of(place, me)) for place in places for me in AGENTS],
+        "open": [requests_left_open(mail_of(place, me)) for place in places for me in AGENTS],
     }
 
 
@@ -171,7 +175,7 @@ def test_every_answer_is_that_of_the_files(app, home, monkeypatch, as_if_large, 
             meddler.step()
         time.sleep(0.06)  # From then on, stamps count.
         traced = next((path.stem[-8:] for path in meddler._one("inbox/cur/*Z_pid*.md")), "none")
-        cached = answers(app, traced, unsettled.Unsettled)
+        cached = answers(app, traced, open_requests.OpenRequests)
         with monkeypatch.context() as patch:
             patch.setattr(roots, "user_dir", lambda _: str(home / "no cache/amq"))
             patch.setattr(text_cache, "folder", lambda _: os.listdir(home / "no cache"))
@@ -207,8 +211,8 @@ def test_the_newest_mail_answers_first_and_is_never_passed_off_as_all(app, as_if
     ids = fill(app, 20)
 
     def find(word, limit):
-        hits = search.search(root_of(app), Query(word), search.Criteria(), limit, haste=(haste := Haste(0)))
-        return [hit.entry.id for hit in hits], haste.is_whole, haste.has_left_work
+        hits = search.search(root_of(app), Query(word), search.Criteria(), limit, budget=(budget := TimeBudget(0)))
+        return [hit.entry.id for hit in hits], budget.is_whole, budget.has_left_work
 
     assert find("word", 0) == (ids[:4], False, True)
     assert find("word", 3) == (ids[:3], True, True)
@@ -250,11 +254,11 @@ def test_closed_requests_are_not_read_at_each_turn(app, monkeypatch):
     left = ann.send("bob", "open", request=True).id
     for count in (31, 1):
         loaded.clear()
-        mail = unsettled.Unsettled.recent(root_of(app), "ann")
+        mail = open_requests.OpenRequests.recent(root_of(app), "ann")
         monkeypatch.setattr(
             mail, "_load", lambda path, *more, **options: loaded.append(path) or load(path, *more, **options)
         )
-        assert (open_requests(mail), len(set(loaded))) == (([(left, ["open"])], []), count)
+        assert (requests_left_open(mail), len(set(loaded))) == (([(left, ["open"])], []), count)
 
 
 @pytest.mark.parametrize("harm", [b"", b"junk", b"\xe9\x01\x00\x00\x00"])
@@ -284,15 +288,15 @@ def test_long_silent_sessions_are_folded_in_text_unless_an_agent_runs_there(app)
     assert present.poll() is None
 
 
-def test_a_vigil_looks_at_a_sleeping_session_only_now_and_then(app, monkeypatch):
+def test_a_change_tracker_looks_at_a_sleeping_session_only_now_and_then(app, monkeypatch):
     app.sessions("old")
     backdate(app.root / "old", 2)
     time.sleep(0.06)
-    watch, old, work = vigil.Vigil(str(app.root)), str(app.root / "old"), iter(range(9)).__next__
+    watch, old, work = change_tracker.ChangeTracker(str(app.root)), str(app.root / "old"), iter(range(9)).__next__
     before = watch.version()
     assert [watch.recall(root, "key", work) for root in (old, old, str(app.root), str(app.root))] == [0, 0, 1, 2]
     app.mailbox("ann", "old").send("bob", "hello")
     assert watch.version() == before
-    later = time.monotonic() + vigil.SWEEP + 1
+    later = time.monotonic() + change_tracker.SWEEP + 1
     monkeypatch.setattr(time, "monotonic", lambda: later)
     assert watch.version() != before and [watch.recall(old, "key", work) for _ in range(2)] == [3, 4]

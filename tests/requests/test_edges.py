@@ -7,7 +7,7 @@ from support import letter
 
 import amq
 from amq import layer
-from amq.requests import cancelling, forwarding, unsettled
+from amq.requests import cancelling, forwarding, open_requests
 
 
 def row(app, id):
@@ -94,7 +94,7 @@ def test_a_damaged_mark_leads_nowhere(app, mark):
 
 
 def test_a_request_whose_answer_has_left_the_window_is_not_taken_for_open(app, monkeypatch):
-    monkeypatch.setattr(unsettled, "_MOST_RECENT", 3)
+    monkeypatch.setattr(open_requests, "_MOST_RECENT", 3)
     bob = app.mailbox("bob")
     app.send(request=True)
     bob.reply(bob.recv().id, "done")
@@ -102,7 +102,7 @@ def test_a_request_whose_answer_has_left_the_window_is_not_taken_for_open(app, m
         bob.send("cy", "later")
     recent = app.send(request=True)
     bob.recv()
-    mail = unsettled.Unsettled.recent(bob._caller.root(), "bob")
+    mail = open_requests.OpenRequests.recent(bob._caller.root(), "bob")
     assert [found.id for found in mail.requests(("held", "cur"), ("sent",))] == [recent]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 
-class Haste:
+class TimeBudget:
     """The cache may catch up for `seconds`. If that is not enough, mail up to the time `horizon` may be lacking."""
 
     def __init__(self, seconds: float) -> None:

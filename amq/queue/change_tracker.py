@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from amq.queue import layout, memo
-from amq.queue.roots import Memory
+from amq.queue.roots import NoTracker
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def _times(paths: Sequence[str]) -> tuple[list[int], int]:
     return changed, written
 
 
-class Vigil(Memory):
+class ChangeTracker(NoTracker):
     """`also` are glob patterns below the base root. Safe to use from several threads."""
 
     def __init__(self, base: str, also: Sequence[str] = ()) -> None:

@@ -17,10 +17,10 @@ _SHOWN = ("", "/inbox/new", "/inbox/cur", "/outbox/sent")  # Mail becomes a dead
 _WORTH_KEEPING = 100  # Mailboxes.
 
 
-class Calm:
+class OverviewCache:
     def __init__(self, base: Root) -> None:
         self._memo = memo.Memo("glance", base.path)
-        peers, kept = base.ctx.memory.recall(
+        peers, kept = base.ctx.tracker.recall(
             base.path, "glance", lambda: self._memo.load() or (base.peers, {}), lasting=True
         )
         self._peers = base.peers
@@ -29,7 +29,7 @@ class Calm:
 
     def of(self, place: Root) -> dict[str, _Entry]:
         """An entry for each mailbox. What it has as None must be read from the files, and may then be noted."""
-        stamps = place.ctx.memory.recall(place.path, "shown", lambda: survey.stamps(place.path, _SHOWN))
+        stamps = place.ctx.tracker.recall(place.path, "shown", lambda: survey.stamps(place.path, _SHOWN))
         known, found = self._sessions.get(place.session, {}), {}
         for handle, stamp in stamps.items():
             entry = known.get(handle)

@@ -50,7 +50,7 @@ class _Known:
         self.left = 0  # How much was live after the last sorting.
 
 
-class Unsettled(Correspondence):
+class OpenRequests(Correspondence):
     """For finding open and stuck requests only: it may lack one that is closed, and the replies to it."""
 
     def __init__(self, root: Root, me: str, since: str = "", most: int = 0) -> None:
@@ -58,7 +58,7 @@ class Unsettled(Correspondence):
         self._memo = memo.Memo("recent" if since else "requests", self.mailbox_dir)
 
     @classmethod
-    def recent(cls, root: Root, me: str) -> Unsettled:
+    def recent(cls, root: Root, me: str) -> OpenRequests:
         """For what an agent is told at each turn, which is of the last week."""
         return cls(root, me, clock.stamp(time.time_ns() - WEEK * clock.SECOND), _MOST_RECENT)
 
