@@ -16,8 +16,8 @@ from amq.base.errors import AmqError, TimedOutError, UsageError, describe
 from amq.base.git import Git, GitError
 from amq.base.message import Message, id_of
 from amq.library.boundary import as_amq_error, log
+from amq.mail.caller import Resident, Service
 from amq.mail.mailbox import boxes
-from amq.ops.caller import Resident, Service
 from amq.queue import extensions, layout, roots, text_cache
 
 if TYPE_CHECKING:

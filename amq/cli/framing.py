@@ -10,7 +10,7 @@ from amq.toolkit import output
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.ops.caller import Inbox
+    from amq.mail.mailbox.inbox import Inbox
     from amq.toolkit.call import Call
 
 

@@ -17,7 +17,7 @@ from amq.toolkit.declare import command
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
-    from amq.ops.caller import Root
+    from amq.queue.roots import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count
 

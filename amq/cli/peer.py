@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq.base import text
 from amq.base.errors import UsageError
 from amq.ops import queues
-from amq.ops.caller import HUMAN
+from amq.queue.layout import HUMAN
 from amq.toolkit import inputs, output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command

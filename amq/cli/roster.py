@@ -12,7 +12,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.ops.caller import Root
+    from amq.queue.roots import Root
 
 
 def _remove(call: Call, root: Root, handle: str, *, yes: bool) -> None:

@@ -7,14 +7,14 @@ import os
 from amq.base import clock, text
 from amq.base.errors import AmqError, UsageError
 from amq.ops import sending
-from amq.ops.caller import HUMAN
+from amq.queue.layout import HUMAN
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.ops.patches import Summary
+    from amq.mail.patches.patches import Summary
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Files, Name, Period, Repeated, Words
 

@@ -6,8 +6,8 @@ import os
 
 from amq.base.errors import AmqError
 from amq.cli import install
+from amq.mail.caller import Resident
 from amq.ops import places, queues
-from amq.ops.caller import Resident
 from amq.toolkit import inputs, output
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command

@@ -8,8 +8,9 @@ import typer
 
 from amq.base import message, text
 from amq.base.errors import AmqError
+from amq.mail.caller import Caller
 from amq.ops import queues, receipts
-from amq.ops.caller import Caller, Context
+from amq.queue.roots import Context
 
 _FIXED = {"kind": message.KINDS, "priority": message.PRIORITIES, "stage": receipts.STAGES, "wait_for": receipts.STAGES}
 _FROM_QUEUE = ("me", "from_", "agents", "to", "session", "from_session", "project")

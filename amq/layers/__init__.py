@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.layer import Queue
-    from amq.ops.caller import Inbox, Root
+    from amq.mail.mailbox.inbox import Inbox
+    from amq.queue.roots import Root
 
 BUNDLED = (
     "ledger",

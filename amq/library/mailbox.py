@@ -14,10 +14,11 @@ from amq.library.leases import Leases
 from amq.library.options import Content, Path, Sending, as_address, as_draft, as_labels, check_text, check_times
 from amq.library.receiver import Receiver
 from amq.library.replies import Replies
+from amq.mail.caller import Caller, Resident
 from amq.ops import asking, leases, sending
-from amq.ops.caller import Caller, Context, Resident
 from amq.ops.receiving import Reader
 from amq.ops.sending import Address, Draft, Sent
+from amq.queue.roots import Context
 
 State = Literal["working", "idle", "blocked", "limited", "gone"]
 

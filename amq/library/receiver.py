@@ -12,8 +12,8 @@ from amq.base.message import Message
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Lease, Leases
 from amq.library.options import Filters, Path, as_filters, check_text, check_times
+from amq.mail.caller import Resident
 from amq.ops import leases, receiving
-from amq.ops.caller import Resident
 from amq.ops.receiving import Reader, Reject
 
 

@@ -15,7 +15,7 @@ from amq.ops import leases
 
 if TYPE_CHECKING:
     from amq.library.leases import Lease
-    from amq.ops.caller import Inbox
+    from amq.mail.mailbox.inbox import Inbox
 
 _LONGEST_SLEEP = 1.0  # Ended leases are forgotten, and the thread may end, this often.
 

@@ -13,7 +13,7 @@ from amq.library.boundary import as_amq_error
 from amq.ops import dispatching
 
 if TYPE_CHECKING:
-    from amq.ops.caller import Inbox
+    from amq.mail.mailbox.inbox import Inbox
     from amq.ops.dispatching import Wait
 
 

@@ -11,13 +11,14 @@ from amq.hosts import catalog, enrolment, state
 from amq.hosts.wake import inside
 from amq.library.boundary import as_amq_error, log
 from amq.library.mailbox import Mailbox
-from amq.ops.caller import Caller, Context, Resident
+from amq.mail.caller import Caller, Resident
+from amq.queue.roots import Context
 from amq.toolkit.turn import Turn
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.hosts.enrolment import Agent
-    from amq.ops.caller import Inbox
+    from amq.mail.mailbox.inbox import Inbox
 
 
 class Callers:

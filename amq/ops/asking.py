@@ -19,17 +19,18 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.errors import TimedOutError
     from amq.base.message import Message
+    from amq.mail.caller import Caller
+    from amq.mail.patches.patch_checks import Check
     from amq.mail.receive.receiving import Reader
-    from amq.ops.caller import Caller, Root
-    from amq.ops.patch_checks import Check
     from amq.ops.sending import Delivery, Draft, LastStep, Sender
+    from amq.queue.roots import Root
 
 
 def _check_patch(root: Root, me: str, sent: Message) -> Check | None:
     """None unless the mail has a patch of the sender's own. The checkout of a forwarded one is another's business."""
     if "git" not in sent.context or sent.sender != me:
         return None
-    from amq.ops import patch_checks
+    from amq.mail.patches import patch_checks
 
     return patch_checks.check(sent, root)
 

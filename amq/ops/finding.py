@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.base.message import Message
-    from amq.ops.caller import Caller
+    from amq.mail.caller import Caller
     from amq.queue.roots import Root
     from amq.search.index import Index
     from amq.search.time_budget import TimeBudget

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from amq.base import message
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.base.message import Message
+from amq.mail.caller import in_others_names
 from amq.mail.mailbox import boxes
 from amq.mail.send import routing, sending
 from amq.mail.send.draft import Draft
-from amq.ops.caller import in_others_names
 from amq.queue import layout
 from amq.queue.roots import Root
 from amq.requests import handing_over, standing

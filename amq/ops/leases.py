@@ -13,8 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from amq.mail.caller import Caller
     from amq.mail.mailbox.inbox import Inbox
-    from amq.ops.caller import Caller
 
 
 class Ended:

@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.ops.caller import Caller
+    from amq.mail.caller import Caller
     from amq.queue.roots import Root
 
 _EVERY_BOX = (*boxes.ALL, boxes.WITHDRAWN)

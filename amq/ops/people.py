@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.fs import Lock
-    from amq.ops.caller import Caller
+    from amq.mail.caller import Caller
     from amq.queue.roots import Root
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.ops.caller import Caller
+from amq.mail.caller import Caller
 from amq.queue import config, environment, roots
 
 TYPE_CHECKING = False

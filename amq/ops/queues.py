@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.base.codec import Json
-    from amq.ops.caller import Caller
+    from amq.mail.caller import Caller
     from amq.queue.config import NotTrusted
     from amq.queue.roots import Root
 

@@ -12,8 +12,8 @@ from amq.queue import layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.mail.caller import Caller
     from amq.mail.send.sending import Sent
-    from amq.ops.caller import Caller
 
 STAGES = receipts.STAGES
 

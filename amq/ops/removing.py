@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from amq.admin.removing import Departure
-from amq.ops.caller import Root, in_others_names
+from amq.mail.caller import in_others_names
 from amq.queue.layout import check_handle as check_handle
+from amq.queue.roots import Root
 
 
 def remove(root: Root, handle: str, agree: Callable[[int], None], before_archive: Callable[[], object]) -> list[str]:

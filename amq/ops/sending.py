@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.base.codec import Json
+    from amq.mail.caller import Caller
     from amq.mail.mailbox.boxes import Held
-    from amq.ops.caller import Caller, Root
-    from amq.ops.patches import Summary
+    from amq.mail.patches.patches import Summary
+    from amq.queue.roots import Root
     from amq.requests.replying import Reply
 
     # Called with the recipients once the route is sound, before anything is written. A front end that has to wait
@@ -97,7 +98,7 @@ class Sender:
         """Once this returns, every recipient has the message, and it survives a power cut."""
         if not draft.diff:
             return self._send(address, draft, last_step)
-        from amq.ops import patches
+        from amq.mail.patches import patches
 
         with patches.attached(draft, self.caller.root()) as patch:
             delivery = self._send(address, draft, last_step)

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from amq.base import message
 from amq.base.errors import UsageError
+from amq.mail.caller import Resident, in_others_names
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import routing
 from amq.ops import dead_letters, locating, receiving, sending
-from amq.ops.caller import Resident, Root, in_others_names
 from amq.ops.sending import Address, Draft, Sender, Sent
 from amq.queue import layout, presence, tree
 from amq.queue.layout import HUMAN
+from amq.queue.roots import Root
 
 
 def _person(place: Root) -> Resident:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from amq.base.codec import Json
-    from amq.ops.caller import Caller
+    from amq.mail.caller import Caller
     from amq.queue.roots import Root
 
 

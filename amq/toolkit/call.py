@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 
 from amq.base import text
-from amq.ops.caller import HUMAN, Caller, Context
+from amq.mail.caller import Caller
+from amq.queue.layout import HUMAN
+from amq.queue.roots import Context
 from amq.toolkit import output
 
 TYPE_CHECKING = False
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from amq.layer import Queue
-    from amq.ops.caller import Inbox
+    from amq.mail.mailbox.inbox import Inbox
 
     T = TypeVar("T")
 

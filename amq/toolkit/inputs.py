@@ -7,7 +7,7 @@ import sys
 
 from amq.base import codec, message
 from amq.base.errors import AmqError, UsageError
-from amq.ops.caller import MAX_CONFIG
+from amq.queue import config
 from amq.toolkit import output
 
 TYPE_CHECKING = False
@@ -68,11 +68,11 @@ def stdin(limit: int, patient: bool) -> bytes:
 
 def body(value: str | None) -> bytes:
     if value in (None, "", "-", "@-"):
-        data = stdin(message.MAX_SIZE, patient=value != "")
+        data = stdin(message.config.MAX_SIZE, patient=value != "")
     else:
         assert value is not None
-        data = file("--body", value[1:], message.MAX_SIZE) if value[0] == "@" else os.fsencode(value)
-    if len(data) > message.MAX_SIZE:
+        data = file("--body", value[1:], message.config.MAX_SIZE) if value[0] == "@" else os.fsencode(value)
+    if len(data) > message.config.MAX_SIZE:
         raise message.too_large()
     return data
 
@@ -97,8 +97,8 @@ def stdin_as_file() -> IO[bytes]:
 def context(value: str) -> Json | None:
     if not (value := value.strip()):
         return None
-    data = file("--context", value[1:], MAX_CONFIG) if value[0] == "@" else codec.well_formed(value).encode()
-    if len(data) > MAX_CONFIG:
+    data = file("--context", value[1:], config.MAX_SIZE) if value[0] == "@" else codec.well_formed(value).encode()
+    if len(data) > config.MAX_SIZE:
         raise UsageError("--context is over the header limit of 1 MiB; move the bulk into the body", "too_large")
     try:
         found = codec.loads(data)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any
 
+from amq.mail.caller import Resident
 from amq.ops import receiving
-from amq.ops.caller import Resident
 from amq.ops.receiving import Reader
 from amq.toolkit.room import ROOM, within_room
 
 if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
-    from amq.ops.caller import Inbox
+    from amq.mail.mailbox.inbox import Inbox
     from amq.ops.leases import Held
 
 

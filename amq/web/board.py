@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from amq import layers
 from amq.ops import glance, steering
-from amq.ops.caller import HUMAN
 from amq.ops.overview import Overview
+from amq.queue.layout import HUMAN
 
 if TYPE_CHECKING:
     from amq.base.codec import Json

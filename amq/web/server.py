@@ -12,8 +12,8 @@ import uvicorn
 
 from amq import layers
 from amq.base.errors import AmqError
-from amq.ops.caller import Root
 from amq.ops.overview import Overview
+from amq.queue.roots import Root
 from amq.web.guard import Guard
 from amq.web.routes import Routes
 

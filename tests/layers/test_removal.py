@@ -23,7 +23,8 @@ WORKS = {"ledger": "decisions", "audit": "audit seal", "effect": "effect list", 
 WORKS["team"] = "worker --me cy --once cat"
 FRONT_ENDS = """
 from amq.mcp import server
-from amq.ops.caller import Caller, Context
+from amq.mail.caller import Caller
+from amq.queue.roots import Context
 from amq.ops.overview import Overview
 from amq.web.pages import Form, Pages
 from amq.web.routes import Routes

@@ -4,8 +4,9 @@ import pytest
 
 from amq.base import message
 from amq.hosts import notice
-from amq.ops.caller import Caller, Context
+from amq.mail.caller import Caller
 from amq.ops.receiving import Reader
+from amq.queue.roots import Context
 
 
 @pytest.fixture

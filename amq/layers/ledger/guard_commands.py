@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.layers.ledger.store import Store
-    from amq.ops.caller import Caller
+    from amq.mail.caller import Caller
     from amq.toolkit.call import Call
 
 

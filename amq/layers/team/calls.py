@@ -17,7 +17,7 @@ from amq.toolkit import output
 from amq.toolkit.call import Call
 
 if TYPE_CHECKING:
-    from amq.ops.caller import Context, Root
+    from amq.queue.roots import Context, Root
 
 
 def own_program() -> list[str]:

@@ -15,7 +15,7 @@ from amq.ops import handing_over, places
 from amq.toolkit import output
 
 if TYPE_CHECKING:
-    from amq.ops.caller import Root
+    from amq.queue.roots import Root
 
 _LAST_WORDS = 3
 

@@ -10,7 +10,7 @@ from amq.base import text
 from amq.base.errors import AmqError, UsageError
 from amq.layers.team.calls import team_root
 from amq.layers.team.estate import hand_over
-from amq.ops.caller import HUMAN
+from amq.queue.layout import HUMAN
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 

@@ -7,8 +7,9 @@ import pytest
 import amq
 from amq import cli, layer, layers
 from amq.layers.ledger import Ledger, offers
-from amq.ops.caller import Caller, Context
+from amq.mail.caller import Caller
 from amq.ops.overview import Overview
+from amq.queue.roots import Context
 from amq.web.pages import Form, Pages
 
 

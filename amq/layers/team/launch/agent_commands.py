@@ -19,14 +19,14 @@ from amq.layer import Queue
 from amq.layers.team import processes
 from amq.layers.team.calls import own_program, unpinned
 from amq.layers.team.launch import consent, hosts, marks, probes, seats
+from amq.mail.caller import Caller, Resident
 from amq.ops import places, queues
-from amq.ops.caller import Caller, Resident
 from amq.toolkit import output
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 if TYPE_CHECKING:
-    from amq.ops.caller import Root
+    from amq.queue.roots import Root
     from amq.toolkit.declare import Repeated
 
 _AT_ONCE = 30  # Seconds. A host that fails sooner has probably not started at all.

@@ -20,7 +20,7 @@ from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 if TYPE_CHECKING:
-    from amq.ops.caller import Root
+    from amq.queue.roots import Root
     from amq.toolkit.declare import Name, Repeated
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from amq.layers.team.workers.cell import Cell
     from amq.layers.team.workers.jobs import Runner
     from amq.layers.team.workers.worker import Event
-    from amq.ops.caller import Root
+    from amq.queue.roots import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Words
 
@@ -84,7 +84,7 @@ def _cell(adapter: Adapter, root: Root, me: str) -> Cell:
 def _handle(call: Call) -> str:
     """A worker answers all of a handle's mail, so it must not come by a person's or an agent's unawares."""
     from amq.ops import places
-    from amq.ops.caller import HUMAN
+    from amq.queue.layout import HUMAN
 
     me = call.named_me()
     if me == HUMAN or (not call.given_me and any(map(os.environ.get, places.HOST_VARIABLES))):
@@ -195,7 +195,7 @@ def worker(
     from amq.layers.team.workers import children
     from amq.layers.team.workers.worker import Rules, Worker
     from amq.library.mailbox import Mailbox
-    from amq.ops.caller import Resident
+    from amq.mail.caller import Resident
 
     _check_runner(program, agent, write, unconfined)
     _check_rules(from_, jobs)

@@ -1,9 +1,10 @@
 import pytest
 
 import amq
+from amq.mail.caller import Caller
 from amq.ops import finding, queues, receiving
-from amq.ops.caller import Caller, Context
 from amq.queue import amqrc_edit
+from amq.queue.roots import Context
 
 
 def test_a_missing_queue_is_made_only_with_consent(bare):

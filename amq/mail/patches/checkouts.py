@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from amq.base.errors import AmqError, Option, UsageError
 from amq.base.git import Git
-from amq.ops.working_trees import SUBMODULE, Entries, WorkingTree, as_input, differing
+from amq.mail.patches.working_trees import SUBMODULE, Entries, WorkingTree, as_input, differing
 from amq.queue import worktrees
 
 _NO_SUCH_THING = (1, 128)

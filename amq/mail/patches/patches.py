@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from amq.base import codec, message, secret_files, text
 from amq.base.errors import AmqError, Option, UsageError, cause
-from amq.ops import patch_checks
-from amq.ops.checkouts import Changes, Checkout, patch_of
-from amq.ops.working_trees import SCRATCH_PREFIX, SUBMODULE, Entry, WorkingTree
+from amq.mail.patches import patch_checks
+from amq.mail.patches.checkouts import Changes, Checkout, patch_of
+from amq.mail.patches.working_trees import SCRATCH_PREFIX, SUBMODULE, Entry, WorkingTree
 from amq.queue import roots
 
 if TYPE_CHECKING:
     from amq.mail.send.draft import Draft
-    from amq.ops.caller import Root
+    from amq.queue.roots import Root
 
 NAME = "changes.patch"
 MAX_NEW = 100 << 20

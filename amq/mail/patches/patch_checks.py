@@ -16,14 +16,14 @@ from urllib.parse import quote, unquote_to_bytes
 
 from amq.base.errors import AmqError, cause
 from amq.base.git import Git, GitError
-from amq.ops.checkouts import Changes, Checkout, Fingerprint, patch_of
-from amq.ops.working_trees import SCRATCH_PREFIX, WorkingTree
+from amq.mail.patches.checkouts import Changes, Checkout, Fingerprint, patch_of
+from amq.mail.patches.working_trees import SCRATCH_PREFIX, WorkingTree
 from amq.queue import roots, worktrees
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
-    from amq.ops.caller import Root
+    from amq.queue.roots import Root
 
 _HEADER_KEY = "fingerprint"
 _FILTER_DOUBT = "a file with a Git filter has been touched, and a check runs no filter"

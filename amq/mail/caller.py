@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from amq.queue import config, layout, pin, roots
-from amq.queue.roots import Context as Context
-from amq.queue.roots import Root as Root
+from amq.queue.roots import Context, Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.mail.mailbox.inbox import Inbox as Inbox
-
-HUMAN = layout.HUMAN
-MAX_CONFIG = config.MAX_SIZE
+    from amq.mail.mailbox.inbox import Inbox
 
 
 class Caller:
