@@ -6,8 +6,9 @@ from amq.base import text
 from amq.base.errors import AmqError, UsageError
 from amq.cli.recv import Page
 from amq.cli.send import SendFlags
-from amq.ops import asking, sending
+from amq.ops import sending
 from amq.ops.receiving import Reader, budget
+from amq.requests import operations as requests
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Duration, Name
 
 
-def _show(call: Call, answers: asking.Answers, notes: Json, session: str | None) -> None:
+def _show(call: Call, answers: requests.Answers, notes: Json, session: str | None) -> None:
     replies = answers.replies
     page = Page(call, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
     if call.json:
@@ -63,14 +64,14 @@ def ask(
     notes: Json = {}
     sender, second = sending.Sender(call), fallback or ""
     if resume is None:
-        question, delivery = asking.ask(sender, address, flags.draft, flags.last_step(), second)
+        question, delivery = requests.ask(sender, address, flags.draft, flags.last_step(), second)
         notes = flags.notes(delivery)
     elif flags.has_content():
         raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
     else:
         if not address.from_session:
             resume = call.follow(resume, ("sent",))
-        question = asking.resume(
+        question = requests.resume(
             sender,
             resume,
             from_session=address.from_session,
@@ -90,7 +91,7 @@ def ask(
     if resume is None:
         call.hint(f"Asked {', '.join(question.to)}. If this is cut short: {again}")
     with Reader(question.inbox) as reader:
-        answers = asking.await_answers(
+        answers = requests.await_answers(
             question,
             reader,
             timeout or None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from amq.cli.send import agents_key
 from amq.ops import sending
+from amq.requests import operations as requests
 from amq.toolkit import inputs
 from amq.toolkit.declare import command
 
@@ -31,7 +32,7 @@ def cancel(
     """
     if session is None:
         call.follow(id, ("sent",))
-    done = sending.cancel(call, id, reason, session=session, ignore_pin=ignore_session_pin)
+    done = requests.cancel(call, id, reason, session=session, ignore_pin=ignore_session_pin)
     lines = (f"{handle}  {_CANCELLED[withdrawn]}" for handle, withdrawn in done.recipients)
     call.emit({"schema_version": 1, "id": done.id, "recipients": done.rows()}, f"Cancelled {done.id}", *lines)
 
@@ -65,7 +66,7 @@ def forward(
     call.follow(id, ("new", "held", "cur", "sent"))
     address = sending.Address(to, project, session or "", allow_unknown=allow_unknown, ignore_pin=ignore_session_pin)
     note = b"" if body is None else inputs.body(body)
-    original, done = sending.forward(sending.Sender(call), id, address, note)
+    original, done = requests.forward(sending.Sender(call), id, address, note)
     sent = done.sent
     result = {"schema_version": 1, "id": sent.id, "forwards": original, "to": sent.to, "thread": sent.thread}
     call.emit(result | agents_key(call, done), f"Forwarded {original} to {sent.to[0]} as {sent.id}")

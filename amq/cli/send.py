@@ -8,6 +8,7 @@ from amq.base import clock, text
 from amq.base.errors import AmqError, UsageError
 from amq.ops import sending
 from amq.queue.layout import HUMAN
+from amq.requests import replying
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
@@ -347,7 +348,7 @@ def reply(
     is_plain = message_id is not None
     step = _last_step(draft, message_text if is_plain else body, allow_empty, wait_for, is_plain=is_plain)
     call.follow(id)
-    done = sending.reply(
+    done = replying.reply(
         call,
         id,
         draft,
@@ -376,4 +377,4 @@ def reply(
     result |= agents_key(call, done)
     _report(call, "Replied", done, result, wait_for, wait_timeout)
     if files_original:
-        sending.mark_as_read(call, done)
+        replying.mark_as_read(call, done)

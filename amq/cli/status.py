@@ -6,7 +6,8 @@ import time
 
 from amq.base import text
 from amq.base.errors import UsageError
-from amq.ops import asking, locating
+from amq.ops import locating
+from amq.requests import operations as requests
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -100,7 +101,7 @@ def _of_a_message(call: Call, id: str, session: str | None) -> None:
         call.given_me = locating.holder(call.root(session), id, ("sent",)) or None
     elif session is None:
         id = call.follow(id, ("sent",))
-    found = asking.status(call, id, session)
+    found = requests.status(call, id, session)
     result, lines = {"schema_version": 1, "id": found.id, "recipients": found.recipients()}, found.lines()
     if check := found.check_patch():
         result |= {"changed_since": check.changed, "left_out": found.left_out}

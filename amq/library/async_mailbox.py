@@ -21,8 +21,8 @@ from amq.ops.dispatching import MailWait, ReplyWait
 
 if TYPE_CHECKING:
     from amq.library.receiver import Source
-    from amq.ops.asking import Question
     from amq.ops.leases import Held
+    from amq.requests.asking import Question
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -15,10 +15,12 @@ from amq.library.options import Content, Path, Sending, as_address, as_draft, as
 from amq.library.receiver import Receiver
 from amq.library.replies import Replies
 from amq.mail.caller import Caller, Resident
-from amq.ops import asking, leases, sending
+from amq.ops import leases, sending
 from amq.ops.receiving import Reader
 from amq.ops.sending import Address, Draft, Sent
 from amq.queue.roots import Context
+from amq.requests import operations as requests
+from amq.requests import replying
 
 State = Literal["working", "idle", "blocked", "limited", "gone"]
 
@@ -105,7 +107,7 @@ class Mailbox(Receiver):
             lease = self._leases.get(id) or self._leases.get(leases.received_id(self._caller, id))
             name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
             hint = lease.entry if lease and attempt else None
-            done = sending.reply(self._caller, name, draft, outcome=outcome, everyone=all, attempt=attempt, hint=hint)
+            done = replying.reply(self._caller, name, draft, outcome=outcome, everyone=all, attempt=attempt, hint=hint)
         if lease and done.renewed:
             lease.entry = done.renewed
         elif lease and outcome in ("", "declined"):
@@ -115,13 +117,13 @@ class Mailbox(Receiver):
     def cancel(self, id: str, reason: str = "") -> dict[str, bool | None]:
         """Call off mail that one sent. By recipient: True if it is withdrawn, False if read, None if it is remote."""
         with as_amq_error:
-            return dict(sending.cancel(self._caller, id, reason).recipients)
+            return dict(requests.cancel(self._caller, id, reason).recipients)
 
     def forward(self, id: str, to: str, note: str = "", *, session: str = "", allow_unknown: bool = False) -> Sent:
         """Pass on mail that one received or sent. The reply goes to its first sender."""
         with as_amq_error:
             address = as_address(to or (), {"session": session, "allow_unknown": allow_unknown})
-            original, done = sending.forward(self._sender, id, address, codec.well_formed(note).encode())
+            original, done = requests.forward(self._sender, id, address, codec.well_formed(note).encode())
         if (lease := self._leases.get(original)) and is_request(done.sent._header):
             lease.ended = True
         return done.sent
@@ -145,13 +147,15 @@ class Mailbox(Receiver):
         question = self._question(to, body, fallback, options)
         return Replies(self._await(question, timeout, any, fail_fast), question.files, question.request.left_out)
 
-    def _question(self, to: str | Sequence[str], body: str | bytes, fallback: str, options: Sending) -> asking.Question:
+    def _question(
+        self, to: str | Sequence[str], body: str | bytes, fallback: str, options: Sending
+    ) -> requests.Question:
         draft = as_draft(body, options, Sending.__optional_keys__)
         with as_amq_error:
             return self._ask(as_address(to or (), options), draft, fallback)
 
-    def _ask(self, address: Address, draft: Draft, fallback: str) -> asking.Question:
-        question, delivery = asking.ask(self._sender, address, draft, fallback=fallback)
+    def _ask(self, address: Address, draft: Draft, fallback: str) -> requests.Question:
+        question, delivery = requests.ask(self._sender, address, draft, fallback=fallback)
         for line in (*delivery.warnings, *delivery.stuck()[1]):
             log(line)
         return question
@@ -170,20 +174,20 @@ class Mailbox(Receiver):
         check_times(timeout)
         return self._await(self._earlier_question(id, fallback, allow_unknown), timeout, any, fail_fast)
 
-    def _earlier_question(self, id: str, fallback: str, allow_unknown: bool) -> asking.Question:
+    def _earlier_question(self, id: str, fallback: str, allow_unknown: bool) -> requests.Question:
         with as_amq_error:
-            return asking.resume(self._sender, id, fallback=fallback, allow_unknown=allow_unknown)
+            return requests.resume(self._sender, id, fallback=fallback, allow_unknown=allow_unknown)
 
-    def _await(self, question: asking.Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
+    def _await(self, question: requests.Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
         question.any_reply, question.fail_fast = any, fail_fast
         with as_amq_error, Reader(question.inbox) as reader:
             question.wait(reader, timeout)
         return self._replies(question)[0]
 
-    def _replies(self, question: asking.Question) -> tuple[list[Message], list[leases.Held]]:
+    def _replies(self, question: requests.Question) -> tuple[list[Message], list[leases.Held]]:
         """When the wait is over: the replies, and those of them that this call has filed as read."""
         with as_amq_error, Reader(question.inbox) as reader:
-            answers = asking.collect(question, reader, f"call resume({question.id!r})")
+            answers = requests.collect(question, reader, f"call resume({question.id!r})")
             if answers.failure:
                 raise answers.failure
             for line in filter(None, (*answers.declines, answers.warning)):
@@ -198,12 +202,12 @@ class Mailbox(Receiver):
         Mail is `done` once it has been read or withdrawn; `recipients` tells the two apart.
         """
         with as_amq_error:
-            return asking.states(self._caller, id)
+            return requests.states(self._caller, id)
 
     def recipients(self, id: str) -> list[dict[str, Any]]:
         """For a message that one sent, each recipient as `amq status ID --json` has it, with a request's fate."""
         with as_amq_error:
-            return asking.status(self._caller, id).recipients()
+            return requests.status(self._caller, id).recipients()
 
     def changed_since(self, id: str) -> bool | None:
         """For mail that one sent with `diff`: whether the checkout no longer matches the patch.
@@ -211,7 +215,7 @@ class Mailbox(Receiver):
         None for other mail, and where amq cannot tell; a warning then says why.
         """
         with as_amq_error:
-            check = asking.status(self._caller, id).check_patch()
+            check = requests.status(self._caller, id).check_patch()
         if check and check.changed is None:
             log(check.warning)
         return check.changed if check else None

@@ -33,9 +33,10 @@ from amq.mcp.results import (
     Shown,
     Standing,
 )
-from amq.ops import asking, finding, people, receiving, searching, sending
+from amq.ops import finding, people, receiving, searching
 from amq.ops.receiving import Reject, budget
 from amq.ops.sending import Address, Draft, Sent
+from amq.requests import operations as requests
 from amq.toolkit import hints
 from amq.toolkit.room import ROOM, size, within_room
 from amq.toolkit.turn import Turn
@@ -243,7 +244,7 @@ def reply(
 
 def cancel(turn: Turn, id: str, reason: str = "") -> Cancelled:
     """Call off mail you sent."""
-    done = sending.cancel(turn.caller, id, reason)
+    done = requests.cancel(turn.caller, id, reason)
     return {"id": done.id, "recipients": turn.fit(done.rows(), f"status {done.id}")}
 
 
@@ -280,12 +281,12 @@ def ask(
     if resume and (to or body or diff):
         raise UsageError("resume waits for a question that was already sent; leave out to, body and diff")
     if resume:
-        question = asking.resume(turn.mailbox._sender, resume, fallback=fallback, allow_unknown=allow_unknown)
+        question = requests.resume(turn.mailbox._sender, resume, fallback=fallback, allow_unknown=allow_unknown)
     else:
         draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base)
         with _ready(turn, draft, body):
             question = turn.mailbox._ask(Address(to, session=session, allow_unknown=allow_unknown), draft, fallback)
-    found = asking.await_answers(
+    found = requests.await_answers(
         question,
         turn.reader(),
         timeout,
@@ -322,7 +323,7 @@ def ask(
 def status(turn: Turn, id: str = "") -> Standing:
     """The fate of mail you sent or, with no id, what all are doing."""
     if id:
-        found = asking.status(turn.caller, id)
+        found = requests.status(turn.caller, id)
         result: Standing = {"id": found.id, "recipients": turn.fit(found.recipients(), f"status {found.id}")}
         if check := found.check_patch():
             result["changed_since"], result["left_out"] = check.changed, _paths(found.left_out)

@@ -1,11 +1,11 @@
-"""Send, reply, cancel and forward."""
+"""Send."""
 
 from __future__ import annotations
 
 import time
 
-from amq.base import fs, message
-from amq.base.errors import AmqError, UsageError, describe
+from amq.base import fs
+from amq.base.errors import AmqError
 from amq.mail.send import misdirection, routing, sending
 from amq.mail.send.draft import Draft as Draft
 from amq.mail.send.sending import Sent as Sent
@@ -15,12 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.base.codec import Json
     from amq.mail.caller import Caller
-    from amq.mail.mailbox.boxes import Held
     from amq.mail.patches.patches import Summary
-    from amq.queue.roots import Root
-    from amq.requests.replying import Reply
 
     # Called with the recipients once the route is sound, before anything is written. A front end that has to wait
     # for the body fills it in here, so that no other mistake waits for that.
@@ -149,106 +145,6 @@ class Sender:
         )
 
 
-class Replied(Delivery):
-    """`also` is the copy for the other recipients, where they are in another root than the sender."""
-
-    def __init__(self, sent: Sent, answer: Reply) -> None:
-        super().__init__(sent)
-        self.original = answer.original.id
-        self.original_name = answer.original._name
-        self.original_box = answer.box
-        self._original = answer.original
-        self.acked = answer.acked
-        self.renewed = answer.renewed
-        self.also = answer.also
-
-    @property
-    def original_body(self) -> str:
-        return self._original.body
-
-
-def _own_root(caller: Caller, ignore_pin: bool) -> Root:
-    root = caller.fresh_root()
-    if not caller.has_passed_the_pin:
-        routing.guard_source(root, ignore_pin)
-    return root
-
-
-def reply(
-    caller: Caller,
-    id: str,
-    draft: Draft,
-    *,
-    outcome: str = "",
-    everyone: bool = False,
-    attempt: int | None = 0,
-    hint: Held | None = None,
-    ignore_pin: bool = False,
-    last_step: LastStep | None = None,
-) -> Replied:
-    """Answer a message, wherever it came from. Its lease is acked: that of `attempt`, any for 0, and none for None.
-
-    With the `outcome` progress or question, the request and its lease go on. With declined, they end.
-    """
-    from amq.mail.mailbox import boxes
-    from amq.requests import replying
-
-    boxes.file_name(id)
-    outcome = message.check_choice("outcome", outcome, replying.OUTCOMES)
-    me, root = caller.me(), _own_root(caller, ignore_pin)
-    answer = replying.Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint)
-    if last_step:
-        last_step(answer.route.to)
-    return Replied(answer.send(draft, outcome), answer)
-
-
-class Cancelled:
-    """For each recipient who had not answered: whether it is withdrawn, or None where another host decides."""
-
-    def __init__(self, id: str, recipients: list[tuple[str, bool | None]]) -> None:
-        self.id = id
-        self.recipients = recipients
-
-    def rows(self) -> list[Json]:
-        return [{"handle": handle, "withdrawn": withdrawn} for handle, withdrawn in self.recipients]
-
-
-def cancel(
-    caller: Caller, id: str, reason: str = "", *, session: str | None = None, ignore_pin: bool = False
-) -> Cancelled:
-    from amq.requests import cancelling
-
-    me = caller.me()
-    root = _own_root(caller, ignore_pin) if session is None else caller.own_root(session, ignore_pin)
-    sent = cancelling.own_message(root, me, id)
-    return Cancelled(sent.id, cancelling.cancel(root, me, sent, reason))
-
-
-def forward(sender: Sender, id: str, address: Address, note: bytes = b"") -> tuple[str, Delivery]:
-    """Pass on mail that one has received or sent. Returns its whole id, and the copy."""
-    from amq.mail.mailbox import boxes
-    from amq.requests import forwarding
-
-    boxes.file_name(id)
-    if address.to is None or len(address.to) > 1:
-        raise UsageError("a message is forwarded to one agent; name just one")
-    address.allow_self = True  # It is refused further on, without the advice to allow it.
-    original, sent = forwarding.forward(sender.resolve(address), id, note)
-    return original, Delivery(sent)
-
-
 def group_thread(handles: Sequence[str]) -> str:
     """The thread of a conversation among these, as two have theirs."""
     return "group/" + "__".join(sorted(set(handles)))
-
-
-def mark_as_read(caller: Caller, replied: Replied) -> None:
-    """For the person, whose answer shows that they have read it. The reply has gone, so this must not fail."""
-    from amq.mail.mailbox.inbox import Inbox
-    from amq.ops import receiving
-
-    try:
-        if replied.original_box == "new":
-            receiving.mark_as_read(Inbox(replied.source, caller.me()), replied.original_name)
-    except (AmqError, OSError) as error:
-        caller.ctx.warn(describe(error))

@@ -14,6 +14,8 @@ from amq.ops.sending import Address, Draft, Sender, Sent
 from amq.queue import layout, presence, tree
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
+from amq.requests import operations as requests
+from amq.requests import replying
 
 
 def _person(place: Root) -> Resident:
@@ -52,8 +54,8 @@ def send(place: Root, to: Sequence[str] | None, draft: Draft) -> Sent:
 
 
 def reply(place: Root, id: str, draft: Draft, *, declines: bool = False) -> Sent:
-    done = sending.reply(person := _person(place), id, draft, outcome="declined" if declines else "")
-    sending.mark_as_read(person, done)
+    done = replying.reply(person := _person(place), id, draft, outcome="declined" if declines else "")
+    replying.mark_as_read(person, done)
     return done.sent
 
 
@@ -63,7 +65,7 @@ def mark_read(place: Root, id: str) -> None:
 
 def cancel(place: Root, asker: str, id: str) -> None:
     """In the asker's name. It is told, since it might otherwise go on waiting."""
-    done = sending.cancel(_for_agent(place, asker), id, f"{HUMAN} has cancelled it.")
+    done = requests.cancel(_for_agent(place, asker), id, f"{HUMAN} has cancelled it.")
     if asker != HUMAN:
         draft = Draft(subject="Your request is cancelled", kind="status", key=f"cancelled {done.id}")
         words = f"I have cancelled your request {message.short(done.id)}. Do not wait for an answer."
@@ -72,7 +74,7 @@ def cancel(place: Root, asker: str, id: str) -> None:
 
 def forward(place: Root, asker: str, id: str, to: str) -> None:
     """In the asker's name, so that the answer goes to it."""
-    sending.forward(Sender(_for_agent(place, asker)), id, Address(_known(place, [to])))
+    requests.forward(Sender(_for_agent(place, asker)), id, Address(_known(place, [to])))
 
 
 def retry(place: Root, handle: str, name: str) -> None:

@@ -6,13 +6,16 @@ from amq.base import message
 from amq.base.errors import AmqError, UsageError, describe
 from amq.mail.mailbox import attempts, boxes, delivery
 from amq.mail.send import routing, sending
+from amq.ops.sending import Delivery
 from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.mail.caller import Caller
     from amq.mail.send.draft import Draft
     from amq.mail.send.sending import Sent
+    from amq.ops.sending import LastStep
     from amq.queue.roots import Root
 
 _ANSWERS = {"question": "answer", "review_request": "review_response"}
@@ -167,3 +170,65 @@ class Reply:
             except (AmqError, OSError) as error:
                 raise delivery.partial(sent.id, sent.to, self._nearby.to, error) from None
         return sent
+
+
+class Replied(Delivery):
+    """`also` is the copy for the other recipients, where they are in another root than the sender."""
+
+    def __init__(self, sent: Sent, answer: Reply) -> None:
+        super().__init__(sent)
+        self.original = answer.original.id
+        self.original_name = answer.original._name
+        self.original_box = answer.box
+        self._original = answer.original
+        self.acked = answer.acked
+        self.renewed = answer.renewed
+        self.also = answer.also
+
+    @property
+    def original_body(self) -> str:
+        return self._original.body
+
+
+def replying_root(caller: Caller, ignore_pin: bool) -> Root:
+    root = caller.fresh_root()
+    if not caller.has_passed_the_pin:
+        routing.guard_source(root, ignore_pin)
+    return root
+
+
+def reply(
+    caller: Caller,
+    id: str,
+    draft: Draft,
+    *,
+    outcome: str = "",
+    everyone: bool = False,
+    attempt: int | None = 0,
+    hint: boxes.Held | None = None,
+    ignore_pin: bool = False,
+    last_step: LastStep | None = None,
+) -> Replied:
+    """Answer a message, wherever it came from. Its lease is acked: that of `attempt`, any for 0, and none for None.
+
+    With the `outcome` progress or question, the request and its lease go on. With declined, they end.
+    """
+    boxes.file_name(id)
+    outcome = message.check_choice("outcome", outcome, OUTCOMES)
+    me, root = caller.me(), replying_root(caller, ignore_pin)
+    answer = Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint)
+    if last_step:
+        last_step(answer.route.to)
+    return Replied(answer.send(draft, outcome), answer)
+
+
+def mark_as_read(caller: Caller, replied: Replied) -> None:
+    """For the person, whose answer shows that they have read it. The reply has gone, so this must not fail."""
+    from amq.mail.mailbox.inbox import Inbox
+    from amq.ops import receiving
+
+    try:
+        if replied.original_box == "new":
+            receiving.mark_as_read(Inbox(replied.source, caller.me()), replied.original_name)
+    except (AmqError, OSError) as error:
+        caller.ctx.warn(describe(error))

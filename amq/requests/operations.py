@@ -1,11 +1,15 @@
-"""Ask, wait for the answers, and see what has become of a message."""
+"""What front ends do with requests: ask, wait for answers, cancel, forward, and see how things stand.
+
+`reply` is in `replying`, since it must start quickly and so cannot afford to load this module.
+"""
 
 from __future__ import annotations
 
+from amq.base.errors import UsageError
 from amq.mail.mailbox import tracking
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import routing
-from amq.ops.sending import Address
+from amq.ops.sending import Address, Delivery
 from amq.queue import layout, pin, presence
 from amq.requests import standing
 from amq.requests.asking import Question as Question
@@ -22,7 +26,7 @@ if TYPE_CHECKING:
     from amq.mail.caller import Caller
     from amq.mail.patches.patch_checks import Check
     from amq.mail.receive.receiving import Reader
-    from amq.ops.sending import Delivery, Draft, LastStep, Sender
+    from amq.ops.sending import Draft, LastStep, Sender
     from amq.queue.roots import Root
 
 
@@ -175,3 +179,38 @@ def states(caller: Caller, id: str) -> dict[str, str]:
     """By recipient: `queued`, `held`, `done`, `dead` or `missing`. Unlike `status`, it reads no replies."""
     root = caller.fresh_root()
     return tracking.states(root, tracking.sent_message(root, caller.me(), id))
+
+
+class Cancelled:
+    """For each recipient who had not answered: whether it is withdrawn, or None where another host decides."""
+
+    def __init__(self, id: str, recipients: list[tuple[str, bool | None]]) -> None:
+        self.id = id
+        self.recipients = recipients
+
+    def rows(self) -> list[Json]:
+        return [{"handle": handle, "withdrawn": withdrawn} for handle, withdrawn in self.recipients]
+
+
+def cancel(
+    caller: Caller, id: str, reason: str = "", *, session: str | None = None, ignore_pin: bool = False
+) -> Cancelled:
+    from amq.requests import cancelling, replying
+
+    me = caller.me()
+    root = replying.replying_root(caller, ignore_pin) if session is None else caller.own_root(session, ignore_pin)
+    sent = cancelling.own_message(root, me, id)
+    return Cancelled(sent.id, cancelling.cancel(root, me, sent, reason))
+
+
+def forward(sender: Sender, id: str, address: Address, note: bytes = b"") -> tuple[str, Delivery]:
+    """Pass on mail that one has received or sent. Returns its whole id, and the copy."""
+    from amq.mail.mailbox import boxes
+    from amq.requests import forwarding
+
+    boxes.file_name(id)
+    if address.to is None or len(address.to) > 1:
+        raise UsageError("a message is forwarded to one agent; name just one")
+    address.allow_self = True  # It is refused further on, without the advice to allow it.
+    original, sent = forwarding.forward(sender.resolve(address), id, note)
+    return original, Delivery(sent)
