@@ -68,11 +68,11 @@ def stdin(limit: int, patient: bool) -> bytes:
 
 def body(value: str | None) -> bytes:
     if value in (None, "", "-", "@-"):
-        data = stdin(message.config.MAX_SIZE, patient=value != "")
+        data = stdin(message.MAX_SIZE, patient=value != "")
     else:
         assert value is not None
-        data = file("--body", value[1:], message.config.MAX_SIZE) if value[0] == "@" else os.fsencode(value)
-    if len(data) > message.config.MAX_SIZE:
+        data = file("--body", value[1:], message.MAX_SIZE) if value[0] == "@" else os.fsencode(value)
+    if len(data) > message.MAX_SIZE:
         raise message.too_large()
     return data
 
