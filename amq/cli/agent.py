@@ -113,8 +113,8 @@ def mcp(call: Call, *, host: Name | None = None, session: Name | None = None) ->
         from amq.mcp import callers, server
     except ModuleNotFoundError as error:
         raise missing_extra("the MCP server", error) from None
-    from amq.hosts import enrolment
+    from amq.hosts import registration
 
-    if host and enrolment.is_a_job():
+    if host and registration.is_a_job():
         return server.serve_nothing()
     server.serve(callers.of(host, call.given_me, call.given_root, session))

@@ -70,7 +70,7 @@ def exec_(
         amq coop exec --session dev claude -- --continue
     """
     from amq.hosts import catalog, launch
-    from amq.hosts.wake import inside, job, processes
+    from amq.hosts.wake import from_server, job, processes
     from amq.hosts.wake.options import Options
 
     if no_wake and require_wake:
@@ -95,7 +95,7 @@ def exec_(
     variables = os.environ | places.pin_to(root, me)
     env = {name: value for name, value in variables.items() if value is not None}
     if no_wake or wake_inject_mode == "none":
-        env[inside.SWITCH] = "0" if no_wake else inside.NO_TYPING
+        env[from_server.SWITCH] = "0" if no_wake else from_server.NO_TYPING
     if not no_wake:
         flags = [f"--inject-mode={wake_inject_mode}", *(f"--inject-arg={word}" for word in wake_inject_arg)]
         flags += [f"--inject-via={wake_inject_via}"] if wake_inject_via else []

@@ -59,7 +59,7 @@ def _render(call: Call, report: Json) -> None:
 
 
 def _hosts_and_layers(call: Call) -> list[Json]:
-    from amq.hosts import checkup
+    from amq.hosts.install import checkup
 
     checks = checkup.checks(call.ctx)
     checks += filter(None, (check(call.ctx.nearest) for check in layers.offered("check_settings")))

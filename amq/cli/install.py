@@ -14,8 +14,8 @@ from amq.toolkit.declare import command
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.hosts.changes import Change
-    from amq.hosts.install import Plan
+    from amq.hosts.install.changes import Change
+    from amq.hosts.install.planning import InstallPlan
     from amq.toolkit.declare import Words
 
 
@@ -28,8 +28,8 @@ def _diff(call: Call, change: Change) -> list[str]:
     return change.diff(os.path.relpath(change.path, os.path.realpath(call.ctx.cwd)))
 
 
-def _show_consent(call: Call, plan: Plan, consenting: Plan) -> None:
-    from amq.hosts.changes import Change
+def _show_consent(call: Call, plan: InstallPlan, consenting: InstallPlan) -> None:
+    from amq.hosts.install.changes import Change
 
     names = ", ".join(host.name for host in plan.lacking_consent())
     output.write(f"With --allow-tools, {names} would also use amq's own tools without asking each time:\n")
@@ -81,16 +81,16 @@ def install(
     Example:
         amq install claude codex
     """
-    from amq.hosts import selftest
-    from amq.hosts.install import Plan
+    from amq.hosts.install import selftest
+    from amq.hosts.install.planning import InstallPlan
 
     if call.json and not (yes or dry_run):
         raise UsageError("--json cannot ask first; add --yes or --dry-run")
     if audit and "audit" not in layers.BUNDLED:
         raise UsageError("this amq has no audit layer; leave out --audit")
-    plan = Plan(call.ctx, hosts, call.given_me, remove=remove, audit=audit, allow_tools=allow_tools)
+    plan = InstallPlan(call.ctx, hosts, call.given_me, remove=remove, audit=audit, allow_tools=allow_tools)
     plan.check()
-    offer = Plan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True) if plan.lacking_consent() else None
+    offer = InstallPlan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True) if plan.lacking_consent() else None
     starts_chain = plan.audit and not os.path.lexists(f"{plan.queue}/extensions/audit/config.json")
     report: Json = {
         "schema_version": 1,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq.hosts import brake, catalog, enrolment, notice, state
+from amq.hosts import brake, catalog, notice, registration, state
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.receiving import Reader
 from amq.queue import pin, presence, roots
@@ -25,7 +25,7 @@ SESSION_END = ("SessionEnd", "sessionEnd")
 
 def is_from_another_host(host: Host, event: Json, me: str | None) -> bool:
     """Whether a host that runs this one's hooks unasked has sent the event. It must not act under this one's handle."""
-    sender = catalog.HOSTS["cursor" if "cursor_version" in event else enrolment.real_host(host.name)]
+    sender = catalog.HOSTS["cursor" if "cursor_version" in event else registration.real_host(host.name)]
     return sender.runs_hooks_of == host.name and me != sender.name
 
 
@@ -40,10 +40,10 @@ def _place(host: Host, agent: Agent, event: Json) -> Context:
     places += workspace if isinstance(workspace, list) else []
     for place in places:
         if isinstance(place, str) and os.path.isabs(place) and os.path.isdir(place):
-            ctx = enrolment.context(agent, os.path.normpath(place))
+            ctx = registration.context(agent, os.path.normpath(place))
             if ctx.var("AM_ROOT") or _has_queue(ctx):
                 return ctx
-    return enrolment.context(agent)
+    return registration.context(agent)
 
 
 class Hook:
@@ -53,13 +53,13 @@ class Hook:
         self.host, self.event = host, event
         self.name = str(event.get("hook_event_name"))
         self.conversation = str(event.get("session_id") or event.get("conversation_id") or "")[:200]
-        self.is_in_a_job = enrolment.JOB in os.environ
-        self.agent = enrolment.find(host.name, self.conversation)
+        self.is_in_a_job = registration.JOB in os.environ
+        self.agent = registration.find(host.name, self.conversation)
         ctx = _place(host, self.agent, event)
         if root is None and ctx.var("AM_ROOT"):
             root = ctx.var("AM_ROOT")  # A pinned agent keeps its mailbox in another project's directory.
         found = pin.own_root(ctx, root, None)
-        self.inbox = Inbox(found, enrolment.enrol(self.agent, found, me, self.conversation))
+        self.inbox = Inbox(found, registration.enrol(self.agent, found, me, self.conversation))
         self.inbox.patience = 1  # The agent is waiting, and the next hook can do what this one could not.
 
     def memory(self) -> state.Memory:

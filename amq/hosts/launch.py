@@ -12,12 +12,13 @@ from typing import NoReturn
 
 from amq.base import process, text
 from amq.base.errors import AmqError
-from amq.hosts import catalog, enrolment, installed
+from amq.hosts import catalog, registration
+from amq.hosts.install import installed
 from amq.hosts.wake import job, ownership, processes
-from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import TerminalRoutes
+from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.receiving import Reader
 from amq.queue import identity, layout, setup
@@ -44,7 +45,7 @@ def take_handle(program: str, root: Root, given: str) -> str:
     """Enrol this process as the agent, which it is about to become or to run, and put it on the roster."""
     name, this = name_of(program), process.find(os.getpid()) or process.Process(0, 0, "", 0)
     chosen = given or identity.recorded_handle(root.base, name, root.ctx.own_reach)
-    handle = enrolment.take(Agent(name, this.pid, this.started), root, chosen)
+    handle = registration.take(Agent(name, this.pid, this.started), root, chosen)
     setup.join(root, layout.check_handle(handle, "--me"))
     return handle
 
@@ -72,7 +73,7 @@ def own_process_flags(program: str, path: str, arguments: Sequence[str]) -> list
 
 def complete_install(ctx: Context, name: str, say: Callable[[str], object], me: str | None = None) -> bool:
     """Whether the host is set up here, after giving a linked worktree what the main checkout has."""
-    from amq.hosts.install import as_in_main_checkout
+    from amq.hosts.install.planning import as_in_main_checkout
 
     host, project = catalog.HOSTS[name], installed.project_of(ctx)
     if installed.server(project, host) and installed.hooks(project, host):
@@ -85,11 +86,11 @@ def complete_install(ctx: Context, name: str, say: Callable[[str], object], me: 
 
 def has_hooks(name: str, ctx: Context) -> bool:
     """Whether the host will run amq's hooks here, once the person trusts the folder."""
-    from amq.hosts import obstacles
+    from amq.hosts.install import blockers
 
     with suppress(AmqError):
         host, project = catalog.named(name), installed.project_of(ctx)
-        return bool(installed.hooks(project, host)) and not obstacles.find(ctx, project, host)
+        return bool(installed.hooks(project, host)) and not blockers.find(ctx, project, host)
     return False
 
 
@@ -120,7 +121,7 @@ def attend(inbox: Inbox, program: str, path: str, argv: Sequence[str], env: Mapp
     options = Options(owner=os.getpid(), awaits_server=has_server(program, inbox.root.ctx))
     terminal = Terminal(path, argv, env)
     routes = TerminalRoutes(inbox.mailbox_dir, options, terminal)
-    with Lookout(inbox.mailbox_dir, terminal).beside(), ExitStack() as held:
+    with StateWatcher(inbox.mailbox_dir, terminal).beside(), ExitStack() as held:
         threading.Thread(target=_wake, args=(inbox, routes, options, held), daemon=True).start()
         return terminal.relay()
 

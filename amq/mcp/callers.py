@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from amq.base.errors import AmqError
-from amq.hosts import catalog, enrolment, state
-from amq.hosts.wake import inside
+from amq.hosts import catalog, registration, state
+from amq.hosts.wake import from_server
 from amq.library.boundary import as_amq_error, log
 from amq.library.mailbox import Mailbox
 from amq.mail.caller import Caller, Resident
@@ -17,7 +17,7 @@ from amq.toolkit.turn import Turn
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.hosts.enrolment import Agent
+    from amq.hosts.registration import Agent
     from amq.mail.mailbox.inbox import Inbox
 
 
@@ -33,14 +33,14 @@ class Callers:
 
     def start(self) -> str:
         """Begin whatever runs beside the calls. Returns the handle, if there is just one and it is known yet."""
-        inside.be_present(lambda: self._mailbox_of_the_handle()._caller.inbox())
+        from_server.be_present(lambda: self._mailbox_of_the_handle()._caller.inbox())
         return self._me or ""
 
     def listed(self) -> None:
         """The host has asked for the tools."""
 
     def turn(self, meta: Json) -> Turn:
-        return Turn(self._mailbox_of_the_handle(), host_pid=enrolment.host_process().pid)
+        return Turn(self._mailbox_of_the_handle(), host_pid=registration.host_process().pid)
 
     def _mailbox_of_the_handle(self) -> Mailbox:
         with self._lock:
@@ -51,23 +51,23 @@ class Callers:
 
 class _HostsAgents(Callers):
     def __init__(self, host: str, me: str | None, root: str | None, session: str | None) -> None:
-        self._host = enrolment.real_host(host)
+        self._host = registration.real_host(host)
         self._is_borrowed = self._host != host
         super().__init__(None if self._is_borrowed else me, root, session)
         self.cancels_finished_calls = catalog.HOSTS[self._host].cancels_finished_calls
-        parent = enrolment.host_process().pid
-        self._daemon = parent if self._host == "codex" and enrolment.is_codex_daemon(parent) else 0
+        parent = registration.host_process().pid
+        self._daemon = parent if self._host == "codex" and registration.is_codex_daemon(parent) else 0
 
     def _mailbox(self, agent: Agent, conversation: str) -> Mailbox:
         """A mailbox remembers leases, so each agent keeps its own."""
         key = (agent.pid, agent.started)
         with self._lock, as_amq_error:
             if key not in self._mailboxes or conversation:
-                root = Caller(enrolment.context(agent, warn=log), self._root).own_root(self._session)
+                root = Caller(registration.context(agent, warn=log), self._root).own_root(self._session)
                 root.require()
-                handle = enrolment.enrol(agent, root, self._me, conversation)
+                handle = registration.enrol(agent, root, self._me, conversation)
                 if self._is_borrowed:  # No install has put this host on the roster.
-                    enrolment.join(root, handle)
+                    registration.join(root, handle)
                 if key not in self._mailboxes or self._mailboxes[key].me != handle:
                     self._mailboxes[key] = Mailbox._of(Resident(handle, root))._for_a_server()
             return self._mailboxes[key]
@@ -77,10 +77,10 @@ class _HostsAgents(Callers):
 
     def start(self) -> str:
         if self._daemon:
-            inside.start_in_codex_daemon(self._daemon, self._inbox)
+            from_server.start_in_codex_daemon(self._daemon, self._inbox)
             return ""
-        agent = enrolment.find(self._host, "")
-        inside.start(agent, self._inbox)
+        agent = registration.find(self._host, "")
+        from_server.start(agent, self._inbox)
         with suppress(AmqError):
             return self._mailbox(agent, "").me
         return ""
@@ -88,12 +88,12 @@ class _HostsAgents(Callers):
     def listed(self) -> None:
         if not self._daemon:
             with suppress(AmqError, OSError):
-                agent = enrolment.find(self._host, "")
+                agent = registration.find(self._host, "")
                 state.say_served(self._inbox(agent, "").mailbox_dir, agent.pid)
 
     def turn(self, meta: Json) -> Turn:
         conversation = str(meta.get("sessionId") or meta.get("threadId") or "") if self._daemon else ""
-        agent = enrolment.find(self._host, conversation)
+        agent = registration.find(self._host, conversation)
         mailbox, is_watched = self._mailbox(agent, conversation), not agent.has_lost_its_window()
         return Turn(mailbox, is_watched=is_watched, host=self._host, host_pid=agent.pid or self._daemon)
 

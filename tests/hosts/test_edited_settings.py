@@ -9,7 +9,7 @@ import pytest
 from support import AMQ
 from test_install import CLAUDE, CODEX, GEMINI, files, install, read, write
 
-from amq.hosts import obstacles
+from amq.hosts.install import blockers
 
 
 def finding(app, host):
@@ -107,4 +107,4 @@ def test_install_from_a_cache_warns(app, home):
 
 def test_doctor_knows_each_flag_of_the_server(bare):
     options = bare.run("mcp --help").out.partition("Options:")[2]
-    assert set(re.findall(r"^ +(?:-h, )?--([a-z-]+)", options, re.M)) - {"help"} == set(obstacles.SERVER_FLAGS)
+    assert set(re.findall(r"^ +(?:-h, )?--([a-z-]+)", options, re.M)) - {"help"} == set(blockers.SERVER_FLAGS)

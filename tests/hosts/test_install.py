@@ -14,9 +14,10 @@ from support import AMQ, REPO, bound_by_modes
 
 from amq import AmqError
 from amq.base import fs
-from amq.hosts import jsonc, selftest
+from amq.hosts import jsonc
 from amq.hosts.catalog import HOSTS
-from amq.hosts.install import Plan
+from amq.hosts.install import selftest
+from amq.hosts.install.planning import InstallPlan
 from amq.queue import config, environment, roots
 
 CLAUDE, CODEX, GEMINI = ".claude/settings.local.json", ".codex/config.toml", ".gemini/settings.json"
@@ -44,7 +45,7 @@ def context(project, cwd="."):
 
 
 def install(project, *hosts, cwd=".", **options):
-    plan = Plan(context(project, cwd), hosts, **{"program": ["amq"]} | options)
+    plan = InstallPlan(context(project, cwd), hosts, **{"program": ["amq"]} | options)
     plan.apply()
     return plan
 

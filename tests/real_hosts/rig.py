@@ -51,8 +51,8 @@ _CONSENTS = {
 _INSTALL = """
 import sys
 from amq.queue.roots import Context
-from amq.hosts.install import Plan
-Plan(Context(print), sys.argv[1:], allow_tools=True, program=["amq"]).apply()
+from amq.hosts.install.planning import InstallPlan
+InstallPlan(Context(print), sys.argv[1:], allow_tools=True, program=["amq"]).apply()
 """
 _DIALOG = r"[❯›●] +1\. +(Yes|Allow)|Allow once +Allow always"
 

@@ -14,9 +14,9 @@ from amq.hosts.follow_up import FollowUp
 from amq.hosts.state import DOORBELL, FIRST_REMINDER, LAST_REMINDER, NEWS_BELL
 from amq.hosts.wake import ownership, processes
 from amq.hosts.wake.keyboard import NotNow
-from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import Routes, Starting, TerminalRoutes
+from amq.hosts.wake.state_watcher import StateWatcher
 from amq.hosts.wake.tmux import Pane
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.receiving import Reader
@@ -132,7 +132,7 @@ def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str
     details = {"tty": _terminal(), "wake_mode": routes.mode, "owner_pid": owner, "inject_via": options.inject_via}
     with (
         ownership.hold(inbox, details) as record,
-        Lookout(inbox.mailbox_dir, Pane(options, os.environ)).beside(),
+        StateWatcher(inbox.mailbox_dir, Pane(options, os.environ)).beside(),
         processes.tied_to(owner, lambda: ownership.is_mine(inbox.mailbox_dir, record)),
         Reader(inbox) as reader,
     ):

@@ -87,9 +87,9 @@ class TerminalRoutes(Routes):
         thread, pid = host.get("session_id"), host.get("pid")
         if host.get("host") != "codex" or not isinstance(thread, str) or (self._options.owner and self._may_type()):
             return ""
-        from amq.hosts import codex
+        from amq.hosts import codex_daemon
 
-        return "" if isinstance(pid, int) and pid and codex.has_left(pid, thread) else thread
+        return "" if isinstance(pid, int) and pid and codex_daemon.has_left(pid, thread) else thread
 
     def tell(self, doorbell: str) -> None:
         options, programs = self._options, []

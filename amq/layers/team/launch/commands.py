@@ -132,8 +132,9 @@ def _settle_launcher(flags: LaunchFlags, launch: Launch) -> str:
 
 def _prepare(root: Root, launch: Launch, member: Member) -> None:
     """What `amq start` would see to, but without a question."""
-    from amq.hosts import catalog, installed
+    from amq.hosts import catalog
     from amq.hosts import launch as starting
+    from amq.hosts.install import installed
 
     assert member.start
     launch.make_directory(member)

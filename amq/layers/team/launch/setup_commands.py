@@ -116,7 +116,8 @@ def _in_words(preview: dict[str, Any]) -> list[str]:
 
 def _to_connect(wanted: Plan, *, allow_tools: bool) -> dict[str, str]:
     """The hosts that lack `amq install`, or the permission asked for, each with the handle of its first agent."""
-    from amq.hosts import catalog, installed
+    from amq.hosts import catalog
+    from amq.hosts.install import installed
 
     def is_connected(host: catalog.Host) -> bool:
         lacks_permission = allow_tools and host.consent and not installed.has_consent(wanted.project, host)

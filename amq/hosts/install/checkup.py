@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from amq.base import text
 from amq.base.errors import AmqError, describe
-from amq.hosts import install, installed, obstacles, programs
 from amq.hosts.catalog import HOSTS, Host
+from amq.hosts.install import blockers, installed, planning, programs
 from amq.hosts.policy import Policy
 
 if TYPE_CHECKING:
@@ -64,14 +64,14 @@ def _check(ctx: Context, project: str, host: Host) -> Json | None:
         if not installed.is_installed(project, host):
             return _missing_from_worktree(ctx, host)
         audit = installed.is_audited(project, host)
-        plan = install.Plan(ctx, [host.name], audit=audit, keep_programs=True)
+        plan = planning.InstallPlan(ctx, [host.name], audit=audit, keep_programs=True)
         handle = plan.handles[host.name]
         stale = [change.path for change in plan.changes if not change.path.startswith(f"{plan.queue}/")]
         problems = [f"{os.path.relpath(path, project)} is missing or out of date" for path in stale]
         problems += [f"{name} is not on the roster" for name in plan.joining]
         problems += _failing_programs(project, host)
-        by_hand = obstacles.find(ctx, project, host)
-        install.require_extras(audit)
+        by_hand = blockers.find(ctx, project, host)
+        planning.require_extras(audit)
     except (AmqError, OSError) as error:
         problems = [describe(error)]
     name = f"{host.name} install"

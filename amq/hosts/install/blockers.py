@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from amq.base import codec
 from amq.base.errors import AmqError
-from amq.hosts import installed
 from amq.hosts.catalog import Host
-from amq.hosts.commands import Command
+from amq.hosts.install import installed
+from amq.hosts.install.commands import Command
 from amq.queue import pin, roots
 
 SERVER_FLAGS = ("root", "me", "host", "session")
 
 
-class Obstacle(NamedTuple):
+class Blocker(NamedTuple):
     file: str
     problem: str
 
@@ -44,22 +44,22 @@ def _all_settings(project: str, host: Host) -> dict[str, Any]:
     return found
 
 
-def _switched_off(project: str, host: Host) -> list[Obstacle]:
+def _switched_off(project: str, host: Host) -> list[Blocker]:
     found, files = [], _all_settings(project, host)
     for place, off in host.off_switches.items():
         key = ".".join(place)
         for file, content in files.items():
             value = _at(content, place)
             if isinstance(value, list) and isinstance(off, list):
-                found += [Obstacle(file, f'"{key}" lists "{one}", which turns it off') for one in off if one in value]
+                found += [Blocker(file, f'"{key}" lists "{one}", which turns it off') for one in off if one in value]
             elif isinstance(value, bool):
                 if value is off:
-                    found.append(Obstacle(file, f'"{key}" is {codec.dumps(off).decode()}, which turns amq off'))
+                    found.append(Blocker(file, f'"{key}" is {codec.dumps(off).decode()}, which turns amq off'))
                 break
     for file, content in files.items() if host.allowed_servers else ():
         if (allowed := _at(content, host.allowed_servers)) and isinstance(allowed, list):
             if "amq" not in allowed:
-                found.append(Obstacle(file, f'"{".".join(host.allowed_servers)}" lacks amq, which turns it off'))
+                found.append(Blocker(file, f'"{".".join(host.allowed_servers)}" lacks amq, which turns it off'))
             break
     return found
 
@@ -101,17 +101,17 @@ def _cannot_start(project: str, command: Command, folder: object) -> str:
     return ""
 
 
-def _general_variables(ctx: roots.Context, project: str, host: Host) -> list[Obstacle]:
+def _general_variables(ctx: roots.Context, project: str, host: Host) -> list[Blocker]:
     plain = Command([], [], [], [], in_shell=False)
     found = []
     for file, content in _all_settings(project, host).items() if host.variables_key else ():
         variables = _at(content, (host.variables_key,))
         if isinstance(variables, dict) and (problem := _no_queue(ctx, project, plain, variables)):
-            found.append(Obstacle(file, problem))
+            found.append(Blocker(file, problem))
     return found
 
 
-def find(ctx: roots.Context, project: str, host: Host) -> list[Obstacle]:
+def find(ctx: roots.Context, project: str, host: Host) -> list[Blocker]:
     found = _switched_off(project, host) + _general_variables(ctx, project, host)
     entry = _at(installed.load(project, host.server_file).get((), dict[str, Any]()), (host.server_key, "amq"))
     variables = _at(entry, (host.server_variables,))
@@ -123,5 +123,5 @@ def find(ctx: roots.Context, project: str, host: Host) -> list[Obstacle]:
         else:
             file, problem = host.hook_file, _no_queue(ctx, project, command, {})
         if problem:
-            found.append(Obstacle(os.path.join(project, file), problem))
+            found.append(Blocker(os.path.join(project, file), problem))
     return list(dict.fromkeys(found))

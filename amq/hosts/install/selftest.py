@@ -15,10 +15,10 @@ from typing import IO, TYPE_CHECKING
 import amq
 from amq import layer
 from amq.base.errors import AmqError
-from amq.hosts import installed, programs
 from amq.hosts.catalog import Host
-from amq.hosts.commands import Command
-from amq.hosts.wake import inside
+from amq.hosts.install import installed, programs
+from amq.hosts.install.commands import Command
+from amq.hosts.wake import from_server
 from amq.queue import roots, setup
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def run(project: str, host: Host, handle: str, written: Sequence[str]) -> None:
         setup.make_tree(queue, [handle, _TESTER])
         setup.write_roster(queue, [handle, _TESTER])
         env = {name: value for name, value in os.environ.items() if name not in roots.VARIABLES}
-        env |= {"AM_ROOT": queue, "AM_ME": handle, inside.SWITCH: "0"}
+        env |= {"AM_ROOT": queue, "AM_ME": handle, from_server.SWITCH: "0"}
         word = os.urandom(8).hex()
         try:
             # From another process, because this one may be pinned to a real queue.

@@ -58,9 +58,9 @@ def find(host: str, conversation: str) -> Agent:
     known = [agent for agent in identity.records().values() if conversation in agent.conversations]
     if alive := [agent for agent in known if agent.is_alive() or not agent.pid]:
         return max(alive, key=lambda agent: agent.started)
-    from amq.hosts import codex
+    from amq.hosts import codex_daemon
 
-    return codex.agent_of(parent.pid, conversation, known)
+    return codex_daemon.agent_of(parent.pid, conversation, known)
 
 
 def is_codex_daemon(pid: int) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 
-from amq.hosts import commands, entries, plugins, settings
+from amq.hosts import settings
 from amq.hosts.catalog import Host
-from amq.hosts.commands import Command
+from amq.hosts.install import commands, entries, plugins
+from amq.hosts.install.commands import Command
 from amq.hosts.settings import Settings
 from amq.queue import config, layout, roots, setup
 

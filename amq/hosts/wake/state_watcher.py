@@ -20,7 +20,7 @@ _LOOK_EVERY = 1.5
 _STILL = 5  # A host at work animates its screen.
 
 
-class Lookout:
+class StateWatcher:
     """`pid` is the host's, for a lookout that reads its files. `ask_host` gives a sign while a dialog is open."""
 
     def __init__(

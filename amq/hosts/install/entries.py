@@ -10,10 +10,10 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from amq.hosts import commands
 from amq.hosts.catalog import Host
-from amq.hosts.commands import Command
 from amq.hosts.hooks import AFTER_TOOL
+from amq.hosts.install import commands
+from amq.hosts.install.commands import Command
 from amq.hosts.jsonc import Path
 from amq.hosts.settings import Settings
 

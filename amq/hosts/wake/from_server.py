@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING
 
 from amq.base import fs, process
 from amq.base.errors import AmqError
-from amq.hosts import brake, catalog, enrolment, notice, state
+from amq.hosts import brake, catalog, notice, registration, state
 from amq.hosts.signs import NONE, Sign
-from amq.hosts.wake.lookout import Lookout
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import Routes, TerminalRoutes
+from amq.hosts.wake.state_watcher import StateWatcher
 from amq.hosts.wake.tmux import Pane
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.receiving import Reader
@@ -28,7 +28,7 @@ from amq.queue import notifier, presence
 from amq.queue.identity import Agent
 
 if TYPE_CHECKING:
-    from amq.hosts import codex
+    from amq.hosts import codex_daemon
 
 SWITCH = "AMQ_WAKE"  # 0 keeps the server from waking.
 NO_TYPING = "no-typing"
@@ -63,12 +63,12 @@ def _by_own_route(inbox: Inbox, routes: Routes, is_wanted: Callable[[], bool]) -
 
 def be_present(open_inbox: Callable[[], Inbox]) -> None:
     """For a server whose client is no known host: the agent is there for as long as the server is."""
-    _in_background(lambda: Lookout(open_inbox().mailbox_dir, None).keep(lambda: True), lambda: True)
+    _in_background(lambda: StateWatcher(open_inbox().mailbox_dir, None).keep(lambda: True), lambda: True)
 
 
 def _look_out(agent: Agent, open_inbox: Opener, pane: Pane | None, ask_host: Callable[[], Sign] = lambda: NONE) -> None:
     def keep() -> None:
-        Lookout(open_inbox(agent, "").mailbox_dir, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
+        StateWatcher(open_inbox(agent, "").mailbox_dir, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
 
     _in_background(keep, agent.is_alive)
 
@@ -150,35 +150,35 @@ class _CodexWindow(Routes):
         self._daemon_pid, self.thread = daemon_pid, thread
 
     def host_will_tell(self, has_mail: bool) -> bool:
-        from amq.hosts import codex
+        from amq.hosts import codex_daemon
 
         if not has_mail:
             return False
-        with codex.connect(self._daemon_pid) as daemon:
+        with codex_daemon.connect(self._daemon_pid) as daemon:
             return not daemon.is_idle(self.thread)
 
     def tell(self, doorbell: str) -> None:
-        from amq.hosts import codex
+        from amq.hosts import codex_daemon
 
-        with codex.connect(self._daemon_pid) as daemon:
+        with codex_daemon.connect(self._daemon_pid) as daemon:
             daemon.begin_turn(self.thread, doorbell)
 
     def sign(self) -> Sign:
-        from amq.hosts import codex
+        from amq.hosts import codex_daemon
 
-        with codex.connect(self._daemon_pid) as daemon:
+        with codex_daemon.connect(self._daemon_pid) as daemon:
             return ("working", "") if daemon.is_at_work(self.thread) else NONE
 
 
 def start_in_codex_daemon(daemon_pid: int, open_inbox: Opener) -> None:
     """For a server that all of Codex's windows in this directory share, of which it is told nothing."""
-    from amq.hosts import codex
+    from amq.hosts import codex_daemon
 
     directory = os.getcwd()
     routes: dict[tuple[int, float], _CodexWindow] = {}
 
-    def attend(window: process.Process, threads: list[codex.Thread]) -> None:
-        agent = codex.agent_in(daemon_pid, window)
+    def attend(window: process.Process, threads: list[codex_daemon.Thread]) -> None:
+        agent = codex_daemon.agent_in(daemon_pid, window)
         shown = max(threads, key=lambda thread: (thread.shown_at, thread.id)).id
         key = (window.pid, window.started)
         if key not in routes or routes[key].thread != shown:
@@ -191,13 +191,13 @@ def start_in_codex_daemon(daemon_pid: int, open_inbox: Opener) -> None:
         routes[key].thread = shown
 
     def watch() -> None:
-        with codex.connect(daemon_pid) as daemon:
+        with codex_daemon.connect(daemon_pid) as daemon:
             while True:
-                threads, windows = daemon.threads_in(directory), codex.windows()
+                threads, windows = daemon.threads_in(directory), codex_daemon.windows()
                 for port, window in sorted(windows.items(), key=lambda item: item[1].started):
                     if own := [thread for thread in threads if thread.port == port]:
                         with suppress(AmqError, OSError):  # One terminal's wrong variables must not stop the others.
                             attend(window, own)
                 daemon.wait_for_news(30)
 
-    _in_background(watch, lambda: enrolment.is_codex_daemon(daemon_pid))
+    _in_background(watch, lambda: registration.is_codex_daemon(daemon_pid))

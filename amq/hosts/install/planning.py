@@ -10,13 +10,14 @@ import amq
 from amq.base import codec, fs, text
 from amq.base.errors import AmqError, UsageError
 from amq.base.git import Git
-from amq.hosts import catalog, changes, entries, installed, obstacles, plugins, programs, settings
+from amq.hosts import catalog, settings
 from amq.hosts.catalog import HOSTS, Host
-from amq.hosts.changes import Change
-from amq.hosts.commands import Command
-from amq.hosts.installed import is_installed, load
+from amq.hosts.install import blockers, changes, entries, installed, plugins, programs
+from amq.hosts.install.changes import Change
+from amq.hosts.install.commands import Command
+from amq.hosts.install.installed import is_installed, load
+from amq.hosts.install.undo import Undo, digest
 from amq.hosts.settings import Settings
-from amq.hosts.undo import Undo, digest
 from amq.queue import config, identity, layout, protection, roots, setup, trust
 
 SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
@@ -75,16 +76,16 @@ def _roles(names: Sequence[str]) -> dict[str, str]:
     return roles
 
 
-def as_in_main_checkout(ctx: roots.Context, host: Host, me: str | None = None) -> Plan | None:
+def as_in_main_checkout(ctx: roots.Context, host: Host, me: str | None = None) -> InstallPlan | None:
     """For a linked worktree, which lacks what was never committed: the install that the main checkout has, if any."""
     main = ctx.main_checkout()
     if not main or not is_installed(project := installed.project_of(main), host):
         return None
     audit, consent = installed.is_audited(project, host), installed.has_consent(project, host)
-    return Plan(ctx, [host.name], me, audit=audit, allow_tools=consent, spare_tracked=True)
+    return InstallPlan(ctx, [host.name], me, audit=audit, allow_tools=consent, spare_tracked=True)
 
 
-class Plan:
+class InstallPlan:
     """`changes` to files, and `joining`: the handles that the roster of `queue` lacks."""
 
     def __init__(
@@ -358,14 +359,14 @@ class Plan:
             cautions.append(f"{host.wake_limit}; `amq start {host.name}` always works.")
         if self._spared and set(installed.fixed_handles(self.project, host)) - {"", self.handles[host.name]}:
             cautions.append(f"Its tracked settings fix another handle; run `amq install {host.name}` and commit them.")
-        return cautions + [f"{obstacle}." for obstacle in obstacles.find(self._ctx, self.project, host)]
+        return cautions + [f"{obstacle}." for obstacle in blockers.find(self._ctx, self.project, host)]
 
     def shortfalls(self) -> list[str]:
         """After `apply`: why a host still cannot use amq or, after a removal, still does."""
         if self._remove:
             left = [host.name for host in self.hosts if is_installed(self.project, host)]
             return [f"{name} still has amq in settings that Git tracks; remove it without --me" for name in left]
-        found = (obstacle for host in self.hosts for obstacle in obstacles.find(self._ctx, self.project, host))
+        found = (obstacle for host in self.hosts for obstacle in blockers.find(self._ctx, self.project, host))
         return [f"in {obstacle.file}, {obstacle.problem}; change that" for obstacle in found]
 
     def next_steps(self) -> list[str]:
