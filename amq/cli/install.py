@@ -90,7 +90,9 @@ def install(
         raise UsageError("this amq has no audit layer; leave out --audit")
     plan = InstallPlan(call.ctx, hosts, call.given_me, remove=remove, audit=audit, allow_tools=allow_tools)
     plan.check()
-    offer = InstallPlan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True) if plan.lacking_consent() else None
+    offer = (
+        InstallPlan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True) if plan.lacking_consent() else None
+    )
     starts_chain = plan.audit and not os.path.lexists(f"{plan.queue}/extensions/audit/config.json")
     report: Json = {
         "schema_version": 1,

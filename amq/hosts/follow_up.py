@@ -16,6 +16,7 @@ from amq.requests.open_requests import OpenRequests
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.mail.mailbox.inbox import Inbox
+    from amq.mail.mailbox.marks import Mark
     from amq.requests.standing import Standing
 
 _AT_ONCE = 10
@@ -29,9 +30,9 @@ class FollowUp:
         self._looked, self._untold = float("-inf"), list[str]()
         self._unanswered: list[Standing] | None = None
 
-    def _mark(self, found: Standing, key: str) -> bool:
+    def _mark(self, found: Standing, facts: Mark) -> bool:
         try:
-            marking.mark(self._inbox.root, self._inbox.me, found.request, {key: clock.stamp()})
+            marking.mark(self._inbox.root, self._inbox.me, found.request, facts)
         except (AmqError, OSError):
             return False
         return True
@@ -57,14 +58,15 @@ class FollowUp:
             reminded, noted = clock.instant(found.mark.get("reminded", "")), found.progress
             has_spoken = noted and (clock.instant(noted.created) or 0) > (reminded or 0)
             if reminded and not has_spoken and "unheeded" not in found.mark:
-                self._mark(found, "unheeded")
+                self._mark(found, {"unheeded": clock.stamp()})
 
     def needing_a_reminder(self) -> list[Standing]:
         return [found for found in self._owed() if "reminded" not in found.mark][-_AT_ONCE:]
 
     def reminder(self) -> str:
         """One that cannot be noted is not given, or it would keep the turn from ever ending."""
-        if not (due := [found for found in self.needing_a_reminder() if self._mark(found, "reminded")]):
+        due = [found for found in self.needing_a_reminder() if self._mark(found, {"reminded": clock.stamp()})]
+        if not due:
             return ""
         listed = ", ".join(
             f"{message.short(found.id)} from {message.byline(found.request.header)[:80]}" for found in due

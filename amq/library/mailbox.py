@@ -202,7 +202,7 @@ class Mailbox(Receiver):
         Mail is `done` once it has been read or withdrawn; `recipients` tells the two apart.
         """
         with as_amq_error:
-            return requests.states(self._caller, id)
+            return dict(requests.states(self._caller, id))
 
     def recipients(self, id: str) -> list[dict[str, Any]]:
         """For a message that one sent, each recipient as `amq status ID --json` has it, with a request's fate."""

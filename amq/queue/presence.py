@@ -14,10 +14,14 @@ from amq.queue import config, layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Literal
+
     from amq.base.codec import Json
 
-STATES = ("working", "idle", "blocked", "limited", "gone")
-STUCK = ("blocked", "limited", "gone")
+    AgentState = Literal["working", "idle", "blocked", "limited", "gone", "unknown"]
+
+STATES: tuple[AgentState, ...] = ("working", "idle", "blocked", "limited", "gone")
+STUCK: tuple[AgentState, ...] = ("blocked", "limited", "gone")
 ALIVE = ".alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
 QUIET = 180  # Seconds after which a turn without activity is reported as that.
 FAR_NEWS = 100  # Seconds for which a state that came over a bridge is believed. The bridge repeats it sooner.
@@ -29,7 +33,7 @@ class Activity:
     """What an agent is doing: one of `STATES`, or `unknown`. `seen` is when it last did anything, if it ever has."""
 
     def __init__(
-        self, state: str = "unknown", since: str = "", detail: str = "", seen: str = "", braked: bool = False
+        self, state: AgentState = "unknown", since: str = "", detail: str = "", seen: str = "", braked: bool = False
     ) -> None:
         self.state = state
         self.since = since
@@ -90,9 +94,10 @@ def activity(mailbox_dir: str, record: Json | None = None) -> Activity:
     state, since, detail, seen = (str(record.get(key, ""))[:200] for key in (*_NO_STATE, "last_seen"))
     if _has_ended(mailbox_dir, record):
         return Activity("gone", seen, "", seen)
-    if state not in STATES or clock.age(str(record.get("heard_at", ""))) > FAR_NEWS:
+    known_state = next((known for known in STATES if known == state), None)
+    if known_state is None or clock.age(str(record.get("heard_at", ""))) > FAR_NEWS:
         return Activity(seen=seen)
-    return Activity(state, since, detail, seen, bool(record.get("braked")))
+    return Activity(known_state, since, detail, seen, bool(record.get("braked")))
 
 
 def _write(mailbox_dir: str, old: Json, changes: Json) -> Json:

@@ -14,6 +14,7 @@ from amq.requests.correspondence import Correspondence
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
+    from amq.mail.mailbox.marks import Mark
     from amq.queue.roots import Root
     from amq.requests.standing import Standing
 
@@ -43,7 +44,7 @@ def unanswered(root: Root, me: str, sent: Message) -> list[Standing]:
     return list(left.values())
 
 
-def _notify(root: Root, me: str, found: Standing, mark: dict[str, str]) -> None:
+def _notify(root: Root, me: str, found: Standing, mark: Mark) -> None:
     project, session = found.project_and_session()
     route = routing.locate(
         routing.Route(root, me, [found.handle], project, session if found.place != root.path else "")
@@ -61,7 +62,7 @@ def _notify(root: Root, me: str, found: Standing, mark: dict[str, str]) -> None:
     sending.send(route, draft)
 
 
-def call_off(root: Root, me: str, found: Standing, facts: dict[str, str]) -> bool | None:
+def call_off(root: Root, me: str, found: Standing, facts: Mark) -> bool | None:
     """Release one recipient. True if it is withdrawn, False if it had been read, None if another host decides."""
     if found.state == "missing" and not boxes.directory(found.mailbox_dir, "new"):
         return True  # The mailbox has been removed.
@@ -92,7 +93,7 @@ def cancel(
         raise UsageError("the reason must be a string")
     if len(reason) > MAX_REASON:
         raise UsageError(f"the reason is over {MAX_REASON:,} characters; keep it to a line or two", "too_large")
-    facts = {"fate": "cancelled", "by": me, "reason": reason.strip(), "replaced_by": replaced_by}
+    facts: Mark = {"fate": "cancelled", "by": me, "reason": reason.strip(), "replaced_by": replaced_by}
     done = []
     for found in unanswered(root, me, sent):
         withdrawn = call_off(root, me, found, facts)

@@ -17,6 +17,7 @@ from amq.requests.correspondence import Correspondence
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.mail.mailbox.marks import Mark
     from amq.mail.send.routing import Route
     from amq.mail.send.sending import Sent
     from amq.requests.standing import Standing
@@ -86,10 +87,10 @@ def _send_copy(original: Message, route: Route, note: bytes, place: str, is_ours
     return sending.send(route, draft)
 
 
-def _mark_for(route: Route, sent: Sent, found: Standing) -> dict[str, str]:
+def _mark_for(route: Route, sent: Sent, found: Standing) -> Mark:
     is_elsewhere = route.project != found.project_and_session()[0]
     project = (route.project or route.source.project) if is_elsewhere else ""
-    facts = {"fate": "forwarded", "by": route.me, "to": route.to[0], "as": sent.id}
+    facts: Mark = {"fate": "forwarded", "by": route.me, "to": route.to[0], "as": sent.id}
     return facts | {"project": project, "session": _session_of(route)}
 
 

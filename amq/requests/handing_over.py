@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from amq.base import message
 from amq.base.errors import AmqError
 from amq.base.message import Message
@@ -14,6 +16,9 @@ from amq.mail.send.draft import Draft
 from amq.queue.roots import Root
 from amq.requests import forwarding, marking, replying, standing
 from amq.requests.correspondence import Correspondence
+
+if TYPE_CHECKING:
+    from amq.mail.mailbox.marks import Mark
 
 
 def open_mail(root: Root, me: str) -> list[Message]:
@@ -35,7 +40,13 @@ def _file_as_read(inbox: Inbox, found: Message) -> None:
 
 def _leave_to_them(route: routing.Route, found: Message, mailbox_dir: str) -> None:
     """They have the same request, so their answer counts for both."""
-    facts = {"fate": "forwarded", "by": route.me, "to": route.to[0], "as": found.id, "session": route.source.session}
+    facts: Mark = {
+        "fate": "forwarded",
+        "by": route.me,
+        "to": route.to[0],
+        "as": found.id,
+        "session": route.source.session,
+    }
     marking.tell_far_asker(route.source, route.me, found, holding.call_off(mailbox_dir, found._name, facts)[0])
 
 

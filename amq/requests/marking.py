@@ -9,10 +9,11 @@ from amq.queue import layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
+    from amq.mail.mailbox.marks import Mark
     from amq.queue.roots import Root
 
 
-def tell_far_asker(root: Root, me: str, request: Message, mark: dict[str, str]) -> None:
+def tell_far_asker(root: Root, me: str, request: Message, mark: Mark) -> None:
     """An asker on this machine reads the mark itself. To another host it goes as mail, which `arrival` takes in."""
     project = request.header.get("reply_project")
     if not (project and project in root.peers and layout.is_stand_in(root.peers[project])):
@@ -27,7 +28,7 @@ def tell_far_asker(root: Root, me: str, request: Message, mark: dict[str, str]) 
     fs.discard(f"{layout.mailbox(root.path, me)}/outbox/sent/{sent.id}.md")  # The agent did not write it.
 
 
-def mark(root: Root, me: str, request: Message, facts: dict[str, str]) -> None:
+def mark(root: Root, me: str, request: Message, facts: Mark) -> None:
     mailbox_dir = layout.mailbox(root.path, me)
     with fs.Lock(f"{mailbox_dir}/inbox"):
         added = marks.add(mailbox_dir, request._name, facts)

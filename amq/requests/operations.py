@@ -175,7 +175,7 @@ def status(caller: Caller, id: str, session: str | None = None) -> Status:
     return Status(Correspondence(root, me, sent.created), sent)
 
 
-def states(caller: Caller, id: str) -> dict[str, str]:
+def states(caller: Caller, id: str) -> dict[str, tracking.DeliveryState]:
     """By recipient: `queued`, `held`, `done`, `dead` or `missing`. Unlike `status`, it reads no replies."""
     root = caller.fresh_root()
     return tracking.states(root, tracking.sent_message(root, caller.me(), id))

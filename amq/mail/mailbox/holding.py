@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.mail.mailbox.boxes import Held
     from amq.mail.mailbox.inbox import Inbox
+    from amq.mail.mailbox.marks import Mark
 
 
 def settle(source: str, directory: str, name: str) -> None:
@@ -39,9 +40,7 @@ def withdraw(mailbox_dir: str, source: str, name: str) -> None:
         return  # A reader was faster.
 
 
-def call_off(
-    mailbox_dir: str, name: str, facts: dict[str, str], *, withdraws: bool = True
-) -> tuple[dict[str, str], bool]:
+def call_off(mailbox_dir: str, name: str, facts: Mark, *, withdraws: bool = True) -> tuple[Mark, bool]:
     """Mark mail as cancelled or forwarded, and withdraw it if it is unread. Gives the mark, and if it is withdrawn.
 
     The mark comes first: whatever a reader holds at that moment is withdrawn if it ever comes back.

@@ -13,10 +13,31 @@ from amq.queue import config, layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Literal, TypedDict
+
     from amq.base.codec import Json
 
+    MarkedFate = Literal["cancelled", "forwarded", "answered"]
+    Mark = TypedDict(
+        "Mark",
+        {
+            "fate": MarkedFate,
+            "at": str,
+            "by": str,
+            "reason": str,
+            "replaced_by": str,
+            "to": str,
+            "project": str,
+            "session": str,
+            "as": str,
+            "reminded": str,
+            "unheeded": str,
+        },
+        total=False,
+    )
+
 BOX = "inbox/marks"
-CALLED_OFF = ("cancelled", "forwarded")
+CALLED_OFF: tuple[MarkedFate, ...] = ("cancelled", "forwarded")
 KEYS = ("fate", "at", "by", "reason", "replaced_by", "to", "project", "session", "as", "reminded", "unheeded")
 
 
@@ -38,8 +59,9 @@ def keep_after_removal(mailbox_dir: str) -> None:
             fs.replace(f"{_kept(mailbox_dir)}/{name}", codec.dumps(mark) + b"\n")
 
 
-def checked(mark: Json) -> dict[str, str]:
-    return {key: mark[key][:2000] for key in KEYS if isinstance(mark.get(key), str)}
+def checked(mark: Json) -> Mark:
+    """Only the known keys. A fate that this version does not know is kept, so that nothing is written over it."""
+    return {key: mark[key][:2000] for key in KEYS if isinstance(mark.get(key), str)}  # type: ignore[return-value]
 
 
 def located(mailbox_dir: str, name: str) -> str:
@@ -49,7 +71,7 @@ def located(mailbox_dir: str, name: str) -> str:
     return path if is_there else ""
 
 
-def read(mailbox_dir: str, name: str) -> dict[str, str]:
+def read(mailbox_dir: str, name: str) -> Mark:
     """Empty if there is none, or it is damaged. Raises OSError if it cannot be read, since it may then be sound."""
     if not (path := located(mailbox_dir, name)):
         return {}
@@ -65,7 +87,7 @@ def is_called_off(mailbox_dir: str, name: str) -> bool:
     return read(mailbox_dir, name).get("fate") in CALLED_OFF
 
 
-def add(mailbox_dir: str, name: str, facts: dict[str, str]) -> dict[str, str]:
+def add(mailbox_dir: str, name: str, facts: Mark) -> Mark:
     """Returns the mark as it then is. The first fate stays.
 
     A cancel or a forward is synced. The rest, like a receipt, may be lost to a power cut.
@@ -76,6 +98,9 @@ def add(mailbox_dir: str, name: str, facts: dict[str, str]) -> dict[str, str]:
         if old["fate"] in CALLED_OFF:
             fs.sync_dir(directory)  # Whoever wrote it may have died before doing so.
         return old
-    mark = old | ({"at": clock.stamp()} if "fate" in facts else {}) | {key: v for key, v in facts.items() if v}
+    mark = old.copy()
+    if "fate" in facts:
+        mark["at"] = clock.stamp()
+    mark.update({key: value for key, value in facts.items() if value})  # type: ignore[typeddict-item]
     fs.replace(path_of(mailbox_dir, name), codec.dumps(mark) + b"\n", sync=mark.get("fate") in CALLED_OFF)
     return mark

@@ -13,9 +13,12 @@ from amq.queue import layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Literal
 
     from amq.base.message import Message
     from amq.queue.roots import Root
+
+    DeliveryState = Literal["queued", "held", "done", "dead", "missing"]
 
 ARCHIVED = "inbox/archived"  # The names of the mail that has gone into archives, one a line.
 
@@ -38,14 +41,16 @@ def is_abandoned(entry: boxes.Held) -> bool:
         return False
 
 
-def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, str]:
+def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState]:
     """Each is `queued`, `held`, `done` (read or withdrawn) or `dead`; `missing` if the mailbox has no trace of it."""
     if not boxes.directory(mailbox_dir, "new"):
         return dict.fromkeys(names, "missing")
     layout.real_dir(f"{mailbox_dir}/receipts")
     # Mail moves backwards only under this lock, and we look in the order in which it moves forwards.
     with fs.Lock(f"{mailbox_dir}/inbox"):
-        found = {name: "queued" for name in names if fs.exists(f"{mailbox_dir}/inbox/new/{name}")}
+        found: dict[str, DeliveryState] = {
+            name: "queued" for name in names if fs.exists(f"{mailbox_dir}/inbox/new/{name}")
+        }
         left = set(names).difference(found)
         # `held` has to be listed, so it waits: nothing leaves it without the lock.
         cur = boxes.directory(mailbox_dir, "cur") if left else ""
@@ -68,11 +73,11 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, str]:
     return {name: found.get(name, "missing") for name in names}
 
 
-def state(mailbox_dir: str, name: str) -> str:
+def state(mailbox_dir: str, name: str) -> DeliveryState:
     return states_in(mailbox_dir, [name])[name]
 
 
-def sent_state(place: str, handle: str, name: str) -> str:
+def sent_state(place: str, handle: str, name: str) -> DeliveryState:
     """As `state`, for mail that is known to have been sent. What has left a stand-in waits on the far host."""
     found = state(layout.mailbox(place, handle), name)
     return "queued" if found == "missing" and layout.is_stand_in(place) else found
@@ -123,6 +128,6 @@ def sent_message(root: Root, me: str, message_id: str) -> Message:
     return boxes.fetch(mailbox_dir, name, ("sent",))[1]
 
 
-def states(root: Root, sent: Message) -> dict[str, str]:
+def states(root: Root, sent: Message) -> dict[str, DeliveryState]:
     place = delivery_root(root, sent)
     return {handle: sent_state(place, handle, sent._name) for handle in sent.to}

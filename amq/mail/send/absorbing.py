@@ -42,7 +42,7 @@ def _take_cancel(mailbox_dir: str, header: Json) -> bool:
     """True if the recipient need not see the notice."""
     if not (name := _file_of(header["cancels"])):
         return False
-    facts = {"fate": "cancelled", "by": message.author(header)}
+    facts: marks.Mark = {"fate": "cancelled", "by": message.author(header)}
     if tracking.state(mailbox_dir, name) == "missing":  # The notice has overtaken it.
         holding.call_off(mailbox_dir, name, facts)
         return True
