@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from amq.library.async_mailbox import AsyncMailbox
     from amq.library.mailbox import Mailbox
     from amq.library.replies import Replies
-    from amq.mail.send.sending import Sent
+    from amq.mail.send.composing import Sent
 else:
 
     def __getattr__(name: str) -> object:
@@ -43,7 +43,7 @@ else:
         if name not in __all__:
             raise AttributeError(f"module 'amq' has no attribute {name!r}")
         homes = {"Mailbox": "library.mailbox", "AsyncMailbox": "library.async_mailbox", "Message": "base.message"}
-        home = (homes | {"Replies": "library.replies", "Sent": "mail.send.sending"}).get(name, "base.errors")
+        home = (homes | {"Replies": "library.replies", "Sent": "mail.send.composing"}).get(name, "base.errors")
         globals()[name] = value = getattr(__import__(f"amq.{home}", fromlist=[name]), name)
         return value
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _MAX_EVENT = 64 << 20  # An event carries a tool's whole output.
 
 
-@command(ours=True)
-def brief(call: Call, *, session: Name | None = None, ignore_session_pin: bool = False) -> None:
+@command(ours=True, checks_pin=True)
+def brief(call: Call, *, session: Name | None = None) -> None:
     """Say in a few lines who you are, who else is here, and what is open. Nothing is marked as read.
 
     It covers unread and leased mail, and the requests of the last seven days that are open or stuck.
@@ -31,7 +31,7 @@ def brief(call: Call, *, session: Name | None = None, ignore_session_pin: bool =
     """
     from amq.hosts import brief
 
-    facts = brief.gather(inbox := call.inbox(session, ignore_session_pin))
+    facts = brief.gather(inbox := call.inbox(session))
     more = layers.brief(inbox)
     call.emit({"schema_version": 1} | facts | {"layers": more}, *brief.lines(facts), *more)
 

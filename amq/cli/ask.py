@@ -6,7 +6,6 @@ from amq.base import text
 from amq.base.errors import AmqError, UsageError
 from amq.cli.recv import Page
 from amq.cli.send import SendFlags
-from amq.ops import sending
 from amq.ops.receiving import Reader, budget
 from amq.requests import operations as requests
 from amq.toolkit import output
@@ -30,7 +29,7 @@ def _show(call: Call, answers: requests.Answers, notes: Json, session: str | Non
         output.write(page.block(reply, page.admit(reply)))
 
 
-@command(ours=True, first=SendFlags)
+@command(ours=True, first=SendFlags, checks_pin=True)
 def ask(
     flags: SendFlags,
     handle: str | None = None,
@@ -59,33 +58,31 @@ def ask(
         amq ask --me alice --to bob --body "Which port does staging use?"
     """
     flags.take_plain_words("ask", handle, message_text)
-    call, address = flags.call, flags.address
-    call.ignores_pin = address.ignore_pin
+    call, destination = flags.call, flags.destination
     notes: Json = {}
-    sender, second = sending.Sender(call), fallback or ""
+    sender, second = flags.sender(), fallback or ""
     if resume is None:
-        question, delivery = requests.ask(sender, address, flags.draft, flags.last_step(), second)
+        question, delivery = requests.ask(sender, destination, flags.draft, flags.last_step(), second)
         notes = flags.notes(delivery)
     elif flags.has_content():
         raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
     else:
-        if not address.from_session:
+        if not destination.from_session:
             resume = call.follow(resume, ("sent",))
         question = requests.resume(
             sender,
             resume,
-            from_session=address.from_session,
-            ignore_pin=address.ignore_pin,
+            from_session=destination.from_session,
             fallback=second,
-            allow_unknown=address.allow_unknown,
+            allow_unknown=destination.allow_unknown,
         )
     words = ["ask", "--resume", question.id]
-    if address.from_session:
-        words += ["--from-session", address.from_session]
+    if destination.from_session:
+        words += ["--from-session", destination.from_session]
     words += [flag for flag, is_set in (("--any", any), ("--fail-fast", fail_fast)) if is_set]
     if fallback:
         words += ["--fallback", fallback]
-        if address.allow_unknown:
+        if destination.allow_unknown:
             words.append("--allow-unknown")
     again = call.again(*words)
     if resume is None:
@@ -112,7 +109,7 @@ def ask(
             notes["warnings"] = [*notes.get("warnings", ()), answers.warning]
             call.hint(f"amq: warning: {answers.warning}")
         try:
-            _show(call, answers, notes, address.from_session)
+            _show(call, answers, notes, destination.from_session)
         except output.OutputError:
             raise AmqError(
                 f"message {question.id} was delivered, but stdout cannot be written; run `{again}`"

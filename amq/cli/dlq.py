@@ -16,10 +16,8 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Name, Period
 
 
-@command()
-def list_(
-    call: Call, *, new: bool = False, cur: bool = False, session: Name | None = None, ignore_session_pin: bool = False
-) -> None:
+@command(checks_pin=True)
+def list_(call: Call, *, new: bool = False, cur: bool = False, session: Name | None = None) -> None:
     """List your dead letters, newest first.
 
     Flags:
@@ -31,7 +29,7 @@ def list_(
     """
     if new and cur:
         raise UsageError("--new and --cur exclude each other; use one")
-    inbox = call.inbox(session, ignore_session_pin)
+    inbox = call.inbox(session)
     found = dead_letters.listing(inbox, "new" if new else "cur" if cur else "")
     rows = [letter.row() | {"path": letter.path} for letter in found]
     if call.json:
@@ -51,8 +49,8 @@ def list_(
     )
 
 
-@command()
-def read(call: Call, *, id: str = "", session: Name | None = None, ignore_session_pin: bool = False) -> None:
+@command(checks_pin=True)
+def read(call: Call, *, id: str = "", session: Name | None = None) -> None:
     """Show a dead letter and why it failed.
 
     Flags:
@@ -72,10 +70,10 @@ def read(call: Call, *, id: str = "", session: Name | None = None, ignore_sessio
         output.write(heading + framing.fenced(content))
 
     receiving.check_id(id)
-    dead_letters.read(call.inbox(session, ignore_session_pin), id, show)
+    dead_letters.read(call.inbox(session), id, show)
 
 
-@command()
+@command(checks_pin=True)
 def retry(
     call: Call,
     *,
@@ -83,7 +81,6 @@ def retry(
     all: bool = False,
     force: bool = False,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> int:
     """Put a dead letter back into your inbox, at most once.
 
@@ -97,7 +94,7 @@ def retry(
     """
     if all == bool(id.strip()):
         raise UsageError("say which dead letters to retry: either --id ID or --all")
-    inbox = call.inbox(session, ignore_session_pin)
+    inbox = call.inbox(session)
     if all:
         result = dead_letters.retry_all(inbox, force=force)
         counts = (f"{len(result[key])} {key.replace('_', ' ')}" for key in ("retried", "already_delivered", "skipped"))
@@ -111,7 +108,7 @@ def retry(
     return 0
 
 
-@command()
+@command(checks_pin=True)
 def purge(
     call: Call,
     *,
@@ -119,7 +116,6 @@ def purge(
     dry_run: bool = False,
     yes: bool = False,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> None:
     """Delete dead letters for good.
 
@@ -129,7 +125,7 @@ def purge(
     Example:
         amq dlq purge --me bob --older-than 30d --yes
     """
-    inbox = call.inbox(session, ignore_session_pin)
+    inbox = call.inbox(session)
     removal = dead_letters.purge(inbox, older_than)
     remove_with_consent(
         call, removal, "dead letter", lambda: layers.before_removal(inbox.root), dry_run=dry_run, yes=yes

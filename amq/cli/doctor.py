@@ -69,7 +69,7 @@ def _hosts_and_layers(call: Call) -> list[Json]:
         return checks
 
 
-@command(common="root json")
+@command(common="root json", checks_pin=True)
 def doctor(
     call: Call,
     *,
@@ -78,7 +78,6 @@ def doctor(
     fix_wake_locks: bool = False,
     base_root: Name | None = None,
     json_schema: Count | None = None,
-    ignore_session_pin: bool = False,
 ) -> int:
     """Check the queue and the hosts' settings, and give the command that fixes each finding.
 
@@ -102,7 +101,7 @@ def doctor(
         call,
         lambda: _hosts_and_layers(call),
         base=base_root,
-        ignore_pin=ignore_session_pin,
+        ignore_pin=call.ignores_pin,
         depths=ops,
         fix_mailboxes=fix_mailboxes,
         fix_wake_locks=fix_wake_locks,

@@ -68,14 +68,13 @@ def show(
     reader.check()
 
 
-@command()
+@command(checks_pin=True)
 def drain(
     call: Call,
     *,
     limit: Count = 20,
     include_body: bool = False,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> None:
     """Show new mail with its bodies, oldest first, and mark it as read.
 
@@ -86,11 +85,11 @@ def drain(
     Example:
         amq drain --me bob
     """
-    with Reader(call.inbox(session, ignore_session_pin)) as reader:
+    with Reader(call.inbox(session)) as reader:
         show(call, reader, draining.drain(reader, limit), {})
 
 
-@command()
+@command(checks_pin=True)
 def read(
     call: Call,
     message_id: str | None = None,
@@ -98,7 +97,6 @@ def read(
     id: str | None = None,
     save: Name | None = None,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> None:
     """Print one message's body, exactly as it was sent, and mark it as read.
 
@@ -113,7 +111,7 @@ def read(
     receiving.check_id(id := inputs.one_form("read ID", message_id, id=id))
     if session is None:
         call.follow(id)
-    with Reader(call.inbox(session, ignore_session_pin)) as reader:
+    with Reader(call.inbox(session)) as reader:
         found = receiving.read(reader, id)
         if isinstance(found, Reject):
             call.emit(item(found, False), *block(found, False).strip().split("\n"))

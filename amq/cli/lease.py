@@ -14,10 +14,8 @@ if TYPE_CHECKING:
 _REMARKS = {"acked": "", "repeated": " (already done)", "late": " (its lease had expired, but nobody had taken it)"}
 
 
-@command(ours=True)
-def ack(
-    call: Call, ids: Repeated, *, attempt: Count = 0, session: Name | None = None, ignore_session_pin: bool = False
-) -> None:
+@command(ours=True, checks_pin=True)
+def ack(call: Call, ids: Repeated, *, attempt: Count = 0, session: Name | None = None) -> None:
     """Say that leased mail is dealt with. Its sender gets the receipt.
 
     Flags:
@@ -28,12 +26,12 @@ def ack(
     """
     if session is None:
         call.follow(ids[0])
-    done = leases.ack(call.inbox(session, ignore_session_pin), ids, attempt)
+    done = leases.ack(call.inbox(session), ids, attempt)
     acked = [{"id": ended.id, "outcome": ended.outcome} for ended in done]
     call.emit({"schema_version": 1, "acked": acked}, *(f"Acked {ended.id}{_REMARKS[ended.outcome]}" for ended in done))
 
 
-@command(ours=True)
+@command(ours=True, checks_pin=True)
 def nack(
     call: Call,
     id: str,
@@ -42,7 +40,6 @@ def nack(
     dead: bool = False,
     attempt: Count = 0,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> None:
     """Give a leased message back. Its fifth failure sends it to the dead-letter queue.
 
@@ -55,12 +52,12 @@ def nack(
     """
     if session is None:
         call.follow(id)
-    ended = leases.nack(call.inbox(session, ignore_session_pin), id, attempt, reason=reason, dead=dead)
+    ended = leases.nack(call.inbox(session), id, attempt, reason=reason, dead=dead)
     line = f"Dead-lettered {ended.id}" if ended.outcome == "dead" else f"Gave {ended.id} back"
     call.emit({"schema_version": 1, "id": ended.id, "state": ended.outcome}, line)
 
 
-@command(ours=True)
+@command(ours=True, checks_pin=True)
 def renew(
     call: Call,
     id: str,
@@ -68,7 +65,6 @@ def renew(
     lease: Period = 300.0,
     attempt: Count = 0,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> None:
     """Extend a lease.
 
@@ -80,6 +76,6 @@ def renew(
     """
     if session is None:
         call.follow(id)
-    entry = leases.renew(call.inbox(session, ignore_session_pin), id, attempt, lease)
+    entry = leases.renew(call.inbox(session), id, attempt, lease)
     result = {"schema_version": 1, "id": id_of(entry.name), "attempt": entry.attempt, "lease_expires": entry.expiry()}
     call.emit(result, "Renewed {id} until {lease_expires}".format(**result))

@@ -65,7 +65,7 @@ def _warn_of(rejects: list[Reject]) -> None:
         output.warn(f"{reject._name} is not a usable message and was {fate}: {reject.error}")
 
 
-@command(ours=True)
+@command(ours=True, checks_pin=True)
 def recv(
     call: Call,
     *,
@@ -81,7 +81,6 @@ def recv(
     peek: bool = False,
     lease: Period | None = None,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> int:
     """Show new mail with its bodies: urgent first, then oldest.
 
@@ -110,7 +109,7 @@ def recv(
     if peek and lease:
         raise UsageError("--peek takes nothing, so it cannot lease; use one of them")
     backlog = receiving.unread(sender=from_, thread=thread, kind=kind, labels=label, peek=peek)
-    inbox = call.inbox(session, ignore_session_pin)
+    inbox = call.inbox(session)
     page = Page(call, max_bytes if max_bytes is not None else 0 if call.json else budget.DEFAULT, session)
     with Reader(inbox) as reader:
         if follow:

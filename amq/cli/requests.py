@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.cli.send import agents_key
-from amq.ops import sending
+from amq.mail.send import operations as sending
 from amq.requests import operations as requests
 from amq.toolkit import inputs
 from amq.toolkit.declare import command
@@ -16,10 +16,8 @@ if TYPE_CHECKING:
 _CANCELLED = {True: "withdrawn", False: "had read it, and is told", None: "is on another host, which decides"}
 
 
-@command(ours=True)
-def cancel(
-    call: Call, id: str, *, reason: str = "", session: Name | None = None, ignore_session_pin: bool = False
-) -> None:
+@command(ours=True, checks_pin=True)
+def cancel(call: Call, id: str, *, reason: str = "", session: Name | None = None) -> None:
     """Call off a message that you sent, for those who have not answered it.
 
     Unread mail is withdrawn. Whoever has read or leased it gets a short urgent notice. It is safe to repeat.
@@ -32,12 +30,12 @@ def cancel(
     """
     if session is None:
         call.follow(id, ("sent",))
-    done = requests.cancel(call, id, reason, session=session, ignore_pin=ignore_session_pin)
+    done = requests.cancel(call, id, reason, session=session)
     lines = (f"{handle}  {_CANCELLED[withdrawn]}" for handle, withdrawn in done.recipients)
     call.emit({"schema_version": 1, "id": done.id, "recipients": done.rows()}, f"Cancelled {done.id}", *lines)
 
 
-@command(ours=True)
+@command(ours=True, checks_pin=True)
 def forward(
     call: Call,
     id: str,
@@ -47,7 +45,6 @@ def forward(
     session: Name | None = None,
     project: str = "",
     allow_unknown: bool = False,
-    ignore_session_pin: bool = False,
 ) -> None:
     """Pass a message that you received or sent on to another agent, whose reply goes to its first sender.
 
@@ -64,9 +61,9 @@ def forward(
         amq forward 0a1b2c3d --me bob --to carol --body "You know the parser best"
     """
     call.follow(id, ("new", "held", "cur", "sent"))
-    address = sending.Address(to, project, session or "", allow_unknown=allow_unknown, ignore_pin=ignore_session_pin)
+    destination = sending.Destination(to, project, session or "", allow_unknown=allow_unknown)
     note = b"" if body is None else inputs.body(body)
-    original, done = requests.forward(sending.Sender(call), id, address, note)
+    original, done = requests.forward(sending.Sender(call), id, destination, note)
     sent = done.sent
     result = {"schema_version": 1, "id": sent.id, "forwards": original, "to": sent.to, "thread": sent.thread}
     call.emit(result | agents_key(call, done), f"Forwarded {original} to {sent.to[0]} as {sent.id}")

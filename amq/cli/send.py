@@ -6,7 +6,9 @@ import os
 
 from amq.base import clock, text
 from amq.base.errors import AmqError, UsageError
-from amq.ops import sending
+from amq.mail.send import operations as sending
+from amq.mail.send.composing import Sent
+from amq.mail.send.draft import Draft
 from amq.queue.layout import HUMAN
 from amq.requests import replying
 from amq.toolkit import inputs, output
@@ -59,7 +61,7 @@ def _tell_of_patch(call: Call, patch: Summary) -> None:
 
 
 def _last_step(
-    draft: sending.Draft, body: str | None, allow_empty: bool, wait_for: str = "", *, is_plain: bool = False
+    draft: Draft, body: str | None, allow_empty: bool, wait_for: str = "", *, is_plain: bool = False
 ) -> sending.LastStep:
     """The body is read last, so that no other mistake waits for stdin."""
     attaches_stdin = "-" in draft.attach
@@ -82,7 +84,7 @@ def _last_step(
     return step
 
 
-def _wait(sent: sending.Sent, wait_for: str, timeout: float) -> tuple[Json, AmqError | None]:
+def _wait(sent: Sent, wait_for: str, timeout: float) -> tuple[Json, AmqError | None]:
     """The outcome, and the failure to end with once it has been printed."""
     from amq.cli.receipts import outcome_of
     from amq.ops import receipts
@@ -177,23 +179,21 @@ class SendFlags:
         allow_empty: bool = False,
         allow_self: bool = False,
         allow_unknown: bool = False,
-        ignore_session_pin: bool = False,
     ) -> None:
         if all and to:
             raise UsageError("--all and --to both name the recipients; use one of them")
         self.call = call
         self.session = ""  # The one that was chosen for the person.
-        self.address = sending.Address(
+        self.destination = sending.Destination(
             None if all else to,
             project,
             session or "",
             from_session=from_session,
             allow_self=allow_self,
             allow_unknown=allow_unknown,
-            ignore_pin=ignore_session_pin,
         )
         self._body, self._allow_empty, self._is_plain = body, allow_empty, False
-        self.draft = sending.Draft(
+        self.draft = Draft(
             subject=subject,
             thread=thread,
             kind=kind,
@@ -212,29 +212,38 @@ class SendFlags:
 
     def take_plain_words(self, verb: str, handles: str | None, words: str | None) -> None:
         """In this form, several recipients need no --thread, and the person reaches agents in their own session."""
-        call, address = self.call, self.address
-        inputs.one_form(f'{verb} HANDLE "TEXT"', handles, to=address.to, all=address.to is None, body=self._body)
+        call, destination = self.call, self.destination
+        inputs.one_form(
+            f'{verb} HANDLE "TEXT"', handles, to=destination.to, all=destination.to is None, body=self._body
+        )
         if handles is None:
-            return sending.await_first_queue(call, address)
-        address.to = to = list(dict.fromkeys(handles.replace(",", " ").split()))
-        sending.await_first_queue(call, address)
+            return sending.await_first_queue(call, destination)
+        destination.to = to = list(dict.fromkeys(handles.replace(",", " ").split()))
+        sending.await_first_queue(call, destination)
         self._body, self._is_plain = words, True
         if len(to) > 1:
             self.draft.thread = self.draft.thread or sending.group_thread([call.me(), *to])
-        if call.me() == HUMAN and "@" not in handles and not (address.project or address.from_session):
+        if call.me() == HUMAN and "@" not in handles and not (destination.project or destination.from_session):
             self._go_to_them(to)
 
     def _go_to_them(self, handles: list[str]) -> None:
         from amq.ops import locating
 
         if base := locating.free_root(self.call):
-            named, self.address.session = self.address.session, ""
+            named, self.destination.session = self.destination.session, ""
             place = self.call.root(named) if named else locating.where_they_work(base, handles)
             self.call.given_root, self.session = (place.path, place.session) if place.session else (None, "")
 
+    def sender(self) -> sending.Sender:
+        if not self.draft.replaces:
+            return sending.Sender(self.call)  # It starts sooner without the code for requests.
+        from amq.requests import operations as requests
+
+        return requests.replacing_sender(self.call)
+
     def has_content(self) -> bool:
-        address = self.address
-        is_addressed = (address.to, address.project, address.session) != ((), "", "")
+        destination = self.destination
+        is_addressed = (destination.to, destination.project, destination.session) != ((), "", "")
         return is_addressed or self._body is not None or any(vars(self.draft).values())
 
     def last_step(self, wait_for: str = "") -> sending.LastStep:
@@ -254,7 +263,7 @@ class SendFlags:
         return notes | ({"warnings": delivery.warnings} if delivery.warnings else {})
 
 
-@command(first=SendFlags)
+@command(first=SendFlags, checks_pin=True)
 def send(
     flags: SendFlags,
     handle: str | None = None,
@@ -285,14 +294,14 @@ def send(
     flags.draft.fyi = fyi
     if request:
         flags.draft.expect_a_reply()
-    delivery = sending.Sender(flags.call).send(flags.address, flags.draft, flags.last_step(wait_for))
+    delivery = flags.sender().send(flags.destination, flags.draft, flags.last_step(wait_for))
     named = delivery.source.explicit and not delivery.project
     result = _result(delivery, os.path.basename(delivery.sent.root) if named else "")
     result |= {"source_root": delivery.source.path} | flags.notes(delivery)
     _report(flags.call, "Sent", delivery, result, wait_for, wait_timeout)
 
 
-@command()
+@command(checks_pin=True)
 def reply(
     call: Call,
     message_id: str | None = None,
@@ -315,7 +324,6 @@ def reply(
     wait_for: str = "",
     wait_timeout: Duration = _RECEIPT_WAIT,
     allow_empty: bool = False,
-    ignore_session_pin: bool = False,
 ) -> None:
     """Answer a message, in whichever session or project it came from.
 
@@ -336,7 +344,7 @@ def reply(
     outcomes = [name for name, is_set in (("progress", progress), ("question", ask), ("declined", decline)) if is_set]
     if len(outcomes) > 1:
         raise UsageError("--progress, --ask and --decline exclude each other; use one")
-    draft = sending.Draft(
+    draft = Draft(
         subject=subject,
         kind=kind,
         priority=priority,
@@ -355,7 +363,6 @@ def reply(
         outcome="".join(outcomes),
         everyone=all,
         attempt=attempt,
-        ignore_pin=ignore_session_pin,
         last_step=step,
     )
     result = _result(done, os.path.basename(done.source.path))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Switch
 
 
-@command()
+@command(checks_pin=True)
 def wake(
     call: Call,
     action: str | None = None,
@@ -37,7 +37,6 @@ def wake(
     if_generation: str = "",
     debug: bool = False,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
     json_schema: Count = 0,
     input_max_hold: Duration = 0.0,
     preview_len: Count = 0,
@@ -113,7 +112,7 @@ def wake(
         owner=owner,
         awaits_server=processes.AWAITS_SERVER in os.environ,
     )
-    inbox = call.inbox(session, ignore_session_pin)
+    inbox = call.inbox(session)
     if action == "check":
         found = ownership.check(inbox)
         verdict = "has a waker" if found["live_wake"] else "has no live waker; `amq start` runs one"

@@ -28,21 +28,20 @@ def _timed_out(call: Call, result: Json, timeout: float) -> int:
     raise TimedOutError(f"timed out waiting {clock.format_duration(timeout)} for mail; run it again to wait on")
 
 
-@command()
+@command(checks_pin=True)
 def watch(
     call: Call,
     *,
     timeout: Duration = 60.0,
     poll: bool = False,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> int:
     """Wait until you have unread mail, and list it without marking it as read.
 
     Example:
         amq watch --me bob --timeout 90s
     """
-    with Reader(call.inbox(session, ignore_session_pin)) as reader:
+    with Reader(call.inbox(session)) as reader:
         batch = draining.await_batch(reader, timeout or None, peek=True, poll=poll)
     if not batch:
         return _timed_out(call, {"event": "timeout"}, timeout)
@@ -57,7 +56,7 @@ def watch(
     return 0
 
 
-@command()
+@command(checks_pin=True)
 def monitor(
     call: Call,
     *,
@@ -67,7 +66,6 @@ def monitor(
     include_body: bool = False,
     peek: bool = False,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> int:
     """Wait for mail, then drain it.
 
@@ -79,7 +77,7 @@ def monitor(
     Example:
         amq monitor --me bob --json
     """
-    inbox = call.inbox(session, ignore_session_pin)
+    inbox = call.inbox(session)
     about = {"mode": "peek" if peek else "drain", "me": inbox.me}
     about |= {"session": inbox.root.session} if inbox.root.session else {}
     with Reader(inbox) as reader:

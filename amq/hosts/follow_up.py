@@ -9,8 +9,9 @@ import time
 
 from amq.base import clock, message, text
 from amq.base.errors import AmqError
+from amq.mail import marking
 from amq.queue import presence
-from amq.requests import marking, news, standing
+from amq.requests import news, standing
 from amq.requests.open_requests import OpenRequests
 
 TYPE_CHECKING = False

@@ -11,13 +11,15 @@ from amq.base import codec
 from amq.base.message import Message, is_request
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Leases
-from amq.library.options import Content, Path, Sending, as_address, as_draft, as_labels, check_text, check_times
+from amq.library.options import Content, Path, Sending, as_destination, as_draft, as_labels, check_text, check_times
 from amq.library.receiver import Receiver
 from amq.library.replies import Replies
 from amq.mail.caller import Caller, Resident
-from amq.ops import leases, sending
+from amq.mail.send.composing import Sent
+from amq.mail.send.draft import Draft
+from amq.mail.send.operations import Destination
+from amq.ops import leases
 from amq.ops.receiving import Reader
-from amq.ops.sending import Address, Draft, Sent
 from amq.queue.roots import Context
 from amq.requests import operations as requests
 from amq.requests import replying
@@ -49,7 +51,7 @@ class Mailbox(Receiver):
 
     def _serve(self, caller: Resident) -> None:
         super().__init__(caller)
-        self._sender = sending.Sender(caller)
+        self._sender = requests.replacing_sender(caller)
 
     @property
     def me(self) -> str:
@@ -66,12 +68,12 @@ class Mailbox(Receiver):
 
     def _send(self, to: str | Sequence[str] | None, body: str | bytes, options: Sending) -> Sent:
         with as_amq_error:
-            address, draft = as_address(to, options), as_draft(body, options, Sending.__optional_keys__)
-        return self._deliver(address, draft)
+            destination, draft = as_destination(to, options), as_draft(body, options, Sending.__optional_keys__)
+        return self._deliver(destination, draft)
 
-    def _deliver(self, address: Address, draft: Draft) -> Sent:
+    def _deliver(self, destination: Destination, draft: Draft) -> Sent:
         with as_amq_error:
-            delivery = self._sender.send(address, draft)
+            delivery = self._sender.send(destination, draft)
         for line in delivery.warnings:
             log(line)
         return delivery.sent
@@ -122,8 +124,8 @@ class Mailbox(Receiver):
     def forward(self, id: str, to: str, note: str = "", *, session: str = "", allow_unknown: bool = False) -> Sent:
         """Pass on mail that one received or sent. The reply goes to its first sender."""
         with as_amq_error:
-            address = as_address(to or (), {"session": session, "allow_unknown": allow_unknown})
-            original, done = requests.forward(self._sender, id, address, codec.well_formed(note).encode())
+            destination = as_destination(to or (), {"session": session, "allow_unknown": allow_unknown})
+            original, done = requests.forward(self._sender, id, destination, codec.well_formed(note).encode())
         if (lease := self._leases.get(original)) and is_request(done.sent._header):
             lease.ended = True
         return done.sent
@@ -152,10 +154,10 @@ class Mailbox(Receiver):
     ) -> requests.Question:
         draft = as_draft(body, options, Sending.__optional_keys__)
         with as_amq_error:
-            return self._ask(as_address(to or (), options), draft, fallback)
+            return self._ask(as_destination(to or (), options), draft, fallback)
 
-    def _ask(self, address: Address, draft: Draft, fallback: str) -> requests.Question:
-        question, delivery = requests.ask(self._sender, address, draft, fallback=fallback)
+    def _ask(self, destination: Destination, draft: Draft, fallback: str) -> requests.Question:
+        question, delivery = requests.ask(self._sender, destination, draft, fallback=fallback)
         for line in (*delivery.warnings, *delivery.stuck()[1]):
             log(line)
         return question

@@ -8,7 +8,8 @@ from typing import Any, TypedDict
 
 from amq.base import codec
 from amq.base.errors import UsageError
-from amq.ops.sending import Address, Draft
+from amq.mail.send.draft import Draft
+from amq.mail.send.operations import Destination
 
 Path = str | os.PathLike[str]
 
@@ -108,10 +109,10 @@ def check_times(timeout: float | None = None, lease: float = 1) -> None:
         raise UsageError("lease must be a positive number of seconds, and timeout zero or more")
 
 
-def as_address(to: str | Sequence[str] | None, options: Sending) -> Address:
+def as_destination(to: str | Sequence[str] | None, options: Sending) -> Destination:
     project, session = options.get("project") or "", options.get("session") or ""
     check_text(project=project, session=session)
-    return Address(
+    return Destination(
         None if to is None else as_words("recipients", to),
         project,
         session,

@@ -17,11 +17,22 @@ class Caller:
 
     has_passed_the_pin = False
 
-    def __init__(self, ctx: Context, root: str | None = None, me: str | None = None, strict: bool = False) -> None:
+    def __init__(
+        self,
+        ctx: Context,
+        root: str | None = None,
+        me: str | None = None,
+        strict: bool = False,
+        *,
+        ignores_pin: bool = False,
+    ) -> None:
         self.ctx = ctx
         self.given_root = root
         self.given_me = me
         self.strict = strict
+        self.ignores_pin = (
+            ignores_pin  # Whether it may act in its given root although the terminal is pinned elsewhere.
+        )
 
     def me(self) -> str:
         return self.ctx.me(self.given_me, self.given_root)
@@ -43,17 +54,17 @@ class Caller:
         """The root with its peers as they are now."""
         return self.root()
 
-    def own_root(self, session: str | None = None, ignore_pin: bool = False, *, look: bool = False) -> Root:
+    def own_root(self, session: str | None = None, *, look: bool = False) -> Root:
         """The root, if this terminal may act in it. One who only looks is warned of the session pin, not refused."""
-        root = pin.own_root(self.ctx, self.given_root, session, ignore=ignore_pin, look=look)
+        root = pin.own_root(self.ctx, self.given_root, session, ignore=self.ignores_pin, look=look)
         root.protect()
         return root
 
-    def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
+    def inbox(self, session: str | None = None) -> Inbox:
         from amq.mail.mailbox.inbox import Inbox
 
         me = self.me()
-        return Inbox(self.own_root(session, ignore_pin), me, strict=self.strict)
+        return Inbox(self.own_root(session), me, strict=self.strict)
 
     def path(self, typed: str | None) -> str:
         """Absolute, or "" if none was typed."""
@@ -88,10 +99,10 @@ class Resident(Caller):
         old = self._root
         return Root(old.ctx.at(old.ctx.cwd), old.path, old.source, base=old.base)
 
-    def own_root(self, session: str | None = None, ignore_pin: bool = False, *, look: bool = False) -> Root:
+    def own_root(self, session: str | None = None, *, look: bool = False) -> Root:
         return self.root(session)
 
-    def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
+    def inbox(self, session: str | None = None) -> Inbox:
         assert session is None
         self._inbox = self._inbox or super().inbox()
         return self._inbox

@@ -17,6 +17,9 @@ from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import Message, id_of, summary
 from amq.hosts import brief as briefing
 from amq.hosts.attachable import Attachable
+from amq.mail.send.composing import Sent
+from amq.mail.send.draft import Draft
+from amq.mail.send.operations import Destination
 from amq.mcp.results import (
     Acked,
     Agent,
@@ -35,7 +38,6 @@ from amq.mcp.results import (
 )
 from amq.ops import finding, people, receiving, searching
 from amq.ops.receiving import Reject, budget
-from amq.ops.sending import Address, Draft, Sent
 from amq.requests import operations as requests
 from amq.toolkit import hints
 from amq.toolkit.room import ROOM, size, within_room
@@ -147,7 +149,7 @@ def send(
         diff=diff,
         base=base,
     )
-    address = Address(to, session=session, allow_unknown=allow_unknown)
+    address = Destination(to, session=session, allow_unknown=allow_unknown)
     with _ready(turn, draft, body):
         return _delivered(turn, turn.mailbox._deliver(address, draft))
 
@@ -285,7 +287,7 @@ def ask(
     else:
         draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base)
         with _ready(turn, draft, body):
-            question = turn.mailbox._ask(Address(to, session=session, allow_unknown=allow_unknown), draft, fallback)
+            question = turn.mailbox._ask(Destination(to, session=session, allow_unknown=allow_unknown), draft, fallback)
     found = requests.await_answers(
         question,
         turn.reader(),

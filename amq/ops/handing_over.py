@@ -10,7 +10,7 @@ from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.base.message import Message
 from amq.mail.caller import in_others_names
 from amq.mail.mailbox import boxes
-from amq.mail.send import routing, sending
+from amq.mail.send import composing, routing
 from amq.mail.send.draft import Draft
 from amq.queue import layout
 from amq.queue.roots import Root
@@ -69,7 +69,7 @@ class Estate:
         route = routing.Route(self._root, layout.check_handle(sender), [self.heir])
         draft = Draft(subject=f"Handover from {self.owner}", kind="status", priority="urgent", key=f"handover {key}")
         draft.with_body(note.encode(errors="replace"))
-        return sending.send(routing.resolve(route, allow_self=True, guarded=True), draft).id
+        return composing.send(routing.resolve(route, allow_self=True, guarded=True), draft).id
 
     def pass_on(self, mail: list[Message]) -> list[Json]:
         """For each message its `id`, whether it is a `request`, and the `problem` that has kept it back, if any."""

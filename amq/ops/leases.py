@@ -42,7 +42,7 @@ def _ack(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Ended:
     outcome, found = leases.ack(inbox, name, attempt, hint)
     # What is a request only by its kind needs no more than this.
     if found and is_request(found.header) and not found.header.get("expects_reply"):
-        from amq.requests import marking
+        from amq.mail import marking
 
         try:
             marking.mark(inbox.root, inbox.me, found, {"fate": "answered"})

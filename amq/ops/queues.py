@@ -28,7 +28,7 @@ def init_project(caller: Caller, agents: Sequence[str], *, force: bool, gitignor
     return coop.init(caller.ctx, caller.given_root, agents, force=force, gitignore=gitignore)
 
 
-def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], bool], ignore_pin: bool = False) -> Root:
+def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], bool]) -> Root:
     """The root that an agent started here would find by itself, made if the person agrees."""
     found = roots.locate(caller.ctx, caller.given_root)
     place = found.base if found else setup.default_root(caller.ctx)
@@ -36,7 +36,7 @@ def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], b
         if not agree(f"There is no queue at {place}. Create it?"):
             raise NotFoundError(f"there is no queue at {place}, so nothing was started; run `amq init --agents LIST`")
         init(caller, [layout.HUMAN])
-    root = caller.own_root(session, ignore_pin)
+    root = caller.own_root(session)
     root.require()
     return root
 

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.mail.caller import Caller
-    from amq.mail.send.sending import Sent
+    from amq.mail.send.composing import Sent
 
 STAGES = receipts.STAGES
 

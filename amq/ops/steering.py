@@ -8,9 +8,12 @@ from amq.base import message
 from amq.base.errors import UsageError
 from amq.mail.caller import Resident, in_others_names
 from amq.mail.mailbox.inbox import Inbox
+from amq.mail.send import operations as sending
 from amq.mail.send import routing
-from amq.ops import dead_letters, locating, receiving, sending
-from amq.ops.sending import Address, Draft, Sender, Sent
+from amq.mail.send.composing import Sent
+from amq.mail.send.draft import Draft
+from amq.mail.send.operations import Destination, Sender
+from amq.ops import dead_letters, locating, receiving
 from amq.queue import layout, presence, tree
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
@@ -50,7 +53,7 @@ def send(place: Root, to: Sequence[str] | None, draft: Draft) -> Sent:
         to = [handle for handle in addressable(place) if handle not in away]
     if to is not None and len(_known(place, to)) > 1:
         draft.thread = draft.thread or sending.group_thread([HUMAN, *to])
-    return Sender(_person(place)).send(Address(to), draft).sent
+    return Sender(_person(place)).send(Destination(to), draft).sent
 
 
 def reply(place: Root, id: str, draft: Draft, *, declines: bool = False) -> Sent:
@@ -74,7 +77,7 @@ def cancel(place: Root, asker: str, id: str) -> None:
 
 def forward(place: Root, asker: str, id: str, to: str) -> None:
     """In the asker's name, so that the answer goes to it."""
-    requests.forward(Sender(_for_agent(place, asker)), id, Address(_known(place, [to])))
+    requests.forward(Sender(_for_agent(place, asker)), id, Destination(_known(place, [to])))
 
 
 def retry(place: Root, handle: str, name: str) -> None:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
     from amq.mail.mailbox.inbox import Inbox
     from amq.mail.receive.receiving import Reader
+    from amq.mail.send.composing import Sent
     from amq.mail.send.routing import Route
-    from amq.mail.send.sending import Sent
     from amq.requests.standing import Standing
 
 _SHORT_DECLINE = 300  # Bytes. A longer one is not quoted beside the answer, and so stays unread.

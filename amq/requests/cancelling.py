@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from amq.base import message
 from amq.base.errors import AmqError, UsageError
+from amq.mail import marking
 from amq.mail.mailbox import boxes, holding, marks, tracking
-from amq.mail.send import routing, sending
+from amq.mail.send import composing, routing
 from amq.mail.send.draft import Draft
 from amq.queue import layout
-from amq.requests import marking, standing
+from amq.requests import standing
 from amq.requests.correspondence import Correspondence
 
 TYPE_CHECKING = False
@@ -59,7 +60,7 @@ def _notify(root: Root, me: str, found: Standing, mark: Mark) -> None:
         key=f"cancel {found.id} {found.handle}",
     ).with_body("\n\n".join(filter(None, (words, mark.get("reason")))).encode())
     draft.more = {"cancels": found.id, "replaced_by": mark.get("replaced_by")}
-    sending.send(route, draft)
+    composing.send(route, draft)
 
 
 def call_off(root: Root, me: str, found: Standing, facts: Mark) -> bool | None:

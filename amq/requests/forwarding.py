@@ -5,21 +5,22 @@ from __future__ import annotations
 from amq.base import message
 from amq.base.errors import AmqError, LeaseError, UsageError
 from amq.base.message import Message, id_of
+from amq.mail import marking
 from amq.mail.mailbox import boxes, holding
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive import leases
-from amq.mail.send import routing, sending
+from amq.mail.send import composing, routing
 from amq.mail.send.draft import Draft
 from amq.queue import layout, roots
-from amq.requests import cancelling, marking, standing
+from amq.requests import cancelling, standing
 from amq.requests.correspondence import Correspondence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.mail.mailbox.marks import Mark
+    from amq.mail.send.composing import Sent
     from amq.mail.send.routing import Route
-    from amq.mail.send.sending import Sent
     from amq.requests.standing import Standing
 
 _KEPT = ("subject", "kind", "priority", "labels", "context", "expects_reply", "fyi", "expires")
@@ -84,7 +85,7 @@ def _send_copy(original: Message, route: Route, note: bytes, place: str, is_ours
                 draft.stored[entry["name"]] = attachments.verified(place, entry)[1]
             except AmqError as error:
                 raise AmqError(f'nothing was forwarded, because of the attachment "{entry["name"]}": {error}') from None
-    return sending.send(route, draft)
+    return composing.send(route, draft)
 
 
 def _mark_for(route: Route, sent: Sent, found: Standing) -> Mark:

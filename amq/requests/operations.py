@@ -9,7 +9,7 @@ from amq.base.errors import UsageError
 from amq.mail.mailbox import tracking
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import routing
-from amq.ops.sending import Address, Delivery
+from amq.mail.send.operations import Delivery, Destination, Sender
 from amq.queue import layout, pin, presence
 from amq.requests import standing
 from amq.requests.asking import Question as Question
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from amq.mail.caller import Caller
     from amq.mail.patches.patch_checks import Check
     from amq.mail.receive.receiving import Reader
-    from amq.ops.sending import Draft, LastStep, Sender
+    from amq.mail.send.draft import Draft
+    from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
 
 
@@ -86,29 +87,36 @@ class Status:
         return [f"{found.handle}  {self._in_words(found)}" for found in self._standings]
 
 
-def _fallback(sender: Sender, handle: str, like: Address, delivery: str, recipients: list[str]) -> routing.Route:
+def replacing_sender(caller: Caller) -> Sender:
+    """A sender that can also send a draft in the place of an earlier message, which it then cancels."""
+    from amq.requests import replacing
+
+    return Sender(caller, replace=replacing.send)
+
+
+def _fallback(sender: Sender, handle: str, like: Destination, delivery: str, recipients: list[str]) -> routing.Route:
     from amq.requests import forwarding
 
-    address = Address([handle], allow_unknown=like.allow_unknown, ignore_pin=like.ignore_pin)
+    destination = Destination([handle], allow_unknown=like.allow_unknown)
     if like.from_session and "@" not in handle:
-        address.session, address.from_session = like.session or like.from_session, like.from_session
+        destination.session, destination.from_session = like.session or like.from_session, like.from_session
     elif not (like.project or "@" in handle):
-        address.session = like.session  # Beside the first recipient.
-    route = sender.resolve(address)
+        destination.session = like.session  # Beside the first recipient.
+    route = sender.resolve(destination)
     forwarding.check_fallback(route, delivery, recipients)
     return route
 
 
 def ask(
-    sender: Sender, address: Address, draft: Draft, last_step: LastStep | None = None, fallback: str = ""
+    sender: Sender, destination: Destination, draft: Draft, last_step: LastStep | None = None, fallback: str = ""
 ) -> tuple[Question, Delivery]:
     """`fallback` is who gets it if a recipient declines, or is limited or gone, while the answer is awaited."""
     draft.as_question()
     second = None
     if fallback:
-        first = sender.resolve(address)
-        second = _fallback(sender, fallback, address, first.delivery, first.to)
-    delivery, me = sender.send(address, draft, last_step), sender.caller.me()
+        first = sender.resolve(destination)
+        second = _fallback(sender, fallback, destination, first.delivery, first.to)
+    delivery, me = sender.send(destination, draft, last_step), sender.caller.me()
     layout.make_mailbox(delivery.source.path, me)
     question = Question.of(Inbox(delivery.source, me), delivery.sent)
     question.fallback = second
@@ -120,7 +128,6 @@ def resume(
     id: str,
     *,
     from_session: str | None = None,
-    ignore_pin: bool = False,
     fallback: str = "",
     allow_unknown: bool = False,
 ) -> Question:
@@ -130,11 +137,11 @@ def resume(
     if from_session is not None:
         routing.act_from(route, from_session)
     elif not caller.has_passed_the_pin:
-        pin.guard(route.source, ignore=ignore_pin)
+        pin.guard(route.source, ignore=caller.ignores_pin)
     question = Question.resume(Inbox(route.source, route.me, strict=caller.strict), id)
     if fallback:
         header = question.request.header
-        like = Address((), header.get("to_project", ""), header.get("to_session", ""), ignore_pin=ignore_pin)
+        like = Destination((), header.get("to_project", ""), header.get("to_session", ""))
         like.from_session, like.allow_unknown = from_session, allow_unknown
         question.fallback = _fallback(sender, fallback, like, question.delivery, question.to)
     return question
@@ -192,25 +199,23 @@ class Cancelled:
         return [{"handle": handle, "withdrawn": withdrawn} for handle, withdrawn in self.recipients]
 
 
-def cancel(
-    caller: Caller, id: str, reason: str = "", *, session: str | None = None, ignore_pin: bool = False
-) -> Cancelled:
+def cancel(caller: Caller, id: str, reason: str = "", *, session: str | None = None) -> Cancelled:
     from amq.requests import cancelling, replying
 
     me = caller.me()
-    root = replying.replying_root(caller, ignore_pin) if session is None else caller.own_root(session, ignore_pin)
+    root = replying.replying_root(caller) if session is None else caller.own_root(session)
     sent = cancelling.own_message(root, me, id)
     return Cancelled(sent.id, cancelling.cancel(root, me, sent, reason))
 
 
-def forward(sender: Sender, id: str, address: Address, note: bytes = b"") -> tuple[str, Delivery]:
+def forward(sender: Sender, id: str, destination: Destination, note: bytes = b"") -> tuple[str, Delivery]:
     """Pass on mail that one has received or sent. Returns its whole id, and the copy."""
     from amq.mail.mailbox import boxes
     from amq.requests import forwarding
 
     boxes.file_name(id)
-    if address.to is None or len(address.to) > 1:
+    if destination.to is None or len(destination.to) > 1:
         raise UsageError("a message is forwarded to one agent; name just one")
-    address.allow_self = True  # It is refused further on, without the advice to allow it.
-    original, sent = forwarding.forward(sender.resolve(address), id, note)
+    destination.allow_self = True  # It is refused further on, without the advice to allow it.
+    original, sent = forwarding.forward(sender.resolve(destination), id, note)
     return original, Delivery(sent)

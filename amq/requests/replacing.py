@@ -5,16 +5,16 @@ from __future__ import annotations
 from amq.base import message
 from amq.base.errors import AmqError, DeliveryError, Option, UsageError, describe
 from amq.mail.mailbox import boxes
-from amq.mail.send import sending
+from amq.mail.send import composing
 from amq.queue import layout
 from amq.requests import cancelling
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
+    from amq.mail.send.composing import Sent
     from amq.mail.send.draft import Draft
     from amq.mail.send.routing import Route
-    from amq.mail.send.sending import Sent
 
 _LOOKED_AT = 2000  # Of the newest sent mail, for `last`.
 
@@ -52,7 +52,7 @@ def send(route: Route, draft: Draft) -> Sent:
         draft.refs = named.refs
         draft.more |= {key: named.header[key] for key in ("outcome", "answers", "expects_reply") if key in named.header}
     old = named or _latest(route, draft)
-    sent = sending.send(route, draft)
+    sent = composing.send(route, draft)
     if sent.replayed and not named:
         old = _latest(route, draft, other_than=sent.id)
     try:

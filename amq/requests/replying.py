@@ -5,17 +5,17 @@ from __future__ import annotations
 from amq.base import message
 from amq.base.errors import AmqError, UsageError, describe
 from amq.mail.mailbox import attempts, boxes, delivery
-from amq.mail.send import routing, sending
-from amq.ops.sending import Delivery
+from amq.mail.send import composing, routing
+from amq.mail.send.operations import Delivery
 from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.mail.caller import Caller
+    from amq.mail.send.composing import Sent
     from amq.mail.send.draft import Draft
-    from amq.mail.send.sending import Sent
-    from amq.ops.sending import LastStep
+    from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
 
 _ANSWERS = {"question": "answer", "review_request": "review_response"}
@@ -162,11 +162,11 @@ class Reply:
         return sent
 
     def _deliver(self, draft: Draft) -> Sent:
-        sent = sending.send(self.route, draft)
+        sent = composing.send(self.route, draft)
         sent._count_unread = _Crossed(self._mailbox_dir, sent.thread, self.original._name, f"{sent.id}.md")
         if self._nearby:
             try:
-                self.also = sending.send(self._nearby, draft)
+                self.also = composing.send(self._nearby, draft)
             except (AmqError, OSError) as error:
                 raise delivery.partial(sent.id, sent.to, self._nearby.to, error) from None
         return sent
@@ -190,10 +190,10 @@ class Replied(Delivery):
         return self._original.body
 
 
-def replying_root(caller: Caller, ignore_pin: bool) -> Root:
+def replying_root(caller: Caller) -> Root:
     root = caller.fresh_root()
     if not caller.has_passed_the_pin:
-        routing.guard_source(root, ignore_pin)
+        routing.guard_source(root, caller.ignores_pin)
     return root
 
 
@@ -206,7 +206,6 @@ def reply(
     everyone: bool = False,
     attempt: int | None = 0,
     hint: boxes.Held | None = None,
-    ignore_pin: bool = False,
     last_step: LastStep | None = None,
 ) -> Replied:
     """Answer a message, wherever it came from. Its lease is acked: that of `attempt`, any for 0, and none for None.
@@ -215,7 +214,7 @@ def reply(
     """
     boxes.file_name(id)
     outcome = message.check_choice("outcome", outcome, OUTCOMES)
-    me, root = caller.me(), replying_root(caller, ignore_pin)
+    me, root = caller.me(), replying_root(caller)
     answer = Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint)
     if last_step:
         last_step(answer.route.to)

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from amq.layer import Queue
-    from amq.mail.mailbox.inbox import Inbox
 
     T = TypeVar("T")
 
@@ -32,11 +31,15 @@ class _Terminal(Context):
 
 class Call(Caller):
     def __init__(
-        self, root: str | None = None, me: str | None = None, json: bool = False, strict: bool = False
+        self,
+        root: str | None = None,
+        me: str | None = None,
+        json: bool = False,
+        strict: bool = False,
+        ignore_session_pin: bool = False,
     ) -> None:
-        super().__init__(_Terminal(output.warn), root, me, strict)
+        super().__init__(_Terminal(output.warn), root, me, strict, ignores_pin=ignore_session_pin)
         self.json = json
-        self.ignores_pin = False
 
     def is_person(self) -> bool:
         """Whether nobody is named, and a person is at the terminal."""
@@ -66,10 +69,6 @@ class Call(Caller):
         from amq.layer import Queue
 
         return Queue._of(self.root())
-
-    def inbox(self, session: str | None = None, ignore_pin: bool = False) -> Inbox:
-        self.ignores_pin = ignore_pin
-        return super().inbox(session, ignore_pin)
 
     def emit(self, value: object, *lines: str) -> None:
         """Print the value under --json, and otherwise the lines, with control characters escaped."""

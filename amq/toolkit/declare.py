@@ -34,20 +34,27 @@ if TYPE_CHECKING:
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
 _FALSE = ("0", "f", "F", "false", "FALSE", "False")
 _COMMON = {"root": ("Name", None), "me": ("str", None), "json": ("bool", False), "strict": ("bool", False)}
+_COMMON |= {"ignore_session_pin": ("bool", False)}
 _declared: dict[object, tuple[str, bool, bool, Any]] = {}
 
 
 def command(
-    *, common: str = "root me json strict", ours: bool = False, runs_program: bool = False, first: type | None = None
+    *,
+    common: str = "root me json strict",
+    ours: bool = False,
+    checks_pin: bool = False,
+    runs_program: bool = False,
+    first: type | None = None,
 ) -> Callable[[Function], Function]:
     """`ours` marks a command that Go AMQ lacks: under --json it fails in JSON.
 
+    A command that `checks_pin` takes --ignore-session-pin, which its Call then heeds.
     With `runs_program`, the first positional word ends the flags; elsewhere the two may be mixed.
     `first` is a class whose flags several commands share. It is made from the Call, and passed in its place.
     """
 
     def register(function: Function) -> Function:
-        _declared[function] = (common, ours, runs_program, first)
+        _declared[function] = (f"ignore_session_pin {common}" if checks_pin else common, ours, runs_program, first)
         return function
 
     return register

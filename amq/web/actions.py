@@ -10,9 +10,9 @@ from amq import layers
 from amq.base import codec
 from amq.base.errors import UsageError
 from amq.layer import Queue
+from amq.mail.send.draft import Draft
 from amq.ops import steering
 from amq.ops.overview import Overview
-from amq.ops.sending import Draft
 from amq.web.forms import Form, url
 
 NOTICES = {

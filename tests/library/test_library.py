@@ -98,7 +98,7 @@ def test_a_message_whose_file_has_another_name_can_be_answered_and_acked(app):
 
 def test_each_route_is_checked_once_a_second(app, infra, monkeypatch):
     now, ann, places = [1.0], app.mailbox("ann"), ("dave@infra", "dave@infra:dev")
-    monkeypatch.setattr("amq.ops.sending.time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("amq.mail.send.operations.time", types.SimpleNamespace(monotonic=lambda: now[0]))
     for _ in range(2):
         for to in places:
             ann.send(to, "x")

@@ -10,7 +10,7 @@ from amq import AmqError, Mailbox
 from amq.base import secret_files
 from amq.hosts.attachable import Attachable
 from amq.mail.send.draft import Draft
-from amq.ops.sending import Address
+from amq.mail.send.operations import Destination
 from amq.queue import roots
 
 pytestmark = pytest.mark.anyio
@@ -81,7 +81,7 @@ def send_diff_from(app, folder, monkeypatch):
     with checked(app) as draft:
         draft.diff = True
         draft.with_body(b"x")
-        Mailbox("ann", root=app.root)._deliver(Address(["bob"]), draft)
+        Mailbox("ann", root=app.root)._deliver(Destination(["bob"]), draft)
 
 
 @pytest.mark.parametrize("borrowing", BORROWINGS)

@@ -7,6 +7,7 @@ import os
 from amq.base import fs, text
 from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError, describe
 from amq.queue import config, layout, pin, roots
+from amq.queue.address import Address
 from amq.queue.roots import Context, Root
 
 TYPE_CHECKING = False
@@ -38,26 +39,34 @@ class Route:
         self.own_outbox = False  # Whether the sender's is known to be there.
         self.sound = True  # Whether it gave no cause for a warning.
 
-    def thread(self) -> str:
-        """The thread of a conversation between two."""
-        if not (self.project or self.session):
-            return "p2p/" + "__".join(sorted((self.me, self.to[0])))
-        here = (self.project and self.source.project, self.source.session, self.me)
-        there = (self.project, self.session, self.to[0])
-        return "p2p/" + "__".join(":".join(filter(None, side)) for side in (here, there))
+    @classmethod
+    def toward(cls, source: Root, me: str, recipient: Address) -> Route:
+        return cls(source, me, [recipient.handle], recipient.project, recipient.session)
 
-    def stamp(self) -> Json:
-        """The header keys that let a reply, and the sender, find their way."""
-        if not (self.project or self.session):
+    @property
+    def leaves_its_root(self) -> bool:
+        return bool(self.project or self.session)
+
+    def sender(self) -> Address:
+        """The sender as the recipients must address it. It names its project only to another project."""
+        return Address(self.me, session=self.source.session, project=self.source.project if self.project else "")
+
+    def recipients(self) -> list[Address]:
+        """As the sender addresses them, so with no session or project if they are in the sender's own root."""
+        return [Address(handle, session=self.session, project=self.project) for handle in self.to]
+
+    def thread(self) -> str:
+        """The name of the thread of a conversation between two."""
+        if not self.leaves_its_root:
+            return "p2p/" + "__".join(sorted((self.me, self.to[0])))
+        ends = (self.sender(), self.recipients()[0])
+        return "p2p/" + "__".join(":".join(filter(None, (end.project, end.session, end.handle))) for end in ends)
+
+    def header_keys(self) -> Json:
+        """The keys that tell a reply the way back, and tell the sender later where the message went."""
+        if not self.leaves_its_root:
             return {}
-        own_project = self.project and self.source.project
-        return {
-            "reply_to": f"{self.me}@{self.source.session}" if self.source.session else self.me,
-            "reply_project": own_project,
-            "from_project": own_project,
-            "to_project": self.project,
-            "to_session": self.session,
-        }
+        return self.sender().reply_keys() | {"to_project": self.project, "to_session": self.session}
 
 
 def resolve(
@@ -109,14 +118,18 @@ def guard_source(source: Root, ignore_pin: bool, *, cross_project: bool = False)
 
 def for_reply(source: Root, me: str, header: Json) -> Route:
     """Where the answer to a message goes. Its recipients are yet to be checked."""
-    project, address = header.get("reply_project", "").strip(), header.get("reply_to", "").strip()
-    if not (project or address):
-        return Route(source, me, [header["to"][0] if header["from"] == me else header["from"]])
-    handle, at, session = address.partition("@")
-    valid_session = text.is_name(session) and session not in layout.RESERVED
-    if not (text.is_handle(handle) and (valid_session if at else project)):
-        raise AmqError(f'the message has the unusable return address "{address}"; answer with `amq send`')
-    return locate(Route(source, me, [handle], project, session))
+    address = Address.for_reply(header)
+    if address is None:
+        is_own_message = header["from"] == me
+        return Route(source, me, [header["to"][0] if is_own_message else header["from"]])
+    written = header.get("reply_to", "").strip()
+    if "@" in written:
+        has_place = text.is_name(address.session) and address.session not in layout.RESERVED
+    else:
+        has_place = bool(address.project)
+    if not (text.is_handle(address.handle) and has_place):
+        raise AmqError(f'the message has the unusable return address "{written}"; answer with `amq send`')
+    return locate(Route.toward(source, me, address))
 
 
 def _address_everyone(route: Route) -> None:
@@ -142,11 +155,12 @@ def _parse_recipients(route: Route) -> None:
         if route.project:
             remedy = ("keep one of them: handle@project", Option("project", " or {}"))
             raise UsageError("the project is named twice", remedy=remedy)
-        route.to[0], _, place = route.to[0].partition("@")
-        route.project, colon, session = place.partition(":")
-        if not route.project or "@" in place or (colon and not session):
-            raise UsageError(f'"{route.to[0]}@{place}" is not an address; write handle@project[:session]')
-        route.session = route.session or session
+        typed = route.to[0]
+        address = Address.parse(typed)
+        route.to, route.project = [address.handle], address.project
+        if not address.project or typed.count("@") > 1 or str(address) != typed:
+            raise UsageError(f'"{typed}" is not an address; write handle@project[:session]')
+        route.session = route.session or address.session
     for name in route.to:
         layout.check_handle(name, "recipient")
     if route.session:

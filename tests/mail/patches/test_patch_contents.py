@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import amq
-from amq.ops import sending
+from amq.mail.send import operations as sending
+from amq.mail.send.draft import Draft
 
 SEND = "send --me ann --to bob --body Review --diff"
 MARKED = ("skip-worktree", "assume-unchanged")
@@ -42,9 +43,9 @@ def send(repo, **options):
 
 
 def send_withholding(repo, withhold, **options):
-    draft = sending.Draft(diff=True, **options)
+    draft = Draft(diff=True, **options)
     draft.withhold = withhold
-    return repo.mailbox("ann")._sender.send(sending.Address(["bob"]), draft).sent
+    return repo.mailbox("ann")._sender.send(sending.Destination(["bob"]), draft).sent
 
 
 def patch(repo, sent):

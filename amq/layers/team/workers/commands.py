@@ -92,13 +92,13 @@ def _handle(call: Call) -> str:
     return me
 
 
-def _join(call: Call, me: str, session: str | None, ignore_pin: bool) -> Root:
+def _join(call: Call, me: str, session: str | None) -> Root:
     from amq.ops import queues
 
     def may_create(_: str) -> bool:
         return not (call.given_root or call.ctx.var("AM_ROOT") or session)
 
-    root = queues.root_for_agent(call, session, may_create, ignore_pin)
+    root = queues.root_for_agent(call, session, may_create)
     queues.join(root, me)
     return root
 
@@ -155,7 +155,7 @@ def _on_signals(stop: Callable[[], None]) -> None:
         signal.signal(number, begin_to_stop)
 
 
-@command(ours=True, runs_program=True, common="root me json")
+@command(ours=True, runs_program=True, common="root me json", checks_pin=True)
 def worker(
     call: Call,
     program: Repeated = (),
@@ -169,7 +169,6 @@ def worker(
     lease: Period = 30.0,
     once: bool = False,
     session: Name | None = None,
-    ignore_session_pin: bool = False,
 ) -> None:
     """Answer mail with a command or a headless agent, until stopped.
 
@@ -204,7 +203,7 @@ def worker(
     me, adapter = _handle(call), _adapter(agent, not (write or unconfined)) if agent else None
     if program:
         children.require(program[0])
-    root = _join(call, me, session, ignore_session_pin)
+    root = _join(call, me, session)
     mailbox = Mailbox._of(Resident(me, root))
     with mailbox.present():
         runner = _runner(root, me, program, adapter, write, unconfined)

@@ -1,4 +1,4 @@
-"""Send."""
+"""Send mail. Every front end does so through a `Sender`."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import time
 
 from amq.base import fs
 from amq.base.errors import AmqError
-from amq.mail.send import misdirection, routing, sending
-from amq.mail.send.draft import Draft as Draft
-from amq.mail.send.sending import Sent as Sent
+from amq.mail.send import composing, misdirection, routing
+from amq.mail.send.composing import Sent
+from amq.mail.send.draft import Draft
 from amq.queue import roots
 
 TYPE_CHECKING = False
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     LastStep = Callable[[list[str]], None]
 
 
-class Address:
+class Destination:
     """Where a message is to go. A `to` of None is everyone on the roster."""
 
     def __init__(
@@ -35,7 +35,6 @@ class Address:
         from_session: str | None = None,
         allow_self: bool = False,
         allow_unknown: bool = False,
-        ignore_pin: bool = False,
     ) -> None:
         self.to = to
         self.project = project
@@ -43,7 +42,6 @@ class Address:
         self.from_session = from_session
         self.allow_self = allow_self
         self.allow_unknown = allow_unknown
-        self.ignore_pin = ignore_pin
 
 
 class Delivery:
@@ -66,9 +64,9 @@ class Delivery:
         return {handle: activity.row() for handle, activity in found.items()}, lines
 
 
-def await_first_queue(caller: Caller, address: Address) -> None:
+def await_first_queue(caller: Caller, destination: Destination) -> None:
     """In a project with no queue, a recipient that was started just before this call may be about to make one."""
-    if not address.to or caller.given_root is not None or caller.ctx.var("AM_ROOT"):
+    if not destination.to or caller.given_root is not None or caller.ctx.var("AM_ROOT"):
         return
     try:
         root = roots.locate(caller.ctx)
@@ -78,51 +76,55 @@ def await_first_queue(caller: Caller, address: Address) -> None:
         from amq.mail.send import newcomers
         from amq.queue import setup
 
-        newcomers.arrives(root.path if root else setup.default_root(caller.ctx), address.to[0])
+        newcomers.arrives(root.path if root else setup.default_root(caller.ctx), destination.to[0])
 
 
 class Sender:
-    """Sends as one caller. A sound route is trusted for a second: checking one costs half a delivery."""
+    """Sends as one caller. A checked route is reused for a second, since checking one costs half a delivery.
 
-    def __init__(self, caller: Caller) -> None:
+    A draft that `replaces` earlier mail must also cancel it. That is the business of `amq.requests`, which makes
+    a sender with the `replace` function for it.
+    """
+
+    def __init__(self, caller: Caller, replace: Callable[[routing.Route, Draft], Sent] | None = None) -> None:
+        self._replace = replace
         self.caller = caller
         self._routes: dict[str, routing.Route] = {}
         self._routes_expire = 0.0
         self._written_to: set[tuple[str, ...]] = set()
 
-    def send(self, address: Address, draft: Draft, last_step: LastStep | None = None) -> Delivery:
+    def send(self, destination: Destination, draft: Draft, last_step: LastStep | None = None) -> Delivery:
         """Once this returns, every recipient has the message, and it survives a power cut."""
         if not draft.diff:
-            return self._send(address, draft, last_step)
+            return self._send(destination, draft, last_step)
         from amq.mail.patches import patches
 
         with patches.attached(draft, self.caller.root()) as patch:
-            delivery = self._send(address, draft, last_step)
+            delivery = self._send(destination, draft, last_step)
         delivery.patch, delivery.sent.files = patch, patch.files
         delivery.warnings += patch.warnings
         return delivery
 
-    def _send(self, address: Address, draft: Draft, last_step: LastStep | None) -> Delivery:
+    def _send(self, destination: Destination, draft: Draft, last_step: LastStep | None) -> Delivery:
         if (now := time.monotonic()) > self._routes_expire:
             self._routes, self._routes_expire = {}, now + 1
-        routes, key = self._routes, repr(tuple(vars(address).values()))
+        routes, key = self._routes, repr(tuple(vars(destination).values()))
         if not (last_step or draft.replaces) and (known := routes.get(key)):
             try:
-                return Delivery(sending.send(known, draft))
+                return Delivery(composing.send(known, draft))
             except AmqError as error:
                 if error.code != "io_error":  # With that code nothing was sent, and a fresh look may mend it.
                     raise
-        route = self.resolve(address)
-        sending.check(route, draft)
+        route = self.resolve(destination)
+        composing.check(route, draft)
         if last_step:
             last_step(route.to)
         if draft.replaces:
-            from amq.requests import replacing
-
-            sent = replacing.send(route, draft)
+            assert self._replace, "this sender cannot replace mail"
+            sent = self._replace(route, draft)
         else:
-            sent = sending.send(route, draft)
-        if address.to and route.sound:
+            sent = composing.send(route, draft)
+        if destination.to and route.sound:
             route.missing, route.own_outbox = [], not sent._outbox_error
             routes[key] = route
         if (target := (route.delivery, *route.to)) in self._written_to:
@@ -130,17 +132,17 @@ class Sender:
         self._written_to.add(target)
         return Delivery(sent, misdirection.advice(route))
 
-    def resolve(self, address: Address) -> routing.Route:
+    def resolve(self, destination: Destination) -> routing.Route:
         caller, me = self.caller, self.caller.me()
-        to_a_peer = address.project or any("@" in str(name) for name in address.to or ())
+        to_a_peer = destination.project or any("@" in str(name) for name in destination.to or ())
         source = caller.fresh_root() if to_a_peer else caller.root()
         return routing.resolve(
-            routing.Route(source, me, address.to, address.project, address.session),
-            from_session=address.from_session,
-            allow_self=address.allow_self,
-            allow_unknown=address.allow_unknown,
+            routing.Route(source, me, destination.to, destination.project, destination.session),
+            from_session=destination.from_session,
+            allow_self=destination.allow_self,
+            allow_unknown=destination.allow_unknown,
             strict=caller.strict,
-            ignore_pin=address.ignore_pin,
+            ignore_pin=caller.ignores_pin,
             guarded=caller.has_passed_the_pin,
         )
 

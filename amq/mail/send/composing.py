@@ -104,7 +104,7 @@ def compose(route: Route, draft: Draft) -> Json:
         "own_kind": draft.kind == "todo" and bool(draft.refs),
         "fyi": draft.fyi,
         "expires": expires,
-        **route.stamp(),
+        **route.header_keys(),
         **draft.more,
     }
     return {key: value for key, value in header.items() if value or (key, value) == ("expects_reply", False)}
