@@ -85,6 +85,35 @@ Each description is the one that an agent is shown. Times are in seconds, except
 `thread` cut.
 """
 
+TYPES = {
+    "Count": "A command's parameter: a whole number, 0 or more.",
+    "Duration": "A command's parameter: `250ms`, `1m30s` or `7d`, given to it in seconds.",
+    "Period": "As `Duration`, but longer than 0.",
+    "Switch": "A command's flag that is on unless it is given as `--flag=false`.",
+    "Name": "A command's parameter: text that is not blank.",
+    "Words": "A command's parameter: a list, split at commas and spaces. Repeats add up.",
+    "Repeated": "A command's parameter: a list, with one value each time that it is given.",
+    "Tool": "What `tool` gives.",
+}
+# What is promised of the functions that `amq.layer` takes from the core, whose docstrings are written for the core.
+PROMISES = {
+    "format_span": "Seconds in rough words for people, such as `3m`.",
+    "format_time": "A time in nanoseconds since 1970, by default now, as RFC 3339 in UTC.",
+    "missing_extra": "The error for a feature of a bundled layer whose optional package is not installed.",
+    "one_line": "The text with its control characters escaped, so that it is safe on a terminal.",
+    "parse_duration": "The seconds in a duration such as `1m30s`. Raises ValueError.",
+    "parse_json": "The value of strict JSON. Raises ValueError.",
+    "parse_since": "A duration ago, a UTC date or an RFC 3339 time, in nanoseconds since 1970. Raises UsageError.",
+    "parse_time": "An RFC 3339 time in nanoseconds since 1970, or None if it is not one.",
+    "plural": "A number with its noun, such as `1 file` or `2,000 files`.",
+    "show_diff_line": "A line of a diff, coloured on a terminal. Escape it with `one_line` first.",
+    "show_table": "Print a table on a terminal, or `empty` if it has no rows, and plain lines through a pipe. "
+    "A cell is text, or text and a colour.",
+    "tell": "Print a line on stderr, with control characters escaped.",
+    "warn": "Print a warning on stderr, once for each text.",
+    "write": "Print on stdout, as it is. Raises AmqError if that fails.",
+}
+
 Row = tuple[str, str]
 
 
@@ -176,7 +205,7 @@ def function_row(name: str, member: Any, skipped: int) -> tuple[str, str, str]:
     shown = f"`{name}`" if isinstance(member, property) else call(name, function, skipped)
     is_context = inspect.isgeneratorfunction(getattr(function, "__wrapped__", None))
     gives = "A context manager" if is_context else f"`{function.__annotations__['return']}`"
-    return shown.replace("mode=384", "mode=0o600"), gives, said(function)
+    return shown.replace("mode=384", "mode=0o600").replace("<built-in function len>", "len"), gives, said(function)
 
 
 def class_entry(kind: type, home: str = "") -> list[str]:
@@ -198,10 +227,23 @@ def _is_function(module: object, name: str) -> bool:
     return name[0] != "_" and inspect.isfunction(getattr(module, name))
 
 
+def layer_function_rows() -> Iterable[tuple[str, str, str]]:
+    for name in layer.__all__:
+        if _is_function(layer, name):
+            shown, gives, meaning = function_row(name, getattr(layer, name), 0)
+            yield shown, gives, PROMISES.get(name, meaning)
+
+
+def layer_class_entries() -> Iterable[str]:
+    made_by_layers = ("Queue", "Watcher", "Git")
+    for name in layer.__all__:
+        if inspect.isclass(kind := getattr(layer, name)) and name not in (*TYPES, "GitError"):
+            yield from class_entry(kind, "amq.layer" if name in made_by_layers else "")
+
+
 def api_page() -> str:
     errors = (getattr(amq, name) for name in amq.__all__ if name.endswith("Error"))
     error_rows = ((f"`{kind.__name__}`", f"`{kind.code}`", str(kind.exit_status), said(kind)) for kind in errors)
-    helpers = (function_row(name, getattr(layer, name), 0) for name in layer.__all__ if _is_function(layer, name))
     probes = (
         function_row(name, getattr(layer.process, name), 0)
         for name in vars(layer.process)
@@ -222,12 +264,11 @@ def api_page() -> str:
         *("## Errors", grid(("Class in `amq`", "`code`", "`exit_status`", "Meaning"), error_rows)),
         *class_entry(Ledger, "amq.layers.ledger"),
         *class_entry(Emitter, "amq.layers.audit"),
-        *class_entry(layer.Queue, "amq.layer"),
-        *class_entry(layer.Watcher, "amq.layer"),
-        *class_entry(layer.Git, "amq.layer"),
+        *layer_class_entries(),
         *("## GitError", "`amq.layer.GitError`, an `AmqError`.", said(layer.GitError)),
         *class_entry(StandIn),
-        *("## Files", grid(("Function in `amq.layer`", "Gives", "Meaning"), helpers)),
+        *("## Functions for layers", grid(("Function in `amq.layer`", "Gives", "Meaning"), layer_function_rows())),
+        *("## Types for layers", grid(("Type in `amq.layer`", "Meaning"), ((f"`{n}`", m) for n, m in TYPES.items()))),
         *("## process", said(layer.process).partition(" Hooks ask")[0]),
         grid(("Function in `amq.layer.process`", "Gives", "Meaning"), probes),
         *class_entry(layer.process.Process),

@@ -121,7 +121,7 @@ def install(
     plan.apply()
     if starts_chain:
         for start_chain in layers.offered("start_recording"):
-            start_chain(call.queue())
+            start_chain(layers.queue_of(call.root()))
     tested = [] if remove else plan.hosts
     for host in tested:
         selftest.run(plan.project, host, plan.handles[host.name], plan.program)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from amq.base.codec import Json
-    from amq.layer import Queue
+    from amq.layer.queue import Queue
     from amq.mail.mailbox.inbox import Inbox
     from amq.queue.roots import Root
 
@@ -67,6 +67,8 @@ def commands() -> dict[str, str]:
 def offered(kind: str, in_use_at: str = "") -> Iterator[Any]:
     """What each layer offers of this kind. With a base root, only from the layers that are in use there."""
     for layer in BUNDLED:
+        if in_use_at and not os.path.lexists(f"{in_use_at}/extensions/{layer}"):
+            continue  # Hooks come here on every turn, so not even the declaration is loaded.
         declaration = _load(layer)
         places = declaration.OFFERS.get(kind, ())
         if places and in_use_at and not os.path.lexists(f"{in_use_at}/extensions/{declaration.IN_USE}"):
@@ -81,7 +83,7 @@ def watched() -> list[str]:
 
 
 def queue_of(root: Root) -> Queue:
-    from amq.layer import Queue
+    from amq.layer.queue import Queue
 
     return Queue._of(root)
 
@@ -132,5 +134,6 @@ def between_turns(inbox: Inbox) -> None:
 
 def after_tool(inbox: Inbox, event: Json) -> None:
     """The queue is made only on demand, since importing it would take longer than the rest of a hook."""
-    for record in offered("after_tool"):
+    # If no layer that records tool calls is in use, all are asked, so that one of them can say what is missing.
+    for record in list(offered("after_tool", inbox.root.base)) or offered("after_tool"):
         record(inbox.root.base, inbox.root.session, inbox.me, event, lambda: queue_of(inbox.root))

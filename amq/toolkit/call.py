@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
     from typing import Any, TypeVar
 
-    from amq.layer import Queue
-
     T = TypeVar("T")
 
 
@@ -64,11 +62,6 @@ class Call(Caller):
             if self.is_person():
                 locating.refuse_others_mail(self, id)
         return id
-
-    def queue(self) -> Queue:
-        from amq.layer import Queue
-
-        return Queue._of(self.root())
 
     def emit(self, value: object, *lines: str) -> None:
         """Print the value under --json, and otherwise the lines, with control characters escaped."""

@@ -21,21 +21,22 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any, TypeAlias, TypeVar
 
-    Count: TypeAlias = int  # Zero or more.
-    Duration: TypeAlias = float  # Seconds, zero or more.
-    Period: TypeAlias = float  # Seconds, more than zero.
-    Switch: TypeAlias = bool  # On unless it is given as --flag=false.
-    Name: TypeAlias = str  # Not blank.
-    Words: TypeAlias = Sequence[str]  # Split at commas and spaces; repeats add up.
-    Repeated: TypeAlias = Sequence[str]  # One value each time.
-    Files: TypeAlias = Sequence[str]  # As Repeated, and also takes the words that follow it.
     Function = TypeVar("Function", bound=Callable[..., int | None])
+
+Count: TypeAlias = int  # Zero or more.
+Duration: TypeAlias = float  # Seconds, zero or more.
+Period: TypeAlias = float  # Seconds, more than zero.
+Switch: TypeAlias = bool  # On unless it is given as --flag=false.
+Name: TypeAlias = str  # Not blank.
+Words: TypeAlias = "Sequence[str]"  # Split at commas and spaces; repeats add up.
+Repeated: TypeAlias = "Sequence[str]"  # One value each time.
+Files: TypeAlias = "Sequence[str]"  # As Repeated, and also takes the words that follow it.
 
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
 _FALSE = ("0", "f", "F", "false", "FALSE", "False")
 _COMMON = {"root": ("Name", None), "me": ("str", None), "json": ("bool", False), "strict": ("bool", False)}
 _COMMON |= {"ignore_session_pin": ("bool", False)}
-_declared: dict[object, tuple[str, bool, bool, Any]] = {}
+_declared: dict[object, tuple[str, bool, bool, Any, Any]] = {}
 
 
 def command(
@@ -45,16 +46,19 @@ def command(
     checks_pin: bool = False,
     runs_program: bool = False,
     first: type | None = None,
+    wrap: type | None = None,
 ) -> Callable[[Function], Function]:
     """`ours` marks a command that Go AMQ lacks: under --json it fails in JSON.
 
     A command that `checks_pin` takes --ignore-session-pin, which its Call then heeds.
     With `runs_program`, the first positional word ends the flags; elsewhere the two may be mixed.
     `first` is a class whose flags several commands share. It is made from the Call, and passed in its place.
+    `wrap` is made from the Call before that: a layer's command gets the public `amq.layer.Call`.
     """
 
     def register(function: Function) -> Function:
-        _declared[function] = (f"ignore_session_pin {common}" if checks_pin else common, ours, runs_program, first)
+        flags = f"ignore_session_pin {common}" if checks_pin else common
+        _declared[function] = (flags, ours, runs_program, first, wrap)
         return function
 
     return register
@@ -111,7 +115,7 @@ class Parameter:
     def __init__(self, name: str, annotation: str, default: object) -> None:
         self.name = name
         self.flag = "--" + name.rstrip("_").replace("_", "-")
-        self.kind = annotation.removesuffix(" | None")
+        self.kind = annotation.removesuffix(" | None").rpartition(".")[2]  # A layer writes `layer.Count`.
         self.default = default
         self.many = self.kind in ("Words", "Repeated", "Files")
         if not (self.many or self.kind in ("str", "bool", *CONVERTERS)):
@@ -129,7 +133,7 @@ class Command:
         module, _, attribute = place.rpartition(".")
         self.name = name
         self.function = function = getattr(__import__(f"amq.{module}", fromlist=[attribute]), attribute)
-        common, self.ours, self.runs_program, self.first = _declared[function]
+        common, self.ours, self.runs_program, self.first, self._wrap = _declared[function]
         types, code = function.__annotations__, function.__code__
         words = code.co_varnames[1 : code.co_argcount]
         self.required = len(words) - len(function.__defaults__ or ())
@@ -227,6 +231,8 @@ class Command:
 
     def run(self, values: dict[str, Any]) -> int:
         call = Call(**{key: values.pop(key) for key in self._common})
+        if self._wrap:
+            call = self._wrap(call)
         shared = {flag.name: values.pop(flag.name) for flag in self._shared}
         try:
             return self.function(self.first(call, **shared) if self.first else call, **values) or 0

@@ -5,69 +5,63 @@ from __future__ import annotations
 import os
 import time
 
-from amq.base import codec, fs, text
-from amq.base.errors import AmqError, UsageError
-from amq.toolkit import inputs, output
-from amq.toolkit.declare import command
+import amq
+from amq import layer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.base.codec import Json
-    from amq.layers.audit import Emitter
+    from amq.layers.audit.emitter import Sender
+    from amq.layers.audit.frames import Json
     from amq.layers.audit.store import Store
-    from amq.toolkit.call import Call
-    from amq.toolkit.declare import Name, Period, Words
 
 LOCAL_CAVEAT = (
     "The key belongs to the agents' own OS user: this shows tampering by others, not that an agent was honest."
 )
 
 
-def store_of(call: Call, given: str | None) -> Store:
+def store_of(call: layer.Call, given: str | None) -> Store:
     from amq.layers.audit.store import Store
 
     return Store(call.path(given)) if given else Store.of(call.queue())
 
 
-def show(call: Call, result: Json, *lines: str) -> None:
+def show(call: layer.Call, result: Json, *lines: str) -> None:
     for warning in result.get("warnings", ()):
         call.hint(f"amq: warning: {warning}")
     call.emit({"schema_version": 1} | result, *lines)
 
 
-def _emitter(call: Call, session_id: str | None) -> Emitter:
-    from amq.layers.audit import Emitter
+def _sender(call: layer.Call, session_id: str | None) -> Sender:
+    from amq.layers.audit.emitter import Sender
 
-    emitter = Emitter(call.queue(), call.me_if_known(), session_id=session_id)
-    emitter._channel = "cli"
-    return emitter
+    return Sender(call.queue(), call.me_if_known(), session_id, channel="cli")
 
 
-def seal_first(call: Call, refusal: str, way_on: str = "") -> None:
+def seal_first(call: layer.Call, refusal: str, way_on: str = "") -> None:
     from amq.layers.audit import seal
 
     store_of(call, None).required_config()
-    seal.seal_first(_emitter(call, None), call.ctx.track, output.warn, refusal, way_on)
+    seal.seal_first(_sender(call, None), call.track, layer.warn, refusal, way_on)
 
 
-def _seal_the_old_chain(call: Call) -> None:
+def _seal_the_old_chain(call: layer.Call) -> None:
     """A new chain is the way on from a broken one, so a failure does not stop it. The new one gets what is left."""
     try:
         if store_of(call, None).config():
             seal_first(call, "the old chain may lack events")
-    except AmqError as error:
-        output.warn(str(error))
+    except amq.AmqError as error:
+        layer.warn(str(error))
 
 
-@command(ours=True)
+@layer.command()
 def init(
-    call: Call,
+    call: layer.Call,
     *,
     principal: str = "",
-    key_dir: Name | None = None,
+    key_dir: layer.Name | None = None,
     new_chain: bool = False,
-    socket: Name | None = None,
-    store: Name | None = None,
+    socket: layer.Name | None = None,
+    store: layer.Name | None = None,
 ) -> None:
     """Start this queue's audit chain. Run again, it changes nothing.
 
@@ -84,7 +78,7 @@ def init(
     from amq.layers.audit import emitter, lifetime
 
     if (socket and (not store or key_dir or principal)) or (store and not (socket or new_chain)):
-        raise UsageError("--socket and --store go together; the key and the principal are then the signer's")
+        raise amq.UsageError("--socket and --store go together; the key and the principal are then the signer's")
     wanted = {"mode": "local", "principal": principal.strip(), "key_dir": call.path(key_dir)}
     if store and not socket:
         (theirs := store_of(call, store)).required_config()
@@ -108,26 +102,26 @@ def init(
 
 def _json_file(flag: str, name: str) -> object:
     limit = 16 << 20
-    data = inputs.stdin(limit, patient=True) if name == "-" else inputs.file(flag, name, limit)
+    data = layer.read_input(flag, name, limit)
     try:
         if len(data) > limit:
             raise ValueError("it is over the limit of 16 MiB")
-        return codec.loads(data)
+        return layer.parse_json(data)
     except ValueError as error:
-        raise UsageError(f"{flag} must be JSON ({error}); correct it", "invalid_event") from None
+        raise amq.UsageError(f"{flag} must be JSON ({error}); correct it", "invalid_event") from None
 
 
-@command(ours=True)
+@layer.command()
 def record(
-    call: Call,
+    call: layer.Call,
     *,
     type: str = "",
     resource: str = "",
     status: str = "",
     risk: str = "",
     decision: str = "",
-    input: Name | None = None,
-    output: Name | None = None,
+    input: layer.Name | None = None,
+    output: layer.Name | None = None,
     error: str = "",
     idempotency_key: str = "",
     session_id: str | None = None,
@@ -149,16 +143,16 @@ def record(
         amq audit record --type com.example.deploy --resource staging --me alice
     """
     if not type:
-        raise UsageError("record needs --type, such as com.example.deploy", "invalid_event")
+        raise amq.UsageError("record needs --type, such as com.example.deploy", "invalid_event")
     fields: Json = {"resource": resource, "status": status, "risk": risk, "decision": decision, "error": error}
     fields = {key: value for key, value in (fields | {"idempotency_key": idempotency_key}).items() if value}
     fields |= {key: _json_file(f"--{key}", name) for key, name in (("input", input), ("output", output)) if name}
-    done = _emitter(call, session_id).record(type, **fields) or {}
+    done = _sender(call, session_id).record(type, **fields) or {}
     show(call, done, f"Recorded {done['sequence']} {done['hash']}")
 
 
-@command(ours=True)
-def seal(call: Call, *, recheck: bool = False, session_id: str | None = None) -> int:
+@layer.command()
+def seal(call: layer.Call, *, recheck: bool = False, session_id: str | None = None) -> int:
     """Append a receipt for each message, delivery, dead letter, decision, effect and tool call that the chain lacks.
 
     It also records edits to sealed mail and decisions. It exits 1 if a file cannot be read, or a tool call was lost.
@@ -171,8 +165,8 @@ def seal(call: Call, *, recheck: bool = False, session_id: str | None = None) ->
     """
     from amq.layers.audit import seal
 
-    done = seal.seal(_emitter(call, session_id), call.ctx.track, recheck=recheck)
-    line = f"Sealed {text.count(done.by_type.total(), 'event')}; the chain has {done.head['sequence']:,}"
+    done = seal.seal(_sender(call, session_id), call.track, recheck=recheck)
+    line = f"Sealed {layer.plural(done.by_type.total(), 'event')}; the chain has {done.head['sequence']:,}"
     show(call, done.row(), line)
     return 0 if done.is_whole else 1
 
@@ -183,8 +177,8 @@ def _stop_on_term() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-@command(ours=True)
-def follow(call: Call, *, interval: Period = 2.0, session_id: str | None = None) -> None:
+@layer.command()
+def follow(call: layer.Call, *, interval: layer.Period = 2.0, session_id: str | None = None) -> None:
     """Seal again and again, until stopped. It outlasts a signer's restart.
 
     Flags:
@@ -195,29 +189,29 @@ def follow(call: Call, *, interval: Period = 2.0, session_id: str | None = None)
     """
     from amq.layers.audit import seal
 
-    emitter = _emitter(call, session_id)
+    sender = _sender(call, session_id)
     _stop_on_term()
     try:
         while True:
             try:
-                done = seal.seal(emitter).row()
-            except AmqError as error:
+                done = seal.seal(sender).row()
+            except amq.AmqError as error:
                 if error.code not in ("signer_unavailable", "lock_timeout"):
                     raise
                 done = {"sealed": 0, "warnings": [str(error)]}
             for warning in done["warnings"]:
-                output.warn(warning)
+                layer.warn(warning)
             if done["sealed"] and call.json:
-                output.write_json({"schema_version": 1} | done, indent=False)
+                layer.write_json({"schema_version": 1} | done, indent=False)
             elif done["sealed"]:
-                call.emit(None, f"Sealed {text.count(done['sealed'], 'event')}")
+                call.emit(None, f"Sealed {layer.plural(done['sealed'], 'event')}")
             time.sleep(interval)
     except KeyboardInterrupt:
         pass
 
 
-@command(ours=True)
-def rotate(call: Call, *, store: Name | None = None) -> None:
+@layer.command()
+def rotate(call: layer.Call, *, store: layer.Name | None = None) -> None:
     """Change the signing key. The first public key still verifies the whole chain.
 
     Example:
@@ -230,8 +224,8 @@ def rotate(call: Call, *, store: Name | None = None) -> None:
     show(call, done, f"Rotated at {done['sequence']} to the key {done['key_fingerprint']}")
 
 
-@command(ours=True)
-def close(call: Call, *, store: Name | None = None) -> None:
+@layer.command()
+def close(call: layer.Call, *, store: layer.Name | None = None) -> None:
     """Seal, and end the chain for good, so that a verifier can tell that nothing is missing from its end.
 
     Example:
@@ -246,8 +240,8 @@ def close(call: Call, *, store: Name | None = None) -> None:
     show(call, done, f"Closed {done['chain_id']} at {done['sequence']}")
 
 
-@command(ours=True)
-def checkpoint(call: Call, *, out: Name | None = None) -> None:
+@layer.command()
+def checkpoint(call: layer.Call, *, out: layer.Name | None = None) -> None:
     """Seal, and sign the chain's length and head. Kept out of the agents' reach, it shows if the end is cut off.
 
     Flags:
@@ -257,19 +251,19 @@ def checkpoint(call: Call, *, out: Name | None = None) -> None:
         amq audit checkpoint --out /media/usb/checkpoint.json
     """
     if out and not os.path.isdir(folder := os.path.dirname(call.path(out))):
-        raise UsageError(f"the folder {folder} does not exist; create it, or choose another --out")
+        raise amq.UsageError(f"the folder {folder} does not exist; create it, or choose another --out")
     seal_first(call, "no checkpoint was made")
-    witness = _emitter(call, None)._send({"op": "checkpoint"})
+    witness = _sender(call, None).send({"op": "checkpoint"})
     witness.pop("schema_version", None)
     if out:
-        fs.replace(call.path(out), codec.dumps(witness) + b"\n", mode=0o644)
+        layer.write_file(call.path(out), layer.to_json(witness) + b"\n", mode=0o644)
     if call.json or not out:
-        return output.write_json(witness)
+        return layer.write_json(witness)
     call.emit(None, f"Wrote the checkpoint at {witness['sequence']} to {out}")
 
 
-@command(ours=True)
-def session_id(call: Call) -> None:
+@layer.command()
+def session_id(call: layer.Call) -> None:
     """Print a fresh id, to group the receipts of one run.
 
     Example:
@@ -280,9 +274,14 @@ def session_id(call: Call) -> None:
     show(call, {"session_id": (fresh := str(uuid.uuid4()))}, fresh)
 
 
-@command(ours=True)
+@layer.command()
 def signer(
-    call: Call, *, socket: Name | None = None, store: Name | None = None, allow_uid: Words = (), principal: str = ""
+    call: layer.Call,
+    *,
+    socket: layer.Name | None = None,
+    store: layer.Name | None = None,
+    allow_uid: layer.Words = (),
+    principal: str = "",
 ) -> None:
     """Hold the key and the chain, as another OS user than the agents, and sign what they submit.
 
@@ -298,12 +297,12 @@ def signer(
     from amq.layers.audit import signer
 
     if not (socket and store and all(uid.isdecimal() for uid in allow_uid)):
-        raise UsageError("the signer needs --socket PATH and --store DIR, and --allow-uid takes numbers")
+        raise amq.UsageError("the signer needs --socket PATH and --store DIR, and --allow-uid takes numbers")
     allowed = set(map(int, allow_uid)) or {os.geteuid()}
 
     def ready(done: Json) -> None:
         if os.geteuid() in allowed:
-            output.warn("this signer serves its own OS user, who can read the key; that adds no protection")
+            layer.warn("this signer serves its own OS user, who can read the key; that adds no protection")
         show(call, done, f"Signing {done['chain_id']} on {socket}; key fingerprint {done['key_fingerprint']}")
 
     _stop_on_term()

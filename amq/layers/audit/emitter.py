@@ -30,9 +30,6 @@ def session_id(given: str | None = None) -> str:
     return given or next(filter(None, map(os.environ.get, _VARIABLES)), None) or _generated(os.getpid())
 
 
-_session_id = session_id
-
-
 def ask_signer(path: str, frame: Json, timeout: float) -> Json:
     data = frames.encode(frame)
     try:
@@ -49,6 +46,49 @@ def ask_signer(path: str, frame: Json, timeout: float) -> Json:
     return answer
 
 
+class Sender:
+    """Sends frames to whichever holds the chain: the local store, or the signer. `channel` says who is asking."""
+
+    def __init__(
+        self, queue: layer.Queue, me: str = "", session: str | None = None, *, channel: str = "sdk", block: bool = True
+    ) -> None:
+        self.queue = queue
+        self.store = Store.of(queue)
+        self.session_id = session_id(session)
+        self._me, self._block, self._channel = me, block, channel
+        self._drops: list[int] = []  # No lock: a forked child could inherit it held.
+
+    def send(self, fields: Json) -> Json:
+        frame = {"v": 1, "ts_emit": frames.stamp(), "session_id": self.session_id, "channel": self._channel} | fields
+        config = self.store.required_config()  # Each time: `init` switches every sender at once.
+        if config["mode"] == "socket":
+            return ask_signer(config["socket"], frame, 2 if self._block else 0.05)
+        from amq.layers.audit import chain
+
+        return chain.handle(self.store, frame, timeout=10 if self._block else 0)
+
+    def _take_drop_count(self) -> int:
+        dropped = 0
+        with suppress(IndexError):  # The list is empty, perhaps because another thread has just taken the last.
+            while True:
+                dropped += self._drops.pop()
+        return dropped
+
+    def record(self, type: str, **fields: Any) -> Json | None:
+        """Send one event. Returns the answer, or None if the event was dropped so as not to wait."""
+        event = {"type": type, "agent_id": self._me, "queue_session": self.queue.session, **fields}
+        if dropped := self._take_drop_count():
+            event["drop_count"] = dropped
+        try:
+            return self.send(event)
+        except amq.AmqError as error:
+            if self._block or error.code not in ("signer_unavailable", "lock_timeout"):
+                self._drops.append(dropped)
+                raise
+            self._drops.append(dropped + 1)
+            return None
+
+
 class Emitter:
     """Records events in a queue's audit chain, as the agent `me`. Safe to use from several threads.
 
@@ -59,36 +99,13 @@ class Emitter:
     def __init__(
         self, queue: layer.Queue | None = None, me: str = "", *, session_id: str | None = None, block: bool = True
     ) -> None:
-        self._queue = queue or layer.Queue()
-        self._store = Store.of(self._queue)
-        self._me, self._block, self._channel = me, block, "sdk"
-        self._drops: list[int] = []  # No lock: a forked child could inherit it held.
-        self.session_id = _session_id(session_id)
-
-    def _send(self, fields: Json) -> Json:
-        frame = {"v": 1, "ts_emit": frames.stamp(), "session_id": self.session_id, "channel": self._channel} | fields
-        config = self._store.required_config()  # Each time: `init` switches every emitter at once.
-        if config["mode"] == "socket":
-            return ask_signer(config["socket"], frame, 2 if self._block else 0.05)
-        from amq.layers.audit import chain
-
-        return chain.handle(self._store, frame, timeout=10 if self._block else 0)
+        self._sender = Sender(queue or layer.Queue(), me, session_id, block=block)
+        self.session_id = self._sender.session_id
 
     def record(self, type: str, **fields: Any) -> Json | None:
         """Append a receipt. Returns what `amq audit record --json` prints, or None if the event was dropped.
 
         The fields are the flags of `amq audit record`. `input` and `output` are JSON values, kept only as digests.
         """
-        dropped = 0
-        with suppress(IndexError):
-            while True:
-                dropped += self._drops.pop()
-        event = {"type": type, "agent_id": self._me, "queue_session": self._queue.session, **fields}
-        try:
-            return self._send(event | ({"drop_count": dropped} if dropped else {}))
-        except amq.AmqError as error:
-            lost = not self._block and error.code in ("signer_unavailable", "lock_timeout")
-            self._drops.append(dropped + lost)
-            if not lost:
-                raise
-        return None
+        self._sender.session_id = self.session_id  # A program may have changed it.
+        return self._sender.record(type, **fields)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 
 import amq
-from amq import layer, layers
+from amq import layer
 from amq.layers.audit import frames
 from amq.layers.audit.frames import Json
 
@@ -159,7 +159,7 @@ class Scan:
                 yield _event(told["type"], session, handle, told["id"], told["at"], facts, **told["more"])
 
     def events(self) -> Iterator[Json]:
-        sources = [self._of_a_layer(events_of) for events_of in layers.offered("audit_events")]
+        sources = [self._of_a_layer(events_of) for events_of in layer.offers("audit_events")]
         for session in ("", *self._base.sessions()):
             try:
                 queue = self._base.sibling(session)

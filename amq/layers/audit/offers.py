@@ -20,7 +20,7 @@ def start_recording(queue: Queue) -> None:
 
 def before_removal(queue: Queue, track: Any, warn: Callable[[str], None]) -> None:
     """An open chain must have every event before the files that show it go."""
-    seal.seal_first(emitter.Emitter(queue), track, warn, "no mail was archived or deleted")
+    seal.seal_first(emitter.Sender(queue), track, warn, "no mail was archived or deleted")
 
 
 def _finding(status: str, message: str, fix: str = "") -> Json:

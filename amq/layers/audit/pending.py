@@ -125,7 +125,9 @@ def _sign_all(store: Store, head: Callable[[], Json], append: Callable[[Sequence
         if path.endswith("/new"):
             last, top = head(), os.path.dirname(path)
             with layer.locked(top, 10):
-                layer._rename_file(path, path := f"{top}/{last['chain_id']}.{last['sequence']}")
+                name = f"{last['chain_id']}.{last['sequence']}"
+                layer.rename_file(path, name)
+                path = f"{top}/{name}"
         else:
             signed = _signed_since(store, path)
         wanted = []

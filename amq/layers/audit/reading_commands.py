@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import os
 
-from amq.base import clock, text
-from amq.base.errors import AmqError, UsageError
+import amq
+from amq import layer
 from amq.layers.audit import commands
-from amq.ops.searching import instant_of
-from amq.toolkit import inputs, output, tables
-from amq.toolkit.declare import command
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from amq.toolkit.call import Call
-    from amq.toolkit.declare import Count, Name, Repeated
-
 
 _AS_IS = "; to take the chain as it is, add --as-is"
 
 
-def _sound_chain(call: Call, store: str | None, chain: str | None) -> str:
+def _to_the_millisecond(nanoseconds: int) -> str:
+    """A UTC time as a receipt's begins, so that the two can be compared as text."""
+    seconds, _, fraction = layer.format_time(nanoseconds).removesuffix("Z").partition(".")
+    return f"{seconds}.{fraction[:3]:0<3}"
+
+
+def _sound_chain(call: layer.Call, store: str | None, chain: str | None) -> str:
     """Its directory."""
     from amq.layers.audit import soundness
 
@@ -30,12 +27,12 @@ def _sound_chain(call: Call, store: str | None, chain: str | None) -> str:
     return directory
 
 
-def _is_the_queues_own(call: Call, store: str | None, chain: str | None) -> bool:
+def _is_the_queues_own(call: layer.Call, store: str | None, chain: str | None) -> bool:
     """Whether it is the chain that this queue's events go to."""
     return not store and (not chain or chain == commands.store_of(call, None).current().required_config()["chain_id"])
 
 
-def _chain_to_show(call: Call, store: str | None, chain: str | None, as_is: bool) -> str:
+def _chain_to_show(call: layer.Call, store: str | None, chain: str | None, as_is: bool) -> str:
     """The tool calls that wait are signed first. One who may only read the chain is told what it lacks."""
     from amq.layers.audit import pending
 
@@ -45,25 +42,25 @@ def _chain_to_show(call: Call, store: str | None, chain: str | None, as_is: bool
     if _is_the_queues_own(call, store, chain):
         try:
             pending.sign(commands.store_of(call, None))
-        except AmqError as error:
-            output.warn(f"tool calls wait to be signed: {error}")
+        except amq.AmqError as error:
+            layer.warn(f"tool calls wait to be signed: {error}")
         if loss := pending.loss(commands.store_of(call, None)):
-            output.warn(loss)
+            layer.warn(loss)
     return directory
 
 
-@command(ours=True)
+@layer.command()
 def list_(
-    call: Call,
+    call: layer.Call,
     *,
     session_id: str | None = None,
-    session: Name | None = None,
-    agent: Name | None = None,
-    type: Name | None = None,
-    since: Name | None = None,
-    limit: Count = 50,
-    chain: Name | None = None,
-    store: Name | None = None,
+    session: layer.Name | None = None,
+    agent: layer.Name | None = None,
+    type: layer.Name | None = None,
+    since: layer.Name | None = None,
+    limit: layer.Count = 50,
+    chain: layer.Name | None = None,
+    store: layer.Name | None = None,
     as_is: bool = False,
 ) -> None:
     """List receipts, newest first, if the chain is sound.
@@ -83,7 +80,7 @@ def list_(
     from amq.layers.audit.index import dig
 
     wanted = {"session_id": session_id, "queue_session": session, "agent": agent, "type": type}
-    earliest = clock.sortable(clock.stamp(instant_of(since)))[:23] if since else ""
+    earliest = _to_the_millisecond(layer.parse_since(since)) if since else ""
     directory = _chain_to_show(call, store, chain, as_is)
     found = browse.listing(directory, {key: value for key, value in wanted.items() if value}, earliest, limit)
     if call.json:
@@ -92,18 +89,23 @@ def list_(
     rows = (
         (
             str(r["credentialSubject"]["chain"]["sequence"]),
-            tables.when(r["issuanceDate"]),
+            layer.show_time(r["issuanceDate"]),
             *(dig(r, p) or "-" for p in paths),
             dig(r, "credentialSubject.action.target.resource") or "",
         )
         for r in found
     )
-    tables.show(("No.", "When", "Agent", "Type", "Outcome", "Resource"), rows, "No receipts.")
+    layer.show_table(("No.", "When", "Agent", "Type", "Outcome", "Resource"), rows, "No receipts.")
 
 
-@command(ours=True)
+@layer.command()
 def show(
-    call: Call, sequence: Count, *, chain: Name | None = None, store: Name | None = None, as_is: bool = False
+    call: layer.Call,
+    sequence: layer.Count,
+    *,
+    chain: layer.Name | None = None,
+    store: layer.Name | None = None,
+    as_is: bool = False,
 ) -> None:
     """Print one receipt, if the chain is sound.
 
@@ -116,11 +118,11 @@ def show(
     from amq.layers.audit import browse
 
     receipt = browse.show(_chain_to_show(call, store, chain, as_is), sequence)
-    output.write_json({"schema_version": 1, "receipt": receipt} if call.json else receipt)
+    layer.write_json({"schema_version": 1, "receipt": receipt} if call.json else receipt)
 
 
-@command(ours=True)
-def status(call: Call) -> int:
+@layer.command()
+def status(call: layer.Call) -> int:
     """Show the chain's mode and head, and how many events wait to be sealed. Exits 1 if it is corrupt.
 
     Example:
@@ -131,9 +133,9 @@ def status(call: Call) -> int:
     found = browse.status(call.queue())
     head = found["head"]
     lines = [
-        f"{head['chain_id']} ({found['state']}, {found['mode']} mode): {text.count(head['sequence'], 'receipt')}",
+        f"{head['chain_id']} ({found['state']}, {found['mode']} mode): {layer.plural(head['sequence'], 'receipt')}",
         f"Last: {found['last_receipt_at']} {head['hash']}",
-        f"Not yet sealed: {text.count(found['unsealed'], 'event')}",
+        f"Not yet sealed: {layer.plural(found['unsealed'], 'event')}",
     ]
     if found["reason"]:
         lines.append(f"INVALID: {browse.break_in(found).error()}")
@@ -141,8 +143,8 @@ def status(call: Call) -> int:
     return 1 if found["reason"] else 0
 
 
-@command(ours=True)
-def chains(call: Call, *, store: Name | None = None) -> None:
+@layer.command()
+def chains(call: layer.Call, *, store: layer.Name | None = None) -> None:
     """List the current chain and the old ones.
 
     Example:
@@ -161,8 +163,8 @@ def chains(call: Call, *, store: Name | None = None) -> None:
     commands.show(call, {"chains": found}, *lines)
 
 
-@command(ours=True)
-def pubkey(call: Call, *, chain: Name | None = None, store: Name | None = None) -> None:
+@layer.command()
+def pubkey(call: layer.Call, *, chain: layer.Name | None = None, store: layer.Name | None = None) -> None:
     """Print the chain's first public key, which is all that a verifier needs.
 
     Example:
@@ -174,15 +176,15 @@ def pubkey(call: Call, *, chain: Name | None = None, store: Name | None = None) 
     commands.show(call, {"public_key": key.pem, "key_fingerprint": key.fingerprint}, *key.pem.splitlines())
 
 
-@command(ours=True)
+@layer.command()
 def export(
-    call: Call,
+    call: layer.Call,
     *,
-    out: Name | None = None,
+    out: layer.Name | None = None,
     format: str = "jsonl",
-    chain: Name | None = None,
+    chain: layer.Name | None = None,
     session_id: str | None = None,
-    store: Name | None = None,
+    store: layer.Name | None = None,
     as_is: bool = False,
 ) -> None:
     """Seal, and copy the chain out, for someone else to verify. No private key goes with it.
@@ -198,29 +200,29 @@ def export(
     from amq.layers.audit import browse
 
     if not out or format not in ("jsonl", "sqlite"):
-        raise UsageError("export needs --out PATH, and --format is jsonl or sqlite")
+        raise amq.UsageError("export needs --out PATH, and --format is jsonl or sqlite")
     if not as_is and _is_the_queues_own(call, store, chain):
         commands.seal_first(call, "nothing was exported", _AS_IS)
     directory = commands.store_of(call, store).chain(chain) if as_is else _sound_chain(call, store, chain)
-    count = browse.export(directory, call.path(out), format, session_id or None, call.ctx.track)
+    count = browse.export(directory, call.path(out), format, session_id or None, call.track)
     warnings = ["this is an excerpt: it has gaps, and will not verify as a chain"] if session_id else []
     result = {"path": call.path(out), "count": count, "excerpt": bool(session_id), "warnings": warnings}
-    commands.show(call, result, f"Exported {text.count(count, 'receipt')} to {out}")
+    commands.show(call, result, f"Exported {layer.plural(count, 'receipt')} to {out}")
 
 
-@command(ours=True)
+@layer.command()
 def verify(
-    call: Call,
+    call: layer.Call,
     *,
-    chain: Name | None = None,
-    file: Name | None = None,
-    public_key: Name | None = None,
-    checkpoint: Repeated = (),
-    expect_length: Count | None = None,
-    expect_head: Name | None = None,
+    chain: layer.Name | None = None,
+    file: layer.Name | None = None,
+    public_key: layer.Name | None = None,
+    checkpoint: layer.Repeated = (),
+    expect_length: layer.Count | None = None,
+    expect_head: layer.Name | None = None,
     require_terminal: bool = False,
     session_id: str | None = None,
-    store: Name | None = None,
+    store: layer.Name | None = None,
 ) -> int:
     """Check every signature and link of a chain. Exits 1 if it is not valid.
 
@@ -242,19 +244,19 @@ def verify(
     from amq.layers.audit.store import available, stored_checkpoints
 
     if chain and file:
-        raise UsageError("--chain and --file both name the chain; use one of them")
+        raise amq.UsageError("--chain and --file both name the chain; use one of them")
     directory = "" if file and public_key else commands.store_of(call, store).chain(chain)
     if public_key:
-        pem = public_key.encode() if "-----BEGIN" in public_key else inputs.file("--public-key", public_key, 4096)
+        pem = public_key.encode() if "-----BEGIN" in public_key else layer.read_input("--public-key", public_key, 4096)
         key = keys.Public.from_pem(pem, "--public-key")
     else:
         key = keys.genesis(directory)
     witnesses = [
-        inputs.file("--checkpoint", name, 4096)
+        layer.read_input("--checkpoint", name, 4096)
         for name in (*checkpoint, *([] if file else stored_checkpoints(directory)))
     ]
     with available(), open(call.path(file) or f"{directory}/receipts.jsonl", "rb") as source:
-        lines = call.ctx.track(verify.lines_of(source), "Verifying", os.fstat(source.fileno()).st_size)
+        lines = call.track(verify.lines_of(source), "Verifying", os.fstat(source.fileno()).st_size)
         found = verify.verify(
             lines,
             key,
@@ -269,7 +271,7 @@ def verify(
         where = f" at line {found['broken_at']}" if found["broken_at"] else ""
         commands.show(call, found, f"INVALID: {found['reason']}{where}")
         return 1
-    notes = [f"Valid: {text.count(found['length'], 'receipt')} in {found['chain_id']}, head {found['head']}"]
+    notes = [f"Valid: {layer.plural(found['length'], 'receipt')} in {found['chain_id']}, head {found['head']}"]
     if session_id is not None:
         notes.append(f"{found.get('matched')} are of that session.")
     if not public_key:

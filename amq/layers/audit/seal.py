@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import amq
 from amq import layer
 from amq.layers.audit import observe, pending
-from amq.layers.audit.emitter import Emitter
+from amq.layers.audit.emitter import Sender
 from amq.layers.audit.frames import Json
 from amq.layers.audit.store import Store
 
@@ -56,28 +56,28 @@ class Pass(NamedTuple):
         return counts | {"head": self.head, "warnings": self.warnings}
 
 
-def seal(emitter: Emitter, track: Track = lambda items, *_: items, *, recheck: bool = False) -> Pass:
+def seal(sender: Sender, track: Track = lambda items, *_: items, *, recheck: bool = False) -> Pass:
     """Each event goes in once, however often and however many seal: the chain itself is asked, under its lock."""
-    tool_calls, head = pending.sign(emitter._store), emitter._send({"op": "head"})
-    scan = observe.Scan(emitter._queue, seen := {} if recheck else _seen(emitter._store, head))
+    tool_calls, head = pending.sign(sender.store), sender.send({"op": "head"})
+    scan = observe.Scan(sender.queue, seen := {} if recheck else _seen(sender.store, head))
     found = sorted(scan.events(), key=lambda event: (event["time"], _ORDER.index(event["type"]), event["id"]))
     by_type = Counter({"tool_call": tool_calls} if tool_calls else {})
     for batch in track(_batches(found), "Sealing", len(found), len):
-        head = emitter._send({"channel": "seal", "events": batch})
+        head = sender.send({"channel": "seal", "events": batch})
         by_type.update(head["types"])
     if scan.marks != seen:
         about = f"{head['chain_id']} pairs {head['sequence']}\n".encode()
-        layer.write_file(f"{emitter._store.directory}/seen", about + b"".join(map(b"".join, scan.marks.items())))
+        layer.write_file(f"{sender.store.directory}/seen", about + b"".join(map(b"".join, scan.marks.items())))
     head = {key: head[key] for key in ("chain_id", "sequence", "hash")}
-    loss = pending.loss(emitter._store)
+    loss = pending.loss(sender.store)
     warnings = [*scan.warnings, loss] if loss else scan.warnings
     return Pass(by_type, head, warnings, scan.unread, is_whole=not (scan.unread or loss))
 
 
-def seal_first(emitter: Emitter, track: Track, warn: Callable[[str], None], refusal: str, way_on: str = "") -> None:
+def seal_first(sender: Sender, track: Track, warn: Callable[[str], None], refusal: str, way_on: str = "") -> None:
     """Before a chain is ended or handed out, or files that show events go. A closed chain needs nothing more."""
     try:
-        done = seal(emitter, track)
+        done = seal(sender, track)
         if done.unread:
             raise amq.AmqError(f"{done.unread[0]}; make it readable, and try again", "store_unavailable")
     except amq.AmqError as error:

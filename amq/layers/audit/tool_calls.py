@@ -8,15 +8,15 @@ from __future__ import annotations
 import hashlib
 import os
 
-from amq.base import clock, codec, fs
-from amq.base.errors import AmqError, UsageError
+import amq
+from amq import layer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.base.codec import Json
-    from amq.layer import Queue
+    from amq.layers.audit.frames import Json
+
 
 _TYPES = {
     "system.command.execute": ("Bash", "Shell", "shell", "run_shell_command"),
@@ -27,15 +27,19 @@ _NAMES = {"tool_input": "input", "tool_response": "output", "tool_output": "outp
 _AFTER_GEMINIS_STATUS = ("</untrusted_context>", "Process Group PGID: ", "Background PIDs: ")
 
 
+def _quote(text: str) -> str:
+    return layer.to_json(text).decode()
+
+
 def _canonical(value: object, depth: int = 0) -> str:
     """As RFC 8785 has it. Raises ValueError where that takes more than sorting ASCII keys."""
     if isinstance(value, str):
-        value.encode()  # Half a character fails here, where `quote` would replace it.
-        return codec.quote(value)
+        value.encode()  # Half a character fails here, where `_quote` would replace it.
+        return _quote(value)
     if isinstance(value, list) and depth < 50:
         return f"[{','.join(_canonical(item, depth + 1) for item in value)}]"
     if isinstance(value, dict) and depth < 50 and "".join(value).isascii():
-        return "{" + ",".join(f"{codec.quote(key)}:{_canonical(value[key], depth + 1)}" for key in sorted(value)) + "}"
+        return "{" + ",".join(f"{_quote(key)}:{_canonical(value[key], depth + 1)}" for key in sorted(value)) + "}"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
     if isinstance(value, int | float) and 1e-4 <= abs(value or 1) < 2**53:
@@ -58,26 +62,26 @@ def digest_of(value: object) -> str:
 
     try:
         return events.digest_of(value)
-    except UsageError:
+    except amq.UsageError:
         return events.digest_of(_stand_in(value))
 
 
 def _signs_locally(directory: str) -> bool:
     try:
-        config = codec.loads(fs.read(f"{directory}/config.json", 1 << 20))
-    except (OSError, ValueError):
-        return False
+        config = layer.parse_json(layer.read_file(f"{directory}/config.json", 1 << 20) or b"{}")
+    except (amq.AmqError, ValueError):
+        return False  # `_submit` reads the file again, and what is wrong is reported when the turn ends.
     return isinstance(config, dict) and (config.get("version"), config.get("mode")) == (1, "local")
 
 
-def _submit(queue: Queue, me: str, session_id: str | None, about: Json, data: Json) -> None:
+def _submit(queue: layer.Queue, me: str, session_id: str | None, about: Json, data: Json) -> None:
     """A signer gets it at once, since what waits in the queue is within the agents' reach."""
     from amq.layers.audit.emitter import Emitter
 
     emitter = Emitter(queue, me, session_id=session_id)
     try:
         emitter.record(**about, **data)
-    except UsageError:
+    except amq.UsageError:
         data = {name: _stand_in(value) for name, value in data.items()}
         emitter.record(**about, **data)
 
@@ -112,7 +116,7 @@ def _has_failed(event: Json) -> bool:
     return response.get("isError") is True or response.get("interrupted") is True
 
 
-def record(base: str, session: str, me: str, event: Json, queue: Callable[[], Queue]) -> None:
+def record(base: str, session: str, me: str, event: Json, queue: Callable[[], layer.Queue]) -> None:
     tool, given = str(event.get("tool_name", ""))[:200], event.get("session_id") or event.get("conversation_id")
     session_id = given[:200] if isinstance(given, str) else None
     about = {"type": next((kind for kind, tools in _TYPES.items() if tool in tools), "unknown"), "resource": tool}
@@ -122,7 +126,7 @@ def record(base: str, session: str, me: str, event: Json, queue: Callable[[], Qu
     if not _signs_locally(directory := f"{base}/extensions/audit"):
         try:
             return _submit(queue(), me, session_id, about, data)
-        except AmqError as error:
+        except amq.AmqError as error:
             if error.code == "audit_not_initialized":
                 raise
             # The call waits like a local one. The end of the turn tries again, and says if that fails.
@@ -130,13 +134,13 @@ def record(base: str, session: str, me: str, event: Json, queue: Callable[[], Qu
         from amq.layers.audit import emitter
 
         session_id = emitter.session_id()
-    frame = {"v": 1, "ts_emit": clock.stamp(), "session_id": session_id, "channel": "sdk"}
+    frame = {"v": 1, "ts_emit": layer.format_time(), "session_id": session_id, "channel": "sdk"}
     frame |= {"agent_id": me, "queue_session": session} | about
-    line = codec.dumps({"frame": frame} | {name: digest_of(value) for name, value in data.items()}, indent=False)
+    line = layer.to_json({"frame": frame} | {name: digest_of(value) for name, value in data.items()}, indent=False)
     if not os.path.isdir(pending := f"{directory}/pending"):
-        fs.make_dirs(pending)
-    with fs.Lock(pending):
-        fs.append(f"{pending}/new", b"\n" + line, None)  # The newline first, since a crash may have left half a line.
+        layer.make_dir(pending)
+    with layer.locked(pending, 10):
+        layer.append_file(f"{pending}/new", b"\n" + line)  # The newline first, since a crash may have left half a line.
 
 
 def sign_waiting(base: str) -> None:
@@ -149,5 +153,5 @@ def sign_waiting(base: str) -> None:
 
     try:
         pending.sign(Store(directory), timeout=3)  # The host gives a hook 10 seconds.
-    except AmqError as error:
-        raise AmqError(f"tool calls wait to be signed: {error}", error.code) from None
+    except amq.AmqError as error:
+        raise amq.AmqError(f"tool calls wait to be signed: {error}", error.code) from None

@@ -2,41 +2,33 @@
 
 from __future__ import annotations
 
+import shlex
 import time
+from typing import Any
 
-from amq.base import clock, text
-from amq.base.errors import UsageError, missing_extra
-from amq.ops.dead_letters import dlq_listing
-from amq.toolkit import output, tables
-from amq.toolkit.declare import command
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from amq.base.codec import Json
-    from amq.layer import Queue
-    from amq.toolkit.call import Call
-    from amq.toolkit.declare import Count, Name, Repeated
+import amq
+from amq import layer
 
 
-def _queue(call: Call) -> Queue:
+def _queue(call: layer.Call) -> layer.Queue:
     try:
         import nacl  # noqa: F401
         import nats  # noqa: F401
     except ModuleNotFoundError as error:
-        raise missing_extra("the bridge", error) from None
+        raise layer.missing_extra("the bridge", error) from None
     return call.queue()
 
 
-@command(ours=True)
+@layer.command()
 def init(
-    call: Call,
+    call: layer.Call,
     *,
-    server: Repeated = (),
-    creds: Name | None = None,
-    tls_ca: Name | None = None,
-    tls_cert: Name | None = None,
-    tls_key: Name | None = None,
-    replicas: Count | None = None,
+    server: layer.Repeated = (),
+    creds: layer.Name | None = None,
+    tls_ca: layer.Name | None = None,
+    tls_cert: layer.Name | None = None,
+    tls_key: layer.Name | None = None,
+    replicas: layer.Count | None = None,
     new_key: bool = False,
 ) -> None:
     """Make this project's key, and print the code that other projects link it by. It opens no connection.
@@ -59,7 +51,7 @@ def init(
     from amq.layers.bridge import access, settings
 
     if any(files) and not server:
-        raise UsageError("--creds and the TLS options go with the server; give --server too")
+        raise amq.UsageError("--creds and the TLS options go with the server; give --server too")
     ours = settings.init(
         queue, access.Access(access.urls(server), *files) if server else None, replicas, new_key=new_key
     )
@@ -69,8 +61,8 @@ def init(
     call.hint("with, run `amq bridge link CODE`. Link their codes here, then keep `amq bridge run` going on each host.")
 
 
-@command(ours=True)
-def link(call: Call, code: str) -> None:
+@layer.command()
+def link(call: layer.Call, code: str) -> None:
     """Exchange mail with a project on another machine. It must link this one too.
 
     Flags:
@@ -87,8 +79,8 @@ def link(call: Call, code: str) -> None:
     call.emit({"schema_version": 1} | linked, line)
 
 
-@command(ours=True)
-def unlink(call: Call, name: str) -> None:
+@layer.command()
+def unlink(call: layer.Call, name: str) -> None:
     """Stop exchanging mail with a project. Mail that has not left stays, and leaves if it is linked again.
 
     Flags:
@@ -101,12 +93,12 @@ def unlink(call: Call, name: str) -> None:
     from amq.layers.bridge import settings
 
     done = settings.unlink(queue, name)
-    kept = f"; {done['root']} keeps {text.count(done['waiting'], 'message')} that it has not confirmed"
+    kept = f"; {done['root']} keeps {layer.plural(done['waiting'], 'message')} that it has not confirmed"
     call.emit({"schema_version": 1} | done, f"Unlinked {name}{kept if done['waiting'] else ''}")
 
 
-@command(ours=True)
-def run(call: Call, *, once: bool = False) -> None:
+@layer.command()
+def run(call: layer.Call, *, once: bool = False) -> None:
     """Carry mail both ways until stopped, reconnecting for as long as it takes. Reports go to stderr.
 
     Flags:
@@ -129,24 +121,24 @@ def run(call: Call, *, once: bool = False) -> None:
     signal.signal(signal.SIGTERM, stop)
     logging.getLogger("asyncio").disabled = True  # It prints a traceback if a second Ctrl-C cuts the closing short.
     reports: list[str] = []
-    report = reports.append if once and call.json else lambda line: output.tell(f"amq bridge: {line}")
+    report = reports.append if once and call.json else lambda line: layer.tell(f"amq bridge: {line}")
     counts = service.run(queue, report, once=once)
     line = ", ".join(f"{number:,} {what}" for what, number in counts.items())
     call.emit({"schema_version": 1} | counts | {"reports": reports}, line)
 
 
 def _ago(stamp: str) -> str:
-    then = clock.instant(stamp)
-    return "never" if then is None else f"{clock.span(max(0, time.time() - then / 1e9))} ago"
+    then = layer.parse_time(stamp)
+    return "never" if then is None else f"{layer.format_span(max(0, time.time() - then / 1e9))} ago"
 
 
-def _row(link: Json) -> tuple[tables.Cell, ...]:
+def _row(link: dict[str, Any]) -> tuple[str | tuple[str, str], ...]:
     backlog = (f"{link['backlog']:,} waiting", "yellow" if link["backlog"] else "")
     return (link["name"], "cyan"), backlog, f"heard {_ago(link['last_contact'])}", (link["problem"], "red")
 
 
-@command(ours=True)
-def status(call: Call) -> None:
+@layer.command()
+def status(call: layer.Call) -> None:
     """Show the links, the mail that waits for each, the last contact, and whom the bridge has refused.
 
     Example:
@@ -165,11 +157,13 @@ def status(call: Call) -> None:
     lines = [f"{found['name']}: {state}", f"Servers: {', '.join(found['servers'])}"]
     call.emit(None, *lines, f"Link code: {found['code']}")
     empty = "No links; add one with `amq bridge link CODE`."
-    tables.show(("Project", "Backlog", "Last contact", "Problem"), map(_row, found["links"]), empty)
+    layer.show_table(("Project", "Backlog", "Last contact", "Problem"), map(_row, found["links"]), empty)
     for link in found["links"]:
         for dead in link["dead"]:
-            see = dlq_listing(dead["root"], dead["handle"])
-            call.emit(None, f"{text.count(dead['count'], 'message')} could not reach {link['name']}; see `{see}`")
+            see = shlex.join(
+                ["amq", "dlq", "list", "--root", dead["root"], "--me", dead["handle"], "--ignore-session-pin"]
+            )
+            call.emit(None, f"{layer.plural(dead['count'], 'message')} could not reach {link['name']}; see `{see}`")
     for entry in found["refused"]:
-        times = f"{text.count(entry['count'], 'time')}, last {_ago(entry['last'])}"
+        times = f"{layer.plural(entry['count'], 'time')}, last {_ago(entry['last'])}"
         call.emit(None, f"Refused {entry['from']}: {entry['reason']} ({times})")

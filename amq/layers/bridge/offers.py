@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from amq.base.errors import AmqError, missing_extra
-from amq.layer import Queue
+import amq
+from amq import layer
 
 
-def check(queue: Queue) -> dict[str, Any]:
+def check(queue: layer.Queue) -> dict[str, Any]:
     """A send to another host succeeds with no bridge running, so `doctor` must say when mail is stuck."""
     try:
         from amq.layers.bridge import service
 
         problems = service.problems(service.status(queue))
     except ModuleNotFoundError as error:
-        problems = [str(missing_extra("the bridge", error))]
-    except AmqError as error:
+        problems = [str(layer.missing_extra("the bridge", error))]
+    except amq.AmqError as error:
         problems = [str(error)]
     if not problems:
         return {"name": "Bridge", "status": "ok", "message": "no mail is stuck"}

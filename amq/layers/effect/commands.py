@@ -5,33 +5,27 @@ from __future__ import annotations
 import os
 import time
 
-from amq.base import text
-from amq.base.errors import AmqError, UsageError
-from amq.ops import queues
-from amq.toolkit import inputs, output, tables
-from amq.toolkit.declare import command
+import amq
+from amq import layer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.base.codec import Json
-    from amq.layer import Queue
     from amq.layers.effect.broker import Broker
-    from amq.toolkit.call import Call
-    from amq.toolkit.declare import Count, Duration, Name, Period, Words
+    from amq.layers.effect.contract import Json
 
 
-def _queue(call: Call) -> Queue:
+def _queue(call: layer.Call) -> layer.Queue:
     import logging
 
     class Warn(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            output.warn(record.getMessage())
+            layer.warn(record.getMessage())
 
     logging.lastResort = Warn(logging.WARNING)
     return call.queue()
 
 
-def broker_of(call: Call) -> Broker:
+def broker_of(call: layer.Call) -> Broker:
     from amq.layers.effect.broker import Broker
 
     return Broker(_queue(call))
@@ -52,16 +46,22 @@ def exact_bytes(file: str | None, dash: str | None) -> bytes | None:
     from amq.layers.effect.home import MAX_SIZE
 
     if dash not in (None, "-") or (dash and file):
-        raise UsageError("give the content in one way: --file FILE, or - for stdin")
+        raise amq.UsageError("give the content in one way: --file FILE, or - for stdin")
     if "-" in (file, dash):
         if os.isatty(0):
-            raise UsageError("- reads the content from stdin; pipe it in, or use --file FILE")
-        return inputs.stdin(MAX_SIZE, patient=True)
-    return inputs.exact("--file", file, MAX_SIZE) if file else None
+            raise amq.UsageError("- reads the content from stdin; pipe it in, or use --file FILE")
+        return layer.read_input("--file", "-", MAX_SIZE)
+    return layer.read_input("--file", file, MAX_SIZE, exact=True) if file else None
 
 
-@command(ours=True)
-def init(call: Call, *, approver: Words = (), broker: Name | None = None, workspace: Name | None = None) -> None:
+@layer.command()
+def init(
+    call: layer.Call,
+    *,
+    approver: layer.Words = (),
+    broker: layer.Name | None = None,
+    workspace: layer.Name | None = None,
+) -> None:
     """Set up approved file changes. An approver can run it again to change the approvers.
 
     Flags:
@@ -77,16 +77,16 @@ def init(call: Call, *, approver: Words = (), broker: Name | None = None, worksp
     me = call.me_if_known()
     done = home.init(_queue(call), me, list(approver), broker or "", call.path(workspace))
     call.emit({"schema_version": 1} | done, f"{' or '.join(done['approvers'])} approves changes in {done['workspace']}")
-    for handle in sorted({*approver} - {"user", *queues.roster(call.root())}):
+    for handle in sorted({*approver} - {"user", *call.queue().roster()}):
         call.hint(
             f'amq: warning: "{handle}" is not on the roster; if it is mistyped, run this again with --me {handle}'
         )
     call.hint(f"Next: amq effect target add ID PATH --me {done['approvers'][0]}")
 
 
-@command(ours=True)
+@layer.command()
 def target(
-    call: Call, action: str, id: str | None = None, path: str | None = None, *, max_size: Count = 1 << 20
+    call: layer.Call, action: str, id: str | None = None, path: str | None = None, *, max_size: layer.Count = 1 << 20
 ) -> None:
     """Add, remove or list the files that may be changed. The list has each file's digest, for --pre.
 
@@ -102,7 +102,7 @@ def target(
     from amq.layers.effect.home import Home
 
     if (action, id is None, path is None) not in (("add", False, False), ("remove", False, True), ("list", True, True)):
-        raise UsageError(
+        raise amq.UsageError(
             "use `amq effect target add ID PATH`, `amq effect target remove ID` or `amq effect target list`"
         )
     home = Home(_queue(call))
@@ -113,27 +113,29 @@ def target(
         home.remove_target(call.named_me(), id)
         call.emit({"schema_version": 1, "removed": id}, f"Removed {id}")
     elif call.json:
-        output.write_json({"schema_version": 1, "targets": home.targets()})
+        layer.write_json({"schema_version": 1, "targets": home.targets()})
     else:
         rows = [
             (t["target_file_id"], t["current_digest"] or t["reason_code"], t["canonical_relpath"])
             for t in home.targets()
         ]
-        tables.show(("Id", "Digest", "Path"), rows, "No targets. An approver adds one with `amq effect target add`.")
+        layer.show_table(
+            ("Id", "Digest", "Path"), rows, "No targets. An approver adds one with `amq effect target add`."
+        )
 
 
-@command(ours=True)
+@layer.command()
 def propose(
-    call: Call,
+    call: layer.Call,
     id: str,
     stdin: str | None = None,
     *,
-    file: Name | None = None,
+    file: layer.Name | None = None,
     pre: str | None = None,
     request_id: str | None = None,
     task: str | None = None,
     no_stage: bool = False,
-    wait: Duration | None = None,
+    wait: layer.Duration | None = None,
 ) -> int:
     """Propose that a target's content be replaced by exactly these bytes.
 
@@ -153,12 +155,12 @@ def propose(
     from amq.layers.effect import home, proposing
 
     if pre is None or (data := exact_bytes(file, stdin)) is None:
-        raise UsageError("give --file FILE or -, and as --pre the file's digest from `amq effect target list`")
-    layer = home.Home(_queue(call))
+        raise amq.UsageError("give --file FILE or -, and as --pre the file's digest from `amq effect target list`")
+    effects = home.Home(_queue(call))
     call.named_me()
-    call.inbox(None)  # Holds the proposer to the terminal's pin, and warns of a handle that is not on the roster.
+    call.check_mailbox()
     sent = proposing.propose(
-        layer, call.named_me(), id, data, pre, request_id=request_id, task=task, stage=not no_stage
+        effects, call.named_me(), id, data, pre, request_id=request_id, task=task, stage=not no_stage
     )
     if wait is None:
         call.emit(sent, f"Proposed {sent['client_request_id']}")
@@ -167,15 +169,15 @@ def propose(
     with broker_of(call) as broker:
         try:
             view = broker.wait(sent, wait)
-        except AmqError as error:
+        except amq.AmqError as error:
             error.details = sent  # type: ignore[attr-defined]
             raise
     call.emit(view, summary(view))
     return int(view["state"] not in ("completed", "approved"))
 
 
-@command(ours=True)
-def intake(call: Call) -> None:
+@layer.command()
+def intake(call: layer.Call) -> None:
     """Check and answer the proposals that have arrived. The other commands do this themselves.
 
     Example:
@@ -186,8 +188,8 @@ def intake(call: Call) -> None:
     call.emit({"schema_version": 1, "requests": answers}, *map(summary, answers))
 
 
-@command(ours=True)
-def broker(call: Call, *, interval: Period = 2.0) -> None:
+@layer.command()
+def broker(call: layer.Call, *, interval: layer.Period = 2.0) -> None:
     """Take in proposals, apply those that are approved, and tidy up, until stopped. It never approves.
 
     Flags:
@@ -208,19 +210,19 @@ def broker(call: Call, *, interval: Period = 2.0) -> None:
             try:
                 with broker_of(call) as one:
                     done = one.work()
-            except AmqError as error:
-                output.warn(str(error))
+            except amq.AmqError as error:
+                layer.warn(str(error))
                 done = []
             for view in done:
-                output.write_json(view, indent=False) if call.json else call.emit(None, summary(view))
+                layer.write_json(view, indent=False) if call.json else call.emit(None, summary(view))
             signal.pthread_sigmask(signal.SIG_UNBLOCK, stops)
             time.sleep(interval)
     except KeyboardInterrupt:
         pass
 
 
-@command(ours=True)
-def disconnect(call: Call, writer: str) -> None:
+@layer.command()
+def disconnect(call: layer.Call, writer: str) -> None:
     """End a proposer's connection. Nothing that it has proposed can then be approved or applied.
 
     Flags:
@@ -235,8 +237,8 @@ def disconnect(call: Call, writer: str) -> None:
     call.emit({"schema_version": 1, "writer": writer, "disconnected": ended}, said)
 
 
-@command(ours=True)
-def gc(call: Call) -> None:
+@layer.command()
+def gc(call: layer.Call) -> None:
     """Delete the staged bytes of requests that can no longer run.
 
     Example:
@@ -244,5 +246,5 @@ def gc(call: Call) -> None:
     """
     with broker_of(call) as broker:
         done = broker.gc()
-    expired, removed = text.count(len(done["expired"]), "request"), text.count(done["payloads_removed"], "payload")
+    expired, removed = layer.plural(len(done["expired"]), "request"), layer.plural(done["payloads_removed"], "payload")
     call.emit(done, f"Expired {expired}; removed {removed}")

@@ -5,18 +5,14 @@ from __future__ import annotations
 import os
 import sys
 
-from amq.base import text
-from amq.base.errors import AmqError, UsageError
+import amq
+from amq import layer
 from amq.layers.effect import commands
-from amq.toolkit import inputs, output, tables
-from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.base.codec import Json
     from amq.layers.effect.broker import Broker
-    from amq.toolkit.call import Call
-    from amq.toolkit.declare import Name, Period
+    from amq.layers.effect.contract import Json
 
 _FILE = {"pre": "the old content", "post": "the new content", "neither": "neither the old nor the new content"}
 _OUTCOMES = {
@@ -39,17 +35,17 @@ def _print(view: Json) -> None:
         lines.append(f"Another proposal with this request id was rejected ({code}); send that one under a new id.")
     if "outcome" in view:
         lines.append("An apply began and has not finished: its outcome is unknown.")
-    shown = [*map(text.one_line, lines), *map(tables.diff_line, view.get("diff", ()))]
-    output.write("".join(f"{line}\n" for line in shown))
+    shown = [*map(layer.one_line, lines), *map(layer.show_diff_line, view.get("diff", ()))]
+    layer.write("".join(f"{line}\n" for line in shown))
 
 
-def _report(call: Call, view: Json) -> int:
+def _report(call: layer.Call, view: Json) -> int:
     call.emit(view, commands.summary(view), *([_OUTCOMES[view["result"]["outcome"]]] if "result" in view else []))
     return int(view["state"] == "failed")
 
 
-@command(ours=True)
-def list_(call: Call, *, state: Name | None = None) -> None:
+@layer.command()
+def list_(call: layer.Call, *, state: layer.Name | None = None) -> None:
     """List the proposals, oldest first.
 
     Flags:
@@ -61,19 +57,19 @@ def list_(call: Call, *, state: Name | None = None) -> None:
     with commands.broker_of(call) as broker:
         views = broker.listing(state or "")
     if call.json:
-        return output.write_json({"schema_version": 1, "requests": views})
+        return layer.write_json({"schema_version": 1, "requests": views})
     rows = [
         (
-            *(commands.request_id(view), tables.styled(view["state"]), view["writer"]),
+            *(commands.request_id(view), view["state"], view["writer"]),
             f"{view.get('effect', {}).get('canonical_relpath', '')} {view['reason_code']}".removesuffix(" ok").strip(),
         )
         for view in views
     ]
-    tables.show(("Request", "State", "From", "File"), rows, "No proposals.")
+    layer.show_table(("Request", "State", "From", "File"), rows, "No proposals.")
 
 
-@command(ours=True)
-def show(call: Call, request: str, *, diff: bool = False) -> None:
+@layer.command()
+def show(call: layer.Call, request: str, *, diff: bool = False) -> None:
     """Show a proposal's state, and what its file holds now.
 
     Flags:
@@ -85,17 +81,17 @@ def show(call: Call, request: str, *, diff: bool = False) -> None:
     """
     with commands.broker_of(call) as broker:
         view = broker.show(request, diff=diff)
-    output.write_json(view) if call.json else _print(view)
+    layer.write_json(view) if call.json else _print(view)
 
 
-@command(ours=True)
+@layer.command()
 def approve(
-    call: Call,
+    call: layer.Call,
     request: str,
     *,
     expect: str | None = None,
     decision: str | None = None,
-    ttl: Period = 600.0,
+    ttl: layer.Period = 600.0,
     apply: bool = False,
 ) -> int:
     """Approve someone else's proposal.
@@ -115,8 +111,8 @@ def approve(
         return _report(call, broker.apply(request) if apply else view)
 
 
-@command(ours=True)
-def deny(call: Call, request: str) -> None:
+@layer.command()
+def deny(call: layer.Call, request: str) -> None:
     """Refuse someone else's proposal for good, and delete its staged bytes.
 
     Flags:
@@ -129,8 +125,8 @@ def deny(call: Call, request: str) -> None:
         _report(call, broker.deny(call.named_me(), request))
 
 
-@command(ours=True)
-def apply(call: Call, request: str, stdin: str | None = None, *, file: Name | None = None) -> int:
+@layer.command()
+def apply(call: layer.Call, request: str, stdin: str | None = None, *, file: layer.Name | None = None) -> int:
     """Carry out an approved change, at most once. Exits 0 only if the new content was verified.
 
     Flags:
@@ -145,21 +141,21 @@ def apply(call: Call, request: str, stdin: str | None = None, *, file: Name | No
         return _report(call, broker.apply(request, commands.exact_bytes(file, stdin)))
 
 
-def _review(call: Call, broker: Broker, id: str, ttl: float, apply: bool) -> int | None:
+def _review(call: layer.Call, broker: Broker, id: str, ttl: float, apply: bool) -> int | None:
     """The exit status that this request earns, or None to stop."""
     choices = {"a": "[a]pprove and apply" if apply else "[a]pprove", "d": "[d]eny", "s": "[s]kip", "q": "[q]uit"}
     try:
         _print(view := broker.show(id, diff=True))
-    except AmqError as error:
+    except amq.AmqError as error:
         _print(view := broker.show(id))
-        output.tell(f"There is no diff to approve: {error}" if view["staged"] else "Not staged, so there is no diff.")
+        layer.tell(f"There is no diff to approve: {error}" if view["staged"] else "Not staged, so there is no diff.")
         del choices["a"]  # Nobody approves here what they have not seen.
     if os.isatty(0):
         import termios
 
         termios.tcflush(0, termios.TCIFLUSH)  # Keys pressed before the diff was shown are not an answer to it.
     words = {"approve": "a", "deny": "d", "skip": "s", "quit": "q", "": "s"}
-    while (typed := inputs.ask(f"{', '.join(choices.values())}?")) is not None:
+    while (typed := layer.ask(f"{', '.join(choices.values())}?")) is not None:
         if (answer := words.get(typed, typed)) in choices:
             break
     if typed is None or answer == "q":
@@ -171,8 +167,8 @@ def _review(call: Call, broker: Broker, id: str, ttl: float, apply: bool) -> int
     return _report(call, broker.deny(call.named_me(), id, expect=digest)) if answer == "d" else 0
 
 
-@command(ours=True, common="root me")
-def review(call: Call, *, ttl: Period = 600.0, no_apply: bool = False) -> int:
+@layer.command(common="root me")
+def review(call: layer.Call, *, ttl: layer.Period = 600.0, no_apply: bool = False) -> int:
     """Go through the pending proposals: see each diff, then approve, deny or skip it.
 
     Flags:
@@ -183,22 +179,22 @@ def review(call: Call, *, ttl: Period = 600.0, no_apply: bool = False) -> int:
         amq effect review --me user
     """
     if sys.__stdin__ is None:
-        raise UsageError("review reads answers from stdin; in a script, use `amq effect approve --expect`")
+        raise amq.UsageError("review reads answers from stdin; in a script, use `amq effect approve --expect`")
     status = 0
     with commands.broker_of(call) as broker:
         broker.home.require_approver(me := call.named_me())
         waiting = [view for view in broker.listing("pending") if view["writer"].partition("@")[0] != me]
         for number, view in enumerate(waiting, 1):
             if number > 1:
-                output.write("\n")
-            output.write(f"[{number} of {len(waiting)}] ")
+                layer.write("\n")
+            layer.write(f"[{number} of {len(waiting)}] ")
             try:
                 if (earned := _review(call, broker, commands.request_id(view), ttl, not no_apply)) is None:
                     break
                 status |= earned
-            except AmqError as error:
-                output.fail(error)
+            except amq.AmqError as error:
+                layer.tell(f"amq: {error}")
                 status = 1
     if not waiting:
-        output.write("Nothing waits for your approval.\n")
+        layer.write("Nothing waits for your approval.\n")
     return status

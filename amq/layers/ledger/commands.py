@@ -5,35 +5,31 @@ from __future__ import annotations
 import os
 import sys
 
-from amq.base import clock, codec
-from amq.base.errors import UsageError
-from amq.toolkit import output
-from amq.toolkit.declare import command
+import amq
+from amq import layer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-    from amq.base.codec import Json
+    from amq.layers.ledger.rules import Json
     from amq.layers.ledger.store import Store
-    from amq.toolkit.call import Call
-    from amq.toolkit.declare import Count, Name, Repeated
 
 
-def open_store(call: Call, *, writes: bool = False) -> Store:
+def open_store(call: layer.Call, *, writes: bool = False) -> Store:
     from amq.layers.ledger.store import Store
 
     me = call.me() if writes else call.me_if_known()
     return Store(call.queue(), me)
 
 
-def show(call: Call, result: Json, lines: Iterable[str], doubts: Sequence[Json] = ()) -> None:
+def show(call: layer.Call, result: Json, lines: Iterable[str], doubts: Sequence[Json] = ()) -> None:
     if doubts:
         result = result | {"warnings": [*doubts, *result["warnings"]]}
     for warning in result.get("warnings", ()):
         call.hint(f"amq: warning: {warning['code']}: {warning['message']}")
     if call.json:
-        output.write_json({"schema_version": 1} | result, bulk=result.get("count", 0) > codec.BULK)
+        layer.write_json({"schema_version": 1} | result, records=result.get("count", 0))
     else:
         call.emit(None, *lines)
 
@@ -42,7 +38,7 @@ def renew_guard(directory: str) -> None:
     from amq.layers.ledger import guard
 
     if problem := guard.renew(directory, this_program()):
-        output.warn(problem)
+        layer.warn(problem)
 
 
 def this_program() -> str:
@@ -50,17 +46,17 @@ def this_program() -> str:
     return os.path.abspath(program)
 
 
-@command(ours=True)
+@layer.command()
 def decide(
-    call: Call,
+    call: layer.Call,
     statement: str,
     *,
     why: str = "",
     about: str | None = None,
     topic: str | None = None,
-    evidence: Repeated = (),
-    evidence_json: Repeated = (),
-    supersedes: Repeated = (),
+    evidence: layer.Repeated = (),
+    evidence_json: layer.Repeated = (),
+    supersedes: layer.Repeated = (),
     skip_damaged: bool = False,
 ) -> None:
     """Record something that has been settled, for agents who come later. It is never edited, only superseded.
@@ -80,9 +76,9 @@ def decide(
     from amq.layers.ledger import decisions
 
     try:
-        proofs = [*evidence, *(codec.loads(os.fsencode(item)) for item in evidence_json)]
+        proofs = [*evidence, *(layer.parse_json(os.fsencode(item)) for item in evidence_json)]
     except ValueError as error:
-        raise UsageError(f"--evidence-json is not valid JSON ({error}); correct it", "invalid_evidence") from None
+        raise amq.UsageError(f"--evidence-json is not valid JSON ({error}); correct it", "invalid_evidence") from None
     store = open_store(call, writes=True)
     done = decisions.decide(
         store,
@@ -99,16 +95,16 @@ def decide(
     show(call, done, lines, store.doubts)
 
 
-@command(ours=True)
+@layer.command()
 def decisions(
-    call: Call,
+    call: layer.Call,
     *,
     about: str | None = None,
     topic: str | None = None,
     include_superseded: bool = False,
     by: str = "",
-    limit: Count = 0,
-    id: Name | None = None,
+    limit: layer.Count = 0,
+    id: layer.Name | None = None,
     markdown: bool = False,
     skip_damaged: bool = False,
 ) -> None:
@@ -129,7 +125,7 @@ def decisions(
     from amq.layers.ledger import decisions, reports
 
     if (markdown and call.json) or (id and (about is not None or topic is not None or by or limit)):
-        raise UsageError("--id takes no filter, and --markdown does not go with --json")
+        raise amq.UsageError("--id takes no filter, and --markdown does not go with --json")
     store = open_store(call)
     subjects, history = store.subjects(about, topic), decisions.read_whole(store, skip_damaged=skip_damaged)
     found = (
@@ -145,9 +141,9 @@ def decisions(
     show(call, result, reports.markdown(found, history.warnings) if markdown else lines(), store.doubts)
 
 
-@command(ours=True)
+@layer.command()
 def take(
-    call: Call,
+    call: layer.Call,
     resource: str,
     *,
     intent: str = "",
@@ -171,9 +167,9 @@ def take(
     from amq.layers.ledger import claims
 
     try:
-        seconds = clock.parse_duration(ttl)
+        seconds = layer.parse_duration(ttl)
     except ValueError as error:
-        raise UsageError(f"--ttl: {error}", "invalid_ttl") from None
+        raise amq.UsageError(f"--ttl: {error}", "invalid_ttl") from None
     store = open_store(call, writes=True)
     done = claims.take(store, store.resource(resource, topic), intent, seconds, force=force, skip_damaged=skip_damaged)
     overlaps = (f"Overlaps: {claims.describe(claim)}" for claim in done["conflicts"])
@@ -181,8 +177,8 @@ def take(
     renew_guard(store.queue.project_dir)
 
 
-@command(ours=True)
-def release(call: Call, resource: str | None = None, *, topic: bool = False, all: bool = False) -> None:
+@layer.command()
+def release(call: layer.Call, resource: str | None = None, *, topic: bool = False, all: bool = False) -> None:
     """Give up a claim.
 
     Flags:
@@ -196,14 +192,14 @@ def release(call: Call, resource: str | None = None, *, topic: bool = False, all
     from amq.layers.ledger import claims
 
     if all == (resource is not None):
-        raise UsageError("say what to release: either a resource or --all", "invalid_resource")
+        raise amq.UsageError("say what to release: either a resource or --all", "invalid_resource")
     store = open_store(call, writes=True)
     done = claims.release(store, None if resource is None else store.spellings(resource, topic))
     show(call, done, [f"Released {done['released']}"])
 
 
-@command(ours=True)
-def list_(call: Call, *, mine: bool = False, about: str | None = None, skip_damaged: bool = False) -> None:
+@layer.command()
+def list_(call: layer.Call, *, mine: bool = False, about: str | None = None, skip_damaged: bool = False) -> None:
     """List the live claims, soonest to expire first.
 
     Flags:
@@ -220,8 +216,8 @@ def list_(call: Call, *, mine: bool = False, about: str | None = None, skip_dama
     show(call, found, map(claims.describe, found["claims"]), store.doubts)
 
 
-@command(ours=True)
-def check(call: Call, resources: Repeated, *, topic: bool = False, skip_damaged: bool = False) -> int:
+@layer.command()
+def check(call: layer.Call, resources: layer.Repeated, *, topic: bool = False, skip_damaged: bool = False) -> int:
     """Exit 1 if someone else has claimed any of these, or may have. Without a handle, every claim counts.
 
     Flags:

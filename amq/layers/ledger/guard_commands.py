@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import os
 
-from amq.base.errors import AmqError, UsageError
+import amq
+from amq import layer
 from amq.layers.ledger.commands import open_store, renew_guard, show, this_program
-from amq.toolkit import output
-from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.base.codec import Json
+    from amq.layers.ledger.rules import Json
     from amq.layers.ledger.store import Store
-    from amq.mail.caller import Caller
-    from amq.toolkit.call import Call
 
 
-@command(ours=True)
-def guard(call: Call, action: str) -> int:
+@layer.command()
+def guard(call: layer.Call, action: str) -> int:
     """Have `git commit` refuse staged files that someone else has claimed. An existing hook is kept.
 
     It also refuses if it cannot check. `git commit --no-verify` skips it.
@@ -34,7 +31,7 @@ def guard(call: Call, action: str) -> int:
     if action == "run":
         return _check_commit(call)
     if action not in ("install", "remove"):
-        raise UsageError("use `amq claim guard install` or `amq claim guard remove`")
+        raise amq.UsageError("use `amq claim guard install` or `amq claim guard remove`")
     from amq.layers.ledger import guard
 
     done = _install_guard(call) if action == "install" else guard.remove()
@@ -44,41 +41,39 @@ def guard(call: Call, action: str) -> int:
     return 0
 
 
-def _install_guard(call: Call) -> Json:
+def _install_guard(call: layer.Call) -> Json:
     from amq.layers.ledger import guard
 
     try:
         store = open_store(call)
-    except AmqError:  # The queue may come later. Until then, nothing can be claimed.
+    except amq.AmqError:  # The queue may come later. Until then, nothing can be claimed.
         return guard.install(this_program(), "")
     done = guard.install(this_program(), store.queue.base)
     store.create()  # `doctor` asks only the layers that are in use.
     return done
 
 
-def _store_of(caller: Caller) -> Store:
-    from amq.layer import Queue
+def _store_of(caller: layer.Call) -> Store:
     from amq.layers.ledger.store import Store
 
-    queue = Queue._of(caller.root())
+    queue = caller.queue()
     try:
         return Store(queue, caller.me_if_known())
-    except UsageError as error:
-        output.warn(f"every claim counts as someone else's, since {error}")
+    except amq.UsageError as error:
+        layer.warn(f"every claim counts as someone else's, since {error}")
         return Store(queue)
 
 
-def _stores_for(call: Call, files: Sequence[str], recorded: str) -> list[Store]:
+def _stores_for(call: layer.Call, files: Sequence[str], recorded: str) -> list[Store]:
     """The caller's ledger and those of the projects that hold the files."""
-    from amq.ops import places
 
-    callers = [places.at_root(call, "")]
-    callers += [places.in_directory(call, folder) for folder in dict.fromkeys(map(os.path.dirname, files))]
+    callers = [call if call.has_root() else None]
+    callers += [call.in_project_of(folder) for folder in dict.fromkeys(map(os.path.dirname, files))]
     if recorded:
-        callers.append(places.at_root(call, recorded))
+        callers.append(call.at_root(recorded))
     stores: dict[str, Store] = {}
     for caller in filter(None, callers):
-        base = os.path.realpath(caller.root().base)
+        base = os.path.realpath(caller.base())
         # A clone has the project's settings but no queue, and so no claims.
         if base not in stores and os.path.lexists(base):
             stores[base] = _store_of(caller)
@@ -86,11 +81,11 @@ def _stores_for(call: Call, files: Sequence[str], recorded: str) -> list[Store]:
     is_found = any(store.exactly(files, follow_links=False) for store in stores.values())
     if recorded and files and not (is_found or os.path.lexists(recorded)):
         step = "put it back, or run `amq claim guard install` where it is now, or `amq claim guard remove`"
-        raise AmqError(f"the queue at {recorded} is gone; {step}")
+        raise amq.AmqError(f"the queue at {recorded} is gone; {step}")
     return list(stores.values())
 
 
-def _check_commit(call: Call) -> int:
+def _check_commit(call: layer.Call) -> int:
     from amq.layers.ledger import claims, git, guard
 
     held: list[Json] = []
@@ -103,12 +98,12 @@ def _check_commit(call: Call) -> int:
             verdict = claims.check(store, store.exactly(files, follow_links=False), way_on="")
             held += verdict["conflicts"]
             warnings += verdict["warnings"]
-    except AmqError as error:
+    except amq.AmqError as error:
         cause = str(error).removesuffix(".")
         problem = (
             f"this commit is refused, since claims cannot be checked: {cause}. To commit unchecked, add --no-verify"
         )
-        raise AmqError(problem, error.code) from None
+        raise amq.AmqError(problem, error.code) from None
     lines = list(map(claims.describe, held))
     if held:
         lines.append(

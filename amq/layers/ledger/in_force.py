@@ -27,7 +27,7 @@ def _digest(store: Store) -> bytes:
 class InForce:
     def __init__(self, store: Store) -> None:
         files = [f"{store.home}/{file}" for file in store.files("decisions", ".jsonl")]
-        digest = store.queue._remembered("decisions", files, lambda: _digest(store))
+        digest = store.queue.cached("decisions", files, lambda: _digest(store))
         head, _, self._chunks = digest.partition(b"\n")
         self.warnings: list[Json]
         self._resources: str

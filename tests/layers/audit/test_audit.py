@@ -17,6 +17,7 @@ from test_faults import test_an_error_at_any_step_loses_nothing as errors
 
 from amq import cli, layer
 from amq.layers.audit import Emitter, events, frames, keys, lifetime, receipts, seal, verify
+from amq.layers.audit.emitter import Sender
 from amq.layers.audit.store import Store
 
 TYPE = "com.example.step"
@@ -419,9 +420,9 @@ class Record(Case):
         lifetime.init(layer.Queue(self.app.root), {"mode": "local"}, "s")
 
     def check(self, said, shown):
-        emitter = Emitter(layer.Queue(self.app.root))
-        seal.seal(emitter), emitter.record(TYPE)
-        directory = emitter._store.chain()
+        sender = Sender(layer.Queue(self.app.root))
+        seal.seal(sender), sender.record(TYPE)
+        directory = sender.store.chain()
         lines = Path(directory, "receipts.jsonl").read_bytes().splitlines(keepends=True)
         assert verify.verify(lines, keys.genesis(directory)).items() >= {"valid": True, "warnings": []}.items()
         self.count(len(lines) - 2, said)

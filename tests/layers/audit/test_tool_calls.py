@@ -57,7 +57,7 @@ def test_the_hook_loads_no_signing_code_and_its_receipt_is_that_of_record(app, s
     loaded = app.finish(app.popen(argv, stdin=-1), input=json.dumps(event | {"tool_response": "\ud800"}).encode()).err
     assert "obsigna" in loaded  # For half a character, which has no canonical form.
     loaded = app.finish(app.popen(argv, stdin=-1), input=json.dumps(event).encode()).err
-    assert not {"obsigna", "amq.layer"} & {line.split()[-1] for line in loaded.splitlines()}
+    assert not {"obsigna", "amq.layer.queue", "amq.library"} & {line.split()[-1] for line in loaded.splitlines()}
     assert app.json("audit status")["unsealed"] == 2
     (app.path / "input").write_text(json.dumps(event["tool_input"]))
     app.json("audit record --me bob --type system.command.execute --resource Bash --input input --session-id s")

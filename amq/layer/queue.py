@@ -1,42 +1,23 @@
-"""For Python programs that build on amq: what `Mailbox` does not offer.
-
-The names in ``__all__`` are public. Failures of a queue are `AmqError`; warnings go to the logger "amq".
-"""
+"""A queue as a layer sees it: its places, its agents and their mail, whoever the caller is."""
 
 from __future__ import annotations
 
-import errno
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from amq.base import codec, fs, message, process
-from amq.base.errors import AmqError, TimedOutError, UsageError, describe
-from amq.base.git import Git, GitError
+from amq.base import codec, message
+from amq.base.errors import AmqError, UsageError
 from amq.base.message import Message, id_of
+from amq.layer.files import write_file
 from amq.library.boundary import as_amq_error, log
 from amq.mail.caller import Resident, Service
 from amq.mail.mailbox import boxes
-from amq.queue import extensions, layout, roots, text_cache
+from amq.queue import config, extensions, layout, roots, text_cache
 
 if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
     from amq.library.stand_in import StandIn
-
-__all__ = [
-    "Git",
-    "GitError",
-    "Queue",
-    "Watcher",
-    "append_file",
-    "header_of",
-    "locked",
-    "process",
-    "read_file",
-    "remove_file",
-    "write_file",
-]
 
 _Path = str | os.PathLike[str]
 
@@ -80,6 +61,11 @@ class Queue:
         """Everyone who has a mailbox in this root."""
         with as_amq_error:
             return layout.handles(self.root)
+
+    def roster(self) -> list[str]:
+        """The handles that this tree's settings list."""
+        with as_amq_error:
+            return config.roster(self.base) or []
 
     def agent(self, handle: str) -> dict[str, str]:
         """What an agent of this root is doing: its `state`, `since` and `detail`."""
@@ -182,9 +168,12 @@ class Queue:
         with as_amq_error:
             return layout.make_box(self.root, path) if create else f"{self.root}/{path}"
 
-    def _remembered(self, kind: str, files: Sequence[str], work_out: Callable[[], bytes]) -> bytes:
-        """What `work_out` makes of these files. The queue's cache keeps it while they are unchanged."""
-        return text_cache.remembered(self.base, kind, files, work_out)
+    def cached(self, name: str, files: Sequence[str], compute: Callable[[], bytes]) -> bytes:
+        """What `compute` makes of these files. The queue's cache keeps it, as `name`, while they are unchanged.
+
+        Agents can write to that cache, so trust the answer no more than the queue's other files.
+        """
+        return text_cache.remembered(self.base, name, files, compute)
 
     def write_manifest(self, layer: str, version: str, owns: Sequence[str]) -> None:
         """Describe the layer to `amq doctor`. `owns` are patterns relative to the root."""
@@ -226,57 +215,6 @@ def header_of(data: bytes, *, envelope: bool = False) -> dict[str, Any]:
         return {}
 
 
-def read_file(path: _Path, limit: int) -> bytes | None:
-    """A regular file of at most `limit` bytes, or None if there is none. Follows no symlink and waits on no FIFO."""
-    with as_amq_error:
-        try:
-            return fs.read(os.fspath(path), limit)
-        except FileNotFoundError:
-            return None
-
-
-def write_file(path: _Path, data: bytes, mode: int = 0o600) -> None:
-    """Replace a file, making its directory if need be. After any crash it is wholly old or wholly new."""
-    with as_amq_error:
-        fs.make_dirs(os.path.dirname(path := os.path.abspath(path)))
-        fs.replace(path, data, mode=mode)
-
-
-def append_file(path: _Path, data: bytes, *, keep: int | None = None) -> None:
-    """Add to a file durably, after cutting it to `keep` bytes. A crash may leave a part. Hold a lock meanwhile."""
-    with as_amq_error:
-        fs.append(os.path.abspath(path), data, keep)
-
-
-def _rename_file(source: str, target: str) -> None:
-    """Durably, within one directory."""
-    with as_amq_error:
-        fs.move(source, target)
-        fs.sync_dir(os.path.dirname(target))
-
-
-def remove_file(path: _Path) -> None:
-    """Delete a file durably, if it is there."""
-    with as_amq_error:
-        if fs.exists(path := os.path.abspath(path)):
-            fs.remove(path)
-            fs.sync_dir(os.path.dirname(path))
-
-
-@contextmanager
-def locked(path: _Path, timeout: float | None = None) -> Iterator[None]:
-    """Exclude others who lock this directory, or this file, which is made if need be. A holder's death releases it.
-
-    Raises TimedOutError, with the code `lock_timeout`. Without a timeout, it waits for as long as it takes.
-    """
-    path = os.path.abspath(path)
-    with as_amq_error:
-        fs.make_dirs(os.path.dirname(path))
-        try:
-            lock = fs.Lock(path, patience=float("inf") if timeout is None else timeout, file=not fs.is_dir(path))
-        except OSError as error:
-            if error.errno == errno.EBUSY:
-                raise TimedOutError(describe(error), "lock_timeout") from None
-            raise
-    with lock:
-        yield
+def file_name(mail: Message) -> str:
+    """The name of a message's file in a mailbox."""
+    return mail._name

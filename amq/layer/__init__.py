@@ -1,0 +1,142 @@
+"""What a layer is written with: queues, files, commands, MCP tools and text.
+
+The names in ``__all__`` are public, and the submodules are private. Failures are `AmqError`. Each name is loaded on
+first use, so that a hook or a quick command pays only for what it calls.
+"""
+
+__all__ = [
+    "Call",
+    "Count",
+    "Duration",
+    "Git",
+    "GitError",
+    "Name",
+    "Period",
+    "Queue",
+    "Repeated",
+    "Switch",
+    "Tool",
+    "ToolCall",
+    "Watcher",
+    "Words",
+    "append_file",
+    "ask",
+    "command",
+    "confirm",
+    "file_name",
+    "format_span",
+    "format_time",
+    "header_of",
+    "locked",
+    "make_dir",
+    "missing_extra",
+    "offers",
+    "one_line",
+    "parse_duration",
+    "parse_json",
+    "parse_since",
+    "parse_time",
+    "plural",
+    "process",
+    "read_file",
+    "read_input",
+    "remove_file",
+    "rename_file",
+    "show_diff_line",
+    "show_table",
+    "show_time",
+    "tell",
+    "to_json",
+    "tool",
+    "warn",
+    "write",
+    "write_file",
+    "write_json",
+]
+
+_HOMES = {
+    "Call": "amq.layer.commands.Call",
+    "Count": "amq.toolkit.declare.Count",
+    "Duration": "amq.toolkit.declare.Duration",
+    "Git": "amq.base.git.Git",
+    "GitError": "amq.base.git.GitError",
+    "Name": "amq.toolkit.declare.Name",
+    "Period": "amq.toolkit.declare.Period",
+    "Queue": "amq.layer.queue.Queue",
+    "Repeated": "amq.toolkit.declare.Repeated",
+    "Switch": "amq.toolkit.declare.Switch",
+    "Tool": "amq.layer.tools.Tool",
+    "ToolCall": "amq.layer.tools.ToolCall",
+    "Watcher": "amq.layer.queue.Watcher",
+    "Words": "amq.toolkit.declare.Words",
+    "append_file": "amq.layer.files.append_file",
+    "ask": "amq.toolkit.inputs.ask",
+    "command": "amq.layer.commands.command",
+    "confirm": "amq.toolkit.inputs.confirm",
+    "file_name": "amq.layer.queue.file_name",
+    "format_span": "amq.base.clock.span",
+    "format_time": "amq.base.clock.stamp",
+    "header_of": "amq.layer.queue.header_of",
+    "locked": "amq.layer.files.locked",
+    "make_dir": "amq.layer.files.make_dir",
+    "missing_extra": "amq.base.errors.missing_extra",
+    "offers": "amq.layers.offered",
+    "one_line": "amq.base.text.one_line",
+    "parse_duration": "amq.base.clock.parse_duration",
+    "parse_json": "amq.base.codec.loads",
+    "parse_since": "amq.search.search.instant_of",
+    "parse_time": "amq.base.clock.instant",
+    "plural": "amq.base.text.count",
+    "process": "amq.base.process",
+    "read_file": "amq.layer.files.read_file",
+    "read_input": "amq.layer.commands.read_input",
+    "remove_file": "amq.layer.files.remove_file",
+    "rename_file": "amq.layer.files.rename_file",
+    "show_diff_line": "amq.toolkit.tables.diff_line",
+    "show_table": "amq.toolkit.tables.show",
+    "show_time": "amq.toolkit.tables.when",
+    "tell": "amq.toolkit.output.tell",
+    "to_json": "amq.base.codec.dumps",
+    "tool": "amq.layer.tools.tool",
+    "warn": "amq.toolkit.output.warn",
+    "write": "amq.toolkit.output.write",
+    "write_file": "amq.layer.files.write_file",
+    "write_json": "amq.layer.commands.write_json",
+}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base import process
+    from amq.base.clock import instant as parse_time
+    from amq.base.clock import parse_duration
+    from amq.base.clock import span as format_span
+    from amq.base.clock import stamp as format_time
+    from amq.base.codec import dumps as to_json
+    from amq.base.codec import loads as parse_json
+    from amq.base.errors import missing_extra
+    from amq.base.git import Git, GitError
+    from amq.base.text import count as plural
+    from amq.base.text import one_line
+    from amq.layer.commands import Call, command, read_input, write_json
+    from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
+    from amq.layer.queue import Queue, Watcher, file_name, header_of
+    from amq.layer.tools import Tool, ToolCall, tool
+    from amq.layers import offered as offers
+    from amq.search.search import instant_of as parse_since
+    from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Switch, Words
+    from amq.toolkit.inputs import ask, confirm
+    from amq.toolkit.output import tell, warn, write
+    from amq.toolkit.tables import diff_line as show_diff_line
+    from amq.toolkit.tables import show as show_table
+    from amq.toolkit.tables import when as show_time
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'amq.layer' has no attribute {name!r}")
+        module, _, attribute = _HOMES[name].rpartition(".")
+        globals()[name] = value = getattr(__import__(module, fromlist=[attribute]), attribute)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,136 @@
+"""How a layer declares a command, and what the command is told about its call."""
+
+from __future__ import annotations
+
+from amq.base import codec
+from amq.mail.caller import Caller
+from amq.queue import roots
+from amq.toolkit import declare, inputs, output
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, TypeVar
+
+    from amq.layer.queue import Queue
+    from amq.toolkit.call import Call as CoreCall
+
+    T = TypeVar("T")
+    Function = TypeVar("Function", bound=Callable[..., int | None])
+
+
+def command(
+    *,
+    common: str = "root me json strict",
+    errors_as_json: bool = True,
+    checks_pin: bool = False,
+    runs_program: bool = False,
+    first: type | None = None,
+) -> Callable[[Function], Function]:
+    """Declare a command: a function that takes a `Call`, then its words, and after `*` its flags.
+
+    It may return an exit status. `common` names the common flags that it takes. With `errors_as_json`, a failure
+    under --json is JSON on stdout. With `checks_pin`, it takes --ignore-session-pin. With `runs_program`, the first
+    word ends the flags. `first` is a class whose keyword arguments are flags that several commands share; it is made
+    from the `Call`, and passed in its place.
+    """
+    return declare.command(
+        common=common, ours=errors_as_json, checks_pin=checks_pin, runs_program=runs_program, first=first, wrap=Call
+    )
+
+
+class Call:
+    """One call of a layer's command.
+
+    `json` says whether it has --json. `given_root` and `given_me` are --root and --me, or None. `cwd` is its directory.
+    """
+
+    def __init__(self, call: CoreCall, caller: Caller | None = None) -> None:
+        self._call = call  # For output.
+        self._caller = caller or call  # For finding the queue and the handle.
+        self.json: bool = call.json
+        self.given_root: str | None = self._caller.given_root
+        self.given_me: str | None = self._caller.given_me
+        self.cwd: str = self._caller.ctx.cwd
+
+    def me(self) -> str:
+        """The caller's handle. A person at a terminal who names none is `user`. Otherwise none is a UsageError."""
+        return self._caller.me()
+
+    def named_me(self) -> str:
+        """As `me`, but a person too must name a handle. For what must never happen as `user` by accident."""
+        return self._call.named_me()
+
+    def me_if_known(self) -> str:
+        """As `named_me`, but "" if there is no handle."""
+        return self._caller.me_if_known()
+
+    def queue(self) -> Queue:
+        """The root that --root, the terminal or the directory leads to. It must exist."""
+        from amq.layer.queue import Queue
+
+        return Queue._of(self._caller.root())
+
+    def own_queue(self, session: str | None = None) -> Queue:
+        """As `queue`, or one of its sessions, but a ContextError if the terminal is pinned elsewhere."""
+        from amq.layer.queue import Queue
+
+        return Queue._of(self._caller.own_root(session))
+
+    def check_mailbox(self) -> None:
+        """Check the caller as `amq recv` does: the terminal's pin, and that the handle is on the roster."""
+        self._caller.inbox()
+
+    def base(self) -> str:
+        """The path of the base root that `queue` belongs to, even if that does not exist."""
+        return self._caller.root().base
+
+    def has_root(self) -> bool:
+        """Whether --root, the terminal or the directory leads to a root, even one that does not exist."""
+        return roots.locate(self._caller.ctx, self.given_root) is not None
+
+    def at_root(self, root: str) -> Call:
+        """The same call, as if it had this --root."""
+        return Call(self._call, Caller(self._caller.ctx, root, self.given_me))
+
+    def in_project_of(self, directory: str) -> Call | None:
+        """The same call, at the root that a directory leads to, whatever the terminal's is. None if there is none."""
+        context = self._caller.ctx.at(directory)
+        root = roots.from_directory(context)
+        return Call(self._call, Caller(context, root.path, self.given_me)) if root else None
+
+    def path(self, typed: str | None) -> str:
+        """A path that was typed, made absolute and with `~` expanded. "" if none was typed."""
+        return self._caller.path(typed)
+
+    def emit(self, value: object, *lines: str) -> None:
+        """Print the value under --json, and otherwise the lines, with control characters escaped."""
+        self._call.emit(value, *lines)
+
+    def hint(self, line: str) -> None:
+        """Print advice on stderr, except under --json."""
+        self._call.hint(line)
+
+    def again(self, *words: str) -> str:
+        """The command line `amq WORDS...`, with this call's --me and --root, for a hint."""
+        return self._call.again(*words)
+
+    def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
+        """The items, with a progress bar on a terminal if they take long. Their weights add up to `total`."""
+        return self._call.ctx.track(items, label, total, weigh)
+
+
+def write_json(value: object, *, indent: bool = True, records: int = 0) -> None:
+    """Print JSON, or without `indent` one line of it. If there are thousands of `records`, say so: it is faster."""
+    output.write_json(value, indent=indent, bulk=records > codec.BULK)
+
+
+def read_input(flag: str, path: str, limit: int, *, exact: bool = False) -> bytes:
+    """The file that a flag names, or stdin for `-`. It stops after `limit` + 1 bytes, so check the length.
+
+    Unless `exact`, a file with a byte order mark is turned into plain UTF-8.
+    """
+    if path == "-":
+        return inputs.stdin(limit, patient=True)
+    read = inputs.exact if exact else inputs.file
+    return read(flag, path, limit)
