@@ -13,8 +13,8 @@ from amq.admin import tarball
 from amq.base import clock, fs, message
 from amq.base.errors import AmqError, NotFoundError
 from amq.base.message import Corrupt, Message, is_request
+from amq.mail.attachments import STORE
 from amq.mail.mailbox import attempts, boxes, receipts, tracking
-from amq.mail.mailbox.attachments import STORE
 from amq.queue import layout, text_cache
 from amq.queue.roots import Root
 from amq.requests import standing
@@ -105,7 +105,7 @@ class Plan:
         mailbox_dir, skip = layout.mailbox(self.root.path, handle), len(self.root.path) + 1
         self.read.setdefault(handle, []).append(found._name)
         self.messages.append(path[skip:])
-        records = [receipts.path_of(mailbox_dir, found.id, stage) for stage in receipts.STAGES]
+        records = [receipts.path_of(mailbox_dir, found.id, stage) for stage in message.RECEIPT_STAGES]
         records.append(attempts.path_of(mailbox_dir, found._name))
         self.records += [r[skip:] for r in records if _is_plain(r)]
         self.attachments.update(entry["sha256"] for entry in found.attachments)

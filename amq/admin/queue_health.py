@@ -9,7 +9,8 @@ from amq.admin import cleanup
 from amq.base import text
 from amq.base.errors import AmqError
 from amq.base.message import summary
-from amq.mail.mailbox import boxes, people
+from amq.mail import people
+from amq.mail.mailbox import boxes
 from amq.queue import config, layout, notifier
 from amq.requests import waits
 

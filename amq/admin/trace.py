@@ -5,8 +5,8 @@ from __future__ import annotations
 from amq.base import message
 from amq.base.errors import AmqError
 from amq.base.message import Corrupt, Message, summary
+from amq.mail import read_receipts
 from amq.mail.mailbox import boxes, dlq, marks, receipts
-from amq.mail.receive import read_receipts
 from amq.queue import layout, pin
 from amq.search import catalog
 

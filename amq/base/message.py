@@ -31,6 +31,7 @@ KINDS = (
     "todo",
 )
 REQUEST_KINDS = ("question", "review_request", "todo")
+RECEIPT_STAGES = ("drained", "dlq")
 
 _TEXTS = "id from thread subject created priority kind reply_to reply_project from_project"
 TYPES: dict[str, type] = dict.fromkeys(_TEXTS.split(), str)
@@ -224,6 +225,16 @@ def is_id(text: str) -> bool:
     if "/" in text or "\\" in text or "\0" in text:
         return False
     return bool(text.strip()) and text[0] != "." and not text.endswith(".md")
+
+
+def check_id(typed: str) -> str:
+    """An id as a user gave it, less the space around it. Refuses one that could lead out of a mailbox."""
+    message_id = typed.strip() if isinstance(typed, str) else ""
+    if not message_id:
+        raise UsageError("no message id was given; `amq list` shows the ids")
+    if message_id[0] == "." or "/" in message_id or "\\" in message_id or "\0" in message_id:
+        raise UsageError(f'"{message_id}" is not a message id; give the id, not a path')
+    return message_id
 
 
 def attachments_of(header: Json) -> list[Json]:

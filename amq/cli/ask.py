@@ -6,7 +6,8 @@ from amq.base import text
 from amq.base.errors import AmqError, UsageError
 from amq.cli.recv import Page
 from amq.cli.send import SendFlags
-from amq.ops.receiving import Reader, budget
+from amq.mail.receive import budget
+from amq.mail.receive.reader import Reader
 from amq.requests import operations as requests
 from amq.toolkit import output
 from amq.toolkit.declare import command

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from amq import layers
 from amq.base.errors import UsageError
+from amq.base.message import check_id
 from amq.cli import framing
 from amq.cli.tidy import remove_with_consent
-from amq.ops import dead_letters, receiving
+from amq.mail import dead_letters
+from amq.ops.upkeep import Removal
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.mail.mailbox.dlq import DeadLetter
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Name, Period
 
@@ -60,7 +63,7 @@ def read(call: Call, *, id: str = "", session: Name | None = None) -> None:
         amq dlq read --me bob --id 0a1b2c3d
     """
 
-    def show(letter: dead_letters.DeadLetter, content: bytes) -> None:
+    def show(letter: DeadLetter, content: bytes) -> None:
         row = letter.row() | {"box": "cur", "source_dir": letter.fields["source_dir"]}
         if call.json:
             return call.emit(row | {"original_content": content.decode(errors="replace")})
@@ -69,7 +72,7 @@ def read(call: Call, *, id: str = "", session: Name | None = None) -> None:
         heading = framing.heading({}, {label: str(row.get(key, "")) for label, key in fields.items()})
         output.write(heading + framing.fenced(content))
 
-    receiving.check_id(id)
+    check_id(id)
     dead_letters.read(call.inbox(session), id, show)
 
 
@@ -97,9 +100,10 @@ def retry(
     inbox = call.inbox(session)
     if all:
         result = dead_letters.retry_all(inbox, force=force)
-        counts = (f"{len(result[key])} {key.replace('_', ' ')}" for key in ("retried", "already_delivered", "skipped"))
-        call.emit(result, ", ".join(counts))
-        return 1 if result["skipped"] else 0
+        done_before, skipped = len(result.already_delivered), len(result.skipped)
+        line = f"{len(result.retried)} retried, {done_before} already delivered, {skipped} skipped"
+        call.emit(result.to_json(), line)
+        return 1 if skipped else 0
     done = dead_letters.retry(inbox, id, force=force)
     if done.was_delivered_before:
         call.emit({"already_delivered": done.id, "audit_finalized": True}, f"{done.id} was already delivered")
@@ -126,7 +130,8 @@ def purge(
         amq dlq purge --me bob --older-than 30d --yes
     """
     inbox = call.inbox(session)
-    removal = dead_letters.purge(inbox, older_than)
+    paths = dead_letters.purgeable(inbox, older_than)
+    removal = Removal(paths, lambda: dead_letters.purge(inbox, paths))
     remove_with_consent(
         call, removal, "dead letter", lambda: layers.before_removal(inbox.root), dry_run=dry_run, yes=yes
     )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from amq.base import codec, message, text
 from amq.base.errors import AmqError
-from amq.base.message import left_out_of, summary, with_reasons
+from amq.base.message import check_id, left_out_of, summary, with_reasons
 from amq.cli import framing
-from amq.ops import draining, receiving
-from amq.ops.receiving import Reader, Reject
+from amq.mail.receive import draining
+from amq.mail.receive import operations as receiving
+from amq.mail.receive.reader import Reader, Reject
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
@@ -108,7 +109,7 @@ def read(
     Example:
         amq read 0a1b2c3d --me bob
     """
-    receiving.check_id(id := inputs.one_form("read ID", message_id, id=id))
+    check_id(id := inputs.one_form("read ID", message_id, id=id))
     if session is None:
         call.follow(id)
     with Reader(call.inbox(session)) as reader:
@@ -121,7 +122,9 @@ def read(
         result: Json = {"header": found.header, "body": found.body, "origin": found.origin}
         failure = None
         if save is not None:
-            result["saved"], failure = receiving.save_attachments(reader.inbox, found, save)
+            from amq.mail import attachments
+
+            result["saved"], failure = attachments.save(reader.inbox.root, found, save)
         if message.forwarder(found.header):
             call.hint(text.one_line(f"From: {message.byline(found.header)}"))
         output.write_json(result) if call.json else output.write(framing.body(found.body_bytes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base.message import id_of
-from amq.ops import leases
+from amq.mail import leases
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
@@ -26,7 +26,7 @@ def ack(call: Call, ids: Repeated, *, attempt: Count = 0, session: Name | None =
     """
     if session is None:
         call.follow(ids[0])
-    done = leases.ack(call.inbox(session), ids, attempt)
+    done = leases.ack_all(call.inbox(session), ids, attempt)
     acked = [{"id": ended.id, "outcome": ended.outcome} for ended in done]
     call.emit({"schema_version": 1, "acked": acked}, *(f"Acked {ended.id}{_REMARKS[ended.outcome]}" for ended in done))
 

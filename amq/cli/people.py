@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import text
-from amq.ops import people
+from amq.mail import people
 from amq.toolkit import tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
@@ -40,7 +40,7 @@ def presence_list(call: Call) -> None:
     Example:
         amq presence list
     """
-    rows = people.presence(call.root())
+    rows = people.listing(call.root())
     if call.json:
         return call.emit(rows)
     cells = [((r["handle"], "cyan"), _status(r), tables.when(r.get("last_seen", "")), r.get("note", "")) for r in rows]

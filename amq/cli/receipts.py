@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from amq.base.errors import NotFoundError
 from amq.base.message import author
-from amq.ops import receipts, upkeep
+from amq.mail import read_receipts
+from amq.ops import upkeep
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Duration, Period
 
 
-def outcome_of(awaited: receipts.Awaited) -> Json:
+def outcome_of(awaited: read_receipts.Awaited) -> Json:
     if awaited.receipt:
         return {"event": "matched", "receipt": awaited.receipt}
     return {"event": "timeout"} | ({"detail": awaited.detail} if awaited.detail else {})
@@ -37,7 +38,7 @@ def receipts_list(call: Call, *, msg_id: str = "", stage: str = "") -> None:
     Example:
         amq receipts list --me bob --stage dlq
     """
-    found = receipts.given(call, msg_id, stage)
+    found = read_receipts.given(call, msg_id, stage)
     call.emit({"count": len(found), "receipts": found}, *map(_line, found))
 
 
@@ -56,7 +57,7 @@ def receipts_wait(
     Example:
         amq receipts wait --me bob --msg-id 0a1b2c3d
     """
-    awaited = receipts.await_own(call, msg_id, stage, timeout or None, poll_interval)
+    awaited = read_receipts.await_own(call, msg_id, stage, timeout or None, poll_interval)
     if awaited.receipt:
         call.emit(outcome_of(awaited), _line(awaited.receipt))
         return 0
@@ -71,7 +72,7 @@ def trace(call: Call, id: str) -> None:
     Example:
         amq trace 0a1b2c3d
     """
-    from amq.ops import locating
+    from amq.mail import locating
 
     locating.follow_anyones_mail(call, id)
     found = upkeep.trace(call.root(), id)

@@ -6,8 +6,10 @@ from amq.base import clock, codec, text
 from amq.base.errors import TimedOutError, UsageError
 from amq.base.message import id_of
 from amq.cli import framing
-from amq.ops import receiving
-from amq.ops.receiving import Backlog, Reader, Reject, budget
+from amq.mail.receive import budget
+from amq.mail.receive import operations as receiving
+from amq.mail.receive.backlog import Backlog
+from amq.mail.receive.reader import Reader, Reject
 from amq.toolkit import output
 from amq.toolkit.declare import command
 

@@ -71,11 +71,11 @@ def _last_step(
 
     def step(recipients: list[str]) -> None:
         if wait_for:
-            from amq.ops import receipts
+            from amq.mail import read_receipts
 
             if len(recipients) > 1:
                 raise UsageError("--wait-for takes one recipient; use `amq receipts wait` for each of several")
-            receipts.check_stage(wait_for)
+            read_receipts.check_stage(wait_for)
         if attaches_stdin:
             draft.attach_open("stdin", inputs.stdin_as_file())
         read = inputs.plain_body if is_plain else inputs.body
@@ -87,11 +87,11 @@ def _last_step(
 def _wait(sent: Sent, wait_for: str, timeout: float) -> tuple[Json, AmqError | None]:
     """The outcome, and the failure to end with once it has been printed."""
     from amq.cli.receipts import outcome_of
-    from amq.ops import receipts
+    from amq.mail import read_receipts
 
-    stage = receipts.check_stage(wait_for)
+    stage = read_receipts.check_stage(wait_for)
     try:
-        awaited = receipts.await_recipients(sent, stage, timeout or None)
+        awaited = read_receipts.await_recipients(sent, stage, timeout or None)
     except (AmqError, OSError, KeyboardInterrupt) as error:
         detail = str(error) or "interrupted"
         failure = AmqError(f"{sent.id} was delivered, but waiting failed: {detail}")
@@ -227,7 +227,7 @@ class SendFlags:
             self._go_to_them(to)
 
     def _go_to_them(self, handles: list[str]) -> None:
-        from amq.ops import locating
+        from amq.mail import locating
 
         if base := locating.free_root(self.call):
             named, self.destination.session = self.destination.session, ""

@@ -6,7 +6,7 @@ import time
 
 from amq.base import text
 from amq.base.errors import UsageError
-from amq.ops import locating
+from amq.mail import locating
 from amq.requests import operations as requests
 from amq.toolkit import output
 from amq.toolkit.declare import command

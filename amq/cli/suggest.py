@@ -9,10 +9,15 @@ import typer
 from amq.base import message, text
 from amq.base.errors import AmqError
 from amq.mail.caller import Caller
-from amq.ops import queues, receipts
+from amq.ops import queues
 from amq.queue.roots import Context
 
-_FIXED = {"kind": message.KINDS, "priority": message.PRIORITIES, "stage": receipts.STAGES, "wait_for": receipts.STAGES}
+_FIXED = {
+    "kind": message.KINDS,
+    "priority": message.PRIORITIES,
+    "stage": message.RECEIPT_STAGES,
+    "wait_for": message.RECEIPT_STAGES,
+}
 _FROM_QUEUE = ("me", "from_", "agents", "to", "session", "from_session", "project")
 
 

@@ -66,7 +66,7 @@ def _newest(messages: list[Message], render: _Render, limit: int) -> list[tuple[
     """Those that fit, oldest first, each with its body. Only the newest is ever cut."""
     if not limit:
         return [(found, found.body_bytes) for found in messages]
-    from amq.ops.receiving import budget
+    from amq.mail.receive import budget
 
     def size(found: Message, keep: int | None) -> int:
         return len(render(found, budget.cut(found.body_bytes, keep)).encode(errors="replace"))

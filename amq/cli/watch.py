@@ -6,8 +6,8 @@ from amq.base import clock
 from amq.base.errors import TimedOutError
 from amq.base.message import origin, summary
 from amq.cli import drain
-from amq.ops import draining
-from amq.ops.receiving import Reader, Reject
+from amq.mail.receive import draining
+from amq.mail.receive.reader import Reader, Reject
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from amq.base.codec import Json
-    from amq.mail.receive.receiving import Reader
+    from amq.mail.receive.reader import Reader
 
 _SEPARATORS = str.maketrans("-./", "___")
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from amq.base import codec, message, text
 from amq.base.message import id_of, summary
-from amq.mail.mailbox import boxes, people, tracking
+from amq.mail import people
+from amq.mail.mailbox import boxes, tracking
 from amq.queue import presence
 from amq.requests import standing
 from amq.requests.open_requests import OpenRequests

@@ -7,7 +7,7 @@ import time
 
 from amq.hosts import brake, catalog, notice, registration, state
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 from amq.queue import pin, presence, roots
 
 TYPE_CHECKING = False

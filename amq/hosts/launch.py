@@ -20,7 +20,7 @@ from amq.hosts.wake.options import Options
 from amq.hosts.wake.routes import TerminalRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 from amq.queue import identity, layout, setup
 from amq.queue.identity import Agent
 from amq.queue.roots import Context, Root

@@ -9,7 +9,7 @@ from amq.base.message import origin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.mail.receive.receiving import Reader
+    from amq.mail.receive.reader import Reader
 
 REMEMBERED = 200
 

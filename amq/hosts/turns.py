@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq.base.errors import AmqError
 from amq.hosts import brake, notice, policy
 from amq.hosts.follow_up import FollowUp
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 from amq.queue import presence
 
 TYPE_CHECKING = False

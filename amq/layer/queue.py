@@ -106,8 +106,8 @@ class Queue:
 
     def states(self, handle: str, ids: Sequence[str]) -> dict[str, dict[str, str]]:
         """For each id its `state`, as `amq status` gives it, and the facts of its receipt or that it is `withdrawn`."""
+        from amq.mail import read_receipts
         from amq.mail.mailbox import receipts, tracking
-        from amq.mail.receive import read_receipts
 
         mailbox_dir, found = layout.mailbox(self.root, layout.check_handle(handle)), {}
         with as_amq_error:
@@ -134,7 +134,7 @@ class Queue:
 
     def census(self) -> dict[str, Any]:
         """The sessions, rosters and presence of this tree, as JSON for `StandIn.mirror`."""
-        from amq.mail.mailbox import people
+        from amq.mail import people
 
         with as_amq_error:
             return people.reachable(self._root)

@@ -16,12 +16,12 @@ from amq.library.leases import Leases
 from amq.library.mailbox import Mailbox
 from amq.library.options import Filters, Path, Sending, check_times
 from amq.library.replies import Replies
-from amq.ops import receiving
-from amq.ops.dispatching import MailWait, ReplyWait
+from amq.mail.receive import operations as receiving
+from amq.requests.dispatching import MailWait, ReplyWait
 
 if TYPE_CHECKING:
     from amq.library.receiver import Source
-    from amq.ops.leases import Held
+    from amq.mail.mailbox.boxes import Held
     from amq.requests.asking import Question
 
 P = ParamSpec("P")

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 
 from amq.base.message import id_of
-from amq.ops.leases import Held
+from amq.mail.mailbox.boxes import Held
 
 _REMEMBERED = 20_000
 

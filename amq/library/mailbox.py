@@ -14,12 +14,13 @@ from amq.library.leases import Leases
 from amq.library.options import Content, Path, Sending, as_destination, as_draft, as_labels, check_text, check_times
 from amq.library.receiver import Receiver
 from amq.library.replies import Replies
+from amq.mail import leases
 from amq.mail.caller import Caller, Resident
+from amq.mail.mailbox.boxes import Held
+from amq.mail.receive.reader import Reader
 from amq.mail.send.composing import Sent
 from amq.mail.send.draft import Draft
 from amq.mail.send.operations import Destination
-from amq.ops import leases
-from amq.ops.receiving import Reader
 from amq.queue.roots import Context
 from amq.requests import operations as requests
 from amq.requests import replying
@@ -186,7 +187,7 @@ class Mailbox(Receiver):
             question.wait(reader, timeout)
         return self._replies(question)[0]
 
-    def _replies(self, question: requests.Question) -> tuple[list[Message], list[leases.Held]]:
+    def _replies(self, question: requests.Question) -> tuple[list[Message], list[Held]]:
         """When the wait is over: the replies, and those of them that this call has filed as read."""
         with as_amq_error, Reader(question.inbox) as reader:
             answers = requests.collect(question, reader, f"call resume({question.id!r})")
@@ -236,7 +237,7 @@ class Mailbox(Receiver):
     @contextmanager
     def present(self) -> Iterator[None]:
         """Count as alive inside the block. After it, or if this process dies, others see the agent as gone."""
-        from amq.ops import people
+        from amq.mail import people
 
         with as_amq_error:
             lock = people.be_present(self._caller)
@@ -245,7 +246,7 @@ class Mailbox(Receiver):
 
     def set_state(self, state: State, detail: str = "") -> None:
         """Say that this agent is working, idle, blocked, limited or gone."""
-        from amq.ops import people
+        from amq.mail import people
 
         with as_amq_error:
             people.announce(self._caller, "", detail, state)
@@ -260,7 +261,7 @@ class Mailbox(Receiver):
 
     def agents(self) -> list[dict[str, Any]]:
         """Each mailbox of the queue: `session`, `handle`, `active`, `status`, `note`, `state`, `since` and `detail`."""
-        from amq.ops import people
+        from amq.mail import people
 
         with as_amq_error:
             sessions = people.who(self._caller.root())

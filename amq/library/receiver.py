@@ -12,9 +12,12 @@ from amq.base.message import Message
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Lease, Leases
 from amq.library.options import Filters, Path, as_filters, check_text, check_times
+from amq.mail import attachments, leases
 from amq.mail.caller import Resident
-from amq.ops import leases, receiving
-from amq.ops.receiving import Reader, Reject
+from amq.mail.mailbox.boxes import Held
+from amq.mail.receive import operations as receiving
+from amq.mail.receive.backlog import Backlog
+from amq.mail.receive.reader import Reader, Reject
 
 
 class Source:
@@ -60,9 +63,7 @@ class Receiver:
                 source.forget()  # It may have been left half changed, and would hide mail.
                 raise
 
-    def _take(
-        self, backlog: receiving.Backlog, lock: threading.Lock, timeout: float | None, lease: float
-    ) -> Message | None:
+    def _take(self, backlog: Backlog, lock: threading.Lock, timeout: float | None, lease: float) -> Message | None:
         taken: list[Message] = []
         with Reader(self._caller.inbox()) as reader:
             if receiving.receive(
@@ -107,7 +108,7 @@ class Receiver:
         try:
             with as_amq_error:
                 if end == "ack":
-                    leases.ack(self._caller.inbox(), [entry], entry.attempt)
+                    leases.ack_all(self._caller.inbox(), [entry], entry.attempt)
                 elif end == "release":
                     leases.release(self._caller.inbox(), entry, entry.attempt)
                 else:
@@ -126,7 +127,7 @@ class Receiver:
         """One received message. If it is unread, it is marked as read."""
         return self._read(id)[0]
 
-    def _read(self, id: str) -> tuple[Message, list[leases.Held]]:
+    def _read(self, id: str) -> tuple[Message, list[Held]]:
         with as_amq_error, Reader(self._caller.inbox()) as reader:
             found = receiving.usable(id, receiving.read(reader, id))
             filed = reader.handed_out()
@@ -140,12 +141,12 @@ class Receiver:
             lease = self._leases.get(id)
             return leases.is_called_off(self._caller.inbox(), lease.entry if lease else id)
 
-    def _named(self, id: str) -> tuple[str | leases.Held, int, Lease | None]:
+    def _named(self, id: str) -> tuple[str | Held, int, Lease | None]:
         """What names the lease to `ops`, its attempt, and this mailbox's memory of it."""
         lease = self._leases.get(id) or self._leases.get(id := leases.whole_id(self._caller.inbox(), id))
         return (lease.entry, lease.entry.attempt, lease) if lease else (id, 0, None)
 
-    def _held(self, id: str) -> tuple[str | leases.Held, int, Lease | None]:
+    def _held(self, id: str) -> tuple[str | Held, int, Lease | None]:
         """As `_named`, to change the lease. After a release, the next reader's has the same attempt."""
         named, attempt, lease = self._named(id)
         if lease and lease.released:
@@ -156,7 +157,7 @@ class Receiver:
         """Say that a leased message is dealt with. Raises LeaseError if it has since gone to another worker."""
         with as_amq_error:
             named, attempt, lease = self._held(id)
-            leases.ack(self._caller.inbox(), [named], attempt)
+            leases.ack_all(self._caller.inbox(), [named], attempt)
         if lease:
             lease.ended = True
 
@@ -191,7 +192,7 @@ class Receiver:
         with as_amq_error:
             inbox, (named, _, _) = self._caller.inbox(), self._named(id)
             found = receiving.fetch(inbox, f"{named}.md" if isinstance(named, str) else named.name)
-            saved, error = receiving.save_attachments(inbox, found, os.fspath(directory))
+            saved, error = attachments.save(inbox.root, found, os.fspath(directory))
         if error:
             raise error
         return saved

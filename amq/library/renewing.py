@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from amq.base.errors import AmqError, LeaseError, describe
 from amq.base.message import id_of
 from amq.library.boundary import log
-from amq.ops import leases
+from amq.mail import leases
 
 if TYPE_CHECKING:
     from amq.library.leases import Lease

@@ -13,9 +13,9 @@ from amq.base import clock, codec, fs, message, text
 from amq.base.errors import UsageError
 from amq.base.message import id_of
 from amq.library.boundary import as_amq_error
-from amq.mail.mailbox import attachments, boxes, dead, dlq, people, receipts
+from amq.mail import attachments, people, read_receipts
+from amq.mail.mailbox import boxes, dlq, receipts
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.receive import read_receipts
 from amq.mail.send import arrival
 from amq.queue import layout, peers, roots
 
@@ -170,7 +170,7 @@ class StandIn:
             except message.Corrupt:
                 header = {}
             with inbox.lock():
-                dead.bury(inbox, boxes.Held(new, name), id, header, "refused", read_receipts.REFUSED + reason, "new")
+                dlq.bury(inbox, boxes.Held(new, name), id, header, "refused", read_receipts.REFUSED + reason, "new")
 
     def refused(self, session: str, handle: str) -> int:
         """How much of that has been neither retried nor purged."""

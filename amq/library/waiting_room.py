@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from amq.library import threads
 from amq.library.boundary import as_amq_error
-from amq.ops import dispatching
+from amq.requests import dispatching
 
 if TYPE_CHECKING:
     from amq.mail.mailbox.inbox import Inbox
-    from amq.ops.dispatching import Wait
+    from amq.requests.dispatching import Wait
 
 
 class Seat:

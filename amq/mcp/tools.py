@@ -17,6 +17,10 @@ from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import Message, id_of, summary
 from amq.hosts import brief as briefing
 from amq.hosts.attachable import Attachable
+from amq.mail import attachments, people
+from amq.mail.receive import budget
+from amq.mail.receive import operations as receiving
+from amq.mail.receive.reader import Reject
 from amq.mail.send.composing import Sent
 from amq.mail.send.draft import Draft
 from amq.mail.send.operations import Destination
@@ -36,8 +40,7 @@ from amq.mcp.results import (
     Shown,
     Standing,
 )
-from amq.ops import finding, people, receiving, searching
-from amq.ops.receiving import Reject, budget
+from amq.ops import finding, searching
 from amq.requests import operations as requests
 from amq.toolkit import hints
 from amq.toolkit.room import ROOM, size, within_room
@@ -67,7 +70,7 @@ def _cut_header(whole: dict[str, Any], room: int) -> dict[str, Any]:
     if "forwarded_by" in whole:
         needed["forwarded_by"] = whole["forwarded_by"]
     kept: dict[str, Any] = {key: str(value)[:100] for key, value in needed.items()}
-    kept["header_cut"] = f'attachment with name="{receiving.HEADER}" has all of it, as has `amq read --json`'
+    kept["header_cut"] = f'attachment with name="{attachments.HEADER}" has all of it, as has `amq read --json`'
     for key, value in whole.items():
         if key not in kept and size(kept | {key: value}) <= room:
             kept[key] = value
@@ -213,7 +216,7 @@ def recv(
 
 def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> Part:
     """Read an attached file, from offset on."""
-    data, whole = receiving.attachment_part(turn.inbox(), id, name, offset, ROOM * 3 // 4)
+    data, whole = attachments.read_part(turn.inbox(), id, name, offset, ROOM * 3 // 4)
     part: Part = {"notice": NOTICE}
     try:
         words = codecs.getincrementaldecoder("utf-8")().decode(data, final=offset + len(data) >= whole)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from amq.base import fs, message
 from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Message
-from amq.mail.mailbox import attachments, boxes, tracking
+from amq.mail import attachments
+from amq.mail.mailbox import boxes, tracking
 from amq.queue import layout, tree
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root

@@ -63,7 +63,7 @@ def thread_in_any_session(
     caller: Caller, name: str, agents: Sequence[str], limit: int, *, body: bool, budget: TimeBudget | None = None
 ) -> list[Message]:
     """Of several sessions that have it, the one where it was last active."""
-    from amq.ops import locating
+    from amq.mail import locating
 
     found = thread(caller.root(), name, agents, limit, body=body, budget=budget)
     if found or not (base := locating.free_root(caller)):

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 from amq.base import fs, message
 from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Message
-from amq.mail.mailbox import attachments, boxes, dlq, tracking
+from amq.mail import attachments
+from amq.mail.mailbox import boxes, dlq, tracking
 from amq.ops.conversation import Letter, Reading
 from amq.queue import layout, tree
 from amq.queue.change_tracker import ChangeTracker

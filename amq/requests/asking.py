@@ -7,8 +7,8 @@ import os
 from amq.base import message, text
 from amq.base.errors import NotFoundError, TimedOutError
 from amq.base.message import Corrupt, Message
+from amq.mail import read_receipts
 from amq.mail.mailbox import boxes, tracking
-from amq.mail.receive import read_receipts
 from amq.queue import presence
 from amq.requests import standing
 from amq.requests.correspondence import Correspondence
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from amq.mail.mailbox.inbox import Inbox
-    from amq.mail.receive.receiving import Reader
+    from amq.mail.receive.reader import Reader
     from amq.mail.send.composing import Sent
     from amq.mail.send.routing import Route
     from amq.requests.standing import Standing

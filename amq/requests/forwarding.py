@@ -5,10 +5,9 @@ from __future__ import annotations
 from amq.base import message
 from amq.base.errors import AmqError, LeaseError, UsageError
 from amq.base.message import Message, id_of
-from amq.mail import marking
+from amq.mail import leases, marking
 from amq.mail.mailbox import boxes, holding
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.receive import leases
 from amq.mail.send import composing, routing
 from amq.mail.send.draft import Draft
 from amq.queue import layout, roots
@@ -78,7 +77,7 @@ def _send_copy(original: Message, route: Route, note: bytes, place: str, is_ours
     forwarder = by or (f"{route.me}@{route.source.project}" if route.project else route.me)
     draft.more |= _return_address(original, route, is_ours) | {"forwards": of, "forwarded_by": forwarder}
     if original.attachments:
-        from amq.mail.mailbox import attachments
+        from amq.mail import attachments
 
         for entry in original.attachments:
             try:

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 from amq.base import message
 from amq.base.errors import AmqError
 from amq.base.message import Message
-from amq.mail import marking
+from amq.mail import leases, marking
 from amq.mail.mailbox import boxes, holding
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.receive import leases
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 from amq.mail.send import routing
 from amq.mail.send.draft import Draft
 from amq.queue.roots import Root

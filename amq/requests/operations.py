@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from amq.base.message import Message
     from amq.mail.caller import Caller
     from amq.mail.patches.patch_checks import Check
-    from amq.mail.receive.receiving import Reader
+    from amq.mail.receive.reader import Reader
     from amq.mail.send.draft import Draft
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root

@@ -143,8 +143,8 @@ class Reply:
         self._complete(draft, outcome)
         if self._attempt is None:
             return self._deliver(draft)
+        from amq.mail import leases
         from amq.mail.mailbox.inbox import Inbox
-        from amq.mail.receive import leases
 
         inbox, name = Inbox(self.route.source, self.route.me), self.original._name
         leases.check(inbox, name, self._attempt, self._hint)
@@ -224,7 +224,7 @@ def reply(
 def mark_as_read(caller: Caller, replied: Replied) -> None:
     """For the person, whose answer shows that they have read it. The reply has gone, so this must not fail."""
     from amq.mail.mailbox.inbox import Inbox
-    from amq.ops import receiving
+    from amq.mail.receive import operations as receiving
 
     try:
         if replied.original_box == "new":

@@ -202,7 +202,7 @@ class Standing:
 
     def _why_it_failed(self) -> str:
         """The start and the end of the reason, since a program's stderr has its cause last."""
-        from amq.mail.receive import read_receipts
+        from amq.mail import read_receipts
 
         receipt = read_receipts.read(receipts.path_of(self.mailbox_dir, self.id, "dlq")) or {}
         words = " ".join(str(receipt.get("detail", "")).split())

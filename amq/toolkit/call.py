@@ -56,7 +56,7 @@ class Call(Caller):
         Returns the id, which saves a second search if it has become whole.
         """
         if self.given_root is None and not self.ctx.var("AM_ROOT"):
-            from amq.ops import locating
+            from amq.mail import locating
 
             id = locating.follow_mail(self, id, boxes)
             if self.is_person():

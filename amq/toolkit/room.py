@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from amq.base import codec
-from amq.ops.receiving import budget
+from amq.mail.receive import budget
 
 ROOM = budget.DEFAULT - 2000  # The rest is for warnings and the keys around the rows.
 

@@ -6,14 +6,14 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from amq.mail.caller import Resident
-from amq.ops import receiving
-from amq.ops.receiving import Reader
+from amq.mail.receive import operations as receiving
+from amq.mail.receive.reader import Reader
 from amq.toolkit.room import ROOM, within_room
 
 if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
+    from amq.mail.mailbox.boxes import Held
     from amq.mail.mailbox.inbox import Inbox
-    from amq.ops.leases import Held
 
 
 class Turn:

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 from support import killed_at_each_step
 
-from amq.mail.mailbox import attachments
+from amq.mail import attachments
 from amq.queue import roots
 
 ARCHIVE = "archive --older-than 0 --yes"

@@ -12,9 +12,9 @@ from support import Project
 
 import amq
 from amq.admin import archive
-from amq.mail.mailbox import dlq
+from amq.mail import dead_letters
 from amq.mail.receive import draining
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 
 pytestmark = pytest.mark.slow
 
@@ -109,7 +109,7 @@ class Mailboxes(RuleBasedStateMachine):
     def drain(self, limit, ending):
         expected = sorted(self.unread(), key=lambda mail: mail.id)[: limit or None]
         reader = Reader(self.inbox)
-        assert {message.id for message in draining.drain(reader, limit)[1]} == {mail.id for mail in expected}
+        assert {message.id for message in draining.drain(reader, limit).mail} == {mail.id for mail in expected}
         if ending == "shown":
             reader.shown()
             for mail in expected:
@@ -122,8 +122,8 @@ class Mailboxes(RuleBasedStateMachine):
     @rule()
     def retry_dead_letters(self):
         dead = [mail for mail in self.mail if mail.state == "dead"]
-        result = dlq.retry_all(self.inbox)
-        assert (result["count"], result["skipped"]) == (len(dead), [])
+        result = dead_letters.retry_all(self.inbox)
+        assert (len(result.retried), result.skipped) == (len(dead), [])
         for mail in dead:
             mail.state, mail.lease, mail.forgiven = "queued", None, mail.failed
 

@@ -10,8 +10,8 @@ import pytest
 from support import linux_only
 
 import amq
-from amq.mail.receive import leases
-from amq.ops import dispatching
+from amq.mail import leases
+from amq.requests import dispatching
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 import pytest
 
 import amq
+from amq.mail import attachments
 from amq.mail.caller import Caller
-from amq.ops import finding, queues, receiving
+from amq.ops import finding, queues
 from amq.queue import amqrc_edit
 from amq.queue.roots import Context
 
@@ -36,4 +37,4 @@ def test_an_altered_attachment_gives_no_bytes(app):
     id = app.send(attach=file)
     next((app.root / "meta/attachments").iterdir()).write_text("two")
     with pytest.raises(amq.AmqError, match="altered"):
-        receiving.attachment_part(app.mailbox("bob")._caller.inbox(), id, "", 0, 10)
+        attachments.read_part(app.mailbox("bob")._caller.inbox(), id, "", 0, 10)

@@ -5,7 +5,7 @@ import pytest
 from amq.base import message
 from amq.hosts import notice
 from amq.mail.caller import Caller
-from amq.ops.receiving import Reader
+from amq.mail.receive.reader import Reader
 from amq.queue.roots import Context
 
 

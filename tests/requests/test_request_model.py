@@ -20,9 +20,9 @@ from hypothesis.stateful import (
 from support import Project, with_file_calls
 
 import amq
-from amq.mail.mailbox import dlq
+from amq.mail import dead_letters
 from amq.mail.receive import draining
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 
 pytestmark = pytest.mark.slow
 
@@ -139,7 +139,7 @@ class Requests(RuleBasedStateMachine):
     @rule(agent=agents, ending=st.sampled_from(["shown", "output failed", "killed"]))
     def read(self, agent, ending):
         expected, reader = self.unread(agent), Reader(self.app.mailbox(agent)._caller.inbox())
-        shown = [mail.id for mail in draining.drain(reader, 0)[1] if "cancels" not in mail.header]
+        shown = [mail.id for mail in draining.drain(reader, 0).mail if "cancels" not in mail.header]
         assert sorted(shown) == sorted(copy.id for copy in expected), "withdrawn mail was shown, or other mail lost"
         if ending == "shown":
             reader.shown()
@@ -164,7 +164,7 @@ class Requests(RuleBasedStateMachine):
 
     @rule(agent=agents)
     def retry_dead_letters(self, agent):
-        dlq.retry_all(self.app.mailbox(agent)._caller.inbox())
+        dead_letters.retry_all(self.app.mailbox(agent)._caller.inbox())
         for copy in self.copies:
             if (copy.holder, copy.place) == (agent, "dead"):
                 copy.place, copy.failed = "withdrawn" if copy.mark else "new", 0

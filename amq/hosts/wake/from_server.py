@@ -23,7 +23,7 @@ from amq.hosts.wake.routes import Routes, TerminalRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.hosts.wake.tmux import Pane
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 from amq.queue import notifier, presence
 from amq.queue.identity import Agent
 

@@ -19,7 +19,7 @@ from amq.hosts.wake.routes import Routes, Starting, TerminalRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.hosts.wake.tmux import Pane
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 
 _PATIENCE = 2.0  # Most obstacles pass sooner, such as an agent that is still drawing its prompt.
 _STUCK = "a stuck request; have it run `amq brief`"

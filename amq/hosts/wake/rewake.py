@@ -9,7 +9,7 @@ import time
 from amq.base import fs
 from amq.hosts import brake, notice, state
 from amq.hosts.follow_up import FollowUp
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -26,11 +26,7 @@ SHORT = 8
 
 
 def file_name(message_id: str) -> str:
-    name = message_id.strip() if isinstance(message_id, str) else ""
-    if not name:
-        raise UsageError("no message id was given; `amq list` shows the ids")
-    if name[0] == "." or "/" in name or "\\" in name or "\0" in name:
-        raise UsageError(f'"{name}" is not a message id; give the id, not a path')
+    name = message.check_id(message_id)
     return name if name.endswith(".md") else f"{name}.md"
 
 

@@ -104,7 +104,7 @@ def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:
     last_try = dead or entry.attempt - attempts.last(inbox.mailbox_dir, entry.name)["forgiven"] >= attempts.LIMIT
     last_try = last_try and not _is_called_off(inbox, entry.name)
     if last_try:
-        from amq.mail.mailbox.dead import bury
+        from amq.mail.mailbox.dlq import bury
 
         try:
             header = message.load(entry.path, entry.name, body=False).header
@@ -136,16 +136,6 @@ def _expire(inbox: Inbox, entries: list[Held]) -> list[Held]:
             inbox.warn(f"the expired lease on {id_of(entry.name)} could not be ended yet: {describe(error)}")
             still.append(entry)
     return still
-
-
-def undo(inbox: Inbox, shown: list[Held]) -> None:
-    """Make mail unread again that was written out, but that its reader says it threw away."""
-    with inbox.lock():
-        for entry in shown:
-            lease = boxes.Held(f"{inbox.held}/{boxes.LEASED}", entry.name, entry.attempt, entry.deadline)
-            if fs.exists(path := lease.path if entry.attempt else f"{inbox.cur}/{entry.name}"):
-                fs.discard(receipts.path_of(inbox.mailbox_dir, id_of(entry.name), "drained"))
-                put_back(inbox, path, entry.name)
 
 
 def empty(inbox: Inbox, holder: str) -> None:

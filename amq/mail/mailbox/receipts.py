@@ -5,7 +5,6 @@ from __future__ import annotations
 from amq.base import clock, codec, fs
 from amq.queue import layout
 
-STAGES = ("drained", "dlq")
 FACTS = ("sender", "thread", "detail", "emitted_at")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from amq.base import message
-from amq.mail.receive.receiving import Reject
+from amq.mail.receive.reader import Reject
 from amq.queue import memo
 
 TYPE_CHECKING = False
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.base.message import Message
-    from amq.mail.receive.receiving import Reader
+    from amq.mail.receive.reader import Reader
 
 _SHALLOW = 100  # Messages.
 

@@ -1,22 +1,29 @@
-"""Go AMQ's ways to pick mail: a batch in file-name order, a look at that batch, or one message by id."""
+"""Go AMQ's ways to pick mail: a batch in file-name order, or a look at that batch."""
 
 from __future__ import annotations
 
 from amq.base import codec, message
-from amq.base.errors import AmqError
-from amq.base.message import Message, id_of
-from amq.mail.mailbox import boxes, holding
-from amq.mail.receive.receiving import Claim, Reject
+from amq.base.message import Message
+from amq.mail.receive.reader import Claim, Reject
 from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
 
-    from amq.mail.receive.receiving import Reader
+    from amq.mail.receive.reader import Reader
 
 _KEEP_BYTES = 40 << 20  # Of a batch that needs more memory than this, the rest is read a second time.
 _OVERHEAD = 1500  # Memory for a parsed header, beyond its bytes.
+
+
+class Batch:
+    """`mail` can be gone through once. `was_waiting` is false if it came during the call."""
+
+    def __init__(self, count: int, mail: Iterable[Message | Reject]) -> None:
+        self.count = count
+        self.mail = mail
+        self.was_waiting = True
 
 
 def _in_bulk(directory: str, names: Sequence[str]) -> Iterator[Message | None]:
@@ -34,8 +41,8 @@ def _read_ahead(reader: Reader, directory: str, names: Sequence[str], limit: int
     return _in_bulk(directory, names) if many else [None] * len(names)
 
 
-def drain(reader: Reader, limit: int) -> tuple[int, Iterator[Message | Reject]]:
-    """Take files in name order, up to `limit` (0 is all). Returns their number, and them in message order."""
+def drain(reader: Reader, limit: int) -> Batch:
+    """Take files in name order, up to `limit` (0 is all). The batch gives them in the order of their times."""
     taken: list[Claim | Reject] = []
     kept: dict[str, Message] = {}
     names = sorted(reader.unread())
@@ -54,7 +61,7 @@ def drain(reader: Reader, limit: int) -> tuple[int, Iterator[Message | Reject]]:
             if (room := room - found._size - _OVERHEAD) > 0:
                 kept[name] = found
     taken.sort(key=lambda item: item.order)
-    return len(taken), _in_order(reader, taken, kept)
+    return Batch(len(taken), _in_order(reader, taken, kept))
 
 
 def _in_order(reader: Reader, taken: list[Claim | Reject], kept: dict[str, Message]) -> Iterator[Message | Reject]:
@@ -69,7 +76,7 @@ def _in_order(reader: Reader, taken: list[Claim | Reject], kept: dict[str, Messa
             yield found
 
 
-def peek(reader: Reader, limit: int, *, body: bool) -> list[Message | Reject]:
+def _peek(reader: Reader, limit: int, *, body: bool) -> list[Message | Reject]:
     """The oldest unread files, up to `limit` (0 is all). Nothing is taken."""
     found = [item for name in sorted(reader.unread()) if (item := reader.look(name, body=False))]
     found.sort(key=lambda item: item.order if isinstance(item, Reject) else message.order(item))
@@ -78,18 +85,20 @@ def peek(reader: Reader, limit: int, *, body: bool) -> list[Message | Reject]:
     return [item for seen in found if (item := reader.look(seen._name))] if body else found
 
 
-def read(reader: Reader, message_id: str) -> Message | Reject:
-    """One message by id. It is taken if it is unread; held and read ones are only shown."""
-    holding.recover(reader.inbox)
-    name = boxes.resolve(mailbox_dir := reader.inbox.mailbox_dir, message_id)
-    if boxes.locate(mailbox_dir, name, ("new",)):
-        found = reader.look(name)
-        if isinstance(found, Reject):
-            if reader.bury(found, "new"):
-                return found
-        elif found and reader.take(found):
-            return found
-        reader.check()
-        if name in reader.stuck and boxes.locate(mailbox_dir, name, ("new",)):
-            raise AmqError(f"message {id_of(name)} cannot be read; see the warning above")
-    return boxes.fetch(mailbox_dir, name, ("held", "cur"))[1]
+def await_batch(
+    reader: Reader, timeout: float | None, *, limit: int = 0, peek: bool, body: bool = False, poll: bool = False
+) -> Batch | None:
+    """As `drain` once there is mail, or with `peek` only a look at it. None if the time is up first."""
+
+    def look() -> Batch | None:
+        if peek:
+            mail = _peek(reader, limit, body=body)
+            return Batch(len(mail), mail) if mail else None
+        batch = drain(reader, limit)
+        return batch if batch.count else None
+
+    if batch := look():
+        return batch
+    if batch := reader.wait(look, timeout, events=not poll):
+        batch.was_waiting = False
+    return batch

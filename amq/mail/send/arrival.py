@@ -40,7 +40,7 @@ def deliver(root: Root, handle: str, mail: Mapping[str, bytes], attachments: Seq
             traces = (
                 f"{mailbox_dir}/inbox/cur/{name}",
                 f"{mailbox_dir}/{boxes.WITHDRAWN}/{name}",
-                *(receipts.path_of(mailbox_dir, id_of(name), s) for s in receipts.STAGES),
+                *(receipts.path_of(mailbox_dir, id_of(name), s) for s in message.RECEIPT_STAGES),
             )
             if any(os.access(path, os.F_OK, follow_symlinks=False) for path in traces):
                 found.add(name)
@@ -49,7 +49,7 @@ def deliver(root: Root, handle: str, mail: Mapping[str, bytes], attachments: Seq
 
     with ExitStack() as stack:
         if attachments:
-            from amq.mail.mailbox.attachments import Parcel
+            from amq.mail.attachments import Parcel
 
             parcel = stack.enter_context(Parcel(root.ctx, root.path, attachments))
             parcel.stage()

@@ -115,7 +115,7 @@ def send(route: Route, draft: Draft) -> Sent:
     header = compose(route, draft)
     if not (draft.attach or draft.stored):
         return _send(route, draft, header, lambda: None)
-    from amq.mail.mailbox.attachments import Parcel
+    from amq.mail.attachments import Parcel
 
     with Parcel(route.source.ctx, route.delivery, draft.attach, draft.stored) as parcel:
         header["attachments"] = parcel.stage()

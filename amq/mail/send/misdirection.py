@@ -18,7 +18,7 @@ def advice(route: Route) -> list[str]:
             return []
     except OSError:
         return []
-    from amq.mail.mailbox import people
+    from amq.mail import people
 
     def is_active(root: str, handle: str) -> bool:
         try:

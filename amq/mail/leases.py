@@ -9,7 +9,7 @@ import os
 import time
 
 from amq.base import fs, message
-from amq.base.errors import LeaseError
+from amq.base.errors import AmqError, LeaseError, describe
 from amq.base.message import id_of
 from amq.mail.mailbox import attempts, boxes, holding, receipts
 from amq.mail.mailbox.boxes import Held
@@ -17,18 +17,40 @@ from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from amq.base.message import Message
+    from amq.mail.caller import Caller
     from amq.mail.mailbox.inbox import Inbox
 
 
-def resolve(inbox: Inbox, message_id: str) -> str:
-    """The file that an id means. Leased mail comes first, so that a long history is not searched."""
-    name = boxes.file_name(message_id)
+class Ended:
+    """How a lease has ended: `acked`, `late` or `repeated` after an ack, and `queued` or `dead` after a nack."""
+
+    def __init__(self, name: str, outcome: str) -> None:
+        self.id = id_of(name)
+        self.outcome = outcome
+
+
+def whole_id(inbox: Inbox, id: str) -> str:
+    return id_of(_file_name(inbox, id))
+
+
+def received_id(caller: Caller, id: str) -> str:
+    """As `whole_id`, for a caller who may have no inbox."""
+    return id_of(boxes.resolve(layout.mailbox(caller.root().path, caller.me()), id))
+
+
+def _file_name(inbox: Inbox, lease: str | Held) -> str:
+    """The file that a lease or an id means. Leased mail comes first, so that a long history is not searched."""
+    if isinstance(lease, Held):
+        return lease.name
+    name = boxes.file_name(lease)
     if leased := boxes.expand(inbox.mailbox_dir, name, ("held",)):
         return leased
     if message.is_own_id(id_of(name)):
         return name
-    from amq.mail.receive import read_receipts
+    from amq.mail import read_receipts
 
     return f"{read_receipts.whole_id([inbox.mailbox_dir], name)}.md"
 
@@ -115,22 +137,53 @@ def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> 
     return "late" if entry.expired() else "acked", found
 
 
-def nack(inbox: Inbox, name: str, attempt: int = 0, *, reason: str = "", dead: bool = False) -> bool:
-    """Give a leased message back. True if it went to the DLQ."""
+def ack_all(inbox: Inbox, leases: Sequence[str | Held], attempt: int = 0) -> list[Ended]:
+    """File leased mail as read, by id or by the lease itself. One lost lease refuses the whole call."""
+    by_name = {_file_name(inbox, lease): lease for lease in leases}
+    if len(by_name) > 1:
+        for name in by_name:
+            check(inbox, name, attempt)
+    ended = []
+    for name, lease in by_name.items():
+        outcome, acked = ack(inbox, name, attempt, lease if isinstance(lease, Held) else None)
+        if acked:
+            _close_if_an_ack_is_enough(inbox, acked)
+        ended.append(Ended(name, outcome))
+    return ended
+
+
+def _close_if_an_ack_is_enough(inbox: Inbox, acked: Message) -> None:
+    """Mail that is a request only by its kind, such as a todo, needs no reply: an ack answers it."""
+    if not message.is_request(acked.header) or acked.header.get("expects_reply"):
+        return
+    from amq.mail import marking
+
+    try:
+        marking.mark(inbox.root, inbox.me, acked, {"fate": "answered"})
+    except (AmqError, OSError) as error:
+        inbox.warn(f"{acked.id} is acked, but its sender will see it as open: {describe(error)}")
+
+
+def nack(inbox: Inbox, lease: str | Held, attempt: int = 0, *, reason: str = "", dead: bool = False) -> Ended:
+    """Give a leased message back as failed. It goes to the DLQ if `dead` is set or this was its last try."""
+    name = _file_name(inbox, lease)
     with _lock(inbox):
         entry = _active(_own(inbox, name, attempt, None), name)
         how = f"was given back ({reason.strip()[:1000]})" if reason.strip() else "was given back"
-        return holding.fail(inbox, entry, how, dead=dead)
+        is_dead = holding.fail(inbox, entry, how, dead=dead)
+    return Ended(name, "dead" if is_dead else "queued")
 
 
-def release(inbox: Inbox, name: str, attempt: int = 0) -> None:
+def release(inbox: Inbox, lease: str | Held, attempt: int = 0) -> None:
     """Give a leased message back without counting a failure."""
+    name = _file_name(inbox, lease)
     with _lock(inbox):
         holding.put_back(inbox, _active(_own(inbox, name, attempt, None), name).path, name)
 
 
-def renew(inbox: Inbox, name: str, attempt: int, seconds: float | None) -> Held:
+def renew(inbox: Inbox, lease: str | Held, attempt: int, seconds: float | None) -> Held:
     """Make a lease last `seconds` from now, or for None as long as it was last made to, and five minutes at least."""
+    name = _file_name(inbox, lease)
     with _lock(inbox):
         entry = _active(_own(inbox, name, attempt, None), name)
         if seconds is None:  # The rename that set its deadline also set its ctime.
@@ -139,3 +192,10 @@ def renew(inbox: Inbox, name: str, attempt: int, seconds: float | None) -> Held:
         longer = Held(directory, name, entry.attempt, int((time.time() + seconds) * 1000))
         fs.move(entry.path, longer.path)
     return longer
+
+
+def is_called_off(inbox: Inbox, lease: str | Held) -> bool:
+    """Whether the message has been cancelled or forwarded, so that work on it can stop."""
+    from amq.mail.mailbox import marks
+
+    return marks.is_called_off(inbox.mailbox_dir, _file_name(inbox, lease))

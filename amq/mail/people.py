@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from amq.base.codec import Json
+    from amq.mail.caller import Caller
     from amq.queue.roots import Root
 
 RECENT = 600
@@ -24,7 +25,9 @@ SHARED = (*_SAID, "state", "state_since", "state_detail")
 WAKE_KEYS = ("notifier_status", "notifier_mode", "notifier_reason", "doorbell_parked", "doorbell_attempts")
 
 
-def announce(root: Root, me: str, status: str, note: str = "", state: str = "", *, strict: bool = False) -> Json:
+def announce(caller: Caller, status: str, note: str = "", state: str = "") -> Json:
+    """Record what the caller says of itself. Returns its presence record, as the file now has it."""
+    me, root, strict = caller.me(), caller.root(), caller.strict
     state = message.check_choice("state", state, presence.STATES)
     if not (status.strip() or state):
         raise UsageError("no status was given; pass --status TEXT, such as busy, or --state")
@@ -42,6 +45,11 @@ def announce(root: Root, me: str, status: str, note: str = "", state: str = "", 
     if status.strip():
         changes |= {"status": status.strip(), "note": note.strip() or None}
     return presence.update(layout.mailbox(root.path, me), changes, state, note.strip())
+
+
+def be_present(caller: Caller) -> fs.Lock:
+    """Count as alive. The agent is gone once the last such lock has been released, as it is when its process ends."""
+    return presence.hold(caller.inbox().mailbox_dir, "idle")
 
 
 def record(mailbox_dir: str, warn: Callable[[str], None]) -> Json:
@@ -86,6 +94,7 @@ def _kind(handle: str) -> Json:
 
 
 def listing(root: Root) -> list[Json]:
+    """The presence record of each agent on a root's roster."""
     root.require()
     roster = config.roster(root.path)
     if roster is None:

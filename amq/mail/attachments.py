@@ -7,8 +7,8 @@ import hashlib
 import os
 
 from amq.base import codec, fs, message
-from amq.base.errors import AmqError, UsageError, describe
-from amq.mail.mailbox import attachment_names
+from amq.base.errors import AmqError, NotFoundError, UsageError, describe
+from amq.mail.mailbox import attachment_names, boxes
 from amq.queue import config, layout, roots
 
 TYPE_CHECKING = False
@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.base.message import Message
-    from amq.queue.roots import Context
+    from amq.mail.mailbox.inbox import Inbox
+    from amq.queue.roots import Context, Root
 
 MAX_SIZE = message.MAX_ATTACHMENT
 STORE = "meta/attachments"
+HEADER = "/header"  # Asked for in place of an attachment, whose name never has a slash.
 
 
 def _too_large(path: str) -> AmqError:
@@ -139,7 +141,7 @@ def _save_one(ctx: Context, root: str, entry: Json, directory: str, name: str) -
     return target
 
 
-def save(ctx: Context, root: str, found: Message, directory: str) -> tuple[list[str], AmqError | None]:
+def save(root: Root, found: Message, directory: str) -> tuple[list[str], AmqError | None]:
     """Copy a message's attachments out, checked. Returns their paths, and an error for any that failed."""
     directory = config.absolute(directory, roots.here())
     if os.path.lexists(directory) and not os.path.isdir(directory):
@@ -151,7 +153,23 @@ def save(ctx: Context, root: str, found: Message, directory: str) -> tuple[list[
     for entry, name in zip(entries, attachment_names.distinct([*map(_safe_name, entries)]), strict=True):
         try:
             fs.make_dirs(directory)
-            saved.append(_save_one(ctx, root, entry, directory, name))
+            saved.append(_save_one(root.ctx, root.path, entry, directory, name))
         except (OSError, AmqError) as error:
             problems.append(f'attachment "{entry["name"]}" was not saved: {describe(error)}')
     return saved, AmqError("; ".join(problems), "bad_attachment") if problems else None
+
+
+def read_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tuple[bytes, int]:
+    """Some checked bytes of an attachment, and its whole size. A message's only attachment needs no name."""
+    found = boxes.fetch(inbox.mailbox_dir, boxes.resolve(inbox.mailbox_dir, id), ("new", "held", "cur"))[1]
+    if name == HEADER:
+        header = codec.dumps(found.header, indent=False)
+        return header[offset : offset + length], len(header)
+    entries = found.attachments
+    named = [entry for entry in entries if entry["name"] == name or (not name and len(entries) == 1)]
+    if not named:
+        names = ", ".join(entry["name"] for entry in entries)
+        raise NotFoundError(f"name one of the attachments of {id}: {names}" if names else f"{id} has no attachments")
+    _, path = verified(inbox.root.path, named[0])
+    size = named[0]["size"]
+    return next(fs.chunks(path, start=min(offset, size)), b"")[:length], size

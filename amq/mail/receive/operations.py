@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import time
 
-from amq.base import codec, fs
-from amq.base.errors import AmqError, NotFoundError
-from amq.mail.mailbox import boxes
+from amq.base import fs
+from amq.base.errors import AmqError
+from amq.base.message import id_of
+from amq.mail.mailbox import boxes, holding, receipts
 from amq.mail.mailbox.inbox import Filter
-from amq.mail.receive import budget as budget
-from amq.mail.receive.backlog import Backlog as Backlog
-from amq.mail.receive.receiving import Reader as Reader
-from amq.mail.receive.receiving import Reject as Reject
+from amq.mail.receive.backlog import Backlog
+from amq.mail.receive.reader import Reader, Reject
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
     from amq.base.message import Message
     from amq.mail.mailbox.boxes import Held
     from amq.mail.mailbox.inbox import Inbox
-
-HEADER = "/header"  # Asked for in place of an attachment, whose name never has a slash.
 
 
 def unread(
@@ -94,21 +91,30 @@ def follow(
 
 
 def unshow(inbox: Inbox, shown: list[Held]) -> None:
-    """Make mail unread again whose reader turns out not to have used it."""
-    from amq.mail.mailbox import holding
-
-    holding.undo(inbox, shown)
-
-
-def check_id(id: str) -> None:
-    boxes.file_name(id)
+    """Make mail unread again that was written out, but that its reader says it threw away."""
+    with inbox.lock():
+        for entry in shown:
+            lease = boxes.Held(f"{inbox.held}/{boxes.LEASED}", entry.name, entry.attempt, entry.deadline)
+            if fs.exists(path := lease.path if entry.attempt else f"{inbox.cur}/{entry.name}"):
+                fs.discard(receipts.path_of(inbox.mailbox_dir, id_of(entry.name), "drained"))
+                holding.put_back(inbox, path, entry.name)
 
 
 def read(reader: Reader, id: str) -> Message | Reject:
-    """One message. It is taken if it is unread; held and read ones are only shown."""
-    from amq.mail.receive import draining
-
-    return draining.read(reader, id)
+    """One message by id. It is taken if it is unread; held and read ones are only shown."""
+    holding.recover(reader.inbox)
+    name = boxes.resolve(mailbox_dir := reader.inbox.mailbox_dir, id)
+    if boxes.locate(mailbox_dir, name, ("new",)):
+        found = reader.look(name)
+        if isinstance(found, Reject):
+            if reader.bury(found, "new"):
+                return found
+        elif found and reader.take(found):
+            return found
+        reader.check()
+        if name in reader.stuck and boxes.locate(mailbox_dir, name, ("new",)):
+            raise AmqError(f"message {id_of(name)} cannot be read; see the warning above")
+    return boxes.fetch(mailbox_dir, name, ("held", "cur"))[1]
 
 
 def mark_as_read(inbox: Inbox, id: str) -> None:
@@ -124,31 +130,6 @@ def usable(id: str, found: Message | Reject) -> Message:
     return found
 
 
-def save_attachments(inbox: Inbox, found: Message, directory: str) -> tuple[list[str], Exception | None]:
-    """The paths that were written, and the failure if there were others."""
-    from amq.mail.mailbox import attachments
-
-    return attachments.save(inbox.root.ctx, inbox.root.path, found, directory)
-
-
 def fetch(inbox: Inbox, name: str) -> Message:
     """One of this mailbox's messages by its file name, left as it is."""
     return boxes.fetch(inbox.mailbox_dir, name, ("new", "held", "cur"))[1]
-
-
-def attachment_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tuple[bytes, int]:
-    """Some checked bytes of an attachment, and its whole size. A message's only attachment needs no name."""
-    from amq.mail.mailbox import attachments
-
-    found = fetch(inbox, boxes.resolve(inbox.mailbox_dir, id))
-    if name == HEADER:
-        header = codec.dumps(found.header, indent=False)
-        return header[offset : offset + length], len(header)
-    entries = found.attachments
-    named = [entry for entry in entries if entry["name"] == name or (not name and len(entries) == 1)]
-    if not named:
-        names = ", ".join(entry["name"] for entry in entries)
-        raise NotFoundError(f"name one of the attachments of {id}: {names}" if names else f"{id} has no attachments")
-    _, path = attachments.verified(inbox.root.path, named[0])
-    size = named[0]["size"]
-    return next(fs.chunks(path, start=min(offset, size)), b"")[:length], size

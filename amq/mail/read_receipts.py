@@ -5,21 +5,38 @@ from __future__ import annotations
 import os
 
 from amq.base import clock, fs, message, text
-from amq.base.errors import AmqError, NotFoundError
+from amq.base.errors import AmqError, NotFoundError, TimedOutError, UsageError
 from amq.base.message import id_of
 from amq.mail.mailbox import boxes, receipts
+from amq.mail.mailbox.inbox import check_member
 from amq.mail.receive import waiting
 from amq.queue import config, layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.mail.caller import Caller
+    from amq.mail.send.composing import Sent
 
 REFUSED = "not delivered: "  # In a stand-in, tells our own dead letters from those of the far mailbox.
 
 
+class Awaited:
+    """The end of a wait. `receipt` is None if it has not come, and `detail` then says why it no longer can, if so."""
+
+    def __init__(self, id: str, stage: str, *, receipt: Json | None = None, detail: str = "") -> None:
+        self.id = id
+        self.stage = stage
+        self.receipt = receipt
+        self.detail = detail
+
+    def timed_out(self, again: str) -> TimedOutError:
+        reason = self.detail or f"to go on waiting, run `{again}`"
+        return TimedOutError(f"timed out waiting for the {self.stage} receipt of {self.id}: {reason}")
+
+
 def check_stage(stage: str) -> str:
-    return message.check_choice("stage", stage, receipts.STAGES)
+    return message.check_choice("stage", stage, message.RECEIPT_STAGES)
 
 
 def read(path: str) -> Json | None:
@@ -48,7 +65,7 @@ def listing(mailbox_dir: str, message_id: str = "", stage: str = "") -> list[Jso
     if not (directory := boxes.directory(mailbox_dir, "receipts")):
         return []
     if message.is_own_id(message_id):
-        names = [os.path.basename(receipts.path_of(mailbox_dir, message_id, each)) for each in receipts.STAGES]
+        names = [os.path.basename(receipts.path_of(mailbox_dir, message_id, each)) for each in message.RECEIPT_STAGES]
     else:
         names = [n for n in os.listdir(directory) if n.endswith(".json") and n[0] != "." and n.startswith(message_id)]
     found = [
@@ -84,27 +101,52 @@ def dlq_listing(root: str, handle: str) -> str:
     return text.command("amq", "dlq", "list", "--root", root, "--me", handle, "--ignore-session-pin")
 
 
-def wait(
-    mailbox_dir: str, message_id: str, stage: str, timeout: float | None, interval: float = waiting.RESCAN
-) -> Json:
-    """`{event: "matched", receipt}`, or `{event: "timeout"}`, with a `detail` if the receipt can no longer come."""
+def _wait(mailbox_dir: str, id: str, stage: str, timeout: float | None, interval: float = waiting.RESCAN) -> Awaited:
+    """Wait for a receipt. The wait ends early if the receipt can no longer come."""
     existed = layout.real_mailbox(mailbox_dir)
     layout.real_dir(f"{mailbox_dir}/receipts")
 
-    def check() -> Json | None:
-        if receipt := read(receipts.path_of(mailbox_dir, message_id, stage)):
-            return {"event": "matched", "receipt": receipt}
-        if stage == "drained" and (dead := is_dead(mailbox_dir, message_id)):
-            return {
-                "event": "timeout",
-                "detail": f"it is in the DLQ ({dead.get('detail', '')}); {dlq_advice(mailbox_dir, dead)}",
-            }
-        if stage == "dlq" and read(receipts.path_of(mailbox_dir, message_id, "drained")):
-            return {"event": "timeout", "detail": "it has been read, so it will not be dead-lettered"}
-        if boxes.is_withdrawn(mailbox_dir, f"{message_id}.md"):
-            return {"event": "timeout", "detail": "it was withdrawn, so it will not be read"}
+    def check() -> Awaited | None:
+        if receipt := read(receipts.path_of(mailbox_dir, id, stage)):
+            return Awaited(id, stage, receipt=receipt)
+        if stage == "drained" and (dead := is_dead(mailbox_dir, id)):
+            detail = f"it is in the DLQ ({dead.get('detail', '')}); {dlq_advice(mailbox_dir, dead)}"
+            return Awaited(id, stage, detail=detail)
+        if stage == "dlq" and read(receipts.path_of(mailbox_dir, id, "drained")):
+            return Awaited(id, stage, detail="it has been read, so it will not be dead-lettered")
+        if boxes.is_withdrawn(mailbox_dir, f"{id}.md"):
+            return Awaited(id, stage, detail="it was withdrawn, so it will not be read")
         if existed and not fs.is_dir(mailbox_dir):
             raise NotFoundError(f"the mailbox {mailbox_dir} was removed while waiting; check it with `amq doctor`")
         return None
 
-    return waiting.until(check, [f"{mailbox_dir}/receipts"], timeout, interval=interval) or {"event": "timeout"}
+    return waiting.until(check, [f"{mailbox_dir}/receipts"], timeout, interval=interval) or Awaited(id, stage)
+
+
+def _own_mailbox(caller: Caller) -> str:
+    me, root = caller.me(), caller.root()
+    root.require()
+    check_member(root, me, caller.strict)
+    return layout.mailbox(root.path, me)
+
+
+def given(caller: Caller, id: str = "", stage: str = "") -> list[Json]:
+    """The receipts that the caller has given, oldest first, as their files have them."""
+    stage = check_stage(stage)
+    mailbox_dir = _own_mailbox(caller)
+    id = id.strip() and whole_id([mailbox_dir], boxes.file_name(id))
+    return listing(mailbox_dir, id, stage)
+
+
+def await_own(caller: Caller, id: str, stage: str, timeout: float | None, interval: float = waiting.RESCAN) -> Awaited:
+    """Wait until the caller's mailbox has given a receipt."""
+    if not (stage := check_stage(stage)):
+        raise UsageError("--stage is empty; use drained or dlq")
+    name, mailbox_dir = boxes.file_name(id), _own_mailbox(caller)
+    id = whole_id([mailbox_dir], name)
+    return _wait(mailbox_dir, id, stage, timeout, interval)
+
+
+def await_recipients(sent: Sent, stage: str, timeout: float | None) -> Awaited:
+    """Wait until a message's one recipient has given a receipt."""
+    return _wait(layout.mailbox(sent.root, sent.to[0]), sent.id, stage, timeout)

@@ -214,13 +214,13 @@ class Reader:
 
     def bury(self, reject: Reject, source_dir: str = "cur") -> bool:
         """Dead-letter a bad file, or leave it in `new` if that fails. False if another reader was faster."""
-        from amq.mail.mailbox import dead
+        from amq.mail.mailbox import dlq
 
         if not (claim := self._claim(reject._name)):
             return False
         with self.inbox.lock():
             try:
-                dead.bury(
+                dlq.bury(
                     self.inbox,
                     claim,
                     reject.id,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from amq.base import clock
 from amq.base.errors import AmqError
 from amq.mail.receive import waiting
-from amq.mail.receive.receiving import Reader
+from amq.mail.receive.reader import Reader
 from amq.requests.correspondence import RECEIVED, Correspondence
 
 if TYPE_CHECKING:

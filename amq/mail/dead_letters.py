@@ -1,0 +1,210 @@
+"""Inspect, retry and purge dead letters: mail that could not be handled."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq.base import fs
+from amq.base.errors import AmqError, NotFoundError, describe
+from amq.base.message import Corrupt, id_of
+from amq.mail.mailbox import boxes, dlq, marks
+from amq.mail.mailbox.dlq import DeadLetter
+from amq.queue import layout, text_cache
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from amq.base.codec import Json
+    from amq.mail.mailbox.inbox import Inbox
+
+MAX_RETRIES = 3
+
+
+class Retried:
+    def __init__(self, id: str, was_delivered_before: bool) -> None:
+        self.id = id
+        self.was_delivered_before = was_delivered_before
+
+
+class RetriedAll:
+    """The ids of the dead letters by what became of them. Those that were skipped are given by file name."""
+
+    def __init__(self) -> None:
+        self.retried: list[str] = []
+        self.already_delivered: list[str] = []
+        self.skipped: list[str] = []
+
+    def to_json(self) -> Json:
+        return {
+            "retried": self.retried,
+            "already_delivered": self.already_delivered,
+            "skipped": self.skipped,
+            "count": len(self.retried),
+        }
+
+
+def listing(inbox: Inbox, box: str = "") -> list[DeadLetter]:
+    """Newest first: those in `new` or in `cur`, or by default all."""
+    return dlq.letters(inbox.mailbox_dir, inbox.warn, [box] if box else dlq.BOXES)
+
+
+def _resolve(mailbox_dir: str, given: str) -> str:
+    """The envelope that an id means: its own id or the message's, whole or short."""
+    name = boxes.resolve(mailbox_dir, given, ("dlq/new", "dlq/cur"))
+    if boxes.locate(mailbox_dir, name, ("dlq/new", "dlq/cur")):
+        return name
+    newest = {
+        f"{letter.fields['original_id']}.md": letter.name for letter in dlq.letters(mailbox_dir, lambda _: None)[::-1]
+    }
+    return newest.get(boxes.pick(name, newest) if len(name) >= boxes.SHORT + 3 else name, name)
+
+
+def _lock(mailbox_dir: str, name: str) -> fs.Lock:
+    return fs.Lock(f"{layout.make_box(mailbox_dir, 'dlq/locks')}/{name}.lock", file=True)
+
+
+def _find(mailbox_dir: str, name: str) -> str:
+    if not (found := boxes.locate(mailbox_dir, name, ("dlq/cur", "dlq/new", "dlq/cur"))):
+        raise NotFoundError(f"dead letter {id_of(name)} not found; `amq dlq list` shows the ids")
+    return found[0].removeprefix("dlq/")
+
+
+def _open(mailbox_dir: str, name: str) -> DeadLetter:
+    try:
+        return DeadLetter(mailbox_dir, _find(mailbox_dir, name), name)
+    except Corrupt as error:
+        raise AmqError(f"dead letter {name} is corrupt: {error}; look at it with `cat`", error.code) from None
+
+
+def read(inbox: Inbox, id: str, show: Callable[[DeadLetter, bytes], None]) -> None:
+    """Show a dead letter, and only then mark it as seen."""
+    mailbox_dir = inbox.mailbox_dir
+    name = _resolve(mailbox_dir, id)
+    _find(mailbox_dir, name)
+    with _lock(mailbox_dir, name):
+        letter = _open(mailbox_dir, name)
+        content = letter.content()
+    show(letter, content)
+    with _lock(mailbox_dir, name):
+        new, cur = f"{mailbox_dir}/dlq/new/{name}", f"{layout.make_box(mailbox_dir, 'dlq/cur')}/{name}"
+        if fs.exists(cur):
+            fs.remove(new)
+        elif fs.exists(new):
+            fs.move(new, cur)
+
+
+def retry(inbox: Inbox, id: str, *, force: bool = False) -> Retried:
+    name = _resolve(inbox.mailbox_dir, id)
+    is_new = _deliver_again(inbox, name, force=force)
+    return Retried(id_of(name), was_delivered_before=not is_new)
+
+
+def retry_all(inbox: Inbox, *, force: bool = False) -> RetriedAll:
+    result = RetriedAll()
+    for name in dlq.envelopes(inbox.mailbox_dir):
+        try:
+            if _deliver_again(inbox, name, force=force):
+                result.retried.append(id_of(name))
+            else:
+                result.already_delivered.append(id_of(name))
+        except (AmqError, OSError) as error:
+            inbox.warn(f"skipped {name}: {describe(error)}")
+            result.skipped.append(name)
+    return result
+
+
+def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> bool:
+    """Deliver a dead letter again, at most once. False if that had already been done."""
+    mailbox_dir = inbox.mailbox_dir
+    _find(mailbox_dir, name)
+    with _lock(mailbox_dir, name):
+        letter = _open(mailbox_dir, name)
+        file = letter.fields["original_file"]
+        if letter.state == "delivered":
+            if letter.box == "cur":
+                fs.remove(f"{mailbox_dir}/dlq/new/{name}")
+            else:
+                letter.store("delivered")
+            return False
+        if not file.endswith(".md") or file[0] == "." or "/" in file or "\0" in file:
+            raise AmqError(f'dead letter {name} names "{file}", which is no message file; correct the envelope')
+        fresh = letter.state == "ready"
+        if fresh and letter.fields["retry_count"] >= MAX_RETRIES and not force:
+            raise AmqError(f"{id_of(name)} has been retried {MAX_RETRIES} times; add --force to try once more")
+        # Staged before the envelope says "pending", so that a retry that is cut short can be finished.
+        draft = fs.draft_name(tmp := layout.make_box(mailbox_dir, "inbox/tmp"), file)
+        fs.create(draft, fs.chunks(letter.path, start=letter.start))
+        copies = [draft]
+        try:
+            fs.sync_dir(tmp)
+            with inbox.lock():
+                here = boxes.locate(mailbox_dir, file, ("new", "held", "cur", boxes.WITHDRAWN))
+                if fresh and here:
+                    raise AmqError(f"{file} is already in the inbox ({here[0]}); purge this dead letter instead")
+                if fresh:
+                    letter.fields["retry_count"] += 1
+                    copies.clear()  # From here on the staged copy outlives a failure.
+                    letter.store("pending")
+                else:
+                    others = (f"{tmp}/{other}" for other in os.listdir(tmp))
+                    copies += [other for other in others if other != draft and fs.same_bytes(other, draft)]
+                    here = here or _died_again(letter)
+                    if not here and len(copies) == 1:
+                        raise AmqError(
+                            f"an earlier retry of {id_of(name)} may or may not have delivered it; "
+                            "see it with `amq dlq read`, and send it afresh if it is needed"
+                        )
+                staged, copies = copies or [draft], []
+                is_void = marks.is_called_off(mailbox_dir, file)
+                box = layout.make_box(mailbox_dir, boxes.WITHDRAWN) if is_void else inbox.new
+                if not here:
+                    fs.publish(draft, f"{box}/{file}")
+                fs.sync_dir(box)
+            letter.store("delivered")
+            copies = staged
+        finally:
+            for copy in copies:
+                fs.discard(copy)
+    return fresh
+
+
+def _died_again(letter: DeadLetter) -> tuple[str, str] | None:
+    for other in dlq.letters(letter.mailbox_dir, lambda _: None):
+        same_file = other.fields["original_file"] == letter.fields["original_file"]
+        if same_file and (other.failed_at(), other.name) > (letter.failed_at(), letter.name):
+            return "dlq", other.path
+    return None
+
+
+def purgeable(inbox: Inbox, older_than: float | None) -> list[str]:
+    """The paths that a purge would delete. An envelope without a usable time goes by its file's."""
+    mailbox_dir, paths = inbox.mailbox_dir, []
+    for name, box in dlq.envelopes(mailbox_dir).items():
+        path = f"{mailbox_dir}/dlq/{box}/{name}"
+        try:
+            try:
+                failed = DeadLetter(mailbox_dir, box, name).failed_at()
+            except (Corrupt, PermissionError):
+                failed = 0
+            if older_than is None or (failed or os.lstat(path).st_mtime_ns) < (time.time() - older_than) * 1e9:
+                paths.append(path)
+        except FileNotFoundError:
+            continue  # Another call has retried or purged it meanwhile.
+    return paths
+
+
+def purge(inbox: Inbox, paths: Sequence[str]) -> int:
+    """Delete these dead letters for good. Returns how many were still there."""
+    mailbox_dir, removed = inbox.mailbox_dir, 0
+    for name in map(os.path.basename, paths):
+        with _lock(mailbox_dir, name):
+            copies = [path for box in dlq.BOXES[::-1] if fs.exists(path := f"{mailbox_dir}/dlq/{box}/{name}")]
+            for path in copies:
+                fs.remove(path)
+            if copies:
+                removed += 1
+    if removed:
+        text_cache.forget(inbox.root.base)
+    return removed
