@@ -17,7 +17,7 @@ from amq.mail.attachments import STORE
 from amq.mail.mailbox import attempts, boxes, receipts, tracking
 from amq.queue import layout, text_cache
 from amq.queue.roots import Root
-from amq.requests import standing
+from amq.requests import store as request_store
 from amq.requests.correspondence import RECEIVED, SENT, Correspondence
 
 HOME = "meta/archive"
@@ -63,11 +63,11 @@ class Plan:
             there = tracking.delivery_root(self.root, sent)
             if any(sent._name in self._busy_in(layout.mailbox(there, handle)) for handle in sent.to):
                 return False
-            ends = standing.of_sent(mail, sent)
+            ends = request_store.of_sent(mail, sent)
             is_awaited = sent.header.get("expects_reply") and "forwards" not in sent.header
             if is_awaited and not leaving.issuperset(reply._name for reply in mail.citing(sent.id, RECEIVED)):
                 return False
-            return all(found.state == "done" and not (is_awaited and found.last.fate == "open") for found in ends)
+            return all(found.delivery == "done" and not (is_awaited and found.last.is_open) for found in ends)
         except (AmqError, OSError):
             return False
 
@@ -80,7 +80,7 @@ class Plan:
         awaited = {ref for found in unread for ref in found.refs}
         mail = Correspondence(root, handle)
         read = [pair for box in ("cur", boxes.WITHDRAWN) for pair in self._old(mailbox_dir, box)]
-        leaving = {found._name for _, found in read} - busy - {found.name for found in standing.owed(mail)}
+        leaving = {found._name for _, found in read} - busy - {found.name for found in request_store.owed(mail)}
         # A request that stays must not lose its answer, or it would be open again.
         owed = {found.id for found in mail.mail(RECEIVED) if is_request(found.header) and found._name not in leaving}
         sent = [

@@ -12,7 +12,7 @@ from amq.mail.mailbox import boxes, dlq, marks
 from amq.mail.send.draft import Draft
 from amq.queue import config, layout, presence, setup, tree
 from amq.queue.roots import Root
-from amq.requests import cancelling, replying, standing
+from amq.requests import cancelling, replying, store
 from amq.requests.correspondence import Correspondence
 
 
@@ -69,12 +69,12 @@ class Departure:
         for place, handle, _ in self._mailboxes():
             mail, words = Correspondence(place, handle), f"{handle} has been removed from the queue."
             try:
-                for owed in standing.owed(mail):
-                    if self._handle or owed.request.header.get("reply_to"):
+                for owed in store.owed(mail):
+                    if self._handle or owed.message.header.get("reply_to"):
                         draft = Draft(key=f"remove {owed.id}").with_body(words.encode())
                         replying.Reply(place, handle, owed.name).send(draft, "declined")
-                for request, ends in standing.awaited(mail):
-                    if any(end.fate == "open" and (self._handle or end.place != place.path) for end in ends):
+                for request, ends in store.awaited(mail):
+                    if any(end.is_open and (self._handle or end.root_path != place.path) for end in ends):
                         cancelling.cancel(place, handle, request, words)
             except (AmqError, OSError) as error:
                 place.ctx.warn(f"not every request of {handle} could be closed: {describe(error)}")

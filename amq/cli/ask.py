@@ -24,7 +24,8 @@ def _show(call: Call, answers: requests.Answers, notes: Json, session: str | Non
     page = Page(call, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
     if call.json:
         result = {"schema_version": 1, "id": answers.id, "replies": [budget.item(reply) for reply in replies]}
-        return call.emit(result | {"waiting_for": answers.waiting_for, "recipients": answers.recipients} | notes)
+        recipients = [recipient.to_json() for recipient in answers.recipients]
+        return call.emit(result | {"waiting_for": answers.waiting_for, "recipients": recipients} | notes)
     for reply in replies:
         page.used = 0
         output.write(page.block(reply, page.admit(reply)))

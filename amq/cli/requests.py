@@ -31,8 +31,9 @@ def cancel(call: Call, id: str, *, reason: str = "", session: Name | None = None
     if session is None:
         call.follow(id, ("sent",))
     done = requests.cancel(call, id, reason, session=session)
-    lines = (f"{handle}  {_CANCELLED[withdrawn]}" for handle, withdrawn in done.recipients)
-    call.emit({"schema_version": 1, "id": done.id, "recipients": done.rows()}, f"Cancelled {done.id}", *lines)
+    lines = (f"{recipient.handle}  {_CANCELLED[recipient.withdrawn]}" for recipient in done.recipients)
+    rows = [recipient.to_json() for recipient in done.recipients]
+    call.emit({"schema_version": 1, "id": done.id, "recipients": rows}, f"Cancelled {done.id}", *lines)
 
 
 @command(ours=True, checks_pin=True)
@@ -63,7 +64,8 @@ def forward(
     call.follow(id, ("new", "held", "cur", "sent"))
     destination = sending.Destination(to, project, session or "", allow_unknown=allow_unknown)
     note = b"" if body is None else inputs.body(body)
-    original, done = requests.forward(sending.Sender(call), id, destination, note)
+    forwarded = requests.forward(sending.Sender(call), id, destination, note)
+    original, done = forwarded.original_id, forwarded.delivery
     sent = done.sent
     result = {"schema_version": 1, "id": sent.id, "forwards": original, "to": sent.to, "thread": sent.thread}
     call.emit(result | agents_key(call, done), f"Forwarded {original} to {sent.to[0]} as {sent.id}")

@@ -102,7 +102,8 @@ def _of_a_message(call: Call, id: str, session: str | None) -> None:
     elif session is None:
         id = call.follow(id, ("sent",))
     found = requests.status(call, id, session)
-    result, lines = {"schema_version": 1, "id": found.id, "recipients": found.recipients()}, found.lines()
+    recipients = [recipient.to_json() for recipient in found.recipients()]
+    result, lines = {"schema_version": 1, "id": found.id, "recipients": recipients}, found.lines()
     if check := found.check_patch():
         result |= {"changed_since": check.changed, "left_out": found.left_out}
         if check.changed is None:

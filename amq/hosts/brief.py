@@ -7,7 +7,7 @@ from amq.base.message import id_of, summary
 from amq.mail import people
 from amq.mail.mailbox import boxes, tracking
 from amq.queue import presence
-from amq.requests import standing
+from amq.requests import store
 from amq.requests.open_requests import OpenRequests
 
 TYPE_CHECKING = False
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
     from amq.mail.mailbox.inbox import Inbox
-    from amq.requests.standing import Standing
+    from amq.requests.store import StoredRequest
 
 NO_MAIL = "No unread mail."
 _LISTED = 5
@@ -33,14 +33,17 @@ def _section(rows: list[Json], count: int = 0) -> Json:
     return {"count": count or len(rows), "first": rows[:_LISTED]}
 
 
-def _awaited(found: Message, ends: list[Standing]) -> Json:
-    project = ends[0].project_and_session()[0]
+def _awaited(found: Message, ends: list[StoredRequest]) -> Json:
+    project = ends[0].recipient.project
     there = {"to_project": project[:64]} if project else {}
     return _about(found) | {"waiting_for": [end.handle for end in ends[:_NAMES]]} | there
 
 
-def _stuck(found: Standing) -> Json:
-    return {"id": found.request.id, "to": found.address, "problem": found.problem, "why": found.why(quotes=False)}
+def _stuck(found: StoredRequest) -> Json:
+    from amq.requests import wording
+
+    why = wording.explain(found, quotes=False)
+    return {"id": found.message.id, "to": found.recipient_name, "problem": found.problem, "why": why}
 
 
 def _header(inbox: Inbox, name: str, path: str) -> Message | None:
@@ -64,8 +67,8 @@ def gather(inbox: Inbox) -> Json:
     unread.sort(key=lambda found: (found.priority != "urgent", message.order(found)))
     expired = sum(map(bool, looked)) - len(unread)
     mail = OpenRequests.recent(root, inbox.me)
-    asked = standing.awaited(mail)[::-1]
-    awaited = [(found, left) for found, ends in asked if (left := [end for end in ends if end.fate == "open"])]
+    asked = store.awaited(mail)[::-1]
+    awaited = [(found, left) for found, ends in asked if (left := [end for end in ends if end.is_open])]
     others = [agent for agent in people.agents_in(root.path, inbox.warn) if agent.handle != inbox.me]
     return {
         "me": inbox.me,
@@ -79,7 +82,7 @@ def gather(inbox: Inbox) -> Json:
         "unread": _section([_about(f) | {"urgent": f.priority == "urgent"} for f in unread], len(names) - expired),
         "unread_in_sessions": inbox.elsewhere(),
         "leased": _section([{"id": id_of(e.name), "attempt": e.attempt, "lease_expires": e.expiry()} for e in held]),
-        "owed": _section([_about(found.request) for found in reversed(standing.owed(mail))]),
+        "owed": _section([_about(found.message) for found in reversed(store.owed(mail))]),
         "awaited": _section([_awaited(found, ends) for found, ends in awaited]),
         "stuck": _section([_stuck(end) for _, ends in asked for end in ends if end.problem]),
     }

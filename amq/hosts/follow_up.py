@@ -9,16 +9,15 @@ import time
 
 from amq.base import clock, message, text
 from amq.base.errors import AmqError
-from amq.mail import marking
 from amq.queue import presence
-from amq.requests import news, standing
+from amq.requests import store, stuck
 from amq.requests.open_requests import OpenRequests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.mail.mailbox.inbox import Inbox
     from amq.mail.mailbox.marks import Mark
-    from amq.requests.standing import Standing
+    from amq.requests.store import StoredRequest
 
 _AT_ONCE = 10
 _LOOK_EVERY = 2.0
@@ -29,27 +28,29 @@ class FollowUp:
         self._inbox = inbox
         self._mail = OpenRequests.recent(inbox.root, inbox.me)
         self._looked, self._untold = float("-inf"), list[str]()
-        self._unanswered: list[Standing] | None = None
+        self._unanswered: list[StoredRequest] | None = None
 
-    def _mark(self, found: Standing, facts: Mark) -> bool:
+    def _mark(self, found: StoredRequest, facts: Mark) -> bool:
+        from amq.mail import marking
+
         try:
-            marking.mark(self._inbox.root, self._inbox.me, found.request, facts)
+            marking.mark(self._inbox.root, self._inbox.me, found.message, facts)
         except (AmqError, OSError):
             return False
         return True
 
-    def _owed(self) -> list[Standing]:
+    def _owed(self) -> list[StoredRequest]:
         """Worked out once: only hooks ask, and each lasts for one event."""
         if self._unanswered is None:
             try:
-                self._unanswered = [found for found in standing.owed(self._mail) if not found.question]
+                self._unanswered = [found for found in store.owed(self._mail) if not found.question]
             except (AmqError, OSError):
                 self._unanswered = []  # The agent must still hear of its mail.
         return self._unanswered
 
-    def _news(self) -> list[Standing]:
+    def _news(self) -> list[StoredRequest]:
         try:
-            return news.untold(self._mail)
+            return stuck.untold(self._mail)
         except (AmqError, OSError):
             return []
 
@@ -61,7 +62,7 @@ class FollowUp:
             if reminded and not has_spoken and "unheeded" not in found.mark:
                 self._mark(found, {"unheeded": clock.stamp()})
 
-    def needing_a_reminder(self) -> list[Standing]:
+    def needing_a_reminder(self) -> list[StoredRequest]:
         return [found for found in self._owed() if "reminded" not in found.mark][-_AT_ONCE:]
 
     def reminder(self) -> str:
@@ -70,7 +71,7 @@ class FollowUp:
         if not due:
             return ""
         listed = ", ".join(
-            f"{message.short(found.id)} from {message.byline(found.request.header)[:80]}" for found in due
+            f"{message.short(found.id)} from {message.byline(found.message.header)[:80]}" for found in due
         )
         return text.one_line(
             f"amq: {self._inbox.me} has read and not answered {listed}. The asker does not see this chat. "
@@ -79,9 +80,14 @@ class FollowUp:
 
     def news(self) -> str:
         found = self._news()[:_AT_ONCE]
-        if not (found and news.note_as_told(self._inbox.mailbox_dir, found)):
+        if not (found and stuck.note_as_told(self._inbox.mailbox_dir, found)):
             return ""
-        listed = " ".join(f"{message.short(s.request.id)} to {s.address}: {s.why(quotes=False)}." for s in found)
+        from amq.requests import wording
+
+        listed = " ".join(
+            f"{message.short(copy.message.id)} to {copy.recipient_name}: {wording.explain(copy, quotes=False)}."
+            for copy in found
+        )
         return text.one_line(
             f"amq: {self._inbox.me} has {text.count(len(found), 'stuck request')}. {listed} "
             "The amq status tool or command says more; forward passes an open one on, and cancel calls it off."
@@ -96,5 +102,5 @@ class FollowUp:
         if time.monotonic() >= self._looked + _LOOK_EVERY:
             self._mail.refresh()
             found = [] if self.is_braked() else self._news()
-            self._looked, self._untold = time.monotonic(), list(map(news.key, found))
+            self._looked, self._untold = time.monotonic(), list(map(stuck.key, found))
         return self._untold

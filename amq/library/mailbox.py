@@ -24,6 +24,7 @@ from amq.mail.send.operations import Destination
 from amq.queue.roots import Context
 from amq.requests import operations as requests
 from amq.requests import replying
+from amq.requests.asking import Question
 
 State = Literal["working", "idle", "blocked", "limited", "gone"]
 
@@ -120,16 +121,18 @@ class Mailbox(Receiver):
     def cancel(self, id: str, reason: str = "") -> dict[str, bool | None]:
         """Call off mail that one sent. By recipient: True if it is withdrawn, False if read, None if it is remote."""
         with as_amq_error:
-            return dict(requests.cancel(self._caller, id, reason).recipients)
+            cancelled = requests.cancel(self._caller, id, reason)
+        return {recipient.handle: recipient.withdrawn for recipient in cancelled.recipients}
 
     def forward(self, id: str, to: str, note: str = "", *, session: str = "", allow_unknown: bool = False) -> Sent:
         """Pass on mail that one received or sent. The reply goes to its first sender."""
         with as_amq_error:
             destination = as_destination(to or (), {"session": session, "allow_unknown": allow_unknown})
-            original, done = requests.forward(self._sender, id, destination, codec.well_formed(note).encode())
-        if (lease := self._leases.get(original)) and is_request(done.sent._header):
+            forwarded = requests.forward(self._sender, id, destination, codec.well_formed(note).encode())
+        copy = forwarded.delivery.sent
+        if (lease := self._leases.get(forwarded.original_id)) and is_request(copy._header):
             lease.ended = True
-        return done.sent
+        return copy
 
     def ask(
         self,
@@ -150,14 +153,12 @@ class Mailbox(Receiver):
         question = self._question(to, body, fallback, options)
         return Replies(self._await(question, timeout, any, fail_fast), question.files, question.request.left_out)
 
-    def _question(
-        self, to: str | Sequence[str], body: str | bytes, fallback: str, options: Sending
-    ) -> requests.Question:
+    def _question(self, to: str | Sequence[str], body: str | bytes, fallback: str, options: Sending) -> Question:
         draft = as_draft(body, options, Sending.__optional_keys__)
         with as_amq_error:
             return self._ask(as_destination(to or (), options), draft, fallback)
 
-    def _ask(self, destination: Destination, draft: Draft, fallback: str) -> requests.Question:
+    def _ask(self, destination: Destination, draft: Draft, fallback: str) -> Question:
         question, delivery = requests.ask(self._sender, destination, draft, fallback=fallback)
         for line in (*delivery.warnings, *delivery.stuck()[1]):
             log(line)
@@ -177,17 +178,17 @@ class Mailbox(Receiver):
         check_times(timeout)
         return self._await(self._earlier_question(id, fallback, allow_unknown), timeout, any, fail_fast)
 
-    def _earlier_question(self, id: str, fallback: str, allow_unknown: bool) -> requests.Question:
+    def _earlier_question(self, id: str, fallback: str, allow_unknown: bool) -> Question:
         with as_amq_error:
             return requests.resume(self._sender, id, fallback=fallback, allow_unknown=allow_unknown)
 
-    def _await(self, question: requests.Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
+    def _await(self, question: Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
         question.any_reply, question.fail_fast = any, fail_fast
         with as_amq_error, Reader(question.inbox) as reader:
             question.wait(reader, timeout)
         return self._replies(question)[0]
 
-    def _replies(self, question: requests.Question) -> tuple[list[Message], list[Held]]:
+    def _replies(self, question: Question) -> tuple[list[Message], list[Held]]:
         """When the wait is over: the replies, and those of them that this call has filed as read."""
         with as_amq_error, Reader(question.inbox) as reader:
             answers = requests.collect(question, reader, f"call resume({question.id!r})")
@@ -210,7 +211,7 @@ class Mailbox(Receiver):
     def recipients(self, id: str) -> list[dict[str, Any]]:
         """For a message that one sent, each recipient as `amq status ID --json` has it, with a request's fate."""
         with as_amq_error:
-            return requests.status(self._caller, id).recipients()
+            return [recipient.to_json() for recipient in requests.status(self._caller, id).recipients()]
 
     def changed_since(self, id: str) -> bool | None:
         """For mail that one sent with `diff`: whether the checkout no longer matches the patch.

@@ -250,7 +250,10 @@ def reply(
 def cancel(turn: Turn, id: str, reason: str = "") -> Cancelled:
     """Call off mail you sent."""
     done = requests.cancel(turn.caller, id, reason)
-    return {"id": done.id, "recipients": turn.fit(done.rows(), f"status {done.id}")}
+    return {
+        "id": done.id,
+        "recipients": turn.fit([recipient.to_json() for recipient in done.recipients], f"status {done.id}"),
+    }
 
 
 def forward(turn: Turn, id: str, to: str, body: str = "", allow_unknown: bool = False) -> Delivered:
@@ -321,7 +324,7 @@ def ask(
         turn.root.ctx.warn(line)
     if found.failure:
         answers["next"] = str(found.failure)[: 2 * _LIST_ROOM]
-    answers["recipients"] = within_room(found.recipients, _LIST_ROOM)
+    answers["recipients"] = within_room([recipient.to_json() for recipient in found.recipients], _LIST_ROOM)
     return answers
 
 
@@ -329,7 +332,8 @@ def status(turn: Turn, id: str = "") -> Standing:
     """The fate of mail you sent or, with no id, what all are doing."""
     if id:
         found = requests.status(turn.caller, id)
-        result: Standing = {"id": found.id, "recipients": turn.fit(found.recipients(), f"status {found.id}")}
+        recipients = [recipient.to_json() for recipient in found.recipients()]
+        result: Standing = {"id": found.id, "recipients": turn.fit(recipients, f"status {found.id}")}
         if check := found.check_patch():
             result["changed_since"], result["left_out"] = check.changed, _paths(found.left_out)
             if check.changed is None:

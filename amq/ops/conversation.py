@@ -12,7 +12,7 @@ from amq.mail.mailbox import boxes, tracking
 from amq.queue import layout, tree
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
-from amq.requests import standing
+from amq.requests import store, wording
 from amq.requests.correspondence import Correspondence
 from amq.search import feed, search
 from amq.search.entries import Entry
@@ -81,8 +81,8 @@ class Reading:
             state = tracking.sent_state(there, handle, found._name)
             return Recipient(handle, _STATES.get(state, state), is_stuck=state == "dead")
         mail = self._of(place, found.sender if is_ours else handle)
-        one = standing.Standing(mail, found, handle, there, owed=not is_ours).follow()
-        return Recipient(handle, one.why(quotes=False), one.fate, bool(one.last.problem))
+        one = store.StoredRequest(mail, found, handle, there, as_recipient=not is_ours).follow_forwards()
+        return Recipient(handle, wording.explain(one, quotes=False), one.fate, bool(one.last.problem))
 
     def _preview(self, there: str, entry: dict[str, int]) -> Preview:
         if entry["size"] > min(_LARGEST_PREVIEWED, self._may_hash) or self._may_show <= 0:

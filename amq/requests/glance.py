@@ -8,7 +8,7 @@ from amq.base import codec, message, text
 from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import attempts, boxes, dlq
 from amq.queue import layout, pin, presence, tree
-from amq.requests import standing, waits
+from amq.requests import model, store, waits, wording
 from amq.requests.correspondence import RECEIVED, Correspondence
 from amq.requests.open_requests import OpenRequests
 from amq.requests.overview_cache import OverviewCache
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
     from amq.queue.roots import Root
-    from amq.requests.standing import Standing
+    from amq.requests.store import StoredRequest
 
 
 def _lapsed(mailbox_dir: str, unread: Sequence[str]) -> int:
@@ -35,14 +35,6 @@ def _is_at_rest(mailbox_dir: str, record: Json, activity: presence.Activity) -> 
     """Whether it has no mail on its way, and no state that ends with a process or with time."""
     may_end = (record.get("holds_lock") and activity.state != "gone") or "heard_at" in record
     return not (may_end or activity.state == "working" or boxes.files(mailbox_dir, "new") or boxes.held(mailbox_dir))
-
-
-def _holdup(found: Standing) -> str:
-    if found.question:
-        return f"{found.address} has asked a question back"
-    if found.problem == "unheeded":
-        return f"{found.address} has read it and not answered, even after a reminder"
-    return f"{found.address} is {found.agent}" if found.problem else ""
 
 
 class Glance:
@@ -147,8 +139,8 @@ class Glance:
     def _add_requests(self, place: Root, handle: str) -> list[str] | None:
         """Returns the marks that closed them, if all are closed for good."""
         mail = OpenRequests(place, handle)
-        for request, ends in standing.awaited(mail):
-            if ends := [end for end in ends if end.fate == "open"]:
+        for request, ends in store.awaited(mail):
+            if ends := [end for end in ends if end.is_open]:
                 self._add_request(mail, request, ends)
                 self.waits += waits.rows(place, request, ends)
         return mail.all_settled_by()
@@ -156,23 +148,28 @@ class Glance:
     def _add_own_mail(self, place: Root, unread: list[str]) -> None:
         """Each question is a need of its own, read or not."""
         mail = OpenRequests(place, layout.HUMAN)
-        owed = standing.owed(mail, RECEIVED)
+        owed = store.owed(mail, RECEIVED)
         for found in owed:
-            words = f"{message.byline(found.request.header)} waits for your answer to {_named(mail, found.request)}"
+            words = f"{message.byline(found.message.header)} waits for your answer to {_named(mail, found.message)}"
             self._need("mail", words, place, layout.HUMAN, "reply", message.short(found.id), "TEXT", id=found.id)
         if rest := len(set(unread).difference(found.name for found in owed)):
             self._need(
                 "mail", f"You have {text.count(rest, 'unread message')}", place, layout.HUMAN, "recv", count=rest
             )
 
-    def _add_request(self, mail: Correspondence, request: Message, ends: list[Standing]) -> None:
+    def _add_request(self, mail: Correspondence, request: Message, ends: list[StoredRequest]) -> None:
         place = mail.root
-        row = {"id": request.id, "from": request.sender, "to": [end.address for end in ends], "session": place.session}
+        row = {
+            "id": request.id,
+            "from": request.sender,
+            "to": [end.recipient_name for end in ends],
+            "session": place.session,
+        }
         row |= {"subject": request.subject, "created": request.created, "thread": request.thread}
         row |= {"asked": request.to, "about": request.subject or mail.opening(request, 100)}
-        self.requests.append(row | {"problem": "; ".join(filter(None, map(_holdup, ends)))})
-        if stuck := [end for end in ends if end.problem in standing.CANNOT_ANSWER]:
-            words = f"{'; '.join(map(_holdup, stuck))}, and {request.sender} waits for {_named(mail, request)}"
+        self.requests.append(row | {"problem": "; ".join(filter(None, map(wording.holdup, ends)))})
+        if stuck := [end for end in ends if end.problem in model.CANNOT_ANSWER]:
+            words = f"{'; '.join(map(wording.holdup, stuck))}, and {request.sender} waits for {_named(mail, request)}"
             self._need(
                 "request",
                 words,

@@ -13,7 +13,7 @@ from amq.base import clock, fs, message
 from amq.base.errors import AmqError
 from amq.mail.mailbox import boxes, marks, tracking
 from amq.queue import layout, memo
-from amq.requests import standing
+from amq.requests import store
 from amq.requests.correspondence import RECEIVED, SENT, WEEK, Correspondence
 
 TYPE_CHECKING = False
@@ -129,13 +129,13 @@ class OpenRequests(Correspondence):
             return []
         try:
             if box == "sent":
-                found = [] if "forwards" in request.header else standing.of_sent(self, request)
+                found = [] if "forwards" in request.header else store.of_sent(self, request)
             else:
-                found = [mine := standing.Standing(self, request, self.me, self.root.path, owed=True)]
+                found = [mine := store.StoredRequest(self, request, self.me, self.root.path, as_recipient=True)]
                 if mine.reply and not self._has_been_read(mine.reply, request.sender):
                     return None
             for end in (one.last for one in found):
-                if end.fate in ("open", "failed") or (box == "sent" and end.problem):
+                if end.is_open or end.allows("retry") or (box == "sent" and end.problem):
                     return None
         except (AmqError, OSError):
             return None

@@ -10,17 +10,16 @@ from amq.mail.mailbox import tracking
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import routing
 from amq.mail.send.operations import Delivery, Destination, Sender
-from amq.queue import layout, pin, presence
-from amq.requests import standing
-from amq.requests.asking import Question as Question
-from amq.requests.asking import as_command
+from amq.queue import layout, pin
+from amq.requests import store, wording
+from amq.requests.asking import Question, as_command
 from amq.requests.correspondence import Correspondence
+from amq.requests.records import Cancelled, RecipientStatus
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.base.codec import Json
     from amq.base.errors import TimedOutError
     from amq.base.message import Message
     from amq.mail.caller import Caller
@@ -29,10 +28,12 @@ if TYPE_CHECKING:
     from amq.mail.send.draft import Draft
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
+    from amq.requests.records import Forwarded
+    from amq.requests.store import StoredRequest
 
 
 def _check_patch(root: Root, me: str, sent: Message) -> Check | None:
-    """None unless the mail has a patch of the sender's own. The checkout of a forwarded one is another's business."""
+    """None unless the mail has a patch of the sender's own. A forwarded patch is of another agent's checkout."""
     if "git" not in sent.context or sent.sender != me:
         return None
     from amq.mail.patches import patch_checks
@@ -40,51 +41,56 @@ def _check_patch(root: Root, me: str, sent: Message) -> Check | None:
     return patch_checks.check(sent, root)
 
 
+def _recipient_status(request: StoredRequest) -> RecipientStatus:
+    status = RecipientStatus(request.handle, request.delivery, request.agent)
+    if not store.is_own_request(request.mail, request.message):
+        return status
+    status.fate = request.fate
+    if note := request.progress:
+        status.progress = request.mail.opening(note)
+    if request.forwarded:
+        status.forwarded_to, status.forwarded = request.last.recipient_name, _recipient_status(request.last)
+    return status
+
+
 class Answers:
     """Each recipient's first reply. `failure` says who has not answered and why, unless the answer is complete.
 
-    For the replies to a patch, `patch` says whether the checkout is no longer as they were shown it.
+    For the replies to a patch, `patch` says whether the checkout has changed since the recipients were shown it.
     """
 
     def __init__(self, question: Question, failure: TimedOutError | None) -> None:
         self.id = question.id
         self.replies = question.replies
         self.waiting_for = question.waiting_for
-        self.recipients = [found.row() for found in question.standings]
+        self.recipients = [_recipient_status(copy) for copy in question.copies]
         self.failure = failure
         inbox = question.inbox
         self.patch = _check_patch(inbox.root, inbox.me, question.request) if self.replies else None
         self.warning = self.patch.warning if self.patch else ""
-        self.declines = [f"{one.origin} declined: {' '.join(one.body.split())}" for one in question.declines]
+        self.declines = [f"{reply.origin} declined: {' '.join(reply.body.split())}" for reply in question.declines]
 
 
 class Status:
-    """What has become of a sent message."""
+    """What has become of a sent message. Each method reads only what it needs."""
 
     def __init__(self, mail: Correspondence, sent: Message) -> None:
         self.id = sent.id
         self.left_out = sent.left_out
-        self._standings = standing.of_sent(mail, sent)
-        self._is_request = standing.is_tracked(mail, sent)
+        self._copies = store.of_sent(mail, sent)
         self._mail, self._sent = mail, sent
 
     def check_patch(self) -> Check | None:
         """Whether the checkout still matches its patch, if it has one. This runs Git."""
         return _check_patch(self._mail.root, self._mail.me, self._sent)
 
-    def recipients(self) -> list[Json]:
-        return [found.row() for found in self._standings]
-
-    def _in_words(self, found: standing.Standing) -> str:
-        if self._is_request:
-            return found.why()
-        if tracking.is_unseen(found.mailbox_dir, found.request):
-            return "withdrawn"
-        is_held_up = found.state == "queued" and found.agent.state in presence.STUCK
-        return f"queued; {found.handle} is {found.agent}" if is_held_up else found.state
+    def recipients(self) -> list[RecipientStatus]:
+        return [_recipient_status(copy) for copy in self._copies]
 
     def lines(self) -> list[str]:
-        return [f"{found.handle}  {self._in_words(found)}" for found in self._standings]
+        """One for each recipient, in words."""
+        explain = wording.explain if store.is_own_request(self._mail, self._sent) else wording.explain_plain_mail
+        return [f"{copy.handle}  {explain(copy)}" for copy in self._copies]
 
 
 def replacing_sender(caller: Caller) -> Sender:
@@ -94,32 +100,36 @@ def replacing_sender(caller: Caller) -> Sender:
     return Sender(caller, replace=replacing.send)
 
 
-def _fallback(sender: Sender, handle: str, like: Destination, delivery: str, recipients: list[str]) -> routing.Route:
+def _fallback_route(sender: Sender, handle: str, like: Destination, asked_in: str, asked: list[str]) -> routing.Route:
+    """The route to the fallback agent of a question that went to `like`, and so to `asked` in the root `asked_in`."""
     from amq.requests import forwarding
 
     destination = Destination([handle], allow_unknown=like.allow_unknown)
     if like.from_session and "@" not in handle:
         destination.session, destination.from_session = like.session or like.from_session, like.from_session
     elif not (like.project or "@" in handle):
-        destination.session = like.session  # Beside the first recipient.
+        destination.session = like.session  # Look for it in the first recipient's session.
     route = sender.resolve(destination)
-    forwarding.check_fallback(route, delivery, recipients)
+    forwarding.check_fallback(route, asked_in, asked)
     return route
 
 
 def ask(
     sender: Sender, destination: Destination, draft: Draft, last_step: LastStep | None = None, fallback: str = ""
 ) -> tuple[Question, Delivery]:
-    """`fallback` is who gets it if a recipient declines, or is limited or gone, while the answer is awaited."""
+    """Send a question, whose answers `await_answers` can then wait for.
+
+    `fallback` is who gets it if a recipient declines, or is limited or gone, while the answer is awaited.
+    """
     draft.as_question()
-    second = None
+    fallback_route = None
     if fallback:
         first = sender.resolve(destination)
-        second = _fallback(sender, fallback, destination, first.delivery, first.to)
+        fallback_route = _fallback_route(sender, fallback, destination, first.delivery, first.to)
     delivery, me = sender.send(destination, draft, last_step), sender.caller.me()
     layout.make_mailbox(delivery.source.path, me)
     question = Question.of(Inbox(delivery.source, me), delivery.sent)
-    question.fallback = second
+    question.fallback = fallback_route
     return question, delivery
 
 
@@ -143,7 +153,7 @@ def resume(
         header = question.request.header
         like = Destination((), header.get("to_project", ""), header.get("to_session", ""))
         like.from_session, like.allow_unknown = from_session, allow_unknown
-        question.fallback = _fallback(sender, fallback, like, question.delivery, question.to)
+        question.fallback = _fallback_route(sender, fallback, like, question.delivery, question.to)
     return question
 
 
@@ -156,26 +166,32 @@ def await_answers(
     to_resume: str,
     fail_fast: bool = False,
     command: Callable[..., str] = as_command,
-    give_up: Callable[[], bool] = bool,
+    give_up: Callable[[], bool] | None = None,
     on_progress: Callable[[str], None] | None = None,
 ) -> Answers:
+    """Wait until there is nothing more to wait for, the time is up, or `give_up` says to. Then `collect`."""
     question.any_reply, question.fail_fast = any_reply, fail_fast
     question.wait(reader, timeout, give_up=give_up, on_progress=on_progress)
     return collect(question, reader, to_resume, command)
 
 
 def collect(question: Question, reader: Reader, to_resume: str, command: Callable[..., str] = as_command) -> Answers:
-    """The replies are then the reader's, to be shown. `to_resume` and `command` word the front end's next steps."""
+    """End a wait. The reader then holds the replies, until it is told that they have been shown.
+
+    `to_resume` and `command` are how the front end names the next steps, should an answer be missing.
+    """
     question.take_replies(reader)
     if question.is_answered:
         return Answers(question, None)
-    from amq.requests import news
+    from amq.requests import stuck
 
-    news.note_as_told(question.inbox.mailbox_dir, [found.last for found in question.standings])
+    # The failure names each problem, so a hook need not tell the asker again.
+    stuck.note_as_told(question.inbox.mailbox_dir, [copy.last for copy in question.copies])
     return Answers(question, question.failure(to_resume, command))
 
 
 def status(caller: Caller, id: str, session: str | None = None) -> Status:
+    """What has become of a message that the caller has sent."""
     me = caller.me()
     root = caller.fresh_root() if session is None else caller.root(session)
     sent = tracking.sent_message(root, me, id)
@@ -188,34 +204,23 @@ def states(caller: Caller, id: str) -> dict[str, tracking.DeliveryState]:
     return tracking.states(root, tracking.sent_message(root, caller.me(), id))
 
 
-class Cancelled:
-    """For each recipient who had not answered: whether it is withdrawn, or None where another host decides."""
-
-    def __init__(self, id: str, recipients: list[tuple[str, bool | None]]) -> None:
-        self.id = id
-        self.recipients = recipients
-
-    def rows(self) -> list[Json]:
-        return [{"handle": handle, "withdrawn": withdrawn} for handle, withdrawn in self.recipients]
-
-
 def cancel(caller: Caller, id: str, reason: str = "", *, session: str | None = None) -> Cancelled:
+    """Call off a message that the caller has sent, for those who have not answered it."""
     from amq.requests import cancelling, replying
 
     me = caller.me()
-    root = replying.replying_root(caller) if session is None else caller.own_root(session)
+    root = replying.source_root(caller) if session is None else caller.own_root(session)
     sent = cancelling.own_message(root, me, id)
     return Cancelled(sent.id, cancelling.cancel(root, me, sent, reason))
 
 
-def forward(sender: Sender, id: str, destination: Destination, note: bytes = b"") -> tuple[str, Delivery]:
-    """Pass on mail that one has received or sent. Returns its whole id, and the copy."""
+def forward(sender: Sender, id: str, destination: Destination, note: bytes = b"") -> Forwarded:
+    """Pass on mail that one has received or sent."""
     from amq.mail.mailbox import boxes
     from amq.requests import forwarding
 
-    boxes.file_name(id)
+    boxes.file_name(id)  # Refuse a malformed id before anything else.
     if destination.to is None or len(destination.to) > 1:
         raise UsageError("a message is forwarded to one agent; name just one")
-    destination.allow_self = True  # It is refused further on, without the advice to allow it.
-    original, sent = forwarding.forward(sender.resolve(destination), id, note)
-    return original, Delivery(sent)
+    destination.allow_self = True  # `forwarding` refuses that itself, without the advice to add --allow-self.
+    return forwarding.forward(sender.resolve(destination), id, note)

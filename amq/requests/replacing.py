@@ -7,7 +7,7 @@ from amq.base.errors import AmqError, DeliveryError, Option, UsageError, describ
 from amq.mail.mailbox import boxes
 from amq.mail.send import composing
 from amq.queue import layout
-from amq.requests import cancelling
+from amq.requests import cancelling, model
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,25 +16,30 @@ if TYPE_CHECKING:
     from amq.mail.send.draft import Draft
     from amq.mail.send.routing import Route
 
-_LOOKED_AT = 2000  # Of the newest sent mail, for `last`.
+_MOST_SEARCHED = 2000  # How much of the newest sent mail is searched for `last`.
 
 
-def _latest(route: Route, draft: Draft, other_than: str = "") -> Message | None:
-    """The sender's latest mail in the draft's thread, notices and forwards aside.
+def _can_be_last(sent: Message, draft: Draft) -> bool:
+    """Whether `--replaces last` may mean this message: one that the agent wrote itself.
 
-    So are replies, unless the draft is one too: a report must not take away an answer that someone waits for.
+    Only a reply replaces a reply, since a report must not take away an answer that someone waits for.
     """
-    aside = ("cancels", "forwards") if draft.refs else ("cancels", "forwards", "refs")
+    if model.mail_type(sent.header) == "notice" or "forwards" in sent.header:
+        return False
+    return bool(draft.refs) or "refs" not in sent.header
+
+
+def _latest(route: Route, draft: Draft, before: str = "") -> Message | None:
+    """The sender's latest message in the draft's thread; with `before`, the latest that has a lower id."""
     thread = draft.thread or route.thread()
     files = boxes.files(layout.mailbox(route.source.path, route.me), "sent")
-    for name, path in sorted(files, reverse=True)[:_LOOKED_AT]:
+    for name, path in sorted(files, reverse=True)[:_MOST_SEARCHED]:
         try:
-            found = message.load(path, name, body=False)
+            sent = message.load(path, name, body=False)
         except (message.Corrupt, FileNotFoundError):
-            continue
-        is_earlier = not other_than or found.id < other_than
-        if found.thread == thread and is_earlier and found.header.keys().isdisjoint(aside):
-            return found
+            continue  # It could not be cancelled either.
+        if sent.thread == thread and (not before or sent.id < before) and _can_be_last(sent, draft):
+            return sent
     return None
 
 
@@ -44,7 +49,7 @@ def send(route: Route, draft: Draft) -> Sent:
     if draft.replaces != "last":
         named = cancelling.own_message(root, me, draft.replaces)
         if message.is_request(named.header) and not draft.key:  # With a key, this may be a retry that is done.
-            cancelling.unanswered(root, me, named)
+            cancelling.unanswered(root, me, named)  # If it is answered, refuse before anything is sent.
     elif route.everyone and not draft.thread:
         raise UsageError("mail to everyone has a new thread each time", remedy=[Option("thread", "add {} NAME")])
     if named and named.refs and not draft.refs and set(named.to) == set(route.to):
@@ -53,8 +58,8 @@ def send(route: Route, draft: Draft) -> Sent:
         draft.more |= {key: named.header[key] for key in ("outcome", "answers", "expects_reply") if key in named.header}
     old = named or _latest(route, draft)
     sent = composing.send(route, draft)
-    if sent.replayed and not named:
-        old = _latest(route, draft, other_than=sent.id)
+    if sent.replayed and not named:  # This is a retry, so the latest message is the new one itself.
+        old = _latest(route, draft, before=sent.id)
     try:
         if old:
             cancelling.cancel(root, me, old, f"It is replaced by {sent.id}.", replaced_by=sent.id)

@@ -1,4 +1,4 @@
-"""Answer a message, wherever it came from."""
+"""Answer a message, wherever it came from. Front ends call `reply`, which loads no more than a reply needs."""
 
 from __future__ import annotations
 
@@ -17,22 +17,24 @@ if TYPE_CHECKING:
     from amq.mail.send.draft import Draft
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
+    from amq.requests.model import Action
 
-_ANSWERS = {"question": "answer", "review_request": "review_response"}
-_KINDS = {"progress": "status", "question": "question"}
-OUTCOMES = ("progress", "question", "declined")
-_LOOKED_AT = 200  # Of the newest unread mail, for any that a reply has crossed.
+# A reply without an outcome is an answer. One with an outcome is allowed only if the request's fate allows its action.
+_ACTIONS: dict[str, Action] = {"progress": "progress", "question": "ask_back", "declined": "decline"}
+_KIND_BY_OUTCOME = {"progress": "status", "question": "question"}
+_KIND_BY_ORIGINAL = {"question": "answer", "review_request": "review_response"}
+_MOST_UNREAD = 200  # How much of the newest unread mail is searched for any that a reply has crossed.
 
 
 def _is_an_aside(original: Json, draft: Draft) -> bool:
-    """Whether a reply belongs to an exchange about a request that is still open, and so must not close it."""
+    """Whether the reply is part of a side exchange, such as after a question back, and must not close the request."""
     if original.get("outcome") in ("progress", "question"):
         return True
     return "answers" in original and (draft.fyi or message.is_request(original))
 
 
 def _find(mailbox_dir: str, id: str, hint: boxes.Held | None) -> tuple[str, message.Message, boxes.Held | None]:
-    """Its box, the message, and its lease if that was found. Leased mail comes first, to spare a long history."""
+    """Its box, the message, and its lease if that was found. Leases are tried first, as there are few of them."""
     name = boxes.file_name(id)
     if hint := hint or boxes.lease_of(mailbox_dir, boxes.expand(mailbox_dir, name, ("held",)) or name):
         try:
@@ -42,25 +44,25 @@ def _find(mailbox_dir: str, id: str, hint: boxes.Held | None) -> tuple[str, mess
     return *boxes.fetch(mailbox_dir, boxes.resolve(mailbox_dir, id, boxes.ALL), boxes.ALL), None
 
 
-class _Crossed:
-    """Counts the unread mail in a thread, but for the named files. A worker with a deep backlog never asks."""
+class _UnreadCounter:
+    """Counts the unread mail in a thread, except for the named files. It reads only when called, as that is costly."""
 
     def __init__(self, mailbox_dir: str, thread: str, *names: str) -> None:
         self._mailbox_dir, self._thread, self._names = mailbox_dir, thread, names
 
     def _counts(self, name: str, path: str) -> bool:
         try:
-            found = message.load(path, name, body=False)
+            mail = message.load(path, name, body=False)
         except (AmqError, OSError):
-            return False
-        return found.thread == self._thread and name not in self._names and not message.has_expired(found.header)
+            return False  # It has just been read, or `recv` will report it.
+        return mail.thread == self._thread and name not in self._names and not message.has_expired(mail.header)
 
     def __call__(self) -> int:
         try:
             unread = sorted(boxes.files(self._mailbox_dir, "new"))
         except (AmqError, OSError):
             return 0  # The reply has gone, and must not seem to have failed.
-        return sum(self._counts(name, path) for name, path in unread[-_LOOKED_AT:])
+        return sum(self._counts(name, path) for name, path in unread[-_MOST_UNREAD:])
 
 
 class Reply:
@@ -92,14 +94,15 @@ class Reply:
                 "follow it up with `amq send --thread`, or reply to their answer"
             )
         self.route = routing.for_reply(root, me, header)
-        self._nearby: routing.Route | None = None
-        if others := everyone and [handle for handle in self.original.to if handle != me]:
+        self._to_the_others: routing.Route | None = None
+        others = [handle for handle in self.original.to if handle != me]
+        if everyone and others:
             if header.get("reply_to"):  # The sender is in another root than the other recipients.
-                self._nearby = routing.Route(root, me, others)
+                self._to_the_others = routing.Route(root, me, others)
             else:
                 self.route.to = list(dict.fromkeys([*self.route.to, *others]))
                 self.route.to = [handle for handle in self.route.to if handle != me]
-        for route in filter(None, (self.route, self._nearby)):
+        for route in filter(None, (self.route, self._to_the_others)):
             routing.check_recipients(route, strict=strict, allow_unknown=True)
         self._attempt = attempt if attempt or self._is_leased() else None
         self.acked = False
@@ -107,39 +110,43 @@ class Reply:
         self.also: Sent | None = None
 
     def _is_leased(self) -> bool:
+        """A lease that has run out counts, as long as nobody else has taken the message."""
         name = self.original._name
         if self.box == "held":
             return bool(self._hint or boxes.lease_of(self._mailbox_dir, name))
         return self.box == "new" and attempts.has_lapsed(attempts.last(self._mailbox_dir, name))
 
     def _complete(self, draft: Draft, outcome: str) -> None:
+        """Fill in what makes the draft a reply to the original."""
         original = self.original
         subject = original.subject.strip() or "(no subject)"
         draft.subject = draft.subject or (subject if subject[:3].lower() == "re:" else f"Re: {subject}")
         draft.more |= {"outcome": outcome, "own_kind": draft.kind == "todo"}
         if self.box != "sent" and _is_an_aside(original.header, draft):
             draft.more["answers"] = original.id
-        draft.kind = draft.kind or _KINDS.get(outcome) or _ANSWERS.get(original.kind, original.kind)
+        draft.kind = draft.kind or _KIND_BY_OUTCOME.get(outcome) or _KIND_BY_ORIGINAL.get(original.kind, original.kind)
         draft.fyi = draft.fyi or outcome == "progress"
         draft.thread = original.thread
         draft.refs = message.chain([*original.refs, original.id])
         if outcome == "question":
             draft.as_question()
 
-    def _require_open(self) -> None:
-        from amq.requests import standing
+    def _check_allowed(self, action: Action) -> None:
+        from amq.requests import store
 
         root, me, original = self.route.source, self.route.me, self.original
         if self.box == "sent":
             raise UsageError(f"{original.id} is your own message; follow it up with a plain reply, or cancel it")
-        if message.is_request(original.header) and (fate := standing.of_received(root, me, original).fate) != "open":
-            step = "stop any work on it; a plain reply can still follow it up"
+        if message.is_request(original.header) and not (request := store.of_received(root, me, original)).allows(
+            action
+        ):
+            fate, step = request.fate, "stop any work on it; a plain reply can still follow it up"
             raise AmqError(f"{original.id} is no longer open ({fate}), so nothing was sent; {step}", fate)
 
     def send(self, draft: Draft, outcome: str = "") -> Sent:
-        """`outcome` is one of OUTCOMES, or "" for an answer."""
+        """`outcome` is `progress`, `question`, `declined`, or "" for an answer."""
         if outcome:
-            self._require_open()
+            self._check_allowed(_ACTIONS[outcome])
         self._complete(draft, outcome)
         if self._attempt is None:
             return self._deliver(draft)
@@ -149,31 +156,31 @@ class Reply:
         inbox, name = Inbox(self.route.source, self.route.me), self.original._name
         leases.check(inbox, name, self._attempt, self._hint)
         sent = self._deliver(draft)  # First, so that a crash repeats the job and does not lose its answer.
-        is_over = outcome not in _KINDS
+        ends_the_lease = outcome not in ("progress", "question")
         try:
-            if is_over:
+            if ends_the_lease:
                 leases.ack(inbox, name, self._attempt, self._hint)
                 self.acked = True
             else:
                 self.renewed = leases.renew(inbox, name, self._attempt, None)
         except (AmqError, OSError) as error:
-            left = "the original was not acked" if is_over else "the lease was not renewed"
+            left = "the original was not acked" if ends_the_lease else "the lease was not renewed"
             inbox.warn(f"the reply was delivered, but {left}: {describe(error)}")
         return sent
 
     def _deliver(self, draft: Draft) -> Sent:
         sent = composing.send(self.route, draft)
-        sent._count_unread = _Crossed(self._mailbox_dir, sent.thread, self.original._name, f"{sent.id}.md")
-        if self._nearby:
+        sent._count_unread = _UnreadCounter(self._mailbox_dir, sent.thread, self.original._name, f"{sent.id}.md")
+        if self._to_the_others:
             try:
-                self.also = composing.send(self._nearby, draft)
+                self.also = composing.send(self._to_the_others, draft)
             except (AmqError, OSError) as error:
-                raise delivery.partial(sent.id, sent.to, self._nearby.to, error) from None
+                raise delivery.partial(sent.id, sent.to, self._to_the_others.to, error) from None
         return sent
 
 
 class Replied(Delivery):
-    """`also` is the copy for the other recipients, where they are in another root than the sender."""
+    """A reply that has gone. `also` is the copy for the other recipients, if they are not in the sender's root."""
 
     def __init__(self, sent: Sent, answer: Reply) -> None:
         super().__init__(sent)
@@ -190,7 +197,8 @@ class Replied(Delivery):
         return self._original.body
 
 
-def replying_root(caller: Caller) -> Root:
+def source_root(caller: Caller) -> Root:
+    """The caller's root, if its terminal may send from there."""
     root = caller.fresh_root()
     if not caller.has_passed_the_pin:
         routing.guard_source(root, caller.ignores_pin)
@@ -212,9 +220,9 @@ def reply(
 
     With the `outcome` progress or question, the request and its lease go on. With declined, they end.
     """
-    boxes.file_name(id)
-    outcome = message.check_choice("outcome", outcome, OUTCOMES)
-    me, root = caller.me(), replying_root(caller)
+    boxes.file_name(id)  # Refuse a malformed id before anything else.
+    outcome = message.check_choice("outcome", outcome, tuple(_ACTIONS))
+    me, root = caller.me(), source_root(caller)
     answer = Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint)
     if last_step:
         last_step(answer.route.to)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base.errors import AmqError
 from amq.queue import layout, tree
-from amq.requests import standing
+from amq.requests import store
 from amq.requests.open_requests import OpenRequests
 
 TYPE_CHECKING = False
@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
     from amq.queue.roots import Root
-    from amq.requests.standing import Standing
+    from amq.requests.store import StoredRequest
 
 
 def _name(handle: str, session: str) -> str:
     return f"{handle}@{session}" if session else handle
 
 
-def rows(place: Root, request: Message, ends: list[Standing]) -> list[Json]:
+def rows(place: Root, request: Message, ends: list[StoredRequest]) -> list[Json]:
     """The waits of one request, which was sent in `place`."""
     if request.kind == "todo" and not request.header.get("expects_reply"):
         return []  # Whoever hands out a task need not be waiting for it.
@@ -27,8 +27,8 @@ def rows(place: Root, request: Message, ends: list[Standing]) -> list[Json]:
     about |= {key: getattr(request, key) for key in ("id", "thread", "subject", "created")}
     found = []
     for end in ends:
-        if end.fate == "open" and not end.question:  # After a question back, the wait is the other way.
-            project, session = end.project_and_session()
+        if end.is_open and not end.question:  # After a question back, the wait is the other way.
+            project, session = end.recipient.project, end.recipient.session
             found.append(about | {"on": _name(end.handle, f"{project}:" if project else session)})
     return found
 
@@ -48,7 +48,7 @@ def find(root: Root) -> list[Json]:
     for place in tree.places(root, True):
         for handle in layout.handles(place.path):
             try:
-                for request, ends in standing.awaited(OpenRequests.recent(place, handle)):
+                for request, ends in store.awaited(OpenRequests.recent(place, handle)):
                     found += rows(place, request, ends)
             except (AmqError, OSError):
                 continue  # `doctor` reports a broken mailbox.

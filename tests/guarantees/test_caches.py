@@ -15,7 +15,7 @@ from amq.base import clock, message
 from amq.mail.receive import backlog
 from amq.ops import glance
 from amq.queue import change_tracker, memo, roots, text_cache, tree
-from amq.requests import open_requests, overview_cache, standing
+from amq.requests import open_requests, overview_cache, store
 from amq.requests.correspondence import RECEIVED, Correspondence
 from amq.search import catalog, indexing, listing, search
 from amq.search.time_budget import TimeBudget
@@ -145,8 +145,8 @@ class Meddler:
 
 
 def requests_left_open(mail):
-    awaited = [(asked.id, [end.fate for end in ends]) for asked, ends in standing.awaited(mail)]
-    return [pair for pair in awaited if "open" in pair[1]], [found.name for found in standing.owed(mail, RECEIVED)]
+    awaited = [(asked.id, [end.fate for end in ends]) for asked, ends in store.awaited(mail)]
+    return [pair for pair in awaited if "open" in pair[1]], [found.name for found in store.owed(mail, RECEIVED)]
 
 
 def answers(app, traced, mail_of):

@@ -6,7 +6,7 @@ import pytest
 from support import eventually
 
 from amq.hosts import brake, signs, state
-from amq.queue import presence
+from amq.requests import model
 
 WAKE = {"prompt": state.DOORBELL}
 
@@ -83,7 +83,7 @@ def test_a_note_of_progress_does_not_keep_an_idle_agent_from_being_reported(app,
     app.mailbox("bob").reply(id, "on it", outcome="progress")
     fire(app, "Stop", stop_hook_active=True)
     assert app.mailbox("ann").overview()["requests"][0]["problem"] == ""
-    monkeypatch.setattr(presence, "QUIET", 0)
+    monkeypatch.setattr(model, "IDLE_FOR", 0)
     assert app.mailbox("ann").overview()["requests"][0]["problem"] == "bob is idle"
 
 

@@ -18,10 +18,10 @@ def first(monkeypatch, module, name, rival):
     """Let a rival act just before a function is first called."""
     real = getattr(module, name)
 
-    def outrun(*arguments):
+    def outrun(*arguments, **options):
         monkeypatch.setattr(module, name, real)
         rival()
-        return real(*arguments)
+        return real(*arguments, **options)
 
     monkeypatch.setattr(module, name, outrun)
 

@@ -11,7 +11,8 @@ from amq.base.errors import AmqError
 from amq.layers.team import checkouts, records, worktrees
 from amq.layers.team import handover as wording
 from amq.layers.team.launch.seats import Seat
-from amq.ops import handing_over, places
+from amq.ops import places
+from amq.requests import handing_over
 from amq.toolkit import output
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def _work(root: Root, owner: str) -> str:
     return checkouts.describe(checkout, root.project_dir)
 
 
-def _begin(root: Root, estate: handing_over.Estate, claims: list[dict[str, Any]], by: str) -> dict[str, Any]:
+def _begin(root: Root, estate: handing_over.Handover, claims: list[dict[str, Any]], by: str) -> dict[str, Any]:
     """The record is written before anything moves, so that a second try sends the very same note."""
     agent = layer.Queue._of(root).agent(estate.owner)
     state = "" if agent["state"] == "unknown" else f", who is {agent['state']}"
@@ -77,7 +78,7 @@ def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *,
 
 
 def hand_over(root: Root, owner: str, heir: str, by: str, *, force: bool) -> dict[str, Any]:
-    queue, estate = layer.Queue._of(root), handing_over.Estate(root, owner, heir)
+    queue, estate = layer.Queue._of(root), handing_over.Handover(root, owner, heir)
     with layer.locked(records.path(queue, owner, "handover.lock"), 60):
         record = records.read(queue, owner, wording.RECORD)
         _check(queue, owner, heir, record, is_meant=force or by == owner)

@@ -1,0 +1,231 @@
+"""The rules of a request: what its fate is, what holds it up, and what may be done in each fate.
+
+A request is mail that wants an answer. Its fate is not stored, but follows from the recipient's replies and from the
+mark that a cancel, a forward or an ack leaves in the recipient's mailbox. Nothing here reads a file or the clock, or
+words anything: `store` supplies the facts, and `wording` the English.
+
+Code that must handle every fate uses `match`, and ends with `case _: unhandled(fate)`. After a fate is added, mypy
+then names each such place.
+"""
+
+from __future__ import annotations
+
+from amq.base import clock
+from amq.base.message import is_request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Literal, Never
+
+    from amq.base.codec import Json
+    from amq.base.message import Message
+    from amq.mail.mailbox.marks import Mark
+    from amq.mail.mailbox.tracking import DeliveryState
+    from amq.queue.presence import Activity
+
+    Fate = Literal["open", "answered", "declined", "cancelled", "forwarded", "expired", "failed"]
+    Action = Literal["progress", "ask_back", "decline", "forward", "cancel", "wait", "retry"]
+    Problem = Literal["failed", "expired", "gone", "limited", "blocked", "braked", "unheeded", "quiet"]
+    NeedKind = Literal["mail", "request", "circle", "blocked", "lease", "brake", "dead_letter"]
+    MailType = Literal["request", "notice", "plain"]
+
+BLOCKED_FOR = 30  # Seconds. A person who is at the terminal answers a dialog sooner.
+IDLE_FOR = 180  # Seconds for which an agent may be idle after its last progress note.
+CANNOT_ANSWER: tuple[Problem, ...] = ("gone", "limited")  # Waiting for such a recipient is in vain from the start.
+
+
+def unhandled(value: Never) -> Never:
+    """`typing.assert_never`, for commands that start too quickly to import `typing`."""
+    raise AssertionError(value)
+
+
+def allowed_actions(fate: Fate) -> tuple[Action, ...]:
+    """What may be done with a request in each fate. A plain reply is always allowed, as a follow-up.
+
+    `wait` means that a reply may still come, and `retry` that the request may be taken out of the dead-letter queue.
+    """
+    match fate:
+        case "open":
+            return ("progress", "ask_back", "decline", "forward", "cancel", "wait")
+        case "answered":
+            return ("wait",)  # An ack may have closed it, and the reply may follow.
+        case "declined":
+            return ("forward",)
+        case "cancelled":
+            return ("cancel",)  # Cancelling is safe to repeat.
+        case "forwarded":
+            return ("cancel", "wait")
+        case "expired":
+            return ("cancel",)
+        case "failed":
+            return ("forward", "cancel", "retry")
+        case _:
+            unhandled(fate)
+
+
+def is_open(fate: Fate) -> bool:
+    """Whether the recipient still owes an answer."""
+    match fate:
+        case "open":
+            return True
+        case "answered" | "declined" | "cancelled" | "forwarded" | "expired" | "failed":
+            return False
+        case _:
+            unhandled(fate)
+
+
+def closes(reply: Message, request_id: str) -> bool:
+    """Whether a reply that cites a request is the last word on it.
+
+    A progress note is not, nor is a question back. The answer to a question back cites the whole conversation, the
+    request included, so it names in `answers` the one message that it answers.
+    """
+    if reply.header.get("outcome") in ("progress", "question"):
+        return False
+    return bool(reply.header.get("answers", request_id) == request_id)
+
+
+class CancelNotice:
+    """Mail in which amq tells a recipient to stop work on the message with the id `about`."""
+
+    def __init__(self, about: str, replaced_by: str | None = None) -> None:
+        self.about = about
+        self.replaced_by = replaced_by
+
+    def header_keys(self) -> Json:
+        return {"cancels": self.about, "replaced_by": self.replaced_by}
+
+
+def mail_type(header: Json) -> MailType:
+    """A `notice` is written by amq itself: a `CancelNotice`, or word to another host of a mark. It is never work."""
+    if "cancels" in header or "mark" in header:
+        return "notice"
+    return "request" if is_request(header) else "plain"
+
+
+class Request:
+    """One request and one of its recipients, at the time `now`, in seconds since 1970.
+
+    `id` is that of the recipient's copy, which differs from the message's after a forward. `replies` are the
+    recipient's messages that cite that copy, oldest first.
+
+    A subclass supplies three more facts. They cost a lock or a read each, so they are asked for only when needed.
+    """
+
+    def __init__(self, message: Message, id: str, mark: Mark, replies: Sequence[Message], now: float) -> None:
+        self.message = message
+        self.id = id
+        self.mark = mark
+        self._now = now
+        self._timely_replies = [reply for reply in replies if self._is_before_expiry(reply.created)]
+        # The answer or the decline that has closed it. One that came after the request expired does not count.
+        self.reply = next((reply for reply in self._timely_replies if closes(reply, id)), None)
+        self.has_replied = any(closes(reply, id) for reply in replies)  # In time or not.
+
+    @property
+    def delivery(self) -> DeliveryState:
+        """Where the recipient's copy is."""
+        raise NotImplementedError
+
+    @property
+    def agent(self) -> Activity:
+        """What the recipient is doing."""
+        raise NotImplementedError
+
+    def is_dealt_with(self, question: Message) -> bool:
+        """Whether the recipient's question back has been answered or called off."""
+        raise NotImplementedError
+
+    def _seconds_since(self, moment: str) -> float:
+        """0 if the text is not a time."""
+        instant = clock.instant(moment)
+        return 0 if instant is None else self._now - instant / clock.SECOND
+
+    @property
+    def _expires(self) -> str:
+        return str(self.message.header.get("expires", ""))
+
+    def _is_before_expiry(self, moment: str) -> bool:
+        expires = clock.instant(self._expires)
+        return expires is None or (clock.instant(moment) or 0) <= expires
+
+    @property
+    def fate(self) -> Fate:
+        """A cancel or a forward outranks a reply, and a reply an ack. Whatever came after the expiry is ignored."""
+        marked = self.mark.get("fate") if self._is_before_expiry(self.mark.get("at", "")) else None
+        if marked in ("cancelled", "forwarded"):
+            return marked
+        if self.reply:
+            return "declined" if self.reply.header.get("outcome") == "declined" else "answered"
+        if marked == "answered":
+            return marked
+        if self._seconds_since(self._expires) > 0:
+            return "expired"
+        return "failed" if self.delivery == "dead" else "open"
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.fate)
+
+    def allows(self, action: Action) -> bool:
+        fate = self.fate
+        if action == "cancel" and self.has_replied and fate != "cancelled":
+            return False  # The recipient has finished with it, even if too late, so there is no work to stop.
+        return action in allowed_actions(fate)
+
+    def _latest_reply(self, outcome: Literal["progress", "question"]) -> Message | None:
+        newest_first = reversed(self._timely_replies)
+        return next((reply for reply in newest_first if reply.header.get("outcome") == outcome), None)
+
+    @property
+    def progress(self) -> Message | None:
+        """The recipient's latest progress note."""
+        return self._latest_reply("progress")
+
+    @property
+    def question(self) -> Message | None:
+        """The recipient's question back, while the asker owes it an answer."""
+        question = self._latest_reply("question")
+        return question if question and not self.is_dealt_with(question) else None
+
+    @property
+    def problem(self) -> Problem | None:
+        """Why the asker will get no answer unless someone steps in."""
+        match fate := self.fate:
+            case "open":
+                return self._problem_with_the_recipient()
+            case "failed" | "expired":
+                return None if self.has_replied or "fate" in self.mark else fate
+            case "answered" | "declined" | "cancelled" | "forwarded":
+                return None
+            case _:
+                unhandled(fate)
+
+    def _problem_with_the_recipient(self) -> Problem | None:
+        agent = self.agent
+        if agent.state in ("gone", "limited"):
+            return agent.state
+        if agent.state == "blocked" and self._seconds_since(agent.since) >= BLOCKED_FOR:
+            return "blocked"
+        if agent.is_braked and self.delivery == "queued":
+            return "braked"
+        if self._has_ignored_a_reminder():
+            return "unheeded"
+        if agent.is_quiet or self._is_idle_after_progress():
+            return "quiet"
+        return None
+
+    def _has_ignored_a_reminder(self) -> bool:
+        """The mark says when the turn after a reminder ended without a reply. Any later reply makes up for that."""
+        ignored_at = clock.instant(self.mark.get("unheeded", ""))
+        if not ignored_at:
+            return False
+        return all((clock.instant(reply.created) or 0) <= ignored_at for reply in self._timely_replies)
+
+    def _is_idle_after_progress(self) -> bool:
+        """A progress note postpones the reminder. An idle agent will send no more notes, so report it in time."""
+        note, agent = self.progress, self.agent
+        if not note or agent.state != "idle" or self.question:
+            return False
+        return min(self._seconds_since(note.created), self._seconds_since(agent.since)) >= IDLE_FOR

@@ -1,0 +1,245 @@
+"""Read requests from the files of a queue, for `model` to judge."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from amq.base import text
+from amq.base.errors import AmqError, describe
+from amq.base.message import id_of, is_id, is_request, short
+from amq.mail.mailbox import marks, receipts, tracking
+from amq.queue import layout, presence
+from amq.requests import model
+from amq.requests.correspondence import RECEIVED, SENT, Correspondence
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from amq.base.message import Message
+    from amq.queue.address import Address
+    from amq.queue.roots import Root
+
+_MOST_FORWARDS = 20  # Marks are files that anyone can write, so they might lead round in a circle.
+_NAMED_IN_A_WARNING = 5
+
+
+class StoredRequest(model.Request):
+    """A message and its recipient `handle`, whose mailbox is in the root at `root_path`.
+
+    The replies are looked for in `mail`. That is the asker's mail or, with `as_recipient`, the recipient's.
+    `copy_name` is the name of the recipient's file, if the message was forwarded to it.
+    """
+
+    def __init__(
+        self,
+        mail: Correspondence,
+        message: Message,
+        handle: str,
+        root_path: str,
+        copy_name: str = "",
+        *,
+        as_recipient: bool = False,
+    ) -> None:
+        self.mail = mail
+        self.message = message
+        self.handle = handle
+        self.root_path = root_path
+        self.mailbox_dir = layout.mailbox(root_path, handle)
+        self.name = copy_name or message._name
+        self.forwarded: StoredRequest | None = None  # The next recipient's copy; see `follow_forwards`.
+        self._as_recipient = as_recipient
+        self._delivery: tracking.DeliveryState | None = None
+        self._agent: presence.Activity | None = None
+        id = id_of(copy_name) if copy_name else message.id
+        mark = marks.read(self.mailbox_dir, self.name)
+        if as_recipient:
+            replies = [reply for reply in mail.citing(id, SENT) if self._reaches_the_asker(reply)]
+        else:
+            replies = [reply for reply in mail.citing(id, RECEIVED) if self._is_from_the_recipient(reply)]
+        super().__init__(message, id, mark, replies, time.time())
+
+    def _reaches_the_asker(self, reply: Message) -> bool:
+        """A reply that was cancelled, or expired, before the asker read it has answered nothing."""
+        asker = self.message.sender
+        try:
+            askers_mailbox = layout.mailbox(tracking.delivery_root(self.mail.root, reply), asker)
+        except (AmqError, OSError):
+            return asker in reply.to  # The asker's project is out of reach, so take it that the reply arrived.
+        return asker in reply.to and not tracking.is_unseen(askers_mailbox, reply)
+
+    def _is_from_the_recipient(self, reply: Message) -> bool:
+        """An agent on another host must not answer for its namesake here, or on a third host."""
+        if reply.sender != self.handle:
+            return False
+        project = reply.header.get("from_project")
+        origin = self.mail.root.peers.get(project, "") if project else ""
+        if self.is_remote or (origin and layout.is_stand_in(origin)):
+            return bool(origin) and f"{self.root_path}/".startswith(f"{origin}/")
+        return True
+
+    @property
+    def delivery(self) -> tracking.DeliveryState:
+        if self._delivery is None:
+            self._delivery = tracking.sent_state(self.root_path, self.handle, self.name)
+        return self._delivery
+
+    @property
+    def agent(self) -> presence.Activity:
+        if self._agent is None:
+            self._agent = presence.activity(self.mailbox_dir)
+        return self._agent
+
+    def is_dealt_with(self, question: Message) -> bool:
+        if marks.read(self.mail.mailbox_dir, question._name).get("fate"):
+            return True
+        answers = self.mail.citing(question.id, RECEIVED if self._as_recipient else SENT)
+        return any(model.closes(answer, question.id) for answer in answers)
+
+    def read_ahead(self) -> None:
+        """Read now what its fate and its problem depend on, so that a file that cannot be read raises its error now."""
+        _ = self.problem
+
+    def failure_reason(self) -> str:
+        """Why it is in the dead-letter queue, on one line. "" if nobody said."""
+        from amq.mail import read_receipts
+
+        receipt = read_receipts.read(receipts.path_of(self.mailbox_dir, self.id, "dlq")) or {}
+        return " ".join(str(receipt.get("detail", "")).split())
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether this recipient got it by a forward."""
+        return self.name != self.message._name
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the recipient is on another host, so that its mailbox here only stands in for the real one."""
+        return self.root_path != self.mail.root.path and layout.is_stand_in(self.root_path)
+
+    @property
+    def is_in_a_removed_session(self) -> bool:
+        own, path = self.mail.root, self.root_path
+        return path != own.path and os.path.dirname(path) == own.base and not os.path.isdir(path)
+
+    @property
+    def recipient(self) -> Address:
+        """Its project is "" if that is also the project of `mail`."""
+        from amq.queue.address import Address
+
+        own, path = self.mail.root, self.root_path
+        if path == own.path:
+            return Address(self.handle, session=own.session)
+        project_at = {base: name for name, base in own.peers.items()} | {own.base: ""}
+        if path in project_at:
+            return Address(self.handle, project=project_at[path])
+        base, session = os.path.split(path)
+        return Address(self.handle, session=session, project=project_at.get(base, ""))
+
+    @property
+    def recipient_name(self) -> str:
+        """`handle` or `handle@project`, as text and JSON name the recipient."""
+        project = self.recipient.project
+        return f"{self.handle}@{project}" if project else self.handle
+
+    @property
+    def chain(self) -> list[StoredRequest]:
+        """This recipient's copy, and then that of each agent to whom it was forwarded."""
+        return [self, *self.forwarded.chain] if self.forwarded else [self]
+
+    @property
+    def last(self) -> StoredRequest:
+        """The copy of whoever has it now, after any forwards."""
+        return self.chain[-1]
+
+    def follow_forwards(self, depth: int = 0) -> StoredRequest:
+        """Fill in `forwarded`, all along the chain, and return self. A mark that leads nowhere ends the chain."""
+        mark, own = self.mark, self.mail.root
+        if mark.get("fate") != "forwarded" or self.fate != "forwarded" or depth == _MOST_FORWARDS:
+            return self
+        handle, copy_id, session = mark.get("to", ""), mark.get("as", ""), mark.get("session", "")
+        project = mark.get("project") or self.recipient.project
+        base = own.base if project in ("", own.project) else own.peers.get(project)
+        if base and text.is_handle(handle) and is_id(copy_id) and (not session or text.is_name(session)):
+            root_path = f"{base}/{session}" if session else base
+            copy = StoredRequest(self.mail, self.message, handle, root_path, f"{copy_id}.md")
+            self.forwarded = copy.follow_forwards(depth + 1)
+        return self
+
+    def reloaded(self) -> StoredRequest:
+        """The same request, with its mark as it is now."""
+        copy_name = self.name if self.is_copy else ""
+        fresh = StoredRequest(
+            self.mail, self.message, self.handle, self.root_path, copy_name, as_recipient=self._as_recipient
+        )
+        return fresh.follow_forwards()
+
+
+def is_own_request(mail: Correspondence, sent: Message) -> bool:
+    """Whether it is a request whose answers come to this mailbox. The answers to a forward go to the first asker."""
+    return is_request(sent.header) and sent.sender == mail.me
+
+
+def of_sent(mail: Correspondence, sent: Message, root_path: str = "") -> list[StoredRequest]:
+    """One for each recipient. `root_path` is the root that it was delivered to, if the caller knows that."""
+    root_path = root_path or tracking.delivery_root(mail.root, sent)
+    return [StoredRequest(mail, sent, handle, root_path).follow_forwards() for handle in sent.to]
+
+
+def of_received(root: Root, me: str, received: Message) -> StoredRequest:
+    return StoredRequest(Correspondence(root, me, received.created), received, me, root.path, as_recipient=True)
+
+
+def _current_copies(mail: Correspondence, sent: Message) -> list[StoredRequest]:
+    """The copy of each agent that has it now. Two recipients may have forwarded it to the same one."""
+    last_copies = (request.last for request in of_sent(mail, sent))
+    copies = {(copy.mailbox_dir, copy.name): copy for copy in last_copies if not copy.is_in_a_removed_session}
+    for copy in copies.values():
+        copy.read_ahead()
+    return list(copies.values())
+
+
+def _has_all_its_answers(mail: Correspondence, sent: Message) -> bool:
+    """Judged by the asker's mailbox alone."""
+    answerers = {reply.sender for reply in mail.citing(sent.id, RECEIVED) if model.closes(reply, sent.id)}
+    return answerers.issuperset(sent.to)
+
+
+def awaited(
+    mail: Correspondence, warn: Callable[[str], None] | None = None
+) -> list[tuple[Message, list[StoredRequest]]]:
+    """The requests that the agent has sent, open or not, oldest first. Each has the copies of those who have it now.
+
+    A request is left out if its recipient's project is no longer linked, or a mailbox cannot be read. Unless it has
+    been answered, a warning says so, through `warn` if that is given.
+    """
+    requests = []
+    unknown: dict[str, list[str]] = {}  # Short ids, by the reason.
+    for sent in mail.requests(SENT, RECEIVED):
+        if "forwards" in sent.header:
+            continue  # The request that it is a copy of leads to it.
+        try:
+            requests.append((sent, _current_copies(mail, sent)))
+        except (AmqError, OSError) as error:
+            if not _has_all_its_answers(mail, sent):
+                unknown.setdefault(describe(error), []).append(short(sent.id))
+    for reason, ids in unknown.items():
+        named = ", ".join(ids[:_NAMED_IN_A_WARNING])
+        if len(ids) > _NAMED_IN_A_WARNING:
+            named += f" and {len(ids) - _NAMED_IN_A_WARNING:,} more"
+        (warn or mail.root.ctx.warn)(f"the fate of {named} from {mail.me} is not known: {reason}")
+    return requests
+
+
+def owed(mail: Correspondence, boxes: Sequence[str] = ("held", "cur")) -> list[StoredRequest]:
+    """The open requests in these boxes, by default those that the agent has read or leased. Oldest first."""
+    requests = []
+    for received in mail.requests(boxes, SENT):
+        try:
+            request = StoredRequest(mail, received, mail.me, mail.root.path, as_recipient=True)
+            if request.is_open:
+                requests.append(request)
+        except (AmqError, OSError) as error:
+            mail.root.ctx.warn(f"the fate of {received.id} is not known: {describe(error)}")
+    return requests
