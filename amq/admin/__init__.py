@@ -1,1 +1,1 @@
-"""Looking after a queue: doctor, cleanup, archive and trace."""
+"""Look after a queue: check it, trace a message, archive old mail, and remove agents and sessions."""

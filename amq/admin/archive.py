@@ -8,6 +8,7 @@ import re
 import stat
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from amq.admin import tarball
 from amq.base import clock, fs, message
@@ -22,6 +23,24 @@ from amq.requests.correspondence import RECEIVED, SENT, Correspondence
 
 HOME = "meta/archive"
 _BATCH = 256  # Files restored for each flush of the drive.
+
+
+@dataclass(frozen=True)
+class Counts:
+    """How much an archive holds. `messages` are those that were read, and `bytes` is the size of all its files."""
+
+    messages: int
+    sent_copies: int
+    attachments: int
+    bytes: int
+
+
+@dataclass
+class Restored:
+    """Numbers of files."""
+
+    restored: int = 0
+    already_present: int = 0
 
 
 class Plan:
@@ -119,15 +138,10 @@ class Plan:
             *dict.fromkeys(self.records),
         ]
 
-    def counts(self) -> dict[str, int]:
+    def counts(self) -> Counts:
         read = sum(map(len, self.read.values()))
         size = sum(os.lstat(f"{self.root.path}/{path}").st_size for path in self.paths)
-        return {
-            "messages": read,
-            "sent_copies": len(self.messages) - read,
-            "attachments": len(self.attachments),
-            "bytes": size,
-        }
+        return Counts(read, len(self.messages) - read, len(self.attachments), size)
 
 
 def _is_plain(path: str) -> bool:
@@ -194,7 +208,7 @@ def store(plan: Plan) -> str:
     home = layout.make_box(root.path, HOME)
     file = f"{home}/mail-{clock.whole_stamp().replace(':', '-')}-{os.urandom(4).hex()}.tar"
     draft = fs.draft_name(home, "archive")
-    total = plan.counts()["bytes"] + 768 * len(paths)
+    total = plan.counts().bytes + 768 * len(paths)  # Tar adds a header to each file, and pads it.
     fs.create(draft, root.ctx.track(tarball.pack(root.path, root.session, paths), "Archiving", total))
     try:
         stored = tarball.members(root.ctx, draft, root.session, "Verifying")
@@ -219,7 +233,7 @@ def store(plan: Plan) -> str:
     return file
 
 
-def restore(root: Root, file: str) -> dict[str, int]:
+def restore(root: Root, file: str) -> Restored:
     """Put an archive's files back. Nothing is written unless all of it can be, and nothing is replaced."""
     if not os.path.isfile(file):
         raise NotFoundError(f"{file} is not a file; archives are in {root.path}/{HOME}")
@@ -228,7 +242,7 @@ def restore(root: Root, file: str) -> dict[str, int]:
         # A receipt that has been written again since is as good as the old one.
         if fs.exists(target) and not path.endswith(".json") and not tarball.same_content(content, target):
             raise AmqError(f"{target} differs from its copy in the archive, so nothing was restored; move it away")
-    counts = {"restored": 0, "already_present": 0}
+    counts = Restored()
     directories = set()
     drafts: dict[str, str] = {}
     with fs.Lock(layout.make_box(root.path, STORE), patience=fs.LONG_PATIENCE, shared=True):
@@ -236,11 +250,11 @@ def restore(root: Root, file: str) -> dict[str, int]:
             for path, content in tarball.members(root.ctx, file, root.session, "Restoring"):
                 directories.add(directory := layout.make_box(root.path, os.path.dirname(path)))
                 if (target := f"{root.path}/{path}") in drafts or fs.exists(target):
-                    counts["already_present"] += 1
+                    counts.already_present += 1
                     continue
                 drafts[target] = fs.draft_name(directory, "restored")
                 fs.create(drafts[target], tarball.blocks(content), batch=True)
-                counts["restored"] += 1
+                counts.restored += 1
                 if len(drafts) == _BATCH:
                     _publish(root, drafts)
             _publish(root, drafts)

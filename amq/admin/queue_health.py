@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq.admin import cleanup
+from amq.admin import leftovers
 from amq.base import text
 from amq.base.errors import AmqError
 from amq.base.message import summary
@@ -130,7 +130,7 @@ def report(root: Root, base: str | None, *, fix_wake_locks: bool = False) -> Jso
     agents = [_depths(root, handle) for handle in roster]
     hints += [hint for row in agents for hint in _backlog_hints(root, row)]
     try:
-        set_aside = _ages(cleanup.quarantined(root.path))
+        set_aside = _ages(leftovers.quarantined(root.path))
     except OSError as error:
         set_aside = []
         hints.append(_hint("wake_quarantine_scan_error", str(error), "amq doctor", "error"))

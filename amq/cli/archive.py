@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from amq import layers
+from amq.admin import operations as admin
 from amq.base import text
 from amq.base.errors import AmqError, UsageError
-from amq.ops import upkeep
 from amq.toolkit import inputs
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.admin.archive import Counts
     from amq.toolkit.declare import Duration, Name
 
 
-def _these(counts: dict[str, int]) -> str:
-    return f"{text.count(counts['messages'], 'read message')} ({counts['bytes']:,} bytes in all)"
+def _these(counts: Counts) -> str:
+    return f"{text.count(counts.messages, 'read message')} ({counts.bytes:,} bytes in all)"
 
 
-def _confirm(counts: dict[str, int]) -> bool:
+def _confirm(counts: Counts) -> bool:
     """A person may say no. A script that gave no answer meant it to be done, and must learn that it was not."""
     if (answer := inputs.ask(f"Archive {_these(counts)}? [y/N]")) is None:
         raise AmqError("nothing was archived, since nobody answered the question; add --yes", "declined")
@@ -57,18 +58,18 @@ def archive(
         raise UsageError("use `amq archive --older-than 30d`, or `amq archive restore FILE`")
     root = call.root(session)
     if older_than is None:
-        restored = upkeep.restore(root, call.path(file))
-        line = f"Restored {text.count(restored['restored'], 'file')} ({restored['already_present']:,} already there)."
-        return call.emit({"schema_version": 1} | restored, line)
+        restored = admin.restore(root, call.path(file))
+        line = f"Restored {text.count(restored.restored, 'file')} ({restored.already_present:,} already there)."
+        return call.emit({"schema_version": 1} | vars(restored), line)
 
-    def agree(counts: dict[str, int]) -> bool:
+    def agree(counts: Counts) -> bool:
         if dry_run or not (yes or _confirm(counts)):
             return False
         layers.before_removal(root)
         return True
 
-    done = upkeep.archive(root, older_than, agree)
-    result = {"schema_version": 1, "file": done.file, **done.counts}
+    done = admin.archive(root, older_than, agree)
+    result = {"schema_version": 1, "file": done.file, **vars(done.counts)}
     if done.is_empty:
         call.emit(result, "Nothing to archive.")
     elif dry_run:

@@ -6,7 +6,8 @@ from amq.base import codec
 from amq.base.errors import UsageError
 from amq.base.message import origin
 from amq.cli import framing
-from amq.ops import finding
+from amq.mail.mailbox.inbox import Filter
+from amq.search import operations as searching
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -78,9 +79,9 @@ def list_(
     """
     if new and cur:
         raise UsageError("--new and --cur exclude each other; use one")
-    wanted = finding.Filter(sender=from_, kind=kind, priority=priority, labels=label)
-    inbox = finding.inbox_to_look_at(call, session)
-    rows = finding.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
+    wanted = Filter(sender=from_, kind=kind, priority=priority, labels=label)
+    inbox = searching.inbox_to_look_at(call, session)
+    rows = searching.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
     print_rows(call, rows)
     if not (rows or cur or wanted.is_set or offset or call.json):
         framing.mail_elsewhere(call, inbox)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from amq.ops.searching import TimeBudget
 from amq.toolkit import output
 
 TYPE_CHECKING = False
@@ -10,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import TypeVar
 
+    from amq.base.cache import TimeBudget
     from amq.toolkit.call import Call
 
     T = TypeVar("T")
@@ -18,10 +18,13 @@ _PATIENCE = 0.7  # Seconds.
 
 
 def answer(call: Call, find: Callable[[TimeBudget | None], list[T]], show: Callable[[list[T]], None]) -> None:
-    """A program gets one answer, and that is whole."""
-    budget = TimeBudget(_PATIENCE) if output.on_terminal() and not call.json else None
+    if call.json or not output.on_terminal():
+        return show(find(None))  # A program gets one answer, and that is complete.
+    from amq.base.cache import TimeBudget
+
+    budget = TimeBudget(_PATIENCE)
     found = find(budget)
-    if not budget or budget.is_whole:
+    if budget.is_complete:
         return show(found)
     if found:
         show(found)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from amq import layers
+from amq.admin.operations import Removal
 from amq.base.errors import UsageError
 from amq.base.message import check_id
 from amq.cli import framing
 from amq.cli.tidy import remove_with_consent
 from amq.mail import dead_letters
-from amq.ops.upkeep import Removal
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 
 from amq import layers
+from amq.admin import operations as admin
 from amq.base import clock, text
 from amq.base.errors import AmqError, UsageError
-from amq.ops import upkeep
 from amq.toolkit import output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
@@ -97,7 +97,7 @@ def doctor(
         raise UsageError("--json-schema takes 1 or 2, and needs --json")
     if fix_wake_locks and not ops:
         raise UsageError("--fix-wake-locks needs --ops")
-    report = upkeep.doctor(
+    report = admin.doctor(
         call,
         lambda: _hosts_and_layers(call),
         base=base_root,

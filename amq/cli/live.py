@@ -10,7 +10,7 @@ from amq.base import text
 from amq.base.errors import UsageError, missing_extra
 from amq.base.message import forward_keys, origin
 from amq.cli.search import Selection
-from amq.ops import searching
+from amq.search import operations as searching
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from amq.admin import operations as admin
 from amq.base.errors import NotFoundError
 from amq.base.message import author
 from amq.mail import read_receipts
-from amq.ops import upkeep
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
@@ -75,11 +75,11 @@ def trace(call: Call, id: str) -> None:
     from amq.mail import locating
 
     locating.follow_anyones_mail(call, id)
-    found = upkeep.trace(call.root(), id)
-    lines = [f"{found['message_id']}: {found['status']}"]
-    for name, leg in found["legs"].items():
-        lines.append(f"{name}: {leg.get('detail', '')}".rstrip())
-        for entry in leg["evidence"]:
+    traced = admin.trace(call.root(), id)
+    lines = [f"{traced.message_id}: {traced.status}"]
+    for leg in traced.legs:
+        lines.append(f"{leg.name}: {leg.detail}".rstrip())
+        for entry in leg.evidence:
             route, link = entry.get("route"), entry.get("relation")
             if route:
                 lines.append(f"  {author(route)} -> {', '.join(route['to'])} in {route['thread']}")
@@ -89,7 +89,7 @@ def trace(call: Call, id: str) -> None:
                 lines.append(
                     f"  {entry['path']}" + (f" ({fate})" if (fate := entry.get("mark", {}).get("fate")) else "")
                 )
-    call.emit(found, *lines)
-    if found["status"] == "not_found":
+    call.emit(traced.to_json(), *lines)
+    if traced.status == "not_found":
         step = "check the id and --root; if it was archived, `amq archive restore` brings it back"
-        raise NotFoundError(f"message {found['message_id']} not found in {found['root']}; {step}")
+        raise NotFoundError(f"message {traced.message_id} not found in {traced.root}; {step}")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from amq import layers
+from amq.admin import operations as admin
 from amq.base import text
 from amq.base.errors import AmqError, NotFoundError
-from amq.ops import queues, removing
+from amq.ops import queues
+from amq.queue.layout import check_handle
 from amq.toolkit import inputs
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
@@ -22,7 +24,7 @@ def _remove(call: Call, root: Root, handle: str, *, yes: bool) -> None:
         if not (yes or inputs.confirm(f"Remove {what}, and archive {text.count(read, 'read message')}?")):
             raise AmqError("nothing was removed; answer y, or add --yes", "declined")
 
-    files = removing.remove(root, handle, agree, lambda: layers.before_removal(root))
+    files = admin.remove(root, handle, agree, lambda: layers.before_removal(root))
     result = {"schema_version": 1, "removed": handle or root.session, "archives": files}
     call.emit(result, f"Removed {what}.", *(f"Its mail is in {file}" for file in files))
 
@@ -54,7 +56,7 @@ def agent_remove(call: Call, name: str, *, yes: bool = False) -> None:
     Example:
         amq agent remove carol --yes
     """
-    _remove(call, call.root(), removing.check_handle(name), yes=yes)
+    _remove(call, call.root(), check_handle(name), yes=yes)
 
 
 @command(ours=True, common="root json")

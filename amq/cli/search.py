@@ -5,14 +5,15 @@ from __future__ import annotations
 from amq.base import text
 from amq.base.message import origin
 from amq.cli import catching_up
-from amq.ops import searching
-from amq.ops.searching import Query, TimeBudget
+from amq.search import operations as searching
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.base.cache import TimeBudget
     from amq.base.codec import Json
+    from amq.search.words import Query
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name, Repeated
 
@@ -82,12 +83,12 @@ def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
     Example:
         amq search 'tenant_id "rate limit"' --since 2w
     """
-    wanted = searching.query(selection.root, " ".join(query))
+    wanted = searching.parse_query(selection.root, " ".join(query))
 
     def find(budget: TimeBudget | None) -> list[Json]:
         root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
         hits = searching.search(root, wanted, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
-        return [hit.row() for hit in hits]
+        return [hit.to_json() for hit in hits]
 
     catching_up.answer(selection.call, find, lambda rows: _show_hits(selection, wanted, rows, limit))
 
@@ -120,7 +121,8 @@ def threads(selection: Selection, *, limit: Count = 20) -> None:
 
     def find(budget: TimeBudget | None) -> list[Json]:
         root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
-        return searching.threads(root, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
+        summaries = searching.threads(root, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
+        return [summary.to_json(root.project) for summary in summaries]
 
     catching_up.answer(selection.call, find, lambda rows: _show_threads(selection, rows, limit))
 

@@ -6,7 +6,7 @@ from amq.base import codec, text
 from amq.base.errors import NotFoundError, UsageError
 from amq.base.message import byline, summary
 from amq.cli import browse, catching_up, framing
-from amq.ops import finding
+from amq.search import operations as searching
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
@@ -14,9 +14,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from amq.base.cache import TimeBudget
     from amq.base.codec import Json
     from amq.base.message import Message
-    from amq.ops.searching import TimeBudget
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Words
 
@@ -26,7 +26,7 @@ _ALWAYS = ("id", "from", "to", "thread", "subject", "created")
 
 
 def _row(found: Message, body: bytes) -> Json:
-    row = summary(found.header, _ALWAYS, (*finding.SHOWN_IF_SET, "withdrawn"))
+    row = summary(found.header, _ALWAYS, (*searching.SHOWN_IF_SET, "withdrawn"))
     if found.left_out:
         row["left_out"] = found.left_out
     return row | ({"body": body.decode(errors="replace")} if body else {})
@@ -111,7 +111,7 @@ def thread(
     render = _as_markdown if markdown else _as_text if has_bodies and not call.json else _as_json
 
     def find(budget: TimeBudget | None) -> list[Message]:
-        return finding.thread_in_any_session(call, name, agents, limit, body=has_bodies, budget=budget)
+        return searching.thread_in_any_session(call, name, agents, limit, body=has_bodies, budget=budget)
 
     def show(messages: list[Message]) -> None:
         if thread_or_id is not None and not messages:

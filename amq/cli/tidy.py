@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from amq import layers
+from amq.admin import operations as admin
 from amq.base import text
 from amq.base.errors import AmqError, UsageError
-from amq.ops import upkeep
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def remove_with_consent(
-    call: Call, removal: upkeep.Removal, noun: str, first: Callable[[], None], *, dry_run: bool, yes: bool
+    call: Call, removal: admin.Removal, noun: str, first: Callable[[], None], *, dry_run: bool, yes: bool
 ) -> None:
     """`first` runs once the person has agreed, and may refuse."""
     paths = removal.paths
@@ -69,5 +69,5 @@ def cleanup(
         except AmqError as error:  # These files are no mail, and may be what fills the disk.
             output.warn(str(error))
 
-    removal = upkeep.cleanup(root, tmp_older_than, wake_quarantine_older_than, launch_journal)
+    removal = admin.cleanup(root, tmp_older_than, wake_quarantine_older_than, launch_journal)
     remove_with_consent(call, removal, "file", tell_the_layers, dry_run=dry_run, yes=yes)

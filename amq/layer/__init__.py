@@ -84,7 +84,7 @@ _HOMES = {
     "one_line": "amq.base.text.one_line",
     "parse_duration": "amq.base.clock.parse_duration",
     "parse_json": "amq.base.codec.loads",
-    "parse_since": "amq.search.search.instant_of",
+    "parse_since": "amq.search.operations.instant_of",
     "parse_time": "amq.base.clock.instant",
     "plural": "amq.base.text.count",
     "process": "amq.base.process",
@@ -122,7 +122,7 @@ if TYPE_CHECKING:
     from amq.layer.queue import Queue, Watcher, file_name, header_of
     from amq.layer.tools import Tool, ToolCall, tool
     from amq.layers import offered as offers
-    from amq.search.search import instant_of as parse_since
+    from amq.search.operations import instant_of as parse_since
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Switch, Words
     from amq.toolkit.inputs import ask, confirm
     from amq.toolkit.output import tell, warn, write

@@ -254,11 +254,11 @@ class Mailbox(Receiver):
 
     def thread(self, name: str) -> list[Message]:
         """A conversation from every mailbox, oldest first. Nothing is marked as read."""
-        from amq.ops import finding
+        from amq.search import operations as searching
 
         check_text(name=name)
         with as_amq_error:
-            return finding.thread(self._caller.root(), name)
+            return searching.thread(self._caller.root(), name)
 
     def agents(self) -> list[dict[str, Any]]:
         """Each mailbox of the queue: `session`, `handle`, `active`, `status`, `note`, `state`, `since` and `detail`."""
@@ -290,7 +290,7 @@ class Mailbox(Receiver):
 
         `since` is a number of seconds ago, or text as for `--since`.
         """
-        from amq.ops import searching
+        from amq.search import operations as searching
 
         check_text(query=query, sender=sender, to=to, thread=thread, kind=kind)
         criteria = searching.Criteria(
@@ -299,6 +299,6 @@ class Mailbox(Receiver):
         with as_amq_error:
             root = self._caller.root()
             hits = searching.search(
-                root, searching.query(root, query), criteria, max(0, limit), all_sessions=all_sessions
+                root, searching.parse_query(root, query), criteria, max(0, limit), all_sessions=all_sessions
             )
         return [found for hit in hits if (found := hit.entry.load(hit.root))]

@@ -40,8 +40,8 @@ from amq.mcp.results import (
     Shown,
     Standing,
 )
-from amq.ops import finding, searching
 from amq.requests import operations as requests
+from amq.search import operations as searching
 from amq.toolkit import hints
 from amq.toolkit.room import ROOM, size, within_room
 from amq.toolkit.turn import Turn
@@ -162,7 +162,7 @@ def _one(turn: Turn, id: str, offset: int) -> Message | Reject:
         return receiving.read(turn.reader(), id)
     except NotFoundError:
         # `thread` shows, and cuts, the mail of every mailbox.
-        if offset and (found := finding.in_any_mailbox(turn.root, id)):
+        if offset and (found := searching.in_any_mailbox(turn.root, id)):
             return found
         raise
 
@@ -365,7 +365,7 @@ def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done",
 
 def thread(turn: Turn, id: str, limit: Limit = 20) -> Mail:
     """The end of the thread named id. remaining counts earlier mail."""
-    conversation, page = finding.thread(turn.root, id), _page()
+    conversation, page = searching.thread(turn.root, id), _page()
     letters: list[Shown] = []
     for found in reversed(conversation[-limit:]):
         if not page.fits(found):
@@ -385,12 +385,15 @@ def search(
     """Find anyone's mail by words and "phrases", newest first."""
     criteria = searching.Criteria(sender=sender, since=since or None)
     hits = searching.search(
-        turn.root, searching.query(turn.root, query), criteria, limit + 1, all_sessions=all_sessions
+        turn.root, searching.parse_query(turn.root, query), criteria, limit + 1, all_sessions=all_sessions
     )
     # Only the prose is cut: the rest is for passing to other tools.
     widths = dict.fromkeys(Hit.__annotations__) | {"subject": 200, "snippet": 200}
     rows = within_room(
-        [{key: hit.row()[key][:width] for key, width in widths.items()} | hit.entry.origin() for hit in hits[:limit]]
+        [
+            {key: hit.to_json()[key][:width] for key, width in widths.items()} | hit.entry.origin()
+            for hit in hits[:limit]
+        ]
     )
     return {"notice": NOTICE, "results": rows, "more": len(rows) < len(hits)}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from amq.base import fs, message
+from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Message
 from amq.mail import attachments
@@ -14,9 +15,8 @@ from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
 from amq.requests import store, wording
 from amq.requests.correspondence import Correspondence
-from amq.search import feed, search
+from amq.search import operations as searching
 from amq.search.entries import Entry
-from amq.search.time_budget import TimeBudget
 
 _STATES = {"queued": "unread", "held": "being read", "done": "read", "dead": "failed"}
 _MOST_RECIPIENTS = 50
@@ -118,11 +118,11 @@ class Conversation:
     """At most `limit` messages around `landing`: the message `at`, else the person's first unread, else the newest."""
 
     def __init__(self, place: Root, name: str, at: str, limit: int, budget: TimeBudget | None = None) -> None:
-        criteria = search.Criteria(thread=name)
-        found = feed.latest(place, criteria, 0, budget=budget) if criteria.thread else []
-        if not found and budget and not budget.is_whole:
-            found = feed.latest(place, criteria, 0)
-        if not (entries := [entry for _, entry in found]):
+        criteria = searching.Criteria(thread=name)
+        hits = searching.search(place, None, criteria, 0, budget=budget) if criteria.thread else []
+        if not hits and budget and not budget.is_complete:
+            hits = searching.search(place, None, criteria, 0)
+        if not (entries := [hit.entry for hit in reversed(hits)]):
             raise NotFoundError("there is no such thread; it may have been archived")
         index = self._landing(place, entries, at)
         start = max(0, min(index - limit // 2, len(entries) - limit))

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from amq.base import fs, message
+from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Message
 from amq.mail import attachments
@@ -18,9 +19,8 @@ from amq.queue import layout, tree
 from amq.queue.change_tracker import ChangeTracker
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
-from amq.search import feed, search
+from amq.search import operations as searching
 from amq.search.entries import fetch
-from amq.search.time_budget import TimeBudget
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
@@ -97,8 +97,8 @@ class Overview:
         self._tracker.wake()
 
     def traffic(self, limit: int, budget: TimeBudget | None = None) -> list[tuple[Root, Message]]:
-        entries = reversed(feed.latest(self.root, search.Criteria(), limit, all_sessions=True, budget=budget))
-        return [(place, found) for place, entry in entries if (found := entry.load(place))]
+        hits = searching.search(self.root, None, searching.Criteria(), limit, all_sessions=True, budget=budget)
+        return [(hit.root, mail) for hit in hits if (mail := hit.load())]
 
     def fetch(self, session: str, handle: str, id: str) -> tuple[str, Message]:
         """A message in that agent's mailbox, and its box."""

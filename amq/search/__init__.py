@@ -1,1 +1,1 @@
-"""Read-only views: lists, threads, search and its index."""
+"""Look at mail without marking it as read: lists, threads, search, and the index behind them."""

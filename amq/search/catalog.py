@@ -1,4 +1,4 @@
-"""One line about each message in a root or a tree: from the index if that works, and otherwise from the files."""
+"""Choose where the entries of a root or a tree come from: the index if it pays and works, and otherwise the files."""
 
 from __future__ import annotations
 
@@ -7,18 +7,17 @@ import os
 from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import boxes
 from amq.queue import layout
-from amq.search import threads
-from amq.search.entries import Entry, columns
+from amq.search.entries import Entry, columns, summarize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
     from typing import TypeVar
 
+    from amq.base.cache import TimeBudget
     from amq.queue.roots import Root
+    from amq.search.entries import ThreadSummary
     from amq.search.index import Index
-    from amq.search.threads import Thread
-    from amq.search.time_budget import TimeBudget
 
     T = TypeVar("T")
 
@@ -28,23 +27,25 @@ _MANY_ROOTS = 10
 
 
 def is_large(places: Sequence[Root]) -> bool:
-    """A guess from the size of the directories."""
+    """Whether there is much mail. It is a guess from the size of the directories, which spares listing them."""
     if len(places) > _MANY_ROOTS:
         return True
     size = 0
-    for mailbox_dir in (layout.mailbox(place.path, each) for place in places for each in layout.handles(place.path)):
-        for box in ("new", "cur", "sent"):
-            try:
-                size += max(0, os.lstat(f"{mailbox_dir}/{boxes.PATHS[box]}").st_size - _EMPTY_DIRECTORY)
-            except OSError:
-                continue
-        if size > _LARGE:
-            return True
+    for place in places:
+        for handle in layout.handles(place.path):
+            mailbox_dir = layout.mailbox(place.path, handle)
+            for box in ("new", "cur", "sent"):
+                try:
+                    size += max(0, os.lstat(f"{mailbox_dir}/{boxes.PATHS[box]}").st_size - _EMPTY_DIRECTORY)
+                except OSError:
+                    continue  # Whoever goes on to read the box reports that.
+            if size > _LARGE:
+                return True
     return False
 
 
-class Files:
-    """Answers as an `Index` does, by reading every header."""
+class FileScan:
+    """Gives the same answers as an `Index`, by reading every header."""
 
     def __init__(self, places: Sequence[Root]) -> None:
         self._places = places
@@ -60,12 +61,13 @@ class Files:
                     root.ctx.warn(f"skipped {describe(error)}")
 
     def entries(self, thread: str = "", words: str = "") -> Iterator[Entry]:
-        """One for each copy of each message, newest first. An FTS5 query in `words` may leave out what cannot match."""
+        """One for each copy of each message, newest first. Only an index can narrow them down by `words`."""
         rows = [row for place in self._places for row in self._rows(place, thread)]
+        # By time and id, and then by where the copy is.
         return map(Entry, sorted(rows, key=lambda row: (row[:2], row[-4:]), reverse=True))
 
-    def threads(self, limit: int) -> list[Thread]:
-        return threads.summed_up(self.entries())[: limit or None]
+    def threads(self, limit: int) -> list[ThreadSummary]:
+        return summarize(self.entries())[: limit or None]
 
 
 def from_index(
@@ -76,9 +78,10 @@ def from_index(
     words: str | None = None,
     thorough: bool = False,
 ) -> T | None:
-    """None if there is no cache to be had. Without `words`, even empty ones, also if the files are as quick.
+    """What `use` makes of the index, or None if the caller should read the files instead.
 
-    `thorough` looks at every file, as is always done in a small tree, and not only at those in folders that changed.
+    A small tree gets an index only for a search, which passes `words`, even if they are empty.
+    `thorough` checks every file, as is always done in a small tree, and not only those in folders that have changed.
     """
     is_small = not is_large(places)
     if is_small and words is None:
@@ -90,17 +93,17 @@ def from_index(
     try:
         return index.query(places, use, words=bool(words), thorough=is_small or thorough, budget=budget)
     except index.Unusable:
-        return None
+        return None  # The files have the same answer.
 
 
 def query(
     places: Sequence[Root],
-    use: Callable[[Index | Files], T],
+    use: Callable[[Index | FileScan], T],
     budget: TimeBudget | None = None,
     *,
     words: str | None = None,
     thorough: bool = False,
 ) -> T:
-    """`places` are one root, or all of a tree. `use` may be called a second time."""
-    found = from_index(places, use, budget, words=words, thorough=thorough)
-    return use(Files(places)) if found is None else found
+    """What `use` makes of one root, or of all the roots of a tree. If the index fails, it is called a second time."""
+    answer = from_index(places, use, budget, words=words, thorough=thorough)
+    return use(FileScan(places)) if answer is None else answer

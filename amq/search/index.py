@@ -1,34 +1,33 @@
-"""A SQLite cache of one tree's mail. It catches up when it is queried, and may be deleted at any time."""
+"""The search index: a SQLite cache of one tree's mail. It catches up when queried, and may be deleted."""
 
 from __future__ import annotations
 
 import os
 import sqlite3
 
-from amq.base import codec, fs
+from amq.base import cache, codec, fs
 from amq.base.errors import AmqError
 from amq.mail.mailbox import boxes
 from amq.queue import text_cache
-from amq.search import indexing, threads
-from amq.search.entries import COLUMNS, Entry
+from amq.search import indexing
+from amq.search.entries import COLUMNS, Entry, ThreadSummary, summarize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
-    from typing import TypeVar
+    from typing import Any, TypeVar
 
     from amq.queue.roots import Root
-    from amq.search.threads import Thread
-    from amq.search.time_budget import TimeBudget
 
     T = TypeVar("T")
 
 _VERSION = 6  # In the file's name, so that two versions of amq do not rebuild each other's.
-# A doc is a message in one root, and a file is a copy of it. `mentions` are the short forms of its id and refs.
+# A place is a root. A doc is a message in one root, and a file is a copy of it in one box. `mentions` has the short
+# forms of a doc's id and of the ids that it cites. A doc is `worded` once its text is in `words`.
 _TABLES = (
     "TABLE places (session PRIMARY KEY, stamp)",
     "TABLE boxes (box INTEGER PRIMARY KEY AUTOINCREMENT, session, handle, name, stamp, UNIQUE (session, handle, name))",
-    f"TABLE docs (doc INTEGER PRIMARY KEY, worded, session, checksum, {COLUMNS})",
+    f"TABLE docs (doc INTEGER PRIMARY KEY, worded, session, checksum, {COLUMNS}, row_checksum)",
     "TABLE mentions (doc INTEGER PRIMARY KEY, ids)",
     "TABLE files (box INTEGER, name, stamp, doc INTEGER, PRIMARY KEY (box, name)) WITHOUT ROWID",
     "TABLE threads (thread, session, at, id, summary, PRIMARY KEY (thread, session)) WITHOUT ROWID",
@@ -41,15 +40,15 @@ _TABLES = (
     "INDEX threads_by_time ON threads (at, id)",
 )
 _ENTRIES = (
-    f"SELECT {COLUMNS}, docs.session, handle, boxes.name, files.name "
+    f"SELECT {COLUMNS}, docs.session, handle, boxes.name, files.name, row_checksum "
     "FROM docs CROSS JOIN files USING (doc) CROSS JOIN boxes USING (box)"
 )
 _MOST_VALUES = 900  # In one statement; SQLite before 3.32 takes 999.
-_MANY = 2000
+_MANY_MATCHES = 2000
 
 
 class Unusable(Exception):
-    """The cache is locked, corrupt or cannot be written. The files have the same answer."""
+    """The index is locked, corrupt or cannot be written. The files have the same answer."""
 
 
 def _connect(path: str) -> sqlite3.Connection:
@@ -84,12 +83,20 @@ def _begin(db: sqlite3.Connection) -> None:
         db.execute(f"PRAGMA user_version = {_VERSION}")
 
 
+def _entry(row: tuple[Any, ...]) -> Entry:
+    """Of a row of `_ENTRIES`. SQLite has no checksums, so a damaged subject or sender would pass without ours."""
+    values, (session, handle, box, name, checksum) = row[:9], row[9:]
+    if indexing.row_checksum(values, session) != checksum:
+        raise ValueError("a row of the index is damaged")
+    return Entry((*values, os.fsdecode(session), handle, box, os.fsdecode(name)))
+
+
 class Index:
-    """What the cache says of one root, or of the whole tree."""
+    """What the index says of one root, or of the whole tree."""
 
     def __init__(self, db: sqlite3.Connection, places: Sequence[Root]) -> None:
         self._db = db
-        self._session = None if places[1:] else os.fsencode(places[0].session)
+        self._session = None if len(places) > 1 else os.fsencode(places[0].session)
 
     def _rows(self, conditions: dict[str, object]) -> Iterator[Entry]:
         rows = self._db.execute(
@@ -97,9 +104,10 @@ class Index:
             "ORDER BY at DESC, id DESC, docs.session DESC, handle DESC, boxes.name DESC, files.name DESC",
             list(conditions.values()),
         )
-        return map(Entry, rows)
+        return map(_entry, rows)
 
     def entries(self, thread: str = "", words: str = "", mention: str = "") -> Iterator[Entry]:
+        """Newest first. `words` is an FTS5 query, and `mention` an id that the message has or cites."""
         conditions: dict[str, object] = {} if self._session is None else {"docs.session = ?": self._session}
         if thread:
             conditions["thread = ?"] = thread
@@ -107,35 +115,36 @@ class Index:
             conditions["docs.doc IN (SELECT doc FROM mentions WHERE instr(ids, ?))"] = mention[-boxes.SHORT :]
         if words:
             matches = "SELECT rowid FROM words WHERE words MATCH ?"
-            [(count,)] = self._db.execute(f"SELECT count(*) FROM ({matches} LIMIT {_MANY})", (words,))
+            [(count,)] = self._db.execute(f"SELECT count(*) FROM ({matches} LIMIT {_MANY_MATCHES})", (words,))
             # Look a few matches up and sort them. Among many, `+` has SQLite walk back in time instead.
-            conditions[f"{'+' if count == _MANY else ''}docs.doc IN ({matches})"] = words
+            conditions[f"{'+' if count == _MANY_MATCHES else ''}docs.doc IN ({matches})"] = words
         return self._rows(conditions)
 
     def with_ids(self, ids: Sequence[str]) -> Iterator[Entry]:
-        """In one root, and perhaps others that end alike."""
+        """The messages of one root that have these ids, and perhaps others whose ids end alike."""
         for start in range(0, len(ids), _MOST_VALUES):
-            some = list(map(indexing.mention, ids[start : start + _MOST_VALUES]))
+            some = list(map(indexing.short_id, ids[start : start + _MOST_VALUES]))
             docs = f"SELECT doc FROM mentions WHERE substr(ids, 1, 8) IN ({','.join('?' * len(some))})"
             query = f"{_ENTRIES} WHERE docs.doc IN ({docs}) AND docs.session = ?"
-            yield from map(Entry, self._db.execute(query, (*some, self._session)))
+            yield from map(_entry, self._db.execute(query, (*some, self._session)))
 
-    def _thread(self, name: str, session: bytes, summary: bytes | None) -> Iterator[Thread]:
-        if summary:
-            last, count, subject, authors, recipients = codec.loads(summary)
-            yield threads.Thread(Entry(last), count, subject, set(authors), set(recipients))
-            return
-        for found in threads.summed_up(self._rows({"thread = ?": name, "docs.session = ?": session})):
-            # The file's name is left out: a summary needs none, and not every name is text that JSON can hold.
-            last = [*found.last.row[:9], found.last.session, found.last.handle, found.last.box, ""]
-            facts = [last, found.count, found.subject, sorted(found.authors), sorted(found.recipients)]
-            summary = codec.dumps(facts, indent=False)
-            self._db.execute(
-                "UPDATE threads SET summary = ? WHERE (thread, session) = (?, ?)", (summary, name, session)
-            )
-            yield found
+    def _summary(self, thread: str, session: bytes, stored: bytes | None) -> ThreadSummary | None:
+        """The stored one if that is sound. Otherwise it is worked out and stored."""
+        if stored and (data := cache.unpack(stored)):
+            last, count, subject, authors, recipients = codec.loads(data)
+            return ThreadSummary(Entry(last), count, subject, set(authors), set(recipients))
+        summaries = summarize(self._rows({"thread = ?": thread, "docs.session = ?": session}))
+        if not summaries:
+            return None
+        summary = summaries[0]
+        # The file's name is left out: a summary needs none, and not every name is text that JSON can hold.
+        last = [*summary.last.row[:-1], ""]
+        facts = [last, summary.count, summary.subject, sorted(summary.authors), sorted(summary.recipients)]
+        stored = cache.pack(codec.dumps(facts, indent=False))
+        self._db.execute("UPDATE threads SET summary = ? WHERE (thread, session) = (?, ?)", (stored, thread, session))
+        return summary
 
-    def threads(self, limit: int) -> list[Thread]:
+    def threads(self, limit: int) -> list[ThreadSummary]:
         """A thread whose mail has changed has lost its time and its summary, which are worked out again here."""
         latest = "SELECT at, id FROM docs WHERE (thread, session) = (t.thread, t.session) ORDER BY at DESC, id DESC"
         self._db.execute("BEGIN IMMEDIATE")
@@ -146,37 +155,38 @@ class Index:
             "ORDER BY at DESC, id DESC, session DESC LIMIT ?2",
             (self._session, min(limit, 1 << 62) or -1),
         )
-        found = [thread for row in rows.fetchall() for thread in self._thread(*row)]
+        summaries = [self._summary(*row) for row in rows.fetchall()]
         self._db.execute("COMMIT")
-        return found
+        return [summary for summary in summaries if summary]
 
 
 def query(
-    places: Sequence[Root], use: Callable[[Index], T], *, words: bool, thorough: bool, budget: TimeBudget | None
+    places: Sequence[Root], use: Callable[[Index], T], *, words: bool, thorough: bool, budget: cache.TimeBudget | None
 ) -> T:
-    """Bring the cache up to date, and call `use` with it. Raises Unusable."""
+    """Bring the index up to date, and call `use` with it. Raises Unusable."""
     try:
         path = f"{text_cache.folder(os.path.realpath(places[0].base))}/index-{_VERSION}.sqlite"
     except (AmqError, OSError) as error:
         raise Unusable from error
-    db, must_go = None, False
+    db, must_delete = None, False
     try:
         db = _connect(path)
         _begin(db)
         update = indexing.Update(db, places, words=words, thorough=thorough, budget=budget)
         update.run()
-        must_go = update.has_deleted_words
+        must_delete = update.has_deleted_words
         return use(Index(db, places))
-    except (sqlite3.Error, UnicodeError) as error:
-        must_go = not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+    except (sqlite3.Error, ValueError, TypeError, AttributeError, MemoryError) as error:
+        # Damage also shows as a value of the wrong type or size, or as text that is not UTF-8.
+        must_delete = not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
         raise Unusable from error
     except OSError as error:
         if db:
-            raise
+            raise  # It is about the mail, and not about the index.
         raise Unusable from error
     finally:
         if db:
             db.close()
-        if must_go:
+        if must_delete:
             for suffix in ("", "-wal", "-shm"):
                 fs.discard(path + suffix)

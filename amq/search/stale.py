@@ -1,4 +1,4 @@
-"""Compare the search cache with the files: which it has to read, and which have gone.
+"""Compare the search index with the files: which of them it has to read, and which have gone.
 
 A stamp says that a root, a box or a file has not changed since it was read. It is NULL while that is in doubt: for a
 file that is unreadable, corrupt or so new that it may still grow, and for the root that holds one.
@@ -7,12 +7,11 @@ file that is unreadable, corrupt or so new that it may still grow, and for the r
 from __future__ import annotations
 
 import os
-import time
-import zlib
 
+from amq.base import cache
 from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import boxes
-from amq.queue import layout, memo, survey
+from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,23 +24,22 @@ _EVERY = "WHERE box = ?"
 _UNSTAMPED = "INDEXED BY files_unstamped WHERE box = ? AND stamp IS NULL"
 
 
-def stamp_of(info: os.stat_result) -> int:
-    return hash((info.st_ino, info.st_mtime_ns, info.st_ctime_ns, info.st_size))
-
-
-def _file_stamp(path: str) -> int:
+def _fingerprint(path: str) -> int:
+    """0 if the file cannot be seen. Listing its box then tells whether it has gone."""
     try:
-        return stamp_of(os.lstat(path))
+        return cache.fingerprint(os.lstat(path))
     except OSError:
         return 0
 
 
-def _place_stamp(place: Root) -> int | None:
-    def work_out() -> int | None:
-        stamps = survey.stamps(place.path, _PARTS)
-        return None if None in stamps.values() else hash((zlib.crc32(" ".join(stamps).encode()), *stamps.values()))
+def _place_stamp(place: Root) -> cache.Stamp:
+    def compute() -> cache.Stamp:
+        stamps = cache.stamps_below(f"{place.path}/agents", layout.handles(place.path), _PARTS)
+        if None in stamps.values():
+            return None
+        return hash((cache.checksum(" ".join(stamps).encode()), *stamps.values()))
 
-    return place.ctx.tracker.recall(place.path, "indexed", work_out)
+    return place.ctx.tracker.recall(place.path, "indexed", compute)
 
 
 def _is_empty(directory: str) -> bool:
@@ -53,39 +51,43 @@ def _is_empty(directory: str) -> bool:
 
 
 class Box:
-    """A box as it was just seen. Its `stamp` holds once the files in `stale` have been read."""
+    """A box as it was just seen. Its `stamp` may be stored once the files in `stale` have been read.
+
+    `key` is its number in the index, or 0. `directory` is "" for a box that has gone.
+    """
 
     def __init__(self, session: bytes, directory: str, key: int) -> None:
         self.session, self.directory, self.key = session, directory, key
-        self.stamp: int | None = None
+        self.stamp: cache.Stamp = None
         self.stale: list[str] = []
         self.left = 0  # How many of those are still to be read.
-        self.held: dict[str, str] = {}
+        self.held: dict[str, str] = {}  # Paths by name, since held mail lies in subdirectories.
 
     def path(self, name: str) -> str:
         return self.held.get(name) or f"{self.directory}/{name}"
 
 
 class Difference:
-    """For one root, or a whole tree. If `thorough`, it trusts no directory's stamp."""
+    """What differs between the index and one root, or a whole tree. If `thorough`, it trusts no directory's stamp."""
 
     def __init__(self, db: sqlite3.Connection, places: dict[bytes, Root], *, thorough: bool) -> None:
         self._db, self._is_thorough = db, thorough
         self.boxes: list[Box] = []
         self.gone: list[tuple[int, bytes]] = []  # Files, each by its box and name.
-        self.place_stamps: dict[bytes, int | None] = {}
+        self.place_stamps: dict[bytes, cache.Stamp] = {}
         known = dict(db.execute("SELECT session, stamp FROM places"))
         for session, place in places.items():
-            if (stamp := _place_stamp(place)) is None or stamp != known.get(session) or thorough:
+            stamp = _place_stamp(place)
+            if thorough or not cache.holds(known.get(session), stamp):
                 db.execute("INSERT OR IGNORE INTO places VALUES (?, NULL)", (session,))
                 self.place_stamps[session] = stamp
                 self._compare_place(session, place)
         self.gone_places = known.keys() - places.keys() if len(places) > 1 else set()
         for session in self.gone_places:
             for (key,) in db.execute("SELECT box FROM boxes WHERE session = ?", (session,)):
-                self._lose(Box(session, "", key))
+                self._note_gone(Box(session, "", key))
 
-    def _lose(self, box: Box) -> None:
+    def _note_gone(self, box: Box) -> None:
         self.gone += self._db.execute("SELECT box, name FROM files WHERE box = ?", (box.key,))
         self.boxes.append(box)
 
@@ -98,8 +100,9 @@ class Difference:
                 key, stamp = known.get((handle, name), (0, None))
                 if not key and not self._is_thorough and _is_empty(f"{mailbox_dir}/{part}"):
                     continue  # As most are, since each session has a mailbox for everyone.
+                box = Box(session, f"{mailbox_dir}/{part}", key)
                 try:
-                    self._compare_box(box := Box(session, f"{mailbox_dir}/{part}", key), stamp, mailbox_dir, name)
+                    self._compare_box(box, stamp, mailbox_dir, name)
                 except (AmqError, OSError) as error:
                     place.ctx.warn(f"skipped {describe(error)}")
                     self.place_stamps[session] = None
@@ -107,21 +110,21 @@ class Difference:
                 if box.stale and not key:
                     added = self._db.execute("INSERT INTO boxes VALUES (NULL, ?, ?, ?, NULL)", (session, handle, name))
                     box.key = added.lastrowid or 0
-                self.boxes += [box] if box.key else []
+                if box.key:
+                    self.boxes.append(box)
                 known.pop((handle, name), None)
         for key, _ in known.values():
-            self._lose(Box(session, "", key))
+            self._note_gone(Box(session, "", key))
 
-    def _compare_box(self, box: Box, old_stamp: int | None, mailbox_dir: str, name: str) -> None:
+    def _compare_box(self, box: Box, old_stamp: cache.Stamp, mailbox_dir: str, name: str) -> None:
         listed: set[str] = set()
         if name == "held":
             box.held = dict(boxes.files(mailbox_dir, name))
-            if listed := set(box.held):  # It can leave without a trace in the other boxes.
+            if listed := set(box.held):  # Held mail can leave without a trace in the other boxes.
                 self.place_stamps[box.session] = None
         elif boxes.directory(mailbox_dir, name):
-            now, info = time.time_ns(), os.lstat(box.directory)
-            box.stamp = stamp_of(info) if memo.is_settled(info.st_ctime_ns, now) else None
-            if box.stamp and box.stamp == old_stamp and not self._is_thorough:
+            box.stamp = cache.stamp([box.directory])
+            if cache.holds(old_stamp, box.stamp) and not self._is_thorough:
                 return self._recheck(box, _UNSTAMPED)
             listed = set(os.listdir(box.directory))
         if box.key:
@@ -134,6 +137,9 @@ class Difference:
         box.stale += [file for file in listed if file.endswith(".md") and file[0] != "."]
 
     def _recheck(self, box: Box, which: str) -> None:
-        for name, seen in self._db.execute(f"SELECT name, stamp FROM files {which}", (box.key,)):
-            if (stamp := _file_stamp(box.path(file := os.fsdecode(name)))) != seen and (stamp or seen is None):
+        """Mark the indexed files that have changed, or that have no stamp, as stale."""
+        for name, kept in self._db.execute(f"SELECT name, stamp FROM files {which}", (box.key,)):
+            file = os.fsdecode(name)
+            current = _fingerprint(box.path(file))
+            if kept is None or (current and current != kept):
                 box.stale.append(file)

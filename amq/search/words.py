@@ -56,6 +56,8 @@ def _is_optional(char: str) -> bool:
 
 
 class _Folding(dict[int, str]):
+    """A table for `str.translate`, filled as it is used: each character without its case and accents."""
+
     def __missing__(self, code: int) -> str:
         from unicodedata import normalize
 
@@ -75,6 +77,8 @@ class _Shaping(dict[int, str]):
 
 
 class _Spacing(dict[int, str]):
+    """Punctuation becomes a space, and a character of a script without spaces becomes a word of its own."""
+
     def __missing__(self, code: int) -> str:
         char = chr(code)
         self[code] = spaced = char if _is_letter(char) else f" {char} " if char.isalnum() else " "
@@ -84,7 +88,7 @@ class _Spacing(dict[int, str]):
 _FOLDING, _SHAPING, _SPACING = _Folding(), _Shaping(), _Spacing()
 
 
-def _tidy(text: str) -> str:
+def _normalized(text: str) -> str:
     if not text.isascii():
         from unicodedata import normalize
 
@@ -115,35 +119,35 @@ def _uncoloured(text: str) -> str:
     return re.sub(r"\x1b(\[[0-9;:]*[mK]|\(B)", "", text)
 
 
-def _fields(found: Message) -> list[str]:
-    rest = [*found.labels, *(entry["name"] for entry in found.attachments)]
-    if found.header.get("context"):
-        rest += _leaves(found.header["context"])
-    return [_uncoloured(field) for field in (found.body, found.subject, " ".join(rest))]
+def _fields(mail: Message) -> list[str]:
+    rest = [*mail.labels, *(entry["name"] for entry in mail.attachments)]
+    if mail.header.get("context"):
+        rest += _leaves(mail.header["context"])
+    return [_uncoloured(field) for field in (mail.body, mail.subject, " ".join(rest))]
 
 
 def _humps(text: str) -> list[int]:
-    """As positions in the folded text."""
-    shape, found = text.translate(_SHAPING), []
+    """Where the parts of identifiers start, as positions in the folded text."""
+    shape, positions = text.translate(_SHAPING), []
     for hump in _HUMPS:
         at = -1
         while (at := shape.find(hump, at + 1)) >= 0:
-            found.append(at + 1)
-    return found
+            positions.append(at + 1)
+    return positions
 
 
-def indexed_text(found: Message) -> str:
+def indexed_text(mail: Message) -> str:
     """For SQLite's `ascii` tokenizer, which splits at ASCII punctuation and nowhere else."""
-    text = "\n".join(_fields(found))
+    text = "\n".join(_fields(mail))
     if not (is_ascii := text.isascii()):
-        text = _tidy(text)
+        text = _normalized(text)
     folded = fold(text)
     folded = " ".join([folded, *dict.fromkeys(folded[at : at + _PART] for at in _humps(text))])
     return folded if is_ascii else folded.translate(_SPACING)
 
 
 def _is_open_ended(word: str) -> bool:
-    """A number is meant whole, unless it looks like the start of a hash or a UUID."""
+    """Whether a word also matches longer ones. A number does not, unless it looks like part of a hash or a UUID."""
     if _is_mark(word[-1]) or word[-1].isalpha() or (word[8:9] == "-" and not word.strip("-0123456789abcdef")):
         return True
     last = "".join(word.translate(_SPACING).split()[-1:]) if word[-1].isalnum() else ""
@@ -151,6 +155,7 @@ def _is_open_ended(word: str) -> bool:
 
 
 def _as_cited(word: str, in_project: Callable[[str], str | None]) -> str:
+    """A path as mail would cite it: relative to the project. Any other word stays as it is."""
     if word[0] == "/" and word.isprintable():
         return in_project(word) or word
     return word.removeprefix("./") or word
@@ -210,7 +215,7 @@ class Query:
         if len(text) > MAX_QUERY:
             raise UsageError(f"the query is over the limit of {MAX_QUERY:,} characters; use fewer words", "too_large")
         self._terms: list[_Term] = []
-        for index, piece in enumerate(_tidy(_uncoloured(codec.well_formed(text))).split('"')):
+        for index, piece in enumerate(_normalized(_uncoloured(codec.well_formed(text))).split('"')):
             if is_quoted := index % 2 == 1:
                 terms = [fold(piece).strip()]
             else:
@@ -223,9 +228,9 @@ class Query:
         """An FTS5 query that finds at least what matches; "" if no term has a word in it."""
         return " AND ".join(phrase for term in self._terms for phrase in term.phrases())
 
-    def excerpt(self, found: Message) -> str | None:
+    def excerpt(self, mail: Message) -> str | None:
         """A line around the first match, or None if the message does not match."""
-        fields = [_tidy(field) for field in _fields(found)]
+        fields = [_normalized(field) for field in _fields(mail)]
         texts = [_Text(field) for field in fields]
         hits = [[term.find(text) for text in texts] for term in self._terms]
         if any(max(row) < 0 for row in hits):
@@ -233,7 +238,7 @@ class Query:
         body, at = fields[0], min((row[0] for row in hits if row[0] >= 0), default=0)
         if all(row[0] < 0 and row[1] < 0 for row in hits):
             body, at = fields[2], min(row[2] for row in hits)
-        start = max(0, _origin(body, at) - _SNIPPET // 4)
+        start = max(0, _unfolded_position(body, at) - _SNIPPET // 4)
         if start:
             start = body.find(" ", start, start + 15) + 1 or start
         before = "…" if start else ""
@@ -242,15 +247,15 @@ class Query:
 
     def spans(self, line: str) -> list[Span]:
         """Where the terms occur in a short text."""
-        text, found = _Text(line), []
+        text, spans = _Text(line), []
         for term in self._terms:
             at = -1
             while (at := term.find(text, at + 1)) >= 0:
-                found.append((_origin(line, at), _origin(line, at + len(term.text) - 1) + 1))
-        return found
+                spans.append((_unfolded_position(line, at), _unfolded_position(line, at + len(term.text) - 1) + 1))
+        return spans
 
 
-def _origin(text: str, at: int) -> int:
+def _unfolded_position(text: str, at: int) -> int:
     """The position in a text of the character at `at` in its folded form."""
     if text.isascii():
         return at

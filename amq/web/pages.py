@@ -16,12 +16,13 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response, Strea
 
 from amq import layers
 from amq.base import clock, codec, message
+from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError
 from amq.base.message import Message
-from amq.ops import searching, steering
+from amq.ops import steering
 from amq.ops.conversation import Conversation
 from amq.ops.overview import Overview
-from amq.ops.searching import TimeBudget
+from amq.search import operations as searching
 from amq.web import bodies, forms, markup
 from amq.web.actions import NOTICES
 from amq.web.board import Board
@@ -97,7 +98,7 @@ class Pages:
         common: dict[str, object] = {"view": view, "form": form, "notice": NOTICES.get(form["done"])}
         if view != "problem":  # Which may be about a queue that cannot be read.
             board = board or self._board()
-            self.is_catching_up = not board.is_whole or bool(budget and budget.has_left_work)
+            self.is_catching_up = not board.is_whole or bool(budget and budget.ran_out)
             common |= {"board": board, "words": self._explainer(), "is_catching_up": self.is_catching_up}
         html = self._templates.get_template(f"{view}.html").render(common | values)
         return HTMLResponse(codec.well_formed(html), status)
@@ -139,8 +140,9 @@ class Pages:
     def threads(self, form: Form) -> Response:
         root, anything = self._overview.root, searching.Criteria()
         with self._searching() as (board, budget):
-            found = searching.threads(root, anything, form.limit(), all_sessions=True, budget=budget)
-        return self._render("threads", form, board=board, budget=budget, threads=found)
+            summaries = searching.threads(root, anything, form.limit(), all_sessions=True, budget=budget)
+        rows = [summary.to_json(root.project) for summary in summaries]
+        return self._render("threads", form, board=board, budget=budget, threads=rows)
 
     def thread(self, form: Form) -> Response:
         self._overview.look_again_at(form["session"])
@@ -152,12 +154,12 @@ class Pages:
         if not form["q"].strip():
             return self._render("search", form, hits=[])
         root, rows = self._overview.root, []
-        query, words = searching.query(root, form["q"]), self._explainer()
+        query, words = searching.parse_query(root, form["q"]), self._explainer()
         with self._searching() as (board, budget):
             hits = searching.search(root, query, searching.Criteria(), form.limit(), all_sessions=True, budget=budget)
         for hit in hits:
-            mail = hit.entry.load(hit.root)
-            rows.append(hit.row() | ({"snippet": said} if mail and (said := words(mail)) != mail.body else {}))
+            mail = hit.load()
+            rows.append(hit.to_json() | ({"snippet": said} if mail and (said := words(mail)) != mail.body else {}))
         return self._render("search", form, board=board, budget=budget, hits=rows)
 
     def record(self, form: Form) -> Response:

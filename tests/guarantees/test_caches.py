@@ -10,15 +10,16 @@ from pathlib import Path
 import pytest
 from support import eventually, letter
 
-from amq.admin import trace
+from amq.admin import operations as admin
 from amq.base import clock, message
+from amq.base.cache import TimeBudget
 from amq.mail.receive import backlog
 from amq.ops import glance
 from amq.queue import change_tracker, memo, roots, text_cache, tree
 from amq.requests import open_requests, overview_cache, store
 from amq.requests.correspondence import RECEIVED, Correspondence
-from amq.search import catalog, indexing, listing, search
-from amq.search.time_budget import TimeBudget
+from amq.search import catalog, indexing
+from amq.search import operations as search
 from amq.search.words import Query
 
 AGENTS, SESSIONS, THREADS = ("ann", "bob", "cy"), ("", "dev", "qa"), ("t0", "t1", "t2")
@@ -153,10 +154,13 @@ def answers(app, traced, mail_of):
     root, anything = root_of(app), search.Criteria()
     places, overview = tree.places(root, True), glance.of(root)
     return {
-        "search": [hit.row() for hit in search.search(root, Query("word"), anything, 0, all_sessions=True)],
-        "threads": [search.threads(root, anything, 0, all_sessions=every) for every in (True, False)],
-        "thread": [[found.id for found in listing.thread(place, "t0")] for place in places],
-        "trace": [trace.trace(place, traced) for place in places],
+        "search": [hit.to_json() for hit in search.search(root, Query("word"), anything, 0, all_sessions=True)],
+        "threads": [
+            [one.to_json("app") for one in search.threads(root, anything, 0, all_sessions=every)]
+            for every in (True, False)
+        ],
+        "thread": [[found.id for found in search.thread(place, "t0")] for place in places],
+        "trace": [admin.trace(place, traced).to_json() for place in places],
         "agents": overview["agents"],
         "requests": [row["id"] for row in overview["requests"]],
         "needs": [(need["kind"], need["handle"], need["session"]) for need in overview["needs_you"]],
@@ -212,7 +216,7 @@ def test_the_newest_mail_answers_first_and_is_never_passed_off_as_all(app, as_if
 
     def find(word, limit):
         hits = search.search(root_of(app), Query(word), search.Criteria(), limit, budget=(budget := TimeBudget(0)))
-        return [hit.entry.id for hit in hits], budget.is_whole, budget.has_left_work
+        return [hit.entry.id for hit in hits], budget.is_complete, budget.ran_out
 
     assert find("word", 0) == (ids[:4], False, True)
     assert find("word", 3) == (ids[:3], True, True)

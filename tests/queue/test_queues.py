@@ -3,9 +3,10 @@ import pytest
 import amq
 from amq.mail import attachments
 from amq.mail.caller import Caller
-from amq.ops import finding, queues
+from amq.ops import queues
 from amq.queue import amqrc_edit
 from amq.queue.roots import Context
+from amq.search import operations as searching
 
 
 def test_a_missing_queue_is_made_only_with_consent(bare):
@@ -29,7 +30,7 @@ def test_an_edit_of_amqrc_removes_a_key_and_leaves_a_broken_file_alone(app):
 
 def test_mail_is_found_in_any_mailbox_or_in_none(app):
     id, root = app.send(to="cy", me="bob"), app.mailbox("ann")._caller.root()
-    assert (finding.in_any_mailbox(root, id).id, finding.in_any_mailbox(root, "absent")) == (id, None)
+    assert (searching.in_any_mailbox(root, id).id, searching.in_any_mailbox(root, "absent")) == (id, None)
 
 
 def test_an_altered_attachment_gives_no_bytes(app):

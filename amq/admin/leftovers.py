@@ -14,17 +14,18 @@ if TYPE_CHECKING:
 
 
 def _older(paths: Iterable[str], seconds: float) -> list[str]:
-    found = []
+    old = []
     for path in paths:
         try:
             if os.lstat(path).st_mtime < time.time() - seconds:
-                found.append(path)
+                old.append(path)
         except FileNotFoundError:
-            pass
-    return sorted(found)
+            pass  # Its writer has just finished with it.
+    return sorted(old)
 
 
 def _drafts(top: str) -> Iterator[str]:
+    """Unfinished writes below a directory. The `.wake` files of Go AMQ's waker are its own business."""
     for directory, subdirectories, names in os.walk(top):
         subdirectories[:] = [
             name for name in subdirectories if not name.startswith(".wake") and (directory, name) != (top, "extensions")
@@ -43,17 +44,14 @@ def temporary(root: str, older_than: float) -> list[str]:
 
 def quarantined(root: str, older_than: float = float("-inf")) -> list[str]:
     """Files that Go AMQ's waker has set aside."""
-    agents = [layout.mailbox(root, handle) for handle in layout.handles(root)]
-    paths = (f"{a}/{n}" for a in agents for n in os.listdir(a) if n.startswith(".wake") and ".quarantined." in n)
+    paths = []
+    for handle in layout.handles(root):
+        mailbox_dir = layout.mailbox(root, handle)
+        names = (name for name in os.listdir(mailbox_dir) if name.startswith(".wake") and ".quarantined." in name)
+        paths += [f"{mailbox_dir}/{name}" for name in names]
     return _older((path for path in paths if not fs.is_dir(path)), older_than)
 
 
 def launch_journal(root: str) -> list[str]:
     path = f"{root}/meta/launch/journal.json"
     return [path] if fs.is_dir(f"{root}/meta") and fs.is_dir(f"{root}/meta/launch") and fs.exists(path) else []
-
-
-def remove(paths: list[str]) -> int:
-    for path in paths:
-        fs.remove(path)
-    return len(paths)

@@ -1,0 +1,147 @@
+"""Check a queue, trace a message, clear out what is old, and remove an agent or a session."""
+
+from __future__ import annotations
+
+from amq.base import fs, message
+from amq.base.errors import NotFoundError
+from amq.mail.mailbox import boxes
+from amq.queue import layout, pin
+
+# Each operation imports its own modules, since a command runs only one of them.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from amq.admin.archive import Counts, Restored
+    from amq.admin.tracing import Trace
+    from amq.base.codec import Json
+    from amq.mail.caller import Caller
+    from amq.queue.roots import Root
+
+
+class Removal:
+    """Files that would go. `carry_out` removes them, and says how many it did."""
+
+    def __init__(self, paths: list[str], carry_out: Callable[[], int]) -> None:
+        self.paths = paths
+        self.carry_out = carry_out
+
+
+class Archived:
+    """`file` is "" if nothing was archived: there was nothing (`is_empty`), or the caller did not agree."""
+
+    def __init__(self, counts: Counts, is_empty: bool, file: str) -> None:
+        self.counts = counts
+        self.is_empty = is_empty
+        self.file = file
+
+
+def doctor(
+    caller: Caller,
+    more_checks: Callable[[], list[Json]],
+    *,
+    base: str | None = None,
+    ignore_pin: bool = False,
+    depths: bool = False,
+    fix_mailboxes: bool = False,
+    fix_wake_locks: bool = False,
+) -> Json:
+    """`depths` adds unread mail, dead letters, presence and wakers. Hosts and layers bring `more_checks`."""
+    from amq.admin.doctor import examine, summed
+
+    report = examine(
+        caller.ctx,
+        caller.given_root,
+        base=base,
+        ignore_pin=ignore_pin,
+        ops=depths,
+        fix_mailboxes=fix_mailboxes,
+        fix_wake_locks=fix_wake_locks,
+    )
+    report["checks"] += more_checks()
+    return summed(report)
+
+
+def trace(root: Root, id: str) -> Trace:
+    """All that the files of a root say about one message. `id` may be the end of an id."""
+    from amq.admin import tracing
+    from amq.mail import read_receipts
+    from amq.search import catalog
+
+    layout.real_dir(f"{root.path}/agents")
+    name, handles = boxes.file_name(id), layout.handles(root.path)
+    related = catalog.from_index([root], lambda index: tracing.related_mail(root, name, index))
+    if related and len(message.id_of(name)) >= boxes.SHORT and (known := boxes.pick(name, (e.name for e in related))):
+        whole_id = message.id_of(known)
+    else:
+        whole_id = read_receipts.whole_id([layout.mailbox(root.path, handle) for handle in handles], name)
+    legs = tracing.Tracer(root.path, whole_id, related).run(handles)
+    return tracing.Trace(whole_id, root.path, pin.identity(root.path), legs)
+
+
+def _require_queue(root: Root) -> None:
+    """In any other directory there would be nothing to do, which would pass for success."""
+    root.require()
+    if not layout.is_initialized(root.path):
+        raise NotFoundError(f"{root.path} is not a queue; check --root")
+
+
+def cleanup(root: Root, temporary: float | None, quarantined: float | None, launch_journal: bool) -> Removal:
+    """What crashes have left behind.
+
+    `temporary` is the age in seconds from which unfinished writes go, and `quarantined` that for the files which
+    Go AMQ's waker has set aside. `launch_journal` adds the journal of Go AMQ's launcher.
+    """
+    from amq.admin import leftovers
+
+    _require_queue(root)
+    paths = leftovers.launch_journal(root.path) if launch_journal else []
+    if temporary:
+        paths += leftovers.temporary(root.path, temporary)
+    if quarantined:
+        paths += leftovers.quarantined(root.path, quarantined)
+
+    def remove_all() -> int:
+        for path in paths:
+            fs.remove(path)
+        return len(paths)
+
+    return Removal(paths, remove_all)
+
+
+def archive(root: Root, older_than: float, agree: Callable[[Counts], bool]) -> Archived:
+    """Move old, read mail into a tar file, if there is any and `agree` says yes to how much it is."""
+    from amq.admin import archive
+
+    _require_queue(root)
+    with archive.lock(root):
+        plan = archive.Plan(root, older_than)
+        counts, is_empty = plan.counts(), not plan.paths
+        file = archive.store(plan) if not is_empty and agree(counts) else ""
+    return Archived(counts, is_empty, file)
+
+
+def restore(root: Root, file: str) -> Restored:
+    """Put the files of an archive back."""
+    from amq.admin import archive
+
+    with archive.lock(root):
+        return archive.restore(root, file)
+
+
+def remove(root: Root, handle: str, agree: Callable[[int], None], before_archive: Callable[[], object]) -> list[str]:
+    """Remove an agent or, if `handle` is "", the session `root`. Returns the archives that now hold its mail.
+
+    `agree` is given the number of read messages. It, or `before_archive`, may raise to stop the removal.
+    """
+    from amq.admin.removing import Departure
+    from amq.mail.caller import in_others_names
+
+    departure = Departure(in_others_names(root), handle)
+    departure.check()
+    agree(departure.count_read())
+    departure.check()  # The answer may have taken a while.
+    before_archive()  # It may refuse, and then no request must have been closed.
+    departure.close_requests()
+    before_archive()  # Again, for the mail that closed them.
+    return departure.carry_out()
