@@ -10,7 +10,7 @@ TOP = Path(__file__).resolve().parent.parent
 HASHED = "        return canonical(self.as_dict())"
 HASH = "hashlib.sha256(data)"
 PROJECTION = 'self.shared() | {"effect_digest": self.digest()}'
-BUILT = "    check_bytes(data, descriptor.maximum_size_bytes, post)\n"
+CHECKED = "    assert isinstance(proposed, bytes)\n"
 
 
 def without(field, *classes):
@@ -28,7 +28,10 @@ MUTANTS = [
     (
         "bytes put in the projection",
         "test_15",
-        {BUILT: f"{BUILT}    Effect.kept = data\n", PROJECTION: f"{PROJECTION} | {{'text': self.kept.decode()}}"},
+        {
+            CHECKED: f"{CHECKED}    Effect.kept = proposed\n",
+            PROJECTION: f"{PROJECTION} | {{'text': self.kept.decode()}}",
+        },
     ),
     ("schema left out of the hashed form", "test_14", without("schema", "Effect", "Other")),
     (

@@ -13,7 +13,8 @@ def values(given):
     context = contract.DeclaredContext.build(given["declared_context"])
     old, new = (base64.b64decode(given[f"{name}_bytes_base64"]) for name in ("pre", "proposed"))
     ids = (given["client_request_id"], given["broker_connection_id"])
-    effect = contract.build_effect(descriptor, context, *ids, contract.digest_of(old), contract.digest_of(new), new)
+    contract.check_bytes(new, descriptor.maximum_size_bytes, contract.digest_of(new))
+    effect = contract.describe(descriptor, context, *ids, contract.digest_of(old), contract.digest_of(new), len(new))
     request = contract.Request(**effect.shared(), task_id=given["task_id"])
     linkage = contract.link(effect, request, given["decision_id"])
     return effect.projection() | {

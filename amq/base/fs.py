@@ -7,11 +7,7 @@ import os
 import stat
 import sys
 import time
-
-try:
-    from _weakref import ref  # `weakref` has the same class, and costs a millisecond to import.
-except ImportError:
-    from weakref import ref
+from _weakref import ref  # `weakref` has the same class, and costs a millisecond to import.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -21,6 +21,7 @@ CHANGED_CALLS = {
     "send --me alcie --to robert --body typo --json": (0, 3, "replies to a mistyped sender would go astray"),
     "archive --older-than 0s": (0, 1, "nobody answered its question, so nothing was archived"),
     "receipts list --me robert --root nowhere --json": (0, 3, "an empty list hid that there is no queue"),
+    "audit record --type financial.payment.initiate --risk medium --json": (0, 2, "a risk cannot be lowered"),
 }
 # Programs branch on the values of these keys, so the values must stay too.
 WORDS = {"code", "request", "problem", "state", "outcome", "stage", "kind", "status", "event", "action", "root_source"}

@@ -108,8 +108,6 @@ def _recorded(frame: Json, session_id: str) -> Event:
         raise invalid(f'"{kind}" is reserved or is not an action type; {step}')
     floor = taxonomy.least_risk(kind)
     risk = text(frame, "risk", RISKS) or floor
-    if not standard and risk != "low":  # 1.0.0 took medium for these, so such a call goes on working.
-        risk = max(risk, floor, key=RISKS.index)
     if RISKS.index(risk) < RISKS.index(floor):
         raise invalid(f"the risk of {kind} is at least {floor}; it can be raised, not lowered")
     decision = text(frame, "decision", ("allowed", "denied", "pending"))

@@ -102,15 +102,6 @@ class _Canonical:
         """Raises Invalid."""
         return cls(**closed(value, cls.SCHEMA, {field.name for field in fields(cls)}))
 
-    @classmethod
-    def validate(cls, value: object) -> str:
-        """The code that `build` would raise, or "ok"."""
-        try:
-            cls.build(value)
-        except Invalid as error:
-            return error.code
-        return "ok"
-
     def as_dict(self) -> Json:
         return {"schema": self.SCHEMA, **vars(self)}
 
@@ -222,15 +213,6 @@ def describe(
     if size > descriptor.maximum_size_bytes:
         raise Invalid("content_size_exceeded", f"the target's maximum is {descriptor.maximum_size_bytes:,} bytes")
     return effect
-
-
-def build_effect(
-    descriptor: Descriptor, context: DeclaredContext, request_id: str, connection: str, pre: str, post: str, data: bytes
-) -> Effect:
-    """An effect whose bytes have been checked. It keeps none of them."""
-    check("expected_post_digest", post)
-    check_bytes(data, descriptor.maximum_size_bytes, post)
-    return describe(descriptor, context, request_id, connection, pre, post, len(data))
 
 
 def link(effect: Effect, request: Request, decision_id: str) -> Linkage:

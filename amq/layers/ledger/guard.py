@@ -98,9 +98,7 @@ def install(program: str, queue: str) -> Json:
         if obstacle := hooks.obstacle():
             raise amq.AmqError(obstacle, "hooks_not_ours")
         path = hooks.own
-        if path != hooks.first:
-            changed = hook_script.remove(hooks.first)  # 1.0.0 put its line into the manager's file.
-        changed |= hook_script.add(path, run_by_sh=hooks.is_husky)
+        changed = hook_script.add(path, run_by_sh=hooks.is_husky)
     checkout.set(PROGRAM, program)
     checkout.set(QUEUE, queue)
     warnings = [{"code": "relative_hooks_path", "message": caution}] if (caution := hooks.caution()) else []

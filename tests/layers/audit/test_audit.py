@@ -250,13 +250,13 @@ def test_risks_and_unknown_tools_follow_the_specification(app, audit):
     audit("init")
     expected = {
         "financial.payment.initiate": "critical",
-        "financial.payment.initiate --risk medium": "critical",
         "communication.email.send": "high",
         "data.database.query": "low",
         "document.file.modify": "medium",
     }
     assert {flags: action(f"--type {flags}")["risk_level"] for flags in expected} == expected
-    assert audit.code("record --type system.pty.open --risk low", status=2) == "invalid_event"
+    for lowered in ("system.pty.open --risk low", "financial.payment.initiate --risk medium"):
+        assert audit.code(f"record --type {lowered}", status=2) == "invalid_event"
     assert action("--type unknown --resource WebFetch")["target"] == {"system": "WebFetch", "resource": "WebFetch"}
 
 

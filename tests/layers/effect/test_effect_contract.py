@@ -20,7 +20,10 @@ SHARED |= {"declared_context_digest", "broker_connection_id", "client_request_id
 
 
 def effect(data=b"new", post=None, connection="conn"):
-    return c.build_effect(DESCRIPTOR, CONTEXT, "r", connection, c.digest_of(b"old"), post or c.digest_of(data), data)
+    """As a proposal is checked: its bytes by the proposer, and its description by the broker."""
+    post = post or c.digest_of(data)
+    c.check_bytes(data, DESCRIPTOR.maximum_size_bytes, post)
+    return c.describe(DESCRIPTOR, CONTEXT, "r", connection, c.digest_of(b"old"), post, len(data))
 
 
 def request(**changes):
@@ -117,7 +120,8 @@ def test_13_objects_are_closed():
         good = thing.as_dict()
         bad = [[], good | {"extra": 1}, good | {"schema": "x"}, *(good | {key: None} for key in good)]
         bad += [{k: v for k, v in good.items() if k != key} for key in good]
-        assert (thing.validate(good), {*map(thing.validate, bad)}) == ("ok", {"invalid_schema"})
+        assert thing.build(good) == thing
+        assert {code(thing.build, value) for value in bad} == {"invalid_schema"}
 
 
 def test_14_the_schema_is_hashed():
