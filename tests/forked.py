@@ -22,6 +22,7 @@ _NEED_A_REAL_START = {"coop", "launch", "mcp", "start", "stop", "ui", "wake", "w
 # Python reads these as it starts.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 _LEFT_TO_THE_COMMAND = ("amq.mcp", "amq.web", ".tools", ".pages", ".__main__")
+_LIBRARIES = ("filelock", "orjson", "platformdirs", "psutil", "rich.console", "rich.table", "tomlkit")
 _PATIENCE = 120
 
 
@@ -75,7 +76,7 @@ def _import_amq():
     for module in pkgutil.walk_packages(amq.__path__, "amq."):
         if not any(part in module.name for part in _LEFT_TO_THE_COMMAND):
             importlib.import_module(module.name)
-    for library in ("orjson", "platformdirs", "psutil", "rich.console", "rich.table", "tomlkit", "typer.rich_utils"):
+    for library in (*_LIBRARIES, "typer.rich_utils"):
         importlib.import_module(library)
 
 

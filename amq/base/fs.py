@@ -336,10 +336,10 @@ def make_dirs(path: str, *, batch: bool = False) -> list[str]:
     return [*made, path]
 
 
-def settings_lock(base: str) -> Lock:
+def settings_lock(base: str) -> FileLock:
     """Held while a queue's roster or its `.amqrc` is read, changed and written."""
     make_dirs(f"{base}/meta")
-    return Lock(f"{base}/meta/settings.lock", file=True)
+    return FileLock(f"{base}/meta/settings.lock")
 
 
 # An interrupt can come between taking a lock and the `with` that guards it. The `Lock` is then dropped unreleased,
@@ -372,22 +372,26 @@ class Lock:
             if wait:
                 self._await(path, patience)
             else:
-                fcntl.flock(fd, self._how)
+                self._take()
         except BaseException:
             self._close()
             raise
 
-    def _await(self, path: str, patience: float) -> None:
-        """`flock` has no timeout, so this asks again and again."""
+    def _take(self) -> None:
+        """Raises BlockingIOError if someone else has it."""
         import fcntl
 
+        fcntl.flock(self._fd, self._how)
+
+    def _await(self, path: str, patience: float) -> None:
+        """`flock` has no timeout, so this asks again and again."""
         started, pause = time.monotonic(), 0.0001
         # One call may want the lock many times, and its waits must not add up.
         has_waited = started < _gave_up.get((path, patience), float("-inf")) + 1
         deadline = started + (min(patience, 0.05) if has_waited else patience)
         while True:
             try:
-                fcntl.flock(self._fd, self._how)
+                self._take()
                 _gave_up.pop((path, patience), None)
                 return
             except BlockingIOError:
@@ -412,3 +416,28 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+
+class FileLock(Lock):
+    """An exclusive lock on a file, taken by the filelock package. Importing that is too slow for the quick commands.
+
+    filelock is given the open file, and not its path. Then it takes the same `flock` as `Lock`, so that the two
+    exclude each other, and it cannot delete the file or fall back to a marker that other versions of amq would ignore.
+    """
+
+    def __init__(self, path: str, *, patience: float = PATIENCE) -> None:
+        import filelock  # noqa: F401  # Now, so that the time which this takes does not count as waiting.
+
+        super().__init__(path, patience=patience, file=True)
+
+    def _take(self) -> None:
+        import filelock
+
+        if not filelock.lock_descriptor(self._fd, blocking=False):
+            raise BlockingIOError
+
+    def release(self) -> None:
+        import filelock
+
+        filelock.unlock_descriptor(self._fd)
+        self._close()

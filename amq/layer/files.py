@@ -75,13 +75,17 @@ def make_dir(path: _Path) -> None:
 class _Locked:
     """Not written with `contextlib.contextmanager`, whose import a hook cannot afford."""
 
-    def __init__(self, path: str, timeout: float) -> None:
-        self._path, self._timeout = path, timeout
+    def __init__(self, path: str, timeout: float, quick: bool) -> None:
+        self._path, self._timeout, self._quick = path, timeout, quick
 
     def __enter__(self) -> None:
         try:
             fs.make_dirs(os.path.dirname(self._path))
-            self._lock = fs.Lock(self._path, patience=self._timeout, file=not fs.is_dir(self._path))
+            is_file = not fs.is_dir(self._path)
+            if is_file and not self._quick:
+                self._lock: fs.Lock = fs.FileLock(self._path, patience=self._timeout)
+            else:
+                self._lock = fs.Lock(self._path, patience=self._timeout, file=is_file)
         except OSError as error:
             if error.errno == errno.EBUSY:
                 raise TimedOutError(describe(error), "lock_timeout") from None
@@ -91,9 +95,11 @@ class _Locked:
         self._lock.release()
 
 
-def locked(path: _Path, timeout: float | None = None) -> AbstractContextManager[None]:
+def locked(path: _Path, timeout: float | None = None, *, quick: bool = False) -> AbstractContextManager[None]:
     """Exclude others who lock this directory, or this file, which is made if need be. A holder's death releases it.
 
     Raises TimedOutError, with the code `lock_timeout`. Without a timeout, it waits for as long as it takes.
+    A file is locked by the filelock package, which is slow to import. `quick` takes the same lock without it, for
+    hooks and for commands that agents run all the time.
     """
-    return _Locked(os.path.abspath(path), float("inf") if timeout is None else timeout)
+    return _Locked(os.path.abspath(path), float("inf") if timeout is None else timeout, quick)

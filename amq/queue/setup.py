@@ -149,7 +149,7 @@ def create_session(root: Root, name: str) -> Json:
         raise AmqError(f"{path} exists and is not a session; remove it or use another name")
     fs.make_dirs(f"{base}/meta")
     layout.make_box(f"{base}/meta", "launch")
-    with fs.Lock(f"{base}/meta/launch/create-{hashlib.sha256(name.encode()).hexdigest()[:24]}.lock", file=True):
+    with fs.FileLock(f"{base}/meta/launch/create-{hashlib.sha256(name.encode()).hexdigest()[:24]}.lock"):
         try:
             fs.make_dir(path)
         except FileExistsError:

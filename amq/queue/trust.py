@@ -50,7 +50,7 @@ def require_person() -> None:
 def approve(leads: list[NotTrusted]) -> None:
     path = _record_path()
     fs.make_dirs(os.path.dirname(path))
-    with fs.Lock(f"{path}.lock", file=True):
+    with fs.FileLock(f"{path}.lock"):
         record = config.read_or_empty(path)
         for lead in leads:
             earlier = record.get(lead.repository)

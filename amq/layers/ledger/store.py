@@ -100,7 +100,7 @@ class Store:
     def writing(self, lock: str, timeout: float) -> Iterator[None]:
         try:
             self.create()
-            with layer.locked(f"{self.home}/{lock}", timeout):
+            with layer.locked(f"{self.home}/{lock}", timeout, quick=True):
                 yield
         except amq.AmqError as error:
             if error.code in ("io_error", "bad_mailbox"):

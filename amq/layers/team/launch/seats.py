@@ -62,7 +62,7 @@ class Seat:
     def is_taken(self) -> bool:
         try:
             if self.was_ever_taken():
-                with layer.locked(self._lock, 0.05):  # Another who only looks holds it for a moment.
+                with layer.locked(self._lock, 0.05, quick=True):  # Another who only looks holds it for a moment.
                     pass
         except amq.TimedOutError:
             return True
@@ -72,7 +72,7 @@ class Seat:
     def taken(self, terminal: Mapping[str, Any]) -> Iterator[None]:
         with ExitStack() as stack:
             try:
-                stack.enter_context(layer.locked(self._lock, 1))
+                stack.enter_context(layer.locked(self._lock, 1, quick=True))
             except amq.TimedOutError:
                 step = f"end it with `amq stop {self.handle} --session {self.queue.session}`"
                 raise amq.AmqError(f"{self.handle} is running already; use that one, or {step}") from None

@@ -31,7 +31,7 @@ _WITHOUT_FILES = "the agent did not connect to the tools that read files, so it 
 
 def _try_to_lock(path: str, held: ExitStack) -> bool:
     try:
-        held.enter_context(layer.locked(path, 0))
+        held.enter_context(layer.locked(path, 0, quick=True))
     except amq.TimedOutError:
         return False
     return True
