@@ -70,11 +70,11 @@ def _are_plain(headers: list[Any]) -> bool:
 def headers(files: Sequence[bytes]) -> list[Any]:
     """The header of each plain message, and None for the others."""
     try:
-        found = [orjson.loads(data[8 : data.index(b"\n---\n")]) for data in files if data[:8] == b"---json\n"]
-        if len(found) == len(files) and _are_plain(found):
-            return found
+        parsed = [orjson.loads(data[8 : data.index(b"\n---\n")]) for data in files if data[:8] == b"---json\n"]
+        if len(parsed) == len(files) and _are_plain(parsed):
+            return parsed
     except (ValueError, KeyError):
-        pass
+        pass  # One of the files is not plain. The caller reads it with care, and reports it.
     if len(files) <= 16:
         return [None] * len(files)
     half = len(files) // 2  # One odd file should not slow all the others down.

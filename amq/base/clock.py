@@ -8,7 +8,7 @@ _UNITS = {"ns": 1, "us": 1000, "µs": 1000, "μs": 1000, "ms": 1_000_000, "s": S
 _UNITS |= {"h": 3600 * SECOND, "d": 86_400 * SECOND, "w": 604_800 * SECOND}
 _ZERO_DIGITS = bytes.maketrans(b"123456789", b"000000000")
 _YEAR_0, _YEAR_10000 = -62_167_219_200 * SECOND, 253_402_300_800 * SECOND
-_last = (0, "1970-01-01T00:00:00")
+_last = (0, "1970-01-01T00:00:00")  # The second that `stamp` has formatted last.
 _MONTH_DAYS = (31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 
 
@@ -22,11 +22,13 @@ def stamp(nanoseconds: int | None = None) -> str:
 
 
 def whole_stamp() -> str:
+    """The time now, in whole seconds."""
     return stamp(int(time.time()) * SECOND)
 
 
 def instant(text: str) -> int | None:
     """Nanoseconds since 1970, or None if the text is not an RFC 3339 time."""
+    # With each digit made a 0, the form can be checked without `re`, which is slow to import.
     shape = text.encode(errors="replace").translate(_ZERO_DIGITS)
     if shape.endswith(b"Z"):
         end, offset = -1, 0
@@ -62,6 +64,7 @@ def sortable(text: str) -> str:
 
 
 def _day(year: int, month: int, day: int) -> int | None:
+    """Days since 1970, or None if there is no such date."""
     leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
     if not (1 <= month <= 12 and 1 <= day <= _MONTH_DAYS[month - 1] + (leap and month == 2)):
         return None
@@ -109,5 +112,7 @@ def format_duration(seconds: float) -> str:
 
 def span(seconds: float) -> str:
     """For people: in the largest unit that fits, rounded down."""
-    unit, size = next((u, s) for u, s in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)) if seconds >= s or s == 1)
-    return f"{max(0, int(seconds // size))}{unit}"
+    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"

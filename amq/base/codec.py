@@ -41,6 +41,8 @@ def _refuse(word: str) -> float:
 
 
 class _Rules:
+    """The settings that the C scanner reads from a `json.JSONDecoder`."""
+
     strict = True
     object_hook = object_pairs_hook = array_hook = None
     parse_int = staticmethod(_integer)
@@ -90,6 +92,7 @@ def scan(text: str, start: int = 0) -> tuple[Any, int]:
 
 
 def _checked(value: Any, depth: int) -> Any:
+    """The value without lone surrogates. Raises ValueError if it is nested too deep."""
     if isinstance(value, str):
         return well_formed(value)
     if not isinstance(value, dict | list):
@@ -149,6 +152,7 @@ def dumps(value: object, *, indent: bool = True, bulk: bool = False) -> bytes:
 
 
 def _encode(value: object, margin: str, depth: int) -> str:
+    """`margin` is a newline and the indent of this level, or "" to keep all on one line."""
     if isinstance(value, str):
         return encode_basestring(value)
     if isinstance(value, (dict, list, tuple)):
@@ -173,6 +177,6 @@ def _encode(value: object, margin: str, depth: int) -> str:
         return int.__repr__(value)
     if isinstance(value, Number):
         return value.digits
-    if isinstance(value, float) and value - value == 0:
+    if isinstance(value, float) and value - value == 0:  # Neither infinite nor NaN.
         return float.__repr__(value)
     raise ValueError(f"{value!r} cannot be written as JSON")

@@ -25,13 +25,16 @@ def _as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _word(cause: str, remedy: Sequence[str | Option], spell: Callable[[str], str]) -> str:
+def _with_remedy(cause: str, remedy: Sequence[str | Option], spell: Callable[[str], str]) -> str:
+    """An error's whole text. `spell` gives the front end's name for an option, or "" if it lacks that option."""
     step = ""
     for part in remedy:
         if isinstance(part, str):
             step += part
+        elif name := spell(part.name):
+            step += part.words.format(name)
         else:
-            step += part.words.format(name) if (name := spell(part.name)) else part.otherwise
+            step += part.otherwise
     return "; ".join(filter(None, (cause, step)))
 
 
@@ -42,7 +45,7 @@ class AmqError(Exception):
     exit_status = 1
 
     def __init__(self, message: str, code: str = "", *, remedy: Sequence[str | Option] = ()) -> None:
-        super().__init__(_word(message, remedy, _as_flag) if remedy else message)
+        super().__init__(_with_remedy(message, remedy, _as_flag) if remedy else message)
         self._cause, self._remedy = message, remedy
         if code:
             self.code = code
@@ -120,7 +123,7 @@ def from_os(error: OSError, doing: str = "") -> AmqError:
 def describe(error: Exception, spell: Callable[[str], str] = _as_flag) -> str:
     """The cause and the next step. `spell` gives a front end's name for an option, or "" if it has none."""
     if isinstance(error, AmqError) and error._remedy:
-        return _word(error._cause, error._remedy, spell)
+        return _with_remedy(error._cause, error._remedy, spell)
     return str(from_os(error) if isinstance(error, OSError) else error)
 
 

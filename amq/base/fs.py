@@ -92,19 +92,20 @@ def read(path: str, limit: int, *, follow: bool = False, first: int = 0) -> byte
 
 def beginnings(directory: int, names: Iterable[str], first: int, limit: int) -> list[bytes]:
     """The `first` bytes of many files that were listed as regular; b"" for one that fails or is over `limit`."""
-    found = []
-    flags, open_, read_, close = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, os.open, os.read, os.close
+    contents = []
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
+    open_, read_, close = os.open, os.read, os.close  # Looked up once, for a loop over many thousands of files.
     for name in names:
         try:
             fd = open_(name, flags, dir_fd=directory)
             try:
                 data = read_(fd, first)
-                found.append(data if len(data) < first or os.fstat(fd).st_size <= limit else b"")
+                contents.append(data if len(data) < first or os.fstat(fd).st_size <= limit else b"")
             finally:
                 close(fd)
         except OSError:
-            found.append(b"")
-    return found
+            contents.append(b"")
+    return contents
 
 
 def chunks(path: str, *, start: int = 0, follow: bool = False) -> Iterator[bytes]:
@@ -126,6 +127,7 @@ def same_bytes(one: str, other: str) -> bool:
 
 
 def _sync(fd: int, batch: bool = False) -> None:
+    """Write a file through to the disk. With `batch`, on macOS only as far as the drive's cache."""
     if sys.platform == "darwin" and not batch:
         # There fsync stops at the drive's cache. Emptying that is slow, and not every file system can.
         import fcntl
@@ -185,6 +187,7 @@ def _about_to_write(path: str) -> None:
 
 
 def draft_name(directory: str, name: str) -> str:
+    """A hidden path, unlike any other, at which a file can be written before it gets its real name."""
     name = name if len(name) <= 100 and name.isascii() else name[:48]  # Within 255 bytes, whatever the name.
     return f"{directory}/.{name}.tmp-{time.time_ns()}-{os.getpid()}-{os.urandom(6).hex()}"
 
@@ -204,8 +207,11 @@ def create(
     try:
         try:
             give_to_owner(path, fd)
-            for chunk in (data,) if isinstance(data, bytes) else data:
-                _write_all(fd, chunk)
+            if isinstance(data, bytes):
+                _write_all(fd, data)
+            else:
+                for chunk in data:
+                    _write_all(fd, chunk)
             if sync:
                 _sync(fd, batch)
         finally:
@@ -291,7 +297,7 @@ def remove(path: str) -> None:
     try:
         os.unlink(path)
     except FileNotFoundError:
-        pass
+        pass  # It is gone, which is all that was wanted.
 
 
 def discard(path: str) -> None:

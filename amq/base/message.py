@@ -362,6 +362,7 @@ def invalid(header: Json, problem: str) -> Corrupt:
 
 
 def _problem(header: Json) -> str:
+    """What makes a header unusable, or ""."""
     if not is_id(header.get("id", "")):
         return '"id" is missing or cannot be a file name'
     if not is_handle(header.get("from", "")):
@@ -400,6 +401,7 @@ def header_of(data: bytes) -> Json:
 
 
 def check_choice(what: str, value: str, known: tuple[str, ...]) -> str:
+    """The value, stripped, if it is empty or one of those that are known."""
     value = value.strip()
     if value and value not in known:
         raise UsageError(
@@ -409,6 +411,7 @@ def check_choice(what: str, value: str, known: tuple[str, ...]) -> str:
 
 
 def summary(header: Json, always: Sequence[str], optional: Sequence[str]) -> Json:
+    """Some keys of a header or another record, for JSON output. The `optional` ones are left out if empty."""
     row = {key: header.get(key, [] if key == "to" else "") for key in always}
     for key in optional:
         if header.get(key):

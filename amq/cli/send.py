@@ -10,12 +10,13 @@ from amq.mail.send import operations as sending
 from amq.mail.send.composing import Sent
 from amq.mail.send.draft import Draft
 from amq.queue.layout import HUMAN
-from amq.requests import replying
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from amq.base.codec import Json
     from amq.mail.patches.patches import Summary
     from amq.toolkit.call import Call
@@ -58,6 +59,12 @@ def _tell_of_patch(call: Call, patch: Summary) -> None:
     names = [f"{path} (new)" if path in patch.new else path for path in patch.files[:_FILES_NAMED]]
     rest = " and more, which --json lists" if len(patch.files) > _FILES_NAMED else ""
     call.hint(f"The patch has {text.count(len(patch.files), 'file')}: {', '.join(names)}{rest}")
+
+
+def _draft(flags: dict[str, Any]) -> Draft:
+    """From a command's flags by name. One that was not given is None, and gets the draft's default."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    return Draft.from_options(given | {"context": inputs.context(flags["context"])})
 
 
 def _last_step(
@@ -180,6 +187,7 @@ class SendFlags:
         allow_self: bool = False,
         allow_unknown: bool = False,
     ) -> None:
+        flags = dict(locals())
         if all and to:
             raise UsageError("--all and --to both name the recipients; use one of them")
         self.call = call
@@ -193,22 +201,7 @@ class SendFlags:
             allow_unknown=allow_unknown,
         )
         self._body, self._allow_empty, self._is_plain = body, allow_empty, False
-        self.draft = Draft(
-            subject=subject,
-            thread=thread,
-            kind=kind,
-            priority=priority,
-            labels=labels,
-            refs=refs,
-            context=inputs.context(context),
-            attach=attach,
-            diff=diff,
-            base=base or "",
-            include=include,
-            key=key or "",
-            expires=expires,
-            replaces=replaces or "",
-        )
+        self.draft = _draft(flags)
 
     def take_plain_words(self, verb: str, handles: str | None, words: str | None) -> None:
         """In this form, several recipients need no --thread, and the person reaches agents in their own session."""
@@ -340,19 +333,13 @@ def reply(
         amq reply 0a1b2c3d "Looks right"
         amq reply --me bob --id 0a1b2c3d --body "Looks right"
     """
+    from amq.requests import replying  # Here, so that `send` does not load it.
+
     id = inputs.one_form('reply ID "TEXT"', message_id, id=id, body=body)
     outcomes = [name for name, is_set in (("progress", progress), ("question", ask), ("declined", decline)) if is_set]
     if len(outcomes) > 1:
         raise UsageError("--progress, --ask and --decline exclude each other; use one")
-    draft = Draft(
-        subject=subject,
-        kind=kind,
-        priority=priority,
-        labels=labels,
-        context=inputs.context(context),
-        attach=attach,
-        fyi=fyi,
-    )
+    draft = _draft(locals())
     is_plain = message_id is not None
     step = _last_step(draft, message_text if is_plain else body, allow_empty, wait_for, is_plain=is_plain)
     call.follow(id)

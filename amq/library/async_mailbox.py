@@ -10,7 +10,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from amq.base.message import Message
-from amq.library import threads, waiting_room
+from amq.library import async_waits, threads
 from amq.library.boundary import as_amq_error
 from amq.library.leases import Leases
 from amq.library.mailbox import Mailbox
@@ -20,7 +20,7 @@ from amq.mail.receive import operations as receiving
 from amq.requests.dispatching import MailWait, ReplyWait
 
 if TYPE_CHECKING:
-    from amq.library.receiver import Source
+    from amq.library.receiver import UnreadMail
     from amq.mail.mailbox.boxes import Held
     from amq.requests.asking import Question
 
@@ -86,31 +86,32 @@ class AsyncMailbox:
             yield
 
     def _unread_again(self, result: tuple[object, list[Held]]) -> None:
-        receiving.unshow(self._mailbox._caller.inbox(), result[1])
+        _, filed_as_read = result
+        receiving.unshow(self._mailbox._caller.inbox(), filed_as_read)
 
     async def read(self, id: str) -> Message:
         """As `Mailbox.read`."""
-        found, _ = await threads.run(partial(self._mailbox._read, id), self._unread_again)
-        return found
+        message, _ = await threads.run(partial(self._mailbox._read, id), self._unread_again)
+        return message
 
     async def recv(self, timeout: float | None = 0.0, lease: float = 300.0, **only: Unpack[Filters]) -> Message | None:
         """As `Mailbox.recv`. Of the calls that wait for the same mail, the earliest gets it."""
         check_times(timeout, lease)
         return await self._lease_next(self._mailbox._source(only), timeout, lease)
 
-    def _release(self, found: Message | None) -> None:
-        if found:
-            self._mailbox.release(found.id)
+    def _release(self, message: Message | None) -> None:
+        if message:
+            self._mailbox.release(message.id)
 
-    async def _lease_next(self, source: Source, timeout: float | None, lease: float) -> Message | None:
+    async def _lease_next(self, source: UnreadMail, timeout: float | None, lease: float) -> Message | None:
         deadline = None if timeout is None else time.monotonic() + timeout
         look = partial(self._mailbox._lease_next, source, 0, lease)
-        if (found := await threads.run(look, self._release)) or timeout == 0:
-            return found
-        with waiting_room.seat(self._mailbox._caller.inbox(), MailWait(source.backlog)) as seat:
-            while not found and await seat.is_called_by(deadline):
-                found = await threads.run(look, self._release)
-        return found
+        if (message := await threads.run(look, self._release)) or timeout == 0:
+            return message
+        with async_waits.waiter(self._mailbox._caller.inbox(), MailWait(source.backlog)) as waiter:
+            while not message and await waiter.is_woken_by(deadline):
+                message = await threads.run(look, self._release)
+        return message
 
     async def messages(
         self, timeout: float | None = None, lease: float = 300.0, *, renew: bool = False, **only: Unpack[Filters]
@@ -119,15 +120,18 @@ class AsyncMailbox:
         check_times(timeout, lease)
         mailbox, task = self._mailbox, asyncio.current_task()
         source = mailbox._source(only)
-        while found := await self._lease_next(source, timeout, lease):
-            mine, end = mailbox._begin_job(found, lease, renew), None
+        while message := await self._lease_next(source, timeout, lease):
+            own_lease, is_done = mailbox._begin_job(message, lease, renew), False
             try:
-                yield found
-                end = "ack"
-                await threads.run(partial(mailbox._end_job, mine, "ack"))
+                yield message
+                is_done = True
+                await threads.run(partial(mailbox._end_job, own_lease, "ack"))
             finally:
                 # Not in a thread: a loop that is closing would not wait for that.
-                mailbox._end_job(mine, end or ("release" if task and task.cancelling() else "nack"))
+                if is_done:
+                    mailbox._end_job(own_lease, "ack")  # In case the task was cancelled before the thread began.
+                else:
+                    mailbox._end_job(own_lease, "release" if task and task.cancelling() else "nack")
 
     async def ask(
         self,
@@ -163,14 +167,14 @@ class AsyncMailbox:
     async def _await(self, question: Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
         question.any_reply, question.fail_fast = any, fail_fast
         wait = ReplyWait(question)
-        with waiting_room.seat(question.inbox, wait) as seat:
-            if not await seat.is_called_by(None if timeout is None else time.monotonic() + timeout):
+        with async_waits.waiter(question.inbox, wait) as waiter:
+            if not await waiter.is_woken_by(None if timeout is None else time.monotonic() + timeout):
                 wait.is_late = True
-                seat.ring()
-                await seat.is_called_by(None)
+                waiter.ask_for_a_look()
+                await waiter.is_woken_by(None)
 
         def collect() -> tuple[list[Message], list[Held]]:
-            with seat.lock, as_amq_error:
+            with waiter.lock, as_amq_error:
                 if wait.error:
                     raise wait.error
                 return self._mailbox._replies(question)

@@ -15,6 +15,8 @@ def _as_argument(option: str) -> str:
 
 
 class _AsAmqError:
+    """In `with as_amq_error:`, an OSError becomes an AmqError, and advice names arguments in the place of flags."""
+
     def __enter__(self) -> None:
         pass
 

@@ -12,6 +12,8 @@ _REMEMBERED = 20_000
 
 
 class Lease:
+    """A lease that this mailbox took. `released` means that it was given back without counting as a failure."""
+
     def __init__(self, entry: Held) -> None:
         self.entry = entry
         self.ended = False
@@ -23,8 +25,9 @@ class Leases:
 
     def __init__(self, worker: Callable[[], int] = threading.get_ident) -> None:
         self._worker = worker
-        # By message id and worker, and by id alone. Ended ones stay, so that a stray call cannot end another's.
-        # Each step on it is atomic. A lock could be copied, held, into a forked child.
+        # Each lease is stored twice: under its message's id and its worker, and under that id and 0.
+        # Ended leases stay, so that a stray call for one cannot end another worker's lease on the same message.
+        # There is no lock, because a fork could copy it while it is held. Each step on the dict is atomic.
         self._all: dict[tuple[str, int], Lease] = {}
 
     def remember(self, entries: Iterable[Held], id: str = "") -> None:

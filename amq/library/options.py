@@ -1,4 +1,4 @@
-"""The arguments of the library's calls, checked and turned into what `ops` takes."""
+"""The arguments of the library's calls, checked and turned into what the operations take."""
 
 from __future__ import annotations
 
@@ -99,9 +99,8 @@ def as_draft(body: str | bytes, options: Sending | Content, allowed: frozenset[s
             value = as_words("refs", value)
         elif key in ("attach", "include"):
             value = [os.fspath(file) for file in ([value] if isinstance(value, str | os.PathLike) else value or ())]
-        if key in Draft.FIELDS:
-            given[key] = value
-    return Draft(**given).with_body(bytes(body), options.get("allow_empty", False))
+        given[key] = value
+    return Draft.from_options(given).with_body(bytes(body), options.get("allow_empty", False))
 
 
 def check_times(timeout: float | None = None, lease: float = 1) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Generator
-from typing import Unpack
+from typing import Literal, Unpack
 
 from amq.base.errors import LeaseError
 from amq.base.message import Message
@@ -20,7 +20,7 @@ from amq.mail.receive.backlog import Backlog
 from amq.mail.receive.reader import Reader, Reject
 
 
-class Source:
+class UnreadMail:
     """The unread mail that one filter lets through. It remembers the headers that it has read, for any thread."""
 
     def __init__(self, only: Filters) -> None:
@@ -36,7 +36,7 @@ class Receiver:
     def __init__(self, caller: Resident) -> None:
         self._caller = caller
         self._leases = Leases()
-        self._all_mail = Source({})
+        self._all_mail = UnreadMail({})
 
     def _warn_of(self, rejects: list[Reject]) -> None:
         for reject in rejects:
@@ -50,12 +50,12 @@ class Receiver:
         check_times(timeout, lease)
         return self._lease_next(self._source(only), timeout, lease)
 
-    def _source(self, only: Filters) -> Source:
-        return Source(only) if only else self._all_mail
+    def _source(self, only: Filters) -> UnreadMail:
+        return UnreadMail(only) if only else self._all_mail
 
-    def _lease_next(self, source: Source, timeout: float | None, lease: float) -> Message | None:
+    def _lease_next(self, source: UnreadMail, timeout: float | None, lease: float) -> Message | None:
         if source.pid != os.getpid():
-            source.forget()  # A thread of the parent may have been using it, and has not come along.
+            source.forget()  # After a fork, its lock may be held by a thread that this process lacks.
         with as_amq_error:
             try:
                 return self._take(source.backlog, source.lock, timeout, lease)
@@ -85,23 +85,23 @@ class Receiver:
         """
         check_times(timeout, lease)
         source = self._source(only)
-        while found := self._lease_next(source, timeout, lease):
-            mine, end = self._begin_job(found, lease, renew), "nack"
+        while message := self._lease_next(source, timeout, lease):
+            own_lease, is_done = self._begin_job(message, lease, renew), False
             try:
-                yield found
-                end = "ack"
+                yield message
+                is_done = True
             finally:
-                self._end_job(mine, end)
+                self._end_job(own_lease, "ack" if is_done else "nack")
 
-    def _begin_job(self, found: Message, lease: float, renew: bool) -> Lease | None:
-        if (mine := self._leases.get(found.id)) and renew:
+    def _begin_job(self, message: Message, lease: float, renew: bool) -> Lease | None:
+        if (own_lease := self._leases.get(message.id)) and renew:
             from amq.library import renewing
 
-            renewing.keep(self._caller.inbox(), mine, lease)
-        return mine
+            renewing.keep(self._caller.inbox(), own_lease, lease)
+        return own_lease
 
-    def _end_job(self, lease: Lease | None, end: str) -> None:
-        """`end` is ack, nack or release. A lease that the loop's body has ended is left as it is."""
+    def _end_job(self, lease: Lease | None, end: Literal["ack", "nack", "release"]) -> None:
+        """End the lease of one turn of `messages`. A lease that the loop's body has ended is left as it is."""
         if not lease or lease.ended:
             return
         entry, lease.ended, lease.released = lease.entry, True, end == "release"
@@ -118,21 +118,23 @@ class Receiver:
 
     def peek(self, **only: Unpack[Filters]) -> list[Message]:
         """The unread mail, in the order that `recv` would give it. It stays unread."""
-        found: list[Message] = []
+        unread: list[Message] = []
         with as_amq_error, Reader(self._caller.inbox()) as reader:
-            receiving.receive(reader, receiving.unread(**as_filters(only), peek=True), found.append, self._warn_of)
-        return found
+            receiving.receive(reader, receiving.unread(**as_filters(only), peek=True), unread.append, self._warn_of)
+        return unread
 
     def read(self, id: str) -> Message:
         """One received message. If it is unread, it is marked as read."""
-        return self._read(id)[0]
+        message, _ = self._read(id)
+        return message
 
     def _read(self, id: str) -> tuple[Message, list[Held]]:
+        """The message, and the file that this call has filed as read, if any, so that that can be undone."""
         with as_amq_error, Reader(self._caller.inbox()) as reader:
-            found = receiving.usable(id, receiving.read(reader, id))
+            message = receiving.usable(id, receiving.read(reader, id))
             filed = reader.handed_out()
             reader.shown()
-        return found, filed
+        return message, filed
 
     def is_called_off(self, id: str) -> bool:
         """Whether a received message has been cancelled or passed on, so that work on it should stop."""
@@ -141,14 +143,14 @@ class Receiver:
             lease = self._leases.get(id)
             return leases.is_called_off(self._caller.inbox(), lease.entry if lease else id)
 
-    def _named(self, id: str) -> tuple[str | Held, int, Lease | None]:
-        """What names the lease to `ops`, its attempt, and this mailbox's memory of it."""
+    def _lease_of(self, id: str) -> tuple[str | Held, int, Lease | None]:
+        """A message's lease: its held file or else its id, the attempt, and our own record if we took it."""
         lease = self._leases.get(id) or self._leases.get(id := leases.whole_id(self._caller.inbox(), id))
         return (lease.entry, lease.entry.attempt, lease) if lease else (id, 0, None)
 
-    def _held(self, id: str) -> tuple[str | Held, int, Lease | None]:
-        """As `_named`, to change the lease. After a release, the next reader's has the same attempt."""
-        named, attempt, lease = self._named(id)
+    def _lease_to_change(self, id: str) -> tuple[str | Held, int, Lease | None]:
+        """As `_lease_of`, but refuses one that we have released: the next reader's has the same attempt."""
+        named, attempt, lease = self._lease_of(id)
         if lease and lease.released:
             raise LeaseError(f"you have released {id}; take it again with recv")
         return named, attempt, lease
@@ -156,7 +158,7 @@ class Receiver:
     def ack(self, id: str) -> None:
         """Say that a leased message is dealt with. Raises LeaseError if it has since gone to another worker."""
         with as_amq_error:
-            named, attempt, lease = self._held(id)
+            named, attempt, lease = self._lease_to_change(id)
             leases.ack_all(self._caller.inbox(), [named], attempt)
         if lease:
             lease.ended = True
@@ -164,7 +166,7 @@ class Receiver:
     def nack(self, id: str, reason: str = "", *, dead: bool = False) -> None:
         """Give a leased message back. With `dead`, or on its fifth failure, it goes to the dead-letter queue."""
         with as_amq_error:
-            named, attempt, lease = self._held(id)
+            named, attempt, lease = self._lease_to_change(id)
             leases.nack(self._caller.inbox(), named, attempt, reason=reason, dead=dead)
         if lease:
             lease.ended = True
@@ -172,7 +174,7 @@ class Receiver:
     def release(self, id: str) -> None:
         """Give a leased message back as if it had not been taken: this counts as no failure."""
         with as_amq_error:
-            named, attempt, lease = self._held(id)
+            named, attempt, lease = self._lease_to_change(id)
             leases.release(self._caller.inbox(), named, attempt)
         if lease:
             lease.ended = lease.released = True
@@ -181,18 +183,18 @@ class Receiver:
         """Make a lease last this many seconds from now. Returns the new deadline."""
         check_times(lease=lease)
         with as_amq_error:
-            named, attempt, mine = self._held(id)
+            named, attempt, own_lease = self._lease_to_change(id)
             entry = leases.renew(self._caller.inbox(), named, attempt, lease)
-        if mine:
-            mine.entry = entry
+        if own_lease:
+            own_lease.entry = entry
         return entry.expiry()
 
     def save(self, id: str, directory: Path) -> list[str]:
         """Copy a message's attachments into a directory, checked and overwriting nothing. Returns their paths."""
         with as_amq_error:
-            inbox, (named, _, _) = self._caller.inbox(), self._named(id)
-            found = receiving.fetch(inbox, f"{named}.md" if isinstance(named, str) else named.name)
-            saved, error = attachments.save(inbox.root, found, os.fspath(directory))
+            inbox, (named, _, _) = self._caller.inbox(), self._lease_of(id)
+            message = receiving.fetch(inbox, f"{named}.md" if isinstance(named, str) else named.name)
+            saved, error = attachments.save(inbox.root, message, os.fspath(directory))
         if error:
             raise error
         return saved

@@ -20,18 +20,19 @@ if TYPE_CHECKING:
 _LONGEST_SLEEP = 1.0  # Ended leases are forgotten, and the thread may end, this often.
 
 
-class _Kept:
+class _Renewal:
     def __init__(self, inbox: Inbox, lease: Lease, seconds: float) -> None:
         self._inbox, self.lease, self._seconds = inbox, lease, seconds
         self.is_lost = False
-        self._put_off()
+        self._schedule()
 
-    def _put_off(self) -> None:
-        # By the clock that deadlines go by, which runs on while a laptop sleeps. A third leaves a second chance.
+    def _schedule(self) -> None:
+        # Deadlines go by the wall clock, which runs on while a laptop sleeps. Renewing after a third of the lease
+        # leaves time for a second try.
         self.due = time.time() + self._seconds / 3
 
     def renew(self) -> None:
-        self._put_off()
+        self._schedule()
         entry = self.lease.entry
         try:
             self.lease.entry = leases.renew(self._inbox, entry, entry.attempt, self._seconds)
@@ -43,31 +44,31 @@ class _Kept:
 
 class _Renewer:
     def __init__(self) -> None:
-        self._kept: list[_Kept] = []
+        self._renewals: list[_Renewal] = []
         self._change = threading.Condition()
         self._wakes_at: float | None = None  # None while there is no thread.
 
-    def add(self, kept: _Kept) -> None:
+    def add(self, renewal: _Renewal) -> None:
         with self._change:
-            self._kept.append(kept)
+            self._renewals.append(renewal)
             if self._wakes_at is None:
                 threading.Thread(target=self._run, name="amq-renew", daemon=True).start()
-                self._wakes_at = kept.due
-            elif kept.due < self._wakes_at:
+                self._wakes_at = renewal.due
+            elif renewal.due < self._wakes_at:
                 self._change.notify()
 
     def _run(self) -> None:
         while True:
             with self._change:
-                self._wakes_at = min([time.time() + _LONGEST_SLEEP, *(kept.due for kept in self._kept)])
+                self._wakes_at = min([time.time() + _LONGEST_SLEEP, *(renewal.due for renewal in self._renewals)])
                 self._change.wait(self._wakes_at - time.time())
-                self._kept = [kept for kept in self._kept if not (kept.lease.ended or kept.is_lost)]
-                if not self._kept:
+                self._renewals = [renewal for renewal in self._renewals if not (renewal.lease.ended or renewal.is_lost)]
+                if not self._renewals:
                     self._wakes_at = None
                     return
-                due = [kept for kept in self._kept if kept.due <= time.time()]
-            for kept in due:
-                kept.renew()
+                due = [renewal for renewal in self._renewals if renewal.due <= time.time()]
+            for renewal in due:
+                renewal.renew()
 
 
 @cache
@@ -78,4 +79,4 @@ def _renewer(pid: int) -> _Renewer:
 
 def keep(inbox: Inbox, lease: Lease, seconds: float) -> None:
     """Have a lease last `seconds` from now on, until it is marked as ended."""
-    _renewer(os.getpid()).add(_Kept(inbox, lease, seconds))
+    _renewer(os.getpid()).add(_Renewal(inbox, lease, seconds))

@@ -66,14 +66,22 @@ def check(paths: Sequence[str]) -> dict[str, tuple[str, int]]:
 
 
 class Parcel:
-    """Attachments on their way into a root. While it is open, `archive` removes none there."""
+    """Attachments on their way into a root. While it is open, `archive` removes none there.
+
+    The files in `paths` travel under their own names, and those in `named` under the names that it gives.
+    """
 
     def __init__(self, ctx: Context, root: str, paths: Sequence[str], named: dict[str, str] | None = None) -> None:
-        files = [*check(paths).items(), *((n, (path, os.stat(path).st_size)) for n, path in (named or {}).items())]
-        names = attachment_names.distinct([name for name, _ in files]) if paths and named else [n for n, _ in files]
-        self._ctx, self._files = ctx, dict(zip(names, (file for _, file in files), strict=True))
+        files = list(check(paths).items())
+        for name, path in (named or {}).items():
+            files.append((name, (path, os.stat(path).st_size)))
+        names = [name for name, _ in files]
+        if paths and named:  # Each of the two has distinct names by itself.
+            names = attachment_names.distinct(names)
+        self._ctx = ctx
+        self._files = dict(zip(names, (file for _, file in files), strict=True))
         self._store = layout.make_box(root, STORE)
-        self._drafts: dict[str, str] = {}
+        self._drafts: dict[str, str] = {}  # By path, the digest of each staged copy.
 
     def __enter__(self) -> Parcel:
         self._lock = fs.Lock(self._store, patience=fs.LONG_PATIENCE, shared=True)
@@ -141,14 +149,14 @@ def _save_one(ctx: Context, root: str, entry: Json, directory: str, name: str) -
     return target
 
 
-def save(root: Root, found: Message, directory: str) -> tuple[list[str], AmqError | None]:
+def save(root: Root, mail: Message, directory: str) -> tuple[list[str], AmqError | None]:
     """Copy a message's attachments out, checked. Returns their paths, and an error for any that failed."""
     directory = config.absolute(directory, roots.here())
     if os.path.lexists(directory) and not os.path.isdir(directory):
         return [], AmqError(f"{directory} is not a directory; name one to save into", "bad_attachment")
-    entries = found.attachments
+    entries = mail.attachments
     saved, problems = [], []
-    if (listed := found.header.get("attachments")) and listed != entries:
+    if (listed := mail.header.get("attachments")) and listed != entries:
         problems.append("the header has a malformed attachment entry; ask for the message again")
     for entry, name in zip(entries, attachment_names.distinct([*map(_safe_name, entries)]), strict=True):
         try:
@@ -161,11 +169,11 @@ def save(root: Root, found: Message, directory: str) -> tuple[list[str], AmqErro
 
 def read_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tuple[bytes, int]:
     """Some checked bytes of an attachment, and its whole size. A message's only attachment needs no name."""
-    found = boxes.fetch(inbox.mailbox_dir, boxes.resolve(inbox.mailbox_dir, id), ("new", "held", "cur"))[1]
+    mail = boxes.fetch(inbox.mailbox_dir, boxes.resolve(inbox.mailbox_dir, id), ("new", "held", "cur"))[1]
     if name == HEADER:
-        header = codec.dumps(found.header, indent=False)
+        header = codec.dumps(mail.header, indent=False)
         return header[offset : offset + length], len(header)
-    entries = found.attachments
+    entries = mail.attachments
     named = [entry for entry in entries if entry["name"] == name or (not name and len(entries) == 1)]
     if not named:
         names = ", ".join(entry["name"] for entry in entries)

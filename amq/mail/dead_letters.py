@@ -66,9 +66,9 @@ def _lock(mailbox_dir: str, name: str) -> fs.Lock:
 
 
 def _find(mailbox_dir: str, name: str) -> str:
-    if not (found := boxes.locate(mailbox_dir, name, ("dlq/cur", "dlq/new", "dlq/cur"))):
+    if not (located := boxes.locate(mailbox_dir, name, ("dlq/cur", "dlq/new", "dlq/cur"))):
         raise NotFoundError(f"dead letter {id_of(name)} not found; `amq dlq list` shows the ids")
-    return found[0].removeprefix("dlq/")
+    return located[0].removeprefix("dlq/")
 
 
 def _open(mailbox_dir: str, name: str) -> DeadLetter:
@@ -130,8 +130,8 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> bool:
             return False
         if not file.endswith(".md") or file[0] == "." or "/" in file or "\0" in file:
             raise AmqError(f'dead letter {name} names "{file}", which is no message file; correct the envelope')
-        fresh = letter.state == "ready"
-        if fresh and letter.fields["retry_count"] >= MAX_RETRIES and not force:
+        is_first_try = letter.state == "ready"
+        if is_first_try and letter.fields["retry_count"] >= MAX_RETRIES and not force:
             raise AmqError(f"{id_of(name)} has been retried {MAX_RETRIES} times; add --force to try once more")
         # Staged before the envelope says "pending", so that a retry that is cut short can be finished.
         draft = fs.draft_name(tmp := layout.make_box(mailbox_dir, "inbox/tmp"), file)
@@ -140,26 +140,28 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> bool:
         try:
             fs.sync_dir(tmp)
             with inbox.lock():
-                here = boxes.locate(mailbox_dir, file, ("new", "held", "cur", boxes.WITHDRAWN))
-                if fresh and here:
-                    raise AmqError(f"{file} is already in the inbox ({here[0]}); purge this dead letter instead")
-                if fresh:
+                already_there = boxes.locate(mailbox_dir, file, ("new", "held", "cur", boxes.WITHDRAWN))
+                if is_first_try and already_there:
+                    raise AmqError(
+                        f"{file} is already in the inbox ({already_there[0]}); purge this dead letter instead"
+                    )
+                if is_first_try:
                     letter.fields["retry_count"] += 1
                     copies.clear()  # From here on the staged copy outlives a failure.
                     letter.store("pending")
                 else:
                     others = (f"{tmp}/{other}" for other in os.listdir(tmp))
                     copies += [other for other in others if other != draft and fs.same_bytes(other, draft)]
-                    here = here or _died_again(letter)
-                    if not here and len(copies) == 1:
+                    already_there = already_there or _died_again(letter)
+                    if not already_there and len(copies) == 1:
                         raise AmqError(
                             f"an earlier retry of {id_of(name)} may or may not have delivered it; "
                             "see it with `amq dlq read`, and send it afresh if it is needed"
                         )
                 staged, copies = copies or [draft], []
-                is_void = marks.is_called_off(mailbox_dir, file)
-                box = layout.make_box(mailbox_dir, boxes.WITHDRAWN) if is_void else inbox.new
-                if not here:
+                is_called_off = marks.is_called_off(mailbox_dir, file)
+                box = layout.make_box(mailbox_dir, boxes.WITHDRAWN) if is_called_off else inbox.new
+                if not already_there:
                     fs.publish(draft, f"{box}/{file}")
                 fs.sync_dir(box)
             letter.store("delivered")
@@ -167,10 +169,11 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> bool:
         finally:
             for copy in copies:
                 fs.discard(copy)
-    return fresh
+    return is_first_try
 
 
 def _died_again(letter: DeadLetter) -> tuple[str, str] | None:
+    """Where a later dead letter of the same message is. That shows that an earlier retry did deliver it."""
     for other in dlq.letters(letter.mailbox_dir, lambda _: None):
         same_file = other.fields["original_file"] == letter.fields["original_file"]
         if same_file and (other.failed_at(), other.name) > (letter.failed_at(), letter.name):

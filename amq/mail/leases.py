@@ -56,31 +56,33 @@ def _file_name(inbox: Inbox, lease: str | Held) -> str:
 
 
 def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | None:
-    """The caller's lease, or None if the caller has acked it. Otherwise says what happened. Changes nothing.
+    """The caller's lease, or None if the caller has acked it. Otherwise raises, saying what happened. Changes nothing.
 
     A lease that ran out is still the caller's while nobody else has taken the message; it then lies in `new`.
+    `hint` is where the lease was last seen, which saves listing the held mail.
     """
     if hint and attempt in (0, hint.attempt) and fs.exists(hint.path):
         return hint
     mailbox_dir, message_id = inbox.mailbox_dir, id_of(name)
-    past = attempts.last(mailbox_dir, name)
+    failures = attempts.last(mailbox_dir, name)
     lost = f"your lease on {message_id} has ended"
-    if past["failed"] and attempt in (0, past["failed"]):
-        lost = f"lease {past['failed']} on {message_id} {past.get('how') or 'ended'} at {past.get('at')}"
-    waiting = fs.exists(f"{inbox.new}/{name}")
+    if failures.count and attempt in (0, failures.count):
+        lost = f"lease {failures.count} on {message_id} {failures.how or 'ended'} at {failures.at}"
+    is_unread = fs.exists(f"{inbox.new}/{name}")
     for entry in boxes.held(mailbox_dir, name):
         if entry.attempt and attempt in (0, entry.attempt):
             return entry
         now = f"another worker has it as attempt {entry.attempt}" if entry.attempt else "another reader has it"
-        is_lost = attempt or past["failed"]
-        raise LeaseError(f"{lost}, and {now}; leave it to them" if is_lost else f"{message_id} is not leased: {now}")
-    if waiting:
-        if attempts.has_lapsed(past) and attempt in (0, past["failed"]):
-            return Held(inbox.new, name, past["failed"], 0)
-        state = f"{lost}, and it is unread again" if past["failed"] else f"{message_id} is not leased"
+        if attempt or failures.count:
+            raise LeaseError(f"{lost}, and {now}; leave it to them")
+        raise LeaseError(f"{message_id} is not leased: {now}")
+    if is_unread:
+        if attempts.has_lapsed(failures) and attempt in (0, failures.count):
+            return Held(inbox.new, name, failures.count, 0)
+        state = f"{lost}, and it is unread again" if failures.count else f"{message_id} is not leased"
         raise LeaseError(f"{state}; take it with recv and a lease")
     if fs.exists(f"{inbox.cur}/{name}"):
-        if 0 < attempt <= past["failed"]:
+        if 0 < attempt <= failures.count:
             raise LeaseError(f"{lost}, and another worker has since finished it; discard your result")
         return None
     if boxes.is_withdrawn(mailbox_dir, name):
@@ -90,8 +92,8 @@ def _find(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | No
     raise boxes.not_found(mailbox_dir, name)
 
 
-def _own(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | None:
-    """As `_find`, but takes an expired lease back. The caller has the mailbox lock."""
+def _reclaim(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | None:
+    """As `_find`, but a message whose lease ran out is leased again. The caller has the mailbox lock."""
     entry = _find(inbox, name, attempt, hint)
     if entry and entry.directory == inbox.new:
         entry.directory = layout.make_box(inbox.mailbox_dir, f"inbox/held/{boxes.LEASED}")
@@ -104,12 +106,13 @@ def _own(inbox: Inbox, name: str, attempt: int, hint: Held | None) -> Held | Non
 
 
 def _lock(inbox: Inbox, hint: Held | None = None) -> fs.Lock:
+    """Take the mailbox lock, after putting back the mail of readers that have died."""
     if not (hint and fs.exists(hint.path)):
-        holding.recover(inbox, leases=False)  # A dead reader must not pass for a rival.
+        holding.recover(inbox, leases=False)  # Or a dead reader would seem to have taken the message from us.
     return inbox.lock()
 
 
-def _active(entry: Held | None, name: str) -> Held:
+def _require_lease(entry: Held | None, name: str) -> Held:
     if entry is None:
         raise LeaseError(f"{id_of(name)} has already been read or acked, so it has no lease; nothing is left to do")
     return entry
@@ -127,14 +130,14 @@ def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> 
     It is late if the lease had expired, but nobody had taken it.
     """
     with _lock(inbox, hint):
-        if not (entry := _own(inbox, name, attempt, hint)):
+        if not (entry := _reclaim(inbox, name, attempt, hint)):
             try:
                 return "repeated", message.load(f"{inbox.cur}/{name}", name, body=False)
             except (message.Corrupt, OSError):
-                return "repeated", None
-        found = message.load(entry.path, name, body=False)
-        holding.finish(inbox, entry, found.id, found.sender, found.thread)
-    return "late" if entry.expired() else "acked", found
+                return "repeated", None  # It is acked all the same.
+        acked = message.load(entry.path, name, body=False)
+        holding.finish(inbox, entry, acked.id, acked.sender, acked.thread)
+    return "late" if entry.expired() else "acked", acked
 
 
 def ack_all(inbox: Inbox, leases: Sequence[str | Held], attempt: int = 0) -> list[Ended]:
@@ -168,7 +171,7 @@ def nack(inbox: Inbox, lease: str | Held, attempt: int = 0, *, reason: str = "",
     """Give a leased message back as failed. It goes to the DLQ if `dead` is set or this was its last try."""
     name = _file_name(inbox, lease)
     with _lock(inbox):
-        entry = _active(_own(inbox, name, attempt, None), name)
+        entry = _require_lease(_reclaim(inbox, name, attempt, None), name)
         how = f"was given back ({reason.strip()[:1000]})" if reason.strip() else "was given back"
         is_dead = holding.fail(inbox, entry, how, dead=dead)
     return Ended(name, "dead" if is_dead else "queued")
@@ -178,14 +181,14 @@ def release(inbox: Inbox, lease: str | Held, attempt: int = 0) -> None:
     """Give a leased message back without counting a failure."""
     name = _file_name(inbox, lease)
     with _lock(inbox):
-        holding.put_back(inbox, _active(_own(inbox, name, attempt, None), name).path, name)
+        holding.put_back(inbox, _require_lease(_reclaim(inbox, name, attempt, None), name).path, name)
 
 
 def renew(inbox: Inbox, lease: str | Held, attempt: int, seconds: float | None) -> Held:
     """Make a lease last `seconds` from now, or for None as long as it was last made to, and five minutes at least."""
     name = _file_name(inbox, lease)
     with _lock(inbox):
-        entry = _active(_own(inbox, name, attempt, None), name)
+        entry = _require_lease(_reclaim(inbox, name, attempt, None), name)
         if seconds is None:  # The rename that set its deadline also set its ctime.
             seconds = max(300, entry.deadline / 1000 - os.lstat(entry.path).st_ctime)
         directory = layout.make_box(inbox.mailbox_dir, f"inbox/held/{boxes.LEASED}")

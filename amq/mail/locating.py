@@ -27,17 +27,17 @@ def free_root(caller: Caller) -> Root | None:
 
 
 def _whole_id(root: Root, handle: str, id: str, places: Sequence[str]) -> str:
-    """Of a message in one of these boxes, or else ""."""
+    """The whole id of a message that is in one of these boxes, or else ""."""
     mailbox_dir = layout.mailbox(root.path, handle)
     try:
-        # Leased mail is the usual case, and spares listing a long history.
+        # Leased mail is the usual case, and finding it saves listing a long history.
         name = "held" in places and boxes.expand(mailbox_dir, boxes.file_name(id), ("held",))
         name = name or boxes.resolve(mailbox_dir, id, places)
         return message.id_of(name) if boxes.locate(mailbox_dir, name, places) else ""
     except UsageError as error:
         return id if error.code == "ambiguous_id" else ""  # The command goes on to say so.
     except (AmqError, OSError):
-        return ""
+        return ""  # A fault in one session must not hide the mail in the others.
 
 
 def holder(root: Root, id: str, places: Sequence[str] = _EVERY_BOX) -> str:
@@ -46,36 +46,39 @@ def holder(root: Root, id: str, places: Sequence[str] = _EVERY_BOX) -> str:
 
 
 def move_to(caller: Caller, find: Callable[[Root], str], what: str) -> str:
-    """Have the call act in the one session where `find` gives something, unless the base root has it. Returns that."""
+    """Have the call act in the one session for which `find` gives something, and return what it gave.
+
+    The call stays where it is if `find` gives something for the base root, or if the terminal is pinned.
+    """
     if not (base := free_root(caller)):
         return ""
     if at_base := find(base):
         return at_base
     places = map(base.in_session, layout.sessions(base.path))
-    found = {place.path: there for place in places if (there := find(place))}
-    if len(found) > 1:
-        ways = " or ".join(f"--root {path}" for path in list(found)[:5])
+    by_root = {place.path: there for place in places if (there := find(place))}
+    if len(by_root) > 1:
+        ways = " or ".join(f"--root {path}" for path in list(by_root)[:5])
         raise UsageError(f"{what} is in several sessions; add {ways}", "ambiguous_id")
-    if not found:
+    if not by_root:
         return ""
-    caller.given_root, there = found.popitem()
+    caller.given_root, there = by_root.popitem()
     return there
 
 
 def follow_mail(caller: Caller, id: str, places: Sequence[str] = ("new", "held", "cur")) -> str:
-    """To the session in which the caller has this message. Returns the id, whole if it had to be looked for."""
+    """Move the call to the session in which the caller has this message. Returns the id, whole if it was sought."""
     me = caller.me()
     return move_to(caller, lambda place: _whole_id(place, me, id, places), id) or id
 
 
 def follow_anyones_mail(caller: Caller, id: str) -> None:
-    """To the session from which it was sent or, failing that, to one that has it."""
+    """Move the call to the session from which a message was sent or, failing that, to one that has it."""
     if not move_to(caller, lambda place: holder(place, id, ("sent",)), id):
         move_to(caller, lambda place: holder(place, id), id)
 
 
 def refuse_others_mail(caller: Caller, id: str) -> None:
-    """The person sees everyone's ids, and may take one for their own."""
+    """Raise if the id is that of another's mail. The person sees everyone's ids, and may take one for their own."""
     root = caller.root()
     if _whole_id(root, caller.me(), id, _EVERY_BOX):
         return
@@ -92,11 +95,11 @@ def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
     from amq.queue import presence
 
     def seen_in(session: str) -> list[tuple[bool, int, str, str]]:
-        root, found = f"{base.path}/{session}".rstrip("/"), []
+        root, sightings = f"{base.path}/{session}".rstrip("/"), []
         for handle in filter(text.is_handle, handles):
             if last := presence.activity(mailbox_dir := layout.mailbox(root, handle)).seen:
-                found.append((presence.is_held(mailbox_dir), clock.instant(last) or 0, handle, session))
-        return found
+                sightings.append((presence.is_held(mailbox_dir), clock.instant(last) or 0, handle, session))
+        return sightings
 
     seen, key = [], f"seen {' '.join(handles)}"
     for session in ("", *base.ctx.tracker.sessions(base.path)):
@@ -105,12 +108,12 @@ def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
 
 
 def where_they_work(base: Root, handles: Sequence[str]) -> Root:
-    """For agents that have never been seen, it is the plan's session, or else the base root."""
+    """The one root in which all these agents work. If none has been seen, the default session or the base root."""
     from amq.queue import setup
 
-    found = workplaces(base, handles)
-    if len(set(found.values())) > 1:
-        places = ", ".join(f"{handle} in {session or 'the base root'}" for handle, session in sorted(found.items()))
+    sessions = workplaces(base, handles)
+    if len(set(sessions.values())) > 1:
+        places = ", ".join(f"{handle} in {session or 'the base root'}" for handle, session in sorted(sessions.items()))
         raise UsageError(f"one message cannot reach {places}; write to each, or choose a place with --root")
-    session = next(iter(found.values())) if found else setup.launch_plan(base.ctx)[1]
+    session = next(iter(sessions.values())) if sessions else setup.launch_plan(base.ctx)[1]
     return base.in_session(session) if session in layout.sessions(base.path) else base

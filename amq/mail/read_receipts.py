@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from amq.mail.caller import Caller
     from amq.mail.send.composing import Sent
 
-REFUSED = "not delivered: "  # In a stand-in, tells our own dead letters from those of the far mailbox.
+REFUSED = "not delivered: "  # Starts the detail of mail that never left for another host, and so died on this one.
 
 
 class Awaited:
@@ -41,20 +41,21 @@ def check_stage(stage: str) -> str:
 
 def read(path: str) -> Json | None:
     """None for a receipt that is missing or unreadable."""
-    found = config.read_or_empty(path, 2 * config.MAX_SIZE)
-    return found if all(isinstance(found.get(key), str) for key in ("msg_id", "stage", "emitted_at")) else None
+    receipt = config.read_or_empty(path, 2 * config.MAX_SIZE)
+    return receipt if all(isinstance(receipt.get(key), str) for key in ("msg_id", "stage", "emitted_at")) else None
 
 
-def whole_id(agents: list[str], name: str) -> str:
+def whole_id(mailbox_dirs: list[str], name: str) -> str:
     """Expand a short id. Mail that has left the boxes is still known by its receipts."""
     if len(name) < boxes.SHORT + 3 or message.is_own_id(id_of(name)):
         return id_of(name)
     known: set[str] = set()
-    for mailbox_dir in agents:
+    for mailbox_dir in mailbox_dirs:
         try:
             known.update(file for box in (*boxes.ALL, boxes.WITHDRAWN) for file, _ in boxes.files(mailbox_dir, box))
-            files = os.listdir(place) if (place := boxes.directory(mailbox_dir, "receipts")) else ()
-            known.update(f"{file.rpartition(f'__{os.path.basename(mailbox_dir)}__')[0]}.md" for file in files)
+            if directory := boxes.directory(mailbox_dir, "receipts"):
+                after_the_id = f"__{os.path.basename(mailbox_dir)}__"
+                known.update(f"{file.rpartition(after_the_id)[0]}.md" for file in os.listdir(directory))
         except (OSError, AmqError):
             continue  # The search that follows reports it.
     return id_of(boxes.pick(name, known) or name)
@@ -68,21 +69,20 @@ def listing(mailbox_dir: str, message_id: str = "", stage: str = "") -> list[Jso
         names = [os.path.basename(receipts.path_of(mailbox_dir, message_id, each)) for each in message.RECEIPT_STAGES]
     else:
         names = [n for n in os.listdir(directory) if n.endswith(".json") and n[0] != "." and n.startswith(message_id)]
-    found = [
+    matching = [
         receipt
         for name in sorted(names)
         if (receipt := read(f"{directory}/{name}"))
         and message_id in ("", receipt["msg_id"])
         and stage in ("", receipt["stage"])
     ]
-    return sorted(found, key=lambda receipt: clock.instant(receipt["emitted_at"]) or 0)
+    return sorted(matching, key=lambda receipt: clock.instant(receipt["emitted_at"]) or 0)
 
 
 def is_dead(mailbox_dir: str, message_id: str) -> Json | None:
     """The `dlq` receipt of a message that is still dead. One that was retried keeps its old receipt."""
-    if not (receipt := read(receipts.path_of(mailbox_dir, message_id, "dlq"))) or not fs.is_dir(
-        f"{mailbox_dir}/receipts"
-    ):
+    receipt = read(receipts.path_of(mailbox_dir, message_id, "dlq"))
+    if not (receipt and fs.is_dir(f"{mailbox_dir}/receipts")):
         return None
     with fs.Lock(f"{mailbox_dir}/inbox"):
         places = ("new", "held", "cur", boxes.WITHDRAWN)

@@ -138,20 +138,7 @@ def send(
     allow_unknown: bool = False,
 ) -> Delivered:
     """Send mail. Several recipients need a thread. Never just thank or acknowledge."""
-    draft = Draft(
-        subject=subject,
-        thread=thread,
-        kind=kind,
-        priority=priority,
-        attach=attach,
-        key=key,
-        request=request or None,
-        fyi=fyi,
-        expires=expires or None,
-        replaces=replaces,
-        diff=diff,
-        base=base,
-    )
+    draft = Draft.from_options(locals() | {"request": request or None, "expires": expires or None})
     address = Destination(to, session=session, allow_unknown=allow_unknown)
     with _ready(turn, draft, body):
         return _delivered(turn, turn.mailbox._deliver(address, draft))

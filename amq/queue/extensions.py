@@ -30,8 +30,8 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
 
     def report(handle: str, layer: str, path: str, message: str, fix: str, status: str = "warn") -> None:
         where = {"scope": "agent", "agent": handle} if handle else {"scope": "root"}
-        found = {"layer": layer, "path": path, "status": status, "message": message, "fix": fix}
-        diagnostics.append(where | {key: value for key, value in found.items() if value})
+        facts = {"layer": layer, "path": path, "status": status, "message": message, "fix": fix}
+        diagnostics.append(where | {key: value for key, value in facts.items() if value})
 
     for handle in ("", *agents):
         top = f"agents/{handle}/extensions" if handle else "extensions"
@@ -41,7 +41,7 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
                 continue
             names = {name: fs.is_dir(f"{root}/{top}/{name}") for name in sorted(os.listdir(f"{root}/{top}"))}
         except FileNotFoundError:
-            continue
+            continue  # No layer has written here.
         except OSError as error:
             report(handle, "", top, cause(error), regain(f"{root}/{top}"), "error")
             continue
@@ -64,7 +64,7 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
                 try:
                     manifests.append(_manifest(root, name, path, agents))
                 except FileNotFoundError:
-                    pass
+                    pass  # A manifest is optional.
                 except AmqError as error:
                     report(handle, name, path, str(error), f"${{EDITOR:-vi}} {text.quote(f'{root}/{path}')}")
     return manifests, diagnostics
@@ -75,8 +75,10 @@ def regain(path: str) -> str:
     try:
         foreign = os.lstat(path).st_uid != os.geteuid()
     except OSError:
-        foreign = False
-    return text.command(*(("sudo", "chown", "-R", str(os.geteuid())) if foreign else ("chmod", "-R", "u+rwX")), path)
+        foreign = False  # A folder above it is closed, which chmod may mend too.
+    if foreign:
+        return text.command("sudo", "chown", "-R", str(os.geteuid()), path)
+    return text.command("chmod", "-R", "u+rwX", path)
 
 
 def move_aside(root: str, path: str) -> str:
@@ -86,11 +88,11 @@ def move_aside(root: str, path: str) -> str:
 
 def _manifest(root: str, layer: str, path: str, agents: Sequence[str]) -> Json:
     file = f"{root}/{path}"
-    found = config.folded(config.read_object(file, MAX_MANIFEST), file)
-    version, owns = found.get("version", ""), found.get("owns", [])
-    if type(found.get("schema_version")) is not int or found["schema_version"] != 1:
+    manifest = config.folded(config.read_object(file, MAX_MANIFEST), file)
+    version, owns = manifest.get("version", ""), manifest.get("owns", [])
+    if type(manifest.get("schema_version")) is not int or manifest["schema_version"] != 1:
         raise config.broken(file, '"schema_version" must be 1')
-    if found.get("layer") != layer:
+    if manifest.get("layer") != layer:
         raise config.broken(file, f'"layer" must be "{layer}", like its directory')
     if not (isinstance(version, str) and isinstance(owns, list) and all(isinstance(p, str) for p in owns)):
         raise config.broken(file, '"version" must be a string, and "owns" a list of strings')
@@ -102,7 +104,7 @@ def _manifest(root: str, layer: str, path: str, agents: Sequence[str]) -> Json:
         "version": version,
         "owns": owns,
     }
-    if "owns" in found:
+    if "owns" in manifest:
         homes = [f"extensions/{layer}", *(f"agents/{handle}/extensions/{layer}" for handle in agents)]
         files = (file for home in homes for file in _files(root, home) if file != path)
         entry["unowned"] = sorted(file for file in files if not any(_covers(pattern, file) for pattern in owns))
@@ -112,14 +114,14 @@ def _manifest(root: str, layer: str, path: str, agents: Sequence[str]) -> Json:
 def _files(root: str, home: str) -> list[str]:
     if os.path.islink(f"{root}/{home}") or os.path.islink(os.path.dirname(f"{root}/{home}")):
         return []
-    found = ((at, name) for at, _, names in os.walk(f"{root}/{home}") for name in names)
-    return [f"{at[len(root) + 1 :]}/{name}" for at, name in found if not layout.is_litter(name)]
+    entries = ((at, name) for at, _, names in os.walk(f"{root}/{home}") for name in names)
+    return [f"{at[len(root) + 1 :]}/{name}" for at, name in entries if not layout.is_litter(name)]
 
 
 def _covers(pattern: str, path: str) -> bool:
     """`*` stays within one name, `**` spans directories, and a directory covers all below it."""
     names = path.split("/")
-    reached = {0}
+    reached = {0}  # How many of the names the pattern so far can have matched.
     for part in pattern.strip("/").split("/"):
         if part == "**":
             reached = set(range(min(reached), len(names) + 1))

@@ -33,12 +33,14 @@ def lacking(path: str, patterns: Sequence[str]) -> list[str]:
 
 
 def add(path: str, patterns: Sequence[str]) -> bool:
-    """True if the file has changed."""
+    """Append those of the patterns that the file lacks. True if it has changed."""
     if not (wanted := lacking(path, patterns)):
         return False
     old = _read(path)
     end = b"\r\n" if b"\r\n" in old else b"\n"
-    gap = b"" if not old else end if old.endswith(b"\n") else end * 2
+    gap = b""
+    if old:  # A blank line goes between the old patterns and ours.
+        gap = end if old.endswith(b"\n") else end * 2
     mode = stat.S_IMODE(fs.mode_of(path)) or 0o644
     fs.replace(path, old + gap + end.join((b"# Agent mail (amq)", *map(os.fsencode, wanted), b"")), mode=mode)
     return True

@@ -13,8 +13,8 @@ from amq.queue import config
 DEFAULT_ROOT = ".agent-mail"
 HUMAN = "user"
 RESERVED = ("agents", "extensions", "meta", "threads")
-REMOTE = "meta/remote"  # Holds the stand-ins for projects on other hosts.
-STAND_IN = "meta/stand-in"  # Marks each root of one.
+REMOTE = "meta/remote"  # Holds the stand-ins for projects on other hosts. See `is_stand_in`.
+STAND_IN = "meta/stand-in"  # This file marks the base root, and each session, of a stand-in.
 PROTECTED = "meta/protected"  # Says when the queue was last found safe from Git.
 EMPTY_REPOSITORY = "amq/empty.git"  # In the Git directory of the repository around a queue.
 BOXES = ("inbox/tmp", "inbox/new", "inbox/cur", "outbox/sent", "dlq/tmp", "dlq/new", "dlq/cur", "receipts")
@@ -43,7 +43,7 @@ def rest_of_tree(root: str) -> list[str]:
     try:
         return [other for other in (base, *(f"{base}/{name}" for name in sessions(base))) if other != root]
     except (AmqError, OSError):
-        return []
+        return []  # This only improves the advice in an error.
 
 
 def check_session(name: str) -> str:
@@ -142,11 +142,17 @@ def is_protected(base: str, top: str) -> bool:
 
 
 def is_stand_in(root: str) -> bool:
+    """Whether a root stands in for one on another host.
+
+    Mail to that host is delivered here as to any peer. A layer carries it over, and copies back the mailboxes,
+    receipts and presence of the real root. So mail that has left a stand-in is not lost, and nothing that is written
+    into one reaches the recipient, except mail.
+    """
     return fs.exists(f"{root}/{STAND_IN}")
 
 
 def not_mirrored(base: str, what: str, known: list[str]) -> NotFoundError:
-    """Nothing can be created in a stand-in, so the advice differs from that for a queue."""
+    """The error for a mailbox or session that a stand-in lacks. It cannot be created here, so the advice differs."""
     project = os.path.basename(base)
     if not handles(base):
         return NotFoundError(
@@ -218,16 +224,18 @@ def missing_dirs(root: str, handle: str) -> list[str]:
 
 def reachable(root: str) -> list[str]:
     """The handles whose mailboxes are complete, as mail from another project requires."""
-    found = []
+    complete = []
     for handle in handles(root):
         try:
-            found += [] if missing_dirs(root, handle) else [handle]
+            if not missing_dirs(root, handle):
+                complete.append(handle)
         except (AmqError, OSError):
-            continue
-    return found
+            continue  # A damaged mailbox cannot be reached either. `amq doctor` reports it.
+    return complete
 
 
 def make_mailbox(root: str, handle: str, *, batch: bool = False) -> list[str]:
+    """Create the directories that a mailbox lacks, and return them. With `batch`, the caller ends the batch."""
     made = [each for path in missing_dirs(root, handle) for each in fs.make_dirs(path, batch=True)]
     if made and not batch:
         fs.end_batch(root)

@@ -51,6 +51,7 @@ class Pin:
         self.root = f"{self.base}/{self.session}" if self.session else self.base
 
     def check(self, target: str, step: str = _OTHER_ROOT) -> None:
+        """Raise ContextError, with `step` as its advice, unless `target` is the pinned root."""
         if self.has_tokens:
             swapped = self.session and os.path.islink(self.root)
             if swapped or identity(self.base) != self.base_id or identity(self.root) != self.root_id:
@@ -73,6 +74,7 @@ class Pin:
 
 
 def current(ctx: Context) -> Pin | None:
+    """The terminal's pin, or None if it has none."""
     env = ctx.env
     return Pin(ctx) if "AM_SESSION" in env or "AM_ROOT_ID" in env or "AM_BASE_ROOT_ID" in env else None
 
@@ -131,7 +133,10 @@ def session(ctx: Context, name: str, given_root: str | None, *, must_exist: bool
 
 
 def own_root(ctx: Context, given: str | None, name: str | None, *, ignore: bool = False, look: bool = False) -> Root:
-    """The root whose mail a reader means. One who only wants to `look` is warned, not refused."""
+    """The root whose mail a reader means: the session `name`, or else the usual one if the pin allows it.
+
+    One who only wants to `look` is warned of the pin, and not refused.
+    """
     if name is not None:
         if ignore:
             raise UsageError("--ignore-session-pin goes with --root; --session does not need it")
@@ -151,5 +156,5 @@ def is_pinned_base(root: Root) -> bool:
     try:
         pin = current(root.ctx)
     except ContextError:
-        return False
+        return False  # An invalid pin names no base. `guard` reports it.
     return pin is not None and pin.is_base(root.path)

@@ -15,21 +15,28 @@ if TYPE_CHECKING:
     from amq.base.errors import Option
     from amq.queue.roots import Root
 
-_SHORT = 3
+_SHORT = 3  # Letters.
 
 
 def is_slip(typed: str, known: str) -> bool:
-    """One letter added, dropped, changed or swapped. The next in a series (dev3, agent-c, v2-fix) is no slip."""
+    """Whether `typed` is `known` with one letter added, dropped or changed, or with two swapped.
+
+    The next name in a series, such as dev3, agent-c or v2-fix, is no slip.
+    """
     if _series(typed) == _series(known) or _without_digits(typed) == _without_digits(known):
         return False
     shared = next((i for i, pair in enumerate(zip(typed, known, strict=False)) if pair[0] != pair[1]), None)
     if shared is None:
         return abs(len(typed) - len(known)) == 1
-    a, b = typed[shared:], known[shared:]
-    return a[1:] == b[1:] or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+    typed, known = typed[shared:], known[shared:]  # Both from the first letter in which they differ.
+    is_changed = typed[1:] == known[1:]
+    is_added_or_dropped = typed[1:] == known or typed == known[1:]
+    is_swapped = typed[:2] == known[:2][::-1] and typed[2:] == known[2:]
+    return is_changed or is_added_or_dropped or is_swapped
 
 
 def _series(name: str) -> str:
+    """The name without the letter or number that counts in its series: `agent-` of agent-c, `dev` of dev3."""
     lettered = name[-2:-1] in ("", "-", "_")
     return name[:-1] if lettered else name.rstrip("0123456789")
 

@@ -57,10 +57,11 @@ def others(top: str) -> list[str]:
     if not (common := common_dir(top)):
         return []
     tops = [os.path.dirname(common)]
-    for name in sorted(os.listdir(f"{common}/worktrees")) if os.access(f"{common}/worktrees", os.R_OK) else ():
+    linked = sorted(os.listdir(f"{common}/worktrees")) if os.access(f"{common}/worktrees", os.R_OK) else []
+    for name in linked:
         try:
             link = os.path.join(common, "worktrees", name, _line(f"{common}/worktrees/{name}/gitdir"))
             tops.append(os.path.dirname(os.path.realpath(link)))
         except (OSError, ValueError):
-            continue
+            continue  # A half-removed worktree, which `git worktree prune` would drop.
     return [other for other in tops if common_dir(other) == common and not os.path.samefile(other, top)]

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from amq.base import clock
 from amq.base.errors import AmqError
-from amq.mail.receive import waiting
 from amq.mail.receive.reader import Reader
 from amq.requests.correspondence import RECEIVED, Correspondence
 
@@ -17,9 +16,6 @@ if TYPE_CHECKING:
     from amq.mail.mailbox.inbox import Inbox
     from amq.mail.receive.backlog import Backlog
     from amq.requests.asking import Question
-
-watch = waiting.watch
-RESCAN, POLL = waiting.RESCAN, waiting.POLL
 
 
 class MailWait:

@@ -11,7 +11,7 @@ from support import linux_only
 
 import amq
 from amq.mail import leases
-from amq.requests import dispatching
+from amq.mail.receive.reader import Reader
 
 
 @pytest.fixture
@@ -34,10 +34,10 @@ pytestmark = pytest.mark.anyio
 
 async def seated(count):
     """Until so many calls wait."""
-    from amq.library.waiting_room import _houses
+    from amq.library.async_waits import _loops
 
     async with asyncio.timeout(30):
-        while sum(len(room.seats) for house in _houses.values() for room in house.rooms.values()) != count:
+        while sum(len(watch.waiters) for loop in _loops.values() for watch in loop.inboxes.values()) != count:
             await asyncio.sleep(0.01)
 
 
@@ -78,7 +78,7 @@ async def test_what_makes_no_file_event_ends_a_wait_too(ann, bob):
 
 
 async def test_without_file_events_it_polls(ann, bob, monkeypatch):
-    monkeypatch.setattr(dispatching, "watch", lambda _: None)
+    monkeypatch.setattr("amq.mail.receive.waiting.watch", lambda _: None)
     waiting = asyncio.create_task(bob.recv(timeout=5))
     await seated(1)
     assert (await ann.send("bob", "x")).id == (await waiting).id
@@ -148,14 +148,14 @@ async def test_a_thousand_calls_share_a_few_threads_and_watches_and_cancelling_t
 async def test_a_call_that_is_cancelled_as_it_takes_mail_puts_it_back(app, bob, monkeypatch, call):
     question = app.send(me="bob", to="ann", request=True)
     id = app.mailbox("ann").reply(question, "x").id
-    shown, loop = dispatching.Reader.shown, asyncio.get_running_loop()
+    shown, loop = Reader.shown, asyncio.get_running_loop()
 
     def cancel_then_show(reader):
         loop.call_soon_threadsafe(task.cancel)
         time.sleep(0.05)
         return shown(reader)
 
-    monkeypatch.setattr(dispatching.Reader, "shown", cancel_then_show)
+    monkeypatch.setattr(Reader, "shown", cancel_then_show)
     task = asyncio.create_task(
         {"recv": bob.recv, "read": lambda: bob.read(id), "resume": lambda: bob.resume(question)}[call]()
     )

@@ -11,33 +11,46 @@ from amq.base import clock, codec, fs
 from amq.base.message import id_of
 from amq.queue import config, layout
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from amq.base.codec import Json
-
 LIMIT = 5
+
+
+class Failures:
+    """`count` leases have failed, the last one `at` that time and in the way that `how` says.
+
+    Those up to a move into the DLQ are `forgiven`, so that a retry from there gets the full number of attempts again.
+    """
+
+    def __init__(self, count: int = 0, forgiven: int = 0, how: str = "", at: str = "") -> None:
+        self.count = count
+        self.forgiven = forgiven
+        self.how = how
+        self.at = at
 
 
 def path_of(mailbox_dir: str, name: str) -> str:
     return f"{mailbox_dir}/inbox/attempts/{id_of(name)}.json"
 
 
-def last(mailbox_dir: str, name: str) -> Json:
-    """`{failed, forgiven, how, at}`. Failures up to a dead-lettering are `forgiven`, so a retry gets five more."""
-    found = config.read_or_empty(path) if os.access(path := path_of(mailbox_dir, name), os.F_OK) else {}
-    usable = all(type(found.get(key)) is int and 0 <= found[key] < 10**9 for key in ("failed", "forgiven"))
-    return found if usable else {"failed": 0, "forgiven": 0}
+def last(mailbox_dir: str, name: str) -> Failures:
+    """A damaged record counts as none."""
+    path = path_of(mailbox_dir, name)
+    record = config.read_or_empty(path) if os.access(path, os.F_OK) else {}
+    if not all(type(record.get(key)) is int and 0 <= record[key] < 10**9 for key in ("failed", "forgiven")):
+        return Failures()
+    return Failures(record["failed"], record["forgiven"], str(record.get("how") or ""), str(record.get("at")))
 
 
-def has_lapsed(past: Json) -> bool:
-    """Whether an unread message is so because a lease ran out. That lease can then still be used."""
-    return past.get("how") == "expired" and bool(past["failed"] > past["forgiven"])
+def has_lapsed(failures: Failures) -> bool:
+    """Whether a message is unread because its lease ran out. The worker that had the lease can then still use it."""
+    return failures.how == "expired" and failures.count > failures.forgiven
 
 
 def note(mailbox_dir: str, name: str, failed: int, how: str = "", *, forgive: bool = False) -> None:
+    """Record that so many leases have failed."""
     if not failed:
-        return fs.discard(path_of(mailbox_dir, name))
-    forgiven = failed if forgive else last(mailbox_dir, name)["forgiven"]
+        fs.discard(path_of(mailbox_dir, name))
+        return
+    forgiven = failed if forgive else last(mailbox_dir, name).forgiven
     record = {"failed": failed, "forgiven": forgiven, "how": how, "at": clock.stamp()}
     layout.make_box(mailbox_dir, "inbox/attempts")
     fs.replace(path_of(mailbox_dir, name), codec.dumps(record), sync=False)

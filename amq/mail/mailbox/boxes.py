@@ -21,30 +21,31 @@ if TYPE_CHECKING:
 PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
 ALL = tuple(PATHS)  # The order in which mail moves, so that a scan cannot miss it.
 WITHDRAWN = "inbox/withdrawn"  # Mail that was cancelled, passed on or expired before it was read.
-LEASED = "leased"
-SHORT = 8
+LEASED = "leased"  # In `inbox/held`, beside a numbered directory for each reader that is showing mail.
+SHORT = 8  # Characters in a short id.
 
 
 def file_name(message_id: str) -> str:
+    """The name of the file for an id that a user gave."""
     name = message.check_id(message_id)
     return name if name.endswith(".md") else f"{name}.md"
 
 
 def names(directory: str, warn: Callable[[str], None] | None = None) -> list[str]:
     """The message files in a directory. One that cannot be listed is an error, never an empty one."""
-    found = []
+    file_names = []
     try:
         with os.scandir(directory) as entries:
             for entry in entries:
                 name = entry.name
                 if name.endswith(".md") and name[0] != ".":
                     if entry.is_file(follow_symlinks=False):
-                        found.append(name)
+                        file_names.append(name)
                     elif warn and not entry.is_dir(follow_symlinks=False) and fs.exists(entry.path):
                         warn(f"{entry.path} is not a regular file, so it is not mail; remove it")
     except FileNotFoundError:
-        pass
-    return found
+        pass  # A box is made when it is first needed.
+    return file_names
 
 
 def only_mail(directory: str, listed: Collection[str]) -> list[str]:
@@ -84,17 +85,20 @@ class Held:
 
 
 def held_in(holder: str, only: str = "") -> list[Held]:
-    """With `only`, just what has that file name."""
-    found = []
+    """The mail in one directory of `inbox/held`; with `only`, just the message of that file name."""
+    entries = []
     with os.scandir(holder) as files:
-        for file in [file for file in files if file.name.startswith(only)] if only else files:
-            name, *lease = (file.name,) if file.name.endswith(".md") else file.name.rsplit("~", 2)
+        for file in files:
+            if not file.name.startswith(only):
+                continue
+            # A leased file is called NAME~ATTEMPT~DEADLINE.
+            name, *lease = [file.name] if file.name.endswith(".md") else file.name.rsplit("~", 2)
             if name.endswith(".md") and name[0] != "." and all(n.isascii() and n.isdigit() for n in lease):
                 entry = Held(holder, name, *map(int, lease))
                 # Not a backup such as a.md~1.
                 if only in ("", name) and entry.path == file.path and file.is_file(follow_symlinks=False):
-                    found.append(entry)
-    return found
+                    entries.append(entry)
+    return entries
 
 
 def holders(mailbox_dir: str) -> list[str]:
@@ -114,7 +118,7 @@ def lease_of(mailbox_dir: str, name: str) -> Held | None:
 
 
 def count_leases(mailbox_dir: str) -> int:
-    return sum(bool(entry.attempt) and not entry.expired() for entry in held(mailbox_dir))
+    return len([entry for entry in held(mailbox_dir) if entry.attempt and not entry.expired()])
 
 
 def files(mailbox_dir: str, box: str, warn: Callable[[str], None] | None = None) -> list[tuple[str, str]]:
@@ -130,8 +134,8 @@ def scan(
 ) -> Iterator[tuple[str, Message]]:
     """The path and content of each good message in a box. Bad ones are reported and left."""
     for name, path in files(mailbox_dir, box, warn):
-        if found := _load(message.load, path, name, body, warn):
-            yield path, found
+        if loaded := _load(message.load, path, name, body, warn):
+            yield path, loaded
 
 
 def _load(
@@ -157,15 +161,16 @@ def headers(
     if len(listed) > codec.BULK and not load:
         from amq.base import bulk
 
-        for batch, found, _ in bulk.read(place, listed):
-            for name, header in zip(batch, found, strict=True):
+        for batch, batch_headers, _ in bulk.read(place, listed):
+            for name, header in zip(batch, batch_headers, strict=True):
                 path = f"{place}/{name}"
                 if header is not None:
                     yield name, path, header
                 elif item := _load(message.load, path, name, False, warn):
                     yield name, path, item.header
         return
-    for name, path in [(name, f"{place}/{name}") for name in listed] if place else files(mailbox_dir, box):
+    in_box = [(name, f"{place}/{name}") for name in listed] if place else files(mailbox_dir, box)
+    for name, path in in_box:
         if item := _load(load or message.load, path, name, False, warn):
             yield name, path, item.header
 
@@ -203,7 +208,8 @@ def ending_in(mailbox_dir: str, box: str, name: str) -> list[str]:
 
 
 def expand(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
-    if len(name) < SHORT + 3 or message.is_own_id(id_of(name)):
+    """The file in these boxes that a short id means. "" if there is none, or the id is whole or too short."""
+    if len(name) < SHORT + len(".md") or message.is_own_id(id_of(name)):
         return ""
     return pick(name, (file for box in boxes for file in ending_in(mailbox_dir, box, name)))
 
@@ -214,27 +220,28 @@ def resolve(mailbox_dir: str, message_id: str, boxes: Sequence[str] = ("new", "h
     return expand(mailbox_dir, name, boxes) or name
 
 
-def _held_as(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
+def _whole_id_in(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
     """The whole id, if these boxes have the message."""
     try:
         name = resolve(mailbox_dir, name, boxes)
         return id_of(name) if locate(mailbox_dir, name, boxes) else ""
     except (AmqError, OSError):
-        return ""
+        return ""  # This only improves the advice in another error.
 
 
 def _where_else(mailbox_dir: str, name: str) -> str:
+    """Advice for one who has looked for a message in the wrong place."""
     me, root = os.path.basename(mailbox_dir), os.path.dirname(os.path.dirname(mailbox_dir))
-    if id := _held_as(mailbox_dir, name, ("new", "held", "cur")):
+    if id := _whole_id_in(mailbox_dir, name, ("new", "held", "cur")):
         return f"{me} received it, so `amq read --id {id}` shows it"
-    if id := _held_as(mailbox_dir, name, ("sent",)):
+    if id := _whole_id_in(mailbox_dir, name, ("sent",)):
         return f"{me} sent it, so `amq status {id}` says where it is"
-    if id := _held_as(mailbox_dir, name, (WITHDRAWN,)):
+    if id := _whole_id_in(mailbox_dir, name, (WITHDRAWN,)):
         return f"it was cancelled, passed on or has expired, so it needs no answer; `amq trace {id}` says more"
     if fs.exists(receipts.path_of(mailbox_dir, id_of(name), "dlq")):
         return "it became a dead letter, so see `amq dlq list`"
     for other in layout.rest_of_tree(root):
-        if _held_as(f"{other}/agents/{me}", name, ALL):
+        if _whole_id_in(f"{other}/agents/{me}", name, ALL):
             return f"it is in another session, whose root is {other}"
     return "`amq list` and `amq list --cur` show the ids; if it was archived, `amq archive restore` brings it back"
 
@@ -248,12 +255,12 @@ def not_found(mailbox_dir: str, name: str, *, as_sender: bool = False) -> AmqErr
 def fetch(mailbox_dir: str, name: str, boxes: Sequence[str]) -> tuple[str, Message]:
     """A message and its box, even if it is moving from one box to the next."""
     for _ in range(3):
-        if found := locate(mailbox_dir, name, boxes):
-            box, path = found
+        if located := locate(mailbox_dir, name, boxes):
+            box, path = located
             try:
                 return box, message.load(path, name)
             except FileNotFoundError:
-                continue
+                continue  # It has just moved.
             except Corrupt as error:
                 raise AmqError(f"{path} is not a usable message: {error}; look at it with `cat`", error.code) from None
     raise not_found(mailbox_dir, name)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def _publish(draft: str, final: str) -> None:
+    """Make a draft visible. Finding the same bytes there already is a success, so a delivery can be repeated."""
     try:
         fs.publish(draft, final)  # The commit point.
     except FileExistsError:
@@ -71,7 +72,7 @@ def deliver(inboxes: dict[str, str], name: str, data: bytes, copy: str = "") -> 
                 if not reached:
                     raise from_os(error, "nothing was sent") from None
                 problems.append(error)
-        copy_error = _keep(drafts, data, copy) if copy else ""
+        copy_error = _keep_copy(drafts, data, copy) if copy else ""
         if problems:
             raise partial(id_of(name), reached, [h for h in inboxes if h not in reached], problems[0])
         return copy_error
@@ -80,7 +81,8 @@ def deliver(inboxes: dict[str, str], name: str, data: bytes, copy: str = "") -> 
             fs.discard(draft)
 
 
-def _keep(drafts: list[str], data: bytes, copy: str) -> str:
+def _keep_copy(drafts: list[str], data: bytes, copy: str) -> str:
+    """Leave the sender's copy, by renaming the last draft if that works. Returns why it failed, or ""."""
     try:
         if drafts:
             try:
@@ -96,6 +98,7 @@ def _keep(drafts: list[str], data: bytes, copy: str) -> str:
 
 
 def partial(message_id: str, reached: list[str], missed: list[str], error: Exception) -> AmqError:
+    """The error for a delivery that failed after some recipients could see the message."""
     done = f"message {message_id} was delivered to {', '.join(reached)}"
     if missed:
         failure = DeliveryError(f"{done} but not to {', '.join(missed)}, so resend only to them: {describe(error)}")

@@ -25,7 +25,11 @@ _TEXTS = ("id", "original_id", "original_file", "failure_reason", "failure_detai
 
 
 class DeadLetter:
-    """An envelope. Raises Corrupt or OSError."""
+    """One envelope, read from its file. Raises Corrupt or OSError.
+
+    Its retry `state` is `ready`, then `pending` while a retry is under way, then `delivered`. It is `indeterminate` if
+    the envelope counts a retry but does not say how that ended.
+    """
 
     def __init__(self, mailbox_dir: str, box: str, name: str) -> None:
         self.mailbox_dir, self.box, self.name = mailbox_dir, box, name
@@ -74,26 +78,27 @@ class DeadLetter:
 
 def envelopes(mailbox_dir: str, wanted: Sequence[str] = BOXES) -> dict[str, str]:
     """Each envelope's name and box."""
-    found = {name: box for box in BOXES[::-1] for name, _ in boxes.files(mailbox_dir, f"dlq/{box}")}
-    return {name: found[name] for name in sorted(found) if found[name] in wanted}
+    box_of = {name: box for box in BOXES[::-1] for name, _ in boxes.files(mailbox_dir, f"dlq/{box}")}
+    return {name: box_of[name] for name in sorted(box_of) if box_of[name] in wanted}
 
 
 def letters(mailbox_dir: str, warn: Callable[[str], None], wanted: Sequence[str] = BOXES) -> list[DeadLetter]:
     """The readable envelopes, newest first."""
-    found = []
+    readable = []
     for name, box in envelopes(mailbox_dir, wanted).items():
         try:
-            found.append(DeadLetter(mailbox_dir, box, name))
+            readable.append(DeadLetter(mailbox_dir, box, name))
         except FileNotFoundError:
-            pass
+            continue  # It has been retried or purged meanwhile.
         except (Corrupt, OSError) as error:
             warn(f"skipped {mailbox_dir}/dlq/{box}/{name}: {error}")
-    return sorted(found, key=lambda letter: (letter.failed_at(), letter.name), reverse=True)
+    return sorted(readable, key=lambda letter: (letter.failed_at(), letter.name), reverse=True)
 
 
 def count_waiting(mailbox_dir: str) -> int:
     """The dead letters that have been neither retried nor purged."""
-    return sum(letter.state != "delivered" for letter in letters(mailbox_dir, lambda _: None))
+    readable = letters(mailbox_dir, lambda _: None)  # `amq dlq list` warns of the others.
+    return len([letter for letter in readable if letter.state != "delivered"])
 
 
 def wrap(envelope: Json, source: str, start: int = 0) -> Iterator[bytes]:

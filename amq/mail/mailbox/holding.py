@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 
 def settle(source: str, directory: str, name: str) -> None:
-    """Move a file in without replacing another. The caller has the mailbox lock."""
+    """Move a file into a directory. If its name is taken, it gets a new one. The caller has the mailbox lock."""
     target = f"{directory}/{name}"
     if os.access(target, os.F_OK, follow_symlinks=False):
         if fs.same_bytes(source, target):
-            fs.sync_dir(directory)  # The twin must be safe before this copy goes.
+            fs.sync_dir(directory)  # The identical file there must be on disk before this one goes.
             fs.remove(source)
             return
         target = f"{directory}/{id_of(name)[:50]}.{os.urandom(4).hex()}.md"
@@ -87,7 +87,7 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
     sender waiting for ever.
     """
     try:
-        if inbox.odd_receipts:
+        if inbox.must_check_receipts:
             layout.real_dir(f"{inbox.mailbox_dir}/receipts")
         receipts.write(inbox.mailbox_dir, "drained", message_id, sender, thread)
     except (OSError, AmqError) as error:
@@ -101,41 +101,41 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
 
 def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:
     """End a lease that was not acked. True if the message went to the DLQ. The caller has the mailbox lock."""
-    last_try = dead or entry.attempt - attempts.last(inbox.mailbox_dir, entry.name)["forgiven"] >= attempts.LIMIT
-    last_try = last_try and not _is_called_off(inbox, entry.name)
-    if last_try:
+    tries = entry.attempt - attempts.last(inbox.mailbox_dir, entry.name).forgiven
+    goes_to_dlq = (dead or tries >= attempts.LIMIT) and not _is_called_off(inbox, entry.name)
+    if goes_to_dlq:
         from amq.mail.mailbox.dlq import bury
 
         try:
             header = message.load(entry.path, entry.name, body=False).header
         except message.Corrupt:
-            header = {}
+            header = {}  # Its bytes are kept all the same, under the id in its name.
         reason, detail = "rejected" if dead else "max_attempts", f"lease {entry.attempt} {how}"
         bury(inbox, entry, header.get("id", id_of(entry.name)), header, reason, detail)
     try:
-        attempts.note(inbox.mailbox_dir, entry.name, entry.attempt, how, forgive=last_try)
+        attempts.note(inbox.mailbox_dir, entry.name, entry.attempt, how, forgive=goes_to_dlq)
     except OSError as error:
         inbox.warn(f"a failed attempt at {id_of(entry.name)} was not counted: {describe(error)}")
-    if not last_try:
+    if not goes_to_dlq:
         put_back(inbox, entry.path, entry.name)
-    return last_try
+    return goes_to_dlq
 
 
 def _expire(inbox: Inbox, entries: list[Held]) -> list[Held]:
-    """Returns the leases that go on."""
-    still = []
+    """End the leases that have run out. Returns the others."""
+    still_held = []
     for entry in entries:
         try:
             if not entry.expired():
-                still.append(entry)
+                still_held.append(entry)
                 continue
             with inbox.lock():
                 if fs.exists(entry.path):
                     fail(inbox, entry, "expired")
         except (OSError, AmqError) as error:
             inbox.warn(f"the expired lease on {id_of(entry.name)} could not be ended yet: {describe(error)}")
-            still.append(entry)
-    return still
+            still_held.append(entry)
+    return still_held
 
 
 def empty(inbox: Inbox, holder: str) -> None:
@@ -147,24 +147,24 @@ def empty(inbox: Inbox, holder: str) -> None:
 
 
 def recover(inbox: Inbox, *, leases: bool = True) -> list[Held]:
-    """Put back the mail of readers that died, and of `leases` that ran out. Returns what those still hold."""
-    still: list[Held] = []
+    """Put back the mail of readers that died, and of `leases` that ran out. Returns the mail that is still held."""
+    still_held: list[Held] = []
     for holder in boxes.holders(inbox.mailbox_dir):
-        entries = []
+        entries: list[Held] = []
         try:
-            if (holder.endswith(boxes.LEASED) and not leases) or not (entries := boxes.held_in(holder)):
-                continue
             if holder.endswith(boxes.LEASED):
-                still += _expire(inbox, entries)
-                continue
-            with fs.Lock(holder, wait=False):
-                empty(inbox, holder)
-        except BlockingIOError:
-            still += entries
+                if leases:
+                    entries = boxes.held_in(holder)
+                    still_held += _expire(inbox, entries)
+            elif entries := boxes.held_in(holder):
+                with fs.Lock(holder, wait=False):
+                    empty(inbox, holder)
+        except BlockingIOError:  # Its reader is alive.
+            still_held += entries
         except OSError as error:
             inbox.warn(f"held mail could not be put back yet: {describe(error)}")
-            still += entries
-    return still
+            still_held += entries
+    return still_held
 
 
 def open_holder(inbox: Inbox) -> tuple[str, fs.Lock]:

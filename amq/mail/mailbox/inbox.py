@@ -63,7 +63,8 @@ class Inbox:
             )
         # Readers look into these by name, and what they find there decides what they delete.
         layout.real_dir(self.cur)
-        self.odd_receipts = not fs.is_dir(f"{self.mailbox_dir}/receipts")
+        # Usually `receipts` is a real directory, and then need not be checked again for each message.
+        self.must_check_receipts = not fs.is_dir(f"{self.mailbox_dir}/receipts")
         layout.real_dir(f"{self.mailbox_dir}/inbox/attempts")
         self.root.protect()  # One that stays open may see its project become a Git repository.
 
@@ -73,16 +74,16 @@ class Inbox:
 
     def load(self, path: str, name: str, *, body: bool = True) -> Message:
         """Raises Corrupt or OSError."""
-        found = message.load(path, name, body=body)
-        if found.sender == layout.HUMAN and self._is_tracked(name):  # Whoever made the commit chose the sender.
-            raise message.invalid(found.header, "it names user as its sender, but Git tracks it")
+        loaded = message.load(path, name, body=body)
+        if loaded.sender == layout.HUMAN and self._is_tracked(name):  # Whoever made the commit chose the sender.
+            raise message.invalid(loaded.header, "it names user as its sender, but Git tracks it")
         if self.strict:
-            if found.header.get("schema") != 1:
-                raise message.invalid(found.header, '"schema" is not 1')
-            for handle in (found.sender, *found.to):
+            if loaded.header.get("schema") != 1:
+                raise message.invalid(loaded.header, '"schema" is not 1')
+            for handle in (loaded.sender, *loaded.to):
                 if self._roster is not None and handle not in self._roster and handle != layout.HUMAN:
-                    raise message.invalid(found.header, f'"{handle}" is not on the roster')
-        return found
+                    raise message.invalid(loaded.header, f'"{handle}" is not on the roster')
+        return loaded
 
     def _is_tracked(self, name: str) -> bool:
         if self._tracked is None:

@@ -12,7 +12,7 @@ from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Collection, Sequence
     from typing import Literal
 
     from amq.base.message import Message
@@ -24,14 +24,19 @@ ARCHIVED = "inbox/archived"  # The names of the mail that has gone into archives
 
 
 def _archived(mailbox_dir: str, names: set[str]) -> set[str]:
-    found, rest = set(), b""
-    for chunk in fs.chunks(path) if names and fs.exists(path := f"{mailbox_dir}/{ARCHIVED}") else ():
+    """Those of the names that have gone into archives."""
+    path = f"{mailbox_dir}/{ARCHIVED}"
+    if not (names and fs.exists(path)):
+        return set()
+    archived, rest = set(), b""
+    for chunk in fs.chunks(path):
         lines, _, rest = (rest + chunk).rpartition(b"\n")
-        found |= names.intersection(os.fsdecode(lines).split("\n"))
-    return found
+        archived |= names.intersection(os.fsdecode(lines).split("\n"))
+    return archived
 
 
 def is_abandoned(entry: boxes.Held) -> bool:
+    """Whether its lease has run out, or the reader that held it has died."""
     if entry.directory.endswith(boxes.LEASED):
         return entry.expired()
     try:
@@ -46,31 +51,34 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState
     if not boxes.directory(mailbox_dir, "new"):
         return dict.fromkeys(names, "missing")
     layout.real_dir(f"{mailbox_dir}/receipts")
+    states: dict[str, DeliveryState] = dict.fromkeys(names, "missing")
+    left = set(names)
+
+    def settle(state: DeliveryState, located: Collection[str]) -> None:
+        states.update(dict.fromkeys(located, state))
+        left.difference_update(located)
+
+    def with_receipt(stage: str) -> list[str]:
+        return [name for name in left if fs.exists(receipts.path_of(mailbox_dir, id_of(name), stage))]
+
     # Mail moves backwards only under this lock, and we look in the order in which it moves forwards.
     with fs.Lock(f"{mailbox_dir}/inbox"):
-        found: dict[str, DeliveryState] = {
-            name: "queued" for name in names if fs.exists(f"{mailbox_dir}/inbox/new/{name}")
-        }
-        left = set(names).difference(found)
-        # `held` has to be listed, so it waits: nothing leaves it without the lock.
-        cur = boxes.directory(mailbox_dir, "cur") if left else ""
-        found |= {name: "done" for name in left if cur and fs.exists(f"{cur}/{name}")}
-        left = left.difference(found)
-        for entry in boxes.held(mailbox_dir, names[0] if len(names) == 1 else "") if left else ():
-            if entry.name in left:
-                found[entry.name] = "queued" if is_abandoned(entry) else "held"
-        found |= {
-            n: "done" for n in left.difference(found) if fs.exists(receipts.path_of(mailbox_dir, id_of(n), "drained"))
-        }
-        found |= {name: "done" for name in left.difference(found) if boxes.is_withdrawn(mailbox_dir, name)}
-        found |= dict.fromkeys(_archived(mailbox_dir, left.difference(found)), "done")
-        found |= {
-            n: "dead" for n in left.difference(found) if fs.exists(receipts.path_of(mailbox_dir, id_of(n), "dlq"))
-        }
-        for letter in dlq.letters(mailbox_dir, lambda _: None) if (left := left.difference(found)) else ():
-            if letter.fields["original_file"] in left and letter.state != "delivered":
-                found[letter.fields["original_file"]] = "dead"
-    return {name: found.get(name, "missing") for name in names}
+        settle("queued", [name for name in left if fs.exists(f"{mailbox_dir}/inbox/new/{name}")])
+        # `cur` can come before `held`, which costs a listing, because nothing leaves `held` without the lock.
+        if left and (cur := boxes.directory(mailbox_dir, "cur")):
+            settle("done", [name for name in left if fs.exists(f"{cur}/{name}")])
+        if left:
+            held = boxes.held(mailbox_dir, names[0] if len(names) == 1 else "")
+            for entry in [entry for entry in held if entry.name in left]:
+                settle("queued" if is_abandoned(entry) else "held", [entry.name])
+        settle("done", with_receipt("drained"))
+        settle("done", [name for name in left if boxes.is_withdrawn(mailbox_dir, name)])
+        settle("done", _archived(mailbox_dir, left))
+        settle("dead", with_receipt("dlq"))
+        if left:  # A dead letter may lack its receipt. `amq dlq list` warns of those that cannot be read.
+            letters = dlq.letters(mailbox_dir, lambda _: None)
+            settle("dead", left & {letter.fields["original_file"] for letter in letters if letter.state != "delivered"})
+    return states
 
 
 def state(mailbox_dir: str, name: str) -> DeliveryState:
@@ -79,8 +87,8 @@ def state(mailbox_dir: str, name: str) -> DeliveryState:
 
 def sent_state(place: str, handle: str, name: str) -> DeliveryState:
     """As `state`, for mail that is known to have been sent. What has left a stand-in waits on the far host."""
-    found = state(layout.mailbox(place, handle), name)
-    return "queued" if found == "missing" and layout.is_stand_in(place) else found
+    there = state(layout.mailbox(place, handle), name)
+    return "queued" if there == "missing" and layout.is_stand_in(place) else there
 
 
 def delivery_root(root: Root, sent: Message) -> str:
@@ -109,14 +117,14 @@ def is_unseen(mailbox_dir: str, sent: Message) -> bool:
     return is_stale or boxes.is_withdrawn(mailbox_dir, sent._name)
 
 
-def withdrawn_from(root: Root, found: Message) -> set[str]:
+def withdrawn_from(root: Root, sent: Message) -> set[str]:
     """Of a message that was sent from this root or to it, the recipients who will never be shown it."""
     try:
-        is_ours = fs.exists(f"{layout.mailbox(root.path, found.sender)}/outbox/sent/{found._name}")
-        place = delivery_root(root, found) if is_ours else root.path
-        return {handle for handle in found.to if is_unseen(layout.mailbox(place, handle), found)}
+        is_ours = fs.exists(f"{layout.mailbox(root.path, sent.sender)}/outbox/sent/{sent._name}")
+        place = delivery_root(root, sent) if is_ours else root.path
+        return {handle for handle in sent.to if is_unseen(layout.mailbox(place, handle), sent)}
     except (AmqError, OSError):
-        return set()
+        return set()  # Where that cannot be told, the message is shown as if it stood.
 
 
 def sent_message(root: Root, me: str, message_id: str) -> Message:

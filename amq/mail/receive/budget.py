@@ -16,18 +16,19 @@ _OWN_KEYS = ("body", "attempt", "truncated", "lease_expires", "file")
 
 
 def cut(body: bytes, keep: int | None) -> bytes:
-    while keep and keep < len(body) and body[keep] & 0xC0 == 0x80:  # Not inside a character.
+    """At most `keep` bytes of a body, or for None all of it."""
+    while keep and keep < len(body) and body[keep] & 0xC0 == 0x80:  # Do not cut inside a UTF-8 character.
         keep -= 1
     return body[:keep]
 
 
-def item(found: Message, keep: int | None = None) -> Json:
+def item(mail: Message, keep: int | None = None) -> Json:
     """A message as `recv --json` gives it, with `keep` bytes of its body."""
-    fields = {key: value for key, value in found.header.items() if key not in _OWN_KEYS}
-    fields |= forward_keys(found.header)
-    fields |= {"body": cut(found.body_bytes, keep).decode(errors="replace"), "attempt": found.attempt}
-    extras = {"truncated": keep is not None, "lease_expires": found.lease_expires}
-    extras["file"] = None if found._name == f"{found.id}.md" else found._name
+    fields = {key: value for key, value in mail.header.items() if key not in _OWN_KEYS}
+    fields |= forward_keys(mail.header)
+    fields |= {"body": cut(mail.body_bytes, keep).decode(errors="replace"), "attempt": mail.attempt}
+    extras = {"truncated": keep is not None, "lease_expires": mail.lease_expires}
+    extras["file"] = None if mail._name == f"{mail.id}.md" else mail._name
     return fields | {key: value for key, value in extras.items() if value}
 
 
@@ -42,24 +43,25 @@ class Budget:
     def _room(self) -> int:
         return self.limit - self.used - 100  # For what stands around the messages.
 
-    def fits(self, found: Message) -> bool:
-        """A first message always does, since it can be cut. It is asked before a lease adds its line."""
+    def fits(self, mail: Message) -> bool:
+        """Whether there is room for all of a message and a line about its lease. The first always fits: it is cut."""
         if not (self.limit and self.count):
             return True
-        return len(found.body_bytes) < self._room() and self._size(found, None) + self._lease_line <= self._room()
+        return len(mail.body_bytes) < self._room() and self._size(mail, None) + self._lease_line <= self._room()
 
-    def admit(self, found: Message) -> int | None:
+    def admit(self, mail: Message) -> int | None:
         """Count a message in. Returns how many bytes of its body to keep, or None for all."""
         self.count += 1
         if not self.limit:
             return None
         room = self._room()
-        if len(found.body_bytes) <= room and (size := self._size(found, None)) <= room:
+        if len(mail.body_bytes) <= room and (size := self._size(mail, None)) <= room:
             self.used += size
             return None
         self.used = self.limit
-        low, high = 0, min(max(room, 0), len(found.body_bytes))
+        # Escapes make the shown size differ from the body's, so search for the longest part that fits.
+        low, high = 0, min(max(room, 0), len(mail.body_bytes))
         while low < high:
             middle = (low + high + 1) // 2
-            low, high = (middle, high) if self._size(found, middle) <= room else (low, middle - 1)
+            low, high = (middle, high) if self._size(mail, middle) <= room else (low, middle - 1)
         return low

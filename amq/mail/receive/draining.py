@@ -37,6 +37,7 @@ def _in_bulk(directory: str, names: Sequence[str]) -> Iterator[Message | None]:
 
 
 def _read_ahead(reader: Reader, directory: str, names: Sequence[str], limit: int = 0) -> Iterable[Message | None]:
+    """As `_in_bulk`, if there are enough files for that to be quicker, and otherwise None for each."""
     many = min(len(names), limit or len(names)) > codec.BULK and not reader.inbox.strict
     return _in_bulk(directory, names) if many else [None] * len(names)
 
@@ -52,37 +53,40 @@ def drain(reader: Reader, limit: int) -> Batch:
         if limit and len(taken) == limit:
             break
         reader.remaining -= 1
-        found = ready or reader.look(name)
-        if isinstance(found, Reject):
-            if reader.bury(found):
-                taken.append(found)
-        elif found and (claim := reader.hold(found)):
+        mail = ready or reader.look(name)
+        if isinstance(mail, Reject):
+            if reader.bury(mail):
+                taken.append(mail)
+        elif mail and (claim := reader.hold(mail)):
             taken.append(claim)
-            if (room := room - found._size - _OVERHEAD) > 0:
-                kept[name] = found
+            if (room := room - mail._size - _OVERHEAD) > 0:
+                kept[name] = mail
     taken.sort(key=lambda item: item.order)
     return Batch(len(taken), _in_order(reader, taken, kept))
 
 
 def _in_order(reader: Reader, taken: list[Claim | Reject], kept: dict[str, Message]) -> Iterator[Message | Reject]:
+    """Hand out what was taken. Messages that were not `kept` in memory are read again."""
     again = [item.name for item in taken if isinstance(item, Claim) and item.name not in kept]
     second_reading = iter(_read_ahead(reader, reader.holder, again))
     for item in taken:
         if isinstance(item, Reject):
             yield item
         else:
-            found = kept.pop(item.name, None) or next(second_reading) or reader.inbox.load(item.path, item.name)
+            mail = kept.pop(item.name, None) or next(second_reading) or reader.inbox.load(item.path, item.name)
             reader.hand_out(item)
-            yield found
+            yield mail
 
 
 def _peek(reader: Reader, limit: int, *, body: bool) -> list[Message | Reject]:
     """The oldest unread files, up to `limit` (0 is all). Nothing is taken."""
-    found = [item for name in sorted(reader.unread()) if (item := reader.look(name, body=False))]
-    found.sort(key=lambda item: item.order if isinstance(item, Reject) else message.order(item))
-    reader.remaining = max(0, len(found) - limit) if limit else 0
-    found = found[: limit or None]
-    return [item for seen in found if (item := reader.look(seen._name))] if body else found
+    unread = [item for name in sorted(reader.unread()) if (item := reader.look(name, body=False))]
+    unread.sort(key=lambda item: item.order if isinstance(item, Reject) else message.order(item))
+    reader.remaining = max(0, len(unread) - limit) if limit else 0
+    oldest = unread[: limit or None]
+    if not body:
+        return oldest
+    return [whole for item in oldest if (whole := reader.look(item._name))]
 
 
 def await_batch(

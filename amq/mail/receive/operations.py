@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from amq.mail.mailbox.inbox import Inbox
 
 
+def _never() -> bool:
+    return False
+
+
 def unread(
     *, sender: str = "", thread: str = "", kind: str = "", labels: Sequence[str] = (), peek: bool = False
 ) -> Backlog:
@@ -40,32 +44,36 @@ def receive(
     limit: int = 0,
     lease: float = 0,
     fits: Callable[[Message], bool] | None = None,
-    give_up: Callable[[], bool] = bool,
+    give_up: Callable[[], bool] = _never,
     lock: AbstractContextManager[object] | None = None,
 ) -> int:
     """Pass up to `limit` messages (0 is all) to `show`, after waiting so long for the first (None is for ever).
 
     After each look, `report` gets the files that were no usable messages. Threads that share a backlog pass a `lock`.
-    Returns how many were shown.
+    The wait also ends once `give_up` says so. Returns how many were shown.
     """
     count = 0
 
     def look() -> bool:
         nonlocal count
         while not (count or give_up()) and backlog.refresh(reader):
-            for found in backlog.receive(reader, limit=limit, lease=lease, fits=fits):
-                show(found)
+            for mail in backlog.receive(reader, limit=limit, lease=lease, fits=fits):
+                show(mail)
                 count += 1
         rejects, backlog.rejects = backlog.rejects, []
         report(rejects)
         return bool(count) or give_up()
 
-    def look_alone() -> bool:
+    def look_under_the_lock() -> bool:
         assert lock
         with lock:
             return look()
 
-    reader.wait(look_alone if lock else look, wait)
+    check = look_under_the_lock if lock else look
+    if wait == 0:
+        check()  # Without loading the code that watches files.
+    else:
+        reader.wait(check, wait)
     return count
 
 
@@ -105,14 +113,14 @@ def read(reader: Reader, id: str) -> Message | Reject:
     holding.recover(reader.inbox)
     name = boxes.resolve(mailbox_dir := reader.inbox.mailbox_dir, id)
     if boxes.locate(mailbox_dir, name, ("new",)):
-        found = reader.look(name)
-        if isinstance(found, Reject):
-            if reader.bury(found, "new"):
-                return found
-        elif found and reader.take(found):
-            return found
+        mail = reader.look(name)
+        if isinstance(mail, Reject):
+            if reader.bury(mail, "new"):
+                return mail
+        elif mail and reader.take(mail):
+            return mail
         reader.check()
-        if name in reader.stuck and boxes.locate(mailbox_dir, name, ("new",)):
+        if name in reader.skipped and boxes.locate(mailbox_dir, name, ("new",)):
             raise AmqError(f"message {id_of(name)} cannot be read; see the warning above")
     return boxes.fetch(mailbox_dir, name, ("held", "cur"))[1]
 
@@ -124,10 +132,10 @@ def mark_as_read(inbox: Inbox, id: str) -> None:
         reader.shown(touch=False)
 
 
-def usable(id: str, found: Message | Reject) -> Message:
-    if isinstance(found, Reject):
-        raise AmqError(f"{id} is not a usable message ({found.error}); see `amq dlq list`")
-    return found
+def usable(id: str, mail: Message | Reject) -> Message:
+    if isinstance(mail, Reject):
+        raise AmqError(f"{id} is not a usable message ({mail.error}); see `amq dlq list`")
+    return mail
 
 
 def fetch(inbox: Inbox, name: str) -> Message:

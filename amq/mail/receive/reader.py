@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_SETTLING = 0.1
+_SETTLING = 0.1  # Seconds that a corrupt file must be old before it is believed to be corrupt.
 
 
 class Reject:
@@ -58,13 +58,13 @@ class Reader:
 
     def __init__(self, inbox: Inbox) -> None:
         self.inbox = inbox
-        self.stuck: set[str] = set()  # Files that cannot be taken; trying again would spin.
-        self._clashes: list[str] = []
-        self.remaining = 0
+        self.skipped: set[str] = set()  # Files that cannot be taken; trying again would spin.
+        self._clashes: list[str] = []  # Unread files whose names a different, read message has.
+        self.remaining = 0  # Unread files that the last batch has left.
         self._due = float("inf")  # When the next lease runs out.
-        self.holder = ""
+        self.holder = ""  # This reader's own directory in `inbox/held`, once it has needed one.
         self._lock: fs.Lock | None = None
-        self._out: list[Claim] = []
+        self._handed_out: list[Claim] = []
 
     def __enter__(self) -> Reader:
         return self
@@ -84,7 +84,7 @@ class Reader:
         entries = holding.recover(self.inbox)
         held = {entry.name for entry in entries}
         self._due = min((e.deadline / 1000 for e in entries if not e.expired()), default=float("inf"))
-        return [n for n in boxes.names(self.inbox.new, self.inbox.warn) if n not in held and n not in self.stuck]
+        return [n for n in boxes.names(self.inbox.new, self.inbox.warn) if n not in held and n not in self.skipped]
 
     def wait(self, check: Callable[[], T | None], timeout: float | None, *, events: bool = True) -> T | None:
         """Run `check` whenever mail may have come, until it gives something or the time is up."""
@@ -98,12 +98,12 @@ class Reader:
 
     def look(self, name: str, *, body: bool = True) -> Message | Reject | None:
         """Read a file in `new`. None if it is gone, has expired, or cannot be read and so must stay."""
-        found = self._load(name, body)
-        if isinstance(found, Message) and has_expired(found.header):
+        loaded = self._load(name, body)
+        if isinstance(loaded, Message) and has_expired(loaded.header):
             holding.withdraw_expired(self.inbox, name)
-            self.stuck.add(name)  # In case that failed.
+            self.skipped.add(name)  # In case that failed.
             return None
-        return found
+        return loaded
 
     def _load(self, name: str, body: bool) -> Message | Reject | None:
         path = f"{self.inbox.new}/{name}"
@@ -124,10 +124,11 @@ class Reader:
             return None
 
     def _give_up(self, name: str, warning: str) -> None:
-        self.stuck.add(name)
+        self.skipped.add(name)
         self.inbox.warn(warning)
 
     def _directory(self) -> str:
+        """Where this reader holds mail."""
         if not self.holder:
             try:
                 self.holder, self._lock = holding.open_holder(self.inbox)
@@ -148,17 +149,18 @@ class Reader:
                 if fs.same_bytes(new, cur):
                     holding.settle(new, self.inbox.cur, name)
                 elif fs.exists(new):
-                    self.stuck.add(name)
+                    self.skipped.add(name)
                     self._clashes.append(name)
         except FileNotFoundError:
-            pass
+            pass  # Another reader has dealt with it.
         return True
 
     def attempt(self, name: str) -> int:
-        return int(attempts.last(self.inbox.mailbox_dir, name)["failed"]) + 1
+        """The number of the next lease on a message."""
+        return attempts.last(self.inbox.mailbox_dir, name).count + 1
 
     def _claim(self, name: str, lease: float = 0) -> Claim | None:
-        """The rename picks the one winner, among our readers and Go AMQ's."""
+        """Move an unread file into our directory. The rename picks the one winner, among our readers and Go AMQ's."""
         if self._already_read(name):
             return None
         claim = Claim(self._directory(), name)
@@ -182,34 +184,32 @@ class Reader:
             return None
         return claim
 
-    def hold(self, found: Message, lease: float = 0) -> Claim | None:
-        if claim := self._claim(found._name, lease):
-            header = found.header
-            claim.order, claim.sender, claim.thread = (
-                order(found),
-                sys.intern(header["from"]),
-                sys.intern(header["thread"]),
-            )
+    def hold(self, mail: Message, lease: float = 0) -> Claim | None:
+        """Keep a message from other readers. None if one of them was faster."""
+        if claim := self._claim(mail._name, lease):
+            claim.order = order(mail)
+            # A drain holds many thousands of claims, with few different senders and threads.
+            claim.sender, claim.thread = sys.intern(mail.header["from"]), sys.intern(mail.header["thread"])
         return claim
 
     def hand_out(self, claim: Claim) -> None:
         """Count a held message among those that the next `shown()` is about."""
-        self._out.append(claim)
+        self._handed_out.append(claim)
 
     def handed_out(self) -> list[Held]:
-        return list(self._out)
+        return list(self._handed_out)
 
     def leave_unread(self, name: str) -> None:
         """Take a message out of those that `shown()` is about. It goes back when this reader closes."""
-        self._out = [claim for claim in self._out if claim.name != name]
+        self._handed_out = [claim for claim in self._handed_out if claim.name != name]
 
-    def take(self, found: Message, lease: float = 0) -> bool:
+    def take(self, mail: Message, lease: float = 0) -> bool:
         """Hold a message that is about to be shown. False if another reader was faster."""
-        if not (claim := self.hold(found, lease)):
+        if not (claim := self.hold(mail, lease)):
             return False
         self.hand_out(claim)
         if lease:
-            found.attempt, found.lease_expires = claim.attempt, claim.expiry()
+            mail.attempt, mail.lease_expires = claim.attempt, claim.expiry()
         return True
 
     def bury(self, reject: Reject, source_dir: str = "cur") -> bool:
@@ -241,9 +241,9 @@ class Reader:
         Returns the leases.
         """
         leases: list[Held] = []
-        if not self._out:
+        if not self._handed_out:
             return leases
-        claims, self._out = self._out, []
+        claims, self._handed_out = self._handed_out, []
         inbox = self.inbox
         for start in range(0, len(claims), 256):  # Let others have the lock in between.
             with inbox.lock():
@@ -257,6 +257,7 @@ class Reader:
         return leases
 
     def _file(self, claim: Claim) -> list[Held]:
+        """Move a message that was shown to `cur` or, if it is leased, among the leases. Returns its lease, if any."""
         try:
             if claim.attempt:
                 directory = layout.make_box(self.inbox.mailbox_dir, f"inbox/held/{boxes.LEASED}")

@@ -1,51 +1,57 @@
-"""Deliver mail that was composed elsewhere, byte for byte."""
+"""Deliver mail that was composed on another host, byte for byte. A layer that carries mail calls this.
+
+On one machine, a sender cancels mail by writing into its recipient's mailbox, and reads there what has become of a
+request. Between hosts both travel as mail: a cancel has the header key `cancels`, and news of a mark has `mark`
+(see `amq.mail.marking`). Such notices are meant for amq, so they are acted on here, and their reader is spared them.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
-from amq.base import fs, message
-from amq.base.errors import NotFoundError, UsageError
+from amq.base import fs, message, text
+from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import id_of
-from amq.mail.mailbox import boxes, delivery, receipts
-from amq.mail.send import absorbing
+from amq.mail.mailbox import boxes, delivery, holding, marks, receipts, tracking
 from amq.queue import layout
-from amq.queue.roots import Root
+from amq.queue.address import Address
+
+if TYPE_CHECKING:
+    from amq.base.codec import Json
+    from amq.mail.mailbox.marks import Mark
+    from amq.queue.roots import Root
+
+_MAX_ID = 128  # Bytes. The name of a receipt contains the id, and must fit in 255.
 
 
 def file_name(message_id: str) -> str:
-    """For an id from outside. The name of its receipt must fit in 255 bytes too."""
-    plain = message_id.isprintable() and message_id == message_id.strip()
-    if not (plain and message.is_id(message_id) and len(message_id.encode()) <= 128):
-        raise UsageError(f'"{message_id[:128]}" cannot be the id of a message')
+    """The name of the file for an id that comes from outside. Raises UsageError if it cannot have one."""
+    is_plain = message_id.isprintable() and message_id == message_id.strip()
+    if not (is_plain and message.is_id(message_id) and len(message_id.encode()) <= _MAX_ID):
+        raise UsageError(f'"{message_id[:_MAX_ID]}" cannot be the id of a message')
     return f"{message_id}.md"
 
 
 def deliver(root: Root, handle: str, mail: Mapping[str, bytes], attachments: Sequence[str]) -> list[str]:
-    """Returns the ids that other mail has taken. Those are left out, as is mail that is already there."""
+    """Deliver each message, given by its id, unless the mailbox has had that id before.
+
+    Returns the ids that were left out because a different message has them.
+    """
     files = {file_name(message_id): data for message_id, data in mail.items()}
     if any(len(data) > message.MAX_SIZE for data in files.values()):
         raise message.too_large()
     if layout.missing_dirs(root.path, handle):
         raise NotFoundError(f'"{handle}" has no complete mailbox in {root.path}; check the handle')
     mailbox_dir = layout.mailbox(root.path, handle)
-    taken: list[str] = []
+    clashes: list[str] = []
 
-    def admit() -> list[str]:
-        found = {name for name in files if fs.exists(f"{mailbox_dir}/inbox/new/{name}")}
-        found |= files.keys() & {entry.name for entry in boxes.held(mailbox_dir)}
-        for name in files.keys() - found:
-            traces = (
-                f"{mailbox_dir}/inbox/cur/{name}",
-                f"{mailbox_dir}/{boxes.WITHDRAWN}/{name}",
-                *(receipts.path_of(mailbox_dir, id_of(name), s) for s in message.RECEIPT_STAGES),
-            )
-            if any(os.access(path, os.F_OK, follow_symlinks=False) for path in traces):
-                found.add(name)
-        taken.extend(id_of(name) for name in found if _content(mailbox_dir, name) != files[name])
-        return [name for name in files if name not in found]
+    def not_yet_delivered() -> list[str]:
+        known = _known_names(mailbox_dir, set(files))
+        clashes.extend(id_of(name) for name in known if _content(mailbox_dir, name) != files[name])
+        return [name for name in files if name not in known]
 
     with ExitStack() as stack:
         if attachments:
@@ -54,17 +60,105 @@ def deliver(root: Root, handle: str, mail: Mapping[str, bytes], attachments: Seq
             parcel = stack.enter_context(Parcel(root.ctx, root.path, attachments))
             parcel.stage()
             parcel.commit()
-        absorbing.absorb(root, mailbox_dir, files)
-        delivery.put_many(f"{mailbox_dir}/inbox", files, admit)
-    return taken
+        _withdraw_what_needs_no_reader(root, mailbox_dir, files)
+        delivery.put_many(f"{mailbox_dir}/inbox", files, not_yet_delivered)
+    return clashes
+
+
+def _known_names(mailbox_dir: str, names: set[str]) -> set[str]:
+    """Those of the names that the mailbox has, or has a trace of. The caller has the mailbox lock."""
+    known = {name for name in names if fs.exists(f"{mailbox_dir}/inbox/new/{name}")}
+    known |= names & {entry.name for entry in boxes.held(mailbox_dir)}
+    for name in names - known:
+        traces = [f"{mailbox_dir}/inbox/cur/{name}", f"{mailbox_dir}/{boxes.WITHDRAWN}/{name}"]
+        traces += [receipts.path_of(mailbox_dir, id_of(name), stage) for stage in message.RECEIPT_STAGES]
+        if any(os.access(path, os.F_OK, follow_symlinks=False) for path in traces):
+            known.add(name)
+    return known
 
 
 def _content(mailbox_dir: str, name: str) -> bytes | None:
-    # A reader may take it, and then lease it, while we look.
+    # `held` comes twice, because a reader may take the message, and then lease it, while we look.
     for box in ("new", "held", "held", "cur", boxes.WITHDRAWN):
         try:
-            if found := boxes.locate(mailbox_dir, name, (box,)):
-                return fs.read(found[1], message.MAX_SIZE)
+            if located := boxes.locate(mailbox_dir, name, (box,)):
+                _, path = located
+                return fs.read(path, message.MAX_SIZE)
         except (FileNotFoundError, fs.TooLarge):
-            continue
+            continue  # It has moved on to the next box, or is too large to be the same message.
     return None
+
+
+def _withdraw_what_needs_no_reader(root: Root, mailbox_dir: str, files: dict[str, bytes]) -> None:
+    """Act on the notices. They go straight into `inbox/withdrawn`, as does mail that was cancelled on its way."""
+    names = [name for name, data in files.items() if _apply_notice(root, mailbox_dir, name, data)]
+    names += [name for name, data in files.items() if _was_cancelled_on_its_way(mailbox_dir, name, data)]
+    for name in names:
+        fs.replace(f"{layout.make_box(mailbox_dir, boxes.WITHDRAWN)}/{name}", files[name])
+
+
+def _apply_notice(root: Root, mailbox_dir: str, name: str, data: bytes) -> bool:
+    """Act on a message if it is a new notice. True if its recipient then need not see it."""
+    if not (b'"cancels"' in data or b'"mark"' in data):  # This saves parsing nearly all mail.
+        return False
+    header = message.header_of(data)
+    if not header.get("from_project") or tracking.state(mailbox_dir, name) != "missing":
+        return False
+    if "mark" in header:
+        return _copy_mark(root, header)
+    return "cancels" in header and _apply_cancel(mailbox_dir, header)
+
+
+def _cited_file(cited: object) -> str:
+    """The file name of the message that a notice is about, or "" if it names none."""
+    if isinstance(cited, str) and message.is_id(cited) and len(cited.encode()) <= _MAX_ID:
+        return f"{cited}.md"
+    return ""
+
+
+def _copy_mark(root: Root, header: Json) -> bool:
+    """Copy a mark into the stand-in for its sender's mailbox, since a sender can speak only for its own mail."""
+    mark, project = header["mark"], header["from_project"]
+    name = _cited_file(mark.get("id")) if isinstance(mark, dict) else ""
+    if not name or "/" in project or "\0" in project or project.startswith("."):
+        return False
+    # The path is not taken from the root's peers: a long-running caller may have read them before this link was made.
+    base = f"{root.base}/{layout.REMOTE}/{project}"
+    session = Address.parse(header.get("reply_to", ""), project=project).session
+    if not layout.is_stand_in(base) or (session and not text.is_name(session)):
+        return False
+    mailbox_dir = layout.mailbox(f"{base}/{session}".rstrip("/"), header["from"])
+    if not boxes.directory(mailbox_dir, "inbox"):
+        return False
+    with fs.Lock(f"{mailbox_dir}/inbox"):
+        marks.add(mailbox_dir, name, marks.checked(mark))
+    return True
+
+
+def _apply_cancel(mailbox_dir: str, header: Json) -> bool:
+    """Cancel the message that a notice names, if both have one author. True if its reader need not see the notice."""
+    if not (name := _cited_file(header["cancels"])):
+        return False
+    canceller = message.author(header)
+    mark: Mark = {"fate": "cancelled", "by": canceller}
+    if tracking.state(mailbox_dir, name) == "missing":  # The notice has overtaken the message.
+        holding.call_off(mailbox_dir, name, mark)
+        return True
+    try:
+        _, original = boxes.fetch(mailbox_dir, name, ("new", "held", "cur", boxes.WITHDRAWN))
+    except AmqError:
+        return False  # It is archived or dead, so its author cannot be checked. The recipient gets the notice.
+    if message.author(original.header) != canceller:
+        return False
+    _, is_withdrawn = holding.call_off(mailbox_dir, name, mark)
+    return is_withdrawn or bool(header.get("replaced_by") and not original.is_request)
+
+
+def _was_cancelled_on_its_way(mailbox_dir: str, name: str, data: bytes) -> bool:
+    mark = marks.read(mailbox_dir, name)
+    if mark.get("fate") != "cancelled" or tracking.state(mailbox_dir, name) != "missing":
+        return False
+    if mark.get("by") == message.author(message.header_of(data)):
+        return True
+    fs.remove(marks.path_of(mailbox_dir, name))  # Nobody can cancel another's mail.
+    return False

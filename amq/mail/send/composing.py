@@ -37,7 +37,7 @@ class Sent:
         self._header = header
         self._route = route
         self._outbox_error = outbox_error
-        self._count_unread: Callable[[], int] = int
+        self._count_unread: Callable[[], int] = lambda: 0  # A reply sets this.
 
     @property
     def left_out(self) -> list[str]:
@@ -52,15 +52,15 @@ class Sent:
     @property
     def agents(self) -> dict[str, dict[str, str]]:
         """The recipients that are now blocked, limited or gone, each with its `state`, `since` and `detail`."""
-        return {handle: found.row() for handle, found in self._stuck().items()}
+        return {handle: activity.row() for handle, activity in self._stuck().items()}
 
     def _as_message(self) -> message.Message:
-        """Without its body."""
+        """The message that was sent, without its body."""
         return message.Message(self._header | {"to": self.to}, b"", f"{self.id}.md", 0)
 
     def _stuck(self) -> dict[str, presence.Activity]:
-        found = {handle: presence.activity(layout.mailbox(self.root, handle)) for handle in self.to}
-        return {handle: activity for handle, activity in found.items() if activity.state in presence.STUCK}
+        activities = {handle: presence.activity(layout.mailbox(self.root, handle)) for handle in self.to}
+        return {handle: activity for handle, activity in activities.items() if activity.state in presence.STUCK}
 
     def __repr__(self) -> str:
         return f"<Sent {self.id!r} to {self.to!r}>"
@@ -83,6 +83,7 @@ def _whole_refs(route: Route, refs: list[str]) -> list[str]:
 
 
 def compose(route: Route, draft: Draft) -> Json:
+    """The header of a new message."""
     check(route, draft)
     created = clock.stamp()
     expires = draft.expires and clock.stamp((clock.instant(created) or 0) + int(draft.expires * clock.SECOND))
@@ -107,6 +108,7 @@ def compose(route: Route, draft: Draft) -> Json:
         **route.header_keys(),
         **draft.more,
     }
+    # Empty keys are left out. `expects_reply: false` says something: that a question or a todo is no request.
     return {key: value for key, value in header.items() if value or (key, value) == ("expects_reply", False)}
 
 
@@ -130,14 +132,14 @@ def _send(route: Route, draft: Draft, header: Json, store_attachments: Callable[
     from amq.mail.send.keys import Key
 
     with Key(route, draft, header) as key:
-        lacking, problem = key.claim(), ""
+        still_to_reach, outbox_error = key.claim(), ""
         if not key.delivered:
             store_attachments()
-            problem = _deliver(
-                route, lacking, header["id"], message.render(header, draft.body) if key.replayed else data
-            )
+            if key.replayed:  # The header now has the id and time of the first try.
+                data = message.render(header, draft.body)
+            outbox_error = _deliver(route, still_to_reach, header["id"], data)
             key.finish()
-    return Sent(route, header, problem, key.replayed)
+    return Sent(route, header, outbox_error, key.replayed)
 
 
 def _deliver(route: Route, recipients: list[str], message_id: str, data: bytes) -> str:

@@ -7,17 +7,18 @@ from amq.base.errors import Option, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import IO
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import IO, Any
 
     from amq.base.codec import Json
 
 
 class Draft:
-    """What a sender wrote. Raises UsageError for whatever a reader would reject."""
+    """What a sender wrote. Raises UsageError for whatever a reader would reject.
 
-    FIELDS: tuple[str, ...] = ("subject", "thread", "kind", "priority", "labels", "refs", "context", "attach", "key")
-    FIELDS += ("request", "fyi", "expires", "replaces", "diff", "base", "include")
+    The constructor's arguments are the options of a send, with their defaults and checks. A front end that offers
+    one gives it the same name, and `from_options` then passes it on.
+    """
 
     def __init__(
         self,
@@ -59,7 +60,7 @@ class Draft:
         self.priority = priority and message.check_choice("priority", priority, message.PRIORITIES)
         self.labels, self.refs, self.context = list(labels), list(refs), context
         self.attach, self.key = attach, key
-        self.diff, self.base = bool(diff), base.strip()  # For `ops` to turn into an attachment.
+        self.diff, self.base = bool(diff), base.strip()  # The `Sender` turns these into an attachment.
         self.include = include
         # Set by a front end that runs outside its caller's sandbox. From an absolute path, it gives the reason why that
         # file must stay out of the patch, or "". With it, no Git filter is run either.
@@ -72,8 +73,13 @@ class Draft:
         if request:
             self.expect_a_reply()
 
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> Draft:
+        """From a front end's arguments by name. Those that are no options of a draft are left out."""
+        return cls(**{name: options[name] for name in cls.__init__.__kwdefaults__ or () if name in options})
+
     def attach_open(self, name: str, file: IO[bytes]) -> None:
-        """A temporary file that has no path. It stays open as long as the draft lives."""
+        """Attach a temporary file that has no path. It stays open as long as the draft lives."""
         from amq.mail.mailbox import attachment_names
 
         descriptor = file.fileno()
@@ -96,14 +102,15 @@ class Draft:
 
     def with_body(self, body: bytes, allow_empty: bool = False) -> Draft:
         """The body comes last, so that no other mistake waits for stdin."""
-        if not (allow_empty or self.attach or self.stored or self.diff or _visible(body)):
+        if not (allow_empty or self.attach or self.stored or self.diff or _has_visible_text(body)):
             ways = (Option("body", "pass {} TEXT"), Option("allow_empty", ", pipe text in, or add {}"))
             raise UsageError("the body is empty", remedy=ways)
         self.body = body
         return self
 
 
-def _visible(body: bytes) -> bool:
+def _has_visible_text(body: bytes) -> bool:
+    """Whether a reader would see anything of it."""
     if body[:1].isalnum():
         return True
     return any(c.isprintable() and not c.isspace() for c in set(body.decode(errors="replace")))

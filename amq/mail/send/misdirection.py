@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from amq.base import text
 from amq.base.errors import AmqError
+from amq.mail import people
 from amq.queue import layout
 
 TYPE_CHECKING = False
@@ -11,14 +12,8 @@ if TYPE_CHECKING:
     from amq.mail.send.routing import Route
 
 
-def advice(route: Route) -> list[str]:
+def advice(route: Route, sessions: list[str]) -> list[str]:
     """A line for each recipient that is active only in a session, with the command that reaches it."""
-    try:
-        if route.delivery != route.delivery_base or not (sessions := layout.sessions(route.delivery)):
-            return []
-    except OSError:
-        return []
-    from amq.mail import people
 
     def is_active(root: str, handle: str) -> bool:
         try:
@@ -27,7 +22,7 @@ def advice(route: Route) -> list[str]:
                 return False
             return bool(people.source(mailbox_dir, people.record(mailbox_dir, lambda _: None)))
         except (OSError, AmqError):
-            return False
+            return False  # The mail has gone; this only decides on a warning.
 
     lines = []
     for handle in route.to:

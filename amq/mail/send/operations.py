@@ -6,10 +6,10 @@ import time
 
 from amq.base import fs
 from amq.base.errors import AmqError
-from amq.mail.send import composing, misdirection, routing
+from amq.mail.send import composing, routing
 from amq.mail.send.composing import Sent
 from amq.mail.send.draft import Draft
-from amq.queue import roots
+from amq.queue import layout, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Destination:
-    """Where a message is to go. A `to` of None is everyone on the roster."""
+    """Where a message is to go, as its sender put it. A `to` of None is everyone on the roster."""
 
     def __init__(
         self,
@@ -59,9 +59,9 @@ class Delivery:
 
     def stuck(self) -> tuple[dict[str, dict[str, str]], list[str]]:
         """The recipients that are blocked, limited or gone: their agent objects, and a line about each."""
-        found = self.sent._stuck()
-        lines = [f"{handle} is {activity}, so the mail may wait unread" for handle, activity in found.items()]
-        return {handle: activity.row() for handle, activity in found.items()}, lines
+        activities = self.sent._stuck()
+        lines = [f"{handle} is {activity}, so the mail may wait unread" for handle, activity in activities.items()]
+        return {handle: activity.row() for handle, activity in activities.items()}, lines
 
 
 def await_first_queue(caller: Caller, destination: Destination) -> None:
@@ -91,7 +91,9 @@ class Sender:
         self.caller = caller
         self._routes: dict[str, routing.Route] = {}
         self._routes_expire = 0.0
-        self._written_to: set[tuple[str, ...]] = set()
+        self._written_to: set[tuple[str, ...]] = (
+            set()
+        )  # Each root and its recipients, so that they are advised of once.
 
     def send(self, destination: Destination, draft: Draft, last_step: LastStep | None = None) -> Delivery:
         """Once this returns, every recipient has the message, and it survives a power cut."""
@@ -130,9 +132,10 @@ class Sender:
         if (target := (route.delivery, *route.to)) in self._written_to:
             return Delivery(sent)
         self._written_to.add(target)
-        return Delivery(sent, misdirection.advice(route))
+        return Delivery(sent, _misdirection_warnings(route))
 
     def resolve(self, destination: Destination) -> routing.Route:
+        """The checked route to a destination. Nothing is written."""
         caller, me = self.caller, self.caller.me()
         to_a_peer = destination.project or any("@" in str(name) for name in destination.to or ())
         source = caller.fresh_root() if to_a_peer else caller.root()
@@ -147,6 +150,19 @@ class Sender:
         )
 
 
+def _misdirection_warnings(route: routing.Route) -> list[str]:
+    """For mail that went to a base root, a line for each recipient that is active only in a session."""
+    try:
+        sessions = layout.sessions(route.delivery) if route.delivery == route.delivery_base else []
+    except OSError:
+        return []  # The mail has gone, and must not seem to have failed for want of advice.
+    if not sessions:
+        return []
+    from amq.mail.send import misdirection
+
+    return misdirection.advice(route, sessions)
+
+
 def group_thread(handles: Sequence[str]) -> str:
-    """The thread of a conversation among these, as two have theirs."""
+    """The name of the thread that these handles share, whichever of them writes."""
     return "group/" + "__".join(sorted(set(handles)))
