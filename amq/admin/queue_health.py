@@ -100,12 +100,13 @@ def _place_hints(root: Root) -> Iterator[Json]:
 
 def _circle_hints(root: Root) -> Iterator[Json]:
     try:
-        circles = waits.circles(waits.find(root))
+        circles = waits.find_circles(waits.recent(root))
     except (AmqError, OSError):
         return  # The other checks report a tree that cannot be read.
-    for names in circles:
+    for circle in circles:
+        names = [str(agent) for agent in circle]
         message = f"circular wait: {', '.join(names)} wait on each other's answers; have one reply first"
-        yield _hint("circular_wait", message, "amq tail --all-sessions", circular_wait={"agents": list(names)})
+        yield _hint("circular_wait", message, "amq tail --all-sessions", circular_wait={"agents": names})
 
 
 def _wake_locks(root: Root, handles: list[str], fix: bool) -> Iterator[Json]:

@@ -14,34 +14,38 @@ from amq.toolkit.declare import command
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.queue.presence import AgentState
     from amq.queue.roots import Root
+    from amq.requests.records import AgentSummary, Overview
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Name
 
-_STYLES = {"working": "green", "idle": "", "blocked": "bold yellow", "limited": "bold yellow", "gone": "bold red"}
+_STYLES: dict[AgentState, str] = {
+    "working": "green",
+    "idle": "",
+    "blocked": "bold yellow",
+    "limited": "bold yellow",
+    "gone": "bold red",
+}
 
 
-def _placed(row: Json, key: str) -> str:
-    return f"{row[key]}@{row['session']}" if row["session"] else str(row[key])
-
-
-def _agents(tree: Json) -> str:
-    from amq.ops import glance
+def _agents(overview: Overview) -> str:
     from amq.toolkit import tables
 
-    def mail(row: Json) -> str:
-        return ", ".join(f"{row[key]:,} {key}" for key in ("unread", "leased", "lapsed") if row[key]) or "-"
+    def mail(agent: AgentSummary) -> str:
+        counts = {"unread": agent.unread, "leased": agent.leased, "lapsed": agent.lapsed}
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "-"
 
-    shown, silent = glance.worth_showing(tree["agents"])
+    shown, silent = requests.agents_worth_showing(overview.agents)
     rows = [
         (
-            (_placed(row, "handle"), "cyan"),
-            (row["state"], _STYLES.get(row["state"], "dim")),
-            tables.when(row["since"] or "-"),
-            mail(row),
-            row["detail"],
+            (str(agent.address), "cyan"),
+            (agent.state, _STYLES.get(agent.state, "dim")),
+            tables.when(agent.since or "-"),
+            mail(agent),
+            agent.detail,
         )
-        for row in shown
+        for agent in shown
     ]
     table = tables.render(("Agent", "State", "Since", "Mail", "Detail"), rows, "Nobody is here.")
     if silent:
@@ -49,18 +53,21 @@ def _agents(tree: Json) -> str:
     return table
 
 
-def _requests(tree: Json) -> str:
+def _requests(overview: Overview) -> str:
     from amq.toolkit import tables
+
+    def first_few(names: list[str]) -> str:
+        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
     rows = [
         (
-            (tables.short(row["id"]), "dim"),
-            (_placed(row, "from"), "cyan"),
-            ", ".join(row["to"][:3]) + (f" and {len(row['to']) - 3} more" if len(row["to"]) > 3 else ""),
-            tables.when(row["created"]),
-            (" — ".join(filter(None, (row["about"][:60], row["problem"]))), "yellow" if row["problem"] else ""),
+            (tables.short(request.message.id), "dim"),
+            (str(request.asker), "cyan"),
+            first_few(request.waiting_for),
+            tables.when(request.message.created),
+            (" — ".join(filter(None, (request.about[:60], request.problem))), "yellow" if request.problem else ""),
         )
-        for row in tree["requests"]
+        for request in overview.requests
     ]
     heading = "Open requests:\n" if rows else "No request is open.\n"
     return heading + tables.render(("Id", "From", "To", "Asked", "About"), rows)
@@ -75,21 +82,29 @@ def _needs(tree: Json) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _watch(call: Call, root: Root) -> None:
+def _read(root: Root) -> tuple[Overview, Json]:
+    """The overview, and its JSON, to which the layers have added their needs."""
     from amq import layers
+
+    overview = requests.overview(root, layers.covering(root))
+    return overview, layers.with_needs(root, overview.to_json())
+
+
+def _watch(call: Call, root: Root) -> None:
     from amq.toolkit import screen
 
     shown = None
     with screen.Screen(is_wanted=not call.json) as live:
         while True:
-            began, tree = time.monotonic(), layers.glance(root)
+            began = time.monotonic()
+            overview, tree = _read(root)
             rest = max(1.0, 4 * (time.monotonic() - began))  # Even a large tree takes at most a fifth of a core.
             if live.is_on:  # What a small window cuts off is then what matters least.
-                live.show("\n".join((_needs(tree), _agents(tree), _requests(tree))))
+                live.show("\n".join((_needs(tree), _agents(overview), _requests(overview))))
             elif tree != shown and call.json:
                 output.write_json({"schema_version": 1} | tree, indent=False)
             elif tree != shown:
-                output.write("\n".join((_agents(tree), _requests(tree), _needs(tree), "")))
+                output.write("\n".join((_agents(overview), _requests(overview), _needs(tree), "")))
             shown = tree
             time.sleep(rest)
 
@@ -134,11 +149,9 @@ def status(call: Call, id: str | None = None, *, watch: bool = False, session: N
         if watch:
             raise UsageError("--watch shows the whole tree; leave out the id, or wait with `amq ask --resume ID`")
         return _of_a_message(call, id, session)
-    from amq import layers
-
     if watch:
         return _watch(call, call.root(session))
-    tree = layers.glance(call.root(session))
+    overview, tree = _read(call.root(session))
     if call.json:
         return call.emit({"schema_version": 1} | tree)
-    output.write("\n".join((_agents(tree), _requests(tree), _needs(tree))))
+    output.write("\n".join((_agents(overview), _requests(overview), _needs(tree))))

@@ -108,9 +108,9 @@ def with_needs(root: Root, tree: Json) -> Json:
 
 def glance(root: Root) -> Json:
     """The whole tree, as `amq status --json` has it."""
-    from amq.ops.glance import look, rows
+    from amq.requests import operations as requests
 
-    return with_needs(root, rows(look(root, covering(root))))
+    return with_needs(root, requests.overview(root, covering(root)).to_json())
 
 
 def brief(inbox: Inbox) -> list[str]:

@@ -230,10 +230,8 @@ class Mailbox(Receiver):
 
     def overview(self) -> dict[str, list[dict[str, Any]]]:
         """The tree's `agents`, open `requests` and `needs_you`, as in `amq status --json`, less what layers add."""
-        from amq.ops import glance
-
         with as_amq_error:
-            return glance.of(self._caller.fresh_root())
+            return requests.overview(self._caller.fresh_root()).to_json()
 
     @contextmanager
     def present(self) -> Iterator[None]:

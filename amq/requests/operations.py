@@ -5,6 +5,9 @@
 
 from __future__ import annotations
 
+import time
+
+from amq.base import clock
 from amq.base.errors import UsageError
 from amq.mail.mailbox import tracking
 from amq.mail.mailbox.inbox import Inbox
@@ -20,6 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from amq.base.codec import Json
     from amq.base.errors import TimedOutError
     from amq.base.message import Message
     from amq.mail.caller import Caller
@@ -28,7 +32,7 @@ if TYPE_CHECKING:
     from amq.mail.send.draft import Draft
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
-    from amq.requests.records import Forwarded
+    from amq.requests.records import AgentSummary, Forwarded, Overview
     from amq.requests.store import StoredRequest
 
 
@@ -224,3 +228,43 @@ def forward(sender: Sender, id: str, destination: Destination, note: bytes = b""
         raise UsageError("a message is forwarded to one agent; name just one")
     destination.allow_self = True  # `forwarding` refuses that itself, without the advice to add --allow-self.
     return forwarding.forward(sender.resolve(destination), id, note)
+
+
+def overview(root: Root, is_covered: Callable[[Json], bool] | None = None, seconds: float = float("inf")) -> Overview:
+    """What goes on in the base root of `root`, and in all its sessions. Nothing is marked as read.
+
+    `is_covered` says, by its header, whether a layer shows a message to the person as a need of its own. After
+    `seconds` no more old mail is read, and the result is not `is_whole`. The next call then gets further.
+    """
+    from amq.requests.overview import OverviewReader
+
+    root.require()
+    return OverviewReader(root, is_covered, seconds).read()
+
+
+def _has_been_used(agent: AgentSummary) -> bool:
+    return bool(agent.seen or agent.state != "unknown" or agent.unread or agent.leased or agent.lapsed)
+
+
+def agents_worth_showing(agents: list[AgentSummary]) -> tuple[list[AgentSummary], int]:
+    """The agents for a person's table, and how many were left out because they left their session over a week ago.
+
+    Every root has a mailbox for each agent. One that was never used is shown only if the agent has used no other.
+    """
+    from amq.queue import survey
+
+    long_ago = clock.stamp(time.time_ns() - survey.SILENT_AFTER * clock.SECOND)
+
+    def has_left(agent: AgentSummary) -> bool:
+        is_absent = agent.state in ("unknown", "gone") and not agent.leased
+        return bool(agent.address.session and is_absent and agent.seen and agent.seen < long_ago)
+
+    used = [agent.address for agent in agents if _has_been_used(agent)]
+    used_handles, used_sessions = {address.handle for address in used}, {address.session for address in used}
+    unused = [agent.address for agent in agents if agent.address.handle not in used_handles]
+    # Show one mailbox for each such agent, the last in this order: in a root that is in use, and then in the base root.
+    unused.sort(key=lambda address: (address.session in used_sessions, not address.session))
+    chosen = {address.handle: address for address in unused}
+    staying = [agent for agent in agents if not has_left(agent)]
+    shown = [agent for agent in staying if _has_been_used(agent) or agent.address == chosen.get(agent.address.handle)]
+    return shown, len(agents) - len(staying)

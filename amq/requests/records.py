@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from amq.queue.address import Address
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.mail.mailbox.tracking import DeliveryState
     from amq.mail.send.operations import Delivery
-    from amq.queue.presence import Activity
-    from amq.requests.model import Fate
+    from amq.queue.presence import Activity, AgentState
+    from amq.requests.model import Fate, NeedKind
 
 
 class RecipientStatus:
@@ -63,3 +66,137 @@ class Forwarded:
     def __init__(self, original_id: str, delivery: Delivery) -> None:
         self.original_id = original_id
         self.delivery = delivery
+
+
+class AgentSummary:
+    """One mailbox in the overview: what its agent is doing, and how much mail waits there."""
+
+    def __init__(self, address: Address, state: AgentState, since: str, detail: str, seen: str) -> None:
+        self.address = address
+        self.state = state
+        self.since = since
+        self.detail = detail
+        self.seen = seen  # When the agent last did anything, or "".
+        self.note = ""  # What it says of itself.
+        self.unread = 0
+        self.leased = 0
+        self.lapsed = 0  # Leases that have run out, and whose mail nobody has taken since.
+
+    @classmethod
+    def from_json(cls, row: Json) -> AgentSummary:
+        """The reverse of `to_json`, for the overview's cache."""
+        address = Address(row["handle"], session=row["session"])
+        agent = cls(address, row["state"], row["since"], row["detail"], row["seen"])
+        agent.note, agent.unread, agent.leased, agent.lapsed = row["note"], row["unread"], row["leased"], row["lapsed"]
+        return agent
+
+    def to_json(self) -> Json:
+        return {
+            "handle": self.address.handle,
+            "session": self.address.session,
+            "state": self.state,
+            "since": self.since,
+            "detail": self.detail,
+            "unread": self.unread,
+            "leased": self.leased,
+            "lapsed": self.lapsed,
+            "seen": self.seen,
+            "note": self.note,
+        }
+
+
+class RequestSummary:
+    """One open request in the overview.
+
+    `waiting_for` names those who have it now and have not answered, as `handle` or `handle@project`. `about` is its
+    subject or the start of its text, and `problem` says in words what holds it up, if anything does.
+    """
+
+    def __init__(self, message: Message, asker: Address, waiting_for: list[str], about: str, problem: str) -> None:
+        self.message = message
+        self.asker = asker
+        self.waiting_for = waiting_for
+        self.about = about
+        self.problem = problem
+
+    def to_json(self) -> Json:
+        return {
+            "id": self.message.id,
+            "from": self.asker.handle,
+            "to": self.waiting_for,
+            "session": self.asker.session,
+            "subject": self.message.subject,
+            "created": self.message.created,
+            "thread": self.message.thread,
+            "asked": self.message.to,
+            "about": self.about,
+            "problem": self.problem,
+        }
+
+
+class Need:
+    """Something in the mailbox at `address` that waits for a person, and the shell command that deals with it.
+
+    It is about one message, with that `id`, or about `count` messages, or about neither.
+    """
+
+    def __init__(
+        self, kind: NeedKind, address: Address, text: str, command: str, *, id: str = "", count: int = 0
+    ) -> None:
+        self.kind = kind
+        self.address = address
+        self.text = text
+        self.command = command
+        self.id = id
+        self.count = count
+
+    def to_json(self) -> Json:
+        row: Json = {"kind": self.kind, "text": self.text, "command": self.command}
+        row |= {"handle": self.address.handle, "session": self.address.session}
+        if self.id:
+            row["id"] = self.id
+        if self.count:
+            row["count"] = self.count
+        return row
+
+
+class Wait:
+    """The agent `waiter` waits for the answer of the agent `on` to a message."""
+
+    def __init__(self, waiter: Address, on: Address, message: Message) -> None:
+        self.waiter = waiter
+        self.on = on
+        self.message = message
+        self.circle: tuple[Address, ...] = ()  # The agents who wait on each other through this wait, if any do.
+
+    def to_json(self) -> Json:
+        return {
+            "waiter": str(self.waiter),
+            "session": self.waiter.session,
+            "id": self.message.id,
+            "thread": self.message.thread,
+            "subject": self.message.subject,
+            "created": self.message.created,
+            # The colon tells a project from a session of the same name.
+            "on": f"{self.on.handle}@{self.on.project}:" if self.on.project else str(self.on),
+            "circle": [str(agent) for agent in self.circle],
+        }
+
+
+class Overview:
+    """A base root and all its sessions: the agents, the open requests, and what waits for a person."""
+
+    def __init__(self) -> None:
+        self.agents: list[AgentSummary] = []
+        self.requests: list[RequestSummary] = []
+        self.needs: list[Need] = []
+        self.waits: list[Wait] = []
+        self.circles: list[tuple[Address, ...]] = []
+        self.is_whole = True  # False if the time ran out before all mail had been read.
+
+    def to_json(self) -> dict[str, list[Json]]:
+        return {
+            "agents": [agent.to_json() for agent in self.agents],
+            "requests": [request.to_json() for request in self.requests],
+            "needs_you": [need.to_json() for need in self.needs],
+        }

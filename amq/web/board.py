@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from amq import layers
-from amq.ops import glance, steering
+from amq.ops import steering
 from amq.ops.overview import Overview
 from amq.queue.layout import HUMAN
+from amq.requests import operations as requests
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
@@ -20,19 +21,20 @@ class Board:
         self._overview = overview
         self._addressable: dict[str, list[str]] = {}
         self.is_covered = layers.covering(overview.root)
-        found = glance.look(overview.root, self.is_covered, seconds)
+        found = requests.overview(overview.root, self.is_covered, seconds)
         self.is_whole = found.is_whole
-        tree = layers.with_needs(overview.root, glance.rows(found))
+        tree = layers.with_needs(overview.root, found.to_json())
         self.needs: list[Json] = tree["needs_you"]
         self.count = sum(need.get("count", 1) for need in self.needs)
-        self.waits, self.circles = found.waits, found.circles
-        self.requests = {row["id"]: row for row in sorted(found.requests, key=lambda row: not row["problem"])}
-        self._by_name = {(row["session"], row["handle"]): row for row in found.agents}
-        shown, self.silent = glance.worth_showing(found.agents)
-        agents = [row for row in shown if self._is_an_agent(row)]
+        self.waits = [wait.to_json() for wait in found.waits]
+        self.circles = found.circles
+        self.requests = {row["id"]: row for row in sorted(tree["requests"], key=lambda row: not row["problem"])}
+        self._by_name = {(row["session"], row["handle"]): row for row in tree["agents"]}
+        shown, self.silent = requests.agents_worth_showing(found.agents)
+        agents = [row for row in (agent.to_json() for agent in shown) if self._is_an_agent(row)]
         self.agents = sorted(agents, key=lambda row: _FIRST.get(row["state"], 3))
         self._owed: dict[tuple[str, str], list[Json]] = {}
-        for row in found.requests:
+        for row in tree["requests"]:
             for handle in row["to"]:
                 self._owed.setdefault((row["session"], handle), []).append(row)
 

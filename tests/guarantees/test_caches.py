@@ -14,9 +14,9 @@ from amq.admin import operations as admin
 from amq.base import clock, message
 from amq.base.cache import TimeBudget
 from amq.mail.receive import backlog
-from amq.ops import glance
 from amq.queue import change_tracker, memo, roots, text_cache, tree
 from amq.requests import open_requests, overview_cache, store
+from amq.requests import operations as requests
 from amq.requests.correspondence import RECEIVED, Correspondence
 from amq.search import catalog, indexing
 from amq.search import operations as search
@@ -126,7 +126,8 @@ class Meddler:
 
     def start_a_session_afresh(self):
         shutil.rmtree(self.app.root / "qa")
-        glance.of(root_of(self.app)), search.threads(root_of(self.app), search.Criteria(), 0, all_sessions=True)
+        requests.overview(root_of(self.app))
+        search.threads(root_of(self.app), search.Criteria(), 0, all_sessions=True)
         self.app.sessions("qa")
         self.removed = [(path, data) for path, data in self.removed if path.parent.is_dir()]
 
@@ -152,7 +153,7 @@ def requests_left_open(mail):
 
 def answers(app, traced, mail_of):
     root, anything = root_of(app), search.Criteria()
-    places, overview = tree.places(root, True), glance.of(root)
+    places, overview = tree.places(root, True), requests.overview(root).to_json()
     return {
         "search": [hit.to_json() for hit in search.search(root, Query("word"), anything, 0, all_sessions=True)],
         "threads": [
