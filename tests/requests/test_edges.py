@@ -172,3 +172,11 @@ def test_an_early_cancel_does_not_hold_for_anothers_mail(app, far_mail):
 def test_a_far_askers_request_is_not_forwarded_to_another_host(app, far_mail):
     far_mail("m", expects_reply=True, **{"from": "other", "reply_to": "other"})
     assert "could not answer other@far" in app.run("forward m --me ann --to eve@far", status=1).err
+
+
+def test_an_unanswered_request_whose_fate_cannot_be_read_is_named_in_a_warning(app, infra):
+    answered, unanswered = (app.send("Hello", "dave@infra", request=True) for _ in range(2))
+    infra.mailbox("dave").reply(answered, "yes")
+    app.amqrc(root=".agent-mail")
+    reason = 'peer project "infra" is not configured'
+    assert app.run("status").err == f"amq: warning: the fate of {unanswered[-8:]} from ann is not known: {reason}\n"
