@@ -98,5 +98,7 @@ def route_explain(
         raise UsageError("--root is another name for --from-root; use one of them")
     root = from_root or call.given_root
     call.emit(
-        places.explain_route(to=to, project=project, session=session or "", me=call.given_me, root=root, cwd=from_cwd)
+        places.explain_route(
+            call.ctx.identity, to=to, project=project, session=session or "", me=call.given_me, root=root, cwd=from_cwd
+        )
     )

@@ -85,6 +85,6 @@ def trust(call: Call, *, yes: bool = False) -> None:
     if not call.json:
         output.write("".join(f"{text.one_line(lead.finding)}.\n" for lead in leads))
     if leads:
-        queues.give_trust(leads, lambda: yes or inputs.confirm("Let this project's agents use that mail?"))
+        queues.give_trust(call, leads, lambda: yes or inputs.confirm("Let this project's agents use that mail?"))
     trusted = [{"file": lead.file, "target": lead.target, "peer": lead.peer} for lead in leads]
     call.emit({"schema_version": 1, "trusted": trusted}, "Trusted." if leads else "Nothing here needs your trust.")

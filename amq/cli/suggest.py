@@ -8,6 +8,7 @@ import typer
 
 from amq.base import message, text
 from amq.base.errors import AmqError
+from amq.hosts import IDENTITY
 from amq.mail.caller import Caller
 from amq.ops import queues
 from amq.queue.roots import Context
@@ -22,7 +23,7 @@ _FROM_QUEUE = ("me", "from_", "agents", "to", "session", "from_session", "projec
 
 
 def _from_queue(name: str, typed: dict[str, str]) -> list[str]:
-    root = Caller(Context(lambda _: None), typed.get("root")).root()
+    root = Caller(Context(lambda _: None, identity=IDENTITY), typed.get("root")).root()
     if name == "project":
         return list(root.peers)
     base = root.peers.get(typed.get("project", ""), "") if name in ("to", "session") else ""

@@ -1,1 +1,89 @@
-"""Agent hosts: what to install in them, their hooks, and waking them."""
+"""Agent hosts, such as Claude Code and Codex: what to install in them, their hooks, and waking them.
+
+This file lists the hosts, with the little that it takes to tell which one runs a command. Every command loads it.
+All else about a host is in the module of its name; see `catalog.Host`.
+"""
+
+from __future__ import annotations
+
+import os
+
+from amq.queue import roots
+
+
+class Listing:
+    """One host in the list.
+
+    It sets its `variables` for whatever it runs. A host that another one has started inherits that one's too, and
+    then the lower `rank` is assumed to be the one that runs a command. With `daemon_variable` set, a command may be
+    running in a daemon that several terminals share. `event_key` is a key that only this host's hook events have.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *variables: str,
+        rank: int = 99,
+        daemon_variable: str = "",
+        event_key: str = "",
+        can_install: bool = True,
+    ) -> None:
+        self.name = name
+        self.variables = variables
+        self.rank = rank
+        self.daemon_variable = daemon_variable
+        self.event_key = event_key
+        self.can_install = can_install
+
+
+LIST = (
+    Listing("claude", "CLAUDECODE", "CLAUDE_CODE_SESSION_ID", rank=3),
+    Listing("codex", "CODEX_THREAD_ID", "CODEX_SESSION_ID", rank=1, daemon_variable="CODEX_THREAD_ID"),
+    Listing("gemini", "GEMINI_CLI", rank=2),
+    Listing("cursor", "CURSOR_AGENT", rank=7, event_key="cursor_version"),
+    Listing("opencode", "OPENCODE_PID", rank=6),
+    Listing("qwen", "QWEN_CODE_SESSION_ID", rank=4),
+    Listing("copilot", "COPILOT_CLI", "COPILOT_AGENT_SESSION_ID", "COPILOT_LOADER_PID", rank=5),
+    Listing("grok", can_install=False),
+)
+VARIABLES = {host.name: host.variables for host in sorted(LIST, key=lambda host: host.rank)}
+
+
+def all_variables() -> list[str]:
+    """The variables by which hosts mark what they run. Remove them for a program that is no part of the agent."""
+    return [name for names in VARIABLES.values() for name in names]
+
+
+def in_environment() -> list[str]:
+    """The names of the hosts whose variables this process has, the likeliest to run it first."""
+    return [host for host, names in VARIABLES.items() if any(map(os.environ.get, names))]
+
+
+class _HostIdentity(roots.Identity):
+    """Outside a host it answers from the variables alone, and loads nothing more."""
+
+    def variables(self) -> dict[str, str]:
+        """A shared daemon has the variables of whichever terminal started it, so those of the agent's replace them."""
+        own = super().variables()
+        if not any(host.daemon_variable and host.daemon_variable in os.environ for host in LIST):
+            return own
+        from amq.hosts import identity
+
+        agent = identity.current()
+        return agent.corrected(own) if agent else own
+
+    def is_in_a_host(self) -> bool:
+        return bool(in_environment())
+
+    def handle_in(self, base: str, directories: list[str]) -> str:
+        from amq.hosts import identity
+
+        return identity.handle_in(base, directories)
+
+    def could_be_an_agent(self) -> bool:
+        from amq.hosts import identity
+
+        return self.is_in_a_host() or identity.descends_from_an_agent() or bool(os.environ.get(identity.JOB))
+
+
+IDENTITY = _HostIdentity()  # What each entry point gives to its `roots.Context`.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from amq.base import clock, message
 from amq.hosts import state
+from amq.mail.mailbox.inbox import Inbox
 from amq.queue import layout, presence
 
 TYPE_CHECKING = False
@@ -12,8 +13,27 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.mail.receive.reader import Reader
+    from amq.queue.roots import Root
 
 _SEPARATORS = str.maketrans("-./", "___")
+_KEY = "braked"  # In the agent's presence record, where `status` and `who` find it.
+
+
+def switch(mailbox_dir: str, *, on: bool) -> bool:
+    """While the brake is on, mail does not wake the agent. True if this is a change."""
+    return presence.set_flag(mailbox_dir, _KEY, on=on)
+
+
+def since(mailbox_dir: str) -> str:
+    """When the brake came on, or "" if it is off."""
+    return str(presence.stored(mailbox_dir).get(_KEY) or "")
+
+
+def lift(root: Root, handle: str) -> None:
+    """For the person, who names the agent."""
+    inbox = Inbox(root, layout.check_handle(handle))
+    inbox.require()
+    switch(inbox.mailbox_dir, on=False)
 
 
 def _is_from_the_person(header: Json) -> bool:
@@ -38,10 +58,10 @@ class Waking:
         self._headers = {name: self._header(name) for name in names}
         waking = {n: h for n, h in self._headers.items() if not (h.get("fyi") or message.has_expired(h))}
         mailbox_dir = self._reader.inbox.mailbox_dir
-        if waking and (braked := clock.instant(str(presence.stored(mailbox_dir).get("braked", "")))):
+        if waking and (braked := clock.instant(since(mailbox_dir))):
             if not any(_is_from_the_person(h) and (clock.instant(h["created"]) or 0) > braked for h in waking.values()):
                 return []
-            presence.set_brake(mailbox_dir, on=False)
+            switch(mailbox_dir, on=False)
         return list(waking)
 
     def has_the_persons_mail(self, names: Iterable[str]) -> bool:

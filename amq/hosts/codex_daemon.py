@@ -21,8 +21,8 @@ from websockets.sync.client import ClientConnection, unix_connect
 import amq
 from amq.base import process
 from amq.base.errors import AmqError
+from amq.hosts.identity import Agent
 from amq.queue import roots
-from amq.queue.identity import Agent
 
 if TYPE_CHECKING:
     from amq.base.codec import Json

@@ -9,7 +9,7 @@ import time
 
 from amq.base import clock, message, text
 from amq.base.errors import AmqError
-from amq.queue import presence
+from amq.hosts import brake
 from amq.requests import store, stuck
 from amq.requests.open_requests import OpenRequests
 
@@ -95,7 +95,7 @@ class FollowUp:
 
     def is_braked(self) -> bool:
         """Then news waits for a turn too, or an agent that asks again at each would never stop."""
-        return bool(presence.stored(self._inbox.mailbox_dir).get("braked"))
+        return bool(brake.since(self._inbox.mailbox_dir))
 
     def untold(self) -> list[str]:
         """For a waker, which asks often: a key for each piece of news that the next hook would give."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq.hosts import brake, catalog, notice, registration, state
+from amq.hosts import brake, catalog, identity, notice, registration, state
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 from amq.queue import pin, presence, roots
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.hosts.catalog import Host
-    from amq.queue.identity import Agent
+    from amq.hosts.identity import Agent
     from amq.queue.roots import Context
 
 AFTER_TOOL = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolUse", "postToolUseFailure")
@@ -53,7 +53,7 @@ class Hook:
         self.host, self.event = host, event
         self.name = str(event.get("hook_event_name"))
         self.conversation = str(event.get("session_id") or event.get("conversation_id") or "")[:200]
-        self.is_in_a_job = registration.JOB in os.environ
+        self.is_in_a_job = identity.JOB in os.environ
         self.agent = registration.find(host.name, self.conversation)
         ctx = _place(host, self.agent, event)
         if root is None and ctx.var("AM_ROOT"):

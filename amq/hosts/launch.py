@@ -12,7 +12,8 @@ from typing import NoReturn
 
 from amq.base import process, text
 from amq.base.errors import AmqError
-from amq.hosts import catalog, registration
+from amq.hosts import catalog, identity, registration
+from amq.hosts.identity import Agent
 from amq.hosts.install import installed
 from amq.hosts.wake import job, ownership, processes
 from amq.hosts.wake.loop import Waker
@@ -21,8 +22,7 @@ from amq.hosts.wake.routes import TerminalRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
-from amq.queue import identity, layout, setup
-from amq.queue.identity import Agent
+from amq.queue import layout, setup
 from amq.queue.roots import Context, Root
 
 

@@ -6,9 +6,11 @@ import errno
 import os
 import time
 
+from amq import hosts
 from amq.base import fs, process
-from amq.queue import config, identity, layout, roots
-from amq.queue.identity import Agent as Agent
+from amq.hosts import identity
+from amq.hosts.identity import Agent as Agent
+from amq.queue import layout, roots
 from amq.queue.setup import join as join
 
 TYPE_CHECKING = False
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
 
 # What may stand between a host and the amq that it runs.
 _GO_BETWEENS = ("sh", "bash", "dash", "zsh", "fish", "env", "uv", "uvx", "pipx", "timeout")
-JOB = "AMQ_JOB"
 _CONVERSATIONS = 20
 _KEPT_FOR = 24 * 3600  # A daemon lets a task run on after its window has closed.
 
@@ -32,7 +33,9 @@ def host_process() -> process.Process:
 
 def is_a_job() -> bool:
     """Whether a worker runs this server's agent. The worker then sees to the mail and the state."""
-    return JOB in os.environ or JOB in process.environment(host_process().pid)  # Codex passes few on to a server.
+    return identity.JOB in os.environ or identity.JOB in process.environment(
+        host_process().pid
+    )  # Codex passes few on to a server.
 
 
 def real_host(named: str) -> str:
@@ -40,12 +43,12 @@ def real_host(named: str) -> str:
 
     Variables alone cannot tell, since they are inherited: the host is the one that has set its own anew.
     """
-    others = [host for host in identity.hosts_in_environment() if host != named]
+    others = [host for host in hosts.in_environment() if host != named]
     if not others:
         return named
     inherited = process.environment(host_process().pid)
     for host in (named, *others):
-        if any(os.environ.get(name) not in (None, inherited.get(name)) for name in config.HOST_VARIABLES[host]):
+        if any(os.environ.get(name) not in (None, inherited.get(name)) for name in hosts.VARIABLES[host]):
             return host
     return named
 
@@ -68,7 +71,7 @@ def is_codex_daemon(pid: int) -> bool:
 
 
 def context(agent: Agent, cwd: str = "", warn: Callable[[str], None] = lambda _: None) -> roots.Context:
-    return roots.Context(warn, cwd, agent.corrected(roots.own_variables()))
+    return roots.Context(warn, cwd, agent.corrected(roots.own_variables()), hosts.IDENTITY)
 
 
 def enrol(agent: Agent, root: Root, given: str | None = None, conversation: str = "") -> str:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def _set_brake(hook: Hook, *, on: bool) -> None:
     try:
-        presence.set_brake(hook.inbox.mailbox_dir, on=on)
+        brake.switch(hook.inbox.mailbox_dir, on=on)
     except OSError:
         return  # The hook's words matter more.
 

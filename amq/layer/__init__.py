@@ -27,6 +27,7 @@ __all__ = [
     "format_span",
     "format_time",
     "header_of",
+    "host_variables",
     "locked",
     "make_dir",
     "missing_extra",
@@ -77,6 +78,7 @@ _HOMES = {
     "format_span": "amq.base.clock.span",
     "format_time": "amq.base.clock.stamp",
     "header_of": "amq.layer.queue.header_of",
+    "host_variables": "amq.hosts.all_variables",
     "locked": "amq.layer.files.locked",
     "make_dir": "amq.layer.files.make_dir",
     "missing_extra": "amq.base.errors.missing_extra",
@@ -117,6 +119,7 @@ if TYPE_CHECKING:
     from amq.base.git import Git, GitError
     from amq.base.text import count as plural
     from amq.base.text import one_line
+    from amq.hosts import all_variables as host_variables
     from amq.layer.commands import Call, command, read_input, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.queue import Queue, Watcher, file_name, header_of

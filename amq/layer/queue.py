@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from amq.base import codec, message
 from amq.base.errors import AmqError, UsageError
 from amq.base.message import Message, id_of
+from amq.hosts import IDENTITY
 from amq.layer.files import write_file
 from amq.library.boundary import as_amq_error, log
 from amq.mail.caller import Resident, Service
@@ -30,7 +31,7 @@ class Queue:
 
     def __init__(self, root: _Path | None = None) -> None:
         with as_amq_error:
-            self._adopt(roots.find(roots.Context(log), None if root is None else os.fspath(root)))
+            self._adopt(roots.find(roots.Context(log, identity=IDENTITY), None if root is None else os.fspath(root)))
 
     def _adopt(self, found: roots.Root) -> Queue:
         found.require()
@@ -153,7 +154,10 @@ class Queue:
         ways = [(target, "")]
         if session and self.session not in ("", session):
             ways.insert(0, (self.root, session))
-        routes = (routing.explain(to=[to], project="", session=name, me=me, root=root, cwd=None) for root, name in ways)
+        routes = (
+            routing.explain(IDENTITY, to=[to], project="", session=name, me=me, root=root, cwd=None)
+            for root, name in ways
+        )
         return next((route["display_command"] for route in routes if route["routable"]), "")
 
     def relative(self, path: _Path) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, Unpack
 
 from amq.base import codec
 from amq.base.message import Message, is_request
+from amq.hosts import IDENTITY
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Leases
 from amq.library.options import Content, Path, Sending, as_destination, as_draft, as_labels, check_text, check_times
@@ -38,7 +39,7 @@ class Mailbox(Receiver):
 
     def __init__(self, me: str | None = None, root: Path | None = None, *, session: str | None = None) -> None:
         with as_amq_error:
-            caller = Caller(Context(log), None if root is None else os.fspath(root), me)
+            caller = Caller(Context(log, identity=IDENTITY), None if root is None else os.fspath(root), me)
             self._serve(Resident(caller.me(), caller.own_root(session)))
 
     @classmethod

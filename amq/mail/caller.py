@@ -113,8 +113,14 @@ class Service(Context):
 
     minds_roster = False
 
-    def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
-        super().__init__(warn, cwd, {})
+    def __init__(
+        self,
+        warn: Callable[[str], None],
+        cwd: str = "",
+        env: dict[str, str] | None = None,
+        identity: roots.Identity = roots.NO_IDENTITY,
+    ) -> None:
+        super().__init__(warn, cwd, {}, identity)
 
 
 class _InOthersNames(Service):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from amq.base.errors import AmqError
-from amq.hosts import catalog, registration, state
+from amq.hosts import IDENTITY, catalog, registration, state
 from amq.hosts.wake import from_server
 from amq.library.boundary import as_amq_error, log
 from amq.library.mailbox import Mailbox
@@ -100,6 +100,6 @@ class _HostsAgents(Callers):
 
 def of(host: str | None, me: str | None, root: str | None, session: str | None) -> Callers:
     """Raises UsageError if there can be no handle."""
-    ctx = Context(log)
+    ctx = Context(log, identity=IDENTITY)
     handle = ctx.me(me or ctx.var("AM_ME") or host)
     return _HostsAgents(host, me, root, session) if host and host in catalog.HOSTS else Callers(handle, root, session)

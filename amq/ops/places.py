@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.mail.caller import Caller
-from amq.queue import config, environment, roots
+from amq.queue import environment, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.queue.roots import Context, Root
 
-HOST_VARIABLES = [name for names in config.HOST_VARIABLES.values() for name in names]  # They tell whose shell it is.
 PIN_VARIABLES = [name for name in roots.VARIABLES if name.startswith("AM_")]
 
 
@@ -39,19 +38,9 @@ def in_directory(caller: Caller, directory: str) -> Caller | None:
 
 def unpinned_in(ctx: Context, directory: str) -> Context:
     """As a new terminal in that directory would be."""
-    return roots.Context(ctx.warn, directory, {k: v for k, v in ctx.env.items() if k not in PIN_VARIABLES})
-
-
-def checkout_of(root: Root, handle: str) -> str:
-    """The checkout for which `install` has recorded this handle, or else the project's."""
-    from amq.queue import identity, worktrees
-
-    recorded = identity.recorded_handles(root.base)
-    for checkout in worktrees.others(root.project_dir):
-        handles = recorded.get(identity.checkout_key(root.base, checkout))
-        if isinstance(handles, dict) and handle in handles.values():
-            return checkout
-    return root.project_dir
+    return roots.Context(
+        ctx.warn, directory, {k: v for k, v in ctx.env.items() if k not in PIN_VARIABLES}, ctx.identity
+    )
 
 
 def at_root(caller: Caller, root: str) -> Caller | None:
@@ -62,9 +51,16 @@ def at_root(caller: Caller, root: str) -> Caller | None:
 
 
 def explain_route(
-    *, to: Sequence[str], project: str, session: str, me: str | None, root: str | None, cwd: str | None
+    identity: roots.Identity,
+    *,
+    to: Sequence[str],
+    project: str,
+    session: str,
+    me: str | None,
+    root: str | None,
+    cwd: str | None,
 ) -> Json:
     """Version 1 of `route explain --json`."""
     from amq.mail.send import routing
 
-    return routing.explain(to=to, project=project, session=session, me=me, root=root, cwd=cwd)
+    return routing.explain(identity, to=to, project=project, session=session, me=me, root=root, cwd=cwd)

@@ -117,8 +117,8 @@ def awaiting_trust(caller: Caller) -> list[NotTrusted]:
     return list({(lead.repository, lead.peer, lead.target): lead for lead in leads}.values())
 
 
-def give_trust(leads: list[NotTrusted], agree: Callable[[], bool]) -> None:
-    trust.require_person()
+def give_trust(caller: Caller, leads: list[NotTrusted], agree: Callable[[], bool]) -> None:
+    trust.require_person(caller.ctx.identity)
     if not agree():
         raise AmqError("nothing was trusted; answer y, or add --yes")
     trust.approve(leads)

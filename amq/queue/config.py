@@ -14,16 +14,6 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
 
 MAX_SIZE = 1 << 20
-# The variables by which each host shows itself to what it runs. A nested host inherits those of the outer one.
-HOST_VARIABLES = {
-    "codex": ("CODEX_THREAD_ID", "CODEX_SESSION_ID"),
-    "gemini": ("GEMINI_CLI",),
-    "claude": ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID"),
-    "qwen": ("QWEN_CODE_SESSION_ID",),
-    "copilot": ("COPILOT_CLI", "COPILOT_AGENT_SESSION_ID", "COPILOT_LOADER_PID"),
-    "opencode": ("OPENCODE_PID",),
-    "cursor": ("CURSOR_AGENT",),
-}
 
 
 def broken(path: str, problem: str) -> AmqError:

@@ -96,7 +96,7 @@ def _base(ctx: Context, me: str, unusual: str, *, create: bool, gitignore: bool,
         setup.make_tree(base, members)
         setup.write_roster(base, members)
     else:
-        top = Context(ctx.warn, os.path.dirname(place))
+        top = Context(ctx.warn, os.path.dirname(place), identity=ctx.identity)
         init(top, None, members, force=False, gitignore=gitignore)
     return place
 
@@ -118,7 +118,7 @@ def prepare(
         name = layout.check_session(session or setup.launch_plan(ctx)[1] or DEFAULT_SESSION)
         unusual = name if session and name != DEFAULT_SESSION else ""
         base = _base(ctx, me, unusual, create=create, gitignore=gitignore, agree=agree)
-        root = Root(Context(ctx.warn), f"{base}/{name}", "flag", base=base)
+        root = Root(Context(ctx.warn, identity=ctx.identity), f"{base}/{name}", "flag", base=base)
         if not fs.exists(root.path):
             explicit = text.command("amq", "session", "create", name)
             if session and not create:

@@ -148,12 +148,12 @@ def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
     return lock
 
 
-def set_brake(mailbox_dir: str, *, on: bool) -> bool:
-    """Whether mail is kept from waking the agent. True if that is a change."""
+def set_flag(mailbox_dir: str, key: str, *, on: bool) -> bool:
+    """Put a key into the record, with the time as its value, or take it out. True if that is a change."""
     with fs.Lock(mailbox_dir):
         old = stored(mailbox_dir)
-        if is_change := bool(old.get("braked")) != on:
-            _write(mailbox_dir, old, {"braked": clock.stamp() if on else None})
+        if is_change := bool(old.get(key)) != on:
+            _write(mailbox_dir, old, {key: clock.stamp() if on else None})
     return is_change
 
 

@@ -9,7 +9,7 @@ import time
 from amq.base import fs, text
 from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError
 from amq.queue import config, layout
-from amq.queue.config import HOST_VARIABLES, Amqrc, absolute
+from amq.queue.config import Amqrc, absolute
 from amq.queue.config import ancestors as ancestors
 from amq.queue.config import same_dir as same_dir
 
@@ -27,14 +27,30 @@ def own_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]
     return {name: environment[name].strip() for name in VARIABLES if name in environment}
 
 
-def _variables() -> dict[str, str]:
-    """Codex runs commands in a daemon, which has the variables of whichever terminal started it."""
-    if "CODEX_THREAD_ID" not in os.environ:
-        return own_variables()
-    from amq.queue import identity
+class Identity:
+    """Which agent a call works for, when neither its arguments nor AM_ME say.
 
-    mailbox_dir = identity.current()
-    return mailbox_dir.corrected(own_variables()) if mailbox_dir else own_variables()
+    The queue cannot tell, so this one knows of no agent. An entry point gives its `Context` one that does.
+    """
+
+    def variables(self) -> dict[str, str]:
+        """amq's variables, as the caller means them."""
+        return own_variables()
+
+    def is_in_a_host(self) -> bool:
+        """Whether an agent's program runs this call."""
+        return False
+
+    def handle_in(self, base: str, directories: list[str]) -> str:
+        """That agent's handle in the queue `base`, or "". `directories` lead from the caller's up to its checkout."""
+        return ""
+
+    def could_be_an_agent(self) -> bool:
+        """A wider and slower test than `is_in_a_host`, for what only a person may do."""
+        return False
+
+
+NO_IDENTITY = Identity()
 
 
 def user_dir(kind: str) -> str:
@@ -108,11 +124,18 @@ class Context:
     shows_presence = True
     tracker = NoTracker()
 
-    def __init__(self, warn: Callable[[str], None], cwd: str = "", env: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        warn: Callable[[str], None],
+        cwd: str = "",
+        env: dict[str, str] | None = None,
+        identity: Identity = NO_IDENTITY,
+    ) -> None:
         self.warn = warn
+        self.identity = identity
         self.cwd = config.disk_spelling(cwd) or here()
         self.home = absolute("~", "/")
-        self.env = _variables() if env is None else env
+        self.env = identity.variables() if env is None else env
         upward = ancestors(self.cwd) if self.cwd else []
         self.git_top = next(filter(_is_git_top, upward), "")
         self.reach = upward[: upward.index(self.git_top) + 1] if self.git_top else upward
@@ -125,7 +148,7 @@ class Context:
 
     def at(self, cwd: str) -> Context:
         """The same caller in a directory, with nothing remembered."""
-        return type(self)(self.warn, cwd, self.env)
+        return type(self)(self.warn, cwd, self.env, self.identity)
 
     def in_checkout(self, top: str) -> Context:
         """The same place in another worktree, or as near to it as there is one."""
@@ -155,22 +178,17 @@ class Context:
     def var(self, name: str) -> str:
         return self.env.get(name, "")
 
-    def is_in_a_host(self) -> bool:
-        return any(os.environ.get(name) for names in HOST_VARIABLES.values() for name in names)
-
     def me_if_known(self, given: str | None, root: str | None = None) -> str:
         """The given handle, AM_ME, or that of the agent whose command this is, if the root is its own; else ""."""
         if name := (given or "").strip() or self.var("AM_ME"):
             return layout.check_handle(name, "your handle")
-        if not self.is_in_a_host():
+        if not self.identity.is_in_a_host():
             return ""
-        from amq.queue import identity
-
         try:
             found = locate(self, root)
         except AmqError:  # Whoever goes on to look for the root reports that.
             found = None
-        return identity.handle_in(found.base if found else "", self.own_reach)
+        return self.identity.handle_in(found.base if found else "", self.own_reach)
 
     def me(self, given: str | None, root: str | None = None) -> str:
         if not (name := self.me_if_known(given, root)):

@@ -13,6 +13,10 @@ from amq.base.errors import AmqError
 from amq.queue import config, layout, tracked, worktrees
 from amq.queue.config import NotTrusted
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.queue.roots import Identity
+
 
 def _record_path() -> str:
     # Not by XDG_STATE_HOME: Codex withholds that from MCP servers, and a project's host settings can set it.
@@ -31,14 +35,9 @@ def _is_approved(lead: NotTrusted) -> bool:
     return _key(lead) in keys or (lead.peer is None and os.path.dirname(_key(lead)) in keys)
 
 
-def require_person() -> None:
-    """Refuse a process that a host's variables, or its descent, show to be an agent's or a job's."""
-    from amq.base import process
-    from amq.queue import identity
-
-    agents = {(agent.pid, agent.started) for agent in identity.records().values()}
-    is_descendant = any((ancestor.pid, ancestor.started) in agents for ancestor in process.ancestors())
-    if identity.hosts_in_environment() or is_descendant or os.environ.get("AMQ_JOB"):
+def require_person(identity: Identity) -> None:
+    """Refuse a call that may come from an agent or a job."""
+    if identity.could_be_an_agent():
         refusal = AmqError(
             "only the person can agree to this; ask them to run `amq trust` in a terminal of their own",
             "action_required",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import text
+from amq.hosts import IDENTITY
 from amq.mail.caller import Caller
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Context
@@ -36,12 +37,12 @@ class Call(Caller):
         strict: bool = False,
         ignore_session_pin: bool = False,
     ) -> None:
-        super().__init__(_Terminal(output.warn), root, me, strict, ignores_pin=ignore_session_pin)
+        super().__init__(_Terminal(output.warn, identity=IDENTITY), root, me, strict, ignores_pin=ignore_session_pin)
         self.json = json
 
     def is_person(self) -> bool:
         """Whether nobody is named, and a person is at the terminal."""
-        return os.isatty(0) and os.isatty(1) and not (self.ctx.is_in_a_host() or self.me_if_known())
+        return os.isatty(0) and os.isatty(1) and not (self.ctx.identity.is_in_a_host() or self.me_if_known())
 
     def me(self) -> str:
         return HUMAN if self.is_person() else super().me()

@@ -9,8 +9,8 @@ import pytest
 from support import eventually
 
 from amq.base import fs
-from amq.hosts import state
-from amq.queue import config, identity
+from amq.hosts import identity, state
+from amq.queue import config
 
 # Runs each line that it is given, as a host runs hooks and commands.
 HOST = """

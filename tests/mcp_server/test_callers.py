@@ -3,8 +3,10 @@
 import pytest
 
 import amq
+from amq import hosts
+from amq.hosts import identity
 from amq.mcp import callers, tools
-from amq.queue import config, identity
+from amq.queue import config
 from amq.toolkit.turn import Turn
 
 
@@ -25,7 +27,7 @@ def test_a_hosts_server_keeps_one_mailbox_and_so_its_leases(app):
 
 
 def test_a_host_that_borrows_anothers_settings_is_itself(app, monkeypatch):
-    monkeypatch.setenv(config.HOST_VARIABLES["copilot"][0], "set by the host")
+    monkeypatch.setenv(hosts.VARIABLES["copilot"][0], "set by the host")
     assert callers.of("claude", "builder", None, None).turn({}).mailbox.me == "copilot"
     assert "copilot" in config.roster(str(app.root))
 

@@ -1,5 +1,6 @@
 """A queue in which everything that can need a person does."""
 
+from amq.hosts import brake
 from amq.layers.effect.contract import digest_of
 from amq.queue import presence, setup
 
@@ -62,5 +63,5 @@ def fill(project):
     for handle, state in states.items():
         detail = {"backend": "Editing api/charges.py", "frontend": "Permission to run npm install"}.get(handle, "")
         presence.update(str(project.box(handle, ".")), {}, state, detail)
-    presence.set_brake(str(project.box("reviewer", ".")), on=True)
+    brake.switch(str(project.box("reviewer", ".")), on=True)
     return ids

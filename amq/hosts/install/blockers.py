@@ -78,7 +78,7 @@ def _no_queue(ctx: roots.Context, project: str, command: Command, variables: dic
     if not typed or _is_filled_in(typed):
         return ""
     try:
-        there = roots.Context(lambda _: None, project, ctx.env | given)
+        there = roots.Context(lambda _: None, project, ctx.env | given, ctx.identity)
         there.me_if_known(command.flag("--me"), root)
         pin.own_root(there, root, session).require()
     except AmqError as error:

@@ -10,7 +10,7 @@ import amq
 from amq.base import codec, fs, text
 from amq.base.errors import AmqError, UsageError
 from amq.base.git import Git
-from amq.hosts import catalog, settings
+from amq.hosts import catalog, identity, settings
 from amq.hosts.catalog import HOSTS, Host
 from amq.hosts.install import blockers, changes, entries, installed, plugins, programs
 from amq.hosts.install.changes import Change
@@ -18,7 +18,7 @@ from amq.hosts.install.commands import Command
 from amq.hosts.install.installed import is_installed, load
 from amq.hosts.install.undo import Undo, digest
 from amq.hosts.settings import Settings
-from amq.queue import config, identity, layout, protection, roots, setup, trust
+from amq.queue import config, layout, protection, roots, setup, trust
 
 SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
 # The digests of the skills of earlier releases, which may be replaced. Any other text is the person's.

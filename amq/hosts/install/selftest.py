@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING
 
 import amq
-from amq import layer
 from amq.base.errors import AmqError
 from amq.hosts.catalog import Host
 from amq.hosts.install import installed, programs
 from amq.hosts.install.commands import Command
 from amq.hosts.wake import from_server
-from amq.queue import roots, setup
+from amq.mail.mailbox import boxes
+from amq.queue import layout, roots, setup
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
@@ -29,7 +29,11 @@ _TESTER = "amq-self-test"
 
 
 class _Failed(Exception):
-    pass
+    """A step of the self-test went wrong."""
+
+
+def _fail(problem: str) -> None:
+    raise _Failed(problem)
 
 
 def run(project: str, host: Host, handle: str, written: Sequence[str]) -> None:
@@ -55,7 +59,8 @@ def run(project: str, host: Host, handle: str, written: Sequence[str]) -> None:
             hook = next(iter(installed.hooks(project, host)), None)
             _hook(_program(hook, project, written), project, host, env, errors)
             _server(_program(installed.server(project, host), project, written), project, host, env, errors, word)
-            if [message.body.strip() for message in layer.Queue(queue).scan(_TESTER, "new")] != [word]:
+            answers = boxes.scan(layout.mailbox(queue, _TESTER), "new", _fail, body=True)
+            if [answer.body.strip() for _, answer in answers] != [word]:
                 raise _Failed("the server's answer did not arrive")
         except (_Failed, OSError, ValueError, subprocess.TimeoutExpired) as error:
             errors.seek(0)

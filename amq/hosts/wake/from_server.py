@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from amq.base import fs, process
 from amq.base.errors import AmqError
 from amq.hosts import brake, catalog, notice, registration, state
+from amq.hosts.identity import Agent
 from amq.hosts.signs import NONE, Sign
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
@@ -25,7 +26,6 @@ from amq.hosts.wake.tmux import Pane
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 from amq.queue import notifier, presence
-from amq.queue.identity import Agent
 
 if TYPE_CHECKING:
     from amq.hosts import codex_daemon

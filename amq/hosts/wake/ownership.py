@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from amq.base import clock, codec, fs
 from amq.base.errors import AmqError
+from amq.hosts import brake
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive import waiting
 from amq.queue import config, notifier, presence
@@ -94,7 +95,7 @@ def check(inbox: Inbox) -> Json:
 
 def resume(inbox: Inbox) -> Json:
     """Lift the brake, so that mail wakes the agent again."""
-    was_braked = presence.set_brake(inbox.mailbox_dir, on=False)
+    was_braked = brake.switch(inbox.mailbox_dir, on=False)
     return {"status": "resumed", "agent": inbox.me, "root": inbox.root.path, "was_braked": was_braked}
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from amq.base.errors import NotFoundError
+from amq.layer import host_variables
 from amq.layers.team import ignoring, worktrees
 from amq.layers.team.launch import marks, plan
 from amq.layers.team.launch.plan import Plan
@@ -28,7 +29,7 @@ def own_program() -> list[str]:
 
 def unpinned() -> dict[str, str]:
     """The environment, less what says whose terminal this is. An agent, or a worker's job, may launch others."""
-    personal = (*places.PIN_VARIABLES, *places.HOST_VARIABLES, marks.VARIABLE, "AMQ_JOB")
+    personal = (*places.PIN_VARIABLES, *host_variables(), marks.VARIABLE, "AMQ_JOB")
     return {name: value for name, value in os.environ.items() if name not in personal}
 
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from amq import layer, layers
 from amq.base.errors import AmqError
+from amq.hosts import identity
 from amq.layers.team import checkouts, records, worktrees
 from amq.layers.team import handover as wording
 from amq.layers.team.launch.seats import Seat
-from amq.ops import places
 from amq.requests import handing_over
 from amq.toolkit import output
 
@@ -43,7 +43,7 @@ def _move_claims(queue: layer.Queue, claims: list[dict[str, Any]], owner: str, h
 
 def _work(root: Root, owner: str) -> str:
     own = worktrees.Worktree(root.project_dir, root.session, owner)
-    checkout = own.path if root.session and own.has_files() else places.checkout_of(root, owner)
+    checkout = own.path if root.session and own.has_files() else identity.checkout_of(root, owner)
     return checkouts.describe(checkout, root.project_dir)
 
 

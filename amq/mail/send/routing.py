@@ -304,17 +304,24 @@ def _tell_of_strangers(route: Route, strangers: list[str], roster: list[str], st
 
 
 def explain(
-    *, to: Sequence[str], project: str, session: str, me: str | None, root: str | None, cwd: str | None
+    identity: roots.Identity,
+    *,
+    to: Sequence[str],
+    project: str,
+    session: str,
+    me: str | None,
+    root: str | None,
+    cwd: str | None,
 ) -> Json:
     """Version 1 of the `route explain --json` contract: routable exactly when `argv` would deliver."""
     bare = me is None and root is None and cwd is None
     route, argv, error = None, [], ""
     try:
-        ctx = Context(lambda _: None)
+        ctx = Context(lambda _: None, identity=identity)
         if cwd is not None:
             if not os.path.isdir(cwd := config.absolute(cwd, ctx.cwd)):
                 raise NotFoundError(f"--from-cwd {cwd} is not a directory")
-            ctx = Context(ctx.warn, cwd)
+            ctx = Context(ctx.warn, cwd, identity=identity)
         route = Route(roots.find(ctx, root, assume=False), "", to, project, session)
         route.source.explicit = not bare  # As it will be when `argv` runs.
         route.me = ctx.me(me, root)

@@ -7,6 +7,7 @@ import time
 
 from amq.base import message, text
 from amq.base.errors import UsageError, missing_extra
+from amq.layer import host_variables
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -83,11 +84,10 @@ def _cell(adapter: Adapter, root: Root, me: str) -> Cell:
 
 def _handle(call: Call) -> str:
     """A worker answers all of a handle's mail, so it must not come by a person's or an agent's unawares."""
-    from amq.ops import places
     from amq.queue.layout import HUMAN
 
     me = call.named_me()
-    if me == HUMAN or (not call.given_me and any(map(os.environ.get, places.HOST_VARIABLES))):
+    if me == HUMAN or (not call.given_me and any(map(os.environ.get, host_variables()))):
         raise UsageError(f"the worker would take the mail of {me}; give it a handle of its own by --me")
     return me
 
@@ -107,7 +107,7 @@ def _environment(root: Root, me: str) -> dict[str, str]:
     """A job's own amq commands act as the worker, and not as an agent from whose shell the worker was started."""
     from amq.ops import places
 
-    variables = os.environ | dict.fromkeys(places.HOST_VARIABLES) | places.pin_to(root, me)
+    variables = os.environ | dict.fromkeys(host_variables()) | places.pin_to(root, me)
     return {name: value for name, value in variables.items() if value is not None}
 
 

@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import os
 
+from amq import hosts
 from amq.base import codec, fs, process, text
 from amq.queue import config
-from amq.queue.config import HOST_VARIABLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.queue.roots import Root
 
 HANDLES_FILE = "meta/handles.json"
+JOB = "AMQ_JOB"  # Set for whatever a worker runs.
 
 
 class Agent:
@@ -89,24 +91,26 @@ def records() -> dict[str, Agent]:
     return {path: agent for path in paths if (agent := load(path))}
 
 
-def hosts_in_environment() -> list[str]:
-    return [host for host, names in HOST_VARIABLES.items() if any(map(os.environ.get, names))]
+def descends_from_an_agent() -> bool:
+    """Whether a recorded agent has started this process, even if its variables have been removed since."""
+    agents = {(agent.pid, agent.started) for agent in records().values()}
+    return any((ancestor.pid, ancestor.started) in agents for ancestor in process.ancestors())
 
 
 def current() -> Agent | None:
     """The agent that runs this process. Of nested ones, that is the one that started last."""
-    hosts = hosts_in_environment()
-    if not hosts:
+    around = hosts.in_environment()
+    if not around:
         return None
-    conversations = {os.environ.get(name) for host in hosts for name in HOST_VARIABLES[host]}
-    lineage = {(found.pid, found.started) for found in process.ancestors()}
-    found = []
+    conversations = {os.environ.get(name) for host in around for name in hosts.VARIABLES[host]}
+    lineage = {(ancestor.pid, ancestor.started) for ancestor in process.ancestors()}
+    candidates = []
     for agent in records().values():
         # A shared daemon descends from the first terminal, whomever it works for.
         is_ancestor = not agent.in_daemon and (agent.pid, agent.started) in lineage
-        if agent.host in hosts and (is_ancestor or conversations.intersection(agent.conversations)):
-            found.append(agent)
-    return max(found, key=lambda agent: agent.started, default=None)
+        if agent.host in around and (is_ancestor or conversations.intersection(agent.conversations)):
+            candidates.append(agent)
+    return max(candidates, key=lambda agent: agent.started, default=None)
 
 
 def checkout_key(base: str, checkout: str) -> str:
@@ -129,6 +133,18 @@ def recorded_handle(base: str, host: str, directories: list[str]) -> str:
     return ""
 
 
+def checkout_of(root: Root, handle: str) -> str:
+    """The checkout for which `install` has recorded this handle, or else the project's."""
+    from amq.queue import worktrees
+
+    recorded = recorded_handles(root.base)
+    for checkout in worktrees.others(root.project_dir):
+        handles = recorded.get(checkout_key(root.base, checkout))
+        if isinstance(handles, dict) and handle in handles.values():
+            return checkout
+    return root.project_dir
+
+
 def _works_in(agent: Agent, base: str) -> bool:
     return os.path.realpath(base) in map(os.path.realpath, (agent.root, os.path.dirname(agent.root)))
 
@@ -137,7 +153,7 @@ def handle_in(base: str, directories: list[str]) -> str:
     """The handle of the agent that runs this command. "" if it belongs to another queue, or could be one of several."""
     if agent := current():
         return agent.handle if not base or _works_in(agent, base) else ""
-    host = hosts_in_environment()[0]
+    host = hosts.in_environment()[0]
     alive = (other for other in records().values() if other.host == host and other.is_alive())
     if recorded := base and recorded_handle(base, host, directories):
         return recorded
