@@ -7,8 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import Project
 
-from amq.hosts.catalog import HOSTS
+from amq.hosts import catalog
 
+HOSTS = catalog.installable()
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

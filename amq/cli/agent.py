@@ -74,12 +74,13 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
     from amq.hosts import catalog, hooks
 
     known = catalog.named(host)
-    if rewake and known.wakes_by != "rewake":
+    if rewake and not known.wakes_by_hook:
         raise UsageError(f"{host} is not woken by a hook; leave out --rewake")
     event = _event()
-    if hooks.is_from_another_host(known, event, call.given_me):
-        return 0
-    hook = hooks.Hook(known, event, call.given_me, call.given_root)
+    sender = hooks.sender_of(known, event)
+    if sender is not known and call.given_me != sender.name:
+        return 0  # A host that runs another's hooks must not act under that one's handle.
+    hook = hooks.Hook(known, sender, event, call.given_me, call.given_root)
     if rewake:
         from amq.hosts.wake import rewake as waiter
 
@@ -87,12 +88,12 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
             output.tell(notice)
         return 2 if notice else 0
     try:
-        if hook.name not in hooks.SESSION_END and (answer := hook.respond(layers.brief, layers.before_edit)):
+        if not hook.ends_the_session and (answer := hook.respond(layers.brief, layers.before_edit)):
             output.write_json(answer, indent=False)
         if facts := hook.about_the_conversation():
             layers.call("conversation", hook.inbox.root, hook.inbox.me, facts)
     finally:  # Trouble with the mail must not keep a call out of the audit chain.
-        if audit and hook.name in hooks.AFTER_TOOL:
+        if audit and hook.is_after_a_tool:
             layers.after_tool(hook.inbox, event)
         elif hook.is_between_turns():
             layers.between_turns(hook.inbox)

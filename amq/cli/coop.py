@@ -91,7 +91,7 @@ def exec_(
         agree=lambda question: y or inputs.confirm(question, default=True),
     )
     # Any other program goes by its own name however many run, as with Go AMQ.
-    me = launch.take_handle(program, root, given if me in catalog.HOSTS else me)
+    me = launch.take_handle(program, root, given if me in catalog.INSTALLABLE else me)
     variables = os.environ | places.pin_to(root, me)
     env = {name: value for name, value in variables.items() if value is not None}
     if no_wake or wake_inject_mode == "none":

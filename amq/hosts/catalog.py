@@ -1,65 +1,71 @@
-"""One description for each host: where it keeps its project settings, what it calls things, and how it is woken.
+"""What amq must know of a host, and how to get the description of one.
 
-These are plain classes because every hook call imports them.
-
-To add a host:
-
-1. Subclass `Host`, stating only what differs from the defaults, and list it in `HOSTS`.
-2. Add the variables that it sets for its commands to `HOST_VARIABLES` in `queue/config.py`.
-3. It is now woken by typing. If it has a route of its own, add that to `wake/inside.py`.
-4. In `layers/team/`, say how it runs as a worker (`workers/adapters.py`) and how it resumes (`launch/hosts.py`).
-5. In `tests/real_hosts/`, pin it in `package.json`, point it at the scripted model in `offline.py`, and give `rig.py`
-   the words of its prompt and its one-time questions. The tests that cover every host then include it.
+Each host has a module in this folder, whose `HOST` is an instance of its subclass of `Host`. That states only what
+differs from the defaults here. Every hook call imports this module and that of its host, so both import what is
+slow, such as `re` and `json`, inside the methods that need it.
 """
 
 from __future__ import annotations
 
+from amq import hosts
 from amq.base.errors import UsageError
-from amq.queue.roots import VARIABLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping, Sequence
+    from typing import Literal
 
     from amq.base.codec import Json
+    from amq.hosts.adapters import Adapter
+    from amq.hosts.denials.sources import Rule, Sources
+    from amq.hosts.identity import AgentRecord
+    from amq.hosts.registration import OpenInbox
+
+    # A conversation's start, a turn's prompt, its work, a dialog, the turn's end, or that it was cut short.
+    Moment = Literal["start", "prompt", "working", "dialog", "end", "cut"]
+
+Sign = tuple[str, str]  # An agent's state, such as "blocked", and its detail, such as "a login".
+NO_SIGN: Sign = ("", "")
+
+# Patterns for the values in `Host.plan_flags`.
+NO_VALUE = ""
+TOOL_LIST = r"\w[ -~]{0,255}"
+EFFORT = "low|medium|high|xhigh|max"
+_MODEL = r"\w[\w.@+:/\[\]-]{0,127}"
 
 
 class Host:
-    name: str
-    next_step: str  # The consents that only the person can give.
+    """A program that runs a coding agent. `name` is what amq's commands call it, and `title` what people do."""
 
-    server_file: str
+    name: str
+    title: str
+
+    # What `amq install` writes. File names are relative to the project.
+
+    next_step: str  # The consents that only the person can give.
+    server_file: str  # Names the MCP servers.
     server_key = "mcpServers"
-    server_options: Mapping[str, object] = {}
+    server_options: Mapping[str, object] = {}  # Added to amq's server entry, where it lacks them.
+    merged_server_options: tuple[str, ...] = ()  # Those that are lists, to which amq adds whatever members they lack.
     command_is_list = False  # The server's entry has no `args`.
-    server_variables = "env"
-    cancels_finished_calls = False  # At the end of a turn, although its model has had their results.
+    server_variables = "env"  # The key of the variables in the server's entry.
     approval_key = refusal_key = ""  # In the hook file: the project's servers that the person has accepted, or not.
+    # Standing consent for amq's tools: a file, a place in it, and a value for the server or an item for a list.
+    consent: tuple[str, tuple[str, ...], object] | None = None
 
     hook_file: str
-    # What each event means: a conversation's start, a turn's prompt, its work, a dialog, its end, or that it
-    # was cut short.
-    moments: Mapping[str, str] = {
-        "SessionStart": "start",
-        "UserPromptSubmit": "prompt",
-        "PostToolUse": "working",
-        "Stop": "end",
-    }
-    can_go_on = True  # Whether a hook can keep a turn from ending.
-    brief_waits_after: tuple[str, ...] = ()  # The kinds of start at which the brief must wait for the first prompt.
-    edit_event = ""  # Comes before a tool, and is wanted only for the editors.
-    editors: tuple[str, ...] = ()
-    audit_events: tuple[str, ...] = ()  # Wanted only for the audit chain: a tool that failed, and the session's end.
     hook_options: Mapping[str, object] = {"type": "command", "timeout": 10}
     flat_hooks = False  # Handlers lie directly under the event, and the file has a version.
     plugins: Mapping[str, str] = {}  # For a host that has code in place of hooks: each file, and its template.
     plugin_list: tuple[str, str] | None = None  # A settings file that must name one of them, and that name.
-    runs_hooks_of = ""  # Another host, whose hooks this one runs unasked.
+    generated_files: Mapping[str, Sequence[str]] = {}  # By folder, what the host puts there that Git should ignore.
 
     sandbox_file = ""
-    sandbox_key: tuple[str, ...] = ()
+    sandbox_key: tuple[str, ...] = ()  # The place of the list of paths that the agent may write.
     sandbox_replaces_users = False  # The project's list of paths stands in place of the user's own.
     skills = ".agents/skills"  # One copy for all who read it: Gemini CLI warns about a second.
+
+    # What `amq doctor` looks at.
 
     more_files: tuple[str, ...] = ()  # The project's settings that amq does not write.
     users_file: tuple[str, str, str] | None = None  # The user's own: a variable, its default, and the rest of the path.
@@ -67,14 +73,54 @@ class Host:
     off_switches: Mapping[tuple[str, ...], bool | list[str]] = {}
     variables_key = ""  # In any of those settings: variables that the host gives to all that it runs.
     allowed_servers: tuple[str, ...] = ()  # The place of a list that, if it is there, must name amq.
+    go_skills: tuple[str, ...] = ()  # Where Go AMQ's `doctor` looks for the skill. Ours makes the same check.
 
-    # Standing consent for amq's tools: a file, a place in it, and a value for the server or an item for a list.
-    consent: tuple[str, tuple[str, ...], object] | None = None
+    # Its hook events.
 
-    wakes_by = "typing"  # Or "rewake": `amq hook --rewake` waits for mail. Or "socket": see `wake.inside`.
-    rewake_events: tuple[str, ...] = ()
+    moments: Mapping[str, Moment] = {
+        "SessionStart": "start",
+        "UserPromptSubmit": "prompt",
+        "PostToolUse": "working",
+        "Stop": "end",
+    }
+    after_tool_events: tuple[str, ...] = ("PostToolUse", "PostToolUseFailure")
+    session_end_event = "SessionEnd"
+    audit_events: tuple[str, ...] = ()  # Wanted only for the audit chain: a tool that failed, and the session's end.
+    edit_event = ""  # Comes before a tool, and is wanted only for the `editors`.
+    editors: tuple[str, ...] = ()  # The tools that change files.
+    can_speak_before_a_tool = True  # If not, a hook's words reach the model then only if the hook stops the tool.
+    can_go_on = True  # Whether a hook can keep a turn from ending.
+    brief_waits_after: tuple[str, ...] = ()  # The kinds of start at which the brief must wait for the first prompt.
+    runs_hooks_of = ""  # Another host, whose hooks this one runs unasked.
+    cancels_finished_calls = False  # MCP calls, at the end of a turn, although its model has had their results.
+    conversation_variable = ""  # Gives a shell command the id that the events have, for the audit chain.
+
+    # How it is woken.
+
+    wakes_by_hook = False  # `amq hook --rewake` waits for mail, and wakes the agent by ending.
+    rewake_events: tuple[str, ...] = ()  # The events at which the host starts that hook.
+    rewake_options: Mapping[str, object] = {}
+    rewake_guard = ""  # Shell words that go before that hook's command.
     wake_limit = "Started by its bare name, it wakes only inside tmux"  # Empty if it always wakes.
     own_process_flag = ""  # Keeps the agent out of a daemon that it would share.
+    needs_transcript = False  # For `state_in_files`, hooks note the event's `transcript_path`.
+
+    # How a team launches and resumes it.
+
+    is_known_to_go = False  # Go AMQ can launch it too, so it may be in the plan that both read.
+    program_names: tuple[str, ...] = ()  # If its program is not called by its `name`.
+    ambiguous_program = ""  # One of those that other programs are called too.
+    can_resume_if: tuple[str, ...] = ("--session-id", "--resume")  # What its --help must say.
+    # The flags that a committed plan may pass, each with the pattern of its value. No such flag may turn a guard off.
+    plan_flags: Mapping[str, str] = {}
+    repeatable_flags: tuple[str, ...] = ()
+    flags_without_hooks: tuple[str, ...] = ()  # With any of these it runs no hooks.
+    id_flag = "--session-id"  # Names a new conversation. Without one, the host picks the id.
+    new_conversation_verb = ""  # A subcommand that makes a conversation and prints its id.
+    resume_flag = "--resume"
+    takes_prompt = True
+    prompt_flag = ""  # Without one, the first prompt is the last argument.
+    can_notify = False  # It can be told to run a program after each turn, which learns the conversation's id.
 
     @property
     def events(self) -> list[str]:
@@ -111,171 +157,161 @@ class Host:
         """A hook's answer that keeps a turn from ending."""
         return {"decision": "block", "reason": words}
 
+    def stop_tool(self, reason: str) -> Json:
+        """A hook's answer that stops the tool which is about to run."""
+        return {"decision": "deny", "reason": reason}
 
-class Claude(Host):
-    name = "claude"
-    next_step = "Start Claude Code here and trust the folder."
-    server_file = ".mcp.json"
-    # Without alwaysLoad, a turn that mail begins may start before the model has heard of the tools.
-    server_options = {"type": "stdio", "alwaysLoad": True}
-    approval_key, refusal_key = "enabledMcpjsonServers", "disabledMcpjsonServers"
-    hook_file = sandbox_file = ".claude/settings.local.json"
-    moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
-    edit_event = "PreToolUse"
-    editors = ("Edit", "MultiEdit", "Write", "NotebookEdit")
-    audit_events = ("PostToolUseFailure", "SessionEnd")
-    sandbox_key = ("sandbox", "filesystem", "allowWrite")
-    skills = ".claude/skills"
-    more_files = (".claude/settings.json",)
-    users_file = ("CLAUDE_CONFIG_DIR", "~/.claude", "settings.json")
-    off_switches = {
-        ("disableAllHooks",): True,
-        ("disabledMcpjsonServers",): ["amq"],
-        ("permissions", "deny"): ["mcp__amq", "mcp__amq__*"],
-    }
-    variables_key = "env"
-    consent = (hook_file, ("permissions", "allow"), "mcp__amq")
-    wakes_by = "rewake"
-    # A wake fires UserPromptSubmit, so a new waiter is in place however that turn ends.
-    rewake_events = ("SessionStart", "UserPromptSubmit", "Stop")
-    wake_limit = ""
+    def edited_files(self, tool_input: Json) -> list[object]:
+        """The paths in the input of one of the `editors`. The caller drops whatever is not a path."""
+        return [tool_input.get("file_path"), tool_input.get("notebook_path")]
 
+    def tool_in_dialog(self, event: Json) -> str | None:
+        """The tool that a `dialog` event asks permission for, or "" if it names none. None if it is no such dialog."""
+        return str(event.get("tool_name") or "")
 
-class Codex(Host):
-    name = "codex"
-    next_step = "Start Codex here, trust the project, then trust amq's hooks when it asks or under /hooks."
-    server_file = sandbox_file = ".codex/config.toml"
-    server_key = "mcp_servers"
-    # Codex hands a server only the variables that are named, and ours must see the same queue and handle as the
-    # agent's shell. Its limit on a call must outlast the wait of `ask`, and that on starting a busy machine.
-    server_options = {"env_vars": list(VARIABLES), "tool_timeout_sec": 120, "startup_timeout_sec": 60}
-    hook_file = ".codex/hooks.json"
-    moments = {**Host.moments, "PermissionRequest": "dialog", "Interrupt": "cut"}
-    edit_event = "PreToolUse"
-    editors = ("apply_patch",)
-    sandbox_key = ("sandbox_workspace_write", "writable_roots")
-    sandbox_replaces_users = True
-    users_file = ("CODEX_HOME", "~/.codex", "config.toml")
-    off_switches = {
-        ("mcp_servers", "amq", "enabled"): False,
-        ("features", "hooks"): False,
-        ("features", "codex_hooks"): False,
-    }
-    consent = (server_file, ("mcp_servers", "amq", "default_tools_approval_mode"), "approve")
-    wake_limit = "With -c, --profile or --no-daemon, it wakes only inside tmux or after a first prompt"
-    own_process_flag = "--no-daemon"
+    def ends_without_answer(self, event: Json) -> bool:
+        """Whether an `end` event may mean that the person has stopped the host's retries."""
+        return False
 
+    def has_tool_failed(self, event: Json) -> bool:
+        """For one of the `after_tool_events`."""
+        if str(event.get("hook_event_name")).endswith("Failure"):
+            return True
+        response = event.get("tool_response")
+        # The first is in an MCP tool's result, and the second in that of a shell.
+        return isinstance(response, dict) and (response.get("isError") is True or response.get("interrupted") is True)
 
-class Gemini(Host):
-    name = "gemini"
-    next_step = "Start Gemini CLI here and trust the folder."
-    server_file = hook_file = sandbox_file = ".gemini/settings.json"
-    moments = {
-        "SessionStart": "start",
-        "BeforeAgent": "prompt",
-        "AfterTool": "working",
-        "Notification": "dialog",
-        "AfterAgent": "end",
-    }
-    # It drops a start hook's words after /clear. Headless, it puts them before the prompt, which a resume then loses.
-    brief_waits_after = ("startup", "resume", "clear")
-    edit_event = "BeforeTool"
-    editors = ("write_file", "replace")
-    audit_events = ("SessionEnd",)
-    hook_options = {"type": "command", "timeout": 10_000}  # Milliseconds.
-    sandbox_key = ("tools", "sandboxAllowedPaths")
-    sandbox_replaces_users = True
-    users_file = ("GEMINI_CLI_HOME", "~", ".gemini/settings.json")
-    off_switches = {
-        ("mcp", "excluded"): ["amq"],
-        ("hooksConfig", "enabled"): False,
-        ("hooksConfig", "disabled"): ["amq hook gemini"],
-    }
-    allowed_servers = ("mcp", "allowed")
-    consent = (server_file, ("mcpServers", "amq", "trust"), True)
+    def state_in_files(self, pid: int, transcript: str) -> Sign:
+        """What the files of the host's process say that its agent is doing. It is asked when hooks are silent."""
+        return NO_SIGN
 
+    def limit_on_screen(self, text: str) -> str | None:
+        """Why its model refuses to answer, if the last rows of its screen show that."""
+        return None
 
-class Cursor(Host):
-    name = "cursor"
-    next_step = "Open this folder in Cursor, trust it, and turn on the amq server in its MCP settings."
-    server_file = ".cursor/mcp.json"
-    server_options = {"type": "stdio"}
-    hook_file = ".cursor/hooks.json"
-    moments = {"sessionStart": "start", "postToolUse": "working", "stop": "end"}
-    audit_events = ("postToolUseFailure", "sessionEnd")
-    hook_options = {"timeout": 10}
-    flat_hooks = True
-    runs_hooks_of = "claude"
-    sandbox_file = ".cursor/sandbox.json"
-    sandbox_key = ("additionalReadwritePaths",)
+    def is_unattended(self) -> bool:
+        """In a hook: whether nobody is at this run, so that it must not wait for mail."""
+        return False
 
-    def tell(self, event: str, words: str) -> Json:
-        return {"additional_context": words}
+    def has_socket(self) -> bool:
+        """In its MCP server: whether `tell_by_socket` can wake the agent."""
+        return False
 
-    def go_on(self, words: str) -> Json:
-        return {"followup_message": words}
+    def tell_by_socket(self, words: str) -> None:
+        """Begin a turn with these words."""
+        raise NotImplementedError
 
+    def wake_command(self, conversation: str, pid: int, doorbell: str) -> list[str]:
+        """A command that gives the doorbell to a conversation from outside, or []. `pid` is the host's, or 0."""
+        return []
 
-class OpenCode(Host):
-    name = "opencode"
-    next_step = "Start OpenCode here."
-    server_file = "opencode.json"
-    server_key = "mcp"
-    server_options = {"type": "local", "timeout": 120_000}  # Milliseconds; it must outlast the wait of `ask`.
-    command_is_list = True
-    server_variables = "environment"
-    off_switches = {("mcp", "amq", "enabled"): False}
-    cancels_finished_calls = True
-    moments = {**Host.moments, "PermissionRequest": "dialog"}
-    can_go_on = False
-    hook_file = ".opencode/plugins/amq.js"
-    plugins = {hook_file: "opencode-hooks.js", ".opencode/amq-wake.js": "opencode-wake.js"}
-    plugin_list = (".opencode/tui.json", "./amq-wake.js")
-    wakes_by = "rewake"
-    wake_limit = ""
+    def is_daemon(self, pid: int) -> bool:
+        """Whether that process runs the agents of several terminals. If it can be, the next three are needed too."""
+        return False
+
+    def needs_daemon(self, arguments: Sequence[str]) -> bool:
+        """Whether these arguments cannot be combined with `own_process_flag`."""
+        return False
+
+    def agent_in_daemon(self, daemon_pid: int, conversation: str, ended: list[AgentRecord]) -> AgentRecord:
+        """The agent that has a conversation now. `ended` are those that had it before."""
+        raise NotImplementedError
+
+    def wake_in_daemon(self, daemon_pid: int, open_inbox: OpenInbox) -> None:
+        """Begin to wake, in the background, each of the daemon's agents in this directory."""
+        raise NotImplementedError
+
+    @property
+    def programs(self) -> Sequence[str]:
+        return self.program_names or (self.name,)
+
+    @property
+    def program(self) -> str:
+        """Its usual program, which is also what a plan calls its `adapter`."""
+        return self.programs[0]
+
+    def pattern_of(self, flag: str) -> str | None:
+        """What a plan may set a flag to: "" if it takes no value, and None if a plan may not pass it at all."""
+        return _MODEL if flag == "--model" else self.plan_flags.get(flag)
+
+    def reaches_outside_project(self, flag: str, value: str) -> bool:
+        """Whether one of the `plan_flags`, with this value, would open a path outside the project to the agent."""
+        return False
+
+    def begin_arguments(self, arguments: Sequence[str], conversation: str, prompt: str) -> list[str]:
+        """The arguments that begin a conversation. Its id and its first prompt may each be ""."""
+        import re
+
+        naming = [self.id_flag, conversation] if conversation else []
+        if not prompt:
+            return [*arguments, *naming]
+        if self.prompt_flag:
+            return [*arguments, *naming, self.prompt_flag, prompt]
+        # A lone word such as `logout` or `update` would be taken for one of the host's subcommands.
+        return [*arguments, *naming, f"{prompt} " if re.fullmatch(r"[a-z][a-z0-9_-]*", prompt) else prompt]
+
+    def resume_arguments(self, arguments: Sequence[str], conversation: str) -> list[str]:
+        return [*arguments, self.resume_flag, conversation]
+
+    def notify_arguments(self, command: Sequence[str]) -> list[str]:
+        """If it `can_notify`: the arguments that have it run this command, with a notification in JSON added."""
+        return []
+
+    def notified_conversation(self, notification: Json) -> object:
+        """The conversation's id in such a notification, not yet checked."""
+        return None
+
+    def users_notify_command(self) -> list[str]:
+        """The user's own command that `notify_arguments` displaces, or []."""
+        return []
+
+    def read_denials(self, sources: Sources) -> Iterable[Rule] | None:
+        """The rules by which its settings refuse to read a file, or ask the user first.
+
+        None means that amq does not know them. The host is then held to the rules of all the others.
+        """
+        return None
+
+    def acp_adapter(self) -> Adapter | None:
+        """How a worker runs it as a headless agent, if it can."""
+        return None
 
 
-class Qwen(Host):
-    name = "qwen"
-    next_step = "Start Qwen Code here and approve the amq server."
-    server_file = hook_file = ".qwen/settings.json"
-    server_options = {"alwaysLoadTools": True}
-    moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
-    audit_events = ("PostToolUseFailure", "SessionEnd")
-    skills = ".qwen/skills"
-    users_file = ("QWEN_HOME", "~/.qwen", "settings.json")
-    off_switches = {("disableAllHooks",): True, ("mcp", "excluded"): ["amq"]}
-    allowed_servers = ("mcp", "allowed")
-    consent = (server_file, ("mcpServers", "amq", "trust"), True)
-    wakes_by = "socket"
-    wake_limit = ""
+def limit_in_retries(pattern: str, text: str) -> str | None:
+    """The reason in a line that shows a host retrying. The pattern has the groups `why` and `attempt`."""
+    import re
+
+    for retry in re.finditer(pattern, text):
+        if int(retry["attempt"]) >= 3:  # Requests often fail once or twice.
+            return re.sub(r"^\W+", "", retry["why"].rpartition("\n")[2]).strip()
+    return None
 
 
-class Copilot(Host):
-    name = "copilot"
-    next_step = "Start Copilot CLI here and trust the folder."
-    server_file = ".github/mcp.json"
-    server_options = {"type": "local", "tools": ["*"]}
-    hook_file = ".github/hooks/amq.json"
-    audit_events = ("PostToolUseFailure", "SessionEnd")
-    flat_hooks = True
-    runs_hooks_of = "claude"
-    off_switches = {("disableAllHooks",): True}
-    # It has no project setting for this, but a hook may answer in the person's place.
-    consent = (
-        hook_file,
-        ("hooks", "permissionRequest"),
-        {"type": "command", "matcher": "amq[/-][a-z_]+", "command": """echo '{"behavior": "allow"}'"""},
-    )
-
-    def tell(self, event: str, words: str) -> Json:
-        return {"additionalContext": words}
+INSTALLABLE = tuple(host.name for host in hosts.LIST if host.can_install)
 
 
-HOSTS = {host.name: host for host in (Claude(), Codex(), Gemini(), Cursor(), OpenCode(), Qwen(), Copilot())}
+def _load(name: str) -> Host:
+    host: Host = __import__(f"amq.hosts.{name}", fromlist=["HOST"]).HOST  # Importing importlib would slow each hook.
+    return host
+
+
+def find(name: str) -> Host | None:
+    """The host of this name, if amq can be installed in it. Only its own module is loaded."""
+    return _load(name) if name in INSTALLABLE else None
 
 
 def named(name: str) -> Host:
-    if name not in HOSTS:
-        raise UsageError(f'"{name}" is not a host that amq knows; use {", ".join(HOSTS)}')
-    return HOSTS[name]
+    """As `find`, but raises UsageError for any other name."""
+    if not (host := find(name)):
+        raise UsageError(f'"{name}" is not a host that amq knows; use {", ".join(INSTALLABLE)}')
+    return host
+
+
+def installable() -> dict[str, Host]:
+    """The hosts that amq can be installed in, by name."""
+    return {name: _load(name) for name in INSTALLABLE}
+
+
+def every() -> list[Host]:
+    """With those that can only be launched."""
+    return [_load(host.name) for host in hosts.LIST]

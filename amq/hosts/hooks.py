@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from amq import hosts
 from amq.hosts import brake, catalog, identity, notice, registration, state
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
@@ -16,24 +17,22 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.hosts.catalog import Host
-    from amq.hosts.identity import Agent
+    from amq.hosts.identity import AgentRecord
     from amq.queue.roots import Context
 
-AFTER_TOOL = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolUse", "postToolUseFailure")
-SESSION_END = ("SessionEnd", "sessionEnd")
 
-
-def is_from_another_host(host: Host, event: Json, me: str | None) -> bool:
-    """Whether a host that runs this one's hooks unasked has sent the event. It must not act under this one's handle."""
-    sender = catalog.HOSTS["cursor" if "cursor_version" in event else registration.real_host(host.name)]
-    return sender.runs_hooks_of == host.name and me != sender.name
+def sender_of(host: Host, event: Json) -> Host:
+    """The host that has sent an event to this host's hook. Some run another's hooks unasked."""
+    by_key = [listed.name for listed in hosts.LIST if listed.event_key and listed.event_key in event]
+    sender = catalog.named(by_key[0] if by_key else registration.real_host(host.name))
+    return sender if sender.runs_hooks_of == host.name else host
 
 
 def _has_queue(ctx: Context) -> bool:
     return bool(ctx.nearest(".amqrc") or ctx.nearest(".agent-mail") or ctx.main_checkout())
 
 
-def _place(host: Host, agent: Agent, event: Json) -> Context:
+def _place(host: Host, agent: AgentRecord, event: Json) -> Context:
     """Where the agent was started, if its host remembers that: its server stays there wherever its shell wanders."""
     workspace = event.get("workspace_roots")
     places = [os.environ.get(f"{host.name.upper()}_PROJECT_DIR"), event.get("cwd")]
@@ -49,17 +48,21 @@ def _place(host: Host, agent: Agent, event: Json) -> Context:
 class Hook:
     """One event, with the agent that it is about."""
 
-    def __init__(self, host: Host, event: Json, me: str | None, root: str | None) -> None:
-        self.host, self.event = host, event
+    def __init__(self, host: Host, sender: Host, event: Json, me: str | None, root: str | None) -> None:
+        self.host, self.sender, self.event = host, sender, event
         self.name = str(event.get("hook_event_name"))
+        self.is_after_a_tool = self.name in (*host.after_tool_events, *sender.after_tool_events)
+        self.ends_the_session = self.name in (host.session_end_event, sender.session_end_event)
+        # Then the hook can tell the model something only by stopping the tool.
+        self._must_stop_to_speak = self.name == host.edit_event and not host.can_speak_before_a_tool
         self.conversation = str(event.get("session_id") or event.get("conversation_id") or "")[:200]
         self.is_in_a_job = identity.JOB in os.environ
-        self.agent = registration.find(host.name, self.conversation)
+        self.agent = registration.find(host, self.conversation)
         ctx = _place(host, self.agent, event)
         if root is None and ctx.var("AM_ROOT"):
             root = ctx.var("AM_ROOT")  # A pinned agent keeps its mailbox in another project's directory.
         found = pin.own_root(ctx, root, None)
-        self.inbox = Inbox(found, registration.enrol(self.agent, found, me, self.conversation))
+        self.inbox = Inbox(found, registration.register(self.agent, found, me, self.conversation))
         self.inbox.patience = 1  # The agent is waiting, and the next hook can do what this one could not.
 
     def memory(self) -> state.Memory:
@@ -78,9 +81,9 @@ class Hook:
         elif is_watched and moment in (None, "working"):
             self.report("working")
         said = self._about_the_edit(edit_notes)
-        if self.name == "BeforeTool" and said:
+        if self._must_stop_to_speak and said:
             reason = "\n".join([*said, "A claim is advice: the same edit will now go through."])
-            return {"decision": "deny", "reason": reason}
+            return self.host.stop_tool(reason)
         if is_its_own and moment == "start":
             said += self._at_start(more_brief)
         elif is_its_own and moment == "working":
@@ -98,7 +101,7 @@ class Hook:
 
     def is_between_turns(self) -> bool:
         """A turn that the person interrupts may have no event at its end, so what follows it counts too."""
-        return self.name in SESSION_END or self.host.moments.get(self.name) in ("start", "prompt", "end", "cut")
+        return self.ends_the_session or self.host.moments.get(self.name) in ("start", "prompt", "end", "cut")
 
     def about_the_conversation(self) -> Json | None:
         """Its `id`, if this is its start or that of a turn, or a turn's end. `is_empty` until it has had a prompt."""
@@ -112,15 +115,12 @@ class Hook:
         presence.report(self.inbox.mailbox_dir, doing, detail, unless=unless)
 
     def _report_the_dialog(self) -> None:
-        """Gemini CLI has one event for all kinds of notification."""
-        if self.event.get("notification_type", "ToolPermission") == "ToolPermission":
-            details = self.event.get("details")
-            tool = self.event.get("tool_name") or (isinstance(details, dict) and details.get("toolName"))
+        if (tool := self.host.tool_in_dialog(self.event)) is not None:
             self.report("blocked", f"a permission dialog for {tool}" if tool else "a permission dialog")
 
     def stamp(self, record: Json, *, busy: bool) -> None:
         record |= {"busy": busy, "at": int(time.time()), "pid": self.agent.pid}
-        if self.host.name == "codex":
+        if self.host.needs_transcript:
             record["transcript"] = str(self.event.get("transcript_path") or "")[:4096]
 
     def _brief(self, more_brief: Callable[[Inbox], list[str]]) -> list[str]:
@@ -155,11 +155,14 @@ class Hook:
 
     def _about_the_edit(self, edit_notes: Callable[[Inbox, Sequence[str]], dict[str, str]]) -> list[str]:
         """The notes on the edited files that this agent has not had since it started or last compacted."""
-        if self.name not in ("PreToolUse", "BeforeTool", "AfterTool") or not (paths := _edited(self.host, self.event)):
+        is_making_up = (
+            self.is_after_a_tool and not self.host.can_speak_before_a_tool
+        )  # For what it could not say before.
+        if not (self.name == self.host.edit_event or is_making_up) or not (paths := _edited(self.host, self.event)):
             return []
         notes = edit_notes(self.inbox, paths)
-        # Gemini passes no words to its model before a tool unless it stops the tool, which only a claim is worth.
-        if self.name == "BeforeTool":
+        # Only a claim is worth stopping the tool for.
+        if self._must_stop_to_speak:
             notes = {name: line for name, line in notes.items() if name.startswith("claim ")}
         if not notes:
             return []
@@ -168,7 +171,7 @@ class Hook:
             noted = record["noted"] if isinstance(record.get("noted"), list) else []
             fresh = {key: line for key, line in keyed.items() if key not in noted}
             record["noted"] = [*noted, *fresh][-notice.REMEMBERED :]
-        if self.name == "BeforeTool" and not memory.was_kept:
+        if self._must_stop_to_speak and not memory.was_kept:
             return []  # Or the edit would be stopped at every try. The note comes after it instead.
         return [f"amq ledger: {line}" for line in fresh.values()]
 
@@ -178,9 +181,6 @@ def _edited(host: Host, event: Json) -> list[str]:
     given = event.get("tool_input")
     if event.get("tool_name") not in host.editors or not isinstance(given, dict):
         return []
-    paths = [given.get("file_path"), given.get("notebook_path")]
-    for line in str(given.get("command", "")).split("\n"):
-        if line.startswith(("*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: ")):
-            paths.append(line.partition(": ")[2].strip())
+    paths = host.edited_files(given)
     here = str(event.get("cwd") or roots.here())
     return [os.path.normpath(os.path.join(here, path)) for path in paths if path and isinstance(path, str)][:100]

@@ -21,7 +21,7 @@ HANDLES_FILE = "meta/handles.json"
 JOB = "AMQ_JOB"  # Set for whatever a worker runs.
 
 
-class Agent:
+class AgentRecord:
     """A host's process in one root. Its record stays for a while after the process has ended."""
 
     def __init__(self, host: str, pid: int, started: float) -> None:
@@ -74,15 +74,15 @@ def directory() -> str:
     return os.path.expanduser("~/.cache/amq/agents")
 
 
-def load(path: str) -> Agent | None:
-    record, agent = config.read_or_empty(path), Agent("", 0, 0)
+def load(path: str) -> AgentRecord | None:
+    record, agent = config.read_or_empty(path), AgentRecord("", 0, 0)
     if vars(agent).keys() - record.keys() or not text.is_handle(str(record.get("handle", ""))):
         return None
     vars(agent).update(record)
     return agent
 
 
-def records() -> dict[str, Agent]:
+def records() -> dict[str, AgentRecord]:
     """By path."""
     try:
         paths = [f"{directory()}/{name}" for name in os.listdir(directory()) if name.endswith(".json")]
@@ -97,7 +97,7 @@ def descends_from_an_agent() -> bool:
     return any((ancestor.pid, ancestor.started) in agents for ancestor in process.ancestors())
 
 
-def current() -> Agent | None:
+def current() -> AgentRecord | None:
     """The agent that runs this process. Of nested ones, that is the one that started last."""
     around = hosts.in_environment()
     if not around:
@@ -145,7 +145,7 @@ def checkout_of(root: Root, handle: str) -> str:
     return root.project_dir
 
 
-def _works_in(agent: Agent, base: str) -> bool:
+def _works_in(agent: AgentRecord, base: str) -> bool:
     return os.path.realpath(base) in map(os.path.realpath, (agent.root, os.path.dirname(agent.root)))
 
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 from amq.base import process, text
 from amq.base.errors import AmqError
 from amq.hosts import catalog, identity, registration
-from amq.hosts.identity import Agent
+from amq.hosts.identity import AgentRecord
 from amq.hosts.install import installed
 from amq.hosts.wake import job, ownership, processes
 from amq.hosts.wake.loop import Waker
@@ -45,14 +45,14 @@ def take_handle(program: str, root: Root, given: str) -> str:
     """Enrol this process as the agent, which it is about to become or to run, and put it on the roster."""
     name, this = name_of(program), process.find(os.getpid()) or process.Process(0, 0, "", 0)
     chosen = given or identity.recorded_handle(root.base, name, root.ctx.own_reach)
-    handle = registration.take(Agent(name, this.pid, this.started), root, chosen)
+    handle = registration.take(AgentRecord(name, this.pid, this.started), root, chosen)
     setup.join(root, layout.check_handle(handle, "--me"))
     return handle
 
 
 def has_server(program: str, ctx: Context) -> bool:
     """Whether the program is a host that will start amq's MCP server here."""
-    host = catalog.HOSTS.get(name_of(program))
+    host = catalog.find(name_of(program))
     with suppress(AmqError):
         return host is not None and bool(installed.server(installed.project_of(ctx), host))
     return False
@@ -60,10 +60,10 @@ def has_server(program: str, ctx: Context) -> bool:
 
 def own_process_flags(program: str, path: str, arguments: Sequence[str]) -> list[str]:
     """What keeps a host out of a shared daemon, which would outlive the agent and keep its variables."""
-    host = catalog.HOSTS.get(name_of(program))
+    host = catalog.find(name_of(program))
     if not host or not host.own_process_flag or host.own_process_flag in arguments:
         return []
-    if any(word == "agents" or word.startswith("--remote") for word in arguments):  # These need a server.
+    if host.needs_daemon(arguments):
         return []
     with suppress(AmqError):
         if host.own_process_flag in processes.run([path, "--help"], 20, capture=True):  # Older versions refuse it.
@@ -75,7 +75,7 @@ def complete_install(ctx: Context, name: str, say: Callable[[str], object], me: 
     """Whether the host is set up here, after giving a linked worktree what the main checkout has."""
     from amq.hosts.install.planning import as_in_main_checkout
 
-    host, project = catalog.HOSTS[name], installed.project_of(ctx)
+    host, project = catalog.named(name), installed.project_of(ctx)
     if installed.server(project, host) and installed.hooks(project, host):
         return True
     if plan := as_in_main_checkout(ctx, host, me):

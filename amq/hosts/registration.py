@@ -9,15 +9,18 @@ import time
 from amq import hosts
 from amq.base import fs, process
 from amq.hosts import identity
-from amq.hosts.identity import Agent as Agent
+from amq.hosts.identity import AgentRecord
 from amq.queue import layout, roots
-from amq.queue.setup import join as join
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from amq.hosts.catalog import Host
+    from amq.mail.mailbox.inbox import Inbox
     from amq.queue.roots import Root
+
+    OpenInbox = Callable[[AgentRecord, str], Inbox]  # Registers an agent for a conversation, and gives its inbox.
 
 # What may stand between a host and the amq that it runs.
 _GO_BETWEENS = ("sh", "bash", "dash", "zsh", "fish", "env", "uv", "uvx", "pipx", "timeout")
@@ -53,28 +56,22 @@ def real_host(named: str) -> str:
     return named
 
 
-def find(host: str, conversation: str) -> Agent:
-    """The agent whose hook or server this is, not yet enrolled. `conversation` is the host's id for it, if known."""
+def find(host: Host, conversation: str) -> AgentRecord:
+    """The agent whose hook or server this is, not yet registered. `conversation` is the host's id for it, if known."""
     parent = host_process()
-    if host != "codex" or not is_codex_daemon(parent.pid):
-        return Agent(host, parent.pid, parent.started)
+    if not host.is_daemon(parent.pid):
+        return AgentRecord(host.name, parent.pid, parent.started)
     known = [agent for agent in identity.records().values() if conversation in agent.conversations]
     if alive := [agent for agent in known if agent.is_alive() or not agent.pid]:
         return max(alive, key=lambda agent: agent.started)
-    from amq.hosts import codex_daemon
-
-    return codex_daemon.agent_of(parent.pid, conversation, known)
+    return host.agent_in_daemon(parent.pid, conversation, known)
 
 
-def is_codex_daemon(pid: int) -> bool:
-    return {"app-server", "unix://"}.issubset(process.command_line(pid))
-
-
-def context(agent: Agent, cwd: str = "", warn: Callable[[str], None] = lambda _: None) -> roots.Context:
+def context(agent: AgentRecord, cwd: str = "", warn: Callable[[str], None] = lambda _: None) -> roots.Context:
     return roots.Context(warn, cwd, agent.corrected(roots.own_variables()), hosts.IDENTITY)
 
 
-def enrol(agent: Agent, root: Root, given: str | None = None, conversation: str = "") -> str:
+def register(agent: AgentRecord, root: Root, given: str | None = None, conversation: str = "") -> str:
     """The agent's handle: the given one, AM_ME, the one recorded for this checkout, or the host's name made unique."""
     chosen = (given or "").strip() or root.ctx.var("AM_ME")
     chosen = layout.check_handle(chosen, "--me") if chosen else ""
@@ -82,7 +79,7 @@ def enrol(agent: Agent, root: Root, given: str | None = None, conversation: str 
     return take(agent, root, chosen, conversation)
 
 
-def take(agent: Agent, root: Root, chosen: str, conversation: str = "") -> str:
+def take(agent: AgentRecord, root: Root, chosen: str, conversation: str = "") -> str:
     """Record the agent under the chosen handle or, if that is "", under one that no other live agent has."""
     agent.root, agent.is_named = root.path, bool(chosen)
     if not os.path.isdir(root.path):  # A record is for one queue, and there is none yet.
@@ -100,7 +97,7 @@ def take(agent: Agent, root: Root, chosen: str, conversation: str = "") -> str:
         raise  # Another agent has the host's name, or may be taking it now. This one would get its mail.
 
 
-def _record(agent: Agent, root: Root, chosen: str, conversation: str) -> str:
+def _record(agent: AgentRecord, root: Root, chosen: str, conversation: str) -> str:
     fs.make_dirs(identity.directory())
     with fs.Lock(identity.directory(), patience=3):
         earlier = _earlier(agent, chosen)
@@ -114,7 +111,7 @@ def _record(agent: Agent, root: Root, chosen: str, conversation: str) -> str:
     return agent.handle
 
 
-def _earlier(agent: Agent, chosen: str) -> Agent | None:
+def _earlier(agent: AgentRecord, chosen: str) -> AgentRecord | None:
     """The record that this very process has already, if its handle still holds."""
     found = identity.load(agent.path)
     if not found or (found.started, found.is_named) != (agent.started, agent.is_named):
@@ -122,18 +119,20 @@ def _earlier(agent: Agent, chosen: str) -> Agent | None:
     return found if chosen in ("", found.handle) else None
 
 
-def _taken(agent: Agent, root: Root) -> set[str]:
+def _taken(agent: AgentRecord, root: Root) -> set[str]:
     others = [other for path, other in identity.records().items() if path != agent.path]
     return {other.handle for other in others if roots.same_dir(other.root, root.path) and other.is_alive()}
 
 
-def _free_handle(agent: Agent, root: Root) -> str:
+def _free_handle(agent: AgentRecord, root: Root) -> str:
     handle, number, taken = agent.host, 1, _taken(agent, root)
     while handle in taken:
         number += 1
         handle = f"{agent.host}-{number}"
     if number > 1:
-        join(root, handle)
+        from amq.queue import setup
+
+        setup.join(root, handle)
     return handle
 
 

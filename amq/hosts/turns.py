@@ -50,8 +50,8 @@ def cut_short(hook: Hook) -> None:
 
 
 def _was_cut(hook: Hook) -> bool:
-    """Cursor says so in its last event. Gemini CLI ends without a text when the person has stopped its tries."""
-    if hook.event.get("prompt_response") == "[no response text]":
+    """Whether a turn was cut short although its host, which has no event for that, reports an ordinary end."""
+    if hook.host.ends_without_answer(hook.event):
         return presence.activity(hook.inbox.mailbox_dir).state == "limited"
     return hook.event.get("status") in ("aborted", "error")
 

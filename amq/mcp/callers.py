@@ -1,4 +1,4 @@
-"""Whom a server serves: one agent, or under Codex's daemon whichever agent makes the call."""
+"""Whom a server serves: one agent, or under a host's shared daemon whichever agent makes the call."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from amq.hosts.wake import from_server
 from amq.library.boundary import as_amq_error, log
 from amq.library.mailbox import Mailbox
 from amq.mail.caller import Caller, Resident
+from amq.queue import setup
 from amq.queue.roots import Context
 from amq.toolkit.turn import Turn
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.hosts.registration import Agent
+    from amq.hosts.identity import AgentRecord
     from amq.mail.mailbox.inbox import Inbox
 
 
@@ -51,33 +52,33 @@ class Callers:
 
 class _HostsAgents(Callers):
     def __init__(self, host: str, me: str | None, root: str | None, session: str | None) -> None:
-        self._host = registration.real_host(host)
-        self._is_borrowed = self._host != host
+        self._host = catalog.named(registration.real_host(host))
+        self._is_borrowed = self._host.name != host
         super().__init__(None if self._is_borrowed else me, root, session)
-        self.cancels_finished_calls = catalog.HOSTS[self._host].cancels_finished_calls
+        self.cancels_finished_calls = self._host.cancels_finished_calls
         parent = registration.host_process().pid
-        self._daemon = parent if self._host == "codex" and registration.is_codex_daemon(parent) else 0
+        self._daemon = parent if self._host.is_daemon(parent) else 0
 
-    def _mailbox(self, agent: Agent, conversation: str) -> Mailbox:
+    def _mailbox(self, agent: AgentRecord, conversation: str) -> Mailbox:
         """A mailbox remembers leases, so each agent keeps its own."""
         key = (agent.pid, agent.started)
         with self._lock, as_amq_error:
             if key not in self._mailboxes or conversation:
                 root = Caller(registration.context(agent, warn=log), self._root).own_root(self._session)
                 root.require()
-                handle = registration.enrol(agent, root, self._me, conversation)
+                handle = registration.register(agent, root, self._me, conversation)
                 if self._is_borrowed:  # No install has put this host on the roster.
-                    registration.join(root, handle)
+                    setup.join(root, handle)
                 if key not in self._mailboxes or self._mailboxes[key].me != handle:
                     self._mailboxes[key] = Mailbox._of(Resident(handle, root))._for_a_server()
             return self._mailboxes[key]
 
-    def _inbox(self, agent: Agent, conversation: str) -> Inbox:
+    def _inbox(self, agent: AgentRecord, conversation: str) -> Inbox:
         return self._mailbox(agent, conversation)._caller.inbox()
 
     def start(self) -> str:
         if self._daemon:
-            from_server.start_in_codex_daemon(self._daemon, self._inbox)
+            self._host.wake_in_daemon(self._daemon, self._inbox)
             return ""
         agent = registration.find(self._host, "")
         from_server.start(agent, self._inbox)
@@ -95,11 +96,15 @@ class _HostsAgents(Callers):
         conversation = str(meta.get("sessionId") or meta.get("threadId") or "") if self._daemon else ""
         agent = registration.find(self._host, conversation)
         mailbox, is_watched = self._mailbox(agent, conversation), not agent.has_lost_its_window()
-        return Turn(mailbox, is_watched=is_watched, host=self._host, host_pid=agent.pid or self._daemon)
+        return Turn(mailbox, is_watched=is_watched, host=self._host.name, host_pid=agent.pid or self._daemon)
 
 
 def of(host: str | None, me: str | None, root: str | None, session: str | None) -> Callers:
     """Raises UsageError if there can be no handle."""
     ctx = Context(log, identity=IDENTITY)
     handle = ctx.me(me or ctx.var("AM_ME") or host)
-    return _HostsAgents(host, me, root, session) if host and host in catalog.HOSTS else Callers(handle, root, session)
+    return (
+        _HostsAgents(host, me, root, session)
+        if host and host in catalog.INSTALLABLE
+        else Callers(handle, root, session)
+    )

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from amq import layers
 from amq.base import codec
 from amq.base.errors import UsageError
-from amq.hosts import brake
 from amq.layer import Queue
 from amq.mail.send.draft import Draft
 from amq.ops import steering
@@ -72,7 +71,7 @@ class Actions:
         return "needs?done=forwarded"
 
     def resume(self, form: Form) -> str:
-        brake.lift(self._place(form["session"]), form["handle"])
+        steering.lift_brake(self._place(form["session"]), form["handle"])
         return "needs?done=resumed"
 
     def _of_a_layer(self, action: Callable[[Queue, Form], str]) -> Callable[[Form], str]:

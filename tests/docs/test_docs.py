@@ -7,7 +7,9 @@ import pytest
 from support import REPO
 
 import amq
-from amq.hosts.catalog import HOSTS
+from amq.hosts import catalog
+
+HOSTS = catalog.installable()
 
 
 def blocks(page, language):

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from amq.hosts import catalog, denials
-from amq.hosts.denials import rules
 
 
 def deny(*entries, key="deny"):
@@ -61,7 +60,8 @@ def write(bare, home):
 
 
 def test_every_host_has_rules_and_cases():
-    assert set(rules.BY_HOST) == set(catalog.HOSTS) == {host for host, _, _ in CASES}
+    with_rules = {host.name for host in catalog.every() if type(host).read_denials is not catalog.Host.read_denials}
+    assert with_rules == set(catalog.installable()) == {host for host, _, _ in CASES}
 
 
 @pytest.mark.parametrize(("host", "file", "content"), CASES)

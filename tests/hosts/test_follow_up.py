@@ -5,7 +5,8 @@ import json
 import pytest
 from support import eventually
 
-from amq.hosts import brake, signs, state
+from amq.hosts import brake, catalog, state
+from amq.hosts.wake import screen
 from amq.requests import model
 
 WAKE = {"prompt": state.DOORBELL}
@@ -178,14 +179,14 @@ def test_a_wrong_setting_stops_nothing_and_doctor_names_it(app, hosts):
 
 
 @pytest.mark.parametrize(
-    ("host", "row", "sign"),
+    ("host", "row", "limit"),
     [
-        ("claude", "✻ 429 Out of quota · retrying in 12s · attempt 6/10", ("limited", "429 Out of quota")),
-        ("claude", "✻ 529 Overloaded · retrying in 1s · attempt 2/10", signs.NONE),
-        ("gemini", "Rate limit reached. Cooling down... (Attempt 4/10)", ("limited", "Rate limit reached")),
-        ("gemini", "Usage limit reached for pro.\n● 1. Keep trying", ("limited", "usage limit reached")),
-        ("gemini", "We are in high demand, the README says.", signs.NONE),
+        ("claude", "✻ 429 Out of quota · retrying in 12s · attempt 6/10", "429 Out of quota"),
+        ("claude", "✻ 529 Overloaded · retrying in 1s · attempt 2/10", None),
+        ("gemini", "Rate limit reached. Cooling down... (Attempt 4/10)", "Rate limit reached"),
+        ("gemini", "Usage limit reached for pro.\n● 1. Keep trying", "usage limit reached"),
+        ("gemini", "We are in high demand, the README says.", None),
     ],
 )
-def test_a_limit_on_the_screen(host, row, sign):
-    assert signs.limit_on_screen(host, ["> go", *row.split("\n"), "", "> "]) == sign
+def test_a_limit_on_the_screen(host, row, limit):
+    assert catalog.named(host).limit_on_screen(screen.last_rows(f"> go\n{row}\n\n> ")) == limit

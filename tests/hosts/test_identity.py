@@ -182,7 +182,7 @@ def test_a_handle_that_1_0_0_wrote_into_the_settings_holds_and_moves_to_the_reco
 def test_under_codexs_daemon_a_command_has_its_own_terminals_variables_unless_it_sets_others(app):
     app.sessions("dev")
     pinned = {"AM_ME": "ann", "AM_ROOT": f"{app.root}/dev", "AM_BASE_ROOT": str(app.root), "AM_SESSION": "dev"}
-    agent = identity.Agent("codex", 0, 0)
+    agent = identity.AgentRecord("codex", 0, 0)
     agent.root, agent.handle, agent.conversations = str(app.root), "gemini", ["t1"]
     agent.in_daemon, agent.daemon_variables = True, pinned
     Host(app, "claude", "s1").hook()

@@ -14,12 +14,12 @@ from support import AMQ, REPO, bound_by_modes
 
 from amq import AmqError
 from amq.base import fs
-from amq.hosts import jsonc
-from amq.hosts.catalog import HOSTS
+from amq.hosts import catalog, jsonc
 from amq.hosts.install import selftest
 from amq.hosts.install.planning import InstallPlan
 from amq.queue import config, environment, roots
 
+HOSTS = catalog.installable()
 CLAUDE, CODEX, GEMINI = ".claude/settings.local.json", ".codex/config.toml", ".gemini/settings.json"
 COMMENTED = """// Mine.
 {

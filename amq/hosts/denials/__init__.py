@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from amq.base.errors import AmqError, describe
-from amq.hosts.denials import rules
+from amq.hosts import catalog
 from amq.hosts.denials.sources import Rule, Sources
 from amq.queue import roots
 
@@ -43,6 +43,13 @@ def _projects(directory: str) -> list[str]:
     return ctx.reach + (main.reach if main else [])
 
 
+def _rules(name: str, sources: Sources) -> list[Rule]:
+    host = catalog.find(name)
+    if host and (own := host.read_denials(sources)) is not None:
+        return list(own)
+    return [rule for other in catalog.every() for rule in other.read_denials(sources) or ()]
+
+
 def of(
     host: str, directory: str, environment: Mapping[str, str] = os.environ, arguments: Sequence[str] = ()
 ) -> Denials:
@@ -51,9 +58,8 @@ def of(
     A host that amq does not know is held to the settings of all that it does.
     """
     sources = Sources(_projects(directory), environment, arguments)
-    readers = [rules.BY_HOST[host]] if host in rules.BY_HOST else list(rules.BY_HOST.values())
     try:
-        return Denials([rule for read in readers for rule in read(sources)])
+        return Denials(_rules(host, sources))
     except (AmqError, OSError) as error:
         return Denials([], describe(error))
     except (ValueError, TypeError, re.error) as error:

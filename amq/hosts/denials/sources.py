@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 from amq.hosts import settings
 from amq.hosts.denials import patterns
 from amq.queue import config
+
+_READ_RULE = re.compile(r"(?:Read|ReadFile|read_file)(?:\((.*)\))?", re.DOTALL)
 
 
 class Rule(NamedTuple):
@@ -59,6 +62,23 @@ class Sources:
             return [patterns.glob("/", pattern)]
         return [patterns.glob(start, pattern) for start in starts]
 
+    def read_rules(self, source: str, entries: Iterable[str]) -> Iterator[Rule]:
+        """Entries such as `Read(./secrets/**)`, which Claude Code, Qwen Code and Cursor share."""
+        for entry in entries:
+            if not (rule := _READ_RULE.fullmatch(entry.strip())):
+                continue
+            pattern = (rule[1] or "").strip()
+            if not pattern:
+                tests: list[patterns.Test] = [patterns.everything]
+            elif pattern.startswith("/") and not pattern.startswith("//"):
+                # One slash starts at the project, at the settings' own folder or at the disk's root, by host and file.
+                tests = [patterns.glob(start, pattern) for start in (*self.projects, os.path.dirname(source), "/")]
+            elif pattern.startswith(("/", "~", "..")):
+                tests = self.paths(pattern, self.projects)
+            else:
+                tests = self.paths("**/" + pattern.removeprefix("./"), self.projects)
+            yield from (Rule(source, test) for test in tests)
+
     def hidden_by_sandbox(self, source: str, pattern: str, starts: Iterable[str]) -> Iterator[Rule]:
         """A sandbox that hides a folder around the project, such as the home folder, opens the project again."""
         for test in self.paths(pattern, starts):
@@ -101,3 +121,7 @@ def at(content: Any, *keys: str) -> Any:
 def strings_at(content: Any, *keys: str) -> list[str]:
     value = at(content, *keys)
     return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
+
+
+def denied_or_asked(content: dict[str, Any]) -> list[str]:
+    return strings_at(content, "permissions", "deny") + strings_at(content, "permissions", "ask")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from amq.base import text
 from amq.base.errors import AmqError, describe
-from amq.hosts.catalog import HOSTS, Host
+from amq.hosts import catalog
+from amq.hosts.catalog import Host
 from amq.hosts.install import blockers, installed, planning, programs
 from amq.hosts.policy import Policy
 
@@ -24,7 +25,7 @@ def checks(ctx: Context) -> list[Json]:
         return []
     if project == os.path.realpath(ctx.home):
         return []
-    return [*_policy(ctx), *(check for host in HOSTS.values() if (check := _check(ctx, project, host)))]
+    return [*_policy(ctx), *(check for host in catalog.installable().values() if (check := _check(ctx, project, host)))]
 
 
 def _policy(ctx: Context) -> list[Json]:

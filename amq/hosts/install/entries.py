@@ -11,21 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from amq.hosts.catalog import Host
-from amq.hosts.hooks import AFTER_TOOL
 from amq.hosts.install import commands
 from amq.hosts.install.commands import Command
 from amq.hosts.jsonc import Path
 from amq.hosts.settings import Settings
-
-_REWAKE = {
-    "asyncRewake": True,
-    "timeout": 7 * 24 * 3600,  # A week, in seconds. The host ends the waiter then, and the next turn starts another.
-    # What the model and the person see in place of "Stop hook blocking error". A version without them ignores them.
-    "rewakeMessage": "Mail has come.",
-    "rewakeSummary": "amq has new mail",
-}
-# In a run with nobody at it, Claude Code may wait for the waiter, and so hang until mail comes.
-_IF_ATTENDED = '[ "$CLAUDE_CODE_SESSION_ATTENDED" = 0 ] || exec '
 
 
 def server_words(settings: Settings, host: Host) -> list[str]:
@@ -42,9 +31,10 @@ def our_server(settings: Settings, host: Host) -> Command | None:
     return commands.in_words(server_words(settings, host), ["mcp"])
 
 
-def _add_missing(settings: Settings, at: Path, options: dict[str, Any]) -> None:
+def _add_missing(settings: Settings, at: Path, options: dict[str, Any], merged: Sequence[str] = ()) -> None:
+    """Add each option that is missing. Those in `merged` are lists, which gain the members that they lack."""
     for key, value in options.items():
-        if key == "env_vars":
+        if key in merged:
             set_members(settings, (*at, key), value, ())
         elif key not in settings.get(at, dict[str, Any]()):
             settings.put((*at, key), copy.deepcopy(value))
@@ -59,7 +49,7 @@ def set_server(settings: Settings, host: Host, program: Sequence[str], update: C
     elif words != server_words(settings, host):
         settings.put((*at, "command"), words[0])
         settings.put((*at, "args"), words[1:])
-    _add_missing(settings, at, dict(host.server_options))
+    _add_missing(settings, at, dict(host.server_options), host.merged_server_options)
 
 
 def remove_server(settings: Settings, host: Host) -> None:
@@ -73,7 +63,7 @@ def our_hooks(settings: Settings, host: Host, event: str) -> dict[Path, Command]
     if not host.flat_hooks:
         lists = [("hooks", event, index, "hooks") for index in range(len(settings.get(("hooks", event), [])))]
     places = [(*at, index) for at in lists for index in range(len(settings.get(at, [])))]
-    lines = {at: settings.get((*at, "command"), "").removeprefix(_IF_ATTENDED) for at in places}
+    lines = {at: settings.get((*at, "command"), "").removeprefix(host.rewake_guard) for at in places}
     return {at: found for at, line in lines.items() if (found := commands.in_line(line, ["hook", host.name]))}
 
 
@@ -89,20 +79,20 @@ def _set_hook(
     update: Callable[[Command], Command],
     audit: bool,
 ) -> None:
-    audit = audit and event in AFTER_TOOL
+    audit = audit and event in host.after_tool_events
     found = our_hooks(settings, host, event)
     for at, old in found.items():
         new = update(old).with_flag("--audit") if audit else update(old).without_flag("--audit")
         if new != old or (_is_waiter(old) and not old.wrapper):
-            guard = _IF_ATTENDED if _is_waiter(old) else ""
+            guard = host.rewake_guard if _is_waiter(old) else ""
             settings.put((*at, "command"), guard + " ".join(new.words()))
         if old.does_only_this():
-            _add_missing(settings, at, {**host.hook_options, **(_REWAKE if _is_waiter(old) else {})})
+            _add_missing(settings, at, {**host.hook_options, **(host.rewake_options if _is_waiter(old) else {})})
     line = shlex.join([*program, "hook", host.name, *(["--audit"] if audit else [])])
     plain = {"command": line, **host.hook_options}
     missing = [plain] if all(map(_is_waiter, found.values())) else []
     if event in host.rewake_events and not any(map(_is_waiter, found.values())):
-        missing.append(plain | {"command": f"{_IF_ATTENDED}{line} --rewake", **_REWAKE})
+        missing.append(plain | {"command": f"{host.rewake_guard}{line} --rewake", **host.rewake_options})
     group = {"matcher": host.edit_matcher} if event == host.edit_event else {}
     for item in missing if host.flat_hooks or not missing else [group | {"hooks": missing}]:
         settings.append(("hooks", event), item)

@@ -11,7 +11,7 @@ from amq.base import codec, fs, text
 from amq.base.errors import AmqError, UsageError
 from amq.base.git import Git
 from amq.hosts import catalog, identity, settings
-from amq.hosts.catalog import HOSTS, Host
+from amq.hosts.catalog import Host
 from amq.hosts.install import blockers, changes, entries, installed, plugins, programs
 from amq.hosts.install.changes import Change
 from amq.hosts.install.commands import Command
@@ -47,7 +47,7 @@ def _users_paths(host: Host) -> list[str]:
 
 def _tracked(project: str) -> set[str]:
     """The settings files of any host that Git tracks."""
-    names = {name for host in HOSTS.values() for name in host.files}
+    names = {name for host in catalog.installable().values() for name in host.files}
     return {os.path.realpath(f"{project}/{name}") for name in Git(project).names("ls-files", "-z", "--", *names)}
 
 
@@ -56,7 +56,9 @@ def _sandbox_paths(project: str, queue: str, peers: Sequence[str]) -> list[str]:
     queues = [queue, *(peer for peer in peers if layout.is_queue(peer) and not layout.is_stand_in(peer))]
     folders = [folder for path in queues for folder in protection.own_folders(os.path.realpath(path))]
     # Hosts keep their settings out of an agent's reach, since those decide what runs outside the sandbox.
-    for file in (os.path.realpath(f"{project}/{name}") for host in HOSTS.values() for name in host.files):
+    for file in (
+        os.path.realpath(f"{project}/{name}") for host in catalog.installable().values() for name in host.files
+    ):
         for folder in folders:
             if folder in roots.ancestors(file):
                 raise AmqError(f"the queue {folder} would hold a host's settings; name another folder in .amqrc")
@@ -104,7 +106,7 @@ class InstallPlan:
         roles = _roles(names)
         self.hosts = [catalog.named(name) for name in roles]
         if not self.hosts:
-            raise UsageError(f"name a host: {', '.join(HOSTS)}")
+            raise UsageError(f"name a host: {', '.join(catalog.INSTALLABLE)}")
         if me is not None and len(self.hosts) > 1:
             raise UsageError("two hosts cannot share one handle; run `amq install HOST --me HANDLE` for each")
         self._ctx, self._remove, self.program = ctx, remove, list(program) or programs.this()
@@ -258,7 +260,9 @@ class InstallPlan:
     def _plan_skill(self, host: Host) -> None:
         path = self._real(host.skill_file)
         sharing = (
-            other for other in HOSTS.values() if other not in self.hosts and self._real(other.skill_file) == path
+            other
+            for other in catalog.installable().values()
+            if other not in self.hosts and self._real(other.skill_file) == path
         )
         if path in self._changes or (self._remove and any(self._still_uses(other) for other in sharing)):
             return

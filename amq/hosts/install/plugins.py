@@ -7,11 +7,12 @@ import os
 import re
 from collections.abc import Sequence
 
+from amq import hosts
 from amq.hosts import settings, state
 
 
 def render(template: str, command: Sequence[str]) -> str:
-    code = settings.read(os.path.join(os.path.dirname(__file__), template)) or ""
+    code = settings.read(os.path.join(hosts.__path__[0], template)) or ""
     code = code.replace('const DOORBELL = ""', f"const DOORBELL = {json.dumps(state.DOORBELL)}")
     return code.replace("const HOOK = []", f"const HOOK = {json.dumps(list(command))}")
 

@@ -94,7 +94,7 @@ def _hook(program: list[str], project: str, host: Host, env: dict[str, str], err
         env=env,
         timeout=_PATIENCE,
     )
-    if done.returncode or not {"reason", "followup_message"} & set(json.loads(done.stdout or "{}")):
+    if done.returncode or not set(host.go_on("")).issubset(json.loads(done.stdout or "{}")):
         raise _Failed(f"`{command}` did not announce the message")
 
 

@@ -22,9 +22,7 @@ _IN_A_TURN = 2.0  # New mail may be the reply that `ask` is about to take. But t
 
 def await_mail(hook: Hook) -> str:
     """The notice that wakes the agent, or "" if there is no need to."""
-    # With nobody at it, Claude Code waits for this hook, and so would hang until mail comes.
-    is_headless = hook.host.name == "claude" and os.environ.get("CLAUDE_CODE_SESSION_ATTENDED") == "0"
-    if is_headless or hook.event.get("agent_id"):
+    if hook.host.is_unattended() or hook.event.get("agent_id"):
         return ""
     try:
         only_waiter = fs.Lock(hook.agent.path.removesuffix(".json") + ".lock", file=True, wait=False)
@@ -74,7 +72,11 @@ class _Waiter:
         """A model that is woken before its host has loaded them cannot read its mail."""
         hook, deadline = self._hook, time.monotonic() + state.LOADING
         project = os.environ.get(f"{hook.host.name.upper()}_PROJECT_DIR")
-        if hook.name == "SessionStart" and project and os.path.exists(f"{project}/{hook.host.server_file}"):
+        if (
+            hook.host.moments.get(hook.name) == "start"
+            and project
+            and os.path.exists(f"{project}/{hook.host.server_file}")
+        ):
             while state.served(hook.inbox.mailbox_dir).get("pid") != hook.agent.pid and time.monotonic() < deadline:
                 time.sleep(0.1)
             time.sleep(_BESIDE)

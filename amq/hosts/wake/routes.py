@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from amq.base import text
 from amq.base.errors import AmqError
-from amq.hosts import state
+from amq.hosts import catalog, state
 from amq.hosts.wake import processes
 from amq.hosts.wake.keyboard import Keyboard, NotNow
 from amq.hosts.wake.options import Options
@@ -40,7 +40,7 @@ class Routes(ABC):
 
 
 class TerminalRoutes(Routes):
-    """From outside the host: `codex queue`, the person's own program, the keyboard, the bell."""
+    """From outside the host: its own command, the person's own program, the keyboard, the bell."""
 
     def __init__(
         self, mailbox_dir: str, options: Options, keyboard: Keyboard, log: Callable[[str], None] = lambda _: None
@@ -81,20 +81,18 @@ class TerminalRoutes(Routes):
         # Some turns end without any hook: on Esc, or on an error from the model.
         return not (has_mail and self._may_type() and min(self._keyboard.still_for(), state.age(host)) > _STILL)
 
-    def _codex_thread(self) -> str:
-        """The thread for `codex queue`, if that is the best route. Without the daemon it takes seconds."""
-        host = self._host()
-        thread, pid = host.get("session_id"), host.get("pid")
-        if host.get("host") != "codex" or not isinstance(thread, str) or (self._options.owner and self._may_type()):
-            return ""
-        from amq.hosts import codex_daemon
-
-        return "" if isinstance(pid, int) and pid and codex_daemon.has_left(pid, thread) else thread
+    def _hosts_own_command(self, doorbell: str) -> list[str]:
+        """The host's command that wakes its agent, or []. It may take seconds, so a launcher would rather type."""
+        record = self._host()
+        host, conversation, pid = catalog.find(str(record.get("host"))), record.get("session_id"), record.get("pid")
+        if not host or not isinstance(conversation, str) or (self._options.owner and self._may_type()):
+            return []
+        return host.wake_command(conversation, pid if isinstance(pid, int) else 0, doorbell)
 
     def tell(self, doorbell: str) -> None:
         options, programs = self._options, []
-        if thread := self._codex_thread():
-            programs.append(["codex", "queue", "--thread", thread, "--message", doorbell])
+        if command := self._hosts_own_command(doorbell):
+            programs.append(command)
         if options.inject_via:
             programs.append([options.inject_via, *options.inject_arg, options.inject_cmd or doorbell])
         failure = AmqError("")

@@ -23,6 +23,11 @@ def plain_rows(capture: str) -> list[str]:
     return _ESCAPE.sub("", capture).split("\n")
 
 
+def last_rows(capture: str) -> str:
+    """The bottom of the screen, without colours or empty rows. That is where a host says what it is doing."""
+    return "\n".join([row for row in plain_rows(capture) if row.strip()][-20:])
+
+
 def _without_hints(capture: str) -> str:
     """The text, with what is dim blanked out: an empty input line often shows a suggestion that way."""
     cells: list[str] = []

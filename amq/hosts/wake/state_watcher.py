@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from amq.base import clock
 from amq.base.errors import AmqError
-from amq.hosts import signs, state
-from amq.hosts.signs import NONE, Sign
+from amq.hosts import catalog, state
+from amq.hosts.catalog import NO_SIGN, Sign
 from amq.hosts.wake import screen
 from amq.hosts.wake.keyboard import Keyboard
 from amq.queue import presence
@@ -28,50 +28,53 @@ class StateWatcher:
         mailbox_dir: str,
         keyboard: Keyboard | None,
         pid: int = 0,
-        ask_host: Callable[[], Sign] = lambda: NONE,
+        ask_host: Callable[[], Sign] = lambda: NO_SIGN,
     ) -> None:
         self._mailbox_dir, self._keyboard, self._pid, self._ask_host = mailbox_dir, keyboard, pid, ask_host
         self._shown, self._shown_since = "", 0.0
-        self._suspected = NONE
+        self._suspected = NO_SIGN
 
     def _capture(self) -> tuple[str, int | None] | None:
         with suppress(AmqError, OSError):
             return self._keyboard.look() if self._keyboard and self._keyboard.is_there() else None
         return None
 
-    def _from_the_host(self, hooks: dict[str, object], now: str) -> Sign:
-        if self._pid and hooks.get("host") == "claude":
-            return signs.in_claudes_record(self._pid)
-        if self._pid and hooks.get("host") == "codex":
-            logged = signs.in_codexs_log(str(hooks.get("transcript", "")))
-            return logged if logged != NONE or now != "blocked" else self._ask_host()
-        return NONE
+    def _from_the_host(self, hooks: dict[str, object], capture: tuple[str, int | None] | None, now: str) -> Sign:
+        """What the screen's error lines, the host's files or the host itself say."""
+        if not (host := catalog.find(str(hooks.get("host")))):
+            return NO_SIGN
+        if capture and (limit := host.limit_on_screen(screen.last_rows(capture[0]))) is not None:
+            return "limited", limit
+        if not self._pid:
+            return NO_SIGN
+        sign = host.state_in_files(self._pid, str(hooks.get("transcript", "")))
+        return self._ask_host() if sign == NO_SIGN and now == "blocked" else sign
 
     def _from_the_prompt(self, capture: tuple[str, int | None], now: str) -> Sign:
         if capture[0] != self._shown:
             self._shown, self._shown_since = capture[0], time.monotonic()
         if screen.input_line(*capture) is None:
-            return NONE
+            return NO_SIGN
         if time.monotonic() > self._shown_since + _STILL:
             return "idle", ""
-        return ("working", "") if now == "blocked" else NONE
+        return ("working", "") if now == "blocked" else NO_SIGN
 
     def _sign(self, now: presence.Activity) -> Sign:
         hooks = state.read(self._mailbox_dir)
         # Without `busy`, no turn is under way, and `blocked` stands for a login.
         if not hooks.get("busy") or (self._pid and hooks.get("pid") != self._pid):
-            return NONE
+            return NO_SIGN
         capture = self._capture()
-        limit = signs.limit_on_screen(str(hooks.get("host")), screen.plain_rows(capture[0])) if capture else NONE
-        if (sign := limit if limit != NONE else self._from_the_host(hooks, now.state)) != NONE or not capture:
+        sign = self._from_the_host(hooks, capture, now.state)
+        if sign != NO_SIGN or not capture:
             return sign
-        return NONE if now.detail == "a login" else self._from_the_prompt(capture, now.state)
+        return NO_SIGN if now.detail == "a login" else self._from_the_prompt(capture, now.state)
 
     def look(self) -> None:
         """A sign counts when two looks in a row find it, with no hook in between: hooks know better."""
         now = presence.activity(self._mailbox_dir)
         is_silent = now.state in ("working", "blocked") and clock.age(now.seen) > _LOOK_EVERY
-        before, self._suspected = self._suspected, self._sign(now) if is_silent else NONE
+        before, self._suspected = self._suspected, self._sign(now) if is_silent else NO_SIGN
         if not is_silent:
             self._shown = ""
         found, detail = self._suspected

@@ -47,7 +47,7 @@ def restore_ignore_list(project: str) -> None:
     """Let the user's own list hold again in the worktrees that amq 1.1.0 has set up."""
     from amq.hosts import catalog
 
-    names = {name for host in catalog.HOSTS.values() for name in host.files}
+    names = {name for host in catalog.installable().values() for name in host.files}
     for note in ignoring.remove_frozen_lists(project, names):
         output.warn(note)
 

@@ -141,7 +141,7 @@ def _prepare(root: Root, launch: Launch, member: Member) -> None:
     queues.join(root, member.handle)
     host, ctx = member.start.host, places.unpinned_in(root.ctx, member.directory)
     starting.fixed_handle(ctx, host, member.handle)
-    if host not in catalog.HOSTS:
+    if host not in catalog.INSTALLABLE:
         return
     try:
         if not starting.complete_install(ctx, host, bool, member.handle):
@@ -149,7 +149,7 @@ def _prepare(root: Root, launch: Launch, member: Member) -> None:
     except AmqError as error:
         return output.warn(f"{member.handle} starts without amq's tools and hooks: {error}")
     if member.worktree:
-        copies = [f"{installed.project_of(ctx)}/{name}" for name in catalog.HOSTS[host].files]
+        copies = [f"{installed.project_of(ctx)}/{name}" for name in catalog.installable()[host].files]
         for note in ignoring.hide_copies(member.worktree, copies):
             output.warn(note)
 

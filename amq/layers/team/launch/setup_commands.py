@@ -124,7 +124,7 @@ def _to_connect(wanted: Plan, *, allow_tools: bool) -> dict[str, str]:
         return installed.is_installed(wanted.project, host) and not lacks_permission
 
     handles = {agent.host.name: agent.handle for agent in reversed(wanted.agents) if agent.host}
-    known = (host for host in catalog.HOSTS.values() if host.name in handles)
+    known = (host for host in catalog.installable().values() if host.name in handles)
     return {host.name: handles[host.name] for host in known if not is_connected(host)}
 
 

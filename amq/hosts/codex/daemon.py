@@ -21,7 +21,7 @@ from websockets.sync.client import ClientConnection, unix_connect
 import amq
 from amq.base import process
 from amq.base.errors import AmqError
-from amq.hosts.identity import Agent
+from amq.hosts.identity import AgentRecord
 from amq.queue import roots
 
 if TYPE_CHECKING:
@@ -126,24 +126,24 @@ def connect(daemon_pid: int) -> Iterator[Daemon]:
         raise AmqError(f"Codex's daemon cannot be asked ({error}); start Codex with `amq start codex`") from None
 
 
-def windows() -> dict[int, process.Process]:
+def windows_by_port() -> dict[int, process.Process]:
     """Codex's processes, by the ports that they listen on."""
     candidates = (each for each in process.running() if each.name.startswith("codex"))
     return {port: window for window in candidates for port in process.listening_ports(window.pid)}
 
 
-def agent_in(daemon_pid: int, window: process.Process | None) -> Agent:
-    agent = Agent("codex", window.pid, window.started) if window else Agent("codex", 0, 0)
+def agent_in(daemon_pid: int, window: process.Process | None) -> AgentRecord:
+    agent = AgentRecord("codex", window.pid, window.started) if window else AgentRecord("codex", 0, 0)
     agent.in_daemon = True
     agent.daemon_variables = roots.own_variables(process.environment(daemon_pid))
     agent.terminal_variables = roots.own_variables(process.environment(window.pid)) if window else {}
     return agent
 
 
-def agent_of(daemon_pid: int, thread: str, ended: list[Agent]) -> Agent:
+def agent_of(daemon_pid: int, thread: str, ended: list[AgentRecord]) -> AgentRecord:
     """The agent in the thread's window, else the last that had it. With neither, as in an editor, its pid is 0."""
     with connect(daemon_pid) as daemon:
-        window = windows().get(daemon.port_of(thread))
+        window = windows_by_port().get(daemon.port_of(thread))
     if ended and not window:
         return max(ended, key=lambda agent: agent.started)
     return agent_in(daemon_pid, window)

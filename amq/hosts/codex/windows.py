@@ -1,0 +1,70 @@
+"""Wake the agents in the windows of Codex's daemon, from the one MCP server that they share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from amq.base import process
+from amq.base.errors import AmqError
+from amq.hosts.catalog import NO_SIGN, Sign
+from amq.hosts.codex.daemon import Thread, agent_in, connect, windows_by_port
+from amq.hosts.wake.from_server import in_background, is_switched_off, wake_by_own_route, watch_state
+from amq.hosts.wake.routes import Routes
+
+if TYPE_CHECKING:
+    from amq.hosts.registration import OpenInbox
+
+
+class _Window(Routes):
+    """One window of Codex's daemon. `thread` is the one that it shows."""
+
+    def __init__(self, daemon_pid: int, thread: str) -> None:
+        self._daemon_pid, self.thread = daemon_pid, thread
+
+    def host_will_tell(self, has_mail: bool) -> bool:
+        if not has_mail:
+            return False
+        with connect(self._daemon_pid) as daemon:
+            return not daemon.is_idle(self.thread)
+
+    def tell(self, doorbell: str) -> None:
+        with connect(self._daemon_pid) as daemon:
+            daemon.begin_turn(self.thread, doorbell)
+
+    def sign(self) -> Sign:
+        with connect(self._daemon_pid) as daemon:
+            return ("working", "") if daemon.is_at_work(self.thread) else NO_SIGN
+
+
+def start_waking(daemon_pid: int, open_inbox: OpenInbox, is_running: Callable[[], bool]) -> None:
+    """For a server that all of Codex's windows in this directory share, of which it is told nothing."""
+    directory = os.getcwd()
+    routes: dict[tuple[int, float], _Window] = {}
+
+    def attend(window: process.Process, threads: list[Thread]) -> None:
+        agent = agent_in(daemon_pid, window)
+        shown = max(threads, key=lambda thread: (thread.shown_at, thread.id)).id
+        key = (window.pid, window.started)
+        if key not in routes or routes[key].thread != shown:
+            open_inbox(agent, shown)
+        if key not in routes:
+            route = routes[key] = _Window(daemon_pid, shown)
+            watch_state(agent, open_inbox, None, route.sign)
+            if not is_switched_off(agent):
+                in_background(lambda: wake_by_own_route(open_inbox(agent, ""), route, agent.is_alive), agent.is_alive)
+        routes[key].thread = shown
+
+    def watch() -> None:
+        with connect(daemon_pid) as daemon:
+            while True:
+                threads, windows = daemon.threads_in(directory), windows_by_port()
+                for port, window in sorted(windows.items(), key=lambda item: item[1].started):
+                    if own := [thread for thread in threads if thread.port == port]:
+                        with suppress(AmqError, OSError):  # One terminal's wrong variables must not stop the others.
+                            attend(window, own)
+                daemon.wait_for_news(30)
+
+    in_background(watch, is_running)
