@@ -7,28 +7,72 @@ the broker owns, has clients verify its process and account before sending bytes
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import time
 import uuid
 from collections.abc import Callable
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 import amq
 from amq import layer
-from amq.layers.effect import contract, diffs, executor, intake, notices, payloads, requests, reservations, witness
+from amq.layers.effect import (
+    approval_notes,
+    connections,
+    contract,
+    diffs,
+    executor,
+    intake,
+    notices,
+    payloads,
+    requests,
+    reservations,
+    targets,
+)
+from amq.layers.effect.config import EffectConfig
 from amq.layers.effect.contract import Json
 from amq.layers.effect.database import Database
-from amq.layers.effect.errors import as_usage_error, refusal
-from amq.layers.effect.home import Home
-from amq.layers.effect.requests import Record
+from amq.layers.effect.errors import as_usage_error, refusal, warn
+from amq.layers.effect.proposing import SentProposal
+from amq.layers.effect.requests import Proposal, Rejection, StoredRequest
+
+# Whether a target holds the content that a request starts from, the content that it proposes, or something else.
+FileMatch = Literal["pre", "post", "neither"]
+
+
+class Inspection(NamedTuple):
+    """A request, with what an approver should know before answering it."""
+
+    stored: StoredRequest
+    file_matches: FileMatch
+    other_workspace: str  # The workspace, if it is not the project's folder. The file's path would mislead without it.
+    other_rejection: Rejection | None  # Of another proposal that used the same request id.
+    diff: list[str] | None
+
+    def to_json(self) -> Json:
+        shown = self.stored.to_json() | {"file_matches": self.file_matches}
+        if self.stored.state == "claimed":
+            shown["outcome"] = "unknown"
+        if self.other_workspace:
+            shown["workspace"] = self.other_workspace
+        if self.other_rejection:
+            shown["other_proposal_rejected"] = self.other_rejection.reason_code
+        if self.diff is not None:
+            shown["diff"] = self.diff
+        return shown
+
+
+class Collected(NamedTuple):
+    expired: list[str]  # Request ids.
+    payloads_removed: int
 
 
 class Broker:
-    """A context manager. Whatever reads or answers a request takes in new proposals first."""
+    """A context manager. Each method that reads or answers a request takes in new proposals first."""
 
     def __init__(self, queue: layer.Queue, now: Callable[[], float] = time.time) -> None:
-        self.home = Home(queue)
-        self._db = Database(f"{self.home.path}/state.sqlite", now=now)
+        self.config = EffectConfig(queue)
+        self._db = Database(f"{self.config.directory}/state.sqlite", now=now)
 
     def __enter__(self) -> Self:
         return self
@@ -36,196 +80,214 @@ class Broker:
     def __exit__(self, *_: object) -> None:
         self._db.close()
 
-    def intake(self) -> list[Json]:
-        with self.home.locked():
-            return intake.run(self.home, self._db)
+    def intake(self) -> list[Proposal]:
+        with self.config.locked():
+            return intake.run(self.config, self._db)
 
-    def _view(self, record: Record) -> Json:
-        if record.live() and not requests.is_connected(self.home, self._db, record):
-            return record.view() | {"state": "expired", "reason_code": "connection_closed"}
-        return record.view()
+    def _with_connection_checked(self, stored: StoredRequest) -> StoredRequest:
+        """A request whose connection has ended is expired, even before `gc` has marked it so."""
+        if stored.can_still_run and connections.has_ended(self.config, self._db, stored):
+            return dataclasses.replace(stored, state="expired", reason_code="connection_closed")
+        return stored
 
-    def listing(self, state: str = "") -> list[Json]:
+    def listing(self, state: str = "") -> list[Proposal]:
+        """The requests, oldest first, and then the rejections. With `state`, only those that are in it."""
         if state not in ("", *requests.STATES):
             raise amq.UsageError(f"a state is one of {', '.join(requests.STATES)}")
         self.intake()
-        rejected = self._db.rows("SELECT * FROM rejections WHERE client_request_id != '' ORDER BY rowid")
-        views = [*map(self._view, requests.every(self._db)), *map(requests.rejection, rejected)]
-        return [view for view in views if state in ("", view["state"])]
+        proposals: list[Proposal] = [self._with_connection_checked(stored) for stored in requests.every(self._db)]
+        proposals += requests.rejections_with_an_id(self._db)
+        return [proposal for proposal in proposals if state in ("", proposal.state)]
 
-    def results(self) -> list[Json]:
-        """The evidence of every finished apply. Writes nothing."""
-        return [record.view() for record in requests.every(self._db) if record.result]
+    def pending(self) -> list[StoredRequest]:
+        return [proposal for proposal in self.listing("pending") if isinstance(proposal, StoredRequest)]
 
-    def _on_disk(self, record: Record) -> tuple[bytes, str]:
-        path = record.effect.canonical_relpath
+    def reload(self, id: str) -> StoredRequest:
+        self.intake()
+        return requests.require(self._db, id)
+
+    def applied(self) -> list[StoredRequest]:
+        """Every request whose apply has finished, well or badly. This writes nothing."""
+        return [stored for stored in requests.every(self._db) if stored.result]
+
+    def _read_target(self, request: contract.Request) -> tuple[bytes, FileMatch]:
         try:
-            if (target := self.home.target(record.effect.target_file_id)).canonical_relpath != path:
+            target = targets.require(self.config, request.target_file_id)
+            if target.canonical_relpath != request.canonical_relpath:
                 return b"", "neither"
-            data = executor.current(self.home.workspace, target)
-        except (executor.Stop, amq.AmqError):
-            return b"", "neither"
-        digests = {record.effect.expected_post_digest: "post", record.effect.expected_pre_digest: "pre"}
-        return data, digests.get(contract.digest_of(data), "neither")
+            content = executor.read_target(self.config.workspace, target)
+        except (executor.CheckFailed, amq.AmqError):
+            return b"", "neither"  # A request can be shown after its target has gone. `target list` gives the cause.
+        digest = contract.digest_of(content)
+        if digest == request.expected_pre_digest:
+            return content, "pre"
+        return content, "post" if digest == request.expected_post_digest else "neither"
+
+    def show(self, id: str, *, diff: bool = False) -> Inspection | Rejection:
+        self.intake()
+        with as_usage_error():
+            stored = requests.find(self._db, id)
+        if stored:
+            return self.inspect(stored, diff=diff)
+        if rejection := requests.latest_rejection(self._db, id):
+            return rejection
+        raise refusal("request_not_found")
 
     @as_usage_error()
-    def show(self, id: str, *, diff: bool = False, listed: bool = False) -> Json:
-        """A request that was just `listed` needs no second intake."""
-        if not listed:
-            self.intake()
-        record = requests.find(self._db, id)
-        row = self._db.row("SELECT * FROM rejections WHERE client_request_id = ? ORDER BY rowid DESC", id)
-        if not record:
-            if row:
-                return requests.rejection(row)
-            raise refusal("request_not_found")
-        view, (old, matches) = self._view(record), self._on_disk(record)
-        view |= {"file_matches": matches} | ({"outcome": "unknown"} if record.state == "claimed" else {})
-        if self.home.workspace != os.path.realpath(self.home.base.project_dir):
-            view["workspace"] = self.home.workspace  # A path alone would pass for one of the project's.
-        view |= {"other_proposal_rejected": row["code"]} if row else {}
-        if diff and record.live():
-            new = payloads.load(self.home, record.session, record.handle, record.request)
-            if matches != "pre":
+    def inspect(self, stored: StoredRequest, *, diff: bool) -> Inspection:
+        """Unlike `show`, this takes in no new proposals. Only a request that can still run gets a diff."""
+        old, file_matches = self._read_target(stored.request)
+        lines = None
+        if diff and stored.can_still_run:
+            new = payloads.load(self.config, stored.session, stored.handle, stored.request)
+            if file_matches != "pre":
                 raise refusal("pre_digest_mismatch", "the file is not what the proposal starts from; deny the request")
-            view["diff"] = diffs.unified(old, new)
-        return view
+            lines = diffs.unified(old, new)
+        is_in_project = self.config.workspace == os.path.realpath(self.config.base.project_dir)
+        return Inspection(
+            stored=self._with_connection_checked(stored),
+            file_matches=file_matches,
+            other_workspace="" if is_in_project else self.config.workspace,
+            other_rejection=requests.latest_rejection(self._db, stored.id),
+            diff=lines,
+        )
 
-    def _answerable(self, me: str, id: str) -> Record:
-        self.home.require_approver(me)
-        intake.run(self.home, self._db)
-        if (record := requests.require(self._db, id)).handle == me:
+    def _to_be_answered_by(self, me: str, id: str) -> StoredRequest:
+        self.config.require_approver(me)
+        intake.run(self.config, self._db)
+        stored = requests.require(self._db, id)
+        if stored.handle == me:
             raise refusal("self_approval")
-        return record
+        return stored
 
-    def _require_current(self, record: Record) -> None:
-        if record.state == "expired":
-            raise refusal(record.reason)
-        if record.live() and not requests.is_connected(self.home, self._db, record):
-            raise refusal("connection_closed")
+    def _refuse_if_expired(self, stored: StoredRequest) -> None:
+        stored = self._with_connection_checked(stored)
+        if stored.state == "expired":
+            raise refusal(stored.reason_code)
 
-    def _announce(self, id: str) -> Json:
-        record = requests.require(self._db, id)
-        notices.tell_proposer(self.home, record)
-        if not record.live():
-            payloads.discard(self.home, record.session, record.handle, id)
-        return record.view()
+    def _announce(self, id: str) -> StoredRequest:
+        """After a change of state: tell the proposer, and delete the payload if nothing needs it any more."""
+        stored = requests.require(self._db, id)
+        notices.tell_proposer(self.config, stored)
+        if not stored.can_still_run:
+            payloads.discard(self.config, stored.session, stored.handle, id)
+        return stored
 
     @as_usage_error()
     def approve(
         self, me: str, id: str, *, expect: str | None = None, decision: str | None = None, ttl: float = 600
-    ) -> Json:
-        requests.storable("decision_id", decision := str(uuid.uuid4()) if decision is None else decision)
+    ) -> StoredRequest:
+        """`expect` is the effect digest that the approver was shown. A second approval keeps the first one's terms."""
+        if decision is None:
+            decision = str(uuid.uuid4())
+        requests.check_identifier("decision_id", decision)
         if not ttl > 0:
             raise amq.UsageError("--ttl must be more than zero")
-        with self.home.locked():
-            self._require_current(record := self._answerable(me, id))
-            effect, request = record.effect, record.request
+        with self.config.locked():
+            stored = self._to_be_answered_by(me, id)
+            self._refuse_if_expired(stored)
+            effect, request = stored.effect, stored.request
             if expect not in (None, effect.digest()):
                 raise refusal("effect_digest_mismatch")
             binding = contract.capability_binding(effect, request, contract.link(effect, request, decision))
-            if token := reservations.reserve(self._db, request)[0]:
+            if token := reservations.reserve(self._db, request).token:
                 reservations.begin_issuing(self._db, request, token)
-                reservations.bind(self._db, request, token, reservations.issue(self._db, binding, decision, me, ttl))
+                capability = reservations.issue(self._db, binding, decision, me, ttl)
+                reservations.bind(self._db, request, token, capability)
             if requests.require(self._db, id).state == "approved":
-                witness.note(self.home.workspace, record)
+                approval_notes.write(self.config.workspace, stored)
             return self._announce(id)
 
     @as_usage_error()
-    def deny(self, me: str, id: str, *, expect: str | None = None) -> Json:
-        with self.home.locked():
-            record = self._answerable(me, id)
-            if expect not in (None, record.effect.digest()):
+    def deny(self, me: str, id: str, *, expect: str | None = None) -> StoredRequest:
+        with self.config.locked():
+            stored = self._to_be_answered_by(me, id)
+            if expect not in (None, stored.effect.digest()):
                 raise refusal("effect_digest_mismatch")
-            if record.state != "denied":
-                if not (token := reservations.reserve(self._db, record.request)[0]):
-                    raise refusal("reservation_already_bound", "" if record.live() else f"it is already {record.state}")
-                reservations.deny(self._db, record.request, token)
+            if stored.state != "denied":
+                token = reservations.reserve(self._db, stored.request).token
+                if not token:
+                    problem = "" if stored.can_still_run else f"it is already {stored.state}"
+                    raise refusal("reservation_already_bound", problem)
+                reservations.deny(self._db, stored.request, token)
             return self._announce(id)
 
     @as_usage_error()
-    def apply(self, id: str, data: bytes | None = None) -> Json:
-        """The request, whose state is `completed` only if the replacement was verified."""
+    def apply(self, id: str, data: bytes | None = None) -> StoredRequest:
+        """Carry out an approved change, at most once. It is `completed` only if the new content was verified.
+
+        `data` is the proposed content, for a request that did not stage it.
+        """
         self.intake()
-        with layer.locked(f"{self.home.path}/apply.lock", 10):
-            if (record := requests.require(self._db, id)).result:
-                return self._announce(id) | {"replayed": True}
-            self._require_current(record)
-            if record.state != "approved":
-                raise refusal("capability_already_claimed" if record.state == "claimed" else "not_approved")
-            witness.require(self.home.workspace, record)
-            effect, request, capability = record.effect, record.request, record.row["capability_id"]
+        with layer.locked(f"{self.config.directory}/apply.lock", 10):
+            stored = requests.require(self._db, id)
+            if stored.result:
+                return dataclasses.replace(self._announce(id), is_replayed=True)
+            self._refuse_if_expired(stored)
+            if stored.state != "approved":
+                raise refusal("capability_already_claimed" if stored.state == "claimed" else "not_approved")
+            approval_notes.require(self.config.workspace, stored)
+            effect, request = stored.effect, stored.request
             if data is None:
-                data = payloads.load(self.home, record.session, record.handle, request)
+                data = payloads.load(self.config, stored.session, stored.handle, request)
             payloads.verify(data, request)
-            registry, linkage = self.home.registry(), contract.link(effect, request, record.row["decision_id"])
-            reservations.claim(self._db, request, capability, contract.capability_binding(effect, request, linkage))
-            witness.forget(self.home.workspace, record)
-            reservations.finish(self._db, capability, executor.replace(registry, effect, data))
+            registry = targets.registry(self.config)
+            binding = contract.capability_binding(effect, request, contract.link(effect, request, stored.decision_id))
+            # The commit point: from here on the approval is used up, whatever becomes of the file.
+            reservations.claim(self._db, request, stored.capability_id, binding)
+            approval_notes.remove(self.config.workspace, stored)
+            result = executor.replace(registry, effect, data)
+            reservations.finish(self._db, stored.capability_id, result)
             return self._announce(id)
 
-    def wait(self, sent: Json, timeout: float) -> Json:
-        """Until the proposal is over, or needs its proposer to apply it."""
+    def wait(self, sent: SentProposal, timeout: float) -> Proposal:
+        """Wait until a proposal has ended, or is approved and needs its proposer to supply the bytes."""
         deadline = time.monotonic() + timeout
         while True:
             self.intake()
-            if row := self._db.row("SELECT * FROM rejections WHERE msg_id = ?", sent["msg_id"]):
-                return requests.rejection(row)
-            record = requests.find(self._db, sent["client_request_id"])
-            waiting = ["pending", "approving", "claimed"]
-            if record and record.row["staged"]:
-                waiting.append("approved")
-            if record and record.state not in waiting:
-                return record.view()
+            if rejection := requests.rejection_of_mail(self._db, sent.message_id, sent.writer):
+                return rejection
+            stored = requests.find(self._db, sent.request_id)
+            if stored and not _is_up_to_others(stored):
+                return stored
             if time.monotonic() >= deadline:
-                problem = f"request {sent['client_request_id']} is still open; look later with `amq effect show`"
+                problem = f"request {sent.request_id} is still open; look later with `amq effect show`"
                 raise refusal("wait_timeout", problem)
             time.sleep(0.2)
 
     def disconnect(self, writer: str) -> bool:
         """End a writer's connection, and so whatever it has proposed. False if there was none."""
-        with self.home.locked():
-            intake.run(self.home, self._db)
-            with self._db.writing():
-                name = writer.encode(errors="replace").decode().removesuffix("@-")
-                return bool(self._db.change("DELETE FROM connections WHERE writer = ?", name))
+        with self.config.locked():
+            intake.run(self.config, self._db)
+            return connections.end(self._db, writer)
 
-    def gc(self) -> Json:
-        """Mark what can no longer run as expired, and delete every payload that no live request needs."""
-        home, expired, needed, removed = self.home, [], set(), 0
-        with home.locked():
-            intake.run(home, self._db)  # Under this same lock, or a fresh proposal's payload would look unneeded.
-            for record in requests.every(self._db, open_only=True):
-                if record.live() and requests.is_connected(home, self._db, record):
-                    needed.add((record.session, record.handle, payloads.name(record.id)))
-                elif record.state != "approving":
-                    code = "connection_closed" if record.live() else record.reason
-                    with self._db.writing():
-                        self._db.change(
-                            "UPDATE requests SET expiry_code = ? WHERE client_request_id = ?", code, record.id
-                        )
-                    notices.tell_proposer(home, requests.require(self._db, record.id))
-                    expired.append(record.id)
-            for session in ("", *home.base.sessions()):
-                for handle in home.base.sibling(session).handles():
-                    try:
-                        folder = payloads.folder(home, session, handle)
-                        for name in os.listdir(folder) if os.path.isdir(folder) else ():
-                            if (session, handle, name) not in needed:
-                                layer.remove_file(f"{folder}/{name}")
-                                removed += 1
-                    except amq.AmqError as error:
-                        home.warn(str(error))
-        return {"schema_version": 1, "expired": expired, "payloads_removed": removed}
+    def gc(self) -> Collected:
+        """Mark what can no longer run as expired, and delete every payload that no other request needs."""
+        expired, can_run = [], []
+        with self.config.locked():
+            intake.run(self.config, self._db)  # Under this same lock, or a new proposal's payload would look unneeded.
+            for stored in map(self._with_connection_checked, requests.unfinished(self._db)):
+                if stored.can_still_run:
+                    can_run.append(stored)
+                elif stored.state == "expired":
+                    requests.mark_expired(self._db, stored.id, stored.reason_code)
+                    notices.tell_proposer(self.config, requests.require(self._db, stored.id))
+                    expired.append(stored.id)
+            return Collected(expired, payloads.discard_all_but(self.config, can_run))
 
-    def work(self) -> list[Json]:
-        """One round of an unattended broker. It never approves."""
-        done = self.intake()
-        for record in requests.every(self._db, open_only=True):
-            if record.state == "approved" and record.row["staged"]:
+    def work(self) -> list[Proposal]:
+        """One round of an unattended broker, which never approves. Returns what it took in and what it applied."""
+        handled = self.intake()
+        for stored in requests.unfinished(self._db):
+            if stored.state == "approved" and stored.is_staged:
                 try:
-                    done.append(self.apply(record.id))
+                    handled.append(self.apply(stored.id))
                 except amq.AmqError as error:
-                    self.home.warn(f"request {record.id} was not applied: {error}")
+                    warn(f"request {stored.id} was not applied: {error}")
         self.gc()
-        return done
+        return handled
+
+
+def _is_up_to_others(stored: StoredRequest) -> bool:
+    """Whether the next step is an approver's or the broker's."""
+    return stored.state in ("pending", "approving", "claimed") or (stored.state == "approved" and stored.is_staged)

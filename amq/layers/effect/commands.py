@@ -11,10 +11,11 @@ from amq import layer
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.layers.effect.broker import Broker
-    from amq.layers.effect.contract import Json
+    from amq.layers.effect.requests import Proposal
 
 
 def _queue(call: layer.Call) -> layer.Queue:
+    """The call's queue. From here on, what the layer logs is printed as the command's own warnings."""
     import logging
 
     class Warn(logging.Handler):
@@ -25,25 +26,31 @@ def _queue(call: layer.Call) -> layer.Queue:
     return call.queue()
 
 
-def broker_of(call: layer.Call) -> Broker:
+def open_broker(call: layer.Call) -> Broker:
     from amq.layers.effect.broker import Broker
 
     return Broker(_queue(call))
 
 
-def request_id(view: Json) -> str:
-    return str(view.get("effect", view).get("client_request_id", "-"))
+def path_of(proposal: Proposal) -> str:
+    """The file that it would change, or "" for a rejection."""
+    from amq.layers.effect.requests import Rejection
+
+    return "" if isinstance(proposal, Rejection) else proposal.request.canonical_relpath
 
 
-def summary(view: Json) -> str:
-    line: str = f"{request_id(view)}: {view['state']}"
-    if view["reason_code"] != "ok":
-        line += f" ({view['reason_code']})"
-    return line + (f", {view['effect']['canonical_relpath']}" if "effect" in view else "")
+def summary(proposal: Proposal) -> str:
+    line = f"{proposal.id or '-'}: {proposal.state}"
+    if proposal.reason_code != "ok":
+        line += f" ({proposal.reason_code})"
+    if path := path_of(proposal):
+        line += f", {path}"
+    return line
 
 
-def exact_bytes(file: str | None, dash: str | None) -> bytes | None:
-    from amq.layers.effect.home import MAX_SIZE
+def read_content(file: str | None, dash: str | None) -> bytes | None:
+    """The exact bytes of --file or of stdin. None if the command names neither."""
+    from amq.layers.effect.targets import MAX_SIZE
 
     if dash not in (None, "-") or (dash and file):
         raise amq.UsageError("give the content in one way: --file FILE, or - for stdin")
@@ -72,16 +79,18 @@ def init(
     Example:
         amq effect init --approver user
     """
-    from amq.layers.effect import home
+    from amq.layers.effect.config import set_up
 
     me = call.me_if_known()
-    done = home.init(_queue(call), me, list(approver), broker or "", call.path(workspace))
-    call.emit({"schema_version": 1} | done, f"{' or '.join(done['approvers'])} approves changes in {done['workspace']}")
+    config, is_new = set_up(_queue(call), me, list(approver), broker or "", call.path(workspace))
+    settings = {"approvers": config.approvers, "broker": config.broker, "workspace": config.workspace}
+    line = f"{' or '.join(config.approvers)} approves changes in {config.workspace}"
+    call.emit({"schema_version": 1, "created": is_new} | settings, line)
     for handle in sorted({*approver} - {"user", *call.queue().roster()}):
         call.hint(
             f'amq: warning: "{handle}" is not on the roster; if it is mistyped, run this again with --me {handle}'
         )
-    call.hint(f"Next: amq effect target add ID PATH --me {done['approvers'][0]}")
+    call.hint(f"Next: amq effect target add ID PATH --me {config.approvers[0]}")
 
 
 @layer.command()
@@ -99,29 +108,30 @@ def target(
     Example:
         amq effect target add deploy config/deploy.yml --me user
     """
-    from amq.layers.effect.home import Home
+    from amq.layers.effect import targets
+    from amq.layers.effect.config import EffectConfig
 
-    if (action, id is None, path is None) not in (("add", False, False), ("remove", False, True), ("list", True, True)):
+    arguments = [argument for argument in (id, path) if argument is not None]
+    if len(arguments) != {"add": 2, "remove": 1, "list": 0}.get(action):
         raise amq.UsageError(
             "use `amq effect target add ID PATH`, `amq effect target remove ID` or `amq effect target list`"
         )
-    home = Home(_queue(call))
+    config = EffectConfig(_queue(call))
     if id is not None and path is not None:
-        added = home.add_target(call.named_me(), id, path, max_size)
-        call.emit({"schema_version": 1, "target": added}, f"Added {id}: {path} {added['current_digest']}")
+        added = targets.add(config, call.named_me(), id, path, max_size)
+        call.emit({"schema_version": 1, "target": added.to_json()}, f"Added {id}: {path} {added.current_digest}")
     elif id is not None:
-        home.remove_target(call.named_me(), id)
+        targets.remove(config, call.named_me(), id)
         call.emit({"schema_version": 1, "removed": id}, f"Removed {id}")
     elif call.json:
-        layer.write_json({"schema_version": 1, "targets": home.targets()})
+        layer.write_json({"schema_version": 1, "targets": [state.to_json() for state in targets.states(config)]})
     else:
         rows = [
-            (t["target_file_id"], t["current_digest"] or t["reason_code"], t["canonical_relpath"])
-            for t in home.targets()
+            (descriptor.target_file_id, digest or reason_code, descriptor.canonical_relpath)
+            for descriptor, digest, reason_code in targets.states(config)
         ]
-        layer.show_table(
-            ("Id", "Digest", "Path"), rows, "No targets. An approver adds one with `amq effect target add`."
-        )
+        if_empty = "No targets. An approver adds one with `amq effect target add`."
+        layer.show_table(("Id", "Digest", "Path"), rows, if_empty)
 
 
 @layer.command()
@@ -152,28 +162,27 @@ def propose(
     Example:
         amq effect propose deploy --file new.yml --pre "$DIGEST" --wait 10m
     """
-    from amq.layers.effect import home, proposing
+    from amq.layers.effect import proposing
+    from amq.layers.effect.config import EffectConfig
 
-    if pre is None or (data := exact_bytes(file, stdin)) is None:
+    if pre is None or (data := read_content(file, stdin)) is None:
         raise amq.UsageError("give --file FILE or -, and as --pre the file's digest from `amq effect target list`")
-    effects = home.Home(_queue(call))
-    call.named_me()
+    config = EffectConfig(_queue(call))
+    me = call.named_me()
     call.check_mailbox()
-    sent = proposing.propose(
-        effects, call.named_me(), id, data, pre, request_id=request_id, task=task, stage=not no_stage
-    )
+    sent = proposing.propose(config, me, id, data, pre, request_id=request_id, task=task, stage=not no_stage)
     if wait is None:
-        call.emit(sent, f"Proposed {sent['client_request_id']}")
-        call.hint(f"Check on it with: {call.again('effect', 'show', sent['client_request_id'])}")
+        call.emit(sent.to_json(), f"Proposed {sent.request_id}")
+        call.hint(f"Check on it with: {call.again('effect', 'show', sent.request_id)}")
         return 0
-    with broker_of(call) as broker:
+    with open_broker(call) as broker:
         try:
-            view = broker.wait(sent, wait)
+            proposal = broker.wait(sent, wait)
         except amq.AmqError as error:
-            error.details = sent  # type: ignore[attr-defined]
+            error.details = sent.to_json()  # type: ignore[attr-defined]
             raise
-    call.emit(view, summary(view))
-    return int(view["state"] not in ("completed", "approved"))
+    call.emit(proposal.to_json(), summary(proposal))
+    return 0 if proposal.state in ("completed", "approved") else 1
 
 
 @layer.command()
@@ -183,9 +192,10 @@ def intake(call: layer.Call) -> None:
     Example:
         amq effect intake
     """
-    with broker_of(call) as broker:
-        answers = broker.intake()
-    call.emit({"schema_version": 1, "requests": answers}, *map(summary, answers))
+    with open_broker(call) as broker:
+        proposals = broker.intake()
+    shown = [proposal.to_json() for proposal in proposals]
+    call.emit({"schema_version": 1, "requests": shown}, *map(summary, proposals))
 
 
 @layer.command()
@@ -200,7 +210,8 @@ def broker(call: layer.Call, *, interval: layer.Period = 2.0) -> None:
     """
     import signal
 
-    broker_of(call).__exit__()  # A queue that is not set up is an error; later trouble is outlasted.
+    with open_broker(call):
+        pass  # Fail now if the layer is not set up. Trouble in a later round is only a warning.
     stops = {signal.SIGINT, signal.SIGTERM}
     for number in stops:
         signal.signal(number, signal.default_int_handler)
@@ -208,17 +219,20 @@ def broker(call: layer.Call, *, interval: layer.Period = 2.0) -> None:
         while True:
             signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # Stopping amid an apply would waste its approval.
             try:
-                with broker_of(call) as one:
-                    done = one.work()
+                with open_broker(call) as opened:
+                    handled = opened.work()
             except amq.AmqError as error:
                 layer.warn(str(error))
-                done = []
-            for view in done:
-                layer.write_json(view, indent=False) if call.json else call.emit(None, summary(view))
+                handled = []
+            for proposal in handled:
+                if call.json:
+                    layer.write_json(proposal.to_json(), indent=False)
+                else:
+                    call.emit(None, summary(proposal))
             signal.pthread_sigmask(signal.SIG_UNBLOCK, stops)
             time.sleep(interval)
     except KeyboardInterrupt:
-        pass
+        pass  # That is how it is meant to be stopped.
 
 
 @layer.command()
@@ -231,7 +245,7 @@ def disconnect(call: layer.Call, writer: str) -> None:
     Example:
         amq effect disconnect codex@collab
     """
-    with broker_of(call) as broker:
+    with open_broker(call) as broker:
         ended = broker.disconnect(writer)
     said = f"Disconnected {writer}" if ended else f"{writer} has no connection; `amq effect list` names the writers"
     call.emit({"schema_version": 1, "writer": writer, "disconnected": ended}, said)
@@ -244,7 +258,7 @@ def gc(call: layer.Call) -> None:
     Example:
         amq effect gc
     """
-    with broker_of(call) as broker:
-        done = broker.gc()
-    expired, removed = layer.plural(len(done["expired"]), "request"), layer.plural(done["payloads_removed"], "payload")
-    call.emit(done, f"Expired {expired}; removed {removed}")
+    with open_broker(call) as broker:
+        expired, removed = broker.gc()
+    line = f"Expired {layer.plural(len(expired), 'request')}; removed {layer.plural(removed, 'payload')}"
+    call.emit({"schema_version": 1, "expired": expired, "payloads_removed": removed}, line)

@@ -48,7 +48,7 @@ def _is_digest(value: object) -> bool:
 
 
 _NAME = "1 to 512 characters, with no control character and no space at either end"
-_Rule = tuple[str, Callable[[Any], object], str]
+_Rule = tuple[str, Callable[[Any], object], str]  # The error's code, the test, and the rule in words.
 _DIGEST: _Rule = ("invalid_digest", _is_digest, '"sha256:" and 64 lowercase hex digits')
 _DECLARED: _Rule = ("invalid_declared_context", _is_identifier, _NAME)
 _RULES: dict[str, _Rule] = {
@@ -74,13 +74,22 @@ _RULES: dict[str, _Rule] = {
 }
 
 
+def _rule_for(field: str) -> _Rule:
+    return _DIGEST if field.endswith("_digest") else _RULES[field]
+
+
+def invalid_field(field: str) -> Invalid:
+    code, _, wanted = _rule_for(field)
+    return Invalid(code, f"{field} must be {wanted}")
+
+
 def check(field: str, value: object) -> None:
-    code, holds, wanted = _DIGEST if field.endswith("_digest") else _RULES[field]
-    if not holds(value):
-        raise Invalid(code, f"{field} must be {wanted}")
+    _, is_valid, _ = _rule_for(field)
+    if not is_valid(value):
+        raise invalid_field(field)
 
 
-def closed(value: object, schema: str, names: set[str]) -> Json:
+def exact_fields(value: object, schema: str, names: set[str]) -> Json:
     """The fields of a mapping that has this schema and exactly these other keys."""
     if not isinstance(value, Mapping) or value.keys() != {"schema", *names} or value["schema"] != schema:
         raise Invalid("invalid_schema", f"expected {schema} with exactly the keys {', '.join(sorted(names))}")
@@ -91,16 +100,18 @@ def closed(value: object, schema: str, names: set[str]) -> Json:
 
 @dataclass(frozen=True)
 class _Canonical:
+    """A record that is checked when it is made, and whose digest covers all its fields and its schema's name."""
+
     SCHEMA: ClassVar[str]
 
     def __post_init__(self) -> None:
-        for name, value in closed(self.as_dict(), self.SCHEMA, set(vars(self))).items():
+        for name, value in exact_fields(self.as_dict(), self.SCHEMA, set(vars(self))).items():
             check(name, value)
 
     @classmethod
     def build(cls, value: object) -> Self:
         """Raises Invalid."""
-        return cls(**closed(value, cls.SCHEMA, {field.name for field in fields(cls)}))
+        return cls(**exact_fields(value, cls.SCHEMA, {field.name for field in fields(cls)}))
 
     def as_dict(self) -> Json:
         return {"schema": self.SCHEMA, **vars(self)}
@@ -114,6 +125,8 @@ class _Canonical:
 
 @dataclass(frozen=True)
 class Descriptor(_Canonical):
+    """A target: a file that may be changed."""
+
     SCHEMA = "triagecore.mediated_file_descriptor.v1"
     target_file_id: str
     canonical_relpath: str
@@ -123,6 +136,8 @@ class Descriptor(_Canonical):
 
 @dataclass(frozen=True)
 class DeclaredContext(_Canonical):
+    """What the proposer says about itself. Nothing verifies it."""
+
     SCHEMA = "triagecore.mediated_declared_context.v1"
     runtime_id: str
     runtime_version: str
@@ -135,6 +150,8 @@ class DeclaredContext(_Canonical):
 
 @dataclass(frozen=True)
 class _Shared(_Canonical):
+    """The fields that an effect and its request have in common. "Pre" is the old content, and "post" the new."""
+
     target_file_id: str
     canonical_relpath: str
     expected_pre_digest: str
@@ -150,21 +167,28 @@ class _Shared(_Canonical):
 
 @dataclass(frozen=True)
 class Effect(_Shared):
+    """One exact change to one file. This is what an approver approves."""
+
     SCHEMA = "triagecore.mediated_file_effect.v1"
     operation: str = "replace"
 
     def projection(self) -> Json:
+        """What may be shown and kept as evidence. It has digests, and none of the content."""
         return self.shared() | {"effect_digest": self.digest()}
 
 
 @dataclass(frozen=True)
 class Request(_Shared):
+    """The proposal of an effect, as part of a task."""
+
     SCHEMA = "triagecore.mediated_client_request.v1"
     task_id: str
 
 
 @dataclass(frozen=True)
 class Linkage(_Canonical):
+    """Ties an effect and its request to the decision that approved them."""
+
     SCHEMA = "triagecore.mediated_plan_linkage.v1"
     task_id: str
     decision_id: str
@@ -175,6 +199,8 @@ class Linkage(_Canonical):
 
 
 class CapabilityBinding(NamedTuple):
+    """What an approval is good for: the digests of the new content, of the effect and of the linkage."""
+
     artifact_byte_digest: str
     scope_digest: str
     plan_body_digest: str
@@ -196,10 +222,13 @@ def check_bytes(proposed: object, maximum: int, post_digest: str) -> None:
 
 
 def is_utf8(value: object) -> bool:
+    if not isinstance(value, bytes):
+        return False
     try:
-        return isinstance(value, bytes) and value.decode() is not None
+        value.decode()
     except UnicodeDecodeError:
         return False
+    return True
 
 
 def describe(
@@ -246,8 +275,10 @@ _PRIVATE = re.compile(
 def check_privacy(evidence: object) -> None:
     """Refuse keys that suggest content or secrets. Values are not scanned for personal data."""
     if isinstance(evidence, Mapping):
-        if found := [key for key in evidence if _PRIVATE.fullmatch(str(key))]:
-            raise ContractError(f"evidence may not have the key {found[0]}")
-        evidence = list(evidence.values())
-    for item in evidence if isinstance(evidence, list | tuple) else ():
-        check_privacy(item)
+        for key, value in evidence.items():
+            if _PRIVATE.fullmatch(str(key)):
+                raise ContractError(f"evidence may not have the key {key}")
+            check_privacy(value)
+    elif isinstance(evidence, list | tuple):
+        for item in evidence:
+            check_privacy(item)

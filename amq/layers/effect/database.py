@@ -15,7 +15,7 @@ from amq.layers.effect.errors import refusal
 
 _BUSY_SECONDS = 5.0
 _REFUSE = "BEGIN SELECT RAISE(ABORT, 'not a legal change'); END;"
-# Stores are compared with this text: any change to it needs a migration.
+# An existing database is compared with this text: any change to it needs a migration.
 _SCHEMA = f"""
 CREATE TABLE reservations (
   client_request_id TEXT NOT NULL PRIMARY KEY, request_digest TEXT NOT NULL, broker_connection_id TEXT NOT NULL,
@@ -57,7 +57,7 @@ CREATE TABLE rejections (
   msg_id TEXT NOT NULL, writer TEXT NOT NULL, client_request_id TEXT NOT NULL, code TEXT NOT NULL,
   PRIMARY KEY (msg_id, writer));
 """
-_LAYOUT = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
+_SELECT_SCHEMA = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
 
 
 class Database:
@@ -65,7 +65,7 @@ class Database:
 
     def __init__(self, path: str, *, create: bool = False, now: Callable[[], float] = time.time) -> None:
         self._path, self.now = path, now
-        with self._guarded():
+        with self._errors_as_refusals():
             if create and not os.path.lexists(path):
                 layer.append_file(path, b"")  # SQLite would let others read a file of its own making.
             if os.path.islink(path) or not os.path.isfile(path):
@@ -81,39 +81,43 @@ class Database:
     def _prepare(self, create: bool) -> None:
         # EXTRA is FULL plus a sync of the directory, without which a power cut could undo a claim.
         self._db.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
-        if create and not self._db.execute(_LAYOUT).fetchall():
+        if create and not self._db.execute(_SELECT_SCHEMA).fetchall():
             self._db.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT")
         with closing(sqlite3.connect(":memory:")) as model:
-            if self._db.execute(_LAYOUT).fetchall() != model.executescript(_SCHEMA).execute(_LAYOUT).fetchall():
-                raise sqlite3.DatabaseError("its schema is not the one that this amq writes")
+            expected = model.executescript(_SCHEMA).execute(_SELECT_SCHEMA).fetchall()
+        if self._db.execute(_SELECT_SCHEMA).fetchall() != expected:  # Without its triggers it would enforce nothing.
+            raise sqlite3.DatabaseError("its schema is not the one that this amq writes")
         self._db.row_factory = sqlite3.Row
 
     def close(self) -> None:
         self._db.close()
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _errors_as_refusals(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if primary_code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
                 raise refusal("reservation_store_busy") from None
             problem = f"{self._path} cannot be used ({error}); check the disk, or move its folder away and start anew"
             raise refusal("reservation_store_unavailable", problem) from None
 
     def rows(self, sql: str, *values: object) -> list[Json]:
-        with self._guarded():
+        with self._errors_as_refusals():
             return [dict(row) for row in self._db.execute(sql, values)]
 
     def row(self, sql: str, *values: object) -> Json | None:
         return next(iter(self.rows(sql, *values)), None)
 
     def change(self, sql: str, *values: object) -> int:
-        with self._guarded():
+        """Returns how many rows it changed."""
+        with self._errors_as_refusals():
             return self._db.execute(sql, values).rowcount
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """A transaction that excludes other writers from its start."""
         self.change("BEGIN IMMEDIATE")
         try:
             yield

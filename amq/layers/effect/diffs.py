@@ -6,6 +6,8 @@ import difflib
 import unicodedata
 
 _MAX_MATCHED = 2000  # Lines. difflib is quadratic; past this, the changed span is shown as wholly replaced.
+_CONTEXT = 3
+# Unicode's categories of characters that show as nothing or as a blank.
 _HIDDEN = ("Cc", "Cf", "Co", "Cn", "Cs", "Zl", "Zp", "Zs")
 
 
@@ -18,6 +20,7 @@ def _lines(data: bytes) -> list[str]:
 
 
 def _shown(sign: str, lines: list[str]) -> list[str]:
+    """The lines after their sign, with each invisible character spelled out."""
     shown = []
     for line in lines:
         text = line.removesuffix("\n")
@@ -30,19 +33,37 @@ def _shown(sign: str, lines: list[str]) -> list[str]:
     return shown
 
 
-def unified(old: bytes, new: bytes) -> list[str]:
-    a, b = _lines(old), _lines(new)
-    start = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    tails = zip(reversed(a[start:]), reversed(b[start:]), strict=False)
-    end = next((i for i, (x, y) in enumerate(tails) if x != y), min(len(a), len(b)) - start)
-    start, end = max(0, start - 3), max(0, end - 3)
-    a, b = a[start : len(a) - end], b[start : len(b) - end]
-    if max(len(a), len(b)) > _MAX_MATCHED:
-        return [f"@@ -{start + 1},{len(a)} +{start + 1},{len(b)} @@", *_shown("-", a), *_shown("+", b)]
+def _equal_at_start(old: list[str], new: list[str]) -> int:
+    """How many lines the two have in common before they first differ."""
+    for count, (old_line, new_line) in enumerate(zip(old, new, strict=False)):
+        if old_line != new_line:
+            return count
+    return min(len(old), len(new))
+
+
+def unified(old_content: bytes, new_content: bytes) -> list[str]:
+    """The hunks of a unified diff, line by line."""
+    old, new = _lines(old_content), _lines(new_content)
+    # Cut off the equal lines at both ends, but for the context, so that a small change to a long file is quick.
+    equal_at_start = _equal_at_start(old, new)
+    equal_at_end = _equal_at_start(old[equal_at_start:][::-1], new[equal_at_start:][::-1])
+    skipped, skipped_at_end = max(0, equal_at_start - _CONTEXT), max(0, equal_at_end - _CONTEXT)
+    old, new = old[skipped : len(old) - skipped_at_end], new[skipped : len(new) - skipped_at_end]
+
+    def hunk_header(old_start: int, old_end: int, new_start: int, new_end: int) -> str:
+        old_range = f"{skipped + old_start + 1},{old_end - old_start}"
+        return f"@@ -{old_range} +{skipped + new_start + 1},{new_end - new_start} @@"
+
+    if max(len(old), len(new)) > _MAX_MATCHED:
+        return [hunk_header(0, len(old), 0, len(new)), *_shown("-", old), *_shown("+", new)]
     lines = []
-    for group in difflib.SequenceMatcher(None, a, b).get_grouped_opcodes():
-        (_, i, _, j, _), (_, _, i_end, _, j_end) = group[0], group[-1]
-        lines.append(f"@@ -{start + i + 1},{i_end - i} +{start + j + 1},{j_end - j} @@")
-        for tag, i, i_end, j, j_end in group:
-            lines += _shown(" ", a[i:i_end]) if tag == "equal" else _shown("-", a[i:i_end]) + _shown("+", b[j:j_end])
+    for hunk in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
+        _, old_start, _, new_start, _ = hunk[0]
+        _, _, old_end, _, new_end = hunk[-1]
+        lines.append(hunk_header(old_start, old_end, new_start, new_end))
+        for tag, old_start, old_end, new_start, new_end in hunk:
+            if tag == "equal":
+                lines += _shown(" ", old[old_start:old_end])
+            else:
+                lines += _shown("-", old[old_start:old_end]) + _shown("+", new[new_start:new_end])
     return lines

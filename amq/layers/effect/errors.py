@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,7 +10,7 @@ import amq
 from amq.layers.effect import contract
 
 _AGAIN = "propose it again under a new request id"
-_STUCK = f"an approval or denial of it was cut short; {_AGAIN}"
+_CUT_SHORT = f"an approval or denial of it was cut short; {_AGAIN}"
 _ADVICE = {
     "effect_not_initialized": "this queue has no effect layer; run `amq effect init --approver HANDLE`",
     "request_not_found": "no proposal has that request id; see `amq effect list`",
@@ -25,15 +26,15 @@ _ADVICE = {
     "connection_closed": f"the proposer's connection has ended; {_AGAIN}",
     "payload_missing": "the proposed bytes are not staged; give them to `amq effect apply` with --file",
     "request_id_reuse_mismatch": f"that request id stands for another proposal or connection; {_AGAIN}",
-    "reservation_unbound": _STUCK,
-    "reservation_already_issuing": _STUCK,
+    "reservation_unbound": _CUT_SHORT,
+    "reservation_already_issuing": _CUT_SHORT,
     "reservation_already_bound": "the request is already approved; to stop it, use `amq effect disconnect`",
     "reservation_denied": f"the request was denied; {_AGAIN}",
     "reservation_store_busy": "another program keeps state.sqlite locked; try again",
     "capability_expired": f"the approval has expired; {_AGAIN}",
     "capability_already_claimed": "an earlier apply was cut short, and is never repeated; see `amq effect show`",
 }
-_KINDS: dict[str, type[amq.AmqError]] = {
+_ERROR_CLASSES: dict[str, type[amq.AmqError]] = {
     "effect_not_initialized": amq.NotFoundError,
     "request_not_found": amq.NotFoundError,
     "invalid_target_path": amq.UsageError,
@@ -42,13 +43,20 @@ _KINDS: dict[str, type[amq.AmqError]] = {
 }
 
 
+def warn(problem: str) -> None:
+    """Report trouble that need not stop the work. Commands and tools both show what this logger gets."""
+    logging.getLogger("amq").warning("%s", problem)
+
+
 def refusal(code: str, problem: str = "") -> amq.AmqError:
+    """The error for a code. Without `problem`, it has the code's usual words."""
     problem = problem or _ADVICE.get(code, f"the store refused the step ({code}); {_AGAIN}")
-    return _KINDS.get(code, amq.AmqError)(problem, code)
+    return _ERROR_CLASSES.get(code, amq.AmqError)(problem, code)
 
 
 @contextmanager
 def as_usage_error() -> Iterator[None]:
+    """Report input that breaks the contract as the caller's mistake."""
     try:
         yield
     except contract.Invalid as error:

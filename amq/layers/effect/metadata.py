@@ -1,4 +1,4 @@
-"""All that a file has besides its content and its times: read it, and give it to the file that will replace it."""
+"""A file's owner, mode, flags and extended attributes: read them, and copy them to the file that replaces it."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ if sys.platform == "linux":
     def _flags(fd: int) -> int:
         return _all_flags(fd) & _CHATTR_FLAGS
 
-    def give_flags(fd: int, wanted: Metadata) -> None:
+    def copy_flags(fd: int, wanted: Metadata) -> None:
         """Before any content is written, since some flags hold only for an empty file."""
         if _flags(fd) != wanted.flags:
             fcntl.ioctl(fd, _SET_FLAGS, struct.pack("I4x", _all_flags(fd) & ~_CHATTR_FLAGS | wanted.flags))
@@ -59,8 +59,8 @@ else:
     def _flags(fd: int) -> int:
         return int(os.fstat(fd).st_flags) & ~_MACOS_OWN_FLAGS
 
-    def give_flags(fd: int, wanted: Metadata) -> None:
-        """Python sets them only by path, so a file that has any is refused when `give` compares."""
+    def copy_flags(fd: int, wanted: Metadata) -> None:
+        """Python sets them only by path, so a file that has any is refused when `copy` compares."""
 
 
 def _attributes(fd: int) -> dict[str, bytes]:
@@ -73,7 +73,7 @@ def _attributes(fd: int) -> dict[str, bytes]:
     return {name: getxattr(fd, name) for name in names if name not in _NOT_THE_FILES_OWN}
 
 
-def of(fd: int) -> Metadata:
+def read(fd: int) -> Metadata:
     """Raises OSError if some of it cannot be read."""
     if sys.platform != "linux":
         refuse_an_acl(fd)
@@ -81,8 +81,8 @@ def of(fd: int) -> Metadata:
     return Metadata(info.st_uid, info.st_gid, stat.S_IMODE(info.st_mode), _flags(fd), _attributes(fd))
 
 
-def give(fd: int, wanted: Metadata) -> None:
-    """Raises OSError unless the file then has exactly that."""
+def copy(fd: int, wanted: Metadata) -> None:
+    """Give an open file this metadata. Raises OSError unless it then has exactly that."""
     if os.fstat(fd).st_gid != wanted.group:
         os.fchown(fd, -1, wanted.group)
     inherited = _attributes(fd)
@@ -93,5 +93,5 @@ def give(fd: int, wanted: Metadata) -> None:
         if inherited.get(name) != wanted.attributes[name]:
             setxattr(fd, name, wanted.attributes[name])
     os.fchmod(fd, wanted.mode)
-    if of(fd) != wanted:
+    if read(fd) != wanted:
         raise OSError(errno.ENOTSUP, "the new file cannot have all that the old one has")

@@ -9,34 +9,35 @@ from typing import Any
 
 import amq
 from amq.layer import Queue
-from amq.layers.effect import broker, home
+from amq.layers.effect import config, targets
+from amq.layers.effect.broker import Broker
 
 
 def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[dict[str, Any]]:
-    if not home.is_set_up(queue):
+    if not config.is_set_up(queue):
         return
-    with broker.Broker(queue) as source:
-        results = source.results()
-    for record in results:
-        id = record["effect"]["client_request_id"]
-        approval = {key: record[key] or "" for key in ("request_digest", "decision_id", "approver")}
+    with Broker(queue) as broker:
+        applied = broker.applied()
+    for stored in applied:
+        evidence = stored.to_json()
+        approval = {key: evidence[key] for key in ("request_digest", "decision_id", "approver")}
         yield {
             "type": "effect.result",
-            "id": id,
-            "writer": record["writer"],
-            "at": record["finished_at"],
-            "facts": record["result"] | approval | {"client_request_id": id},
-            "digests": {"evidence_sha256": record},
-            "more": {"status": "success" if record["state"] == "completed" else "failure"},
+            "id": stored.id,
+            "writer": stored.writer,
+            "at": stored.finished_at,
+            "facts": evidence["result"] | approval | {"client_request_id": stored.id},
+            "digests": {"evidence_sha256": evidence},
+            "more": {"status": "success" if stored.state == "completed" else "failure"},
         }
 
 
 def check(queue: Queue) -> dict[str, str] | None:
-    if not home.is_set_up(queue):
+    if not config.is_set_up(queue):
         return None
     try:
-        with broker.Broker(queue) as source:
-            source.home.registry()
+        with Broker(queue) as broker:
+            targets.registry(broker.config)
     except amq.AmqError as error:
         return {"name": "File changes", "status": "error", "message": str(error)}
     return None
@@ -44,16 +45,16 @@ def check(queue: Queue) -> dict[str, str] | None:
 
 def needs_you(queue: Queue) -> list[dict[str, str]]:
     try:
-        with broker.Broker(queue) as source:
-            pending, approvers = source.listing("pending"), source.home.approvers
+        with Broker(queue) as broker:
+            pending, approvers = broker.pending(), broker.config.approvers
     except amq.AmqError:
         return []  # `doctor` and the page say what is broken.
     command = shlex.join(["amq", "effect", "review", "--me", "user" if "user" in approvers else approvers[0]])
     return [
         {
             "kind": "effect",
-            "text": f"{view['writer']} waits for approval to change {json.dumps(view['effect']['target_file_id'])}",
+            "text": f"{stored.writer} waits for approval to change {json.dumps(stored.request.target_file_id)}",
             "command": command,
         }
-        for view in pending
+        for stored in pending
     ]

@@ -2,47 +2,48 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import amq
 from amq.layer import Queue
+from amq.layers.effect import config
 from amq.layers.effect.broker import Broker
 
 _HUMAN = "user"
-_SHOWN = 50
+_MAX_SHOWN = 50
 
 
 def _pending(queue: Queue) -> dict[str, Any]:
-    """Each has a `diff`, or a `problem` that says why it has none."""
-    if not os.path.lexists(f"{queue.base}/extensions/effect/config.json"):
+    """The requests that wait for approval. Each has a `diff`, or a `problem` that says why it has none."""
+    if not config.is_set_up(queue):
         return {"pending": []}
+    cards = []
     with Broker(queue) as broker:
-        pending = broker.listing("pending")[:_SHOWN]
-        for view in pending:
-            view["answerable"] = _HUMAN in broker.home.approvers and view["writer"].partition("@")[0] != _HUMAN
+        for stored in broker.pending()[:_MAX_SHOWN]:
             try:
-                view |= broker.show(view["effect"]["client_request_id"], diff=True, listed=True)
+                card = broker.inspect(stored, diff=True).to_json()
             except amq.AmqError as error:
-                view["problem"] = str(error)
-    return {"pending": pending}
+                card = stored.to_json() | {"problem": str(error)}
+            card["answerable"] = _HUMAN in broker.config.approvers and stored.handle != _HUMAN
+            cards.append(card)
+    return {"pending": cards}
 
 
 def _answer(queue: Queue, form: Mapping[str, str]) -> str:
-    """For exactly the effect that was shown. An approved one is applied. Returns its state."""
+    """Deny, or approve and apply, exactly the effect that the page showed. Returns the request's new state."""
     if form["answer"] not in ("approve", "deny"):
         raise amq.UsageError("answer with approve or deny")
     with Broker(queue) as broker:
         if form["answer"] == "approve":
             broker.approve(_HUMAN, form["id"], expect=form["digest"])
-            view = broker.apply(form["id"])
+            stored = broker.apply(form["id"])
         else:
-            view = broker.deny(_HUMAN, form["id"], expect=form["digest"])
-    if view["state"] == "failed":
-        outcome = f"{view['result']['outcome']}, {view['reason_code']}"
+            stored = broker.deny(_HUMAN, form["id"], expect=form["digest"])
+    if stored.result and stored.state == "failed":
+        outcome = f"{stored.result.outcome}, {stored.reason_code}"
         raise amq.AmqError(f"it was approved, but the change failed ({outcome}); see `amq effect show`")
-    return str(view["state"])
+    return stored.state
 
 
 SECTIONS = {"needs": ({"main": "effect/changes.html", "kind": "effect"}, _pending)}

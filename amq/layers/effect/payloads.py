@@ -1,4 +1,7 @@
-"""Staged bytes. They are transport, not evidence, and are found from the proposer and the request id alone."""
+"""Payloads: the proposed bytes, which wait in the proposer's own folder until they are applied.
+
+A payload's path follows from the proposer and the request id, so no proposal can point the broker at another file.
+"""
 
 from __future__ import annotations
 
@@ -8,36 +11,46 @@ import os
 import amq
 from amq import layer
 from amq.layers.effect import contract
-from amq.layers.effect.errors import refusal
-from amq.layers.effect.home import MAX_SIZE, NAME, Home
+from amq.layers.effect.config import NAME, EffectConfig
+from amq.layers.effect.errors import refusal, warn
+from amq.layers.effect.requests import StoredRequest
+from amq.layers.effect.targets import MAX_SIZE
 
 
-def folder(home: Home, session: str, handle: str) -> str:
-    home.base.extension_dir(NAME, handle, create=False)  # Refuses what is not a handle.
+def _folder(config: EffectConfig, session: str, handle: str) -> str:
+    config.base.extension_dir(NAME, handle, create=False)  # Refuses what is not a handle.
     inside = os.path.join(session, "agents", handle, "extensions", NAME, "payloads")
-    if os.path.realpath(path := f"{home.base.root}/{inside}") != f"{os.path.realpath(home.base.root)}/{inside}":
+    path = f"{config.base.root}/{inside}"
+    if os.path.realpath(path) != f"{os.path.realpath(config.base.root)}/{inside}":
         raise refusal("payload_missing", f"{path} lies behind a symlink, which amq does not follow; remove the link")
     return path
 
 
-def name(request_id: str) -> str:
+def _file_name(request_id: str) -> str:
     return hashlib.sha256(request_id.encode()).hexdigest()
 
 
-def stage(home: Home, handle: str, request_id: str, data: bytes) -> bool:
-    """Hold the home's lock. False if a payload is already there."""
-    if os.path.lexists(path := f"{folder(home, home.queue.session, handle)}/{name(request_id)}"):
+def _path(config: EffectConfig, session: str, handle: str, request_id: str) -> str:
+    return f"{_folder(config, session, handle)}/{_file_name(request_id)}"
+
+
+def stage(config: EffectConfig, handle: str, request_id: str, data: bytes) -> bool:
+    """Store a payload, unless one is there already (False). The caller holds `config.locked()`."""
+    path = _path(config, config.queue.session, handle, request_id)
+    if os.path.lexists(path):
         return False
     layer.write_file(path, data)
     return True
 
 
-def load(home: Home, session: str, handle: str, request: contract.Request) -> bytes:
-    """The proposed bytes, verified."""
-    path = f"{folder(home, session, handle)}/{name(request.client_request_id)}"
-    if os.path.islink(path) or not os.path.isfile(path) or os.stat(path).st_nlink > 1:
+def load(config: EffectConfig, session: str, handle: str, request: contract.Request) -> bytes:
+    """The proposed bytes, verified. A link counts as missing, since it could lead to any file."""
+    path = _path(config, session, handle, request.client_request_id)
+    if os.path.islink(path) or not os.path.isfile(path):
         raise refusal("payload_missing")
-    if (data := layer.read_file(path, MAX_SIZE) if os.stat(path).st_size <= MAX_SIZE else None) is None:
+    info = os.stat(path)
+    data = layer.read_file(path, MAX_SIZE) if info.st_nlink <= 1 and info.st_size <= MAX_SIZE else None
+    if data is None:
         raise refusal("payload_missing")
     verify(data, request)
     return data
@@ -49,8 +62,27 @@ def verify(data: bytes, request: contract.Request) -> None:
         raise contract.Invalid("invalid_content_size", "content_size_bytes is not the size of the content")
 
 
-def discard(home: Home, session: str, handle: str, request_id: str) -> None:
+def discard(config: EffectConfig, session: str, handle: str, request_id: str) -> None:
     try:
-        layer.remove_file(f"{folder(home, session, handle)}/{name(request_id)}")
+        layer.remove_file(_path(config, session, handle, request_id))
     except amq.AmqError as error:
-        home.warn(f"staged bytes remain until `amq effect gc`: {error}")
+        warn(f"staged bytes remain until `amq effect gc`: {error}")
+
+
+def discard_all_but(config: EffectConfig, needed: list[StoredRequest]) -> int:
+    """Delete the other payloads of every mailbox, and count them. The caller holds `config.locked()`."""
+    kept = {(stored.session, stored.handle, _file_name(stored.id)) for stored in needed}
+    removed = 0
+    for session in ("", *config.base.sessions()):
+        for handle in config.base.sibling(session).handles():
+            try:
+                folder = _folder(config, session, handle)
+                if not os.path.isdir(folder):
+                    continue
+                for name in os.listdir(folder):
+                    if (session, handle, name) not in kept:
+                        layer.remove_file(f"{folder}/{name}")
+                        removed += 1
+            except amq.AmqError as error:
+                warn(str(error))
+    return removed

@@ -1,123 +1,192 @@
-"""Stored requests, their states, and the connections that they came over."""
+"""Proposals as the database has them: those that were taken in as requests, and those that were rejected."""
 
 from __future__ import annotations
 
 import json
-import os
-import secrets
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import ClassVar, Literal, get_args
 
-from amq import layer
 from amq.layers.effect import contract
 from amq.layers.effect.contract import Json
 from amq.layers.effect.database import Database
 from amq.layers.effect.errors import refusal
-from amq.layers.effect.home import NAME, Home
+from amq.layers.effect.executor import ApplyResult
 
-DAY = 24 * 3600
-STATES = ("pending", "rejected", "denied", "approving", "approved", "claimed", "completed", "failed", "expired")
+# A request is `approving` or `claimed` while an approval or an apply is under way, and for good if that was cut short.
+State = Literal["pending", "rejected", "denied", "approving", "approved", "claimed", "completed", "failed", "expired"]
+STATES: tuple[State, ...] = get_args(State)
+_PENDING_SECONDS = 24 * 3600
 _SELECT = """SELECT q.*, r.state AS reservation, c.* FROM requests q
     LEFT JOIN reservations r USING (client_request_id) LEFT JOIN capabilities c USING (capability_id)"""
 
 
 def writer(handle: str, session: str) -> str:
+    """The name of a proposer, as it is stored and shown."""
     return f"{handle}@{session}" if session else handle
 
 
-def stamp(seconds: float) -> str:
+def check_identifier(field: str, value: str) -> None:
+    """As `contract.check`, but this also refuses half of a surrogate pair, which SQLite cannot hold."""
+    contract.check(field, value)
+    if value.encode(errors="replace").decode() != value:
+        raise contract.invalid_field(field)
+
+
+@dataclass(frozen=True)
+class StoredRequest:
+    """A proposal that was taken in, with its state at the moment when it was read."""
+
+    id: str
+    request: contract.Request
+    handle: str  # The proposer's, as is the session.
+    session: str
+    message_id: str  # Of the mail that brought the proposal, as is the thread.
+    thread: str
+    is_staged: bool  # Whether the proposed bytes were put into the queue.
+    state: State
+    reason_code: str
+    capability_id: str  # This and the next two are "" until it is approved.
+    decision_id: str
+    approver: str
+    result: ApplyResult | None  # This and the time are set once an apply has finished.
+    finished_at: str
+    is_replayed: bool = False  # Set by an apply that found the result of an earlier one, and so did nothing.
+
+    @property
+    def effect(self) -> contract.Effect:
+        return contract.Effect(**self.request.shared())
+
+    @property
+    def writer(self) -> str:
+        return writer(self.handle, self.session)
+
+    @property
+    def can_still_run(self) -> bool:
+        return self.state in ("pending", "approved")
+
+    def to_json(self) -> Json:
+        shown = {
+            "schema_version": 1,
+            "state": self.state,
+            "reason_code": self.reason_code,
+            "effect": self.effect.projection(),
+            "request_digest": self.request.digest(),
+            "writer": self.writer,
+            "staged": self.is_staged,
+        }
+        if self.decision_id:
+            shown["decision_id"] = self.decision_id
+        if self.approver:
+            shown["approver"] = self.approver
+        if self.result:
+            shown |= {"result": self.result.to_json(), "finished_at": self.finished_at}
+        if self.is_replayed:
+            shown["replayed"] = True
+        contract.check_privacy(shown)
+        return shown
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A proposal that was not taken in. Its `id` is "" if not even that could be read."""
+
+    id: str
+    writer: str
+    reason_code: str
+    state: ClassVar[State] = "rejected"
+
+    def to_json(self) -> Json:
+        shown = {"schema_version": 1, "state": self.state, "reason_code": self.reason_code}
+        if self.id:
+            shown["client_request_id"] = self.id
+        return shown | {"writer": self.writer}
+
+
+Proposal = StoredRequest | Rejection
+
+
+def _state_and_reason(row: Json, result: ApplyResult | None, now: float) -> tuple[State, str]:
+    capability_state = row["state"]  # None until the request is approved.
+    if capability_state in ("claimed", "completed", "failed"):
+        return capability_state, result.reason_code if result else "ok"
+    if row["reservation"] and not capability_state:
+        return ("denied", "ok") if row["reservation"] == "denied" else ("approving", "ok")
+    if row["expiry_code"]:
+        return "expired", row["expiry_code"]
+    if capability_state == "issued":
+        return ("approved", "ok") if now < row["expires_at"] else ("expired", "capability_expired")
+    return ("pending", "ok") if now < row["received_at"] + _PENDING_SECONDS else ("expired", "request_expired")
+
+
+def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def storable(field: str, value: str) -> None:
-    """An identifier, and also one that SQLite can hold: no half of a surrogate pair."""
-    contract.check(field, value)
-    if value.encode(errors="replace").decode() != value:
-        contract.check(field, "\0")
+def _from_row(row: Json, now: float) -> StoredRequest:
+    result = ApplyResult(**json.loads(row["result"])) if row["result"] else None
+    state, reason_code = _state_and_reason(row, result, now)
+    return StoredRequest(
+        id=row["client_request_id"],
+        request=contract.Request.build(json.loads(row["request"])),
+        handle=row["handle"],
+        session=row["session"],
+        message_id=row["msg_id"],
+        thread=row["thread"],
+        is_staged=bool(row["staged"]),
+        state=state,
+        reason_code=reason_code,
+        capability_id=row["capability_id"] or "",
+        decision_id=row["decision_id"] or "",
+        approver=row["approver"] or "",
+        result=result,
+        finished_at=_timestamp(row["finished_at"]) if result else "",
+    )
 
 
-class Record:
-    def __init__(self, row: Json, now: float) -> None:
-        self.row = row
-        self.request = contract.Request.build(json.loads(row["request"]))
-        self.effect = contract.Effect(**self.request.shared())
-        self.id: str = row["client_request_id"]
-        self.handle: str = row["handle"]
-        self.session: str = row["session"]
-        self.result: Json | None = json.loads(row["result"] or "null")
-        self.state, self.reason = self._standing(now)
-
-    def _standing(self, now: float) -> tuple[str, str]:
-        row = self.row
-        if row["state"] not in (None, "issued"):
-            return row["state"], self.result["reason_code"] if self.result else "ok"
-        if row["reservation"] and not row["state"]:
-            return "denied" if row["reservation"] == "denied" else "approving", "ok"
-        if row["expiry_code"]:
-            return "expired", row["expiry_code"]
-        if row["state"]:
-            return ("approved", "ok") if now < row["expires_at"] else ("expired", "capability_expired")
-        return ("pending", "ok") if now < row["received_at"] + DAY else ("expired", "request_expired")
-
-    def live(self) -> bool:
-        return self.state in ("pending", "approved")
-
-    def view(self) -> Json:
-        row = self.row
-        view = {
-            "schema_version": 1,
-            "state": self.state,
-            "reason_code": self.reason,
-            "effect": self.effect.projection(),
-        }
-        view |= {"request_digest": self.request.digest(), "writer": writer(self.handle, self.session)}
-        view |= {"staged": bool(row["staged"])}
-        view |= {key: row[key] for key in ("decision_id", "approver") if row[key]}
-        view |= {"result": self.result, "finished_at": stamp(row["finished_at"])} if self.result else {}
-        contract.check_privacy(view)
-        return view
-
-
-def find(db: Database, id: str) -> Record | None:
-    storable("client_request_id", id)
+def find(db: Database, id: str) -> StoredRequest | None:
+    check_identifier("client_request_id", id)
     row = db.row(f"{_SELECT} WHERE q.client_request_id = ?", id)
-    return Record(row, db.now()) if row else None
+    return _from_row(row, db.now()) if row else None
 
 
-def require(db: Database, id: str) -> Record:
-    if not (record := find(db, id)):
+def require(db: Database, id: str) -> StoredRequest:
+    stored = find(db, id)
+    if stored is None:
         raise refusal("request_not_found")
-    return record
+    return stored
 
 
-def every(db: Database, *, open_only: bool = False) -> list[Record]:
-    unfinished = "WHERE q.expiry_code ISNULL AND c.claimed_at ISNULL AND r.denied_at ISNULL" if open_only else ""
-    return [Record(row, db.now()) for row in db.rows(f"{_SELECT} {unfinished} ORDER BY q.rowid")]
+def every(db: Database) -> list[StoredRequest]:
+    """Oldest first."""
+    return [_from_row(row, db.now()) for row in db.rows(f"{_SELECT} ORDER BY q.rowid")]
 
 
-def rejection(row: Json) -> Json:
-    view = {"schema_version": 1, "state": "rejected", "reason_code": row["code"]}
-    return view | {key: row[key] for key in ("client_request_id", "writer") if row[key]}
+def unfinished(db: Database) -> list[StoredRequest]:
+    """Those that nobody has denied, begun to apply or marked as expired, oldest first. Their time may have run out."""
+    condition = "q.expiry_code ISNULL AND c.claimed_at ISNULL AND r.denied_at ISNULL"
+    return [_from_row(row, db.now()) for row in db.rows(f"{_SELECT} WHERE {condition} ORDER BY q.rowid")]
 
 
-def _epoch_file(home: Home, session: str) -> str:
-    """It goes with its session, so a new session of the same name has new connections."""
-    return os.path.join(home.base.root, session, "agents", home.broker, "extensions", NAME, "epoch")
+def mark_expired(db: Database, id: str, reason_code: str) -> None:
+    with db.writing():
+        db.change("UPDATE requests SET expiry_code = ? WHERE client_request_id = ?", reason_code, id)
 
 
-def connection(home: Home, db: Database, handle: str, session: str) -> str:
-    """The id of the writer's connection, or "" if it has ended."""
-    epoch = (layer.read_file(_epoch_file(home, session), 64) or b"").hex()
-    sql = "SELECT id FROM connections WHERE writer = ? AND epoch = ? AND heard_at > ?"
-    return str((db.row(sql, writer(handle, session), epoch, db.now() - DAY) or {}).get("id", ""))
+def _rejections(db: Database, condition: str, *values: object) -> list[Rejection]:
+    rows = db.rows(f"SELECT * FROM rejections WHERE {condition}", *values)
+    return [Rejection(row["client_request_id"], row["writer"], row["code"]) for row in rows]
 
 
-def connect(home: Home, db: Database, handle: str, session: str) -> str:
-    if not (epoch := layer.read_file(path := _epoch_file(home, session), 64)):
-        layer.write_file(path, epoch := secrets.token_hex(16).encode())
-    id = connection(home, db, handle, session) or f"conn-{secrets.token_hex(16)}"
-    db.change("REPLACE INTO connections VALUES (?, ?, ?, ?)", writer(handle, session), id, epoch.hex(), db.now())
-    return id
+def rejections_with_an_id(db: Database) -> list[Rejection]:
+    return _rejections(db, "client_request_id != '' ORDER BY rowid")
 
 
-def is_connected(home: Home, db: Database, record: Record) -> bool:
-    return connection(home, db, record.handle, record.session) == record.request.broker_connection_id
+def latest_rejection(db: Database, id: str) -> Rejection | None:
+    rejections = _rejections(db, "client_request_id = ? ORDER BY rowid DESC LIMIT 1", id)
+    return rejections[0] if rejections else None
+
+
+def rejection_of_mail(db: Database, message_id: str, writer: str) -> Rejection | None:
+    rejections = _rejections(db, "msg_id = ? AND writer = ?", message_id, writer)
+    return rejections[0] if rejections else None

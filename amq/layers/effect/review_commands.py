@@ -11,8 +11,8 @@ from amq.layers.effect import commands
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.layers.effect.broker import Broker
-    from amq.layers.effect.contract import Json
+    from amq.layers.effect.broker import Broker, Inspection
+    from amq.layers.effect.requests import StoredRequest
 
 _FILE = {"pre": "the old content", "post": "the new content", "neither": "neither the old nor the new content"}
 _OUTCOMES = {
@@ -23,25 +23,36 @@ _OUTCOMES = {
 }
 
 
-def _print(view: Json) -> None:
-    lines = [commands.summary(view)]
-    if change := view.get("effect"):
-        lines += [f"From:   {view['writer']} (self-declared)", f"Effect: {change['effect_digest']}"]
-        lines.append(f"Target: {change['target_file_id']}, which holds {_FILE[view['file_matches']]}")
-    lines += [f"In:     {view['workspace']}, not the project's folder"] if "workspace" in view else []
-    lines += [f"Approved by {view['approver']} as decision {view['decision_id']}"] if "approver" in view else []
-    lines += [_OUTCOMES[view["result"]["outcome"]]] if "result" in view else []
-    if code := view.get("other_proposal_rejected"):
+def _print(inspection: Inspection) -> None:
+    stored = inspection.stored
+    lines = [
+        commands.summary(stored),
+        f"From:   {stored.writer} (self-declared)",
+        f"Effect: {stored.effect.digest()}",
+        f"Target: {stored.request.target_file_id}, which holds {_FILE[inspection.file_matches]}",
+    ]
+    if inspection.other_workspace:
+        lines.append(f"In:     {inspection.other_workspace}, not the project's folder")
+    if stored.approver:
+        lines.append(f"Approved by {stored.approver} as decision {stored.decision_id}")
+    if stored.result:
+        lines.append(_OUTCOMES[stored.result.outcome])
+    if inspection.other_rejection:
+        code = inspection.other_rejection.reason_code
         lines.append(f"Another proposal with this request id was rejected ({code}); send that one under a new id.")
-    if "outcome" in view:
+    if stored.state == "claimed":
         lines.append("An apply began and has not finished: its outcome is unknown.")
-    shown = [*map(layer.one_line, lines), *map(layer.show_diff_line, view.get("diff", ()))]
+    shown = [*map(layer.one_line, lines), *map(layer.show_diff_line, inspection.diff or ())]
     layer.write("".join(f"{line}\n" for line in shown))
 
 
-def _report(call: layer.Call, view: Json) -> int:
-    call.emit(view, commands.summary(view), *([_OUTCOMES[view["result"]["outcome"]]] if "result" in view else []))
-    return int(view["state"] == "failed")
+def _report(call: layer.Call, stored: StoredRequest) -> int:
+    """Print a request's new state, and return the exit status."""
+    lines = [commands.summary(stored)]
+    if stored.result:
+        lines.append(_OUTCOMES[stored.result.outcome])
+    call.emit(stored.to_json(), *lines)
+    return 1 if stored.state == "failed" else 0
 
 
 @layer.command()
@@ -54,17 +65,15 @@ def list_(call: layer.Call, *, state: layer.Name | None = None) -> None:
     Example:
         amq effect list --state pending
     """
-    with commands.broker_of(call) as broker:
-        views = broker.listing(state or "")
+    with commands.open_broker(call) as broker:
+        proposals = broker.listing(state or "")
     if call.json:
-        return layer.write_json({"schema_version": 1, "requests": views})
-    rows = [
-        (
-            *(commands.request_id(view), view["state"], view["writer"]),
-            f"{view.get('effect', {}).get('canonical_relpath', '')} {view['reason_code']}".removesuffix(" ok").strip(),
-        )
-        for view in views
-    ]
+        layer.write_json({"schema_version": 1, "requests": [proposal.to_json() for proposal in proposals]})
+        return
+    rows = []
+    for proposal in proposals:
+        reason = "" if proposal.reason_code == "ok" else proposal.reason_code
+        rows.append((proposal.id, proposal.state, proposal.writer, f"{commands.path_of(proposal)} {reason}".strip()))
     layer.show_table(("Request", "State", "From", "File"), rows, "No proposals.")
 
 
@@ -79,9 +88,16 @@ def show(call: layer.Call, request: str, *, diff: bool = False) -> None:
     Example:
         amq effect show raise-replicas --diff
     """
-    with commands.broker_of(call) as broker:
-        view = broker.show(request, diff=diff)
-    layer.write_json(view) if call.json else _print(view)
+    from amq.layers.effect.requests import Rejection
+
+    with commands.open_broker(call) as broker:
+        shown = broker.show(request, diff=diff)
+    if call.json:
+        layer.write_json(shown.to_json())
+    elif isinstance(shown, Rejection):
+        call.emit(None, commands.summary(shown))
+    else:
+        _print(shown)
 
 
 @layer.command()
@@ -106,9 +122,9 @@ def approve(
     Example:
         amq effect approve raise-replicas --apply --me user
     """
-    with commands.broker_of(call) as broker:
-        view = broker.approve(call.named_me(), request, expect=expect, decision=decision, ttl=ttl)
-        return _report(call, broker.apply(request) if apply else view)
+    with commands.open_broker(call) as broker:
+        approved = broker.approve(call.named_me(), request, expect=expect, decision=decision, ttl=ttl)
+        return _report(call, broker.apply(request) if apply else approved)
 
 
 @layer.command()
@@ -121,7 +137,7 @@ def deny(call: layer.Call, request: str) -> None:
     Example:
         amq effect deny raise-replicas --me user
     """
-    with commands.broker_of(call) as broker:
+    with commands.open_broker(call) as broker:
         _report(call, broker.deny(call.named_me(), request))
 
 
@@ -137,34 +153,41 @@ def apply(call: layer.Call, request: str, stdin: str | None = None, *, file: lay
     Example:
         amq effect apply raise-replicas
     """
-    with commands.broker_of(call) as broker:
-        return _report(call, broker.apply(request, commands.exact_bytes(file, stdin)))
+    with commands.open_broker(call) as broker:
+        return _report(call, broker.apply(request, commands.read_content(file, stdin)))
 
 
-def _review(call: layer.Call, broker: Broker, id: str, ttl: float, apply: bool) -> int | None:
-    """The exit status that this request earns, or None to stop."""
-    choices = {"a": "[a]pprove and apply" if apply else "[a]pprove", "d": "[d]eny", "s": "[s]kip", "q": "[q]uit"}
-    try:
-        _print(view := broker.show(id, diff=True))
-    except amq.AmqError as error:
-        _print(view := broker.show(id))
-        layer.tell(f"There is no diff to approve: {error}" if view["staged"] else "Not staged, so there is no diff.")
-        del choices["a"]  # Nobody approves here what they have not seen.
+def _ask(choices: dict[str, str]) -> str:
+    """The letter of the choice that the person makes. An empty line skips, and the end of input quits."""
     if os.isatty(0):
         import termios
 
         termios.tcflush(0, termios.TCIFLUSH)  # Keys pressed before the diff was shown are not an answer to it.
-    words = {"approve": "a", "deny": "d", "skip": "s", "quit": "q", "": "s"}
+    letters = {"approve": "a", "deny": "d", "skip": "s", "quit": "q", "": "s"}
     while (typed := layer.ask(f"{', '.join(choices.values())}?")) is not None:
-        if (answer := words.get(typed, typed)) in choices:
-            break
-    if typed is None or answer == "q":
-        return None
-    digest = view["effect"]["effect_digest"]
-    if answer == "a":
-        view = broker.approve(call.named_me(), id, expect=digest, ttl=ttl)
-        return _report(call, broker.apply(id) if apply else view)
-    return _report(call, broker.deny(call.named_me(), id, expect=digest)) if answer == "d" else 0
+        letter = letters.get(typed, typed)
+        if letter in choices:
+            return letter
+    return "q"
+
+
+def _review(call: layer.Call, broker: Broker, id: str, ttl: float, apply: bool) -> int | None:
+    """Show one request, and do as the person says. Returns an exit status, or None if the person quits."""
+    choices = {"a": "[a]pprove and apply" if apply else "[a]pprove", "d": "[d]eny", "s": "[s]kip", "q": "[q]uit"}
+    stored = broker.reload(id)  # It may have changed while the person looked at those before it.
+    try:
+        _print(broker.inspect(stored, diff=True))
+    except amq.AmqError as error:
+        _print(broker.inspect(stored, diff=False))
+        layer.tell(f"There is no diff to approve: {error}" if stored.is_staged else "Not staged, so there is no diff.")
+        del choices["a"]  # Nobody approves here what they have not seen.
+    letter = _ask(choices)
+    if letter == "a":
+        approved = broker.approve(call.named_me(), id, expect=stored.effect.digest(), ttl=ttl)
+        return _report(call, broker.apply(id) if apply else approved)
+    if letter == "d":
+        return _report(call, broker.deny(call.named_me(), id, expect=stored.effect.digest()))
+    return None if letter == "q" else 0
 
 
 @layer.command(common="root me")
@@ -181,17 +204,19 @@ def review(call: layer.Call, *, ttl: layer.Period = 600.0, no_apply: bool = Fals
     if sys.__stdin__ is None:
         raise amq.UsageError("review reads answers from stdin; in a script, use `amq effect approve --expect`")
     status = 0
-    with commands.broker_of(call) as broker:
-        broker.home.require_approver(me := call.named_me())
-        waiting = [view for view in broker.listing("pending") if view["writer"].partition("@")[0] != me]
-        for number, view in enumerate(waiting, 1):
+    with commands.open_broker(call) as broker:
+        me = call.named_me()
+        broker.config.require_approver(me)
+        waiting = [stored for stored in broker.pending() if stored.handle != me]
+        for number, stored in enumerate(waiting, 1):
             if number > 1:
                 layer.write("\n")
             layer.write(f"[{number} of {len(waiting)}] ")
             try:
-                if (earned := _review(call, broker, commands.request_id(view), ttl, not no_apply)) is None:
+                its_status = _review(call, broker, stored.id, ttl, apply=not no_apply)
+                if its_status is None:
                     break
-                status |= earned
+                status = max(status, its_status)
             except amq.AmqError as error:
                 layer.tell(f"amq: {error}")
                 status = 1

@@ -8,11 +8,11 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from amq import layer
-from amq.layers.effect import proposing
+from amq.layers.effect import proposing, requests, targets
 from amq.layers.effect.broker import Broker
-from amq.layers.effect.home import Home
+from amq.layers.effect.config import EffectConfig
 
-_PROPOSALS_ROOM = 2000
+_PROPOSALS_ROOM = 2000  # Bytes of a result. The targets get the rest.
 
 
 class Target(TypedDict):
@@ -28,41 +28,51 @@ class Proposal(TypedDict):
     other_proposal_rejected: NotRequired[str]
 
 
-class Standing(TypedDict):
+class EffectStatus(TypedDict):
     targets: list[Target]
     proposals: list[Proposal]
 
 
-def _proposal(view: dict[str, Any]) -> Proposal:
-    id = view.get("effect", view)["client_request_id"]
-    found: Proposal = {"request_id": id, "state": view["state"], "reason_code": view["reason_code"]}
-    if "other_proposal_rejected" in view:
-        found["other_proposal_rejected"] = view["other_proposal_rejected"]
-    return found
+def _summary(proposal: requests.Proposal) -> Proposal:
+    return {"request_id": proposal.id, "state": proposal.state, "reason_code": proposal.reason_code}
 
 
-def _targets(call: layer.ToolCall, home: Home) -> list[dict[str, Any]]:
-    """An agent can register any file, and a digest confirms a guess. So it gets those of files that it may read."""
-    targets = home.targets()
-    for target in targets:
-        path = f"{home.workspace}/{target['canonical_relpath']}"
-        reason = "it lies outside the project" if home.base.relative(path) is None else call.why_denied(path)
+def _status_of(broker: Broker, request_id: str) -> Proposal:
+    shown = broker.show(request_id)
+    if isinstance(shown, requests.Rejection):
+        return _summary(shown)
+    summary = _summary(shown.stored)
+    if shown.other_rejection:
+        summary["other_proposal_rejected"] = shown.other_rejection.reason_code
+    return summary
+
+
+def _targets(call: layer.ToolCall, config: EffectConfig) -> list[dict[str, Any]]:
+    """The targets, with digests only for the files that the agent may read.
+
+    An agent can make any file a target, and its digest would confirm a guess at its content.
+    """
+    rows = []
+    for state in targets.states(config):
+        path = f"{config.workspace}/{state.descriptor.canonical_relpath}"
+        reason = "it lies outside the project" if config.base.relative(path) is None else call.why_denied(path)
         if reason:
-            target |= {"current_digest": "", "reason_code": "withheld"}
+            state = targets.TargetState(state.descriptor, "", "withheld")
             step = "run `amq effect target list` in your shell"
-            call.warn(f"this tool gives no digest of {target['target_file_id']}, as {reason}; {step}")
-    return targets
+            call.warn(f"this tool gives no digest of {state.descriptor.target_file_id}, as {reason}; {step}")
+        rows.append(state.to_json())
+    return rows
 
 
-def effect_status(call: layer.ToolCall, request_id: str = "") -> Standing:
+def effect_status(call: layer.ToolCall, request_id: str = "") -> EffectStatus:
     """Check on a proposed file change. With no id, list the guarded files and their digests, and your proposals."""
     with Broker(call.queue) as broker:
         if request_id:
-            return {"targets": [], "proposals": [_proposal(broker.show(request_id))]}
-        mine = [view for view in broker.listing() if view["writer"].partition("@")[0] == call.me]
-        newest = call.fit([_proposal(view) for view in reversed(mine)], "effect list", _PROPOSALS_ROOM)
-        targets = call.fit(_targets(call, broker.home), "effect target list", call.room - _PROPOSALS_ROOM)
-        return {"targets": targets, "proposals": newest[::-1]}
+            return {"targets": [], "proposals": [_status_of(broker, request_id)]}
+        mine = [proposal for proposal in broker.listing() if proposal.writer.partition("@")[0] == call.me]
+        newest = call.fit([_summary(proposal) for proposal in reversed(mine)], "effect list", _PROPOSALS_ROOM)
+        rows = call.fit(_targets(call, broker.config), "effect target list", call.room - _PROPOSALS_ROOM)
+        return {"targets": rows, "proposals": newest[::-1]}
 
 
 def effect_propose(
@@ -73,10 +83,10 @@ def effect_propose(
     request_id: str = "",
 ) -> Proposal:
     """Propose new content for a guarded file instead of editing it. The answer comes as mail."""
-    home, data = Home(call.queue), content.encode(errors="surrogatepass")
-    sent = proposing.propose(home, call.me, target, data, pre, request_id=request_id or None)
-    return {"request_id": sent["client_request_id"], "state": sent["state"], "reason_code": "ok"}
+    config, data = EffectConfig(call.queue), content.encode(errors="surrogatepass")
+    sent = proposing.propose(config, call.me, target, data, pre, request_id=request_id or None)
+    return {"request_id": sent.request_id, "state": "sent", "reason_code": "ok"}
 
 
-# Looking takes in the proposals that wait, and answers them by mail.
+# Not even effect_status is read-only: it takes in the proposals that wait, and answers them by mail.
 ALL = [layer.tool(effect_status), layer.tool(effect_propose)]

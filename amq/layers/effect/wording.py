@@ -10,66 +10,70 @@ from typing import Any
 
 import amq
 from amq.layer import Queue
-from amq.layers.effect import proposing
+from amq.layers.effect import intake, proposing
 from amq.layers.effect.broker import Broker
-from amq.layers.effect.home import Home
+from amq.layers.effect.config import EffectConfig
+from amq.layers.effect.contract import Json
+from amq.layers.effect.requests import StoredRequest
 
 _STATES = {"pending": "waits for approval", "completed": "was approved and applied", "expired": "has expired"}
 
 
-def _broker(queue: Queue) -> str:
+def _broker_handle(queue: Queue) -> str:
     try:
-        return Home(queue).broker
+        return EffectConfig(queue).broker
     except amq.AmqError:
         return ""  # `doctor` and the page say what is broken.
 
 
-def _is_second_hand(header: Mapping[str, Any]) -> bool:
-    return bool(header.get("from_project") or header.get("forwarded_by"))
-
-
-def _is_a_call_to_review(header: Mapping[str, Any], broker: str) -> bool:
-    return (header["from"], header.get("kind")) == (broker, "todo") and not _is_second_hand(header)
+def _asks_for_review(header: Mapping[str, Any], broker: str) -> bool:
+    """Whether this is the notice that an approver gets of a new proposal."""
+    return (header["from"], header.get("kind")) == (broker, "todo") and not intake.is_second_hand(header)
 
 
 def covers(queue: Queue) -> Callable[[Mapping[str, Any]], bool]:
-    """A pending change is a need of its own, and one that has been answered is none."""
-    return functools.partial(_is_a_call_to_review, broker=_broker(queue))
+    """Tells the mail that `status` should not list as needing the person, since it lists the pending change itself."""
+    return functools.partial(_asks_for_review, broker=_broker_handle(queue))
 
 
-def _code(words: object) -> str:
+def _as_code(words: object) -> str:
     return f"`{str(words).replace('`', '')}`"
 
 
-def _of_a_view(view: Mapping[str, Any]) -> str:
-    target = _code(view["effect"]["target_file_id"]) if "effect" in view else "a file"
-    state = _STATES.get(view["state"], f"is {view['state']}")
-    reason = f" ({_code(view['reason_code'])})" if view.get("reason_code", "ok") != "ok" else ""
-    return f"The change to {target}{f' by {_code(writer)}' if (writer := view.get('writer')) else ''} {state}{reason}."
+def _sentence(proposal: Mapping[str, Any]) -> str:
+    """The state of a proposal, from its JSON."""
+    target = _as_code(proposal["effect"]["target_file_id"]) if "effect" in proposal else "a file"
+    writer = f" by {_as_code(proposal['writer'])}" if proposal.get("writer") else ""
+    state = _STATES.get(proposal["state"], f"is {proposal['state']}")
+    reason = f" ({_as_code(proposal['reason_code'])})" if proposal.get("reason_code", "ok") != "ok" else ""
+    return f"The change to {target}{writer} {state}{reason}."
 
 
 def explain(queue: Queue) -> Callable[[amq.Message], str]:
-    broker = _broker(queue)
+    """Gives a sentence to show in place of mail to or from the broker, and "" for any other mail."""
+    broker_handle = _broker_handle(queue)
 
     @functools.cache
-    def views() -> dict[str, Any]:
-        with Broker(queue) as source:
-            return {view["effect"]["client_request_id"]: view for view in source.listing() if "effect" in view}
+    def requests_by_id() -> dict[str, Json]:
+        with Broker(queue) as broker:
+            return {stored.id: stored.to_json() for stored in broker.listing() if isinstance(stored, StoredRequest)}
 
     def in_words(mail: amq.Message) -> str:
-        if broker not in (mail.sender, *mail.to) or _is_second_hand(mail.header):
+        if broker_handle not in (mail.sender, *mail.to) or intake.is_second_hand(mail.header):
             return ""
         try:
-            if _is_a_call_to_review(mail.header, broker):
-                return _of_a_view(views()[json.loads(re.split(r"as request |\.\n", mail.body)[1])])
-            facts = json.loads(mail.body)
-            if facts.get("schema") == proposing.SCHEMA:
-                return f"I propose a change to {_code(facts['target_file_id'])}."
-            if mail.sender != broker:
+            if _asks_for_review(mail.header, broker_handle):
+                quoted_id = re.split(r"as request |\.\n", mail.body)[1]  # As `notices.tell_approvers` wrote it.
+                return _sentence(requests_by_id()[json.loads(quoted_id)])
+            body = json.loads(mail.body)
+            if body.get("schema") == proposing.SCHEMA:
+                return f"I propose a change to {_as_code(body['target_file_id'])}."
+            if mail.sender != broker_handle:
                 return ""
-            # Its first answer says `pending`, which may have stopped being true.
-            return _of_a_view(views()[facts["effect"]["client_request_id"]] if facts["state"] == "pending" else facts)
+            if body["state"] == "pending":  # The broker's first answer, which may have stopped being true.
+                return _sentence(requests_by_id()[body["effect"]["client_request_id"]])
+            return _sentence(body)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, amq.AmqError):
-            return ""
+            return ""  # Anyone can send the broker anything. The page then shows the mail as it is.
 
     return in_words

@@ -227,7 +227,7 @@ def test_a_day_later_a_request_has_expired(app):
     with Broker(layer.Queue(app.root), lambda: time.time() + 86_401) as later:
         with pytest.raises(amq.AmqError) as caught:
             later.approve("cy", "r")
-        assert (caught.value.code, later.gc()["payloads_removed"]) == ("request_expired", 1)
+        assert (caught.value.code, later.gc().payloads_removed) == ("request_expired", 1)
     assert app.json("effect show r")["state"] == "expired"
 
 

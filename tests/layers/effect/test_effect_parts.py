@@ -93,7 +93,7 @@ def replace(file, data=b"new", maximum=200, **changes):
     targets = {"notes": dataclasses.replace(DESCRIPTOR, maximum_size_bytes=maximum)}
     return executor.replace(
         executor.Registry(str(file.parents[1]), targets), dataclasses.replace(effect(), **changes), data
-    )
+    ).to_json()
 
 
 def test_the_executor_checks_everything_again(file):
