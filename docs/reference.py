@@ -97,6 +97,10 @@ TYPES = {
 }
 # What is promised of the functions that `amq.layer` takes from the core, whose docstrings are written for the core.
 PROMISES = {
+    "check_session": "The name without blank space around it. Raises UsageError if no session can have it.",
+    "describe_error": "The cause of an `AmqError` or `OSError`, and the next step.",
+    "is_handle": "Whether an agent can have this name.",
+    "short_id": "A message's id as amq shows it to people, which commands also take.",
     "format_span": "Seconds in rough words for people, such as `3m`.",
     "format_time": "A time in nanoseconds since 1970, by default now, as RFC 3339 in UTC.",
     "missing_extra": "The error for a feature of a bundled layer whose optional package is not installed.",
@@ -205,6 +209,7 @@ def function_row(name: str, member: Any, skipped: int) -> tuple[str, str, str]:
     shown = f"`{name}`" if isinstance(member, property) else call(name, function, skipped)
     is_context = inspect.isgeneratorfunction(getattr(function, "__wrapped__", None))
     gives = "A context manager" if is_context else f"`{function.__annotations__['return']}`"
+    shown = re.sub(r", spell=<function .*?>", "", shown)  # For amq's own front ends.
     return shown.replace("mode=384", "mode=0o600").replace("<built-in function len>", "len"), gives, said(function)
 
 
@@ -235,7 +240,7 @@ def layer_function_rows() -> Iterable[tuple[str, str, str]]:
 
 
 def layer_class_entries() -> Iterable[str]:
-    made_by_layers = ("Queue", "Watcher", "Git")
+    made_by_layers = ("Queue", "Watcher", "Git", "Handover", "HostProcess", "Installation", "ProjectSetup", "ReadRules")
     for name in layer.__all__:
         if inspect.isclass(kind := getattr(layer, name)) and name not in (*TYPES, "GitError"):
             yield from class_entry(kind, "amq.layer" if name in made_by_layers else "")

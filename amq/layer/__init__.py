@@ -10,10 +10,17 @@ __all__ = [
     "Duration",
     "Git",
     "GitError",
+    "Handover",
+    "HostProcess",
+    "Installation",
     "Name",
     "Period",
+    "Place",
+    "ProjectSetup",
     "Queue",
+    "ReadRules",
     "Repeated",
+    "SetupStep",
     "Switch",
     "Tool",
     "ToolCall",
@@ -21,18 +28,23 @@ __all__ = [
     "Words",
     "append_file",
     "ask",
+    "check_session",
     "command",
     "confirm",
+    "describe_error",
     "file_name",
     "format_span",
     "format_time",
     "header_of",
     "host_variables",
+    "installed_file_names",
+    "is_handle",
     "locked",
     "make_dir",
     "missing_extra",
     "offers",
     "one_line",
+    "own_process_flags",
     "parse_duration",
     "parse_json",
     "parse_since",
@@ -40,15 +52,18 @@ __all__ = [
     "plural",
     "process",
     "read_file",
+    "read_host_settings",
     "read_input",
     "remove_file",
     "rename_file",
+    "short_id",
     "show_diff_line",
     "show_table",
     "show_time",
     "tell",
     "to_json",
     "tool",
+    "unpinned_environment",
     "warn",
     "write",
     "write_file",
@@ -61,10 +76,17 @@ _HOMES = {
     "Duration": "amq.toolkit.declare.Duration",
     "Git": "amq.base.git.Git",
     "GitError": "amq.base.git.GitError",
+    "Handover": "amq.layer.handover.Handover",
+    "HostProcess": "amq.layer.running.HostProcess",
+    "Installation": "amq.layer.running.Installation",
     "Name": "amq.toolkit.declare.Name",
     "Period": "amq.toolkit.declare.Period",
+    "Place": "amq.layer.commands.Place",
+    "ProjectSetup": "amq.layer.setting_up.ProjectSetup",
     "Queue": "amq.layer.queue.Queue",
+    "ReadRules": "amq.layer.running.ReadRules",
     "Repeated": "amq.toolkit.declare.Repeated",
+    "SetupStep": "amq.queue.provision.Step",
     "Switch": "amq.toolkit.declare.Switch",
     "Tool": "amq.layer.tools.Tool",
     "ToolCall": "amq.layer.tools.ToolCall",
@@ -72,18 +94,23 @@ _HOMES = {
     "Words": "amq.toolkit.declare.Words",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
+    "check_session": "amq.queue.layout.check_session",
     "command": "amq.layer.commands.command",
     "confirm": "amq.toolkit.inputs.confirm",
+    "describe_error": "amq.base.errors.describe",
     "file_name": "amq.layer.queue.file_name",
     "format_span": "amq.base.clock.span",
     "format_time": "amq.base.clock.stamp",
     "header_of": "amq.layer.queue.header_of",
     "host_variables": "amq.hosts.all_variables",
+    "installed_file_names": "amq.layer.running.installed_file_names",
+    "is_handle": "amq.base.text.is_handle",
     "locked": "amq.layer.files.locked",
     "make_dir": "amq.layer.files.make_dir",
     "missing_extra": "amq.base.errors.missing_extra",
     "offers": "amq.layers.offered",
     "one_line": "amq.base.text.one_line",
+    "own_process_flags": "amq.hosts.launch.own_process_flags",
     "parse_duration": "amq.base.clock.parse_duration",
     "parse_json": "amq.base.codec.loads",
     "parse_since": "amq.search.operations.instant_of",
@@ -91,15 +118,18 @@ _HOMES = {
     "plural": "amq.base.text.count",
     "process": "amq.base.process",
     "read_file": "amq.layer.files.read_file",
+    "read_host_settings": "amq.hosts.denials.sources.load",
     "read_input": "amq.layer.commands.read_input",
     "remove_file": "amq.layer.files.remove_file",
     "rename_file": "amq.layer.files.rename_file",
+    "short_id": "amq.base.message.short",
     "show_diff_line": "amq.toolkit.tables.diff_line",
     "show_table": "amq.toolkit.tables.show",
     "show_time": "amq.toolkit.tables.when",
     "tell": "amq.toolkit.output.tell",
     "to_json": "amq.base.codec.dumps",
     "tool": "amq.layer.tools.tool",
+    "unpinned_environment": "amq.layer.commands.unpinned_environment",
     "warn": "amq.toolkit.output.warn",
     "write": "amq.toolkit.output.write",
     "write_file": "amq.layer.files.write_file",
@@ -115,16 +145,25 @@ if TYPE_CHECKING:
     from amq.base.clock import stamp as format_time
     from amq.base.codec import dumps as to_json
     from amq.base.codec import loads as parse_json
+    from amq.base.errors import describe as describe_error
     from amq.base.errors import missing_extra
     from amq.base.git import Git, GitError
+    from amq.base.message import short as short_id
     from amq.base.text import count as plural
-    from amq.base.text import one_line
+    from amq.base.text import is_handle, one_line
     from amq.hosts import all_variables as host_variables
-    from amq.layer.commands import Call, command, read_input, write_json
+    from amq.hosts.denials.sources import load as read_host_settings
+    from amq.hosts.launch import own_process_flags
+    from amq.layer.commands import Call, Place, command, read_input, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
+    from amq.layer.handover import Handover
     from amq.layer.queue import Queue, Watcher, file_name, header_of
+    from amq.layer.running import HostProcess, Installation, ReadRules, installed_file_names
+    from amq.layer.setting_up import ProjectSetup
     from amq.layer.tools import Tool, ToolCall, tool
     from amq.layers import offered as offers
+    from amq.queue.layout import check_session
+    from amq.queue.provision import Step as SetupStep
     from amq.search.operations import instant_of as parse_since
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Switch, Words
     from amq.toolkit.inputs import ask, confirm

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from amq.base import codec
 from amq.mail.caller import Caller
-from amq.queue import roots
+from amq.queue import layout, roots
 from amq.toolkit import declare, inputs, output
 
 TYPE_CHECKING = False
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
     Function = TypeVar("Function", bound=Callable[..., int | None])
+
+
+_PIN_VARIABLES = [name for name in roots.VARIABLES if name.startswith("AM_")]
 
 
 def command(
@@ -37,6 +42,20 @@ def command(
     return declare.command(
         common=common, ours=errors_as_json, checks_pin=checks_pin, runs_program=runs_program, first=first, wrap=Call
     )
+
+
+class Place:
+    """Where a root is, or would be. It has `root`, `base`, `session` and `project_dir`, as a `Queue` does."""
+
+    def __init__(self, root: roots.Root) -> None:
+        self._root = root
+        self.root: str = root.path
+        self.base: str = root.base
+        self.session: str = root.session
+
+    @property
+    def project_dir(self) -> str:
+        return self._root.project_dir
 
 
 class Call:
@@ -81,23 +100,58 @@ class Call:
         """Check the caller as `amq recv` does: the terminal's pin, and that the handle is on the roster."""
         self._caller.inbox()
 
-    def base(self) -> str:
-        """The path of the base root that `queue` belongs to, even if that does not exist."""
-        return self._caller.root().base
+    def session(self, name: str) -> Queue:
+        """A session of the tree that `queue` belongs to, whatever the terminal is pinned to. It must exist."""
+        from amq.layer.queue import Queue
+
+        root = self._caller.root()
+        layout.session_root(root.base, layout.check_session(name))
+        return Queue._of(root.in_session(name))
+
+    def queue_for_agent(self, session: str | None = None) -> Queue:
+        """As `own_queue`, but a project that has no queue gets one, unless the call names a root or a session."""
+        from amq.layer.queue import Queue
+        from amq.ops.queues import root_for_agent
+
+        may_create = not (self.names_a_root() or session)
+        return Queue._of(root_for_agent(self._caller, session, lambda _: may_create))
+
+    def place(self, session: str | None = None) -> Place:
+        """Where `queue`, or a session of its tree, would be, even if that does not exist."""
+        root = self._caller.root()
+        return Place(root if session is None else root.in_session(session))
+
+    def own_place(self) -> Place:
+        """As `place`, but a ContextError if the terminal is pinned elsewhere."""
+        return Place(self._caller.own_root())
+
+    def names_a_root(self) -> bool:
+        """Whether the root comes from --root or AM_ROOT, and not from the directory."""
+        return bool(self.given_root or self._caller.ctx.var("AM_ROOT"))
 
     def has_root(self) -> bool:
         """Whether --root, the terminal or the directory leads to a root, even one that does not exist."""
         return roots.locate(self._caller.ctx, self.given_root) is not None
 
-    def at_root(self, root: str) -> Call:
-        """The same call, as if it had this --root."""
-        return Call(self._call, Caller(self._caller.ctx, root, self.given_me))
+    def at_root(self, root: str, *, unpinned: bool = False) -> Call:
+        """The same call, as if it had this --root. With `unpinned`, also as if it came from a new terminal."""
+        context = self._unpinned_context(self.cwd) if unpinned else self._caller.ctx
+        return Call(self._call, Caller(context, root, self.given_me))
+
+    def _unpinned_context(self, directory: str) -> roots.Context:
+        context = self._caller.ctx.at(directory)
+        context.env = {name: value for name, value in context.env.items() if name not in _PIN_VARIABLES}
+        return context
 
     def in_project_of(self, directory: str) -> Call | None:
         """The same call, at the root that a directory leads to, whatever the terminal's is. None if there is none."""
         context = self._caller.ctx.at(directory)
         root = roots.from_directory(context)
         return Call(self._call, Caller(context, root.path, self.given_me)) if root else None
+
+    def nearest(self, name: str, directory: str) -> str:
+        """The closest file of this name from a directory upwards, looked for as `.amqrc` is. "" if there is none."""
+        return self._caller.ctx.at(directory).nearest(name)
 
     def path(self, typed: str | None) -> str:
         """A path that was typed, made absolute and with `~` expanded. "" if none was typed."""
@@ -118,6 +172,14 @@ class Call:
     def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
         """The items, with a progress bar on a terminal if they take long. Their weights add up to `total`."""
         return self._call.ctx.track(items, label, total, weigh)
+
+
+def unpinned_environment() -> dict[str, str]:
+    """This process's variables, less those that say whose terminal it is: amq's pin, and those that hosts set."""
+    from amq.hosts import all_variables
+
+    personal = (*_PIN_VARIABLES, *all_variables())
+    return {name: value for name, value in os.environ.items() if name not in personal}
 
 
 def write_json(value: object, *, indent: bool = True, records: int = 0) -> None:

@@ -82,6 +82,34 @@ class Queue:
         with as_amq_error:
             return Mailbox._of(Resident.service(handle, self._root, log))
 
+    def join(self, handle: str) -> None:
+        """Make a handle an agent of this root: give it a mailbox, and a place on the roster."""
+        from amq.queue import setup
+
+        with as_amq_error:
+            setup.join(self._root, handle)
+
+    def agent_mailbox(self, handle: str) -> Mailbox:
+        """The mailbox of an agent that has joined. Unlike a layer's own, it is held to the roster, as agents are."""
+        from amq.library.mailbox import Mailbox
+
+        with as_amq_error:
+            return Mailbox._of(Resident(handle, self._root))
+
+    def pin_variables(self, handle: str) -> dict[str, str | None]:
+        """The variables that pin a terminal to this root, as that agent. None means that one must be unset."""
+        from amq.queue import environment
+
+        with as_amq_error:
+            return environment.variables(environment.describe(self._root, handle))
+
+    def checkout_of(self, handle: str) -> str:
+        """The Git checkout for which `amq install` has recorded this handle, or else the project's directory."""
+        from amq.hosts import identity
+
+        with as_amq_error:
+            return identity.checkout_of(self._root, handle)
+
     def scan(self, handle: str, box: str) -> Iterator[Message]:
         """The good messages in `new`, `held`, `cur` or `sent`, in no order. Nothing is marked as read."""
         mailbox_dir = layout.mailbox(self.root, layout.check_handle(handle))

@@ -17,6 +17,7 @@ Nothing that is declared is imported until it is needed. The kinds of offer are:
     explain, covers           its own mail in words; whether a need stands for a notice already
     needs_you, advice         what waits for a person, from the layer's files or from the state of the tree
     audit_events              events for `audit seal` to sign
+    claims_of, move_claims    what an agent has claimed, and giving that to another, in `handover`
     start_recording, after_tool, between_turns
                               steps of the audit chain, in `install --audit` and in hooks
     before_removal            runs before mail is archived or deleted, and may refuse

@@ -15,6 +15,8 @@ from amq.queue.roots import Context
 
 @dataclass
 class Step:
+    """One change: its `name` for programs, the `path` that it writes, its `action` in words. `take()` makes it."""
+
     name: str
     path: str
     action: str

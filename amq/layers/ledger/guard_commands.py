@@ -73,7 +73,7 @@ def _stores_for(call: layer.Call, files: Sequence[str], recorded: str) -> list[S
         callers.append(call.at_root(recorded))
     stores: dict[str, Store] = {}
     for caller in filter(None, callers):
-        base = os.path.realpath(caller.base())
+        base = os.path.realpath(caller.place().base)
         # A clone has the project's settings but no queue, and so no claims.
         if base not in stores and os.path.lexists(base):
             stores[base] = _store_of(caller)

@@ -1,4 +1,4 @@
-"""What the ledger adds to the brief, to hooks, to `doctor` and to the audit chain."""
+"""What the ledger adds to the brief, to hooks, to `doctor`, to a handover and to the audit chain."""
 
 from __future__ import annotations
 
@@ -53,6 +53,24 @@ def check_files(queue: Queue) -> Json | None:
     except amq.AmqError as error:
         problems.append(str(error))
     return {"name": "Ledger", "status": "error", "message": " ".join(problems)} if problems else None
+
+
+def claims_of(queue: Queue, owner: str) -> list[Json]:
+    return claims.own(Store(queue, owner))
+
+
+def move_claims(queue: Queue, held: list[Json], owner: str, heir: str) -> None:
+    """The heir has each claim before the owner lets go, so that no third agent can slip in."""
+    import logging
+
+    for claim in held:
+        store, is_topic = Store(queue, heir), claim["scope"] == "topic"
+        name = claim["resource"] if is_topic else f"{queue.project_dir}/{claim['resource']}"
+        seconds = max(claim["expires_in_seconds"], 1800)  # The heir has yet to read up on the work.
+        taken = claims.take(store, store.resource(name, is_topic), claim["intent"], seconds, force=True)
+        for warning in (*store.doubts, *taken["warnings"]):
+            logging.getLogger("amq").warning("%s", warning["message"])
+    claims.release(Store(queue, owner), None)
 
 
 def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[Json]:

@@ -40,18 +40,8 @@ class Ledger:
         mailbox = amq.Mailbox(me, root, session=session)
         self._me, self._queue = mailbox.me, layer.Queue(mailbox.root)
 
-    @classmethod
-    def _of(cls, queue: layer.Queue, me: str) -> Ledger:
-        """In any root, whatever the terminal is pinned to."""
-        ledger = cls.__new__(cls)
-        ledger._me, ledger._queue = me, queue
-        return ledger
-
     def _store(self) -> Store:
         return Store(self._queue, self._me)
-
-    def _own_claims(self) -> list[dict[str, Any]]:
-        return claims.own(self._store())
 
     def decide(
         self,

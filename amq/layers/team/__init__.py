@@ -14,10 +14,10 @@ HELP_SECTIONS = dict.fromkeys(("setup", "launch", "stop", "handover", "worker"),
 NOTICES = {"handed_over": "Its work is handed over."}
 IN_USE = "team"
 OFFERS = {
-    "brief": "handover.brief",
-    "advice": "handover.advice",
-    "agent_form": "handover.FORM",
+    "brief": "handover_note.brief",
+    "advice": "handover_note.advice",
+    "agent_form": "handover_note.FORM",
     "actions": "handover_commands.ACTIONS",
-    "conversation": "launch.seats.learn_from_hook",
+    "conversation": "launch.agent_state.learn_from_hook",
     "check_settings": "launch.checkup.check",
 }

@@ -3,36 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+import amq
 from amq import layer
-from amq.base import text
-from amq.base.errors import AmqError, UsageError
-from amq.layers.team.calls import team_root
-from amq.layers.team.estate import hand_over
-from amq.queue.layout import HUMAN
-from amq.toolkit.call import Call
-from amq.toolkit.declare import command
-
-if TYPE_CHECKING:
-    from amq.toolkit.declare import Name
+from amq.layers.team.command_context import team_queue
+from amq.layers.team.handing_over import hand_over
 
 
 def _from_the_page(queue: layer.Queue, form: Mapping[str, str]) -> str:
-    done = hand_over(
-        queue.sibling(form["session"])._root, form["handle"].strip(), form["to"].strip(), HUMAN, force=False
-    )
+    done = hand_over(queue.sibling(form["session"]), form["handle"].strip(), form["to"].strip(), "user", force=False)
     if left := done["left"]:
-        raise AmqError(f"{text.count(len(left), 'message')} had to stay: {left[0]['reason']}")
+        raise amq.AmqError(f"{layer.plural(len(left), 'message')} had to stay: {left[0]['reason']}")
     return "handed_over"
 
 
 ACTIONS = {"handover": _from_the_page}
 
 
-@command(common="root me json", ours=True)
+@layer.command(common="root me json")
 def handover(
-    call: Call, from_: str, *, to: Name | None = None, session: Name | None = None, force: bool = False
+    call: layer.Call,
+    from_: str,
+    *,
+    to: layer.Name | None = None,
+    session: layer.Name | None = None,
+    force: bool = False,
 ) -> int:
     """Give an agent's open requests, unread mail and claims to another, when it has died or run out of quota.
 
@@ -50,11 +45,11 @@ def handover(
         amq handover coder --to lead
     """
     if not to:
-        raise UsageError("a handover needs an agent to take over; add --to HANDLE")
+        raise amq.UsageError("a handover needs an agent to take over; add --to HANDLE")
     owner, heir = from_.strip(), to.strip()
-    done = hand_over(team_root(call, session), owner, heir, call.me_if_known() or HUMAN, force=force)
+    done = hand_over(team_queue(call, session), owner, heir, call.me_if_known() or "user", force=force)
     counts = zip((done["requests"], done["mail"], done["claims"]), ("request", "other message", "claim"), strict=True)
-    moved = ", ".join(text.count(len(items), name) for items, name in counts if items)
+    moved = ", ".join(layer.plural(len(items), name) for items, name in counts if items)
     summary = f"{heir} has taken over from {owner}: {moved or 'nothing is open there now'}."
     lines = [summary if moved or done["note"] else f"{owner} has nothing more to hand over."]
     lines += [f"{row['id']} stays with {owner}: {row['reason']}" for row in done["left"]]

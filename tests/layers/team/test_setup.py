@@ -7,7 +7,7 @@ import pytest
 from support import killed_at_each_step
 
 from amq.layers.team.launch import rules
-from amq.layers.team.launch.plan import Plan
+from amq.layers.team.launch.plan import TeamPlan
 
 
 def read(team, name):
@@ -82,7 +82,7 @@ def test_a_plan_passes_only_what_the_host_takes_and_opens_nothing_outside_the_pr
     (bare.path / ".amq").mkdir()
     agents = [{"handle": "a", "command": command.split()}]
     (bare.path / ".amq/launch.json").write_text(json.dumps({"schema": 1, "agents": agents}))
-    problems = rules.problems(Plan(str(bare.path)))
+    problems = rules.problems(TeamPlan(str(bare.path)))
     assert [cause in problem for problem in problems] == ([True] if cause else [])
 
 

@@ -29,7 +29,7 @@ def _check_worktrees(project: str) -> dict[str, str]:
 def check(nearest: Callable[[str], str]) -> dict[str, str] | None:
     if not (path := nearest(plan.FILE)):
         return None
-    found = plan.Plan(plan.project_of(path))
+    found = plan.TeamPlan(plan.project_of(path))
     if problems := rules.problems(found):
         file = f"{found.project}/{problems[0].partition(':')[0]}"
         finding = {"status": "error", "message": ". ".join(problems[:20])}

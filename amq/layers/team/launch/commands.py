@@ -4,46 +4,43 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from amq.base.errors import AmqError, NotFoundError, UsageError, describe
-from amq.layer import Queue
-from amq.layers.team import ignoring
-from amq.layers.team.calls import in_project, own_program, reporting, restore_ignore_list, unpinned
+import amq
+from amq import layer
+from amq.layers.team import ignoring, paths
+from amq.layers.team.command_context import (
+    nearest_plan,
+    own_program,
+    reporting,
+    restore_ignore_list,
+    unpinned,
+)
 from amq.layers.team.launch import consent, plan, rules
 from amq.layers.team.launch.launching import Launch
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
-from amq.layers.team.launch.plan import Plan
-from amq.ops import places, queues
-from amq.toolkit import inputs, output
-from amq.toolkit.call import Call
-from amq.toolkit.declare import command
-
-if TYPE_CHECKING:
-    from amq.queue.roots import Root
-    from amq.toolkit.declare import Name, Repeated
+from amq.layers.team.launch.plan import TeamPlan
 
 
-def _plan(call: Call) -> Plan:
-    if not (path := in_project(call).nearest(plan.FILE)):
-        raise NotFoundError(f"this project has no {plan.FILE}; plan its team with `amq setup`")
+def _plan(call: layer.Call) -> TeamPlan:
+    if not (path := nearest_plan(call)):
+        raise amq.NotFoundError(f"this project has no {plan.FILE}; plan its team with `amq setup`")
     with reporting():
-        if (found := Plan(plan.project_of(path))).problems:
+        if (found := TeamPlan(plan.project_of(path))).problems:
             raise plan.Problems(rules.problems(found), "nothing was started")
     return found
 
 
-def _root(call: Call, team: Plan, session: str | None) -> Root:
+def _session(call: layer.Call, team: TeamPlan, session: str | None) -> layer.Queue:
     """The session of the plan's own queue, whichever this terminal is pinned to."""
-    there = places.in_directory(call, team.project)
-    if not (there and os.path.isdir(there.root().base)):
-        raise NotFoundError("this project has a plan, but no queue yet; make it with `amq setup -y`")
+    in_project = call.in_project_of(team.project)
+    if not (in_project and os.path.isdir(in_project.place().base)):
+        raise amq.NotFoundError("this project has a plan, but no queue yet; make it with `amq setup -y`")
     if call.given_root:
-        named = call.own_root()
-        if not (named.session and there.root().same_tree(named.path)):
-            raise UsageError(f"{named.path} is not a session of this project's queue; use --session NAME")
+        named = call.own_place()
+        if not (named.session and paths.same(named.base, in_project.place().base)):
+            raise amq.UsageError(f"{named.root} is not a session of this project's queue; use --session NAME")
         session = named.session
-    return queues.session(there.root(), session or team.default_session)
+    return in_project.session(session or team.default_session)
 
 
 class LaunchFlags:
@@ -60,20 +57,20 @@ class LaunchFlags:
 
     def __init__(
         self,
-        call: Call,
+        call: layer.Call,
         *,
-        launcher: Name = "auto",
+        launcher: layer.Name = "auto",
         fresh: bool = False,
         allow_fresh_fallback: bool = False,
-        approve: Name | None = None,
-        arg: Repeated = (),
+        approve: layer.Name | None = None,
+        arg: layer.Repeated = (),
         rebind: bool = False,
         require_agent: bool = False,
     ) -> None:
         if fresh and allow_fresh_fallback:
-            raise UsageError("--fresh and --allow-fresh-fallback exclude each other; use one")
+            raise amq.UsageError("--fresh and --allow-fresh-fallback exclude each other; use one")
         if rebind and launcher == "auto":
-            raise UsageError("--rebind moves the team to a launcher; name one with --launcher")
+            raise amq.UsageError("--rebind moves the team to a launcher; name one with --launcher")
         if approve:
             consent.check_digest(approve, "--approve")
         self.call, self.launcher, self.approve, self.arguments = call, launcher.strip(), approve, arg
@@ -81,30 +78,30 @@ class LaunchFlags:
         self.rebind = rebind
         self.may_ask = os.isatty(0) and not call.json
 
-    def wishes(self, team: Plan, *, resumes_only: bool) -> Wishes:
+    def wishes(self, team: TeamPlan, *, resumes_only: bool) -> Wishes:
         names = {name for agent in team.agents for name in (agent.handle, agent.host and agent.host.name)}
         arguments = [(whom, word) for whom, _, word in (typed.partition("=") for typed in self.arguments)]
         for typed, (whom, word) in zip(self.arguments, arguments, strict=True):
             if not word or whom not in names:
                 example = f"{team.agents[0].handle}=--verbose"
-                raise UsageError(f'--arg "{typed}" needs a handle or host of the plan, as in --arg {example}')
+                raise amq.UsageError(f'--arg "{typed}" needs a handle or host of the plan, as in --arg {example}')
         return Wishes(resumes_only, self.fresh, self.allow_fresh_fallback, arguments)
 
 
 def _has_consent(flags: LaunchFlags, launch: Launch) -> bool:
     project, team = launch.plan.project, launch.team
     if flags.approve and flags.approve != team.digest:
-        output.warn("the plan no longer has the digest that --approve names")
+        layer.warn("the plan no longer has the digest that --approve names")
     elif team == (earlier := consent.approved(project)):
         return True
     elif flags.approve:
         consent.approve(project, team)
         return True
     elif not flags.call.json:
-        output.tell("The plan has changed since you approved it:" if earlier else f"{plan.FILE} would run:")
+        layer.tell("The plan has changed since you approved it:" if earlier else f"{plan.FILE} would run:")
         for line in team.in_words(earlier):
-            output.tell(line)
-        if flags.may_ask and inputs.confirm("Allow this, until the plan changes?"):
+            layer.tell(line)
+        if flags.may_ask and layer.confirm("Allow this, until the plan changes?"):
             consent.approve(project, team)
             return True
     return False
@@ -119,42 +116,37 @@ def _settle_launcher(flags: LaunchFlags, launch: Launch) -> str:
         return ""
     names = ", ".join(member.handle for member in elsewhere)
     if flags.rebind and flags.may_ask:
-        answer = inputs.ask(f"Still running in tmux: {names}. Close those windows, or leave them? [Close/leave]")
+        answer = layer.ask(f"Still running in tmux: {names}. Close those windows, or leave them? [Close/leave]")
         if answer in ("", "c", "close"):
             launch.move(elsewhere)
         if answer in ("", "c", "close", "l", "leave"):
             return ""
     launch.halt("rebind_required")
-    socket = elsewhere[0].seat.terminal().get("socket")
+    socket = elsewhere[0].state.terminal().get("socket")
     step = f"End them with `amq stop`, or on a terminal add --launcher {launch.backend} --rebind."
     return f"Still running in the tmux of {socket}: {names}. {step}"
 
 
-def _prepare(root: Root, launch: Launch, member: Member) -> None:
-    """What `amq start` would see to, but without a question."""
-    from amq.hosts import catalog
-    from amq.hosts import launch as starting
-    from amq.hosts.install import installed
-
+def _prepare(call: layer.Call, queue: layer.Queue, launch: Launch, member: Member) -> None:
+    """Give an agent its directory, mailbox and host settings, as `amq start` would, but without asking."""
     assert member.start
     launch.make_directory(member)
-    queues.join(root, member.handle)
-    host, ctx = member.start.host, places.unpinned_in(root.ctx, member.directory)
-    starting.fixed_handle(ctx, host, member.handle)
-    if host not in catalog.INSTALLABLE:
+    queue.join(member.handle)
+    installation = layer.Installation(call, member.start.host, member.directory)
+    installation.check_handle(member.handle)
+    if not installation.is_possible():
         return
     try:
-        if not starting.complete_install(ctx, host, bool, member.handle):
-            raise AmqError(f"run `amq install {member.handle}={host}` to complete it")
-    except AmqError as error:
-        return output.warn(f"{member.handle} starts without amq's tools and hooks: {error}")
+        if not installation.complete(member.handle):
+            raise amq.AmqError(f"run `amq install {member.handle}={member.start.host}` to complete it")
+    except amq.AmqError as error:
+        return layer.warn(f"{member.handle} starts without amq's tools and hooks: {error}")
     if member.worktree:
-        copies = [f"{installed.project_of(ctx)}/{name}" for name in catalog.installable()[host].files]
-        for note in ignoring.hide_copies(member.worktree, copies):
-            output.warn(note)
+        for note in ignoring.hide_copies(member.worktree, installation.files()):
+            layer.warn(note)
 
 
-def _start(flags: LaunchFlags, root: Root, launch: Launch) -> str:
+def _start(flags: LaunchFlags, queue: layer.Queue, launch: Launch) -> str:
     """Returns what the person must do, or ""."""
     needs_consent = launch.wanted or (launch.team.starts and (flags.approve or flags.rebind))
     if needs_consent and not _has_consent(flags, launch):
@@ -168,9 +160,9 @@ def _start(flags: LaunchFlags, root: Root, launch: Launch) -> str:
         restore_ignore_list(launch.plan.project)
         for member in launch.wanted:
             try:
-                _prepare(root, launch, member)
-            except (AmqError, OSError) as error:
-                member.hold_back(1, describe(error))
+                _prepare(flags.call, queue, launch, member)
+            except (amq.AmqError, OSError) as error:
+                member.hold_back(1, layer.describe_error(error))
         if launch.wanted:
             launch.start()
         else:
@@ -196,20 +188,20 @@ def _lines(launch: Launch) -> Iterator[str]:
 def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> int:
     call = flags.call
     if session and (problem := plan.name_problem(session)):
-        raise UsageError(f"the session {problem}")
+        raise amq.UsageError(f"the session {problem}")
     team = _plan(call)
-    wishes, root = flags.wishes(team, resumes_only=resumes_only), _root(call, team, session)
-    launch = Launch(team, Queue._of(root), wishes, own_program(), unpinned())
-    step = _start(flags, root, launch)
+    wishes, queue = flags.wishes(team, resumes_only=resumes_only), _session(call, team, session)
+    launch = Launch(team, queue, wishes, own_program(), unpinned())
+    step = _start(flags, queue, launch)
     for handle in sorted(set(launch.launched().handles) - {agent.handle for agent in team.agents}):
-        output.warn(
-            f"{handle} has left the plan, but runs on; end it with `amq stop {handle} --session {root.session}`"
+        layer.warn(
+            f"{handle} has left the plan, but runs on; end it with `amq stop {handle} --session {queue.session}`"
         )
     for change in launch.tmux.changed_settings:
-        output.warn(change)
+        layer.warn(change)
     lines = [*_lines(launch), *filter(None, [step])]
     if target := not step and launch.window_session():
-        own = "" if root.session == team.default_session else f", each with --session {root.session}"
+        own = "" if queue.session == team.default_session else f", each with --session {queue.session}"
         lines.append(f"The team runs in tmux. `amq launch` shows it, and `amq stop` ends it{own}.")
         lines.append(f'To write to it: amq send {team.agents[0].handle} "TEXT"')
     call.emit(launch.report(), *lines)
@@ -218,8 +210,8 @@ def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> i
     return launch.code
 
 
-@command(first=LaunchFlags)
-def launch(flags: LaunchFlags, *, session: Name | None = None) -> int:
+@layer.command(first=LaunchFlags, errors_as_json=False)
+def launch(flags: LaunchFlags, *, session: layer.Name | None = None) -> int:
     """Start the team that `amq setup` has planned, or those of it that have ended.
 
     Each agent gets a tmux window and this terminal's variables, is pinned to the session, is woken by mail, and goes on
@@ -236,12 +228,12 @@ def launch(flags: LaunchFlags, *, session: Name | None = None) -> int:
         amq launch
     """
     if session and flags.call.given_root:
-        raise UsageError("--session and --root both name the session; use one of them")
+        raise amq.UsageError("--session and --root both name the session; use one of them")
     return _launch(flags, session, resumes_only=False)
 
 
-@command(common="me json strict", first=LaunchFlags)
-def resume(flags: LaunchFlags, name: Name) -> int:
+@layer.command(common="me json strict", first=LaunchFlags, errors_as_json=False)
+def resume(flags: LaunchFlags, name: layer.Name) -> int:
     """Bring a session's agents back, each into its own conversation.
 
     It is as `launch`, but starts no agent that has never run in this session.

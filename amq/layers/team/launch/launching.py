@@ -15,7 +15,7 @@ from amq.layers.team import ignoring, paths, processes
 from amq.layers.team.launch import marks, probes, stopping, tmux, window
 from amq.layers.team.launch.consent import Team
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
-from amq.layers.team.launch.plan import Plan
+from amq.layers.team.launch.plan import TeamPlan
 
 _TO_START = 20
 _TO_FAIL = 1.0  # How long a host is watched. One that rejects its arguments says so at once.
@@ -24,7 +24,7 @@ _FOR_ANOTHER = 120
 
 def _has_run_its_host(member: Member, pid: int) -> bool:
     """Whether the process of a new window has got as far as starting the host, which may have ended again."""
-    terminal = member.seat.terminal()
+    terminal = member.state.terminal()
     if terminal.get("pid") != pid:
         return False
     return "status" in terminal or ("host_is_starting" in terminal and len(processes.descendants(pid)) > 1)
@@ -34,7 +34,7 @@ class Launch:
     """`program` starts amq, and `env` has the launching terminal's variables, which the agents get."""
 
     def __init__(
-        self, plan: Plan, queue: layer.Queue, wishes: Wishes, program: Sequence[str], env: Mapping[str, str]
+        self, plan: TeamPlan, queue: layer.Queue, wishes: Wishes, program: Sequence[str], env: Mapping[str, str]
     ) -> None:
         self.plan, self.queue, self._wishes, self._program, self._env = plan, queue, wishes, program, env
         self.tmux, self.tmux_session = tmux.Tmux(env), tmux.session_name(plan.project, queue.session)
@@ -51,7 +51,7 @@ class Launch:
             if former := launched.former_project(member.handle):
                 self._must_be_stopped(member, f"it still runs, and looks for its mail in {former}")
                 continue
-            if member.seat.is_taken():
+            if member.state.is_running():
                 self._find(member)
             if member.start and not member.is_running:
                 missing.append(member)
@@ -67,7 +67,7 @@ class Launch:
 
     def _find(self, member: Member) -> None:
         """Where a running agent is."""
-        terminal = member.seat.terminal()
+        terminal = member.state.terminal()
         pid, socket = terminal.get("pid"), str(terminal.get("socket") or "")
         if socket and pid in self.tmux.panes():
             self.in_tmux.append(member)
@@ -102,7 +102,7 @@ class Launch:
         """False if it is not available."""
         if named == "auto":
             # `git clean -x` deletes the file with the preference. The team then goes on where it last ran.
-            has_run_in_tmux = any(member.seat.terminal().get("socket") for member in self.members)
+            has_run_in_tmux = any(member.state.terminal().get("socket") for member in self.members)
             stays_in_tmux = self.in_tmux or self.in_other_tmux or (has_run_in_tmux and not self.plan.launchers)
             preference = ["tmux"] if stays_in_tmux else self.plan.launchers
             named = "tmux" if self._prefers_tmux(preference) else "commands"
@@ -134,9 +134,9 @@ class Launch:
         with layer.locked(f"{self.plan.project}/.amq", _FOR_ANOTHER):
             launched = self.launched()
             for member in self.wanted:
-                if member not in self._closing and member.seat.is_taken():
+                if member not in self._closing and member.state.is_running():
                     self._find(member)
-                elif member.handle in launched.handles and not member.seat.was_ever_taken():
+                elif member.handle in launched.handles and not member.state.has_ever_run():
                     self._must_be_stopped(member, "it still runs, on a queue that has been deleted")
             yield
 
@@ -155,7 +155,7 @@ class Launch:
         argv += [] if member.can_resume else ["--cannot-resume"]
         argv += ["--in-window"] if self.backend == "tmux" else []
         argv += [f"--arg={word}" for word in member.own_arguments(self._wishes)]
-        env = member.start.env | {marks.VARIABLE: member.seat.mark}
+        env = member.start.env | {marks.VARIABLE: member.state.mark}
         run = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *argv])
         line = f"cd {shlex.quote(member.directory)} && {run}"
         return {"handle": member.handle, "argv": argv, "cwd": member.directory, "env": env, "line": line}
@@ -172,8 +172,8 @@ class Launch:
         for member in self.wanted:
             self.commands.append(self._command(member))
             member.code, member.reason = MUST_ACT, member.reason or "commands_emitted"
-            if not member.seat.conversation():
-                member.seat.remember({"is_printed": True})
+            if not member.state.conversation():
+                member.state.remember({"is_printed": True})
 
     def _open_windows(self) -> None:
         opened: dict[int, Member] = {}
@@ -189,13 +189,13 @@ class Launch:
             while not _has_run_its_host(member, pid) and time.monotonic() < deadline and pid in self.tmux.panes():
                 time.sleep(0.05)
         deadline = time.monotonic() + _TO_FAIL
-        while time.monotonic() < deadline and any(member.seat.is_taken() for member in opened.values()):
+        while time.monotonic() < deadline and any(member.state.is_running() for member in opened.values()):
             time.sleep(0.05)
         for pid, member in opened.items():
             self._judge_start(member, pid)
 
     def _judge_start(self, member: Member, pid: int) -> None:
-        terminal = member.seat.terminal()
+        terminal = member.state.terminal()
         if terminal.get("pid") != pid:
             self.tmux.give_up(pid)
             member.hold_back(1, "it did not come up in its window; to see why, use --launcher commands")
@@ -211,7 +211,7 @@ class Launch:
     def window_session(self) -> str:
         """The tmux session that has the team now, or ""."""
         panes = self.tmux.panes() if self.backend == "tmux" else {}
-        return next(filter(None, (panes.get(m.seat.terminal().get("pid", 0)) for m in self.in_tmux)), "")
+        return next(filter(None, (panes.get(m.state.terminal().get("pid", 0)) for m in self.in_tmux)), "")
 
     def start_nobody(self) -> None:
         if self.code:

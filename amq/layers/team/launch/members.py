@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from amq import layer
-from amq.layers.team.launch import probes, rules, seats
+from amq.layers.team.launch import agent_state, probes, rules
+from amq.layers.team.launch.agent_state import AgentState
 from amq.layers.team.launch.consent import Start
-from amq.layers.team.launch.plan import Agent, Plan
-from amq.layers.team.launch.seats import Seat
+from amq.layers.team.launch.plan import PlannedAgent, TeamPlan
 from amq.layers.team.worktrees import Worktree
 
 MUST_ACT = 6
@@ -28,8 +28,8 @@ class Wishes:
 class Member:
     """`start` is None if the agent can never start here. `reason` is for programs, and `words` for people."""
 
-    def __init__(self, agent: Agent, plan: Plan, queue: layer.Queue) -> None:
-        self.agent, self.handle, self.seat = agent, agent.handle, Seat(queue, agent.handle)
+    def __init__(self, agent: PlannedAgent, plan: TeamPlan, queue: layer.Queue) -> None:
+        self.agent, self.handle, self.state = agent, agent.handle, AgentState(queue, agent.handle)
         self.code, self.disposition, self.reason, self.words = 0, "unsupported", "", ""
         self.is_wanted = self.is_running = False
         self.can_resume = True
@@ -66,7 +66,7 @@ class Member:
         if probe.problem:
             return self.hold_back(0, "executable_not_found", probe.problem)
         self.is_wanted, self.can_resume, self.disposition = True, probe.can_resume, "fresh"
-        saved, policy = self.seat.conversation(), self.start.resume_policy
+        saved, policy = self.state.conversation(), self.start.resume_policy
         if policy != "resume":
             self.disposition = policy
         elif not saved and wishes.resumes_only:
@@ -87,7 +87,7 @@ class Member:
             return  # Nothing was said in it.
         elif saved.get("host") != self.start.host:
             obstacle = f"its conversation was held in {saved.get('host')}"
-        elif not seats.was_held_in(saved, self.directory):
+        elif not agent_state.was_held_in(saved, self.directory):
             obstacle = f"its conversation was held in {saved.get('directory')}"
         elif not self.can_resume:
             obstacle = f"this version of {self.start.host} cannot resume its conversation"

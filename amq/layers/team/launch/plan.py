@@ -48,7 +48,7 @@ def launcher_problems(names: list[str]) -> list[str]:
 
 
 @dataclass
-class Agent:
+class PlannedAgent:
     handle: str
     command: list[str]
     adapter: str
@@ -77,11 +77,13 @@ class Agent:
         return entry
 
 
-def _agent(entry: Fields, file: str) -> Agent:
+def _agent(entry: Fields, file: str) -> PlannedAgent:
     handle, command = entry.get("handle", "", required=True), entry.words("command", required=True)
     if handle and (problem := handle_problem(handle)):
         entry.complain("handle", problem)
-    agent = Agent(handle, command, entry.get("adapter", "") or "".join(command[:1]), file=file, place=entry.place)
+    agent = PlannedAgent(
+        handle, command, entry.get("adapter", "") or "".join(command[:1]), file=file, place=entry.place
+    )
     agent.resume_policy = entry.choice("resume_policy", ("resume", "fresh", "disabled"))
     agent.env, agent.cwd = entry.get("env", dict[str, Any]()), entry.get("cwd", "")
     if agent.host:
@@ -96,13 +98,13 @@ def _agent(entry: Fields, file: str) -> Agent:
     return agent
 
 
-class Plan:
+class TeamPlan:
     """`problems` has what is wrong with the form of its files. `rules` judges what they ask for."""
 
     def __init__(self, project: str) -> None:
         self.project = project
         self.problems: list[str] = []
-        self.agents: list[Agent] = []
+        self.agents: list[PlannedAgent] = []
         self.default_session = DEFAULT_SESSION
         self.launchers: list[str] = []  # Empty without the local file.
         self.worktrees = False

@@ -9,13 +9,13 @@ from typing import Any
 from amq.layers.team import worktrees
 from amq.layers.team.launch import hosts, plan, probes, rules
 from amq.layers.team.launch.fields import quoted
-from amq.layers.team.launch.plan import Agent, Plan
+from amq.layers.team.launch.plan import PlannedAgent, TeamPlan
 
 
 class Proposal:
     """Whatever is wrong is collected, so that it can all be reported at once."""
 
-    def __init__(self, present: Plan) -> None:
+    def __init__(self, present: TeamPlan) -> None:
         self._present = present
         self.plan = copy.deepcopy(present)
         self.problems: list[str] = []
@@ -38,12 +38,12 @@ class Proposal:
         self._detect(hosts.ALL)
         return [host.adapter for host in hosts.ALL if host.name in self._detected]
 
-    def _kept(self, handle: str, host_word: str) -> Agent | None:
+    def _kept(self, handle: str, host_word: str) -> PlannedAgent | None:
         """A handle keeps its whole entry, unless it is given another host."""
         same = (agent for agent in self._present.agents if agent.handle == handle)
         return next((agent for agent in same if not host_word or agent.host == hosts.named(host_word)), None)
 
-    def _new(self, handle: str, host_word: str) -> Agent | None:
+    def _new(self, handle: str, host_word: str) -> PlannedAgent | None:
         if not (host := hosts.named(host_word or handle)):
             step = f"use one of {hosts.NAMES}" if host_word else f"give it one, as in {handle}=claude"
             self.refuse("--agents", f"{quoted(host_word or handle)} is not a host; {step}", is_misuse=True)
@@ -51,7 +51,7 @@ class Proposal:
             problem = f"{host.adapter} is not on PATH outside the project, or its --version fails; install it first"
             self.refuse("--agents", problem, is_misuse=True)
         else:
-            return Agent(handle, [self._detected[host.name]], host.adapter)
+            return PlannedAgent(handle, [self._detected[host.name]], host.adapter)
         return None
 
     def choose_agents(self, words: Sequence[str]) -> None:

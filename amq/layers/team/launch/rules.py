@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from amq.layers.team.launch import hosts
 from amq.layers.team.launch.fields import quoted
-from amq.layers.team.launch.plan import Agent, Plan
+from amq.layers.team.launch.plan import PlannedAgent, TeamPlan
 from amq.layers.team.paths import is_within
 
 _VARIABLES = dict.fromkeys(("TERM", "COLORTERM", "LANG", "LC_ALL"), hosts.WORD) | {"NO_COLOR": "1|true"}
@@ -27,7 +27,7 @@ def lies_in(path: str, project: str) -> bool:
     return is_within(path, project) or is_within(os.path.dirname(path), project)
 
 
-def directory_of(agent: Agent, project: str) -> str:
+def directory_of(agent: PlannedAgent, project: str) -> str:
     return os.path.realpath(os.path.join(project, os.path.expanduser(agent.cwd)))
 
 
@@ -35,7 +35,7 @@ def _has_controls(words: str) -> bool:
     return any(unicodedata.category(letter) in ("Cc", "Cs") for letter in set(words))
 
 
-def _arguments(agent: Agent, host: hosts.Host) -> _Found:
+def _arguments(agent: PlannedAgent, host: hosts.Host) -> _Found:
     own = f"pass it yourself, as in `amq launch --arg {agent.handle}=WORD`"
     rest = list(enumerate(agent.command))[:0:-1]
     seen = set()
@@ -59,7 +59,7 @@ def _arguments(agent: Agent, host: hosts.Host) -> _Found:
         seen.add(flag)
 
 
-def _surroundings(agent: Agent, project: str) -> _Found:
+def _surroundings(agent: PlannedAgent, project: str) -> _Found:
     for name, value in agent.env.items():
         if name not in _VARIABLES:
             yield "env", f"a plan may not set {quoted(name)}; it may set {', '.join(_VARIABLES)}"
@@ -73,7 +73,7 @@ def _surroundings(agent: Agent, project: str) -> _Found:
         yield "cwd", f"{quoted(agent.cwd)} is Git's own directory; name another"
 
 
-def _wrapper(agent: Agent, project: str) -> _Found:
+def _wrapper(agent: PlannedAgent, project: str) -> _Found:
     if any(map(_has_controls, agent.wrapper)):
         yield "wrapper", "it has a control character; take that out"
     elif not (os.path.isfile(path := agent.wrapper[0]) and os.access(path, os.X_OK)):
@@ -82,7 +82,7 @@ def _wrapper(agent: Agent, project: str) -> _Found:
         yield "wrapper.executable", f"{quoted(path)} lies in the project; use a program from outside it"
 
 
-def _prompt(agent: Agent) -> _Found:
+def _prompt(agent: PlannedAgent) -> _Found:
     data = agent.prompt.encode(errors="replace")
     if agent.prompt.startswith("-") or _has_controls(agent.prompt) or len(data) > _LONGEST_PROMPT:
         yield "initial_input.value", f"it must be one line of at most {_LONGEST_PROMPT:,} bytes, with no leading -"
@@ -90,7 +90,7 @@ def _prompt(agent: Agent) -> _Found:
         yield "initial_input.sha256", f"it does not match the value; if that is as you want it, write {digest}"
 
 
-def refusals(agent: Agent, project: str) -> list[str]:
+def refusals(agent: PlannedAgent, project: str) -> list[str]:
     """Each with its place."""
     found: list[tuple[str, str]] = []
     if agent.command and (host := agent.host):
@@ -103,11 +103,11 @@ def refusals(agent: Agent, project: str) -> list[str]:
     return [f"{agent.place}.{key}: {problem}" for key, problem in found]
 
 
-def unknown_host(agent: Agent) -> str:
+def unknown_host(agent: PlannedAgent) -> str:
     return f"{agent.place}: {quoted(agent.adapter)} is not a host that amq knows; use {hosts.NAMES}"
 
 
-def problems(plan: Plan) -> list[str]:
+def problems(plan: TeamPlan) -> list[str]:
     """All that is wrong with a plan."""
     found = list(plan.problems)
     for agent in plan.agents:

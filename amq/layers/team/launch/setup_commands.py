@@ -8,25 +8,23 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import amq
 from amq import layer
-from amq.base.errors import AmqError, UsageError
 from amq.layers.team import ignoring, worktrees
-from amq.layers.team.calls import in_project, own_program, reporting, restore_ignore_list, unpinned
+from amq.layers.team.command_context import (
+    own_program,
+    reporting,
+    restore_ignore_list,
+    team_directory,
+    unpinned,
+)
 from amq.layers.team.launch import consent, plan
-from amq.layers.team.launch.plan import Plan
+from amq.layers.team.launch.plan import TeamPlan
 from amq.layers.team.launch.proposal import Proposal
 from amq.layers.team.launch.tmux import Tmux
 from amq.layers.team.worktrees import Worktree
-from amq.ops import queues
-from amq.ops.queues import Step
-from amq.toolkit import inputs, output
-from amq.toolkit.call import Call
-from amq.toolkit.declare import command
-
-if TYPE_CHECKING:
-    from amq.toolkit.declare import Name, Switch, Words
 
 _Ask = Callable[[str, Sequence[str]], Sequence[str]]
 _STEP_OF = {plan.FILE: "project_config", plan.TEAM_FILE: "team_config", plan.LOCAL_FILE: "local_config"}
@@ -38,8 +36,8 @@ _ABOUT = {
 
 
 def _answer(question: str) -> str:
-    if (answer := inputs.ask(question)) is None:
-        raise AmqError("the input has ended, so nothing was written; run `amq setup -y` to take the defaults")
+    if (answer := layer.ask(question)) is None:
+        raise amq.AmqError("the input has ended, so nothing was written; run `amq setup -y` to take the defaults")
     return answer
 
 
@@ -56,14 +54,23 @@ def _choose_agents(proposal: Proposal, given: Sequence[str] | None, ask: _Ask) -
     proposal.choose_agents(given)
 
 
-def _steps(project: queues.Project, proposal: Proposal, *, gitignore: bool) -> list[Step]:
+def _session_problem(name: str) -> str:
+    """Why no session can have this name, or ""."""
+    try:
+        layer.check_session(name)
+    except amq.AmqError as error:
+        return str(error)
+    return ""
+
+
+def _steps(project: layer.ProjectSetup, proposal: Proposal, *, gitignore: bool) -> list[layer.SetupStep]:
     wanted = proposal.plan
     steps = project.queue_steps(wanted.default_session, [agent.handle for agent in wanted.agents])
     # The plan's own file comes after its second, so that a crash never leaves half of a new team.
     for name, content in sorted(proposal.changed_files().items(), key=lambda item: item[0] != plan.TEAM_FILE):
         path, data = f"{project.path}/{name}", json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
         write = partial(layer.write_file, path, data, 0o600 if name == plan.LOCAL_FILE else 0o644)
-        steps.append(Step(_STEP_OF[name], path, _ABOUT[name], write))
+        steps.append(layer.SetupStep(_STEP_OF[name], path, _ABOUT[name], write))
     steps += project.ignore_steps([plan.LOCAL_FILE]) if gitignore else []
     steps += project.amqrc_steps()
     return steps + _worktree_steps(wanted)
@@ -74,7 +81,7 @@ def _make_worktree(tree: Worktree) -> None:
     ignoring.hide_folder(tree.project)
 
 
-def _worktree_steps(wanted: Plan) -> list[Step]:
+def _worktree_steps(wanted: TeamPlan) -> list[layer.SetupStep]:
     """For the plan's, and for those of any session that a move or a copy of the project has cut off."""
     trees = {tree.path: tree for tree in worktrees.present(wanted.project)}
     for agent in wanted.agents if wanted.worktrees else ():
@@ -86,14 +93,14 @@ def _worktree_steps(wanted: Plan) -> list[Step]:
             action = (
                 "link it to this repository" if tree.has_files() else f"make a worktree on the branch {tree.branch}"
             )
-            steps.append(Step("worktrees", tree.path, action, partial(_make_worktree, tree)))
+            steps.append(layer.SetupStep("worktrees", tree.path, action, partial(_make_worktree, tree)))
     if ignoring.frozen_lists(wanted.project):
         path, action = f"{wanted.project}/{worktrees.FOLDER}", "let your own ignore list hold there"
-        steps.append(Step("worktrees", path, action, partial(restore_ignore_list, wanted.project)))
+        steps.append(layer.SetupStep("worktrees", path, action, partial(restore_ignore_list, wanted.project)))
     return steps
 
 
-def _preview(project: queues.Project, wanted: Plan, steps: list[Step]) -> dict[str, Any]:
+def _preview(project: layer.ProjectSetup, wanted: TeamPlan, steps: list[layer.SetupStep]) -> dict[str, Any]:
     preview = {
         "project_root": project.path,
         "queue_root": project.typed,
@@ -114,64 +121,60 @@ def _in_words(preview: dict[str, Any]) -> list[str]:
     return [f"The team in session {preview['default_session']}: {team}.", *(changes or ["Nothing to change."])]
 
 
-def _to_connect(wanted: Plan, *, allow_tools: bool) -> dict[str, str]:
+def _to_connect(call: layer.Call, wanted: TeamPlan, *, allow_tools: bool) -> dict[str, str]:
     """The hosts that lack `amq install`, or the permission asked for, each with the handle of its first agent."""
-    from amq.hosts import catalog
-    from amq.hosts.install import installed
-
-    def is_connected(host: catalog.Host) -> bool:
-        lacks_permission = allow_tools and host.consent and not installed.has_consent(wanted.project, host)
-        return installed.is_installed(wanted.project, host) and not lacks_permission
-
     handles = {agent.host.name: agent.handle for agent in reversed(wanted.agents) if agent.host}
-    known = (host for host in catalog.installable().values() if host.name in handles)
-    return {host.name: handles[host.name] for host in known if not is_connected(host)}
+    return {
+        host: handles[host]
+        for host in layer.installed_file_names()
+        if host in handles and not layer.Installation(call, host, wanted.project).is_there(allow_tools=allow_tools)
+    }
 
 
-def _connect(call: Call, wanted: Plan, *, asks: bool, install: bool, allow_tools: bool) -> list[str]:
+def _connect(call: layer.Call, wanted: TeamPlan, *, asks: bool, install: bool, allow_tools: bool) -> list[str]:
     """Run `amq install`, if that is wanted. Returns what is left for the person to do."""
-    if not (hosts := _to_connect(wanted, allow_tools=allow_tools)):
+    if not (hosts := _to_connect(call, wanted, allow_tools=allow_tools)):
         return []
     words = ["install", *(host if handle == host else f"{handle}={host}" for host, handle in hosts.items())]
     question = f"Connect {', '.join(hosts)} to amq now, with its tools and hooks? You will see the change first."
     advice = f"Give the hosts amq's tools and hooks: amq {' '.join(words)}"
-    if not (install or (asks and inputs.confirm(question))):
+    if not (install or (asks and layer.confirm(question))):
         return [advice]
     flags = [] if asks else ["--yes"]
     if allow_tools:
         flags.append("--allow-tools")
     streams: dict[str, Any] = {"stdout": sys.stderr} if call.json else {}
     if subprocess.run([*own_program(), *words, *flags], cwd=wanted.project, env=unpinned(), **streams).returncode:
-        raise AmqError(f"the team is set up, but its hosts are not connected; run `amq {' '.join(words)}`")
-    return [advice] if _to_connect(wanted, allow_tools=False) else []  # The person may have declined its change.
+        raise amq.AmqError(f"the team is set up, but its hosts are not connected; run `amq {' '.join(words)}`")
+    return [advice] if _to_connect(call, wanted, allow_tools=False) else []  # The person may have declined its change.
 
 
-def _check_flags(call: Call, modes: Sequence[object], apply: str | None, layout: str) -> None:
+def _check_flags(call: layer.Call, modes: Sequence[object], apply: str | None, layout: str) -> None:
     if sum(map(bool, modes)) > 1:
-        raise UsageError("-y, --preview and --apply exclude each other; use one")
+        raise amq.UsageError("-y, --preview and --apply exclude each other; use one")
     if not any(modes) and (call.json or not os.isatty(0)):
-        raise UsageError("setup asks its questions only on a terminal, and without --json; add -y, or --preview")
+        raise amq.UsageError("setup asks its questions only on a terminal, and without --json; add -y, or --preview")
     if apply:
         consent.check_digest(apply, "--apply")
     if layout != "columns":
-        raise UsageError("the only layout is columns; leave out --layout")
+        raise amq.UsageError("the only layout is columns; leave out --layout")
 
 
-@command(common="root json")
+@layer.command(common="root json", errors_as_json=False)
 def setup(
-    call: Call,
+    call: layer.Call,
     *,
-    agents: Words | None = None,
-    default_session: Name | None = None,
-    launcher_preference: Words | None = None,
+    agents: layer.Words | None = None,
+    default_session: layer.Name | None = None,
+    launcher_preference: layer.Words | None = None,
     layout: str = "columns",
-    worktrees: Switch | None = None,
+    worktrees: layer.Switch | None = None,
     install: bool = False,
     allow_tools: bool = False,
     no_gitignore: bool = False,
     y: bool = False,
     preview: bool = False,
-    apply: Name | None = None,
+    apply: layer.Name | None = None,
 ) -> None:
     """Plan this project's team, for `amq launch` to start.
 
@@ -196,19 +199,17 @@ def setup(
     """
     _check_flags(call, (y, preview, apply), apply, layout)
     if allow_tools and not install:
-        raise UsageError("--allow-tools is for the install; add --install")
+        raise amq.UsageError("--allow-tools is for the install; add --install")
     if agents == [] or launcher_preference == []:
-        raise UsageError("--agents and --launcher-preference cannot be empty; fill them in, or leave them out")
+        raise amq.UsageError("--agents and --launcher-preference cannot be empty; fill them in, or leave them out")
     asks = not (y or preview or apply)
-    project = queues.Project(in_project(call), call.given_root)
-    proposal = Proposal(present := Plan(project.path))
+    project = layer.ProjectSetup(call, team_directory(call))
+    proposal = Proposal(present := TeamPlan(project.path))
     ask: _Ask = _ask if asks and not present.problems else lambda _, default: default
     available = ["tmux", "commands"] if Tmux(os.environ).is_available() else ["commands"]
     _choose_agents(proposal, agents, ask)
     ask = ask if proposal.plan.agents and not proposal.problems else lambda _, default: default
-    proposal.choose_session(
-        default_session or " ".join(ask("Session", [present.default_session])), queues.session_problem
-    )
+    proposal.choose_session(default_session or " ".join(ask("Session", [present.default_session])), _session_problem)
     proposal.choose_launchers(launcher_preference or ask("Launchers", present.launchers or available))
     proposal.plan.worktrees = present.worktrees if worktrees is None else worktrees
     with reporting():
@@ -225,7 +226,7 @@ def setup(
     if not call.json:
         call.emit(None, *_in_words(shown))
     if asks and steps and _answer("Write this? [Y/n]") not in ("", "y", "yes"):
-        return output.write("Nothing was written.\n")
+        return layer.write("Nothing was written.\n")
     for step in steps:
         step.take()
     left = _connect(call, proposal.plan, asks=asks, install=install, allow_tools=allow_tools)

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterable
 import amq
 from amq import layer
 from amq.layers.team import paths, processes
-from amq.layers.team.launch import marks, seats
+from amq.layers.team.launch import agent_state, marks
 from amq.layers.team.launch.marks import Mark
 from amq.layers.team.processes import Process
 
 _GRACE = 5.0  # For a host to save its conversation.
-_KEEPER = "__agent"  # The command that holds an agent's seat, and runs its host.
+_KEEPER = "__agent"  # The command that holds an agent's lock, and runs its host.
 
 
 def _families(heads: Iterable[Process]) -> set[Process]:
@@ -43,10 +43,10 @@ def _by_mark() -> dict[Mark, set[Process]]:
     return {Mark.parse(value): marked - shared for value, marked in by_value.items() if marked - shared}
 
 
-def _held_seats(marked: set[Process]) -> list[str]:
-    """The locks of the seats that these hold, where they are today. One that has been deleted is left out."""
+def _held_locks(marked: set[Process]) -> list[str]:
+    """The agents' locks that these processes hold, where they are today. One that has been deleted is left out."""
     open_files = [path for keeper in _keepers(marked) for path in layer.process.open_files(keeper.pid)]
-    return [path for path in open_files if os.path.basename(path) == seats.LOCK and os.path.exists(path)]
+    return [path for path in open_files if os.path.basename(path) == agent_state.LOCK and os.path.exists(path)]
 
 
 def _any_works_in(marked: set[Process], directory: str) -> bool:
@@ -64,8 +64,8 @@ class Launched:
 
     def _is_ours(self, mark: Mark, marked: set[Process]) -> bool:
         # An open file follows a rename, is not copied with its folder, and has no spelling. So it decides.
-        if locks := _held_seats(marked):
-            return any(paths.same(lock, seats.lock_in(self._root, mark.handle)) for lock in locks)
+        if locks := _held_locks(marked):
+            return any(paths.same(lock, agent_state.lock_in(self._root, mark.handle)) for lock in locks)
         if mark.place == marks.place_of(self._root):
             return True
         if not os.path.isdir(self._root):
@@ -74,7 +74,7 @@ class Launched:
         if mark.inode == Mark.of(self._root, mark.handle).inode and _any_works_in(marked, self._project):
             return True
         # A move to another disk is a copy and a deletion. The record can point only at an agent whose queue is gone.
-        pid = seats.terminal_in(self._root, mark.handle).get("pid")
+        pid = agent_state.terminal_in(self._root, mark.handle).get("pid")
         return any(keeper.pid == pid and not os.path.isdir(project) for keeper, project in _keepers(marked).items())
 
     def former_project(self, handle: str) -> str:

@@ -37,7 +37,7 @@ def _try_to_lock(path: str, held: ExitStack) -> bool:
     return True
 
 
-class Agent:
+class AgentRunner:
     """`records` is the directory that has the agent's session id for each thread. With a `cell` it is confined."""
 
     def __init__(

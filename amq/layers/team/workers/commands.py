@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
+import shlex
 import time
 
-from amq.base import message, text
-from amq.base.errors import UsageError, missing_extra
-from amq.layer import host_variables
-from amq.toolkit import output
-from amq.toolkit.declare import command
+import amq
+from amq import layer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,9 +17,6 @@ if TYPE_CHECKING:
     from amq.layers.team.workers.cell import Cell
     from amq.layers.team.workers.jobs import Runner
     from amq.layers.team.workers.worker import Event
-    from amq.queue.roots import Root
-    from amq.toolkit.call import Call
-    from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Words
 
 _MOST_JOBS = 64
 _TO_STOP = 30
@@ -29,29 +24,28 @@ _TO_STOP = 30
 
 def _check_runner(program: Sequence[str], agent: str | None, write: bool, unconfined: bool) -> None:
     if bool(program) == bool(agent):
-        raise UsageError("a worker runs either an agent or a command; give --agent HOST, or -- COMMAND")
+        raise amq.UsageError("a worker runs either an agent or a command; give --agent HOST, or -- COMMAND")
     if (write or unconfined) and not agent:
         flag = "--write" if write else "--unconfined"
-        raise UsageError(f"{flag} is for an agent, and a command may do whatever you may; leave it out")
+        raise amq.UsageError(f"{flag} is for an agent, and a command may do whatever you may; leave it out")
     if write and unconfined:
-        raise UsageError("--write grants every request, and --unconfined refuses them all; give one of the two")
+        raise amq.UsageError("--write grants every request, and --unconfined refuses them all; give one of the two")
 
 
 def _check_rules(senders: Sequence[str] | None, jobs: int) -> None:
     if not 1 <= jobs <= _MOST_JOBS:
-        raise UsageError(f"--jobs is {jobs}; give 1 to {_MOST_JOBS}")
+        raise amq.UsageError(f"--jobs is {jobs}; give 1 to {_MOST_JOBS}")
     if senders == []:
-        raise UsageError("--from is empty; name the senders, or leave it out to serve everyone in this project")
+        raise amq.UsageError("--from is empty; name the senders, or leave it out to serve everyone in this project")
     for sender in senders or ():
         handle, at, project = sender.partition("@")
-        if not text.is_handle(handle) or (at and not project) or ":" in project:
-            raise UsageError(f'--from has "{sender}"; give lower-case handles, such as alice or dave@infra')
+        if not layer.is_handle(handle) or (at and not project) or ":" in project:
+            raise amq.UsageError(f'--from has "{sender}"; give lower-case handles, such as alice or dave@infra')
 
 
 def _adapter(typed: str, confined: bool) -> Adapter:
     import importlib.util
 
-    from amq.hosts.denials import sources
     from amq.layers.team.workers import adapters, cell, children
 
     adapter = adapters.find(typed)
@@ -62,81 +56,64 @@ def _adapter(typed: str, confined: bool) -> Adapter:
     # They take a second to import, and by then mail may be on its way.
     for module, package in (("acp", "agent-client-protocol"), ("mcp", "mcp")):
         if not importlib.util.find_spec(module):
-            raise missing_extra("a worker with --agent", ModuleNotFoundError(name=package))
+            raise layer.missing_extra("a worker with --agent", ModuleNotFoundError(name=package))
     if confined:
-        cell.check(adapter, sources.load)
+        cell.check(adapter, layer.read_host_settings)
     return adapter
 
 
-def _cell(adapter: Adapter, root: Root, me: str) -> Cell:
-    from amq.base import fs, secret_files
-    from amq.hosts import denials
-    from amq.hosts.denials import sources
+def _cell(adapter: Adapter, queue: layer.Queue, me: str) -> Cell:
     from amq.layers.team.workers.cell import Cell
     from amq.layers.team.workers.files import Guard
 
     def guard() -> Guard:
-        denied = denials.of(adapter.host, os.getcwd(), os.environ, adapter.argv)
-        return Guard(os.path.realpath(root.base), denied.reason, secret_files.reason, fs.open_through_no_link)
+        rules = layer.ReadRules(adapter.host, adapter.argv)
+        return Guard(os.path.realpath(queue.base), rules.why_denied, rules.why_secret, rules.open)
 
-    return Cell(adapter, _environment(root, me), guard, sources.load)
+    return Cell(adapter, _environment(queue, me), guard, layer.read_host_settings)
 
 
-def _handle(call: Call) -> str:
+def _handle(call: layer.Call) -> str:
     """A worker answers all of a handle's mail, so it must not come by a person's or an agent's unawares."""
-    from amq.queue.layout import HUMAN
 
     me = call.named_me()
-    if me == HUMAN or (not call.given_me and any(map(os.environ.get, host_variables()))):
-        raise UsageError(f"the worker would take the mail of {me}; give it a handle of its own by --me")
+    if me == "user" or (not call.given_me and any(map(os.environ.get, layer.host_variables()))):
+        raise amq.UsageError(f"the worker would take the mail of {me}; give it a handle of its own by --me")
     return me
 
 
-def _join(call: Call, me: str, session: str | None) -> Root:
-    from amq.ops import queues
-
-    def may_create(_: str) -> bool:
-        return not (call.given_root or call.ctx.var("AM_ROOT") or session)
-
-    root = queues.root_for_agent(call, session, may_create)
-    queues.join(root, me)
-    return root
-
-
-def _environment(root: Root, me: str) -> dict[str, str]:
+def _environment(queue: layer.Queue, me: str) -> dict[str, str]:
     """A job's own amq commands act as the worker, and not as an agent from whose shell the worker was started."""
-    from amq.ops import places
 
-    variables = os.environ | dict.fromkeys(host_variables()) | places.pin_to(root, me)
+    variables = os.environ | dict.fromkeys(layer.host_variables()) | queue.pin_variables(me)
     return {name: value for name, value in variables.items() if value is not None}
 
 
 def _runner(
-    root: Root, me: str, program: Sequence[str], adapter: Adapter | None, write: bool, unconfined: bool
+    queue: layer.Queue, me: str, program: Sequence[str], adapter: Adapter | None, write: bool, unconfined: bool
 ) -> Runner:
-    from amq.layer import Queue
     from amq.layers.team.workers.program import Program
 
     if not adapter:
-        return Program(program, _environment(root, me))
-    from amq.layers.team.workers.agent import Agent
+        return Program(program, _environment(queue, me))
+    from amq.layers.team.workers.agent import AgentRunner
 
-    records = f"{Queue._of(root).extension_dir('team', me)}/conversations"
-    cell = None if write or unconfined else _cell(adapter, root, me)
-    return Agent(adapter, _environment(root, me), records, cell, may_write=write)
+    records = f"{queue.extension_dir('team', me)}/conversations"
+    cell = None if write or unconfined else _cell(adapter, queue, me)
+    return AgentRunner(adapter, _environment(queue, me), records, cell, may_write=write)
 
 
-def _show(call: Call, event: Event) -> None:
+def _show(call: layer.Call, event: Event) -> None:
     from amq.layers.team.workers.jobs import author
 
     found = event.message
     if call.json:
         facts = {"event": event.kind, "id": found.id, "from": author(found), "thread": found.thread}
         facts |= {"subject": found.subject, "detail": event.detail}
-        return output.write_json({"schema_version": 1, **facts, "seconds": event.seconds}, indent=False)
+        return layer.write_json({"schema_version": 1, **facts, "seconds": event.seconds}, indent=False)
     about = " ".join((found.subject or found.body_bytes[:300].decode(errors="ignore"))[:300].split())[:80]
     facts_shown = f"from {author(found)}: {about}" if event.seconds is None else f"after {event.seconds:.1f} s"
-    line = f"{time.strftime('%H:%M:%S')} {message.short(found.id)} {event.kind} {facts_shown}"
+    line = f"{time.strftime('%H:%M:%S')} {layer.short_id(found.id)} {event.kind} {facts_shown}"
     call.emit(None, f"{line} ({' '.join(event.detail.split())})" if event.detail else line)
 
 
@@ -155,20 +132,20 @@ def _on_signals(stop: Callable[[], None]) -> None:
         signal.signal(number, begin_to_stop)
 
 
-@command(ours=True, runs_program=True, common="root me json", checks_pin=True)
+@layer.command(runs_program=True, common="root me json", checks_pin=True)
 def worker(
-    call: Call,
-    program: Repeated = (),
+    call: layer.Call,
+    program: layer.Repeated = (),
     *,
-    agent: Name | None = None,
+    agent: layer.Name | None = None,
     write: bool = False,
     unconfined: bool = False,
-    from_: Words | None = None,
-    timeout: Duration = 1800.0,
-    jobs: Count = 1,
-    lease: Period = 30.0,
+    from_: layer.Words | None = None,
+    timeout: layer.Duration = 1800.0,
+    jobs: layer.Count = 1,
+    lease: layer.Period = 30.0,
     once: bool = False,
-    session: Name | None = None,
+    session: layer.Name | None = None,
 ) -> None:
     """Answer mail with a command or a headless agent, until stopped.
 
@@ -193,23 +170,22 @@ def worker(
     """
     from amq.layers.team.workers import children
     from amq.layers.team.workers.worker import Rules, Worker
-    from amq.library.mailbox import Mailbox
-    from amq.mail.caller import Resident
 
     _check_runner(program, agent, write, unconfined)
     _check_rules(from_, jobs)
     if not 1 <= lease <= 86_400:
-        raise UsageError("--lease is too short or too long; give 1s to 24h")
+        raise amq.UsageError("--lease is too short or too long; give 1s to 24h")
     me, adapter = _handle(call), _adapter(agent, not (write or unconfined)) if agent else None
     if program:
         children.require(program[0])
-    root = _join(call, me, session)
-    mailbox = Mailbox._of(Resident(me, root))
+    queue = call.queue_for_agent(session)
+    queue.join(me)
+    mailbox = queue.agent_mailbox(me)
     with mailbox.present():
-        runner = _runner(root, me, program, adapter, write, unconfined)
+        runner = _runner(queue, me, program, adapter, write, unconfined)
         serving = Worker(
             mailbox, runner, Rules(from_ or (), timeout, lease, jobs, once), lambda event: _show(call, event)
         )
         _on_signals(serving.stop)
-        call.hint(f"{me} answers mail in {root.path} with {text.command(*(adapter.argv if adapter else program))}")
+        call.hint(f"{me} answers mail in {queue.root} with {shlex.join(adapter.argv if adapter else program)}")
         serving.serve()

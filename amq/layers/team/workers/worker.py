@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import amq
+from amq import layer
 from amq.layers.team.workers import jobs
 from amq.layers.team.workers.board import Board
 from amq.layers.team.workers.jobs import Job, Output, Runner
@@ -157,11 +158,11 @@ class Worker:
             if self._is_stopping:
                 raise jobs.Interrupted
             time.sleep(_TICK)
-        if seconds is not None and self._tracked.is_like_gits(message._name):
+        if seconds is not None and self._tracked.is_like_gits(layer.file_name(message)):
             raise jobs.Declined(
                 "this message may come from a checkout that is still running; if it is yours, send it again"
             )
-        if self._tracked.has(message._name):
+        if self._tracked.has(layer.file_name(message)):
             raise jobs.Declined(
                 "Git tracks this message, so it may have come with a clone; if it is yours, send it again"
             )

@@ -1,4 +1,4 @@
-"""One agent's place in a session: whether it runs there, and which conversation is its own."""
+"""What `launch` records of one agent in a session: whether it runs there, and which conversation is its own."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def lock_in(root: str, handle: str) -> str:
 
 
 def terminal_in(root: str, handle: str) -> dict[str, Any]:
-    """As `Seat.terminal`."""
+    """As `AgentState.terminal`."""
     return records.load(records.path_in(root, handle, _TERMINAL))
 
 
@@ -40,7 +40,7 @@ def was_held_in(conversation: Mapping[str, Any], directory: str) -> bool:
     return saved == os.path.realpath(saved) and paths.same(saved, directory)
 
 
-class Seat:
+class AgentState:
     def __init__(self, queue: layer.Queue, handle: str) -> None:
         self.queue, self.handle = queue, handle
 
@@ -56,12 +56,12 @@ class Seat:
         own, meant = Mark.parse(os.environ.get(marks.VARIABLE, "")), Mark.of(self.queue.root, self.handle)
         return own.handle == meant.handle and (own.place == meant.place or own.inode == meant.inode)
 
-    def was_ever_taken(self) -> bool:
+    def has_ever_run(self) -> bool:
         return os.path.exists(self._lock)
 
-    def is_taken(self) -> bool:
+    def is_running(self) -> bool:
         try:
-            if self.was_ever_taken():
+            if self.has_ever_run():
                 with layer.locked(self._lock, 0.05, quick=True):  # Another who only looks holds it for a moment.
                     pass
         except amq.TimedOutError:
@@ -69,7 +69,7 @@ class Seat:
         return False
 
     @contextmanager
-    def taken(self, terminal: Mapping[str, Any]) -> Iterator[None]:
+    def running(self, terminal: Mapping[str, Any]) -> Iterator[None]:
         with ExitStack() as stack:
             try:
                 stack.enter_context(layer.locked(self._lock, 1, quick=True))
@@ -87,8 +87,8 @@ class Seat:
         return records.read(self.queue, self.handle, _TERMINAL)
 
     def note(self, **facts: object) -> None:
-        """Add to `terminal`, while holding the seat. A queue that has gone meanwhile is not made again."""
-        if self.was_ever_taken():
+        """Add to `terminal`, while the agent runs. A queue that has gone meanwhile is not made again."""
+        if self.has_ever_run():
             records.write(self.queue, self.handle, _TERMINAL, self.terminal() | facts)
 
     def conversation(self) -> dict[str, Any]:
@@ -106,21 +106,21 @@ def _is_alive(pid: object) -> bool:
 
 def learn_from_hook(queue: layer.Queue, me: str, facts: Mapping[str, Any]) -> None:
     """Follow the agent into each new conversation, as after /clear. Hosts cannot resume one that is still empty."""
-    seat = Seat(queue, me)
-    if not seat.has_started_this_process() or not is_id(facts["id"]):
+    state = AgentState(queue, me)
+    if not state.has_started_this_process() or not is_id(facts["id"]):
         return
-    old = seat.conversation()
+    old = state.conversation()
     # The first process to run a hook is the agent. Any other is a host that the agent has run in its shell.
     is_nested = old.get("pid", facts["pid"]) != facts["pid"] and _is_alive(old["pid"])
     if old.get("host") != facts["host"] or is_nested:
         return
     new = old | {"pid": facts["pid"], "id": "" if facts["is_empty"] and old["id"] != facts["id"] else facts["id"]}
     if new != old:
-        seat.remember(new)
+        state.remember(new)
 
 
-def learn_from_codex(seat: Seat, thread: object) -> None:
+def learn_from_codex(state: AgentState, thread: object) -> None:
     """Only the first, since its subagents' turns end in the same way. Hooks, where they run, know better."""
-    old = seat.conversation()
+    old = state.conversation()
     if old.get("host") == "codex" and not old["id"] and is_id(thread):
-        seat.remember(old | {"id": thread})
+        state.remember(old | {"id": thread})

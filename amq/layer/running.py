@@ -1,0 +1,85 @@
+"""Running an agent's host for a layer that launches agents."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+
+from amq.base import fs, secret_files
+from amq.hosts import catalog, denials, launch
+from amq.hosts.install import installed
+from amq.layer.commands import Call
+from amq.layer.queue import Queue
+from amq.mail.caller import Resident
+
+
+class Installation:
+    """What `amq install` has set up for a host, as an agent that starts in a directory will find it."""
+
+    def __init__(self, call: Call, host: str, directory: str) -> None:
+        self._name, self._directory = host, directory
+        self._context = call._unpinned_context(directory)
+
+    def is_possible(self) -> bool:
+        """Whether `amq install` knows this host at all. If not, only `check_handle` and `runs_hooks` may be asked."""
+        return self._name in catalog.INSTALLABLE
+
+    def is_there(self, *, allow_tools: bool = False) -> bool:
+        """Whether the directory itself has it and, with `allow_tools`, the permission to use amq's tools unasked."""
+        host = catalog.installable()[self._name]
+        if allow_tools and host.consent and not installed.has_consent(self._directory, host):
+            return False
+        return installed.is_installed(self._directory, host)
+
+    def complete(self, handle: str) -> bool:
+        """Give a linked Git worktree what the main checkout has. Returns whether the host is set up afterwards."""
+        return launch.complete_install(self._context, self._name, lambda _: None, handle)
+
+    def files(self) -> list[str]:
+        """The paths of the files that `amq install` writes for it."""
+        project = installed.project_of(self._context)
+        return [f"{project}/{name}" for name in catalog.installable()[self._name].files]
+
+    def check_handle(self, handle: str) -> None:
+        """Raises AmqError if the host's settings force another handle on its agents."""
+        launch.fixed_handle(self._context, self._name, handle)
+
+    def runs_hooks(self) -> bool:
+        """Whether the host will run amq's hooks there, once the person trusts the folder."""
+        return launch.has_hooks(self._name, self._context)
+
+
+def installed_file_names() -> dict[str, list[str]]:
+    """For each host that `amq install` knows, the files that it writes, from the project's directory."""
+    return {name: list(host.files) for name, host in catalog.installable().items()}
+
+
+class HostProcess:
+    """This process, which is about to run a host as the agent `handle`. Making one reserves the handle for it."""
+
+    def __init__(self, queue: Queue, handle: str, host: str) -> None:
+        launch.take_handle(host, queue._root, handle)
+        self._agent, self._host = Resident(handle, queue._root), host
+
+    def run_on_terminal(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
+        """Run the host, and wake it when mail comes, as `amq start` does. Gives its exit status, or minus a signal."""
+        return os.waitstatus_to_exitcode(launch.attend(self._agent.inbox(), self._host, argv[0], argv, env))
+
+
+class ReadRules:
+    """Which files a layer may read for a host's model, if the host runs in this directory with this command line."""
+
+    def __init__(self, host: str, argv: Sequence[str]) -> None:
+        self._denials = denials.of(host, os.getcwd(), os.environ, argv)
+
+    def why_denied(self, path: str) -> str:
+        """Why the host's settings keep the model from reading this absolute path unasked, or ""."""
+        return self._denials.reason(path)
+
+    def why_secret(self, path: str) -> str:
+        """Why the file looks like a secret, such as a private key, or ""."""
+        return secret_files.reason(path)
+
+    def open(self, path: str) -> int:
+        """A descriptor of the regular file at this absolute path. Raises OSError if any part of it is a symlink."""
+        return fs.open_through_no_link(path)
