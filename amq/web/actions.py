@@ -12,7 +12,7 @@ from amq.base.errors import UsageError
 from amq.layer import Queue
 from amq.mail.send.draft import Draft
 from amq.ops import steering
-from amq.ops.overview import Overview
+from amq.search.tree_view import TreeView
 from amq.web.forms import Form, url
 
 NOTICES = {
@@ -39,7 +39,7 @@ def _draft(form: Form, words: str) -> Draft:
 
 
 class Actions:
-    def __init__(self, overview: Overview) -> None:
+    def __init__(self, overview: TreeView) -> None:
         self._place, self._queue = overview.place, layers.queue_of(overview.root)
 
     def send(self, form: Form) -> str:

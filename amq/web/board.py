@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from amq import layers
 from amq.ops import steering
-from amq.ops.overview import Overview
 from amq.queue.layout import HUMAN
 from amq.requests import operations as requests
+from amq.search.tree_view import TreeView
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
@@ -17,7 +17,7 @@ _FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}
 
 
 class Board:
-    def __init__(self, overview: Overview, seconds: float) -> None:
+    def __init__(self, overview: TreeView, seconds: float) -> None:
         self._overview = overview
         self._addressable: dict[str, list[str]] = {}
         self.is_covered = layers.covering(overview.root)

@@ -20,9 +20,9 @@ from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError
 from amq.base.message import Message
 from amq.ops import steering
-from amq.ops.conversation import Conversation
-from amq.ops.overview import Overview
 from amq.search import operations as searching
+from amq.search.conversation import Conversation
+from amq.search.tree_view import TreeView
 from amq.web import bodies, forms, markup
 from amq.web.actions import NOTICES
 from amq.web.board import Board
@@ -33,7 +33,7 @@ _FIRST_SLICE, _SLICE = 0.2, 0.8  # Seconds for which a page reads old mail that 
 
 
 class Pages:
-    def __init__(self, overview: Overview) -> None:
+    def __init__(self, overview: TreeView) -> None:
         self._overview, self._queue = overview, layers.queue_of(overview.root)
         self._last_board: tuple[str, float, Board] | None = None
         self._making_board, self._using_index = threading.Lock(), threading.Lock()

@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 
 from amq.base import codec
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
-from amq.ops.overview import Overview
+from amq.search.tree_view import TreeView
 from amq.web import forms
 from amq.web.actions import NOTICES, Actions
 from amq.web.forms import Form
@@ -32,7 +32,7 @@ def _is_from_our_script(request: Request) -> bool:
 
 
 class Routes:
-    def __init__(self, overview: Overview, stopping: Callable[[], bool]) -> None:
+    def __init__(self, overview: TreeView, stopping: Callable[[], bool]) -> None:
         self._overview, self._stopping, self._pages = overview, stopping, Pages(overview)
 
     def _failure(self, request: Request, form: Form, error: AmqError | OSError) -> Response:

@@ -12,8 +12,8 @@ import uvicorn
 
 from amq import layers
 from amq.base.errors import AmqError
-from amq.ops.overview import Overview
 from amq.queue.roots import Root
+from amq.search.tree_view import TreeView
 from amq.web.guard import Guard
 from amq.web.routes import Routes
 
@@ -29,7 +29,7 @@ def _bind(listener: socket.socket, port: int, queue: str) -> None:
 def serve(root: Root, port: int, announce: Callable[[str], None], offer: Callable[[str], None]) -> None:
     """`announce` gets the URL once connections to it succeed. Each works once, and `offer` then gets the next."""
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # The answer says what is wrong.
-    app = Routes(Overview(root, layers.watched()), lambda: server.should_exit).app()
+    app = Routes(TreeView(root, layers.watched()), lambda: server.should_exit).app()
     # asyncio turns Nagle's delay off only for sockets whose protocol is named.
     with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
         try:

@@ -25,10 +25,10 @@ FRONT_ENDS = """
 from amq.mcp import server
 from amq.mail.caller import Caller
 from amq.queue.roots import Context
-from amq.ops.overview import Overview
+from amq.search.tree_view import TreeView
 from amq.web.pages import Form, Pages
 from amq.web.routes import Routes
-pages = Pages(overview := Overview(Caller(Context(print)).root()))
+pages = Pages(overview := TreeView(Caller(Context(print)).root()))
 Routes(overview, bool).app()
 print(*(tool.__name__ for tool, _ in server._all_tools()), pages.needs(Form()).body, pages.record(Form()).body)
 """

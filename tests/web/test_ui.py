@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 
 from amq.layers.effect.contract import digest_of
 from amq.ops import steering
-from amq.ops.conversation import Conversation
 from amq.queue import roots
+from amq.search.conversation import Conversation
 from amq.web import bodies
 
 ACTIONS = ("/send", "/read", "/retry", "/cancel", "/forward", "/resume", "/handover", "/effect")

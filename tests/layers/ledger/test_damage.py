@@ -8,8 +8,8 @@ import amq
 from amq import cli, layer, layers
 from amq.layers.ledger import Ledger, offers
 from amq.mail.caller import Caller
-from amq.ops.overview import Overview
 from amq.queue.roots import Context
+from amq.search.tree_view import TreeView
 from amq.web.pages import Form, Pages
 
 
@@ -26,7 +26,7 @@ def run(app, monkeypatch, capfd):
 
 
 def page():
-    return Pages(Overview(Caller(Context(print)).root())).record(Form()).body.decode()
+    return Pages(TreeView(Caller(Context(print)).root())).record(Form()).body.decode()
 
 
 def findings():

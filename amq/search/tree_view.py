@@ -14,12 +14,12 @@ from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Message
 from amq.mail import attachments
 from amq.mail.mailbox import boxes, dlq, tracking
-from amq.ops.conversation import Letter, Reading
 from amq.queue import layout, tree
 from amq.queue.change_tracker import ChangeTracker
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
 from amq.search import operations as searching
+from amq.search.conversation import Letter, Reading
 from amq.search.entries import fetch
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def _recalled(
     return found
 
 
-class Overview:
+class TreeView:
     def __init__(self, root: Root, also_watched: Sequence[str] = ()) -> None:
         """`also_watched` are patterns under `extensions/`."""
         self.root = tree.places(root, True)[0]
