@@ -41,7 +41,7 @@ def is_settled(changed_ns: int, now_ns: int) -> bool:
 def stamp(paths: Iterable[str], *, dir_fd: int | None = None, read_at: int = 0) -> Stamp:
     """A number that changes when any of these files or directories does. None if one changed too lately to tell.
 
-    Take it before reading them, or else pass the time at which the reading began as `read_at`.
+    A missing file counts as 0. Take the stamp before reading the files, or pass the time when that began as `read_at`.
     """
     now, total = read_at or time.time_ns(), 0
     for path in paths:
@@ -86,6 +86,20 @@ def holds(kept: Stamp, current: Stamp) -> bool:
 
 def has_passed(moment_ns: int) -> bool:
     return moment_ns < time.time_ns()
+
+
+def all_hold(stamps: dict[str, int], deadline_ns: int) -> bool:
+    """Whether each of these files still has its stamp, and the deadline has still passed."""
+    for path, kept in stamps.items():
+        try:
+            current = os.lstat(path).st_ctime_ns
+        except FileNotFoundError:
+            current = 0
+        except OSError:
+            return False
+        if current != kept:
+            return False
+    return not deadline_ns or has_passed(deadline_ns)
 
 
 def checksum(value: bytes, about: bytes = b"") -> int:

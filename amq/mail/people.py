@@ -9,7 +9,7 @@ from amq.base import clock, fs, message, text
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import summary
 from amq.mail.mailbox.inbox import check_member
-from amq.queue import config, layout, notifier, presence, survey
+from amq.queue import config, layout, notifier, presence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +23,15 @@ RECENT = 600
 _SAID = ("status", "note", "last_seen")
 SHARED = (*_SAID, "state", "state_since", "state_detail")
 WAKE_KEYS = ("notifier_status", "notifier_mode", "notifier_reason", "doorbell_parked", "doorbell_attempts")
+SILENT_AFTER = 7 * 86_400  # Seconds.
+
+
+def _file_age(path: str) -> float:
+    """Seconds since it was written; infinite if it is not there."""
+    try:
+        return time.time() - os.lstat(path).st_mtime
+    except OSError:
+        return float("inf")
 
 
 def announce(caller: Caller, status: str, note: str = "", state: str = "") -> Json:
@@ -81,7 +90,7 @@ def source(mailbox_dir: str, found: Json) -> str:
 def is_silent(mailbox_dir: str, seconds: float) -> bool:
     """Whether it has given no sign for that long, and nothing runs for it. It reads no record."""
     if os.access(record := presence.path_of(mailbox_dir), os.F_OK):
-        if survey.age(record) < seconds:
+        if _file_age(record) < seconds:
             return False
         if os.access(f"{mailbox_dir}/{presence.ALIVE}", os.F_OK) and presence.is_held(mailbox_dir):
             return False
@@ -163,10 +172,10 @@ def reachable(root: Root) -> Json:
 
 
 def is_long_silent(root: str) -> bool:
-    if not fs.is_dir(f"{root}/agents") or survey.age(f"{root}/agents") < survey.SILENT_AFTER:
+    if not fs.is_dir(f"{root}/agents") or _file_age(f"{root}/agents") < SILENT_AFTER:
         return False
     mailboxes = (layout.mailbox(root, name) for name in os.listdir(f"{root}/agents"))
-    return all(is_silent(one, survey.SILENT_AFTER) for one in mailboxes if os.access(presence.path_of(one), os.F_OK))
+    return all(is_silent(one, SILENT_AFTER) for one in mailboxes if os.access(presence.path_of(one), os.F_OK))
 
 
 def who(root: Root, silent: list[str] | None = None) -> dict[str, list[Person]]:

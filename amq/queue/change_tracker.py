@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from amq.queue import layout, memo
+from amq.base import cache
+from amq.queue import layout
 from amq.queue.roots import NoTracker
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ class ChangeTracker(NoTracker):
     def sessions(self, base: str) -> list[str]:
         if base != self._base:
             return layout.sessions(base)
-        stamp, (seen, until, names) = memo.stamp([self._base]), self._sessions
+        stamp, (seen, until, names) = cache.stamp([self._base]), self._sessions
         if stamp is None or stamp != seen or time.monotonic() > until:
             names = layout.sessions(self._base)
             self._sessions = stamp, time.monotonic() + 5, names  # A folder becomes a session after it is made.
@@ -68,7 +69,7 @@ class ChangeTracker(NoTracker):
             is_asleep = root != self._base and now - written > ASLEEP_AFTER * 10**9
             if not is_asleep:
                 times += _times([mailbox + part for mailbox in mailboxes for part in _REST])[0]
-            is_asleep = is_asleep and memo.is_settled(max(times, default=0), now)
+            is_asleep = is_asleep and cache.is_settled(max(times, default=0), now)
             digest = hash(tuple(times))
             answers = old.answers if old and is_asleep and old.digest == digest else {}
             self._sights[root] = _Sight(digest, time.monotonic() + SWEEP if is_asleep else 0, answers)

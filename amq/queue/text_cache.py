@@ -1,4 +1,4 @@
-"""The caches that hold what people and agents wrote: the search index, and the decisions in force.
+"""The caches that hold what people and agents wrote, such as the search index.
 
 They lie in the queue, so that deleting the queue deletes them too. Sandboxed agents can write there, so what is read
 back is data that may be forged, like mail itself: it is never unmarshalled, and no link in its place is followed.
@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import os
 import time
-import zlib
 
-from amq.base import fs
+from amq.base import cache, fs
 from amq.base.errors import AmqError
-from amq.queue import layout, memo, roots
+from amq.queue import layout, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
 FOLDER = "meta/cache"
-_LARGEST = 1 << 28
 _WORTH_KEEPING = 0.005  # Seconds of work.
 
 
@@ -41,8 +39,8 @@ def folder(base: str) -> str:
 
 def _delete_copies_outside_queues() -> None:
     """Up to 1.1.0 these caches were in the user's folder, where they outlived the mail."""
-    cache = roots.user_dir("cache")
-    for directory, prefixes in ((cache, ("index-",)), (f"{cache}/memos", ("decisions-", "glance-1-"))):
+    user_cache = roots.user_dir("cache")
+    for directory, prefixes in ((user_cache, ("index-",)), (f"{user_cache}/memos", ("decisions-", "glance-1-"))):
         if os.access(directory, os.R_OK) and os.path.isdir(directory):
             for name in os.listdir(directory):
                 if name.startswith(prefixes):
@@ -56,24 +54,29 @@ def forget(base: str) -> None:
             fs.discard(f"{directory}/{name}")
 
 
-def remembered(base: str, name: str, files: Sequence[str], work_out: Callable[[], bytes]) -> bytes:
-    """What `work_out` makes of these files. It is not asked again while they are unchanged."""
-    stamp = memo.stamp(files)
-
-    def proof(value: bytes) -> bytes:
-        return f"{stamp} {zlib.crc32(value, zlib.crc32(os.fsencode(' '.join(files))))}".encode()
-
+def _load(base: str, name: str, about: bytes) -> bytes | None:
     try:
-        kept = fs.read(f"{directory}/{name}", _LARGEST) if stamp and (directory := _existing(base)) else b""
+        directory = _existing(base)
+        return cache.unpack(fs.read(f"{directory}/{name}", cache.LARGEST), about) if directory else None
     except OSError:
-        kept = b""  # The files have the same answer.
-    head, _, value = kept.partition(b"\n")
-    if head == proof(value):
-        return value
-    began, value = time.thread_time(), work_out()
-    if stamp and time.thread_time() - began > _WORTH_KEEPING:
+        return None  # The files have the same answer.
+
+
+def remembered(base: str, name: str, files: Sequence[str], compute: Callable[[], bytes]) -> bytes:
+    """What `compute` makes of these files. If that took long, it is not called again while they are unchanged."""
+    stamp = cache.stamp(files)
+    if not stamp:
+        return compute()
+    about = os.fsencode("\0".join(files))
+    head = f"{stamp}\n".encode()
+    kept = _load(base, name, about)
+    if kept is not None and kept.startswith(head):
+        return kept[len(head) :]
+    began = time.thread_time()
+    value = compute()
+    if time.thread_time() - began > _WORTH_KEEPING:
         try:
-            fs.replace(f"{folder(base)}/{name}", proof(value) + b"\n" + value, sync=False)
+            fs.replace(f"{folder(base)}/{name}", cache.pack(head + value, about), sync=False)
         except (AmqError, OSError):
             pass  # A queue that cannot be written is only slower.
     return value

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import time
 
-from amq.base import clock, message
+from amq.base import cache, clock, message
 from amq.base.errors import AmqError
 from amq.mail.mailbox import boxes
 from amq.queue import layout
@@ -38,7 +37,7 @@ class Correspondence:
         # Ids begin with their time, so old mail is skipped by name.
         self._floor = clock.stamp(max(0, (clock.instant(since) or 0) - _CLOCK_SLACK))[:19].replace(":", "-")
         self._headers: dict[str, dict[str, Message]] = {}  # By box and name.
-        self._unchanged_since: dict[str, int] = {}
+        self._stamps: dict[str, cache.Stamp] = {}  # Of each box, when it was last read.
         self._was_cut: set[str] = set()
         self.refresh()
 
@@ -49,10 +48,8 @@ class Correspondence:
     def _has_changed(self, box: str) -> bool:
         if box in ("new", "held") or not (path := boxes.directory(self.mailbox_dir, box)):
             return True
-        changed, before = os.stat(path).st_mtime_ns, self._unchanged_since.get(box)
-        # A change within the same tick of the file system's clock would leave the time as it is.
-        self._unchanged_since[box] = changed if time.time_ns() - changed > 2 * clock.SECOND else 0
-        return changed != before
+        before, self._stamps[box] = self._stamps.get(box), cache.stamp([path])
+        return not cache.holds(before, self._stamps[box])
 
     def _in_reach(self, names: Iterable[str]) -> list[str]:
         """Those that are not from before `since`, as far as a name tells."""

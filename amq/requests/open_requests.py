@@ -1,7 +1,8 @@
 """The part of an agent's mail that can still bear on an open request, found without reading the rest.
 
-Read and sent mail is `spent` once it is no open request and cites none. A memo names it. That memo is dropped if a
-file that it relies on has gone, or if a request turns up that spent mail cites.
+A read or sent message is *finished* once it is no open request and cites none. All other mail is *live*. A memo lists
+the finished mail, so that only the live mail is read. The memo is dropped if finished mail has gone, if its `Evidence`
+no longer holds, or if a request turns up that finished mail cites.
 """
 
 from __future__ import annotations
@@ -9,10 +10,10 @@ from __future__ import annotations
 import os
 import time
 
-from amq.base import clock, fs, message
+from amq.base import cache, clock, fs, message
 from amq.base.errors import AmqError
 from amq.mail.mailbox import boxes, marks, tracking
-from amq.queue import layout, memo
+from amq.queue import layout, roots
 from amq.requests import store
 from amq.requests.correspondence import RECEIVED, SENT, WEEK, Correspondence
 
@@ -23,9 +24,22 @@ if TYPE_CHECKING:
     from amq.base.message import Message
     from amq.queue.roots import Root
 
-_KEPT = ("cur", "sent")
+    # What keeps some requests closed, where no reply does: the stamps of their marks, by path, and the time by which
+    # all have expired or grown too old to list. It is a tuple, since a memo holds only plain types.
+    Evidence = tuple[dict[str, int], int]
+
+_HISTORY = ("cur", "sent")  # The boxes that only grow.
 _MOST_RECENT = 500
-_WORTH_SORTING = 20
+_WORTH_A_MEMO = 20  # Messages.
+
+
+def _combined(all_evidence: Iterable[Evidence]) -> Evidence:
+    all_stamps: dict[str, int] = {}
+    latest = 0
+    for stamps, deadline in all_evidence:
+        all_stamps |= stamps
+        latest = max(latest, deadline)
+    return all_stamps, latest
 
 
 def _joined(names: Iterable[str]) -> str:
@@ -37,17 +51,21 @@ def _split(names: str) -> set[str]:
     return set(names.split("/")) if names else set()
 
 
-class _Known:
-    """What the memo says. While the boxes have this `stamp`, `live` is all in them that is not spent."""
+class _History:
+    """What the memo says of the boxes in `_HISTORY`. While their `stamp` holds, `live` is all that is not finished."""
 
     def __init__(self, peers: dict[str, str]) -> None:
         self.peers = peers
-        self.stamp: int | None = None
-        self.live: dict[str, list[str]] = {box: [] for box in _KEPT}
-        self.spent = dict.fromkeys(_KEPT, "")
-        self.cited = ""  # The ids that spent mail cites.
-        self.marks: list[str] = []  # The files that settled a spent request, where no reply did.
-        self.left = 0  # How much was live after the last sorting.
+        self.floor = ""  # It says nothing of the mail whose name sorts before this.
+        self.stamp: cache.Stamp = None
+        self.live: dict[str, list[str]] = {box: [] for box in _HISTORY}
+        self.finished = dict.fromkeys(_HISTORY, "")
+        self.cited = ""  # The ids of finished requests, and those that finished mail cites.
+        self.evidence: Evidence = ({}, 0)
+        self.live_after_review = 0
+
+    def count_live(self) -> int:
+        return sum(map(len, self.live.values()))
 
 
 class OpenRequests(Correspondence):
@@ -55,7 +73,7 @@ class OpenRequests(Correspondence):
 
     def __init__(self, root: Root, me: str, since: str = "", most: int = 0) -> None:
         super().__init__(root, me, since, most)
-        self._memo = memo.Memo("recent" if since else "requests", self.mailbox_dir)
+        self._memo = cache.Memo(roots.user_dir("cache"), "recent" if since else "requests", self.mailbox_dir)
 
     @classmethod
     def recent(cls, root: Root, me: str) -> OpenRequests:
@@ -64,129 +82,173 @@ class OpenRequests(Correspondence):
 
     def refresh(self) -> None:
         super().refresh()
-        self._known: _Known | None = None
+        self._history: _History | None = None
 
     def _has_changed(self, box: str) -> bool:
-        return True
+        return True  # What is live may change even if the box does not.
 
     def _names(self, box: str) -> list[str]:
-        if self._known is None:
-            try:
-                self._catch_up()
-            except BaseException:
-                self.refresh()
-                raise
-        assert self._known
-        return self._in_reach(self._known.live[box])
+        return self._in_reach(self._current_history().live[box])
 
-    def _recall(self) -> _Known:
-        known, kept = _Known(self.root.peers), self._memo.load()
-        if kept and kept["peers"] == known.peers and all(map(fs.exists, kept["marks"])):
-            vars(known).update(kept)
-        return known
+    def _current_history(self) -> _History:
+        if self._history is not None:
+            return self._history
+        try:
+            return self._catch_up()
+        except BaseException:
+            self.refresh()  # Or the next call would use a history that is half checked.
+            raise
 
-    def _list(self, known: _Known) -> bool:
-        """False if spent mail has gone."""
-        for box in _KEPT:
+    def _load_history(self) -> _History:
+        """An empty one, unless the memo's still applies."""
+        history, kept = _History(self.root.peers), self._memo.load()
+        if not kept or kept["peers"] != history.peers:
+            return history
+        # The floor moves with the clock. A memo that was made under a later one has forgotten mail that we need.
+        if kept["floor"] <= self._floor and cache.all_hold(*kept["evidence"]):
+            vars(history).update(kept)
+        return history
+
+    def _list_live(self, history: _History) -> bool:
+        """Fill in `history.live` from the boxes. False if finished mail has gone."""
+        for box in _HISTORY:
             directory = boxes.directory(self.mailbox_dir, box)
             listed = set(self._in_reach(os.listdir(directory))) if directory else set()
-            spent = set(self._in_reach(_split(known.spent[box])))
-            if not spent <= listed:
+            finished = set(self._in_reach(_split(history.finished[box])))
+            if not finished <= listed:
                 return False
-            known.live[box] = boxes.only_mail(directory, listed - spent)
+            history.live[box] = boxes.only_mail(directory, listed - finished)
         return True
 
-    def _is_contradicted(self, known: _Known) -> bool:
-        if not known.cited:
+    def _is_contradicted(self, history: _History) -> bool:
+        """Whether finished mail cites a live request, as when that has been restored. It may be the answer."""
+        if not history.cited:
             return False
-        requests = [found.id for found in self.mail(boxes.ALL) if message.is_request(found.header)]
-        return bool(requests) and not _split(known.cited).isdisjoint(requests)
+        requests = [mail.id for mail in self.mail(boxes.ALL) if message.is_request(mail.header)]
+        return bool(requests) and not _split(history.cited).isdisjoint(requests)
 
-    def _catch_up(self) -> None:
-        stamp = memo.stamp(f"{self.mailbox_dir}/{boxes.PATHS[box]}" for box in _KEPT)
-        known = self._known = self._recall()
-        is_current = stamp is not None and stamp == known.stamp
-        if not (is_current or self._list(known)) or self._is_contradicted(known):
+    def _catch_up(self) -> _History:
+        stamp = cache.stamp(f"{self.mailbox_dir}/{boxes.PATHS[box]}" for box in _HISTORY)
+        history = self._history = self._load_history()
+        is_unchanged = cache.holds(history.stamp, stamp)
+        if not (is_unchanged or self._list_live(history)) or self._is_contradicted(history):
             self.refresh()
-            known = self._known = _Known(self.root.peers)
-            is_current = not self._list(known)
-        # Sorting costs as much as is live, so it waits until that has grown by half.
-        is_due = sum(map(len, known.live.values())) >= known.left * 1.5 + _WORTH_SORTING
-        if is_due and self._memo.can_be_kept():
-            self._sort(known)
-        if is_due or (any(known.spent.values()) and stamp and not is_current):
-            known.stamp = stamp
-            self._memo.keep(vars(known))
+            history = self._history = _History(self.root.peers)
+            self._list_live(history)
+            is_unchanged = False
+        # A review costs as much as there is live mail, so it waits until that has grown by half.
+        is_due = history.count_live() >= history.live_after_review * 1.5 + _WORTH_A_MEMO
+        if is_due and self._memo.can_be_saved():
+            self._review(history)
+        if is_due or (stamp and not is_unchanged and any(history.finished.values())):
+            history.stamp, history.floor = stamp, self._floor
+            self._memo.save(vars(history))
+        return history
 
     def _has_been_read(self, reply: Message, asker: str) -> bool:
         """Until then it can be cancelled or expire, and the request is owed again."""
-        there = layout.mailbox(place := tracking.delivery_root(self.root, reply), asker)
-        return fs.exists(f"{there}/inbox/cur/{reply._name}") or tracking.sent_state(place, asker, reply._name) == "done"
+        root = tracking.delivery_root(self.root, reply)
+        if fs.exists(f"{layout.mailbox(root, asker)}/inbox/cur/{reply._name}"):
+            return True
+        return tracking.sent_state(root, asker, reply._name) == "done"
 
-    def _settled_by(self, request: Message, box: str) -> list[str] | None:
-        """The marks that it takes to close a request for good; None if it may yet need attention."""
-        if not request.header.get("expects_reply") and clock.age(request.created) >= WEEK:
-            return []
+    def _copies_if_closed(self, request: Message, box: str) -> list[store.StoredRequest] | None:
+        """Each recipient's copy, with those that it was forwarded as. None if one may yet need attention."""
+        if box != "sent":
+            own = store.StoredRequest(self, request, self.me, self.root.path, as_recipient=True)
+            if own.reply and not self._has_been_read(own.reply, request.sender):
+                return None
+            firsts = [own]
+        elif "forwards" in request.header:
+            firsts = []  # It counts as a part of the request that it is a copy of.
+        else:
+            firsts = store.of_sent(self, request)
+        for last in (first.last for first in firsts):
+            if last.is_open or last.allows("retry") or (box == "sent" and last.problem):
+                return None
+        return [copy for first in firsts for copy in first.chain]
+
+    def _evidence_of_closing(self, request: Message, box: str) -> Evidence | None:
+        """None if the request may yet need attention."""
+        if not request.header.get("expects_reply"):  # A request only by its kind is listed for a week.
+            too_old_at = (clock.instant(request.created) or 0) + WEEK * clock.SECOND
+            if cache.has_passed(too_old_at):
+                return {}, too_old_at
+        began = time.time_ns()
         try:
-            if box == "sent":
-                found = [] if "forwards" in request.header else store.of_sent(self, request)
-            else:
-                found = [mine := store.StoredRequest(self, request, self.me, self.root.path, as_recipient=True)]
-                if mine.reply and not self._has_been_read(mine.reply, request.sender):
-                    return None
-            for end in (one.last for one in found):
-                if end.is_open or end.allows("retry") or (box == "sent" and end.problem):
-                    return None
+            copies = self._copies_if_closed(request, box)
         except (AmqError, OSError):
+            return None  # It stays live, so whoever lists the requests meets this error too, and reports it.
+        if copies is None:
             return None
-        decisive = (one for first in found for one in first.chain if "fate" in one.mark)
-        return [marks.located(one.mailbox_dir, one.name) for one in decisive if one.fate != "answered" or not one.reply]
+        stamps, deadline = {}, 0
+        for copy in copies:
+            fate = copy.fate
+            if fate == "expired":
+                deadline = clock.instant(str(request.header["expires"])) or 0
+            is_closed_by_mark = "fate" in copy.mark and not (fate == "answered" and copy.reply)
+            # A declined request can still be forwarded, which only the mark would show.
+            if is_closed_by_mark or (box == "sent" and copy.allows("forward")):
+                path = marks.located(copy.mailbox_dir, copy.name) or marks.path_of(copy.mailbox_dir, copy.name)
+                stamp = cache.stamp([path], read_at=began)
+                if stamp is None or (is_closed_by_mark and not stamp):  # It is changing, or has just gone.
+                    return None
+                stamps[path] = stamp
+        return stamps, deadline
 
-    def _verdicts(self) -> dict[tuple[str, str], list[str] | None]:
-        """By box and id, for each request."""
-        moving = {ref for found in self.mail(("new", "held")) for ref in found.refs}  # No proof: it may yet die.
-        return {
-            (box, found.id): None if box not in _KEPT or found.id in moving else self._settled_by(found, box)
-            for box in (*RECEIVED, *SENT)
-            for found in self.box(box)
-            if message.is_request(found.header)
-        }
+    def _evidence_by_request(self) -> dict[tuple[str, str], Evidence | None]:
+        """For each live request, by box and id."""
+        # A reply that has not been read proves nothing, since it may yet be withdrawn or become a dead letter.
+        cited_by_unread = {ref for mail in self.mail(("new", "held")) for ref in mail.refs}
+        by_request = {}
+        for box in (*RECEIVED, *SENT):
+            for mail in self.box(box):
+                if message.is_request(mail.header):
+                    may_be_closed = box in _HISTORY and mail.id not in cited_by_unread
+                    by_request[box, mail.id] = self._evidence_of_closing(mail, box) if may_be_closed else None
+        return by_request
 
-    def _sort(self, known: _Known) -> None:
-        """Move what it can from `live` to `spent`."""
+    def _with_requests_citing(self, ids: set[str]) -> set[str]:
+        """A request that stays live because it cites an open one needs its own answers too."""
+        ids, to_visit = set(ids), list(ids)
+        while to_visit:
+            citing = {mail.id for mail in self.citing(to_visit.pop(), _HISTORY) if message.is_request(mail.header)}
+            to_visit += citing - ids
+            ids |= citing
+        return ids
+
+    def _review(self, history: _History) -> None:
+        """Read all the live mail, and move what is finished out of it."""
         most, self._most = self._most, 0
         Correspondence.refresh(self)
-        verdicts = self._verdicts()
-        wanted = {id for (_, id), verdict in verdicts.items() if verdict is None}
-        rest = list(wanted)
-        while rest:  # A request that stays because it cites an open one needs its own answers too.
-            id = rest.pop()
-            citing = {found.id for found in self.citing(id, _KEPT) if message.is_request(found.header)}
-            rest += citing - wanted
-            wanted |= citing
-        cited = set(self._in_reach(_split(known.cited)))
-        known.marks = [path for path in known.marks if self._in_reach([os.path.basename(path)])]
-        for box in _KEPT:
-            spent = set()
-            for found in self.box(box):
-                if found.id not in wanted and wanted.isdisjoint(found.refs):
-                    spent.add(found._name)
-                    cited.update(found.refs)
-                    if (box, found.id) in verdicts:
-                        cited.add(found.id)
-                    known.marks += verdicts.get((box, found.id)) or ()
-            known.live[box] = self._in_reach(name for name in known.live[box] if name not in spent)
-            known.spent[box] = _joined(spent.union(self._in_reach(_split(known.spent[box]))))
-        known.cited, known.left = _joined(cited), sum(map(len, known.live.values()))
+        by_request = self._evidence_by_request()
+        needed = self._with_requests_citing({id for (_, id), evidence in by_request.items() if evidence is None})
+        cited = set(self._in_reach(_split(history.cited)))
+        old_stamps, deadline = history.evidence
+        stamps = {path: stamp for path, stamp in old_stamps.items() if self._in_reach([os.path.basename(path)])}
+        all_evidence = [(stamps, deadline)]
+        for box in _HISTORY:
+            finished = set()
+            for mail in self.box(box):
+                if mail.id not in needed and needed.isdisjoint(mail.refs):
+                    finished.add(mail._name)
+                    cited.update(mail.refs)
+                    if evidence := by_request.get((box, mail.id)):
+                        cited.add(mail.id)
+                        all_evidence.append(evidence)
+            history.live[box] = self._in_reach(name for name in history.live[box] if name not in finished)
+            history.finished[box] = _joined(finished.union(self._in_reach(_split(history.finished[box]))))
+        history.cited, history.evidence = _joined(cited), _combined(all_evidence)
+        history.live_after_review = history.count_live()
         self._most = most
         self._was_cut.clear()
         Correspondence.refresh(self)
 
-    def all_settled_by(self) -> list[str] | None:
-        """The marks that it takes to close all its requests for good; None if one may yet need attention."""
-        verdicts = self._verdicts().values()
-        if None in verdicts:
-            return None
-        self._names("cur")
-        assert self._known
-        return [*self._known.marks, *(path for paths in verdicts for path in paths or ())]
+    def evidence_that_all_are_closed(self) -> Evidence | None:
+        """What keeps all of the agent's requests closed. None if one may yet need attention."""
+        all_evidence = []
+        for evidence in self._evidence_by_request().values():
+            if evidence is None:
+                return None
+            all_evidence.append(evidence)
+        return _combined([self._current_history().evidence, *all_evidence])

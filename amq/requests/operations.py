@@ -251,9 +251,9 @@ def agents_worth_showing(agents: list[AgentSummary]) -> tuple[list[AgentSummary]
 
     Every root has a mailbox for each agent. One that was never used is shown only if the agent has used no other.
     """
-    from amq.queue import survey
+    from amq.mail import people
 
-    long_ago = clock.stamp(time.time_ns() - survey.SILENT_AFTER * clock.SECOND)
+    long_ago = clock.stamp(time.time_ns() - people.SILENT_AFTER * clock.SECOND)
 
     def has_left(agent: AgentSummary) -> bool:
         is_absent = agent.state in ("unknown", "gone") and not agent.leased

@@ -13,7 +13,7 @@ from amq.queue.layout import HUMAN
 from amq.requests import model, store, waits, wording
 from amq.requests.correspondence import RECEIVED, Correspondence
 from amq.requests.open_requests import OpenRequests
-from amq.requests.overview_cache import OverviewCache
+from amq.requests.overview_cache import CachedMailbox, OverviewCache
 from amq.requests.records import AgentSummary, Need, Overview, RequestSummary
 
 TYPE_CHECKING = False
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
     from amq.queue.roots import Root
+    from amq.requests.open_requests import Evidence
     from amq.requests.store import StoredRequest
 
 
@@ -86,9 +87,9 @@ class OverviewReader:
         for place in self._root.ctx.track(self._places, "Reading mail", len(self._places), lambda _: 1):
             if place.session and self._is_out_of_time():
                 break
-            for handle, (_, rows, marks) in self._cache.of(place).items():
-                self._add_mailbox(place, handle, rows, marks)
-        self._cache.keep([place.session for place in self._places])
+            for handle, cached in self._cache.mailboxes(place).items():
+                self._add_mailbox(place, handle, cached)
+        self._cache.save([place.session for place in self._places])
         overview.circles = waits.find_circles(overview.waits)
         for circle in overview.circles:
             self._add_circle(circle)
@@ -101,12 +102,10 @@ class OverviewReader:
             self._overview.is_whole = False
         return not self._overview.is_whole
 
-    def _add_mailbox(self, place: Root, handle: str, rows: list[Json] | None, marks: list[str] | None) -> None:
-        """`rows` and `marks` are what the cache knows. Whichever is None must be read from the files.
-
-        `rows` has the mailbox's summary, if it has one. `marks` is a list only if all its requests are closed.
-        """
-        if rows is not None and marks is not None:
+    def _add_mailbox(self, place: Root, handle: str, cached: CachedMailbox) -> None:
+        """Whatever the cache does not know is read from the files."""
+        rows, evidence = cached.rows, cached.evidence
+        if rows is not None and evidence is not None:
             self._overview.agents += map(AgentSummary.from_json, rows)
             return
         try:
@@ -114,11 +113,11 @@ class OverviewReader:
                 rows = self._add_agent(place, handle)
             else:
                 self._overview.agents += map(AgentSummary.from_json, rows)
-            if marks is None and not self._is_out_of_time():
-                marks = self._add_requests(place, handle)
+            if evidence is None and not self._is_out_of_time():
+                evidence = self._add_requests(place, handle)
         except (AmqError, OSError) as error:
             self._root.ctx.warn(describe(error))
-        self._cache.note(place, handle, rows, marks)
+        self._cache.update(place, handle, rows, evidence)
 
     def _add_need(
         self, kind: model.NeedKind, place: Root, handle: str, words: str, *, id: str = "", count: int = 0
@@ -186,13 +185,13 @@ class OverviewReader:
         if others := len(set(unread).difference(request.name for request in owed)):
             self._add_need("mail", place, HUMAN, f"You have {text.count(others, 'unread message')}", count=others)
 
-    def _add_requests(self, place: Root, handle: str) -> list[str] | None:
-        """Add the open requests that an agent has sent. If all are closed for good, returns the marks that say so."""
+    def _add_requests(self, place: Root, handle: str) -> Evidence | None:
+        """Add the open requests that an agent has sent. If all are closed, returns the evidence of that."""
         mail = OpenRequests(place, handle)
         for sent, copies in store.awaited(mail):
             if open_copies := [copy for copy in copies if copy.is_open]:
                 self._add_request(mail, sent, open_copies)
-        return mail.all_settled_by()
+        return mail.evidence_that_all_are_closed()
 
     def _add_request(self, mail: Correspondence, sent: Message, open_copies: list[StoredRequest]) -> None:
         place = mail.root

@@ -1,51 +1,77 @@
-"""Which mailboxes of a tree need no reading for a glance at it, because nothing there has changed or can by itself."""
+"""Remember which mailboxes of a tree `amq status` need not read again, because nothing in them has changed."""
 
 from __future__ import annotations
 
-from amq.base import fs
-from amq.queue import memo, survey
+from amq.base import cache
+from amq.queue import layout, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.queue.roots import Root
+    from amq.requests.open_requests import Evidence
 
-    # The stamp of a mailbox; its rows, unless time can change them; the marks that closed its requests, if all are.
-    _Entry = tuple[int | None, list[Json] | None, list[str] | None]
+    # A mailbox's stamp and the two parts of its `CachedMailbox`, as the plain types that a memo can hold.
+    _Stored = tuple[cache.Stamp, list[Json] | None, Evidence | None]
 
-_SHOWN = ("", "/inbox/new", "/inbox/cur", "/outbox/sent")  # Mail becomes a dead letter only by way of these.
+# The mailbox's own directory shows a change of presence. Mail becomes a dead letter only by way of the others.
+_STAMPED_PARTS = ("", "/inbox/new", "/inbox/cur", "/outbox/sent")
 _WORTH_KEEPING = 100  # Mailboxes.
+
+
+class CachedMailbox:
+    """What is known of a mailbox without reading it. A part that is None must be read from the files.
+
+    `rows` has the agent's summary, or is empty if it is not listed. `evidence` says that all its requests are closed.
+    """
+
+    def __init__(self, rows: list[Json] | None, evidence: Evidence | None) -> None:
+        self.rows = rows
+        self.evidence = evidence
 
 
 class OverviewCache:
     def __init__(self, base: Root) -> None:
-        self._memo = memo.Memo("glance", base.path)
-        peers, kept = base.ctx.tracker.recall(
-            base.path, "glance", lambda: self._memo.load() or (base.peers, {}), lasting=True
-        )
+        self._memo = cache.Memo(roots.user_dir("cache"), "glance", base.path)
         self._peers = base.peers
-        self._sessions: dict[str, dict[str, _Entry]] = kept if peers == base.peers else {}
-        self._has_news = False
+        # A program that stays running loads the memo once.
+        kept_peers, kept = base.ctx.tracker.recall(
+            base.path, "overview", lambda: self._memo.load() or (base.peers, {}), lasting=True
+        )
+        # By session and handle. The fate of a request to another project depends on where that project is.
+        self._sessions: dict[str, dict[str, _Stored]] = kept if kept_peers == base.peers else {}
+        self._has_changed = False
 
-    def of(self, place: Root) -> dict[str, _Entry]:
-        """An entry for each mailbox. What it has as None must be read from the files, and may then be noted."""
-        stamps = place.ctx.tracker.recall(place.path, "shown", lambda: survey.stamps(place.path, _SHOWN))
-        known, found = self._sessions.get(place.session, {}), {}
-        for handle, stamp in stamps.items():
-            entry = known.get(handle)
-            is_sound = entry and stamp and entry[0] == stamp and all(map(fs.exists, entry[2] or ()))
-            found[handle] = entry if entry and is_sound else (stamp, None, None)
-        self._sessions[place.session] = found
-        return found
+    def mailboxes(self, place: Root) -> dict[str, CachedMailbox]:
+        """Every mailbox of a root, by handle."""
 
-    def note(self, place: Root, handle: str, rows: list[Json] | None, marks: list[str] | None) -> None:
+        def current_stamps() -> dict[str, cache.Stamp]:
+            return cache.stamps_below(f"{place.path}/agents", layout.handles(place.path), _STAMPED_PARTS)
+
+        kept = self._sessions.get(place.session, {})
+        checked: dict[str, _Stored] = {}
+        mailboxes = {}
+        for handle, stamp in place.ctx.tracker.recall(place.path, "stamps", current_stamps).items():
+            kept_stamp, rows, evidence = kept.get(handle, (None, None, None))
+            if not cache.holds(kept_stamp, stamp) or (evidence and not cache.all_hold(*evidence)):
+                rows, evidence = None, None
+            checked[handle] = (stamp, rows, evidence)
+            mailboxes[handle] = CachedMailbox(rows, evidence)
+        self._sessions[place.session] = checked
+        return mailboxes
+
+    def update(self, place: Root, handle: str, rows: list[Json] | None, evidence: Evidence | None) -> None:
+        """Remember what has been read of a mailbox, under the stamp that `mailboxes` took before the reading."""
         if rows and any(row["note"] or row["detail"] for row in rows):
             rows = None  # Those are an agent's own words, which must not outlive the queue.
-        entries = self._sessions[place.session]
-        if entries[handle] != (entry := (entries[handle][0], rows, marks)):
-            entries[handle], self._has_news = entry, True
+        session = self._sessions[place.session]
+        stamp, old_rows, old_evidence = session[handle]
+        if (rows, evidence) != (old_rows, old_evidence):
+            session[handle] = (stamp, rows, evidence)
+            self._has_changed = True
 
-    def keep(self, sessions: list[str]) -> None:
+    def save(self, sessions: list[str]) -> None:
+        """`sessions` are those that still exist."""
         kept = {name: self._sessions[name] for name in sessions if name in self._sessions}
-        if self._has_news and sum(map(len, kept.values())) >= _WORTH_KEEPING:
-            self._memo.keep((self._peers, kept))
+        if self._has_changed and sum(map(len, kept.values())) >= _WORTH_KEEPING:
+            self._memo.save((self._peers, kept))

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import sqlite3
 import time
@@ -11,10 +12,11 @@ import pytest
 from support import eventually, letter
 
 from amq.admin import operations as admin
-from amq.base import clock, message
+from amq.base import cache, clock, message
 from amq.base.cache import TimeBudget
+from amq.mail.mailbox import marks
 from amq.mail.receive import backlog
-from amq.queue import change_tracker, memo, roots, text_cache, tree
+from amq.queue import change_tracker, roots, text_cache, tree
 from amq.requests import open_requests, overview_cache, store
 from amq.requests import operations as requests
 from amq.requests.correspondence import RECEIVED, Correspondence
@@ -54,7 +56,7 @@ def as_if_large(monkeypatch):
     """Every cache is used from the first message on, and trusted at once."""
     for module, name in (
         (catalog, "_MANY_ROOTS"),
-        (open_requests, "_WORTH_SORTING"),
+        (open_requests, "_WORTH_A_MEMO"),
         (overview_cache, "_WORTH_KEEPING"),
     ):
         monkeypatch.setattr(module, name, 0)
@@ -178,7 +180,7 @@ def test_every_answer_is_that_of_the_files(app, home, monkeypatch, as_if_large, 
     for _ in range(40):
         for _ in range(chance.choice([1, 1, 2, 6])):
             meddler.step()
-        time.sleep(0.06)  # From then on, stamps count.
+        let_stamps_settle()
         traced = next((path.stem[-8:] for path in meddler._one("inbox/cur/*Z_pid*.md")), "none")
         cached = answers(app, traced, open_requests.OpenRequests)
         with monkeypatch.context() as patch:
@@ -268,12 +270,115 @@ def test_closed_requests_are_not_read_at_each_turn(app, monkeypatch):
 
 @pytest.mark.parametrize("harm", [b"", b"junk", b"\xe9\x01\x00\x00\x00"])
 def test_a_damaged_memo_is_no_memo(app, harm):
-    (kept := memo.Memo("test", str(app.root))).keep([1])
+    (kept := cache.Memo(roots.user_dir("cache"), "test", str(app.root))).save([1])
     assert kept.load() == [1]
     [path] = Path(roots.user_dir("cache")).glob("memos/*")
     assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
     path.write_bytes(harm)
     assert kept.load() is None
+
+
+def flipped(data, bit):
+    damaged = bytearray(data)
+    damaged[bit // 8] ^= 1 << bit % 8
+    return bytes(damaged)
+
+
+def test_any_flipped_bit_makes_a_memo_a_miss(app):
+    memo = cache.Memo(roots.user_dir("cache"), "test", str(app.root))
+    memo.save({"names": ["a.md"], "stamp": 7})
+    [path] = Path(roots.user_dir("cache")).glob("memos/*")
+    sound = path.read_bytes()
+    for bit in range(8 * len(sound)):
+        path.write_bytes(flipped(sound, bit))
+        assert memo.load() is None
+    path.write_bytes(sound)
+    assert memo.load() == {"names": ["a.md"], "stamp": 7}
+
+
+def test_any_flipped_bit_makes_cached_text_a_miss(app, monkeypatch):
+    monkeypatch.setattr(text_cache, "_WORTH_KEEPING", -1)
+    files, path = [str(app.root / "meta/config.json")], app.root / text_cache.FOLDER / "test"
+    eventually(lambda: cache.stamp(files))
+    text_cache.remembered(str(app.root), "test", files, lambda: b"kept")
+    assert text_cache.remembered(str(app.root), "test", files, lambda: b"computed") == b"kept"
+    sound = path.read_bytes()
+    for bit in range(8 * len(sound)):
+        path.write_bytes(flipped(sound, bit))
+        assert text_cache.remembered(str(app.root), "test", files, lambda: b"computed") == b"computed"
+
+
+def test_a_flipped_bit_in_the_index_changes_no_subject(app, as_if_large):
+    fill(app, 2, subject="Deploy")
+    backdate(app.root, 1)
+    let_stamps_settle()
+    root = root_of(app)
+
+    def shown():
+        hits = search.search(root, None, search.Criteria(), 0)
+        summaries = search.threads(root, search.Criteria(), 0)
+        return [hit.to_json() for hit in hits], [summary.to_json("app") for summary in summaries]
+
+    right = shown()
+    [path] = (app.root / text_cache.FOLDER).glob("*.sqlite")
+    sound = path.read_bytes()
+    places = [match.start() for match in re.finditer(b"Deploy", sound)]
+    assert len(places) >= 3  # In each message's row, and in the thread's summary.
+    for place in places:
+        path.write_bytes(flipped(sound, 8 * place))
+        assert shown() == right
+
+
+def let_stamps_settle():
+    time.sleep(0.06)
+
+
+def read_all(app, handle):
+    for path in app.box(handle).iterdir():
+        path.rename(app.box(handle, "inbox/cur") / path.name)
+
+
+def open_ids(app):
+    """The open requests as `status` lists them, and those that bob's brief says he owes."""
+    let_stamps_settle()
+    root = root_of(app)
+    owed = store.owed(open_requests.OpenRequests.recent(root, "bob"), RECEIVED)
+    return [summary.message.id for summary in requests.overview(root).requests], [request.id for request in owed]
+
+
+@pytest.mark.parametrize("options", [{"kind": "question"}, {"request": True, "expires": DAY}, {"request": True}])
+def test_a_clock_that_was_ahead_leaves_no_request_hidden(app, monkeypatch, as_if_large, options):
+    asked = app.mailbox("ann").send("bob", "why?", **options).id
+    read_all(app, "bob")
+    with monkeypatch.context() as patch:
+        real = time.time_ns
+        patch.setattr(time, "time_ns", lambda: real() + 8 * DAY * clock.SECOND)
+        patch.setattr(time, "time", lambda: real() / clock.SECOND + 8 * DAY)
+        assert open_ids(app) == ([asked] if options == {"request": True} else [], [])
+    assert open_ids(app) == ([asked], [asked])
+
+
+def test_a_mark_that_is_restored_from_a_backup_reopens_its_request(app, as_if_large):
+    asked = app.mailbox("ann").send("bob", "why?", request=True).id
+    read_all(app, "bob")
+    marks.add(str(app.root / "agents/bob"), f"{asked}.md", {"reminded": clock.stamp()})
+    mark = app.box("bob", "inbox/marks") / f"{asked}.json"
+    backup = mark.read_bytes()
+    app.mailbox("ann").cancel(asked)
+    read_all(app, "bob")
+    assert open_ids(app) == ([], [])
+    mark.write_bytes(backup)
+    assert open_ids(app) == ([asked], [asked])
+
+
+def test_a_declined_request_is_open_again_once_it_is_forwarded(app, as_if_large):
+    ann, bob = app.mailbox("ann"), app.mailbox("bob")
+    asked = ann.send("bob", "why?", request=True).id
+    bob.reply(bob.recv().id, "no", outcome="declined")
+    read_all(app, "ann")
+    assert open_ids(app) == ([], [])
+    ann.forward(asked, "cy")
+    assert open_ids(app) == ([asked], [])
 
 
 def test_long_silent_sessions_are_folded_in_text_unless_an_agent_runs_there(app):
@@ -296,7 +401,7 @@ def test_long_silent_sessions_are_folded_in_text_unless_an_agent_runs_there(app)
 def test_a_change_tracker_looks_at_a_sleeping_session_only_now_and_then(app, monkeypatch):
     app.sessions("old")
     backdate(app.root / "old", 2)
-    time.sleep(0.06)
+    let_stamps_settle()
     watch, old, work = change_tracker.ChangeTracker(str(app.root)), str(app.root / "old"), iter(range(9)).__next__
     before = watch.version()
     assert [watch.recall(root, "key", work) for root in (old, old, str(app.root), str(app.root))] == [0, 0, 1, 2]

@@ -6,7 +6,7 @@ import time
 
 from amq.base import message
 from amq.mail.receive.reader import Reject
-from amq.queue import memo
+from amq.queue import roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,8 +50,12 @@ class Backlog:
         self._queue = [item for item in self._queue if item[2] in names]
         cost = time.monotonic() - started
         is_deep = len(arrived) > _SHALLOW and not (self._seen or self.wanted or reader.inbox.strict)
-        order = memo.Memo("backlog", reader.inbox.new) if is_deep else None
-        if order:
+        order = None
+        if is_deep:
+            from amq.base import cache
+
+            # It needs no stamp: it has only names that amq made, and such a name always means the same message.
+            order = cache.Memo(roots.user_dir("cache"), "backlog", reader.inbox.new)
             kept = order.load() or []
             self._seen = {item[2] for item in kept}
             gone, arrived = self._seen - names, names - self._seen
@@ -60,7 +64,7 @@ class Backlog:
         changeable = self._read(reader, arrived)
         self._queue.sort(reverse=True)
         if order and len(arrived) - len(changeable) > _SHALLOW:
-            order.keep([item for item in self._queue if item[2] not in changeable])
+            order.save([item for item in self._queue if item[2] not in changeable])
         self._fresh_until = time.monotonic() + 20 * cost
         return bool(self._queue)
 
