@@ -46,7 +46,8 @@ class Restored:
 class Plan:
     """What an archive of one root would hold. Paths are relative to the root.
 
-    With `whole`, it is all that those agents have read or sent, and nothing else.
+    It holds the read and sent mail that is `older_than` so many seconds, and that no open request needs. If the handles
+    of agents who are being removed are given as `whole`, it holds all that they have read or sent, and nothing else.
     """
 
     def __init__(self, root: Root, older_than: float, whole: Sequence[str] = ()) -> None:
@@ -55,79 +56,94 @@ class Plan:
         self.read: dict[str, list[str]] = {}  # By handle, the names in `cur` and `withdrawn`.
         self.records: list[str] = []  # Receipts and lease counts.
         self.messages: list[str] = []
-        self.attachments: set[str] = set()
+        self.attachments: set[str] = set()  # Their digests.
         self._cutoff = time.time_ns() - int(older_than * 1e9)
-        self._busy: dict[str, set[str]] = {}
-        for handle in whole or layout.handles(root.path):
-            self._add_whole(handle) if whole else self._add_mailbox(handle)
-        if stored := _stored(root.path):
-            # Also what nothing refers to any more: purged mail, failed sends, an archive that was cut short.
-            old = {d for d in stored if os.lstat(f"{root.path}/{STORE}/{d}").st_mtime_ns < self._cutoff}
-            self.attachments = (self.attachments & stored) | _unneeded(root.path, old - self.attachments)
+        self._unread: dict[str, set[str]] = {}  # By mailbox, the names in `new` and `held`.
+        if whole:
+            for handle in whole:
+                self._add_all_mail(handle)
         else:
-            self.attachments.clear()
+            for handle in layout.handles(root.path):
+                self._add_old_mail(handle)
+        stored = _stored_attachments(root.path)
+        self.attachments &= stored
+        # Also what nothing refers to any more: purged mail, failed sends, an archive that was cut short.
+        old = {digest for digest in stored if os.lstat(f"{root.path}/{STORE}/{digest}").st_mtime_ns < self._cutoff}
+        self.attachments |= _unneeded(root.path, old - self.attachments)
 
-    def _old(self, mailbox_dir: str, box: str) -> Iterator[tuple[str, Message]]:
-        mail = boxes.scan(mailbox_dir, box, self.root.ctx.warn)
-        return ((path, found) for path, found in mail if (clock.instant(found.created) or 0) < self._cutoff)
+    def _relative(self, path: str) -> str:
+        return path[len(self.root.path) + 1 :]
 
-    def _busy_in(self, mailbox_dir: str) -> set[str]:
-        if mailbox_dir not in self._busy:
-            self._busy[mailbox_dir] = {name for box in ("new", "held") for name, _ in boxes.files(mailbox_dir, box)}
-        return self._busy[mailbox_dir]
+    def _old_mail(self, mailbox_dir: str, box: str) -> Iterator[tuple[str, Message]]:
+        for path, mail in boxes.scan(mailbox_dir, box, self.root.ctx.warn):
+            if (clock.instant(mail.created) or 0) < self._cutoff:
+                yield path, mail
 
-    def _is_settled(self, mail: Correspondence, sent: Message, leaving: set[str]) -> bool:
-        """The sender's copy stays while `ask --resume` or `status` may need it."""
+    def _unread_names(self, mailbox_dir: str) -> set[str]:
+        if mailbox_dir not in self._unread:
+            self._unread[mailbox_dir] = {name for box in ("new", "held") for name, _ in boxes.files(mailbox_dir, box)}
+        return self._unread[mailbox_dir]
+
+    def _is_settled(self, history: Correspondence, sent: Message, leaving: set[str]) -> bool:
+        """Whether the sender's copy may go. It stays while `ask --resume` or `status` may need it.
+
+        `leaving` are the names of the received mail that may go too.
+        """
         try:
-            there = tracking.delivery_root(self.root, sent)
-            if any(sent._name in self._busy_in(layout.mailbox(there, handle)) for handle in sent.to):
+            delivered_to = tracking.delivery_root(self.root, sent)
+            if any(sent._name in self._unread_names(layout.mailbox(delivered_to, handle)) for handle in sent.to):
                 return False
-            ends = request_store.of_sent(mail, sent)
+            copies = request_store.of_sent(history, sent)
             is_awaited = sent.header.get("expects_reply") and "forwards" not in sent.header
-            if is_awaited and not leaving.issuperset(reply._name for reply in mail.citing(sent.id, RECEIVED)):
+            if is_awaited and not leaving.issuperset(reply._name for reply in history.citing(sent.id, RECEIVED)):
                 return False
-            return all(found.delivery == "done" and not (is_awaited and found.last.is_open) for found in ends)
+            return all(copy.delivery == "done" and not (is_awaited and copy.last.is_open) for copy in copies)
         except (AmqError, OSError):
-            return False
+            return False  # A recipient is out of reach. Keeping the copy is always safe.
 
-    def _add_mailbox(self, handle: str) -> None:
-        root, mailbox_dir = self.root, layout.mailbox(self.root.path, handle)
-        skip = len(root.path) + 1
-        unread = [found for box in ("new", "held") for _, found in boxes.scan(mailbox_dir, box, lambda _: None)]
-        self._busy.pop(mailbox_dir, None)  # What stays must be judged by a listing from just now.
-        busy = self._busy_in(mailbox_dir)
-        awaited = {ref for found in unread for ref in found.refs}
-        mail = Correspondence(root, handle)
-        read = [pair for box in ("cur", boxes.WITHDRAWN) for pair in self._old(mailbox_dir, box)]
-        leaving = {found._name for _, found in read} - busy - {found.name for found in request_store.owed(mail)}
-        # A request that stays must not lose its answer, or it would be open again.
-        owed = {found.id for found in mail.mail(RECEIVED) if is_request(found.header) and found._name not in leaving}
-        sent = [
-            (path, found)
-            for path, found in self._old(mailbox_dir, "sent")
-            if found.id not in awaited and owed.isdisjoint(found.refs) and self._is_settled(mail, found, leaving)
-        ]
-        self.messages += [path[skip:] for path, _ in sent]
-        asked = {found.id for found in mail.mail(SENT) if is_request(found.header)} - {found.id for _, found in sent}
-        for path, found in read:
-            if found._name in leaving and asked.isdisjoint(found.refs):
-                self._add_read(handle, path, found)
+    def _add_old_mail(self, handle: str) -> None:
+        mailbox_dir = layout.mailbox(self.root.path, handle)
+        # Unread mail stays whatever state it is in, so a corrupt file there needs no warning.
+        unread = [mail for box in ("new", "held") for _, mail in boxes.scan(mailbox_dir, box, lambda _: None)]
+        self._unread.pop(mailbox_dir, None)  # What stays must be judged by a listing from just now.
+        unread_names = self._unread_names(mailbox_dir)
+        cited_by_unread = {ref for mail in unread for ref in mail.refs}
+        history = Correspondence(self.root, handle)
+        old_read = [pair for box in ("cur", boxes.WITHDRAWN) for pair in self._old_mail(mailbox_dir, box)]
+        owed = {request.name for request in request_store.owed(history)}
+        leaving = {mail._name for _, mail in old_read} - unread_names - owed
 
-    def _add_whole(self, handle: str) -> None:
+        # A request that stays must not lose its answer, or it would be open again. That holds in both directions.
+        received_staying = {
+            mail.id for mail in history.mail(RECEIVED) if is_request(mail.header) and mail._name not in leaving
+        }
+        sent_leaving = set()
+        for path, mail in self._old_mail(mailbox_dir, "sent"):
+            is_needed = mail.id in cited_by_unread or not received_staying.isdisjoint(mail.refs)
+            if not is_needed and self._is_settled(history, mail, leaving):
+                self.messages.append(self._relative(path))
+                sent_leaving.add(mail.id)
+        sent_staying = {mail.id for mail in history.mail(SENT) if is_request(mail.header)} - sent_leaving
+        for path, mail in old_read:
+            if mail._name in leaving and sent_staying.isdisjoint(mail.refs):
+                self._add_read(handle, path, mail)
+
+    def _add_all_mail(self, handle: str) -> None:
         mailbox_dir, warn = layout.mailbox(self.root.path, handle), self.root.ctx.warn
-        self.messages += [path[len(self.root.path) + 1 :] for path, _ in boxes.scan(mailbox_dir, "sent", warn)]
+        self.messages += [self._relative(path) for path, _ in boxes.scan(mailbox_dir, "sent", warn)]
         for box in ("cur", boxes.WITHDRAWN):
-            for path, found in boxes.scan(mailbox_dir, box, warn):
-                self._add_read(handle, path, found)
+            for path, mail in boxes.scan(mailbox_dir, box, warn):
+                self._add_read(handle, path, mail)
 
-    def _add_read(self, handle: str, path: str, found: Message) -> None:
-        mailbox_dir, skip = layout.mailbox(self.root.path, handle), len(self.root.path) + 1
-        self.read.setdefault(handle, []).append(found._name)
-        self.messages.append(path[skip:])
-        records = [receipts.path_of(mailbox_dir, found.id, stage) for stage in message.RECEIPT_STAGES]
-        records.append(attempts.path_of(mailbox_dir, found._name))
-        self.records += [r[skip:] for r in records if _is_plain(r)]
-        self.attachments.update(entry["sha256"] for entry in found.attachments)
+    def _add_read(self, handle: str, path: str, mail: Message) -> None:
+        """A received message, with its receipts, its count of leases and its attachments."""
+        mailbox_dir = layout.mailbox(self.root.path, handle)
+        self.read.setdefault(handle, []).append(mail._name)
+        self.messages.append(self._relative(path))
+        records = [receipts.path_of(mailbox_dir, mail.id, stage) for stage in message.RECEIPT_STAGES]
+        records.append(attempts.path_of(mailbox_dir, mail._name))
+        self.records += [self._relative(record) for record in records if _is_regular_file(record)]
+        self.attachments.update(entry["sha256"] for entry in mail.attachments)
 
     @property
     def paths(self) -> list[str]:
@@ -144,17 +160,18 @@ class Plan:
         return Counts(read, len(self.messages) - read, len(self.attachments), size)
 
 
-def _is_plain(path: str) -> bool:
+def _is_regular_file(path: str) -> bool:
+    """Neither it nor its directory is a symlink."""
     return fs.is_dir(os.path.dirname(path)) and stat.S_ISREG(fs.mode_of(path))
 
 
-def _stored(root: str) -> set[str]:
+def _stored_attachments(root: str) -> set[str]:
     if not (layout.real_dir(f"{root}/meta") and layout.real_dir(f"{root}/{STORE}")):
         return set()
     return {name for name in os.listdir(f"{root}/{STORE}") if message.is_digest(name)}
 
 
-def _cited(path: str) -> set[str]:
+def _attachments_cited_by(path: str) -> set[str]:
     """Every digest near the top of a file, so that corrupt mail and envelopes keep their attachments too."""
     try:
         try:
@@ -167,19 +184,22 @@ def _cited(path: str) -> set[str]:
 
 
 def _unneeded(root: str, digests: set[str]) -> set[str]:
+    """Those of these attachments that no received mail in the root has."""
+    if not digests:
+        return set()
     digests = set(digests)
     try:
-        for handle in layout.handles(root) if digests else ():
+        for handle in layout.handles(root):
             mailbox_dir = layout.mailbox(root, handle)
             if not layout.real_dir(f"{mailbox_dir}/inbox"):
                 continue
-            with fs.Lock(f"{mailbox_dir}/inbox"):
+            with fs.Lock(f"{mailbox_dir}/inbox"):  # Or mail could slip back from `held` to `new` unseen.
                 for box in ("new", "held"):
                     for _, path in boxes.files(mailbox_dir, box):
-                        digests -= _cited(path)
+                        digests -= _attachments_cited_by(path)
             for box in ("cur", boxes.WITHDRAWN, "dlq/new", "dlq/cur"):
                 for _, path in boxes.files(mailbox_dir, box):
-                    digests -= _cited(path)
+                    digests -= _attachments_cited_by(path)
     except PermissionError:
         return set()  # Mail that we cannot read may need any of them.
     return digests
@@ -187,7 +207,9 @@ def _unneeded(root: str, digests: set[str]) -> set[str]:
 
 def drop_attachments(root: str, digests: set[str] | None = None) -> None:
     """Remove those of these attachments, or of all, that no mail in the root needs."""
-    if digests := _stored(root) if digests is None else digests:
+    if digests is None:
+        digests = _stored_attachments(root)
+    if digests:
         with fs.Lock(f"{root}/{STORE}", patience=fs.LONG_PATIENCE):  # Sends may be storing attachments.
             for digest in _unneeded(root, digests):
                 fs.remove(f"{root}/{STORE}/{digest}")
@@ -219,7 +241,7 @@ def store(plan: Plan) -> str:
         fs.sync_dir(home)
     finally:
         fs.discard(draft)
-    for handle, names in plan.read.items():
+    for handle, names in plan.read.items():  # So that `status` can still say that the mail was read.
         listed = f"{layout.mailbox(root.path, handle)}/{tracking.ARCHIVED}"
         earlier = fs.chunks(listed) if fs.exists(listed) else ()
         fs.replace(listed, itertools.chain(earlier, [b"".join(os.fsencode(name) + b"\n" for name in names)]))
@@ -244,7 +266,7 @@ def restore(root: Root, file: str) -> Restored:
             raise AmqError(f"{target} differs from its copy in the archive, so nothing was restored; move it away")
     counts = Restored()
     directories = set()
-    drafts: dict[str, str] = {}
+    drafts: dict[str, str] = {}  # By the path that each is to have.
     with fs.Lock(layout.make_box(root.path, STORE), patience=fs.LONG_PATIENCE, shared=True):
         try:
             for path, content in tarball.members(root.ctx, file, root.session, "Restoring"):
@@ -268,6 +290,7 @@ def restore(root: Root, file: str) -> Restored:
 
 
 def _publish(root: Root, drafts: dict[str, str]) -> None:
+    """Make the drafts durable, give each its name, and empty `drafts`."""
     fs.end_batch(root.path)
     for target in list(drafts):
         fs.publish(drafts[target], target)

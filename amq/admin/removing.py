@@ -16,10 +16,11 @@ from amq.requests import cancelling, replying, store
 from amq.requests.correspondence import Correspondence
 
 
-def _waiting(mailbox_dir: str) -> list[str]:
-    unread = [header for _, _, header in boxes.headers(mailbox_dir, "new", lambda _: None)]
+def _waiting_mail(mailbox_dir: str) -> list[str]:
+    """Phrases such as "2 unread messages". Expired mail does not count, and corrupt mail does."""
+    expired = sum(message.has_expired(header) for _, _, header in boxes.headers(mailbox_dir, "new", lambda _: None))
     counts = {
-        "unread message": len(boxes.files(mailbox_dir, "new")) - sum(map(message.has_expired, unread)),
+        "unread message": len(boxes.files(mailbox_dir, "new")) - expired,
         "held message": len(boxes.held(mailbox_dir)),
         "dead letter": dlq.count_waiting(mailbox_dir),
     }
@@ -27,7 +28,7 @@ def _waiting(mailbox_dir: str) -> list[str]:
 
 
 class Departure:
-    """Of the agent `handle` from the whole tree or, without one, of the session `root`."""
+    """The steps of removing the agent `handle` from the whole tree or, without a handle, the session `root`."""
 
     def __init__(self, root: Root, handle: str = "") -> None:
         if handle == layout.HUMAN:
@@ -45,19 +46,20 @@ class Departure:
         return [self._handle] if self._handle else layout.handles(place.path)
 
     def _mailboxes(self) -> Iterator[tuple[Root, str, str]]:
+        """The root, handle and directory of each mailbox that goes."""
         for place in self._places:
             yield from ((place, handle, layout.mailbox(place.path, handle)) for handle in self._handles(place))
 
     def check(self) -> None:
         """Raises AmqError with all that stands in the way."""
-        found = []
+        obstacles = []
         for place, handle, mailbox_dir in self._mailboxes():
             name = f"{handle}@{place.session}" if place.session else handle
             if presence.is_held(mailbox_dir):
-                found.append(f"{name} is running")
-            found += [f"{name} has {what}" for what in _waiting(mailbox_dir)]
-        if found:
-            shown = ", ".join(found[:10]) + (f" and {len(found) - 10} more" if found[10:] else "")
+                obstacles.append(f"{name} is running")
+            obstacles += [f"{name} has {what}" for what in _waiting_mail(mailbox_dir)]
+        if obstacles:
+            shown = ", ".join(obstacles[:10]) + (f" and {len(obstacles) - 10} more" if len(obstacles) > 10 else "")
             step = "end what runs, and have the mail read, handed over or purged; `amq status` shows it"
             raise AmqError(f"nothing was removed, because {shown}; {step}", "in_use")
 
@@ -70,11 +72,12 @@ class Departure:
             mail, words = Correspondence(place, handle), f"{handle} has been removed from the queue."
             try:
                 for owed in store.owed(mail):
+                    # Only a request from outside the session has `reply_to`.
                     if self._handle or owed.message.header.get("reply_to"):
                         draft = Draft(key=f"remove {owed.id}").with_body(words.encode())
                         replying.Reply(place, handle, owed.name).send(draft, "declined")
-                for request, ends in store.awaited(mail):
-                    if any(end.is_open and (self._handle or end.root_path != place.path) for end in ends):
+                for request, copies in store.awaited(mail):
+                    if any(copy.is_open and (self._handle or copy.root_path != place.path) for copy in copies):
                         cancelling.cancel(place, handle, request, words)
             except (AmqError, OSError) as error:
                 place.ctx.warn(f"not every request of {handle} could be closed: {describe(error)}")
@@ -87,15 +90,24 @@ class Departure:
                 plan = archive.Plan(place, 0, whole=self._handles(place))
                 file = archive.store(plan) if plan.paths else ""
                 kept = self._set_aside(place)
-            files += [file if self._handle else file.replace(place.path, kept, 1)] if file else []
-        with fs.settings_lock(self._root.base):
-            for place in tree.places(self._root, True) if self._handle else ():
-                if self._handle in (roster := config.roster(place.path) or []):
-                    setup.write_roster(place.path, [name for name in roster if name != self._handle])
+            if file:  # A session's archive lay inside the session, and has moved with it.
+                files.append(file if self._handle else file.replace(place.path, kept, 1))
+        if self._handle:
+            self._take_off_the_rosters()
         return files
 
+    def _take_off_the_rosters(self) -> None:
+        with fs.settings_lock(self._root.base):
+            for place in tree.places(self._root, True):
+                roster = config.roster(place.path) or []
+                if self._handle in roster:
+                    setup.write_roster(place.path, [name for name in roster if name != self._handle])
+
     def _set_aside(self, place: Root) -> str:
-        """One rename, after which nothing can arrive. Layers' files, and whatever else is left, are kept."""
+        """Move the mailbox or session to `meta/archive`, and return its new path.
+
+        It is one rename, after which nothing can arrive. Layers' files, and whatever else is left, are kept.
+        """
         source = layout.mailbox(place.path, self._handle) if self._handle else place.path
         if self._handle:
             marks.keep_after_removal(source)
@@ -104,7 +116,7 @@ class Departure:
         target = f"{home}/{os.path.basename(source)}-removed-{stamp}-{os.urandom(4).hex()}"
         fs.move(source, target)
         moved = [target] if self._handle else [layout.mailbox(target, handle) for handle in layout.handles(target)]
-        if any(map(_waiting, moved)):
+        if any(map(_waiting_mail, moved)):
             fs.move(target, source)
             step = "its read mail is archived; have the new mail read, and try again"
             raise AmqError(f"mail has just come for {os.path.basename(source)}, so it stays; {step}", "in_use")

@@ -28,7 +28,7 @@ def _header(name: str, size: int, modified: float) -> bytes:
     return info.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
 
 
-def _fingerprint(path: str, content: Iterable[bytes]) -> bytes:
+def _member_digest(path: str, content: Iterable[bytes]) -> bytes:
     digest = hashlib.sha256(path.encode(errors="surrogateescape") + b"\0")
     for chunk in content:
         digest.update(chunk)
@@ -36,9 +36,10 @@ def _fingerprint(path: str, content: Iterable[bytes]) -> bytes:
 
 
 def pack(root: str, session: str, paths: Sequence[str]) -> Iterator[bytes]:
+    """The bytes of an archive of these files, piece by piece."""
     digest = hashlib.sha256()
     for path in paths:
-        digest.update(_fingerprint(path, fs.chunks(f"{root}/{path}")))
+        digest.update(_member_digest(path, fs.chunks(f"{root}/{path}")))
     index = codec.dumps({"version": 1, "session": session, "files": len(paths), "sha256": digest.hexdigest()}) + b"\n"
     yield _header(INDEX, len(index), 0) + index + bytes(-len(index) % 512)
     for path in paths:
@@ -46,7 +47,7 @@ def pack(root: str, session: str, paths: Sequence[str]) -> Iterator[bytes]:
         yield _header(path, info.st_size, info.st_mtime)
         yield from fs.chunks(f"{root}/{path}")
         yield bytes(-info.st_size % 512)
-    yield bytes(1024)
+    yield bytes(1024)  # Two empty blocks end a tar file.
 
 
 def blocks(content: IO[bytes]) -> Iterator[bytes]:
@@ -83,13 +84,13 @@ def members(ctx: Context, file: str, session: str, doing: str) -> Iterator[tuple
                 if content is None:
                     raise refuse(f'"{info.name}" is not mail')
                 count += 1
-                digest.update(_fingerprint(info.name, blocks(content)))  # Fails if the file is cut short here.
+                digest.update(_member_digest(info.name, blocks(content)))  # Fails if the file is cut short here.
                 content.seek(0)
                 yield info.name, content
             if count != index["files"]:
                 raise refuse(f"it has {count:,} of its {index['files']:,} files")
-            is_of_1_0 = index.keys() == {"version", "session", "files"}  # Those have no digest.
-            if not is_of_1_0 and index.get("sha256") != digest.hexdigest():
+            has_no_digest = index.keys() == {"version", "session", "files"}  # As 1.0.0 wrote them.
+            if not has_no_digest and index.get("sha256") != digest.hexdigest():
                 raise refuse("it has been altered since it was made")
     except AmqError:
         raise

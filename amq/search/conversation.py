@@ -28,8 +28,10 @@ _PREVIEWED_ON_A_PAGE = 1_000_000
 
 @dataclass
 class Recipient:
+    """What has become of a message for one of its recipients."""
+
     handle: str
-    words: str
+    words: str  # For people, such as "unread".
     fate: str = ""  # Of a request.
     is_stuck: bool = False
 
@@ -45,72 +47,79 @@ class Preview:
 
 @dataclass
 class Letter:
-    """`holder` has a copy in `place`. `reply_in` is the session in which `user` can reply, if it can."""
+    """A message with all that the page shows of it. The copy is in the mailbox of `holder`, in the root `place`."""
 
     place: Root
     holder: str
     mail: Message
     recipients: list[Recipient] = field(default_factory=list)
-    reply_in: str | None = None
+    reply_in: str | None = None  # The session in which the person can reply, if it was sent to them.
     previews: list[Preview] = field(default_factory=list)
     is_unread: bool = False  # By the person.
 
     @property
     def is_owed(self) -> bool:
-        return self.reply_in is not None and any((r.handle, r.fate) == (HUMAN, "open") for r in self.recipients)
+        """Whether it is a request that waits for the person's answer."""
+        return self.reply_in is not None and any(to.handle == HUMAN and to.fate == "open" for to in self.recipients)
 
 
-class Reading:
-    """Makes the letters of one page, which share the mail that they have read and a budget for previews."""
+class LetterReader:
+    """Makes the letters of one page, none older than `since`. They share the headers read, and a limit on previews."""
 
     def __init__(self, root: Root, since: str) -> None:
         self._sessions = {place.path: place.session for place in tree.places(root, True)}
         self._since = since
-        self._mail: dict[tuple[str, str], Correspondence] = {}
-        self._may_hash, self._may_show = _HASHED_FOR_A_PAGE, _PREVIEWED_ON_A_PAGE
+        self._histories: dict[tuple[str, str], Correspondence] = {}
+        self._bytes_to_hash, self._characters_to_show = _HASHED_FOR_A_PAGE, _PREVIEWED_ON_A_PAGE
 
-    def _of(self, place: Root, handle: str) -> Correspondence:
-        if (place.path, handle) not in self._mail:
-            self._mail[place.path, handle] = Correspondence(place, handle, self._since)
-        return self._mail[place.path, handle]
+    def _history(self, place: Root, handle: str) -> Correspondence:
+        if (place.path, handle) not in self._histories:
+            self._histories[place.path, handle] = Correspondence(place, handle, self._since)
+        return self._histories[place.path, handle]
 
-    def _recipient(self, place: Root, there: str, found: Message, handle: str, is_ours: bool) -> Recipient:
-        if not (message.is_request(found.header) and (is_ours or there == place.path)):
-            if tracking.is_unseen(layout.mailbox(there, handle), found):
+    def _recipient(
+        self, place: Root, delivered_to: str, mail: Message, handle: str, has_senders_copy: bool
+    ) -> Recipient:
+        if not (message.is_request(mail.header) and (has_senders_copy or delivered_to == place.path)):
+            if tracking.is_unseen(layout.mailbox(delivered_to, handle), mail):
                 return Recipient(handle, "withdrawn")
-            state = tracking.sent_state(there, handle, found._name)
+            state = tracking.sent_state(delivered_to, handle, mail._name)
             return Recipient(handle, _STATES.get(state, state), is_stuck=state == "dead")
-        mail = self._of(place, found.sender if is_ours else handle)
-        one = store.StoredRequest(mail, found, handle, there, as_recipient=not is_ours).follow_forwards()
-        return Recipient(handle, wording.explain(one, quotes=False), one.fate, bool(one.last.problem))
+        history = self._history(place, mail.sender if has_senders_copy else handle)
+        request = store.StoredRequest(
+            history, mail, handle, delivered_to, as_recipient=not has_senders_copy
+        ).follow_forwards()
+        return Recipient(handle, wording.explain(request, quotes=False), request.fate, bool(request.last.problem))
 
-    def _preview(self, there: str, entry: dict[str, int]) -> Preview:
-        if entry["size"] > min(_LARGEST_PREVIEWED, self._may_hash) or self._may_show <= 0:
+    def _preview(self, delivered_to: str, entry: dict[str, int]) -> Preview:
+        if entry["size"] > min(_LARGEST_PREVIEWED, self._bytes_to_hash) or self._characters_to_show <= 0:
             return Preview()
-        self._may_hash -= entry["size"]
+        self._bytes_to_hash -= entry["size"]
         try:
-            start = fs.read(attachments.verified(there, entry)[1], _LARGEST_PREVIEWED, first=_PREVIEW)[:_PREVIEW]
+            start = fs.read(attachments.verified(delivered_to, entry)[1], _LARGEST_PREVIEWED, first=_PREVIEW)[:_PREVIEW]
         except (AmqError, OSError) as error:
             return Preview(problem=describe(error))
         text = start.decode("utf-8-sig", errors="replace")
-        if "\0" in text or text.count("\ufffd") > 1 + len(text) // 100:
+        if "\0" in text or text.count("\ufffd") > 1 + len(text) // 100:  # It is binary.
             return Preview()
-        self._may_show -= len(text)
+        self._characters_to_show -= len(text)
         return Preview(text, entry["size"] > _PREVIEW)
 
-    def letter(self, place: Root, holder: str, box: str, found: Message) -> Letter:
-        letter, handles = Letter(place, holder, found), found.to[:_MOST_RECIPIENTS]
+    def letter(self, place: Root, holder: str, box: str, mail: Message) -> Letter:
+        letter, handles = Letter(place, holder, mail), mail.to[:_MOST_RECIPIENTS]
         try:
-            is_ours = fs.exists(f"{layout.mailbox(place.path, found.sender)}/outbox/sent/{found._name}")
-            there = tracking.delivery_root(place, found) if box == "sent" else place.path
-            letter.recipients = [self._recipient(place, there, found, handle, is_ours) for handle in handles]
-            letter.previews = [self._preview(there, entry) for entry in found.attachments]
-        except (AmqError, OSError):
+            has_senders_copy = fs.exists(f"{layout.mailbox(place.path, mail.sender)}/outbox/sent/{mail._name}")
+            delivered_to = tracking.delivery_root(place, mail) if box == "sent" else place.path
+            letter.recipients = [
+                self._recipient(place, delivered_to, mail, handle, has_senders_copy) for handle in handles
+            ]
+            letter.previews = [self._preview(delivered_to, entry) for entry in mail.attachments]
+        except (AmqError, OSError):  # A recipient's project is out of reach. The message can still be shown.
             letter.recipients = [Recipient(handle, "unknown") for handle in handles]
             return letter
-        if HUMAN in found.to and there in self._sessions:
-            letter.reply_in = self._sessions[there]
-            letter.is_unread = fs.exists(f"{layout.mailbox(there, HUMAN)}/inbox/new/{found._name}")
+        if HUMAN in mail.to and delivered_to in self._sessions:
+            letter.reply_in = self._sessions[delivered_to]
+            letter.is_unread = fs.exists(f"{layout.mailbox(delivered_to, HUMAN)}/inbox/new/{mail._name}")
         return letter
 
 
@@ -122,31 +131,34 @@ class Conversation:
         hits = searching.search(place, None, criteria, 0, budget=budget) if criteria.thread else []
         if not hits and budget and not budget.is_complete:
             hits = searching.search(place, None, criteria, 0)
-        if not (entries := [hit.entry for hit in reversed(hits)]):
+        entries = [hit.entry for hit in reversed(hits)]
+        if not entries:
             raise NotFoundError("there is no such thread; it may have been archived")
         index = self._landing(place, entries, at)
         start = max(0, min(index - limit // 2, len(entries) - limit))
         self.landing = entries[index].id
-        self.earlier, shown, self.later = entries[:start], entries[start : start + limit], entries[start + limit :]
+        shown = entries[start : start + limit]
+        self.earlier, self.later = entries[:start], entries[start + limit :]
         self.subject = next(filter(None, (entry.subject for entry in entries)), "")
-        reading = Reading(place, shown[0].created)
+        reader = LetterReader(place, shown[0].created)
         # Newest first, since the budget for previews may not reach all.
         loaded = ((entry, mail) for entry in reversed(shown) if (mail := entry.load(place)))
-        self.letters = [reading.letter(place, entry.handle, entry.box, mail) for entry, mail in loaded][::-1]
+        self.letters = [reader.letter(place, entry.handle, entry.box, mail) for entry, mail in loaded][::-1]
         self._by_id = {letter.mail.id: letter.mail for letter in self.letters}
         named = {handle for entry in entries for handle in (entry.author, *entry.to.split())}
         self.participants = [handle for handle in layout.handles(place.path) if handle in named and handle != HUMAN]
 
-    def answered_by(self, reply: Message) -> Message | None:
-        """If that is on this page."""
+    def original_of(self, reply: Message) -> Message | None:
+        """The message that a reply answers, if that is on this page."""
         return self._by_id.get(reply.refs[-1]) if reply.refs and "forwards" not in reply.header else None
 
     @staticmethod
     def _landing(place: Root, entries: list[Entry], at: str) -> int:
+        for index, entry in enumerate(entries):
+            if entry.id == at:
+                return index
         try:
             unread = {name for name, _ in boxes.files(layout.mailbox(place.path, HUMAN), "new")}
         except (AmqError, OSError):
-            unread = set()
-        hits = [index for index, entry in enumerate(entries) if entry.id == at]
-        hits += [index for index, entry in enumerate(entries) if entry.name in unread]
-        return hits[0] if hits else len(entries) - 1
+            unread = set()  # The search has warned of the mailbox, and the newest message will do.
+        return next((index for index, entry in enumerate(entries) if entry.name in unread), len(entries) - 1)

@@ -1,10 +1,11 @@
-"""What the person in charge sees, across a whole tree. Looking marks no mail as read."""
+"""The mail of a whole tree, as `amq ui` shows it to the person in charge. Looking marks no mail as read."""
 
 from __future__ import annotations
 
 import heapq
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,33 +20,59 @@ from amq.queue.change_tracker import ChangeTracker
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
 from amq.search import operations as searching
-from amq.search.conversation import Letter, Reading
+from amq.search.conversation import Letter, LetterReader
 from amq.search.entries import fetch
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
 
 T = TypeVar("T")
-_OF_A_DEAD_LETTER = 2000  # Characters.
+_SHOWN_OF_A_DEAD_LETTER = 2000  # Characters.
 
 
-def _dead_letter(place: Root, letter: dlq.DeadLetter) -> Json:
-    header = message.header_of(content := letter.content())
+@dataclass
+class DeadLetterPreview:
+    """`name` is that of its file in the mailbox of `handle`. `sender` and `subject` are "" if it is too damaged."""
+
+    session: str
+    handle: str
+    name: str
+    sender: str
+    subject: str
+    text: str
+    original_id: str
+    failure_time: str
+    failure_reason: str
+    failure_detail: str
+
+
+def _preview(place: Root, letter: dlq.DeadLetter) -> DeadLetterPreview:
+    content = letter.content()
+    header, failure = message.header_of(content), letter.row()
     try:
-        words = message.parse(content, letter.name).body
-    except AmqError:
-        words = content[: 4 * _OF_A_DEAD_LETTER].decode(errors="replace")
-    row = letter.row() | {"session": place.session, "handle": os.path.basename(letter.mailbox_dir), "name": letter.name}
-    row |= {"subject": header.get("subject", ""), "sender": message.byline(header) if header.get("from") else ""}
-    if len(words) > _OF_A_DEAD_LETTER:
-        words = words[:_OF_A_DEAD_LETTER] + "…"
-    return row | {"text": words}
+        text = message.parse(content, letter.name).body
+    except AmqError:  # It is no message, which is why it is dead. Show its bytes.
+        text = content[: 4 * _SHOWN_OF_A_DEAD_LETTER].decode(errors="replace")
+    if len(text) > _SHOWN_OF_A_DEAD_LETTER:
+        text = text[:_SHOWN_OF_A_DEAD_LETTER] + "…"
+    return DeadLetterPreview(
+        session=place.session,
+        handle=os.path.basename(letter.mailbox_dir),
+        name=letter.name,
+        sender=message.byline(header) if header.get("from") else "",
+        subject=header.get("subject", ""),
+        text=text,
+        original_id=failure["original_id"],
+        failure_time=failure["failure_time"],
+        failure_reason=failure["failure_reason"],
+        failure_detail=failure.get("failure_detail", ""),
+    )
 
 
-def _dead_letters(place: Root, warn: Callable[[str], None]) -> Iterator[tuple[Root, dlq.DeadLetter]]:
+def _dead_letters(place: Root, warn: Callable[[str], None]) -> Iterator[dlq.DeadLetter]:
     for handle in layout.handles(place.path):
         try:
-            yield from ((place, letter) for letter in dlq.letters(layout.mailbox(place.path, handle), warn))
+            yield from dlq.letters(layout.mailbox(place.path, handle), warn)
         except (AmqError, OSError) as error:
             warn(describe(error))
 
@@ -53,16 +80,16 @@ def _dead_letters(place: Root, warn: Callable[[str], None]) -> Iterator[tuple[Ro
 def _recalled(
     place: Root, key: str, find: Callable[[Callable[[str], None]], Iterator[T]], warn: Callable[[str], None]
 ) -> list[T]:
-    """What `find` gives, and its warnings, which are not sought again in a session that is asleep."""
+    """What `find` gives. A session that has long been idle is not read again, but its warnings are repeated."""
 
     def work_out() -> tuple[list[T], list[str]]:
         warnings: list[str] = []
         return list(find(warnings.append)), warnings
 
-    found, warnings = place.ctx.tracker.recall(place.path, key, work_out)
+    items, warnings = place.ctx.tracker.recall(place.path, key, work_out)
     for warning in warnings:
         warn(warning)
-    return found
+    return items
 
 
 class TreeView:
@@ -89,14 +116,16 @@ class TreeView:
         return self._tracker.version()
 
     def look_again_at(self, session: str) -> None:
-        """Even if it has long been quiet."""
+        """Check a session for changes now. One that has long been idle is otherwise checked only once a minute."""
         if session in self._tracker.sessions(self.root.path):
-            self._tracker.look_at(f"{self.root.path}/{session}")
+            self._tracker.check(f"{self.root.path}/{session}")
 
     def look_again(self) -> None:
-        self._tracker.wake()
+        """Have the next `version` check every session."""
+        self._tracker.wake_all()
 
-    def traffic(self, limit: int, budget: TimeBudget | None = None) -> list[tuple[Root, Message]]:
+    def latest_mail(self, limit: int, budget: TimeBudget) -> list[tuple[Root, Message]]:
+        """Newest first, each with its root."""
         hits = searching.search(self.root, None, searching.Criteria(), limit, all_sessions=True, budget=budget)
         return [(hit.root, mail) for hit in hits if (mail := hit.load())]
 
@@ -107,16 +136,18 @@ class TreeView:
 
     def attachment(self, session: str, handle: str, id: str, index: int) -> tuple[str, int, Iterator[bytes]]:
         """The name, size and bytes of an attachment, once its digest has been checked."""
-        place, (box, found) = self.place(session), self.fetch(session, handle, id)
-        if not 0 <= index < len(found.attachments):
+        place = self.place(session)
+        box, mail = self.fetch(session, handle, id)
+        if not 0 <= index < len(mail.attachments):
             raise NotFoundError("the message has no such attachment")
-        there = tracking.delivery_root(place, found) if box == "sent" else place.path
-        name, path = attachments.verified(there, entry := found.attachments[index])
+        delivered_to = tracking.delivery_root(place, mail) if box == "sent" else place.path
+        entry = mail.attachments[index]
+        name, path = attachments.verified(delivered_to, entry)
         return name, entry["size"], fs.chunks(path)
 
     def letter_to_user(self, session: str, id: str) -> Letter:
-        box, found = self.fetch(session, HUMAN, id)
-        return Reading(self.root, found.created).letter(self.place(session), HUMAN, box, found)
+        box, mail = self.fetch(session, HUMAN, id)
+        return LetterReader(self.root, mail.created).letter(self.place(session), HUMAN, box, mail)
 
     def _unread(self, place: Root, limit: int, warn: Callable[[str], None]) -> Iterator[Message]:
         try:
@@ -135,20 +166,32 @@ class TreeView:
         limit: int,
         warn: Callable[[str], None],
     ) -> list[Letter]:
-        """What is unread, and the requests in `owed`, each a session and an id. Urgent mail first, then the oldest."""
-        found = []
+        """The person's unread mail, and the requests in `owed`, each a session and an id. Urgent first, then oldest.
+
+        Mail whose header `is_covered` is left out, since a layer shows it in its own way.
+        """
+        letters = []
         for place in tree.places(self.root, True):
+            # More than the limit, since urgent mail may come late, and some is left out.
             waiting = _recalled(place, f"unread {limit}", partial(self._unread, place, 20 * limit), warn)
             unread = (mail for mail in waiting if not message.has_expired(mail.header))
             asked = (fetch(place, HUMAN, "cur", f"{id}.md") for session, id in owed if session == place.session)
-            once = {mail._name: mail for mail in (*unread, *asked) if mail and not is_covered(mail.header)}
-            found += [(place, mail) for mail in once.values()]
-        found = sorted(found, key=lambda pair: (pair[1].priority != "urgent", message.order(pair[1])))[:limit]
-        reading = Reading(self.root, min((mail for _, mail in found), key=message.order).created if found else "")
-        return [reading.letter(place, HUMAN, "new", mail) for place, mail in found]
+            by_name = {mail._name: mail for mail in (*unread, *asked) if mail and not is_covered(mail.header)}
+            letters += [(place, mail) for mail in by_name.values()]
+        shown = sorted(letters, key=lambda pair: (pair[1].priority != "urgent", message.order(pair[1])))[:limit]
+        if not shown:
+            return []
+        oldest = min((mail for _, mail in shown), key=message.order)
+        reader = LetterReader(self.root, oldest.created)
+        return [reader.letter(place, HUMAN, "new", mail) for place, mail in shown]
 
-    def dead_letters(self, limit: int, warn: Callable[[str], None]) -> list[Json]:
-        places = tree.places(self.root, True)
-        found = [pair for place in places for pair in _recalled(place, "dead", partial(_dead_letters, place), warn)]
-        waiting = (pair for pair in found if pair[1].state != "delivered")
-        return [_dead_letter(*pair) for pair in heapq.nlargest(limit, waiting, key=lambda pair: pair[1].failed_at())]
+    def dead_letters(self, limit: int, warn: Callable[[str], None]) -> list[DeadLetterPreview]:
+        """The newest of those that have not been put back."""
+        waiting = [
+            (place, letter)
+            for place in tree.places(self.root, True)
+            for letter in _recalled(place, "dead", partial(_dead_letters, place), warn)
+            if letter.state != "delivered"
+        ]
+        newest = heapq.nlargest(limit, waiting, key=lambda pair: pair[1].failed_at())
+        return [_preview(place, letter) for place, letter in newest]

@@ -120,7 +120,7 @@ class Pages:
 
     def overview(self, form: Form) -> Response:
         with self._searching() as (board, budget):
-            mail = self._overview.traffic(form.limit(), budget)
+            mail = self._overview.latest_mail(form.limit(), budget)
         return self._render("overview", form, board=board, budget=budget, mail=mail)
 
     def needs(self, form: Form) -> Response:
