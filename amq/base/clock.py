@@ -1,6 +1,15 @@
-"""RFC 3339 times to the nanosecond, and Go's durations. `datetime` keeps only microseconds."""
+"""RFC 3339 times to the nanosecond, which `datetime` cannot keep; Go's durations; and waiting."""
+
+from __future__ import annotations
 
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import TypeVar
+
+    T = TypeVar("T")
 
 SECOND = 1_000_000_000
 SORTABLE = 29  # The length of what `sortable` gives.
@@ -116,3 +125,14 @@ def span(seconds: float) -> str:
         if seconds >= size:
             return f"{int(seconds // size)}{unit}"
     return f"{max(0, int(seconds))}s"
+
+
+def wait_until(check: Callable[[], T], timeout: float | None, interval: float = 0.02) -> T:
+    """Call `check` every `interval` seconds until its result is true, and return that.
+
+    After `timeout` seconds it returns the last result, which is false. None waits for ever.
+    """
+    deadline = float("inf") if timeout is None else time.monotonic() + timeout
+    while not (result := check()) and time.monotonic() < deadline:
+        time.sleep(interval)
+    return result

@@ -424,6 +424,25 @@ class Lock:
         self.release()
 
 
+def try_lock(path: str, *, file: bool = False, shared: bool = False) -> Lock | None:
+    """The lock, or None if someone else has it."""
+    try:
+        return Lock(path, wait=False, file=file, shared=shared)
+    except BlockingIOError:
+        return None
+
+
+def is_locked(path: str, *, file: bool = False, shared: bool = False) -> bool:
+    """Whether someone has the lock now. With `shared`, only an exclusive holder counts.
+
+    To find out, it takes the lock for an instant. Raises OSError if the path cannot be opened.
+    """
+    lock = try_lock(path, file=file, shared=shared)
+    if lock:
+        lock.release()
+    return not lock
+
+
 class FileLock(Lock):
     """An exclusive lock on a file, taken by the filelock package. Importing that is too slow for the quick commands.
 

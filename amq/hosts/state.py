@@ -96,15 +96,11 @@ def served(mailbox_dir: str) -> Json:
     return config.read_or_empty(f"{mailbox_dir}/.wake.served")
 
 
-def arm_rewake(mailbox_dir: str) -> fs.Lock:
-    """Held by whatever will wake the agent by its host's own route. Raises BlockingIOError if that is taken."""
-    return fs.Lock(f"{mailbox_dir}/.wake.rewake", file=True, wait=False)
+def arm_rewake(mailbox_dir: str) -> fs.Lock | None:
+    """The lock of whatever will wake the agent by its host's own route. None if something else has it."""
+    return fs.try_lock(f"{mailbox_dir}/.wake.rewake", file=True)
 
 
 def is_rewake_armed(mailbox_dir: str) -> bool:
-    try:
-        if fs.exists(f"{mailbox_dir}/.wake.rewake"):
-            arm_rewake(mailbox_dir).release()
-    except BlockingIOError:
-        return True
-    return False
+    path = f"{mailbox_dir}/.wake.rewake"
+    return fs.exists(path) and fs.is_locked(path, file=True)

@@ -18,10 +18,9 @@ ALIVE = ".wake.alive"  # A directory, so that its lock can be tested from a sand
 
 def is_held(mailbox_dir: str) -> bool:
     try:
-        fs.Lock(f"{mailbox_dir}/{ALIVE}", wait=False, shared=True).release()
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+        return fs.is_locked(f"{mailbox_dir}/{ALIVE}", shared=True)
+    except OSError:
+        return False  # No waker has ever run here, or none that this user can see.
 
 
 def inspect(mailbox_dir: str) -> Json:

@@ -74,19 +74,19 @@ def _has_ended(mailbox_dir: str, record: Json) -> bool:
     if not record.get("holds_lock"):
         return False
     try:
-        fs.Lock(f"{mailbox_dir}/{ALIVE}", wait=False).release()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return True
+        return not fs.is_locked(f"{mailbox_dir}/{ALIVE}")
+    except FileNotFoundError:
+        return True
+    except OSError:
+        return False  # It cannot be told, so the record is believed.
 
 
 def is_held(mailbox_dir: str) -> bool:
     """Whether something that lives as long as the agent runs now."""
     try:
-        fs.Lock(f"{mailbox_dir}/{ALIVE}", wait=False).release()
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+        return fs.is_locked(f"{mailbox_dir}/{ALIVE}")
+    except OSError:
+        return False  # Nothing has ever held it, or nothing that this user can see.
 
 
 def activity(mailbox_dir: str, record: Json | None = None) -> Activity:

@@ -17,9 +17,9 @@ from amq.hosts.catalog import NO_SIGN, Host, Sign
 from amq.hosts.identity import AgentRecord
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
+from amq.hosts.wake.pane import Pane
 from amq.hosts.wake.routes import Routes, TerminalRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
-from amq.hosts.wake.tmux import Pane
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 from amq.queue import notifier, presence
@@ -51,8 +51,10 @@ def is_switched_off(agent: AgentRecord) -> bool:
 
 
 def wake_by_own_route(inbox: Inbox, routes: Routes, is_wanted: Callable[[], bool]) -> None:
-    with state.arm_rewake(inbox.mailbox_dir), Reader(inbox) as reader:
-        Waker(reader, routes, Options()).run(is_wanted)
+    """Returns at once if another agent with this handle is being woken."""
+    if armed := state.arm_rewake(inbox.mailbox_dir):
+        with armed, Reader(inbox) as reader:
+            Waker(reader, routes, Options()).run(is_wanted)
 
 
 def be_present(open_inbox: Callable[[], Inbox]) -> None:
@@ -80,8 +82,9 @@ def start(agent: AgentRecord, open_inbox: OpenInbox) -> None:
         inbox = open_inbox(agent, "")
         if host.has_socket():
             return wake_by_own_route(inbox, _Socket(host, inbox), agent.is_alive)
-        with fs.Lock(f"{inbox.mailbox_dir}/.wake.typing", file=True, wait=False), Reader(inbox) as reader:
-            Waker(reader, _LastResort(inbox, agent), Options()).run(agent.is_alive)
+        if only_typist := fs.try_lock(f"{inbox.mailbox_dir}/.wake.typing", file=True):
+            with only_typist, Reader(inbox) as reader:
+                Waker(reader, _LastResort(inbox, agent), Options()).run(agent.is_alive)
 
     in_background(wake, agent.is_alive)
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 import termios
 import time
 from abc import ABC, abstractmethod
-from contextlib import suppress
 
+from amq.base import clock
 from amq.base.errors import AmqError
 from amq.hosts.state import DOORBELLS
 from amq.hosts.wake import screen
 
 _BEFORE_ENTER = 0.15  # Agents take an Enter that comes with the text for part of a paste.
-_ECHO = 1.0
-_BETWEEN_LOOKS = 0.02
+_ECHO = 1.0  # Seconds in which typed text must appear on the screen.
 
 
 class NotNow(AmqError):
@@ -78,11 +77,12 @@ class Keyboard(ABC):
             self._await_alone(doorbell)
         self.press_enter()
 
+    def _holds_only(self, doorbell: str) -> bool:
+        try:
+            return self.typed() == screen.squeeze(doorbell)
+        except NotNow:
+            return False  # The screen may be half drawn.
+
     def _await_alone(self, doorbell: str) -> None:
-        deadline = time.monotonic() + _ECHO
-        while time.monotonic() < deadline:
-            with suppress(NotNow):
-                if self.typed() == screen.squeeze(doorbell):
-                    return
-            time.sleep(_BETWEEN_LOOKS)
-        raise AmqError("the input line does not hold the doorbell alone, so it was not submitted")
+        if not clock.wait_until(lambda: self._holds_only(doorbell), _ECHO):
+            raise AmqError("the input line does not hold the doorbell alone, so it was not submitted")

@@ -15,9 +15,9 @@ from amq.hosts.state import DOORBELL, FIRST_REMINDER, LAST_REMINDER, NEWS_BELL
 from amq.hosts.wake import ownership, processes
 from amq.hosts.wake.keyboard import NotNow
 from amq.hosts.wake.options import Options
+from amq.hosts.wake.pane import Pane
 from amq.hosts.wake.routes import Routes, Starting, TerminalRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
-from amq.hosts.wake.tmux import Pane
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 

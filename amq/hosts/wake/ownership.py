@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,7 +10,6 @@ from amq.base import clock, codec, fs
 from amq.base.errors import AmqError
 from amq.hosts import brake
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.receive import waiting
 from amq.queue import config, notifier, presence
 
 TYPE_CHECKING = False
@@ -39,14 +37,9 @@ def _taken(inbox: Inbox) -> TakenError:
 def _lock(inbox: Inbox) -> fs.Lock:
     fs.make_dirs(path := f"{inbox.mailbox_dir}/{notifier.ALIVE}")
     # `who` holds the lock for an instant, and the waker of an agent that has just ended for a little longer.
-    deadline = time.monotonic() + 1
-    while True:
-        try:
-            return fs.Lock(path, wait=False)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise _taken(inbox) from None
-            time.sleep(0.02)
+    if not (lock := clock.wait_until(lambda: fs.try_lock(path), 1)):
+        raise _taken(inbox)
+    return lock
 
 
 def is_mine(mailbox_dir: str, record: Json) -> bool:
@@ -127,7 +120,7 @@ def retire(inbox: Inbox, inject_via: str = "", generation: str = "") -> Json:
         if inject_via and os.path.realpath(inject_via) != os.path.realpath(str(record.get("inject_via"))):
             raise AmqError(f"the waker does not use {inject_via} and was left alone; leave out --inject-via to end it")
         _withdraw(inbox.mailbox_dir, record)
-        if not waiting.until(lambda: not notifier.is_held(inbox.mailbox_dir), [], 5, events=False, interval=0.02):
+        if not clock.wait_until(lambda: not notifier.is_held(inbox.mailbox_dir), 5):
             raise AmqError(f"the waker (pid {record.get('pid')}) has not ended; if it is suspended, resume it")
         presence.update(inbox.mailbox_dir, {})  # Its agent has not gone with it.
     else:

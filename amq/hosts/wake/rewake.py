@@ -6,7 +6,7 @@ import os
 import select
 import time
 
-from amq.base import fs
+from amq.base import clock, fs
 from amq.hosts import brake, notice, state
 from amq.hosts.follow_up import FollowUp
 from amq.mail.receive.reader import Reader
@@ -55,14 +55,12 @@ class _Waiter:
 
     def run(self, *, stand_by: bool) -> str:
         """Of agents that share a handle only one is woken, and another takes over when that one has gone."""
-        while True:
-            try:
-                armed = state.arm_rewake(self._hook.inbox.mailbox_dir)
-                break
-            except BlockingIOError:
-                if not stand_by or self._host_has_gone():
-                    return ""
-                time.sleep(0.25)
+        mailbox_dir = self._hook.inbox.mailbox_dir
+        armed = clock.wait_until(
+            lambda: state.arm_rewake(mailbox_dir) or self._host_has_gone(), None if stand_by else 0, 0.25
+        )
+        if not isinstance(armed, fs.Lock):
+            return ""
         with armed:
             time.sleep(_BESIDE)
             self._await_tools()
@@ -70,15 +68,14 @@ class _Waiter:
 
     def _await_tools(self) -> None:
         """A model that is woken before its host has loaded them cannot read its mail."""
-        hook, deadline = self._hook, time.monotonic() + state.LOADING
+        hook, mailbox_dir = self._hook, self._hook.inbox.mailbox_dir
         project = os.environ.get(f"{hook.host.name.upper()}_PROJECT_DIR")
         if (
             hook.host.moments.get(hook.name) == "start"
             and project
             and os.path.exists(f"{project}/{hook.host.server_file}")
         ):
-            while state.served(hook.inbox.mailbox_dir).get("pid") != hook.agent.pid and time.monotonic() < deadline:
-                time.sleep(0.1)
+            clock.wait_until(lambda: state.served(mailbox_dir).get("pid") == hook.agent.pid, state.LOADING, 0.1)
             time.sleep(_BESIDE)
 
     def _check(self) -> list[str] | None:

@@ -39,11 +39,7 @@ def is_abandoned(entry: boxes.Held) -> bool:
     """Whether its lease has run out, or the reader that held it has died."""
     if entry.directory.endswith(boxes.LEASED):
         return entry.expired()
-    try:
-        with fs.Lock(entry.directory, wait=False):
-            return True
-    except BlockingIOError:
-        return False
+    return not fs.is_locked(entry.directory)
 
 
 def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState]:

@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import itertools
 import os
-import time
-from collections.abc import Callable
 
-from amq.base import process
+from amq.base import clock, process
 from amq.queue import layout
 
 _TO_APPEAR = 0.3  # Seconds for a program that has only just been forked to get its own command line.
@@ -31,19 +29,13 @@ def _starting(handle: str) -> list[process.Process]:
     return [other for other in others if process.age(other.pid) < _TO_START and _goes_by(other.pid, handle)]
 
 
-def _wait(is_over: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not is_over() and time.monotonic() < deadline:
-        time.sleep(0.02)
-
-
 def arrives(root: str, handle: str) -> bool:
     """Whether the handle gets a mailbox. This takes only a moment unless a process under that handle is starting."""
 
     def is_there() -> bool:
         return os.path.isdir(f"{layout.mailbox(root, handle)}/inbox")
 
-    _wait(is_there, _TO_APPEAR)
+    clock.wait_until(is_there, _TO_APPEAR)
     if not is_there() and (starting := _starting(handle)):
-        _wait(lambda: is_there() or not any(agent.is_alive() for agent in starting), _TO_START)
+        clock.wait_until(lambda: is_there() or not any(agent.is_alive() for agent in starting), _TO_START)
     return is_there()
