@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 import stat
 import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import amq
 from amq.admin import mailbox_health, queue_health
+from amq.admin.mailbox_health import MailboxHealth, Repair, RepairFailure, Status
 from amq.base import text
 from amq.base.errors import AmqError, ContextError, UsageError, describe
 from amq.queue import config, extensions, layout, pin, protection, roots, tracked
@@ -17,116 +20,164 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.queue.roots import Context, Root
 
-_STATUSES = ("ok", "warn", "error")
-_REPIN = "unset AM_ROOT AM_BASE_ROOT AM_SESSION AM_ROOT_ID AM_BASE_ROOT_ID"
+_STATUSES: tuple[Status, ...] = ("ok", "warn", "error")
+_UNPIN = "unset AM_ROOT AM_BASE_ROOT AM_SESSION AM_ROOT_ID AM_BASE_ROOT_ID"
 
 
-def _check(name: str, status: str, message: str, fix: str = "") -> Json:
-    return {"name": name, "status": status, "message": message} | ({"fix": fix} if fix else {})
+@dataclass
+class Check:
+    """`fix` is a shell command, or ""."""
+
+    name: str
+    status: Status
+    message: str
+    fix: str = ""
+
+    def to_json(self) -> Json:
+        check: Json = {"name": self.name, "status": self.status, "message": self.message}
+        if self.fix:
+            check["fix"] = self.fix
+        return check
 
 
-def _worst(findings: list[Json]) -> str:
-    return max((finding["status"] for finding in findings), key=_STATUSES.index, default="ok")
+@dataclass
+class Report:
+    """A part is None or empty if it was not asked for, or the root could not be looked at."""
+
+    checks: list[Check] = field(default_factory=list)
+    roster: list[str] = field(default_factory=list)
+    is_root_unreadable: bool = False
+    repair: Repair | None = None
+    mailboxes: list[MailboxHealth] | None = None
+    # These come as JSON, from the hosts and layers, from the layers' manifests, and for --ops.
+    other_checks: list[Json] = field(default_factory=list)
+    manifests: list[Json] = field(default_factory=list)
+    manifest_problems: list[Json] = field(default_factory=list)
+    ops: Json | None = None
+
+    def to_json(self) -> Json:
+        checks = [check.to_json() for check in self.checks] + self.other_checks
+        summary = {status: sum(check["status"] == status for check in checks) for status in _STATUSES}
+        report: Json = {"checks": checks, "summary": summary}
+        if self.repair:
+            report["mailbox_repair"] = self.repair.to_json()
+        if self.mailboxes is not None:
+            report["mailboxes"] = [mailbox.to_json() for mailbox in self.mailboxes]
+        if self.manifests:
+            report["extension_manifests"] = self.manifests
+        if self.manifest_problems:
+            report["extension_diagnostics"] = self.manifest_problems
+        if self.ops:
+            report["ops"] = self.ops
+        return report
 
 
-def _init(root: str) -> str:
+def _worst(statuses: Iterable[Status]) -> Status:
+    return max(statuses, key=_STATUSES.index, default="ok")
+
+
+def _init_command(root: str) -> str:
+    """The command that writes a roster of the agents who have mailboxes."""
     agents = [name for name in layout.handles(root) if name != layout.HUMAN] if os.access(root, os.R_OK) else []
     return text.command("amq", "init", "--root", root, "--force", "--agents", ",".join(agents) or "alice,bob")
 
 
 def examine(
     ctx: Context,
-    given: str | None,
+    given_root: str | None,
     *,
-    base: str | None = None,
-    ignore_pin: bool = False,
-    ops: bool = False,
-    fix_mailboxes: bool = False,
-    fix_wake_locks: bool = False,
-) -> Json:
-    """The report of `doctor --json`. Findings are never errors of the call."""
-    if given is None and (base is not None or ignore_pin):
+    base: str | None,
+    ignore_pin: bool,
+    ops: bool,
+    fix_mailboxes: bool,
+    fix_wake_locks: bool,
+) -> Report:
+    """Whatever is wrong with the queue is a finding. Only wrong arguments raise an error."""
+    if given_root is None and (base is not None or ignore_pin):
         raise UsageError("--base-root and --ignore-session-pin need an explicit --root")
-    checks = [_check("Binary", "ok", f"amq {amq.__version__} on Python {sys.version.split()[0]}")]
-    report: Json = {"checks": checks, "summary": {}}
-    roster: list[str] = []
+    report = Report([Check("Binary", "ok", f"amq {amq.__version__} on Python {sys.version.split()[0]}")])
+    checks = report.checks
+    root = _find_root(ctx, given_root, checks)
+    if root is None:
+        return report
+    if base is not None and (base := ctx.resolve(base)) not in (root.path, os.path.dirname(root.path)):
+        raise UsageError(f"{root.path} is neither --base-root nor a session directly below it")
+    checks.append(Check("Root config", "ok", f"{root.path} (from {root.source})"))
+    for path in (root.path, f"{root.path}/agents"):
+        if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK):
+            checks.append(Check("Root directory", "error", f"{path} cannot be read", extensions.regain(path)))
+            report.is_root_unreadable = True
+            return report
+    checks += [_directory(root), *_pin(root), *_worktrees(root), _config(root, base)]
+    roster = _roster(root, base)
+    report.roster = roster or []
+    wants_repair = fix_mailboxes or fix_wake_locks
+    refusal = _why_no_repair(root, ignore_pin) if wants_repair else ""
+    checks.append(_mailboxes(root, base, roster, report, repair=fix_mailboxes, refusal=refusal))
+    checks.append(_extensions(root, report))
+    checks += [*_git(root, repair=wants_repair and not refusal), *_amqrc(root)]
+    if fix_wake_locks and refusal:
+        checks.append(Check("Wake lock repair", "error", refusal, _UNPIN))
+    if ops:
+        report.ops = queue_health.report(root, base, fix_wake_locks=fix_wake_locks and not refusal)
+    return report
+
+
+def _find_root(ctx: Context, given_root: str | None, checks: list[Check]) -> Root | None:
+    """None if there is none, and then a check says why."""
     try:
-        root = roots.find(ctx, given, assume=False)
+        return roots.find(ctx, given_root, assume=False)
     except UsageError:
         raise
     except config.NotTrusted as error:
-        checks.append(_check("Root config", "error", error.finding, "amq trust"))
+        checks.append(Check("Root config", "error", error.finding, "amq trust"))
     except AmqError as error:
         amqrc = ctx.nearest(".amqrc")
         fix = f"${{EDITOR:-vi}} {text.quote(amqrc)}" if amqrc else "amq init --agents alice,bob"
-        checks.append(_check("Root config", "warn" if error.code == "no_root" else "error", str(error), fix))
-    else:
-        if base is not None and (base := ctx.resolve(base)) not in (root.path, os.path.dirname(root.path)):
-            raise UsageError(f"{root.path} is neither --base-root nor a session directly below it")
-        checks += [_check("Root config", "ok", f"{root.path} (from {root.source})"), _directory(root)]
-        for path in (root.path, f"{root.path}/agents"):
-            if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK):
-                checks[-1] = _check("Root directory", "error", f"{path} cannot be read", extensions.regain(path))
-                return summed(report)
-        checks += _pin(root) + _worktrees(root)
-        checks.append(_config(root, base))
-        roster = _roster(root, base) or []
-        refusal = _refusal(root, ignore_pin) if fix_mailboxes or fix_wake_locks else ""
-        checks.append(_mailboxes(root, base, report, repair=fix_mailboxes, refusal=refusal))
-        checks.append(_extensions(root, report))
-        checks += _git(root, repair=(fix_mailboxes or fix_wake_locks) and not refusal) + _amqrc(root)
-        if fix_wake_locks and refusal:
-            checks.append(_check("Wake lock repair", "error", refusal, _REPIN))
-        if ops:
-            report["ops"] = queue_health.report(root, base, fix_wake_locks=fix_wake_locks and not refusal)
-    checks += [_skill(ctx, host, roster) for host in ("claude", "codex", "grok")]
-    return summed(report)
+        checks.append(Check("Root config", "warn" if error.code == "no_root" else "error", str(error), fix))
+    return None
 
 
-def summed(report: Json) -> Json:
-    return report | {"summary": {s: sum(check["status"] == s for check in report["checks"]) for s in _STATUSES}}
-
-
-def _directory(root: Root) -> Json:
+def _directory(root: Root) -> Check:
     name = "Root directory"
     if not os.path.isdir(root.path):
         fix = text.command("amq", "session", "create", root.session, "--root", root.base)
-        return _check(
+        return Check(
             name,
             "error",
             f"{root.path} is missing or not a directory",
-            fix if root.session else _init(root.path),
+            fix if root.session else _init_command(root.path),
         )
     mode = stat.S_IMODE(os.stat(root.path).st_mode)
     if not mode & stat.S_IWUSR:
-        return _check(name, "error", f"mode {mode:04o} makes it read-only", extensions.regain(root.path))
+        return Check(name, "error", f"mode {mode:04o} makes it read-only", extensions.regain(root.path))
     if mode & 0o077:
         fix = text.command("chmod", "-R", "go-rwx", f"{root.path}/")
-        return _check(name, "warn", f"mode {mode:04o} lets other users in", fix)
-    return _check(name, "ok", root.path)
+        return Check(name, "warn", f"mode {mode:04o} lets other users in", fix)
+    return Check(name, "ok", root.path)
 
 
-def _pin(root: Root) -> list[Json]:
+def _pin(root: Root) -> list[Check]:
     try:
         if not (pinned := pin.current(root.ctx)):
             return []
         if not pinned.is_base(root.path):
             pinned.check(root.path)
     except ContextError as error:
-        return [_check("Session identity pin", "warn", str(error), _REPIN)]
-    return [_check("Session identity pin", "ok", pinned.root)]
+        return [Check("Session identity pin", "warn", str(error), _UNPIN)]
+    return [Check("Session identity pin", "ok", pinned.root)]
 
 
-def _worktrees(root: Root) -> list[Json]:
+def _worktrees(root: Root) -> list[Check]:
     if not (rivals := roots.rival_queues(root.ctx, root.base)):
         return []
     message = f"other worktrees have queues of their own, which get none of this one's mail: {', '.join(rivals)}"
     message += ". To share one, delete the others once nothing waits in them"
-    return [_check("Worktrees", "warn", message, text.command("amq", "doctor", "--ops", "--root", rivals[0]))]
+    return [Check("Worktrees", "warn", message, text.command("amq", "doctor", "--ops", "--root", rivals[0]))]
 
 
-def _git(root: Root, *, repair: bool) -> list[Json]:
-    """Outside a checkout there is nothing to say."""
+def _git(root: Root, *, repair: bool) -> list[Check]:
+    """Whether Git could stage or delete the queue. Outside a checkout there is nothing to say."""
     tree = layout.tree_of(root.base)
     try:
         if not layout.is_queue(tree):
@@ -141,53 +192,57 @@ def _git(root: Root, *, repair: bool) -> list[Json]:
         committed = [name for folder in folders for name in tracked.below(top, folder)]
         gaps = protection.gaps(tree)
     except (AmqError, OSError) as error:
-        return [_check("Git", "error", f"the queue's protection cannot be checked: {describe(error)}")]
+        return [Check("Git", "error", f"the queue's protection cannot be checked: {describe(error)}")]
     if committed:
         has_mail = any(name.endswith(".md") and "/inbox/" in name for name in committed)
         message = f"Git tracks {text.count(len(committed), 'file')} of the queue, which a checkout can change or delete"
         fix = text.command("git", "-C", top, "--literal-pathspecs", "rm", "-rq", "--cached", "--ignore-unmatch", "--")
-        return [_check("Git", "error" if has_mail else "warn", message, f"{fix} {text.command(*folders)}")]
+        return [Check("Git", "error" if has_mail else "warn", message, f"{fix} {text.command(*folders)}")]
     if gaps:
         fix = text.command("amq", "doctor", "--fix-mailboxes", "--root", root.path)
         message = problem or f"the queue is not protected: {', and '.join(gaps)}. Run the fix outside any sandbox"
-        return [_check("Git", "warn", message, fix)]
-    return [_check("Git", "ok", "it neither stages nor deletes the queue")]
+        return [Check("Git", "warn", message, fix)]
+    return [Check("Git", "ok", "it neither stages nor deletes the queue")]
 
 
-def _amqrc(root: Root) -> list[Json]:
+def _amqrc(root: Root) -> list[Check]:
+    """What the project's `.amqrc` asks for and was refused, and whether only its copy is left."""
     amqrc = root.ctx.project_amqrc() if root.source == "project_amqrc" and not root.amqrc else root.amqrc
     if not amqrc:
         return []
-    checks = [_check("Trust", "warn", refusal.finding, "amq trust") for refusal in amqrc.withheld.values()]
+    checks = [Check("Trust", "warn", refusal.finding, "amq trust") for refusal in amqrc.withheld.values()]
     if amqrc.source != amqrc.path:
         message = f"{amqrc.path} is gone, so its copy applies; if you meant to drop it, delete the copy too"
-        checks.append(_check(".amqrc", "warn", message, text.command("cp", amqrc.source, amqrc.path)))
+        checks.append(Check(".amqrc", "warn", message, text.command("cp", amqrc.source, amqrc.path)))
     return checks
 
 
-def _config(root: Root, base: str | None) -> Json:
+def _config(root: Root, base: str | None) -> Check:
     place = base or root.path
     try:
         roster = config.roster(place)
     except AmqError as error:
-        return _check("Config", "error", str(error), _init(place))
+        return Check("Config", "error", str(error), _init_command(place))
     if roster is not None:
-        return _check("Config", "ok", f"agents: {', '.join(roster) or 'none'}")
+        return Check("Config", "ok", f"agents: {', '.join(roster) or 'none'}")
     if root.session and not base:
         fix = text.command("amq", "doctor", "--root", root.path, "--base-root", root.base)
-        return _check("Config", "warn", "as is usual, the session has no config and uses its base's roster", fix)
-    return _check("Config", "warn", f"{place}/meta/config.json is missing", _init(place))
+        return Check("Config", "warn", "as is usual, the session has no config and uses its base's roster", fix)
+    return Check("Config", "warn", f"{place}/meta/config.json is missing", _init_command(place))
 
 
 def _roster(root: Root, base: str | None) -> list[str] | None:
+    """That of `base` if that is given. Otherwise the root's own or, for a session without one, that of its base."""
     try:
-        rosters = (config.roster(place) for place in ([base] if base else [root.path, root.base]))
-        return next((roster for roster in rosters if roster is not None), None)
+        if base:
+            return config.roster(base)
+        own = config.roster(root.path)
+        return config.roster(root.base) if own is None else own
     except AmqError:
-        return None
+        return None  # The Config check reports it.
 
 
-def _refusal(root: Root, ignore_pin: bool) -> str:
+def _why_no_repair(root: Root, ignore_pin: bool) -> str:
     """Why this terminal may not repair this root, or ""."""
     try:
         pin.guard(root, ignore=ignore_pin)
@@ -196,50 +251,52 @@ def _refusal(root: Root, ignore_pin: bool) -> str:
     return ""
 
 
-def _mailboxes(root: Root, base: str | None, report: Json, *, repair: bool, refusal: str) -> Json:
-    roster = _roster(root, base)
+def _mailboxes(
+    root: Root, base: str | None, roster: list[str] | None, report: Report, *, repair: bool, refusal: str
+) -> Check:
+    """Also fills in the report's `repair` and `mailboxes`."""
     if roster is None or not os.path.isdir(root.path):
         problem = "there is no usable roster or root"
         if repair:
-            failure = mailbox_health.failure("no_roster", "preflight", problem)
-            report["mailbox_repair"] = {"status": "failed", "failure": failure}
-        return _check("Mailboxes", "error", problem, _init(base or root.base))
+            report.repair = Repair(failure=RepairFailure("no_roster", "preflight", problem))
+        return Check("Mailboxes", "error", problem, _init_command(base or root.base))
     if repair and not refusal:
-        report["mailbox_repair"] = mailbox_health.repair(root.path, roster)
-    report["mailboxes"] = found = mailbox_health.survey(root.path, roster)
+        report.repair = mailbox_health.repair(root.path, roster)
+    report.mailboxes = mailboxes = mailbox_health.inspect_all(root.path, roster)
     if repair and refusal:
-        return _check("Mailboxes", "error", refusal, _REPIN)
-    outcome = report.get("mailbox_repair", {})
-    for entry in found:
-        prefix = f"agents/{entry['handle']}/"
-        if made := [path[len(prefix) :] for path in outcome.get("created_paths", ()) if path.startswith(prefix)]:
-            entry["created_paths"] = made
-    flawed = [entry for entry in found if entry["issues"]]
-    message = "; ".join(f"{entry['handle']}: {', '.join(entry['issues'])}" for entry in flawed)
-    fix = " && ".join(dict.fromkeys(entry["remedy"] for entry in flawed))
-    if "failure" in outcome:
-        return _check("Mailboxes", "error", outcome["failure"]["message"], fix)
-    return _check("Mailboxes", _worst(found), message or f"all {len(found)} are complete", fix)
+        return Check("Mailboxes", "error", refusal, _UNPIN)
+    flawed = [mailbox for mailbox in mailboxes if mailbox.fixes]
+    fix = " && ".join(dict.fromkeys(mailbox.remedy for mailbox in flawed))
+    if report.repair:
+        for mailbox in mailboxes:
+            mailbox.created_paths = report.repair.created_for(mailbox.handle)
+        if report.repair.failure:
+            return Check("Mailboxes", "error", report.repair.failure.message, fix)
+    message = "; ".join(f"{mailbox.handle}: {', '.join(mailbox.fixes)}" for mailbox in flawed)
+    status = _worst(mailbox.status for mailbox in mailboxes)
+    return Check("Mailboxes", status, message or f"all {len(mailboxes)} are complete", fix)
 
 
-def _extensions(root: Root, report: Json) -> Json:
-    manifests, diagnostics = extensions.survey(root.path) if os.path.isdir(root.path) else ([], [])
-    found = {"extension_manifests": manifests, "extension_diagnostics": diagnostics}
-    report |= {key: value for key, value in found.items() if value}
-    message = "; ".join(f"{finding['path']}: {finding['message']}" for finding in diagnostics)
-    fix = " && ".join(finding["fix"] for finding in diagnostics)
-    return _check("Extensions", _worst(diagnostics), message or text.count(len(manifests), "manifest"), fix)
+def _extensions(root: Root, report: Report) -> Check:
+    """Also fills in the report's `manifests` and `manifest_problems`."""
+    if os.path.isdir(root.path):
+        report.manifests, report.manifest_problems = extensions.survey(root.path)
+    problems = report.manifest_problems
+    message = "; ".join(f"{problem['path']}: {problem['message']}" for problem in problems)
+    fix = " && ".join(problem["fix"] for problem in problems)
+    status = _worst(problem["status"] for problem in problems)
+    return Check("Extensions", status, message or text.count(len(report.manifests), "manifest"), fix)
 
 
-def _skill(ctx: Context, host: str, roster: list[str]) -> Json:
+def skill(ctx: Context, host: str, roster: list[str]) -> Check:
     directory = f".{host}/skills/amq-cli"
     for name in (directory, ".agents/skills/amq-cli") if host == "codex" else (directory,):
         for path in (f"{ctx.cwd}/{name}/SKILL.md", ctx.nearest(f"{name}/SKILL.md"), f"{ctx.home}/{name}/SKILL.md"):
             if os.path.isfile(path):
-                return _check(f"{host} skill", "ok", path)
+                return Check(f"{host} skill", "ok", path)
     if not (os.path.isdir(ctx.nearest(f".{host}")) or host in roster):
-        return _check(f"{host} skill", "ok", f"not needed, since {host} is not in use here")
+        return Check(f"{host} skill", "ok", f"not needed, since {host} is not in use here")
     source = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
     by_hand = f"mkdir -p ~/{directory} && cp {text.quote(source)} ~/{directory}/"
     fix = by_hand if host == "grok" else f"amq install {host}"
-    return _check(f"{host} skill", "warn", f"not installed, although this project uses {host}", fix)
+    return Check(f"{host} skill", "warn", f"not installed, although this project uses {host}", fix)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from amq.admin.archive import Counts, Restored
+    from amq.admin.doctor import Report
     from amq.admin.tracing import Trace
     from amq.base.codec import Json
     from amq.mail.caller import Caller
@@ -45,11 +46,11 @@ def doctor(
     depths: bool = False,
     fix_mailboxes: bool = False,
     fix_wake_locks: bool = False,
-) -> Json:
+) -> Report:
     """`depths` adds unread mail, dead letters, presence and wakers. Hosts and layers bring `more_checks`."""
-    from amq.admin.doctor import examine, summed
+    from amq.admin import doctor
 
-    report = examine(
+    report = doctor.examine(
         caller.ctx,
         caller.given_root,
         base=base,
@@ -58,8 +59,10 @@ def doctor(
         fix_mailboxes=fix_mailboxes,
         fix_wake_locks=fix_wake_locks,
     )
-    report["checks"] += more_checks()
-    return summed(report)
+    if not report.is_root_unreadable:
+        report.checks += [doctor.skill(caller.ctx, host, report.roster) for host in ("claude", "codex", "grok")]
+    report.other_checks = more_checks()
+    return report
 
 
 def trace(root: Root, id: str) -> Trace:
