@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     NeedKind = Literal["mail", "request", "circle", "blocked", "lease", "brake", "dead_letter"]
     MailType = Literal["request", "notice", "plain"]
 
+FATES: tuple[Fate, ...] = ("open", "answered", "declined", "cancelled", "forwarded", "expired", "failed")
 BLOCKED_FOR = 30  # Seconds. A person who is at the terminal answers a dialog sooner.
 IDLE_FOR = 180  # Seconds for which an agent may be idle after its last progress note.
 CANNOT_ANSWER: tuple[Problem, ...] = ("gone", "limited")  # Waiting for such a recipient is in vain from the start.
@@ -73,6 +74,14 @@ def is_open(fate: Fate) -> bool:
             return False
         case _:
             unhandled(fate)
+
+
+def is_final(fate: str) -> bool:
+    """Whether this is the fate of a request that its recipient will never work on again. False for any other text.
+
+    When a request's fate does not allow an action, that fate is the `code` of the error.
+    """
+    return any(fate == known and not is_open(known) and "retry" not in allowed_actions(known) for known in FATES)
 
 
 def closes(reply: Message, request_id: str) -> bool:
@@ -154,8 +163,14 @@ class Request:
     def fate(self) -> Fate:
         """A cancel or a forward outranks a reply, and a reply an ack. Whatever came after the expiry is ignored."""
         marked = self.mark.get("fate") if self._is_before_expiry(self.mark.get("at", "")) else None
-        if marked in ("cancelled", "forwarded"):
-            return marked
+        match marked:
+            case "cancelled" | "forwarded":
+                return marked
+            case "answered" | None:
+                pass
+            case _:
+                if TYPE_CHECKING:  # At run time, a fate that a later version of amq has marked is ignored.
+                    unhandled(marked)
         if self.reply:
             return "declined" if self.reply.header.get("outcome") == "declined" else "answered"
         if marked == "answered":

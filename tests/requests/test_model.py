@@ -1,5 +1,9 @@
 """The rules of a request, on facts that are given and with no files."""
 
+import ast
+import inspect
+import re
+
 import pytest
 
 from amq.base import clock
@@ -52,6 +56,15 @@ def marked(fate, seconds_ago=5):
 def test_each_fate_allows_its_own_actions(facts, fate, allowed):
     assert (facts.fate, facts.is_open) == (fate, fate == "open")
     assert [action for action in ACTIONS if facts.allows(action)] == allowed.split()
+
+
+def test_the_list_of_fates_agrees_with_their_type():
+    declared = re.search(r" Fate = Literal(\[.*?\])", inspect.getsource(model), re.DOTALL)[1]
+    assert list(model.FATES) == ast.literal_eval(declared)
+
+
+def test_only_an_open_or_failed_request_can_be_worked_on_again():
+    assert [text for text in (*model.FATES, "timeout") if not model.is_final(text)] == ["open", "failed", "timeout"]
 
 
 @pytest.mark.parametrize(
