@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 RECEIVED = ("new", "held", "cur")
 SENT = ("sent",)
 WEEK = 7 * 86_400
-_CLOCK_SLACK = 3600 * clock.SECOND
+_CLOCK_SLACK = 3600 * clock.SECOND  # How far the clock of an agent that replies may be behind the asker's.
 
 
 class Correspondence:
     """Reads a box when it is first needed, and each header once, however often it is refreshed.
 
-    Read and sent mail from before `since` is left out, and with `most` all but the newest of each box.
+    Read and sent mail from before the time `since` is left out. With `most`, only that many of the newest messages in
+    each box are read.
     """
 
     def __init__(
@@ -34,15 +35,16 @@ class Correspondence:
         self.root, self.me = root, me
         self.mailbox_dir = layout.mailbox(root.path, me)
         self._since, self._most, self._load = since, most, load
-        # Ids begin with their time, so old mail is skipped by name.
+        # amq's ids begin with their time, so old mail can be skipped by name: whatever sorts before this.
         self._floor = clock.stamp(max(0, (clock.instant(since) or 0) - _CLOCK_SLACK))[:19].replace(":", "-")
         self._headers: dict[str, dict[str, Message]] = {}  # By box and name.
         self._stamps: dict[str, cache.Stamp] = {}  # Of each box, when it was last read.
-        self._was_cut: set[str] = set()
+        self._was_cut: set[str] = set()  # The boxes that had more than `most`.
         self.refresh()
 
     def refresh(self) -> None:
-        self._fresh: set[str] = set()
+        """Look at each box again when it is next needed."""
+        self._fresh: set[str] = set()  # The boxes that have been looked at since.
         self._citing: dict[Sequence[str], dict[str, list[Message]]] = {}
 
     def _has_changed(self, box: str) -> bool:
@@ -57,11 +59,12 @@ class Correspondence:
         return [name for name in names if name >= floor or name[23:28] != message.OWN_ID_MARK]
 
     def _names(self, box: str) -> list[str]:
-        """Of read or sent mail."""
+        """The file names in `cur` or `sent`. A subclass may leave out more."""
         directory = boxes.directory(self.mailbox_dir, box)
         return boxes.only_mail(directory, self._in_reach(os.listdir(directory))) if directory else []
 
     def _files(self, box: str) -> list[tuple[str, str]]:
+        """The name and the path of each message to read."""
         if box in ("cur", "sent"):
             files = [(name, f"{self.mailbox_dir}/{boxes.PATHS[box]}/{name}") for name in self._names(box)]
         else:
@@ -72,47 +75,58 @@ class Correspondence:
         return files
 
     def box(self, box: str) -> list[Message]:
+        """The mail in one box, without bodies and in no particular order."""
         if box not in self._fresh and self._has_changed(box):
-            known, found = self._headers.get(box, {}), {}
+            known, headers = self._headers.get(box, {}), {}
             for name, path in self._files(box):
                 try:
-                    found[name] = known.get(name) or self._load(path, name, body=False)
+                    headers[name] = known.get(name) or self._load(path, name, body=False)
                 except (AmqError, FileNotFoundError, PermissionError):
-                    continue  # It has moved on, or is not whole yet. Judging it is for `recv`.
-            self._headers[box] = found
+                    continue  # It has moved on, or is not whole yet. If it is corrupt, `recv` reports that.
+            self._headers[box] = headers
         self._fresh.add(box)
         return list(self._headers.get(box, {}).values())
 
-    def mail(self, places: Sequence[str]) -> list[Message]:
-        """Oldest first."""
-        return sorted({found._name: found for box in places for found in self.box(box)}.values(), key=message.order)
+    def mail(self, in_boxes: Sequence[str]) -> list[Message]:
+        """Oldest first. A message that moved from one box to the next while they were read is there only once."""
+        by_name = {mail._name: mail for box in in_boxes for mail in self.box(box)}
+        return sorted(by_name.values(), key=message.order)
 
-    def citing(self, message_id: str, places: Sequence[str]) -> list[Message]:
-        if places not in self._citing:
-            index = self._citing[places] = {}
-            for found in self.mail(places):
-                for ref in () if "forwards" in found.header else found.refs:
-                    index.setdefault(ref, []).append(found)
-        return self._citing[places].get(message_id, [])
+    def citing(self, message_id: str, in_boxes: Sequence[str]) -> list[Message]:
+        """The replies that have a message among their `refs`, oldest first."""
+        if in_boxes not in self._citing:
+            index = self._citing[in_boxes] = {}
+            for mail in self.mail(in_boxes):
+                if "forwards" in mail.header:
+                    continue  # A forwarded copy cites its original, but is no reply to it.
+                for ref in mail.refs:
+                    index.setdefault(ref, []).append(mail)
+        return self._citing[in_boxes].get(message_id, [])
 
-    def requests(self, places: Sequence[str], answers_in: Sequence[str]) -> list[Message]:
-        """Oldest first, less those that have dropped out with age, and those whose answer may have been left out."""
-        found = [
+    def requests(self, in_boxes: Sequence[str], answers_in: Sequence[str]) -> list[Message]:
+        """The requests in these boxes, oldest first, whose answers would be in the boxes `answers_in`.
+
+        Mail of kind `question`, `todo` or `review_request` counts as a request even without `expects_reply`, but only
+        for a week. A request is left out if its answer may have been left out, since it would seem to be open.
+        """
+        requests = [
             mail
-            for mail in self.mail(places)
+            for mail in self.mail(in_boxes)
             if message.is_request(mail.header) and (mail.header.get("expects_reply") or clock.age(mail.created) < WEEK)
         ]
-        starts = [clock.sortable(self._since)] if self._since else [""]
-        for box in answers_in if found and self._most else ():
-            if (listed := self.box(box)) and box in self._was_cut:
-                starts.append(min(map(message.order, listed)))
-        return [mail for mail in found if message.order(mail) >= max(starts)]
+        earliest = clock.sortable(self._since) if self._since else ""
+        if requests and self._most:
+            for box in answers_in:
+                answers = self.box(box)
+                if answers and box in self._was_cut:
+                    earliest = max(earliest, min(map(message.order, answers)))
+        return [mail for mail in requests if message.order(mail) >= earliest]
 
-    def opening(self, found: Message, length: int = 300) -> str:
-        """The start of a received message's text, on one line."""
+    def opening(self, mail: Message, length: int = 300) -> str:
+        """The start of a message's text, on one line."""
         try:
-            body = boxes.fetch(self.mailbox_dir, found._name, boxes.ALL)[1].body_bytes
+            body = boxes.fetch(self.mailbox_dir, mail._name, boxes.ALL)[1].body_bytes
         except (AmqError, OSError):
-            return ""
-        words = " ".join(body[: 4 * length].decode(errors="ignore").split())
+            return ""  # It has just been archived or withdrawn. What the excerpt was to go with still stands.
+        words = " ".join(body[: 4 * length].decode(errors="ignore").split())  # A character has at most 4 bytes.
         return words if len(words) <= length else f"{words[:length]}…"

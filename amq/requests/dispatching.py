@@ -19,29 +19,32 @@ if TYPE_CHECKING:
 
 
 class MailWait:
-    """For any message that the backlog would give."""
+    """A call that waits for any message that its backlog would give it."""
 
     def __init__(self, backlog: Backlog) -> None:
         self.backlog, self.wanted = backlog, backlog.wanted
-        self.is_new = True
+        self.is_new = True  # It has not yet been offered the mail that the other waits passed over.
 
 
 class ReplyWait:
-    """For the end of a question. Set `is_late` to have the next look be its last."""
+    """A call that waits for the answers to a question. When its time is up, set `is_late`: the next look ends it."""
 
     def __init__(self, question: Question) -> None:
         self.question = question
         self.is_late = False
         self.has_ended = False
         self.error: Exception | None = None
-        self.cited = -1  # How many messages cited it at its last look.
+        self.cited = -1  # How many messages cited the question at the last look; -1 before the first.
 
 
 Wait = MailWait | ReplyWait
 
 
 class Dispatcher:
-    """Hold `lock` to look, and to collect a question's answers, which still refers to the mail that was read here."""
+    """Looks at an inbox for all its waits.
+
+    Hold `lock` to look, and also to collect a question's answers, since that uses the headers which were read here.
+    """
 
     def __init__(self, inbox: Inbox) -> None:
         self.lock = threading.Lock()
@@ -55,7 +58,7 @@ class Dispatcher:
         self._since, self._mail = since, Correspondence(inbox.root, inbox.me, since, load=inbox.load)
 
     def look(self, waits: Sequence[Wait], *, rescan: bool) -> list[Wait]:
-        """Those that should go on. Only a `rescan` notices what ends a question without mail, such as a cancel."""
+        """The waits to wake. Only a `rescan` notices what ends a question without mail, such as a cancel."""
         unread = self._reader.unread()
         self._mail.refresh()
         takers = self._takers([wait for wait in waits if isinstance(wait, MailWait)], unread)
@@ -64,7 +67,7 @@ class Dispatcher:
     def _takers(self, waits: list[MailWait], unread: list[str]) -> list[MailWait]:
         """For each message, the first wait that wants it and has got no other."""
         has_filters = any(wait.wanted for wait in waits)
-        headers = {found._name: found.header for found in self._mail.box("new")} if has_filters else {}
+        headers = {mail._name: mail.header for mail in self._mail.box("new")} if has_filters else {}
         newcomers = [wait for wait in waits if wait.is_new]
         takers: dict[MailWait, None] = {}
         unwanted = set()
@@ -73,7 +76,8 @@ class Dispatcher:
             candidates = newcomers if name in self._unwanted else waits
             suited = (wait for wait in candidates if not wait.wanted or (header and wait.wanted(header)))
             if not (first := next(suited, None)):
-                unwanted |= {name} if header else set()  # A file without a header may yet become whole.
+                if header:  # A file without one may yet become whole, and be wanted.
+                    unwanted.add(name)
             elif taker := next((wait for wait in (first, *suited) if wait not in takers), None):
                 takers[taker] = None
                 taker.backlog.known = headers
@@ -85,6 +89,7 @@ class Dispatcher:
         return list(takers)
 
     def _ends(self, wait: ReplyWait, rescan: bool) -> bool:
+        """Whether the wait ends with this look. An error ends it too, and is left in it for its caller to raise."""
         question, is_late = wait.question, wait.is_late
         if wait.has_ended:
             return False

@@ -14,7 +14,7 @@ from amq.base import cache, clock, fs, message
 from amq.base.errors import AmqError
 from amq.mail.mailbox import boxes, marks, tracking
 from amq.queue import layout, roots
-from amq.requests import store
+from amq.requests import model, store
 from amq.requests.correspondence import RECEIVED, SENT, WEEK, Correspondence
 
 TYPE_CHECKING = False
@@ -164,7 +164,7 @@ class OpenRequests(Correspondence):
         else:
             firsts = store.of_sent(self, request)
         for last in (first.last for first in firsts):
-            if last.is_open or last.allows("retry") or (box == "sent" and last.problem):
+            if not model.is_final(last.fate) or (box == "sent" and last.problem):
                 return None
         return [copy for first in firsts for copy in first.chain]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from amq.base import fs, message
 from amq.base.cache import TimeBudget
@@ -13,12 +14,15 @@ from amq.mail.mailbox import boxes, tracking
 from amq.queue import layout, tree
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
-from amq.requests import store, wording
+from amq.requests import model, store, wording
 from amq.requests.correspondence import Correspondence
 from amq.search import operations as searching
 from amq.search.entries import Entry
 
-_STATES = {"queued": "unread", "held": "being read", "done": "read", "dead": "failed"}
+if TYPE_CHECKING:
+    from amq.mail.mailbox.tracking import DeliveryState
+
+_STATES: dict[DeliveryState, str] = {"queued": "unread", "held": "being read", "done": "read", "dead": "failed"}
 _MOST_RECIPIENTS = 50
 _LARGEST_PREVIEWED = 8 << 20  # A preview needs the digest of the whole file.
 _PREVIEW = 100_000
@@ -32,8 +36,23 @@ class Recipient:
 
     handle: str
     words: str  # For people, such as "unread".
-    fate: str = ""  # Of a request.
+    fate: model.Fate | None = None  # None unless the message is a request.
     is_stuck: bool = False
+
+    @property
+    def tone(self) -> Literal["good", "warn", "bad", ""]:
+        """How the page colours it."""
+        if self.is_stuck:
+            return "bad"
+        match self.fate:
+            case "answered":
+                return "good"
+            case "open" | "declined":
+                return "warn"
+            case "cancelled" | "forwarded" | "expired" | "failed" | None:
+                return ""
+            case _:
+                model.unhandled(self.fate)
 
 
 @dataclass
@@ -60,7 +79,8 @@ class Letter:
     @property
     def is_owed(self) -> bool:
         """Whether it is a request that waits for the person's answer."""
-        return self.reply_in is not None and any(to.handle == HUMAN and to.fate == "open" for to in self.recipients)
+        persons_fates = [to.fate for to in self.recipients if to.handle == HUMAN and to.fate]
+        return self.reply_in is not None and any(map(model.is_open, persons_fates))
 
 
 class LetterReader:
