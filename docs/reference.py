@@ -240,7 +240,17 @@ def layer_function_rows() -> Iterable[tuple[str, str, str]]:
 
 
 def layer_class_entries() -> Iterable[str]:
-    made_by_layers = ("Queue", "Watcher", "Git", "Handover", "HostProcess", "Installation", "ProjectSetup", "ReadRules")
+    made_by_layers = (
+        "Page",
+        "Queue",
+        "Watcher",
+        "Git",
+        "Handover",
+        "HostProcess",
+        "Installation",
+        "ProjectSetup",
+        "ReadRules",
+    )
     for name in layer.__all__:
         if inspect.isclass(kind := getattr(layer, name)) and name not in (*TYPES, "GitError"):
             yield from class_entry(kind, "amq.layer" if name in made_by_layers else "")

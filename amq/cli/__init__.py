@@ -82,17 +82,25 @@ GROUPS = {
 }
 
 
-def all_commands() -> dict[str, str]:
-    """With those of the layers, each by its place below `amq`."""
+def _own_commands() -> dict[str, str]:
     from amq import layers
 
-    return {name: f"cli.{place}" for name, place in COMMANDS.items()} | layers.commands()
+    return {name: f"amq.cli.{place}" for name, place in COMMANDS.items()} | layers.bundled_commands()
+
+
+def all_commands() -> dict[str, str]:
+    """With those of all layers, each by its function, as "module.name"."""
+    from amq import layers
+
+    own = _own_commands()
+    return own | layers.outside_commands(own)
 
 
 def all_groups() -> dict[str, str]:
     from amq import layers
 
-    return GROUPS | layers.declared("GROUPS")
+    in_use = {name.partition(" ")[0] for name in all_commands() if " " in name}
+    return GROUPS | {name: about for name, about in layers.declared("GROUPS").items() if name in in_use - set(GROUPS)}
 
 
 def _find(words: list[str]) -> tuple[str, str]:
@@ -100,9 +108,13 @@ def _find(words: list[str]) -> tuple[str, str]:
     names = [" ".join(words[:2]), words[0]] if words and " " not in words[0] else []
     for name in names:
         if name in COMMANDS:  # Without asking the layers, which takes time.
-            return name, f"cli.{COMMANDS[name]}"
-    places = all_commands()
-    return next(((name, places[name]) for name in names if name in places), ("", ""))
+            return name, f"amq.cli.{COMMANDS[name]}"
+    for list_commands in (_own_commands, all_commands):  # Finding outside layers takes longer still.
+        places = list_commands()
+        for name in names:
+            if name in places:
+                return name, places[name]
+    return "", ""
 
 
 class _OwnModules:

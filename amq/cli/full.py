@@ -29,7 +29,7 @@ In your project:
   amq COMMAND --help           its flags, and an example
 """
 # Help for flags that mean the same in several commands. A docstring can override it.
-SHARED = {
+SHARED = layers.declared("FLAGS") | {
     "root": "The queue. Default: AM_ROOT, .amqrc, or the nearest .agent-mail.",
     "me": "Your handle. Default: AM_ME, that of the agent that runs the command, or on a terminal user.",
     "json": "Print JSON.",
@@ -59,7 +59,7 @@ SHARED = {
     "dry_run": "Only list what would go.",
     "yes": "Do not ask first.",
     "no_gitignore": "Leave the project's .gitignore alone. Git still ignores the queue.",
-} | layers.declared("FLAGS")
+}
 # Go AMQ's commands that amq does without.
 ELSEWHERE = {
     "upgrade": "upgrade amq with the tool that installed it, such as `uv tool upgrade amq`",

@@ -23,7 +23,7 @@ _EXIT_STATUS = (
 
 
 def _first_sentence(command: Any) -> str:
-    return f"{command.short_help.partition('. ')[0].rstrip('.')}."
+    return f"{(command.short_help or '').partition('. ')[0].rstrip('.')}."
 
 
 class Sections(TyperGroup):
@@ -32,9 +32,10 @@ class Sections(TyperGroup):
         section_of = layers.declared("HELP_SECTIONS") | section_of
         shown = {name: command for name, command in self.commands.items() if not command.hidden}
         names = [name for name in dict.fromkeys((*section_of, *shown)) if name in shown]
+        title_of = {name: section_of[name] if section_of.get(name) in _OWN else _LAYERS for name in names}
         width = max(map(len, names))
         for title in dict.fromkeys((*list(_OWN)[:3], _LAYERS, *_OWN)):
-            if members := [name for name in names if section_of.get(name, _LAYERS) == title]:
+            if members := [name for name in names if title_of[name] == title]:
                 with formatter.section(title):
                     formatter.write_dl([(name.ljust(width), _first_sentence(shown[name])) for name in members])
         with formatter.section("Exit status"):

@@ -14,6 +14,7 @@ __all__ = [
     "HostProcess",
     "Installation",
     "Name",
+    "Page",
     "Period",
     "Place",
     "ProjectSetup",
@@ -80,6 +81,7 @@ _HOMES = {
     "HostProcess": "amq.layer.running.HostProcess",
     "Installation": "amq.layer.running.Installation",
     "Name": "amq.toolkit.declare.Name",
+    "Page": "amq.layer.pages.Page",
     "Period": "amq.toolkit.declare.Period",
     "Place": "amq.layer.commands.Place",
     "ProjectSetup": "amq.layer.setting_up.ProjectSetup",
@@ -157,6 +159,7 @@ if TYPE_CHECKING:
     from amq.layer.commands import Call, Place, command, read_input, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.handover import Handover
+    from amq.layer.pages import Page
     from amq.layer.queue import Queue, Watcher, file_name, header_of
     from amq.layer.running import HostProcess, Installation, ReadRules, installed_file_names
     from amq.layer.setting_up import ProjectSetup

@@ -1,26 +1,12 @@
-"""The bundled layers, and the only way to them. Each is one folder, whose `__init__.py` may declare:
+"""The list of bundled layers, and the front ends' only way to any layer, bundled or installed from outside.
 
-    COMMANDS, GROUPS, FLAGS   its commands by "module.function", and the help for its groups and shared flags
-    HELP_SECTIONS             for a command, the section of `amq --help`, if that is not the layers' own
-    IN_USE                    the file under `extensions/` that shows that a queue uses it
-    WATCHED                   patterns under `extensions/` whose changes the live page shows
-    NOTICES                   what that page says after its actions
-    OFFERS                    what else it adds, by kind, each as "module.name" or a tuple of those
+A layer is a package whose `__init__.py` declares what it adds; docs/howto/writing-a-layer.md lists the declarations.
+Nothing that is declared is imported until it is needed. Only bundled layers make these kinds of offer:
 
-Nothing that is declared is imported until it is needed. The kinds of offer are:
-
-    tools                     MCP tools, each with its hints
-    brief, before_edit        lines for an agent, in the brief and in hooks
-    conversation              takes note of the conversation that an agent is in
-    check, check_settings     for `doctor`: a finding about the queue, or the project, or None
-    sections, agent_form      parts of the live page; `actions` are what their forms do
+    sections, agent_form      parts of amq's own pages
     explain, covers           its own mail in words; whether a need stands for a notice already
-    needs_you, advice         what waits for a person, from the layer's files or from the state of the tree
-    audit_events              events for `audit seal` to sign
-    claims_of, move_claims    what an agent has claimed, and giving that to another, in `handover`
-    start_recording, after_tool, between_turns
-                              steps of the audit chain, in `install --audit` and in hooks
-    before_removal            runs before mail is archived or deleted, and may refuse
+    advice                    what waits for a person, judged from the state of the tree
+    start_recording           starts the audit chain, in `install --audit`
 """
 
 from __future__ import annotations
@@ -36,6 +22,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from amq.base.codec import Json
+    from amq.layer.outside import OutsideLayer
     from amq.layer.queue import Queue
     from amq.mail.mailbox.inbox import Inbox
     from amq.queue.roots import Root
@@ -47,28 +34,59 @@ BUNDLED = (
     "bridge",
     "team",
 )
+# Only a bundled layer is asked for these: a fault in one would break amq's own pages or commands.
+_FOR_BUNDLED_LAYERS = ("sections", "agent_form", "explain", "covers", "advice", "start_recording")
+_IN_HOOKS = ("brief", "before_edit", "conversation", "after_tool", "between_turns")
 
 
 def _load(name: str) -> ModuleType:
     return __import__(f"amq.layers.{name}", fromlist=["_"])
 
 
+def _outside() -> list[OutsideLayer]:
+    """Finding these means looking through all installed packages, so hooks and quick commands never come here."""
+    from amq.layer import outside
+
+    return outside.installed(BUNDLED)
+
+
+def _declarations() -> list[ModuleType]:
+    """The bundled layers come last, so that their entries win."""
+    return [*(layer.declaration for layer in _outside()), *map(_load, BUNDLED)]
+
+
 def declared(table: str) -> dict[str, str]:
     """One table of all the layers together."""
-    return {key: value for layer in BUNDLED for key, value in getattr(_load(layer), table, {}).items()}
+    return {key: value for declaration in _declarations() for key, value in getattr(declaration, table, {}).items()}
 
 
-def commands() -> dict[str, str]:
-    found: dict[str, str] = {}
-    for layer in BUNDLED:
-        found |= {name: f"layers.{layer}.{place}" for name, place in _load(layer).COMMANDS.items()}
-    return found
+def watched() -> list[str]:
+    return [pattern for declaration in _declarations() for pattern in getattr(declaration, "WATCHED", ())]
+
+
+def bundled_commands() -> dict[str, str]:
+    """Each command's function, as "module.name"."""
+    return {name: f"amq.layers.{layer}.{place}" for layer in BUNDLED for name, place in _load(layer).COMMANDS.items()}
+
+
+def outside_commands(own: dict[str, str]) -> dict[str, str]:
+    """As `bundled_commands`, less any that clash with amq's `own`."""
+    from amq.layer import outside
+
+    return outside.commands(_outside(), own)
+
+
+def template_folders() -> dict[str, str]:
+    """Where each layer's templates are, by its name."""
+    declarations = {layer.name: layer.declaration for layer in _outside()} | {name: _load(name) for name in BUNDLED}
+    return {name: os.path.dirname(module.__file__) for name, module in declarations.items() if module.__file__}
 
 
 def offered(kind: str, in_use_at: str = "") -> Iterator[Any]:
     """What each layer offers of this kind. With a base root, only from the layers that are in use there."""
+    folders = _extension_folders(in_use_at) if in_use_at else BUNDLED
     for layer in BUNDLED:
-        if in_use_at and not os.path.lexists(f"{in_use_at}/extensions/{layer}"):
+        if layer not in folders:
             continue  # Hooks come here on every turn, so not even the declaration is loaded.
         declaration = _load(layer)
         places = declaration.OFFERS.get(kind, ())
@@ -77,10 +95,29 @@ def offered(kind: str, in_use_at: str = "") -> Iterator[Any]:
         for place in [places] if isinstance(places, str) else places:
             module, _, name = place.rpartition(".")
             yield getattr(_load(f"{layer}.{module}"), name)
+    for outside_layer in _outside_to_ask(kind, in_use_at, [name for name in folders if name not in BUNDLED]):
+        yield from outside_layer.offered(kind)
 
 
-def watched() -> list[str]:
-    return [pattern for layer in BUNDLED for pattern in getattr(_load(layer), "WATCHED", ())]
+def _extension_folders(base: str) -> Sequence[str]:
+    try:
+        return sorted(os.listdir(f"{base}/extensions"))
+    except OSError:
+        return []  # Most queues use no layer. `doctor` reports a folder that cannot be read.
+
+
+def _outside_to_ask(kind: str, base: str, in_use: list[str]) -> list[OutsideLayer]:
+    if kind in _FOR_BUNDLED_LAYERS:
+        return []
+    if kind in _IN_HOOKS:  # They run on every turn, so a layer must ask for that in each queue.
+        in_use = [name for name in in_use if os.path.lexists(f"{base}/extensions/{name}/in-hooks")]
+    elif not base:
+        return _outside()
+    if not in_use:
+        return []
+    from amq.layer import outside
+
+    return [layer for name in in_use if (layer := outside.named(name))]
 
 
 def queue_of(root: Root) -> Queue:

@@ -25,6 +25,7 @@ from amq.base import codec
 from amq.base.errors import AmqError, describe
 from amq.mcp import arguments, tools
 from amq.mcp.callers import Callers
+from amq.toolkit import output
 from amq.toolkit.hints import Hints
 from amq.toolkit.turn import Turn
 
@@ -97,10 +98,26 @@ def _all_tools() -> list[tuple[Callable[..., Any], Hints]]:
     return [*tools.ALL, *(tool for offered in layers.offered("tools") for tool in offered)]
 
 
+def _usable_tools() -> dict[str, _Tool]:
+    """A tool that an outside layer has declared wrongly must not take the others with it, or replace one."""
+    usable: dict[str, _Tool] = {}
+    for function, does in _all_tools():
+        try:
+            if function.__name__ in usable:
+                raise ValueError("there is a tool of that name already")
+            usable[function.__name__] = _Tool(function, does)
+        except Exception as error:
+            if function.__module__.startswith("amq."):
+                raise
+            problem = f"the tool {function.__name__} of {function.__module__} is left out ({error!r:.200})"
+            output.warn(f"{problem}; update or uninstall that layer's package")
+    return usable
+
+
 class _Service:
     def __init__(self, callers: Callers) -> None:
         self._callers = callers
-        self._tools = {function.__name__: _Tool(function, does) for function, does in _all_tools()}
+        self._tools = _usable_tools()
         self._names = {name for tool in self._tools.values() for name in tool.arguments.model_fields}
         self._unanswered: dict[str, Turn] = {}
         self._answered: dict[str, Turn] = {}

@@ -113,13 +113,15 @@ CONVERTERS: dict[str, Callable[[str], Any]] = {
 
 class Parameter:
     def __init__(self, name: str, annotation: str, default: object) -> None:
+        if not isinstance(annotation, str):
+            raise TypeError(f"{name}: a command's module must begin with `from __future__ import annotations`")
         self.name = name
         self.flag = "--" + name.rstrip("_").replace("_", "-")
         self.kind = annotation.removesuffix(" | None").rpartition(".")[2]  # A layer writes `layer.Count`.
         self.default = default
         self.many = self.kind in ("Words", "Repeated", "Files")
         if not (self.many or self.kind in ("str", "bool", *CONVERTERS)):
-            raise TypeError(f"{name}: a command cannot take {annotation}; use str, bool or a type of toolkit.declare")
+            raise TypeError(f"{name}: a command cannot take {annotation}; use str, bool, or a type such as Count")
         self.convert = CONVERTERS.get(self.kind, str)
 
 
@@ -132,7 +134,9 @@ class Command:
     def __init__(self, name: str, place: str) -> None:
         module, _, attribute = place.rpartition(".")
         self.name = name
-        self.function = function = getattr(__import__(f"amq.{module}", fromlist=[attribute]), attribute)
+        self.function = function = getattr(__import__(module, fromlist=[attribute]), attribute)
+        if function not in _declared:
+            raise TypeError(f"{place} is not declared as a command")
         common, self.ours, self.runs_program, self.first, self._wrap = _declared[function]
         types, code = function.__annotations__, function.__code__
         words = code.co_varnames[1 : code.co_argcount]

@@ -15,7 +15,7 @@ from amq.ops import steering
 from amq.search.tree_view import TreeView
 from amq.web.forms import Form, url
 
-NOTICES = {
+NOTICES = layers.declared("NOTICES") | {
     "sent": "Sent.",
     "declined": "Declined.",
     "read": "Marked as read.",
@@ -23,7 +23,7 @@ NOTICES = {
     "cancelled": "Cancelled.",
     "forwarded": "Forwarded.",
     "resumed": "Mail wakes it again.",
-} | layers.declared("NOTICES")
+}
 
 
 def _draft(form: Form, words: str) -> Draft:
@@ -74,12 +74,15 @@ class Actions:
         steering.lift_brake(self._place(form["session"]), form["handle"])
         return "needs?done=resumed"
 
-    def _of_a_layer(self, action: Callable[[Queue, Form], str]) -> Callable[[Form], str]:
-        return lambda form: url("needs", done=action(self._queue, form))
+    def _of_a_layer(self, action: Callable[[Queue, Form], str], page: str) -> Callable[[Form], str]:
+        return lambda form: url(page, done=action(self._queue, form))
 
     def by_path(self) -> dict[str, Callable[[Form], str]]:
+        """A layer's action leads back to the layer's page of the same path, if there is one."""
         own = (self.send, self.read, self.retry, self.cancel, self.forward, self.resume)
-        found: dict[str, Callable[[Form], str]] = {action.__name__: action for action in own}
+        by_path: dict[str, Callable[[Form], str]] = {action.__name__: action for action in own}
+        layer_pages = {page.path for pages in layers.offered("pages") for page in pages}
         for actions in layers.offered("actions"):
-            found |= {path: self._of_a_layer(action) for path, action in actions.items()}
-        return found
+            for path, action in actions.items():
+                by_path.setdefault(path, self._of_a_layer(action, path if path in layer_pages else "needs"))
+        return by_path

@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,10 +20,12 @@ from amq.base import clock, codec, message
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError
 from amq.base.message import Message
+from amq.layer import Page
 from amq.ops import steering
 from amq.search import operations as searching
 from amq.search.conversation import Conversation
 from amq.search.tree_view import TreeView
+from amq.toolkit import output
 from amq.web import bodies, forms, markup
 from amq.web.actions import NOTICES
 from amq.web.board import Board
@@ -39,8 +42,10 @@ class Pages:
         self._making_board, self._using_index = threading.Lock(), threading.Lock()
         self.board_cost = 0.0  # Seconds of processor time.
         self.is_catching_up = False
-        # A layer's templates are named by their place below `layers`.
-        loader = jinja2.FileSystemLoader([Path(__file__).with_name("templates"), Path(layers.__file__).parent])
+        of_layers = {name: jinja2.FileSystemLoader(folder) for name, folder in layers.template_folders().items()}
+        own = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+        loader = jinja2.ChoiceLoader([own, jinja2.PrefixLoader(of_layers)])
+        self._layer_pages = self._pages_of_layers()
         self._templates = jinja2.Environment(loader=loader, autoescape=True)
         self._templates.filters |= {name: getattr(bodies, name) for name in ("body", "diff", "is_patch", "excerpt")}
         self._templates.filters |= {name: getattr(markup, name) for name in ("subject", "age", "ago", "graph")}
@@ -52,6 +57,7 @@ class Pages:
             "queue_mark": f"{zlib.crc32(self._queue.base.encode(errors='replace')):x}",
             "most": forms.MOST,
             "new_key": secrets.token_hex,
+            "layer_pages": self._layer_pages,
             "agent_forms": list(layers.offered("agent_form")),
         }
 
@@ -192,6 +198,28 @@ class Pages:
         }
         return StreamingResponse(chunks, headers=headers, media_type="application/octet-stream")
 
+    def _pages_of_layers(self) -> list[Page]:
+        taken, pages = {*self._own_pages(), "overview", "problem", "events", "static"}, []
+        for offered in layers.offered("pages"):
+            for page in offered:
+                if page.path in taken:
+                    output.warn(f"a layer's page /{page.path} is left out, since another page has that path")
+                else:
+                    taken.add(page.path)
+                    pages.append(page)
+        return pages
+
+    def _layer_page(self, page: Page, form: Form) -> Response:
+        facts = page.facts(self._queue)
+        try:
+            content = self._templates.get_template(page.template).render(facts=facts, form=form)
+        except Exception as error:  # A template can fail in any way that code can.
+            raise AmqError(f"the template {page.template} has failed ({error!r}); tell its layer's author") from error
+        return self._render("layer", form, page=page, content=content)
+
     def by_path(self) -> dict[str, Callable[[Form], Response]]:
+        return self._own_pages() | {page.path: partial(self._layer_page, page) for page in self._layer_pages}
+
+    def _own_pages(self) -> dict[str, Callable[[Form], Response]]:
         pages = (self.needs, self.agents, self.threads, self.thread, self.search, self.record, self.compose)
         return {"": self.overview} | {page.__name__: page for page in (*pages, self.raw, self.attachment)}

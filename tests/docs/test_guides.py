@@ -6,6 +6,7 @@ import os
 import re
 import time
 
+import outside_layers
 import pytest
 from support import REPO, eventually, letter, need
 
@@ -98,14 +99,9 @@ def test_the_routing_examples_and_addresses(bare):
 
 
 def test_the_example_layer(bare):
-    [source] = re.findall(r"^```python\n(.*?)^```", page("writing-a-layer"), re.MULTILINE | re.DOTALL)
-    (bare.path / "nudge.py").write_text(source)
+    outside_layers.install_the_example(bare)
     follow(bare, "writing-a-layer")
-    assert len(bare.files("bob", session="dev")) == 1
-    question = bare.send(me="alice", kind="question")
-    bare.run("drain --me bob")
-    bare.mailbox("bob").reply(question, "yes")
-    assert bare.sh("python3 nudge.py").out == ""
+    assert len(bare.files("bob")) == 1
 
 
 def test_the_map_names_each_folder_and_each_module_says_what_it_is_for():
