@@ -16,7 +16,9 @@ import pytest
 
 import amq
 from amq.base import fs
-from amq.queue import roots, setup
+from amq.queue import operations as queues
+from amq.queue import roots
+from amq.queue.context import Context
 
 AMQ = str(Path(sys.executable).with_name("amq"))
 LIBC = ctypes.CDLL(None)
@@ -94,13 +96,13 @@ class Project:
                 pass
 
     def init(self, *agents):
-        setup.init(roots.Context(print, str(self.path)), str(self.root), agents)
+        queues.init(Context(print, str(self.path)), str(self.root), agents)
         self.amqrc(root=".agent-mail")
         return self
 
     def sessions(self, *names):
         for name in names:
-            setup.create_session(roots.find(roots.Context(print, str(self.path))), name)
+            queues.create_session(roots.find(Context(print, str(self.path))), name)
 
     def amqrc(self, content=None, **values):
         path = self.path / ".amqrc"

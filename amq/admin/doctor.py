@@ -13,12 +13,13 @@ from amq.admin import mailbox_health, queue_health
 from amq.admin.mailbox_health import MailboxHealth, Repair, RepairFailure, Status
 from amq.base import text
 from amq.base.errors import AmqError, ContextError, UsageError, describe
-from amq.queue import config, extensions, layout, pin, protection, roots, tracked
+from amq.queue import across_worktrees, config, extensions, layout, pin, protection, roots, tracked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.queue.roots import Context, Root
+    from amq.queue.context import Context
+    from amq.queue.roots import Root
 
 _STATUSES: tuple[Status, ...] = ("ok", "warn", "error")
 _UNPIN = "unset AM_ROOT AM_BASE_ROOT AM_SESSION AM_ROOT_ID AM_BASE_ROOT_ID"
@@ -169,7 +170,7 @@ def _pin(root: Root) -> list[Check]:
 
 
 def _worktrees(root: Root) -> list[Check]:
-    if not (rivals := roots.rival_queues(root.ctx, root.base)):
+    if not (rivals := across_worktrees.rival_queues(root.ctx, root.base)):
         return []
     message = f"other worktrees have queues of their own, which get none of this one's mail: {', '.join(rivals)}"
     message += ". To share one, delete the others once nothing waits in them"

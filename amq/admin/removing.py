@@ -9,7 +9,7 @@ from amq.admin import archive
 from amq.base import clock, fs, message, text
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.mail.mailbox import boxes, dlq, marks
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft
 from amq.queue import config, layout, presence, setup, tree
 from amq.queue.roots import Root
 from amq.requests import cancelling, replying, store

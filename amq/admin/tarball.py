@@ -12,7 +12,7 @@ from typing import IO
 
 from amq.base import codec, fs
 from amq.base.errors import AmqError
-from amq.queue.roots import Context
+from amq.queue.context import Context
 
 INDEX = "amq-archive.json"
 _MEMBER = re.compile(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base.errors import AmqError, UsageError
-from amq.ops import places, queues
+from amq.queue import coop, environment
 from amq.toolkit import inputs, output
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
@@ -27,7 +27,7 @@ def init(call: Call, *, agents: Words = (), force: bool = False, no_gitignore: b
     Example:
         amq coop init --agents claude,codex
     """
-    made = queues.init_project(call, agents, force=force, gitignore=not no_gitignore)
+    made = coop.init(call.ctx, call.given_root, agents, force=force, gitignore=not no_gitignore)
     start = "Start each agent in its own terminal, such as: amq coop exec claude"
     call.emit(made, f"{made['root']} is ready for {', '.join(made['agents'])}.", start)
 
@@ -82,9 +82,10 @@ def exec_(
     me = given or launch.name_of(program)
     launch.require_handle(me)
     path = launch.find_program(program)
-    root = queues.session_for_agent(
-        call,
+    root = coop.prepare(
+        call.ctx,
         me,
+        call.given_root,
         session,
         create=not no_init,
         gitignore=not no_gitignore,
@@ -92,7 +93,7 @@ def exec_(
     )
     # Any other program goes by its own name however many run, as with Go AMQ.
     me = launch.take_handle(program, root, given if me in catalog.INSTALLABLE else me)
-    variables = os.environ | places.pin_to(root, me)
+    variables = os.environ | environment.pin_to(root, me)
     env = {name: value for name, value in variables.items() if value is not None}
     if no_wake or wake_inject_mode == "none":
         env[from_server.SWITCH] = "0" if no_wake else from_server.NO_TYPING

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from amq.base import text
 from amq.base.errors import UsageError
-from amq.ops import places
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -51,13 +50,16 @@ def env(
         raise UsageError("--json, --export and --session-name exclude each other; use one")
     if (shell := shell.strip().lower()) not in ("sh", "bash", "zsh", "fish"):
         raise UsageError(f'--shell "{shell}" is not supported; use sh, bash, zsh or fish')
-    facts = places.describe(call, session)
+    from amq.queue import environment  # Here, so that `route explain` does not load it.
+
+    me = call.me_if_named()
+    facts = environment.describe(environment.choose(call.ctx, call.given_root, session), me)
     if call.json:
         output.write_json(facts | {"shell": shell} | ({"wake": True} if wake else {}))
     elif session_name:
         output.write(facts["session_name"] and f"{facts['session_name']}\n")
     else:
-        lines = [_statement(shell, *pair) for pair in places.variables(facts).items()]
+        lines = [_statement(shell, *pair) for pair in environment.variables(facts).items()]
         if wake:
             lines.append("amq wake &")
         output.write("\n".join(lines) + "\n")
@@ -96,9 +98,11 @@ def route_explain(
         raise UsageError("route explain answers only in JSON; add --json")
     if from_root and call.given_root:
         raise UsageError("--root is another name for --from-root; use one of them")
+    from amq.mail.send import explaining  # Here, so that `env` does not load it.
+
     root = from_root or call.given_root
     call.emit(
-        places.explain_route(
+        explaining.explain(
             call.ctx.identity, to=to, project=project, session=session or "", me=call.given_me, root=root, cwd=from_cwd
         )
     )

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from amq.base import text
 from amq.base.errors import UsageError
-from amq.ops import queues
+from amq.queue import layout, peers
+from amq.queue import operations as queues
 from amq.queue.layout import HUMAN
 from amq.toolkit import inputs, output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from amq.base.codec import Json
 
 
 @command(ours=True)
@@ -25,21 +22,21 @@ def add(call: Call, path: str) -> None:
     Example:
         amq peer add ../infra
     """
-    linked = queues.add_peer(call.root(), path)
-    someone = next((name for name in queues.handles(linked["root"]) if name != HUMAN), HUMAN)
-    name = linked["name"]
+    linked = peers.add(call.root(), path)
+    someone = next((name for name in layout.handles(linked.root) if name != HUMAN), HUMAN)
+    name = linked.name
     inline = text.quote(name) == name and not set(name) & set("@:,")
     address = f"--to {someone}@{name}" if inline else f"--to {someone} --project {text.quote(name)}"
-    line = f"Linked {linked['known_there_as']} and {name}. Address mail like this: {address}"
-    call.emit({"schema_version": 1} | linked, line)
+    line = f"Linked {linked.known_there_as} and {name}. Address mail like this: {address}"
+    call.emit({"schema_version": 1} | linked.to_json(), line)
 
 
-def _state(peer: Json) -> tuple[str, str]:
-    if not peer["exists"]:
+def _state(peer: peers.Peer) -> tuple[str, str]:
+    if not peer.exists:
         return "missing", "red"
-    if peer.get("remote"):
+    if peer.is_remote:
         return "remote", "green"
-    return ("linked", "green") if peer["links_back"] else ("one-way", "yellow")
+    return ("linked", "green") if peer.links_back else ("one-way", "yellow")
 
 
 @command(ours=True)
@@ -49,10 +46,10 @@ def list_(call: Call) -> None:
     Example:
         amq peer list
     """
-    found = queues.list_peers(call.root())
+    found = peers.listing(call.root())
     if call.json:
-        return call.emit({"schema_version": 1, "peers": found})
-    rows = [((peer["name"], "cyan"), _state(peer), peer["root"]) for peer in found]
+        return call.emit({"schema_version": 1, "peers": [peer.to_json() for peer in found]})
+    rows = [((peer.name, "cyan"), _state(peer), peer.root) for peer in found]
     tables.show(("Peer", "State", "Queue"), rows, "No peers; link one with `amq peer add PATH`.")
 
 
@@ -66,7 +63,8 @@ def remove(call: Call, name: str) -> None:
     Example:
         amq peer remove infra
     """
-    call.emit({"schema_version": 1} | queues.remove_peer(call.root(), name), f"Unlinked {name}")
+    removed_there = peers.remove(call.root(), name)
+    call.emit({"schema_version": 1, "name": name, "removed_there": removed_there}, f"Unlinked {name}")
 
 
 @command(ours=True)
@@ -81,10 +79,10 @@ def trust(call: Call, *, yes: bool = False) -> None:
     """
     if call.json and not yes:
         raise UsageError("--json cannot ask first; add --yes")
-    leads = queues.awaiting_trust(call)
+    leads = queues.awaiting_trust(call.ctx, call.given_root)
     if not call.json:
         output.write("".join(f"{text.one_line(lead.finding)}.\n" for lead in leads))
     if leads:
-        queues.give_trust(call, leads, lambda: yes or inputs.confirm("Let this project's agents use that mail?"))
+        queues.give_trust(call.ctx, leads, lambda: yes or inputs.confirm("Let this project's agents use that mail?"))
     trusted = [{"file": lead.file, "target": lead.target, "peer": lead.peer} for lead in leads]
     call.emit({"schema_version": 1, "trusted": trusted}, "Trusted." if leads else "Nothing here needs your trust.")

@@ -6,7 +6,8 @@ from amq import layers
 from amq.admin import operations as admin
 from amq.base import text
 from amq.base.errors import AmqError, NotFoundError
-from amq.ops import queues
+from amq.queue import layout
+from amq.queue import operations as queues
 from amq.queue.layout import check_handle
 from amq.toolkit import inputs
 from amq.toolkit.call import Call
@@ -73,6 +74,6 @@ def session_remove(call: Call, name: str, *, yes: bool = False) -> None:
     """
     root = call.root()
     root.require()
-    if name.strip() not in (known := queues.session_names(root.base)):
+    if name.strip() not in (known := layout.sessions(root.base)):
         raise NotFoundError(f'there is no session "{name}"; name one of these: {", ".join(known) or "there is none"}')
-    _remove(call, queues.session(root, name.strip()), "", yes=yes)
+    _remove(call, queues.existing_session(root, name.strip()), "", yes=yes)

@@ -7,8 +7,7 @@ import os
 from amq.base import clock, text
 from amq.base.errors import AmqError, UsageError
 from amq.mail.send import operations as sending
-from amq.mail.send.composing import Sent
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft, Sent
 from amq.queue.layout import HUMAN
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command

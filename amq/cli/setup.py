@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.ops import queues
+from amq.queue import operations as queues
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
@@ -25,7 +25,7 @@ def init(call: Call, *, agents: Words = (), force: bool = False) -> None:
     Example:
         amq init --agents alice,bob
     """
-    path, roster = queues.init(call, agents, force=force)
+    path, roster = queues.init(call.ctx, call.given_root, agents, force=force)
     call.emit(None, f"Initialized {path} for {', '.join(roster)}")
 
 
@@ -40,8 +40,8 @@ def session_create(call: Call, name: str) -> None:
         amq session create dev
     """
     made = queues.create_session(call.root(), name)
-    join = f'Join it with: eval "$(amq env --session {made["name"]} --me HANDLE)"'
-    call.emit(made, f"Created session {made['name']} at {made['path']}", join)
+    join = f'Join it with: eval "$(amq env --session {made.name} --me HANDLE)"'
+    call.emit(made.to_json(), f"Created session {made.name} at {made.path}", join)
 
 
 @command()

@@ -6,8 +6,9 @@ import os
 
 from amq.base.errors import AmqError
 from amq.cli import install
+from amq.mail import locating
 from amq.mail.caller import Resident
-from amq.ops import places, queues
+from amq.queue import environment
 from amq.toolkit import inputs, output
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
@@ -60,11 +61,11 @@ def start(call: Call, host: str, arguments: Repeated = (), *, session: Name | No
         _offer_install(call, name)
     except AmqError as error:
         output.warn(f"{name} starts without all of amq's set-up: {error}")
-    root = queues.root_for_agent(call, session, _agree)
+    root = locating.root_for_agent(call, session, _agree)
     me = launch.take_handle(host, root, given)
     variables: dict[str, str | None] = {"AM_ME": me}
     if session or call.given_root:
-        variables = places.pin_to(root, me)
+        variables = environment.pin_to(root, me)
     env = {key: value for key, value in (os.environ | variables).items() if value is not None}
     argv = [host, *launch.own_process_flags(host, path, arguments), *arguments]
     launch.run(Resident(me, root).inbox(), path, argv, env)

@@ -10,8 +10,8 @@ from amq.base import message, text
 from amq.base.errors import AmqError
 from amq.hosts import IDENTITY
 from amq.mail.caller import Caller
-from amq.ops import queues
-from amq.queue.roots import Context
+from amq.queue import layout
+from amq.queue.context import Context
 
 _FIXED = {
     "kind": message.KINDS,
@@ -28,11 +28,11 @@ def _from_queue(name: str, typed: dict[str, str]) -> list[str]:
         return list(root.peers)
     base = root.peers.get(typed.get("project", ""), "") if name in ("to", "session") else ""
     if name.endswith("session"):
-        return queues.session_names(base or root.base)
+        return layout.sessions(base or root.base)
     session = typed.get("session", "")
-    handles = queues.handles(f"{base or root.base}/{session}" if session else base or root.path)
+    handles = layout.handles(f"{base or root.base}/{session}" if session else base or root.path)
     if name == "to" and not base:
-        handles += [f"{handle}@{peer}" for peer, path in root.peers.items() for handle in queues.handles(path)]
+        handles += [f"{handle}@{peer}" for peer, path in root.peers.items() for handle in layout.handles(path)]
     return handles
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from amq.queue import roots
+from amq.queue.context import Identity
 
 
 class Listing:
@@ -59,7 +59,7 @@ def in_environment() -> list[str]:
     return [host for host, names in VARIABLES.items() if any(map(os.environ.get, names))]
 
 
-class _HostIdentity(roots.Identity):
+class _HostIdentity(Identity):
     """Outside a host it answers from the variables alone, and loads nothing more."""
 
     def variables(self) -> dict[str, str]:
@@ -86,4 +86,4 @@ class _HostIdentity(roots.Identity):
         return self.is_in_a_host() or identity.descends_from_an_agent() or bool(os.environ.get(identity.JOB))
 
 
-IDENTITY = _HostIdentity()  # What each entry point gives to its `roots.Context`.
+IDENTITY = _HostIdentity()  # What each entry point gives to its `Context`.

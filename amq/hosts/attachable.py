@@ -16,8 +16,9 @@ from amq.base import codec, fs, process, secret_files
 from amq.base.errors import AmqError, UsageError
 from amq.base.git import Git
 from amq.hosts import denials
-from amq.mail.send.draft import Draft
-from amq.queue import config, layout, roots
+from amq.mail.send.composing import Draft
+from amq.queue import across_worktrees, config, layout, roots
+from amq.queue.context import Context, current_directory
 
 
 class Attachable:
@@ -26,16 +27,16 @@ class Attachable:
     def __init__(self, root: roots.Root, host: str, host_pid: int) -> None:
         self._queue = os.path.realpath(root.base)
         self._host, self._host_pid = host, host_pid
-        self._here = roots.here()
+        self._here = current_directory()
 
     @cached_property
     def _git_top(self) -> str:
-        return roots.Context(lambda _: None, os.path.realpath(config.absolute(".", self._here)), {}).git_top
+        return Context(lambda _: None, os.path.realpath(config.absolute(".", self._here)), {}).git_top
 
     @cached_property
     def _top(self) -> str:
         """The agent's checkout or, outside Git, its directory. A home folder is nobody's work, so then it is ""."""
-        around_home = roots.ancestors(os.path.realpath(os.path.expanduser("~")))
+        around_home = config.ancestors(os.path.realpath(os.path.expanduser("~")))
         for directory in filter(None, (self._git_top, os.path.realpath(self._here))):
             if directory not in around_home:
                 return directory
@@ -80,7 +81,7 @@ class Attachable:
         if reason := self._why_not_in_a_patch(real) or self._denials.reason(path):
             return reason
         parts = real.removeprefix(self._top).lower().split("/")
-        if ".git" in parts or layout.DEFAULT_ROOT in parts or roots.below(self._queue, real) is not None:
+        if ".git" in parts or layout.DEFAULT_ROOT in parts or across_worktrees.below(self._queue, real) is not None:
             return "it is one of Git's or amq's own files"
         return "Git ignores it" if self._is_ignored(real) else ""
 

@@ -10,6 +10,7 @@ from amq.hosts import brake, catalog, identity, notice, registration, state
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 from amq.queue import pin, presence, roots
+from amq.queue.context import Context, current_directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.hosts.catalog import Host
     from amq.hosts.identity import AgentRecord
-    from amq.queue.roots import Context
+    from amq.queue.context import Context
 
 
 def sender_of(host: Host, event: Json) -> Host:
@@ -29,7 +30,7 @@ def sender_of(host: Host, event: Json) -> Host:
 
 
 def _has_queue(ctx: Context) -> bool:
-    return bool(ctx.nearest(".amqrc") or ctx.nearest(".agent-mail") or ctx.main_checkout())
+    return bool(ctx.nearest(".amqrc") or ctx.nearest(".agent-mail") or roots.main_checkout(ctx))
 
 
 def _place(host: Host, agent: AgentRecord, event: Json) -> Context:
@@ -182,5 +183,5 @@ def _edited(host: Host, event: Json) -> list[str]:
     if event.get("tool_name") not in host.editors or not isinstance(given, dict):
         return []
     paths = host.edited_files(given)
-    here = str(event.get("cwd") or roots.here())
+    here = str(event.get("cwd") or current_directory())
     return [os.path.normpath(os.path.join(here, path)) for path in paths if path and isinstance(path, str)][:100]

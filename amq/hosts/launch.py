@@ -22,8 +22,10 @@ from amq.hosts.wake.routes import TerminalRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
-from amq.queue import layout, setup
-from amq.queue.roots import Context, Root
+from amq.queue import layout
+from amq.queue import operations as queues
+from amq.queue.context import Context
+from amq.queue.roots import Root
 
 
 def find_program(program: str) -> str:
@@ -46,7 +48,7 @@ def take_handle(program: str, root: Root, given: str) -> str:
     name, this = name_of(program), process.find(os.getpid()) or process.Process(0, 0, "", 0)
     chosen = given or identity.recorded_handle(root.base, name, root.ctx.own_reach)
     handle = registration.take(AgentRecord(name, this.pid, this.started), root, chosen)
-    setup.join(root, layout.check_handle(handle, "--me"))
+    queues.join(root, layout.check_handle(handle, "--me"))
     return handle
 
 

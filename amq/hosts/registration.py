@@ -10,7 +10,9 @@ from amq import hosts
 from amq.base import fs, process
 from amq.hosts import identity
 from amq.hosts.identity import AgentRecord
-from amq.queue import layout, roots
+from amq.queue import config, layout
+from amq.queue import operations as queues
+from amq.queue.context import Context, own_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,8 +69,8 @@ def find(host: Host, conversation: str) -> AgentRecord:
     return host.agent_in_daemon(parent.pid, conversation, known)
 
 
-def context(agent: AgentRecord, cwd: str = "", warn: Callable[[str], None] = lambda _: None) -> roots.Context:
-    return roots.Context(warn, cwd, agent.corrected(roots.own_variables()), hosts.IDENTITY)
+def context(agent: AgentRecord, cwd: str = "", warn: Callable[[str], None] = lambda _: None) -> Context:
+    return Context(warn, cwd, agent.corrected(own_variables()), hosts.IDENTITY)
 
 
 def register(agent: AgentRecord, root: Root, given: str | None = None, conversation: str = "") -> str:
@@ -121,7 +123,7 @@ def _earlier(agent: AgentRecord, chosen: str) -> AgentRecord | None:
 
 def _taken(agent: AgentRecord, root: Root) -> set[str]:
     others = [other for path, other in identity.records().items() if path != agent.path]
-    return {other.handle for other in others if roots.same_dir(other.root, root.path) and other.is_alive()}
+    return {other.handle for other in others if config.same_dir(other.root, root.path) and other.is_alive()}
 
 
 def _free_handle(agent: AgentRecord, root: Root) -> str:
@@ -130,9 +132,7 @@ def _free_handle(agent: AgentRecord, root: Root) -> str:
         number += 1
         handle = f"{agent.host}-{number}"
     if number > 1:
-        from amq.queue import setup
-
-        setup.join(root, handle)
+        queues.join(root, handle)
     return handle
 
 

@@ -7,6 +7,7 @@ import os
 from amq.base import codec
 from amq.mail.caller import Caller
 from amq.queue import layout, roots
+from amq.queue.context import PIN_VARIABLES, Context
 from amq.toolkit import declare, inputs, output
 
 TYPE_CHECKING = False
@@ -19,9 +20,6 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
     Function = TypeVar("Function", bound=Callable[..., int | None])
-
-
-_PIN_VARIABLES = [name for name in roots.VARIABLES if name.startswith("AM_")]
 
 
 def command(
@@ -111,7 +109,7 @@ class Call:
     def queue_for_agent(self, session: str | None = None) -> Queue:
         """As `own_queue`, but a project that has no queue gets one, unless the call names a root or a session."""
         from amq.layer.queue import Queue
-        from amq.ops.queues import root_for_agent
+        from amq.mail.locating import root_for_agent
 
         may_create = not (self.names_a_root() or session)
         return Queue._of(root_for_agent(self._caller, session, lambda _: may_create))
@@ -138,9 +136,9 @@ class Call:
         context = self._unpinned_context(self.cwd) if unpinned else self._caller.ctx
         return Call(self._call, Caller(context, root, self.given_me))
 
-    def _unpinned_context(self, directory: str) -> roots.Context:
+    def _unpinned_context(self, directory: str) -> Context:
         context = self._caller.ctx.at(directory)
-        context.env = {name: value for name, value in context.env.items() if name not in _PIN_VARIABLES}
+        context.env = {name: value for name, value in context.env.items() if name not in PIN_VARIABLES}
         return context
 
     def in_project_of(self, directory: str) -> Call | None:
@@ -178,7 +176,7 @@ def unpinned_environment() -> dict[str, str]:
     """This process's variables, less those that say whose terminal it is: amq's pin, and those that hosts set."""
     from amq.hosts import all_variables
 
-    personal = (*_PIN_VARIABLES, *all_variables())
+    personal = (*PIN_VARIABLES, *all_variables())
     return {name: value for name, value in os.environ.items() if name not in personal}
 
 

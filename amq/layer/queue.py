@@ -15,6 +15,7 @@ from amq.library.boundary import as_amq_error, log
 from amq.mail.caller import Resident, Service
 from amq.mail.mailbox import boxes
 from amq.queue import config, extensions, layout, roots, text_cache
+from amq.queue.context import Context
 
 if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
@@ -31,7 +32,7 @@ class Queue:
 
     def __init__(self, root: _Path | None = None) -> None:
         with as_amq_error:
-            self._adopt(roots.find(roots.Context(log, identity=IDENTITY), None if root is None else os.fspath(root)))
+            self._adopt(roots.find(Context(log, identity=IDENTITY), None if root is None else os.fspath(root)))
 
     def _adopt(self, found: roots.Root) -> Queue:
         found.require()
@@ -84,10 +85,10 @@ class Queue:
 
     def join(self, handle: str) -> None:
         """Make a handle an agent of this root: give it a mailbox, and a place on the roster."""
-        from amq.queue import setup
+        from amq.queue import operations as queues
 
         with as_amq_error:
-            setup.join(self._root, handle)
+            queues.join(self._root, handle)
 
     def agent_mailbox(self, handle: str) -> Mailbox:
         """The mailbox of an agent that has joined. Unlike a layer's own, it is held to the roster, as agents are."""
@@ -176,21 +177,23 @@ class Queue:
 
     def send_command(self, me: str, to: str, session: str = "") -> str:
         """For people: the `amq send` that reaches a handle in a session of this tree, or at its base. "" if none."""
-        from amq.mail.send import routing
+        from amq.mail.send import explaining
 
         target = os.path.join(self.base, session).rstrip("/")
         ways = [(target, "")]
         if session and self.session not in ("", session):
             ways.insert(0, (self.root, session))
         routes = (
-            routing.explain(IDENTITY, to=[to], project="", session=name, me=me, root=root, cwd=None)
+            explaining.explain(IDENTITY, to=[to], project="", session=name, me=me, root=root, cwd=None)
             for root, name in ways
         )
         return next((route["display_command"] for route in routes if route["routable"]), "")
 
     def relative(self, path: _Path) -> str | None:
         """An absolute path as a path below `project_dir`, the same from every Git worktree. None if it lies outside."""
-        return roots.below(self.project_dir, os.fspath(path))
+        from amq.queue import across_worktrees
+
+        return across_worktrees.below(self.project_dir, os.fspath(path))
 
     def extension_dir(self, layer: str, handle: str | None = None, *, create: bool = True) -> str:
         """The layer's directory in this root, or in one agent's mailbox."""

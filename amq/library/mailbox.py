@@ -19,10 +19,9 @@ from amq.mail import leases
 from amq.mail.caller import Caller, Resident
 from amq.mail.mailbox.boxes import Held
 from amq.mail.receive.reader import Reader
-from amq.mail.send.composing import Sent
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft, Sent
 from amq.mail.send.operations import Destination
-from amq.queue.roots import Context
+from amq.queue.context import Context
 from amq.requests import operations as requests
 from amq.requests import replying
 from amq.requests.asking import Question

@@ -18,6 +18,7 @@ from amq.mail.mailbox import boxes, dlq, receipts
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import arrival
 from amq.queue import layout, peers, roots
+from amq.queue.context import Context
 
 _MAX_MAILBOXES = 5000
 _HEARD_STEP = 20 * clock.SECOND  # So that an unchanged record is not written at every census.
@@ -31,7 +32,7 @@ class StandIn:
     Names are checked here, so they may come from the far side.
     """
 
-    def __init__(self, home: str, project: str, context: Callable[[], roots.Context]) -> None:
+    def __init__(self, home: str, project: str, context: Callable[[], Context]) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", project):
             step = 'set "project" in its .amqrc to at most 64 letters, digits, ".", "_" and "-"'
             raise UsageError(f'a project on another host cannot be called "{project}"; {step}')

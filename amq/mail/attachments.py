@@ -9,7 +9,8 @@ import os
 from amq.base import codec, fs, message
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.mail.mailbox import attachment_names, boxes
-from amq.queue import config, layout, roots
+from amq.queue import config, layout
+from amq.queue.context import Context, current_directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
     from amq.mail.mailbox.inbox import Inbox
-    from amq.queue.roots import Context, Root
+    from amq.queue.context import Context
+    from amq.queue.roots import Root
 
 MAX_SIZE = message.MAX_ATTACHMENT
 STORE = "meta/attachments"
@@ -49,7 +51,7 @@ def _copy(ctx: Context, source: str, draft: str, name: str, size: int, *, follow
 def check(paths: Sequence[str]) -> dict[str, tuple[str, int]]:
     """By name, each file's path and size."""
     files = []
-    for path in dict.fromkeys(config.absolute(typed, roots.here()) for typed in paths):
+    for path in dict.fromkeys(config.absolute(typed, current_directory()) for typed in paths):
         try:
             fd, size = fs.open_regular(path, follow=True)
         except (OSError, ValueError) as error:
@@ -151,7 +153,7 @@ def _save_one(ctx: Context, root: str, entry: Json, directory: str, name: str) -
 
 def save(root: Root, mail: Message, directory: str) -> tuple[list[str], AmqError | None]:
     """Copy a message's attachments out, checked. Returns their paths, and an error for any that failed."""
-    directory = config.absolute(directory, roots.here())
+    directory = config.absolute(directory, current_directory())
     if os.path.lexists(directory) and not os.path.isdir(directory):
         return [], AmqError(f"{directory} is not a directory; name one to save into", "bad_attachment")
     entries = mail.attachments

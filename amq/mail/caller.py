@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from amq.base.errors import AmqError, Option, UsageError
 from amq.queue import config, layout, pin, roots
-from amq.queue.roots import Context, Root
+from amq.queue.context import NO_IDENTITY, Context, Identity
+from amq.queue.roots import Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
 class Caller:
     """One call, which names its root and handle or leaves them to its surroundings."""
 
-    has_passed_the_pin = False
+    has_passed_the_pin = False  # Whether its root has already been checked against the terminal's pin.
 
     def __init__(
         self,
@@ -30,15 +32,25 @@ class Caller:
         self.given_root = root
         self.given_me = me
         self.strict = strict
-        self.ignores_pin = (
-            ignores_pin  # Whether it may act in its given root although the terminal is pinned elsewhere.
-        )
+        self.ignores_pin = ignores_pin  # It may act in its given root, wherever the terminal is pinned.
 
     def me(self) -> str:
-        return self.ctx.me(self.given_me, self.given_root)
+        if not (name := self.me_if_known()):
+            raise UsageError("amq does not know who you are", remedy=[Option("me", "pass {} HANDLE or "), "set AM_ME"])
+        return name
 
     def me_if_known(self) -> str:
-        return self.ctx.me_if_known(self.given_me, self.given_root)
+        """The given handle, AM_ME, or that of the agent whose command this is, if the root is its own; else ""."""
+        ctx = self.ctx
+        if name := (self.given_me or "").strip() or ctx.var("AM_ME"):
+            return layout.check_handle(name, "your handle")
+        if not ctx.identity.is_in_a_host():
+            return ""
+        try:
+            root = roots.locate(ctx, self.given_root)
+        except AmqError:  # Whoever goes on to look for the root reports that.
+            root = None
+        return ctx.identity.handle_in(root.base if root else "", ctx.own_reach)
 
     def me_if_named(self) -> str:
         """The handle from --me or AM_ME, and not one that merely follows from the agent's host."""
@@ -109,7 +121,7 @@ class Resident(Caller):
 
 
 class Service(Context):
-    """A program's handle works in every session, and stays off the roster so that broadcasts pass it by."""
+    """The context of a program's own handle. That works in every session, and is on no roster, so gets no broadcast."""
 
     minds_roster = False
 
@@ -118,7 +130,7 @@ class Service(Context):
         warn: Callable[[str], None],
         cwd: str = "",
         env: dict[str, str] | None = None,
-        identity: roots.Identity = roots.NO_IDENTITY,
+        identity: Identity = NO_IDENTITY,
     ) -> None:
         super().__init__(warn, cwd, {}, identity)
 

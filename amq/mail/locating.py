@@ -1,11 +1,11 @@
-"""Find the session that a call means, where its terminal does not say."""
+"""Find the root that a call means, where its terminal does not say."""
 
 from __future__ import annotations
 
 from amq.base import clock, message, text
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.mail.mailbox import boxes
-from amq.queue import layout
+from amq.queue import layout, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -117,3 +117,19 @@ def where_they_work(base: Root, handles: Sequence[str]) -> Root:
         raise UsageError(f"one message cannot reach {places}; write to each, or choose a place with --root")
     session = next(iter(sessions.values())) if sessions else setup.launch_plan(base.ctx)[1]
     return base.in_session(session) if session in layout.sessions(base.path) else base
+
+
+def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], bool]) -> Root:
+    """The root that an agent started here would find by itself. A missing queue is made if the person agrees."""
+    from amq.queue import operations as queues
+    from amq.queue import setup
+
+    usual = roots.locate(caller.ctx, caller.given_root)
+    base = usual.base if usual else setup.default_root(caller.ctx)
+    if not layout.is_initialized(base):
+        if not agree(f"There is no queue at {base}. Create it?"):
+            raise NotFoundError(f"there is no queue at {base}, so nothing was started; run `amq init --agents LIST`")
+        queues.init(caller.ctx, caller.given_root, [layout.HUMAN])
+    root = caller.own_root(session)
+    root.require()
+    return root

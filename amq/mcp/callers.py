@@ -12,8 +12,8 @@ from amq.hosts.wake import from_server
 from amq.library.boundary import as_amq_error, log
 from amq.library.mailbox import Mailbox
 from amq.mail.caller import Caller, Resident
-from amq.queue import setup
-from amq.queue.roots import Context
+from amq.queue import operations as queues
+from amq.queue.context import Context
 from amq.toolkit.turn import Turn
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class _HostsAgents(Callers):
                 root.require()
                 handle = registration.register(agent, root, self._me, conversation)
                 if self._is_borrowed:  # No install has put this host on the roster.
-                    setup.join(root, handle)
+                    queues.join(root, handle)
                 if key not in self._mailboxes or self._mailboxes[key].me != handle:
                     self._mailboxes[key] = Mailbox._of(Resident(handle, root))._for_a_server()
             return self._mailboxes[key]
@@ -102,7 +102,7 @@ class _HostsAgents(Callers):
 def of(host: str | None, me: str | None, root: str | None, session: str | None) -> Callers:
     """Raises UsageError if there can be no handle."""
     ctx = Context(log, identity=IDENTITY)
-    handle = ctx.me(me or ctx.var("AM_ME") or host)
+    handle = Caller(ctx, me=me or ctx.var("AM_ME") or host).me()
     return (
         _HostsAgents(host, me, root, session)
         if host and host in catalog.INSTALLABLE

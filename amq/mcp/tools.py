@@ -21,8 +21,7 @@ from amq.mail import attachments, people
 from amq.mail.receive import budget
 from amq.mail.receive import operations as receiving
 from amq.mail.receive.reader import Reject
-from amq.mail.send.composing import Sent
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft, Sent
 from amq.mail.send.operations import Destination
 from amq.mcp.results import (
     Acked,

@@ -12,8 +12,7 @@ from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive import operations as receiving
 from amq.mail.send import operations as sending
 from amq.mail.send import routing
-from amq.mail.send.composing import Sent
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft, Sent
 from amq.mail.send.operations import Destination, Sender
 from amq.queue import layout, presence, tree
 from amq.queue.layout import HUMAN

@@ -8,6 +8,7 @@ import stat
 from amq.base import codec, fs
 from amq.base.errors import AmqError
 from amq.queue import config, roots
+from amq.queue.context import Context
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,13 +35,13 @@ def edit(base: str, path: str, key: str, change: Callable[[object], object], *, 
         mode = fs.mode_of(path)
         mode = stat.S_IMODE(mode) & ~0o022 if stat.S_ISREG(mode) else 0o644
         fs.replace(path, codec.dumps(values) + b"\n", mode=mode)
-    ctx = roots.Context(lambda _: None, os.path.dirname(path), {})  # The next command repeats any warning.
+    ctx = Context(lambda _: None, os.path.dirname(path), {})  # The next command repeats any warning.
     roots.Root(ctx, base, "").protect_now()
 
 
 def _source(path: str) -> str:
     """The file or, if Git has cleaned it away, the copy that stands in for it."""
-    ctx = roots.Context(lambda _: None, os.path.dirname(path), {})
+    ctx = Context(lambda _: None, os.path.dirname(path), {})
     if not fs.exists(path) and ctx.nearest(".amqrc") == path:
         return ctx.amqrc(path).source
     return path

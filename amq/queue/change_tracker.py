@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from amq.base import cache
 from amq.queue import layout
-from amq.queue.roots import NoTracker
+from amq.queue.context import NoTracker
 
 T = TypeVar("T")
 

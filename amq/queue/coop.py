@@ -7,7 +7,9 @@ import os
 from amq.base import fs, text
 from amq.base.errors import AmqError, ContextError, NotFoundError
 from amq.queue import amqrc_edit, config, layout, pin, roots, setup, spelling
-from amq.queue.roots import Context, Root
+from amq.queue import operations as queues
+from amq.queue.context import Context
+from amq.queue.roots import Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ DEFAULT_SESSION = "collab"
 
 
 def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool, gitignore: bool) -> Json:
+    """Make a queue, the session `collab`, .amqrc and .gitignore. The result is that of Go AMQ's `coop init --json`."""
     wanted = setup.check_roster(agents or DEFAULT_AGENTS)
     ctx = ctx if given else roots.project_context(ctx)
     typed = (given or layout.DEFAULT_ROOT).strip()
@@ -80,8 +83,8 @@ def _base(ctx: Context, me: str, unusual: str, *, create: bool, gitignore: bool,
     """`unusual` is the session that was typed, unless it is the default one."""
     if pinned := pin.current(ctx):
         pinned.verify()
-    found = None if pinned else roots.locate(ctx)
-    base = pinned.base if pinned else found.base if found else ""
+    root = None if pinned else roots.locate(ctx)
+    base = pinned.base if pinned else root.base if root else ""
     if base and layout.is_initialized(base):
         if unusual and create:
             spelling.check_new_session(base, unusual)
@@ -126,11 +129,12 @@ def prepare(
             if name != DEFAULT_SESSION:
                 ctx.warn(f'creating session "{name}"; this is deprecated: use `{explicit}`')
             try:
-                setup.create_session(root, name)
+                queues.create_session(root, name)
             except AmqError as error:
                 if error.code != "exists":  # Another agent was started at the same moment.
                     raise
         if not fs.is_dir(root.path):
             raise ContextError(f"{root.path} is a symlink or a file, not a session; remove it or use another name")
     layout.make_mailbox(root.path, me)
+    root.protect_now()
     return root

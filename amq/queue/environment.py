@@ -5,7 +5,8 @@ from __future__ import annotations
 import amq
 from amq.base import text
 from amq.queue import pin, roots
-from amq.queue.roots import Context, Root
+from amq.queue.context import Context
+from amq.queue.roots import Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def choose(ctx: Context, given: str | None, session: str | None) -> Root:
+    """The root that `env` means. A session need not exist yet."""
     if session is not None:
         return pin.session(ctx, session, given, must_exist=False)
     root = roots.find(ctx, given, assume=False)
@@ -50,3 +52,8 @@ def variables(facts: Json) -> dict[str, str | None]:
         "AM_SESSION": facts["session_name"],
         "AM_ME": facts["me"] or None,
     }
+
+
+def pin_to(root: Root, me: str) -> dict[str, str | None]:
+    """The variables that pin a new process to a root, as that agent. None means unset."""
+    return variables(describe(root, me))

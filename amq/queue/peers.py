@@ -7,11 +7,41 @@ import os
 from amq.base import fs
 from amq.base.errors import AmqError, NotFoundError
 from amq.queue import amqrc_edit, config, layout, roots
-from amq.queue.roots import Context, Root
+from amq.queue.context import Context
+from amq.queue.roots import Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+
+
+class Linked:
+    """A new link to the project `name`, whose base root is `root`, and which knows ours as `known_there_as`."""
+
+    def __init__(self, name: str, root: str, known_there_as: str) -> None:
+        self.name = name
+        self.root = root
+        self.known_there_as = known_there_as
+
+    def to_json(self) -> Json:
+        return {"name": self.name, "root": self.root, "known_there_as": self.known_there_as}
+
+
+class Peer:
+    """A project that ours names as a peer. It `is_remote` if it is on another host."""
+
+    def __init__(self, name: str, root: str, *, links_back: bool) -> None:
+        self.name = name
+        self.root = root
+        self.links_back = links_back
+        self.exists = os.path.isdir(root)
+        self.is_remote = layout.is_stand_in(root)
+
+    def to_json(self) -> Json:
+        row: Json = {"name": self.name, "root": self.root, "exists": self.exists, "links_back": self.links_back}
+        if self.is_remote:
+            row["remote"] = True
+        return row
 
 
 class _Side:
@@ -23,7 +53,7 @@ class _Side:
         self.base = os.path.realpath(root.base)
         directory, self._root = os.path.split(root.base)
         owner = root.amqrc
-        self._names_root = owner is not None and roots.same_dir(owner.root, root.base)
+        self._names_root = owner is not None and config.same_dir(owner.root, root.base)
         if owner and self._names_root:
             self.file, self.name, self.peers = owner.path, owner.project, owner.peers
         else:
@@ -55,12 +85,13 @@ def _project_at(ctx: Context, path: str) -> Root:
     there = Context(ctx.warn, path)
     there.env = {}
     is_queue = os.path.exists(f"{path}/meta/config.json")
-    if found := Root(there, path, "flag") if is_queue else roots.from_directory(there):
-        return found
+    if root := Root(there, path, "flag") if is_queue else roots.from_directory(there):
+        return root
     raise NotFoundError(f"there is no queue in {path}; run `amq init --agents ...` there first")
 
 
-def add(root: Root, path: str) -> Json:
+def add(root: Root, path: str) -> Linked:
+    """Link our project with the one at `path`, which is its directory or its queue."""
     ours, theirs = _Side(root), _Side(_project_at(root.ctx, config.absolute(path, root.ctx.cwd)))
     if ours.base == theirs.base:
         raise AmqError(f"{path} uses this project's own queue; there is nothing to link")
@@ -68,16 +99,16 @@ def add(root: Root, path: str) -> Json:
         raise AmqError(f'both projects are called "{ours.name}"; set another "project" in {theirs.file}')
     for side, other in ((ours, theirs), (theirs, ours)):
         taken = side.peers.get(other.name, "")
-        if os.path.isdir(taken) and not roots.same_dir(taken, other.base):
+        if os.path.isdir(taken) and not config.same_dir(taken, other.base):
             raise AmqError(
                 f'{side.file} has another peer called "{other.name}", at {taken}; `amq peer remove` it first'
             )
         if not os.access(os.path.dirname(side.file), os.W_OK):
             raise AmqError(f"{side.file} cannot be written from here; run this outside the sandbox, or as its owner")
     for side, other in ((theirs, ours), (ours, theirs)):
-        if not roots.same_dir(side.peers.get(other.name, ""), other.base):
+        if not config.same_dir(side.peers.get(other.name, ""), other.base):
             side.set_peer(other.name, other.base)
-    return {"name": theirs.name, "root": theirs.base, "known_there_as": ours.name}
+    return Linked(theirs.name, theirs.base, ours.name)
 
 
 def point_at(root: Root, name: str, stand_in: str | None) -> None:
@@ -97,22 +128,20 @@ def _linked_back(root: Root, name: str) -> _Side | None:
     try:
         theirs = _Side(_project_at(root.ctx, root.peers[name]))
     except (AmqError, OSError):
-        return None
-    return theirs if roots.same_dir(theirs.peers.get(root.project, ""), root.base) else None
+        return None  # A project that cannot be opened has no link back that could work.
+    return theirs if config.same_dir(theirs.peers.get(root.project, ""), root.base) else None
 
 
-def listing(root: Root) -> list[Json]:
-    return [
-        {"name": name, "root": path, "exists": os.path.isdir(path), "links_back": bool(_linked_back(root, name))}
-        | ({"remote": True} if layout.is_stand_in(path) else {})
-        for name, path in sorted(root.peers.items())
-    ]
+def listing(root: Root) -> list[Peer]:
+    root.require()
+    return [Peer(name, path, links_back=bool(_linked_back(root, name))) for name, path in sorted(root.peers.items())]
 
 
-def remove(root: Root, name: str) -> Json:
+def remove(root: Root, name: str) -> bool:
+    """Unlink a project. True if its link back to ours has been removed too."""
     if root.amqrc and name in root.amqrc.withheld:
         _Side(root).set_peer(name, None)
-        return {"name": name, "removed_there": False}
+        return False
     if name not in root.peers:
         raise NotFoundError(f'there is no peer "{name}"; `amq peer list` shows them')
     if layout.is_stand_in(root.peers[name]):
@@ -125,4 +154,4 @@ def remove(root: Root, name: str) -> Json:
             root.ctx.warn(f"{theirs.file} still lists this project ({error.strerror}); remove it there too")
             theirs = None
     ours.set_peer(name, None)
-    return {"name": name, "removed_there": theirs is not None}
+    return theirs is not None

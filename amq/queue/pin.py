@@ -7,9 +7,10 @@ import sys
 
 from amq.base import text
 from amq.base.errors import AmqError, ContextError, Option, UsageError
-from amq.queue import layout, roots
+from amq.queue import config, layout, roots
 from amq.queue.config import absolute
-from amq.queue.roots import Context, Root
+from amq.queue.context import Context
+from amq.queue.roots import Root
 
 _OTHER_ROOT = "use --session NAME to reach a sibling session, or add --ignore-session-pin to an explicit --root"
 _REPIN = 're-pin this terminal with `eval "$(amq env --root ROOT)"`'
@@ -108,7 +109,7 @@ def guard(root: Root, *, ignore: bool = False, cross_project: bool = False) -> N
         local = roots.from_directory(root.ctx)
     except AmqError:
         return  # A broken .amqrc leads nowhere.
-    if local and layout.is_initialized(local.path) and not roots.same_dir(local.base, root.base):
+    if local and layout.is_initialized(local.path) and not config.same_dir(local.base, root.base):
         raise ContextError(
             f"this terminal is pinned to {root.path}, but the current directory belongs to {local.path}; "
             f"pass --root to say which you mean, or {_REPIN}"

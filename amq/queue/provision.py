@@ -10,7 +10,7 @@ from functools import partial
 from amq.base import fs
 from amq.base.errors import AmqError
 from amq.queue import amqrc_edit, config, gitignore, layout, protection, roots, setup
-from amq.queue.roots import Context
+from amq.queue.context import Context
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Project:
 
     def __init__(self, ctx: Context, given: str | None) -> None:
         self.path = setup.project_top(ctx)
-        if roots.same_dir(self.path, ctx.home):
+        if config.same_dir(self.path, ctx.home):
             raise AmqError("settings in your home directory would apply to every project; run this in one of them")
         ctx = ctx.at(self.path)
         self._amqrc = f"{self.path}/.amqrc"

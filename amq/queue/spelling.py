@@ -92,3 +92,9 @@ def check_new_session(base: str, name: str) -> None:
         creating = text.command("amq", "session", "create", name, "--root", base)
         step = f"did you mean {' or '.join(close)}? If it is a new session, first run `{creating}`"
         raise NotFoundError(f'there is no session "{name}", so nothing was started; {step}')
+
+
+def guess(name: str, known: list[str]) -> str:
+    """Words for an error about a handle, or "" if it is like none of the known ones."""
+    close = [other for other in known if is_slip(name, other)]
+    return f"did you mean {' or '.join(close)}?" if close else ""

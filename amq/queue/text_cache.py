@@ -11,7 +11,8 @@ import time
 
 from amq.base import cache, fs
 from amq.base.errors import AmqError
-from amq.queue import layout, roots
+from amq.queue import layout
+from amq.queue.context import user_dir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def folder(base: str) -> str:
 
 def _delete_copies_outside_queues() -> None:
     """Up to 1.1.0 these caches were in the user's folder, where they outlived the mail."""
-    user_cache = roots.user_dir("cache")
+    user_cache = user_dir("cache")
     for directory, prefixes in ((user_cache, ("index-",)), (f"{user_cache}/memos", ("decisions-", "glance-1-"))):
         if os.access(directory, os.R_OK) and os.path.isdir(directory):
             for name in os.listdir(directory):

@@ -15,7 +15,7 @@ from amq.queue.config import NotTrusted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.queue.roots import Identity
+    from amq.queue.context import Identity
 
 
 def _record_path() -> str:

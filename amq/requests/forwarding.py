@@ -13,7 +13,7 @@ from amq.mail import leases, marking
 from amq.mail.mailbox import boxes, holding
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import composing, routing
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft
 from amq.mail.send.operations import Delivery
 from amq.queue import layout, roots
 from amq.queue.address import Address

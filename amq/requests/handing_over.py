@@ -14,7 +14,7 @@ from amq.mail.mailbox import boxes, holding
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 from amq.mail.send import composing, routing
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft
 from amq.queue import layout
 from amq.queue.roots import Root
 from amq.requests import forwarding, model, replying, store

@@ -13,7 +13,8 @@ import time
 from amq.base import cache, clock, fs, message
 from amq.base.errors import AmqError
 from amq.mail.mailbox import boxes, marks, tracking
-from amq.queue import layout, roots
+from amq.queue import layout
+from amq.queue.context import user_dir
 from amq.requests import model, store
 from amq.requests.correspondence import RECEIVED, SENT, WEEK, Correspondence
 
@@ -73,7 +74,7 @@ class OpenRequests(Correspondence):
 
     def __init__(self, root: Root, me: str, since: str = "", most: int = 0) -> None:
         super().__init__(root, me, since, most)
-        self._memo = cache.Memo(roots.user_dir("cache"), "recent" if since else "requests", self.mailbox_dir)
+        self._memo = cache.Memo(user_dir("cache"), "recent" if since else "requests", self.mailbox_dir)
 
     @classmethod
     def recent(cls, root: Root, me: str) -> OpenRequests:

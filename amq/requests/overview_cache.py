@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from amq.base import cache
-from amq.queue import layout, roots
+from amq.queue import layout
+from amq.queue.context import user_dir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class CachedMailbox:
 
 class OverviewCache:
     def __init__(self, base: Root) -> None:
-        self._memo = cache.Memo(roots.user_dir("cache"), "glance", base.path)
+        self._memo = cache.Memo(user_dir("cache"), "glance", base.path)
         self._peers = base.peers
         # A program that stays running loads the memo once.
         kept_peers, kept = base.ctx.tracker.recall(

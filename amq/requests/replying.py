@@ -13,8 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.mail.caller import Caller
-    from amq.mail.send.composing import Sent
-    from amq.mail.send.draft import Draft
+    from amq.mail.send.composing import Draft, Sent
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
     from amq.requests.model import Action

@@ -7,7 +7,7 @@ import time
 from amq.base import clock, message, text
 from amq.base.errors import AmqError, Option, UsageError
 from amq.mail.mailbox import boxes
-from amq.queue import layout, roots, tree
+from amq.queue import layout, tree
 
 # The rest of the package is imported where it is used, since `amq list` needs none of it.
 TYPE_CHECKING = False
@@ -208,7 +208,12 @@ def parse_query(root: Root, words: str) -> Query:
     """An absolute path among the words stands for the path inside the project, since mail cites files so."""
     from amq.search.words import Query
 
-    return Query(words, lambda path: roots.below(root.project_dir, path))
+    def in_project(path: str) -> str | None:
+        from amq.queue import across_worktrees
+
+        return across_worktrees.below(root.project_dir, path)
+
+    return Query(words, in_project)
 
 
 def search(

@@ -7,8 +7,8 @@ import os
 from amq.base import text
 from amq.hosts import IDENTITY
 from amq.mail.caller import Caller
+from amq.queue.context import Context
 from amq.queue.layout import HUMAN
-from amq.queue.roots import Context
 from amq.toolkit import output
 
 TYPE_CHECKING = False

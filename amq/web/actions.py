@@ -10,7 +10,7 @@ from amq import layers
 from amq.base import codec
 from amq.base.errors import UsageError
 from amq.layer import Queue
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft
 from amq.ops import steering
 from amq.search.tree_view import TreeView
 from amq.web.forms import Form, url

@@ -7,7 +7,7 @@ import pytest
 from support import killed_at_each_step
 
 from amq.mail import attachments
-from amq.queue import roots
+from amq.queue.context import Context
 
 ARCHIVE = "archive --older-than 0 --yes"
 
@@ -73,7 +73,7 @@ def test_a_kill_at_any_step_of_an_archive_loses_nothing(app, history):
 
 
 def test_an_attachment_that_a_send_is_storing_stays(app, history):
-    with attachments.Parcel(roots.Context(print), str(app.root), [str(app.path / "read")]) as parcel:
+    with attachments.Parcel(Context(print), str(app.root), [str(app.path / "read")]) as parcel:
         [entry] = parcel.stage()
         parcel.commit()
         archiver = app.start(ARCHIVE)

@@ -12,6 +12,7 @@ import amq
 from amq.base import clock, codec, message, text
 from amq.mail.send import routing
 from amq.queue import roots
+from amq.queue.context import Context
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 values = st.recursive(
@@ -129,7 +130,7 @@ def test_a_duration_is_in_range_or_refused_by_name(word):
 
 
 def test_an_address_is_refused_or_leads_to_a_known_root(app, infra):
-    root = roots.find(roots.Context(lambda _: None, str(app.path)))
+    root = roots.find(Context(lambda _: None, str(app.path)))
     known = {str(project.root / session) for project in (app, infra) for session in ("", "dev", "qa")}
     noise = st.just("") | joined("@", ":", "/", "..", "\n", "\0", " ", "A", "é", "-", "agents")
 

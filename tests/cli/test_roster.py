@@ -6,6 +6,7 @@ from support import eventually, killed_at_each_step
 from amq.admin import archive, removing
 from amq.base.errors import AmqError
 from amq.queue import roots
+from amq.queue.context import Context
 
 
 def roster(app):
@@ -94,7 +95,7 @@ def test_a_removed_session_keeps_its_archives_and_lets_other_sessions_know(app):
 @pytest.mark.parametrize("handle", ["bob", ""])
 def test_mail_that_comes_at_the_last_moment_keeps_its_mailbox(app, monkeypatch, handle):
     app.sessions("dev")
-    root = roots.find(roots.Context(print, str(app.path))).in_session("dev")
+    root = roots.find(Context(print, str(app.path))).in_session("dev")
     plan = archive.Plan
     late = app.mailbox("ann", "" if handle else "dev")
     monkeypatch.setattr(archive, "Plan", lambda *words, **more: (plan(*words, **more), late.send("bob", "late"))[0])

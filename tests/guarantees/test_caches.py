@@ -17,6 +17,7 @@ from amq.base.cache import TimeBudget
 from amq.mail.mailbox import marks
 from amq.mail.receive import backlog
 from amq.queue import change_tracker, roots, text_cache, tree
+from amq.queue.context import Context, user_dir
 from amq.requests import open_requests, overview_cache, store
 from amq.requests import operations as requests
 from amq.requests.correspondence import RECEIVED, Correspondence
@@ -29,7 +30,7 @@ DAY = 86_400
 
 
 def root_of(app):
-    return roots.find(roots.Context(lambda _: None, str(app.path)))
+    return roots.find(Context(lambda _: None, str(app.path)))
 
 
 def own_id(seconds_ago, number):
@@ -187,7 +188,7 @@ def test_every_answer_is_that_of_the_files(app, home, monkeypatch, as_if_large, 
             patch.setattr(roots, "user_dir", lambda _: str(home / "no cache/amq"))
             patch.setattr(text_cache, "folder", lambda _: os.listdir(home / "no cache"))
             assert cached == answers(app, traced, Correspondence)
-    caches = [*Path(roots.user_dir("cache")).rglob("*-*"), *(app.root / text_cache.FOLDER).iterdir()]
+    caches = [*Path(user_dir("cache")).rglob("*-*"), *(app.root / text_cache.FOLDER).iterdir()]
     kept = {path.name.partition("-")[0] for path in caches}
     assert kept == {"index", "requests", "glance"} and cached["requests"] and len(cached["search"]) > 10
 
@@ -270,9 +271,9 @@ def test_closed_requests_are_not_read_at_each_turn(app, monkeypatch):
 
 @pytest.mark.parametrize("harm", [b"", b"junk", b"\xe9\x01\x00\x00\x00"])
 def test_a_damaged_memo_is_no_memo(app, harm):
-    (kept := cache.Memo(roots.user_dir("cache"), "test", str(app.root))).save([1])
+    (kept := cache.Memo(user_dir("cache"), "test", str(app.root))).save([1])
     assert kept.load() == [1]
-    [path] = Path(roots.user_dir("cache")).glob("memos/*")
+    [path] = Path(user_dir("cache")).glob("memos/*")
     assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
     path.write_bytes(harm)
     assert kept.load() is None
@@ -285,9 +286,9 @@ def flipped(data, bit):
 
 
 def test_any_flipped_bit_makes_a_memo_a_miss(app):
-    memo = cache.Memo(roots.user_dir("cache"), "test", str(app.root))
+    memo = cache.Memo(user_dir("cache"), "test", str(app.root))
     memo.save({"names": ["a.md"], "stamp": 7})
-    [path] = Path(roots.user_dir("cache")).glob("memos/*")
+    [path] = Path(user_dir("cache")).glob("memos/*")
     sound = path.read_bytes()
     for bit in range(8 * len(sound)):
         path.write_bytes(flipped(sound, bit))

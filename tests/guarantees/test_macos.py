@@ -16,7 +16,8 @@ import amq
 from amq import layer
 from amq.base import fs
 from amq.mail.receive import waiting
-from amq.queue import config, roots
+from amq.queue import config
+from amq.queue.context import current_directory
 
 pytestmark = pytest.mark.skipif(os.uname().sysname != "Linux", reason="the simulation is built on Linux")
 
@@ -109,7 +110,7 @@ def test_paths_have_the_disks_letter_case_however_they_were_typed(app, home, mon
     monkeypatch.chdir(app.path)
     monkeypatch.setenv("PWD", typed := f"{home}/APP")
     app.amqrc(root=".Agent-Mail")
-    assert roots.here() == str(app.path)
+    assert current_directory() == str(app.path)
     for queue in (layer.Queue(), layer.Queue(f"{typed}/.AGENT-mail"), layer.Queue("../App/.agent-mail/DEV")):
         assert (queue.base, queue.project_dir, queue.project) == (str(app.root), str(app.path), "app")
     assert config.absolute("~/APP/New/Folder", "/") == f"{app.path}/New/Folder"
@@ -128,7 +129,7 @@ def test_two_folders_that_differ_in_case_stay_apart_and_a_symlink_keeps_its_name
     (home / "link").symlink_to("app")
     monkeypatch.chdir(app.path)
     monkeypatch.setenv("PWD", f"{home}/link")
-    assert roots.here() == f"{home}/link"
+    assert current_directory() == f"{home}/link"
 
 
 def test_what_finder_leaves_behind_is_ignored(app):

@@ -18,6 +18,7 @@ from amq.hosts import catalog, jsonc
 from amq.hosts.install import selftest
 from amq.hosts.install.planning import InstallPlan
 from amq.queue import config, environment, roots
+from amq.queue.context import Context, user_dir
 
 HOSTS = catalog.installable()
 CLAUDE, CODEX, GEMINI = ".claude/settings.local.json", ".codex/config.toml", ".gemini/settings.json"
@@ -41,7 +42,7 @@ TOML = '# Mine.\nmodel = "x"  # Why.\n\n[mcp_servers.other]\ncommand = "x"\n\n[f
 
 
 def context(project, cwd="."):
-    return roots.Context(print, os.path.normpath(project.path / cwd))
+    return Context(print, os.path.normpath(project.path / cwd))
 
 
 def install(project, *hosts, cwd=".", **options):
@@ -140,7 +141,7 @@ def test_installing_twice_changes_nothing_and_removing_leaves_nothing(app, home,
     install(app, *HOSTS)
     assert install(app, *HOSTS).changes == []
     if not remembered:
-        shutil.rmtree(roots.user_dir("cache"))
+        shutil.rmtree(user_dir("cache"))
     install(app, "codex", remove=True)
     assert (app.path / ".agents/skills/amq-cli/SKILL.md").exists()  # Other hosts read it.
     install(app, *HOSTS, remove=True)

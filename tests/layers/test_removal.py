@@ -24,7 +24,7 @@ WORKS["team"] = "worker --me cy --once cat"
 FRONT_ENDS = """
 from amq.mcp import server
 from amq.mail.caller import Caller
-from amq.queue.roots import Context
+from amq.queue.context import Context
 from amq.search.tree_view import TreeView
 from amq.web.pages import Form, Pages
 from amq.web.routes import Routes

@@ -9,9 +9,10 @@ from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 from amq import AmqError, Mailbox
 from amq.base import secret_files
 from amq.hosts.attachable import Attachable
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft
 from amq.mail.send.operations import Destination
 from amq.queue import roots
+from amq.queue.context import Context
 
 pytestmark = pytest.mark.anyio
 MARK = "what the agent may not read"
@@ -100,9 +101,7 @@ def test_a_patch_can_be_made_in_a_worktree_or_a_submodule(repo, making, monkeypa
 
 
 def checked(app, *paths):
-    return Attachable(roots.find(roots.Context(print, str(app.path))), "claude", os.getpid()).checked(
-        Draft(attach=paths)
-    )
+    return Attachable(roots.find(Context(print, str(app.path))), "claude", os.getpid()).checked(Draft(attach=paths))
 
 
 def test_a_link_that_takes_a_files_place_leads_nowhere(repo, monkeypatch):

@@ -3,8 +3,8 @@
 import pytest
 
 from amq import AmqError
+from amq.queue.context import Context
 from amq.queue.provision import Project
-from amq.queue.roots import Context
 
 
 def project(path, root=None):

@@ -1,21 +1,20 @@
 import pytest
 
 import amq
-from amq.mail import attachments
+from amq.mail import attachments, locating
 from amq.mail.caller import Caller
-from amq.ops import queues
 from amq.queue import amqrc_edit
-from amq.queue.roots import Context
+from amq.queue.context import Context
 from amq.search import operations as searching
 
 
 def test_a_missing_queue_is_made_only_with_consent(bare):
     caller = Caller(Context(print, str(bare.path)))
     with pytest.raises(amq.AmqError, match="nothing was started"):
-        queues.root_for_agent(caller, None, lambda _: False)
+        locating.root_for_agent(caller, None, lambda _: False)
     assert bare.snapshot() == {}
     bare.sh("git init -q")
-    assert queues.root_for_agent(caller, None, lambda _: True).path == str(bare.root)
+    assert locating.root_for_agent(caller, None, lambda _: True).path == str(bare.root)
 
 
 def test_an_edit_of_amqrc_removes_a_key_and_leaves_a_broken_file_alone(app):

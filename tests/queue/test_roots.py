@@ -7,7 +7,7 @@ import platformdirs.unix
 import pytest
 from support import REPO
 
-from amq.queue import roots
+from amq.queue.context import user_dir
 
 
 def test_roots_are_found_in_order_of_precedence(app, home):
@@ -35,7 +35,7 @@ def test_per_user_paths_agree_with_platformdirs(monkeypatch, chosen, system, dir
     monkeypatch.setenv("XDG_CACHE_HOME", chosen)
     expected = dirs("amq").user_config_dir, dirs("amq").user_cache_dir
     monkeypatch.setattr(sys, "platform", system)
-    assert (roots.user_dir("config"), roots.user_dir("cache")) == expected
+    assert (user_dir("config"), user_dir("cache")) == expected
 
 
 def test_a_user_config_stands_in_for_a_missing_home_amqrc(bare, home):

@@ -50,7 +50,7 @@ _CONSENTS = {
 }
 _INSTALL = """
 import sys
-from amq.queue.roots import Context
+from amq.queue.context import Context
 from amq.hosts.install.planning import InstallPlan
 InstallPlan(Context(print), sys.argv[1:], allow_tools=True, program=["amq"]).apply()
 """

@@ -8,7 +8,7 @@ from rig import wait_for
 
 INSTALL = """
 import sys
-from amq.queue.roots import Context
+from amq.queue.context import Context
 from amq.hosts.install.planning import InstallPlan
 InstallPlan(Context(print), sys.argv[1:], audit=True, allow_tools=True, program=["amq"]).apply()
 """

@@ -6,7 +6,7 @@ from amq.base import message
 from amq.hosts import notice
 from amq.mail.caller import Caller
 from amq.mail.receive.reader import Reader
-from amq.queue.roots import Context
+from amq.queue.context import Context
 
 
 @pytest.fixture

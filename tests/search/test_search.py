@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from support import bound_by_modes, letter
 
 from amq.base import message
-from amq.queue import roots, text_cache
+from amq.queue import text_cache
+from amq.queue.context import user_dir
 from amq.search import index, words
 
 BODIES = {
@@ -232,7 +233,7 @@ def files_with(word, top):
 def test_the_cache_is_private_untouched_by_send_and_goes_with_its_queue(app, home, cache):
     app.json("send --me ann --to bob --subject zanzibar --body zanzibar")
     assert not cache.exists()
-    (earlier := Path(roots.user_dir("cache")) / "index-5-abc.sqlite").parent.mkdir(parents=True, exist_ok=True)
+    (earlier := Path(user_dir("cache")) / "index-5-abc.sqlite").parent.mkdir(parents=True, exist_ok=True)
     earlier.write_text("zanzibar")
     assert len(found(app, "zanzibar")) == 1
     assert [path.stat().st_mode & 0o777 for path in (cache, *cache.iterdir())] == [0o700, 0o600]

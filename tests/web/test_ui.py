@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from amq.layers.effect.contract import digest_of
 from amq.ops import steering
 from amq.queue import roots
+from amq.queue.context import Context
 from amq.search.conversation import Conversation
 from amq.web import bodies
 
@@ -202,7 +203,7 @@ def test_writing_in_a_session_follows_the_roster_that_send_follows(app):
     app.sessions("one")
     app.run("init --agents ann,bob --root", app.root / "one")
     app.run("init --force --agents ann,bob,late")
-    session = roots.find(roots.Context(print, str(app.path))).in_session("one")
+    session = roots.find(Context(print, str(app.path))).in_session("one")
     steering.send(session, ["late"], steering.Draft().with_body(b"Welcome"))
     assert app.mailbox("late", "one").recv().body.strip() == "Welcome"
 
@@ -220,7 +221,7 @@ def test_only_whole_text_files_of_a_bearable_size_are_previewed(app):
     id = app.send(thread="t", attach=[app.path / name for name in contents])
     app.mailbox("ann").cancel(id)
     (app.root / "meta/attachments" / digest_of(b"old").removeprefix("sha256:")).write_bytes(b"new")
-    [letter] = Conversation(roots.find(roots.Context(print, str(app.path))), "t", "", 50).letters
+    [letter] = Conversation(roots.find(Context(print, str(app.path))), "t", "", 50).letters
     shown = [(len(one.text), one.is_cut, "altered" in one.problem) for one in letter.previews]
     assert shown == [(5, False, False), (100_000, True, False), (0, False, False), (0, False, False), (0, False, True)]
     assert letter.recipients[0].words == "withdrawn"

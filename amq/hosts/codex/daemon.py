@@ -22,7 +22,8 @@ import amq
 from amq.base import process
 from amq.base.errors import AmqError
 from amq.hosts.identity import AgentRecord
-from amq.queue import roots
+from amq.queue import config
+from amq.queue.context import own_variables
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
@@ -96,7 +97,7 @@ class Daemon:
         for id in self._call("thread/loaded/list")["data"]:
             with suppress(Refused):  # It has just been closed.
                 facts = self._call("thread/read", threadId=id)["thread"]
-                if roots.same_dir(facts["cwd"], directory) and not (facts["ephemeral"] or facts.get("parentThreadId")):
+                if config.same_dir(facts["cwd"], directory) and not (facts["ephemeral"] or facts.get("parentThreadId")):
                     shown_at = max(facts.get("recencyAt") or 0, _opened_at(self._home, id))
                     found.append(Thread(id, self.port_of(id), shown_at))
         return found
@@ -135,8 +136,8 @@ def windows_by_port() -> dict[int, process.Process]:
 def agent_in(daemon_pid: int, window: process.Process | None) -> AgentRecord:
     agent = AgentRecord("codex", window.pid, window.started) if window else AgentRecord("codex", 0, 0)
     agent.in_daemon = True
-    agent.daemon_variables = roots.own_variables(process.environment(daemon_pid))
-    agent.terminal_variables = roots.own_variables(process.environment(window.pid)) if window else {}
+    agent.daemon_variables = own_variables(process.environment(daemon_pid))
+    agent.terminal_variables = own_variables(process.environment(window.pid)) if window else {}
     return agent
 
 

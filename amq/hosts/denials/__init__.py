@@ -14,6 +14,7 @@ from amq.base.errors import AmqError, describe
 from amq.hosts import catalog
 from amq.hosts.denials.sources import Rule, Sources
 from amq.queue import roots
+from amq.queue.context import Context
 
 
 class Denials:
@@ -36,10 +37,10 @@ class Denials:
 
 def _projects(directory: str) -> list[str]:
     """The directory, those above it in its checkout and, for a linked worktree, the same in the main checkout."""
-    ctx = roots.Context(lambda _: None, os.path.realpath(directory), {})
+    ctx = Context(lambda _: None, os.path.realpath(directory), {})
     if not ctx.git_top:
         return [ctx.cwd]
-    main = ctx.main_checkout()
+    main = roots.main_checkout(ctx)
     return ctx.reach + (main.reach if main else [])
 
 

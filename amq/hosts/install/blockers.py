@@ -11,7 +11,9 @@ from amq.base.errors import AmqError
 from amq.hosts.catalog import Host
 from amq.hosts.install import installed
 from amq.hosts.install.commands import Command
-from amq.queue import pin, roots
+from amq.mail.caller import Caller
+from amq.queue import pin
+from amq.queue.context import VARIABLES, Context
 
 SERVER_FLAGS = ("root", "me", "host", "session")
 
@@ -69,17 +71,17 @@ def _is_filled_in(words: str) -> bool:
     return "$" in words or "{" in words
 
 
-def _no_queue(ctx: roots.Context, project: str, command: Command, variables: dict[str, Any]) -> str:
+def _no_queue(ctx: Context, project: str, command: Command, variables: dict[str, Any]) -> str:
     """Why the queue that a command's own variables and flags name cannot be used, or ""."""
     variables = variables | dict(word.partition("=")[::2] for word in command.wrapper)
-    given = {name: str(value).strip("'\"") for name, value in variables.items() if name in roots.VARIABLES}
+    given = {name: str(value).strip("'\"") for name, value in variables.items() if name in VARIABLES}
     root, session = command.flag("--root") or None, command.flag("--session") or None
     typed = "".join([*given.values(), root or "", session or ""])
     if not typed or _is_filled_in(typed):
         return ""
     try:
-        there = roots.Context(lambda _: None, project, ctx.env | given, ctx.identity)
-        there.me_if_known(command.flag("--me"), root)
+        there = Context(lambda _: None, project, ctx.env | given, ctx.identity)
+        Caller(there, root, command.flag("--me")).me_if_known()
         pin.own_root(there, root, session).require()
     except AmqError as error:
         return f"the queue that amq is given cannot be used: {error}"
@@ -101,7 +103,7 @@ def _cannot_start(project: str, command: Command, folder: object) -> str:
     return ""
 
 
-def _general_variables(ctx: roots.Context, project: str, host: Host) -> list[Blocker]:
+def _general_variables(ctx: Context, project: str, host: Host) -> list[Blocker]:
     plain = Command([], [], [], [], in_shell=False)
     found = []
     for file, content in _all_settings(project, host).items() if host.variables_key else ():
@@ -111,7 +113,7 @@ def _general_variables(ctx: roots.Context, project: str, host: Host) -> list[Blo
     return found
 
 
-def find(ctx: roots.Context, project: str, host: Host) -> list[Blocker]:
+def find(ctx: Context, project: str, host: Host) -> list[Blocker]:
     found = _switched_off(project, host) + _general_variables(ctx, project, host)
     entry = _at(installed.load(project, host.server_file).get((), dict[str, Any]()), (host.server_key, "amq"))
     variables = _at(entry, (host.server_variables,))

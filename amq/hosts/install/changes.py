@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from amq.base import fs
 from amq.base.errors import AmqError
 from amq.hosts import settings
-from amq.queue import roots
+from amq.queue import config
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Change:
 
 
 def nearest_existing(path: str) -> str:
-    return next(filter(os.path.exists, roots.ancestors(path)))
+    return next(filter(os.path.exists, config.ancestors(path)))
 
 
 def check_writable(path: str) -> None:

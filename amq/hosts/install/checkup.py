@@ -11,10 +11,11 @@ from amq.hosts import catalog
 from amq.hosts.catalog import Host
 from amq.hosts.install import blockers, installed, planning, programs
 from amq.hosts.policy import Policy
+from amq.queue import roots
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.queue.roots import Context
+    from amq.queue.context import Context
 
 
 def checks(ctx: Context) -> list[Json]:
@@ -42,7 +43,7 @@ def _policy(ctx: Context) -> list[Json]:
 
 
 def _missing_from_worktree(ctx: Context, host: Host) -> Json | None:
-    main = ctx.main_checkout()
+    main = roots.main_checkout(ctx)
     if not main or not installed.is_installed(installed.project_of(main), host):
         return None
     message = "the main checkout has it, but its settings are not committed, so this worktree lacks them"

@@ -9,10 +9,11 @@ from amq.hosts.catalog import Host
 from amq.hosts.install import commands, entries, plugins
 from amq.hosts.install.commands import Command
 from amq.hosts.settings import Settings
-from amq.queue import config, layout, roots, setup
+from amq.queue import config, layout, setup
+from amq.queue.context import Context, current_directory
 
 
-def project_of(ctx: roots.Context) -> str:
+def project_of(ctx: Context) -> str:
     marks = [os.path.dirname(ctx.nearest(name)) for name in (".amqrc", layout.DEFAULT_ROOT)]
     return os.path.realpath(max(marks, key=len) or setup.project_top(ctx))
 
@@ -60,4 +61,4 @@ def users_settings(host: Host) -> tuple[str, str]:
     """The directory and name of the file that holds in all of the user's projects."""
     assert host.users_file
     variable, default, name = host.users_file
-    return config.absolute(os.environ.get(variable) or default, roots.here()), name
+    return config.absolute(os.environ.get(variable) or default, current_directory()), name

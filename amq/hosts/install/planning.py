@@ -19,6 +19,7 @@ from amq.hosts.install.installed import is_installed, load
 from amq.hosts.install.undo import Undo, digest
 from amq.hosts.settings import Settings
 from amq.queue import config, layout, protection, roots, setup, trust
+from amq.queue.context import Context
 
 SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
 # The digests of the skills of earlier releases, which may be replaced. Any other text is the person's.
@@ -60,7 +61,7 @@ def _sandbox_paths(project: str, queue: str, peers: Sequence[str]) -> list[str]:
         os.path.realpath(f"{project}/{name}") for host in catalog.installable().values() for name in host.files
     ):
         for folder in folders:
-            if folder in roots.ancestors(file):
+            if folder in config.ancestors(file):
                 raise AmqError(f"the queue {folder} would hold a host's settings; name another folder in .amqrc")
     return list(dict.fromkeys(folders))
 
@@ -78,9 +79,9 @@ def _roles(names: Sequence[str]) -> dict[str, str]:
     return roles
 
 
-def as_in_main_checkout(ctx: roots.Context, host: Host, me: str | None = None) -> InstallPlan | None:
+def as_in_main_checkout(ctx: Context, host: Host, me: str | None = None) -> InstallPlan | None:
     """For a linked worktree, which lacks what was never committed: the install that the main checkout has, if any."""
-    main = ctx.main_checkout()
+    main = roots.main_checkout(ctx)
     if not main or not is_installed(project := installed.project_of(main), host):
         return None
     audit, consent = installed.is_audited(project, host), installed.has_consent(project, host)
@@ -92,7 +93,7 @@ class InstallPlan:
 
     def __init__(
         self,
-        ctx: roots.Context,
+        ctx: Context,
         names: Sequence[str],
         me: str | None = None,
         *,
@@ -118,7 +119,7 @@ class InstallPlan:
             roles = dict.fromkeys(roles, layout.check_handle(me.strip(), "--me"))
         self._roles = roles
         self.project = installed.project_of(ctx)
-        if roots.same_dir(self.project, ctx.home):
+        if config.same_dir(self.project, ctx.home):
             raise UsageError("settings in your home directory would apply to every project; run this in one of them")
         root = roots.locate(ctx)
         self.queue = root.base if root else setup.default_root(ctx)
@@ -139,7 +140,7 @@ class InstallPlan:
         self._plan_handles()
         # A worktree shares its tracked files with the others, through Git.
         spares = spare_tracked or any(roles.values())
-        self._spared = _tracked(self.project) if spares and ctx.main_checkout() else set()
+        self._spared = _tracked(self.project) if spares and roots.main_checkout(ctx) else set()
         self.changes = [c for c in self._changes.values() if c.old != c.new and c.path not in self._spared]
 
     def _handle_so_far(self, host: Host) -> str:
@@ -338,7 +339,7 @@ class InstallPlan:
     def _prune(self) -> None:
         """Remove the directories that held only amq's files."""
         for change in self.changes:
-            for directory in roots.ancestors(change.path)[1:]:
+            for directory in config.ancestors(change.path)[1:]:
                 if directory in self._undo.empty or not directory.startswith(f"{self.project}/"):
                     break
                 if f"{directory}/".startswith(f"{self.queue}/"):

@@ -10,7 +10,8 @@ import sys
 import tempfile
 from collections.abc import Sequence
 
-from amq.queue import roots
+from amq.queue import config
+from amq.queue.context import VARIABLES, user_dir
 
 _PATIENCE = 60
 
@@ -21,8 +22,8 @@ def this() -> list[str]:
         return [sys.executable, "-m", "amq"]
     found = shutil.which("amq") or ""
     activated = [os.environ.get(name, "") for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    is_on_path_for_now = any(roots.same_dir(f"{prefix}/bin", os.path.dirname(found)) for prefix in activated if prefix)
-    return ["amq"] if roots.same_dir(found, sys.argv[0]) and not is_on_path_for_now else [os.path.abspath(sys.argv[0])]
+    is_on_path_for_now = any(config.same_dir(f"{prefix}/bin", os.path.dirname(found)) for prefix in activated if prefix)
+    return ["amq"] if config.same_dir(found, sys.argv[0]) and not is_on_path_for_now else [os.path.abspath(sys.argv[0])]
 
 
 def is_path_to(one: Sequence[str], other: Sequence[str]) -> bool:
@@ -31,16 +32,16 @@ def is_path_to(one: Sequence[str], other: Sequence[str]) -> bool:
         return True
     # Every environment's `python` is a link to the same file.
     is_alone = len(one) == len(other) == 1
-    return is_alone and os.path.isabs(one[0]) and roots.same_dir(one[0], shutil.which(other[0]) or "")
+    return is_alone and os.path.isabs(one[0]) and config.same_dir(one[0], shutil.which(other[0]) or "")
 
 
 def in_a_cache(program: Sequence[str]) -> str:
     """A warning if the program lies where `uvx` or `pipx run` keep theirs; otherwise ""."""
     if not (path := shutil.which(program[0])):
         return ""
-    caches = (os.path.dirname(roots.user_dir("cache")), os.path.expanduser("~/.cache"), os.environ.get("UV_CACHE_DIR"))
+    caches = (os.path.dirname(user_dir("cache")), os.path.expanduser("~/.cache"), os.environ.get("UV_CACHE_DIR"))
     # Not the program's own environment: uv marks each of those as a cache, to keep it out of backups.
-    for directory in roots.ancestors(os.path.realpath(path) if len(program) == 1 else os.path.abspath(path))[3:]:
+    for directory in config.ancestors(os.path.realpath(path) if len(program) == 1 else os.path.abspath(path))[3:]:
         if directory in caches or os.path.exists(f"{directory}/CACHEDIR.TAG"):
             step = "install amq for good, as with `uv tool install`, and run `amq install` again"
             return f"{path} lies in a cache, so it is gone once that is cleaned; {step}"
@@ -57,7 +58,7 @@ def _lacks_its_interpreter(path: str) -> bool:
 def _failure(*program: str) -> str:
     """Start its MCP server in an empty directory, with nothing to serve."""
     with tempfile.TemporaryDirectory(prefix="amq-") as scratch:
-        env = {name: value for name, value in os.environ.items() if name not in roots.VARIABLES}
+        env = {name: value for name, value in os.environ.items() if name not in VARIABLES}
         env |= {"AM_ROOT": f"{scratch}/queue", "AM_ME": "doctor"}
         try:
             done = subprocess.run(
@@ -75,11 +76,11 @@ def _path_of(program: Sequence[str], project: str) -> str | None:
 
 
 def _is_this_one(path: str) -> bool:
-    return roots.same_dir(path, sys.argv[0]) or path == sys.executable
+    return config.same_dir(path, sys.argv[0]) or path == sys.executable
 
 
 def _is_users_own(path: str, program: Sequence[str], project: str) -> bool:
-    return project not in roots.ancestors(os.path.realpath(os.path.dirname(path))) and (
+    return project not in config.ancestors(os.path.realpath(os.path.dirname(path))) and (
         len(program) == 1 or os.path.basename(path).startswith("python")
     )
 

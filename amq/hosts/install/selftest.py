@@ -19,7 +19,8 @@ from amq.hosts.install import installed, programs
 from amq.hosts.install.commands import Command
 from amq.hosts.wake import from_server
 from amq.mail.mailbox import boxes
-from amq.queue import layout, roots, setup
+from amq.queue import layout, setup
+from amq.queue.context import VARIABLES
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
@@ -46,7 +47,7 @@ def run(project: str, host: Host, handle: str, written: Sequence[str]) -> None:
         queue = f"{scratch}/queue"
         setup.make_tree(queue, [handle, _TESTER])
         setup.write_roster(queue, [handle, _TESTER])
-        env = {name: value for name, value in os.environ.items() if name not in roots.VARIABLES}
+        env = {name: value for name, value in os.environ.items() if name not in VARIABLES}
         env |= {"AM_ROOT": queue, "AM_ME": handle, from_server.SWITCH: "0"}
         word = os.urandom(8).hex()
         try:

@@ -18,7 +18,8 @@ from amq.base.errors import AmqError, cause
 from amq.base.git import Git, GitError
 from amq.mail.patches.checkouts import Changes, Checkout, Fingerprint, patch_of
 from amq.mail.patches.working_trees import SCRATCH_PREFIX, WorkingTree
-from amq.queue import roots, worktrees
+from amq.queue import config, worktrees
+from amq.queue.context import current_directory
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
@@ -94,7 +95,7 @@ def _by_digest(checkout: Checkout, tree: WorkingTree, base: str, digest: str) ->
 
 def _own_checkouts(root: Root) -> list[str]:
     """The project's checkout and the caller's."""
-    places = (root.project_dir, root.ctx.cwd, roots.here())
+    places = (root.project_dir, root.ctx.cwd, current_directory())
     return list(dict.fromkeys(top for place in places if place and (top := root.ctx.at(place).git_top)))
 
 
@@ -117,7 +118,7 @@ def _check(sent: Message, facts: Json, root: Root) -> Check:
             return Check(None, f"there is no checkout at {top} any more")
         return Check(None, f"{top} is not a checkout of this project; run `amq status {sent.id}` there")
     checkout = Checkout(top)
-    if not (roots.same_dir(checkout.top, top) and re.fullmatch("[0-9a-f]{40,64}", base)):
+    if not (config.same_dir(checkout.top, top) and re.fullmatch("[0-9a-f]{40,64}", base)):
         return Check(None, f"{top} is not the checkout that the patch was made in")
     with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
         tree = checkout.working_tree(scratch, root.base)

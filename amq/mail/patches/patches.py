@@ -15,10 +15,10 @@ from amq.base.errors import AmqError, Option, UsageError, cause
 from amq.mail.patches import patch_checks
 from amq.mail.patches.checkouts import Changes, Checkout, patch_of
 from amq.mail.patches.working_trees import SCRATCH_PREFIX, SUBMODULE, Entry, WorkingTree
-from amq.queue import roots
+from amq.queue.context import current_directory
 
 if TYPE_CHECKING:
-    from amq.mail.send.draft import Draft
+    from amq.mail.send.composing import Draft
     from amq.queue.roots import Root
 
 NAME = "changes.patch"
@@ -36,7 +36,7 @@ class Summary(NamedTuple):
 
 def _included(tree: WorkingTree, given: str, repositories: set[str]) -> str:
     """The path from the top of the checkout. It may be given from there too, since results list it so."""
-    places = [os.path.join(start, os.path.expanduser(given)) for start in (roots.here(), tree.top)]
+    places = [os.path.join(start, os.path.expanduser(given)) for start in (current_directory(), tree.top)]
     place = next(filter(os.path.lexists, places), "")
     if not place:
         remedy = [Option("include", "give {} the path of a file")]
@@ -141,7 +141,7 @@ class _Selection:
 
 
 def _checkout_here(root: Root) -> Checkout:
-    here = roots.here()
+    here = current_directory()
     if top := here and root.ctx.at(here).git_top:
         return Checkout(top)
     remedy = ("run this in one", Option("attach", ", or send files with {}"))

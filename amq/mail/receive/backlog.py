@@ -6,7 +6,7 @@ import time
 
 from amq.base import message
 from amq.mail.receive.reader import Reject
-from amq.queue import roots
+from amq.queue.context import user_dir
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Backlog:
             from amq.base import cache
 
             # It needs no stamp: it has only names that amq made, and such a name always means the same message.
-            order = cache.Memo(roots.user_dir("cache"), "backlog", reader.inbox.new)
+            order = cache.Memo(user_dir("cache"), "backlog", reader.inbox.new)
             kept = order.load() or []
             self._seen = {item[2] for item in kept}
             gone, arrived = self._seen - names, names - self._seen

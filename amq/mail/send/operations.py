@@ -7,8 +7,7 @@ import time
 from amq.base import fs
 from amq.base.errors import AmqError
 from amq.mail.send import composing, routing
-from amq.mail.send.composing import Sent
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft, Sent
 from amq.queue import layout, roots
 
 TYPE_CHECKING = False
@@ -126,8 +125,8 @@ class Sender:
             sent = self._replace(route, draft)
         else:
             sent = composing.send(route, draft)
-        if destination.to and route.sound:
-            route.missing, route.own_outbox = [], not sent._outbox_error
+        if destination.to and route.is_reusable:
+            route.missing, route.has_outbox = [], not sent._outbox_error
             routes[key] = route
         if (target := (route.delivery, *route.to)) in self._written_to:
             return Delivery(sent)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from amq.base import fs, text
-from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError, describe
-from amq.queue import config, layout, pin, roots
+from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError
+from amq.queue import config, layout, pin
 from amq.queue.address import Address
-from amq.queue.roots import Context, Root
+from amq.queue.roots import Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,8 +34,8 @@ class Route:
         self.delivery = source.path
         self.delivery_base = source.base
         self.missing: list[str] = []  # Directories to create before delivering.
-        self.own_outbox = False  # Whether the sender's is known to be there.
-        self.sound = True  # Whether it gave no cause for a warning.
+        self.has_outbox = False  # Whether the sender's outbox is known to exist.
+        self.is_reusable = True  # False if it gave cause for a warning, which each send must then repeat.
 
     @classmethod
     def toward(cls, source: Root, me: str, recipient: Address) -> Route:
@@ -103,7 +101,7 @@ def resolve(
             )
         guard_source(source, ignore_pin, cross_project=bool(route.project))
     locate(route)
-    if route.me in route.to and not allow_self and roots.same_dir(route.delivery, route.source.path):
+    if route.me in route.to and not allow_self and config.same_dir(route.delivery, route.source.path):
         ways = ("name another recipient", Option("allow_self", ", or pass {}"))
         raise UsageError(f'"{route.me}" is you', remedy=ways)
     check_recipients(route, strict=strict, allow_unknown=allow_unknown)
@@ -111,6 +109,7 @@ def resolve(
 
 
 def guard_source(source: Root, ignore_pin: bool, *, cross_project: bool = False) -> None:
+    """Refuse to send from a root that the terminal does not belong to."""
     pin.guard(source, ignore=ignore_pin, cross_project=cross_project)
     if ignore_pin:
         pin.current(source.ctx)  # An invalid pin would be stamped into the message.
@@ -144,6 +143,7 @@ def _address_everyone(route: Route) -> None:
 
 
 def _parse_recipients(route: Route) -> None:
+    """Check the names, and take the project and session out of a recipient that has them."""
     if not route.to:
         raise UsageError("there is no recipient", remedy=[Option("to", "pass {} HANDLE")])
     for name in route.to:
@@ -187,11 +187,13 @@ def act_from(route: Route, name: str) -> None:
 
 
 def locate(route: Route) -> Route:
-    """Find the delivery root."""
+    """Fill in the root to deliver to."""
     source = route.source
     source.require()
     if route.project:
-        route.delivery_base = _peer(source, route.project)
+        from amq.mail.send import other_projects
+
+        route.delivery_base = other_projects.base_root(source, route.project)
         source.protect_other(route.delivery_base)
     elif route.session and not source.session:
         raise AmqError(
@@ -205,36 +207,14 @@ def locate(route: Route) -> Route:
     return route
 
 
-def _peer(source: Root, name: str) -> str:
-    if source.amqrc and name in source.amqrc.withheld:
-        raise source.amqrc.withheld[name]
-    if name not in source.peers:
-        nearest = source.ctx.project_amqrc() if source.source == "project_amqrc" else None
-        if nearest and nearest is not source.amqrc and name in nearest.peers:
-            raise AmqError(
-                f"peers are read from the .amqrc above the queue, and {nearest.path} is not above {source.path}; "
-                "keep the queue inside the project, or put the peers in a .amqrc beside the queue"
-            )
-        raise AmqError(f'peer project "{name}" is not configured', "unknown_peer")
-    amqrc = source.amqrc
-    assert amqrc is not None
-    if not source.project:
-        raise AmqError(f'this project has no name for replies to find; add "project" to {amqrc.path}')
-    if not any(roots.same_dir(amqrc.root, path) for path in (source.path, os.path.dirname(source.path))):
-        raise AmqError(f"{source.path} is not the queue that {amqrc.path} names, so replies could not reach it")
-    if not os.path.isdir(path := source.peers[name]):
-        if path.endswith(f"/{layout.REMOTE}/{name}"):
-            raise layout.not_mirrored(path, "", [])
-        raise AmqError(f'peer project "{name}" has no queue at {path}; correct "peers" in {amqrc.path}')
-    return path
-
-
 def roster_for(root: str, base: str) -> list[str] | None:
+    """The roster that applies in a root: that of its base, or else its own. None if neither has one."""
     names = config.roster(base)
     return config.roster(root) if names is None and root != base else names
 
 
 def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None:
+    """Refuse handles that nobody has, warn of others that are off the roster, and note which mailboxes to make."""
     if len(route.to) > MAX_RECIPIENTS:
         raise UsageError(f"{len(route.to):,} recipients are over the limit of 1,000; split the list", "too_large")
     source = route.source
@@ -243,16 +223,18 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
         fix = text.command("amq", "init", "--root", route.delivery_base, "--agents", ",".join([route.me, *route.to]))
         raise NotFoundError(f"{route.delivery_base} has no meta/config.json; make it a queue with `{fix}`")
     if route.project:
-        _require_peer_mailbox(route)
+        from amq.mail.send import other_projects
+
+        other_projects.require_mailboxes(route.delivery, route.delivery_base, route.to)
     else:
         route.missing += [path for name in route.to for path in layout.missing_dirs(route.delivery, name)]
     own_roster = roster_for(source.path, source.base) if route.project else roster
     strangers = _off_the_roster(route.to, roster)
-    is_a_stranger = source.ctx.minds_roster and bool(_off_the_roster([route.me], own_roster))
-    is_refused_below = strict and source.ctx.minds_roster  # With Go AMQ's exit status.
-    if (strangers or is_a_stranger) and not (allow_unknown or is_refused_below):
-        strangers = _refuse_unknown(route, strangers, roster or [], is_a_stranger)
-    if is_a_stranger:
+    sender_is_a_stranger = source.ctx.minds_roster and bool(_off_the_roster([route.me], own_roster))
+    is_refused_below = strict and source.ctx.minds_roster  # `_tell_of_strangers` does, with Go AMQ's exit status.
+    if (strangers or sender_is_a_stranger) and not (allow_unknown or is_refused_below):
+        strangers = _refuse_unknown(route, strangers, roster or [], sender_is_a_stranger)
+    if sender_is_a_stranger:
         strangers.insert(0, route.me)
     if strangers and source.ctx.minds_roster:
         _tell_of_strangers(route, list(dict.fromkeys(strangers)), roster or [], strict)
@@ -262,29 +244,12 @@ def _off_the_roster(handles: list[str], roster: list[str] | None) -> list[str]:
     return [] if roster is None else [name for name in handles if name not in roster and name != layout.HUMAN]
 
 
-def _require_peer_mailbox(route: Route) -> None:
-    """Nothing is ever created in another project's queue."""
-    for name in route.to:
-        if not layout.missing_dirs(route.delivery, name):
-            continue
-        if layout.is_stand_in(route.delivery):
-            raise layout.not_mirrored(route.delivery_base, f'mailbox "{name}"', layout.reachable(route.delivery))
-        from amq.mail.send import typos
-
-        known = layout.handles(route.delivery)
-        step = typos.guess(name, known) or "check the handle, or have that project run `amq doctor --fix-mailboxes`"
-        raise AmqError(
-            f'"{name}" has no complete mailbox in {route.delivery} '
-            f"(mailboxes there: {', '.join(known) or 'none'}); {step}"
-        )
-
-
-def _refuse_unknown(route: Route, strangers: list[str], roster: list[str], is_a_stranger: bool) -> list[str]:
+def _refuse_unknown(route: Route, strangers: list[str], roster: list[str], sender_is_a_stranger: bool) -> list[str]:
     """Raise for a mistyped sender or an unknown recipient. Returns the strangers, less any that have just joined."""
     from amq.mail.send import typos
     from amq.queue import spelling
 
-    if is_a_stranger:
+    if sender_is_a_stranger:
         spelling.check_own_handle(route.source, route.me, [Option("allow_unknown", " ({} sends it anyway)")])
     is_local = route.delivery == route.source.path
     others = [name for name in strangers if not (is_local and name == route.me)]
@@ -298,62 +263,6 @@ def _tell_of_strangers(route: Route, strangers: list[str], roster: list[str], st
     problem = f"not on the roster: {', '.join(strangers)} (it has {', '.join(roster)})"
     if strict:
         raise AmqError(problem, "unknown_handle", remedy=["correct the handle", Option("strict", ", or leave out {}")])
-    route.sound = False
+    route.is_reusable = False
     fix = " && ".join(text.command("amq", "agent", "add", name, "--root", route.source.base) for name in strangers)
     route.source.ctx.warn(problem if route.project else f"{problem}; if that is right, run `{fix}`")
-
-
-def explain(
-    identity: roots.Identity,
-    *,
-    to: Sequence[str],
-    project: str,
-    session: str,
-    me: str | None,
-    root: str | None,
-    cwd: str | None,
-) -> Json:
-    """Version 1 of the `route explain --json` contract: routable exactly when `argv` would deliver."""
-    bare = me is None and root is None and cwd is None
-    route, argv, error = None, [], ""
-    try:
-        ctx = Context(lambda _: None, identity=identity)
-        if cwd is not None:
-            if not os.path.isdir(cwd := config.absolute(cwd, ctx.cwd)):
-                raise NotFoundError(f"--from-cwd {cwd} is not a directory")
-            ctx = Context(ctx.warn, cwd, identity=identity)
-        route = Route(roots.find(ctx, root, assume=False), "", to, project, session)
-        route.source.explicit = not bare  # As it will be when `argv` runs.
-        route.me = ctx.me(me, root)
-        if len(route.to) != 1:
-            raise UsageError("a route has exactly one recipient; pass --to HANDLE")
-        _check_writable(resolve(route))
-        argv = ["amq", "send", *(() if bare else ("--root", route.source.path, "--me", route.me))]
-        argv += ["--to", route.to[0]]
-        if route.project:
-            argv += ["--project", route.project]
-        if route.session:
-            argv += ["--session", route.session]
-    except AmqError as refusal:
-        error = str(refusal)
-    except OSError as failure:
-        error = describe(failure)
-    return {
-        "schema_version": 1,
-        "routable": not error,
-        "argv": argv,
-        "display_command": text.command(*argv),
-        "source_root": route.source.path if route else "",
-        "delivery_root": route.delivery if route and not error else "",
-        "source_project": route.source.project if route else "",
-        "target_project": route.project if route else project,
-        "source_session": route.source.session if route else "",
-        "target_session": (route.session or ("" if error else route.source.session)) if route else session,
-    } | ({"error": error} if error else {})
-
-
-def _check_writable(route: Route) -> None:
-    inbox = f"{layout.mailbox(route.delivery, route.to[0])}/inbox"
-    for path in (f"{inbox}/tmp", f"{inbox}/new", *map(os.path.dirname, route.missing)):
-        if path not in route.missing and not os.access(path, os.W_OK | os.X_OK):
-            raise AmqError(f"{path} is not writable from here; check its mode and your sandbox's writable paths")

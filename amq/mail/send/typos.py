@@ -7,7 +7,6 @@ import os
 from amq.base import text
 from amq.base.errors import NotFoundError, Option
 from amq.queue import config, layout, spelling
-from amq.queue.spelling import is_slip
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def _advice(root: str, base: str, name: str, roster: list[str]) -> str | Option:
     if name == "all":
         return Option("all", "to reach everyone, use {}", "the who tool lists everyone")
     known = _known(root, roster)
-    if likely := guess(name, known):
+    if likely := spelling.guess(name, known):
         return likely
     for place in layout.rest_of_tree(root):
         if name in spelling.with_inbox(place):
@@ -56,9 +55,3 @@ def refuse(root: str, base: str, names: list[str], roster: list[str]) -> None:
         if name == "all" or not newcomers.arrives(root, name):
             remedy = (_advice(root, base, name, roster), Option("allow_unknown", " ({} sends it anyway)"))
             raise NotFoundError(f'there is no agent "{name}"', "unknown_recipient", remedy=remedy)
-
-
-def guess(name: str, known: list[str]) -> str:
-    """Words for an error about a handle, or "" if it is like none of the known ones."""
-    close = [other for other in known if is_slip(name, other)]
-    return f"did you mean {' or '.join(close)}?" if close else ""

@@ -8,7 +8,7 @@ import amq
 from amq import cli, layer, layers
 from amq.layers.ledger import Ledger, offers
 from amq.mail.caller import Caller
-from amq.queue.roots import Context
+from amq.queue.context import Context
 from amq.search.tree_view import TreeView
 from amq.web.pages import Form, Pages
 

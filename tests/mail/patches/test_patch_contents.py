@@ -9,7 +9,7 @@ import pytest
 
 import amq
 from amq.mail.send import operations as sending
-from amq.mail.send.draft import Draft
+from amq.mail.send.composing import Draft
 
 SEND = "send --me ann --to bob --body Review --diff"
 MARKED = ("skip-worktree", "assume-unchanged")
