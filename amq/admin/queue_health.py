@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from dataclasses import dataclass
 
 from amq.admin import leftovers
 from amq.base import text
@@ -28,69 +29,93 @@ def _ages(paths: Iterable[str]) -> list[int]:
         try:
             ages.append(max(0, round(time.time() - os.lstat(path).st_mtime)))
         except FileNotFoundError:
-            pass
+            pass  # It has just been read.
     return ages
 
 
-def _depth(root: str, handle: str, box: str) -> tuple[int, int]:
-    """The number of files in a box, and the age of the oldest."""
+@dataclass
+class _Depth:
+    """Of one box."""
+
+    count: int = 0
+    oldest_age: int = 0  # Seconds.
+
+
+def _depth(root: str, handle: str, box: str) -> _Depth:
     try:
         ages = _ages(path for _, path in boxes.files(layout.mailbox(root, handle), box))
     except (OSError, AmqError):
-        return 0, 0  # The Mailboxes check reports it.
-    return len(ages), max(ages, default=0)
+        return _Depth()  # The Mailboxes check reports it.
+    return _Depth(len(ages), max(ages, default=0))
 
 
 def _hint(code: str, message: str, fix: str = "", status: str = "warn", **details: Json) -> Json:
-    return {"code": code, "status": status, "message": message} | ({"fix": fix} if fix else {}) | details
+    hint: Json = {"code": code, "status": status, "message": message}
+    if fix:
+        hint["fix"] = fix
+    return hint | details
 
 
-def _depths(root: Root, handle: str) -> Json:
-    mailbox_dir = layout.mailbox(root.path, handle)
-    found = people.record(mailbox_dir, lambda _: None)
-    (unread, unread_age), (dead, dead_age) = _depth(root.path, handle, "new"), _depth(root.path, handle, "dlq/new")
-    return {
-        "handle": handle,
-        "unread_count": unread,
-        "oldest_unread_age_seconds": unread_age,
-        "held_count": _depth(root.path, handle, "held")[0],
-        "dlq_count": dead,
-        "oldest_dlq_age_seconds": dead_age,
-        "presence_status": found.get("status") or "unknown",
-        "presence_age_seconds": round(people.age(found) or 0),
-    } | summary(
-        found | {"presence_source": people.source(mailbox_dir, found)}, (), ("presence_source", *people.WAKE_KEYS)
-    )
+class _AgentQueue:
+    """How much mail waits for one agent, and whether anything tells it so."""
+
+    def __init__(self, root: Root, handle: str) -> None:
+        mailbox_dir = layout.mailbox(root.path, handle)
+        self.handle = handle
+        self.presence = people.record(mailbox_dir, lambda _: None)  # A broken record shows as the status "unknown".
+        self.presence_source = people.source(mailbox_dir, self.presence)
+        self.unread = _depth(root.path, handle, "new")
+        self.held = _depth(root.path, handle, "held")
+        self.dead = _depth(root.path, handle, "dlq/new")
+
+    def to_json(self) -> Json:
+        optional = self.presence | {"presence_source": self.presence_source}
+        return {
+            "handle": self.handle,
+            "unread_count": self.unread.count,
+            "oldest_unread_age_seconds": self.unread.oldest_age,
+            "held_count": self.held.count,
+            "dlq_count": self.dead.count,
+            "oldest_dlq_age_seconds": self.dead.oldest_age,
+            "presence_status": self.presence.get("status") or "unknown",
+            "presence_age_seconds": round(people.age(self.presence) or 0),
+        } | summary(optional, (), ("presence_source", *people.WAKE_KEYS))
 
 
-def _backlog_hints(root: Root, row: Json) -> Iterator[Json]:
-    handle = row["handle"]
+def _backlog_hints(root: Root, agent: _AgentQueue) -> Iterator[Json]:
+    """Unread mail that the agent is unlikely to notice."""
+    handle, unread = agent.handle, agent.unread
 
-    def look(path: str) -> str:
+    def list_command(path: str) -> str:
         """Whoever runs it is seldom that agent, whose mail must stay unread."""
         return text.command("amq", "list", "--me", handle, "--root", path)
 
-    if row["unread_count"] and row.get("presence_source") != "notifier_live" and handle != layout.HUMAN:
-        details = {"agent": handle} | summary(row, ("unread_count", "oldest_unread_age_seconds"), ())
-        details |= {
-            "command": look(root.path),
+    here = list_command(root.path)
+    if unread.count and agent.presence_source != "notifier_live" and handle != layout.HUMAN:
+        details = {
+            "agent": handle,
+            "unread_count": unread.count,
+            "oldest_unread_age_seconds": unread.oldest_age,
+            "command": here,
             "remedy": f"prompt {handle} to read its mail, or run it under `amq start`",
         }
-        message = f"{handle} has {text.count(row['unread_count'], 'unread message')}, and nothing is telling it"
-        yield _hint("unread_backlog_no_notifier", message, look(root.path), unread_backlog_no_notifier=details)
-    if row.get("doorbell_parked"):
-        yield _hint("doorbell_parked", f"the waker has given up on {handle}", look(root.path))
-    if root.session and (pending := _depth(root.base, handle, "new")[0]):
+        message = f"{handle} has {text.count(unread.count, 'unread message')}, and nothing is telling it"
+        yield _hint("unread_backlog_no_notifier", message, here, unread_backlog_no_notifier=details)
+    if agent.presence.get("doorbell_parked"):
+        yield _hint("doorbell_parked", f"the waker has given up on {handle}", here)
+    if root.session and (pending := _depth(root.base, handle, "new").count):
+        command = list_command(root.base)
         backlog = {"root": root.base, "current_session": root.session, "agent": handle, "pending": pending}
         message = f"{handle} has {text.count(pending, 'unread message')} at the base root, outside this session"
-        yield _hint("base_backlog", message, look(root.base), backlog=backlog | {"command": look(root.base)})
+        yield _hint("base_backlog", message, command, backlog=backlog | {"command": command})
     for session in layout.sessions(root.base):
-        if session != root.session and (pending := _depth(path := f"{root.base}/{session}", handle, "new")[0]):
+        path = f"{root.base}/{session}"
+        if session != root.session and (pending := _depth(path, handle, "new").count):
             message = f"{handle} has {text.count(pending, 'unread message')} in session {session}"
-            yield _hint("sibling_backlog", message, look(path))
+            yield _hint("sibling_backlog", message, list_command(path))
 
 
-def _place_hints(root: Root) -> Iterator[Json]:
+def _global_root_hints(root: Root) -> Iterator[Json]:
     if chosen := root.ctx.var("AMQ_GLOBAL_ROOT"):
         if os.path.isdir(path := root.ctx.resolve(chosen)):
             yield _hint("global_root_configured", f"AMQ_GLOBAL_ROOT is {path}", status="ok")
@@ -110,6 +135,7 @@ def _circle_hints(root: Root) -> Iterator[Json]:
 
 
 def _wake_locks(root: Root, handles: list[str], fix: bool) -> Iterator[Json]:
+    """The state of each waker's lock. With `fix`, the locks of wakers that have ended are removed."""
     for handle in handles:
         mailbox_dir = layout.mailbox(root.path, handle)
         state, lock = notifier.inspect(mailbox_dir), f"{mailbox_dir}/{notifier.RECORD}"
@@ -122,25 +148,26 @@ def _wake_locks(root: Root, handles: list[str], fix: bool) -> Iterator[Json]:
 
 
 def report(root: Root, base: str | None, *, fix_wake_locks: bool = False) -> Json:
-    hints = [*_place_hints(root), *_circle_hints(root)]
+    """The `ops` part of `doctor --json`."""
+    hints = [*_global_root_hints(root), *_circle_hints(root)]
     try:
         roster = config.roster(base or root.path) or config.roster(root.base) or []
     except AmqError as error:
         roster = []
         hints.append(_hint("config_error", str(error), "amq doctor", "error"))
-    agents = [_depths(root, handle) for handle in roster]
-    hints += [hint for row in agents for hint in _backlog_hints(root, row)]
+    agents = [_AgentQueue(root, handle) for handle in roster]
+    hints += [hint for agent in agents for hint in _backlog_hints(root, agent)]
     try:
         set_aside = _ages(leftovers.quarantined(root.path))
     except OSError as error:
         set_aside = []
         hints.append(_hint("wake_quarantine_scan_error", str(error), "amq doctor", "error"))
-    waiting, oldest = _depth(root.path, layout.HUMAN, "new")
+    for_the_person = _depth(root.path, layout.HUMAN, "new")
     locks = list(_wake_locks(root, layout.handles(root.path), fix_wake_locks))
     return {
         "root": {"path": root.path, "source": root.source},
-        "agents": agents,
-        "operator_gate": {"open_count": waiting, "oldest_gate_age_seconds": oldest},
+        "agents": [agent.to_json() for agent in agents],
+        "operator_gate": {"open_count": for_the_person.count, "oldest_gate_age_seconds": for_the_person.oldest_age},
         **({"wake_locks": locks} if locks else {}),
         "wake_quarantine": {"count": len(set_aside), "newest_age_seconds": min(set_aside, default=0)},
         "hints": hints,

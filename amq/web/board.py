@@ -13,28 +13,32 @@ from amq.search.tree_view import TreeView
 if TYPE_CHECKING:
     from amq.base.codec import Json
 
-_FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}
+# Ranks by state. Any other state comes last.
+_STUCK_FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}
+_FREE_FIRST = {"idle": 0, "working": 1, "unknown": 2}
 
 
 class Board:
-    def __init__(self, overview: TreeView, seconds: float) -> None:
-        self._overview = overview
+    """The templates get the rows of `amq status --json`. Reading old mail stops after `seconds`."""
+
+    def __init__(self, view: TreeView, seconds: float) -> None:
+        self._view = view
         self._addressable: dict[str, list[str]] = {}
-        self.is_covered = layers.covering(overview.root)
-        found = requests.overview(overview.root, self.is_covered, seconds)
-        self.is_whole = found.is_whole
-        tree = layers.with_needs(overview.root, found.to_json())
-        self.needs: list[Json] = tree["needs_you"]
+        self.is_covered = layers.covering(view.root)
+        overview = requests.overview(view.root, self.is_covered, seconds)
+        self.is_whole = overview.is_whole
+        rows = layers.with_needs(view.root, overview.to_json())
+        self.needs: list[Json] = rows["needs_you"]
         self.count = sum(need.get("count", 1) for need in self.needs)
-        self.waits = [wait.to_json() for wait in found.waits]
-        self.circles = found.circles
-        self.requests = {row["id"]: row for row in sorted(tree["requests"], key=lambda row: not row["problem"])}
-        self._by_name = {(row["session"], row["handle"]): row for row in tree["agents"]}
-        shown, self.silent = requests.agents_worth_showing(found.agents)
+        self.waits = [wait.to_json() for wait in overview.waits]
+        self.circles = overview.circles
+        self.requests = {row["id"]: row for row in sorted(rows["requests"], key=lambda row: not row["problem"])}
+        self._by_name = {(row["session"], row["handle"]): row for row in rows["agents"]}
+        shown, self.silent = requests.agents_worth_showing(overview.agents)
         agents = [row for row in (agent.to_json() for agent in shown) if self._is_an_agent(row)]
-        self.agents = sorted(agents, key=lambda row: _FIRST.get(row["state"], 3))
+        self.agents = sorted(agents, key=lambda row: _STUCK_FIRST.get(row["state"], 3))
         self._owed: dict[tuple[str, str], list[Json]] = {}
-        for row in tree["requests"]:
+        for row in rows["requests"]:
             for handle in row["to"]:
                 self._owed.setdefault((row["session"], handle), []).append(row)
 
@@ -51,17 +55,19 @@ class Board:
 
     def agents_in(self, session: str) -> list[Json]:
         if session not in self._addressable:
-            self._addressable[session] = steering.addressable(self._overview.place(session))
+            self._addressable[session] = steering.addressable(self._view.place(session))
         return [self.agent(session, handle) for handle in self._addressable[session]]
 
     def able(self, session: str, *others: str) -> list[Json]:
         """Who could take work over from the others there, the likeliest first."""
-        order = {"idle": 0, "working": 1, "unknown": 2}
-        found = [row for row in self.agents_in(session) if row["handle"] not in others]
-        return sorted(found, key=lambda row: order.get(row["state"], 3))
+        candidates = [row for row in self.agents_in(session) if row["handle"] not in others]
+        return sorted(candidates, key=lambda row: _FREE_FIRST.get(row["state"], 3))
 
     def heirs_of(self, agent: Json) -> list[Json]:
-        """Those who wait for it come last, since their requests would only go back to them."""
+        """Who could take over all of an agent's work.
+
+        Those who wait for it come last, since their requests would only go back to them.
+        """
         askers = {row["from"] for row in self.owed_by(agent)}
         return sorted(self.able(agent["session"], agent["handle"]), key=lambda row: row["handle"] in askers)
 
@@ -73,6 +79,5 @@ class Board:
     def in_circle_with(self, id: str) -> list[Json]:
         """The requests that form a circle with this one."""
         circle = next((wait["circle"] for wait in self.waits if wait["id"] == id and wait["circle"]), None)
-        return [
-            self.requests[id] for id in dict.fromkeys(wait["id"] for wait in self.waits if wait["circle"] == circle)
-        ]
+        ids = dict.fromkeys(wait["id"] for wait in self.waits if wait["circle"] == circle)
+        return [self.requests[member] for member in ids]

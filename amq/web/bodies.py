@@ -10,7 +10,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_core import StateCore
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 MAX_SHOWN = 100_000  # Characters of one body.
 _MAX_CELLS = 10_000
@@ -58,7 +58,8 @@ def _patch_rule(state: StateBlock, first: int, end: int, silent: bool) -> bool:
         return False
     if silent:
         return True
-    number, old, new = first, 0, 0
+    number = first
+    old, new = 0, 0  # How many lines of the old and of the new file the current hunk has still to show.
     while number < end:
         if hunk := _HUNK.match(words := line(number)):
             old, new = (int(count or 1) for count in hunk.groups())
@@ -126,7 +127,8 @@ def _would_swell(text: str) -> bool:
 
 @functools.lru_cache(256)  # A live page shows the same bodies again and again.
 def _html(text: str) -> Markup:
-    is_slow, is_json = text.count("[") > _MAX_BRACKETS or _DEEP.search(text), re.match(r'\s*(\[\s*)?\{\s*"', text)
+    is_slow = text.count("[") > _MAX_BRACKETS or _DEEP.search(text)
+    is_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
     if is_slow or is_json or _would_swell(text):
         return Markup("<pre><code>{}</code></pre>").format(diff(text) if is_patch(text) else text)
     return Markup(_markdown.render(text))
@@ -134,8 +136,10 @@ def _html(text: str) -> Markup:
 
 def body(text: str) -> Markup:
     shown = text[:MAX_SHOWN]
-    cut = Markup('<p class="quiet">{:,} more characters are in the raw text.</p>').format(len(text) - len(shown))
-    return _html(shown) + (cut if shown != text else escape(""))
+    if shown == text:
+        return _html(text)
+    note = Markup('<p class="quiet">{:,} more characters are in the raw text.</p>').format(len(text) - len(shown))
+    return _html(shown) + note
 
 
 def excerpt(text: str, length: int = 200) -> str:

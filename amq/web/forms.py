@@ -30,7 +30,8 @@ class Form(dict[str, str]):
         for key, value in pairs:
             if isinstance(value, str):
                 self[key] = value
-                self.to += value.replace(",", " ").split() if key == "to" else ()
+                if key == "to":
+                    self.to += value.replace(",", " ").split()
             elif value.filename:  # A file field that was left empty comes without a name.
                 self.files.append((value.filename, value.file))
 
@@ -49,7 +50,7 @@ def url(path: str, **query: object) -> str:
     return f"{path}?{urlencode({key: value for key, value in query.items() if value}, errors='replace')}".rstrip("?")
 
 
-async def _plain(request: Request) -> Form:
+async def _url_encoded(request: Request) -> Form:
     data = bytearray()
     async for chunk in request.stream():
         data += chunk
@@ -68,7 +69,7 @@ async def read(request: Request) -> AsyncIterator[Form]:
         if request.method != "POST":
             yield Form(request.query_params.multi_items())
         elif not request.headers.get("content-type", "").startswith("multipart/"):
-            yield await _plain(request)
+            yield await _url_encoded(request)
         elif not (length.isdecimal() and int(length) <= message.MAX_ATTACHMENT + _MAX_FORM):
             raise UsageError(
                 "the page takes up to 1 GiB of attachments at once; send fewer, or their paths", "too_large"

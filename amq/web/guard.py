@@ -69,6 +69,7 @@ class Guard:
         return RedirectResponse(f"{self._prefix}/", 303, {"set-cookie": cookie})
 
     def _answerer(self, request: Request) -> ASGIApp:
+        """The pages, or else a response that refuses the request or exchanges its token."""
         host, reading = request.headers.get("host"), request.method in ("GET", "HEAD")
         origin = request.headers.get("origin", f"http://{host}" if reading else "")
         if host not in self._hosts or origin != f"http://{host}":

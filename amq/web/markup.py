@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from amq.base import clock
@@ -12,33 +13,61 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
 
 
+@dataclass
+class Node:
+    name: str
+    x: int
+    y: int
+
+
+@dataclass
+class Arrow:
+    path: str  # As the `d` of an SVG path.
+    circular: bool
+
+
+@dataclass
+class Graph:
+    nodes: list[Node]
+    arrows: list[Arrow]
+
+
 def subject(words: str) -> str:
-    """Empty for what a reply to mail without a subject is given."""
+    """As it is shown. The one that amq gives a reply to mail without a subject says nothing, and is left out."""
     return "" if words.strip() == "Re: (no subject)" else words.strip()[:200]
 
 
+def _seconds(stamp: str) -> float:
+    return (clock.instant(stamp) or 0) / 1e9
+
+
 def age(when: str | float) -> str:
-    return clock.span(time.time() - ((clock.instant(when) or 0) / 1e9 if isinstance(when, str) else when))
+    """`when` is an RFC 3339 time, or seconds since 1970."""
+    return clock.span(time.time() - (_seconds(when) if isinstance(when, str) else when))
 
 
 def ago(stamp: str) -> str:
-    return stamp[:16].replace("T", " ") if (clock.instant(stamp) or 0) / 1e9 > time.time() + 60 else f"{age(stamp)} ago"
+    if _seconds(stamp) > time.time() + 60:  # The writer's clock is ahead.
+        return stamp[:16].replace("T", " ")
+    return f"{age(stamp)} ago"
 
 
-def graph(waits: list[Json]) -> Json:
-    """Names on an ellipse in a 520 by 320 box, and a curved arrow for each pair, so that both directions show."""
-    names = sorted({wait[end] for wait in waits for end in ("waiter", "on")}, key=lambda name: name.split("@")[::-1])
-    angles = {name: math.pi + math.tau * i / len(names) for i, name in enumerate(names)}
-    at = {name: complex(260 + 190 * math.cos(a), 160 + 120 * math.sin(a)) for name, a in angles.items()}
-    arrows = []
-    for one, other, circular in sorted(
-        {(w["waiter"], w["on"], bool(w["circle"])) for w in waits if w["waiter"] != w["on"]}
-    ):
-        bend = (at[one] + at[other]) / 2 + (at[other] - at[one]) * 0.12j
-        start, end = (at[name] + (bend - at[name]) / abs(bend - at[name]) * 16 for name in (one, other))
-        path = "M{} Q{} {}".format(*(f"{point.real:.0f},{point.imag:.0f}" for point in (start, bend, end)))
-        arrows.append({"path": path, "circular": circular})
-    return {
-        "nodes": [{"name": name, "x": round(p.real), "y": round(p.imag)} for name, p in at.items()],
-        "arrows": arrows,
-    }
+def _curve(origin: complex, target: complex) -> str:
+    """It bends to one side, so that an arrow in the other direction shows too, and stops short of both nodes."""
+    bend = (origin + target) / 2 + (target - origin) * 0.12j
+    start, end = (node + (bend - node) / abs(bend - node) * 16 for node in (origin, target))
+    return "M{} Q{} {}".format(*(f"{point.real:.0f},{point.imag:.0f}" for point in (start, bend, end)))
+
+
+def graph(waits: list[Json]) -> Graph:
+    """Who waits on whom: the agents on an ellipse in a box of 520 by 320. Points are complex numbers, x + yj."""
+    names = {wait[end] for wait in waits for end in ("waiter", "on")}
+    points = {}
+    for number, name in enumerate(sorted(names, key=lambda name: name.split("@")[::-1])):  # By session, then handle.
+        angle = math.pi + math.tau * number / len(names)
+        points[name] = complex(260 + 190 * math.cos(angle), 160 + 120 * math.sin(angle))
+    pairs = {(wait["waiter"], wait["on"], bool(wait["circle"])) for wait in waits if wait["waiter"] != wait["on"]}
+    return Graph(
+        [Node(name, round(point.real), round(point.imag)) for name, point in points.items()],
+        [Arrow(_curve(points[waiter], points[on]), circular) for waiter, on, circular in sorted(pairs)],
+    )

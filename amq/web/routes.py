@@ -23,7 +23,7 @@ from amq.web.forms import Form
 from amq.web.pages import Pages
 
 _Endpoint = Callable[[Request], Awaitable[Response]]
-_REST = 400  # Times as long as the work took.
+_REST = 400  # Watching for changes rests this many times as long as it works.
 
 
 def _is_from_our_script(request: Request) -> bool:
@@ -32,8 +32,8 @@ def _is_from_our_script(request: Request) -> bool:
 
 
 class Routes:
-    def __init__(self, overview: TreeView, stopping: Callable[[], bool]) -> None:
-        self._overview, self._stopping, self._pages = overview, stopping, Pages(overview)
+    def __init__(self, view: TreeView, stopping: Callable[[], bool]) -> None:
+        self._view, self._stopping, self._pages = view, stopping, Pages(view)
 
     def _failure(self, request: Request, form: Form, error: AmqError | OSError) -> Response:
         status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, UsageError) else 409
@@ -44,7 +44,7 @@ class Routes:
             if request.url.path.endswith("/send"):
                 return self._pages.compose(form, words)
         except (AmqError, OSError):
-            pass
+            pass  # The form with the draft cannot be shown either. The first error is the one to tell.
         return self._pages.problem(status, words)
 
     def _endpoint(self, answer: Callable[[Request, Form], Response]) -> _Endpoint:
@@ -73,28 +73,30 @@ class Routes:
 
         return self._endpoint(act)
 
-    def _look(self) -> tuple[str, float]:
+    def _version_and_rest(self) -> tuple[str, float]:
         """The version, and how long to rest so that looking takes a small share of a core."""
-        began, version = time.thread_time(), self._overview.version()
+        began, version = time.thread_time(), self._view.version()
         return version, min(max(0.4, _REST * (time.thread_time() - began)), 2)
 
     async def _events(self, _: Request) -> Response:
+        """A server-sent event whenever the open page should load itself again."""
+
         async def changes() -> AsyncIterator[str]:
-            last, told = "", 0.0
+            last_version, last_told = "", 0.0
             while not self._stopping():
-                now, rest = await run_in_threadpool(self._look)
+                version, rest = await run_in_threadpool(self._version_and_rest)
                 # Ages and leases move on, and agents die, without any file changing.
-                is_due = time.monotonic() > told + min(max(5, 2 * _REST * self._pages.board_cost), 30)
-                if now != last or is_due or self._pages.is_catching_up:
-                    last, told = now, time.monotonic()
-                    yield f"data: {now}\n\n"
+                is_due = time.monotonic() > last_told + min(max(5, 2 * _REST * self._pages.board_cost), 30)
+                if version != last_version or is_due or self._pages.is_catching_up:
+                    last_version, last_told = version, time.monotonic()
+                    yield f"data: {version}\n\n"
                 await anyio.sleep(0.4 if self._pages.is_catching_up else rest)
 
         return StreamingResponse(changes(), media_type="text/event-stream")
 
     def app(self) -> Starlette:
         routes = [Route(f"/{path}", self._looking(page)) for path, page in self._pages.by_path().items()]
-        acting = Actions(self._overview).by_path()
+        acting = Actions(self._view).by_path()
         routes += [Route(f"/{path}", self._acting(action), methods=["POST"]) for path, action in acting.items()]
         static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
         return Starlette(routes=[*routes, Route("/events", self._events), static])
