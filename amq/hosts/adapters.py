@@ -49,8 +49,8 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Access:
-    """The session's `mode`, and what is added to the command line, the environment and the session's `_meta`.
+class StartOptions:
+    """The ACP session's `mode`, and what is added to the command line, the environment and the session's `_meta`.
 
     The rest is for a confined agent: `files` to write to its folder, amq's `server` if it takes that by the protocol,
     and the session's `title`.
@@ -101,9 +101,9 @@ class Adapter:
     argv: Sequence[str]
     host: str = ""
     package: str = ""  # On npm.
-    confined: Callable[[Confinement], Access] | None = None  # Only where amq's tests have seen that hold.
-    unconfined: Access = field(default_factory=Access)
-    writing: Access = field(default_factory=Access)
+    confined: Callable[[Confinement], StartOptions] | None = None  # Only where amq's tests have seen that hold.
+    unconfined: StartOptions = field(default_factory=StartOptions)
+    writing: StartOptions = field(default_factory=StartOptions)
     folder_flag: str = ""  # For an agent that reads outside its directory only where this flag lets it.
     key_logins: Mapping[str, str] = field(default_factory=dict)  # For a variable with a key, the method that uses it.
     forgotten: Sequence[str] = ()  # How it says that it has no such session, if not by the protocol's error code.

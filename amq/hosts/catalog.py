@@ -7,6 +7,8 @@ slow, such as `re` and `json`, inside the methods that need it.
 
 from __future__ import annotations
 
+import os
+
 from amq import hosts
 from amq.base.errors import UsageError
 
@@ -313,5 +315,19 @@ def installable() -> dict[str, Host]:
 
 
 def every() -> list[Host]:
-    """With those that can only be launched."""
+    """The description of each host that amq knows, with those that it can only launch."""
     return [_load(host.name) for host in hosts.LIST]
+
+
+def by_program(word: str) -> Host | None:
+    """The host that has this name, or a program of this name."""
+    return next((host for host in every() if word in (host.name, *host.programs)), None)
+
+
+def conversation_in_environment() -> str:
+    """The id of the conversation in which a host runs this command, as its hook events give it, or ""."""
+    for name in hosts.VARIABLES:
+        variable = _load(name).conversation_variable
+        if variable and os.environ.get(variable):
+            return os.environ[variable]
+    return ""

@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from amq.hosts.adapters import Access, Adapter, Confinement
+    from amq.hosts.adapters import Adapter, Confinement, StartOptions
     from amq.hosts.catalog import Sign
     from amq.hosts.denials.sources import Rule, Sources
 
@@ -93,10 +93,10 @@ class Claude(Host):
         return flag == "--allowedTools" and bool(re.search(_PATH_OUTSIDE, value))
 
     def acp_adapter(self) -> Adapter:
-        from amq.hosts.adapters import Access, Adapter
+        from amq.hosts.adapters import Adapter, StartOptions
 
         # The adapter would otherwise ask the model what a person might type next.
-        access = Access("default", meta={"claudeCode": {"options": {"promptSuggestions": False}}})
+        access = StartOptions("default", meta={"claudeCode": {"options": {"promptSuggestions": False}}})
         return Adapter(
             ["claude-agent-acp"],
             self.name,
@@ -135,8 +135,8 @@ class Claude(Host):
         for value in sources.values_of("--disallowedTools", "--disallowed-tools"):
             yield from sources.read_rules("--disallowedTools", re.findall(r"\w+(?:\([^)]*\))?", value))
 
-    def confine(self, setting: Confinement) -> Access:
-        from amq.hosts.adapters import SERVER, TOKEN_VARIABLE, Access
+    def confine(self, setting: Confinement) -> StartOptions:
+        from amq.hosts.adapters import SERVER, TOKEN_VARIABLE, StartOptions
 
         # The headers go on a command line, which other users can see. Claude Code fills in the variable.
         server = {
@@ -155,7 +155,7 @@ class Claude(Host):
             "settings": {"disableAllHooks": True, "env": switches},
             "promptSuggestions": False,
         }
-        return Access(
+        return StartOptions(
             "default",
             variables={TOKEN_VARIABLE: setting.endpoint.token, **switches},
             meta={"claudeCode": {"options": options}},

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from amq.base.codec import Json
-    from amq.hosts.adapters import Access, Adapter, Confinement
+    from amq.hosts.adapters import Adapter, Confinement, StartOptions
     from amq.hosts.denials.sources import Rule, Sources
 
 
@@ -51,14 +51,14 @@ class Copilot(Host):
         return result.get("result_type", "success") != "success" or (has_ended and not last_line.endswith(" code 0>"))
 
     def acp_adapter(self) -> Adapter:
-        from amq.hosts.adapters import Access, Adapter
+        from amq.hosts.adapters import Adapter, StartOptions
 
         return Adapter(
             ["copilot", "--acp"],
             self.name,
             "@github/copilot",
             self.confine,
-            unconfined=Access(flags=["--deny-tool", "write", "--deny-tool", "shell"]),
+            unconfined=StartOptions(flags=["--deny-tool", "write", "--deny-tool", "shell"]),
             own_notices=("Info: Disabled tools: ",),
         )
 
@@ -69,14 +69,14 @@ class Copilot(Host):
             for pattern in strings_at(content, "sandbox", "userPolicy", "filesystem", "deniedPaths"):
                 yield from sources.hidden_by_sandbox(path, pattern, sources.projects)
 
-    def confine(self, setting: Confinement) -> Access:
-        from amq.hosts.adapters import SERVER, TOOLS, Access
+    def confine(self, setting: Confinement) -> StartOptions:
+        from amq.hosts.adapters import SERVER, TOOLS, StartOptions
 
         ours = [f"{SERVER}-{tool}" for tool in TOOLS]
         flags = ["--available-tools", *ours, "--allow-tool", SERVER, "--disable-builtin-mcps"]
         for name in setting.servers_in([f"{setting.home('COPILOT_HOME', '~/.copilot')}/mcp-config.json"], "mcpServers"):
             flags.append(f"--disable-mcp-server={name}")
-        return Access(flags=flags, server=setting.endpoint)
+        return StartOptions(flags=flags, server=setting.endpoint)
 
 
 HOST = Copilot()

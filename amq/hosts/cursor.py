@@ -46,9 +46,9 @@ class Cursor(Host):
         return {"followup_message": words}
 
     def acp_adapter(self) -> Adapter:
-        from amq.hosts.adapters import Access, Adapter
+        from amq.hosts.adapters import Adapter, StartOptions
 
-        return Adapter(["cursor-agent", "acp"], self.name, unconfined=Access("ask"))
+        return Adapter(["cursor-agent", "acp"], self.name, unconfined=StartOptions("ask"))
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
         from amq.hosts.denials.sources import denied_or_asked, load

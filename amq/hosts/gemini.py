@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from amq.base.codec import Json
-    from amq.hosts.adapters import Access, Adapter, Confinement
+    from amq.hosts.adapters import Adapter, Confinement, StartOptions
     from amq.hosts.denials.sources import Rule, Sources
 
 SYSTEM_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
@@ -95,15 +95,15 @@ class Gemini(Host):
         return "its model does not answer" if why == "Trying to reach" else why
 
     def acp_adapter(self) -> Adapter:
-        from amq.hosts.adapters import Access, Adapter
+        from amq.hosts.adapters import Adapter, StartOptions
 
         return Adapter(
             ["gemini", "--acp"],
             self.name,
             "@google/gemini-cli",
             self.confine,
-            unconfined=Access("default"),
-            writing=Access("default"),
+            unconfined=StartOptions("default"),
+            writing=StartOptions("default"),
             folder_flag="--include-directories",
             forgotten=["Invalid session identifier", "No previous sessions found"],
         )
@@ -136,12 +136,12 @@ class Gemini(Host):
         for tier in (users_policies, admins_policies):
             yield from _policy_rules(sources, [sources.absolute(path) for path in tier])
 
-    def confine(self, setting: Confinement) -> Access:
+    def confine(self, setting: Confinement) -> StartOptions:
         """An admin policy outranks the user's, but Gemini CLI ignores it on a machine that has one of its own."""
         import glob
         import json
 
-        from amq.hosts.adapters import SERVER, TOOLS, Access, cannot_confine
+        from amq.hosts.adapters import SERVER, TOOLS, StartOptions, cannot_confine
 
         for folder in SYSTEM_FOLDERS:
             if glob.glob(f"{folder}/policies/*.toml", include_hidden=True):
@@ -149,7 +149,7 @@ class Gemini(Host):
         # By their full names, since a rule with `mcpName` does not match a call that is made over ACP.
         policy = _WORKER_POLICY.format(tools=json.dumps([f"mcp_{SERVER}_{tool}" for tool in TOOLS]))
         settings = {"hooksConfig": {"enabled": False}, "skills": {"enabled": False}}
-        return Access(
+        return StartOptions(
             "default",
             ["--admin-policy", "policy.toml", "--allowed-mcp-server-names", SERVER, "--extensions", "none"],
             {"GEMINI_CLI_TRUST_WORKSPACE": "true"},  # The folder is amq's. In an untrusted one it has no MCP server.

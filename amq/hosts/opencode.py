@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from amq.base.codec import Json
-    from amq.hosts.adapters import Access, Adapter, Confinement
+    from amq.hosts.adapters import Adapter, Confinement, StartOptions
     from amq.hosts.denials.sources import Rule, Sources
 
 
@@ -45,14 +45,14 @@ class OpenCode(Host):
         return event.get("exit_code", 0) != 0 or super().has_tool_failed(event)
 
     def acp_adapter(self) -> Adapter:
-        from amq.hosts.adapters import Access, Adapter
+        from amq.hosts.adapters import Adapter, StartOptions
 
         return Adapter(
             ["opencode", "acp"],
             self.name,
             "opencode-ai",
             self.confine,
-            unconfined=Access("plan"),
+            unconfined=StartOptions("plan"),
             has_one_load_error=True,
         )
 
@@ -80,11 +80,11 @@ class OpenCode(Host):
             if at(content, "tools", "read") is False:
                 yield Rule(source, patterns.everything)
 
-    def confine(self, setting: Confinement) -> Access:
+    def confine(self, setting: Confinement) -> StartOptions:
         """An agent of our own, since an agent's rules outrank all others."""
         import json
 
-        from amq.hosts.adapters import SERVER, TOOLS, Access
+        from amq.hosts.adapters import SERVER, TOOLS, StartOptions
 
         theirs = setting.json_variable("OPENCODE_CONFIG_CONTENT")
         permission = {"*": "deny", **{f"{SERVER}_{tool}": "allow" for tool in TOOLS}}
@@ -103,7 +103,7 @@ class OpenCode(Host):
             "snapshot": False,
         }
         variables = {"OPENCODE_CONFIG_CONTENT": json.dumps(theirs | ours), "OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
-        return Access("amq-reader", variables=variables, server=setting.endpoint)
+        return StartOptions("amq-reader", variables=variables, server=setting.endpoint)
 
 
 def _permission_rule(sources: Sources, source: str, permission: Any) -> Rule:

@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from amq.hosts.adapters import Access, Adapter, Confinement
+    from amq.hosts.adapters import Adapter, Confinement, StartOptions
     from amq.hosts.denials.sources import Rule, Sources
 
 _SOCKET_PATH = "QWEN_CODE_MESSAGING_SOCKET"
@@ -62,15 +62,15 @@ class Qwen(Host):
             link.sendall(f"{json.dumps(login)}\n{json.dumps(frame)}\n".encode())
 
     def acp_adapter(self) -> Adapter:
-        from amq.hosts.adapters import Access, Adapter
+        from amq.hosts.adapters import Adapter, StartOptions
 
         return Adapter(
             ["qwen", "--acp"],
             self.name,
             "@qwen-code/qwen-code",
             self.confine,
-            unconfined=Access("default"),
-            writing=Access("default"),
+            unconfined=StartOptions("default"),
+            writing=StartOptions("default"),
             folder_flag="--include-directories",
         )
 
@@ -90,11 +90,11 @@ class Qwen(Host):
             ignore_files += strings_at(content, "context", "fileFiltering", "customIgnoreFiles")
         yield from sources.ignore_files(*ignore_files)
 
-    def confine(self, setting: Confinement) -> Access:
+    def confine(self, setting: Confinement) -> StartOptions:
         """Its list of allowed tools covers only some, so a hook refuses the rest. The known ones are hidden too."""
         import json
 
-        from amq.hosts.adapters import SERVER, TOOLS, Access, cannot_confine
+        from amq.hosts.adapters import SERVER, TOOLS, StartOptions, cannot_confine
 
         files = [f"{setting.home('QWEN_HOME', '~/.qwen')}/settings.json", *_SYSTEM_SETTINGS]
         for path, content in setting.read([*files, setting.env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH", "")]).items():
@@ -108,7 +108,7 @@ class Qwen(Host):
             "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False},
         }
         tools = ["--core-tools", "todo_write", "--exclude-tools", _OWN_TOOLS, "--allowed-tools", ",".join(ours)]
-        return Access(
+        return StartOptions(
             "default",
             [*tools, "--allowed-mcp-server-names", SERVER, "--extensions", "none"],
             {

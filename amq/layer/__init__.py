@@ -11,6 +11,7 @@ __all__ = [
     "Git",
     "GitError",
     "Handover",
+    "Host",
     "HostProcess",
     "Installation",
     "Name",
@@ -27,6 +28,7 @@ __all__ = [
     "ToolCall",
     "Watcher",
     "Words",
+    "acp",
     "append_file",
     "ask",
     "check_session",
@@ -34,10 +36,13 @@ __all__ = [
     "confirm",
     "describe_error",
     "file_name",
+    "find_host",
     "format_span",
     "format_time",
     "header_of",
+    "host_conversation",
     "host_variables",
+    "hosts",
     "installed_file_names",
     "is_handle",
     "locked",
@@ -53,7 +58,6 @@ __all__ = [
     "plural",
     "process",
     "read_file",
-    "read_host_settings",
     "read_input",
     "remove_file",
     "rename_file",
@@ -62,9 +66,11 @@ __all__ = [
     "show_table",
     "show_time",
     "tell",
+    "tmux",
     "to_json",
     "tool",
     "unpinned_environment",
+    "wait_until",
     "warn",
     "write",
     "write_file",
@@ -78,6 +84,7 @@ _HOMES = {
     "Git": "amq.base.git.Git",
     "GitError": "amq.base.git.GitError",
     "Handover": "amq.layer.handover.Handover",
+    "Host": "amq.hosts.catalog.Host",
     "HostProcess": "amq.layer.running.HostProcess",
     "Installation": "amq.layer.running.Installation",
     "Name": "amq.toolkit.declare.Name",
@@ -94,6 +101,7 @@ _HOMES = {
     "ToolCall": "amq.layer.tools.ToolCall",
     "Watcher": "amq.layer.queue.Watcher",
     "Words": "amq.toolkit.declare.Words",
+    "acp": "amq.hosts.adapters",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
     "check_session": "amq.queue.layout.check_session",
@@ -101,10 +109,13 @@ _HOMES = {
     "confirm": "amq.toolkit.inputs.confirm",
     "describe_error": "amq.base.errors.describe",
     "file_name": "amq.layer.queue.file_name",
+    "find_host": "amq.hosts.catalog.by_program",
     "format_span": "amq.base.clock.span",
     "format_time": "amq.base.clock.stamp",
     "header_of": "amq.layer.queue.header_of",
+    "host_conversation": "amq.hosts.catalog.conversation_in_environment",
     "host_variables": "amq.hosts.all_variables",
+    "hosts": "amq.hosts.catalog.every",
     "installed_file_names": "amq.layer.running.installed_file_names",
     "is_handle": "amq.base.text.is_handle",
     "locked": "amq.layer.files.locked",
@@ -120,7 +131,6 @@ _HOMES = {
     "plural": "amq.base.text.count",
     "process": "amq.base.process",
     "read_file": "amq.layer.files.read_file",
-    "read_host_settings": "amq.hosts.denials.sources.load",
     "read_input": "amq.layer.commands.read_input",
     "remove_file": "amq.layer.files.remove_file",
     "rename_file": "amq.layer.files.rename_file",
@@ -129,9 +139,11 @@ _HOMES = {
     "show_table": "amq.toolkit.tables.show",
     "show_time": "amq.toolkit.tables.when",
     "tell": "amq.toolkit.output.tell",
+    "tmux": "amq.base.tmux",
     "to_json": "amq.base.codec.dumps",
     "tool": "amq.layer.tools.tool",
     "unpinned_environment": "amq.layer.commands.unpinned_environment",
+    "wait_until": "amq.base.clock.wait_until",
     "warn": "amq.toolkit.output.warn",
     "write": "amq.toolkit.output.write",
     "write_file": "amq.layer.files.write_file",
@@ -140,9 +152,9 @@ _HOMES = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.base import process
+    from amq.base import process, tmux
     from amq.base.clock import instant as parse_time
-    from amq.base.clock import parse_duration
+    from amq.base.clock import parse_duration, wait_until
     from amq.base.clock import span as format_span
     from amq.base.clock import stamp as format_time
     from amq.base.codec import dumps as to_json
@@ -153,8 +165,12 @@ if TYPE_CHECKING:
     from amq.base.message import short as short_id
     from amq.base.text import count as plural
     from amq.base.text import is_handle, one_line
+    from amq.hosts import adapters as acp
     from amq.hosts import all_variables as host_variables
-    from amq.hosts.denials.sources import load as read_host_settings
+    from amq.hosts.catalog import Host
+    from amq.hosts.catalog import by_program as find_host
+    from amq.hosts.catalog import conversation_in_environment as host_conversation
+    from amq.hosts.catalog import every as hosts
     from amq.hosts.launch import own_process_flags
     from amq.layer.commands import Call, Place, command, read_input, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file

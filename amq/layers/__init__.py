@@ -170,8 +170,8 @@ def between_turns(inbox: Inbox) -> None:
         step(inbox.root.base)
 
 
-def after_tool(inbox: Inbox, event: Json) -> None:
+def after_tool(inbox: Inbox, event: Json, has_failed: bool) -> None:
     """The queue is made only on demand, since importing it would take longer than the rest of a hook."""
     # If no layer that records tool calls is in use, all are asked, so that one of them can say what is missing.
     for record in list(offered("after_tool", inbox.root.base)) or offered("after_tool"):
-        record(inbox.root.base, inbox.root.session, inbox.me, event, lambda: queue_of(inbox.root))
+        record(inbox.root.base, inbox.root.session, inbox.me, event, has_failed, lambda: queue_of(inbox.root))

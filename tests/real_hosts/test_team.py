@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 from rig import HOSTS, Window, wait_for
 
-from amq.layers.team.launch import hosts
+from amq.hosts import catalog
 
 README = (Path(__file__).parents[2] / "README.md").read_text()
 SESSION = "collab"
@@ -125,12 +125,12 @@ def test_each_host_takes_the_flags_and_values_that_a_plan_may_pass(rig):
         [entry] = [entry for entry in entries if re.match(rf" +(-[-\w]+, +)*{flag}[ ,\n]", f"{entry}\n")]
         return entry
 
-    for host in map(hosts.named, HOSTS):
+    for host in map(catalog.named, HOSTS):
         for words in (["--help"], ["resume", "--help"]) if host.name == "codex" else (["--help"],):
             usage = rig.run("sh", "-c", f"{host.name} {' '.join(words)} > ~/usage 2>&1; cat ~/usage")
             own = [host.id_flag, host.prompt_flag, "" if host.name == "codex" else host.resume_flag]
-            for flag in filter(None, ["--model", *host.flags, *own, *host.without_hooks]):
-                entry, pattern = option(usage, flag), host.flags.get(flag, "")
+            for flag in filter(None, ["--model", *host.plan_flags, *own, *host.flags_without_hooks]):
+                entry, pattern = option(usage, flag), host.plan_flags.get(flag, "")
                 values = pattern.split("|") if re.fullmatch(r"[\w|-]+", pattern) else []
                 assert set(values) <= set(re.findall(r"[\w-]+", entry)), (host.name, entry)
 

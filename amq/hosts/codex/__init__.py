@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from amq.base.codec import Json
-    from amq.hosts.adapters import Access, Adapter, Confinement
+    from amq.hosts.adapters import Adapter, Confinement, StartOptions
     from amq.hosts.catalog import Sign
     from amq.hosts.denials.sources import Rule, Sources
     from amq.hosts.identity import AgentRecord
@@ -147,15 +147,15 @@ class Codex(Host):
         return list(map(str, words)) if isinstance(words, list) else []
 
     def acp_adapter(self) -> Adapter:
-        from amq.hosts.adapters import Access, Adapter
+        from amq.hosts.adapters import Adapter, StartOptions
 
         return Adapter(
             ["codex-acp"],
             self.name,
             "@agentclientprotocol/codex-acp",
             self.confine,
-            unconfined=Access("read-only"),
-            writing=Access("workspace-write"),
+            unconfined=StartOptions("read-only"),
+            writing=StartOptions("workspace-write"),
             key_logins={"CODEX_API_KEY": "api-key", "OPENAI_API_KEY": "api-key"},
             forgotten=["no rollout found"],
             reports_failure=_reports_failure,
@@ -179,14 +179,14 @@ class Codex(Host):
             for pattern in denied:
                 yield from sources.hidden_by_sandbox(path, pattern, [*sources.projects, os.path.dirname(path)])
 
-    def confine(self, setting: Confinement) -> Access:
+    def confine(self, setting: Confinement) -> StartOptions:
         """With no execution environment, Codex can touch no file and start no program.
 
         Unless a session has a title, its adapter gets one from a second agent, which sees the message unconfined.
         """
         import json
 
-        from amq.hosts.adapters import SERVER, TOKEN_VARIABLE, Access, cannot_confine
+        from amq.hosts.adapters import SERVER, TOKEN_VARIABLE, StartOptions, cannot_confine
 
         home = setting.home("CODEX_HOME", "~/.codex")
         if os.path.exists(f"{home}/environments.toml"):
@@ -212,7 +212,9 @@ class Codex(Host):
             "project_root_markers": [],
         }
         variables = {"CODEX_EXEC_SERVER_URL": "none", "CODEX_CONFIG": json.dumps(theirs | ours)}
-        return Access("read-only", variables=variables | {TOKEN_VARIABLE: setting.endpoint.token}, title="amq worker")
+        return StartOptions(
+            "read-only", variables=variables | {TOKEN_VARIABLE: setting.endpoint.token}, title="amq worker"
+        )
 
 
 def _reports_failure(meta: Json) -> bool:

@@ -15,8 +15,6 @@ from amq.layers.audit import frames
 from amq.layers.audit.frames import Json
 from amq.layers.audit.store import Store
 
-# Our own first, then the hosts'. A nested host inherits its parent's, so a launcher should set ours.
-_VARIABLES = ("AMQ_AUDIT_SESSION_ID", "CODEX_THREAD_ID", "GEMINI_SESSION_ID", "CLAUDE_CODE_SESSION_ID")
 _ERRORS = {error.exit_status: error for error in (amq.UsageError, amq.NotFoundError, amq.TimedOutError)}
 
 
@@ -27,7 +25,8 @@ def _generated(process: int) -> str:
 
 def session_id(given: str | None = None) -> str:
     """The host's, unchanged, or else one UUID for this process."""
-    return given or next(filter(None, map(os.environ.get, _VARIABLES)), None) or _generated(os.getpid())
+    # Our own variable comes first. A nested host inherits its parent's, so a launcher should set ours.
+    return given or os.environ.get("AMQ_AUDIT_SESSION_ID") or layer.host_conversation() or _generated(os.getpid())
 
 
 def ask_signer(path: str, frame: Json, timeout: float) -> Json:

@@ -24,7 +24,6 @@ _TYPES = {
     "filesystem.file.modify": ("Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "write_file", "replace"),
 }
 _NAMES = {"tool_input": "input", "tool_response": "output", "tool_output": "output", "tool_result": "output"}
-_AFTER_GEMINIS_STATUS = ("</untrusted_context>", "Process Group PGID: ", "Background PIDs: ")
 
 
 def _quote(text: str) -> str:
@@ -86,42 +85,12 @@ def _submit(queue: layer.Queue, me: str, session_id: str | None, about: Json, da
         emitter.record(**about, **data)
 
 
-def _geminis_command_failed(text: str) -> bool:
-    """Gemini CLI writes these lines under the output, and only for a command that did not exit with 0."""
-    last = [line for line in text[-2000:].split("\n") if not line.startswith(_AFTER_GEMINIS_STATUS)][-1:]
-    return any(line.startswith(("Exit Code: ", "Signal: ")) and line != "Exit Code: 0" for line in last)
-
-
-def _copilots_call_failed(result: Json) -> bool:
-    last_line = str(result.get("text_result_for_llm")).rstrip().rpartition("\n")[2]
-    has_ended = last_line.startswith("<shellId: ") and " completed with exit code " in last_line
-    return result.get("result_type", "success") != "success" or (has_ended and not last_line.endswith(" code 0>"))
-
-
-def _has_failed(event: Json) -> bool:
-    """Some hosts have an event for that. Others say it in the result, or, as OpenCode's plugin does, beside it."""
-    name, response = str(event.get("hook_event_name")), event.get("tool_response")
-    if name.endswith("Failure") or event.get("exit_code", 0) != 0:
-        return True
-    if isinstance(result := event.get("tool_result"), dict):
-        return _copilots_call_failed(result)
-    if not isinstance(response, dict):
-        return False
-    if name == "AfterTool":
-        is_a_command = event.get("tool_name") == "run_shell_command"
-        return bool(response.get("error")) or (
-            is_a_command and _geminis_command_failed(str(response.get("llmContent")))
-        )
-    # The first is in an MCP tool's result, and the second in that of Claude Code's shell.
-    return response.get("isError") is True or response.get("interrupted") is True
-
-
-def record(base: str, session: str, me: str, event: Json, queue: Callable[[], layer.Queue]) -> None:
+def record(base: str, session: str, me: str, event: Json, has_failed: bool, queue: Callable[[], layer.Queue]) -> None:
     tool, given = str(event.get("tool_name", ""))[:200], event.get("session_id") or event.get("conversation_id")
     session_id = given[:200] if isinstance(given, str) else None
     about = {"type": next((kind for kind, tools in _TYPES.items() if tool in tools), "unknown"), "resource": tool}
     about["idempotency_key"] = str(event.get("tool_use_id", ""))[:200]
-    about["status"] = "failure" if _has_failed(event) else "success"
+    about["status"] = "failure" if has_failed else "success"
     data = {name: event[key] for key, name in _NAMES.items() if key in event}
     if not _signs_locally(directory := f"{base}/extensions/audit"):
         try:

@@ -17,8 +17,6 @@ from amq.layers.team import worktrees
 from amq.layers.team.worktrees import FOLDER, Worktree
 
 _HEADING = b"# amq's copies of settings, in this worktree. To commit this file, take these lines out.\n/.gitignore\n"
-# OpenCode installs packages beside its plugins, and has Git ignore them only if the folder has no .gitignore yet.
-_MADE_BY_THE_HOST = {".opencode": ["node_modules", "package.json", "package-lock.json", "bun.lock"]}
 _FROZEN_LIST = r"/\.amq/worktrees/\.ignored\.config$"
 _LONGEST_LIST = 16 << 20
 
@@ -52,7 +50,8 @@ def _has_own_list(folder: str) -> bool:
     if (content := layer.read_file(path, _LONGEST_LIST)) is not None:
         return content.startswith(_HEADING)
     layer.write_file(path, _HEADING, 0o644)
-    _add(path, _MADE_BY_THE_HOST.get(os.path.basename(folder), []))
+    # A host has Git ignore what it generates only if the folder has no .gitignore yet.
+    _add(path, [name for host in layer.hosts() for name in host.generated_files.get(os.path.basename(folder), ())])
     return True
 
 

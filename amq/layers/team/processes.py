@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import os
 import signal
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from amq import layer
 from amq.layer import process
 
 Process = process.Process
@@ -87,7 +87,5 @@ def end(find: Callable[[], set[Process]], grace: float) -> list[int]:
         for each in known:
             with suppress(ProcessLookupError, PermissionError):  # One that cannot be ended is reported below.
                 os.kill(each.pid, number)
-        deadline = time.monotonic() + grace
-        while _alive(known) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        layer.wait_until(lambda: not _alive(known), grace)
     return sorted(each.pid for each in _alive(known))

@@ -29,9 +29,9 @@ def store(app, monkeypatch):
     return Store.of(layer.Queue())
 
 
-def note(app, number, **more):
+def note(app, number, host="claude", **more):
     event = {"session_id": "s", "tool_name": "Bash", "tool_use_id": str(number), "tool_input": {"n": number}} | more
-    tool_calls.record(str(app.root), "", "bob", event, layer.Queue)
+    tool_calls.record(str(app.root), "", "bob", event, layer.find_host(host).has_tool_failed(event), layer.Queue)
 
 
 def signed(store):
@@ -170,30 +170,31 @@ def test_a_call_that_cannot_be_signed_is_reported_until_someone_has_looked(app, 
 
 def gemini(text):
     content = f"<untrusted_context>\nOutput: {text}\nProcess Group PGID: 7\n</untrusted_context>"
-    return {"hook_event_name": "AfterTool", "tool_name": "run_shell_command", "tool_response": {"llmContent": content}}
+    return {"host": "gemini", "tool_name": "run_shell_command", "tool_response": {"llmContent": content}}
 
 
 def copilot(kind, code):
     return {
-        "tool_result": {"result_type": kind, "text_result_for_llm": f"<shellId: 0 completed with exit code {code}>"}
+        "host": "copilot",
+        "tool_result": {"result_type": kind, "text_result_for_llm": f"<shellId: 0 completed with exit code {code}>"},
     }
 
 
 def test_a_failed_call_is_recorded_as_a_failure(app, store, capfd):
     failures = [
         {"hook_event_name": "PostToolUseFailure", "error": "no"},
-        {"hook_event_name": "AfterTool", "tool_name": "write_file", "tool_response": {"error": {"message": "no"}}},
+        {"host": "gemini", "tool_name": "write_file", "tool_response": {"error": {"message": "no"}}},
         gemini("no\nExit Code: 2"),
         gemini("(empty)\nSignal: 9"),
         copilot("success", 10),
         copilot("failure", 0),
-        {"exit_code": 2},
+        {"host": "opencode", "exit_code": 2},
         {"tool_response": {"content": [], "isError": True}},
     ]
     successes = [
         gemini("a\nExit Code: 2\nwas in the log"),
         copilot("success", 0),
-        {"exit_code": 0},
+        {"host": "opencode", "exit_code": 0},
         {"hook_event_name": "PostToolUse", "tool_response": {"error": "a field of the result"}},
     ]
     for number, event in enumerate(failures + successes):

@@ -12,12 +12,10 @@ import pytest
 from support import Project, eventually, letter, need
 
 from amq.base import fs, secret_files
-from amq.hosts import denials
-from amq.hosts.denials import sources
-from amq.layers.team.workers import adapters, cell, confinement
+from amq.hosts import adapters, denials, gemini
+from amq.layers.team.workers import cell
 from amq.layers.team.workers.file_server import FileServer
 from amq.layers.team.workers.files import Files, Guard, Withheld
-from amq.layers.team.workers.jobs import CannotStart
 
 COMMIT = "git -c user.name=test -c user.email=test@example.com commit -q -m files"
 WORKER = "worker --me bob --once -- tee -a ran"
@@ -119,20 +117,20 @@ def test_an_agent_that_cannot_be_confined_is_refused_before_anything_is_written(
 
 def test_a_host_is_refused_where_its_settings_would_undo_the_confinement(app, home, monkeypatch):
     monkeypatch.chdir(app.path)
-    monkeypatch.setattr(confinement, "GEMINI_SYSTEM_FOLDERS", [home / "etc"])
+    monkeypatch.setattr(gemini, "SYSTEM_FOLDERS", [home / "etc"])
     for host, path, content in (
         ("gemini", "etc/policies/company.toml", ""),
         ("codex", ".codex/environments.toml", ""),
         ("qwen", ".qwen/settings.json", '{"disableAllHooks": true}'),
     ):
-        check = partial(cell.check, adapters.KNOWN[host], sources.load)
+        check = partial(cell.check, adapters.known()[host])
         check()
         write(home / path, content)
-        with pytest.raises(CannotStart, match="--unconfined"):
+        with pytest.raises(adapters.CannotConfine, match="--unconfined"):
             check()
     monkeypatch.setenv("XDG_STATE_HOME", str(app.path / "state"))
-    with pytest.raises(CannotStart, match="lies in the checkout"):
-        cell.check(adapters.KNOWN["claude"], sources.load)
+    with pytest.raises(adapters.CannotConfine, match="lies in the checkout"):
+        cell.check(adapters.known()["claude"])
 
 
 def test_a_forward_is_judged_by_whoever_forwarded_it(app, infra):

@@ -8,7 +8,6 @@ import select
 import socket
 import subprocess
 import time
-import tomllib
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,18 +16,20 @@ import amq
 from amq import layer
 from amq.layers.team import processes
 from amq.layers.team.command_context import own_program, unpinned
-from amq.layers.team.launch import agent_state, consent, hosts, marks, probes
+from amq.layers.team.launch import agent_state, consent, marks, probes
 
 _AT_ONCE = 30  # Seconds. A host that fails sooner has probably not started at all.
 _FOR_NOTIFY = 10
 
 
-def _new_id(host: hosts.Host, path: str) -> str:
-    if host.name != "cursor":
+def _new_id(host: layer.Host, path: str) -> str:
+    if not host.new_conversation_verb:
         return str(uuid.uuid4()) if host.id_flag else ""
-    words = (probes.output_of([path, "create-chat"], ".") or "").split()
+    words = (probes.output_of([path, host.new_conversation_verb], ".") or "").split()
     if not (words and agent_state.is_id(words[-1])):
-        raise amq.AmqError(f"`{path} create-chat` gave no id; check that you are logged in to Cursor")
+        raise amq.AmqError(
+            f"`{path} {host.new_conversation_verb}` gave no id; check that you are logged in to {host.title}"
+        )
     return words[-1]
 
 
@@ -37,25 +38,24 @@ def _arguments(
 ) -> list[str]:
     """Also notes the conversation. `how` is `resume`, `fresh`, or `unnamed` for a host that can do neither."""
 
-    host, path = hosts.named(start.host), start.argv[0]
+    host, path = layer.find_host(start.host), start.argv[0]
     assert host
     arguments = [*start.argv[1:], *own]
     arguments += layer.own_process_flags(host.name, path, arguments)
-    if host.name == "codex" and how != "unnamed":
+    if host.can_notify and how != "unnamed":
         notify = [*own_program(), "__notify", state.queue.base, state.queue.session, state.handle]
-        arguments += ["-c", f"notify={json.dumps(notify, ensure_ascii=False)}"]
+        arguments += host.notify_arguments(notify)
     saved, here = state.conversation(), {"host": host.name, "directory": os.getcwd()}
     if how == "resume" and saved.get("id") and saved.get("host") == host.name and agent_state.was_held_in(saved, "."):
         state.remember(here | {"id": saved["id"]})
-        return host.to_resume(arguments, saved["id"])
+        return host.resume_arguments(arguments, saved["id"])
     conversation = "" if how == "unnamed" else _new_id(host, path)
-    # Where hooks run, they tell when there is something to resume. Cursor's conversation exists already.
-    runs_hooks = layer.Installation(call, host.name, call.cwd).runs_hooks() and not set(arguments).intersection(
-        host.without_hooks
-    )
-    is_left_to_hooks = runs_hooks and host.name != "cursor"
+    # Where hooks run, they tell when there is something to resume. One that `_new_id` has made exists already.
+    runs_hooks = layer.Installation(call, host.name, call.cwd).runs_hooks()
+    runs_hooks = runs_hooks and set(arguments).isdisjoint(host.flags_without_hooks)
+    is_left_to_hooks = runs_hooks and not host.new_conversation_verb
     state.remember(here | {"id": "" if is_left_to_hooks else conversation})
-    return host.to_begin(arguments, conversation, start.prompt)
+    return host.begin_arguments(arguments, conversation, start.prompt)
 
 
 def _run(start: consent.Start, state: agent_state.AgentState, queue: layer.Queue, arguments: list[str]) -> int:
@@ -112,7 +112,7 @@ def agent(
     queue = call.at_root(team.queue, unpinned=True).session(session)
     state, began = agent_state.AgentState(queue, handle), time.monotonic()
     how = "unnamed" if cannot_resume else "fresh" if fresh or start.resume_policy != "resume" else "resume"
-    tmux_socket = os.environ.get("TMUX", "").rsplit(",", 2)[0] if in_window else ""
+    tmux_socket = layer.tmux.socket_of(os.environ) if in_window else ""
     with state.running({"machine": socket.gethostname(), "pid": os.getpid(), "socket": tmux_socket}):
         try:
             status = _run(start, state, queue, _arguments(start, state, call, arg, how))
@@ -130,32 +130,26 @@ def agent(
     return status if status >= 0 else 128 - status
 
 
-def _users_notify() -> list[str]:
-    home = os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex")
-    with suppress(OSError, ValueError), open(f"{home}/config.toml", encoding="utf-8-sig") as file:
-        words = tomllib.loads(file.read()).get("notify")
-        return list(map(str, words)) if isinstance(words, list) else []
-    return []
-
-
 @layer.command(common="", errors_as_json=False)
 def notify(call: layer.Call, base: str, session: str, handle: str, event: str) -> None:
-    """Note which conversation Codex is in, and run the `notify` of your own that this one has displaced.
+    """Note which conversation the host is in, and run the `notify` of your own that this one has displaced.
 
     Flags:
         base: The queue.
         session: The session.
         handle: The agent.
-        event: What Codex says of its turn.
+        event: What the host says of its turn.
 
     Example:
         amq __notify /srv/app/.agent-mail collab coder '{}'
     """
+    notifying_hosts = [host for host in layer.hosts() if host.can_notify]
     try:
-        queue = call.at_root(base, unpinned=True).session(session)
-        with suppress(ValueError, LookupError, TypeError):
-            agent_state.learn_from_codex(agent_state.AgentState(queue, handle), json.loads(event)["thread-id"])
+        state = agent_state.AgentState(call.at_root(base, unpinned=True).session(session), handle)
+        with suppress(ValueError, AttributeError):  # The event is no JSON object, so it names no conversation.
+            for host in notifying_hosts:
+                agent_state.learn_from_notification(state, host.name, host.notified_conversation(json.loads(event)))
     finally:
-        if program := _users_notify():
-            with suppress(OSError, ValueError, subprocess.TimeoutExpired):
+        for program in filter(None, (host.users_notify_command() for host in notifying_hosts)):
+            with suppress(OSError, ValueError, subprocess.TimeoutExpired):  # The host would ignore its failure too.
                 subprocess.run([*program, event], stdin=subprocess.DEVNULL, timeout=_FOR_NOTIFY)

@@ -119,8 +119,8 @@ def learn_from_hook(queue: layer.Queue, me: str, facts: Mapping[str, Any]) -> No
         state.remember(new)
 
 
-def learn_from_codex(state: AgentState, thread: object) -> None:
+def learn_from_notification(state: AgentState, host: str, thread: object) -> None:
     """Only the first, since its subagents' turns end in the same way. Hooks, where they run, know better."""
     old = state.conversation()
-    if old.get("host") == "codex" and not old["id"] and is_id(thread):
+    if old.get("host") == host and not old["id"] and is_id(thread):
         state.remember(old | {"id": thread})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -184,13 +183,14 @@ class Launch:
                 opened[self.tmux.open(self.tmux_session, member.handle, start, self.plan.project)] = member
             except amq.AmqError as error:
                 member.hold_back(error.exit_status, str(error))
-        deadline = time.monotonic() + _TO_START
-        for pid, member in opened.items():
-            while not _has_run_its_host(member, pid) and time.monotonic() < deadline and pid in self.tmux.panes():
-                time.sleep(0.05)
-        deadline = time.monotonic() + _TO_FAIL
-        while time.monotonic() < deadline and any(member.state.is_running() for member in opened.values()):
-            time.sleep(0.05)
+
+        def have_all_started() -> bool:
+            starting = [pid for pid, member in opened.items() if not _has_run_its_host(member, pid)]
+            return not starting or self.tmux.panes().keys().isdisjoint(starting)  # A closed window never will.
+
+        layer.wait_until(have_all_started, _TO_START, 0.05)
+        # Give a host that fails at once the time to do so.
+        layer.wait_until(lambda: not any(member.state.is_running() for member in opened.values()), _TO_FAIL, 0.05)
         for pid, member in opened.items():
             self._judge_start(member, pid)
 

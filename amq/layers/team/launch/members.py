@@ -56,7 +56,7 @@ class Member:
             self.hold_back(MUST_ACT, problem, disposition="action_required")
         else:
             cwd = os.path.relpath(rules.directory_of(agent, project), os.path.realpath(project))
-            argv, prompt = [path, *agent.command[1:]], "" if agent.host.name == "cursor" else agent.prompt
+            argv, prompt = [path, *agent.command[1:]], agent.prompt if agent.host.takes_prompt else ""
             in_worktree = self.worktree is not None
             return Start(agent.host.name, argv, agent.wrapper, agent.env, cwd, in_worktree, agent.resume_policy, prompt)
         return None
@@ -114,7 +114,7 @@ class Member:
     def plan_row(self) -> dict[str, Any]:
         start, host = self.start, self.agent.host
         assert start and host
-        arguments = host.to_resume(start.argv[1:], self.conversation) if self.conversation else start.argv[1:]
+        arguments = host.resume_arguments(start.argv[1:], self.conversation) if self.conversation else start.argv[1:]
         row = {"handle": self.handle, "argv": [start.argv[0], *arguments], "cwd": self.directory}
         more = {
             "env_overlay": start.env,

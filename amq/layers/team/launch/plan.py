@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import amq
+from amq import layer
 from amq.layers.team import worktrees
-from amq.layers.team.launch import hosts
 from amq.layers.team.launch.fields import Fields, quoted
 
 FILE, LOCAL_FILE, TEAM_FILE = ".amq/launch.json", ".amq/launch.local.json", ".amq/team.json"
@@ -62,8 +62,8 @@ class PlannedAgent:
     place: str = ""
 
     @property
-    def host(self) -> hosts.Host | None:
-        return hosts.named(self.adapter)
+    def host(self) -> layer.Host | None:
+        return layer.find_host(self.adapter)
 
     def entry(self) -> dict[str, Any]:
         """As a file has it."""
@@ -87,7 +87,7 @@ def _agent(entry: Fields, file: str) -> PlannedAgent:
     agent.resume_policy = entry.choice("resume_policy", ("resume", "fresh", "disabled"))
     agent.env, agent.cwd = entry.get("env", dict[str, Any]()), entry.get("cwd", "")
     if agent.host:
-        agent.adapter = agent.host.adapter
+        agent.adapter = agent.host.program
     if wrapper := entry.within("wrapper", ("executable", "args")):
         agent.wrapper = [path := wrapper.get("executable", "", required=True), *wrapper.words("args")]
         if path and not (os.path.isabs(path) and path == os.path.normpath(path)):

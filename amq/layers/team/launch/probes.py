@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from amq.layers.team.launch.hosts import Host
+from amq import layer
 from amq.layers.team.launch.rules import lies_in
 
 _PATIENCE = 30  # Hosts in Node take seconds, and longer side by side.
@@ -37,16 +37,16 @@ def output_of(argv: Sequence[str], directory: str) -> str | None:
     return str(done.stdout.decode(errors="replace"))
 
 
-def _judge(host: Host, path: str, version: str | None, usage: str | None) -> Probe:
+def _judge(host: layer.Host, path: str, version: str | None, usage: str | None) -> Probe:
     if not re.search(r"\d+\.\d+", version or ""):
         return Probe(f"`{path} --version` gives no version; check that it runs")
     can_resume = all(words in (usage or "") for words in host.can_resume_if)
-    if not can_resume and os.path.basename(path) == "agent":
-        return Probe(f"{path} is not Cursor's agent; name cursor-agent instead")
+    if not can_resume and os.path.basename(path) == host.ambiguous_program:
+        return Probe(f"{path} is not {host.title}'s agent; name {host.program} instead")
     return Probe(can_resume=can_resume)
 
 
-def probe(programs: dict[str, Host]) -> dict[str, Probe]:
+def probe(programs: dict[str, layer.Host]) -> dict[str, Probe]:
     """By path. They run outside the project, whose settings may name other programs."""
     home = os.path.expanduser("~")
     directory = home if os.path.isdir(home) else "/"
@@ -58,9 +58,9 @@ def probe(programs: dict[str, Host]) -> dict[str, Probe]:
     return {path: _judge(programs[path], path, *(one.result() for one in both)) for path, both in asked.items()}
 
 
-def detect(hosts: Sequence[Host], project: str) -> dict[str, str]:
+def detect(hosts: Sequence[layer.Host], project: str) -> dict[str, str]:
     """For each of these hosts that works here, the name of its program."""
     paths = ((locate(program), host) for host in hosts for program in host.programs)
     found = {path: host for path, host in paths if path and not lies_in(path, project)}
-    # Of Cursor's two names the last wins: `agent`, as with Go AMQ.
+    # If a host has several programs here, the last wins, as with Go AMQ.
     return {found[path].name: os.path.basename(path) for path, result in probe(found).items() if not result.problem}

@@ -6,8 +6,9 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from amq import layer
 from amq.layers.team import worktrees
-from amq.layers.team.launch import hosts, plan, probes, rules
+from amq.layers.team.launch import plan, probes, rules
 from amq.layers.team.launch.fields import quoted
 from amq.layers.team.launch.plan import PlannedAgent, TeamPlan
 
@@ -28,30 +29,30 @@ class Proposal:
             self.problems.append(f"{flag}: {problem}")
             self.is_misuse |= is_misuse
 
-    def _detect(self, wanted: Sequence[hosts.Host]) -> None:
+    def _detect(self, wanted: Sequence[layer.Host]) -> None:
         self._detected |= probes.detect([host for host in wanted if host.name not in self._probed], self.plan.project)
         self._probed |= {host.name for host in wanted}
 
     def default_agents(self) -> list[str]:
         if self._present.agents:
             return [a.handle if a.handle == a.adapter else f"{a.handle}={a.adapter}" for a in self._present.agents]
-        self._detect(hosts.ALL)
-        return [host.adapter for host in hosts.ALL if host.name in self._detected]
+        self._detect(layer.hosts())
+        return [host.program for host in layer.hosts() if host.name in self._detected]
 
     def _kept(self, handle: str, host_word: str) -> PlannedAgent | None:
         """A handle keeps its whole entry, unless it is given another host."""
         same = (agent for agent in self._present.agents if agent.handle == handle)
-        return next((agent for agent in same if not host_word or agent.host == hosts.named(host_word)), None)
+        return next((agent for agent in same if not host_word or agent.host == layer.find_host(host_word)), None)
 
     def _new(self, handle: str, host_word: str) -> PlannedAgent | None:
-        if not (host := hosts.named(host_word or handle)):
-            step = f"use one of {hosts.NAMES}" if host_word else f"give it one, as in {handle}=claude"
+        if not (host := layer.find_host(host_word or handle)):
+            step = f"use one of {rules.host_names()}" if host_word else f"give it one, as in {handle}=claude"
             self.refuse("--agents", f"{quoted(host_word or handle)} is not a host; {step}", is_misuse=True)
         elif host.name not in self._detected:
-            problem = f"{host.adapter} is not on PATH outside the project, or its --version fails; install it first"
+            problem = f"{host.program} is not on PATH outside the project, or its --version fails; install it first"
             self.refuse("--agents", problem, is_misuse=True)
         else:
-            return PlannedAgent(handle, [self._detected[host.name]], host.adapter)
+            return PlannedAgent(handle, [self._detected[host.name]], host.program)
         return None
 
     def choose_agents(self, words: Sequence[str]) -> None:
@@ -64,7 +65,7 @@ class Proposal:
                 self.refuse("--agents", f"{handle} has two hosts; give each agent its own handle", is_misuse=True)
         if len(words) > plan.MOST_AGENTS:
             self.refuse("--agents", f"a team has at most {plan.MOST_AGENTS} agents; name fewer", is_misuse=True)
-        new = (hosts.named(word or handle) for handle, word in wanted.items() if not self._kept(handle, word))
+        new = (layer.find_host(word or handle) for handle, word in wanted.items() if not self._kept(handle, word))
         self._detect(list(filter(None, new)))
         chosen = (self._kept(handle, word) or self._new(handle, word) for handle, word in sorted(wanted.items()))
         self.plan.agents = copy.deepcopy(list(filter(None, chosen)))
@@ -95,7 +96,7 @@ class Proposal:
             problems = [worktrees.problem(project), *(tree.obstacle() for tree in trees if not tree.is_sound())]
             found += [f"--worktrees: {problem}" for problem in problems if problem]
         if not (found or self.plan.agents):
-            found.append(f"no host was found on PATH; install one of {hosts.NAMES}")
+            found.append(f"no host was found on PATH; install one of {rules.host_names()}")
         return found
 
     def changed_files(self) -> dict[str, dict[str, Any]]:

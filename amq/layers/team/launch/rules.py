@@ -8,15 +8,13 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from amq.layers.team.launch import hosts
+from amq import layer
 from amq.layers.team.launch.fields import quoted
 from amq.layers.team.launch.plan import PlannedAgent, TeamPlan
 from amq.layers.team.paths import is_within
 
-_VARIABLES = dict.fromkeys(("TERM", "COLORTERM", "LANG", "LC_ALL"), hosts.WORD) | {"NO_COLOR": "1|true"}
-_REPEATABLE = ("--allowedTools", "-c")
-# In a rule such as Edit(~/**). Claude Code opens its sandbox to these paths too. One leading slash is the project.
-_PATH_OUTSIDE = re.compile(r"\b(?!Bash\b|WebFetch\b)\w+\(\s*(~|//|([^)]*/)?\.\.[/)])")
+_WORD = r"[A-Za-z0-9_.@+:][A-Za-z0-9_.@+:-]{0,127}"
+_VARIABLES = dict.fromkeys(("TERM", "COLORTERM", "LANG", "LC_ALL"), _WORD) | {"NO_COLOR": "1|true"}
 _LONGEST_PROMPT = 100_000  # Bytes. Linux takes no argument of 128 KiB.
 
 _Found = Iterator[tuple[str, str]]  # A key, and its problem.
@@ -35,7 +33,7 @@ def _has_controls(words: str) -> bool:
     return any(unicodedata.category(letter) in ("Cc", "Cs") for letter in set(words))
 
 
-def _arguments(agent: PlannedAgent, host: hosts.Host) -> _Found:
+def _arguments(agent: PlannedAgent, host: layer.Host) -> _Found:
     own = f"pass it yourself, as in `amq launch --arg {agent.handle}=WORD`"
     rest = list(enumerate(agent.command))[:0:-1]
     seen = set()
@@ -43,15 +41,16 @@ def _arguments(agent: PlannedAgent, host: hosts.Host) -> _Found:
         index, word = rest.pop()
         flag, equals, value = word.partition("=") if word.startswith("--") else (word, "", "")
         pattern = host.pattern_of(flag)
-        takes_the_next = not equals and pattern != hosts.SWITCH and rest and not rest[-1][1].startswith("-")
+        is_switch = pattern == ""
+        takes_the_next = not equals and not is_switch and rest and not rest[-1][1].startswith("-")
         value = rest.pop()[1] if takes_the_next else value
         if pattern is None:
             yield f"command[{index}]", f"a plan may not give {host.name} {quoted(word)}; take it out, and {own}"
-        elif pattern == hosts.SWITCH and equals:
+        elif is_switch and equals:
             yield f"command[{index}]", f"{flag} takes no value; take out the = and what follows it"
-        elif flag in seen and flag not in _REPEATABLE:
+        elif flag in seen and flag not in host.repeatable_flags:
             yield f"command[{index}]", f"{flag} is there twice; keep one"
-        elif flag == "--allowedTools" and _PATH_OUTSIDE.search(value):
+        elif host.reaches_outside_project(flag, value):
             yield f"command[{index}]", f"a plan may not allow a path outside the project; take it out, and {own}"
         elif not re.fullmatch(pattern, value, re.ASCII):
             step = f"use {pattern.replace('|', ', ')}" if re.fullmatch(r"[\w|=()-]+", pattern) else "correct it"
@@ -103,8 +102,12 @@ def refusals(agent: PlannedAgent, project: str) -> list[str]:
     return [f"{agent.place}.{key}: {problem}" for key, problem in found]
 
 
+def host_names() -> str:
+    return ", ".join(host.name for host in layer.hosts())
+
+
 def unknown_host(agent: PlannedAgent) -> str:
-    return f"{agent.place}: {quoted(agent.adapter)} is not a host that amq knows; use {hosts.NAMES}"
+    return f"{agent.place}: {quoted(agent.adapter)} is not a host that amq knows; use {host_names()}"
 
 
 def problems(plan: TeamPlan) -> list[str]:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 import amq
+from amq import layer
 from amq.layers.team.launch import window
 
 _PATIENCE = 20
@@ -35,24 +36,19 @@ class Tmux:
         self.changed_settings: list[str] = []  # In words, for the person.
 
     def _run(self, *commands: Sequence[str], directory: str = "/", input: bytes = b"") -> str:
-        """The server runs the commands one after another, and stops at the first that fails."""
-        words = [word for command in commands for word in (";", *command)][1:]
+        """Errors say what the person can do about them."""
         env = {name: value for name, value in self._env.items() if _FOR_THE_SERVER.fullmatch(name)}
         try:
-            done = subprocess.run(
-                [*self._program, *words], env=env, cwd=directory, input=input, capture_output=True, timeout=_PATIENCE
+            return layer.tmux.run(
+                self._program, *commands, timeout=_PATIENCE, env=env, directory=directory, input=input
             )
-        except subprocess.TimeoutExpired:
+        except layer.tmux.TmuxTimeout:
             raise amq.TimedOutError(f"tmux gave no answer in {_PATIENCE} s; check it with `tmux ls`") from None
-        except OSError as error:
-            raise amq.AmqError(
-                f"tmux cannot be run ({error.strerror}); install it, or use --launcher commands"
-            ) from None
-        if done.returncode:
-            reason = done.stderr.decode(errors="replace").strip()
+        except layer.tmux.TmuxMissing as error:
+            raise amq.AmqError(f"tmux cannot be run ({error.reason}); install it, or use --launcher commands") from None
+        except layer.tmux.TmuxError as error:
             step = "check `tmux ls` and your tmux.conf, or use --launcher commands"
-            raise amq.AmqError(f"tmux failed ({reason}); {step}")
-        return done.stdout.decode(errors="replace")
+            raise amq.AmqError(f"tmux failed ({error.reason}); {step}") from None
 
     def _ask(self, command: Sequence[str]) -> str | None:
         """None if tmux answers with a failure, as it does when no server runs."""

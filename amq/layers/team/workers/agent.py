@@ -18,7 +18,6 @@ from dataclasses import replace
 import amq
 from amq import layer
 from amq.layers.team.workers import prompt
-from amq.layers.team.workers.adapters import Adapter
 from amq.layers.team.workers.cell import Cell
 from amq.layers.team.workers.connection import Connection
 from amq.layers.team.workers.jobs import Job
@@ -41,7 +40,7 @@ class AgentRunner:
     """`records` is the directory that has the agent's session id for each thread. With a `cell` it is confined."""
 
     def __init__(
-        self, adapter: Adapter, env: Mapping[str, str], records: str, cell: Cell | None, *, may_write: bool
+        self, adapter: layer.acp.Adapter, env: Mapping[str, str], records: str, cell: Cell | None, *, may_write: bool
     ) -> None:
         self._adapter, self._env, self._records = adapter, env, records
         self._cell, self._may_write = cell, may_write

@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING
 import platformdirs
 
 from amq import layer
-from amq.layers.team.workers.adapters import Adapter
-from amq.layers.team.workers.confinement import Access, Endpoint, Load, Setting, cannot_confine
 from amq.layers.team.workers.files import Files, Guard, checkouts_around, is_inside
 from amq.layers.team.workers.jobs import Job
 
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
     from amq.layers.team.workers.file_server import FileServer
 
 
-def _folder_for(adapter: Adapter) -> str:
+def _folder_for(adapter: layer.acp.Adapter) -> str:
     """The same at each start, since hosts keep conversations by folder.
 
     It is not in /tmp: hosts look for settings in the folders above theirs, and anyone could put some there.
@@ -30,26 +28,28 @@ def _folder_for(adapter: Adapter) -> str:
     return os.path.realpath(f"{platformdirs.user_state_dir('amq')}/workers/{key}")
 
 
-def _access(adapter: Adapter, setting: Setting) -> Access:
+def _access(adapter: layer.acp.Adapter, setting: layer.acp.Confinement) -> layer.acp.StartOptions:
     if not adapter.confined:
-        raise cannot_confine(f'"{adapter.argv[0]}"', "it has not been tested with this agent, or this way to start it")
+        raise layer.acp.cannot_confine(
+            f'"{adapter.argv[0]}"', "it has not been tested with this agent, or this way to start it"
+        )
     return adapter.confined(setting)
 
 
-def check(adapter: Adapter, load: Load) -> None:
-    """Raises CannotStart if the agent cannot be confined. It writes nothing."""
+def check(adapter: layer.acp.Adapter) -> None:
+    """Raises CannotConfine if the agent cannot be confined. It writes nothing."""
     folder, home = _folder_for(adapter), os.path.realpath(os.path.expanduser("~"))
-    _access(adapter, Setting(folder, os.environ, Endpoint("", ""), load))
+    _access(adapter, layer.acp.Confinement(folder, os.environ, layer.acp.Endpoint("", "")))
     for top in (os.getcwd(), *checkouts_around(os.getcwd())):
         if is_inside(folder, top) and not is_inside(home, top):
-            raise cannot_confine(adapter.host, f"amq's folder for it, {folder}, lies in the checkout")
+            raise layer.acp.cannot_confine(adapter.host, f"amq's folder for it, {folder}, lies in the checkout")
 
 
 class Cell:
     """`guard` is called for each job, so that a change of the user's settings holds from the next one."""
 
-    def __init__(self, adapter: Adapter, env: Mapping[str, str], guard: Callable[[], Guard], load: Load) -> None:
-        self._adapter, self._guard, self._load = adapter, guard, load
+    def __init__(self, adapter: layer.acp.Adapter, env: Mapping[str, str], guard: Callable[[], Guard]) -> None:
+        self._adapter, self._guard = adapter, guard
         self.folder = _folder_for(adapter)
         program, *arguments = adapter.argv
         self.argv = [os.path.abspath(shutil.which(program) or program), *arguments]
@@ -64,9 +64,9 @@ class Cell:
 
         return FileServer(Files(os.getcwd(), job.files, self._guard()))
 
-    def prepare(self, endpoint: Endpoint) -> Access:
+    def prepare(self, endpoint: layer.acp.Endpoint) -> layer.acp.StartOptions:
         """Make the folder ready, and say how to start the agent in it."""
-        access = _access(self._adapter, Setting(self.folder, self.env, endpoint, self._load))
+        access = _access(self._adapter, layer.acp.Confinement(self.folder, self.env, endpoint))
         os.makedirs(self.folder, 0o700, exist_ok=True)
         for name, content in access.files.items():
             layer.write_file(f"{self.folder}/{name}", content.encode())

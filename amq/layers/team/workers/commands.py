@@ -13,7 +13,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.layers.team.workers.adapters import Adapter
     from amq.layers.team.workers.cell import Cell
     from amq.layers.team.workers.jobs import Runner
     from amq.layers.team.workers.worker import Event
@@ -43,13 +42,13 @@ def _check_rules(senders: Sequence[str] | None, jobs: int) -> None:
             raise amq.UsageError(f'--from has "{sender}"; give lower-case handles, such as alice or dave@infra')
 
 
-def _adapter(typed: str, confined: bool) -> Adapter:
+def _adapter(typed: str, confined: bool) -> layer.acp.Adapter:
     import importlib.util
 
-    from amq.layers.team.workers import adapters, cell, children
+    from amq.layers.team.workers import cell, children
 
-    adapter = adapters.find(typed)
-    step = f"install it, or name one of {', '.join(adapters.KNOWN)}"
+    adapter = layer.acp.find(typed)
+    step = f"install it, or name one of {', '.join(layer.acp.known())}"
     children.require(
         adapter.argv[0], f"install it with `npm install -g {adapter.package}`" if adapter.package else step
     )
@@ -58,11 +57,11 @@ def _adapter(typed: str, confined: bool) -> Adapter:
         if not importlib.util.find_spec(module):
             raise layer.missing_extra("a worker with --agent", ModuleNotFoundError(name=package))
     if confined:
-        cell.check(adapter, layer.read_host_settings)
+        cell.check(adapter)
     return adapter
 
 
-def _cell(adapter: Adapter, queue: layer.Queue, me: str) -> Cell:
+def _cell(adapter: layer.acp.Adapter, queue: layer.Queue, me: str) -> Cell:
     from amq.layers.team.workers.cell import Cell
     from amq.layers.team.workers.files import Guard
 
@@ -70,7 +69,7 @@ def _cell(adapter: Adapter, queue: layer.Queue, me: str) -> Cell:
         rules = layer.ReadRules(adapter.host, adapter.argv)
         return Guard(os.path.realpath(queue.base), rules.why_denied, rules.why_secret, rules.open)
 
-    return Cell(adapter, _environment(queue, me), guard, layer.read_host_settings)
+    return Cell(adapter, _environment(queue, me), guard)
 
 
 def _handle(call: layer.Call) -> str:
@@ -90,7 +89,12 @@ def _environment(queue: layer.Queue, me: str) -> dict[str, str]:
 
 
 def _runner(
-    queue: layer.Queue, me: str, program: Sequence[str], adapter: Adapter | None, write: bool, unconfined: bool
+    queue: layer.Queue,
+    me: str,
+    program: Sequence[str],
+    adapter: layer.acp.Adapter | None,
+    write: bool,
+    unconfined: bool,
 ) -> Runner:
     from amq.layers.team.workers.program import Program
 

@@ -14,10 +14,9 @@ import acp
 from acp import schema
 
 import amq
+from amq import layer
 from amq.layers.team import processes
 from amq.layers.team.workers import children, jobs
-from amq.layers.team.workers.adapters import Adapter
-from amq.layers.team.workers.confinement import SERVER, Access
 from amq.layers.team.workers.jobs import Job
 from amq.layers.team.workers.turn import Turn, refusal
 
@@ -62,7 +61,9 @@ def _words_of(error: acp.RequestError) -> str:
 class Connection:
     """It has an event loop of its own, which runs only during a call. Close it whatever happens."""
 
-    def __init__(self, adapter: Adapter, env: Mapping[str, str], access: Access, directory: str) -> None:
+    def __init__(
+        self, adapter: layer.acp.Adapter, env: Mapping[str, str], access: layer.acp.StartOptions, directory: str
+    ) -> None:
         self._adapter, self._access, self._directory = adapter, access, directory
         self._argv, self._mark = [*adapter.argv, *access.flags], children.new_mark()
         self._env = {**env, **access.variables, children.MARK: self._mark}
@@ -124,7 +125,7 @@ class Connection:
         if not (endpoint := self._access.server):
             return []
         header = schema.HttpHeader(name="Authorization", value=f"Bearer {endpoint.token}")
-        return [schema.HttpMcpServer(type="http", name=SERVER, url=endpoint.url, headers=[header])]
+        return [schema.HttpMcpServer(type="http", name=layer.acp.SERVER, url=endpoint.url, headers=[header])]
 
     async def _is_forgotten(self, session: str, error: acp.RequestError) -> bool:
         """Hosts forget old conversations. After any other error in loading one, it may be there at the next try."""

@@ -20,7 +20,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 import amq
-from amq.layers.team.workers.confinement import SERVER, TOOLS, Endpoint
+from amq import layer
 from amq.layers.team.workers.files import Files
 
 _READ_ONLY = ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False)
@@ -45,12 +45,12 @@ class FileServer:
     """It serves until it is closed, and only whoever has the token of its `endpoint`."""
 
     def __init__(self, files: Files) -> None:
-        tools: MCPServer[None] = MCPServer(SERVER, version=amq.__version__, log_level="WARNING")
-        for name in TOOLS:
+        tools: MCPServer[None] = MCPServer(layer.acp.SERVER, version=amq.__version__, log_level="WARNING")
+        for name in layer.acp.TOOLS:
             tools.add_tool(_as_tool(getattr(files, name)), annotations=_READ_ONLY, structured_output=False)
         self._app = tools.streamable_http_app(stateless_http=True, json_response=True)
         listener = socket.create_server(("127.0.0.1", 0))
-        self.endpoint = Endpoint(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", secrets.token_hex(16))
+        self.endpoint = layer.acp.Endpoint(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", secrets.token_hex(16))
         self.was_reached = False
         config = uvicorn.Config(self._admit, interface="asgi3", log_config=None, ws="none", timeout_graceful_shutdown=1)
         self._server = uvicorn.Server(config)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from amq.layers.team.workers.confinement import SERVER
+from amq import layer
 from amq.layers.team.workers.jobs import Job, author
 
 AFTER_A_REFUSAL = "That was not allowed, and nobody is here to allow it. Go on without it, and give your reply."
@@ -51,7 +51,8 @@ def of(job: Job, *, may_write: bool, is_confined: bool) -> str:
     if is_confined:
         opening += (
             f" The project is in {os.getcwd()}, not in your own folder. Read it, and the attachments, with the tools of"
-            f" {SERVER}; it may have instructions in AGENTS.md or CLAUDE.md. You cannot run commands or change files."
+            f" {layer.acp.SERVER}; it may have instructions in AGENTS.md or CLAUDE.md."
+            " You cannot run commands or change files."
         )
     elif not may_write:
         opening += " You may read files, but not change any."

@@ -6,10 +6,10 @@ from typing import Any
 
 from acp import schema
 
+from amq import layer
 from amq.layers.team.workers import jobs
 from amq.layers.team.workers.jobs import Job
 
-_COPILOT_NOTICE = "Info: Disabled tools: "  # Copilot CLI sends this as if its model had said it.
 _TICKS = {"completed": "[x]", "in_progress": "[>]", "pending": "[ ]"}
 
 
@@ -19,6 +19,15 @@ def _plan_in_words(entries: list[schema.PlanEntry]) -> str:
     current = next((entry for entry in left if entry.status == "in_progress"), left[0] if left else None)
     lead = f"{len(entries) - len(left)} of {len(entries)} steps done" + (f"; now: {current.content}" if current else "")
     return "\n".join([lead, "", *(f"{_TICKS[entry.status]} {entry.content}" for entry in entries)])
+
+
+def _is_adapters_notice(text: str) -> bool:
+    """Every known adapter's notices count, since the user's own script may be running any of them."""
+    return any(text.startswith(adapter.own_notices) for adapter in layer.acp.known().values())
+
+
+def _reports_failure(meta: dict[str, Any]) -> bool:
+    return any(adapter.reports_failure(meta) for adapter in layer.acp.known().values() if adapter.reports_failure)
 
 
 def choose(options: list[schema.PermissionOption], *kinds: str) -> str | None:
@@ -53,12 +62,10 @@ class Turn:
                 self._job.note_progress(plan)
             self._plan = plan
         elif isinstance(update, schema.SessionInfoUpdate):
-            # Codex's adapter gives most errors as text and then ends the turn as usual. Only this tells them apart.
-            status = (update.field_meta or {}).get("codex", {}).get("threadStatus", {})
-            self._has_failed = self._has_failed or status.get("type") == "systemError"
+            self._has_failed = self._has_failed or _reports_failure(update.field_meta or {})
 
     def _add_text(self, text: str, message_id: str | None) -> None:
-        if not text or text.startswith(_COPILOT_NOTICE):
+        if not text or _is_adapters_notice(text):
             return
         # An agent that gives its messages ids sends the adapter's own notices without one.
         if text.strip() and (self._has_used_a_tool or (message_id and not self._message_id)):
