@@ -83,7 +83,7 @@ def test_a_turn_without_activity_is_reported_as_just_that(app):
     assert app.run(f"status {id} --me ann").out == "bob  queued, never read; bob is working (no activity for 4m)\n"
 
 
-def test_the_whole_tree_at_a_glance_and_each_command_works(app):
+def test_the_overview_of_the_whole_tree_and_each_command_works(app):
     app.sessions("dev")
     lost = app.mailbox("ann", "dev").send("bob", "x", subject="Parser\x1b[2J", request=True).id
     app.mailbox("bob", "dev").set_state("gone")
