@@ -44,6 +44,7 @@ __all__ = [
     "host_variables",
     "hosts",
     "installed_file_names",
+    "is_final_fate",
     "is_handle",
     "locked",
     "make_dir",
@@ -117,6 +118,7 @@ _HOMES = {
     "host_variables": "amq.hosts.all_variables",
     "hosts": "amq.hosts.catalog.every",
     "installed_file_names": "amq.layer.running.installed_file_names",
+    "is_final_fate": "amq.requests.model.is_final",
     "is_handle": "amq.base.text.is_handle",
     "locked": "amq.layer.files.locked",
     "make_dir": "amq.layer.files.make_dir",
@@ -183,6 +185,7 @@ if TYPE_CHECKING:
     from amq.layers import offered as offers
     from amq.queue.layout import check_session
     from amq.queue.provision import Step as SetupStep
+    from amq.requests.model import is_final as is_final_fate
     from amq.search.operations import instant_of as parse_since
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Switch, Words
     from amq.toolkit.inputs import ask, confirm

@@ -144,7 +144,7 @@ def with_needs(root: Root, tree: Json) -> Json:
     return tree | {"needs_you": tree["needs_you"] + needs}
 
 
-def glance(root: Root) -> Json:
+def overview(root: Root) -> Json:
     """The whole tree, as `amq status --json` has it."""
     from amq.requests import operations as requests
 

@@ -325,7 +325,7 @@ def status(turn: Turn, id: str = "") -> Standing:
             if check.changed is None:
                 turn.root.ctx.warn(check.warning)
         return result
-    tree, room = layers.glance(turn.root), ROOM // 3
+    tree, room = layers.overview(turn.root), ROOM // 3
     return {
         "id": "",
         "recipients": [],

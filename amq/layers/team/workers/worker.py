@@ -215,7 +215,7 @@ class Worker:
         except amq.AmqError as error:
             if error.code == "too_large" and not (attach or declined):
                 raise _TooLarge from None
-            if error.code in ("cancelled", "forwarded", "expired", "answered", "declined"):
+            if layer.is_final_fate(error.code):
                 raise jobs.CalledOff from None
             raise jobs.Failed(f"the reply could not be sent: {error}") from None
 
