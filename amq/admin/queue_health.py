@@ -138,7 +138,7 @@ def _wake_locks(root: Root, handles: list[str], fix: bool) -> Iterator[Json]:
     """The state of each waker's lock. With `fix`, the locks of wakers that have ended are removed."""
     for handle in handles:
         mailbox_dir = layout.mailbox(root.path, handle)
-        state, lock = notifier.inspect(mailbox_dir), f"{mailbox_dir}/{notifier.RECORD}"
+        state, lock = notifier.inspect(mailbox_dir).to_json(), f"{mailbox_dir}/{notifier.RECORD}"
         if state["status"] == "stale" and fix and notifier.clear_stale(mailbox_dir):
             state["status"] = "fixed"
         elif state["status"] == "stale":

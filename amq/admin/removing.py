@@ -11,6 +11,7 @@ from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.mail.mailbox import boxes, dlq, marks
 from amq.mail.send.composing import Draft
 from amq.queue import config, layout, presence, setup, tree
+from amq.queue.address import Address
 from amq.queue.roots import Root
 from amq.requests import cancelling, replying, store
 from amq.requests.correspondence import Correspondence
@@ -54,7 +55,7 @@ class Departure:
         """Raises AmqError with all that stands in the way."""
         obstacles = []
         for place, handle, mailbox_dir in self._mailboxes():
-            name = f"{handle}@{place.session}" if place.session else handle
+            name = str(Address(handle, session=place.session))
             if presence.is_held(mailbox_dir):
                 obstacles.append(f"{name} is running")
             obstacles += [f"{name} has {what}" for what in _waiting_mail(mailbox_dir)]

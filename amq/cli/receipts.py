@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from amq.admin import operations as admin
-from amq.base.errors import NotFoundError
+from amq.base import clock, text
+from amq.base.errors import AmqError, NotFoundError
 from amq.base.message import author
 from amq.mail import read_receipts
 from amq.toolkit.declare import command
@@ -11,6 +12,7 @@ from amq.toolkit.declare import command
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.mail.send.composing import Sent
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Duration, Period
 
@@ -19,6 +21,22 @@ def outcome_of(awaited: read_receipts.Awaited) -> Json:
     if awaited.receipt:
         return {"event": "matched", "receipt": awaited.receipt}
     return {"event": "timeout"} | ({"detail": awaited.detail} if awaited.detail else {})
+
+
+def wait_after_sending(sent: Sent, wait_for: str, timeout: float) -> tuple[Json, AmqError | None]:
+    """For --wait-for: the outcome, and the failure to end with once it has been printed."""
+    stage = read_receipts.check_stage(wait_for)
+    try:
+        awaited = read_receipts.await_recipients(sent, stage, timeout or None)
+    except (AmqError, OSError, KeyboardInterrupt) as error:
+        detail = str(error) or "interrupted"
+        failure = AmqError(f"{sent.id} was delivered, but waiting failed: {detail}")
+        return {"event": "error", "detail": detail, "stage": stage}, failure
+    if awaited.receipt:
+        return outcome_of(awaited) | {"stage": stage}, None
+    words = ("--root", sent.root, "--me", sent.to[0], "--msg-id", sent.id, "--stage", stage)
+    outcome = outcome_of(awaited) | {"timeout": clock.format_duration(timeout), "stage": stage}
+    return outcome, awaited.timed_out(text.command("amq", "receipts", "wait", *words))
 
 
 def _line(receipt: Json) -> str:

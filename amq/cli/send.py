@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from amq.base import clock, text
+from amq.base import text
 from amq.base.errors import AmqError, UsageError
 from amq.mail.send import operations as sending
-from amq.mail.send.composing import Draft, Sent
+from amq.mail.send.composing import Draft
 from amq.queue.layout import HUMAN
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
@@ -90,25 +90,6 @@ def _last_step(
     return step
 
 
-def _wait(sent: Sent, wait_for: str, timeout: float) -> tuple[Json, AmqError | None]:
-    """The outcome, and the failure to end with once it has been printed."""
-    from amq.cli.receipts import outcome_of
-    from amq.mail import read_receipts
-
-    stage = read_receipts.check_stage(wait_for)
-    try:
-        awaited = read_receipts.await_recipients(sent, stage, timeout or None)
-    except (AmqError, OSError, KeyboardInterrupt) as error:
-        detail = str(error) or "interrupted"
-        failure = AmqError(f"{sent.id} was delivered, but waiting failed: {detail}")
-        return {"event": "error", "detail": detail, "stage": stage}, failure
-    if awaited.receipt:
-        return outcome_of(awaited) | {"stage": stage}, None
-    words = ("--root", sent.root, "--me", sent.to[0], "--msg-id", sent.id, "--stage", stage)
-    outcome = outcome_of(awaited) | {"timeout": clock.format_duration(timeout), "stage": stage}
-    return outcome, awaited.timed_out(text.command("amq", "receipts", "wait", *words))
-
-
 def _report(call: Call, verb: str, delivery: sending.Delivery, result: Json, wait_for: str, timeout: float) -> None:
     sent = delivery.sent
     line = f"{verb} {sent.id} to {', '.join(sent.to)}"
@@ -124,7 +105,9 @@ def _report(call: Call, verb: str, delivery: sending.Delivery, result: Json, wai
         line += " (replayed: this key was used before)"
     failure = None
     if wait_for.strip():
-        result["wait"], failure = _wait(sent, wait_for, timeout)
+        from amq.cli.receipts import wait_after_sending
+
+        result["wait"], failure = wait_after_sending(sent, wait_for, timeout)
         line += f"; {'no' if failure else 'got the'} {result['wait']['stage']} receipt"
     elif timeout != _RECEIPT_WAIT:
         call.ctx.warn("nothing was waited for: --wait-timeout needs --wait-for drained")

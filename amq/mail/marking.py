@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def tell_far_asker(root: Root, me: str, request: Message, mark: Mark) -> None:
-    """An asker on this machine reads the mark itself. To another host it goes as mail, which `arrival` takes in."""
+    """An asker on this machine reads the mark itself. To one on another host it is sent as mail."""
     project = request.header.get("reply_project")
     if not (project and project in root.peers and layout.is_stand_in(root.peers[project])):
         return
@@ -23,12 +23,14 @@ def tell_far_asker(root: Root, me: str, request: Message, mark: Mark) -> None:
 
     news = f"is {mark.get('fate', 'not answered yet')}" + (f" to {mark['to']}" if "to" in mark else "")
     draft = Draft(thread="amq/marks", kind="status", priority="low", fyi=True)
-    draft.with_body(f"{request.id} {news}.".encode()).more = {"mark": mark | {"id": request.id}}
+    draft.with_body(f"{request.id} {news}.".encode())
+    draft.more = {"mark": mark | {"id": request.id}}
     sent = composing.send(routing.for_reply(root, me, request.header), draft)
     fs.discard(f"{layout.mailbox(root.path, me)}/outbox/sent/{sent.id}.md")  # The agent did not write it.
 
 
 def mark(root: Root, me: str, request: Message, facts: Mark) -> None:
+    """Add to the mark on a request that `me` has received."""
     mailbox_dir = layout.mailbox(root.path, me)
     with fs.Lock(f"{mailbox_dir}/inbox"):
         added = marks.add(mailbox_dir, request._name, facts)

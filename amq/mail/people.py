@@ -64,38 +64,39 @@ def be_present(caller: Caller) -> fs.Lock:
 def record(mailbox_dir: str, warn: Callable[[str], None]) -> Json:
     """An agent's presence; empty if it has none that can be used."""
     try:
-        found = (layout.real_mailbox(mailbox_dir) and presence.read(mailbox_dir)) or {}
-        if not all(isinstance(found.get(key, ""), str) for key in ("status", "last_seen", "note")):
+        said = (layout.real_mailbox(mailbox_dir) and presence.read(mailbox_dir)) or {}
+        if not all(isinstance(said.get(key, ""), str) for key in ("status", "last_seen", "note")):
             raise config.broken(f"{mailbox_dir}/presence.json", "a key has the wrong type; run `amq presence set`")
     except AmqError as error:
         warn(str(error))
         return {}
-    return found
+    return said
 
 
-def age(found: Json) -> float | None:
-    seen = clock.instant(found.get("last_seen", ""))
+def age(said: Json) -> float | None:
+    """Seconds since the agent of this presence record was last seen, or None if it does not say."""
+    seen = clock.instant(said.get("last_seen", ""))
     return None if seen is None else max(0.0, time.time() - seen / 1e9)
 
 
-def source(mailbox_dir: str, found: Json) -> str:
+def source(mailbox_dir: str, said: Json) -> str:
     """Why the agent counts as active, or ""."""
-    if mailbox_dir.endswith(f"/{layout.HUMAN}") or presence.activity(mailbox_dir, found).state == "gone":
+    if mailbox_dir.endswith(f"/{layout.HUMAN}") or presence.activity(mailbox_dir, said).state == "gone":
         return ""
-    if notifier.inspect(mailbox_dir)["status"] == "valid":
+    if notifier.inspect(mailbox_dir).status == "valid":
         return "notifier_live"
-    return "recent_activity" if (seconds := age(found)) is not None and seconds < RECENT else ""
+    return "recent_activity" if (seconds := age(said)) is not None and seconds < RECENT else ""
 
 
 def is_silent(mailbox_dir: str, seconds: float) -> bool:
-    """Whether it has given no sign for that long, and nothing runs for it. It reads no record."""
+    """Whether the agent has given no sign for that long, and neither it nor a waker runs. It parses no record."""
     if os.access(record := presence.path_of(mailbox_dir), os.F_OK):
         if _file_age(record) < seconds:
             return False
         if os.access(f"{mailbox_dir}/{presence.ALIVE}", os.F_OK) and presence.is_held(mailbox_dir):
             return False
     has_waker = os.access(f"{mailbox_dir}/{notifier.RECORD}", os.F_OK)
-    return not (has_waker and notifier.inspect(mailbox_dir)["status"] == "valid")
+    return not (has_waker and notifier.inspect(mailbox_dir).status == "valid")
 
 
 def _kind(handle: str) -> Json:
@@ -110,11 +111,11 @@ def listing(root: Root) -> list[Json]:
         roster = [handle for handle in layout.handles(root.path) if handle != layout.HUMAN]
     rows = []
     for handle in dict.fromkeys((*roster, layout.HUMAN)):
-        if found := record(layout.mailbox(root.path, handle), root.ctx.warn):
-            row = {"schema": found.get("schema", 1), "handle": handle}
-            now = presence.activity(layout.mailbox(root.path, handle), found)
+        if said := record(layout.mailbox(root.path, handle), root.ctx.warn):
+            row = {"schema": said.get("schema", 1), "handle": handle}
+            now = presence.activity(layout.mailbox(root.path, handle), said)
             row |= {} if now.state == "unknown" else {"agent": now.row()}
-            rows.append(row | summary(found, ("status", "last_seen"), ("note",)) | _kind(handle))
+            rows.append(row | summary(said, ("status", "last_seen"), ("note",)) | _kind(handle))
         elif handle == layout.HUMAN:
             rows.append({"handle": handle, "status": "human"} | _kind(handle))
     return rows
@@ -144,34 +145,36 @@ def agents_in(root: str, warn: Callable[[str], None]) -> list[Person]:
     people = []
     for handle in layout.handles(root):
         if fs.is_dir(f"{(mailbox_dir := layout.mailbox(root, handle))}/inbox"):
-            found = record(mailbox_dir, warn)
-            people.append(Person(handle, found, source(mailbox_dir, found), presence.activity(mailbox_dir, found)))
+            said = record(mailbox_dir, warn)
+            people.append(Person(handle, said, source(mailbox_dir, said), presence.activity(mailbox_dir, said)))
     return people
 
 
 def _shared(mailbox_dir: str) -> Json:
-    said = record(mailbox_dir, lambda _: None)
-    found = {key: said[key][:200] for key in _SAID if key in said}
+    """The part of an agent's presence that another project may see."""
+    said = record(mailbox_dir, lambda _: None)  # `amq who` warns of a damaged one.
+    shared = {key: said[key][:200] for key in _SAID if key in said}
     if (now := presence.activity(mailbox_dir, said)).state != "unknown":
-        found |= {"state": now.state, "state_since": now.since, "state_detail": "" if now.is_quiet else now.detail}
-    return found
+        shared |= {"state": now.state, "state_since": now.since, "state_detail": "" if now.is_quiet else now.detail}
+    return shared
 
 
 def reachable(root: Root) -> Json:
     """Whom another project can write to: by session, "" being the base, the roster and each mailbox's presence."""
-    found = {}
+    by_session = {}
     for session in ("", *filter(text.is_name, layout.sessions(root.base))):
         path = f"{root.base}/{session}".rstrip("/")
         agents = {handle: _shared(layout.mailbox(path, handle)) for handle in layout.reachable(path)}
         try:
             roster = config.roster(path)
         except AmqError:
-            roster = None
-        found[session] = {"roster": roster, "agents": agents}
-    return found
+            roster = None  # This project's own commands report a broken one.
+        by_session[session] = {"roster": roster, "agents": agents}
+    return by_session
 
 
 def is_long_silent(root: str) -> bool:
+    """Whether no agent of a session has joined or given a sign for a week."""
     if not fs.is_dir(f"{root}/agents") or _file_age(f"{root}/agents") < SILENT_AFTER:
         return False
     mailboxes = (layout.mailbox(root, name) for name in os.listdir(f"{root}/agents"))

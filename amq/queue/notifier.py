@@ -10,10 +10,27 @@ from amq.queue import config
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Literal
+
     from amq.base.codec import Json
+
+    Status = Literal["missing", "valid", "stale", "unverified"]
 
 RECORD = ".wake.lock"
 ALIVE = ".wake.alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
+
+
+class WakerState:
+    """Whether a waker runs. `pid` is 0 if it is not known, and `reason` explains `stale` and `unverified`."""
+
+    def __init__(self, status: Status, pid: int = 0, reason: str = "") -> None:
+        self.status = status
+        self.pid = pid
+        self.reason = reason
+
+    def to_json(self) -> Json:
+        facts = {"status": self.status, "pid": self.pid, "reason": self.reason}
+        return {key: value for key, value in facts.items() if value}
 
 
 def is_held(mailbox_dir: str) -> bool:
@@ -23,12 +40,9 @@ def is_held(mailbox_dir: str) -> bool:
         return False  # No waker has ever run here, or none that this user can see.
 
 
-def inspect(mailbox_dir: str) -> Json:
-    """`status` is `missing`, `valid`, `stale` or `unverified`; `pid` and `reason` are given where known."""
-    found = by_record(mailbox_dir)
-    if is_held(mailbox_dir):
-        return {"status": "valid"} | ({"pid": found["pid"]} if "pid" in found else {})
-    return found
+def inspect(mailbox_dir: str) -> WakerState:
+    recorded = by_record(mailbox_dir)
+    return WakerState("valid", recorded.pid) if is_held(mailbox_dir) else recorded
 
 
 def clear_stale(mailbox_dir: str) -> bool:
@@ -39,31 +53,31 @@ def clear_stale(mailbox_dir: str) -> bool:
     except BlockingIOError:
         return False
     try:
-        if is_stale := by_record(mailbox_dir)["status"] == "stale":
+        if is_stale := by_record(mailbox_dir).status == "stale":
             fs.remove(f"{mailbox_dir}/{RECORD}")
-        return bool(is_stale)
+        return is_stale
     finally:
         if guard:
             guard.release()
 
 
-def by_record(mailbox_dir: str) -> Json:
+def by_record(mailbox_dir: str) -> WakerState:
     """As `inspect`, given that no waker of ours holds the lock."""
     try:
         lock = config.read_object(f"{mailbox_dir}/{RECORD}")
     except FileNotFoundError:
-        return {"status": "missing"}
+        return WakerState("missing")
     except AmqError as error:
-        return {"status": "unverified", "reason": str(error)}
+        return WakerState("unverified", reason=str(error))
     pid = lock.get("pid")
     if type(pid) is not int or pid <= 0:
-        return {"status": "unverified", "reason": "the lock names no process"}
+        return WakerState("unverified", reason="the lock names no process")
     if lock.get("held_lock"):
-        return {"status": "stale", "pid": pid, "reason": "its process has ended"}
+        return WakerState("stale", pid, "its process has ended")
     if lock.get("hostname") not in (None, "", os.uname().nodename):
-        return {"status": "unverified", "pid": pid, "reason": "the lock was taken on another host"}
-    # Go AMQ's waker holds no lock that we could test, so its command line has to vouch for the PID.
+        return WakerState("unverified", pid, "the lock was taken on another host")
+    # Go AMQ's waker holds no lock that we could test, so its command line must show that the PID is still its own.
     words = " ".join(process.command_line(pid)).split()
     if "wake" in words and any("amq" in word for word in words):
-        return {"status": "valid", "pid": pid}
-    return {"status": "stale", "pid": pid, "reason": "its process has ended"}
+        return WakerState("valid", pid)
+    return WakerState("stale", pid, "its process has ended")

@@ -24,9 +24,10 @@ STATES: tuple[AgentState, ...] = ("working", "idle", "blocked", "limited", "gone
 STUCK: tuple[AgentState, ...] = ("blocked", "limited", "gone")
 ALIVE = ".alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
 QUIET = 180  # Seconds after which a turn without activity is reported as that.
-FAR_NEWS = 100  # Seconds for which a state that came over a bridge is believed. The bridge repeats it sooner.
+FAR_NEWS = 100  # Seconds for which a state that was copied from another host is believed. It is copied again sooner.
 _NO_STATE = dict.fromkeys(("state", "state_since", "state_detail"))
-_touched: dict[str, tuple[float, int]] = {}  # When this process last wrote a record, and that file's last known time.
+# By mailbox: when this process last wrote the record, and the file's time of change when it last looked.
+_touched: dict[str, tuple[float, int]] = {}
 
 
 class Activity:
@@ -109,37 +110,41 @@ def _write(mailbox_dir: str, old: Json, changes: Json) -> Json:
 
 
 def _in_state(old: Json, state: str, detail: str = "") -> Json:
+    """The changes that put a record into a state. Its time is kept if the state is the same."""
     since = old.get("state_since") if old.get("state") == state else None
     return {"state": state, "state_since": since or clock.stamp(), "state_detail": detail[:200] or None}
 
 
-def _afresh(mailbox_dir: str, old: Json) -> Json:
-    """The record, without what it says of an agent that has ended."""
+def _without_ended_agent(mailbox_dir: str, old: Json) -> Json:
+    """The record, less its state if the agent that had that state has ended."""
     return old | _NO_STATE | {"holds_lock": None} if _has_ended(mailbox_dir, old) else old
 
 
 def update(mailbox_dir: str, changes: Json, state: str = "", detail: str = "") -> Json:
-    """Someone is here. Keeps every key that `changes` does not name; None removes a key."""
+    """Change the record, and note that the agent is here. In `changes`, None removes a key."""
     with fs.Lock(mailbox_dir):
-        old = _afresh(mailbox_dir, stored(mailbox_dir))
+        old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
         return _write(mailbox_dir, old, changes | (_in_state(old, state, detail) if state else {}))
 
 
 def report(mailbox_dir: str, state: str, detail: str = "", *, unless: str = "", arrives: bool = False) -> None:
-    """Note a state, `unless` it is that other one. A report may come late, so only one that `arrives` ends `gone`."""
+    """Record a state, except over the state that `unless` names.
+
+    A report may come after its agent has ended. So an agent stays `gone` unless the report is that one `arrives`.
+    """
     try:
         with fs.Lock(mailbox_dir, patience=0.25):
-            old = _afresh(mailbox_dir, stored(mailbox_dir)) if arrives else stored(mailbox_dir)
+            old = _without_ended_agent(mailbox_dir, stored(mailbox_dir)) if arrives else stored(mailbox_dir)
             _write(mailbox_dir, old, {} if unless and old.get("state") == unless else _in_state(old, state, detail))
     except OSError:
         pass  # Presence is a courtesy; mail does not wait for it.
 
 
 def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
-    """Be alive until the lock is released, or this process ends. `state` stands until something says better."""
+    """Count the agent as alive until the lock is released or this process ends. `state` is set if it has none."""
     alive = layout.make_box(mailbox_dir, ALIVE)
     with fs.Lock(mailbox_dir):
-        old = _afresh(mailbox_dir, stored(mailbox_dir))
+        old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
         if old.get("state") == "gone":
             old |= _NO_STATE
         lock = fs.Lock(alive, shared=True)
@@ -173,10 +178,10 @@ def touch(mailbox_dir: str) -> None:
                 return
         _touched[mailbox_dir] = (now, 0)
         with fs.Lock(mailbox_dir, patience=0.25):
-            old = _afresh(mailbox_dir, stored(mailbox_dir))
+            old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
             changes: Json = {}
             if old.get("state") in STUCK:
                 changes = _in_state(old, "working") if old.get("holds_lock") else _NO_STATE
             _write(mailbox_dir, old, changes)
     except OSError:
-        pass
+        pass  # The mail has been sent or taken, and must not seem to have failed for want of this.

@@ -9,7 +9,6 @@ from amq.base import fs, text
 from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError
 from amq.queue import layout
 from amq.queue.config import Amqrc, absolute, ancestors, same_dir
-from amq.queue.context import VARIABLES as VARIABLES
 from amq.queue.context import Context
 
 TYPE_CHECKING = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.hosts.catalog import NO_SIGN, NO_VALUE, Host
-from amq.queue.roots import VARIABLES
+from amq.queue.context import VARIABLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

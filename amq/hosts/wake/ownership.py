@@ -59,10 +59,10 @@ def hold(inbox: Inbox, details: Json) -> Iterator[Json]:
     """Be the mailbox's waker, and give the record that says so. Raises TakenError if it has one."""
     with _lock(inbox):
         other = notifier.by_record(inbox.mailbox_dir)
-        if other["status"] == "valid":
+        if other.status == "valid":
             raise _taken(inbox)
-        if other["status"] == "unverified" and "pid" in other:
-            raise AmqError(f"{other['reason']}; if no waker runs there, remove {inbox.mailbox_dir}/{notifier.RECORD}")
+        if other.status == "unverified" and other.pid:
+            raise AmqError(f"{other.reason}; if no waker runs there, remove {inbox.mailbox_dir}/{notifier.RECORD}")
         record = details | {
             "pid": os.getpid(),
             "root": inbox.root.path,
@@ -80,10 +80,10 @@ def hold(inbox: Inbox, details: Json) -> Iterator[Json]:
 
 
 def check(inbox: Inbox) -> Json:
-    found = notifier.inspect(inbox.mailbox_dir)
+    waker = notifier.inspect(inbox.mailbox_dir)
     report = {"schema": 1, "agent": inbox.me, "root": inbox.root.path}
-    report |= {"live_wake": found["status"] == "valid", "wake_status": found["status"]}
-    return report | {f"wake_{key}": found[key] for key in ("pid", "reason") if key in found}
+    report |= {"live_wake": waker.status == "valid", "wake_status": waker.status}
+    return report | {f"wake_{key}": value for key, value in waker.to_json().items()}
 
 
 def resume(inbox: Inbox) -> Json:
@@ -101,11 +101,11 @@ def recover(inbox: Inbox) -> Json:
     """Clear away what an ended waker left. One that still runs is an error."""
     record = _read(inbox.mailbox_dir)
     notifier.clear_stale(inbox.mailbox_dir)
-    if (found := notifier.inspect(inbox.mailbox_dir))["status"] == "valid":
+    if (waker := notifier.inspect(inbox.mailbox_dir)).status == "valid":
         how = "`amq wake retire`" if record.get("held_lock") else "Go AMQ, which started it"
         raise TakenError(f'the waker of "{inbox.me}" is still running; end its agent, or stop it with {how}')
-    if found["status"] != "missing":
-        raise AmqError(f"{found['reason']}; if no waker is running, remove {inbox.mailbox_dir}/{notifier.RECORD}")
+    if waker.status != "missing":
+        raise AmqError(f"{waker.reason}; if no waker is running, remove {inbox.mailbox_dir}/{notifier.RECORD}")
     return _outcome(inbox, "recovered", record)
 
 

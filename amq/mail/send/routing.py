@@ -231,38 +231,23 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
     own_roster = roster_for(source.path, source.base) if route.project else roster
     strangers = _off_the_roster(route.to, roster)
     sender_is_a_stranger = source.ctx.minds_roster and bool(_off_the_roster([route.me], own_roster))
-    is_refused_below = strict and source.ctx.minds_roster  # `_tell_of_strangers` does, with Go AMQ's exit status.
-    if (strangers or sender_is_a_stranger) and not (allow_unknown or is_refused_below):
-        strangers = _refuse_unknown(route, strangers, roster or [], sender_is_a_stranger)
+    if not (strangers or sender_is_a_stranger):
+        return
+    from amq.mail.send import typos
+
+    is_refused_below = strict and source.ctx.minds_roster  # That refusal has Go AMQ's exit status.
+    if not (allow_unknown or is_refused_below):
+        if sender_is_a_stranger:
+            typos.check_sender(source, route.me)
+        strangers = typos.check_recipients(
+            source, route.me, route.delivery, route.delivery_base, strangers, roster or []
+        )
     if sender_is_a_stranger:
         strangers.insert(0, route.me)
     if strangers and source.ctx.minds_roster:
-        _tell_of_strangers(route, list(dict.fromkeys(strangers)), roster or [], strict)
+        route.is_reusable = False
+        typos.tell_of(source, list(dict.fromkeys(strangers)), roster or [], strict=strict, is_ours=not route.project)
 
 
 def _off_the_roster(handles: list[str], roster: list[str] | None) -> list[str]:
     return [] if roster is None else [name for name in handles if name not in roster and name != layout.HUMAN]
-
-
-def _refuse_unknown(route: Route, strangers: list[str], roster: list[str], sender_is_a_stranger: bool) -> list[str]:
-    """Raise for a mistyped sender or an unknown recipient. Returns the strangers, less any that have just joined."""
-    from amq.mail.send import typos
-    from amq.queue import spelling
-
-    if sender_is_a_stranger:
-        spelling.check_own_handle(route.source, route.me, [Option("allow_unknown", " ({} sends it anyway)")])
-    is_local = route.delivery == route.source.path
-    others = [name for name in strangers if not (is_local and name == route.me)]
-    unknown = typos.unknown(route.source, route.delivery, others, roster)
-    if unknown:
-        typos.refuse(route.delivery, route.delivery_base, unknown, roster)
-    return [name for name in strangers if name not in unknown]
-
-
-def _tell_of_strangers(route: Route, strangers: list[str], roster: list[str], strict: bool) -> None:
-    problem = f"not on the roster: {', '.join(strangers)} (it has {', '.join(roster)})"
-    if strict:
-        raise AmqError(problem, "unknown_handle", remedy=["correct the handle", Option("strict", ", or leave out {}")])
-    route.is_reusable = False
-    fix = " && ".join(text.command("amq", "agent", "add", name, "--root", route.source.base) for name in strangers)
-    route.source.ctx.warn(problem if route.project else f"{problem}; if that is right, run `{fix}`")
