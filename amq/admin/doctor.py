@@ -287,17 +287,3 @@ def _extensions(root: Root, report: Report) -> Check:
     fix = " && ".join(problem["fix"] for problem in problems)
     status = _worst(problem["status"] for problem in problems)
     return Check("Extensions", status, message or text.count(len(report.manifests), "manifest"), fix)
-
-
-def skill(ctx: Context, host: str, roster: list[str]) -> Check:
-    directory = f".{host}/skills/amq-cli"
-    for name in (directory, ".agents/skills/amq-cli") if host == "codex" else (directory,):
-        for path in (f"{ctx.cwd}/{name}/SKILL.md", ctx.nearest(f"{name}/SKILL.md"), f"{ctx.home}/{name}/SKILL.md"):
-            if os.path.isfile(path):
-                return Check(f"{host} skill", "ok", path)
-    if not (os.path.isdir(ctx.nearest(f".{host}")) or host in roster):
-        return Check(f"{host} skill", "ok", f"not needed, since {host} is not in use here")
-    source = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
-    by_hand = f"mkdir -p ~/{directory} && cp {text.quote(source)} ~/{directory}/"
-    fix = by_hand if host == "grok" else f"amq install {host}"
-    return Check(f"{host} skill", "warn", f"not installed, although this project uses {host}", fix)

@@ -39,7 +39,7 @@ class Archived:
 
 def doctor(
     caller: Caller,
-    more_checks: Callable[[], list[Json]],
+    more_checks: Callable[[Report], list[Json]],
     *,
     base: str | None = None,
     ignore_pin: bool = False,
@@ -59,9 +59,7 @@ def doctor(
         fix_mailboxes=fix_mailboxes,
         fix_wake_locks=fix_wake_locks,
     )
-    if not report.is_root_unreadable:
-        report.checks += [doctor.skill(caller.ctx, host, report.roster) for host in ("claude", "codex", "grok")]
-    report.other_checks = more_checks()
+    report.other_checks = more_checks(report)
     return report
 
 

@@ -14,6 +14,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.admin.doctor import Report
     from amq.base.codec import Json
     from amq.toolkit.declare import Count, Name
 
@@ -58,10 +59,10 @@ def _render(call: Call, report: Json) -> None:
     call.emit(None, *lines, "", totals)
 
 
-def _hosts_and_layers(call: Call) -> list[Json]:
+def _hosts_and_layers(call: Call, report: Report) -> list[Json]:
     from amq.hosts.install import checkup
 
-    checks = checkup.checks(call.ctx)
+    checks = [check.to_json() for check in checkup.checks(call.ctx, report)]
     checks += filter(None, (check(call.ctx.nearest) for check in layers.offered("check_settings")))
     try:
         return checks + list(filter(None, layers.call("check", call.root())))
@@ -99,7 +100,7 @@ def doctor(
         raise UsageError("--fix-wake-locks needs --ops")
     report = admin.doctor(
         call,
-        lambda: _hosts_and_layers(call),
+        lambda report: _hosts_and_layers(call, report),
         base=base_root,
         ignore_pin=call.ignores_pin,
         depths=ops,

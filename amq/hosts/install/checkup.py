@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from amq.admin.doctor import Check, Report
 from amq.base import text
 from amq.base.errors import AmqError, describe
 from amq.hosts import catalog
@@ -14,22 +15,45 @@ from amq.hosts.policy import Policy
 from amq.queue import roots
 
 if TYPE_CHECKING:
-    from amq.base.codec import Json
     from amq.queue.context import Context
 
 
-def checks(ctx: Context) -> list[Json]:
-    """One for each host whose settings mention amq."""
+def checks(ctx: Context, report: Report) -> list[Check]:
+    """What to add to the report on the queue."""
+    skills = [_skill(ctx, host, report.roster) for host in catalog.every() if host.go_skills]
+    return ([] if report.is_root_unreadable else skills) + _installations(ctx)
+
+
+def _skill(ctx: Context, host: Host, roster: list[str]) -> Check:
+    """Whether a host that this project uses has amq's skill, in the project or in the user's home."""
+    name = f"{host.name} skill"
+    for folder in host.go_skills:
+        file = f"{folder}/amq-cli/SKILL.md"
+        for path in (f"{ctx.cwd}/{file}", ctx.nearest(file), f"{ctx.home}/{file}"):
+            if os.path.isfile(path):
+                return Check(name, "ok", path)
+    if not (os.path.isdir(ctx.nearest(f".{host.name}")) or host.name in roster):
+        return Check(name, "ok", f"not needed, since {host.name} is not in use here")
+    if host.name in catalog.INSTALLABLE:
+        fix = f"amq install {host.name}"
+    else:
+        target = f"~/{host.go_skills[0]}/amq-cli"
+        fix = f"mkdir -p {target} && cp {text.quote(planning.SKILL)} {target}/"
+    return Check(name, "warn", f"not installed, although this project uses {host.name}", fix)
+
+
+def _installations(ctx: Context) -> list[Check]:
+    """One for each host whose settings in this project mention amq."""
     try:
         project = installed.project_of(ctx)
     except AmqError:
-        return []
+        return []  # The check of the root reports it.
     if project == os.path.realpath(ctx.home):
         return []
     return [*_policy(ctx), *(check for host in catalog.installable().values() if (check := _check(ctx, project, host)))]
 
 
-def _policy(ctx: Context) -> list[Json]:
+def _policy(ctx: Context) -> list[Check]:
     try:
         amqrc = ctx.project_amqrc()
     except AmqError:
@@ -38,29 +62,29 @@ def _policy(ctx: Context) -> list[Json]:
         Policy(amqrc)
     except AmqError as error:
         fix = f"${{EDITOR:-vi}} {text.quote(amqrc.path if amqrc else '.amqrc')}"
-        return [{"name": "Host settings", "status": "warn", "message": f"{error}; the defaults apply", "fix": fix}]
+        return [Check("Host settings", "warn", f"{error}; the defaults apply", fix)]
     return []
 
 
-def _missing_from_worktree(ctx: Context, host: Host) -> Json | None:
+def _missing_from_worktree(ctx: Context, host: Host) -> Check | None:
     main = roots.main_checkout(ctx)
     if not main or not installed.is_installed(installed.project_of(main), host):
         return None
     message = "the main checkout has it, but its settings are not committed, so this worktree lacks them"
-    return {"name": f"{host.name} install", "status": "warn", "message": message, "fix": f"amq install {host.name}"}
+    return Check(f"{host.name} install", "warn", message, f"amq install {host.name}")
 
 
 def _failing_programs(project: str, host: Host) -> list[str]:
     """A name that a wrapper looks up, or that has a variable in it, cannot be checked from here."""
-    found = []
+    problems = []
     for command in installed.every_command(project, host):
         program = command.plain_program()
         if program and "$" not in program[0] and (not command.wrapper or os.path.isabs(program[0])):
-            found.append(programs.problem(program, project))
-    return list(filter(None, dict.fromkeys(found)))
+            problems.append(programs.problem(program, project))
+    return list(filter(None, dict.fromkeys(problems)))
 
 
-def _check(ctx: Context, project: str, host: Host) -> Json | None:
+def _check(ctx: Context, project: str, host: Host) -> Check | None:
     handle, audit, by_hand = host.name, False, []
     try:
         if not installed.is_installed(project, host):
@@ -81,10 +105,10 @@ def _check(ctx: Context, project: str, host: Host) -> Json | None:
         message = f"MCP server, hooks and skill, as {handle}"
         if host.wake_limit:
             message += f". {host.wake_limit}; `amq start {host.name}` always works"
-        return {"name": name, "status": "ok", "message": message}
+        return Check(name, "ok", message)
     flags = ["--me", handle] if handle != host.name else []
     fix = text.command("amq", "install", host.name, *flags, *(["--audit"] if audit else []))
     fixes = [fix] if problems else []
-    fixes += dict.fromkeys(f"${{EDITOR:-vi}} {text.quote(obstacle.file)}" for obstacle in by_hand)
+    fixes += dict.fromkeys(f"${{EDITOR:-vi}} {text.quote(blocker.file)}" for blocker in by_hand)
     message = "; ".join([*problems, *map(str, by_hand)])
-    return {"name": name, "status": "warn", "message": message, "fix": " && ".join(fixes)}
+    return Check(name, "warn", message, " && ".join(fixes))
