@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable
 
 from amq import layers
+from amq.admin import steering
 from amq.base import codec
 from amq.base.errors import UsageError
 from amq.layer import Queue
 from amq.mail.send.composing import Draft
-from amq.ops import steering
 from amq.search.tree_view import TreeView
 from amq.web.forms import Form, url
 
@@ -27,7 +27,7 @@ NOTICES = layers.declared("NOTICES") | {
 
 
 def _draft(form: Form, words: str) -> Draft:
-    """The form's `key` makes a second click the same send. Together with the content, so that an edit is a new one."""
+    """Its key is made of the form's key and content: a second click sends nothing more, but an edited draft is new."""
     if not (words.strip() or form.files):
         raise UsageError("the message is empty; write something")
     content = repr((sorted(form.items()), form.to, [(name, file.seek(0, 2)) for name, file in form.files]))
@@ -39,8 +39,8 @@ def _draft(form: Form, words: str) -> Draft:
 
 
 class Actions:
-    def __init__(self, overview: TreeView) -> None:
-        self._place, self._queue = overview.place, layers.queue_of(overview.root)
+    def __init__(self, tree: TreeView) -> None:
+        self._place, self._queue = tree.place, layers.queue_of(tree.root)
 
     def send(self, form: Form) -> str:
         place, declines = self._place(form["session"]), bool(form["reply"] and form["decline"])
@@ -49,9 +49,9 @@ class Actions:
             sent = steering.reply(place, form["reply"], draft, declines=declines)
         else:
             draft.thread = form["thread"].strip()
-            sent = steering.send(
-                place, None if form["all"] else form.to, draft.as_question() if form["request"] else draft
-            )
+            if form["request"]:
+                draft = draft.as_question()
+            sent = steering.send(place, None if form["all"] else form.to, draft)
         return url("thread", session=place.session, id=sent.thread, done="declined" if declines else "sent")
 
     def read(self, form: Form) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from amq import layers
-from amq.ops import steering
+from amq.admin import steering
 from amq.queue.layout import HUMAN
 from amq.requests import operations as requests
 from amq.search.tree_view import TreeView

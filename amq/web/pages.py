@@ -1,4 +1,4 @@
-"""The pages that only look: each calls the overview, and renders a template."""
+"""The pages that only look: each asks the `TreeView`, and renders a template."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -16,12 +17,12 @@ import jinja2
 from starlette.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
 
 from amq import layers
+from amq.admin import steering
 from amq.base import clock, codec, message
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError
 from amq.base.message import Message
 from amq.layer import Page
-from amq.ops import steering
 from amq.search import operations as searching
 from amq.search.conversation import Conversation
 from amq.search.tree_view import TreeView
@@ -35,10 +36,17 @@ _BOARD_LASTS = 2.0  # Seconds. Leases run out and agents die without any file ch
 _FIRST_SLICE, _SLICE = 0.2, 0.8  # Seconds for which a page reads old mail that no cache has yet.
 
 
+@dataclass
+class _KeptBoard:
+    board: Board
+    version: str  # Of the tree, when it was made.
+    good_until: float  # By the monotonic clock.
+
+
 class Pages:
-    def __init__(self, overview: TreeView) -> None:
-        self._overview, self._queue = overview, layers.queue_of(overview.root)
-        self._last_board: tuple[str, float, Board] | None = None
+    def __init__(self, tree: TreeView) -> None:
+        self._tree, self._queue = tree, layers.queue_of(tree.root)
+        self._last_board: _KeptBoard | None = None
         self._making_board, self._using_index = threading.Lock(), threading.Lock()
         self.board_cost = 0.0  # Seconds of processor time.
         self.is_catching_up = False
@@ -61,34 +69,37 @@ class Pages:
             "agent_forms": list(layers.offered("agent_form")),
         }
 
-    def _slice(self) -> float:
+    def _seconds_for_old_mail(self) -> float:
+        """The first page comes quickly. Those that follow do more of the catching up."""
         return _SLICE if self.is_catching_up else _FIRST_SLICE
 
     def _board(self) -> Board:
+        """Every page needs one, so it is kept while nothing changes. A costly one is kept for longer."""
         with self._making_board:
-            version, last = self._overview.version(), self._last_board
-            if not last or last[0] != version or time.monotonic() > last[1]:
-                began, board = time.thread_time(), Board(self._overview, self._slice())
+            version, last = self._tree.version(), self._last_board
+            if not last or last.version != version or time.monotonic() > last.good_until:
+                began = time.thread_time()
+                board = Board(self._tree, self._seconds_for_old_mail())
                 self.board_cost = time.thread_time() - began
                 lasts = max(_BOARD_LASTS, 10 * self.board_cost) if board.is_whole else 0
-                self._last_board = last = version, time.monotonic() + lasts, board
-            return last[2]
+                self._last_board = last = _KeptBoard(board, version, time.monotonic() + lasts)
+            return last.board
 
     @contextmanager
     def _searching(self) -> Iterator[tuple[Board, TimeBudget]]:
         """One page at a time, since a second would find the cache locked, and read every file instead."""
         board = self._board()
         with self._using_index:
-            yield board, TimeBudget(self._slice())
+            yield board, TimeBudget(self._seconds_for_old_mail())
 
     def forget(self) -> None:
         """After an action, whose change may share its tick of the clock with the one before."""
         self._last_board = None
-        self._overview.look_again()
+        self._tree.look_again()
 
     def _explainer(self) -> Callable[[Message], str]:
         """A message's text: in words, if it is mail that a layer writes for programs."""
-        explainers = layers.call("explain", self._overview.root)
+        explainers = layers.call("explain", self._tree.root)
         return lambda mail: next(filter(None, (explain(mail) for explain in explainers)), "") or mail.body
 
     def _render(
@@ -111,30 +122,30 @@ class Pages:
 
     def _sections(self, view: str) -> list[dict[str, object]]:
         """What the layers add to a page. A broken layer is one line of it, and not its end."""
-        found = []
+        shown = []
         for sections in layers.offered("sections"):
             if view in sections:
                 templates, look = sections[view]
                 try:
-                    found.append(templates | {"facts": look(self._queue)})
+                    shown.append(templates | {"facts": look(self._queue)})
                 except AmqError as error:
-                    found.append(templates | {"facts": {"problem": str(error)}})
-        return found
+                    shown.append(templates | {"facts": {"problem": str(error)}})
+        return shown
 
     def problem(self, status: int, words: str) -> Response:
         return self._render("problem", Form(), status, problem=words)
 
     def overview(self, form: Form) -> Response:
         with self._searching() as (board, budget):
-            mail = self._overview.latest_mail(form.limit(), budget)
+            mail = self._tree.latest_mail(form.limit(), budget)
         return self._render("overview", form, board=board, budget=budget, mail=mail)
 
     def needs(self, form: Form) -> Response:
         warnings: list[str] = []
         board = self._board()
         owed = [(need["session"], need["id"]) for need in board.needs if need["kind"] == "mail" and "id" in need]
-        letters = self._overview.mail_for_user(owed, board.is_covered, form.limit(), warnings.append)
-        dead = self._overview.dead_letters(form.limit(), warnings.append)
+        letters = self._tree.mail_for_user(owed, board.is_covered, form.limit(), warnings.append)
+        dead = self._tree.dead_letters(form.limit(), warnings.append)
         sections = self._sections("needs")
         return self._render(
             "needs", form, board=board, letters=letters, dead=dead, sections=sections, warnings=warnings[:10]
@@ -144,28 +155,30 @@ class Pages:
         return self._render("agents", form)
 
     def threads(self, form: Form) -> Response:
-        root, anything = self._overview.root, searching.Criteria()
+        root, anything = self._tree.root, searching.Criteria()
         with self._searching() as (board, budget):
             summaries = searching.threads(root, anything, form.limit(), all_sessions=True, budget=budget)
         rows = [summary.to_json(root.project) for summary in summaries]
         return self._render("threads", form, board=board, budget=budget, threads=rows)
 
     def thread(self, form: Form) -> Response:
-        self._overview.look_again_at(form["session"])
+        self._tree.look_again_at(form["session"])
         with self._searching() as (board, budget):
-            found = Conversation(self._overview.place(form["session"]), form["id"], form["at"], form.limit(), budget)
-        return self._render("thread", form, board=board, budget=budget, thread=found)
+            thread = Conversation(self._tree.place(form["session"]), form["id"], form["at"], form.limit(), budget)
+        return self._render("thread", form, board=board, budget=budget, thread=thread)
 
     def search(self, form: Form) -> Response:
         if not form["q"].strip():
             return self._render("search", form, hits=[])
-        root, rows = self._overview.root, []
+        root, rows = self._tree.root, []
         query, words = searching.parse_query(root, form["q"]), self._explainer()
         with self._searching() as (board, budget):
             hits = searching.search(root, query, searching.Criteria(), form.limit(), all_sessions=True, budget=budget)
         for hit in hits:
-            mail = hit.load()
-            rows.append(hit.to_json() | ({"snippet": said} if mail and (said := words(mail)) != mail.body else {}))
+            row, mail = hit.to_json(), hit.load()
+            if mail and (explained := words(mail)) != mail.body:
+                row["snippet"] = explained
+            rows.append(row)
         return self._render("search", form, board=board, budget=budget, hits=rows)
 
     def record(self, form: Form) -> Response:
@@ -173,7 +186,7 @@ class Pages:
 
     def compose(self, form: Form, problem: str = "") -> Response:
         """After a `problem`, it has the draft, which must not be lost."""
-        board, sessions = self._board(), self._overview.sessions()
+        board, sessions = self._board(), self._tree.sessions()
         session = form["session"] if "session" in form and form["session"] in sessions else board.busiest_session()
         return self._render(
             "compose",
@@ -183,15 +196,16 @@ class Pages:
             sessions=sessions,
             session=session,
             problem=problem,
-            away=steering.elsewhere(self._overview.place(session)),
-            letter=self._overview.letter_to_user(form["session"], form["reply"]) if form["reply"] else None,
+            away=steering.elsewhere(self._tree.place(session)),
+            letter=self._tree.letter_to_user(form["session"], form["reply"]) if form["reply"] else None,
         )
 
     def raw(self, form: Form) -> Response:
-        return PlainTextResponse(self._overview.fetch(form["session"], form["handle"], form["id"])[1].body_bytes)
+        _, mail = self._tree.fetch(form["session"], form["handle"], form["id"])
+        return PlainTextResponse(mail.body_bytes)
 
     def attachment(self, form: Form) -> Response:
-        name, size, chunks = self._overview.attachment(form["session"], form["handle"], form["id"], form.number("n", 0))
+        name, size, chunks = self._tree.attachment(form["session"], form["handle"], form["id"], form.number("n", 0))
         headers = {
             "content-disposition": f"attachment; filename*=UTF-8''{quote(name, '')}",
             "content-length": str(size),

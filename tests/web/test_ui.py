@@ -11,8 +11,8 @@ import pytest
 from browser import press
 from playwright.sync_api import expect
 
+from amq.admin import steering
 from amq.layers.effect.contract import digest_of
-from amq.ops import steering
 from amq.queue import roots
 from amq.queue.context import Context
 from amq.search.conversation import Conversation

@@ -1,4 +1,4 @@
-"""What the person in charge does, in any root of a tree."""
+"""What the person in charge does from `amq ui`, as `user` or in an agent's name, in any root of a tree."""
 
 from __future__ import annotations
 
@@ -37,27 +37,31 @@ def addressable(place: Root) -> list[str]:
 
 def elsewhere(place: Root) -> dict[str, str]:
     """The agents of the roster that work in another root, each with its session."""
-    found = locating.workplaces(tree.places(place, True)[0], addressable(place))
-    return {handle: session for handle, session in found.items() if session != place.session}
+    base = tree.places(place, True)[0]
+    sessions = locating.workplaces(base, addressable(place))
+    return {handle: session for handle, session in sessions.items() if session != place.session}
 
 
-def _known(place: Root, handles: Sequence[str]) -> Sequence[str]:
-    if not (handles and {*addressable(place), *layout.handles(place.path)}.difference([HUMAN]).issuperset(handles)):
+def _check_recipients(place: Root, handles: Sequence[str]) -> None:
+    known = {*addressable(place), *layout.handles(place.path)} - {HUMAN}
+    if not handles or not known.issuperset(handles):
         raise UsageError(f"write to one of {', '.join(addressable(place)) or 'nobody'}, or pick another session")
-    return handles
 
 
 def send(place: Root, to: Sequence[str] | None, draft: Draft) -> Sent:
     """To known agents or, for None, to all of the roster but those who work in another root."""
     if to is None and (away := elsewhere(place)):
         to = [handle for handle in addressable(place) if handle not in away]
-    if to is not None and len(_known(place, to)) > 1:
-        draft.thread = draft.thread or sending.group_thread([HUMAN, *to])
+    if to is not None:
+        _check_recipients(place, to)
+        if len(to) > 1:
+            draft.thread = draft.thread or sending.group_thread([HUMAN, *to])
     return Sender(_person(place)).send(Destination(to), draft).sent
 
 
 def reply(place: Root, id: str, draft: Draft, *, declines: bool = False) -> Sent:
-    done = replying.reply(person := _person(place), id, draft, outcome="declined" if declines else "")
+    person = _person(place)
+    done = replying.reply(person, id, draft, outcome="declined" if declines else "")
     replying.mark_as_read(person, done)
     return done.sent
 
@@ -77,10 +81,13 @@ def cancel(place: Root, asker: str, id: str) -> None:
 
 def forward(place: Root, asker: str, id: str, to: str) -> None:
     """In the asker's name, so that the answer goes to it."""
-    requests.forward(Sender(_for_agent(place, asker)), id, Destination(_known(place, [to])))
+    sender = Sender(_for_agent(place, asker))
+    _check_recipients(place, [to])
+    requests.forward(sender, id, Destination([to]))
 
 
 def retry(place: Root, handle: str, name: str) -> None:
+    """Put one of an agent's dead letters back in its inbox."""
     dead_letters.retry(Inbox(place, layout.check_handle(handle)), name)
 
 
