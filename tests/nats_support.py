@@ -88,7 +88,7 @@ class Nats:
 
 
 def of(project):
-    return settings.Settings.load(layer.Queue(project.root))
+    return settings.BridgeSettings.load(layer.Queue(project.root))
 
 
 def set_up(project, url):
@@ -129,4 +129,4 @@ def once(*projects):
         for project in projects:
             reports = []
             counts = service.run(layer.Queue(project.root), reports.append, once=True)
-    return counts | {"reports": reports}
+    return vars(counts) | {"reports": reports}

@@ -17,34 +17,41 @@ _URL = re.compile(r"(?is)(?:(nats|tls)://)?(?:(.*)@)?([a-z0-9_][a-z0-9_.-]*|\[[0
 
 
 def _split(url: str) -> tuple[str, str]:
-    """The URL without its user and password, and those."""
-    if not (found := _URL.fullmatch(url.strip())) or "://" in (found[2] or "") or int(found[4] or 0) > 65535:
+    """The URL without its login, and that login: `user:password`, a token, or ""."""
+    match = _URL.fullmatch(url.strip())
+    scheme, login, host, port = match.groups("") if match else ("", "", "", "")
+    if not match or "://" in login or int(port or 0) > 65535:
         raise amq.UsageError("--server is not a NATS URL; write nats://host:4222, or tls://host:4222")
-    if re.search("@.*,", found[2] or ""):
+    if re.search("@.*,", login):
         raise amq.UsageError("--server is ambiguous; start each URL with nats://, or write a password's @ as %40")
-    return f"{(found[1] or 'nats').lower()}://{found[3].lower()}:{found[4] or 4222}", found[2] or ""
+    return f"{scheme.lower() or 'nats'}://{host.lower()}:{port or 4222}", login
 
 
 def urls(typed: Sequence[str]) -> list[str]:
-    """A password may hold a comma, so beside one only a comma before a scheme separates."""
-    parts = (re.split(r"(?i),\s*(?=(?:nats|tls)://)" if "@" in text else ",", text) for text in typed)
-    return list(dict.fromkeys(url.strip() for part in parts for url in part if url.strip()))
+    """The distinct URLs in the values of --server, which commas separate."""
+    parts = []
+    for text in typed:
+        # A password may hold a comma. So where there is a login, only a comma before a scheme counts.
+        parts += re.split(r"(?i),\s*(?=(?:nats|tls)://)" if "@" in text else ",", text)
+    return list(dict.fromkeys(url.strip() for url in parts if url.strip()))
 
 
-def _text(flag: str, path: str) -> str:
+def _read_text(flag: str, path: str) -> str:
+    """A file that an editor may have saved in any usual way, without its blank lines and indents."""
     try:
         data = layer.read_file(os.path.realpath(path), 1 << 20)
     except amq.AmqError as error:
         raise amq.AmqError(f"{flag} cannot be read: {error}", "bad_config") from None
     if data is None:
         raise amq.AmqError(f"{flag} {path} does not exist; give `amq bridge init` the right path", "bad_config")
+    not_text = amq.AmqError(f"{flag} {path} is not UTF-8 text; save it as that", "bad_config")
     try:
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        if "\0" not in (text := data.decode("utf-16" if wide else "utf-8-sig")):
-            return "\n".join(line.strip() for line in re.split(r"[\r\n]", text) if line.strip())
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeError:
-        pass
-    raise amq.AmqError(f"{flag} {path} is not UTF-8 text; save it as that", "bad_config")
+        raise not_text from None
+    if "\0" in text:
+        raise not_text
+    return "\n".join(line.strip() for line in re.split(r"[\r\n]", text) if line.strip())
 
 
 def _login(secret: str) -> dict[str, Any]:
@@ -53,10 +60,10 @@ def _login(secret: str) -> dict[str, Any]:
 
 
 def _credentials(path: str) -> dict[str, Any]:
-    """nats-py reads such files too, but fails on CRLF, and never returns if there is no JWT."""
+    """The client's arguments for --creds. It can read such a file itself, but fails on CRLF and hangs without a JWT."""
     from nats.aio.client import RawCredentials
 
-    text = _text("--creds", path)
+    text = _read_text("--creds", path)
     jwt, seed = re.search(r"(?m)^eyJ[\w.-]+$", text), re.search(r"(?m)^SU[A-Z2-7]{56}$", text)
     if jwt and seed:
         clean = f"BEGIN NATS USER JWT\n{jwt[0]}\nBEGIN USER NKEY SEED\n{seed[0]}\n"
@@ -76,7 +83,8 @@ class Access(NamedTuple):
     tls_cert: str = ""
     tls_key: str = ""
 
-    def shown(self) -> list[str]:
+    def public_urls(self) -> list[str]:
+        """Without their logins."""
         return [_split(url)[0] for url in self.servers]
 
     def options(self) -> list[dict[str, Any]]:
@@ -87,10 +95,11 @@ class Access(NamedTuple):
             raise amq.UsageError("both --creds and the URL hold a login; keep one")
         # A list of servers usually names the login once.
         first = next((secret for _, secret in parts if secret), "")
-        return [
-            {"servers": url} | {key: unquote(value) for key, value in _login(secret or first).items() if value} | shared
-            for url, secret in parts
-        ]
+        options = []
+        for url, secret in parts:
+            login = {key: unquote(value) for key, value in _login(secret or first).items() if value}
+            options.append({"servers": url} | login | shared)
+        return options
 
     def _tls(self) -> ssl.SSLContext | None:
         if self.tls_key and not self.tls_cert:
@@ -99,8 +108,11 @@ class Access(NamedTuple):
             return None
         flag = f"--tls-ca {self.tls_ca}"
         try:
-            authorities = _text("--tls-ca", self.tls_ca) or "empty" if self.tls_ca else None
-            context = ssl.create_default_context(cadata=authorities and authorities.encode("ascii", "ignore").decode())
+            authorities = None
+            if self.tls_ca:
+                # Given no text at all, `ssl` would trust the system's authorities. It refuses text that is no PEM.
+                authorities = _read_text("--tls-ca", self.tls_ca).encode("ascii", "ignore").decode() or "empty"
+            context = ssl.create_default_context(cadata=authorities)
             if self.tls_cert:
                 flag = f"--tls-cert {self.tls_cert}"
                 if self.tls_key:

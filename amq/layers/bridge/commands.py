@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import shlex
 import time
-from typing import Any
 
 import amq
 from amq import layer
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.layers.bridge.status import LinkStatus
+
 
 def _queue(call: layer.Call) -> layer.Queue:
+    """The call's queue, once the bridge's packages are known to be there. Import its modules only after this."""
     try:
         import nacl  # noqa: F401
         import nats  # noqa: F401
@@ -52,10 +56,9 @@ def init(
 
     if any(files) and not server:
         raise amq.UsageError("--creds and the TLS options go with the server; give --server too")
-    ours = settings.init(
-        queue, access.Access(access.urls(server), *files) if server else None, replicas, new_key=new_key
-    )
-    facts = {"name": ours.name, "code": ours.code, "address": ours.address, "servers": ours.access.shown()}
+    new_access = access.Access(access.urls(server), *files) if server else None
+    ours = settings.init(queue, new_access, replicas, new_key=new_key)
+    facts = {"name": ours.name, "code": ours.code, "address": ours.address, "servers": ours.access.public_urls()}
     call.emit({"schema_version": 1} | facts, ours.code)
     call.hint(f"That is the link code of {ours.name}; it is no secret. In each project that it should exchange mail")
     call.hint("with, run `amq bridge link CODE`. Link their codes here, then keep `amq bridge run` going on each host.")
@@ -75,8 +78,8 @@ def link(call: layer.Call, code: str) -> None:
     from amq.layers.bridge import settings
 
     linked = settings.link(queue, code)
-    line = f"Linked {linked['name']}. Once both bridges have run, address mail like this: --to HANDLE@{linked['name']}"
-    call.emit({"schema_version": 1} | linked, line)
+    line = f"Linked {linked.name}. Once both bridges have run, address mail like this: --to HANDLE@{linked.name}"
+    call.emit({"schema_version": 1} | linked._asdict(), line)
 
 
 @layer.command()
@@ -92,9 +95,11 @@ def unlink(call: layer.Call, name: str) -> None:
     queue = _queue(call)
     from amq.layers.bridge import settings
 
-    done = settings.unlink(queue, name)
-    kept = f"; {done['root']} keeps {layer.plural(done['waiting'], 'message')} that it has not confirmed"
-    call.emit({"schema_version": 1} | done, f"Unlinked {name}{kept if done['waiting'] else ''}")
+    unlinked = settings.unlink(queue, name)
+    line = f"Unlinked {name}"
+    if unlinked.waiting:
+        line += f"; {unlinked.root} keeps {layer.plural(unlinked.waiting, 'message')} that it has not confirmed"
+    call.emit({"schema_version": 1} | unlinked._asdict(), line)
 
 
 @layer.command()
@@ -114,6 +119,7 @@ def run(call: layer.Call, *, once: bool = False) -> None:
     from amq.layers.bridge import service
 
     def stop(*_: object) -> None:
+        """Treat the first SIGTERM as Ctrl-C, on which asyncio cancels its tasks cleanly."""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         signal.raise_signal(signal.SIGINT)
 
@@ -122,7 +128,7 @@ def run(call: layer.Call, *, once: bool = False) -> None:
     logging.getLogger("asyncio").disabled = True  # It prints a traceback if a second Ctrl-C cuts the closing short.
     reports: list[str] = []
     report = reports.append if once and call.json else lambda line: layer.tell(f"amq bridge: {line}")
-    counts = service.run(queue, report, once=once)
+    counts = vars(service.run(queue, report, once=once))
     line = ", ".join(f"{number:,} {what}" for what, number in counts.items())
     call.emit({"schema_version": 1} | counts | {"reports": reports}, line)
 
@@ -132,9 +138,9 @@ def _ago(stamp: str) -> str:
     return "never" if then is None else f"{layer.format_span(max(0, time.time() - then / 1e9))} ago"
 
 
-def _row(link: dict[str, Any]) -> tuple[str | tuple[str, str], ...]:
-    backlog = (f"{link['backlog']:,} waiting", "yellow" if link["backlog"] else "")
-    return (link["name"], "cyan"), backlog, f"heard {_ago(link['last_contact'])}", (link["problem"], "red")
+def _row(link: LinkStatus) -> tuple[str | tuple[str, str], ...]:
+    backlog = (f"{link.backlog:,} waiting", "yellow" if link.backlog else "")
+    return (link.name, "cyan"), backlog, f"heard {_ago(link.last_contact)}", (link.problem, "red")
 
 
 @layer.command()
@@ -145,25 +151,29 @@ def status(call: layer.Call) -> None:
         amq bridge status
     """
     queue = _queue(call)
-    from amq.layers.bridge import service
+    from amq.layers.bridge.status import read, timestamp
 
-    found = service.status(queue)
+    bridge = read(queue)
     if call.json:
-        return call.emit({"schema_version": 1} | found)
-    state = "connected" if found["connected"] else "running, not connected" if found["running"] else "not running"
-    advice = found["problem"] or ("" if found["running"] else "start it with `amq bridge run`")
-    if advice:
-        state += f"; {advice}"
-    lines = [f"{found['name']}: {state}", f"Servers: {', '.join(found['servers'])}"]
-    call.emit(None, *lines, f"Link code: {found['code']}")
-    empty = "No links; add one with `amq bridge link CODE`."
-    layer.show_table(("Project", "Backlog", "Last contact", "Problem"), map(_row, found["links"]), empty)
-    for link in found["links"]:
-        for dead in link["dead"]:
-            see = shlex.join(
-                ["amq", "dlq", "list", "--root", dead["root"], "--me", dead["handle"], "--ignore-session-pin"]
-            )
-            call.emit(None, f"{layer.plural(dead['count'], 'message')} could not reach {link['name']}; see `{see}`")
-    for entry in found["refused"]:
-        times = f"{layer.plural(entry['count'], 'time')}, last {_ago(entry['last'])}"
-        call.emit(None, f"Refused {entry['from']}: {entry['reason']} ({times})")
+        call.emit({"schema_version": 1} | bridge.to_json())
+        return
+    if bridge.connected:
+        state = "connected"
+    elif bridge.running:
+        state = "running, not connected"
+    else:
+        state = "not running"
+    if bridge.problem:
+        state += f"; {bridge.problem}"
+    elif not bridge.running:
+        state += "; start it with `amq bridge run`"
+    call.emit(None, f"{bridge.name}: {state}", f"Servers: {', '.join(bridge.servers)}", f"Link code: {bridge.code}")
+    if_empty = "No links; add one with `amq bridge link CODE`."
+    layer.show_table(("Project", "Backlog", "Last contact", "Problem"), map(_row, bridge.links), if_empty)
+    for link in bridge.links:
+        for dead in link.dead:
+            see = shlex.join(["amq", "dlq", "list", "--root", dead.root, "--me", dead.handle, "--ignore-session-pin"])
+            call.emit(None, f"{layer.plural(dead.messages, 'message')} could not reach {link.name}; see `{see}`")
+    for refusal in bridge.refused:
+        times = f"{layer.plural(refusal.count, 'time')}, last {_ago(timestamp(refusal.last))}"
+        call.emit(None, f"Refused {refusal.sender}: {refusal.reason} ({times})")

@@ -16,27 +16,59 @@ from nacl.signing import SigningKey, VerifyKey
 from amq.layers.bridge import keys
 
 _MAGIC = b"amq1"
+_KEY_END = len(_MAGIC) + 32
+_SIGNATURE_END = _KEY_END + 64
 OVERHEAD = 512  # More than an envelope adds to its rows and messages.
+MAIL = "mail"
 
 
 class Refused(Exception):
     """Something that will never be accepted. The text completes "refused: ..."."""
 
 
+class MailboxId(NamedTuple):
+    session: str  # "" for the base root.
+    handle: str
+
+
+class ItemKey(NamedTuple):
+    """Names something that is sent until it is answered: a message, or the news that it has reached a state."""
+
+    session: str
+    handle: str
+    id: str
+    about: str  # MAIL, or that state.
+
+    @property
+    def mailbox(self) -> MailboxId:
+        return MailboxId(self.session, self.handle)
+
+
+# Mail, Answer and News cross as JSON arrays, so the order of their fields is part of the protocol.
+
+
 class Mail(NamedTuple):
-    """A message for one mailbox. It follows the JSON if it is `inline`; all else is in the object store."""
+    """Describes a message for one mailbox."""
 
     session: str
     handle: str
     id: str
     sha256: str
     size: int
-    inline: bool
-    objects: int
+    inline: bool  # Whether its bytes follow the envelope's JSON. Otherwise they are in the object store.
+    objects: int  # How many it has there, with its attachments.
+
+    @property
+    def mailbox(self) -> MailboxId:
+        return MailboxId(self.session, self.handle)
+
+    @property
+    def key(self) -> ItemKey:
+        return ItemKey(self.session, self.handle, self.id, MAIL)
 
 
 class Answer(NamedTuple):
-    """What became of a Mail: it is `stored` durably, `refused` for good, or to be sent again `later`."""
+    """What became of a Mail. The verdict is `stored` durably, `refused` for good, or to be sent again `later`."""
 
     session: str
     handle: str
@@ -47,7 +79,7 @@ class Answer(NamedTuple):
 
 
 class News(NamedTuple):
-    """The state that stored mail has reached. It comes back, without `facts`, once it has been noted."""
+    """The state that stored mail has reached. Its sender's bridge echoes it, without `facts`, once it has noted it."""
 
     session: str
     handle: str
@@ -55,54 +87,72 @@ class News(NamedTuple):
     state: str
     facts: dict[str, str]
 
+    @property
+    def mailbox(self) -> MailboxId:
+        return MailboxId(self.session, self.handle)
 
-def seal(key: SigningKey, to: bytes, body: dict[str, Any], blobs: Sequence[bytes] = ()) -> bytes:
-    content = b"".join((json.dumps(body, separators=(",", ":")).encode(), b"\n", *blobs))
-    content = keys.box(key, to).encrypt(content)
-    return _MAGIC + bytes(key.verify_key) + key.sign(_MAGIC + to + content).signature + content
+    @property
+    def key(self) -> ItemKey:
+        return ItemKey(self.session, self.handle, self.id, self.state)
+
+
+class Incoming(NamedTuple):
+    mail: Mail
+    data: bytes  # Empty unless it is inline.
+
+
+def seal(key: SigningKey, to: bytes, body: dict[str, Any], messages: Sequence[bytes] = ()) -> bytes:
+    """An envelope from the owner of `key` for the project whose public key is `to`."""
+    content = b"".join((json.dumps(body, separators=(",", ":")).encode(), b"\n", *messages))
+    encrypted = keys.box(key, to).encrypt(content)
+    return _MAGIC + bytes(key.verify_key) + key.sign(_MAGIC + to + encrypted).signature + encrypted
 
 
 def sender(data: bytes) -> bytes:
     """The key that an envelope claims to be signed with."""
-    if data[:4] != _MAGIC or len(data) < 100:
+    if not data.startswith(_MAGIC) or len(data) < _SIGNATURE_END:
         raise Refused("it was not made by this version of amq")
-    return data[4:36]
+    return data[len(_MAGIC) : _KEY_END]
 
 
-class Opened:
+class OpenedEnvelope:
     """Raises Refused, unless the envelope was signed by its `sender` for `me` and is well made."""
 
     def __init__(self, data: bytes, me: SigningKey) -> None:
+        signature, encrypted = data[_KEY_END:_SIGNATURE_END], data[_SIGNATURE_END:]
         try:
-            VerifyKey(sender(data)).verify(_MAGIC + bytes(me.verify_key) + data[100:], data[36:100])
-            line, _, blobs = keys.box(me, sender(data)).decrypt(data[100:]).partition(b"\n")
+            VerifyKey(sender(data)).verify(_MAGIC + bytes(me.verify_key) + encrypted, signature)
+            line, _, messages = keys.box(me, sender(data)).decrypt(encrypted).partition(b"\n")
         except CryptoError:
             raise Refused("its signature is wrong") from None
         try:
             body = json.loads(line)
-            self.name, self.serial = _typed(body["from"], str)[:64], _typed(body["serial"], int)
-            self.hello, self.unlinked = body.get("hello") is True, body.get("unlinked") is True
-            self.census = _typed(body.get("census", {}), dict)
+            self.name: str = _checked(body["from"], str)[:64]
+            self.serial: int = _checked(body["serial"], int)  # It grows with each envelope of one sender.
+            self.hello = body.get("hello") is True  # The sender asks for our census, and for what it has missed.
+            self.unlinked = body.get("unlinked") is True  # The sender has not linked us.
+            self.census: dict[str, Any] = _checked(body.get("census", {}), dict)
             self.answers = [Answer(*_row(row, str, str, str, str, str, str)) for row in body.get("answers", ())]
             self.news = [News(*_row(row, str, str, str, str, dict)) for row in body.get("news", ())]
-            self.noted = [News(*_row(row, str, str, str, str, dict)) for row in body.get("noted", ())]
+            self.echoes = [News(*_row(row, str, str, str, str, dict)) for row in body.get("noted", ())]
             listed = [Mail(*_row(row, str, str, str, str, int, bool, int)) for row in body.get("mail", ())]
         except (ValueError, TypeError, KeyError, RecursionError):
             raise Refused("it is malformed") from None
-        self.mail: list[tuple[Mail, bytes]] = []
-        at = 0
+        self.mail: list[Incoming] = []
+        start = 0
         for mail in listed:
-            size = mail.size if mail.inline else 0
-            self.mail.append((mail, blobs[at : at + size]))
-            at += size
+            end = start + mail.size if mail.inline else start
+            self.mail.append(Incoming(mail, messages[start:end]))
+            start = end
 
 
-def _typed(value: Any, kind: type) -> Any:
+def _checked(value: Any, kind: type) -> Any:
+    """Raises ValueError unless it has that type. A number must also be one that SQLite can hold, and not negative."""
     if type(value) is not kind or (isinstance(value, int) and not 0 <= value < 2**63):
         raise ValueError
     return value
 
 
 def _row(row: Any, *kinds: type) -> list[Any]:
-    """Later versions may add columns."""
-    return [_typed(value, kind) for value, kind in zip(row[: len(kinds)], kinds, strict=True)]
+    """The first columns of a row, checked. Later versions may add more."""
+    return [_checked(value, kind) for value, kind in zip(row[: len(kinds)], kinds, strict=True)]

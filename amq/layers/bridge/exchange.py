@@ -15,251 +15,289 @@ from nats.aio.msg import Msg
 
 import amq
 from amq import layer
-from amq.layers.bridge import envelope, journal, keys, objects
-from amq.layers.bridge.envelope import Mail, Opened, Refused
-from amq.layers.bridge.events import Events
+from amq.layers.bridge import envelope, keys, objects
+from amq.layers.bridge.envelope import Answer, Incoming, MailboxId, OpenedEnvelope, Refused
+from amq.layers.bridge.events import DirectoryEvents
 from amq.layers.bridge.inbound import Inbound
+from amq.layers.bridge.journal import Journal, read_object
 from amq.layers.bridge.link import Link
-from amq.layers.bridge.progress import Box, Progress
-from amq.layers.bridge.record import DONE, Record
+from amq.layers.bridge.progress import ProgressTracker
+from amq.layers.bridge.record import DONE, MailRecord
 from amq.layers.bridge.server import ACK_WAIT, Server
-from amq.layers.bridge.settings import Settings
+from amq.layers.bridge.settings import BridgeSettings
 from amq.layers.bridge.unanswered import Unanswered
 
 UNLINKED = "it has not linked this project; run `amq bridge link` there with our code"
-_RESCAN = 5.0
-_QUIET = 1.0  # How long a single run waits for more.
-_LONGEST = 30.0  # After which it no longer does.
+_RESCAN = 5.0  # Seconds between looks into every outbox, in case a file event was missed.
+_QUIET = 1.0  # `run --once` ends when nothing has been sent for this long,
+_LONGEST = 30.0  # or, after this long, as soon as it has nothing in hand.
 
 
 class Exchange:
-    def __init__(self, settings: Settings, server: Server, record: Record, log: journal.Journal, home: str) -> None:
-        self._settings, self._server, self._log, self._home = settings, server, log, home
-        self._events, self._read = Events(), asyncio.Event()
-        self._reading: set[Box] = set()  # Our own mailboxes in which mail may have moved.
-        self._progress = Progress(settings.queue, record, settings.links, self._watch_reading)
-        saved = journal.read(f"{home}/flights.json")
+    def __init__(
+        self, settings: BridgeSettings, server: Server, record: MailRecord, journal: Journal, directory: str
+    ) -> None:
+        self._settings = settings
+        self._server = server
+        self._journal = journal
+        self._directory = directory
+        self._events = DirectoryEvents()
+        self._inboxes_to_check: set[MailboxId] = set()  # Our own, in which a reader may have taken mail.
+        self._has_inboxes_to_check = asyncio.Event()
+        self._progress = ProgressTracker(settings.queue, record, settings.links, self._watch_inbox)
+        saved = read_object(f"{directory}/flights.json")
         self.links = {
-            name: Link(settings, name, server, log, self._progress, _unanswered(saved.get(keys.address(key))))
+            name: Link(settings, name, server, journal, self._progress, _restore(saved.get(keys.address(key))))
             for name, key in settings.links.items()
         }
-        self._by_key = {link.key: link for link in self.links.values()}
-        self._inbound = {name: Inbound(settings.queue, name, record, self._progress, log) for name in self.links}
-        self._heavy: dict[str, asyncio.Queue[tuple[Msg, list[tuple[Mail, bytes]]]]] = defaultdict(asyncio.Queue)
-        self._holding: dict[int, Msg] = {}  # Not acked until their downloads are done.
+        self._links_by_key = {link.key: link for link in self.links.values()}
+        self._inbound = {name: Inbound(settings.queue, name, record, self._progress, journal) for name in self.links}
+        self._downloads: dict[str, asyncio.Queue[tuple[Msg, list[Incoming]]]] = defaultdict(asyncio.Queue)
+        self._unacked: dict[int, Msg] = {}  # Envelopes whose downloads are not done, by their `id()`.
 
     async def run(self, once: bool) -> bool:
-        """Until the settings change, which gives False, or with `once` until all is quiet."""
-        jobs: list[Coroutine[Any, Any, Any]] = [self._tick(), self._receive(), self._follow(), self._tidy()]
+        """Work until the settings change, which gives False, or with `once` until all is quiet, which gives True."""
+        jobs: list[Coroutine[Any, Any, Any]] = [
+            self._server.closed.wait(),
+            self._keep_ticking(),
+            self._keep_receiving(),
+            self._keep_reporting_progress(),
+            self._keep_house(),
+        ]
         for link in self.links.values():
-            jobs += [link.run(), link.upload(), self._download(link)]
-        jobs += [self._until_quiet()] if once else []
-        tasks = [asyncio.create_task(job) for job in (self._server.closed.wait(), *jobs)]
+            jobs += [link.keep_sending(), link.keep_uploading(), self._keep_downloading(link)]
+        if once:
+            jobs.append(self._until_quiet())
+        tasks = [asyncio.create_task(job) for job in jobs]
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             if self._server.closed.is_set():
-                raise amq.AmqError(
-                    f"lost the connection to {self._server.url}; check the network and the server", "server_unavailable"
-                )
-            results = [task.result() for task in done]
+                problem = f"lost the connection to {self._server.url}; check the network and the server"
+                raise amq.AmqError(problem, "server_unavailable")
+            results = [task.result() for task in ended]  # This raises whatever a task has raised.
             return any(results)
         finally:
             for task in tasks:
                 task.cancel()
             self._events.close()
-            unanswered = {link.address: link.unanswered.saved() for link in self.links.values()}
-            with suppress(amq.AmqError):
-                layer.write_file(f"{self._home}/flights.json", json.dumps(unanswered).encode())
+            unanswered = {link.address: link.unanswered.to_json() for link in self.links.values()}
+            with suppress(amq.AmqError):  # Without the file, the next connection only sends some mail again.
+                layer.write_file(f"{self._directory}/flights.json", json.dumps(unanswered).encode())
             await self._server.close()  # The client can swallow a cancellation, but each task also ends on this.
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _watch_reading(self, directory: str, box: Box) -> None:
-        self._events.on(directory, partial(self._was_read, box))
+    def _watch_inbox(self, directory: str, mailbox: MailboxId) -> None:
+        def changed() -> None:
+            self._inboxes_to_check.add(mailbox)
+            self._has_inboxes_to_check.set()
 
-    def _was_read(self, box: Box) -> None:
-        self._reading.add(box)
-        self._read.set()
+        self._events.watch(directory, changed)
 
-    def _watch_sending(self, link: Link) -> None:
-        def changed(box: Box) -> None:
-            link.outbox.changed.add(box)
-            link.wake.set()
+    def _watch_outbox(self, link: Link) -> None:
+        """Watch each mailbox of the link's stand-in for new mail, and have it scanned once now."""
 
-        for box in link.outbox.stand_in.mailboxes():
+        def changed(mailbox: MailboxId) -> None:
+            link.outbox.to_scan.add(mailbox)
+            link.has_work.set()
+
+        for session, handle in link.outbox.stand_in.mailboxes():
+            mailbox = MailboxId(session, handle)
             try:
-                self._events.on(link.outbox.stand_in.inbox(*box), partial(changed, box))
-                link.outbox.changed.add(box)
+                self._events.watch(link.outbox.stand_in.inbox(session, handle), partial(changed, mailbox))
+                link.outbox.to_scan.add(mailbox)
             except amq.AmqError as error:
-                self._log.say(str(error))
+                self._journal.warn(str(error))
 
-    async def _tick(self) -> None:
-        """What no event announces, and a net under the events."""
-        rescan = 0.0
+    async def _keep_ticking(self) -> None:
+        """About once a second, look for what no file event announces. Ends when the settings have changed."""
+        next_rescan = 0.0
         while self._settings.is_current():
-            started, census = time.monotonic(), self._settings.queue.census()
-            everything = started > rescan or not self._events.complete
+            started = time.monotonic()
+            census = self._settings.queue.census()
+            rescans = started > next_rescan or not self._events.sees_everything
             for link in self.links.values():
-                try:
-                    if everything:
-                        self._watch_sending(link)
-                except amq.AmqError as error:
-                    link.problem(str(error))
+                if rescans:
+                    try:
+                        self._watch_outbox(link)
+                    except amq.AmqError as error:
+                        link.set_problem(str(error))
                 link.tick(census)
-            rescan = started + _RESCAN if everything else rescan
-            self._reading.update(self._progress.mailboxes())
-            self._read.set()
-            self._log.save()
-            await asyncio.sleep(max(1, 20 * (time.monotonic() - started)))
+            if rescans:
+                next_rescan = started + _RESCAN
+            self._inboxes_to_check.update(self._progress.mailboxes())
+            self._has_inboxes_to_check.set()
+            self._journal.save()
+            await asyncio.sleep(max(1, 20 * (time.monotonic() - started)))  # At most a twentieth of the time.
 
-    async def _tidy(self) -> None:
-        sweeping: asyncio.Future[Any] | None = None
+    async def _keep_house(self) -> None:
+        """Keep the server from redelivering envelopes that are being downloaded, and delete sent attachments."""
+        deleting: asyncio.Future[None] | None = None
         while True:
-            for message in list(self._holding.values()):
-                await self._server.answer(message.in_progress())
-            if not sweeping or sweeping.done():
-                sweeping = asyncio.ensure_future(self._sweep())
+            for message in list(self._unacked.values()):
+                await self._server.send_unconfirmed(message.in_progress())
+            if not deleting or deleting.done():
+                deleting = asyncio.ensure_future(self._delete_sent_attachments())  # It can wait long for a lock.
             await asyncio.sleep(ACK_WAIT / 4)
 
-    async def _sweep(self) -> None:
+    async def _delete_sent_attachments(self) -> None:
         for link in self.links.values():
-            if link.outbox.has_spare_files:
-                link.outbox.has_spare_files = False
+            if link.outbox.may_have_unneeded_attachments:
+                link.outbox.may_have_unneeded_attachments = False
                 try:
                     await asyncio.to_thread(link.outbox.stand_in.drop_attachments)
                 except amq.AmqError as error:
-                    self._log.say(str(error))
+                    self._journal.warn(str(error))
 
-    async def _follow(self) -> None:
-        while await self._read.wait():
-            self._read.clear()
+    async def _keep_reporting_progress(self) -> None:
+        """Tell each project what our agents do with its mail."""
+        while True:
+            await self._has_inboxes_to_check.wait()
+            self._has_inboxes_to_check.clear()
             started = time.monotonic()
-            while self._reading:
+            while self._inboxes_to_check:
                 try:
-                    for project, news in self._progress.look(self._reading.pop()):
-                        self.links[project].tell([news])
+                    for project, news in self._progress.changes(self._inboxes_to_check.pop()):
+                        self.links[project].queue_news([news])
                 except amq.AmqError as error:
-                    self._log.say(str(error))
-            await asyncio.sleep(max(0.01, 4 * (time.monotonic() - started)))
+                    self._journal.warn(str(error))
+            await asyncio.sleep(max(0.01, 4 * (time.monotonic() - started)))  # At most a fifth of the time.
 
     async def _until_quiet(self) -> bool:
         started = time.monotonic()
         while True:
             await asyncio.sleep(0.05)
             links, now = self.links.values(), time.monotonic()
-            if self._holding or not self._server.caught_up or not all(link.is_idle() for link in links):
+            if self._unacked or not self._server.caught_up or not all(link.is_idle() for link in links):
                 continue
-            if now - max([started, *(link.active for link in links)]) < _QUIET and now - started < _LONGEST:
+            last_active = max([started, *(link.last_active for link in links)])
+            if now - last_active < _QUIET and now - started < _LONGEST:
                 continue
-            # What a killed run left without an ack comes again only after a while.
-            if now - started > ACK_WAIT + 2 or not await self._server.span(self._settings.address):
-                await self._sweep()
+            # If a killed run left envelopes unacked, the server delivers them again only after ACK_WAIT.
+            if now - started > ACK_WAIT + 2 or not await self._server.waiting_for(self._settings.address):
+                await self._delete_sent_attachments()
                 return True
 
-    async def _receive(self) -> None:
+    async def _keep_receiving(self) -> None:
         while not self._server.closed.is_set():
-            messages = await self._server.fetch(lambda: bool(self._holding))
-            if not self._settings.is_current():  # An unlinked project is shut out at once.
+            messages = await self._server.fetch(has_unacked=lambda: bool(self._unacked))
+            if not self._settings.is_current():  # A project that has just been unlinked is shut out at once.
                 for message in messages:
-                    await self._server.answer(message.nak())
+                    await self._server.send_unconfirmed(message.nak())
                 return
             for message in messages:
-                await self._open(message)
-                if id(message) not in self._holding:
-                    await self._server.answer(message.ack())
+                await self._take_envelope(message)
+                if id(message) not in self._unacked:
+                    await self._server.send_unconfirmed(message.ack())
 
-    async def _open(self, message: Msg) -> None:
+    async def _take_envelope(self, message: Msg) -> None:
         """Whatever fails here is acked all the same: its sender has it, and will send it again."""
-        who = "an envelope"
+        link = None
         try:
-            link = self._by_key.get(key := envelope.sender(message.data))
-            who = f"an envelope in the name of {link.name}" if link else who
-            opened = Opened(message.data, self._settings.key)
-        except Refused as error:
-            self._log.refuse(who, str(error))
+            key = envelope.sender(message.data)
+            link = self._links_by_key.get(key)
+            opened = OpenedEnvelope(message.data, self._settings.key)
+        except Refused as refusal:
+            what = f"an envelope in the name of {link.name}" if link else "an envelope"
+            self._journal.note_refusal(what, str(refusal))
             return
-        if not link:
-            return await self._turn_away(key, opened)
-        for step in (self._take_census, self._take_answers, self._take_news):
+        if link is None:
+            await self._refuse_stranger(key, opened)
+            return
+        for take in (self._take_census, self._take_answers, self._take_news):
             try:
-                step(link, opened)
+                take(link, opened)
             except (Refused, amq.AmqError) as error:
-                link.problem(str(error))
+                link.set_problem(str(error))
         if opened.mail:
             await self._take_mail(link, message, opened)
 
-    async def _turn_away(self, key: bytes, opened: Opened) -> None:
-        why = "another key is linked under that name" if opened.name in self.links else "it is not linked"
-        if not opened.unlinked and self._log.refuse(f'"{opened.name}" ({keys.address(key)})', why):
-            body = {"from": self._settings.name, "serial": self._log.serial(), "unlinked": True}
+    async def _refuse_stranger(self, key: bytes, opened: OpenedEnvelope) -> None:
+        """Tell a project that it is not linked here, at most as often as that is reported."""
+        if opened.unlinked:
+            return  # It is telling us the same. An answer would go back and forth.
+        reason = "another key is linked under that name" if opened.name in self.links else "it is not linked"
+        if self._journal.note_refusal(f'"{opened.name}" ({keys.address(key)})', reason):
+            body = {"from": self._settings.name, "serial": self._journal.next_serial(), "unlinked": True}
             await self._server.notify(keys.address(key), envelope.seal(self._settings.key, key, body))
 
-    def _take_census(self, link: Link, opened: Opened) -> None:
-        """An old envelope may come late, or be replayed. It must not undo a newer one."""
-        fresh = (opened.census or opened.unlinked) and opened.serial > link.facts["census"]
+    def _take_census(self, link: Link, opened: OpenedEnvelope) -> None:
+        """Mirror the project's sessions and agents, or note that it has not linked us."""
+        # An old envelope may come late, or be replayed. It must not undo a newer one.
+        is_newest = bool(opened.census or opened.unlinked) and opened.serial > link.state.census
         if not opened.unlinked:
-            link.heard(opened.hello and bool(fresh))
-        if not fresh:
+            link.note_contact(is_hello=opened.hello and is_newest)
+        if not is_newest:
             return
-        link.facts["census"] = opened.serial
-        if opened.unlinked and not link.facts["unlinked"]:
-            self._log.say(f"{link.name}: {UNLINKED}")
-        link.facts["unlinked"] = opened.unlinked
+        link.state.census = opened.serial
+        if opened.unlinked and not link.state.unlinked:
+            self._journal.warn(f"{link.name}: {UNLINKED}")
+        link.state.unlinked = opened.unlinked
         if opened.census:
-            self._inbound[link.name].senders.clear()
+            self._inbound[link.name].known_senders.clear()
             link.outbox.stand_in.mirror(opened.census)
-            self._watch_sending(link)
+            self._watch_outbox(link)
 
-    def _take_answers(self, link: Link, opened: Opened) -> None:
-        fresh = opened.serial > link.facts["answers"]  # An old refusal must not bury what has been retried since.
-        if opened.answers and fresh:
-            link.facts["answers"] = opened.serial
-        link.outbox.settle([answer for answer in opened.answers if fresh or answer.verdict == "stored"], link.problem)
-        for echo in opened.noted:
-            link.unanswered.settle(echo[:4])
-        link.tell(self._progress.noted(link.name, opened.noted))
+    def _take_answers(self, link: Link, opened: OpenedEnvelope) -> None:
+        """Take the project's answers to our mail, and its echoes of our news."""
+        answers = opened.answers
+        if opened.serial <= link.state.answers:  # An old refusal must not kill mail that has been retried since.
+            answers = [answer for answer in answers if answer.verdict == "stored"]
+        elif answers:
+            link.state.answers = opened.serial
+        link.outbox.take_answers(answers, link.set_problem)
+        for echo in opened.echoes:
+            link.unanswered.remove(echo.key)
+        link.queue_news(self._progress.take_echoes(link.name, opened.echoes))
 
-    def _take_news(self, link: Link, opened: Opened) -> None:
-        fresh = opened.serial > link.facts["news"]
+    def _take_news(self, link: Link, opened: OpenedEnvelope) -> None:
+        """Write down what has become of our mail there, and echo it. Of late news only `done` holds, being final."""
+        is_newest = opened.serial > link.state.news
+        if opened.news and is_newest:
+            link.state.news = opened.serial
         by_mailbox = defaultdict(list)
         for news in opened.news:
-            link.facts["news"] = max(link.facts["news"], opened.serial)
-            if fresh or news.state == DONE:
-                by_mailbox[news[:2]].append(news)
-        for box, group in by_mailbox.items():
-            link.outbox.stand_in.relay(*box, {news.id: news.facts | {"state": news.state} for news in group})
-            link.noted += [news._replace(state=news.state[:16], facts={}) for news in group]
+            if is_newest or news.state == DONE:
+                by_mailbox[news.mailbox].append(news)
+        for (session, handle), updates in by_mailbox.items():
+            states = {news.id: news.facts | {"state": news.state} for news in updates}
+            link.outbox.stand_in.relay(session, handle, states)
+            link.echoes += [news._replace(state=news.state[:16], facts={}) for news in updates]
 
-    async def _take_mail(self, link: Link, message: Msg, opened: Opened) -> None:
-        light: list[tuple[Mail, bytes]] = []
-        heavy: list[tuple[Mail, bytes]] = []
-        for mail, data in opened.mail:
-            (light if mail.inline and not mail.objects else heavy).append((mail, data))
-        if heavy:
-            self._holding[id(message)] = message
-            self._heavy[link.name].put_nowait((message, heavy))
-        self._answer(link, await self._inbound[link.name].take(light))
+    async def _take_mail(self, link: Link, message: Msg, opened: OpenedEnvelope) -> None:
+        """Deliver the mail that is wholly in the envelope, and leave the rest to `_keep_downloading`."""
+        complete, to_download = [], []
+        for incoming in opened.mail:
+            if incoming.mail.inline and not incoming.mail.objects:
+                complete.append(incoming)
+            else:
+                to_download.append(incoming)
+        if to_download:
+            self._unacked[id(message)] = message
+            self._downloads[link.name].put_nowait((message, to_download))
+        self._queue_answers(link, await self._inbound[link.name].take(complete))
 
-    def _answer(self, link: Link, answers: list[envelope.Answer]) -> None:
+    def _queue_answers(self, link: Link, answers: list[Answer]) -> None:
         link.answers += answers
-        link.wake.set()
-        if (inbound := self._inbound[link.name]).new_senders:
-            inbound.new_senders = False
-            with suppress(amq.AmqError):
-                self._watch_sending(link)
+        link.has_work.set()
+        inbound = self._inbound[link.name]
+        if inbound.has_added_mailboxes:  # A reply to the new sender should leave at once.
+            inbound.has_added_mailboxes = False
+            with suppress(amq.AmqError):  # The next rescan tries again, and reports it.
+                self._watch_outbox(link)
 
-    async def _download(self, link: Link) -> None:
+    async def _keep_downloading(self, link: Link) -> None:
         while not self._server.closed.is_set():
-            message, letters = await self._heavy[link.name].get()
-            for mail, data in letters:
-                transfer = objects.Transfer(self._server, self._settings, link.key, mail)
-                spool = f"{self._home}/spool/{transfer.stem}"
-                self._answer(link, [await self._inbound[link.name].fetch(transfer, mail, data, spool)])
-            await self._server.answer(message.ack())
-            del self._holding[id(message)]
+            message, batch = await self._downloads[link.name].get()
+            for incoming in batch:
+                transfer = objects.Transfer(self._server, self._settings, link.key, incoming.mail)
+                spool = f"{self._directory}/spool/{transfer.name}"
+                self._queue_answers(link, [await self._inbound[link.name].download(transfer, incoming, spool)])
+            await self._server.send_unconfirmed(message.ack())
+            del self._unacked[id(message)]
 
 
-def _unanswered(saved: Any) -> Unanswered:
+def _restore(saved: Any) -> Unanswered:
     try:
         return Unanswered(saved or ())
     except (TypeError, ValueError, OverflowError):
-        return Unanswered()
+        return Unanswered()  # The file is damaged, so what it listed is sent again.

@@ -1,7 +1,7 @@
 """Let in the mail of a linked project, exactly once.
 
-The record notes the intent, the mailbox gets the message, the record notes that, and only then is it confirmed.
-After a crash between the two notes, the mailbox itself says whether the message got there.
+A message is first recorded as pending, then delivered, then recorded as delivered, and only then confirmed to its
+sender. If a crash leaves it pending, the mailbox itself shows whether it got there.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ from typing import Any
 import amq
 from amq import layer
 from amq.layers.bridge import objects
-from amq.layers.bridge.envelope import Answer, Mail, News, Refused
+from amq.layers.bridge.envelope import Answer, Incoming, Mail, MailboxId, News, Refused
 from amq.layers.bridge.journal import Journal
-from amq.layers.bridge.progress import Progress
-from amq.layers.bridge.record import PENDING, Record
+from amq.layers.bridge.progress import ProgressTracker
+from amq.layers.bridge.record import PENDING, MailRecord
 
 _SESSION = re.compile(r"[a-z0-9_-]{0,255}")
 _HANDLE = re.compile(r"[a-z0-9_][a-z0-9_-]{0,254}")
 _DIGEST = re.compile(r"[0-9a-f]{64}")
-_TAKEN = "other mail in that mailbox has its id"
+_ID_IS_TAKEN = "other mail in that mailbox has its id"
 
 
 def _check_listing(mail: Mail) -> None:
@@ -38,18 +38,19 @@ def _check_listing(mail: Mail) -> None:
 
 
 def _check_header(project: str, mail: Mail, data: bytes) -> dict[str, Any]:
-    """The bytes are delivered as they are, so they must themselves say truly where they come from."""
+    """Returns the header. A message is delivered unchanged, so its own header must name the project that signed it."""
     header = layer.header_of(data)
     if hashlib.sha256(data).hexdigest() != mail.sha256 or header.get("id") != mail.id:
         raise Refused("it is not a valid message, or its file is not named by its id")
     if header["to"] != [mail.handle]:
         raise Refused(f"it is not addressed to {mail.handle} alone")
     sender, at, session = header.get("reply_to", "").partition("@")
-    honest = header.get("from_project") == project == header.get("reply_project") and sender == header["from"]
-    if not (honest and _HANDLE.fullmatch(sender) and _SESSION.fullmatch(session) and bool(at) == bool(session)):
+    names_its_origin = header.get("from_project") == project == header.get("reply_project") and sender == header["from"]
+    has_return_address = _HANDLE.fullmatch(sender) and _SESSION.fullmatch(session) and bool(at) == bool(session)
+    if not (names_its_origin and has_return_address):
         raise Refused(f'its header does not give "{project}" and its own sender as its origin')
     if forwarder := str(header.get("forwarded_by") or ""):
-        # 1.1.0 gives only a handle. Its `to_project` then keeps readers from taking that for a local one.
+        # A forward by amq 1.1.0 has only a handle here. Its `to_project` keeps readers from taking that for ours.
         is_theirs = forwarder.partition("@")[2] == project if "@" in forwarder else header.get("to_project")
         if not is_theirs:
             raise Refused(f'its header says that it was forwarded by someone outside "{project}"')
@@ -57,115 +58,133 @@ def _check_header(project: str, mail: Mail, data: bytes) -> dict[str, Any]:
 
 
 class Inbound:
-    def __init__(self, queue: layer.Queue, project: str, record: Record, progress: Progress, journal: Journal) -> None:
-        self._queue, self._project, self._stand_in = queue, project, queue.stand_in(project)
-        self._record, self._progress, self._journal = record, progress, journal
-        self.new_senders = False  # Whether the stand-in has gained mailboxes.
-        self.senders: set[str] = set()  # Return addresses that are known to work.
+    def __init__(
+        self, queue: layer.Queue, project: str, record: MailRecord, progress: ProgressTracker, journal: Journal
+    ) -> None:
+        self._project = project
+        self._stand_in = queue.stand_in(project)
+        self._record = record
+        self._progress = progress
+        self._journal = journal
+        self.known_senders: set[str] = set()  # Return addresses that have a mailbox in the stand-in.
+        self.has_added_mailboxes = False
 
     def _answer(self, mail: Mail, error: Refused | amq.AmqError | None = None) -> Answer:
+        """The answer for the sender. An error is also reported here."""
+        verdict = "stored"
         if isinstance(error, Refused):
-            self._journal.refuse(self._project, str(error))
+            verdict = "refused"
+            self._journal.note_refusal(self._project, str(error))
         elif error:
-            self._journal.say(f"mail from {self._project} waits: {error}")
-        verdict = "refused" if isinstance(error, Refused) else "later" if error else "stored"
-        return Answer(
-            mail.session[:255], mail.handle[:255], mail.id[:255], mail.sha256[:64], verdict, str(error or "")[:500]
-        )
+            verdict = "later"
+            self._journal.warn(f"mail from {self._project} waits: {error}")
+        # The fields may be any length that the sender chose, and the answer must fit in an envelope.
+        reason = str(error or "")[:500]
+        return Answer(mail.session[:255], mail.handle[:255], mail.id[:255], mail.sha256[:64], verdict, reason)
 
     def _is_repeat(self, mail: Mail) -> bool:
+        """Whether this message has been delivered before. Raises Refused if another one with its id has."""
         _check_listing(mail)
-        if not (known := self._record.find(mail)):
+        known = self._record.find(mail)
+        if known is None:
             return False
-        if known[:2] != (self._project, mail.sha256):
-            raise Refused(_TAKEN)
-        if known[2] != PENDING:
+        if (known.project, known.sha256) != (self._project, mail.sha256):
+            raise Refused(_ID_IS_TAKEN)
+        if known.noted_state != PENDING:
             return True
         try:
-            place = self._progress.place(mail.session)
+            root = self._progress.root_of(mail.session)
         except amq.NotFoundError:
+            return False  # Delivery will fail in the same way, and refuse it.
+        if root.states(mail.handle, [mail.id])[mail.id]["state"] == "missing":
             return False
-        if place.states(mail.handle, [mail.id])[mail.id]["state"] == "missing":
-            return False
-        place.deliver(mail.handle, {})  # The try that delivered it may have died before its sync.
-        self._stored([mail])
+        root.deliver(mail.handle, {})  # This only syncs the inbox. The earlier try may have died before doing so.
+        self._note_delivered([mail])
         return True
 
     def _admit(self, mail: Mail, data: bytes) -> dict[str, Any]:
+        """Check a message, see to it that it can be replied to, and return its header."""
         header = _check_header(self._project, mail, data)
         if mail.objects != objects.count(mail.size, mail.inline, objects.attachments(header)):
             raise Refused("its attachments did not come with it")
-        if header["reply_to"] not in self.senders:  # Mail from a new session can outrun the news of it.
+        if header["reply_to"] not in self.known_senders:  # Mail from a new session can come before the census does.
             try:
                 self._stand_in.add(header["reply_to"].partition("@")[2], header["from"])
             except amq.UsageError as error:
                 raise Refused(str(error)) from None
-            self.senders.add(header["reply_to"])
-            self.new_senders = True
+            self.known_senders.add(header["reply_to"])
+            self.has_added_mailboxes = True
         return header
 
-    def _stored(self, batch: Sequence[Mail]) -> None:
-        self._record.tell([News(*mail[:3], "queued", {}) for mail in batch])
+    def _note_delivered(self, batch: Sequence[Mail]) -> None:
+        self._record.set_noted([News(mail.session, mail.handle, mail.id, "queued", {}) for mail in batch])
         self._progress.follow(self._project, batch)
-        self._journal.counts["received"] += len(batch)
+        self._journal.counts.received += len(batch)
 
-    async def _store(self, batch: dict[Mail, bytes], files: Sequence[str] = ()) -> list[Answer]:
-        """Mail for one mailbox."""
-        session, handle = next(iter(batch))[:2]
-        by_id = {mail.id: data for mail, data in batch.items()}
+    async def _deliver(self, mailbox: MailboxId, batch: Sequence[Incoming], files: Sequence[str]) -> list[str]:
+        """Record the mail as pending and deliver it. Returns the ids that other mail in the mailbox has taken."""
+        listed = [mail for mail, _ in batch]
+        by_id = {mail.id: data for mail, data in batch}
         try:
-            try:
-                place = self._progress.place(session)
-                self._record.begin(self._project, list(batch))
-                if files:
-                    taken = await asyncio.to_thread(place.deliver, handle, by_id, files)
-                else:
-                    taken = place.deliver(handle, by_id)
-            except amq.NotFoundError:
-                self._record.forget(list(batch))
-                where = f' in session "{session}"' if session else ""
-                raise Refused(f'there is no mailbox "{handle}"{where}') from None
-            self._record.forget([mail for mail in batch if mail.id in taken])
-            self._stored([mail for mail in batch if mail.id not in taken])
-        except (Refused, amq.AmqError) as error:
-            return [self._answer(mail, error) for mail in batch]
-        return [self._answer(mail, Refused(_TAKEN) if mail.id in taken else None) for mail in batch]
+            root = self._progress.root_of(mailbox.session)
+            self._record.add_pending(self._project, listed)
+            if files:  # Copying those can take long.
+                return await asyncio.to_thread(root.deliver, mailbox.handle, by_id, files)
+            return root.deliver(mailbox.handle, by_id)
+        except amq.NotFoundError:
+            self._record.remove(listed)
+            where = f' in session "{mailbox.session}"' if mailbox.session else ""
+            raise Refused(f'there is no mailbox "{mailbox.handle}"{where}') from None
 
-    async def take(self, letters: Sequence[tuple[Mail, bytes]]) -> list[Answer]:
-        """Mail that is wholly in its envelope."""
+    async def _store(self, mailbox: MailboxId, batch: Sequence[Incoming], files: Sequence[str] = ()) -> list[Answer]:
+        try:
+            taken_ids = await self._deliver(mailbox, batch, files)
+            self._record.remove([mail for mail, _ in batch if mail.id in taken_ids])
+            self._note_delivered([mail for mail, _ in batch if mail.id not in taken_ids])
+        except (Refused, amq.AmqError) as error:
+            return [self._answer(mail, error) for mail, _ in batch]
+        return [self._answer(mail, Refused(_ID_IS_TAKEN) if mail.id in taken_ids else None) for mail, _ in batch]
+
+    async def take(self, batch: Sequence[Incoming]) -> list[Answer]:
+        """Deliver mail that is wholly in its envelope."""
         answers = []
-        by_mailbox: dict[tuple[str, str], dict[Mail, bytes]] = defaultdict(dict)
-        for mail, data in {letter[0][:3]: letter for letter in letters}.values():
+        by_mailbox: dict[MailboxId, list[Incoming]] = defaultdict(list)
+        without_doubles = {incoming.mail.key: incoming for incoming in batch}
+        for incoming in without_doubles.values():
+            mail = incoming.mail
             try:
                 if self._is_repeat(mail):
                     answers.append(self._answer(mail))
                 else:
-                    self._admit(mail, data)
-                    by_mailbox[mail[:2]][mail] = data
+                    self._admit(mail, incoming.data)
+                    by_mailbox[mail.mailbox].append(incoming)
             except (Refused, amq.AmqError) as error:
                 answers.append(self._answer(mail, error))
-        for batch in by_mailbox.values():
-            answers += await self._store(batch)
+        for mailbox, its_mail in by_mailbox.items():
+            answers += await self._store(mailbox, its_mail)
         return answers
 
-    async def fetch(self, transfer: objects.Transfer, mail: Mail, data: bytes, spool: str) -> Answer:
-        """A message that has parts in the object store, or attachments. What has come of those waits in `spool`."""
-        resumable = False
+    async def download(self, transfer: objects.Transfer, incoming: Incoming, spool: str) -> Answer:
+        """Deliver a message that is large or has attachments. Those are kept in `spool` while they come."""
+        mail, data = incoming
+        can_resume = False
         try:
             if self._is_repeat(mail):
                 answer = self._answer(mail)
             else:
+                if not mail.inline:
+                    data = await transfer.download(mail.size, mail.sha256)
                 files = []
-                data = data if mail.inline else await transfer.download(mail.size, mail.sha256)
                 for digest, size in objects.attachments(self._admit(mail, data)).items():
-                    files.append(f"{spool}/{digest}")
-                    await transfer.download(size, digest, files[-1])
-                [answer] = await self._store({mail: data}, files)
+                    path = f"{spool}/{digest}"
+                    await transfer.download(size, digest, path)
+                    files.append(path)
+                [answer] = await self._store(mail.mailbox, [Incoming(mail, data)], files)
         except (Refused, amq.AmqError) as error:
             answer = self._answer(mail, error)
-            resumable = isinstance(error, amq.AmqError) and error.code in ("server_unavailable", "object_lost")
-        if not resumable:
-            shutil.rmtree(spool, ignore_errors=True)
+            can_resume = isinstance(error, amq.AmqError) and error.code in ("server_unavailable", "object_lost")
+        if not can_resume:
+            shutil.rmtree(spool, ignore_errors=True)  # There may be none. Any that is left is deleted after a week.
         if answer.verdict != "later":
             await transfer.delete()
         return answer

@@ -1,82 +1,140 @@
-"""What the bridge knows of its server and links, for `status` and for its next run. Losing it costs only repeats."""
+"""state.json: what the bridge knows of its server and links, for `status` and for its next run.
+
+Losing the file only makes the bridge send some things again.
+"""
 
 from __future__ import annotations
 
 import json
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import amq
 from amq import layer
 
-_KEPT = 20  # Refusals, so that a flood of strangers fills neither the file nor the log.
+_MAX_REFUSALS = 20  # So that a flood of strangers cannot fill the file.
+_MAX_LINES_A_MINUTE = 20  # Nor the log.
 
 
-def read(path: str) -> dict[str, Any]:
+@dataclass
+class LinkState:
+    heard: float = 0.0  # When the project was last heard from, by our own clock.
+    # The serial of its newest envelope that had a census, news or answers. Envelopes may come out of order.
+    census: int = 0
+    news: int = 0
+    answers: int = 0
+    unlinked: bool = False  # It has told us that it has not linked this project.
+    problem: str = ""
+
+
+@dataclass
+class Refusal:
+    sender: str = ""
+    reason: str = ""
+    count: int = 0
+    last: float = 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        return {"from": self.sender, "reason": self.reason, "count": self.count, "last": self.last}
+
+
+@dataclass
+class Counts:
+    """Messages in this run. `refused` also counts whole envelopes."""
+
+    sent: int = 0
+    confirmed: int = 0
+    received: int = 0
+    refused: int = 0
+
+
+_T = TypeVar("_T")
+
+
+def read_object(path: str) -> dict[str, Any]:
+    """A JSON file that the bridge can do without. One that is missing or damaged counts as empty."""
     try:
-        found = json.loads(layer.read_file(path, 1 << 28) or b"{}")
+        stored = json.loads(layer.read_file(path, 1 << 28) or b"{}")
     except (amq.AmqError, ValueError, RecursionError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return stored if isinstance(stored, dict) else {}
 
 
-def _like(model: dict[str, Any], found: object) -> dict[str, Any]:
-    """The model, with those of the found values that have its types."""
-    found = found if isinstance(found, dict) else {}
-    return {key: found[key] if type(found.get(key)) is type(value) else value for key, value in model.items()}
+def _field(stored: object, key: str, default: _T) -> _T:
+    """A stored value, if it has the default's type. Any agent may have written to the file."""
+    value: Any = stored.get(key) if isinstance(stored, dict) else None
+    return value if type(value) is type(default) else default
+
+
+def _link_state(stored: object) -> LinkState:
+    return LinkState(**{key: _field(stored, key, default) for key, default in vars(LinkState()).items()})
+
+
+def _refusal(stored: object) -> Refusal:
+    return Refusal(*(_field(stored, key, default) for key, default in Refusal().to_json().items()))
 
 
 class Journal:
+    """It also reports trouble, through `report`, without repeating itself."""
+
     def __init__(self, directory: str, report: Callable[[str], None] = lambda _: None) -> None:
-        self._path, self.report = f"{directory}/state.json", report
-        self.facts = _like({"server": "", "problem": "", "serial": 0, "links": {}, "refused": []}, read(self._path))
-        self.facts["refused"] = [
-            _like({"from": "", "reason": "", "count": 0, "last": 0.0}, entry) for entry in self.facts["refused"]
-        ]
-        self.counts = {"sent": 0, "confirmed": 0, "received": 0, "refused": 0}
-        self._saved = ""
-        self._said: dict[str, float] = {}
+        self._path = f"{directory}/state.json"
+        self.report = report
+        stored = read_object(self._path)
+        self.server = _field(stored, "server", "")  # The URL, while the bridge is connected.
+        self.problem = _field(stored, "problem", "")
+        self._serial = _field(stored, "serial", 0)
+        links: dict[str, object] = _field(stored, "links", {})
+        self._links = {address: _link_state(state) for address, state in links.items()}
+        refusals: list[object] = _field(stored, "refused", [])
+        self.refusals = [_refusal(entry) for entry in refusals]
+        self.counts = Counts()
+        self._saved_text = ""
+        self._reported_at: dict[str, float] = {}
 
-    def link(self, address: str) -> dict[str, Any]:
-        """`census`, `news` and `answers` are the newest serials of those; `heard` is by our own clock."""
-        model = {"heard": 0.0, "census": 0, "news": 0, "answers": 0, "unlinked": False, "problem": ""}
-        self.facts["links"][address] = found = _like(model, self.facts["links"].get(address))
-        return found
+    def link(self, address: str) -> LinkState:
+        return self._links.setdefault(address, LinkState())
 
-    def serial(self) -> int:
-        """Grows with each envelope, even if this file is lost or the clock goes back."""
-        self.facts["serial"] = serial = max(time.time_ns(), int(self.facts["serial"]) + 1)
-        return serial
+    def next_serial(self) -> int:
+        """A number for an envelope. It grows each time, even if this file is lost or the clock goes back."""
+        self._serial = max(time.time_ns(), self._serial + 1)
+        return self._serial
 
-    def say(self, line: str) -> bool:
-        """Report a line, unless that was done in the last minute, or too many others were."""
+    def warn(self, line: str) -> bool:
+        """Report a line, unless the last minute has had that line or too many others. True if it was reported."""
         now = time.monotonic()
-        self._said = {said: when for said, when in self._said.items() if now - when < 60}
-        if fresh := line not in self._said and len(self._said) < _KEPT:
-            self._said[line] = now
-            self.report(line)
-        return fresh
+        self._reported_at = {earlier: when for earlier, when in self._reported_at.items() if now - when < 60}
+        if line in self._reported_at or len(self._reported_at) >= _MAX_LINES_A_MINUTE:
+            return False
+        self._reported_at[line] = now
+        self.report(line)
+        return True
 
-    def problem(self, facts: dict[str, Any], problem: str, prefix: str = "") -> None:
-        """Set or clear the problem of the bridge, or of a link."""
-        if problem and problem != facts["problem"]:
-            self.say(prefix + problem)
-        facts["problem"] = problem
-
-    def refuse(self, sender: str, reason: str) -> bool:
+    def note_refusal(self, sender: str, reason: str) -> bool:
         """True if it was reported."""
-        self.counts["refused"] += 1
-        entries = {(entry["from"], entry["reason"]): entry for entry in self.facts["refused"]}
-        count = entries.pop((sender, reason), {"count": 0})["count"] + 1
-        newest = {"from": sender, "reason": reason, "count": count, "last": time.time()}
-        self.facts["refused"] = [*entries.values(), newest][-_KEPT:]
-        return self.say(f"refused {sender}: {reason}")
+        self.counts.refused += 1
+        by_cause = {(refusal.sender, refusal.reason): refusal for refusal in self.refusals}
+        earlier = by_cause.pop((sender, reason), Refusal())
+        newest = Refusal(sender, reason, earlier.count + 1, time.time())
+        self.refusals = [*by_cause.values(), newest][-_MAX_REFUSALS:]
+        return self.warn(f"refused {sender}: {reason}")
 
     def save(self) -> None:
+        text = json.dumps(
+            {
+                "server": self.server,
+                "problem": self.problem,
+                "serial": self._serial,
+                "links": {address: vars(state) for address, state in self._links.items()},
+                "refused": [refusal.to_json() for refusal in self.refusals],
+            }
+        )
+        if text == self._saved_text:
+            return
         try:
-            if (text := json.dumps(self.facts)) != self._saved:
-                layer.write_file(self._path, text.encode())
-                self._saved = text
+            layer.write_file(self._path, text.encode())
+            self._saved_text = text
         except amq.AmqError as error:
-            self.say(str(error))
+            self.warn(str(error))

@@ -15,7 +15,7 @@ import amq
 
 
 def address(key: bytes) -> str:
-    """Names the project's stream and subjects. Names of projects are not unique, so they cannot."""
+    """What a project's stream and subjects are named after. Its own name would not do, since that is not unique."""
     return hashlib.sha256(key).hexdigest()[:24]
 
 
@@ -32,19 +32,22 @@ def _is_key(key: bytes) -> bool:
         return False
 
 
-def _check(name: str, key: bytes) -> bytes:
+def _checksum(name: str, key: bytes) -> bytes:
     return hashlib.sha256(name.encode() + key).digest()[:3]
 
 
 def code(name: str, key: bytes) -> str:
-    return f"amq1:{name}:{base64.b32encode(key + _check(name, key)).decode().lower()}"
+    """The link code: a project's name and public key, with a checksum against typos."""
+    return f"amq1:{name}:{base64.b32encode(key + _checksum(name, key)).decode().lower()}"
 
 
 def read_code(typed: str) -> tuple[str, bytes]:
     """The name and public key in a code, however a chat or a terminal has wrapped and quoted it."""
-    found = re.search(r"(?ai)amq1:([\w.-]{1,64}):([a-z2-7]{56})", "".join(typed[:4096].split()))
-    raw = base64.b32decode(found[2].upper()) if found else b""
-    if found and raw[32:] == _check(found[1], raw[:32]) and _is_key(raw[:32]):
-        return found[1], raw[:32]
+    match = re.search(r"(?ai)amq1:([\w.-]{1,64}):([a-z2-7]{56})", "".join(typed[:4096].split()))
+    if match:
+        name, decoded = match[1], base64.b32decode(match[2].upper())
+        key, checksum = decoded[:32], decoded[32:]
+        if checksum == _checksum(name, key) and _is_key(key):
+            return name, key
     problem = "is cut short or mistyped" if "amq1:" in typed.lower() else "does not begin with amq1:"
     raise amq.UsageError(f"the link code {problem}; `amq bridge status` in the other project prints it", "bad_code")

@@ -12,211 +12,260 @@ from typing import Any
 
 import amq
 from amq.layers.bridge import envelope, keys, objects
-from amq.layers.bridge.envelope import Answer, News, Refused
+from amq.layers.bridge.envelope import MAIL, Answer, ItemKey, News, Refused
 from amq.layers.bridge.journal import Journal
 from amq.layers.bridge.outbox import Outbox, Outgoing
-from amq.layers.bridge.progress import Progress
+from amq.layers.bridge.progress import ProgressTracker
 from amq.layers.bridge.server import Server
-from amq.layers.bridge.settings import Settings
-from amq.layers.bridge.unanswered import MAIL, Key, Unanswered
+from amq.layers.bridge.settings import BridgeSettings
+from amq.layers.bridge.unanswered import Unanswered
 
-_BATCH = 200
-_ROW = 8192  # More than the JSON of any Mail.
-_HEARTBEAT = 30.0
-_PRESENCE = 5.0
-_DOWNLOAD = 100_000  # Bytes a second that we expect of the far host before sending again.
+_MAX_MESSAGES = 200  # In one envelope.
+_MAX_ROWS = 1000  # Of answers, news or echoes in one envelope.
+_MAIL_ROW_BYTES = 8192  # More than the JSON of any Mail.
+_HEARTBEAT = 30.0  # Seconds after which the census is sent even if it has not changed.
+_SLOWEST_HEARTBEAT = 600.0  # To a project that is away.
+_PRESENCE_INTERVAL = 5.0  # The least time between two censuses that differ only in presence.
+_DOWNLOAD_RATE = 100_000  # Bytes a second that we expect of the far host before sending again.
 
 
 class Link:
     def __init__(
         self,
-        settings: Settings,
+        settings: BridgeSettings,
         name: str,
         server: Server,
         journal: Journal,
-        progress: Progress,
+        progress: ProgressTracker,
         unanswered: Unanswered,
     ) -> None:
-        self.name, self.key = name, settings.links[name]
+        self._settings = settings
+        self._server = server
+        self._journal = journal
+        self._progress = progress
+        self.name = name
+        self.key = settings.links[name]
         self.address = keys.address(self.key)
-        self.facts, self.unanswered = journal.link(self.address), unanswered
-        self.facts["problem"] = ""  # If it lasts, it will show again.
+        self.state = journal.link(self.address)
+        self.state.problem = ""  # If it lasts, it will show again.
+        self.unanswered = unanswered
         self.outbox = Outbox(settings.queue, name, unanswered, journal)
-        self._settings, self._server, self._journal, self._progress = settings, server, journal, progress
-        self.wake = asyncio.Event()
+
+        # What waits to be sent, besides the outbox's mail.
+        self.has_work = asyncio.Event()
         self.answers: deque[Answer] = deque()
-        self.noted: deque[News] = deque()
-        self._news: dict[Key, News] = {}
-        self._heavy: asyncio.Queue[Key] = asyncio.Queue()
-        self._uploads = 0
-        self._working = False
-        self.failures = 0
-        self.active = self._contact = time.monotonic()
-        self._heard = False  # On this connection.
+        self.echoes: deque[News] = deque()
+        self._news: dict[ItemKey, News] = {}
+        self._large_mail: asyncio.Queue[ItemKey] = asyncio.Queue()
+
+        self._unfinished_uploads = 0
+        self._is_sending = False
+        self.failures = 0  # In a row.
+        self.last_active = time.monotonic()  # When anything but a census was last published.
+        self._last_contact = self.last_active
+        self._was_heard = False  # On this connection.
         self._census: dict[str, Any] = {}
         self._census_sent: dict[str, Any] = {}
-        self._census_at = 0.0
+        self._census_sent_at = 0.0
 
     def is_idle(self) -> bool:
-        return not self._uploads and (self.failures > 2 or not (self._working or self.wake.is_set()))
+        """Whether `run --once` need not wait for this link. It does not wait for one that keeps failing."""
+        if self._unfinished_uploads:
+            return False
+        return self.failures > 2 or not (self._is_sending or self.has_work.is_set())
 
-    def problem(self, problem: str) -> None:
-        self._journal.problem(self.facts, problem, f"{self.name}: ")
+    def set_problem(self, problem: str) -> None:
+        """For `status`. An empty one clears it, and a new one is reported."""
+        if problem and problem != self.state.problem:
+            self._journal.warn(f"{self.name}: {problem}")
+        self.state.problem = problem
 
-    def heard(self, hello: bool) -> None:
-        self.facts["heard"], self._contact, self._heard = time.time(), time.monotonic(), True
-        if hello:  # It has just started, or has lost sight of us.
+    def note_contact(self, is_hello: bool) -> None:
+        """A hello means that the far bridge has just started, or has not heard from us for long."""
+        self.state.heard = time.time()
+        self._last_contact = time.monotonic()
+        self._was_heard = True
+        if is_hello:
             self._census_sent = {}
-            self.unanswered.hurry()
-        self.wake.set()
+            self.unanswered.make_all_due()
+        self.has_work.set()
 
-    def tell(self, news: Iterable[News]) -> None:
-        for item in news:
-            if item[:4] not in self.unanswered:
-                self._news[item[:4]] = item
-                self.wake.set()
+    def queue_news(self, updates: Iterable[News]) -> None:
+        for news in updates:
+            if news.key not in self.unanswered:
+                self._news[news.key] = news
+                self.has_work.set()
 
     def tick(self, census: dict[str, Any]) -> None:
+        """Take the project's current census, and start whatever has become due with time."""
         self._census = census
-        if self._census_due() or self.unanswered.due() or self.outbox.changed:
-            self.wake.set()
+        if self._is_census_due() or self.unanswered.due() or self.outbox.to_scan:
+            self.has_work.set()
 
-    def _silence(self) -> float:
-        """Seconds without a word from a project that may be away; 0 while it is there."""
-        silence = time.monotonic() - self._contact
-        return 0 if self._heard and silence < 3 * _HEARTBEAT else silence + 2
+    def _seconds_away(self) -> float:
+        """0 if the far bridge seems to be running. Otherwise how long it has been silent, and at least 2."""
+        silence = time.monotonic() - self._last_contact
+        return 0 if self._was_heard and silence < 3 * _HEARTBEAT else silence + 2
 
-    def _census_due(self) -> bool:
-        age, silence = time.monotonic() - self._census_at, self._silence()
-        if age > (min(600, silence * 2 / 3) if silence else _HEARTBEAT):
+    def _is_census_due(self) -> bool:
+        age, away = time.monotonic() - self._census_sent_at, self._seconds_away()
+        heartbeat = min(_SLOWEST_HEARTBEAT, away * 2 / 3) if away else _HEARTBEAT
+        if age > heartbeat:
             return bool(self._census)
         if self._census == self._census_sent:
             return False
-        return (age > _PRESENCE and not silence) or _shape(self._census) != _shape(self._census_sent)
+        if age > _PRESENCE_INTERVAL and not away:
+            return True
+        return _without_presence(self._census) != _without_presence(self._census_sent)
 
-    async def _publish(self, body: dict[str, Any], blobs: Sequence[bytes] = ()) -> int:
-        body = {"from": self._settings.name, "serial": self._journal.serial()} | body
-        seq = await self._server.publish(self.address, envelope.seal(self._settings.key, self.key, body, blobs))
+    async def _publish(self, body: dict[str, Any], messages: Sequence[bytes] = ()) -> int:
+        """Returns the envelope's sequence number in the far project's stream."""
+        body = {"from": self._settings.name, "serial": self._journal.next_serial()} | body
+        seq = await self._server.publish(self.address, envelope.seal(self._settings.key, self.key, body, messages))
         if "census" not in body:
-            self.active = time.monotonic()
+            self.last_active = time.monotonic()
         if self.failures:
             self.failures = 0
-            self.problem("")
+            self.set_problem("")
         return seq
 
-    async def run(self) -> None:
+    async def keep_sending(self) -> None:
         while not self._server.closed.is_set():
-            await self.wake.wait()
-            self.wake.clear()
-            self._working = True
+            await self.has_work.wait()
+            self.has_work.clear()
+            self._is_sending = True
             try:
-                pause = await self._turn()
+                pause = await self._send_round()
             except amq.AmqError as error:
-                self.problem(str(error))
+                self.set_problem(str(error))
                 self.failures += 1
                 pause = min(10, 0.1 * 2 ** min(10, self.failures))
-                self.wake.set()
-            self._working = False
+                self.has_work.set()
+            self._is_sending = False
             await asyncio.sleep(pause)
 
-    async def _turn(self) -> float:
-        """At most one envelope of each kind. Returns how long to pause."""
-        if self._census_due():
+    async def _send_round(self) -> float:
+        """Publish at most one envelope of each kind. Returns how long to pause."""
+        if self._is_census_due():
             await self._send_census()
-        if self._server.caught_up and (due := self.unanswered.due()):  # Or their answers may just be waiting for us.
-            lost = self.unanswered.lost(due, await self._server.span(self.address), self.facts["heard"])
-            self.outbox.changed.update(key[:2] for key in lost if key[3] == MAIL)
-            self.tell(filter(None, (self._progress.latest(self.name, *key[:3]) for key in lost if key[3] != MAIL)))
+        if self._server.caught_up:  # Otherwise the answers may just be waiting for us.
+            await self._requeue_what_is_lost()
         started = time.monotonic()
-        if not (self.outbox.next or self.facts["unlinked"]):
+        if not (self.outbox.to_send or self.state.unlinked):
             self.outbox.scan()
-        scanning = time.monotonic() - started
+        scan_seconds = time.monotonic() - started
         await self._send_mail()
         await self._send_rows("answers", self.answers)
-        await self._send_rows("noted", self.noted)
+        await self._send_rows("noted", self.echoes)
         await self._send_news()
-        if self.outbox.next or self.answers or self.noted or self._news:
-            self.wake.set()
+        if self.outbox.to_send or self.answers or self.echoes or self._news:
+            self.has_work.set()
             return 0
-        if self.outbox.changed and not self.facts["unlinked"]:
-            self.wake.set()
+        if self.outbox.to_scan and not self.state.unlinked:
+            self.has_work.set()
+        pause = self._server.pause() if self.last_active > started else 0
         # Listing a deep backlog for each new message would be quadratic. This bounds it to a fifth of the time.
-        return max(self._server.pause() if self.active > started else 0, 4 * scanning)
+        return max(pause, 4 * scan_seconds)
+
+    async def _requeue_what_is_lost(self) -> None:
+        due = self.unanswered.due()
+        if not due:
+            return
+        on_server = await self._server.waiting_for(self.address)
+        for key in self.unanswered.lost(due, on_server, self.state.heard):
+            if key.about == MAIL:
+                self.outbox.to_scan.add(key.mailbox)
+            elif news := self._progress.latest(self.name, key.mailbox, key.id):
+                self.queue_news([news])
 
     async def _send_census(self) -> None:
-        census, hello = self._census, bool(self._silence()) or not self._census_at
-        fitting = (form for form in (census, _shape(census)) if len(json.dumps(form)) <= self._server.room)
-        if form := next(fitting, None):
-            await self._publish({"census": form, "hello": hello})
+        census = fitting = self._census
+        is_hello = bool(self._seconds_away()) or not self._census_sent_at
+        if len(json.dumps(fitting)) > self._server.room:
+            fitting = _without_presence(census)
+        if fitting and len(json.dumps(fitting)) <= self._server.room:
+            await self._publish({"census": fitting, "hello": is_hello})
         else:
-            self.problem("our sessions and rosters are too many for one envelope; remove old sessions")
-        self._census_sent, self._census_at = census, time.monotonic()
+            self.set_problem("our sessions and rosters are too many for one envelope; remove old sessions")
+        self._census_sent, self._census_sent_at = census, time.monotonic()
 
-    def _fitting(self, rows: Iterable[Any]) -> list[Any]:
+    def _first_that_fit(self, rows: Iterable[Any]) -> list[Any]:
+        """As many rows as one envelope takes."""
         batch, room = [], self._server.room
-        for row in itertools.islice(rows, 5 * _BATCH):
-            if (room := room - len(json.dumps(row)) - 1) < 0:
+        for row in itertools.islice(rows, _MAX_ROWS):
+            room -= len(json.dumps(row)) + 1
+            if room < 0:
                 break
             batch.append(row)
         return batch
 
     async def _send_rows(self, kind: str, rows: deque[Any]) -> None:
-        if batch := self._fitting(rows):
+        """For what gets no answer itself. If it is lost, the far bridge repeats what it was the answer to."""
+        if batch := self._first_that_fit(rows):
             await self._publish({kind: batch})
             for _ in batch:
                 rows.popleft()
 
     async def _send_news(self) -> None:
-        if batch := self._fitting(self._news.values()):
-            self.unanswered.add([news[:4] for news in batch], await self._publish({"news": batch}))
+        if batch := self._first_that_fit(self._news.values()):
+            seq = await self._publish({"news": batch})
+            self.unanswered.add([news.key for news in batch], seq)
             for news in batch:
-                del self._news[news[:4]]
+                del self._news[news.key]
+
+    def _load(self, key: ItemKey) -> Outgoing | None:
+        return self.outbox.load(key, max_inline=self._server.room - _MAIL_ROW_BYTES)
 
     async def _send_mail(self) -> None:
-        letters: list[Outgoing] = []
-        waiting, room = self.outbox.next, self._server.room
-        while waiting and len(letters) < _BATCH:
-            if not (letter := self.outbox.load(key := waiting.popleft(), self._server.room - _ROW)):
+        """Publish one envelope of small messages. Large ones that it comes across go to `keep_uploading`."""
+        batch: list[Outgoing] = []
+        waiting, room = self.outbox.to_send, self._server.room
+        while waiting and len(batch) < _MAX_MESSAGES:
+            key = waiting.popleft()
+            outgoing = self._load(key)
+            if outgoing is None:
                 continue
-            if letter.files or not letter.mail.inline:
-                self._uploads += 1
-                self._heavy.put_nowait(key)
-            elif (room := room - len(letter.data) - len(json.dumps(letter.mail)) - 1) >= 0:
-                letters.append(letter)
-            else:
+            if outgoing.files or not outgoing.mail.inline:
+                self._unfinished_uploads += 1
+                self._large_mail.put_nowait(key)
+                continue
+            room -= len(outgoing.data) + len(json.dumps(outgoing.mail)) + 1
+            if room < 0:
                 waiting.appendleft(key)
                 break
+            batch.append(outgoing)
+        if not batch:
+            return
         try:
-            await self._send_letters(letters)
+            await self._publish_mail(batch)
         except amq.AmqError:
-            waiting.extendleft((*letter.mail[:3], MAIL) for letter in reversed(letters))
+            waiting.extendleft(outgoing.mail.key for outgoing in reversed(batch))
             raise
 
-    async def _send_letters(self, letters: Sequence[Outgoing], extra: float = 0) -> None:
-        if letters:
-            blobs = [letter.data for letter in letters if letter.mail.inline]
-            seq = await self._publish({"mail": [letter.mail for letter in letters]}, blobs)
-            self.outbox.published([(*letter.mail[:3], MAIL) for letter in letters], seq, extra)
-            self._journal.counts["sent"] += len(letters)
+    async def _publish_mail(self, batch: Sequence[Outgoing], download_seconds: float = 0) -> None:
+        inline = [outgoing.data for outgoing in batch if outgoing.mail.inline]
+        seq = await self._publish({"mail": [outgoing.mail for outgoing in batch]}, inline)
+        self.outbox.mark_published([outgoing.mail.key for outgoing in batch], seq, download_seconds)
+        self._journal.counts.sent += len(batch)
 
-    async def upload(self) -> None:
-        """Objects first, then the envelope that names them. Small mail passes meanwhile."""
+    async def keep_uploading(self) -> None:
+        """Send each large message: its objects, then the envelope that names them. Small mail passes meanwhile."""
         while not self._server.closed.is_set():
-            key = await self._heavy.get()
+            key = await self._large_mail.get()
             try:
-                if letter := self.outbox.load(key, self._server.room - _ROW):
-                    transfer = objects.Transfer(self._server, self._settings, self.key, letter.mail)
-                    await transfer.upload(letter.data, letter.files)
-                    await self._send_letters([letter], (len(letter.data) + sum(letter.files.values())) / _DOWNLOAD)
-            except Refused as error:
-                self.outbox.give_up(key, error)
+                if outgoing := self._load(key):
+                    transfer = objects.Transfer(self._server, self._settings, self.key, outgoing.mail)
+                    await transfer.upload(outgoing.data, outgoing.files)
+                    size = len(outgoing.data) + sum(outgoing.files.values())
+                    await self._publish_mail([outgoing], size / _DOWNLOAD_RATE)
+            except Refused as refusal:
+                self.outbox.give_up(key, refusal)
             except amq.AmqError as error:
-                self.outbox.published([key])
-                self.problem(str(error))
+                self.outbox.retry_later(key)
+                self.set_problem(str(error))
                 self.failures += 1
-            self._uploads -= 1
+            self._unfinished_uploads -= 1
 
 
-def _shape(census: dict[str, Any]) -> dict[str, Any]:
-    """Without the presence."""
-    return {name: place | {"agents": {handle: {} for handle in place["agents"]}} for name, place in census.items()}
+def _without_presence(census: dict[str, Any]) -> dict[str, Any]:
+    return {session: root | {"agents": {handle: {} for handle in root["agents"]}} for session, root in census.items()}

@@ -11,9 +11,9 @@ from amq import layer
 def check(queue: layer.Queue) -> dict[str, Any]:
     """A send to another host succeeds with no bridge running, so `doctor` must say when mail is stuck."""
     try:
-        from amq.layers.bridge import service
+        from amq.layers.bridge import status
 
-        problems = service.problems(service.status(queue))
+        problems = status.read(queue).obstacles()
     except ModuleNotFoundError as error:
         problems = [str(layer.missing_extra("the bridge", error))]
     except amq.AmqError as error:

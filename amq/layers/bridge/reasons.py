@@ -8,6 +8,7 @@ import nats
 from nats.js import api, errors
 
 SILENT = "it did not answer in time"
+_ACCOUNT_IS_FULL, _NO_RESOURCES, _STORAGE_IS_FULL, _STORE_FAILED = 10002, 10023, 10047, 10077  # JetStream's codes.
 _ACCOUNT_LIMITS = {
     10026: "the account may have no more consumers; raise its max_consumers, since each project needs one",
     10027: "the account may have no more streams; raise its max_streams, since each project needs two",
@@ -17,12 +18,13 @@ _ACCOUNT_LIMITS = {
 
 
 def is_full(error: BaseException) -> bool:
-    """The server's store, the account's share of it, or the room that a new stream would reserve."""
-    return getattr(error, "err_code", None) in (10023, 10002, 10047)
+    """Whether the server's store, or the account's share of it, has no room for a write or for a new stream."""
+    return getattr(error, "err_code", None) in (_NO_RESOURCES, _ACCOUNT_IS_FULL, _STORAGE_IS_FULL)
 
 
 def is_at_its_size(error: errors.APIError) -> bool:
-    return error.err_code == 10077 and "maximum bytes" in str(error.description)
+    """Whether one stream has reached its own max_bytes."""
+    return error.err_code == _STORE_FAILED and "maximum bytes" in str(error.description)
 
 
 def bucket_is_full(address: str) -> str:
@@ -31,15 +33,17 @@ def bucket_is_full(address: str) -> str:
 
 
 def vagueness(error: Exception) -> tuple[bool, bool, str]:
-    """Of several failures, the least by this key tells a person most."""
+    """A sort key. When every server has failed, the first failure in this order tells a person most."""
     return "nothing answers" in str(error), SILENT in str(error), str(error)
 
 
 def why(error: BaseException, limits: api.AccountLimits | None) -> str:
+    """The cause and the next step, in words that follow "cannot use URL: "."""
     words = str(getattr(error, "description", None) or error).removeprefix("nats: ").strip("'")
     code = getattr(error, "err_code", None) or 0
     if is_full(error):
-        setting = "the account's max_file" if code == 10002 or (limits and limits.max_storage > 0) else "max_file_store"
+        is_accounts_limit = code == _ACCOUNT_IS_FULL or (limits and limits.max_storage > 0)
+        setting = "the account's max_file" if is_accounts_limit else "max_file_store"
         if limits and limits.storage_max_stream_bytes > 0:  # The server reports that limit by the same code.
             setting = f"{setting} or disk_max_stream_bytes" if limits.max_storage > 0 else "disk_max_stream_bytes"
         return f"its store is full; raise {setting} there, or let the hosts that are away fetch their mail"

@@ -1,4 +1,4 @@
-"""The durable record of the mail that has come in. It is what drops a repeat, however late that comes."""
+"""record.sqlite: a row for each message that has come in, by which a repeat is known however late it comes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import amq
 from amq import layer
@@ -14,7 +15,7 @@ from amq.layers.bridge.envelope import Mail, News
 
 PENDING = "pending"  # It may or may not have been delivered: only the mailbox can tell.
 DONE = "done"
-_DEAD_FOR_GOOD = 30 * 86400
+_REVIVAL_SECONDS = 30 * 86400  # How long after its arrival dead or missing mail is followed, in case it comes back.
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
@@ -29,7 +30,19 @@ CREATE INDEX IF NOT EXISTS open ON mail (told) WHERE told != 'done';
 _WHERE = "WHERE session = ? AND handle = ? AND id = ?"
 
 
-class Record:
+class Known(NamedTuple):
+    """A message that has come in."""
+
+    project: str
+    sha256: str
+    noted_state: str  # The last that its sender's bridge has noted, or PENDING.
+
+
+def _primary_key(item: Mail | News) -> tuple[str, str, str]:
+    return item.session, item.handle, item.id
+
+
+class MailRecord:
     def __init__(self, directory: str) -> None:
         self._path = f"{directory}/record.sqlite"
         with self._errors():
@@ -60,27 +73,33 @@ class Record:
             with self._errors(), self._db:
                 self._db.executemany(statement, rows)
 
-    def find(self, mail: Mail) -> tuple[str, str, str] | None:
-        """The project, digest and told state of whatever has come with this id for this mailbox."""
+    def find(self, mail: Mail) -> Known | None:
+        """Whatever has come with this id for this mailbox."""
         with self._errors():
-            row = self._db.execute(f"SELECT project, sha256, told FROM mail {_WHERE}", mail[:3]).fetchone()
-        return row and (row[0], row[1].hex(), row[2])
+            row = self._db.execute(f"SELECT project, sha256, told FROM mail {_WHERE}", _primary_key(mail)).fetchone()
+        if row is None:
+            return None
+        project, digest, noted_state = row
+        return Known(project, digest.hex(), noted_state)
 
-    def begin(self, project: str, batch: Sequence[Mail]) -> None:
-        rows = [(*mail[:3], project, bytes.fromhex(mail.sha256), int(time.time()), PENDING) for mail in batch]
+    def add_pending(self, project: str, batch: Sequence[Mail]) -> None:
+        """Call this before delivering the mail."""
+        now = int(time.time())
+        rows = [(*_primary_key(mail), project, bytes.fromhex(mail.sha256), now, PENDING) for mail in batch]
         self._write("INSERT OR IGNORE INTO mail VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def forget(self, batch: Sequence[Mail]) -> None:
-        self._write(f"DELETE FROM mail {_WHERE}", [mail[:3] for mail in batch])
+    def remove(self, batch: Sequence[Mail]) -> None:
+        self._write(f"DELETE FROM mail {_WHERE}", [_primary_key(mail) for mail in batch])
 
-    def tell(self, news: Sequence[News]) -> None:
-        self._write(f"UPDATE mail SET told = ? {_WHERE}", [(item.state, *item[:3]) for item in news])
+    def set_noted(self, updates: Sequence[News]) -> None:
+        self._write(f"UPDATE mail SET told = ? {_WHERE}", [(news.state, *_primary_key(news)) for news in updates])
 
-    def unsettled(self) -> list[tuple[str, str, str, str, str]]:
-        """The session, handle, id, project and told state of mail that its sender may yet hear of."""
+    def unfinished(self) -> list[tuple[str, News]]:
+        """The mail of which there may be more news: its project, and the last state that was noted there."""
         query = (
-            "SELECT session, handle, id, project, told FROM mail INDEXED BY open "
+            "SELECT project, session, handle, id, told FROM mail INDEXED BY open "
             "WHERE told != 'done' AND told != ? AND (told IN ('queued', 'held') OR arrived > ?)"
         )
         with self._errors():
-            return self._db.execute(query, (PENDING, time.time() - _DEAD_FOR_GOOD)).fetchall()
+            rows = self._db.execute(query, (PENDING, time.time() - _REVIVAL_SECONDS)).fetchall()
+        return [(project, News(session, handle, id, state, {})) for project, session, handle, id, state in rows]

@@ -1,6 +1,6 @@
 """One connection to NATS. Each project has a work-queue stream for envelopes, and a bucket for what is large.
 
-The server may lose anything that it has acknowledged, these included, so they are made again whenever missed.
+The server may lose anything that it has acknowledged, even the streams and buckets, so a missing one is made again.
 """
 
 from __future__ import annotations
@@ -21,21 +21,23 @@ from nats.js.object_store import OBJ_CHUNKS_PRE_TEMPLATE, OBJ_META_PRE_TEMPLATE,
 
 import amq
 from amq.layers.bridge import envelope, reasons
-from amq.layers.bridge.settings import Settings
+from amq.layers.bridge.settings import BridgeSettings
 
-ACK_WAIT = 5.0
+ACK_WAIT = 5.0  # Seconds after which the server delivers an unacked envelope again.
 _TIMEOUT = 3.0
-_SLOWEST = 20_000  # Bytes a second that a connection must manage.
-_ENVELOPE = 256 << 10
-_CHUNK = 128 << 10
+_SLOWEST_RATE = 20_000  # Bytes a second that a connection must manage.
+_ENVELOPE_BYTES = 256 << 10
+_CHUNK_BYTES = 128 << 10
 _STREAM_BYTES = 64 << 20  # The server reserves this much for each project.
 _BUCKET_BYTES = 4 << 30  # Only for an account that insists on a size.
 _LEAST_BYTES = 1 << 20
-KEEP = 7 * 86400.0
+RETENTION = 7 * 86400.0  # Seconds for which the server keeps envelopes and objects.
 _CONSUMER = "bridge"
-_GAP, _BURST, _LONGEST_PAUSE = 0.03, 15, 1.0
-_STUCK = 4  # Fetches that bring nothing from a stream which is not empty.
-_LEADERLESS = 30.0  # Longer than an election takes.
+_GAP = 0.03  # Seconds between the rounds of all links together, once they have used up the burst.
+_BURST = 15
+_LONGEST_PAUSE = 1.0
+_STUCK = 4  # After more fetches than this have brought nothing from a stream that is not empty, it is made anew.
+_LEADERLESS = 30.0  # Seconds. Longer than an election takes.
 _NO_LEADER, _STREAM_EXISTS, _NOT_CLUSTERED = 10008, 10058, 10074
 
 
@@ -44,29 +46,33 @@ class ObjectLost(Exception):
 
 
 class Server:
-    _ailing: ClassVar[dict[tuple[str, bool], float]] = {}  # Since when a stream has failed, on any connection.
-    _tls_first: ClassVar[set[str]] = set()  # The servers that last wanted TLS before their greeting.
+    # These outlast a connection.
+    _failing_since: ClassVar[dict[tuple[str, bool], float]] = {}  # By the stream's name, and whether for writing.
+    _tls_first: ClassVar[dict[str, bool]] = {}  # By URL: whether the server last wanted TLS before its greeting.
 
-    def __init__(self, settings: Settings, url: str) -> None:
+    def __init__(self, settings: BridgeSettings, url: str) -> None:
         self.url, self._settings = url, settings
         self.closed = asyncio.Event()
         self.caught_up = False  # Whether nothing more waits for us.
         self._client = Client()
         self._js = self._client.jetstream(timeout=_TIMEOUT)
-        self._patient = self._client.jetstream(timeout=_TIMEOUT + _CHUNK / _SLOWEST)
-        self._last_error: Exception | None = None
+        self._js_for_chunks = self._client.jetstream(timeout=_TIMEOUT + _CHUNK_BYTES / _SLOWEST_RATE)
+        self._last_reported_error: Exception | None = None
         self._limits: api.AccountLimits | None = None
-        self._pending = self._fruitless = 0
-        self._turn = 0.0
+        self._pending = 0  # How many more envelopes the server said that it had for us.
+        self._empty_fetches = 0
+        self._next_publish = 0.0
 
     @classmethod
-    async def connect(cls, settings: Settings) -> Server:
+    async def connect(cls, settings: BridgeSettings) -> Server:
         """To any one of the servers. Reconnecting is the caller's job, since it has more to redo than the client."""
         choices, failures = settings.access.options(), []
         for options in random.sample(choices, len(choices)):
             url = options["servers"]
-            was_first = url in cls._tls_first
-            for tls_first in (was_first, not was_first) if options["tls"] or url.startswith("tls:") else (False,):
+            ways = [False]
+            if options["tls"] or url.startswith("tls:"):
+                ways = [True, False] if cls._tls_first.get(url) else [False, True]
+            for tls_first in ways:
                 server = cls(settings, url)
                 try:
                     await server._open(options | {"tls_handshake_first": tls_first})
@@ -79,13 +85,13 @@ class Server:
                     if not tls_first and reasons.SILENT not in str(error):
                         break
                 else:
-                    (cls._tls_first.add if tls_first else cls._tls_first.discard)(url)
+                    cls._tls_first[url] = tls_first
                     return server
         raise min(failures, key=reasons.vagueness)
 
     async def _open(self, options: dict[str, Any]) -> None:
         async def failed(error: Exception) -> None:
-            self._last_error = error
+            self._last_reported_error = error
 
         async def closed() -> None:
             self.closed.set()
@@ -105,13 +111,14 @@ class Server:
             )
             if self._client.max_payload < 1 << 16:
                 raise nats.errors.Error("its max_payload is below the 64KB that the bridge needs")
-            self.room = min(_ENVELOPE, self._client.max_payload) - envelope.OVERHEAD
-            self.caught_up = not await self._prepare()
+            # How many bytes of rows and messages one envelope can hold.
+            self.room = min(_ENVELOPE_BYTES, self._client.max_payload) - envelope.OVERHEAD
+            self.caught_up = not await self._prepare_own_stream()
             self._pull = await self._js.pull_subscribe_bind(_CONSUMER, f"AMQ_{self._settings.address}")
 
     async def close(self) -> None:
-        with suppress(Exception):
-            async with asyncio.timeout(1):  # A cut link never takes the last bytes.
+        with suppress(Exception):  # The connection is usually broken by now, and whatever broke it has been reported.
+            async with asyncio.timeout(1):  # Over a cut network the last bytes would never leave.
                 await self._client.close()
         transport: Any = self._client._transport
         if transport:  # The client leaves it open if the handshake has failed.
@@ -120,17 +127,20 @@ class Server:
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
+        """Turn the client's errors into an AmqError that says what to do."""
         try:
             yield
         except (nats.errors.Error, OSError, ValueError) as error:  # A TimeoutError is an OSError.
             # The client tells only its callback why it cannot connect, or that a subject is forbidden.
-            vague = isinstance(error, nats.errors.NoServersError | TimeoutError)
-            cause, self._last_error = (self._last_error if vague else None) or error, None
+            cause: Exception = error
+            if self._last_reported_error and isinstance(error, nats.errors.NoServersError | TimeoutError):
+                cause = self._last_reported_error
+            self._last_reported_error = None
             code = "server_full" if reasons.is_full(cause) else "server_unavailable"
             raise amq.AmqError(f"cannot use {self.url}: {reasons.why(cause, self._limits)}", code) from None
 
     @asynccontextmanager
-    async def _using(self, stream: str, *, writing: bool = False) -> AsyncIterator[None]:
+    async def _using_stream(self, stream: str, *, writing: bool = False) -> AsyncIterator[None]:
         """As `_errors`. A stream that stays without a leader while JetStream has one is deleted, to be made anew.
 
         A cluster can be left so when one of its stores is lost. A slow upload times out too, so that does not count.
@@ -139,24 +149,23 @@ class Server:
             try:
                 yield
             except (TimeoutError, errors.NoStreamResponseError, errors.ServiceUnavailableError) as error:
-                if getattr(error, "err_code", None) in (None, _NO_LEADER) and not (
-                    writing and isinstance(error, OSError)
-                ):
-                    with suppress(nats.errors.Error, OSError):
-                        await self._mend(stream, writing)
+                may_be_a_slow_upload = writing and isinstance(error, OSError)
+                if getattr(error, "err_code", None) in (None, _NO_LEADER) and not may_be_a_slow_upload:
+                    with suppress(nats.errors.Error, OSError):  # The first error, raised below, is the one to report.
+                        await self._delete_if_leaderless(stream, writing)
                 raise
-        self._ailing.pop((stream, writing), None)
+        self._failing_since.pop((stream, writing), None)
 
-    async def _mend(self, stream: str, writing: bool) -> None:
-        since = self._ailing.pop((stream, writing), time.monotonic())
-        await self._js.account_info()
+    async def _delete_if_leaderless(self, stream: str, writing: bool) -> None:
+        since = self._failing_since.pop((stream, writing), time.monotonic())
+        await self._js.account_info()  # If JetStream as a whole is down, this raises, and the count starts again.
         if time.monotonic() - since < _LEADERLESS:
-            self._ailing[stream, writing] = since
+            self._failing_since[stream, writing] = since
         else:
             await self._js.delete_stream(stream)
 
     async def _ask_for_limits(self) -> None:
-        """The bridge works without them, where its login may not ask."""
+        """Learn the account's limits. Some logins may not ask for them, and the bridge then works without."""
         with suppress(nats.errors.Error, TimeoutError):
             account = await self._js.account_info()
             tiers = account.tiers or {}  # An operator can set limits for each number of replicas.
@@ -172,7 +181,7 @@ class Server:
         return size
 
     async def _create(self, make: Callable[[int, int], Awaitable[object]], size: int) -> None:
-        """`make` takes the replicas and the size. Where that much cannot be reserved, less will do."""
+        """Make a stream or bucket by `make(replicas, size)`, with less of either if the server cannot give that."""
         replicas = self._settings.replicas or 3
         while True:
             try:
@@ -189,7 +198,7 @@ class Server:
                     raise
 
     async def _stream(self, address: str) -> api.StreamState:
-        """Whoever comes first makes it, so mail can be left for a host that has never been online."""
+        """A project's stream. Any bridge makes a missing one, so mail can be left for a host that was never online."""
         with suppress(errors.NotFoundError):
             return (await self._js.stream_info(f"AMQ_{address}")).state
         await self._ask_for_limits()
@@ -201,65 +210,69 @@ class Server:
                 storage=api.StorageType.FILE,
                 discard=api.DiscardPolicy.NEW,
                 max_bytes=size,
-                max_age=KEEP,
+                max_age=RETENTION,
                 num_replicas=replicas,
             ),
             self._within_limits(_STREAM_BYTES, 16),
         )
         return api.StreamState(messages=0, bytes=0, first_seq=1, last_seq=0, consumer_count=0)
 
-    async def _prepare(self) -> int:
-        """See to our own stream and its consumer. Returns how many envelopes it holds."""
-        async with self._using(stream := f"AMQ_{self._settings.address}"):
+    async def _prepare_own_stream(self) -> int:
+        """Make our own stream and its consumer, if they are missing. Returns how many envelopes it holds."""
+        stream = f"AMQ_{self._settings.address}"
+        async with self._using_stream(stream):
             state = await self._stream(self._settings.address)
             if not state.consumer_count:
                 policy = api.AckPolicy.EXPLICIT
                 await self._js.add_consumer(stream, durable_name=_CONSUMER, ack_policy=policy, ack_wait=ACK_WAIT)
         return state.messages
 
-    async def span(self, address: str) -> range:
+    async def waiting_for(self, address: str) -> range:
         """The sequence numbers that may still wait in a project's stream."""
-        async with self._using(f"AMQ_{address}"):
+        async with self._using_stream(f"AMQ_{address}"):
             state = await self._stream(address)
         return range(state.first_seq, state.last_seq + 1) if state.messages else range(0)
 
-    async def fetch(self, holding: Callable[[], bool]) -> list[Msg]:
-        """The next envelopes, or none after a while. `holding` says whether we have some that are not acked yet."""
+    async def fetch(self, has_unacked: Callable[[], bool]) -> list[Msg]:
+        """The next envelopes, or none after a while. `has_unacked` says whether we still work on earlier ones."""
         with self._errors():
             try:
                 # The client waits for a batch to fill, so ask for several only when they are known to be there.
-                found = await self._pull.fetch(min(32, self._pending or 1), timeout=_TIMEOUT)
-                self._pending, self._fruitless = found[-1].metadata.num_pending, 0
+                messages = await self._pull.fetch(min(32, self._pending or 1), timeout=_TIMEOUT)
+                self._pending, self._empty_fetches = messages[-1].metadata.num_pending, 0
             except (TimeoutError, errors.APIError) as error:
-                found, self._pending = [], 0
+                messages, self._pending = [], 0
                 if not isinstance(error, TimeoutError):
                     await asyncio.sleep(0.5)
-                self._fruitless = self._fruitless + 1 if await self._prepare() and not holding() else 0
-            if self._fruitless > _STUCK:
+                if await self._prepare_own_stream() and not has_unacked():
+                    self._empty_fetches += 1
+                else:
+                    self._empty_fetches = 0
+            if self._empty_fetches > _STUCK:
                 # After a crash a consumer can be ahead of its stream. The senders still have everything.
                 await self._js.delete_stream(f"AMQ_{self._settings.address}")
                 raise nats.errors.Error("our stream had stopped delivering, so it is being made anew")
         self.caught_up = not self._pending
-        return found
+        return messages
 
-    async def answer(self, reply: Awaitable[None]) -> None:
-        """An ack that is lost only brings a repeat, so none is waited for."""
+    async def send_unconfirmed(self, sending: Awaitable[None]) -> None:
+        """Send an ack or the like, without waiting for the server to confirm it. Losing it only causes a repeat."""
         with self._errors():
-            await reply
+            await sending
 
     def pause(self) -> float:
-        """How long a link that has just published should wait. Nothing, unless all together are busy.
+        """How long a link that has just published should wait. That is 0, unless the links together are busy.
 
-        Then their mail shares envelopes, signatures and syncs, and costs little more for 20 links than for 2.
+        Waiting lets their mail share envelopes, signatures and syncs, so it costs little more for 20 links than for 2.
         """
         now = time.monotonic()
-        self._turn = min(now + _LONGEST_PAUSE, max(self._turn, now - _BURST * _GAP) + _GAP)
-        return max(0, self._turn - now)
+        self._next_publish = min(now + _LONGEST_PAUSE, max(self._next_publish, now - _BURST * _GAP) + _GAP)
+        return max(0, self._next_publish - now)
 
     async def publish(self, address: str, data: bytes) -> int:
         """Returns its sequence number. There is no Nats-Msg-Id, which would swallow the repeat of a lost envelope."""
-        subject, timeout = f"amq.{address}.{self._settings.address}", _TIMEOUT + len(data) / _SLOWEST
-        async with self._using(f"AMQ_{address}", writing=True):
+        subject, timeout = f"amq.{address}.{self._settings.address}", _TIMEOUT + len(data) / _SLOWEST_RATE
+        async with self._using_stream(f"AMQ_{address}", writing=True):
             with suppress(errors.NoStreamResponseError):
                 return (await self._js.publish(subject, data, timeout)).seq
             await self._stream(address)
@@ -267,15 +280,15 @@ class Server:
 
     async def notify(self, address: str, data: bytes) -> None:
         """Publish without waiting, and without making a stream for a stranger."""
-        await self.answer(self._client.publish(f"amq.{address}.{self._settings.address}", data))
+        await self.send_unconfirmed(self._client.publish(f"amq.{address}.{self._settings.address}", data))
 
     def _bucket(self, address: str) -> ObjectStore:
-        return ObjectStore(f"amq_{address}", f"OBJ_amq_{address}", self._patient)
+        return ObjectStore(f"amq_{address}", f"OBJ_amq_{address}", self._js_for_chunks)
 
     async def put(self, address: str, name: str, data: bytes) -> None:
         """Store an object for a project, unless an earlier try has."""
-        bucket, chunk = self._bucket(address), min(_CHUNK, self.room // 2)  # They come back in base64.
-        async with self._using(f"OBJ_amq_{address}"):
+        bucket, chunk = self._bucket(address), min(_CHUNK_BYTES, self.room // 2)  # They come back in base64.
+        async with self._using_stream(f"OBJ_amq_{address}"):
             with suppress(errors.NotFoundError, errors.BadObjectMetaError):
                 await bucket.get_info(name)
                 return
@@ -283,14 +296,13 @@ class Server:
                 await bucket.status()
             except errors.NotFoundError:
                 await self._make_bucket(address)
-        async with self._using(f"OBJ_amq_{address}", writing=True):
+        async with self._using_stream(f"OBJ_amq_{address}", writing=True):
             try:
                 await bucket.put(name, data, api.ObjectMeta(options=api.ObjectMetaOptions(max_chunk_size=chunk)))
             except errors.APIError as error:
                 if reasons.is_at_its_size(error):
-                    raise amq.AmqError(
-                        f"cannot use {self.url}: {reasons.bucket_is_full(address)}", "server_full"
-                    ) from None
+                    problem = f"cannot use {self.url}: {reasons.bucket_is_full(address)}"
+                    raise amq.AmqError(problem, "server_full") from None
                 if reasons.is_full(error):
                     await self._ask_for_limits()
                 raise
@@ -300,7 +312,7 @@ class Server:
         needs_a_size = self._limits and self._limits.max_bytes_required
         await self._create(
             lambda replicas, size: self._js.create_object_store(
-                f"amq_{address}", replicas=replicas, max_bytes=size, ttl=KEEP, storage=api.StorageType.FILE
+                f"amq_{address}", replicas=replicas, max_bytes=size, ttl=RETENTION, storage=api.StorageType.FILE
             ),
             self._within_limits(_BUCKET_BYTES, 4) if needs_a_size else -1,
         )
@@ -318,7 +330,7 @@ class Server:
                     raise ObjectLost
                 while len(data) < size:
                     subject = OBJ_CHUNKS_PRE_TEMPLATE.format(bucket=f"amq_{address}", obj=info.nuid)
-                    chunk = await self._patient.get_msg(f"OBJ_amq_{address}", seq + 1, subject, next=True)
+                    chunk = await self._js_for_chunks.get_msg(f"OBJ_amq_{address}", seq + 1, subject, next=True)
                     if not (chunk.data and chunk.seq):
                         raise ObjectLost
                     data += chunk.data
@@ -328,13 +340,12 @@ class Server:
         return bytes(data)
 
     async def delete(self, address: str, names: Sequence[str]) -> None:
-        """By purging, since `ObjectStore.delete` must first write, which a full server refuses. Leftovers expire."""
+        """Delete objects by purging them. `ObjectStore.delete` must first write, which a full server refuses."""
         bucket = f"amq_{address}"
-        with suppress(amq.AmqError), self._errors():
+        with suppress(amq.AmqError), self._errors():  # What cannot be deleted expires by itself.
             for name in names:
-                subjects = [
-                    OBJ_META_PRE_TEMPLATE.format(bucket=bucket, obj=base64.urlsafe_b64encode(name.encode()).decode())
-                ]
+                encoded_name = base64.urlsafe_b64encode(name.encode()).decode()
+                subjects = [OBJ_META_PRE_TEMPLATE.format(bucket=bucket, obj=encoded_name)]
                 with suppress(errors.NotFoundError, errors.BadObjectMetaError):
                     info = await self._bucket(address).get_info(name, show_deleted=True)
                     subjects.append(OBJ_CHUNKS_PRE_TEMPLATE.format(bucket=bucket, obj=info.nuid))

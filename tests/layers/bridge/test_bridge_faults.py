@@ -140,7 +140,7 @@ def test_a_crash_between_the_delivery_and_its_record(app, far, server, monkeypat
             raise Crash
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(record.Record, "tell", crash)
+        patch.setattr(record.MailRecord, "set_noted", crash)
         once(far)
     assert far.files("dave") == [f"{id}.md"]
     if then:
@@ -377,7 +377,7 @@ values = st.recursive(
 def test_any_signed_json_opens_or_is_refused(body):
     data = envelope.seal(key := SigningKey(bytes(32)), bytes(key.verify_key), {"from": "app", "serial": 1} | body)
     try:
-        assert isinstance(envelope.Opened(data, key).name, str)
+        assert isinstance(envelope.OpenedEnvelope(data, key).name, str)
     except envelope.Refused as error:
         assert str(error) == "it is malformed"
 
@@ -386,9 +386,9 @@ def test_what_the_server_claims_to_hold_is_sent_again_once_the_far_host_is_heard
     now = [1000.0]
     monkeypatch.setattr(unanswered.time, "time", lambda: now[0])
     flying = unanswered.Unanswered()
-    flying.add([key := ("", "dave", "m1", unanswered.MAIL)], seq=7)
+    flying.add([key := envelope.ItemKey("", "dave", "m1", envelope.MAIL)], seq=7)
     assert flying.due() == []
     now[0] += 86400
     assert flying.lost(flying.due(), range(7, 8), heard=1001) == []
-    flying = unanswered.Unanswered(json.loads(json.dumps(flying.saved())))
+    flying = unanswered.Unanswered(json.loads(json.dumps(flying.to_json())))
     assert flying.lost(flying.due(), range(7, 8), heard=now[0]) == [key]
