@@ -34,14 +34,14 @@ class Queue:
         with as_amq_error:
             self._adopt(roots.find(Context(log, identity=IDENTITY), None if root is None else os.fspath(root)))
 
-    def _adopt(self, found: roots.Root) -> Queue:
-        found.require()
-        self._root = found
-        self.root: str = found.path
-        self.base: str = found.base
-        self.session: str = found.session
-        self.project: str = found.project
-        self.project_dir: str = found.project_dir
+    def _adopt(self, root: roots.Root) -> Queue:
+        root.require()
+        self._root = root
+        self.root: str = root.path
+        self.base: str = root.base
+        self.session: str = root.session
+        self.project: str = root.project
+        self.project_dir: str = root.project_dir
         return self
 
     @classmethod
@@ -116,7 +116,7 @@ class Queue:
         mailbox_dir = layout.mailbox(self.root, layout.check_handle(handle))
         box = message.check_choice("box", box or "?", tuple(boxes.PATHS))
         with as_amq_error:
-            yield from (found for _, found in boxes.scan(mailbox_dir, box, log, body=True))
+            yield from (mail for _, mail in boxes.scan(mailbox_dir, box, log, body=True))
 
     def files(self, handle: str, box: str) -> list[tuple[str, str]]:
         """The name and path of each file in a box that `scan` takes, or in `withdrawn`, `dlq`, `receipts` or `marks`.
@@ -139,7 +139,7 @@ class Queue:
         from amq.mail import read_receipts
         from amq.mail.mailbox import receipts, tracking
 
-        mailbox_dir, found = layout.mailbox(self.root, layout.check_handle(handle)), {}
+        mailbox_dir, by_id = layout.mailbox(self.root, layout.check_handle(handle)), {}
         with as_amq_error:
             names = {id: boxes.file_name(id) for id in ids}
             states = tracking.states_in(mailbox_dir, list(names.values()))
@@ -149,8 +149,8 @@ class Queue:
                 receipt = (stage and read_receipts.read(receipts.path_of(mailbox_dir, id_of(name), stage))) or {}
                 facts = {key: receipt[key][:500] for key in receipts.FACTS if isinstance(receipt.get(key), str)}
                 is_withdrawn = state == "done" and boxes.is_withdrawn(mailbox_dir, name)
-                found[id] = facts | {"state": state} | ({"withdrawn": "yes"} if is_withdrawn else {})
-        return found
+                by_id[id] = facts | {"state": state} | ({"withdrawn": "yes"} if is_withdrawn else {})
+        return by_id
 
     def deliver(self, handle: str, mail: Mapping[str, bytes], attachments: Sequence[str] = ()) -> list[str]:
         """Put ready-made messages, by id, into a mailbox that exists, durably, after storing the files they cite.

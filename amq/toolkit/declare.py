@@ -218,7 +218,7 @@ class Command:
         try:
             return self.values(given)
         except UsageError:
-            return None
+            return None  # Typer parses the call again, and reports the mistake.
 
     def values(self, given: dict[Parameter, list[str]]) -> dict[str, Any]:
         """Convert what was typed. Lists add up; otherwise the last repeat wins."""

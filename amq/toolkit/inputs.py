@@ -101,12 +101,12 @@ def context(value: str) -> Json | None:
     if len(data) > config.MAX_SIZE:
         raise UsageError("--context is over the header limit of 1 MiB; move the bulk into the body", "too_large")
     try:
-        found = codec.loads(data)
+        parsed = codec.loads(data)
     except ValueError as error:
         raise UsageError(f"--context is not valid JSON ({error}); correct it") from None
-    if not isinstance(found, dict):
+    if not isinstance(parsed, dict):
         raise UsageError('--context must be a JSON object, such as {"path": "src/app.py"}')
-    return found
+    return parsed
 
 
 def ask(question: str) -> str | None:

@@ -88,7 +88,7 @@ def fail(error: AmqError) -> None:
         try:
             return write_json({"schema_version": 1} | failure)
         except OutputError:
-            pass
+            pass  # Stdout is closed, so it goes to stderr as text.
     tell(f"amq: {failure['error']['message']}")
 
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Turn:
+    """One call of an MCP tool. Mail that it takes counts as read only once the answer has reached the client."""
+
     def __init__(self, mailbox: Mailbox, *, is_watched: bool = True, host: str = "", host_pid: int = 0) -> None:
         self.host, self.host_pid = host, host_pid  # Of the agent that calls. The name is "" if it is not known.
         self.mailbox = mailbox

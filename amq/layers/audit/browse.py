@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import BinaryIO
 
 import amq
 from amq import layer
@@ -78,6 +78,14 @@ def status(queue: layer.Queue, *, verified: bool = True) -> Json:
     return {"mode": store.required_config()["mode"], "head": head, **last, **counts, "warnings": warnings}
 
 
+def _to_jsonl(lines: Iterable[bytes], file: BinaryIO) -> int:
+    count = 0
+    for line in lines:
+        file.write(line)
+        count += 1
+    return count
+
+
 def _to_sqlite(lines: Iterable[bytes], path: str) -> int:
     count, store = 0, sdk.obsigna.open_store(path)
     try:
@@ -90,22 +98,22 @@ def _to_sqlite(lines: Iterable[bytes], path: str) -> int:
     return count
 
 
-def export(directory: str, out: str, form: str, session_id: str | None, track: Any) -> int:
+def export(directory: str, out: str, form: str, session_id: str | None, track: seal.Track) -> int:
     """The stored lines unchanged, or the SDK's own store. Returns their number. It replaces no file."""
     if os.path.lexists(out):
         raise amq.AmqError(f"{out} exists; choose another path, or remove it")
     draft = f"{out}.{os.urandom(4).hex()}.tmp"
     try:
         with available(), open(f"{directory}/receipts.jsonl", "rb") as source, open(draft, "xb") as copy:
-            everything = track(verify.lines_of(source), "Exporting", os.fstat(source.fileno()).st_size)
+            everything = track(verify.lines_of(source), "Exporting", os.fstat(source.fileno()).st_size, len)
             lines = (line for line in everything if line.endswith(b"\n"))
             if session_id is not None:
                 lines = (line for line in lines if _receipt(line).data["issuer"].get("session_id") == session_id)
-            count = _to_sqlite(lines, draft) if form == "sqlite" else sum(bool(copy.write(line)) for line in lines)
+            count = _to_sqlite(lines, draft) if form == "sqlite" else _to_jsonl(lines, copy)
             copy.flush()
             os.fsync(copy.fileno())
             os.rename(draft, out)
     finally:
-        with suppress(OSError):
+        with suppress(OSError):  # After the rename it is gone, and after a failure that error is the one to report.
             os.unlink(draft)
     return count

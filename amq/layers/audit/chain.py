@@ -158,8 +158,9 @@ def handle(store: Store, frame: Json, peer: Json | None = None, timeout: float =
             f"{str(op)[:40]} cannot be requested; the signer's user runs it with --store", "signer_refused"
         )
     wanted = events.from_frame(frame) if op == "append" else []
-    for event in wanted if peer else ():
-        event.action["peer_credential"] = peer
+    if peer:
+        for event in wanted:
+            event.action["peer_credential"] = peer
     with store.locked(timeout), writer(store, to_append=op != "checkpoint") as chain:
         if op == "checkpoint":
             return chain.checkpoint()

@@ -10,8 +10,12 @@ from amq import layer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
     from amq.layers.audit.emitter import Sender
     from amq.layers.audit.frames import Json
+    from amq.layers.audit.lifetime import Begun
     from amq.layers.audit.store import Store
 
 LOCAL_CAVEAT = (
@@ -25,10 +29,10 @@ def store_of(call: layer.Call, given: str | None) -> Store:
     return Store(call.path(given)) if given else Store.of(call.queue())
 
 
-def show(call: layer.Call, result: Json, *lines: str) -> None:
+def show(call: layer.Call, result: Mapping[str, Any], *lines: str) -> None:
     for warning in result.get("warnings", ()):
         call.hint(f"amq: warning: {warning}")
-    call.emit({"schema_version": 1} | result, *lines)
+    call.emit({"schema_version": 1, **result}, *lines)
 
 
 def _sender(call: layer.Call, session_id: str | None) -> Sender:
@@ -207,7 +211,7 @@ def follow(call: layer.Call, *, interval: layer.Period = 2.0, session_id: str | 
                 call.emit(None, f"Sealed {layer.plural(done['sealed'], 'event')}")
             time.sleep(interval)
     except KeyboardInterrupt:
-        pass
+        pass  # That is how it is stopped.
 
 
 @layer.command()
@@ -253,13 +257,13 @@ def checkpoint(call: layer.Call, *, out: layer.Name | None = None) -> None:
     if out and not os.path.isdir(folder := os.path.dirname(call.path(out))):
         raise amq.UsageError(f"the folder {folder} does not exist; create it, or choose another --out")
     seal_first(call, "no checkpoint was made")
-    witness = _sender(call, None).send({"op": "checkpoint"})
-    witness.pop("schema_version", None)
+    signed = _sender(call, None).send({"op": "checkpoint"})
+    signed.pop("schema_version", None)
     if out:
-        layer.write_file(call.path(out), layer.to_json(witness) + b"\n", mode=0o644)
+        layer.write_file(call.path(out), layer.to_json(signed) + b"\n", mode=0o644)
     if call.json or not out:
-        return layer.write_json(witness)
-    call.emit(None, f"Wrote the checkpoint at {witness['sequence']} to {out}")
+        return layer.write_json(signed)
+    call.emit(None, f"Wrote the checkpoint at {signed['sequence']} to {out}")
 
 
 @layer.command()
@@ -300,7 +304,7 @@ def signer(
         raise amq.UsageError("the signer needs --socket PATH and --store DIR, and --allow-uid takes numbers")
     allowed = set(map(int, allow_uid)) or {os.geteuid()}
 
-    def ready(done: Json) -> None:
+    def ready(done: Begun) -> None:
         if os.geteuid() in allowed:
             layer.warn("this signer serves its own OS user, who can read the key; that adds no protection")
         show(call, done, f"Signing {done['chain_id']} on {socket}; key fingerprint {done['key_fingerprint']}")
@@ -309,4 +313,4 @@ def signer(
     try:
         signer.serve(call.path(socket), store_of(call, store), principal.strip(), allowed, ready)
     except KeyboardInterrupt:
-        pass
+        pass  # That is how it is stopped.

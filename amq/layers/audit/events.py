@@ -69,7 +69,7 @@ def _time(source: Json, key: str) -> str:
         if (moment := datetime.fromisoformat(text(source, key))).tzinfo:
             return frames.stamp(moment)
     except (ValueError, OverflowError):
-        pass
+        pass  # Reported below, like a time without a zone.
     raise invalid(f"{key} must be an RFC 3339 time")
 
 
@@ -182,13 +182,13 @@ def from_frame(frame: Json) -> list[Event]:
     if type(dropped) is not int or not 0 <= dropped < 2**53:
         raise invalid("drop_count must be a whole number, 0 or more")
     if channel != "seal":
-        found = [_recorded(frame, session_id)]
+        events = [_recorded(frame, session_id)]
     elif isinstance(observed := frame.get("events"), list):
-        found = [_observed(seen, session_id) for seen in observed]
+        events = [_observed(seen, session_id) for seen in observed]
     else:
         raise invalid("a seal frame needs a list of events")
     if dropped:
         gap = Event(DROPPED, "low", _time(frame, "ts_emit"), "", session_id, "audit")
         gap.action["emitter_metadata"] = {"drop_count": dropped}
-        found.insert(0, gap)
-    return found
+        events.insert(0, gap)
+    return events

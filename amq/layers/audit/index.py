@@ -127,7 +127,7 @@ def opened(directory: str) -> Iterator[Index]:
             except (sqlite3.Error, OSError) as error:
                 if isinstance(error, sqlite3.Error) and not str(error).endswith("locked"):
                     for suffix in ("", "-wal", "-shm"):
-                        with suppress(OSError):
+                        with suppress(OSError):  # The index is only a cache, and one in memory takes its place.
                             os.unlink(path + suffix)
                 if index or place != path:
                     raise (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TypedDict
 
 import amq
 from amq import layer
@@ -20,7 +21,7 @@ _NOBODY = "did:user:unknown"
 
 @contextmanager
 def without_signer(store: Store) -> Iterator[None]:
-    """A running signer holds this."""
+    """Take the lock that a running signer holds, so that none runs meanwhile."""
     with ExitStack() as held:
         try:
             held.enter_context(layer.locked(f"{store.directory}/signer.lock", 0))
@@ -39,7 +40,17 @@ def own_chain(store: Store) -> Iterator[chain.Writer]:
             yield writer
 
 
-def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) -> Json:
+class Begun(TypedDict):
+    """`created` is false if a chain was there already. The id and key are "" if only the signer can read them."""
+
+    created: bool
+    mode: str
+    chain_id: str
+    key_fingerprint: str
+    warnings: list[str]
+
+
+def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) -> Begun:
     """`wanted` is the new config, less its chain. With one in place, nothing changes unless `anew`."""
     wanted = {key: value for key, value in wanted.items() if value}
     events.text(wanted, "principal")
@@ -66,21 +77,21 @@ def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) ->
                 store.save_config(wanted)
             else:
                 chain.start(store, {"principal": _NOBODY} | kept | wanted, session_id)
-    result = {"created": created, "mode": store.required_config()["mode"], "chain_id": "", "key_fingerprint": ""}
+    mode, chain_id, fingerprint = store.required_config()["mode"], "", ""
     try:
         directory = store.chain()
-        result |= {"chain_id": os.path.basename(directory), "key_fingerprint": keys.genesis(directory).fingerprint}
+        chain_id, fingerprint = os.path.basename(directory), keys.genesis(directory).fingerprint
         # For a signer this is also the first, slow check, which no caller should have to wait for.
         if fault := soundness.Check(directory).fault:
             warnings.append(str(fault.error()))
     except amq.AmqError as error:
-        if result["mode"] != "socket":
+        if mode != "socket":
             raise
         warnings.append(f"the signer's chain cannot be read from here yet: {error}")
-    return result | {"warnings": warnings}
+    return Begun(created=created, mode=mode, chain_id=chain_id, key_fingerprint=fingerprint, warnings=warnings)
 
 
-def init(queue: layer.Queue, wanted: Json, session_id: str, *, anew: bool = False) -> Json:
+def init(queue: layer.Queue, wanted: Json, session_id: str, *, anew: bool = False) -> Begun:
     base = queue.sibling("")
     if not os.path.exists(f"{(home := base.extension_dir(NAME))}/manifest.json"):
         layer.write_file(f"{home}/.gitignore", b"keys/\n")

@@ -28,10 +28,11 @@ _KINDS = {
 }
 _MAX_FILE = 11 << 20
 _NO_FILE = (errno.ELOOP, errno.EISDIR, errno.ENXIO)  # What has a message's name is something else.
-MARK = 8
+DIGEST_SIZE = 8
 
 
 def _short(value: object) -> str:
+    """Text that fits in a receipt: itself, or if it is too long its digest. "" for what is not text."""
     text = value.encode(errors="replace").decode() if isinstance(value, str) else ""
     return text if len(text.encode()) <= 1024 else f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
 
@@ -40,7 +41,7 @@ def _time(value: object) -> str:
     try:
         return frames.stamp(datetime.fromisoformat(str(value)))
     except (ValueError, OverflowError):
-        return frames.stamp()
+        return frames.stamp()  # An event whose file has no valid time is still sealed, with the present one.
 
 
 def _event(kind: str, session: str, handle: str, id: str, time: object, facts: Json, **more: object) -> Json:
@@ -56,7 +57,7 @@ def _read_mark(session: str, handle: str, id: str, mark: Json) -> Json | None:
     return _event(f"message.{fate}", session, handle, id, mark.get("at"), facts)
 
 
-def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json | None:
+def _event_in_file(kind: str, session: str, handle: str, name: str, data: bytes) -> Json | None:
     facts: Json
     id = _short(name.removesuffix(".md"))
     if kind == "drained":
@@ -82,25 +83,30 @@ def _read(kind: str, session: str, handle: str, name: str, data: bytes) -> Json 
     return _event(f"message.{kind}", session, handle, id, header["created"], facts, thread=_short(header["thread"]))
 
 
-def _buried(session: str, handle: str, data: bytes) -> Json | None:
+def _delivery_in_dead_letter(session: str, handle: str, data: bytes) -> Json | None:
     """The delivery of the message in a dead letter, which may have died before any pass saw it in the inbox."""
     name = layer.header_of(data, envelope=True).get("original_file")
     _, rule, message = data.partition(b"\n---\n")
-    return _read("delivered", session, handle, name, message) if rule and name and isinstance(name, str) else None
+    if not (rule and name and isinstance(name, str)):
+        return None
+    return _event_in_file("delivered", session, handle, name, message)
 
 
-def _state(info: os.stat_result) -> bytes:
+def _file_state(info: os.stat_result) -> bytes:
     """No edit can keep a file's ctime, except within one tick of the clock. A file so new matches no later state."""
     tick = 50_000_000 if info.st_ctime_ns % 10**9 else 2 * 10**9
-    return _mark(info.st_ctime_ns, info.st_size) if time.time_ns() - info.st_ctime_ns > tick else os.urandom(MARK)
+    if time.time_ns() - info.st_ctime_ns <= tick:
+        return os.urandom(DIGEST_SIZE)
+    return _digest(info.st_ctime_ns, info.st_size)
 
 
-def _mark(*facts: object) -> bytes:
-    return hashlib.blake2b(repr(facts).encode(), digest_size=MARK).digest()
+def _digest(*facts: object) -> bytes:
+    """A short digest, so that the list of all that has been sealed stays small."""
+    return hashlib.blake2b(repr(facts).encode(), digest_size=DIGEST_SIZE).digest()
 
 
 class Scan:
-    """For each file that an earlier pass dealt with, `seen` has a mark of its name, and one of its state.
+    """For each file that an earlier pass dealt with, `seen` has a digest of its name, and one of its state.
 
     Only what is new or has changed is read. `warnings` name what was left out; `unread` has those of them that a later
     pass can seal, once the cause is mended.
@@ -108,7 +114,7 @@ class Scan:
 
     def __init__(self, queue: layer.Queue, seen: dict[bytes, bytes]) -> None:
         self._base, self._seen = queue.sibling(""), seen
-        self.marks: dict[bytes, bytes] = {}
+        self.digests: dict[bytes, bytes] = {}
         self.warnings: list[str] = []
         self.unread: list[str] = []
 
@@ -120,43 +126,43 @@ class Scan:
     def _failed(self, error: amq.AmqError) -> None:
         self._leave_out(str(error), is_unread=error.code in ("io_error", "store_unavailable"))
 
-    def _is_new(self, mark: bytes, state: bytes = bytes(MARK)) -> bool:
-        self.marks[mark] = state
-        return self._seen.get(mark) != state
+    def _is_new(self, name_digest: bytes, state: bytes = bytes(DIGEST_SIZE)) -> bool:
+        self.digests[name_digest] = state
+        return self._seen.get(name_digest) != state
 
-    def _has_changed(self, mark: bytes, kind: str, path: str) -> bool:
+    def _has_changed(self, name_digest: bytes, kind: str, path: str) -> bool:
         if kind == "drained":  # A delivery receipt holds no mail.
-            return self._is_new(mark)
-        return self._is_new(mark, _state(os.lstat(path)))
+            return self._is_new(name_digest)
+        return self._is_new(name_digest, _file_state(os.lstat(path)))
 
     def _box(self, queue: layer.Queue, handle: str, box: str) -> Iterator[Json]:
         kind = _KINDS[box]
         for name, path in queue.files(handle, box):
-            mark = _mark(queue.session, handle, kind, name)
+            name_digest = _digest(queue.session, handle, kind, name)
             try:
-                if not self._has_changed(mark, kind, path):
+                if not self._has_changed(name_digest, kind, path):
                     continue
                 with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                     data = file.read(min(_MAX_FILE, os.fstat(file.fileno()).st_size))
-                if event := _read(kind, queue.session, handle, name, data):
+                if event := _event_in_file(kind, queue.session, handle, name, data):
                     yield event
-                if kind == "dlq" and (event := _buried(queue.session, handle, data)):
+                if kind == "dlq" and (event := _delivery_in_dead_letter(queue.session, handle, data)):
                     yield event
             except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-                self.marks.pop(mark, None)
+                self.digests.pop(name_digest, None)
                 if not isinstance(error, FileNotFoundError):
                     problem = f"{path} was not sealed: {getattr(error, 'strerror', 'it is damaged')}"
                     self._leave_out(problem, is_unread=isinstance(error, OSError) and error.errno not in _NO_FILE)
 
     def _of_a_layer(self, events_of: Callable[[layer.Queue, Callable[[str], None]], Iterator[Json]]) -> Iterator[Json]:
-        for told in events_of(self._base, self.warnings.append):
-            if self._is_new(_mark(told["type"].partition(".")[0], told["id"]), _mark(told["digests"])):
+        for offered in events_of(self._base, self.warnings.append):
+            if self._is_new(_digest(offered["type"].partition(".")[0], offered["id"]), _digest(offered["digests"])):
                 from amq.layers.audit import events
 
-                handle, _, session = told["writer"].partition("@")
-                facts = {key: _short(value) if type(value) is str else value for key, value in told["facts"].items()}
-                facts |= {key: events.digest_of(value) for key, value in told["digests"].items()}
-                yield _event(told["type"], session, handle, told["id"], told["at"], facts, **told["more"])
+                handle, _, session = offered["writer"].partition("@")
+                facts = {key: _short(value) if type(value) is str else value for key, value in offered["facts"].items()}
+                facts |= {key: events.digest_of(value) for key, value in offered["digests"].items()}
+                yield _event(offered["type"], session, handle, offered["id"], offered["at"], facts, **offered["more"])
 
     def events(self) -> Iterator[Json]:
         sources = [self._of_a_layer(events_of) for events_of in layer.offers("audit_events")]

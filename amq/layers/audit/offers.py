@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import amq
 from amq.layer import Queue
@@ -18,7 +17,7 @@ def start_recording(queue: Queue) -> None:
     lifetime.init(queue, {"mode": "local"}, emitter.session_id())
 
 
-def before_removal(queue: Queue, track: Any, warn: Callable[[str], None]) -> None:
+def before_removal(queue: Queue, track: seal.Track, warn: Callable[[str], None]) -> None:
     """An open chain must have every event before the files that show it go."""
     seal.seal_first(emitter.Sender(queue), track, warn, "no mail was archived or deleted")
 

@@ -82,9 +82,9 @@ def list_(
     wanted = {"session_id": session_id, "queue_session": session, "agent": agent, "type": type}
     earliest = _to_the_millisecond(layer.parse_since(since)) if since else ""
     directory = _chain_to_show(call, store, chain, as_is)
-    found = browse.listing(directory, {key: value for key, value in wanted.items() if value}, earliest, limit)
+    receipts = browse.listing(directory, {key: value for key, value in wanted.items() if value}, earliest, limit)
     if call.json:
-        return commands.show(call, {"receipts": found})
+        return commands.show(call, {"receipts": receipts})
     paths = ("issuer.runtime.agent_id", "credentialSubject.action.type", "credentialSubject.outcome.status")
     rows = (
         (
@@ -93,7 +93,7 @@ def list_(
             *(dig(r, p) or "-" for p in paths),
             dig(r, "credentialSubject.action.target.resource") or "",
         )
-        for r in found
+        for r in receipts
     )
     layer.show_table(("No.", "When", "Agent", "Type", "Outcome", "Resource"), rows, "No receipts.")
 
@@ -130,17 +130,17 @@ def status(call: layer.Call) -> int:
     """
     from amq.layers.audit import browse
 
-    found = browse.status(call.queue())
-    head = found["head"]
+    facts = browse.status(call.queue())
+    head = facts["head"]
     lines = [
-        f"{head['chain_id']} ({found['state']}, {found['mode']} mode): {layer.plural(head['sequence'], 'receipt')}",
-        f"Last: {found['last_receipt_at']} {head['hash']}",
-        f"Not yet sealed: {layer.plural(found['unsealed'], 'event')}",
+        f"{head['chain_id']} ({facts['state']}, {facts['mode']} mode): {layer.plural(head['sequence'], 'receipt')}",
+        f"Last: {facts['last_receipt_at']} {head['hash']}",
+        f"Not yet sealed: {layer.plural(facts['unsealed'], 'event')}",
     ]
-    if found["reason"]:
-        lines.append(f"INVALID: {browse.break_in(found).error()}")
-    commands.show(call, found, *lines)
-    return 1 if found["reason"] else 0
+    if facts["reason"]:
+        lines.append(f"INVALID: {browse.break_in(facts).error()}")
+    commands.show(call, facts, *lines)
+    return 1 if facts["reason"] else 0
 
 
 @layer.command()
@@ -154,13 +154,13 @@ def chains(call: layer.Call, *, store: layer.Name | None = None) -> None:
 
     place = commands.store_of(call, store)
     current = (place.current().config() or {}).get("chain_id")
-    found = [browse.summary(directory) | {"current": name == current} for name, directory in place.chains().items()]
-    found.sort(key=lambda row: (row["current"], row["last_receipt_at"]))
+    summaries = [browse.summary(directory) | {"current": name == current} for name, directory in place.chains().items()]
+    summaries.sort(key=lambda row: (row["current"], row["last_receipt_at"]))
     lines = (
         f"{r['chain_id']}  {r['state']}  {r['sequence']}  {r['last_receipt_at']}{'  current' if r['current'] else ''}"
-        for r in found
+        for r in summaries
     )
-    commands.show(call, {"chains": found}, *lines)
+    commands.show(call, {"chains": summaries}, *lines)
 
 
 @layer.command()
@@ -257,7 +257,7 @@ def verify(
     ]
     with available(), open(call.path(file) or f"{directory}/receipts.jsonl", "rb") as source:
         lines = call.track(verify.lines_of(source), "Verifying", os.fstat(source.fileno()).st_size)
-        found = verify.verify(
+        verdict = verify.verify(
             lines,
             key,
             witnesses,
@@ -266,19 +266,19 @@ def verify(
             terminal=require_terminal,
             session_id=session_id,
         )
-    found["key_source"] = "flag" if public_key else "store"
-    if not found["valid"]:
-        where = f" at line {found['broken_at']}" if found["broken_at"] else ""
-        commands.show(call, found, f"INVALID: {found['reason']}{where}")
+    result = {**verdict, "key_source": "flag" if public_key else "store"}
+    if not verdict["valid"]:
+        where = f" at line {verdict['broken_at']}" if verdict["broken_at"] else ""
+        commands.show(call, result, f"INVALID: {verdict['reason']}{where}")
         return 1
-    notes = [f"Valid: {layer.plural(found['length'], 'receipt')} in {found['chain_id']}, head {found['head']}"]
+    notes = [f"Valid: {layer.plural(verdict['length'], 'receipt')} in {verdict['chain_id']}, head {verdict['head']}"]
     if session_id is not None:
-        notes.append(f"{found.get('matched')} are of that session.")
+        notes.append(f"{verdict.get('matched')} are of that session.")
     if not public_key:
         notes.append("The key came from the store, so whoever can replace the chain can replace it: pass --public-key.")
-    if not (checkpoint or expect_head or expect_length or found["status"] != "unknown"):
+    if not (checkpoint or expect_head or expect_length or verdict["status"] != "unknown"):
         notes.append("No checkpoint was supplied, so a cut-off end would not show: pass one that you kept elsewhere.")
-    if found["signer"] != "socket":
+    if verdict["signer"] != "socket":
         notes.append(commands.LOCAL_CAVEAT)
-    commands.show(call, found, *notes)
+    commands.show(call, result, *notes)
     return 0

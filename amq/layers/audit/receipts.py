@@ -29,9 +29,9 @@ _SHAPE: Json = {
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    if len(found := dict(pairs)) != len(pairs):
+    if len(members := dict(pairs)) != len(pairs):
         raise ValueError("a key is repeated")
-    return found
+    return members
 
 
 def _fits(value: Any, shape: Any) -> bool:

@@ -20,13 +20,13 @@ _ORDER += ("message.forwarded", "decision.recorded", "effect.result")
 
 
 def _seen(store: Store, head: Json) -> dict[bytes, bytes]:
-    """The marks of earlier passes, if this chain still has all that they appended. It is only a cache."""
-    about, _, marks = (layer.read_file(f"{store.directory}/seen", 1 << 32) or b"").partition(b"\n")
+    """The digests of the files that earlier passes sealed, if this chain still has those events. It is only a cache."""
+    about, _, digests = (layer.read_file(f"{store.directory}/seen", 1 << 32) or b"").partition(b"\n")
     chain_id, _, length = about.decode(errors="replace").partition(" pairs ")
     if chain_id != head["chain_id"] or not length.isdecimal() or int(length) > head["sequence"]:
         return {}
-    size = observe.MARK
-    return {marks[at : at + size]: marks[at + size : at + 2 * size] for at in range(0, len(marks), 2 * size)}
+    size = observe.DIGEST_SIZE
+    return {digests[at : at + size]: digests[at + size : at + 2 * size] for at in range(0, len(digests), 2 * size)}
 
 
 def _batches(events: Iterable[Json]) -> Iterator[list[Json]]:
@@ -60,14 +60,14 @@ def seal(sender: Sender, track: Track = lambda items, *_: items, *, recheck: boo
     """Each event goes in once, however often and however many seal: the chain itself is asked, under its lock."""
     tool_calls, head = pending.sign(sender.store), sender.send({"op": "head"})
     scan = observe.Scan(sender.queue, seen := {} if recheck else _seen(sender.store, head))
-    found = sorted(scan.events(), key=lambda event: (event["time"], _ORDER.index(event["type"]), event["id"]))
+    events = sorted(scan.events(), key=lambda event: (event["time"], _ORDER.index(event["type"]), event["id"]))
     by_type = Counter({"tool_call": tool_calls} if tool_calls else {})
-    for batch in track(_batches(found), "Sealing", len(found), len):
+    for batch in track(_batches(events), "Sealing", len(events), len):
         head = sender.send({"channel": "seal", "events": batch})
         by_type.update(head["types"])
-    if scan.marks != seen:
+    if scan.digests != seen:
         about = f"{head['chain_id']} pairs {head['sequence']}\n".encode()
-        layer.write_file(f"{sender.store.directory}/seen", about + b"".join(map(b"".join, scan.marks.items())))
+        layer.write_file(f"{sender.store.directory}/seen", about + b"".join(map(b"".join, scan.digests.items())))
     head = {key: head[key] for key in ("chain_id", "sequence", "hash")}
     loss = pending.loss(sender.store)
     warnings = [*scan.warnings, loss] if loss else scan.warnings

@@ -25,7 +25,7 @@ def _peer(connection: socket.socket) -> Json:
         return {"platform": "darwin", "pid": connection.getsockopt(0, 2), "uid": uid, "gid": gid}
     pid, uid, gid = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     peer: Json = {"platform": sys.platform, "pid": pid, "uid": uid, "gid": gid}
-    with suppress(OSError):
+    with suppress(OSError):  # Another user's program is hidden from us, and the receipt does without it.
         peer["exe_path"] = os.readlink(f"/proc/{pid}/exe").encode(errors="replace").decode()
     return peer
 
@@ -40,7 +40,9 @@ def _clear(path: str) -> None:
     os.unlink(path)
 
 
-def serve(path: str, store: Store, principal: str, allowed: Collection[int], ready: Callable[[Json], None]) -> None:
+def serve(
+    path: str, store: Store, principal: str, allowed: Collection[int], ready: Callable[[lifetime.Begun], None]
+) -> None:
     """Until interrupted. The chain is made on the first start, and goes on after a restart."""
     turn = threading.Lock()
 
@@ -55,7 +57,7 @@ def serve(path: str, store: Store, principal: str, allowed: Collection[int], rea
         def handle(self) -> None:
             self.request.settimeout(10)
             in_step = True
-            with suppress(OSError):
+            with suppress(OSError):  # The client has gone or stalled, and reports that itself.
                 while in_step:
                     try:
                         reply = answer(self.request)

@@ -105,9 +105,9 @@ class Check:
             self._walk.resume(last, keys.Public(bytes.fromhex(note["key"])))
             self._witnessed = note["checkpoints"]
         except (amq.AmqError, ValueError, LookupError, TypeError):
-            return False
+            return False  # The note is only a cache, so the whole chain is checked instead.
         fresh = {name: self._unchecked[name] for name in self._unchecked.keys() - set(self._witnessed)}
-        if any(witness and witness["sequence"] < self.length for witness in fresh.values()):
+        if any(checkpoint and checkpoint["sequence"] < self.length for checkpoint in fresh.values()):
             return False
         self._unchecked = fresh
         return True
@@ -116,18 +116,18 @@ class Check:
         self._digest, self._end, self._last_size = _fold(self._digest, line), self._end + len(line), len(line)
 
     def _verify_the_rest(self, file: BinaryIO) -> Break | None:
-        witnesses = sorted(self._unchecked.items(), key=lambda item: item[1]["sequence"] if item[1] else 0)
+        to_match = sorted(self._unchecked.items(), key=lambda item: item[1]["sequence"] if item[1] else 0)
         lines = iter(verify.lines_of(file))
         while True:
-            while witnesses and (last := self._walk.last):
-                name, witness = witnesses[0]
-                if witness and witness["sequence"] > self.length:
+            while to_match and (last := self._walk.last):
+                name, checkpoint = to_match[0]
+                if checkpoint and checkpoint["sequence"] > self.length:
                     break
                 states = {self.length: (last.hash, self._walk.key)}
-                if reason := verify.witness_fault(witness, last.link["chain_id"], states):
+                if reason := verify.checkpoint_fault(checkpoint, last.link["chain_id"], states):
                     return Break(reason)
                 self._witnessed.append(name)
-                del witnesses[0]
+                del to_match[0]
             line = next(lines, b"")
             if verify.is_unfinished(line):
                 break
@@ -138,7 +138,7 @@ class Check:
                 self._save([])
         if not self.length:
             return Break("empty_chain")
-        return Break("truncated") if witnesses else None
+        return Break("truncated") if to_match else None
 
     def add_own(self, lines: Sequence[bytes], last: receipts.Receipt) -> None:
         """Take in what the writer has just signed and appended."""

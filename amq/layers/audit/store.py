@@ -54,7 +54,7 @@ class Store:
             if config["version"] == 1 and all(isinstance(config[key], str) for key in needed):
                 return dict(config)
         except (ValueError, LookupError, TypeError, RecursionError):
-            pass
+            pass  # Reported below, like a file with the wrong content.
         step = "correct it, or remove it and run `amq audit init`, which starts a new chain"
         raise amq.AmqError(f"{path} is damaged or of a later version; {step}", "store_unavailable")
 
@@ -73,7 +73,9 @@ class Store:
     @staticmethod
     def share(config: Json, *paths: str) -> None:
         """In a signer's store, let the group read: it has the auditors."""
-        for path in paths if config["mode"] == "signer" else ():
+        if config["mode"] != "signer":
+            return
+        for path in paths:
             os.chmod(path, 0o750 if os.path.isdir(path) else 0o644 if path.endswith(".pub.pem") else 0o640)
 
     def current(self) -> Store:
@@ -83,16 +85,16 @@ class Store:
 
     def chains(self) -> dict[str, str]:
         """By id, the directory of every chain here and in the signer's store."""
-        found: dict[str, str] = {}
+        directories: dict[str, str] = {}
         for store in (self, self.current()):
             with available():
                 names = os.listdir(top) if os.path.lexists(top := f"{store.directory}/chains") else []
-            found |= {
+            directories |= {
                 name: f"{top}/{name}"
                 for name in sorted(names)
                 if _CHAIN_ID.fullmatch(name) and os.path.lexists(f"{top}/{name}/receipts.jsonl")
             }
-        return found
+        return directories
 
     def chain(self, chain_id: str | None = None) -> str:
         """The directory of a chain; by default, of the current one."""

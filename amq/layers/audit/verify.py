@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from typing import BinaryIO
+from typing import BinaryIO, NotRequired, TypedDict
 
 from amq.layers.audit import events, index, keys, receipts
 from amq.layers.audit.frames import Json
@@ -27,16 +27,20 @@ def is_unfinished(line: bytes) -> bool:
 
 
 def checkpoint_in(data: bytes) -> Json | None:
+    """The checkpoint in a file's bytes. For None, `checkpoint_fault` gives "invalid_checkpoint"."""
     try:
-        found = receipts.strict_json(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
-        events.canonical(found)
+        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        checkpoint = receipts.strict_json(data.decode(encoding))
+        events.canonical(checkpoint)
     except (ValueError, RecursionError):
         return None
-    fits = isinstance(found, dict) and {key: type(value) for key, value in found.items()} == _CHECKPOINT
-    return found if fits and found["schema"] == CHECKPOINT and found["sequence"] > 0 else None
+    fits = isinstance(checkpoint, dict) and {key: type(value) for key, value in checkpoint.items()} == _CHECKPOINT
+    return checkpoint if fits and checkpoint["schema"] == CHECKPOINT and checkpoint["sequence"] > 0 else None
 
 
 class Walk:
+    """Checks a chain line by line. `key` must sign the next receipt, and changes when the chain rotates it."""
+
     def __init__(self, key: keys.Public) -> None:
         self.first = self.key = key
         self.last: Receipt | None = None
@@ -63,7 +67,7 @@ class Walk:
             ("invalid_signature", not receipt.is_signed_by(self.key)),
             ("issuer_mismatch", issuer != self.first.did),  # For the first, once the key is known to be right.
         )
-        if reason := next((reason for reason, found in faults if found), None):
+        if reason := next((reason for reason, applies in faults if applies), None):
             return reason
         try:
             self.key = receipt.key_after(self.key)
@@ -73,16 +77,40 @@ class Walk:
         return None
 
 
-def witness_fault(witness: Json | None, chain_id: str, states: dict[int, tuple[str, keys.Public]]) -> str | None:
-    if witness is None or witness["chain_id"] != chain_id:
+def checkpoint_fault(checkpoint: Json | None, chain_id: str, states: dict[int, tuple[str, keys.Public]]) -> str | None:
+    """Why the chain does not match a checkpoint, or None. `states` has the hash and key after those receipts."""
+    if checkpoint is None or checkpoint["chain_id"] != chain_id:
         return "invalid_checkpoint"
-    if witness["sequence"] not in states:
+    if checkpoint["sequence"] not in states:
         return "truncated"  # Before the signature, whose key may have been in the lost part.
-    head, key = states[witness["sequence"]]
-    signed = events.canonical({name: value for name, value in witness.items() if name != "signature"})
-    if witness["key_fingerprint"] != key.fingerprint or not key.signed(signed, witness["signature"]):
+    head, key = states[checkpoint["sequence"]]
+    signed = events.canonical({name: value for name, value in checkpoint.items() if name != "signature"})
+    if checkpoint["key_fingerprint"] != key.fingerprint or not key.signed(signed, checkpoint["signature"]):
         return "invalid_checkpoint"
-    return None if witness["head_hash"] == head else "checkpoint_mismatch"
+    return None if checkpoint["head_hash"] == head else "checkpoint_mismatch"
+
+
+class Verdict(TypedDict):
+    """As `amq audit verify --json` has it. `witnessed_through` is the last receipt that a checkpoint vouches for."""
+
+    valid: bool
+    chain_id: str
+    length: int
+    head: str | None
+    status: str
+    signer: str | None
+    witnessed_through: int
+    broken_at: int | None
+    reason: str | None
+    warnings: list[str]
+    matched: NotRequired[int]
+
+
+def _status(link: Json) -> str:
+    """Only a closed chain's last receipt shows that nothing is missing from its end."""
+    if not link.get("terminal"):
+        return "unknown"
+    return "interrupted" if link.get("status") == "interrupted" else "complete"
 
 
 def verify(
@@ -94,10 +122,10 @@ def verify(
     head: str | None = None,
     terminal: bool = False,
     session_id: str | None = None,
-) -> Json:
+) -> Verdict:
     """Stops at the first failure. `session_id` separates nothing: it only adds a count."""
-    walk, witnesses = Walk(key), list(map(checkpoint_in, checkpoints))
-    wanted = {witness["sequence"] for witness in witnesses if witness}
+    walk, to_match = Walk(key), list(map(checkpoint_in, checkpoints))
+    wanted = {checkpoint["sequence"] for checkpoint in to_match if checkpoint}
     states, warnings = {}, []
     reason = broken_at = None
     matched = repeats = gaps = 0
@@ -119,29 +147,30 @@ def verify(
                 repeats += not seen.execute("INSERT OR IGNORE INTO keys VALUES (?)", (str(idempotency_key),)).rowcount
     link = walk.last.link if walk.last else {}
     if not reason:
-        faults = [witness_fault(witness, link.get("chain_id", ""), states) for witness in witnesses]
+        faults = [checkpoint_fault(checkpoint, link.get("chain_id", ""), states) for checkpoint in to_match]
         checks = {"empty_chain": not link} | {
             fault: fault in faults for fault in ("invalid_checkpoint", "truncated", "checkpoint_mismatch")
         }
         checks["length_mismatch"] = length not in (None, walk.length)
         checks["head_mismatch"] = head not in (None, walk.last and walk.last.hash)
         checks["not_terminal"] = terminal and not link.get("terminal")
-        reason = next((fault for fault, found in checks.items() if found), None)
+        reason = next((fault for fault, applies in checks.items() if applies), None)
     if gaps:
         warnings.append("events_dropped")
     if repeats:
         warnings.append("repeated_idempotency_key")
-    return {
+    verdict: Verdict = {
         "valid": reason is None,
         "chain_id": link.get("chain_id", ""),
         "length": walk.length,
         "head": walk.last.hash if walk.last else None,
-        "status": ("interrupted" if link.get("status") == "interrupted" else "complete")
-        if link.get("terminal")
-        else "unknown",
+        "status": _status(link),
         "signer": index.dig(walk.last and walk.last.data, "issuer.runtime.amq.signer"),
         "witnessed_through": 0 if reason else max(wanted, default=0),
         "broken_at": broken_at,
         "reason": reason,
         "warnings": warnings,
-    } | ({} if session_id is None else {"matched": matched})
+    }
+    if session_id is not None:
+        verdict["matched"] = matched
+    return verdict

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import amq
 from amq import layer
 from amq.layers.ledger import rules
+from amq.layers.ledger.records import ClaimCheck, ClaimList, LiveClaim, Problem, Resource, TakenClaim
 from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import SKIP_DAMAGED, Refusal, Store, summary, warning
 
 DEFAULT_TTL = 1800.0
-_KEYS = ("holder", "scope", "resource", "intent", "claimed_at", "expires_at")
 _LOCK = ("claims.lock", 5)
 
 
@@ -24,9 +24,36 @@ def _is_orphan(store: Store, file: str) -> bool:
     return not os.path.isdir(os.path.join(store.queue.base, session))
 
 
-def live(store: Store, *, to_change: bool = False) -> tuple[list[Json], list[Json]]:
-    """Everyone's claims, soonest expiry first, and a warning for each damaged file."""
-    found, warnings, now = [], [], store.now()
+def _stored_claims(store: Store, file: str) -> list[Json]:
+    """Raises AmqError if the file cannot be read, and ValueError if it is damaged."""
+    data = layer.read_file(f"{store.home}/{file}", 64 << 20)
+    try:
+        claims = [] if data is None else json.loads(data)["claims"]
+    except (LookupError, TypeError, RecursionError) as error:
+        raise ValueError(file) from error
+    if not (isinstance(claims, list) and all(map(rules.is_claim, claims))):
+        raise ValueError(file)
+    return claims
+
+
+def _claim(holder: str, stored: Json, milliseconds_left: int) -> LiveClaim:
+    return {
+        "holder": holder,
+        "scope": stored["scope"],
+        "resource": stored["resource"],
+        "intent": stored["intent"],
+        "claimed_at": str(stored.get("claimed_at", "")),
+        "expires_at": stored["expires_at"],
+        "expires_in_seconds": math.ceil(milliseconds_left / 1000),
+    }
+
+
+def live(store: Store, *, to_change: bool = False) -> tuple[list[LiveClaim], list[Problem]]:
+    """Everyone's claims that have not expired, soonest expiry first, and a warning for each damaged file.
+
+    A caller that holds the lock, and is about to write, says `to_change`.
+    """
+    claims, warnings, now = [], [], store.now()
     for file in store.files("claims", ".json"):
         holder = os.path.basename(file).removesuffix(".json")
         if _is_orphan(store, file):
@@ -34,27 +61,25 @@ def live(store: Store, *, to_change: bool = False) -> tuple[list[Json], list[Jso
                 layer.remove_file(f"{store.home}/{file}")
             continue
         try:
-            data = layer.read_file(f"{store.home}/{file}", 64 << 20)
-            claims = [] if data is None else json.loads(data)["claims"]
-            if not (isinstance(claims, list) and all(map(rules.is_claim, claims))):
-                raise ValueError
-        except (amq.AmqError, ValueError, LookupError, TypeError, RecursionError) as error:
+            stored_claims = _stored_claims(store, file)
+        except (amq.AmqError, ValueError) as error:
             if to_change and holder == store.writer and isinstance(error, amq.AmqError):
                 raise  # It may be whole, and writing over it would drop claims.
             warnings.append(warning("malformed_claims", file, f"{holder}'s claims cannot be read", holder=holder))
             continue
-        for claim in claims:
-            if (left := rules.milliseconds(claim["expires_at"]) - now) > 0:
-                known = {key: str(claim.get(key, "")) for key in _KEYS}
-                found.append((left, known | {"holder": holder, "expires_in_seconds": math.ceil(left / 1000)}))
-    return [claim for _, claim in sorted(found, key=lambda pair: pair[0])], warnings
+        for stored in stored_claims:
+            if (left := rules.milliseconds(stored["expires_at"]) - now) > 0:
+                claims.append(_claim(holder, stored, left))
+    return sorted(claims, key=lambda claim: rules.milliseconds(claim["expires_at"])), warnings
 
 
-def conflicts(store: Store, claims: list[Json], resources: Sequence[Json]) -> list[Json]:
-    return [c for c in claims if c["holder"] != store.writer and any(rules.overlap(c, r) for r in resources)]
+def conflicts(store: Store, claims: list[LiveClaim], resources: Sequence[Resource]) -> list[LiveClaim]:
+    """Those of the claims that are another agent's, and overlap one of the resources."""
+    of_others = [claim for claim in claims if claim["holder"] != store.writer]
+    return [claim for claim in of_others if any(rules.overlap(claim, resource) for resource in resources)]
 
 
-def unreadable(store: Store, damage: Sequence[Json], way_on: str = "") -> Refusal:
+def unreadable(store: Store, damage: Sequence[Problem], way_on: str = "") -> Refusal:
     """For an answer that depends on claims in damaged files."""
     mend = f"{damage[0]['holder']} runs `amq claim release --all` and claims again"
     problem = (
@@ -64,11 +89,13 @@ def unreadable(store: Store, damage: Sequence[Json], way_on: str = "") -> Refusa
     return Refusal(problem.strip(), "claims_unreadable", free=False, conflicts=[], warnings=list(damage))
 
 
-def _of_others(store: Store, damage: Sequence[Json]) -> list[Json]:
+def _of_others(store: Store, damage: Sequence[Problem]) -> list[Problem]:
     return [problem for problem in damage if problem["holder"] != store.writer]
 
 
-def check(store: Store, resources: Sequence[Json], *, skip_damaged: bool = False, way_on: str = SKIP_DAMAGED) -> Json:
+def check(
+    store: Store, resources: Sequence[Resource], *, skip_damaged: bool = False, way_on: str = SKIP_DAMAGED
+) -> ClaimCheck:
     """Nothing is free while another's claims cannot be read, since they may cover it."""
     claims, warnings = live(store)
     rivals, damage = conflicts(store, claims, resources), _of_others(store, warnings)
@@ -77,16 +104,21 @@ def check(store: Store, resources: Sequence[Json], *, skip_damaged: bool = False
     return {"free": not rivals, "conflicts": rivals, "warnings": warnings}
 
 
-def listing(store: Store, *, mine: bool = False, about: Json | None = None, skip_damaged: bool = False) -> Json:
+def listing(
+    store: Store, *, mine: bool = False, about: Resource | None = None, skip_damaged: bool = False
+) -> ClaimList:
     claims, warnings = live(store)
     damage = [problem for problem in warnings if not mine or problem["holder"] == store.writer]
     if damage and not skip_damaged:
         raise unreadable(store, damage, SKIP_DAMAGED)
-    wanted = [c for c in claims if (not mine or c["holder"] == store.writer) and (not about or rules.overlap(c, about))]
-    return {"claims": wanted, "warnings": warnings}
+    if mine:
+        claims = [claim for claim in claims if claim["holder"] == store.writer]
+    if about:
+        claims = [claim for claim in claims if rules.overlap(claim, about)]
+    return {"claims": claims, "warnings": warnings}
 
 
-def own(store: Store) -> list[Json]:
+def own(store: Store) -> list[LiveClaim]:
     """The caller's claims, for one who cannot go on without all of them."""
     claims, warnings = live(store)
     if damage := [problem for problem in warnings if problem["holder"] == store.writer]:
@@ -94,17 +126,20 @@ def own(store: Store) -> list[Json]:
     return [claim for claim in claims if claim["holder"] == store.writer]
 
 
-def describe(claim: Json) -> str:
+def describe(claim: LiveClaim) -> str:
     seconds = claim["expires_in_seconds"]
     left = f"{seconds}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
     name = f"topic {claim['resource']}" if claim["scope"] == "topic" else claim["resource"]
     return f"{claim['holder']} holds {name} for {left} more: {json.dumps(claim['intent'], ensure_ascii=False)}"
 
 
-def _save(store: Store, claims: list[Json]) -> None:
+def _save(store: Store, claims: list[LiveClaim]) -> None:
     path = f"{store.home}/claims/{store.writer}.json"
     if claims:
-        stored = {"v": 1, "claims": [{key: claim[key] for key in _KEYS} for claim in claims]}
+        stored = {
+            "v": 1,
+            "claims": [{key: value for key, value in claim.items() if key != "expires_in_seconds"} for claim in claims],
+        }
         layer.write_file(path, json.dumps(stored, indent=2).encode() + b"\n")
     else:
         layer.remove_file(path)
@@ -112,13 +147,13 @@ def _save(store: Store, claims: list[Json]) -> None:
 
 def take(
     store: Store,
-    resource: Json,
+    resource: Resource,
     intent: str,
     ttl: float = DEFAULT_TTL,
     *,
     force: bool = False,
     skip_damaged: bool = False,
-) -> Json:
+) -> TakenClaim:
     """Of racing takes that overlap, exactly one is granted."""
     intent = rules.words(intent, "intent", 280)
     if not 0 < ttl <= rules.MAX_TTL:
@@ -132,33 +167,40 @@ def take(
         if force or not rivals:
             mine = [claim for claim in claims if claim["holder"] == store.writer]
             others = [claim for claim in mine if not rules.same(claim, resource)]
-            times = {"claimed_at": rules.stamp(now), "expires_at": rules.stamp(now + math.ceil(ttl * 1000))}
-            claim = {
+            claim: LiveClaim = {
                 "holder": store.writer,
-                **resource,
+                "scope": resource["scope"],
+                "resource": resource["resource"],
                 "intent": intent,
-                **times,
+                "claimed_at": rules.stamp(now),
+                "expires_at": rules.stamp(now + math.ceil(ttl * 1000)),
                 "expires_in_seconds": math.ceil(ttl),
             }
             _save(store, [*others, claim])
             status = "granted" if others == mine else "refreshed"
             return {"status": status, "claim": claim, "conflicts": rivals, "warnings": warnings}
+    raise _refusal(store, rivals)
+
+
+def _refusal(store: Store, rivals: list[LiveClaim]) -> Refusal:
+    """For a claim that others' claims overlap. It says how to reach the first holder."""
     handle, _, session = rivals[0]["holder"].partition("@")
     held = "; ".join(map(describe, rivals[:3]))
     if store.queue.sibling(session).agent(handle)["state"] == "gone":
         step = f"{rivals[0]['holder']} is gone, so take it over: repeat the claim with force (`--force`)"
-        raise Refusal(f"{held}. {step}", "claim_conflict", conflicts=rivals)
+        return Refusal(f"{held}. {step}", "claim_conflict", conflicts=rivals)
     command = store.queue.send_command(store.me, handle, session)
     step = f"ask with `{command} --body TEXT`" if command else f"ask {rivals[0]['holder']}"
     if command and session != store.queue.session and "--session" not in command.split():
         place = f"session {session}" if session else "the base root"
         step += f" (the answer arrives in {place}, so read it with the same --root)"
-    raise Refusal(f"{held}. Wait, or {step} and, if they agree, force it", "claim_conflict", conflicts=rivals)
+    return Refusal(f"{held}. Wait, or {step} and, if they agree, force it", "claim_conflict", conflicts=rivals)
 
 
-def release(store: Store, spellings: Sequence[Json] | None) -> Json:
-    """The caller's claim on exactly the first of these that it holds, or with None all of the caller's."""
-    mine = kept = []
+def release(store: Store, spellings: Sequence[Resource] | None) -> int:
+    """Give up the claim on exactly the first of these that the caller holds, or with None all. Returns how many."""
+    mine: list[LiveClaim] = []
+    kept: list[LiveClaim] = []
     if f"claims/{store.writer}.json" in store.files("claims", ".json"):
         with store.writing(*_LOCK):
             claims, warnings = live(store, to_change=True)
@@ -172,4 +214,4 @@ def release(store: Store, spellings: Sequence[Json] | None) -> Json:
     if spellings and kept == mine:
         problem = f"{store.writer} holds no claim on exactly {spellings[0]['resource']}; see `amq claim list`"
         raise amq.NotFoundError(problem, "claim_not_held")
-    return {"released": len(mine) - len(kept)}
+    return len(mine) - len(kept)

@@ -10,9 +10,10 @@ from amq import layer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
+    from typing import Any
 
-    from amq.layers.ledger.rules import Json
+    from amq.layers.ledger.records import Problem
     from amq.layers.ledger.store import Store
 
 
@@ -23,13 +24,13 @@ def open_store(call: layer.Call, *, writes: bool = False) -> Store:
     return Store(call.queue(), me)
 
 
-def show(call: layer.Call, result: Json, lines: Iterable[str], doubts: Sequence[Json] = ()) -> None:
+def show(call: layer.Call, result: Mapping[str, Any], lines: Iterable[str], doubts: Sequence[Problem] = ()) -> None:
     if doubts:
-        result = result | {"warnings": [*doubts, *result["warnings"]]}
+        result = {**result, "warnings": [*doubts, *result["warnings"]]}
     for warning in result.get("warnings", ()):
         call.hint(f"amq: warning: {warning['code']}: {warning['message']}")
     if call.json:
-        layer.write_json({"schema_version": 1} | result, records=result.get("count", 0))
+        layer.write_json({"schema_version": 1, **result}, records=result.get("count", 0))
     else:
         call.emit(None, *lines)
 
@@ -128,17 +129,17 @@ def decisions(
         raise amq.UsageError("--id takes no filter, and --markdown does not go with --json")
     store = open_store(call)
     subjects, history = store.subjects(about, topic), decisions.read_whole(store, skip_damaged=skip_damaged)
-    found = (
+    chosen = (
         history.lineage(history.resolve(id)) if id else history.select(subjects, by.strip(), include_superseded, limit)
     )
 
     def lines() -> Iterable[str]:
-        for decision in found:
+        for decision in chosen:
             yield from (*reports.lines(decision), "")
-        yield "To change one: amq decide STATEMENT --why REASON --supersedes ID" if found else "No decisions."
+        yield "To change one: amq decide STATEMENT --why REASON --supersedes ID" if chosen else "No decisions."
 
-    result = {"count": len(found), "decisions": found, "warnings": history.warnings}
-    show(call, result, reports.markdown(found, history.warnings) if markdown else lines(), store.doubts)
+    result = {"count": len(chosen), "decisions": chosen, "warnings": history.warnings}
+    show(call, result, reports.markdown(chosen, history.warnings) if markdown else lines(), store.doubts)
 
 
 @layer.command()
@@ -194,8 +195,8 @@ def release(call: layer.Call, resource: str | None = None, *, topic: bool = Fals
     if all == (resource is not None):
         raise amq.UsageError("say what to release: either a resource or --all", "invalid_resource")
     store = open_store(call, writes=True)
-    done = claims.release(store, None if resource is None else store.spellings(resource, topic))
-    show(call, done, [f"Released {done['released']}"])
+    released = claims.release(store, None if resource is None else store.spellings(resource, topic))
+    show(call, {"released": released}, [f"Released {released}"])
 
 
 @layer.command()
@@ -212,8 +213,8 @@ def list_(call: layer.Call, *, mine: bool = False, about: str | None = None, ski
     from amq.layers.ledger import claims
 
     store = open_store(call, writes=mine)
-    found = claims.listing(store, mine=mine, about=store.subject(about, None), skip_damaged=skip_damaged)
-    show(call, found, map(claims.describe, found["claims"]), store.doubts)
+    listing = claims.listing(store, mine=mine, about=store.subject(about, None), skip_damaged=skip_damaged)
+    show(call, listing, map(claims.describe, listing["claims"]), store.doubts)
 
 
 @layer.command()
@@ -230,6 +231,6 @@ def check(call: layer.Call, resources: layer.Repeated, *, topic: bool = False, s
     from amq.layers.ledger import claims
 
     store = open_store(call)
-    found = claims.check(store, [store.resource(name, topic) for name in resources], skip_damaged=skip_damaged)
-    show(call, found, list(map(claims.describe, found["conflicts"])) or ["Free"], store.doubts)
-    return 0 if found["free"] else 1
+    verdict = claims.check(store, [store.resource(name, topic) for name in resources], skip_damaged=skip_damaged)
+    show(call, verdict, list(map(claims.describe, verdict["conflicts"])) or ["Free"], store.doubts)
+    return 0 if verdict["free"] else 1

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
+from typing import cast
 
 import amq
 from amq import layer
 from amq.layers.ledger import rules
 from amq.layers.ledger.history import History
+from amq.layers.ledger.records import Problem, RecordedDecision, Resource, StoredDecision
 from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import SKIP_DAMAGED, Refusal, Store, summary, warning
 
@@ -26,7 +28,7 @@ _decode = json.JSONDecoder(parse_constant=_no_constant, parse_float=str).decode
 
 def read(store: Store) -> History:
     """Every healthy record. Takes no lock and creates nothing."""
-    records: dict[str, Json] = {}
+    records: dict[str, StoredDecision] = {}
     warnings = []
     for file in store.files("decisions", ".jsonl"):
         try:
@@ -52,18 +54,18 @@ def read(store: Store) -> History:
                 problem = f"line {number} is of another version; upgrade amq to read it"
                 warnings.append(warning("unsupported_version", file, problem, line=number))
             elif type(record) is dict and "v" in record and rules.is_decision(record):
-                records.setdefault(record["id"], record)
+                records.setdefault(record["id"], cast(StoredDecision, record))
             else:
                 warnings.append(warning("malformed_record", file, f"line {number} is not a decision", line=number))
     return History(records, warnings)
 
 
-def damage_in(warnings: Sequence[Json]) -> list[Json]:
+def damage_in(warnings: Sequence[Problem]) -> list[Problem]:
     """The warnings about what may have reversed a decision."""
     return [problem for problem in warnings if problem["code"] in _DAMAGE]
 
 
-def unreadable(store: Store, damage: Sequence[Json], way_on: str = SKIP_DAMAGED) -> Refusal:
+def unreadable(store: Store, damage: Sequence[Problem], way_on: str = SKIP_DAMAGED) -> Refusal:
     mend = "restore the file or correct the line, or give the line up by ending it with ! and a newline"
     problem = f"it is not known which decisions are in force ({summary(damage)}). In {store.home}, {mend}. {way_on}"
     return Refusal(problem.strip(), "decisions_unreadable", warnings=list(damage))
@@ -82,11 +84,11 @@ def decide(
     statement: str,
     *,
     why: str = "",
-    about: Json | None = None,
+    about: Resource | None = None,
     evidence: Sequence[object] = (),
     supersedes: Sequence[str] = (),
     skip_damaged: bool = False,
-) -> Json:
+) -> RecordedDecision:
     """Record a decision. Once this returns, it survives a power cut."""
     import uuid
 
@@ -107,10 +109,14 @@ def decide(
             problem = f"{target} is no longer in force; read what replaced it, and supersede that: {', '.join(current)}"
             raise Refusal(problem, "already_superseded", current=current)
     about = about or (history.records[targets[0]].get("about") if targets else None)
-    record = {"v": 1, "id": str(uuid.uuid4()), "writer": store.writer, "statement": statement}
-    record |= {key: value for key, value in (("rationale", why), ("about", about)) if value}
-    record |= {"evidence": proofs, "supersedes": targets, "decided_at": rules.stamp(store.now())}
-    stored = {"v": 1, "supersedes": targets} | record  # First, so that even a fragment shows what it reverses.
+    fields: Json = {"v": 1, "id": str(uuid.uuid4()), "writer": store.writer, "statement": statement}
+    if why:
+        fields["rationale"] = why
+    if about:
+        fields["about"] = about
+    fields |= {"evidence": proofs, "supersedes": targets, "decided_at": rules.stamp(store.now())}
+    record = cast(StoredDecision, fields)  # Built in steps, since the order of the keys shows in --json.
+    stored = {"v": 1, "supersedes": targets} | fields  # First, so that even a fragment shows what it reverses.
     _append(store, json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n")
     related = [other["id"] for other in history.select([about]) if other["id"] not in targets] if about else []
     return {"status": "recorded", "decision": record, "related": related, "warnings": history.warnings}

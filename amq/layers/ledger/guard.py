@@ -8,6 +8,7 @@ import os
 import amq
 from amq.layers.ledger import hook_script
 from amq.layers.ledger.git import Checkout, has_no_commits_to_guard
+from amq.layers.ledger.records import GuardChange, Problem
 from amq.layers.ledger.rules import Json
 
 # In the repository's own Git settings: the amq that the hook runs, and the queue that it was installed for.
@@ -53,8 +54,9 @@ class _Hooks:
         files = [self.first] if self.is_shared else []
         if self.stray_link():
             files.append(self.own)
-        for pattern in ("lefthook*.*", ".lefthook*.*", ".config/lefthook*.*") if self.is_lefthook else ():
-            files += sorted(glob.glob(f"{glob.escape(self.checkout.top)}/{pattern}"))
+        if self.is_lefthook:
+            for pattern in ("lefthook*.*", ".lefthook*.*", ".config/lefthook*.*"):
+                files += sorted(glob.glob(f"{glob.escape(self.checkout.top)}/{pattern}"))
         return next(filter(_calls_the_guard, files), "")
 
     def guards(self) -> bool:
@@ -91,7 +93,7 @@ class _Hooks:
         return f"core.hooksPath is relative ({self.setting}), so the guard is in this worktree only; {step}"
 
 
-def install(program: str, queue: str) -> Json:
+def install(program: str, queue: str) -> GuardChange:
     hooks = _Hooks(checkout := Checkout())
     changed, path = False, hooks.added_by_hand()
     if not path:
@@ -101,11 +103,13 @@ def install(program: str, queue: str) -> Json:
         changed = hook_script.add(path, run_by_sh=hooks.is_husky)
     checkout.set(PROGRAM, program)
     checkout.set(QUEUE, queue)
-    warnings = [{"code": "relative_hooks_path", "message": caution}] if (caution := hooks.caution()) else []
+    warnings: list[Problem] = []
+    if caution := hooks.caution():
+        warnings.append({"code": "relative_hooks_path", "message": caution})
     return {"hook": path, "changed": changed, "warnings": warnings}
 
 
-def remove() -> Json:
+def remove() -> GuardChange:
     hooks = _Hooks(checkout := Checkout())
     if path := hooks.added_by_hand():
         reach = ", which your other repositories use too" if hooks.is_shared else ""
@@ -117,7 +121,7 @@ def remove() -> Json:
         hook_script.remove(place)
     checkout.set(PROGRAM, "")
     checkout.set(QUEUE, "")
-    done: Json = {"hook": places[0] if places else hooks.own, "changed": bool(places)}
+    done: GuardChange = {"hook": places[0] if places else hooks.own, "changed": bool(places)}
     if not all(map(checkout.holds, places)):
         reach = f"{hooks.folder} is outside this repository, so any other that uses those hooks has lost its guard too"
         done["warnings"] = [{"code": "shared_hooks_path", "message": reach}]

@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.layers.ledger.rules import Json
+    from amq.layers.ledger.records import GuardChange, LiveClaim, Problem
     from amq.layers.ledger.store import Store
 
 
@@ -41,7 +41,7 @@ def guard(call: layer.Call, action: str) -> int:
     return 0
 
 
-def _install_guard(call: layer.Call) -> Json:
+def _install_guard(call: layer.Call) -> GuardChange:
     from amq.layers.ledger import guard
 
     try:
@@ -88,8 +88,8 @@ def _stores_for(call: layer.Call, files: Sequence[str], recorded: str) -> list[S
 def _check_commit(call: layer.Call) -> int:
     from amq.layers.ledger import claims, git, guard
 
-    held: list[Json] = []
-    warnings: list[Json] = []
+    held: list[LiveClaim] = []
+    warnings: list[Problem] = []
     try:
         checkout = git.Checkout(in_hook=True)
         files = checkout.own_changes()

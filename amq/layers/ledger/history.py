@@ -6,20 +6,20 @@ from collections.abc import Iterable, Sequence
 
 import amq
 from amq.layers.ledger import rules
-from amq.layers.ledger.rules import Json
+from amq.layers.ledger.records import DecisionEntry, Problem, Resource, StoredDecision
 
 
-def _reach(start: Iterable[str], edges: dict[str, list[str]]) -> set[str]:
-    found: set[str] = set()
+def _reachable(start: Iterable[str], edges: dict[str, list[str]]) -> set[str]:
+    reached: set[str] = set()
     queue = list(start)
     while queue:
-        fresh = [other for other in edges.get(queue.pop(), ()) if other not in found]
-        found.update(fresh)
+        fresh = [other for other in edges.get(queue.pop(), ()) if other not in reached]
+        reached.update(fresh)
         queue += fresh
-    return found
+    return reached
 
 
-def _peel(nodes: set[str], inward: dict[str, list[str]], outward: dict[str, list[str]]) -> set[str]:
+def _without_open_ends(nodes: set[str], inward: dict[str, list[str]], outward: dict[str, list[str]]) -> set[str]:
     """What is left when nodes that nothing leads to are taken away, again and again."""
     left = {node: sum(other in nodes for other in inward.get(node, ())) for node in nodes}
     free = [node for node, count in left.items() if not count]
@@ -33,7 +33,9 @@ def _peel(nodes: set[str], inward: dict[str, list[str]], outward: dict[str, list
 
 
 class History:
-    def __init__(self, records: dict[str, Json], warnings: list[Json]) -> None:
+    """All decisions, and which has superseded which. One is in force until another supersedes it."""
+
+    def __init__(self, records: dict[str, StoredDecision], warnings: list[Problem]) -> None:
         self.records, self.warnings = records, warnings
         self._older = {
             id: [target for target in dict.fromkeys(record["supersedes"]) if target in records]
@@ -44,29 +46,34 @@ class History:
         for id, targets in self._older.items():
             for target in targets:
                 self._newer.setdefault(target, []).append(id)
+        # Only a decision that both supersedes and is superseded can be on a cycle.
         middle = self._older.keys() & self._newer.keys()
-        if cycle := _peel(_peel(middle, self._older, self._newer), self._newer, self._older):
+        if cycle := _without_open_ends(_without_open_ends(middle, self._older, self._newer), self._newer, self._older):
             message = f"these supersede each other, so none is in force: {', '.join(sorted(cycle))}"
             warnings.append({"code": "supersession_cycle", "message": message})
 
     def current(self, id: str) -> list[str]:
         """The successors of a decision that are in force."""
-        return sorted(other for other in _reach([id], self._newer) if other not in self._newer)
+        return sorted(other for other in _reachable([id], self._newer) if other not in self._newer)
 
-    def entry(self, id: str) -> Json:
+    def entry(self, id: str) -> DecisionEntry:
+        """A decision is contested with the others in force that descend from one which it has replaced."""
         in_force = id not in self._newer
-        kin = _reach(_reach([id], self._older), self._newer) if in_force else set()
-        return self.records[id] | {
+        relatives = _reachable(_reachable([id], self._older), self._newer) if in_force else set()
+        return {
+            **self.records[id],
             "in_force": in_force,
             "superseded_by": sorted(self._newer.get(id, ())),
-            "contested_with": sorted(other for other in kin if other != id and other not in self._newer),
+            "contested_with": sorted(other for other in relatives if other != id and other not in self._newer),
         }
 
-    def _newest_first(self, ids: Iterable[str], limit: int = 0) -> list[Json]:
+    def _newest_first(self, ids: Iterable[str], limit: int = 0) -> list[DecisionEntry]:
         ordered = sorted(ids, key=lambda id: (-rules.milliseconds(self.records[id]["decided_at"]), id))
         return [self.entry(id) for id in ordered[: limit or None]]
 
-    def select(self, about: Sequence[Json] = (), by: str = "", superseded: bool = False, limit: int = 0) -> list[Json]:
+    def select(
+        self, about: Sequence[Resource] = (), by: str = "", superseded: bool = False, limit: int = 0
+    ) -> list[DecisionEntry]:
         """`about` is a resource, and then other spellings of it."""
         ids = (
             id
@@ -80,9 +87,9 @@ class History:
         )
         return self._newest_first(ids, limit)
 
-    def lineage(self, id: str) -> list[Json]:
+    def lineage(self, id: str) -> list[DecisionEntry]:
         """A decision with all that came before and after it."""
-        return self._newest_first({id} | _reach([id], self._older) | _reach([id], self._newer))
+        return self._newest_first({id} | _reachable([id], self._older) | _reachable([id], self._newer))
 
     def resolve(self, given: str) -> str:
         if (given := given.strip()) in self.records:

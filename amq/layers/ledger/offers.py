@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import amq
 from amq.layer import Queue
 from amq.layers.ledger import claims, decisions, reports
+from amq.layers.ledger.records import LiveClaim
 from amq.layers.ledger.rules import Json
 from amq.layers.ledger.store import Store
 
@@ -55,11 +56,11 @@ def check_files(queue: Queue) -> Json | None:
     return {"name": "Ledger", "status": "error", "message": " ".join(problems)} if problems else None
 
 
-def claims_of(queue: Queue, owner: str) -> list[Json]:
+def claims_of(queue: Queue, owner: str) -> list[LiveClaim]:
     return claims.own(Store(queue, owner))
 
 
-def move_claims(queue: Queue, held: list[Json], owner: str, heir: str) -> None:
+def move_claims(queue: Queue, held: list[LiveClaim], owner: str, heir: str) -> None:
     """The heir has each claim before the owner lets go, so that no third agent can slip in."""
     import logging
 

@@ -26,7 +26,7 @@ class _Reading(NamedTuple):
     """A path as far as it is on the disk, spelled as it is there, and the parts of it that are not."""
 
     typed: str
-    found: str
+    existing: str
     missing: list[str]
     depth: int
 
@@ -39,7 +39,7 @@ def _names_in(folder: str) -> list[str]:
     try:
         return os.listdir(folder)
     except OSError:
-        return []
+        return []  # The names only correct a path's spelling, so without them it is taken as it was typed.
 
 
 def _entry(folder: str, part: str) -> str:
@@ -54,12 +54,12 @@ def _entry(folder: str, part: str) -> str:
 
 def _read(base: str, path: str) -> _Reading:
     parts = [part for part in path.split("/") if part not in ("", ".")]
-    found, depth = base, 0
+    existing, depth = base, 0
     for part in parts:
-        if not (name := _entry(found, part)):
+        if not (name := _entry(existing, part)):
             break
-        found, depth = os.path.join(found, name), depth + 1
-    return _Reading(os.path.join(base, *parts), found, parts[depth:], depth)
+        existing, depth = os.path.join(existing, name), depth + 1
+    return _Reading(os.path.join(base, *parts), existing, parts[depth:], depth)
 
 
 def _tidied(name: str) -> str:
@@ -81,7 +81,7 @@ def _is_pattern(reading: _Reading) -> bool:
         return False
     import glob
 
-    return any(glob.iglob("/".join(reading.missing), root_dir=reading.found))
+    return any(glob.iglob("/".join(reading.missing), root_dir=reading.existing))
 
 
 class Paths:
@@ -156,7 +156,7 @@ class Paths:
         parts = reading.missing
         if is_pattern:
             parts = parts[: next(n for n, part in enumerate(parts) if re.search(r"[*?[{]|^\.\.\.$", part))]
-        return "/".join(filter(None, (self.label(reading.found), *parts)))
+        return "/".join(filter(None, (self.label(reading.existing), *parts)))
 
     def _exists(self, name: str) -> bool:
         return any(not one.missing for one in self._readings(name))
@@ -170,7 +170,7 @@ class Paths:
         """As in `a.py:my_function` or `a.py (lines 10-20)`."""
         for remark in islice(_REMARK.finditer(name), 10):
             for reading in self._readings(name[: remark.start()]):
-                if not reading.missing and os.path.isfile(reading.found):
+                if not reading.missing and os.path.isfile(reading.existing):
                     return reading
         return None
 
@@ -186,7 +186,7 @@ class Paths:
             return ""
         import difflib
 
-        part, names = reading.missing[0], _names_in(reading.found)
+        part, names = reading.missing[0], _names_in(reading.existing)
         near = [name for name in names if os.path.splitext(name)[0] == part]
         near += difflib.get_close_matches(part, names, 1, 0.9)
         if not reading.depth and (rest := "/".join(reading.missing[1:])) and self._exists(rest):

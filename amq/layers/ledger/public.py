@@ -10,6 +10,7 @@ from typing import Any
 import amq
 from amq import layer
 from amq.layers.ledger import claims, decisions
+from amq.layers.ledger.records import Problem
 from amq.layers.ledger.store import Store
 
 _Path = str | os.PathLike[str]
@@ -23,7 +24,7 @@ def _text(path: _Path | None) -> str | None:
     return None if path is None else os.fspath(path)
 
 
-def _log(store: Store, warnings: Sequence[dict[str, Any]] = ()) -> None:
+def _log(store: Store, warnings: Sequence[Problem] = ()) -> None:
     for warning in (*store.doubts, *warnings):
         logging.getLogger("amq").warning("%s", warning["message"])
 
@@ -80,7 +81,7 @@ class Ledger:
         store = self._store()
         subjects, history = store.subjects(_text(about), topic), decisions.read_whole(store, skip_damaged=skip_damaged)
         _log(store, history.warnings)
-        return history.select(subjects, superseded=include_superseded)
+        return [dict(decision) for decision in history.select(subjects, superseded=include_superseded)]
 
     def claim(
         self,
@@ -103,15 +104,13 @@ class Ledger:
     def release(self, resource: _Path | None = None, *, topic: bool = False) -> int:
         """Give up a claim, or with no resource all of one's own. Returns how many."""
         store = self._store()
-        return int(
-            claims.release(store, None if resource is None else store.spellings(os.fspath(resource), topic))["released"]
-        )
+        return claims.release(store, None if resource is None else store.spellings(os.fspath(resource), topic))
 
     def claims(
         self, *, about: _Path | None = None, topic: str | None = None, skip_damaged: bool = False
     ) -> list[dict[str, Any]]:
         """Everyone's live claims, or those that overlap a path or a topic, soonest to expire first."""
         store = self._store()
-        found = claims.listing(store, about=store.subject(_text(about), topic), skip_damaged=skip_damaged)
-        _log(store, found["warnings"])
-        return list(found["claims"])
+        listing = claims.listing(store, about=store.subject(_text(about), topic), skip_damaged=skip_damaged)
+        _log(store, listing["warnings"])
+        return [dict(claim) for claim in listing["claims"]]

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import amq
 from amq.layers.ledger import claims, decisions, rules
 from amq.layers.ledger.in_force import InForce
-from amq.layers.ledger.rules import Json
+from amq.layers.ledger.records import DecisionEntry, Evidence, LiveClaim, Problem
 from amq.layers.ledger.store import Store, summary
 
 
-def area(decision: Json) -> str:
+def area(decision: DecisionEntry) -> str:
     about = decision.get("about")
     return "" if not about else f"topic {about['resource']}" if about["scope"] == "topic" else about["resource"]
 
 
-def _cited(proof: Json) -> str:
+def _cited(proof: Evidence) -> str:
     words = f"{proof['locator']}"
     if "at" in proof:
         words += f":{proof['at']}"
@@ -29,7 +29,7 @@ def _cited(proof: Json) -> str:
     return words
 
 
-def lines(decision: Json) -> Iterator[str]:
+def lines(decision: DecisionEntry) -> Iterator[str]:
     yield "  ".join(filter(None, (decision["decided_at"], decision["writer"], area(decision))))
     if not decision["in_force"]:
         yield f"  SUPERSEDED by {', '.join(decision['superseded_by'])}"
@@ -42,12 +42,18 @@ def lines(decision: Json) -> Iterator[str]:
     yield f"  ID: {decision['id']}"
 
 
-def _plain(words: str) -> str:
+def _escaped(words: str) -> str:
     """As text in Markdown: no link, tag, heading or emphasis comes alive."""
     return re.sub(r"([\\`*_\[\]<>#|~&!$])", r"\\\1", " ".join(words.split()))
 
 
-def markdown(found: Sequence[Json], warnings: Sequence[Json] = ()) -> Iterator[str]:
+def _place_in_the_document(decision: DecisionEntry) -> tuple[str, str, str]:
+    """Paths, then topics, then what is about neither."""
+    scope = decision["about"]["scope"] if "about" in decision else "~"
+    return scope, area(decision), decision["decided_at"]
+
+
+def markdown(chosen: Sequence[DecisionEntry], warnings: Sequence[Problem] = ()) -> Iterator[str]:
     """By area, oldest first and without today's date, so that a committed copy changes only with the ledger."""
     yield from (
         "# Decisions",
@@ -57,10 +63,10 @@ def markdown(found: Sequence[Json], warnings: Sequence[Json] = ()) -> Iterator[s
     if decisions.damage_in(warnings):
         yield from ("", "**Part of the ledger could not be read, so any of these may have been reversed.**")
     heading = None
-    for decision in sorted(found, key=lambda d: (d.get("about", {}).get("scope", "~"), area(d), d["decided_at"])):
+    for decision in sorted(chosen, key=_place_in_the_document):
         if area(decision) != heading:
-            yield from ("", f"## {_plain(heading := area(decision)) or 'General'}", "")
-        yield f"- **{_plain(decision['statement'])}**"
+            yield from ("", f"## {_escaped(heading := area(decision)) or 'General'}", "")
+        yield f"- **{_escaped(decision['statement'])}**"
         facts = {
             "Superseded by": ", ".join(decision["superseded_by"]),
             "**Contested** with": ", ".join(decision["contested_with"]),
@@ -68,10 +74,10 @@ def markdown(found: Sequence[Json], warnings: Sequence[Json] = ()) -> Iterator[s
             "Evidence:": "; ".join(map(_cited, decision["evidence"])),
             "Decided by": f"{decision['writer']} on {decision['decided_at'][:10]}, as {decision['id']}",
         }
-        yield from (f"  - {label} {_plain(words)}" for label, words in facts.items() if words)
+        yield from (f"  - {label} {_escaped(words)}" for label, words in facts.items() if words)
 
 
-def _in_short(decision: Json, width: int) -> str:
+def _in_short(decision: DecisionEntry, width: int) -> str:
     def quoted(words: str) -> str:
         return json.dumps(f"{words[:width]}…" if len(words) > width else words, ensure_ascii=False)
 
@@ -84,13 +90,13 @@ def _in_short(decision: Json, width: int) -> str:
 
 class _Known(NamedTuple):
     decided: InForce | None  # None if a decision may have been reversed by what cannot be read.
-    claims: list[Json]
+    claims: list[LiveClaim]
     damage: dict[str, str]  # Notes, by keys as `before_edit` has them.
 
 
 def _read(store: Store) -> _Known:
     """A half of the ledger that cannot be read does not hide the other."""
-    held: list[Json] = []
+    held: list[LiveClaim] = []
     decided, notes = None, {}
     try:
         problem = summary(decisions.damage_in((in_force := InForce(store)).warnings))
@@ -133,13 +139,13 @@ def before_edit(store: Store, paths: Sequence[str]) -> dict[str, str]:
         f"claim {claim['holder']} {claim['resource']} {claim['claimed_at']}": f"Claimed: {claims.describe(claim)}"
         for claim in claims.conflicts(store, live, wanted)[:5]
     }
-    found = {one["id"]: one for resource in wanted for one in decided.about(resource, 6)} if decided else {}
-    for decision in list(found.values())[:5]:
+    relevant = {one["id"]: one for resource in wanted for one in decided.about(resource, 6)} if decided else {}
+    for decision in list(relevant.values())[:5]:
         change = f"`amq decide STATEMENT --supersedes {decision['id'][:8]}` changes it"
         notes[decision["id"]] = (
             f"Decision in force, by {decision['writer'][:80]}, {_in_short(decision, 300)}. {change}."
         )
-    if len(found) > 5:
-        place = next(r for r in wanted if rules.overlap(r, list(found.values())[5]["about"]))["resource"]
+    if len(relevant) > 5:
+        place = next(r for r in wanted if rules.overlap(r, list(relevant.values())[5]["about"]))["resource"]
         notes[f"more {place}"] = f"More decisions are in force: `amq decisions --about {shlex.quote(place)}` has them."
     return notes | damage

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import amq
+from amq.layers.ledger.records import Evidence, Resource
 
 Json = dict[str, Any]
 MAX_TTL = 86_400
@@ -48,8 +49,8 @@ def check_characters(name: str) -> None:
         raise bad_resource(name, "has a control character; leave it out")
 
 
-def resource(label: str, *, topic: bool = False) -> Json:
-    """`{scope, resource}`. A path must already be the label that `paths` gives."""
+def resource(label: str, *, topic: bool = False) -> Resource:
+    """A path must already be the label that `paths` gives."""
     if topic:
         label = " ".join(label.lower().split())
     check_characters(label)
@@ -65,15 +66,15 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def same(one: Json, other: Json) -> bool:
-    return bool(one["scope"] == other["scope"]) and composed(one["resource"]) == composed(other["resource"])
+def same(one: Resource, other: Resource) -> bool:
+    return one["scope"] == other["scope"] and composed(one["resource"]) == composed(other["resource"])
 
 
 def is_resource(value: object) -> bool:
     return isinstance(value, dict) and value.get("scope") in ("path", "topic") and type(value.get("resource")) is str
 
 
-def overlap(one: Json, other: Json) -> bool:
+def overlap(one: Resource, other: Resource) -> bool:
     """Paths overlap when one lies in the other; topics only when they are equal."""
     a, b = composed(one["resource"]), composed(other["resource"])
     if one["scope"] != other["scope"]:
@@ -81,11 +82,11 @@ def overlap(one: Json, other: Json) -> bool:
     return bool(a == b or (one["scope"] == "path" and (a.startswith(f"{b}/") or b.startswith(f"{a}/"))))
 
 
-def evidence(items: Sequence[object]) -> list[Json]:
+def evidence(items: Sequence[object]) -> list[Evidence]:
     """Where a reader can check. Each is `{locator, at?, note?}`, or text such as `src/a.py:40-52`."""
     if len(items) > 10:
         raise amq.UsageError(f"there are {len(items)} pieces of evidence; keep the best 10", "invalid_evidence")
-    found = []
+    pieces: list[Evidence] = []
     for item in items:
         if isinstance(item, str):
             locator, _, at = item.strip().rpartition(":")
@@ -99,11 +100,17 @@ def evidence(items: Sequence[object]) -> list[Json]:
             key: words(item.get(key, ""), f"evidence's {key}", limit, "invalid_evidence", required=key == "locator")
             for key, limit in _EVIDENCE.items()
         }
-        found.append({key: value for key, value in fields.items() if value})
-    return found
+        piece: Evidence = {"locator": fields["locator"]}
+        if fields["at"]:
+            piece["at"] = fields["at"]
+        if fields["note"]:
+            piece["note"] = fields["note"]
+        pieces.append(piece)
+    return pieces
 
 
 def is_decision(record: Json) -> bool:
+    """Whether a line that was read is a whole `StoredDecision`."""
     try:
         for key in ("id", "writer", "statement"):
             if not (record[key] and type(record[key]) is str):

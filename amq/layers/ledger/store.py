@@ -11,7 +11,7 @@ import amq
 from amq import layer
 from amq.layers.ledger import rules
 from amq.layers.ledger.paths import Paths
-from amq.layers.ledger.rules import Json
+from amq.layers.ledger.records import Problem, Resource
 
 NAME = "ledger"
 _OWNS = [f"extensions/{NAME}/{pattern}" for pattern in ("decisions/*.jsonl", "claims/*.json", "claims.lock")]
@@ -25,14 +25,19 @@ class Refusal(amq.AmqError):
         self.details = details
 
 
-def warning(code: str, file: str, problem: str, **more: int | str) -> Json:
-    return {"code": code, "file": file, **more, "message": f"{file}: {problem}"}
+def warning(code: str, file: str, problem: str, *, line: int = 0, holder: str = "") -> Problem:
+    message = f"{file}: {problem}"
+    if line:
+        return {"code": code, "file": file, "line": line, "message": message}
+    if holder:
+        return {"code": code, "file": file, "holder": holder, "message": message}
+    return {"code": code, "file": file, "message": message}
 
 
 SKIP_DAMAGED = "To see only what can be read, pass skip_damaged (`--skip-damaged`)"
 
 
-def summary(warnings: Sequence[Json]) -> str:
+def summary(warnings: Sequence[Problem]) -> str:
     """The first two in words, and how many more there are."""
     problems = [warning["message"][:300] for warning in warnings[:2]]
     if len(warnings) > 2:
@@ -50,31 +55,32 @@ class Store:
         self.writer = me and (f"{me}@{queue.session}" if queue.session else me)
         self._base = queue.sibling("")
         self.home = self._base.extension_dir(NAME, create=False)
-        self.doubts: list[Json] = []  # Warnings about what was taken to be meant by a path.
+        self.doubts: list[Problem] = []  # Warnings about what was taken to be meant by a path.
 
-    def spellings(self, name: str, topic: bool = False) -> list[Json]:
+    def spellings(self, name: str, topic: bool = False) -> list[Resource]:
         """The resource that is meant, and then the others as which it may have been recorded."""
         if topic:
             return [rules.resource(name, topic=True)]
         meaning = Paths(self.queue).meaning(name)
         if meaning.doubt:
             self.doubts.append({"code": "unclear_path", "message": meaning.doubt})
-        return [rules.resource(meaning.label), *({"scope": "path", "resource": one} for one in meaning.spellings)]
+        others = [Resource(scope="path", resource=spelling) for spelling in meaning.spellings]
+        return [rules.resource(meaning.label), *others]
 
-    def resource(self, name: str, topic: bool = False) -> Json:
+    def resource(self, name: str, topic: bool = False) -> Resource:
         return self.spellings(name, topic)[0]
 
-    def subjects(self, path: str | None, topic: str | None) -> list[Json]:
+    def subjects(self, path: str | None, topic: str | None) -> list[Resource]:
         if path is not None and topic is not None:
             raise amq.UsageError("a subject is a path or a topic; give one of them", "invalid_resource")
         if topic is not None:
             return self.spellings(topic, topic=True)
         return [] if path is None else self.spellings(path)
 
-    def subject(self, path: str | None, topic: str | None) -> Json | None:
+    def subject(self, path: str | None, topic: str | None) -> Resource | None:
         return next(iter(self.subjects(path, topic)), None)
 
-    def exactly(self, paths: Iterable[str], *, follow_links: bool = True) -> list[Json]:
+    def exactly(self, paths: Iterable[str], *, follow_links: bool = True) -> list[Resource]:
         """Absolute paths that a program gave, without those outside the project."""
         labels = filter(None, map(Paths(self.queue).label if follow_links else self.queue.relative, paths))
         return [{"scope": "path", "resource": label} for label in labels]

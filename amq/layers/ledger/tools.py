@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 import amq
 from amq import layer
 from amq.layers.ledger import claims, decisions
+from amq.layers.ledger.records import DecisionEntry, LiveClaim, Problem
 from amq.layers.ledger.rules import MAX_TTL, Json
 from amq.layers.ledger.store import Store
 
@@ -63,27 +64,27 @@ def _pass_on_doubts(call: layer.ToolCall, store: Store) -> None:
         call.warn(doubt["message"])
 
 
-def _heeded(call: layer.ToolCall, result: Json) -> Json:
-    for warning in result["warnings"]:
+def _warn_of_missing_claims(call: layer.ToolCall, warnings: list[Problem]) -> None:
+    for warning in warnings:
         call.warn(f"a claim may be missing; {warning['message']}")
-    return result
 
 
-def _heed_lost_lines(call: layer.ToolCall, warnings: list[Json]) -> None:
+def _warn_of_lost_lines(call: layer.ToolCall, warnings: list[Problem]) -> None:
     for warning in warnings:
         call.warn(f"a lost line may have reversed a decision; {warning['message']}")
 
 
-def _size(row: Json) -> int:
+def _size(row: object) -> int:
     return len(layer.to_json(row, indent=False))
 
 
-def _fitted(decision: Json) -> Any:
+def _fitted(decision: DecisionEntry) -> Any:
     """Evidence alone can outgrow a result, and the decision must still be seen."""
     if _size(decision) < _DECISIONS_ROOM:
         return decision
     limits = {"id": 100, "writer": 100, "statement": 500, "rationale": 1000, "contested_with": 10}
-    short = {key: decision[key][:limit] for key, limit in limits.items() if key in decision}
+    fields: Json = dict(decision)
+    short = {key: fields[key][:limit] for key, limit in limits.items() if key in fields}
     return short | {"in_force": decision["in_force"], "cut": f"`amq decisions --id {short['id']}` has all of it"}
 
 
@@ -111,16 +112,20 @@ def peer_decisions(
         decisions.read_whole(store, skip_damaged=skip_damaged),
     )
     _pass_on_doubts(call, store)
-    _heed_lost_lines(call, history.warnings)
-    found = history.select(subjects, superseded=include_superseded, limit=offset + 51)[offset:]
-    held = _heeded(call, claims.check(store, subjects[:1], skip_damaged=skip_damaged))["conflicts"] if subjects else []
-    page = [_fitted(decision) for decision in found[:50]]
+    _warn_of_lost_lines(call, history.warnings)
+    chosen = history.select(subjects, superseded=include_superseded, limit=offset + 51)[offset:]
+    held: list[LiveClaim] = []
+    if subjects:
+        verdict = claims.check(store, subjects[:1], skip_damaged=skip_damaged)
+        _warn_of_missing_claims(call, verdict["warnings"])
+        held = verdict["conflicts"]
+    page = [_fitted(decision) for decision in chosen[:50]]
     shown = _first_that_fit(page, _DECISIONS_ROOM)
     result: Decisions = {
         "notice": _NOTICE,
         "decisions": shown,
         "claims": call.fit(held, _LIST, _CLAIMS_ROOM),
-        "more": len(shown) < len(found),
+        "more": len(shown) < len(chosen),
         "to_change": "Agree it with the writer or your user, then call peer_decide with its id in supersedes.",
     }
     if result["more"]:
@@ -145,7 +150,7 @@ def peer_decide(
     done = decisions.decide(
         store, statement, why=why, about=subject, evidence=evidence, supersedes=supersedes, skip_damaged=skip_damaged
     )
-    _heed_lost_lines(call, done["warnings"])
+    _warn_of_lost_lines(call, done["warnings"])
     return {"id": done["decision"]["id"], "related": call.fit(done["related"], "decisions", _CLAIMS_ROOM)}
 
 
@@ -165,18 +170,21 @@ def peer_claim(
     wanted = spellings[0] if spellings else None
     _pass_on_doubts(call, store)
     if action == "release":
-        return {"status": f"released {claims.release(store, spellings)['released']}", "claims": []}
+        return {"status": f"released {claims.release(store, spellings)}", "claims": []}
     if action == "list":
-        found = _heeded(call, claims.listing(store, about=wanted, skip_damaged=skip_damaged))
-        return {"status": "listed", "claims": call.fit(found["claims"], _LIST)}
+        listing = claims.listing(store, about=wanted, skip_damaged=skip_damaged)
+        _warn_of_missing_claims(call, listing["warnings"])
+        return {"status": "listed", "claims": call.fit(listing["claims"], _LIST)}
     if wanted is None:
         raise amq.UsageError(f"{action} needs a resource, such as api/charges.ts", "invalid_resource")
     if action == "check":
-        found = _heeded(call, claims.check(store, [wanted], skip_damaged=skip_damaged))
-        return {"status": "free" if found["free"] else "claimed", "claims": call.fit(found["conflicts"], _LIST)}
+        verdict = claims.check(store, [wanted], skip_damaged=skip_damaged)
+        _warn_of_missing_claims(call, verdict["warnings"])
+        return {"status": "free" if verdict["free"] else "claimed", "claims": call.fit(verdict["conflicts"], _LIST)}
     if not 0 < minutes * 60 <= MAX_TTL:
         raise amq.UsageError(f"minutes is {minutes:g}; give more than 0 and at most {MAX_TTL // 60}", "invalid_ttl")
-    done = _heeded(call, claims.take(store, wanted, intent, minutes * 60, force=force, skip_damaged=skip_damaged))
+    done = claims.take(store, wanted, intent, minutes * 60, force=force, skip_damaged=skip_damaged)
+    _warn_of_missing_claims(call, done["warnings"])
     return {"status": done["status"], "claims": call.fit([done["claim"], *done["conflicts"]], _LIST)}
 
 

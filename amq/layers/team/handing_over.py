@@ -4,14 +4,29 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import amq
 from amq import layer
 from amq.layers.team import checkouts, handover_note, records, worktrees
 from amq.layers.team.launch.agent_state import AgentState
 
-_LAST_WORDS = 3
+_LAST_WORDS = 3  # How many of the owner's last messages the note quotes.
+
+
+class HandedOver(NamedTuple):
+    """The ids of the mail, and the claimed resources, that have moved. `left` says, by id, why some mail has not."""
+
+    note_id: str
+    requests: list[str]
+    other_mail: list[str]
+    claims: list[str]
+    left: dict[str, str]
+
+    def to_json(self) -> dict[str, object]:
+        left = [{"id": id, "reason": reason} for id, reason in self.left.items()]
+        moved = {"requests": self.requests, "mail": self.other_mail, "claims": self.claims}
+        return {"note": self.note_id, **moved, "left": left}
 
 
 def _claims(queue: layer.Queue, owner: str) -> list[dict[str, Any]]:
@@ -20,6 +35,7 @@ def _claims(queue: layer.Queue, owner: str) -> list[dict[str, Any]]:
 
 
 def _work(queue: layer.Queue, owner: str) -> str:
+    """Where the owner's work is in Git, in words for the note."""
     own = worktrees.Worktree(queue.project_dir, queue.session, owner)
     checkout = own.path if queue.session and own.has_files() else queue.checkout_of(owner)
     return checkouts.describe(checkout, queue.project_dir)
@@ -41,13 +57,14 @@ def _begin(queue: layer.Queue, handover: layer.Handover, claims: list[dict[str, 
     return {"to": handover.heir, "by": by, "at": int(time.time()), "key": os.urandom(8).hex(), "note": note}
 
 
-def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *, is_meant: bool) -> None:
+def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *, insists: bool) -> None:
+    """Refuse while another handover is unfinished, or the owner still runs and the caller has not insisted."""
     if "note" in record and record.get("to") != heir:
         step = f"finish it with `amq handover {owner} --to {record.get('to')}`, and hand over from there"
         raise amq.AmqError(f"a handover from {owner} was cut short; {step}", "unfinished")
     if (state := queue.agent(owner)["state"]) == "unknown" and AgentState(queue, owner).is_running():
         state = "running"
-    if state in ("working", "idle", "running") and not (is_meant or "note" in record):
+    if state in ("working", "idle", "running") and not (insists or "note" in record):
         how = f"with `amq stop {owner}`" if AgentState(queue, owner).is_running() else "in its terminal"
         step = f"end it first {how}, or add --force"
         raise amq.AmqError(f"{owner} is {state}, so both might do the same work; {step}", "agent_alive")
@@ -55,33 +72,43 @@ def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *,
         layer.warn(f"{heir} is {state}, so the work may wait there")
 
 
-def hand_over(queue: layer.Queue, owner: str, heir: str, by: str, *, force: bool) -> dict[str, Any]:
+def _lift_earlier_handover(queue: layer.Queue, owner: str, heir: str) -> None:
+    """If the heir once handed its work to the owner, its brief must stop telling it to leave that work."""
+    earlier = records.read(queue, heir, handover_note.RECORD)
+    if "note" not in earlier and earlier.get("to") == owner:
+        records.write(queue, heir, handover_note.RECORD, {})
+
+
+def hand_over(queue: layer.Queue, owner: str, heir: str, by: str, *, force: bool) -> HandedOver:
+    """Give the open mail and the claims of `owner` to `heir`, with a note from `by`.
+
+    The owner's record has a "note" while a handover is under way, so one that was cut short is finished by the next.
+    Afterwards it has the heir, the time, and the ids of the mail that was "left" behind.
+    """
     handover = layer.Handover(queue, owner, heir)
     with layer.locked(records.path(queue, owner, "handover.lock"), 60):
         record = records.read(queue, owner, handover_note.RECORD)
-        _check(queue, owner, heir, record, is_meant=force or by == owner)
-        claims, mail = _claims(queue, owner), handover.open_mail()
-        has_news = claims or any(found.id not in record.get("left", ()) for found in mail)
+        _check(queue, owner, heir, record, insists=force or by == owner)
+        claims, open_mail = _claims(queue, owner), handover.open_mail()
+        has_news = claims or any(mail.id not in record.get("left", ()) for mail in open_mail)
         if "note" not in record and (has_news or record.get("to") != heir):
             record = _begin(queue, handover, claims, by)
             records.write(queue, owner, handover_note.RECORD, record)
-        if "note" not in (earlier := records.read(queue, heir, handover_note.RECORD)) and earlier.get("to") == owner:
-            records.write(queue, heir, handover_note.RECORD, {})  # What its brief tells it to leave is coming back.
+        _lift_earlier_handover(queue, owner, heir)
         if claims:
             for move_claims in layer.offers("move_claims"):
                 move_claims(queue, claims, owner, heir)
-        note = "note" in record and handover.announce(
-            str(record.get("by")), str(record["note"]), str(record.get("key"))
-        )
-        rows = handover.pass_on(mail)
-        left = [{"id": row["id"], "reason": row["problem"]} for row in rows if row["problem"]]
-        records.write(
-            queue, owner, handover_note.RECORD, {"to": heir, "at": record.get("at"), "left": [r["id"] for r in left]}
-        )
-    return {
-        "note": note or "",
-        "requests": [row["id"] for row in rows if row["request"] and not row["problem"]],
-        "mail": [row["id"] for row in rows if not (row["request"] or row["problem"])],
-        "claims": [claim["resource"] for claim in claims],
-        "left": left,
-    }
+        note_id = ""
+        if "note" in record:
+            note_id = handover.announce(str(record.get("by")), str(record["note"]), str(record.get("key")))
+        rows = handover.pass_on(open_mail)
+        left = {row["id"]: row["problem"] for row in rows if row["problem"]}
+        records.write(queue, owner, handover_note.RECORD, {"to": heir, "at": record.get("at"), "left": list(left)})
+    moved = [row for row in rows if not row["problem"]]
+    return HandedOver(
+        note_id=note_id,
+        requests=[row["id"] for row in moved if row["request"]],
+        other_mail=[row["id"] for row in moved if not row["request"]],
+        claims=[claim["resource"] for claim in claims],
+        left=left,
+    )

@@ -12,8 +12,8 @@ from amq.layers.team.handing_over import hand_over
 
 def _from_the_page(queue: layer.Queue, form: Mapping[str, str]) -> str:
     done = hand_over(queue.sibling(form["session"]), form["handle"].strip(), form["to"].strip(), "user", force=False)
-    if left := done["left"]:
-        raise amq.AmqError(f"{layer.plural(len(left), 'message')} had to stay: {left[0]['reason']}")
+    if reasons := list(done.left.values()):
+        raise amq.AmqError(f"{layer.plural(len(reasons), 'message')} had to stay: {reasons[0]}")
     return "handed_over"
 
 
@@ -48,10 +48,10 @@ def handover(
         raise amq.UsageError("a handover needs an agent to take over; add --to HANDLE")
     owner, heir = from_.strip(), to.strip()
     done = hand_over(team_queue(call, session), owner, heir, call.me_if_known() or "user", force=force)
-    counts = zip((done["requests"], done["mail"], done["claims"]), ("request", "other message", "claim"), strict=True)
+    counts = zip((done.requests, done.other_mail, done.claims), ("request", "other message", "claim"), strict=True)
     moved = ", ".join(layer.plural(len(items), name) for items, name in counts if items)
     summary = f"{heir} has taken over from {owner}: {moved or 'nothing is open there now'}."
-    lines = [summary if moved or done["note"] else f"{owner} has nothing more to hand over."]
-    lines += [f"{row['id']} stays with {owner}: {row['reason']}" for row in done["left"]]
-    call.emit({"schema_version": 1, "from": owner, "to": heir} | done, *lines)
-    return 1 if done["left"] else 0
+    lines = [summary if moved or done.note_id else f"{owner} has nothing more to hand over."]
+    lines += [f"{id} stays with {owner}: {reason}" for id, reason in done.left.items()]
+    call.emit({"schema_version": 1, "from": owner, "to": heir} | done.to_json(), *lines)
+    return 1 if done.left else 0

@@ -27,7 +27,7 @@ def read(queue: layer.Queue, handle: str, name: str) -> dict[str, Any]:
 
 
 def load(file: str) -> dict[str, Any]:
-    """Empty if it is missing or damaged."""
+    """Empty if it is missing or damaged: any agent can write here, and the next start writes a record anew."""
     try:
         record = json.loads(layer.read_file(file, 1 << 20) or b"{}")
     except (ValueError, RecursionError):
