@@ -31,9 +31,9 @@ def brief(call: Call, *, session: Name | None = None) -> None:
     """
     from amq.hosts import brief
 
-    facts = brief.gather(inbox := call.inbox(session))
+    summary = brief.Brief(inbox := call.inbox(session))
     more = layers.brief(inbox)
-    call.emit({"schema_version": 1} | facts | {"layers": more}, *brief.lines(facts), *more)
+    call.emit({"schema_version": 1} | summary.to_json() | {"layers": more}, *summary.lines(), *more)
 
 
 def _event() -> Json:

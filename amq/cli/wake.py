@@ -88,6 +88,7 @@ def wake(
         amq wake check --me bob
         amq wake --me bob &
     """
+    from amq.hosts import brake
     from amq.hosts.wake import loop, ownership, processes
     from amq.hosts.wake.options import Options
 
@@ -113,16 +114,22 @@ def wake(
         awaits_server=processes.AWAITS_SERVER in os.environ,
     )
     inbox = call.inbox(session)
+    about: dict[str, object] = {"agent": inbox.me, "root": inbox.root.path}
     if action == "check":
-        found = ownership.check(inbox)
-        verdict = "has a waker" if found["live_wake"] else "has no live waker; `amq start` runs one"
-        return call.emit(found, f"{inbox.me} {verdict} (lock: {found['wake_status']}).")
+        waker = ownership.check(inbox)
+        is_live = waker.status == "valid"
+        facts = {f"wake_{key}": value for key, value in waker.to_json().items()}
+        verdict = "has a waker" if is_live else "has no live waker; `amq start` runs one"
+        line = f"{inbox.me} {verdict} (lock: {waker.status})."
+        return call.emit({"schema": 1} | about | {"live_wake": is_live} | facts, line)
     if action == "resume":
-        done = ownership.resume(inbox)
-        return call.emit(done, f"Mail wakes {inbox.me} again." if done["was_braked"] else f"{inbox.me} was not braked.")
+        was_braked = brake.switch(inbox.mailbox_dir, on=False)
+        line = f"Mail wakes {inbox.me} again." if was_braked else f"{inbox.me} was not braked."
+        return call.emit({"status": "resumed"} | about | {"was_braked": was_braked}, line)
     if action:
-        done = ownership.retire(inbox, inject_via, if_generation) if action == "retire" else ownership.recover(inbox)
-        return call.emit(done, f"{inbox.me} has no waker now.")
+        pid = ownership.retire(inbox, inject_via, if_generation) if action == "retire" else ownership.recover(inbox)
+        status = "retired" if action == "retire" else "recovered"
+        return call.emit({"status": status} | about | {"pid": pid}, f"{inbox.me} has no waker now.")
     try:
         loop.run(inbox, options, ready_file, lambda line: output.tell(f"amq wake: {line}") if debug else None)
     except ownership.TakenError:

@@ -40,7 +40,7 @@ def _is_from_the_person(header: Json) -> bool:
     return header.get("from") == layout.HUMAN and "forwarded_by" not in header
 
 
-class Waking:
+class MailThatWakes:
     """Picks the unread files that may wake an agent. It reads each header once."""
 
     def __init__(self, reader: Reader) -> None:
@@ -54,12 +54,17 @@ class Waking:
             return {}  # `recv` deals with it.
 
     def of(self, names: Iterable[str]) -> list[str]:
-        """None while the brake is on. Mail that the person has sent since lifts it."""
+        """Those of these files that may wake the agent: none while the brake is on. The person's new mail lifts it."""
         self._headers = {name: self._header(name) for name in names}
-        waking = {n: h for n, h in self._headers.items() if not (h.get("fyi") or message.has_expired(h))}
+        waking = {
+            name: header
+            for name, header in self._headers.items()
+            if not (header.get("fyi") or message.has_expired(header))
+        }
         mailbox_dir = self._reader.inbox.mailbox_dir
-        if waking and (braked := clock.instant(since(mailbox_dir))):
-            if not any(_is_from_the_person(h) and (clock.instant(h["created"]) or 0) > braked for h in waking.values()):
+        if waking and (braked_at := clock.instant(since(mailbox_dir))):
+            from_the_person = filter(_is_from_the_person, waking.values())
+            if not any((clock.instant(header["created"]) or 0) > braked_at for header in from_the_person):
                 return []
             switch(mailbox_dir, on=False)
         return list(waking)
@@ -74,7 +79,7 @@ def is_own_prompt(prompt: str, me: str) -> bool:
 
 
 def _runs_only_amq(command: str) -> bool:
-    """Near enough, without a shell's parser: bodies are in quotes or a here-document, and a pipe only filters."""
+    """Whether each command in a shell line is amq. It skips what is quoted or in a here-document, and filters."""
     bare = "".join(command.partition("<<")[0].split('"')[::2])
     bare = "".join(bare.split("'")[::2]).replace("&&", ";").replace("||", ";").replace("\\\n", "")
     return all(part.split()[:1] in (["amq"], []) for part in bare.replace("\n", ";").split(";"))
@@ -89,15 +94,15 @@ def is_own_tool(event: Json) -> bool:
     return isinstance(command, str) and _runs_only_amq(command)
 
 
-def note_turn(record: Json, *, by_mail: bool) -> None:
+def note_turn(record: state.HookRecord, *, by_mail: bool) -> None:
     """In the hooks' record: whether mail alone has caused this turn so far. If not, the count starts again."""
     record["by_mail"] = by_mail
     if not by_mail:
         record["mail_turns"] = 0
 
 
-def count_turn(record: Json, limit: int) -> bool:
-    """At the end of a turn. True if the brake is due."""
+def count_turn(record: state.HookRecord, limit: int) -> bool:
+    """At a turn's end, count it if it dealt only with mail. True after `limit` in a row: the brake is due."""
     if not record.pop("by_mail", False):
         return False
     turns = record.get("mail_turns")

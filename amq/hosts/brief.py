@@ -12,7 +12,7 @@ from amq.requests.open_requests import OpenRequests
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from amq.base.codec import Json
     from amq.base.message import Message
@@ -20,122 +20,184 @@ if TYPE_CHECKING:
     from amq.requests.store import StoredRequest
 
 NO_MAIL = "No unread mail."
-_LISTED = 5
+_LISTED = 5  # Of each kind of mail, so many are shown and the rest are counted.
 _NAMES = 12
+_HEADERS_READ = 100  # Of a large backlog, only so many of the oldest and of the newest messages are opened.
 
 
-def _about(found: Message) -> Json:
-    origin = summary(found.header, ("from",), ("from_project", "forwarded_by"))
-    return {"id": id_of(found._name)} | origin | {"subject": found.subject[:60]}
+class Brief:
+    """The agent's place and colleagues, and the mail that is open for it.
+
+    `owed` are the requests that it has read and not answered. `awaited` are its own, each with the copies whose
+    recipients have not answered, and `stuck` are the copies of its own that something holds up. The newest are first.
+    """
+
+    def __init__(self, inbox: Inbox) -> None:
+        inbox.require()
+        self.me, self.root = inbox.me, inbox.root
+        paths, self.leased = _unread_and_leased(inbox)
+        self.unread, self.unread_count = _read_headers(inbox, paths)
+        requests = OpenRequests.recent(inbox.root, inbox.me)
+        self.awaited: list[tuple[Message, list[StoredRequest]]] = []
+        self.stuck: list[StoredRequest] = []
+        for request, copies in reversed(store.awaited(requests)):
+            if open_copies := [copy for copy in copies if copy.is_open]:
+                self.awaited.append((request, open_copies))
+            self.stuck += [copy for copy in copies if copy.problem]
+        self.others = [agent for agent in people.agents_in(inbox.root.path, inbox.warn) if agent.handle != inbox.me]
+        self.unread_in_sessions = inbox.elsewhere()
+        self.owed = [request.message for request in reversed(store.owed(requests))]
+
+    def to_json(self) -> Json:
+        def section(rows: Iterable[Json], count: int) -> Json:
+            return {"count": count, "first": list(rows)}
+
+        unread = (_row(mail) | {"urgent": mail.priority == "urgent"} for mail in self.unread[:_LISTED])
+        leased = (
+            {"id": id_of(lease.name), "attempt": lease.attempt, "lease_expires": lease.expiry()}
+            for lease in self.leased[:_LISTED]
+        )
+        awaited = (_awaited_row(request, copies) for request, copies in self.awaited[:_LISTED])
+        stuck = (
+            {"id": copy.message.id, "to": copy.recipient_name, "problem": copy.problem, "why": _why_stuck(copy)}
+            for copy in self.stuck[:_LISTED]
+        )
+        return {
+            "me": self.me,
+            "root": self.root.path,
+            "project": self.root.project,
+            "session": self.root.session,
+            "peers": sorted(self.root.peers),
+            "others": [
+                {
+                    "handle": agent.handle,
+                    "active": agent.active,
+                    "status": agent.status[:30],
+                    "state": agent.activity.state,
+                }
+                for agent in self.others
+            ],
+            "unread": section(unread, self.unread_count),
+            "unread_in_sessions": self.unread_in_sessions,
+            "leased": section(leased, len(self.leased)),
+            "owed": section(map(_row, self.owed[:_LISTED]), len(self.owed)),
+            "awaited": section(awaited, len(self.awaited)),
+            "stuck": section(stuck, len(self.stuck)),
+        }
+
+    def lines(self) -> list[str]:
+        """Statements of fact, not orders. Whatever others wrote is quoted, cut and on one line."""
+        said = [self._introduction()]
+        if self.root.peers:
+            said.append(f"Linked projects, reached as handle@project: {_some(sorted(self.root.peers))}.")
+        unread = [_from_whom(mail, is_urgent=mail.priority == "urgent") for mail in self.unread[:_LISTED]]
+        said += _listing("Unread, which `amq recv` shows", unread, self.unread_count) or [NO_MAIL]
+        if elsewhere := [f"{count:,} in {session}" for session, count in self.unread_in_sessions.items()]:
+            said.append(f"Unread in other sessions: {_some(elsewhere)}.")
+        leased = [
+            f"{message.short(id_of(lease.name))} attempt {lease.attempt} until {lease.expiry()[:19]}Z"
+            for lease in self.leased[:_LISTED]
+        ]
+        said += _listing("Leased and not yet acked", leased, len(self.leased))
+        owed = [_from_whom(mail) for mail in self.owed[:_LISTED]]
+        said += _listing("Questions that you have read and not answered", owed, len(self.owed))
+        awaited = [_to_whom(request, copies) for request, copies in self.awaited[:_LISTED]]
+        said += _listing("Your questions without an answer yet", awaited, len(self.awaited))
+        stuck = [
+            f"{message.short(copy.message.id)} to {copy.recipient_name}: {_why_stuck(copy)}"
+            for copy in self.stuck[:_LISTED]
+        ]
+        said += _listing("Stuck, until they are answered, forwarded or cancelled", stuck, len(self.stuck))
+        return [text.one_line(line)[:900] for line in said]
+
+    def _introduction(self) -> str:
+        names = {"project": self.root.project, "session": self.root.session}
+        place = ", ".join(f"{kind} {name}" for kind, name in names.items() if name) or self.root.path
+        others = []
+        for agent in sorted(self.others, key=lambda agent: not agent.active):
+            if agent.activity.state in presence.STUCK:
+                others.append(f"{agent.handle} ({agent.activity.state})")
+            elif not agent.active:
+                others.append(agent.handle)
+            elif agent.status in ("", "active"):
+                others.append(f"{agent.handle} (active)")
+            else:
+                others.append(f"{agent.handle} ({codec.quote(agent.status[:30])})")
+        return f"In amq mail you are {self.me} ({place}). Others here: {_some(others) or 'nobody'}."
 
 
-def _section(rows: list[Json], count: int = 0) -> Json:
-    return {"count": count or len(rows), "first": rows[:_LISTED]}
-
-
-def _awaited(found: Message, ends: list[StoredRequest]) -> Json:
-    project = ends[0].recipient.project
-    there = {"to_project": project[:64]} if project else {}
-    return _about(found) | {"waiting_for": [end.handle for end in ends[:_NAMES]]} | there
-
-
-def _stuck(found: StoredRequest) -> Json:
-    from amq.requests import wording
-
-    why = wording.explain(found, quotes=False)
-    return {"id": found.message.id, "to": found.recipient_name, "problem": found.problem, "why": why}
-
-
-def _header(inbox: Inbox, name: str, path: str) -> Message | None:
-    try:
-        return inbox.load(path, name, body=False)
-    except (message.Corrupt, OSError):
-        return None  # It has been taken meanwhile, or `recv` will report it.
-
-
-def gather(inbox: Inbox) -> Json:
-    inbox.require()
-    root, paths, held = inbox.root, dict(boxes.files(inbox.mailbox_dir, "new", inbox.warn)), []
+def _unread_and_leased(inbox: Inbox) -> tuple[dict[str, str], list[boxes.Held]]:
+    """The path of each unread file by its name, and the leases that still run, the first to end first."""
+    paths, leased = dict(boxes.files(inbox.mailbox_dir, "new", inbox.warn)), []
     for entry in sorted(boxes.held(inbox.mailbox_dir), key=lambda entry: entry.deadline):
         if tracking.is_abandoned(entry):  # The next reader puts it back.
             paths[entry.name] = entry.path
         elif entry.attempt:
-            held.append(entry)
-    names = sorted(paths)
-    looked = [_header(inbox, name, paths[name]) for name in dict.fromkeys(names[:100] + names[-100:])]
-    unread = [found for found in looked if found and not message.has_expired(found.header)]
-    unread.sort(key=lambda found: (found.priority != "urgent", message.order(found)))
-    expired = sum(map(bool, looked)) - len(unread)
-    mail = OpenRequests.recent(root, inbox.me)
-    asked = store.awaited(mail)[::-1]
-    awaited = [(found, left) for found, ends in asked if (left := [end for end in ends if end.is_open])]
-    others = [agent for agent in people.agents_in(root.path, inbox.warn) if agent.handle != inbox.me]
-    return {
-        "me": inbox.me,
-        "root": root.path,
-        "project": root.project,
-        "session": root.session,
-        "peers": sorted(root.peers),
-        "others": [
-            {"handle": a.handle, "active": a.active, "status": a.status[:30], "state": a.activity.state} for a in others
-        ],
-        "unread": _section([_about(f) | {"urgent": f.priority == "urgent"} for f in unread], len(names) - expired),
-        "unread_in_sessions": inbox.elsewhere(),
-        "leased": _section([{"id": id_of(e.name), "attempt": e.attempt, "lease_expires": e.expiry()} for e in held]),
-        "owed": _section([_about(found.message) for found in reversed(store.owed(mail))]),
-        "awaited": _section([_awaited(found, ends) for found, ends in awaited]),
-        "stuck": _section([_stuck(end) for _, ends in asked for end in ends if end.problem]),
-    }
+            leased.append(entry)
+    return paths, leased
 
 
-def some(items: Sequence[str], count: int = 0, between: str = ", ") -> str:
-    left = (count or len(items)) - len(items[:_NAMES])
+def _read_headers(inbox: Inbox, paths: dict[str, str]) -> tuple[list[Message], int]:
+    """Some of these messages, the urgent first, and the number of all. Those seen to have expired are left out."""
+    names, unread, expired = sorted(paths), [], 0
+    for name in dict.fromkeys(names[:_HEADERS_READ] + names[-_HEADERS_READ:]):
+        try:
+            mail = inbox.load(paths[name], name, body=False)
+        except (message.Corrupt, OSError):
+            continue  # It has been taken meanwhile, or `recv` will report it.
+        if message.has_expired(mail.header):
+            expired += 1
+        else:
+            unread.append(mail)
+    unread.sort(key=lambda mail: (mail.priority != "urgent", message.order(mail)))
+    return unread, len(names) - expired
+
+
+def _origin(mail: Message) -> Json:
+    return summary(mail.header, ("from",), ("from_project", "forwarded_by"))
+
+
+def _row(mail: Message) -> Json:
+    return {"id": id_of(mail._name)} | _origin(mail) | {"subject": mail.subject[:60]}
+
+
+def _awaited_row(request: Message, copies: list[StoredRequest]) -> Json:
+    row = _row(request) | {"waiting_for": [copy.handle for copy in copies[:_NAMES]]}
+    if project := copies[0].recipient.project:
+        row["to_project"] = project[:64]
+    return row
+
+
+def _why_stuck(copy: StoredRequest) -> str:
+    from amq.requests import wording
+
+    return wording.explain(copy, quotes=False)
+
+
+def _quoted_subject(mail: Message) -> str:
+    return f" {codec.quote(mail.subject[:60])}" if mail.subject else ""
+
+
+def _from_whom(mail: Message, *, is_urgent: bool = False) -> str:
+    sender = message.byline(_origin(mail))[:80] + (" (urgent)" if is_urgent else "")
+    return f"{message.short(id_of(mail._name))} from {sender}{_quoted_subject(mail)}"
+
+
+def _to_whom(request: Message, copies: list[StoredRequest]) -> str:
+    recipients = ", ".join(copy.handle for copy in copies[:_NAMES])
+    if project := copies[0].recipient.project:
+        recipients += f"@{project[:64]}"
+    return f"{message.short(id_of(request._name))} to {recipients}{_quoted_subject(request)}"
+
+
+def _some(items: Sequence[str], count: int = 0, between: str = ", ") -> str:
+    """The first few, and how many more there are. `count` is the number of all, if there are more than `items`."""
     shown = list(items[:_NAMES])
-    if left:
+    if left := (count or len(items)) - len(shown):
         shown.append(f"{left:,} more")
     return between.join(shown)
 
 
-def lines(facts: Json) -> list[str]:
-    """Statements of fact, not orders. Whatever others wrote is quoted, cut and on one line."""
-
-    def quoted(row: Json) -> str:
-        return f" {codec.quote(row['subject'])}" if row["subject"] else ""
-
-    def listed(label: str, key: str, rows: list[str]) -> list[str]:
-        count = facts[key]["count"]
-        return [f"{label} ({count:,}): {some(rows, count, between='; ')}."] if count else []
-
-    def addressed(row: Json) -> str:
-        return "@".join(filter(None, (", ".join(row["waiting_for"]), row.get("to_project"))))
-
-    def person(agent: Json) -> str:
-        if agent["state"] in presence.STUCK:
-            return f"{agent['handle']} ({agent['state']})"
-        status = "active" if agent["status"] in ("", "active") else codec.quote(agent["status"])
-        return f"{agent['handle']} ({status})" if agent["active"] else str(agent["handle"])
-
-    place = ", ".join(f"{key} {facts[key]}" for key in ("project", "session") if facts[key]) or facts["root"]
-    others = sorted(facts["others"], key=lambda agent: not agent["active"])
-    said = [f"In amq mail you are {facts['me']} ({place}). Others here: {some(list(map(person, others))) or 'nobody'}."]
-    if facts["peers"]:
-        said.append(f"Linked projects, reached as handle@project: {some(facts['peers'])}.")
-    unread = [
-        f"{message.short(r['id'])} from {message.byline(r)[:80]}{' (urgent)' if r['urgent'] else ''}{quoted(r)}"
-        for r in facts["unread"]["first"]
-    ]
-    said += listed("Unread, which `amq recv` shows", "unread", unread) or [NO_MAIL]
-    if elsewhere := [f"{count:,} in {name}" for name, count in facts["unread_in_sessions"].items()]:
-        said.append(f"Unread in other sessions: {some(elsewhere)}.")
-    leased = [
-        f"{message.short(r['id'])} attempt {r['attempt']} until {r['lease_expires'][:19]}Z"
-        for r in facts["leased"]["first"]
-    ]
-    said += listed("Leased and not yet acked", "leased", leased)
-    owed = [f"{message.short(r['id'])} from {message.byline(r)[:80]}{quoted(r)}" for r in facts["owed"]["first"]]
-    said += listed("Questions that you have read and not answered", "owed", owed)
-    awaited = [f"{message.short(r['id'])} to {addressed(r)}{quoted(r)}" for r in facts["awaited"]["first"]]
-    said += listed("Your questions without an answer yet", "awaited", awaited)
-    stuck = [f"{message.short(r['id'])} to {r['to']}: {r['why']}" for r in facts["stuck"]["first"]]
-    said += listed("Stuck, until they are answered, forwarded or cancelled", "stuck", stuck)
-    return [text.one_line(line)[:900] for line in said]
+def _listing(label: str, items: Sequence[str], count: int) -> list[str]:
+    """One line, or none if there is nothing to list."""
+    return [f"{label} ({count:,}): {_some(items, count, between='; ')}."] if count else []

@@ -135,13 +135,13 @@ class Claude(Host):
         for value in sources.values_of("--disallowedTools", "--disallowed-tools"):
             yield from sources.read_rules("--disallowedTools", re.findall(r"\w+(?:\([^)]*\))?", value))
 
-    def confine(self, setting: Confinement) -> StartOptions:
+    def confine(self, worker: Confinement) -> StartOptions:
         from amq.hosts.adapters import SERVER, TOKEN_VARIABLE, StartOptions
 
         # The headers go on a command line, which other users can see. Claude Code fills in the variable.
         server = {
             "type": "http",
-            "url": setting.endpoint.url,
+            "url": worker.endpoint.url,
             "headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"},
         }
         # Without attachments, "@path" in a message is only text. As settings, these outrank the user's `env`.
@@ -157,7 +157,7 @@ class Claude(Host):
         }
         return StartOptions(
             "default",
-            variables={TOKEN_VARIABLE: setting.endpoint.token, **switches},
+            variables={TOKEN_VARIABLE: worker.endpoint.token, **switches},
             meta={"claudeCode": {"options": options}},
         )
 

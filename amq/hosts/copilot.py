@@ -69,14 +69,14 @@ class Copilot(Host):
             for pattern in strings_at(content, "sandbox", "userPolicy", "filesystem", "deniedPaths"):
                 yield from sources.hidden_by_sandbox(path, pattern, sources.projects)
 
-    def confine(self, setting: Confinement) -> StartOptions:
+    def confine(self, worker: Confinement) -> StartOptions:
         from amq.hosts.adapters import SERVER, TOOLS, StartOptions
 
         ours = [f"{SERVER}-{tool}" for tool in TOOLS]
         flags = ["--available-tools", *ours, "--allow-tool", SERVER, "--disable-builtin-mcps"]
-        for name in setting.servers_in([f"{setting.home('COPILOT_HOME', '~/.copilot')}/mcp-config.json"], "mcpServers"):
+        for name in worker.servers_in([f"{worker.home('COPILOT_HOME', '~/.copilot')}/mcp-config.json"], "mcpServers"):
             flags.append(f"--disable-mcp-server={name}")
-        return StartOptions(flags=flags, server=setting.endpoint)
+        return StartOptions(flags=flags, server=worker.endpoint)
 
 
 HOST = Copilot()

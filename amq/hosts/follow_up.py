@@ -24,26 +24,29 @@ _LOOK_EVERY = 2.0
 
 
 class FollowUp:
+    """For one agent. If its requests cannot be read, it says nothing of them: `status` and `doctor` report that."""
+
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
         self._mail = OpenRequests.recent(inbox.root, inbox.me)
         self._looked, self._untold = float("-inf"), list[str]()
         self._unanswered: list[StoredRequest] | None = None
 
-    def _mark(self, found: StoredRequest, facts: Mark) -> bool:
+    def _mark(self, request: StoredRequest, facts: Mark) -> bool:
+        """Store facts about a request. False if that failed."""
         from amq.mail import marking
 
         try:
-            marking.mark(self._inbox.root, self._inbox.me, found.message, facts)
+            marking.mark(self._inbox.root, self._inbox.me, request.message, facts)
         except (AmqError, OSError):
             return False
         return True
 
     def _owed(self) -> list[StoredRequest]:
-        """Worked out once: only hooks ask, and each lasts for one event."""
+        """The requests that wait for this agent's answer. They are read once, since a hook lasts for one event."""
         if self._unanswered is None:
             try:
-                self._unanswered = [found for found in store.owed(self._mail) if not found.question]
+                self._unanswered = [request for request in store.owed(self._mail) if not request.question]
             except (AmqError, OSError):
                 self._unanswered = []  # The agent must still hear of its mail.
         return self._unanswered
@@ -52,26 +55,29 @@ class FollowUp:
         try:
             return stuck.untold(self._mail)
         except (AmqError, OSError):
-            return []
+            return []  # The agent must still hear of its mail.
 
     def note_the_unheeded(self) -> None:
-        """At the end of a turn: a reminder that brought neither an answer nor a note of progress has passed."""
-        for found in self._owed():
-            reminded, noted = clock.instant(found.mark.get("reminded", "")), found.progress
+        """At a turn's end, mark each request whose reminder has brought neither an answer nor a progress note."""
+        for request in self._owed():
+            reminded, noted = clock.instant(request.mark.get("reminded", "")), request.progress
             has_spoken = noted and (clock.instant(noted.created) or 0) > (reminded or 0)
-            if reminded and not has_spoken and "unheeded" not in found.mark:
-                self._mark(found, {"unheeded": clock.stamp()})
+            if reminded and not has_spoken and "unheeded" not in request.mark:
+                self._mark(request, {"unheeded": clock.stamp()})
 
     def needing_a_reminder(self) -> list[StoredRequest]:
-        return [found for found in self._owed() if "reminded" not in found.mark][-_AT_ONCE:]
+        return [request for request in self._owed() if "reminded" not in request.mark][-_AT_ONCE:]
 
     def reminder(self) -> str:
-        """One that cannot be noted is not given, or it would keep the turn from ever ending."""
-        due = [found for found in self.needing_a_reminder() if self._mark(found, {"reminded": clock.stamp()})]
+        """The words that remind the agent of unanswered requests, or "".
+
+        A request that cannot be marked as reminded is left out, or it would keep the turn from ever ending.
+        """
+        due = [request for request in self.needing_a_reminder() if self._mark(request, {"reminded": clock.stamp()})]
         if not due:
             return ""
         listed = ", ".join(
-            f"{message.short(found.id)} from {message.byline(found.message.header)[:80]}" for found in due
+            f"{message.short(request.id)} from {message.byline(request.message.header)[:80]}" for request in due
         )
         return text.one_line(
             f"amq: {self._inbox.me} has read and not answered {listed}. The asker does not see this chat. "
@@ -79,28 +85,29 @@ class FollowUp:
         )
 
     def news(self) -> str:
-        found = self._news()[:_AT_ONCE]
-        if not (found and stuck.note_as_told(self._inbox.mailbox_dir, found)):
+        """The words that tell the agent which of its own requests have got stuck, or ""."""
+        untold = self._news()[:_AT_ONCE]
+        if not (untold and stuck.note_as_told(self._inbox.mailbox_dir, untold)):
             return ""
         from amq.requests import wording
 
         listed = " ".join(
             f"{message.short(copy.message.id)} to {copy.recipient_name}: {wording.explain(copy, quotes=False)}."
-            for copy in found
+            for copy in untold
         )
         return text.one_line(
-            f"amq: {self._inbox.me} has {text.count(len(found), 'stuck request')}. {listed} "
+            f"amq: {self._inbox.me} has {text.count(len(untold), 'stuck request')}. {listed} "
             "The amq status tool or command says more; forward passes an open one on, and cancel calls it off."
         )
 
     def is_braked(self) -> bool:
-        """Then news waits for a turn too, or an agent that asks again at each would never stop."""
+        """While it is, news wakes nobody either. Otherwise an agent that asks again each time would never stop."""
         return bool(brake.since(self._inbox.mailbox_dir))
 
     def untold(self) -> list[str]:
         """For a waker, which asks often: a key for each piece of news that the next hook would give."""
         if time.monotonic() >= self._looked + _LOOK_EVERY:
             self._mail.refresh()
-            found = [] if self.is_braked() else self._news()
-            self._looked, self._untold = time.monotonic(), list(map(stuck.key, found))
+            untold = [] if self.is_braked() else self._news()
+            self._looked, self._untold = time.monotonic(), list(map(stuck.key, untold))
         return self._untold

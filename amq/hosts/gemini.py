@@ -136,7 +136,7 @@ class Gemini(Host):
         for tier in (users_policies, admins_policies):
             yield from _policy_rules(sources, [sources.absolute(path) for path in tier])
 
-    def confine(self, setting: Confinement) -> StartOptions:
+    def confine(self, worker: Confinement) -> StartOptions:
         """An admin policy outranks the user's, but Gemini CLI ignores it on a machine that has one of its own."""
         import glob
         import json
@@ -154,7 +154,7 @@ class Gemini(Host):
             ["--admin-policy", "policy.toml", "--allowed-mcp-server-names", SERVER, "--extensions", "none"],
             {"GEMINI_CLI_TRUST_WORKSPACE": "true"},  # The folder is amq's. In an untrusted one it has no MCP server.
             files={"policy.toml": policy, ".gemini/settings.json": json.dumps(settings)},
-            server=setting.endpoint,
+            server=worker.endpoint,
         )
 
 

@@ -34,7 +34,7 @@ def _has_queue(ctx: Context) -> bool:
 
 
 def _place(host: Host, agent: AgentRecord, event: Json) -> Context:
-    """Where the agent was started, if its host remembers that: its server stays there wherever its shell wanders."""
+    """Where the agent was started, if its host says. Its MCP server stays there, so hooks must use that queue too."""
     workspace = event.get("workspace_roots")
     places = [os.environ.get(f"{host.name.upper()}_PROJECT_DIR"), event.get("cwd")]
     places += workspace if isinstance(workspace, list) else []
@@ -47,7 +47,7 @@ def _place(host: Host, agent: AgentRecord, event: Json) -> Context:
 
 
 class Hook:
-    """One event, with the agent that it is about."""
+    """One event, with the agent that it is about. `host` is whose hook this is, and `sender` who has run it."""
 
     def __init__(self, host: Host, sender: Host, event: Json, me: str | None, root: str | None) -> None:
         self.host, self.sender, self.event = host, sender, event
@@ -62,21 +62,22 @@ class Hook:
         ctx = _place(host, self.agent, event)
         if root is None and ctx.var("AM_ROOT"):
             root = ctx.var("AM_ROOT")  # A pinned agent keeps its mailbox in another project's directory.
-        found = pin.own_root(ctx, root, None)
-        self.inbox = Inbox(found, registration.register(self.agent, found, me, self.conversation))
+        own_root = pin.own_root(ctx, root, None)
+        self.inbox = Inbox(own_root, registration.register(self.agent, own_root, me, self.conversation))
         self.inbox.patience = 1  # The agent is waiting, and the next hook can do what this one could not.
 
-    def memory(self) -> state.Memory:
-        return state.Memory(self.inbox, self.host.name, self.conversation)
+    def edit_record(self) -> state.RecordEdit:
+        return state.RecordEdit(self.inbox, self.host.name, self.conversation)
 
     def respond(
         self, more_brief: Callable[[Inbox], list[str]], edit_notes: Callable[[Inbox, Sequence[str]], dict[str, str]]
     ) -> Json | None:
         """What to print, or None. The two functions bring in what layers have to say."""
         moment = self.host.moments.get(self.name)
+        # Whether a person is at this agent. A worker reports the state of its own jobs.
         is_watched = not (self.agent.has_lost_its_window() or self.is_in_a_job)
         # A subagent's mail is its parent's, and mail read behind a closed window would be lost to the person.
-        is_its_own = is_watched and not self.event.get("agent_id")
+        may_tell_of_mail = is_watched and not self.event.get("agent_id")
         if is_watched and moment == "dialog":
             self._report_the_dialog()
         elif is_watched and moment in (None, "working"):
@@ -85,11 +86,11 @@ class Hook:
         if self._must_stop_to_speak and said:
             reason = "\n".join([*said, "A claim is advice: the same edit will now go through."])
             return self.host.stop_tool(reason)
-        if is_its_own and moment == "start":
+        if may_tell_of_mail and moment == "start":
             said += self._at_start(more_brief)
-        elif is_its_own and moment == "working":
+        elif may_tell_of_mail and moment == "working":
             said += self._during_a_turn(more_brief, is_work=not brake.is_own_tool(self.event))
-        elif is_its_own and moment in ("prompt", "end", "cut"):
+        elif may_tell_of_mail and moment in ("prompt", "end", "cut"):
             from amq.hosts import turns
 
             if moment == "prompt":
@@ -101,11 +102,11 @@ class Hook:
         return self.host.tell(self.name, "\n".join(said)) if said else None
 
     def is_between_turns(self) -> bool:
-        """A turn that the person interrupts may have no event at its end, so what follows it counts too."""
+        """Whether no turn is under way. An interrupted one may have no event at its end, so the next prompt counts."""
         return self.ends_the_session or self.host.moments.get(self.name) in ("start", "prompt", "end", "cut")
 
     def about_the_conversation(self) -> Json | None:
-        """Its `id`, if this is its start or that of a turn, or a turn's end. `is_empty` until it has had a prompt."""
+        """For layers, at a start, a prompt or a turn's end. The conversation `is_empty` until it has had a prompt."""
         moment = self.host.moments.get(self.name)
         if moment not in ("start", "prompt", "end") or self.is_in_a_job or self.event.get("agent_id"):
             return None
@@ -113,13 +114,14 @@ class Hook:
         return {"host": self.host.name, "pid": self.agent.pid, "id": self.conversation, "is_empty": is_empty}
 
     def report(self, doing: str, detail: str = "", *, unless: str = "") -> None:
+        """Set the agent's state, `unless` it is that other one."""
         presence.report(self.inbox.mailbox_dir, doing, detail, unless=unless)
 
     def _report_the_dialog(self) -> None:
         if (tool := self.host.tool_in_dialog(self.event)) is not None:
             self.report("blocked", f"a permission dialog for {tool}" if tool else "a permission dialog")
 
-    def stamp(self, record: Json, *, busy: bool) -> None:
+    def note_activity(self, record: state.HookRecord, *, busy: bool) -> None:
         record |= {"busy": busy, "at": int(time.time()), "pid": self.agent.pid}
         if self.host.needs_transcript:
             record["transcript"] = str(self.event.get("transcript_path") or "")[:4096]
@@ -128,25 +130,27 @@ class Hook:
         from amq.hosts import brief
 
         # A host may show this long afterwards, and after the notice of mail that has come since.
-        lines = [line for line in brief.lines(brief.gather(self.inbox)) if line != brief.NO_MAIL]
+        lines = [line for line in brief.Brief(self.inbox).lines() if line != brief.NO_MAIL]
         return lines + more_brief(self.inbox)
 
     def _at_start(self, more_brief: Callable[[Inbox], list[str]]) -> list[str]:
+        """The brief, unless this host must have it with the first prompt."""
         unread, source = notice.waiting(Reader(self.inbox)), self.event.get("source")
         later = source in self.host.brief_waits_after
-        with self.memory() as record:
-            self.stamp(record, busy=source == "compact" and bool(record.get("busy")))
+        with self.edit_record() as record:
+            self.note_activity(record, busy=source == "compact" and bool(record.get("busy")))
             record |= {"told": unread, "noted": [], "brief_due": later}
         presence.report(self.inbox.mailbox_dir, "working" if record["busy"] else "idle", arrives=True)
         return [] if later else self._brief(more_brief)
 
     def _during_a_turn(self, more_brief: Callable[[Inbox], list[str]], *, is_work: bool = False) -> list[str]:
+        """A brief that is due, or a notice of new mail. `is_work` means that the turn has done more than mail."""
         reader = Reader(self.inbox)
         unread = notice.waiting(reader)
-        with self.memory() as record:
+        with self.edit_record() as record:
             has_news = any(name not in record["told"] for name in unread)
             brief_due = record.pop("brief_due", False)
-            self.stamp(record, busy=True)
+            self.note_activity(record, busy=True)
             record["told"] = unread
             if is_work:
                 brake.note_turn(record, by_mail=False)
@@ -168,11 +172,11 @@ class Hook:
         if not notes:
             return []
         keyed = {f"{name} {self.event.get('agent_id', '')}": line for name, line in notes.items()}
-        with (memory := self.memory()) as record:
+        with (edit := self.edit_record()) as record:
             noted = record["noted"] if isinstance(record.get("noted"), list) else []
             fresh = {key: line for key, line in keyed.items() if key not in noted}
             record["noted"] = [*noted, *fresh][-notice.REMEMBERED :]
-        if self._must_stop_to_speak and not memory.was_kept:
+        if self._must_stop_to_speak and not edit.was_kept:
             return []  # Or the edit would be stopped at every try. The note comes after it instead.
         return [f"amq ledger: {line}" for line in fresh.values()]
 

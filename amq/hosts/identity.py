@@ -38,15 +38,15 @@ class AgentRecord:
         self.terminal_variables: dict[str, str] = {}
 
     def is_alive(self) -> bool:
-        found = process.find(self.pid)
-        return found is not None and found.started == self.started
+        running = process.find(self.pid)
+        return running is not None and running.started == self.started
 
     def has_lost_its_window(self) -> bool:
         """Whether a daemon still runs its conversation although its terminal's process has ended."""
         return self.in_daemon and bool(self.pid) and not self.is_alive()
 
     def corrected(self, variables: dict[str, str]) -> dict[str, str]:
-        """With the terminal's variables in place of those that merely came down from the daemon."""
+        """These variables, with those that were only inherited from the daemon replaced by the terminal's own."""
         if not self.in_daemon:
             return variables
         own, daemon, terminal = map(_split, (variables, self.daemon_variables, self.terminal_variables))
@@ -64,17 +64,19 @@ class AgentRecord:
 
 
 def _split(variables: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """The handle, and the variables of the pin, which make sense only together."""
+    """Into the handle, and the variables that name the queue. Those make sense only together."""
     handle = {name: value for name, value in variables.items() if name == "AM_ME"}
     return handle, {name: value for name, value in variables.items() if name != "AM_ME"}
 
 
 def directory() -> str:
+    """Where the records are kept."""
     # Not by XDG_CACHE_HOME: Codex withholds that from MCP servers, and all of an agent's parts must agree.
     return os.path.expanduser("~/.cache/amq/agents")
 
 
 def load(path: str) -> AgentRecord | None:
+    """None if the record is missing or damaged."""
     record, agent = config.read_or_empty(path), AgentRecord("", 0, 0)
     if vars(agent).keys() - record.keys() or not text.is_handle(str(record.get("handle", ""))):
         return None
@@ -83,11 +85,11 @@ def load(path: str) -> AgentRecord | None:
 
 
 def records() -> dict[str, AgentRecord]:
-    """By path."""
+    """The record of every agent of this user, by its path."""
     try:
         paths = [f"{directory()}/{name}" for name in os.listdir(directory()) if name.endswith(".json")]
     except OSError:
-        return {}
+        return {}  # No agent has been recorded yet, or a sandbox hides the folder.
     return {path: agent for path in paths if (agent := load(path))}
 
 
@@ -114,7 +116,7 @@ def current() -> AgentRecord | None:
 
 
 def checkout_key(base: str, checkout: str) -> str:
-    """Relative, so that it holds when the project is moved."""
+    """How a checkout is named among the recorded handles. It is relative, so that the project can be moved."""
     return os.path.relpath(os.path.realpath(checkout), os.path.realpath(base))
 
 
@@ -126,7 +128,9 @@ def recorded_handles(base: str) -> Json:
 def recorded_handle(base: str, host: str, directories: list[str]) -> str:
     """The handle recorded for a host in the first of these directories that has one, or ""."""
     recorded = recorded_handles(base)
-    for checkout in directories if recorded else ():
+    if not recorded:
+        return ""
+    for checkout in directories:
         handles = recorded.get(checkout_key(base, checkout))
         if isinstance(handles, dict) and text.is_handle(handle := str(handles.get(host, ""))):
             return handle
@@ -146,6 +150,7 @@ def checkout_of(root: Root, handle: str) -> str:
 
 
 def _works_in(agent: AgentRecord, base: str) -> bool:
+    """Whether the agent's root is this queue, or one of its sessions."""
     return os.path.realpath(base) in map(os.path.realpath, (agent.root, os.path.dirname(agent.root)))
 
 

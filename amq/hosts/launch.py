@@ -44,7 +44,7 @@ def require_handle(name: str) -> None:
 
 
 def take_handle(program: str, root: Root, given: str) -> str:
-    """Enrol this process as the agent, which it is about to become or to run, and put it on the roster."""
+    """Register this process as the agent, which it is about to become or to run, and put it on the roster."""
     name, this = name_of(program), process.find(os.getpid()) or process.Process(0, 0, "", 0)
     chosen = given or identity.recorded_handle(root.base, name, root.ctx.own_reach)
     handle = registration.take(AgentRecord(name, this.pid, this.started), root, chosen)
@@ -55,7 +55,7 @@ def take_handle(program: str, root: Root, given: str) -> str:
 def has_server(program: str, ctx: Context) -> bool:
     """Whether the program is a host that will start amq's MCP server here."""
     host = catalog.find(name_of(program))
-    with suppress(AmqError):
+    with suppress(AmqError):  # Settings that amq cannot read start no server. `doctor` reports them.
         return host is not None and bool(installed.server(installed.project_of(ctx), host))
     return False
 
@@ -67,7 +67,7 @@ def own_process_flags(program: str, path: str, arguments: Sequence[str]) -> list
         return []
     if host.needs_daemon(arguments):
         return []
-    with suppress(AmqError):
+    with suppress(AmqError):  # If the program cannot be run at all, starting it will say so.
         if host.own_process_flag in processes.run([path, "--help"], 20, capture=True):  # Older versions refuse it.
             return [host.own_process_flag]
     return []
@@ -90,18 +90,18 @@ def has_hooks(name: str, ctx: Context) -> bool:
     """Whether the host will run amq's hooks here, once the person trusts the folder."""
     from amq.hosts.install import blockers
 
-    with suppress(AmqError):
+    with suppress(AmqError):  # amq cannot be installed in this host, or its settings are broken.
         host, project = catalog.named(name), installed.project_of(ctx)
         return bool(installed.hooks(project, host)) and not blockers.find(ctx, project, host)
     return False
 
 
 def fixed_handle(ctx: Context, name: str, given: str) -> str:
-    """Settings that name a handle outright overrule everything, so the agent can have no other."""
+    """The handle that --me in the host's settings forces on the agent, else `given`. It is an error if they differ."""
     try:
         handles = installed.fixed_handles(installed.project_of(ctx), catalog.named(name))
     except AmqError:
-        return given
+        return given  # No host that amq knows, or broken settings, which the host itself reports.
     fixed = next(filter(None, handles), "")
     if fixed and given not in ("", fixed):
         step = f"run `amq install {name}`" if set(handles) == {fixed} else "take their --me out"
@@ -138,6 +138,6 @@ def _wake(inbox: Inbox, routes: TerminalRoutes, options: Options, held: ExitStac
                 Waker(reader, routes, options).run(lambda: ownership.is_mine(inbox.mailbox_dir, record))  # noqa: B023
             return  # It was retired.
         except (AmqError, OSError):
-            time.sleep(1)
+            time.sleep(1)  # The screen is the agent's, so there is nowhere to say why. `amq wake check` does.
         finally:
             held.close()

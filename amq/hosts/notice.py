@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.mail.receive.reader import Reader
 
-REMEMBERED = 200
+REMEMBERED = 200  # Hooks keep the names of so many unread files, to know which mail is new to the agent.
 
 
 def waiting(reader: Reader) -> list[str]:
@@ -26,13 +26,14 @@ def waiting(reader: Reader) -> list[str]:
 
 def wording(reader: Reader, names: list[str]) -> str:
     """Says who wrote, and nothing of what they wrote."""
-    mail = [found for name in names[-20:] if isinstance(found := reader.look(name, body=False), message.Message)]
-    senders = ", ".join(sorted({origin(found.header)[:40] for found in mail})[:5])
+    looked_at = (reader.look(name, body=False) for name in names[-20:])
+    mail = [each for each in looked_at if isinstance(each, message.Message)]
+    senders = ", ".join(sorted({origin(each.header)[:40] for each in mail})[:5])
     amount = text.count(len(names), "unread message")
     if len(names) == REMEMBERED:
         amount += " or more"
     about = f" from {senders}" if senders else ""
-    if any(found.priority == "urgent" for found in mail):
+    if any(each.priority == "urgent" for each in mail):
         about += ", some urgent"
     me = reader.inbox.me
     return f"amq: {me} has {amount}{about}. The amq recv tool or `amq recv --me {me}` shows mail."

@@ -80,22 +80,22 @@ class OpenCode(Host):
             if at(content, "tools", "read") is False:
                 yield Rule(source, patterns.everything)
 
-    def confine(self, setting: Confinement) -> StartOptions:
+    def confine(self, worker: Confinement) -> StartOptions:
         """An agent of our own, since an agent's rules outrank all others."""
         import json
 
         from amq.hosts.adapters import SERVER, TOOLS, StartOptions
 
-        theirs = setting.json_variable("OPENCODE_CONFIG_CONTENT")
+        theirs = worker.json_variable("OPENCODE_CONFIG_CONTENT")
         permission = {"*": "deny", **{f"{SERVER}_{tool}": "allow" for tool in TOOLS}}
         folders = [
-            f"{setting.home('XDG_CONFIG_HOME', '~/.config')}/opencode",
-            setting.home("OPENCODE_CONFIG_DIR", "~/.opencode"),
+            f"{worker.home('XDG_CONFIG_HOME', '~/.config')}/opencode",
+            worker.home("OPENCODE_CONFIG_DIR", "~/.opencode"),
         ]
         files = [
             f"{folder}/{name}" for folder in folders for name in ("config.json", "opencode.json", "opencode.jsonc")
         ]
-        servers = setting.servers_in([*files, setting.env.get("OPENCODE_CONFIG", "")], "mcp")
+        servers = worker.servers_in([*files, worker.env.get("OPENCODE_CONFIG", "")], "mcp")
         ours = {
             "agent": {"amq-reader": {"mode": "primary", "permission": permission}},
             "mcp": {name: {"enabled": False} for name in servers},
@@ -103,7 +103,7 @@ class OpenCode(Host):
             "snapshot": False,
         }
         variables = {"OPENCODE_CONFIG_CONTENT": json.dumps(theirs | ours), "OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
-        return StartOptions("amq-reader", variables=variables, server=setting.endpoint)
+        return StartOptions("amq-reader", variables=variables, server=worker.endpoint)
 
 
 def _permission_rule(sources: Sources, source: str, permission: Any) -> Rule:

@@ -90,14 +90,14 @@ class Qwen(Host):
             ignore_files += strings_at(content, "context", "fileFiltering", "customIgnoreFiles")
         yield from sources.ignore_files(*ignore_files)
 
-    def confine(self, setting: Confinement) -> StartOptions:
+    def confine(self, worker: Confinement) -> StartOptions:
         """Its list of allowed tools covers only some, so a hook refuses the rest. The known ones are hidden too."""
         import json
 
         from amq.hosts.adapters import SERVER, TOOLS, StartOptions, cannot_confine
 
-        files = [f"{setting.home('QWEN_HOME', '~/.qwen')}/settings.json", *_SYSTEM_SETTINGS]
-        for path, content in setting.read([*files, setting.env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH", "")]).items():
+        files = [f"{worker.home('QWEN_HOME', '~/.qwen')}/settings.json", *_SYSTEM_SETTINGS]
+        for path, content in worker.read([*files, worker.env.get("QWEN_CODE_SYSTEM_SETTINGS_PATH", "")]).items():
             if content.get("disableAllHooks"):
                 raise cannot_confine("qwen", f"{path} has disableAllHooks, and amq needs a hook")
         ours = [f"mcp__{SERVER}__{tool}" for tool in TOOLS]
@@ -112,16 +112,16 @@ class Qwen(Host):
             "default",
             [*tools, "--allowed-mcp-server-names", SERVER, "--extensions", "none"],
             {
-                "QWEN_CODE_TRUSTED_FOLDERS_PATH": f"{setting.folder}/trusted.json",
+                "QWEN_CODE_TRUSTED_FOLDERS_PATH": f"{worker.folder}/trusted.json",
                 "QWEN_CODE_LEGACY_MCP_BLOCKING": "1",  # Or it would begin the turn before it has amq's tools.
                 "QWEN_CODE_SAFE_MODE": "",  # This and the next would switch the hook off.
                 "QWEN_CODE_SIMPLE": "",
             },
             files={
                 ".qwen/settings.json": json.dumps(settings),
-                "trusted.json": json.dumps({setting.folder: "TRUST_FOLDER"}),
+                "trusted.json": json.dumps({worker.folder: "TRUST_FOLDER"}),
             },
-            server=setting.endpoint,
+            server=worker.endpoint,
         )
 
 

@@ -33,7 +33,7 @@ _KEPT_FOR = 24 * 3600  # A daemon lets a task run on after its window has closed
 def host_process() -> process.Process:
     """The process that runs this hook or server."""
     unknown = process.Process(0, 0, "", 0)
-    return next((found for found in process.ancestors() if found.name not in _GO_BETWEENS), unknown)
+    return next((ancestor for ancestor in process.ancestors() if ancestor.name not in _GO_BETWEENS), unknown)
 
 
 def is_a_job() -> bool:
@@ -70,6 +70,7 @@ def find(host: Host, conversation: str) -> AgentRecord:
 
 
 def context(agent: AgentRecord, cwd: str = "", warn: Callable[[str], None] = lambda _: None) -> Context:
+    """The context of a call by this agent, with its own terminal's variables."""
     return Context(warn, cwd, agent.corrected(own_variables()), hosts.IDENTITY)
 
 
@@ -100,6 +101,7 @@ def take(agent: AgentRecord, root: Root, chosen: str, conversation: str = "") ->
 
 
 def _record(agent: AgentRecord, root: Root, chosen: str, conversation: str) -> str:
+    """Write the record. The lock keeps two agents that start together from taking one handle."""
     fs.make_dirs(identity.directory())
     with fs.Lock(identity.directory(), patience=3):
         earlier = _earlier(agent, chosen)
@@ -115,18 +117,20 @@ def _record(agent: AgentRecord, root: Root, chosen: str, conversation: str) -> s
 
 def _earlier(agent: AgentRecord, chosen: str) -> AgentRecord | None:
     """The record that this very process has already, if its handle still holds."""
-    found = identity.load(agent.path)
-    if not found or (found.started, found.is_named) != (agent.started, agent.is_named):
+    record = identity.load(agent.path)
+    if not record or (record.started, record.is_named) != (agent.started, agent.is_named):
         return None
-    return found if chosen in ("", found.handle) else None
+    return record if chosen in ("", record.handle) else None
 
 
 def _taken(agent: AgentRecord, root: Root) -> set[str]:
+    """The handles of the other living agents in this root."""
     others = [other for path, other in identity.records().items() if path != agent.path]
     return {other.handle for other in others if config.same_dir(other.root, root.path) and other.is_alive()}
 
 
 def _free_handle(agent: AgentRecord, root: Root) -> str:
+    """The host's name or, if that is taken, one such as `claude-2`, which is then put on the roster."""
     handle, number, taken = agent.host, 1, _taken(agent, root)
     while handle in taken:
         number += 1

@@ -29,7 +29,7 @@ def read(path: str) -> str | None:
         raise config.broken(path, "it is not UTF-8; save it in that encoding") from None
 
 
-class Settings:
+class SettingsFile:
     def __init__(self, path: str, text: str | None, *, toml: bool) -> None:
         self._path, self._toml, self._original = path, toml, text
         text = text or ""
@@ -99,7 +99,7 @@ class Settings:
             if self._parse() == self._value:
                 return
         except ValueError:
-            pass
+            pass  # The edit has broken the text, which the error below covers too.
         problem = f'amq cannot change "{path[0]}" without harm; write it as a [table], without dotted keys'
         raise config.broken(self._path, problem)
 

@@ -9,10 +9,35 @@ from amq.queue import config
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import TypedDict
+
     from amq.base.codec import Json
     from amq.mail.mailbox.inbox import Inbox
 
-# Harmless in a shell, and never any text of a message.
+    class HookRecord(TypedDict, total=False):
+        """What the hooks of one conversation remember. Anyone may have damaged the file, so readers check types."""
+
+        host: str
+        session_id: str  # The host's id for the conversation.
+        pid: int  # The host's process.
+        transcript: str
+        at: int  # When a hook last ran, in Unix seconds.
+        busy: bool  # The agent is in a turn.
+        told: list[str]  # The unread files that the agent has heard of.
+        rung: list[str]  # Those for which it was woken, or kept going.
+        rings: int  # How often it was woken for them.
+        news_rung: list[str]  # The stuck requests of its own for which it was woken.
+        noted: list[str]  # The ledger's notes on files that it has had.
+        brief_due: bool  # The brief waits for the first prompt.
+        reminder_due: bool  # A reminder waits for the next prompt, since the host's turn could not be kept going.
+        reminder_rung: bool  # The agent was woken for that.
+        by_mail: bool  # So far, this turn has dealt with nothing but other agents' mail.
+        mail_turns: int  # How many such turns there have been in a row.
+        earlier: list[Json]
+
+
+# A doorbell is the line that wakes an agent. It is harmless in a shell, and has no text of any message.
 DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or command."
 NEWS_BELL = ": amq has news of a request that you made. See it with the amq brief tool or command."
 DOORBELLS = (DOORBELL, NEWS_BELL)
@@ -28,6 +53,7 @@ def read(mailbox_dir: str) -> Json:
 
 
 def _note(path: str, record: Json) -> bool:
+    """False if it could not be written."""
     try:
         fs.replace(path, codec.dumps(record), sync=False)
     except OSError:
@@ -39,28 +65,28 @@ def write(mailbox_dir: str, record: Json) -> bool:
     return _note(f"{mailbox_dir}/.wake.host", record | {"at": int(time.time())})
 
 
-def is_busy(record: Json) -> bool:
+def is_busy(record: Mapping[str, object]) -> bool:
     return bool(record.get("busy")) and age(record) < _BUSY_FOR
 
 
-def age(record: Json) -> float:
+def age(record: Mapping[str, object]) -> float:
     """Seconds since a hook wrote the record."""
     at = record.get("at")
     return abs(time.time() - at) if isinstance(at, int) else float("inf")
 
 
-class Memory:
-    """The record, changed under the mailbox lock because hooks run side by side.
+class RecordEdit:
+    """`with RecordEdit(...) as record` changes one conversation's record. It locks, since hooks run side by side.
 
-    `told` has the mail that the agent has heard of, and `rung` that for which it was made to go on. Sessions may
-    share a handle, so the latest is at the top, where the waker looks, and the others wait under `earlier`.
+    Conversations may share a handle. The latest is at the top of the file, where a waker looks, and the others are
+    kept under `earlier`. Afterwards, `was_kept` says whether the changes could be written.
     """
 
     def __init__(self, inbox: Inbox, host: str, conversation: str) -> None:
         self._inbox = inbox
         self._who = {"host": host, "session_id": conversation}
 
-    def __enter__(self) -> Json:
+    def __enter__(self) -> HookRecord:
         self._lock: fs.Lock | None = None
         try:
             self._lock = self._inbox.lock()
@@ -77,7 +103,7 @@ class Memory:
         fresh = self._who | {"busy": False, "told": [], "rung": []}
         mine = next((record for record in known if record.items() >= self._who.items()), fresh)
         self._record: Json = mine | {"earlier": [record for record in known if record is not mine][:_EARLIER_SESSIONS]}
-        return self._record
+        return self._record  # type: ignore[return-value]  # Importing `typing.cast` would slow every hook.
 
     def __exit__(self, *_: object) -> None:
         try:
@@ -88,6 +114,7 @@ class Memory:
 
 
 def say_served(mailbox_dir: str, host_pid: int) -> None:
+    """Note that the host has loaded amq's tools."""
     _note(f"{mailbox_dir}/.wake.served", {"pid": host_pid, "at": time.time()})
 
 

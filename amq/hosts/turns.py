@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from amq.hosts.hooks import Hook
 
 
-def _set_brake(hook: Hook, *, on: bool) -> None:
+def _try_to_switch_brake(hook: Hook, *, on: bool) -> None:
     try:
         brake.switch(hook.inbox.mailbox_dir, on=on)
     except OSError:
@@ -21,15 +21,15 @@ def _set_brake(hook: Hook, *, on: bool) -> None:
 
 
 def begin(hook: Hook) -> list[str]:
-    """At a prompt: what to say of requests."""
+    """At a prompt: lift the brake if the person has typed it, and return what there is to say of requests."""
     reader = Reader(hook.inbox)
     is_a_wake = brake.is_own_prompt(str(hook.event.get("prompt", "")), hook.inbox.me)
-    # Wakes go on while its model refuses, and each would make the agent look well again.
+    # A wake does not end `limited`: wakes go on while the model refuses, and each would make the agent look well.
     hook.report("working", unless="limited" if is_a_wake else "")
     if not is_a_wake:
-        _set_brake(hook, on=False)
-    by_mail = is_a_wake and not brake.Waking(reader).has_the_persons_mail(notice.waiting(reader))
-    with hook.memory() as record:
+        _try_to_switch_brake(hook, on=False)
+    by_mail = is_a_wake and not brake.MailThatWakes(reader).has_the_persons_mail(notice.waiting(reader))
+    with hook.edit_record() as record:
         brake.note_turn(record, by_mail=by_mail)
         is_reminder_due = record.pop("reminder_due", False)
     follow_up = FollowUp(hook.inbox)
@@ -37,9 +37,10 @@ def begin(hook: Hook) -> list[str]:
 
 
 def cut_short(hook: Hook) -> None:
+    """For a turn that an error or the person has ended: report why the agent has stopped."""
     error = str(hook.event.get("error", "")) if hook.name == "StopFailure" else ""
-    with hook.memory() as record:
-        hook.stamp(record, busy=False)
+    with hook.edit_record() as record:
+        hook.note_activity(record, busy=False)
         record.pop("by_mail", None)
     if error == "authentication_failed":
         hook.report("blocked", "a login")
@@ -64,18 +65,19 @@ def _policy(hook: Hook) -> policy.Policy:
 
 
 def end(hook: Hook) -> str:
-    """The words that keep the agent going, or ""."""
+    """At a turn's end: the words that keep the agent going, about mail, unanswered requests or stuck ones, or ""."""
     if _was_cut(hook):
         cut_short(hook)
         return ""
     reader, rules, follow_up = Reader(hook.inbox), _policy(hook), FollowUp(hook.inbox)
-    with hook.memory() as record:
+    with hook.edit_record() as record:
         must_brake = brake.count_turn(record, rules.brake)
     if must_brake or not rules.brake:
-        _set_brake(hook, on=must_brake)
+        _try_to_switch_brake(hook, on=must_brake)
 
     was_kept_going = hook.event.get("stop_hook_active") or hook.event.get("loop_count")
-    unread, waking = [] if was_kept_going else notice.waiting(reader), brake.Waking(reader)
+    unread = [] if was_kept_going else notice.waiting(reader)  # Mail keeps a turn going only once.
+    waking = brake.MailThatWakes(reader)
     worth_a_turn = waking.of(unread)
     if rules.remind:
         follow_up.note_the_unheeded()
@@ -85,8 +87,8 @@ def end(hook: Hook) -> str:
     said = "\n".join(filter(None, (mail, reminder, news)))
     is_left_to_the_waker = rules.remind and not hook.host.can_go_on and bool(follow_up.needing_a_reminder())
 
-    with hook.memory() as record:
-        hook.stamp(record, busy=bool(said))
+    with hook.edit_record() as record:
+        hook.note_activity(record, busy=bool(said))
         if is_left_to_the_waker:
             record |= {"reminder_due": True, "reminder_rung": False}
         if worth_a_turn:

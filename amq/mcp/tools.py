@@ -410,7 +410,7 @@ def who(turn: Turn) -> People:
 
 def brief(turn: Turn) -> Brief:
     """Who you are, who is here, your mail and open requests. Call after a start or compaction."""
-    return {"brief": "\n".join(briefing.lines(briefing.gather(inbox := turn.inbox())) + layers.brief(inbox))}
+    return {"brief": "\n".join(briefing.Brief(inbox := turn.inbox()).lines() + layers.brief(inbox))}
 
 
 ALL: list[tuple[Callable[..., Any], hints.Hints]] = [

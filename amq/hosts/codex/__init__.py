@@ -179,7 +179,7 @@ class Codex(Host):
             for pattern in denied:
                 yield from sources.hidden_by_sandbox(path, pattern, [*sources.projects, os.path.dirname(path)])
 
-    def confine(self, setting: Confinement) -> StartOptions:
+    def confine(self, worker: Confinement) -> StartOptions:
         """With no execution environment, Codex can touch no file and start no program.
 
         Unless a session has a title, its adapter gets one from a second agent, which sees the message unconfined.
@@ -188,17 +188,17 @@ class Codex(Host):
 
         from amq.hosts.adapters import SERVER, TOKEN_VARIABLE, StartOptions, cannot_confine
 
-        home = setting.home("CODEX_HOME", "~/.codex")
+        home = worker.home("CODEX_HOME", "~/.codex")
         if os.path.exists(f"{home}/environments.toml"):
             raise cannot_confine("codex", f"{home}/environments.toml gives it a place to run commands")
-        theirs = setting.json_variable("CODEX_CONFIG")
+        theirs = worker.json_variable("CODEX_CONFIG")
         theirs = {
             key: value for key, value in theirs.items() if not key.startswith(("mcp_servers", "features", "hooks"))
         }
         files = [f"{folder}/{name}.toml" for folder in (home, "/etc/codex") for name in ("config", "managed_config")]
-        servers: dict[str, object] = {name: {"enabled": False} for name in setting.servers_in(files, "mcp_servers")}
+        servers: dict[str, object] = {name: {"enabled": False} for name in worker.servers_in(files, "mcp_servers")}
         servers[SERVER] = {
-            "url": setting.endpoint.url,
+            "url": worker.endpoint.url,
             "bearer_token_env_var": TOKEN_VARIABLE,
             "default_tools_approval_mode": "approve",
             "required": True,
@@ -213,7 +213,7 @@ class Codex(Host):
         }
         variables = {"CODEX_EXEC_SERVER_URL": "none", "CODEX_CONFIG": json.dumps(theirs | ours)}
         return StartOptions(
-            "read-only", variables=variables | {TOKEN_VARIABLE: setting.endpoint.token}, title="amq worker"
+            "read-only", variables=variables | {TOKEN_VARIABLE: worker.endpoint.token}, title="amq worker"
         )
 
 

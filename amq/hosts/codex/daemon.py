@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _PATIENCE = 5
 
 
-class Refused(AmqError):
+class DaemonRefused(AmqError):
     """The daemon is there, but would not do it."""
 
 
@@ -51,7 +51,7 @@ def _opened_at(home: str, thread: str) -> float:
     try:
         return os.stat(f"{home}/thread-writer-locks/{thread}.lock").st_mtime
     except OSError:
-        return 0
+        return 0  # No window has it open.
 
 
 class Daemon:
@@ -76,31 +76,31 @@ class Daemon:
         while (answer := self._receive(_PATIENCE)).get("id") != self._calls or "method" in answer:
             pass
         if "error" in answer:
-            raise Refused(f"Codex's daemon refused {method}: {answer['error'].get('message')}")
+            raise DaemonRefused(f"Codex's daemon refused {method}: {answer['error'].get('message')}")
         return answer["result"]
 
     def wait_for_news(self, timeout: float) -> None:
         """Return when a thread has come, gone or changed, or after so many quiet seconds."""
-        with suppress(TimeoutError):
+        with suppress(TimeoutError):  # Nothing has happened.
             while not self._has_news:
                 self._receive(timeout)
         self._has_news = False
 
     def port_of(self, thread: str) -> int:
-        found = self._call("mcpServerStatus/list", threadId=thread, serverName="codex_tui", detail="toolsAndAuthOnly")
-        origins = [server.get("httpOrigin") for server in found["data"] if server["name"] == "codex_tui"]
+        servers = self._call("mcpServerStatus/list", threadId=thread, serverName="codex_tui", detail="toolsAndAuthOnly")
+        origins = [server.get("httpOrigin") for server in servers["data"] if server["name"] == "codex_tui"]
         return (urlsplit(origins[0]).port or 0) if origins and origins[0] else 0
 
     def threads_in(self, directory: str) -> list[Thread]:
         """The conversations that windows have opened there, without subagents and Codex's own helpers."""
-        found = []
+        threads = []
         for id in self._call("thread/loaded/list")["data"]:
-            with suppress(Refused):  # It has just been closed.
+            with suppress(DaemonRefused):  # It has just been closed.
                 facts = self._call("thread/read", threadId=id)["thread"]
                 if config.same_dir(facts["cwd"], directory) and not (facts["ephemeral"] or facts.get("parentThreadId")):
                     shown_at = max(facts.get("recencyAt") or 0, _opened_at(self._home, id))
-                    found.append(Thread(id, self.port_of(id), shown_at))
-        return found
+                    threads.append(Thread(id, self.port_of(id), shown_at))
+        return threads
 
     def is_idle(self, thread: str) -> bool:
         return bool(self._call("thread/read", threadId=thread)["thread"]["status"]["type"] != "active")

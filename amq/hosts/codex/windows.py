@@ -12,13 +12,13 @@ from amq.base.errors import AmqError
 from amq.hosts.catalog import NO_SIGN, Sign
 from amq.hosts.codex.daemon import Thread, agent_in, connect, windows_by_port
 from amq.hosts.wake.from_server import in_background, is_switched_off, wake_by_own_route, watch_state
-from amq.hosts.wake.routes import Routes
+from amq.hosts.wake.routes import WakeRoutes
 
 if TYPE_CHECKING:
     from amq.hosts.registration import OpenInbox
 
 
-class _Window(Routes):
+class _Window(WakeRoutes):
     """One window of Codex's daemon. `thread` is the one that it shows."""
 
     def __init__(self, daemon_pid: int, thread: str) -> None:

@@ -103,7 +103,7 @@ def files_in(folder: str, suffix: str) -> list[str]:
 
 
 def parse(source: str, text: str | None) -> dict[str, Any]:
-    return settings.Settings(source, text, toml=source.endswith(".toml")).get((), dict[str, Any]())
+    return settings.SettingsFile(source, text, toml=source.endswith(".toml")).get((), dict[str, Any]())
 
 
 def load(paths: Iterable[str]) -> dict[str, dict[str, Any]]:

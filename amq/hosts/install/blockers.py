@@ -10,7 +10,7 @@ from amq.base import codec
 from amq.base.errors import AmqError
 from amq.hosts.catalog import Host
 from amq.hosts.install import installed
-from amq.hosts.install.commands import Command
+from amq.hosts.install.commands import AmqCommand
 from amq.mail.caller import Caller
 from amq.queue import pin
 from amq.queue.context import VARIABLES, Context
@@ -19,6 +19,8 @@ SERVER_FLAGS = ("root", "me", "host", "session")
 
 
 class Blocker(NamedTuple):
+    """A setting in a `file` that the person has to change."""
+
     file: str
     problem: str
 
@@ -37,41 +39,44 @@ def _all_settings(project: str, host: Host) -> dict[str, Any]:
     places = [(project, name) for name in (*host.settings_files, *host.more_files)]
     if host.users_file:
         places.append(installed.users_settings(host))
-    found: dict[str, Any] = {}
+    contents: dict[str, Any] = {}
     for directory, name in places:
         try:
-            found[os.path.join(directory, name)] = installed.load(directory, name).get((), dict[str, Any]())
+            contents[os.path.join(directory, name)] = installed.load(directory, name).get((), dict[str, Any]())
         except AmqError:
             continue  # The host itself complains of a file that it cannot read.
-    return found
+    return contents
 
 
 def _switched_off(project: str, host: Host) -> list[Blocker]:
-    found, files = [], _all_settings(project, host)
+    """The settings that turn off amq's server or hooks. Of a switch that several files set, the first decides."""
+    blockers, files = [], _all_settings(project, host)
     for place, off in host.off_switches.items():
         key = ".".join(place)
         for file, content in files.items():
             value = _at(content, place)
             if isinstance(value, list) and isinstance(off, list):
-                found += [Blocker(file, f'"{key}" lists "{one}", which turns it off') for one in off if one in value]
+                blockers += [Blocker(file, f'"{key}" lists "{one}", which turns it off') for one in off if one in value]
             elif isinstance(value, bool):
                 if value is off:
-                    found.append(Blocker(file, f'"{key}" is {codec.dumps(off).decode()}, which turns amq off'))
+                    blockers.append(Blocker(file, f'"{key}" is {codec.dumps(off).decode()}, which turns amq off'))
                 break
-    for file, content in files.items() if host.allowed_servers else ():
+    if not host.allowed_servers:
+        return blockers
+    for file, content in files.items():
         if (allowed := _at(content, host.allowed_servers)) and isinstance(allowed, list):
             if "amq" not in allowed:
-                found.append(Blocker(file, f'"{".".join(host.allowed_servers)}" lacks amq, which turns it off'))
+                blockers.append(Blocker(file, f'"{".".join(host.allowed_servers)}" lacks amq, which turns it off'))
             break
-    return found
+    return blockers
 
 
 def _is_filled_in(words: str) -> bool:
-    """By the host, so that it cannot be checked from here."""
+    """Whether the host puts a variable's value into these words, so that they cannot be checked from here."""
     return "$" in words or "{" in words
 
 
-def _no_queue(ctx: Context, project: str, command: Command, variables: dict[str, Any]) -> str:
+def _no_queue(ctx: Context, project: str, command: AmqCommand, variables: dict[str, Any]) -> str:
     """Why the queue that a command's own variables and flags name cannot be used, or ""."""
     variables = variables | dict(word.partition("=")[::2] for word in command.wrapper)
     given = {name: str(value).strip("'\"") for name, value in variables.items() if name in VARIABLES}
@@ -88,7 +93,7 @@ def _no_queue(ctx: Context, project: str, command: Command, variables: dict[str,
     return ""
 
 
-def _cannot_start(project: str, command: Command, folder: object) -> str:
+def _cannot_start(project: str, command: AmqCommand, folder: object) -> str:
     """What is wrong with the words and the folder that the person has given the server, or ""."""
     if isinstance(folder, str) and not _is_filled_in(folder) and not os.path.isdir(os.path.join(project, folder)):
         return f"the server's folder {folder} does not exist"
@@ -104,17 +109,21 @@ def _cannot_start(project: str, command: Command, folder: object) -> str:
 
 
 def _general_variables(ctx: Context, project: str, host: Host) -> list[Blocker]:
-    plain = Command([], [], [], [], in_shell=False)
-    found = []
-    for file, content in _all_settings(project, host).items() if host.variables_key else ():
+    """Among the variables that the host's settings give to all that it runs."""
+    if not host.variables_key:
+        return []
+    plain = AmqCommand([], [], [], [], in_shell=False)
+    blockers = []
+    for file, content in _all_settings(project, host).items():
         variables = _at(content, (host.variables_key,))
         if isinstance(variables, dict) and (problem := _no_queue(ctx, project, plain, variables)):
-            found.append(Blocker(file, problem))
-    return found
+            blockers.append(Blocker(file, problem))
+    return blockers
 
 
 def find(ctx: Context, project: str, host: Host) -> list[Blocker]:
-    found = _switched_off(project, host) + _general_variables(ctx, project, host)
+    """All that keeps this host from using amq in the project."""
+    blockers = _switched_off(project, host) + _general_variables(ctx, project, host)
     entry = _at(installed.load(project, host.server_file).get((), dict[str, Any]()), (host.server_key, "amq"))
     variables = _at(entry, (host.server_variables,))
     for command in installed.every_command(project, host):
@@ -125,5 +134,5 @@ def find(ctx: Context, project: str, host: Host) -> list[Blocker]:
         else:
             file, problem = host.hook_file, _no_queue(ctx, project, command, {})
         if problem:
-            found.append(Blocker(os.path.join(project, file), problem))
-    return list(dict.fromkeys(found))
+            blockers.append(Blocker(os.path.join(project, file), problem))
+    return list(dict.fromkeys(blockers))

@@ -14,8 +14,11 @@ from amq.hosts.install import programs
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 
 
-class Command(NamedTuple):
-    """If amq is buried in one word, as after `sh -c`, all of the command is `wrapper`."""
+class AmqCommand(NamedTuple):
+    """A command in four parts, as in `env X=1`, `amq`, `hook claude` and `--audit`.
+
+    If amq is buried in one word, as after `sh -c`, all of the command is `wrapper`.
+    """
 
     wrapper: list[str]
     program: list[str]
@@ -40,18 +43,18 @@ class Command(NamedTuple):
         line = " ".join(self.words()).removesuffix(" || true")
         return bool(self.program) and not re.search(r"&&|[;|]", line)
 
-    def running(self, program: Sequence[str]) -> Command:
+    def running(self, program: Sequence[str]) -> AmqCommand:
         """With another program, unless this is a path to the same one, or a name that a wrapper looks up."""
         old = self.plain_program()
         if not old or (self.wrapper and not os.path.isabs(old[0])) or programs.is_path_to(old, program):
             return self
         return self._replace(program=[shlex.quote(word) if self.in_shell else word for word in program])
 
-    def with_flag(self, *flag: str) -> Command:
+    def with_flag(self, *flag: str) -> AmqCommand:
         has_it = any(word.partition("=")[0] == flag[0] for word in self.rest)
         return self if has_it or not self.program else self._replace(rest=[*flag, *self.rest])
 
-    def without_flag(self, name: str, *, has_value: bool = False) -> Command:
+    def without_flag(self, name: str, *, has_value: bool = False) -> AmqCommand:
         rest = [word for word in self.rest if not word.startswith(f"{name}=")]
         if name in rest:
             at = rest.index(name)
@@ -66,15 +69,15 @@ def _unquoted(word: str) -> str:
         return word
 
 
-def in_words(words: list[str], verb: list[str], *, in_shell: bool = False) -> Command | None:
+def in_words(words: list[str], verb: list[str], *, in_shell: bool = False) -> AmqCommand | None:
     """None if the words do not run this command of amq."""
     for at in range(1, len(words)):
         if words[at : at + len(verb)] == verb and os.path.basename(words[at - 1].strip("'\"")) == "amq":
             start = at - 3 if at >= 3 and words[at - 2] == "-m" else at - 1
-            return Command(words[:start], words[start:at], verb, words[at + len(verb) :], in_shell)
+            return AmqCommand(words[:start], words[start:at], verb, words[at + len(verb) :], in_shell)
     buried = re.compile(rf"""(?<![\w-])amq['"]? {" ".join(verb)}(?![\w-])""")
-    return Command(words, [], [], [], in_shell) if buried.search(" ".join(words)) else None
+    return AmqCommand(words, [], [], [], in_shell) if buried.search(" ".join(words)) else None
 
 
-def in_line(line: str, verb: list[str]) -> Command | None:
+def in_line(line: str, verb: list[str]) -> AmqCommand | None:
     return in_words(_SHELL_WORD.findall(line), verb, in_shell=True)

@@ -7,8 +7,8 @@ import os
 from amq.hosts import settings
 from amq.hosts.catalog import Host
 from amq.hosts.install import commands, entries, plugins
-from amq.hosts.install.commands import Command
-from amq.hosts.settings import Settings
+from amq.hosts.install.commands import AmqCommand
+from amq.hosts.settings import SettingsFile
 from amq.queue import config, layout, setup
 from amq.queue.context import Context, current_directory
 
@@ -18,11 +18,11 @@ def project_of(ctx: Context) -> str:
     return os.path.realpath(max(marks, key=len) or setup.project_top(ctx))
 
 
-def load(project: str, name: str) -> Settings:
-    return Settings(path := os.path.join(project, name), settings.read(path), toml=name.endswith(".toml"))
+def load(project: str, name: str) -> SettingsFile:
+    return SettingsFile(path := os.path.join(project, name), settings.read(path), toml=name.endswith(".toml"))
 
 
-def hooks(project: str, host: Host, event: str = "") -> list[Command]:
+def hooks(project: str, host: Host, event: str = "") -> list[AmqCommand]:
     """What the project's settings run for an event, by default at the end of a turn."""
     if host.plugins:
         words = plugins.command_in(settings.read(os.path.join(project, host.hook_file)))
@@ -30,13 +30,13 @@ def hooks(project: str, host: Host, event: str = "") -> list[Command]:
     return list(entries.our_hooks(load(project, host.hook_file), host, event or host.end_event).values())
 
 
-def server(project: str, host: Host) -> Command | None:
+def server(project: str, host: Host) -> AmqCommand | None:
     return entries.our_server(load(project, host.server_file), host)
 
 
-def every_command(project: str, host: Host) -> list[Command]:
-    found = [server(project, host), *(hook for event in host.events for hook in hooks(project, host, event))]
-    return list(filter(None, found))
+def every_command(project: str, host: Host) -> list[AmqCommand]:
+    candidates = [server(project, host), *(hook for event in host.events for hook in hooks(project, host, event))]
+    return list(filter(None, candidates))
 
 
 def is_installed(project: str, host: Host) -> bool:

@@ -14,10 +14,10 @@ from amq.hosts import catalog, identity, settings
 from amq.hosts.catalog import Host
 from amq.hosts.install import blockers, changes, entries, installed, plugins, programs
 from amq.hosts.install.changes import Change
-from amq.hosts.install.commands import Command
+from amq.hosts.install.commands import AmqCommand
 from amq.hosts.install.installed import is_installed, load
 from amq.hosts.install.undo import Undo, digest
-from amq.hosts.settings import Settings
+from amq.hosts.settings import SettingsFile
 from amq.queue import config, layout, protection, roots, setup, trust
 from amq.queue.context import Context
 
@@ -89,7 +89,11 @@ def as_in_main_checkout(ctx: Context, host: Host, me: str | None = None) -> Inst
 
 
 class InstallPlan:
-    """`changes` to files, and `joining`: the handles that the roster of `queue` lacks."""
+    """What `install` would do: `changes` to files, and `joining`, the handles to put on the roster of `queue`.
+
+    With `spare_tracked`, a linked worktree's tracked files stay as they are. With `keep_programs`, existing entries
+    go on running whichever amq they name.
+    """
 
     def __init__(
         self,
@@ -144,11 +148,12 @@ class InstallPlan:
         self.changes = [c for c in self._changes.values() if c.old != c.new and c.path not in self._spared]
 
     def _handle_so_far(self, host: Host) -> str:
+        """The handle that an earlier install has given the host here, else its name."""
         recorded = identity.recorded_handle(self.queue, host.name, [self.project])
         return recorded or next(filter(text.is_handle, installed.fixed_handles(self.project, host)), host.name)
 
     def _plan_handles(self) -> None:
-        """In the queue, not in the settings, which worktrees share and which would overrule `amq start --me`."""
+        """Record each host's handle in the queue. In its settings, worktrees would share it, and it would be fixed."""
         path, key = f"{self.queue}/{identity.HANDLES_FILE}", identity.checkout_key(self.queue, self.project)
         before = identity.recorded_handles(self.queue)
         here = dict(before[key]) if isinstance(before.get(key), dict) else {}
@@ -168,6 +173,7 @@ class InstallPlan:
         return os.path.realpath(f"{self.project}/{name}")
 
     def _add(self, path: str, old: str | None, without: str | None, with_amq: str | None) -> None:
+        """Plan one file, given its text now, without amq and with amq. None is no file. Note how to undo it."""
         before, written = self._undo.files.pop(path, (None, None))
         if written == digest(old):  # Nobody else has changed it.
             without = before
@@ -179,11 +185,12 @@ class InstallPlan:
                 self._undo.empty.append(directory)
 
     def _claimed_paths(self) -> list[str]:
-        """With no record of what an earlier install gave the sandbox: all that `.amqrc` could have made it give."""
+        """Each path that an earlier install may have added to the sandbox, for when there is no record of them."""
         named = [self.queue, *self._peers.values(), *(refusal.target for refusal in self._withheld)]
         return [*self._paths, *map(os.path.realpath, named)]
 
     def _plan_settings(self, host: Host) -> None:
+        """Plan the server, the hooks and the sandbox. `granted` are the paths that amq has added to that before."""
         is_named = entries.server_words(load(self.project, host.server_file), host)
         if is_named and not installed.server(self.project, host) and not self._remove:
             raise config.broken(self._real(host.server_file), 'another MCP server in it is called "amq"; rename it')
@@ -204,7 +211,7 @@ class InstallPlan:
             self._add(path, old, without, with_amq)
 
     def _without_amq(self, host: Host, name: str, old: str | None, granted: list[str]) -> str | None:
-        file = Settings(self._real(name), old, toml=name.endswith(".toml"))
+        file = SettingsFile(self._real(name), old, toml=name.endswith(".toml"))
         if name == host.server_file:
             entries.remove_server(file, host)
         if host.consent and name == host.consent[0]:
@@ -220,10 +227,10 @@ class InstallPlan:
         return file.text
 
     def _with_amq(self, host: Host, name: str, old: str | None, wanted: list[str], granted: list[str]) -> str | None:
-        file = Settings(self._real(name), old, toml=name.endswith(".toml"))
+        file = SettingsFile(self._real(name), old, toml=name.endswith(".toml"))
         is_amqs_handle = self._roles[host.name] or len(set(installed.fixed_handles(self.project, host))) == 1
 
-        def update(command: Command) -> Command:
+        def update(command: AmqCommand) -> AmqCommand:
             command = command.without_flag("--me", has_value=True) if is_amqs_handle else command
             return command if self._keep_programs else command.running(self.program)
 
@@ -282,13 +289,14 @@ class InstallPlan:
             return host.name in self._undo.granted
 
     def _require_spared_to_be_set_up(self) -> None:
+        """A worktree's tracked settings are left alone, so they must have amq in them already."""
         for host in self.hosts:
             entries_there = {
                 host.server_file: installed.server(self.project, host),
                 host.hook_file: installed.hooks(self.project, host),
             }
-            for name, found in entries_there.items():
-                if not found and self._real(name) in self._spared:
+            for name, entry in entries_there.items():
+                if not entry and self._real(name) in self._spared:
                     step = f"commit it in the main checkout, or run `amq install {host.name}` here to change it"
                     raise AmqError(f"Git tracks {name}, and the committed one lacks amq; {step}")
 
@@ -322,6 +330,7 @@ class InstallPlan:
                 self._ctx.warn(f"no copy of the old settings was kept ({error.strerror}); --remove works without one")
 
     def _join(self) -> None:
+        """Make the queue and the mailboxes, and put the handles on the roster."""
         if self._remove:
             if self.changes:
                 roots.protect_tree(layout.tree_of(self.queue), self._ctx.warn)
@@ -347,7 +356,7 @@ class InstallPlan:
                 try:
                     os.rmdir(directory)
                 except OSError:
-                    pass
+                    pass  # It holds other files too.
 
     def lacking_consent(self) -> list[Host]:
         """The hosts that will stop at a dialog before they use amq's tools."""
@@ -364,15 +373,15 @@ class InstallPlan:
             cautions.append(f"{host.wake_limit}; `amq start {host.name}` always works.")
         if self._spared and set(installed.fixed_handles(self.project, host)) - {"", self.handles[host.name]}:
             cautions.append(f"Its tracked settings fix another handle; run `amq install {host.name}` and commit them.")
-        return cautions + [f"{obstacle}." for obstacle in blockers.find(self._ctx, self.project, host)]
+        return cautions + [f"{blocker}." for blocker in blockers.find(self._ctx, self.project, host)]
 
     def shortfalls(self) -> list[str]:
         """After `apply`: why a host still cannot use amq or, after a removal, still does."""
         if self._remove:
             left = [host.name for host in self.hosts if is_installed(self.project, host)]
             return [f"{name} still has amq in settings that Git tracks; remove it without --me" for name in left]
-        found = (obstacle for host in self.hosts for obstacle in blockers.find(self._ctx, self.project, host))
-        return [f"in {obstacle.file}, {obstacle.problem}; change that" for obstacle in found]
+        in_the_way = (blocker for host in self.hosts for blocker in blockers.find(self._ctx, self.project, host))
+        return [f"in {blocker.file}, {blocker.problem}; change that" for blocker in in_the_way]
 
     def next_steps(self) -> list[str]:
         if self._remove:

@@ -19,8 +19,8 @@ def render(template: str, command: Sequence[str]) -> str:
 
 def command_in(code: str | None) -> list[str]:
     """The hook command of a plugin that amq wrote; empty for any other file."""
-    found = re.search(r"^const HOOK = (\[.*\])\r?$", code or "", re.MULTILINE)
+    line = re.search(r"^const HOOK = (\[.*\])\r?$", code or "", re.MULTILINE)
     try:
-        return [str(word) for word in json.loads(found[1])] if found else []
+        return [str(word) for word in json.loads(line[1])] if line else []
     except ValueError:
         return []

@@ -20,10 +20,14 @@ def this() -> list[str]:
     """Plain `amq` if that means this one in any terminal, so that the settings hold on other machines too."""
     if os.path.basename(sys.argv[0]) != "amq":
         return [sys.executable, "-m", "amq"]
-    found = shutil.which("amq") or ""
+    on_path = shutil.which("amq") or ""
     activated = [os.environ.get(name, "") for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
-    is_on_path_for_now = any(config.same_dir(f"{prefix}/bin", os.path.dirname(found)) for prefix in activated if prefix)
-    return ["amq"] if config.same_dir(found, sys.argv[0]) and not is_on_path_for_now else [os.path.abspath(sys.argv[0])]
+    is_on_path_for_now = any(
+        config.same_dir(f"{prefix}/bin", os.path.dirname(on_path)) for prefix in activated if prefix
+    )
+    return (
+        ["amq"] if config.same_dir(on_path, sys.argv[0]) and not is_on_path_for_now else [os.path.abspath(sys.argv[0])]
+    )
 
 
 def is_path_to(one: Sequence[str], other: Sequence[str]) -> bool:

@@ -16,7 +16,7 @@ import amq
 from amq.base.errors import AmqError
 from amq.hosts.catalog import Host
 from amq.hosts.install import installed, programs
-from amq.hosts.install.commands import Command
+from amq.hosts.install.commands import AmqCommand
 from amq.hosts.wake import from_server
 from amq.mail.mailbox import boxes
 from amq.queue import layout, setup
@@ -72,7 +72,7 @@ def run(project: str, host: Host, handle: str, written: Sequence[str]) -> None:
             ) from None
 
 
-def _program(command: Command | None, project: str, written: Sequence[str]) -> list[str]:
+def _program(command: AmqCommand | None, project: str, written: Sequence[str]) -> list[str]:
     """Without the person's wrapper and flags, which could lead to real mail, and never the project's own code."""
     if not command:
         raise _Failed("the settings lack amq's command")

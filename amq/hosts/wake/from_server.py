@@ -18,7 +18,7 @@ from amq.hosts.identity import AgentRecord
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.pane import Pane
-from amq.hosts.wake.routes import Routes, TerminalRoutes
+from amq.hosts.wake.routes import TerminalRoutes, WakeRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
@@ -37,7 +37,7 @@ def in_background(work: Callable[[], None], is_wanted: Callable[[], bool]) -> th
 
     def run() -> None:
         while is_wanted():
-            with suppress(AmqError, OSError):
+            with suppress(AmqError, OSError):  # Each call of a tool reports what is wrong with the queue.
                 work()
             time.sleep(_AGAIN)
 
@@ -50,7 +50,7 @@ def is_switched_off(agent: AgentRecord) -> bool:
     return "0" in (os.environ.get(SWITCH), process.environment(agent.pid).get(SWITCH))
 
 
-def wake_by_own_route(inbox: Inbox, routes: Routes, is_wanted: Callable[[], bool]) -> None:
+def wake_by_own_route(inbox: Inbox, routes: WakeRoutes, is_wanted: Callable[[], bool]) -> None:
     """Returns at once if another agent with this handle is being woken."""
     if armed := state.arm_rewake(inbox.mailbox_dir):
         with armed, Reader(inbox) as reader:
@@ -72,7 +72,7 @@ def watch_state(
 
 
 def start(agent: AgentRecord, open_inbox: OpenInbox) -> None:
-    """For a server that the agent's own process runs."""
+    """In a server that the agent's own process runs: watch its state, and wake it, in the background."""
     host = catalog.named(agent.host)
     watch_state(agent, open_inbox, Pane(Options(owner=agent.pid), process.environment(agent.pid)))
     if host.wakes_by_hook or is_switched_off(agent):
@@ -84,13 +84,13 @@ def start(agent: AgentRecord, open_inbox: OpenInbox) -> None:
             return wake_by_own_route(inbox, _Socket(host, inbox), agent.is_alive)
         if only_typist := fs.try_lock(f"{inbox.mailbox_dir}/.wake.typing", file=True):
             with only_typist, Reader(inbox) as reader:
-                Waker(reader, _LastResort(inbox, agent), Options()).run(agent.is_alive)
+                Waker(reader, _Typing(inbox, agent), Options()).run(agent.is_alive)
 
     in_background(wake, agent.is_alive)
 
 
-class _LastResort(TerminalRoutes):
-    """For a host without a route of its own. A launcher's waker has the same means or better, and comes first."""
+class _Typing(TerminalRoutes):
+    """Types into the tmux pane of a host that has no route of its own, unless a launcher's waker is there to do it."""
 
     def __init__(self, inbox: Inbox, agent: AgentRecord) -> None:
         variables = process.environment(agent.pid)  # The host's, since Codex does not pass those of tmux on.
@@ -101,13 +101,14 @@ class _LastResort(TerminalRoutes):
         return notifier.is_held(self._mailbox_dir) or super().host_will_tell(has_mail)
 
     def ring(self, notice: str = "") -> bool:
-        """Not in a headless run, which leaves the terminal in line mode, and whose output it would spoil."""
+        """Ring, unless the terminal is in line mode: that is a headless run, whose output it would spoil."""
+        # Without a terminal there is no bell, and the caller logs the notice instead.
         with suppress(OSError, termios.error), open("/dev/tty", "rb", buffering=0) as tty:
             return not termios.tcgetattr(tty)[3] & termios.ICANON and super().ring(notice)
         return False
 
 
-class _Socket(Routes):
+class _Socket(WakeRoutes):
     """For a host that takes a prompt from its own MCP server."""
 
     def __init__(self, host: Host, inbox: Inbox) -> None:
@@ -128,7 +129,9 @@ class _Socket(Routes):
             return
         presence.report(mailbox_dir, "working")
         reader = Reader(self._inbox)
-        by_mail = not brake.Waking(reader).has_the_persons_mail(notice.waiting(reader))
-        with state.Memory(self._inbox, self._host.name, str(state.read(mailbox_dir).get("session_id", ""))) as record:
+        by_mail = not brake.MailThatWakes(reader).has_the_persons_mail(notice.waiting(reader))
+        with state.RecordEdit(
+            self._inbox, self._host.name, str(state.read(mailbox_dir).get("session_id", ""))
+        ) as record:
             record["busy"] = True
             brake.note_turn(record, by_mail=by_mail)

@@ -58,7 +58,7 @@ def start(master: int, terminal: int, path: str, argv: Sequence[str], env: Mappi
             os.tcsetpgrp(0, os.getpid())
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             become(path, argv, env)
-        with suppress(OSError):  # Whichever of the two comes first does it.
+        with suppress(OSError):  # The program has just ended.  # Whichever of the two comes first does it.
             os.setpgid(program, program)
         for number in PASSED_ON:
             signal.signal(number, lambda number, _: _signal_group(program, number))
@@ -71,7 +71,7 @@ def start(master: int, terminal: int, path: str, argv: Sequence[str], env: Mappi
 
 
 def _signal_group(program: int, number: int) -> None:
-    with suppress(OSError):
+    with suppress(OSError):  # The program has just ended.
         os.killpg(program, number)
 
 

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 from amq.base import text
 from amq.base.errors import AmqError
-from amq.hosts.brake import Waking
+from amq.hosts.brake import MailThatWakes
 from amq.hosts.follow_up import FollowUp
 from amq.hosts.state import DOORBELL, FIRST_REMINDER, LAST_REMINDER, NEWS_BELL
 from amq.hosts.wake import ownership, processes
 from amq.hosts.wake.keyboard import NotNow
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.pane import Pane
-from amq.hosts.wake.routes import Routes, Starting, TerminalRoutes
+from amq.hosts.wake.routes import Starting, TerminalRoutes, WakeRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
@@ -37,6 +37,7 @@ class Schedule:
         self.due = _NEVER
 
     def see(self, unread: set[str], now: float) -> None:
+        """Take in what is unread now."""
         if not unread & self.waiting:  # All that the agent knew of is read, so anything else is news.
             self._told, self._pause, self.due = -_NEVER, FIRST_REMINDER, _NEVER
         elif self.waiting - unread:  # It is reading; give it time for the rest.
@@ -46,21 +47,25 @@ class Schedule:
         self.waiting = unread
 
     def told(self, now: float) -> None:
+        """A reminder has been given. The pause before the next one doubles."""
         self._told, self.due = now, now + self._pause
         self._pause = min(2 * self._pause, LAST_REMINDER)
 
 
 class Waker:
+    """Gives an agent the doorbell while it has unread mail, and rings the person's bell when that cannot be done."""
+
     def __init__(
-        self, reader: Reader, routes: Routes, options: Options, log: Callable[[str], None] = lambda _: None
+        self, reader: Reader, routes: WakeRoutes, options: Options, log: Callable[[str], None] = lambda _: None
     ) -> None:
         self._log, self._logged = log, ""
         self._reader, self._routes, self._options = reader, routes, options
+        # Unread mail that is not to be announced.
         self._settled = set(reader.unread() if options.baseline_existing else ())
         self._doorbells = Schedule(options.debounce)
         self._bells = Schedule(options.debounce + _PATIENCE)  # For the person, while doorbells are held back.
         self._left_to_host = False
-        self._waking, self._follow_up = Waking(reader), FollowUp(reader.inbox)
+        self._waking, self._follow_up = MailThatWakes(reader), FollowUp(reader.inbox)
         self._news: set[str] = set()  # Of the agent's own requests. Each rings once.
         self._news_rung = set(self._follow_up.untold() if options.baseline_existing else ())
 
@@ -81,6 +86,7 @@ class Waker:
         return self._doorbells.waiting != before
 
     def _ring(self, why: AmqError) -> None:
+        """Tell the person what waits, and why the agent could not be told."""
         inbox, count = self._reader.inbox, len(self._doorbells.waiting - self._news)
         what = f"{text.count(count, 'unread message')}; have it run `amq recv`" if count else _STUCK
         notice = f"{inbox.me} has {what}" + (f" ({why})" if str(why) else "")
@@ -119,8 +125,9 @@ class Waker:
 
 
 def _terminal() -> str:
+    """The name of the waker's terminal, for its record, or ""."""
     for stream in (0, 1, 2):
-        with suppress(OSError):
+        with suppress(OSError):  # This stream is no terminal.
             return os.ttyname(stream)
     return os.environ.get("AMQ_WAKE_TTY", "")
 

@@ -60,7 +60,7 @@ class Mirror:
     def catch_up(self, size: int = _BACKLOG) -> None:
         text = self._unfinished + self._decoder.decode(self._backlog[:size])
         del self._backlog[:size]
-        cut = found.start() if (found := _UNFINISHED.search(text)) else len(text)
+        cut = unfinished.start() if (unfinished := _UNFINISHED.search(text)) else len(text)
         text, self._unfinished = text[:cut], text[cut:][:256]  # Of a long string only the kind matters.
         start = 0
         for sequence in _SEQUENCE.finditer(text):

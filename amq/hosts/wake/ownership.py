@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 
 from amq.base import clock, codec, fs
 from amq.base.errors import AmqError
-from amq.hosts import brake
 from amq.mail.mailbox.inbox import Inbox
 from amq.queue import config, notifier, presence
 
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class TakenError(AmqError):
+    """The mailbox has a waker already."""
+
     code = "waker_exists"
 
 
@@ -50,7 +51,7 @@ def is_mine(mailbox_dir: str, record: Json) -> bool:
 def _withdraw(mailbox_dir: str, record: Json) -> None:
     # Kept under another name: a launcher may ask about a waker that has already left with its agent.
     if is_mine(mailbox_dir, record):
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # `retire` and the waker itself may both be doing this.
             fs.move(f"{mailbox_dir}/{notifier.RECORD}", f"{mailbox_dir}/.wake.ended")
 
 
@@ -79,38 +80,31 @@ def hold(inbox: Inbox, details: Json) -> Iterator[Json]:
             _withdraw(inbox.mailbox_dir, record)
 
 
-def check(inbox: Inbox) -> Json:
-    waker = notifier.inspect(inbox.mailbox_dir)
-    report = {"schema": 1, "agent": inbox.me, "root": inbox.root.path}
-    report |= {"live_wake": waker.status == "valid", "wake_status": waker.status}
-    return report | {f"wake_{key}": value for key, value in waker.to_json().items()}
+def check(inbox: Inbox) -> notifier.WakerState:
+    """Whether the mailbox has a waker."""
+    return notifier.inspect(inbox.mailbox_dir)
 
 
-def resume(inbox: Inbox) -> Json:
-    """Lift the brake, so that mail wakes the agent again."""
-    was_braked = brake.switch(inbox.mailbox_dir, on=False)
-    return {"status": "resumed", "agent": inbox.me, "root": inbox.root.path, "was_braked": was_braked}
+def _pid_of(inbox: Inbox, record: Json) -> int:
+    """The process of the waker with this record or, with none, of the last that ended in good order; else 0."""
+    pid: int = (record or _read(inbox.mailbox_dir, ".wake.ended")).get("pid", 0)
+    return pid
 
 
-def _outcome(inbox: Inbox, status: str, record: Json) -> Json:
-    pid = (record or _read(inbox.mailbox_dir, ".wake.ended")).get("pid", 0)
-    return {"status": status, "agent": inbox.me, "root": inbox.root.path, "pid": pid}
-
-
-def recover(inbox: Inbox) -> Json:
-    """Clear away what an ended waker left. One that still runs is an error."""
+def recover(inbox: Inbox) -> int:
+    """Clear away what an ended waker left, and return its process id. One that still runs is an error."""
     record = _read(inbox.mailbox_dir)
     notifier.clear_stale(inbox.mailbox_dir)
-    if (waker := notifier.inspect(inbox.mailbox_dir)).status == "valid":
+    if (waker := check(inbox)).status == "valid":
         how = "`amq wake retire`" if record.get("held_lock") else "Go AMQ, which started it"
         raise TakenError(f'the waker of "{inbox.me}" is still running; end its agent, or stop it with {how}')
     if waker.status != "missing":
         raise AmqError(f"{waker.reason}; if no waker is running, remove {inbox.mailbox_dir}/{notifier.RECORD}")
-    return _outcome(inbox, "recovered", record)
+    return _pid_of(inbox, record)
 
 
-def retire(inbox: Inbox, inject_via: str = "", generation: str = "") -> Json:
-    """End the waker, and return once it has gone. Each argument that is given must match that waker's."""
+def retire(inbox: Inbox, inject_via: str = "", generation: str = "") -> int:
+    """End the waker, and return its process id once it has gone. Each argument that is given must match it."""
     record = _read(inbox.mailbox_dir)
     if record and generation and generation != record.get("generation"):
         raise AmqError(
@@ -125,4 +119,4 @@ def retire(inbox: Inbox, inject_via: str = "", generation: str = "") -> Json:
         presence.update(inbox.mailbox_dir, {})  # Its agent has not gone with it.
     else:
         recover(inbox)
-    return _outcome(inbox, "retired", record)
+    return _pid_of(inbox, record)

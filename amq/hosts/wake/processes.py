@@ -66,7 +66,7 @@ def default_owner(*, launched: bool) -> int:
     parent, session = os.getppid(), os.getsid(0)
     if launched:
         return 0 if session in (parent, os.getpid()) else session
-    with suppress(OSError):
+    with suppress(OSError):  # The parent has just ended, which the error below covers too.
         if not parent or session in (os.getpid(), os.getsid(parent)):
             return parent
     # A parent in another session has adopted us.
@@ -92,7 +92,7 @@ def _ending_of(pid: int) -> Callable[[float], bool]:
 
 
 class _Ended(BaseException):
-    pass
+    """Raised in the main thread to leave `tied_to`."""
 
 
 @contextmanager
@@ -119,7 +119,7 @@ def tied_to(owner: int, is_wanted: Callable[[], bool]) -> Iterator[None]:
         threading.Thread(target=watch, daemon=True).start()
         yield
     except _Ended:
-        pass
+        pass  # That is how the block is left.
     finally:
         left.set()
 
@@ -140,7 +140,7 @@ def run(argv: Sequence[str], timeout: float, *, capture: bool = False) -> str:
             raise AmqError(f"{argv[0]} took too long") from None
         finally:
             if child.returncode is None:
-                with suppress(OSError):
+                with suppress(OSError):  # It has just ended.
                     os.killpg(child.pid, signal.SIGKILL)
     if child.returncode:
         raise AmqError(f"{argv[0]} failed with status {child.returncode}")

@@ -13,11 +13,14 @@ from amq.mail.receive.reader import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.base.codec import Json
+    from collections.abc import Mapping
+
     from amq.hosts.hooks import Hook
 
-_BESIDE = 0.3  # The hook that runs beside this one may be about to keep the agent going.
-_IN_A_TURN = 2.0  # New mail may be the reply that `ask` is about to take. But the turn may have been cut short unsaid.
+_FOR_OTHER_HOOKS = 0.3  # Seconds. The hook that runs beside this one may be about to keep the agent going.
+# Seconds for which new mail is left to a busy agent, since it may be the reply that `ask` is about to take. No longer,
+# since a turn that was interrupted runs no hook, and its agent only seems to be busy.
+_IN_A_TURN = 2.0
 
 
 def await_mail(hook: Hook) -> str:
@@ -34,20 +37,23 @@ def await_mail(hook: Hook) -> str:
         return _Waiter(hook).run(stand_by=True)
 
 
-def _has_more_to_hear(record: Json, news: list[str]) -> bool:
+def _has_more_to_hear(record: Mapping[str, object], news: list[str]) -> bool:
     """Whether an idle agent has news of its requests, or a reminder, for which it has not been woken yet."""
-    rung = record["news_rung"] if isinstance(record.get("news_rung"), list) else []
+    stored = record.get("news_rung")
+    rung = stored if isinstance(stored, list) else []
     is_reminder_due = record.get("reminder_due") and not record.get("reminder_rung")
     return bool(is_reminder_due or set(news).difference(map(str, rung))) and not state.is_busy(record)
 
 
 class _Waiter:
+    """Waits until there is something to wake the agent for, or its host has ended."""
+
     def __init__(self, hook: Hook) -> None:
         self._hook, self._reader = hook, Reader(hook.inbox)
         self._parent = os.getppid()
         self._pipe = select.poll()
         self._pipe.register(2, 0)  # Reports only that the other end has gone.
-        self._waking, self._follow_up = brake.Waking(self._reader), FollowUp(hook.inbox)
+        self._waking, self._follow_up = brake.MailThatWakes(self._reader), FollowUp(hook.inbox)
         self._first_seen: dict[str, float] = {}
 
     def _host_has_gone(self) -> bool:
@@ -62,12 +68,12 @@ class _Waiter:
         if not isinstance(armed, fs.Lock):
             return ""
         with armed:
-            time.sleep(_BESIDE)
+            time.sleep(_FOR_OTHER_HOOKS)
             self._await_tools()
             return (self._reader.wait(self._check, None) or [""])[0]
 
     def _await_tools(self) -> None:
-        """A model that is woken before its host has loaded them cannot read its mail."""
+        """Wait for a new host to load amq's tools. A model that is woken before that cannot read its mail."""
         hook, mailbox_dir = self._hook, self._hook.inbox.mailbox_dir
         project = os.environ.get(f"{hook.host.name.upper()}_PROJECT_DIR")
         if (
@@ -76,9 +82,10 @@ class _Waiter:
             and os.path.exists(f"{project}/{hook.host.server_file}")
         ):
             clock.wait_until(lambda: state.served(mailbox_dir).get("pid") == hook.agent.pid, state.LOADING, 0.1)
-            time.sleep(_BESIDE)
+            time.sleep(_FOR_OTHER_HOOKS)
 
     def _check(self) -> list[str] | None:
+        """None to go on waiting; otherwise a list with the notice, which is "" if the host has gone."""
         if self._host_has_gone():
             return [""]
         hook, now = self._hook, time.monotonic()
@@ -90,7 +97,7 @@ class _Waiter:
         # A running waiter outlives /clear, which changes the conversation's id.
         is_ours = (latest.get("host"), latest.get("pid")) == (hook.host.name, hook.agent.pid)
         conversation = str(latest.get("session_id")) if is_ours else hook.conversation
-        with state.Memory(hook.inbox, hook.host.name, conversation) as record:
+        with state.RecordEdit(hook.inbox, hook.host.name, conversation) as record:
             rings = record["rings"] if record["rung"] == unread and isinstance(record.get("rings"), int) else 0
             if not (unread and self._is_due(record, unread, rings)):
                 if not _has_more_to_hear(record, news):
@@ -101,7 +108,8 @@ class _Waiter:
             record |= {"told": unread, "rung": unread, "rings": rings + 1, "busy": True, "pid": hook.agent.pid}
         return [notice.wording(self._reader, unread)]
 
-    def _is_due(self, record: Json, unread: list[str], rings: int) -> bool:
+    def _is_due(self, record: state.HookRecord, unread: list[str], rings: int) -> bool:
+        """Whether to wake the agent now. It has been woken `rings` times for this very mail."""
         news = [name for name in unread if name not in record["rung"]]
         if state.is_busy(record):
             untold = [name for name in news if name not in record["told"]]

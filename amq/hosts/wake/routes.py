@@ -22,10 +22,12 @@ _STILL = 3  # A host at work animates its screen, so one that stands still for t
 
 
 class Starting(NotNow):
-    """An obstacle that is not worth a bell."""
+    """The agent is still starting, which is no reason to ring the person's bell."""
 
 
-class Routes(ABC):
+class WakeRoutes(ABC):
+    """How a `Waker` reaches one agent."""
+
     @abstractmethod
     def host_will_tell(self, has_mail: bool) -> bool:
         """Whether something else is about to mention any mail."""
@@ -39,7 +41,7 @@ class Routes(ABC):
         return False
 
 
-class TerminalRoutes(Routes):
+class TerminalRoutes(WakeRoutes):
     """From outside the host: its own command, the person's own program, the keyboard, the bell."""
 
     def __init__(
@@ -60,6 +62,7 @@ class TerminalRoutes(Routes):
         return self._keyboard.is_there() and self._options.inject_mode != "none"
 
     def _host(self) -> dict[str, object]:
+        """The record of this agent's hooks; empty until one has run."""
         return {} if (record := state.read(self._mailbox_dir)) == self._inherited else record
 
     def _is_loading(self) -> bool:
@@ -71,7 +74,7 @@ class TerminalRoutes(Routes):
         return time.monotonic() < self._prompt_at + state.LOADING
 
     def host_will_tell(self, has_mail: bool) -> bool:
-        with suppress(OSError):
+        with suppress(OSError):  # If the lock cannot be tested, waking twice is better than not at all.
             if state.is_rewake_armed(self._mailbox_dir):
                 self._armed_at = time.monotonic()
         if time.monotonic() < self._armed_at + _HANDOVER:

@@ -64,7 +64,7 @@ def input_line(capture: str, cursor_row: int | None, *, own_screen: bool = False
     `capture` has its colour codes. `cursor_row` is None if the program hides the cursor.
     """
     rows, solid = plain_rows(capture), _without_hints(capture).split("\n")
-    prompts = [(number, found.end()) for number, row in enumerate(rows) if (found := _PROMPT.match(row))]
+    prompts = [(number, prompt.end()) for number, row in enumerate(rows) if (prompt := _PROMPT.match(row))]
     if not prompts:
         return None
     top, column = prompts[-1]

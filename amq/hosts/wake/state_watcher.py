@@ -15,13 +15,16 @@ from amq.hosts.wake import screen
 from amq.hosts.wake.keyboard import Keyboard
 from amq.queue import presence
 
-_BEAT = 0.25  # How soon the end of the agent is noticed.
+_POLL = 0.25  # How soon the end of the agent is noticed.
 _LOOK_EVERY = 1.5
-_STILL = 5  # A host at work animates its screen.
+_STILL = 5  # Seconds. A host at work animates its screen, so one that stands still for this long is idle.
 
 
 class StateWatcher:
-    """`pid` is the host's, for a lookout that reads its files. `ask_host` gives a sign while a dialog is open."""
+    """Corrects an agent's state from signs: what its screen shows, and what its host's files say.
+
+    The files are read only if `pid`, the host's process, is given. `ask_host` gives a sign while a dialog is open.
+    """
 
     def __init__(
         self,
@@ -35,7 +38,7 @@ class StateWatcher:
         self._suspected = NO_SIGN
 
     def _capture(self) -> tuple[str, int | None] | None:
-        with suppress(AmqError, OSError):
+        with suppress(AmqError, OSError):  # The screen cannot be read just now, as while someone types.
             return self._keyboard.look() if self._keyboard and self._keyboard.is_there() else None
         return None
 
@@ -51,6 +54,7 @@ class StateWatcher:
         return self._ask_host() if sign == NO_SIGN and now == "blocked" else sign
 
     def _from_the_prompt(self, capture: tuple[str, int | None], now: str) -> Sign:
+        """A prompt on a screen that stands still means idle. One on a moving screen means that no dialog is open."""
         if capture[0] != self._shown:
             self._shown, self._shown_since = capture[0], time.monotonic()
         if screen.input_line(*capture) is None:
@@ -77,18 +81,18 @@ class StateWatcher:
         before, self._suspected = self._suspected, self._sign(now) if is_silent else NO_SIGN
         if not is_silent:
             self._shown = ""
-        found, detail = self._suspected
-        if found not in ("", now.state) and found == before[0]:
-            presence.report(self._mailbox_dir, found, detail)
+        suspected, detail = self._suspected
+        if suspected not in ("", now.state) and suspected == before[0]:
+            presence.report(self._mailbox_dir, suspected, detail)
 
     def watch(self, is_wanted: Callable[[], bool]) -> None:
         due = 0.0
         while is_wanted():
             if time.monotonic() >= due:
-                with suppress(AmqError, OSError):
+                with suppress(AmqError, OSError):  # The state stays as the hooks left it, until the next look.
                     self.look()
                 due = time.monotonic() + _LOOK_EVERY
-            time.sleep(_BEAT)
+            time.sleep(_POLL)
 
     def keep(self, is_alive: Callable[[], bool], first_state: str = "") -> None:
         """Hold the lock that shows the agent to be there, and watch, for as long as it is."""
@@ -97,11 +101,11 @@ class StateWatcher:
 
     @contextmanager
     def beside(self) -> Iterator[None]:
-        """As `keep`, in a thread, while the block runs. On a full disk the agent must still be woken."""
+        """As `keep`, in a thread, while the block runs."""
         left = threading.Event()
         with ExitStack() as held:
             held.callback(left.set)
-            with suppress(AmqError, OSError):
+            with suppress(AmqError, OSError):  # As on a full disk, where the agent must still be woken.
                 held.enter_context(presence.hold(self._mailbox_dir))
             threading.Thread(target=self.watch, args=(lambda: not left.is_set(),), daemon=True).start()
             yield

@@ -100,7 +100,7 @@ class Terminal(Keyboard):
         self._has_keys = _is_in_front()
         if not self._has_keys:
             return
-        with suppress(termios.error, OSError):
+        with suppress(termios.error, OSError):  # The terminal has gone, which reading the keys will find too.
             tty.setraw(0, termios.TCSADRAIN)  # Without flushing what was typed ahead.
             self._resize()
 
@@ -110,7 +110,7 @@ class Terminal(Keyboard):
                 break
         if not self._has_keys:
             return
-        with suppress(termios.error):
+        with suppress(termios.error):  # The terminal has gone, so there is nothing to restore.
             termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
 
     def _resize(self) -> None:
@@ -138,7 +138,7 @@ class Terminal(Keyboard):
         if number == signal.SIGCONT:
             self._take_the_keys()
         elif number == signal.SIGWINCH:
-            with suppress(OSError):
+            with suppress(OSError):  # The terminal has gone.
                 self._resize()
         elif number != signal.SIGCHLD:
             os.kill(self._leader, number)
@@ -160,7 +160,7 @@ class Terminal(Keyboard):
             self._read_keys()
         with self._lock:
             if writable and not self._is_ringing:
-                with suppress(BlockingIOError):
+                with suppress(BlockingIOError):  # It is full, so the next round tries again.
                     del self._keys[: os.write(self._master, self._keys)]
             if not (readable or writable):  # Only in the gaps, so that the copy never slows the real screen.
                 self._mirror.catch_up(4096)
@@ -177,7 +177,7 @@ class Terminal(Keyboard):
         with suppress(OSError):  # The terminal has gone, which reading the keys will find too.
             while rest:
                 select.select([], [1], [])
-                with suppress(BlockingIOError):
+                with suppress(BlockingIOError):  # It is full, so the next round tries again.
                     rest = rest[os.write(1, rest) :]
         return bool(output)
 
