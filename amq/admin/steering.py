@@ -14,7 +14,7 @@ from amq.mail.send import operations as sending
 from amq.mail.send import routing
 from amq.mail.send.composing import Draft, Sent
 from amq.mail.send.operations import Destination, Sender
-from amq.queue import layout, presence, tree
+from amq.queue import layout, tree
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
 from amq.requests import operations as requests
@@ -89,8 +89,3 @@ def forward(place: Root, asker: str, id: str, to: str) -> None:
 def retry(place: Root, handle: str, name: str) -> None:
     """Put one of an agent's dead letters back in its inbox."""
     dead_letters.retry(Inbox(place, layout.check_handle(handle)), name)
-
-
-def lift_brake(place: Root, handle: str) -> None:
-    (inbox := Inbox(place, layout.check_handle(handle))).require()
-    presence.set_flag(inbox.mailbox_dir, "braked", on=False)

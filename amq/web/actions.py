@@ -10,6 +10,7 @@ from amq import layers
 from amq.admin import steering
 from amq.base import codec
 from amq.base.errors import UsageError
+from amq.hosts import brake
 from amq.layer import Queue
 from amq.mail.send.composing import Draft
 from amq.search.tree_view import TreeView
@@ -71,7 +72,7 @@ class Actions:
         return "needs?done=forwarded"
 
     def resume(self, form: Form) -> str:
-        steering.lift_brake(self._place(form["session"]), form["handle"])
+        brake.lift(self._place(form["session"]), form["handle"])
         return "needs?done=resumed"
 
     def _of_a_layer(self, action: Callable[[Queue, Form], str], page: str) -> Callable[[Form], str]:

@@ -185,7 +185,7 @@ def test_every_answer_is_that_of_the_files(app, home, monkeypatch, as_if_large, 
         traced = next((path.stem[-8:] for path in meddler._one("inbox/cur/*Z_pid*.md")), "none")
         cached = answers(app, traced, open_requests.OpenRequests)
         with monkeypatch.context() as patch:
-            patch.setattr(roots, "user_dir", lambda _: str(home / "no cache/amq"))
+            patch.setenv("XDG_CACHE_HOME", str(home / "no cache"))
             patch.setattr(text_cache, "folder", lambda _: os.listdir(home / "no cache"))
             assert cached == answers(app, traced, Correspondence)
     caches = [*Path(user_dir("cache")).rglob("*-*"), *(app.root / text_cache.FOLDER).iterdir()]
