@@ -151,14 +151,15 @@ def is_stand_in(root: str) -> bool:
     return fs.exists(f"{root}/{STAND_IN}")
 
 
-def not_mirrored(base: str, what: str, known: list[str]) -> NotFoundError:
+def not_mirrored(base: str, what: str, known: list[str], guess: str = "") -> NotFoundError:
     """The error for a mailbox or session that a stand-in lacks. It cannot be created here, so the advice differs."""
     project = os.path.basename(base)
     if not handles(base):
         return NotFoundError(
             f"{project} has not been heard from yet; link both sides, then `amq bridge run` there and here"
         )
-    return NotFoundError(f"{project} has no {what} (it has {', '.join(known) or 'none'}); see `amq bridge status`")
+    step = guess or "see `amq bridge status`"
+    return NotFoundError(f"{project} has no {what} (it has {', '.join(known) or 'none'}); {step}")
 
 
 def subdirectories(path: str) -> list[str]:

@@ -42,10 +42,11 @@ def require_mailboxes(root: str, base: str, handles: list[str]) -> None:
     for name in handles:
         if not layout.missing_dirs(root, name):
             continue
-        if layout.is_stand_in(root):
-            raise layout.not_mirrored(base, f'mailbox "{name}"', layout.reachable(root))
         from amq.queue import spelling
 
+        if layout.is_stand_in(root):
+            known = layout.reachable(root)
+            raise layout.not_mirrored(base, f'mailbox "{name}"', known, spelling.guess(name, known))
         known = layout.handles(root)
         step = spelling.guess(name, known) or "check the handle, or have that project run `amq doctor --fix-mailboxes`"
         raise AmqError(
