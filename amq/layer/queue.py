@@ -220,7 +220,7 @@ class Watcher:
     """Tells which directories have gained files. It can miss some, so look now and then as well."""
 
     def __init__(self) -> None:
-        from amq.mail.receive import waiting
+        from amq.base import waiting
 
         if not (events := waiting.watch(())):
             raise AmqError("this system gives no file events, or has none left; poll instead", "no_file_events")

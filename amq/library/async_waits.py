@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from amq.base import waiting
 from amq.library import threads
 from amq.library.boundary import as_amq_error
-from amq.mail.receive import waiting
 from amq.requests.dispatching import Dispatcher
 
 if TYPE_CHECKING:

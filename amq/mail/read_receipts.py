@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 
-from amq.base import clock, fs, message, text
+from amq.base import clock, fs, message, text, waiting
 from amq.base.errors import AmqError, NotFoundError, TimedOutError, UsageError
 from amq.base.message import id_of
 from amq.mail.mailbox import boxes, receipts
 from amq.mail.mailbox.inbox import check_member
-from amq.mail.receive import waiting
 from amq.queue import config, layout
 
 TYPE_CHECKING = False

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 
-from amq.base import cache
+from amq.base import cache, waiting
 from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import boxes
-from amq.mail.receive import waiting
 from amq.queue import layout, tree
 from amq.search.entries import Entry, columns, fetch
 

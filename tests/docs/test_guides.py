@@ -12,9 +12,8 @@ from support import REPO, eventually, letter, need
 
 import amq
 from amq import cli, layer
-from amq.base import fs
+from amq.base import fs, waiting
 from amq.cli.full import ELSEWHERE
-from amq.mail.receive import waiting
 
 
 def page(name):

@@ -14,8 +14,7 @@ from support import REPO, letter, need
 
 import amq
 from amq import layer
-from amq.base import fs
-from amq.mail.receive import waiting
+from amq.base import fs, waiting
 from amq.queue import config
 from amq.queue.context import current_directory
 

@@ -78,7 +78,7 @@ async def test_what_makes_no_file_event_ends_a_wait_too(ann, bob):
 
 
 async def test_without_file_events_it_polls(ann, bob, monkeypatch):
-    monkeypatch.setattr("amq.mail.receive.waiting.watch", lambda _: None)
+    monkeypatch.setattr("amq.base.waiting.watch", lambda _: None)
     waiting = asyncio.create_task(bob.recv(timeout=5))
     await seated(1)
     assert (await ann.send("bob", "x")).id == (await waiting).id

@@ -88,7 +88,7 @@ class Reader:
 
     def wait(self, check: Callable[[], T | None], timeout: float | None, *, events: bool = True) -> T | None:
         """Run `check` whenever mail may have come, until it gives something or the time is up."""
-        from amq.mail.receive import waiting
+        from amq.base import waiting
 
         return waiting.until(check, [self.inbox.new], timeout, events=events, due=self.due)
 

@@ -6,8 +6,7 @@ import time
 
 import pytest
 
-from amq.base import clock
-from amq.mail.receive import waiting
+from amq.base import clock, waiting
 
 WAITERS = ["watch", "watch --poll", "monitor", "monitor --peek", "recv --wait"]
 
