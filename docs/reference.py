@@ -11,10 +11,10 @@ import amq
 from amq import layer
 from amq.cli import all_commands
 from amq.cli.full import SHARED, Help, metavar
+from amq.layer.stand_in import StandIn
 from amq.layers.audit import Emitter
 from amq.layers.ledger import Ledger
 from amq.library.options import Content, Sending
-from amq.library.stand_in import StandIn
 from amq.mcp import arguments, server
 from amq.toolkit.declare import Command, Parameter
 

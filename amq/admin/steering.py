@@ -8,11 +8,12 @@ from amq.base import message
 from amq.base.errors import UsageError
 from amq.mail import dead_letters, locating
 from amq.mail.caller import Resident, in_others_names
+from amq.mail.draft import Draft
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive import operations as receiving
 from amq.mail.send import operations as sending
 from amq.mail.send import routing
-from amq.mail.send.composing import Draft, Sent
+from amq.mail.send.composing import Sent
 from amq.mail.send.operations import Destination, Sender
 from amq.queue import layout, tree
 from amq.queue.layout import HUMAN

@@ -6,8 +6,8 @@ import os
 
 from amq.base import text
 from amq.base.errors import AmqError, UsageError
+from amq.mail.draft import Draft
 from amq.mail.send import operations as sending
-from amq.mail.send.composing import Draft
 from amq.queue.layout import HUMAN
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command

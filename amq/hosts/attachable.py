@@ -16,7 +16,7 @@ from amq.base import codec, fs, process, secret_files
 from amq.base.errors import AmqError, UsageError
 from amq.base.git import Git
 from amq.hosts import denials
-from amq.mail.send.composing import Draft
+from amq.mail.draft import Draft
 from amq.queue import across_worktrees, config, layout, roots
 from amq.queue.context import Context, current_directory
 

@@ -18,8 +18,8 @@ from amq.queue import config, extensions, layout, roots, text_cache
 from amq.queue.context import Context
 
 if TYPE_CHECKING:
+    from amq.layer.stand_in import StandIn
     from amq.library.mailbox import Mailbox
-    from amq.library.stand_in import StandIn
 
 _Path = str | os.PathLike[str]
 
@@ -157,7 +157,7 @@ class Queue:
 
         One that is already there is not repeated. Returns the ids that were left out because other mail has them.
         """
-        from amq.mail.send import arrival
+        from amq.mail import arrival
 
         with as_amq_error:
             return arrival.deliver(self._root, layout.check_handle(handle), mail, attachments)
@@ -171,7 +171,7 @@ class Queue:
 
     def stand_in(self, project: str) -> StandIn:
         """The tree that takes mail for a project which is out of reach. Nothing is made yet."""
-        from amq.library.stand_in import StandIn
+        from amq.layer.stand_in import StandIn
 
         return StandIn(self.base, project, lambda: Service(log, self._root.ctx.cwd))
 

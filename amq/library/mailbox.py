@@ -17,9 +17,10 @@ from amq.library.receiver import Receiver
 from amq.library.replies import Replies
 from amq.mail import leases
 from amq.mail.caller import Caller, Resident
+from amq.mail.draft import Draft
 from amq.mail.mailbox.boxes import Held
 from amq.mail.receive.reader import Reader
-from amq.mail.send.composing import Draft, Sent
+from amq.mail.send.composing import Sent
 from amq.mail.send.operations import Destination
 from amq.queue.context import Context
 from amq.requests import operations as requests

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from amq.base import codec
 from amq.base.errors import UsageError
-from amq.mail.send.composing import Draft
+from amq.mail.draft import Draft
 from amq.mail.send.operations import Destination
 
 Path = str | os.PathLike[str]

@@ -18,8 +18,8 @@ def tell_far_asker(root: Root, me: str, request: Message, mark: Mark) -> None:
     project = request.header.get("reply_project")
     if not (project and project in root.peers and layout.is_stand_in(root.peers[project])):
         return
+    from amq.mail.draft import Draft
     from amq.mail.send import composing, routing
-    from amq.mail.send.composing import Draft
 
     news = f"is {mark.get('fate', 'not answered yet')}" + (f" to {mark['to']}" if "to" in mark else "")
     draft = Draft(thread="amq/marks", kind="status", priority="low", fyi=True)

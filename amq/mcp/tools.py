@@ -18,10 +18,11 @@ from amq.base.message import Message, id_of, summary
 from amq.hosts import brief as briefing
 from amq.hosts.attachable import Attachable
 from amq.mail import attachments, people
+from amq.mail.draft import Draft
 from amq.mail.receive import budget
 from amq.mail.receive import operations as receiving
 from amq.mail.receive.reader import Reject
-from amq.mail.send.composing import Draft, Sent
+from amq.mail.send.composing import Sent
 from amq.mail.send.operations import Destination
 from amq.mcp.results import (
     Acked,

@@ -13,10 +13,6 @@ from amq.base.errors import AmqError
 from amq.queue import config, layout, tracked, worktrees
 from amq.queue.config import NotTrusted
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from amq.queue.context import Identity
-
 
 def _record_path() -> str:
     # Not by XDG_STATE_HOME: Codex withholds that from MCP servers, and a project's host settings can set it.
@@ -33,17 +29,6 @@ def _is_approved(lead: NotTrusted) -> bool:
     keys = approved if isinstance(approved, list) else []
     # A session is part of the queue that was approved.
     return _key(lead) in keys or (lead.peer is None and os.path.dirname(_key(lead)) in keys)
-
-
-def require_person(identity: Identity) -> None:
-    """Refuse a call that may come from an agent or a job."""
-    if identity.could_be_an_agent():
-        refusal = AmqError(
-            "only the person can agree to this; ask them to run `amq trust` in a terminal of their own",
-            "action_required",
-        )
-        refusal.exit_status = NotTrusted.exit_status
-        raise refusal
 
 
 def approve(leads: list[NotTrusted]) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from amq.base import message
 from amq.base.errors import AmqError, UsageError
 from amq.mail import marking
+from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes, holding, marks, tracking
 from amq.mail.send import composing, routing
-from amq.mail.send.composing import Draft
 from amq.queue import layout
 from amq.requests import model, store
 from amq.requests.correspondence import Correspondence

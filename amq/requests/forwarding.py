@@ -10,10 +10,10 @@ from amq.base import message
 from amq.base.errors import AmqError, LeaseError, UsageError
 from amq.base.message import Message, id_of
 from amq.mail import leases, marking
+from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes, holding
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import composing, routing
-from amq.mail.send.composing import Draft
 from amq.mail.send.operations import Delivery
 from amq.queue import layout, roots
 from amq.queue.address import Address

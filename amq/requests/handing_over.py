@@ -10,11 +10,11 @@ from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.base.message import Message
 from amq.mail import leases, marking
 from amq.mail.caller import in_others_names
+from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes, holding
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 from amq.mail.send import composing, routing
-from amq.mail.send.composing import Draft
 from amq.queue import layout
 from amq.queue.roots import Root
 from amq.requests import forwarding, model, replying, store

@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from amq.base.errors import TimedOutError
     from amq.base.message import Message
     from amq.mail.caller import Caller
+    from amq.mail.draft import Draft
     from amq.mail.patches.patch_checks import Check
     from amq.mail.receive.reader import Reader
-    from amq.mail.send.composing import Draft
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
     from amq.requests.records import AgentSummary, Forwarded, Overview

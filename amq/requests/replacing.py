@@ -12,7 +12,8 @@ from amq.requests import cancelling, model
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
-    from amq.mail.send.composing import Draft, Sent
+    from amq.mail.draft import Draft
+    from amq.mail.send.composing import Sent
     from amq.mail.send.routing import Route
 
 _MOST_SEARCHED = 2000  # How much of the newest sent mail is searched for `last`.

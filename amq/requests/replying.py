@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from amq.base import message
 from amq.base.errors import AmqError, UsageError, describe
-from amq.mail.mailbox import attempts, boxes, delivery
+from amq.mail import delivery
+from amq.mail.mailbox import attempts, boxes
 from amq.mail.send import composing, routing
 from amq.mail.send.operations import Delivery
 from amq.queue import layout
@@ -13,7 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.mail.caller import Caller
-    from amq.mail.send.composing import Draft, Sent
+    from amq.mail.draft import Draft
+    from amq.mail.send.composing import Sent
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
     from amq.requests.model import Action

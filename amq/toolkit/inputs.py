@@ -7,7 +7,6 @@ import sys
 
 from amq.base import codec, message
 from amq.base.errors import AmqError, UsageError
-from amq.queue import config
 from amq.toolkit import output
 
 TYPE_CHECKING = False
@@ -97,8 +96,8 @@ def stdin_as_file() -> IO[bytes]:
 def context(value: str) -> Json | None:
     if not (value := value.strip()):
         return None
-    data = file("--context", value[1:], config.MAX_SIZE) if value[0] == "@" else codec.well_formed(value).encode()
-    if len(data) > config.MAX_SIZE:
+    data = file("--context", value[1:], message.MAX_HEADER) if value[0] == "@" else codec.well_formed(value).encode()
+    if len(data) > message.MAX_HEADER:
         raise UsageError("--context is over the header limit of 1 MiB; move the bulk into the body", "too_large")
     try:
         parsed = codec.loads(data)

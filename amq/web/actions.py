@@ -12,7 +12,7 @@ from amq.base import codec
 from amq.base.errors import UsageError
 from amq.hosts import brake
 from amq.layer import Queue
-from amq.mail.send.composing import Draft
+from amq.mail.draft import Draft
 from amq.search.tree_view import TreeView
 from amq.web.forms import Form, url
 

@@ -9,7 +9,7 @@ import pytest
 from support import with_file_calls
 
 from amq.base import clock, fs
-from amq.mail.mailbox import delivery
+from amq.mail import delivery
 
 
 def with_os(monkeypatch, **calls):

@@ -9,7 +9,7 @@ from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 from amq import AmqError, Mailbox
 from amq.base import secret_files
 from amq.hosts.attachable import Attachable
-from amq.mail.send.composing import Draft
+from amq.mail.draft import Draft
 from amq.mail.send.operations import Destination
 from amq.queue import roots
 from amq.queue.context import Context

@@ -9,7 +9,6 @@ import time
 from amq.base import clock, codec, fs, message
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.base.message import Corrupt, Message, id_of
-from amq.mail.mailbox import receipts
 from amq.queue import layout
 
 TYPE_CHECKING = False
@@ -231,6 +230,8 @@ def _whole_id_in(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
 
 def _where_else(mailbox_dir: str, name: str) -> str:
     """Advice for one who has looked for a message in the wrong place."""
+    from amq.mail.mailbox import receipts
+
     me, root = os.path.basename(mailbox_dir), os.path.dirname(os.path.dirname(mailbox_dir))
     if id := _whole_id_in(mailbox_dir, name, ("new", "held", "cur")):
         return f"{me} received it, so `amq read --id {id}` shows it"

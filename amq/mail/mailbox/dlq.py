@@ -8,7 +8,8 @@ import time
 from amq.base import clock, codec, fs, message, text
 from amq.base.errors import AmqError
 from amq.base.message import Corrupt, summary
-from amq.mail.mailbox import boxes, delivery, receipts
+from amq.mail import delivery
+from amq.mail.mailbox import boxes, receipts
 from amq.queue import layout
 
 TYPE_CHECKING = False

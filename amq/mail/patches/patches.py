@@ -18,7 +18,7 @@ from amq.mail.patches.working_trees import SCRATCH_PREFIX, SUBMODULE, Entry, Wor
 from amq.queue.context import current_directory
 
 if TYPE_CHECKING:
-    from amq.mail.send.composing import Draft
+    from amq.mail.draft import Draft
     from amq.queue.roots import Root
 
 NAME = "changes.patch"

@@ -12,7 +12,7 @@ from amq.queue import config, layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.mail.send.composing import Draft
+    from amq.mail.draft import Draft
     from amq.mail.send.routing import Route
 
 _FIRST_TRY = ("id", "created", "thread")

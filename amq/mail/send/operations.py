@@ -6,8 +6,9 @@ import time
 
 from amq.base import fs
 from amq.base.errors import AmqError
+from amq.mail.draft import Draft
 from amq.mail.send import composing, routing
-from amq.mail.send.composing import Draft, Sent
+from amq.mail.send.composing import Sent
 from amq.queue import layout, roots
 
 TYPE_CHECKING = False

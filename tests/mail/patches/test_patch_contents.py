@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import amq
+from amq.mail.draft import Draft
 from amq.mail.send import operations as sending
-from amq.mail.send.composing import Draft
 
 SEND = "send --me ann --to bob --body Review --diff"
 MARKED = ("skip-worktree", "assume-unchanged")

@@ -13,10 +13,9 @@ from amq.base import clock, codec, fs, message, text
 from amq.base.errors import UsageError
 from amq.base.message import id_of
 from amq.library.boundary import as_amq_error
-from amq.mail import attachments, people, read_receipts
+from amq.mail import arrival, attachments, people, read_receipts
 from amq.mail.mailbox import boxes, dlq, receipts
 from amq.mail.mailbox.inbox import Inbox
-from amq.mail.send import arrival
 from amq.queue import layout, peers, roots
 from amq.queue.context import Context
 

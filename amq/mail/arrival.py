@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 from amq.base import fs, message, text
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import id_of
-from amq.mail.mailbox import boxes, delivery, holding, marks, receipts, tracking
+from amq.mail import delivery
+from amq.mail.mailbox import boxes, holding, marks, receipts, tracking
 from amq.queue import layout
 from amq.queue.address import Address
 
