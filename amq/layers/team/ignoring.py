@@ -66,8 +66,10 @@ def hide_copies(tree: Worktree, files: Collection[str]) -> list[str]:
     top = layer.Git(tree.project).line("rev-parse", "--show-toplevel")
     worktree = os.path.realpath(tree.path)
     names = [name for file in files if not (name := os.path.relpath(file, worktree)).startswith("../")]
+    if not names:
+        return []
     notes = []
-    for name in _untracked(worktree, names) if names else ():
+    for name in _untracked(worktree, names):
         folder, base_name = os.path.split(copy := f"{worktree}/{name}")
         if _has_own_list(folder):
             _add(f"{folder}/.gitignore", [base_name])

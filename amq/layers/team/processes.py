@@ -51,7 +51,7 @@ def _session_of(pid: int) -> int:
     try:
         return os.getsid(pid)
     except OSError:
-        return 0
+        return 0  # It has ended.
 
 
 def families(heads: Iterable[int]) -> set[Process]:

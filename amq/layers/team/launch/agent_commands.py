@@ -45,7 +45,8 @@ def _arguments(
     if host.can_notify and how != "unnamed":
         notify = [*own_program(), "__notify", state.queue.base, state.queue.session, state.handle]
         arguments += host.notify_arguments(notify)
-    saved, here = state.conversation(), {"host": host.name, "directory": os.getcwd()}
+    saved = state.conversation()
+    here: agent_state.Conversation = {"host": host.name, "directory": os.getcwd()}
     if how == "resume" and saved.get("id") and saved.get("host") == host.name and agent_state.was_held_in(saved, "."):
         state.remember(here | {"id": saved["id"]})
         return host.resume_arguments(arguments, saved["id"])
@@ -64,7 +65,7 @@ def _run(start: consent.Start, state: agent_state.AgentState, queue: layer.Queue
     variables = unpinned() | start.env | queue.pin_variables(state.handle) | {marks.VARIABLE: state.mark}
     env = {name: value for name, value in variables.items() if value is not None}
     argv = [*start.wrapper, start.argv[0], *arguments]
-    state.note(host_is_starting=True)
+    state.note({"host_is_starting": True})
     with processes.mark_file(marks.VARIABLE, state.mark) as inherited:
         if not (os.isatty(0) and os.isatty(1)):
             return subprocess.run(argv, env=env, pass_fds=[inherited]).returncode
@@ -121,7 +122,7 @@ def agent(
             status = 1
         is_at_once = time.monotonic() < began + _AT_ONCE
         if is_at_once:
-            state.note(status=status if status >= 0 else 128 - status)
+            state.note({"status": status if status >= 0 else 128 - status})
     if 0 < status < 128 and is_at_once:
         again = f"amq launch --session {session}"
         layer.tell(f"amq: {handle} has ended at once, with status {status}. Try again with `{again}`, or with --fresh.")

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import amq
 from amq import layer
@@ -19,6 +19,29 @@ _CONVERSATION, _TERMINAL = "conversation.json", "terminal.json"
 LOCK = "running.lock"
 
 
+class Terminal(TypedDict, total=False):
+    """Where an agent last started. `socket` is that of its tmux, or "". It has a `status` if it ended at once."""
+
+    machine: str
+    pid: int
+    socket: str
+    host_is_starting: bool
+    status: int
+
+
+class Conversation(TypedDict, total=False):
+    """The host's conversation that is an agent's own. `id` is "" until there is something to resume.
+
+    `pid` is the process that first ran a hook. `is_printed` says that `launch` has only printed the agent's command.
+    """
+
+    host: str
+    directory: str
+    id: str
+    pid: int
+    is_printed: bool
+
+
 def is_id(word: object) -> bool:
     return isinstance(word, str) and bool(re.fullmatch(_ID, word, re.ASCII))
 
@@ -27,12 +50,12 @@ def lock_in(root: str, handle: str) -> str:
     return records.path_in(root, handle, LOCK)
 
 
-def terminal_in(root: str, handle: str) -> dict[str, Any]:
-    """As `AgentState.terminal`."""
-    return records.load(records.path_in(root, handle, _TERMINAL))
+def terminal_in(root: str, handle: str) -> Terminal:
+    """As `AgentState.terminal`, for a root that may no longer exist."""
+    return cast(Terminal, records.load(records.path_in(root, handle, _TERMINAL)))
 
 
-def was_held_in(conversation: Mapping[str, Any], directory: str) -> bool:
+def was_held_in(conversation: Conversation, directory: str) -> bool:
     """Hosts keep conversations by the directory's path, so a link left at the old place does not make it the same."""
     saved = conversation.get("directory")
     if not isinstance(saved, str) or "\0" in saved:
@@ -41,6 +64,8 @@ def was_held_in(conversation: Mapping[str, Any], directory: str) -> bool:
 
 
 class AgentState:
+    """A running agent holds a lock, which the kernel releases when it dies. The rest is in two small files."""
+
     def __init__(self, queue: layer.Queue, handle: str) -> None:
         self.queue, self.handle = queue, handle
 
@@ -69,7 +94,7 @@ class AgentState:
         return False
 
     @contextmanager
-    def running(self, terminal: Mapping[str, Any]) -> Iterator[None]:
+    def running(self, terminal: Terminal) -> Iterator[None]:
         with ExitStack() as stack:
             try:
                 stack.enter_context(layer.locked(self._lock, 1, quick=True))
@@ -79,24 +104,22 @@ class AgentState:
             records.write(self.queue, self.handle, _TERMINAL, terminal)
             yield
 
-    def terminal(self) -> dict[str, Any]:
-        """Of its last start: the `machine`, the `pid`, and for tmux the `socket`.
+    def terminal(self) -> Terminal:
+        return cast(Terminal, records.read(self.queue, self.handle, _TERMINAL))
 
-        It gains `host_is_starting`, and then the host's exit `status` if that ends at once.
-        """
-        return records.read(self.queue, self.handle, _TERMINAL)
-
-    def note(self, **facts: object) -> None:
+    def note(self, facts: Terminal) -> None:
         """Add to `terminal`, while the agent runs. A queue that has gone meanwhile is not made again."""
         if self.has_ever_run():
             records.write(self.queue, self.handle, _TERMINAL, self.terminal() | facts)
 
-    def conversation(self) -> dict[str, Any]:
-        """Its `host` and `directory`, and an `id` once there is something to resume. Before a start, `is_printed`."""
+    def conversation(self) -> Conversation:
+        """Empty if the agent has never been started in this session."""
         record = records.read(self.queue, self.handle, _CONVERSATION)
-        return record | {"id": record["id"] if is_id(record.get("id")) else ""} if record else {}
+        if record and not is_id(record.get("id")):
+            record["id"] = ""
+        return cast(Conversation, record)
 
-    def remember(self, conversation: Mapping[str, Any]) -> None:
+    def remember(self, conversation: Conversation) -> None:
         records.write(self.queue, self.handle, _CONVERSATION, conversation)
 
 
@@ -123,4 +146,4 @@ def learn_from_notification(state: AgentState, host: str, thread: object) -> Non
     """Only the first, since its subagents' turns end in the same way. Hooks, where they run, know better."""
     old = state.conversation()
     if old.get("host") == host and not old["id"] and is_id(thread):
-        state.remember(old | {"id": thread})
+        state.remember(old | {"id": str(thread)})

@@ -29,14 +29,14 @@ def _check_worktrees(project: str) -> dict[str, str]:
 def check(nearest: Callable[[str], str]) -> dict[str, str] | None:
     if not (path := nearest(plan.FILE)):
         return None
-    found = plan.TeamPlan(plan.project_of(path))
-    if problems := rules.problems(found):
-        file = f"{found.project}/{problems[0].partition(':')[0]}"
+    team_plan = plan.TeamPlan(plan.project_of(path))
+    if problems := rules.problems(team_plan):
+        file = f"{team_plan.project}/{problems[0].partition(':')[0]}"
         finding = {"status": "error", "message": ". ".join(problems[:20])}
         return {"name": "Team plan", **finding, "fix": f"${{EDITOR:-vi}} {shlex.quote(file)}"}
-    if finding := _check_worktrees(found.project):
+    if finding := _check_worktrees(team_plan.project):
         return {"name": "Team plan", "status": "warn", **finding}
-    if missing := [f"{a.handle} needs {a.command[0]}" for a in found.agents if not probes.locate(a.command[0])]:
+    if missing := [f"{a.handle} needs {a.command[0]}" for a in team_plan.agents if not probes.locate(a.command[0])]:
         return {"name": "Team plan", "status": "warn", "message": f"not on PATH, so left out: {', '.join(missing)}"}
-    team = ", ".join(f"{agent.handle} ({agent.command[0]})" for agent in found.agents)
+    team = ", ".join(f"{agent.handle} ({agent.command[0]})" for agent in team_plan.agents)
     return {"name": "Team plan", "status": "ok", "message": team}

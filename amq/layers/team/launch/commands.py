@@ -25,9 +25,9 @@ def _plan(call: layer.Call) -> TeamPlan:
     if not (path := nearest_plan(call)):
         raise amq.NotFoundError(f"this project has no {plan.FILE}; plan its team with `amq setup`")
     with reporting():
-        if (found := TeamPlan(plan.project_of(path))).problems:
-            raise plan.Problems(rules.problems(found), "nothing was started")
-    return found
+        if (team := TeamPlan(plan.project_of(path))).problems:
+            raise plan.Problems(rules.problems(team), "nothing was started")
+    return team
 
 
 def _session(call: layer.Call, team: TeamPlan, session: str | None) -> layer.Queue:

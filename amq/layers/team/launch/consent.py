@@ -98,7 +98,7 @@ def approved(project: str) -> Team | None:
         team = Team(record["queue"], {handle: Start(**start) for handle, start in record["starts"].items()})
         return team if team.digest == record["digest"] else None
     except (OSError, amq.AmqError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
+        return None  # A record that is missing or damaged is no consent, so the person is asked again.
 
 
 def approve(project: str, team: Team) -> None:

@@ -20,11 +20,11 @@ def quoted(value: object) -> str:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    members: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if members.setdefault(key, value) != value:
             raise ValueError(f"the key {quoted(key)} appears twice in one object")
-    return found
+    return members
 
 
 class Fields:
@@ -59,10 +59,10 @@ class Fields:
             reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
             problems.append(f"{name}: it is not valid JSON ({reason}); correct it")
         else:
-            found = cls(value, f"{name}:", ["schema", *keys], problems)
-            if found.is_object and (type(schema := found.values.get("schema")), schema) != (int, 1):
-                found.complain("schema", "it must be 1")
-            return found
+            fields = cls(value, f"{name}:", ["schema", *keys], problems)
+            if fields.is_object and (type(schema := fields.values.get("schema")), schema) != (int, 1):
+                fields.complain("schema", "it must be 1")
+            return fields
         return None
 
     def place_of(self, key: str) -> str:

@@ -83,9 +83,9 @@ class Launch:
 
     def _choose_conversations(self, members: list[Member]) -> None:
         paths = {member: member.start.argv[0] for member in members if member.start}
-        found = probes.probe({path: member.agent.host for member, path in paths.items() if member.agent.host})
+        probed = probes.probe({path: member.agent.host for member, path in paths.items() if member.agent.host})
         for member, path in paths.items():
-            member.choose_conversation(found[path], self._wishes)
+            member.choose_conversation(probed[path], self._wishes)
 
     @property
     def wanted(self) -> list[Member]:

@@ -77,7 +77,7 @@ class Member:
         if self.is_wanted and not probe.can_resume:
             self.words = f"this version of {self.start.host} cannot resume a conversation"
 
-    def _go_on_from(self, saved: dict[str, Any], wishes: Wishes) -> None:
+    def _go_on_from(self, saved: agent_state.Conversation, wishes: Wishes) -> None:
         assert self.start
         obstacle = ""
         if saved.get("is_printed"):

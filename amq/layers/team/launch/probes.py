@@ -61,6 +61,10 @@ def probe(programs: dict[str, layer.Host]) -> dict[str, Probe]:
 def detect(hosts: Sequence[layer.Host], project: str) -> dict[str, str]:
     """For each of these hosts that works here, the name of its program."""
     paths = ((locate(program), host) for host in hosts for program in host.programs)
-    found = {path: host for path, host in paths if path and not lies_in(path, project)}
+    hosts_by_path = {path: host for path, host in paths if path and not lies_in(path, project)}
     # If a host has several programs here, the last wins, as with Go AMQ.
-    return {found[path].name: os.path.basename(path) for path, result in probe(found).items() if not result.problem}
+    return {
+        hosts_by_path[path].name: os.path.basename(path)
+        for path, result in probe(hosts_by_path).items()
+        if not result.problem
+    }

@@ -89,15 +89,15 @@ class Proposal:
             self.refuse("--launcher-preference", problem)
 
     def all_problems(self) -> list[str]:
-        found = rules.problems(self.plan) + self.problems
+        all_problems = rules.problems(self.plan) + self.problems
         if self.plan.worktrees:
             project, session = self.plan.project, self.plan.default_session
             trees = (worktrees.Worktree(project, session, agent.handle) for agent in self.plan.agents)
             problems = [worktrees.problem(project), *(tree.obstacle() for tree in trees if not tree.is_sound())]
-            found += [f"--worktrees: {problem}" for problem in problems if problem]
-        if not (found or self.plan.agents):
-            found.append(f"no host was found on PATH; install one of {rules.host_names()}")
-        return found
+            all_problems += [f"--worktrees: {problem}" for problem in problems if problem]
+        if not (all_problems or self.plan.agents):
+            all_problems.append(f"no host was found on PATH; install one of {rules.host_names()}")
+        return all_problems
 
     def changed_files(self) -> dict[str, dict[str, Any]]:
         """A file that means the same stays as it was typed."""

@@ -17,7 +17,7 @@ _WORD = r"[A-Za-z0-9_.@+:][A-Za-z0-9_.@+:-]{0,127}"
 _VARIABLES = dict.fromkeys(("TERM", "COLORTERM", "LANG", "LC_ALL"), _WORD) | {"NO_COLOR": "1|true"}
 _LONGEST_PROMPT = 100_000  # Bytes. Linux takes no argument of 128 KiB.
 
-_Found = Iterator[tuple[str, str]]  # A key, and its problem.
+_Refusals = Iterator[tuple[str, str]]  # A key, and its problem.
 
 
 def lies_in(path: str, project: str) -> bool:
@@ -33,7 +33,7 @@ def _has_controls(words: str) -> bool:
     return any(unicodedata.category(letter) in ("Cc", "Cs") for letter in set(words))
 
 
-def _arguments(agent: PlannedAgent, host: layer.Host) -> _Found:
+def _arguments(agent: PlannedAgent, host: layer.Host) -> _Refusals:
     own = f"pass it yourself, as in `amq launch --arg {agent.handle}=WORD`"
     rest = list(enumerate(agent.command))[:0:-1]
     seen = set()
@@ -58,7 +58,7 @@ def _arguments(agent: PlannedAgent, host: layer.Host) -> _Found:
         seen.add(flag)
 
 
-def _surroundings(agent: PlannedAgent, project: str) -> _Found:
+def _surroundings(agent: PlannedAgent, project: str) -> _Refusals:
     for name, value in agent.env.items():
         if name not in _VARIABLES:
             yield "env", f"a plan may not set {quoted(name)}; it may set {', '.join(_VARIABLES)}"
@@ -72,7 +72,7 @@ def _surroundings(agent: PlannedAgent, project: str) -> _Found:
         yield "cwd", f"{quoted(agent.cwd)} is Git's own directory; name another"
 
 
-def _wrapper(agent: PlannedAgent, project: str) -> _Found:
+def _wrapper(agent: PlannedAgent, project: str) -> _Refusals:
     if any(map(_has_controls, agent.wrapper)):
         yield "wrapper", "it has a control character; take that out"
     elif not (os.path.isfile(path := agent.wrapper[0]) and os.access(path, os.X_OK)):
@@ -81,7 +81,7 @@ def _wrapper(agent: PlannedAgent, project: str) -> _Found:
         yield "wrapper.executable", f"{quoted(path)} lies in the project; use a program from outside it"
 
 
-def _prompt(agent: PlannedAgent) -> _Found:
+def _prompt(agent: PlannedAgent) -> _Refusals:
     data = agent.prompt.encode(errors="replace")
     if agent.prompt.startswith("-") or _has_controls(agent.prompt) or len(data) > _LONGEST_PROMPT:
         yield "initial_input.value", f"it must be one line of at most {_LONGEST_PROMPT:,} bytes, with no leading -"
@@ -90,16 +90,18 @@ def _prompt(agent: PlannedAgent) -> _Found:
 
 
 def refusals(agent: PlannedAgent, project: str) -> list[str]:
-    """Each with its place."""
-    found: list[tuple[str, str]] = []
+    """Why this agent may not be started as the plan has it. Each reason begins with its place in the plan."""
+    reasons: list[tuple[str, str]] = []
     if agent.command and (host := agent.host):
         if agent.command[0] not in host.programs:
-            found.append(("command[0]", f"it must be {' or '.join(host.programs)}, as the adapter says"))
-        found += _arguments(agent, host)
-    found += _surroundings(agent, project)
-    found += _wrapper(agent, project) if any(agent.wrapper[:1]) else ()
-    found += _prompt(agent) if agent.prompt else ()
-    return [f"{agent.place}.{key}: {problem}" for key, problem in found]
+            reasons.append(("command[0]", f"it must be {' or '.join(host.programs)}, as the adapter says"))
+        reasons += _arguments(agent, host)
+    reasons += _surroundings(agent, project)
+    if any(agent.wrapper[:1]):
+        reasons += _wrapper(agent, project)
+    if agent.prompt:
+        reasons += _prompt(agent)
+    return [f"{agent.place}.{key}: {problem}" for key, problem in reasons]
 
 
 def host_names() -> str:
@@ -112,8 +114,9 @@ def unknown_host(agent: PlannedAgent) -> str:
 
 def problems(plan: TeamPlan) -> list[str]:
     """All that is wrong with a plan."""
-    found = list(plan.problems)
+    reasons = list(plan.problems)
     for agent in plan.agents:
-        found += [unknown_host(agent)] if agent.adapter and not agent.host else []
-        found += refusals(agent, plan.project)
-    return found
+        if agent.adapter and not agent.host:
+            reasons.append(unknown_host(agent))
+        reasons += refusals(agent, plan.project)
+    return reasons

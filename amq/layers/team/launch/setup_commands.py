@@ -84,9 +84,10 @@ def _make_worktree(tree: Worktree) -> None:
 def _worktree_steps(wanted: TeamPlan) -> list[layer.SetupStep]:
     """For the plan's, and for those of any session that a move or a copy of the project has cut off."""
     trees = {tree.path: tree for tree in worktrees.present(wanted.project)}
-    for agent in wanted.agents if wanted.worktrees else ():
-        tree = Worktree(wanted.project, wanted.default_session, agent.handle)
-        trees[tree.path] = tree
+    if wanted.worktrees:
+        for agent in wanted.agents:
+            tree = Worktree(wanted.project, wanted.default_session, agent.handle)
+            trees[tree.path] = tree
     steps = []
     for tree in trees.values():
         if not (tree.is_sound() or tree.obstacle()):  # An obstacle to one of the plan's has been reported.

@@ -63,7 +63,7 @@ class Tmux:
         try:
             version = re.search(r"(\d+)\.(\d+)", self._run(["-V"]))
         except amq.AmqError:
-            return False
+            return False  # `launch` then prints commands instead, or says that tmux is not available.
         return not version or (int(version[1]), int(version[2])) >= (3, 2)  # A build from its source may give none.
 
     def panes(self) -> dict[int, str]:

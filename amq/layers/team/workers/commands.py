@@ -110,14 +110,14 @@ def _runner(
 def _show(call: layer.Call, event: Event) -> None:
     from amq.layers.team.workers.jobs import author
 
-    found = event.message
+    mail = event.message
     if call.json:
-        facts = {"event": event.kind, "id": found.id, "from": author(found), "thread": found.thread}
-        facts |= {"subject": found.subject, "detail": event.detail}
+        facts = {"event": event.kind, "id": mail.id, "from": author(mail), "thread": mail.thread}
+        facts |= {"subject": mail.subject, "detail": event.detail}
         return layer.write_json({"schema_version": 1, **facts, "seconds": event.seconds}, indent=False)
-    about = " ".join((found.subject or found.body_bytes[:300].decode(errors="ignore"))[:300].split())[:80]
-    facts_shown = f"from {author(found)}: {about}" if event.seconds is None else f"after {event.seconds:.1f} s"
-    line = f"{time.strftime('%H:%M:%S')} {layer.short_id(found.id)} {event.kind} {facts_shown}"
+    about = " ".join((mail.subject or mail.body_bytes[:300].decode(errors="ignore"))[:300].split())[:80]
+    facts_shown = f"from {author(mail)}: {about}" if event.seconds is None else f"after {event.seconds:.1f} s"
+    line = f"{time.strftime('%H:%M:%S')} {layer.short_id(mail.id)} {event.kind} {facts_shown}"
     call.emit(None, f"{line} ({' '.join(event.detail.split())})" if event.detail else line)
 
 

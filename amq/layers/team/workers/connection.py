@@ -230,10 +230,10 @@ class Connection:
 
     async def _end(self, process: asyncio.subprocess.Process) -> None:
         family = processes.descendants(process.pid) if process.returncode is None else set()
-        with suppress(ConnectionError, TimeoutError):
+        with suppress(ConnectionError, TimeoutError):  # An agent that does not end when asked is killed next.
             await asyncio.wait_for(self._take_leave(process), _TO_END)
         children.end(process.pid, self._mark, family)
-        with suppress(ConnectionError, TimeoutError):
+        with suppress(ConnectionError, TimeoutError):  # It is dead, so its pipes may be broken.
             await asyncio.wait_for(asyncio.gather(self._agent.close(), process.wait()), _TO_END)
         # With the last step, which may have failed since it was given up: asyncio would print that.
         for task in (left := {*asyncio.all_tasks(), self._last_step} - {asyncio.current_task()}):

@@ -114,7 +114,7 @@ class Worker:
         except amq.LeaseError as error:
             kind, detail = "lost", str(error)
         except BaseException:
-            with suppress(amq.AmqError):
+            with suppress(amq.AmqError):  # The lease then runs out by itself, and the first error is what matters.
                 self._mailbox.release(message.id)
             raise
         self._report(Event(kind, message, detail, time.monotonic() - started))
