@@ -8,23 +8,18 @@ remains for each host's `confine` is to switch off what the user's own settings 
 
 from __future__ import annotations
 
-import functools
 import json
 import os
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from amq.base.errors import AmqError, UsageError
-from amq.hosts import catalog
+from amq.base.errors import AmqError
 
 SERVER = "amqfiles"  # The MCP server that has amq's tools for a confined agent.
 # None has the name of a tool of a host's own, which Gemini CLI would deny along with that one.
 TOOLS = ("show_file", "list_files", "search_files")
 TOKEN_VARIABLE = "AMQ_FILES_TOKEN"
-# These find a package and run it with the arguments and variables that they were given.
-_LAUNCHERS = ("npx", "bunx", "pnpx")
 
 
 class CannotConfine(AmqError):
@@ -78,7 +73,7 @@ class Confinement:
 
     def read(self, paths: Iterable[str]) -> Mapping[str, Mapping[str, Any]]:
         """The content of those of a host's settings files that exist, by path."""
-        from amq.hosts.denials import sources
+        from amq.hosts.deny_rules import sources
 
         return sources.load(paths)
 
@@ -110,44 +105,3 @@ class Adapter:
     has_one_load_error: bool = False  # Then only its list of sessions tells that one is gone.
     own_notices: tuple[str, ...] = ()  # The beginnings of texts that it sends as if its model had said them.
     reports_failure: Callable[[dict[str, Any]], bool] | None = None  # Given the `_meta` of an update of the session.
-
-
-@functools.cache
-def known() -> dict[str, Adapter]:
-    """By host. Those that can be confined come first."""
-    adapters = [adapter for host in catalog.every() if (adapter := host.acp_adapter())]
-    return {adapter.host: adapter for adapter in sorted(adapters, key=lambda adapter: not adapter.confined)}
-
-
-def _name(word: str) -> str:
-    return os.path.basename(word).partition("@")[0]
-
-
-def _is_run_directly(argv: Sequence[str], standard: Adapter) -> bool:
-    """Any other wrapper, such as a script or a container, may drop what confines the host, or run something else."""
-    if _name(argv[0]) == standard.argv[0]:
-        return True
-    package = next((word for word in argv[1:] if word not in ("-y", "--yes")), "")
-    return _name(argv[0]) in _LAUNCHERS and f"{package}@".startswith(f"{standard.package}@")
-
-
-def find(typed: str) -> Adapter:
-    """For a host's name, or a command line. One that runs a known adapter, as by `npx`, gets what is known of it."""
-    if typed.strip().lower() in known():
-        return known()[typed.strip().lower()]
-    try:
-        program, *arguments = shlex.split(typed)
-    except ValueError as error:
-        raise UsageError(f"--agent is no command line ({error}); check its quotes") from None
-    argv = [os.path.expanduser(program), *arguments]
-    names = [_name(word) for word in argv]
-    for host, standard in known().items():
-        adapter, *switches = standard.argv
-        # Further on in a line, a host's name could be any program's argument, unless its switch for ACP is there too.
-        is_named = any(name in (adapter, os.path.basename(standard.package)) for name in names if name)
-        if names[0] == adapter or (is_named and set(switches) <= set(argv)):
-            confined = standard.confined if _is_run_directly(argv, standard) else None
-            return replace(standard, argv=argv + [word for word in switches if word not in argv], confined=confined)
-        if names[0] == host:
-            raise UsageError(f"{host} itself is no ACP agent; give just its name, or a command line of {adapter}")
-    return Adapter(argv)

@@ -19,9 +19,8 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.hosts.adapters import Adapter
-    from amq.hosts.denials.sources import Rule, Sources
-    from amq.hosts.identity import AgentRecord
-    from amq.hosts.registration import OpenInbox
+    from amq.hosts.deny_rules.sources import Rule, Sources
+    from amq.hosts.identity import AgentRecord, OpenInbox
 
     # A conversation's start, a turn's prompt, its work, a dialog, the turn's end, or that it was cut short.
     Moment = Literal["start", "prompt", "working", "dialog", "end", "cut"]

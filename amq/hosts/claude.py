@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from amq.hosts.adapters import Adapter, Confinement, StartOptions
     from amq.hosts.catalog import Sign
-    from amq.hosts.denials.sources import Rule, Sources
+    from amq.hosts.deny_rules.sources import Rule, Sources
 
 _ATTENDED = "CLAUDE_CODE_SESSION_ATTENDED"
 # In a rule such as Edit(~/**). Claude Code opens its sandbox to these paths too. One leading slash is the project.
@@ -109,7 +109,7 @@ class Claude(Host):
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
         import re
 
-        from amq.hosts.denials.sources import at, denied_or_asked, files_in, load, parse, strings_at, system_folder
+        from amq.hosts.deny_rules.sources import at, denied_or_asked, files_in, load, parse, strings_at, system_folder
 
         managed = system_folder("claude-code", "ClaudeCode")
         files = load(

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.hosts.adapters import Adapter, Confinement, StartOptions
-    from amq.hosts.denials.sources import Rule, Sources
+    from amq.hosts.deny_rules.sources import Rule, Sources
 
 
 class Copilot(Host):
@@ -63,7 +63,7 @@ class Copilot(Host):
         )
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
-        from amq.hosts.denials.sources import load, strings_at
+        from amq.hosts.deny_rules.sources import load, strings_at
 
         for path, content in load([f"{sources.users_folder('COPILOT_HOME', '~/.copilot')}/settings.json"]).items():
             for pattern in strings_at(content, "sandbox", "userPolicy", "filesystem", "deniedPaths"):

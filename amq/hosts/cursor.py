@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.hosts.adapters import Adapter
-    from amq.hosts.denials.sources import Rule, Sources
+    from amq.hosts.deny_rules.sources import Rule, Sources
 
 
 class Cursor(Host):
@@ -51,7 +51,7 @@ class Cursor(Host):
         return Adapter(["cursor-agent", "acp"], self.name, unconfined=StartOptions("ask"))
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
-        from amq.hosts.denials.sources import denied_or_asked, load
+        from amq.hosts.deny_rules.sources import denied_or_asked, load
 
         paths = [
             f"{sources.home}/.cursor/cli-config.json",

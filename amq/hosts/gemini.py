@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.hosts.adapters import Adapter, Confinement, StartOptions
-    from amq.hosts.denials.sources import Rule, Sources
+    from amq.hosts.deny_rules.sources import Rule, Sources
 
 SYSTEM_FOLDERS = ("/etc/gemini-cli", "/Library/Application Support/GeminiCli")
 _AFTER_THE_STATUS = ("</untrusted_context>", "Process Group PGID: ", "Background PIDs: ")
@@ -109,7 +109,7 @@ class Gemini(Host):
         )
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
-        from amq.hosts.denials.sources import files_in, load, strings_at, system_folder
+        from amq.hosts.deny_rules.sources import files_in, load, strings_at, system_folder
 
         own, system = (
             f"{sources.users_folder('GEMINI_CLI_HOME', '~')}/.gemini",
@@ -171,7 +171,7 @@ def _policy_rules(sources: Sources, paths: Iterable[str]) -> Iterator[Rule]:
     import re
     from functools import partial
 
-    from amq.hosts.denials.sources import Rule, at, files_in, load, strings_at
+    from amq.hosts.deny_rules.sources import Rule, at, files_in, load, strings_at
 
     files = load(file for path in paths for file in (files_in(path, ".toml") if os.path.isdir(path) else [path]))
     about_reading = [
@@ -202,7 +202,7 @@ def _policy_rules(sources: Sources, paths: Iterable[str]) -> Iterator[Rule]:
 
 def _holds_by_default(rule: dict[str, Any]) -> bool:
     """Whether it holds for the main agent in the usual approval mode."""
-    from amq.hosts.denials.sources import strings_at
+    from amq.hosts.deny_rules.sources import strings_at
 
     return "default" in (strings_at(rule, "modes") or ["default"]) and not rule.get("subagent")
 

@@ -14,8 +14,13 @@ from amq.queue import config
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from amq.base.codec import Json
+    from amq.mail.mailbox.inbox import Inbox
     from amq.queue.roots import Root
+
+    OpenInbox = Callable[["AgentRecord", str], Inbox]  # Registers an agent for a conversation, and gives its inbox.
 
 HANDLES_FILE = "meta/handles.json"
 JOB = "AMQ_JOB"  # Set for whatever a worker runs.

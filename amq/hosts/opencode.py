@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.hosts.adapters import Adapter, Confinement, StartOptions
-    from amq.hosts.denials.sources import Rule, Sources
+    from amq.hosts.deny_rules.sources import Rule, Sources
 
 
 class OpenCode(Host):
@@ -57,8 +57,8 @@ class OpenCode(Host):
         )
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
-        from amq.hosts.denials import patterns
-        from amq.hosts.denials.sources import Rule, at, load, parse, system_folder
+        from amq.hosts.deny_rules import patterns
+        from amq.hosts.deny_rules.sources import Rule, at, load, parse, system_folder
 
         folders = [
             f"{sources.users_folder('XDG_CONFIG_HOME', '~/.config')}/opencode",
@@ -111,7 +111,7 @@ def _permission_rule(sources: Sources, source: str, permission: Any) -> Rule:
     import re
     from fnmatch import fnmatchcase
 
-    from amq.hosts.denials.sources import Rule
+    from amq.hosts.deny_rules.sources import Rule
 
     actions: list[tuple[str, Any]] = []
     for tool, setting in (permission if isinstance(permission, dict) else {"*": permission or "allow"}).items():

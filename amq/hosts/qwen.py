@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from amq.hosts.adapters import Adapter, Confinement, StartOptions
-    from amq.hosts.denials.sources import Rule, Sources
+    from amq.hosts.deny_rules.sources import Rule, Sources
 
 _SOCKET_PATH = "QWEN_CODE_MESSAGING_SOCKET"
 _SOCKET_TOKEN = "QWEN_CODE_MESSAGING_TOKEN"
@@ -75,7 +75,7 @@ class Qwen(Host):
         )
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
-        from amq.hosts.denials.sources import denied_or_asked, files_in, load, strings_at, system_folder
+        from amq.hosts.deny_rules.sources import denied_or_asked, files_in, load, strings_at, system_folder
 
         paths = [
             f"{sources.users_folder('QWEN_HOME', '~/.qwen')}/settings.json",

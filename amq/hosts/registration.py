@@ -19,10 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from amq.hosts.catalog import Host
-    from amq.mail.mailbox.inbox import Inbox
     from amq.queue.roots import Root
-
-    OpenInbox = Callable[[AgentRecord, str], Inbox]  # Registers an agent for a conversation, and gives its inbox.
 
 # What may stand between a host and the amq that it runs.
 _GO_BETWEENS = ("sh", "bash", "dash", "zsh", "fish", "env", "uv", "uvx", "pipx", "timeout")

@@ -10,17 +10,34 @@ from amq.queue import presence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.hosts.hooks import Hook
+    from typing import Protocol
+
+    from amq.base.codec import Json
+    from amq.hosts.catalog import Host
+    from amq.hosts.state import HookRecord, RecordEdit
+    from amq.mail.mailbox.inbox import Inbox
+
+    class HookCall(Protocol):
+        """What this module needs of the `hooks.Hook` that calls it."""
+
+        host: Host
+        name: str
+        event: Json
+        inbox: Inbox
+
+        def edit_record(self) -> RecordEdit: ...
+        def note_activity(self, record: HookRecord, *, busy: bool) -> None: ...
+        def report(self, doing: str, detail: str = "", *, unless: str = "") -> None: ...
 
 
-def _try_to_switch_brake(hook: Hook, *, on: bool) -> None:
+def _try_to_switch_brake(hook: HookCall, *, on: bool) -> None:
     try:
         brake.switch(hook.inbox.mailbox_dir, on=on)
     except OSError:
         return  # The hook's words matter more.
 
 
-def begin(hook: Hook) -> list[str]:
+def begin(hook: HookCall) -> list[str]:
     """At a prompt: lift the brake if the person has typed it, and return what there is to say of requests."""
     reader = Reader(hook.inbox)
     is_a_wake = brake.is_own_prompt(str(hook.event.get("prompt", "")), hook.inbox.me)
@@ -36,7 +53,7 @@ def begin(hook: Hook) -> list[str]:
     return list(filter(None, (follow_up.news(), follow_up.reminder() if is_reminder_due else "")))
 
 
-def cut_short(hook: Hook) -> None:
+def cut_short(hook: HookCall) -> None:
     """For a turn that an error or the person has ended: report why the agent has stopped."""
     error = str(hook.event.get("error", "")) if hook.name == "StopFailure" else ""
     with hook.edit_record() as record:
@@ -50,21 +67,21 @@ def cut_short(hook: Hook) -> None:
         hook.report("idle", unless="limited")
 
 
-def _was_cut(hook: Hook) -> bool:
+def _was_cut(hook: HookCall) -> bool:
     """Whether a turn was cut short although its host, which has no event for that, reports an ordinary end."""
     if hook.host.ends_without_answer(hook.event):
         return presence.activity(hook.inbox.mailbox_dir).state == "limited"
     return hook.event.get("status") in ("aborted", "error")
 
 
-def _policy(hook: Hook) -> policy.Policy:
+def _policy(hook: HookCall) -> policy.Policy:
     try:
         return policy.of(hook.inbox.root)
     except AmqError:
         return policy.Policy()  # `doctor` says what is wrong with it.
 
 
-def end(hook: Hook) -> str:
+def end(hook: HookCall) -> str:
     """At a turn's end: the words that keep the agent going, about mail, unanswered requests or stuck ones, or ""."""
     if _was_cut(hook):
         cut_short(hook)

@@ -29,6 +29,7 @@ __all__ = [
     "Watcher",
     "Words",
     "acp",
+    "acp_adapters",
     "append_file",
     "ask",
     "check_session",
@@ -36,6 +37,7 @@ __all__ = [
     "confirm",
     "describe_error",
     "file_name",
+    "find_acp_adapter",
     "find_host",
     "format_span",
     "format_time",
@@ -103,6 +105,7 @@ _HOMES = {
     "Watcher": "amq.layer.queue.Watcher",
     "Words": "amq.toolkit.declare.Words",
     "acp": "amq.hosts.adapters",
+    "acp_adapters": "amq.hosts.adapter_lookup.known",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
     "check_session": "amq.queue.layout.check_session",
@@ -110,6 +113,7 @@ _HOMES = {
     "confirm": "amq.toolkit.inputs.confirm",
     "describe_error": "amq.base.errors.describe",
     "file_name": "amq.layer.queue.file_name",
+    "find_acp_adapter": "amq.hosts.adapter_lookup.find",
     "find_host": "amq.hosts.catalog.by_program",
     "format_span": "amq.base.clock.span",
     "format_time": "amq.base.clock.stamp",
@@ -169,6 +173,8 @@ if TYPE_CHECKING:
     from amq.base.text import is_handle, one_line
     from amq.hosts import adapters as acp
     from amq.hosts import all_variables as host_variables
+    from amq.hosts.adapter_lookup import find as find_acp_adapter
+    from amq.hosts.adapter_lookup import known as acp_adapters
     from amq.hosts.catalog import Host
     from amq.hosts.catalog import by_program as find_host
     from amq.hosts.catalog import conversation_in_environment as host_conversation

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.hosts.adapters import Adapter, Confinement, StartOptions
     from amq.hosts.catalog import Sign
-    from amq.hosts.denials.sources import Rule, Sources
-    from amq.hosts.identity import AgentRecord
-    from amq.hosts.registration import OpenInbox
+    from amq.hosts.deny_rules.sources import Rule, Sources
+    from amq.hosts.identity import AgentRecord, OpenInbox
 
 _TRANSCRIPT_TAIL = 1 << 16
 # What gives Codex a tool that needs no execution environment, or runs a program of the user's.
@@ -162,7 +161,7 @@ class Codex(Host):
         )
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
-        from amq.hosts.denials.sources import at, files_in, load, strings_at
+        from amq.hosts.deny_rules.sources import at, files_in, load, strings_at
 
         paths = [
             *files_in(sources.users_folder("CODEX_HOME", "~/.codex"), "config.toml"),  # With those of its profiles.

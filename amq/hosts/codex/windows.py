@@ -15,7 +15,7 @@ from amq.hosts.wake.from_server import in_background, is_switched_off, wake_by_o
 from amq.hosts.wake.routes import WakeRoutes
 
 if TYPE_CHECKING:
-    from amq.hosts.registration import OpenInbox
+    from amq.hosts.identity import OpenInbox
 
 
 class _Window(WakeRoutes):

@@ -25,7 +25,7 @@ from amq.mail.receive.reader import Reader
 from amq.queue import notifier, presence
 
 if TYPE_CHECKING:
-    from amq.hosts.registration import OpenInbox
+    from amq.hosts.identity import OpenInbox
 
 SWITCH = "AMQ_WAKE"  # 0 keeps the server from waking.
 NO_TYPING = "no-typing"

@@ -9,7 +9,7 @@ import pytest
 from support import AMQ, eventually
 
 import amq
-from amq.hosts import adapters
+from amq.hosts import adapter_lookup
 
 AGENT = shlex.join([sys.executable, str(Path(__file__).with_name("acp_agent.py"))])
 
@@ -149,9 +149,9 @@ def test_a_command_line_that_runs_a_known_adapter_is_confined_too_unless_a_wrapp
         "/opt/bin/gemini --model pro": "gemini",
         "npx @google/gemini-cli --acp": "gemini",
     }.items():
-        assert adapters.find(typed).confined is adapters.known()[host].confined is not None
-    assert adapters.find("gemini --model pro").argv == ["gemini", "--model", "pro", "--acp"]
+        assert adapter_lookup.find(typed).confined is adapter_lookup.known()[host].confined is not None
+    assert adapter_lookup.find("gemini --model pro").argv == ["gemini", "--model", "pro", "--acp"]
     for typed in ("my-agent --model gemini", "docker run image codex-acp", "npx -y @stranger/codex-acp", "cursor"):
-        assert adapters.find(typed).confined is None
+        assert adapter_lookup.find(typed).confined is None
     with pytest.raises(amq.UsageError, match="codex-acp"):
-        adapters.find("codex --model o3")
+        adapter_lookup.find("codex --model o3")

@@ -12,7 +12,7 @@ import pytest
 from support import Project, eventually, letter, need
 
 from amq.base import fs, secret_files
-from amq.hosts import adapters, denials, gemini
+from amq.hosts import adapter_lookup, adapters, denials, gemini
 from amq.layers.team.workers import cell
 from amq.layers.team.workers.file_server import FileServer
 from amq.layers.team.workers.files import Files, Guard, Withheld
@@ -123,14 +123,14 @@ def test_a_host_is_refused_where_its_settings_would_undo_the_confinement(app, ho
         ("codex", ".codex/environments.toml", ""),
         ("qwen", ".qwen/settings.json", '{"disableAllHooks": true}'),
     ):
-        check = partial(cell.check, adapters.known()[host])
+        check = partial(cell.check, adapter_lookup.known()[host])
         check()
         write(home / path, content)
         with pytest.raises(adapters.CannotConfine, match="--unconfined"):
             check()
     monkeypatch.setenv("XDG_STATE_HOME", str(app.path / "state"))
     with pytest.raises(adapters.CannotConfine, match="lies in the checkout"):
-        cell.check(adapters.known()["claude"])
+        cell.check(adapter_lookup.known()["claude"])
 
 
 def test_a_forward_is_judged_by_whoever_forwarded_it(app, infra):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from amq.hosts import settings
-from amq.hosts.denials import patterns
+from amq.hosts.deny_rules import patterns
 from amq.queue import config
 
 _READ_RULE = re.compile(r"(?:Read|ReadFile|read_file)(?:\((.*)\))?", re.DOTALL)

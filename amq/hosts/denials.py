@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from amq.base.errors import AmqError, describe
 from amq.hosts import catalog
-from amq.hosts.denials.sources import Rule, Sources
+from amq.hosts.deny_rules.sources import Rule, Sources
 from amq.queue import roots
 from amq.queue.context import Context
 
