@@ -8,7 +8,7 @@ from amq.base import codec
 from amq.mail.caller import Caller
 from amq.queue import layout, roots
 from amq.queue.context import PIN_VARIABLES, Context
-from amq.toolkit import declare, inputs, output
+from amq.toolkit import declare, output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -190,6 +190,8 @@ def read_input(flag: str, path: str, limit: int, *, exact: bool = False) -> byte
 
     Unless `exact`, a file with a byte order mark is turned into plain UTF-8.
     """
+    from amq.toolkit import inputs
+
     if path == "-":
         return inputs.stdin(limit, patient=True)
     read = inputs.exact if exact else inputs.file

@@ -14,7 +14,7 @@ from amq.layer.files import write_file
 from amq.library.boundary import as_amq_error, log
 from amq.mail.caller import Resident, Service
 from amq.mail.mailbox import boxes
-from amq.queue import config, extensions, layout, roots, text_cache
+from amq.queue import config, extensions, layout, roots
 from amq.queue.context import Context
 
 if TYPE_CHECKING:
@@ -208,6 +208,8 @@ class Queue:
 
         Agents can write to that cache, so trust the answer no more than the queue's other files.
         """
+        from amq.queue import text_cache
+
         return text_cache.remembered(self.base, name, files, compute)
 
     def write_manifest(self, layer: str, version: str, owns: Sequence[str]) -> None:
