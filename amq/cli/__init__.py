@@ -164,6 +164,7 @@ def run(words: list[str]) -> int:
 def _dispatch(words: list[str]) -> int:
     from amq.toolkit import declare, output
 
+    # Go AMQ has this flag. amq never checks for updates.
     while words and words[0].partition("=")[0] in ("--no-update-check", "-no-update-check"):
         words = words[1:]
     if words and words[0] in ("--version", "-version", "-v", "version") and set(words[1:]) <= {"--no-update-check"}:
@@ -173,12 +174,12 @@ def _dispatch(words: list[str]) -> int:
         words = []  # The shell passes them in variables.
     name, place = _find(words)
     if name:
-        command, size = declare.Command(name, place), len(name.split())
-        normal, wants_json = command.normalize(words[size:])
+        command, name_length = declare.Command(name, place), len(name.split())
+        normal, wants_json = command.normalize(words[name_length:])
         output.errors_as_json = command.ours and wants_json
         if (values := command.parse(normal)) is not None:
             return command.run(values)
-        words = [*words[:size], *normal]
+        words = [*words[:name_length], *normal]  # Help or a mistake, which Typer puts into words.
     elif words and words[0] not in (*all_groups(), "help"):
         from amq.cli import external
 

@@ -62,9 +62,9 @@ def ask(
     flags.take_plain_words("ask", handle, message_text)
     call, destination = flags.call, flags.destination
     notes: Json = {}
-    sender, second = flags.sender(), fallback or ""
+    sender, fallback = flags.sender(), fallback or ""
     if resume is None:
-        question, delivery = requests.ask(sender, destination, flags.draft, flags.last_step(), second)
+        question, delivery = requests.ask(sender, destination, flags.draft, flags.last_step(), fallback)
         notes = flags.notes(delivery)
     elif flags.has_content():
         raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
@@ -75,33 +75,36 @@ def ask(
             sender,
             resume,
             from_session=destination.from_session,
-            fallback=second,
+            fallback=fallback,
             allow_unknown=destination.allow_unknown,
         )
     words = ["ask", "--resume", question.id]
     if destination.from_session:
         words += ["--from-session", destination.from_session]
-    words += [flag for flag, is_set in (("--any", any), ("--fail-fast", fail_fast)) if is_set]
+    if any:
+        words.append("--any")
+    if fail_fast:
+        words.append("--fail-fast")
     if fallback:
         words += ["--fallback", fallback]
         if destination.allow_unknown:
             words.append("--allow-unknown")
-    again = call.again(*words)
+    resume_command = call.again(*words)
     if resume is None:
-        call.hint(f"Asked {', '.join(question.to)}. If this is cut short: {again}")
+        call.hint(f"Asked {', '.join(question.to)}. If this is cut short: {resume_command}")
     with Reader(question.inbox) as reader:
         answers = requests.await_answers(
             question,
             reader,
             timeout or None,
             any_reply=any,
-            to_resume=f"run `{again}`",
+            to_resume=f"run `{resume_command}`",
             fail_fast=fail_fast,
             command=call.again,
             on_progress=call.hint,
         )
         if failure := answers.failure:
-            notes |= {"resume": again} | output.error_key(failure)
+            notes |= {"resume": resume_command} | output.error_key(failure)
         if answers.patch:
             notes["changed_since"] = answers.patch.changed
         for decline in answers.declines:
@@ -114,7 +117,7 @@ def ask(
             _show(call, answers, notes, destination.from_session)
         except output.OutputError:
             raise AmqError(
-                f"message {question.id} was delivered, but stdout cannot be written; run `{again}`"
+                f"message {question.id} was delivered, but stdout cannot be written; run `{resume_command}`"
             ) from None
         reader.shown()
     if failure and not call.json:

@@ -18,17 +18,18 @@ _PATIENCE = 0.7  # Seconds.
 
 
 def answer(call: Call, find: Callable[[TimeBudget | None], list[T]], show: Callable[[list[T]], None]) -> None:
+    """Show what `find` gives. If that takes long on a terminal, first show what it gives within a time budget."""
     if call.json or not output.on_terminal():
         return show(find(None))  # A program gets one answer, and that is complete.
     from amq.base.cache import TimeBudget
 
     budget = TimeBudget(_PATIENCE)
-    found = find(budget)
+    so_far = find(budget)
     if budget.is_complete:
-        return show(found)
-    if found:
-        show(found)
-    lack = "That lacks" if found else "Nothing so far, but that is without"
+        return show(so_far)
+    if so_far:
+        show(so_far)
+    lack = "That lacks" if so_far else "Nothing so far, but that is without"
     output.tell(f"Still catching up. {lack} older mail, which is being read now. After Ctrl-C, the work is kept.")
     whole = find(None)
     output.tell("Caught up. The whole answer:")

@@ -33,8 +33,8 @@ def list_(call: Call, *, new: bool = False, cur: bool = False, session: Name | N
     if new and cur:
         raise UsageError("--new and --cur exclude each other; use one")
     inbox = call.inbox(session)
-    found = dead_letters.listing(inbox, "new" if new else "cur" if cur else "")
-    rows = [letter.row() | {"path": letter.path} for letter in found]
+    letters = dead_letters.listing(inbox, "new" if new else "cur" if cur else "")
+    rows = [letter.row() | {"path": letter.path} for letter in letters]
     if call.json:
         return call.emit(rows)
     tables.show(

@@ -107,5 +107,8 @@ def doctor(
         fix_mailboxes=fix_mailboxes,
         fix_wake_locks=fix_wake_locks,
     ).to_json()
-    call.emit(report) if call.json else _render(call, report)
+    if call.json:
+        call.emit(report)
+    else:
+        _render(call, report)
     return 1 if report["summary"]["error"] and not (call.json or ops) else 0

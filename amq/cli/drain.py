@@ -22,22 +22,24 @@ if TYPE_CHECKING:
 _OPTIONAL = ("priority", "kind", "labels", "context", "from_project", "reply_project", "forwarded_by", "attachments")
 
 
-def item(found: Message | Reject, include_body: bool, *, moved: bool = True) -> Json:
-    row = summary(found.header, ("id", "from", "to", "thread", "subject", "created"), _OPTIONAL)
-    if isinstance(found, Reject):
-        row |= {"id": found.id, "moved_to_cur": False, "parse_error": str(found.error)}
-        return row | ({"moved_to_dlq": True} if found.buried else {})
-    if include_body and found.body_bytes:
-        row["body"] = found.body
+def item(mail: Message | Reject, include_body: bool, *, moved: bool = True) -> Json:
+    row = summary(mail.header, ("id", "from", "to", "thread", "subject", "created"), _OPTIONAL)
+    if isinstance(mail, Reject):
+        row |= {"id": mail.id, "moved_to_cur": False, "parse_error": str(mail.error)}
+        if mail.buried:
+            row["moved_to_dlq"] = True
+        return row
+    if include_body and mail.body_bytes:
+        row["body"] = mail.body
     row["moved_to_cur"] = moved
     return row
 
 
-def block(found: Message | Reject, include_body: bool) -> str:
-    if isinstance(found, Reject):
-        fate = "; moved to the dead-letter queue" if found.buried else ""
-        return framing.heading(found.header, {"ID": found.id, "Error": f"{found.error}{fate}"}) + "\n"
-    return framing.heading(found.header) + (framing.fenced(found.body_bytes) if include_body else "") + "\n"
+def block(mail: Message | Reject, include_body: bool) -> str:
+    if isinstance(mail, Reject):
+        fate = "; moved to the dead-letter queue" if mail.buried else ""
+        return framing.heading(mail.header, {"ID": mail.id, "Error": f"{mail.error}{fate}"}) + "\n"
+    return framing.heading(mail.header) + (framing.fenced(mail.body_bytes) if include_body else "") + "\n"
 
 
 def show(
@@ -49,20 +51,19 @@ def show(
     moved: bool = True,
     include_body: bool = True,
 ) -> None:
-    """Only mail that is not `moved`, and so stays unread, may be shown without its body."""
-    count, mail = batch.count, batch.mail
-    after = {"count": count, "remaining": reader.remaining} | (
-        {} if count else framing.mail_elsewhere(call, reader.inbox)
-    )
+    """Print a batch. In JSON it follows the keys of `before`. Leave bodies out only if the mail stays unread."""
+    after: Json = {"count": batch.count, "remaining": reader.remaining}
+    if not batch.count:
+        after |= framing.mail_elsewhere(call, reader.inbox)
     if call.json:
-        stream = output.JsonList("drained", before, bulk=count > codec.BULK)
-        for found in mail:
-            stream.add(item(found, include_body, moved=moved))
+        stream = output.JsonList("drained", before, bulk=batch.count > codec.BULK)
+        for mail in batch.mail:
+            stream.add(item(mail, include_body, moved=moved))
         stream.close(after)
         reader.shown()  # Only now, because part of a JSON value shows nothing.
     else:
-        for found in mail:
-            output.write(block(found, include_body))
+        for mail in batch.mail:
+            output.write(block(mail, include_body))
             reader.shown()
     if reader.remaining:
         call.hint(f"{text.count(reader.remaining, 'more message')} unread; run this again, or raise --limit.")
@@ -109,27 +110,29 @@ def read(
     Example:
         amq read 0a1b2c3d --me bob
     """
-    check_id(id := inputs.one_form("read ID", message_id, id=id))
+    id = inputs.one_form("read ID", message_id, id=id)
+    check_id(id)
     if session is None:
         call.follow(id)
     with Reader(call.inbox(session)) as reader:
-        found = receiving.read(reader, id)
-        if isinstance(found, Reject):
-            call.emit(item(found, False), *block(found, False).strip().split("\n"))
-            raise AmqError(
-                f"{found._name} is not a usable message: {found.error}; see `amq dlq list`", found.error.code
-            )
-        result: Json = {"header": found.header, "body": found.body, "origin": found.origin}
+        mail = receiving.read(reader, id)
+        if isinstance(mail, Reject):
+            call.emit(item(mail, include_body=False), *block(mail, include_body=False).strip().split("\n"))
+            raise AmqError(f"{mail._name} is not a usable message: {mail.error}; see `amq dlq list`", mail.error.code)
+        result: Json = {"header": mail.header, "body": mail.body, "origin": mail.origin}
         failure = None
         if save is not None:
             from amq.mail import attachments
 
-            result["saved"], failure = attachments.save(reader.inbox.root, found, save)
-        if message.forwarder(found.header):
-            call.hint(text.one_line(f"From: {message.byline(found.header)}"))
-        output.write_json(result) if call.json else output.write(framing.body(found.body_bytes))
+            result["saved"], failure = attachments.save(reader.inbox.root, mail, save)
+        if message.forwarder(mail.header):
+            call.hint(text.one_line(f"From: {message.byline(mail.header)}"))
+        if call.json:
+            output.write_json(result)
+        else:
+            output.write(framing.body(mail.body_bytes))
         reader.shown(touch=False)
-    if left_out := left_out_of(found.header):
+    if left_out := left_out_of(mail.header):
         call.hint(f"Left out of the patch: {with_reasons(left_out)}")
     for path in result.get("saved", ()):
         call.hint(f"Saved {path}")

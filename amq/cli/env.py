@@ -48,16 +48,21 @@ def env(
 
     if call.json + export + session_name > 1:
         raise UsageError("--json, --export and --session-name exclude each other; use one")
-    if (shell := shell.strip().lower()) not in ("sh", "bash", "zsh", "fish"):
+    shell = shell.strip().lower()
+    if shell not in ("sh", "bash", "zsh", "fish"):
         raise UsageError(f'--shell "{shell}" is not supported; use sh, bash, zsh or fish')
     from amq.queue import environment  # Here, so that `route explain` does not load it.
 
     me = call.me_if_named()
     facts = environment.describe(environment.choose(call.ctx, call.given_root, session), me)
     if call.json:
-        output.write_json(facts | {"shell": shell} | ({"wake": True} if wake else {}))
+        facts["shell"] = shell
+        if wake:
+            facts["wake"] = True
+        output.write_json(facts)
     elif session_name:
-        output.write(facts["session_name"] and f"{facts['session_name']}\n")
+        if facts["session_name"]:
+            output.write(f"{facts['session_name']}\n")
     else:
         lines = [_statement(shell, *pair) for pair in environment.variables(facts).items()]
         if wake:

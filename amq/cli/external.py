@@ -11,7 +11,7 @@ _PREFIX = "amq-"
 
 
 def run_if_present(words: list[str]) -> None:
-    """Become the program, if there is one."""
+    """Replace this process with the program, if there is one."""
     if text.is_handle(words[0]) and (path := shutil.which(_PREFIX + words[0])):
         from amq.hosts.wake import job
 
@@ -19,11 +19,11 @@ def run_if_present(words: list[str]) -> None:
 
 
 def names() -> list[str]:
-    found: set[str] = set()
+    files: set[str] = set()
     for directory in os.get_exec_path():
         try:
-            found.update(file for file in os.listdir(directory) if file.startswith(_PREFIX))
+            files.update(file for file in os.listdir(directory) if file.startswith(_PREFIX))
         except OSError:
-            continue
-    commands = (file.removeprefix(_PREFIX) for file in found if shutil.which(file))
+            continue  # PATH often names directories that do not exist.
+    commands = (file.removeprefix(_PREFIX) for file in files if shutil.which(file))
     return sorted(filter(text.is_handle, commands))

@@ -17,10 +17,15 @@ if TYPE_CHECKING:
 def heading(header: Json, more: dict[str, str] | None = None, width: int | None = None) -> str:
     """One line for each field that is set, cut at `width` characters."""
     session = header.get("reply_to", "").partition("@")[2]
-    origin = [f"{k} {v}" for k, v in (("project", header.get("from_project")), ("session", session)) if v]
+    origin = []
+    if header.get("from_project"):
+        origin.append(f"project {header['from_project']}")
+    if session:
+        origin.append(f"session {session}")
     sender = header.get("from", "") + (f" ({', '.join(origin)})" if origin else "")
     forwarder = message.forwarder(header)
     recipients = header.get("to", ())
+    withdrawn_for = header.get("withdrawn")
     fields = {
         "From": message.byline(header) if forwarder else sender,
         "Forwarded by": forwarder,
@@ -33,7 +38,7 @@ def heading(header: Json, more: dict[str, str] | None = None, width: int | None 
         "Kind": header.get("kind", ""),
         "Outcome": str(header.get("outcome", "")),
         "Expires": str(header.get("expires", "")),
-        "Withdrawn for": ", ".join(map(str, unseen)) if isinstance(unseen := header.get("withdrawn"), list) else "",
+        "Withdrawn for": ", ".join(map(str, withdrawn_for)) if isinstance(withdrawn_for, list) else "",
         "Labels": ", ".join(header.get("labels", ())),
         "Attachments": ", ".join(f"{a['name']} ({a['size']:,} bytes)" for a in message.attachments_of(header)),
         "Left out of the patch": message.with_reasons(message.left_out_of(header)),
@@ -53,7 +58,7 @@ def body(data: bytes) -> str:
 
 
 def quoted(data: bytes) -> str:
-    """A body with `| ` before each line, by any reader's idea of a line."""
+    """A body with `| ` before each line. Any character that some reader takes for a line break counts as one."""
     lines = "".join(f"| {line}" for line in body(data).splitlines(keepends=True))
     return lines if lines.endswith("\n") or not lines else f"{lines}\n"
 
@@ -75,6 +80,6 @@ def mail_elsewhere(call: Call, inbox: Inbox) -> Json:
             place = ["--root", f"{inbox.root.base}/{session}"]
             if pinned:
                 place.append("--ignore-session-pin")
-        way = text.command("amq", "recv", "--me", inbox.me, *place)
-        call.hint(f"No mail here, but {text.count(count, 'message')} in session {session}: `{way}`")
+        command = text.command("amq", "recv", "--me", inbox.me, *place)
+        call.hint(f"No mail here, but {text.count(count, 'message')} in session {session}: `{command}`")
     return {"unread_in_sessions": counts} if counts else {}

@@ -60,7 +60,7 @@ SHARED = layers.declared("FLAGS") | {
     "yes": "Do not ask first.",
     "no_gitignore": "Leave the project's .gitignore alone. Git still ignores the queue.",
 }
-# Go AMQ's commands that amq does without.
+# Go AMQ's commands that amq lacks, and what to do instead.
 ELSEWHERE = {
     "upgrade": "upgrade amq with the tool that installed it, such as `uv tool upgrade amq`",
     "swarm": "use Claude Code's own team tools, and `amq send` for agents outside the team",
@@ -103,6 +103,7 @@ def metavar(parameter: Parameter) -> str:
 
 
 def _callback(command: Command, run: Callable[[Command, dict[str, Any]], int]) -> Callable[..., int]:
+    """A function whose signature and docstring describe the command to Typer, and which runs it."""
     parameters = [*command.words, *command.flags.values()]
 
     def callback(**typed: Any) -> int:

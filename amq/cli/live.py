@@ -21,30 +21,34 @@ if TYPE_CHECKING:
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count
 
+# Codes of the terminal's styles.
+_BOLD, _DIM, _ITALIC, _RED = 1, 2, 3, 31
+_HANDLE_COLOURS = (32, 33, 34, 35, 36)
 
-def _print(selection: Selection, place: Root, found: Message) -> None:
+
+def _print(selection: Selection, root: Root, message: Message) -> None:
     if selection.call.json:
-        row = {"schema_version": 1, "subject": ""} | found.header | forward_keys(found.header)
-        row |= {"session": place.session, "body": found.body}
+        row = {"schema_version": 1, "subject": ""} | message.header | forward_keys(message.header)
+        row |= {"session": root.session, "body": message.body}
         return output.write_json(row, indent=False)
 
-    def paint(words: str, colour: int) -> str:
-        return tables.paint(text.one_line(words), colour)
+    def paint(words: str, style: int) -> str:
+        return tables.paint(text.one_line(words), style)
 
     def person(handle: str) -> str:
-        return paint(handle, 32 + sum(map(ord, handle)) % 5)
+        return paint(handle, _HANDLE_COLOURS[sum(map(ord, handle)) % len(_HANDLE_COLOURS)])
 
-    when = found.created[:19].replace("T", " ") if output.on_terminal() else found.created
-    route = f"{person(origin(found.header))} -> {', '.join(map(person, found.to))}"
-    facts = [paint(when, 2), paint(tables.short(found.id), 2), route]
-    facts += [paint(selection.place({"session": place.session}) + found.thread, 2)]
-    if found.priority == "urgent":
-        facts.append(paint("urgent", 31))
-    if found.kind:
-        facts.append(paint(found.kind, 3))
-    if found.subject:
-        facts.append(paint(found.subject[:200], 1))
-    words = " ".join(found.body[:1000].split())
+    when = message.created[:19].replace("T", " ") if output.on_terminal() else message.created
+    route = f"{person(origin(message.header))} -> {', '.join(map(person, message.to))}"
+    facts = [paint(when, _DIM), paint(tables.short(message.id), _DIM), route]
+    facts += [paint(selection.place({"session": root.session}) + message.thread, _DIM)]
+    if message.priority == "urgent":
+        facts.append(paint("urgent", _RED))
+    if message.kind:
+        facts.append(paint(message.kind, _ITALIC))
+    if message.subject:
+        facts.append(paint(message.subject[:200], _BOLD))
+    words = " ".join(message.body[:1000].split())
     output.write(f"{'  '.join(facts)}\n| {text.one_line(words[:200])}{'…' if len(words) > 200 else ''}\n")
 
 
@@ -64,7 +68,7 @@ def tail(selection: Selection, *, follow: bool = False, limit: Count = 20) -> No
         if item:
             _print(selection, *item)
             has_shown_any = True
-        elif not has_shown_any and output.on_terminal():
+        elif not has_shown_any and output.on_terminal():  # None marks the end of the mail that was there already.
             selection.call.hint("No mail yet." if everywhere else "No mail yet. --all-sessions looks in every session.")
 
 

@@ -25,8 +25,8 @@ def add(call: Call, path: str) -> None:
     linked = peers.add(call.root(), path)
     someone = next((name for name in layout.handles(linked.root) if name != HUMAN), HUMAN)
     name = linked.name
-    inline = text.quote(name) == name and not set(name) & set("@:,")
-    address = f"--to {someone}@{name}" if inline else f"--to {someone} --project {text.quote(name)}"
+    fits_after_at = text.quote(name) == name and not set(name) & set("@:,")
+    address = f"--to {someone}@{name}" if fits_after_at else f"--to {someone} --project {text.quote(name)}"
     line = f"Linked {linked.known_there_as} and {name}. Address mail like this: {address}"
     call.emit({"schema_version": 1} | linked.to_json(), line)
 
@@ -46,10 +46,10 @@ def list_(call: Call) -> None:
     Example:
         amq peer list
     """
-    found = peers.listing(call.root())
+    listed = peers.listing(call.root())
     if call.json:
-        return call.emit({"schema_version": 1, "peers": [peer.to_json() for peer in found]})
-    rows = [((peer.name, "cyan"), _state(peer), peer.root) for peer in found]
+        return call.emit({"schema_version": 1, "peers": [peer.to_json() for peer in listed]})
+    rows = [((peer.name, "cyan"), _state(peer), peer.root) for peer in listed]
     tables.show(("Peer", "State", "Queue"), rows, "No peers; link one with `amq peer add PATH`.")
 
 

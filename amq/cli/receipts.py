@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 def outcome_of(awaited: read_receipts.Awaited) -> Json:
     if awaited.receipt:
         return {"event": "matched", "receipt": awaited.receipt}
-    return {"event": "timeout"} | ({"detail": awaited.detail} if awaited.detail else {})
+    if awaited.detail:
+        return {"event": "timeout", "detail": awaited.detail}
+    return {"event": "timeout"}
 
 
 def wait_after_sending(sent: Sent, wait_for: str, timeout: float) -> tuple[Json, AmqError | None]:
@@ -56,8 +58,8 @@ def receipts_list(call: Call, *, msg_id: str = "", stage: str = "") -> None:
     Example:
         amq receipts list --me bob --stage dlq
     """
-    found = read_receipts.given(call, msg_id, stage)
-    call.emit({"count": len(found), "receipts": found}, *map(_line, found))
+    receipts = read_receipts.given(call, msg_id, stage)
+    call.emit({"count": len(receipts), "receipts": receipts}, *map(_line, receipts))
 
 
 @command()
@@ -104,10 +106,9 @@ def trace(call: Call, id: str) -> None:
             elif link:
                 lines.append(f"  {link['relation']} {link['message_id']}")
             else:
-                lines.append(
-                    f"  {entry['path']}" + (f" ({fate})" if (fate := entry.get("mark", {}).get("fate")) else "")
-                )
+                fate = entry.get("mark", {}).get("fate")
+                lines.append(f"  {entry['path']} ({fate})" if fate else f"  {entry['path']}")
     call.emit(traced.to_json(), *lines)
     if traced.status == "not_found":
         step = "check the id and --root; if it was archived, `amq archive restore` brings it back"
-        raise NotFoundError(f"message {traced.message_id} not found in {traced.root}; {step}")
+        raise NotFoundError(f"message {traced.message_id} not receipts in {traced.root}; {step}")

@@ -20,45 +20,46 @@ if TYPE_CHECKING:
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated
 
-_LEAST = 200  # Bytes of a body that are shown where its header alone is over the limit.
+_MIN_BODY_BYTES = 200  # Shown even if the header alone is over the limit.
 
 
 class Page(budget.Budget):
     """Shows messages within a number of bytes."""
 
     def __init__(self, call: Call, limit: int, session: str | None = None) -> None:
-        super().__init__(limit, self._bytes, 200 + len(call.again()))
+        super().__init__(limit, self._size_of, 200 + len(call.again()))
         self.call, self.session = call, session
 
-    def admit(self, found: Message) -> int | None:
-        """It is about to count as read, so its text is never left out altogether."""
-        keep = super().admit(found)
-        if keep is None or budget.cut(found.body_bytes, keep):
+    def admit(self, message: Message) -> int | None:
+        """How many bytes of the body to show, or None for all. Never 0, since it will count as read."""
+        keep = super().admit(message)
+        if keep is None or budget.cut(message.body_bytes, keep):
             return keep
-        return _LEAST if len(found.body_bytes) > _LEAST else None
+        return _MIN_BODY_BYTES if len(message.body_bytes) > _MIN_BODY_BYTES else None
 
-    def block(self, found: Message, keep: int | None = None) -> bytes:
-        name = id_of(found._name)
+    def block(self, message: Message, keep: int | None = None) -> bytes:
+        name = id_of(message._name)
         more = {"ID": name}  # The file's name is what other commands take.
-        if found.lease_expires:
-            ack = self.call.again("ack", name, "--attempt", str(found.attempt), session=self.session)
-            more["Lease"] = f"until {found.lease_expires}; when done, run `{ack}`"
-        if files := found.attachments:
+        if message.lease_expires:
+            ack = self.call.again("ack", name, "--attempt", str(message.attempt), session=self.session)
+            more["Lease"] = f"until {message.lease_expires}; when done, run `{ack}`"
+        if files := message.attachments:
             save = self.call.again("read", "--id", name, "--save", "DIR", session=self.session)
             more["Save"] = f"to get the {text.count(len(files), 'attachment')}, run `{save}`"
-        more["Attempt"] = str(found.attempt) if found.attempt > 1 else ""
-        block = framing.heading(found.header, more, 1000 if self.limit else None)
+        if message.attempt > 1:
+            more["Attempt"] = str(message.attempt)
+        block = framing.heading(message.header, more, 1000 if self.limit else None)
         if " [cut]\n" in block:
             whole = text.one_line(self.call.again("read", "--id", name, "--json", session=self.session))
             block += f"[For the whole header: {whole}]\n"
-        block += framing.quoted(budget.cut(found.body_bytes, keep))
+        block += framing.quoted(budget.cut(message.body_bytes, keep))
         if keep is not None:
             whole = text.one_line(self.call.again("read", "--id", name, session=self.session))
-            block += f"[Cut: the body has {len(found.body_bytes):,} bytes. For all of it: {whole}]\n"
+            block += f"[Cut: the body has {len(message.body_bytes):,} bytes. For all of it: {whole}]\n"
         return (block + "\n").encode(errors="surrogateescape")
 
-    def _bytes(self, found: Message, keep: int | None) -> int:
-        return len(codec.dumps({"": [budget.item(found, keep)]}) if self.call.json else self.block(found, keep))
+    def _size_of(self, message: Message, keep: int | None) -> int:
+        return len(codec.dumps({"": [budget.item(message, keep)]}) if self.call.json else self.block(message, keep))
 
 
 def _warn_of(rejects: list[Reject]) -> None:
@@ -112,25 +113,27 @@ def recv(
         raise UsageError("--peek takes nothing, so it cannot lease; use one of them")
     backlog = receiving.unread(sender=from_, thread=thread, kind=kind, labels=label, peek=peek)
     inbox = call.inbox(session)
-    page = Page(call, max_bytes if max_bytes is not None else 0 if call.json else budget.DEFAULT, session)
+    if max_bytes is None:
+        max_bytes = 0 if call.json else budget.DEFAULT
+    page = Page(call, max_bytes, session)
     with Reader(inbox) as reader:
         if follow:
             return _follow(page, reader, backlog, timeout or None, limit or 0, lease)
-        timeout = 60.0 if timeout is None and wait else timeout
+        if wait and timeout is None:
+            timeout = 60.0
         stream = output.JsonList("messages", {"schema_version": 1})
-
         rejects: list[Reject] = []
 
-        def show(found: Message) -> None:
+        def show(message: Message) -> None:
             if call.json:
-                stream.add(budget.item(found, page.admit(found)))
+                stream.add(budget.item(message, page.admit(message)))
             else:
-                output.write(page.block(found, page.admit(found)))
+                output.write(page.block(message, page.admit(message)))
                 reader.shown()
 
-        patience = (timeout or None) if wait else timeout or 0
+        seconds = (timeout or None) if wait else (timeout or 0)  # None is for ever, and 0 looks once.
         most = 20 if limit is None else limit
-        receiving.receive(reader, backlog, show, rejects.extend, wait=patience, limit=most, lease=lease, fits=page.fits)
+        receiving.receive(reader, backlog, show, rejects.extend, wait=seconds, limit=most, lease=lease, fits=page.fits)
         failure = None
         notes: Json = {}
         if not call.json:
@@ -152,18 +155,19 @@ def recv(
         call.hint(f"{text.count(len(backlog), 'more message')} not shown; {step}.")
     if failure and not call.json:
         raise failure
-    if not page.count and not (wait or timeout) and (timeout is not None or output.on_terminal()):
+    # `--timeout 0` without --wait looks only once, though its caller may have meant "for ever".
+    if not page.count and not (wait or timeout) and (timeout == 0 or output.on_terminal()):
         call.hint("No new mail. Add --wait to wait for some.")
     return failure.exit_status if failure else 0
 
 
 def _follow(page: Page, reader: Reader, backlog: Backlog, timeout: float | None, limit: int, lease: float) -> int:
-    def show(found: Message) -> None:
+    def show(message: Message) -> None:
         page.used = 0  # The budget is for each message.
         if page.call.json:
-            output.write_json({"schema_version": 1} | budget.item(found, page.admit(found)), indent=False)
+            output.write_json({"schema_version": 1} | budget.item(message, page.admit(message)), indent=False)
         else:
-            output.write(page.block(found, page.admit(found)))
+            output.write(page.block(message, page.admit(message)))
         reader.shown()
 
     def report(rejects: list[Reject]) -> None:

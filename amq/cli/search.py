@@ -48,7 +48,7 @@ class Selection:
         self.root = call.root(session)
 
     def page(self, key: str, rows: list[Json], limit: int) -> list[Json]:
-        """Of rows that were fetched one past the limit, those to print as text."""
+        """Cut rows, fetched one past the limit, to it. This prints them as JSON, or else says if there are more."""
         shown = rows[: limit or None]
         if self.call.json:
             self.call.emit({"schema_version": 1, key: shown, "count": len(shown), "more": shown != rows})
@@ -60,7 +60,7 @@ class Selection:
         return f"{row['session'] or '(base)'}: " if self.all_sessions else ""
 
 
-def _marked(query: Query, line: str) -> str:
+def _highlighted(query: Query, line: str) -> str:
     line = text.one_line(line)
     if not tables.has_colour():
         return line
@@ -101,8 +101,8 @@ def _show_hits(selection: Selection, wanted: Query, rows: list[Json], limit: int
     for row in rows:
         route = f"{origin(row)} -> {', '.join(row['to'])}"
         facts = (tables.when(row["created"]), tables.short(row["id"]), route, selection.place(row) + row["thread"])
-        lines.append(f"{text.one_line('  '.join(facts))}  {_marked(wanted, row['subject'][:200])}".rstrip())
-        lines.append(f"| {_marked(wanted, row['snippet'])}")
+        lines.append(f"{text.one_line('  '.join(facts))}  {_highlighted(wanted, row['subject'][:200])}".rstrip())
+        lines.append(f"| {_highlighted(wanted, row['snippet'])}")
     if not lines and output.on_terminal():
         lines.append("No matches.")
     output.write("".join(f"{line}\n" for line in lines))

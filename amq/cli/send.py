@@ -69,7 +69,7 @@ def _draft(flags: dict[str, Any]) -> Draft:
 def _last_step(
     draft: Draft, body: str | None, allow_empty: bool, wait_for: str = "", *, is_plain: bool = False
 ) -> sending.LastStep:
-    """The body is read last, so that no other mistake waits for stdin."""
+    # The body is read once the recipients are checked, so that a mistake in them is reported without waiting for stdin.
     attaches_stdin = "-" in draft.attach
     if attaches_stdin and body in ("-", "@-"):
         raise UsageError("stdin cannot be both the body and an attachment; give the text on the command line")
@@ -173,7 +173,7 @@ class SendFlags:
         if all and to:
             raise UsageError("--all and --to both name the recipients; use one of them")
         self.call = call
-        self.session = ""  # The one that was chosen for the person.
+        self.session = ""  # Set if the mail of `user` goes to the session where its recipients work.
         self.destination = sending.Destination(
             None if all else to,
             project,
@@ -186,7 +186,7 @@ class SendFlags:
         self.draft = _draft(flags)
 
     def take_plain_words(self, verb: str, handles: str | None, words: str | None) -> None:
-        """In this form, several recipients need no --thread, and the person reaches agents in their own session."""
+        """For `send HANDLE TEXT`: several recipients need no --thread, and `user` reaches agents in their session."""
         call, destination = self.call, self.destination
         inputs.one_form(
             f'{verb} HANDLE "TEXT"', handles, to=destination.to, all=destination.to is None, body=self._body
@@ -199,9 +199,9 @@ class SendFlags:
         if len(to) > 1:
             self.draft.thread = self.draft.thread or sending.group_thread([call.me(), *to])
         if call.me() == HUMAN and "@" not in handles and not (destination.project or destination.from_session):
-            self._go_to_them(to)
+            self._use_session_of(to)
 
-    def _go_to_them(self, handles: list[str]) -> None:
+    def _use_session_of(self, handles: list[str]) -> None:
         from amq.mail import locating
 
         if base := locating.free_root(self.call):
@@ -231,11 +231,15 @@ class SendFlags:
         if self.session:
             self.call.hint(f"(in session {self.session})")
         notes: Json = {"replayed": delivery.sent.replayed} if self.draft.key else {}
-        notes |= agents_key(self.call, delivery) | ({"replaced": delivery.replaced} if delivery.replaced else {})
+        notes |= agents_key(self.call, delivery)
+        if delivery.replaced:
+            notes["replaced"] = delivery.replaced
         if delivery.patch:
             notes |= {"files": delivery.sent.files, "left_out": delivery.sent.left_out}
             _tell_of_patch(self.call, delivery.patch)
-        return notes | ({"warnings": delivery.warnings} if delivery.warnings else {})
+        if delivery.warnings:
+            notes["warnings"] = delivery.warnings
+        return notes
 
 
 @command(first=SendFlags, checks_pin=True)
@@ -270,8 +274,8 @@ def send(
     if request:
         flags.draft.expect_a_reply()
     delivery = flags.sender().send(flags.destination, flags.draft, flags.last_step(wait_for))
-    named = delivery.source.explicit and not delivery.project
-    result = _result(delivery, os.path.basename(delivery.sent.root) if named else "")
+    is_root_given = delivery.source.explicit and not delivery.project
+    result = _result(delivery, os.path.basename(delivery.sent.root) if is_root_given else "")
     result |= {"source_root": delivery.source.path} | flags.notes(delivery)
     _report(flags.call, "Sent", delivery, result, wait_for, wait_timeout)
 
@@ -336,8 +340,8 @@ def reply(
     )
     result = _result(done, os.path.basename(done.source.path))
     result |= {"in_reply_to": done.original, "original_box": done.original_box}
-    files_original = is_plain and call.me() == HUMAN and done.original_box == "new"
-    if files_original:  # The person may have seen only its subject.
+    marks_original_read = is_plain and call.me() == HUMAN and done.original_box == "new"
+    if marks_original_read:  # The person may have seen only its subject.
         result["original_body"] = done.original_body
         call.hint("You have answered this, which is marked as read:")
         for line in done.original_body.splitlines():
@@ -348,9 +352,9 @@ def reply(
         result["also"] = {"id": done.also.id, "to": done.also.to}
     if unread := done.sent.unread_in_thread:
         result["unread_in_thread"] = unread
-        mail, way = text.count(unread, "unread message"), call.again("recv", "--thread", done.sent.thread)
-        call.hint(text.one_line(f"amq: this thread has {mail}, which your reply may have crossed: `{way}`"))
+        mail, command = text.count(unread, "unread message"), call.again("recv", "--thread", done.sent.thread)
+        call.hint(text.one_line(f"amq: this thread has {mail}, which your reply may have crossed: `{command}`"))
     result |= agents_key(call, done)
     _report(call, "Replied", done, result, wait_for, wait_timeout)
-    if files_original:
+    if marks_original_read:
         replying.mark_as_read(call, done)

@@ -51,5 +51,5 @@ def session_list(call: Call) -> None:
     Example:
         amq session list --json
     """
-    found = queues.list_sessions(call.root())
-    call.emit(found, *(f"{s['name']}  {', '.join(s['agents'])}  {s['hint']}".rstrip() for s in found["sessions"]))
+    listing = queues.list_sessions(call.root())
+    call.emit(listing, *(f"{s['name']}  {', '.join(s['agents'])}  {s['hint']}".rstrip() for s in listing["sessions"]))

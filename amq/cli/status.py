@@ -98,36 +98,36 @@ def _watch(call: Call, root: Root) -> None:
         while True:
             began = time.monotonic()
             overview, tree = _read(root)
-            rest = max(1.0, 4 * (time.monotonic() - began))  # Even a large tree takes at most a fifth of a core.
-            if live.is_on:  # What a small window cuts off is then what matters least.
+            pause = max(1.0, 4 * (time.monotonic() - began))  # Even a large tree takes at most a fifth of a core.
+            if live.is_on:  # The needs come first here, since a small window cuts off the end.
                 live.show("\n".join((_needs(tree), _agents(overview), _requests(overview))))
             elif tree != shown and call.json:
                 output.write_json({"schema_version": 1} | tree, indent=False)
             elif tree != shown:
                 output.write("\n".join((_agents(overview), _requests(overview), _needs(tree), "")))
             shown = tree
-            time.sleep(rest)
+            time.sleep(pause)
 
 
 def _of_a_message(call: Call, id: str, session: str | None) -> None:
-    if call.is_person():  # Who may have the id from the table of everyone's requests.
+    if call.is_person():  # A person may have the id from the table of everyone's requests, so act as its sender.
         if session is None:
             locating.follow_anyones_mail(call, id)
         call.given_me = locating.holder(call.root(session), id, ("sent",)) or None
     elif session is None:
         id = call.follow(id, ("sent",))
-    found = requests.status(call, id, session)
-    recipients = [recipient.to_json() for recipient in found.recipients()]
-    result, lines = {"schema_version": 1, "id": found.id, "recipients": recipients}, found.lines()
-    if check := found.check_patch():
-        result |= {"changed_since": check.changed, "left_out": found.left_out}
+    sent = requests.status(call, id, session)
+    recipients = [recipient.to_json() for recipient in sent.recipients()]
+    result, lines = {"schema_version": 1, "id": sent.id, "recipients": recipients}, sent.lines()
+    if check := sent.check_patch():
+        result |= {"changed_since": check.changed, "left_out": sent.left_out}
         if check.changed is None:
             result["warnings"] = [check.warning]
             lines.append(f"{check.warning}.")
         else:
             lines.append(f"The checkout {'has changed since' if check.changed else 'still matches'} the patch.")
-        if found.left_out:
-            lines.append(f"Left out of the patch: {', '.join(found.left_out)}")
+        if sent.left_out:
+            lines.append(f"Left out of the patch: {', '.join(sent.left_out)}")
     call.emit(result, *lines)
 
 

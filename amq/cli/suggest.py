@@ -23,16 +23,17 @@ _FROM_QUEUE = ("me", "from_", "agents", "to", "session", "from_session", "projec
 
 
 def _from_queue(name: str, typed: dict[str, str]) -> list[str]:
+    """The projects, sessions or handles that the flag `name` could take, given the flags that are typed so far."""
     root = Caller(Context(lambda _: None, identity=IDENTITY), typed.get("root")).root()
     if name == "project":
         return list(root.peers)
-    base = root.peers.get(typed.get("project", ""), "") if name in ("to", "session") else ""
+    peer = root.peers.get(typed.get("project", ""), "") if name in ("to", "session") else ""
     if name.endswith("session"):
-        return layout.sessions(base or root.base)
+        return layout.sessions(peer or root.base)
     session = typed.get("session", "")
-    handles = layout.handles(f"{base or root.base}/{session}" if session else base or root.path)
-    if name == "to" and not base:
-        handles += [f"{handle}@{peer}" for peer, path in root.peers.items() for handle in layout.handles(path)]
+    handles = layout.handles(f"{peer or root.base}/{session}" if session else peer or root.path)
+    if name == "to" and not peer:
+        handles += [f"{handle}@{project}" for project, path in root.peers.items() for handle in layout.handles(path)]
     return handles
 
 
@@ -42,9 +43,9 @@ def for_flag(name: str) -> Callable[[typer.Context, str], list[str]] | None:
         try:
             values = _FIXED.get(name) or _from_queue(name, typed)
         except (AmqError, OSError):
-            return []
-        done, comma, _ = incomplete.rpartition(",")
+            return []  # An error would garble the line being typed. The command itself will report it.
+        earlier, comma, _ = incomplete.rpartition(",")
         # zsh evaluates what we print, so a name that would need quoting is not offered.
-        return [done + comma + value for value in values if text.quote(done + value) == done + value]
+        return [earlier + comma + value for value in values if text.quote(earlier + value) == earlier + value]
 
     return suggest if name in _FIXED or name in _FROM_QUEUE else None

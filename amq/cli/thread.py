@@ -25,57 +25,61 @@ if TYPE_CHECKING:
 _ALWAYS = ("id", "from", "to", "thread", "subject", "created")
 
 
-def _row(found: Message, body: bytes) -> Json:
-    row = summary(found.header, _ALWAYS, (*searching.SHOWN_IF_SET, "withdrawn"))
-    if found.left_out:
-        row["left_out"] = found.left_out
-    return row | ({"body": body.decode(errors="replace")} if body else {})
+def _row(message: Message, body: bytes) -> Json:
+    row = summary(message.header, _ALWAYS, (*searching.SHOWN_IF_SET, "withdrawn"))
+    if message.left_out:
+        row["left_out"] = message.left_out
+    if body:
+        row["body"] = body.decode(errors="replace")
+    return row
 
 
-def _as_json(found: Message, body: bytes) -> str:
-    return codec.dumps([_row(found, body)]).decode()
+def _as_json(message: Message, body: bytes) -> str:
+    return codec.dumps([_row(message, body)]).decode()
 
 
-def _as_text(found: Message, body: bytes) -> str:
-    return f"{framing.heading(found.header)}{framing.fenced(body)}\n"
+def _as_text(message: Message, body: bytes) -> str:
+    return f"{framing.heading(message.header)}{framing.fenced(body)}\n"
 
 
 def _escaped(words: str) -> str:
     return "".join(f"\\{c}" if c in "\\`*_[]<>#&~|" else c for c in text.one_line(words))
 
 
-def _as_markdown(found: Message, body: bytes) -> str:
-    """A body is quoted, so that it ends where it should. One that could add HTML, an image or an odd link is code."""
-    facts = [f"**{_escaped(found.subject)}**"] if found.subject.strip() else []
-    facts += [_escaped(word) for word in (found.kind, found.created[:19].replace("T", " "), found.id) if word]
-    if found.header.get("withdrawn"):
+def _as_markdown(message: Message, body: bytes) -> str:
+    # The body is a block quote, so that its markup ends with it. If it could add HTML, an image or a link that is not
+    # to the web, or if it is a patch, it is also indented as code.
+    facts = [f"**{_escaped(message.subject)}**"] if message.subject.strip() else []
+    facts += [_escaped(word) for word in (message.kind, message.created[:19].replace("T", " "), message.id) if word]
+    if message.header.get("withdrawn"):
         facts.append("withdrawn")
-    facts += [f"attached: {_escaped(entry['name'])}" for entry in found.attachments]
-    if found.left_out:
-        facts.append(f"left out of the patch: {_escaped(', '.join(found.left_out))}")
+    facts += [f"attached: {_escaped(entry['name'])}" for entry in message.attachments]
+    if message.left_out:
+        facts.append(f"left out of the patch: {_escaped(', '.join(message.left_out))}")
     words = text.inert(body.decode(errors="replace").replace("\r\n", "\n")).strip("\n")
     lines = words.split("\n")
     has_odd_link = words.count("](") != words.count("](http://") + words.count("](https://")
     if has_odd_link or any(mark in words for mark in ("<", "![", "]:", "\n@@ -")):
         lines = [f"    {line}" for line in lines]
     quoted = "".join(f"> {line}".rstrip() + "\n" for line in lines)
-    return f"## {_escaped(byline(found.header))} → {_escaped(', '.join(found.to))}\n\n{' · '.join(facts)}\n\n{quoted}\n"
+    heading = f"## {_escaped(byline(message.header))} → {_escaped(', '.join(message.to))}"
+    return f"{heading}\n\n{' · '.join(facts)}\n\n{quoted}\n"
 
 
-def _newest(messages: list[Message], render: _Render, limit: int) -> list[tuple[Message, bytes]]:
-    """Those that fit, oldest first, each with its body. Only the newest is ever cut."""
+def _newest_that_fit(messages: list[Message], render: _Render, limit: int) -> list[tuple[Message, bytes]]:
+    """Oldest first, each with the body to show. Only the newest is ever cut."""
     if not limit:
-        return [(found, found.body_bytes) for found in messages]
+        return [(message, message.body_bytes) for message in messages]
     from amq.mail.receive import budget
 
-    def size(found: Message, keep: int | None) -> int:
-        return len(render(found, budget.cut(found.body_bytes, keep)).encode(errors="replace"))
+    def size(message: Message, keep: int | None) -> int:
+        return len(render(message, budget.cut(message.body_bytes, keep)).encode(errors="replace"))
 
     room, kept = budget.Budget(limit, size, 0), []
-    for found in reversed(messages):
-        if not room.fits(found):
+    for message in reversed(messages):
+        if not room.fits(message):
             break
-        kept.append((found, budget.cut(found.body_bytes, room.admit(found))))
+        kept.append((message, budget.cut(message.body_bytes, room.admit(message))))
     return kept[::-1]
 
 
@@ -108,7 +112,11 @@ def thread(
     if markdown and call.json:
         raise UsageError("--markdown and --json exclude each other; use one")
     has_bodies = include_body or markdown or thread_or_id is not None
-    render = _as_markdown if markdown else _as_text if has_bodies and not call.json else _as_json
+    render: _Render = _as_json  # This also stands for a table without bodies.
+    if markdown:
+        render = _as_markdown
+    elif has_bodies and not call.json:
+        render = _as_text
 
     def find(budget: TimeBudget | None) -> list[Message]:
         return searching.thread_in_any_session(call, name, agents, limit, body=has_bodies, budget=budget)
@@ -122,17 +130,21 @@ def thread(
 
 
 def _show(call: Call, messages: list[Message], render: _Render, max_bytes: int, has_bodies: bool) -> None:
-    shown = _newest(messages, render, max_bytes)
-    left_out, is_cut = len(messages) - len(shown), any(len(body) < len(found.body_bytes) for found, body in shown[-1:])
+    shown = _newest_that_fit(messages, render, max_bytes)
+    left_out = len(messages) - len(shown)
+    is_cut = any(len(body) < len(message.body_bytes) for message, body in shown[-1:])
     if render is _as_json:
-        rows = [_row(found, body if has_bodies else b"") for found, body in shown]
-        for row in rows[:1]:
-            row |= ({"earlier": left_out} if left_out else {}) | ({"truncated": True} if is_cut else {})
+        rows = [_row(message, body if has_bodies else b"") for message, body in shown]
+        if rows and left_out:
+            rows[0]["earlier"] = left_out
+        if is_cut:
+            rows[0]["truncated"] = True
         browse.print_rows(call, rows)
     else:
-        output.write(f"# {_escaped(messages[0].thread)}\n\n" if render is _as_markdown and messages else "")
-        for found, body in shown:
-            output.write(render(found, body))
+        if render is _as_markdown and messages:
+            output.write(f"# {_escaped(messages[0].thread)}\n\n")
+        for message, body in shown:
+            output.write(render(message, body))
     lacks = [text.count(left_out, "earlier message")] if left_out else []
     if is_cut:
         lacks.append("the end of the last one")

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 
 def remove_with_consent(
-    call: Call, removal: admin.Removal, noun: str, first: Callable[[], None], *, dry_run: bool, yes: bool
+    call: Call, removal: admin.Removal, noun: str, before_removal: Callable[[], None], *, dry_run: bool, yes: bool
 ) -> None:
-    """`first` runs once the person has agreed, and may refuse."""
+    """`before_removal` runs once the person has agreed, and may refuse."""
     paths = removal.paths
     these = text.count(len(paths), noun)
     if not paths:
@@ -28,7 +28,7 @@ def remove_with_consent(
     elif dry_run:
         call.emit({"candidates": paths, "count": len(paths)}, f"Would remove {these}:", *paths)
     elif yes or inputs.confirm(f"Delete {these}?"):
-        first()
+        before_removal()
         removed = removal.carry_out()
         call.emit({"removed": removed}, f"Removed {text.count(removed, noun)}.")
     else:

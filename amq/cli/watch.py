@@ -46,11 +46,13 @@ def watch(
     if not batch:
         return _timed_out(call, {"event": "timeout"}, timeout)
     rows = []
-    for found in batch.mail:
+    for mail in batch.mail:
         optional = ("priority", "kind", "labels", "from_project", "reply_project", "forwarded_by")
-        row = summary(found.header, ("id", "from", "subject", "thread", "created"), optional)
-        row |= {"id": found.id, "path": f"{reader.inbox.new}/{found._name}"}
-        rows.append(row | ({"parse_error": str(found.error)} if isinstance(found, Reject) else {}))
+        row = summary(mail.header, ("id", "from", "subject", "thread", "created"), optional)
+        row |= {"id": mail.id, "path": f"{reader.inbox.new}/{mail._name}"}
+        if isinstance(mail, Reject):
+            row["parse_error"] = str(mail.error)
+        rows.append(row)
     lines = (f"{r['created']}  {origin(r)}  {r['id']}  {r.get('parse_error') or r['subject']}" for r in rows)
     call.emit({"event": _event(batch), "messages": rows}, *lines)
     return 0
@@ -79,7 +81,8 @@ def monitor(
     """
     inbox = call.inbox(session)
     about = {"mode": "peek" if peek else "drain", "me": inbox.me}
-    about |= {"session": inbox.root.session} if inbox.root.session else {}
+    if inbox.root.session:
+        about["session"] = inbox.root.session
     with Reader(inbox) as reader:
         batch = draining.await_batch(reader, timeout or None, limit=limit, peek=peek, body=include_body, poll=poll)
         if not batch:

@@ -15,18 +15,19 @@ from typing import Any, get_origin
 
 import pydantic
 
-# What the command, or mail in general, has and no tool takes. To ignore one would send or take the wrong mail.
-_LACKING = ("from", "peek", "project", "context", "attachments", "files", "include", "cc", "dry_run")
+# Options that a model may expect, from the commands or from e-mail, but that no tool has. These are refused, since
+# ignoring one would send or take the wrong mail.
+_UNSUPPORTED = ("from", "peek", "project", "context", "attachments", "files", "include", "cc", "dry_run")
 
 
 def _as_list(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
+    with suppress(ValueError, RecursionError):  # Text that is no JSON list is one item.
         if text.lstrip().startswith("[") and all(isinstance(item, str) for item in json.loads(text)):
             return json.loads(text)
     return [text]
 
 
-def _as_meant(name: str, annotation: object, value: Any) -> Any:
+def _coerced(name: str, annotation: object, value: Any) -> Any:
     if annotation is str and type(value) is int:
         return str(value)
     if get_origin(annotation) is list and isinstance(value, str):
@@ -39,19 +40,19 @@ def _as_meant(name: str, annotation: object, value: Any) -> Any:
 
 
 def read(
-    model: type[pydantic.BaseModel], given: dict[str, Any], ours: Collection[str], warn: Callable[[str], None]
+    model: type[pydantic.BaseModel], given: dict[str, Any], known_names: Collection[str], warn: Callable[[str], None]
 ) -> dict[str, Any]:
-    """`ours` are the names that any tool takes. Raises ValidationError, also for a name that is near one of those."""
+    """`known_names` are the arguments of all tools. Raises ValidationError, also for a name that is near one."""
     plain = {}
-    mistakable = [*ours, *_LACKING] if model.model_fields else []
+    mistakable = [*known_names, *_UNSUPPORTED] if model.model_fields else []
     for name, value in given.items():
         field = model.model_fields.get(name)
         if value in (None, "") and not (field and field.is_required()):
             continue
         if field:
-            plain[name] = _as_meant(name, field.annotation, value)
+            plain[name] = _coerced(name, field.annotation, value)
         elif difflib.get_close_matches(name[:100].lower(), mistakable, cutoff=0.75):
-            plain[name] = value
+            plain[name] = value  # The model refuses it, and names the arguments that it has.
         else:
             warn(f"{model.__name__} has no argument {name[:100]}, so it was ignored")
     return dict(model.model_validate(plain))

@@ -51,10 +51,13 @@ class Callers:
 
 
 class _HostsAgents(Callers):
+    """The agents of a host. Each call's agent is found from the host's process, or from the call's conversation."""
+
     def __init__(self, host: str, me: str | None, root: str | None, session: str | None) -> None:
         self._host = catalog.named(registration.real_host(host))
-        self._is_borrowed = self._host.name != host
-        super().__init__(None if self._is_borrowed else me, root, session)
+        # One host may read the settings that amq wrote for another. The handle in them is then not its own.
+        self._uses_anothers_settings = self._host.name != host
+        super().__init__(None if self._uses_anothers_settings else me, root, session)
         self.cancels_finished_calls = self._host.cancels_finished_calls
         parent = registration.host_process().pid
         self._daemon = parent if self._host.is_daemon(parent) else 0
@@ -67,7 +70,7 @@ class _HostsAgents(Callers):
                 root = Caller(registration.context(agent, warn=log), self._root).own_root(self._session)
                 root.require()
                 handle = registration.register(agent, root, self._me, conversation)
-                if self._is_borrowed:  # No install has put this host on the roster.
+                if self._uses_anothers_settings:  # No install has put this host on the roster.
                     queues.join(root, handle)
                 if key not in self._mailboxes or self._mailboxes[key].me != handle:
                     self._mailboxes[key] = Mailbox._of(Resident(handle, root))._for_a_server()
@@ -82,13 +85,13 @@ class _HostsAgents(Callers):
             return ""
         agent = registration.find(self._host, "")
         from_server.start(agent, self._inbox)
-        with suppress(AmqError):
+        with suppress(AmqError):  # The server must start all the same. Each call then reports what is wrong.
             return self._mailbox(agent, "").me
         return ""
 
     def listed(self) -> None:
         if not self._daemon:
-            with suppress(AmqError, OSError):
+            with suppress(AmqError, OSError):  # The tools must be listed all the same, and a call reports it.
                 agent = registration.find(self._host, "")
                 state.say_served(self._inbox(agent, "").mailbox_dir, agent.pid)
 
@@ -103,8 +106,6 @@ def of(host: str | None, me: str | None, root: str | None, session: str | None) 
     """Raises UsageError if there can be no handle."""
     ctx = Context(log, identity=IDENTITY)
     handle = Caller(ctx, me=me or ctx.var("AM_ME") or host).me()
-    return (
-        _HostsAgents(host, me, root, session)
-        if host and host in catalog.INSTALLABLE
-        else Callers(handle, root, session)
-    )
+    if host and host in catalog.INSTALLABLE:
+        return _HostsAgents(host, me, root, session)
+    return Callers(handle, root, session)

@@ -7,6 +7,7 @@ import contextvars
 import inspect
 import json
 import logging
+import math
 import os
 import signal
 import sys
@@ -39,19 +40,21 @@ class _Collector(logging.Handler):
         _warnings.get([]).append(record.getMessage()[:400])
 
 
-def _lean(schema: Any) -> Any:
+def _compact(schema: Any) -> Any:
     """Without the titles that pydantic adds: an agent pays for every token of a schema."""
     if isinstance(schema, dict):
         if "" in schema.get("enum", ()):  # It means "left out", and Gemini's API is reported to refuse it.
             schema = schema | {"enum": [choice for choice in schema["enum"] if choice]}
             schema.pop("default", None)
-        return {key: _lean(value) for key, value in schema.items() if not (key == "title" and isinstance(value, str))}
-    return [_lean(item) for item in schema] if isinstance(schema, list) else schema
+        return {
+            key: _compact(value) for key, value in schema.items() if not (key == "title" and isinstance(value, str))
+        }
+    return [_compact(item) for item in schema] if isinstance(schema, list) else schema
 
 
-def _lean_input(schema: Any) -> Any:
+def _compact_input(schema: Any) -> Any:
     """Also without what goes without saying: a default that is empty, and bounds that no sensible call comes near."""
-    schema = _lean(schema)
+    schema = _compact(schema)
     del schema["additionalProperties"]
     for argument in schema["properties"].values():
         for key, obvious in (("default", ("", 0, [])), ("minimum", (0, 1)), ("maximum", (100, 86_400))):
@@ -72,8 +75,8 @@ class _Tool:
         self.listing = types.Tool(
             name=function.__name__,
             description=" ".join((function.__doc__ or "").split()),
-            input_schema=_lean_input(self.arguments.model_json_schema()),
-            output_schema=_lean(pydantic.TypeAdapter(hints["return"]).json_schema()),
+            input_schema=_compact_input(self.arguments.model_json_schema()),
+            output_schema=_compact(pydantic.TypeAdapter(hints["return"]).json_schema()),
             annotations=types.ToolAnnotations(
                 read_only_hint=does.read_only, destructive_hint=does.destructive, open_world_hint=does.open_world
             ),
@@ -84,7 +87,7 @@ class _Tool:
         return option if option in self.arguments.model_fields else ""
 
 
-def _some(warnings: list[str]) -> list[str]:
+def _first_few(warnings: list[str]) -> list[str]:
     return warnings if len(warnings) <= 4 else [*warnings[:3], f"and {len(warnings) - 3} more warnings"]
 
 
@@ -115,17 +118,24 @@ def _usable_tools() -> dict[str, _Tool]:
 
 
 class _Service:
+    """Answers the calls, and also stands in for the SDK's stdin and stdout.
+
+    Mail that a call has taken counts as read only once its answer has been written. If the client cancels the call,
+    even just after that, the mail becomes unread again.
+    """
+
     def __init__(self, callers: Callers) -> None:
         self._callers = callers
         self._tools = _usable_tools()
         self._names = {name for tool in self._tools.values() for name in tool.arguments.model_fields}
+        # These three are by the id of the request.
         self._unanswered: dict[str, Turn] = {}
         self._answered: dict[str, Turn] = {}
-        self._given_up: collections.deque[str] = collections.deque(maxlen=10_000)
+        self._cancelled_ids: collections.deque[str] = collections.deque(maxlen=10_000)
         self._writing = anyio.Lock()
-        self._threads = anyio.CapacityLimiter(1000)  # Waiting calls must not use up those of the wire.
+        self._threads = anyio.CapacityLimiter(1000)  # Waiting calls must not use up the threads that read and write.
         self._out = os.fdopen(os.dup(1), "wb")
-        os.dup2(2, 1)  # Nothing else may write on the wire.
+        os.dup2(2, 1)  # Anything else that prints must not reach the client.
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
         await anyio.to_thread.run_sync(self._callers.listed)
@@ -161,13 +171,13 @@ class _Service:
                 return _failure(describe(error, tool.spell))
             raise
         # The SDK has yet to see the cancellation, and will answer. Only the taking of mail can be undone.
-        if str(context.request_id) in self._given_up:
-            self._given_up.remove(str(context.request_id))  # MCP forbids using an id again, but clients do.
+        if str(context.request_id) in self._cancelled_ids:
+            self._cancelled_ids.remove(str(context.request_id))  # MCP forbids using an id again, but clients do.
             if turn.holds_mail():
                 turn.cancel()
                 return _failure("the call was cancelled, so the mail that it found stays unread")
         self._unanswered[str(context.request_id)] = turn
-        words = codec.dumps(result | ({"warnings": _some(warnings)} if warnings else {}), indent=False).decode()
+        words = codec.dumps(result | ({"warnings": _first_few(warnings)} if warnings else {}), indent=False).decode()
         return types.CallToolResult(
             content=[types.TextContent(type="text", text=words)],
             structured_content=json.loads(words, parse_float=_finite),
@@ -177,13 +187,13 @@ class _Service:
         """The client's messages. The SDK ignores a cancellation that crosses its answer; we must not."""
         async for data in anyio.wrap_file(sys.stdin.buffer):
             line = data.decode(errors="replace")
-            if (request := _cancelled(line)) is not None:
-                if request not in self._given_up:
-                    self._given_up.append(request)
+            if (request := _cancelled_id(line)) is not None:
+                if request not in self._cancelled_ids:
+                    self._cancelled_ids.append(request)
                 async with self._writing:
                     turn = self._unanswered.pop(request, None) or self._answered.pop(request, None)
                     if turn:
-                        await anyio.to_thread.run_sync(_quietly, turn.cancel)
+                        await anyio.to_thread.run_sync(_reporting_errors, turn.cancel)
             yield line
 
     async def write(self, line: str) -> None:
@@ -194,35 +204,42 @@ class _Service:
         self._out.write(line.encode())
         self._out.flush()
         answer = json.loads(line)
-        if "method" in answer or not (turn := self._unanswered.pop(request := str(answer.get("id")), None)):
+        if "method" in answer:  # A request or notification of the server's own.
             return
-        had_mail = _quietly(turn.written if "result" in answer else turn.cancel)
+        request = str(answer.get("id"))
+        turn = self._unanswered.pop(request, None)
+        if turn is None:
+            return
+        had_mail = _reporting_errors(turn.written if "result" in answer else turn.cancel)
         if had_mail and not self._callers.cancels_finished_calls:
             self._answered[request] = turn
             if len(self._answered) > 100:
                 del self._answered[next(iter(self._answered))]
 
     async def flush(self) -> None:
-        """`write` has."""
+        """The SDK calls this, but `write` has flushed already."""
 
 
 def _finite(digits: str) -> float | str:
-    return number if (number := float(digits)) - number == 0 else digits
+    """A number too large for a float stays text, since JSON has no infinity."""
+    number = float(digits)
+    return number if math.isfinite(number) else digits
 
 
-def _quietly(step: Callable[[], Any]) -> Any:
+def _reporting_errors(step: Callable[[], Any]) -> Any:
     try:
         return step()
     except (AmqError, OSError) as error:
         print(f"amq: {describe(error)}", file=sys.stderr)  # The mail is held or unread, so it comes again.
 
 
-def _cancelled(line: str) -> str | None:
+def _cancelled_id(line: str) -> str | None:
+    """The id of the request that this line cancels, if it is a cancellation."""
     try:
         note = json.loads(line) if "cancelled" in line else {}
         return str(note["params"]["requestId"]) if note.get("method") == "notifications/cancelled" else None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
+        return None  # The SDK gets the line too, and deals with one that is malformed.
 
 
 def serve(callers: Callers) -> None:
