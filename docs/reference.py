@@ -97,6 +97,9 @@ TYPES = {
 }
 # What is promised of the functions that `amq.layer` takes from the core, whose docstrings are written for the core.
 PROMISES = {
+    "SERVER": "The name of the MCP server that has amq's tools for a confined agent.",
+    "TOOLS": "The names of those tools.",
+    "cannot_confine": "The error for an agent that cannot be held to reading, and so is not started.",
     "check_session": "The name without blank space around it. Raises UsageError if no session can have it.",
     "describe_error": "The cause of an `AmqError` or `OSError`, and the next step.",
     "is_handle": "Whether an agent can have this name.",
@@ -116,6 +119,10 @@ PROMISES = {
     "tell": "Print a line on stderr, with control characters escaped.",
     "warn": "Print a warning on stderr, once for each text.",
     "write": "Print on stdout, as it is. Raises AmqError if that fails.",
+}
+MODULES = {
+    "acp": ("Adapter", "Confinement", "Endpoint", "StartOptions", "SERVER", "TOOLS", "cannot_confine"),
+    "tmux": ("run", "socket_of", "TmuxError", "TmuxMissing", "TmuxTimeout"),
 }
 
 Row = tuple[str, str]
@@ -213,12 +220,13 @@ def function_row(name: str, member: Any, skipped: int) -> tuple[str, str, str]:
     return shown.replace("mode=384", "mode=0o600").replace("<built-in function len>", "len"), gives, said(function)
 
 
-def class_entry(kind: type, home: str = "") -> list[str]:
+def class_entry(kind: type, home: str = "", public_name: str = "") -> list[str]:
     """A program makes one itself only if it has a `home` to be imported from."""
     members = inspect.getmembers(kind, lambda member: inspect.isfunction(member) or isinstance(member, property))
     rows = [function_row(name, member, 1) for name, member in members if name[0] != "_"]
     made = home and call(f"{home}.{kind.__name__}", kind)
-    return [f"## {kind.__name__}", made, said(kind), grid(("Member", "Gives", "Meaning"), rows)]
+    table = grid(("Member", "Gives", "Meaning"), rows) if rows else ""
+    return [f"## {public_name or kind.__name__}", made, said(kind), table]
 
 
 def option_entries() -> Iterable[str]:
@@ -253,7 +261,21 @@ def layer_class_entries() -> Iterable[str]:
     )
     for name in layer.__all__:
         if inspect.isclass(kind := getattr(layer, name)) and name not in (*TYPES, "GitError"):
-            yield from class_entry(kind, "amq.layer" if name in made_by_layers else "")
+            yield from class_entry(kind, "amq.layer" if name in made_by_layers else "", name)
+
+
+def layer_module_entries() -> Iterable[str]:
+    for module_name, names in MODULES.items():
+        module, rows = getattr(layer, module_name), []
+        for name in names:
+            member = getattr(module, name)
+            if inspect.isfunction(member):
+                shown, _, meaning = function_row(name, member, 0)
+                rows.append((shown, PROMISES.get(name, meaning)))
+            else:
+                rows.append((f"`{name}`", PROMISES.get(name) or said(member)))
+        yield from (f"## {module_name}", "Only these names of the module are public.")
+        yield grid((f"Name in `amq.layer.{module_name}`", "Meaning"), rows)
 
 
 def api_page() -> str:
@@ -284,6 +306,7 @@ def api_page() -> str:
         *class_entry(StandIn),
         *("## Functions for layers", grid(("Function in `amq.layer`", "Gives", "Meaning"), layer_function_rows())),
         *("## Types for layers", grid(("Type in `amq.layer`", "Meaning"), ((f"`{n}`", m) for n, m in TYPES.items()))),
+        *layer_module_entries(),
         *("## process", said(layer.process).partition(" Hooks ask")[0]),
         grid(("Function in `amq.layer.process`", "Gives", "Meaning"), probes),
         *class_entry(layer.process.Process),

@@ -53,6 +53,7 @@ class Place:
 
     @property
     def project_dir(self) -> str:
+        """The directory of the project's `.amqrc`, or else the one that holds the base root."""
         return self._root.project_dir
 
 

@@ -56,7 +56,7 @@ class Project:
         return str(values.get("root", "")).strip()
 
     def queue_steps(self, session: str, handles: Sequence[str]) -> list[Step]:
-        """No mailbox is ever removed."""
+        """For the queue, a session, and the mailboxes and roster of these agents. No mailbox is ever removed."""
         steps, roster = [], sorted(handles)
         if fs.exists(place := f"{self.queue}/{layout.check_session(session)}"):
             layout.session_root(self.queue, session)
@@ -74,7 +74,7 @@ class Project:
             setup.write_roster(self.queue, roster)
 
     def ignore_steps(self, more: Sequence[str]) -> list[Step]:
-        """For the queue, and for `more` patterns."""
+        """For a `.gitignore` that has the queue, and `more` patterns."""
         if os.path.islink(path := f"{self.path}/.gitignore"):
             raise AmqError(f"{path} is a symlink; put a real file in its place, or add --no-gitignore")
         queue = "" if self.typed.startswith(("/", "~")) else gitignore.pattern_for(self.queue, self.path)
@@ -85,6 +85,8 @@ class Project:
         return [step] if lacking else []
 
     def amqrc_steps(self) -> list[Step]:
+        """For an `.amqrc` that names the queue."""
+
         def write() -> None:
             amqrc_edit.edit(self.queue, self._amqrc, "root", lambda _: self.typed)
 
