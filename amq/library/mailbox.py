@@ -300,4 +300,4 @@ class Mailbox(Receiver):
             hits = searching.search(
                 root, searching.parse_query(root, query), criteria, max(0, limit), all_sessions=all_sessions
             )
-        return [found for hit in hits if (found := hit.entry.load(hit.root))]
+        return [message for hit in hits if (message := hit.entry.load(hit.root))]

@@ -78,10 +78,11 @@ def absolute(path: str, start: str) -> str:
 
 def ancestors(path: str) -> list[str]:
     """`path` and each directory above it."""
-    found = [path]
+    upward = [path]
     while path != "/":
-        found.append(path := path.rpartition("/")[0] or "/")
-    return found
+        path = path.rpartition("/")[0] or "/"
+        upward.append(path)
+    return upward
 
 
 def same_dir(one: str, other: str) -> bool:

@@ -53,8 +53,10 @@ def _kept(mailbox_dir: str) -> str:
 def keep_after_removal(mailbox_dir: str) -> None:
     """Without them, what was cancelled would be open again, and what was forwarded could not be followed."""
     directory = f"{mailbox_dir}/{BOX}"
-    for name in os.listdir(directory) if fs.is_dir(directory) else ():
-        if name.endswith(".json") and "fate" in (mark := read(mailbox_dir, f"{name[:-5]}.md")):
+    if not fs.is_dir(directory):
+        return
+    for name in os.listdir(directory):
+        if name.endswith(".json") and "fate" in (mark := read(mailbox_dir, f"{name.removesuffix('.json')}.md")):
             fs.make_dirs(_kept(mailbox_dir))
             fs.replace(f"{_kept(mailbox_dir)}/{name}", codec.dumps(mark) + b"\n")
 

@@ -100,7 +100,8 @@ def delivery_root(root: Root, sent: Message) -> str:
     if project or session:
         return os.path.join(root.peers[project] if project else root.base, session).rstrip("/")
     # Go AMQ does not record the target, so look wherever it could be.
-    for base in root.peers.values() if header.get("from_project") else [root.base]:
+    bases = list(root.peers.values()) if header.get("from_project") else [root.base]
+    for base in bases:
         for place in (base, *(f"{base}/{name}" for name in layout.sessions(base))):
             if state(layout.mailbox(place, sent.to[0]), sent._name) != "missing":
                 return place

@@ -5,7 +5,6 @@ from __future__ import annotations
 from amq.base import fs, text
 from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError
 from amq.queue import config, layout, pin
-from amq.queue.address import Address
 from amq.queue.roots import Root
 
 TYPE_CHECKING = False
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from amq.base.codec import Json
+    from amq.queue.address import Address  # Imported where it is used: mail within one root needs none.
 
 MAX_RECIPIENTS = 1000
 
@@ -47,10 +47,14 @@ class Route:
 
     def sender(self) -> Address:
         """The sender as the recipients must address it. It names its project only to another project."""
+        from amq.queue.address import Address
+
         return Address(self.me, session=self.source.session, project=self.source.project if self.project else "")
 
     def recipients(self) -> list[Address]:
         """As the sender addresses them, so with no session or project if they are in the sender's own root."""
+        from amq.queue.address import Address
+
         return [Address(handle, session=self.session, project=self.project) for handle in self.to]
 
     def thread(self) -> str:
@@ -117,6 +121,8 @@ def guard_source(source: Root, ignore_pin: bool, *, cross_project: bool = False)
 
 def for_reply(source: Root, me: str, header: Json) -> Route:
     """Where the answer to a message goes. Its recipients are yet to be checked."""
+    from amq.queue.address import Address
+
     address = Address.for_reply(header)
     if address is None:
         is_own_message = header["from"] == me
@@ -155,6 +161,8 @@ def _parse_recipients(route: Route) -> None:
         if route.project:
             remedy = ("keep one of them: handle@project", Option("project", " or {}"))
             raise UsageError("the project is named twice", remedy=remedy)
+        from amq.queue.address import Address
+
         typed = route.to[0]
         address = Address.parse(typed)
         route.to, route.project = [address.handle], address.project
