@@ -22,8 +22,6 @@ from amq.queue import config, layout, protection, roots, setup, trust
 from amq.queue.context import Context
 
 SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
-# The digests of the skills of earlier releases, which may be replaced. Any other text is the person's.
-_EARLIER_SKILLS = ("384eb21a9d43a42d3062ce08ca46bcb4bd52942dbdeae185a210abe391313bfd",)
 
 
 def require_extras(audit: bool) -> None:
@@ -275,7 +273,7 @@ class InstallPlan:
         if path in self._changes or (self._remove and any(self._still_uses(other) for other in sharing)):
             return
         old, skill = settings.read(path), settings.read(SKILL)
-        if old is None or old == skill or digest(old) in _EARLIER_SKILLS or self._is_as_written(path, old):
+        if old is None or old == skill or self._is_as_written(path, old):
             self._add(path, old, None, skill)
         elif self._remove:
             self._undo.files.pop(path, None)
