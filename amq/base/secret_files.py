@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 _KEY = "it is named like a private key"
@@ -94,6 +95,14 @@ def reason(path: str) -> str:
         return by_name or f"it cannot be checked for secrets ({error.strerror})"
 
 
+def reason_for_edit(path: str, earlier: Callable[[], bytes]) -> str:
+    """As `reason`, for a file that has been shared before: only a secret that its `earlier` content lacked counts."""
+    try:
+        return _reason_by_content(path) and _reason_by_content(path, known=earlier().replace(b"\0", b""))
+    except FileNotFoundError:
+        return ""
+
+
 def _reason_by_name(path: str) -> str:
     folder, name = os.path.split(path.lower())
     name = _BACKUP_ENDING.sub("", name)
@@ -113,14 +122,14 @@ def _is_public_pem(path: str) -> bool:
     return bool(_PUBLIC_PEM.search(data)) and b"PRIVATE KEY" not in data
 
 
-def _reason_by_content(path: str) -> str:
+def _reason_by_content(path: str, known: bytes = b"") -> str:
     with open(path, "rb") as file:
         data = b""
         while chunk := file.read(_CHUNK):
             data = data[-_OVERLAP:] + chunk
             text = data.replace(b"\0", b"")  # Without its zero bytes, ASCII in UTF-16 is plain ASCII.
             for what, pattern in _CONTENTS:
-                if any(_is_real(match[1]) for match in pattern.finditer(text)):
+                if any(_is_real(match[1]) and match[1] not in known for match in pattern.finditer(text)):
                     return f"it holds {what}"
     return ""
 

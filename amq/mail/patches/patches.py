@@ -7,6 +7,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -74,6 +75,7 @@ class _Selection:
         self._leave_out_secrets(unseen - self.included)
         self.changes = Changes(checkout, tree, self._before, set(self.left_out))
         self._leave_out_withheld((self.changes.paths | self.changes.edited) - self.new)
+        self._leave_out_pasted_secrets(self.changes.paths - self.new - self.included - self.left_out.keys())
         self.private = set(self.left_out)
         self._as_staged = self._leave_out_edits()
         self._name_what_is_inside()
@@ -104,6 +106,15 @@ class _Selection:
             place = f"{self._tree.top}/{path}"
             # Of a link, a patch has only the path that it leads to.
             if not os.path.islink(place) and (reason := secret_files.reason(place)):
+                self.left_out[path] = reason
+                self.includable.add(path)
+
+    def _leave_out_pasted_secrets(self, paths: set[str]) -> None:
+        for path in paths:
+            place, entry = f"{self._tree.top}/{path}", self._before.get(path)
+            if entry is None or entry.mode == SUBMODULE or os.path.islink(place) or not os.path.isfile(place):
+                continue
+            if reason := secret_files.reason_for_edit(place, partial(self._tree.content_of, entry)):
                 self.left_out[path] = reason
                 self.includable.add(path)
 

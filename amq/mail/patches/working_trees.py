@@ -161,6 +161,9 @@ class WorkingTree:
         except (FileNotFoundError, NotADirectoryError):
             return 0  # A build has removed it since it was listed.
 
+    def content_of(self, entry: Entry) -> bytes:
+        return self._git.output("cat-file", "blob", entry.id)
+
     def committed(self, commit: str) -> Entries:
         entries = {}
         for line in self._git.names("ls-tree", "-r", "-z", commit):

@@ -76,6 +76,14 @@ def test_a_tracked_file_goes_even_if_it_is_moved_or_named_like_a_secret(repo):
     assert sent.left_out == [] and "rename to moved.pem" in patch(repo, sent) and ".env" in sent.files
 
 
+def test_a_secret_that_is_pasted_into_a_tracked_file_stays_out(repo):
+    repo.sh(f"echo {TOKEN} > fixture.py; git add fixture.py; git commit -qm fixture")
+    repo.sh(f"echo edit >> fixture.py; echo {TOKEN} >> b.py")
+    sent = send(repo)
+    assert (sorted(sent.files), sent.left_out, changed(repo, sent)) == (["a.py", "fixture.py"], ["b.py"], False)
+    assert f"+{TOKEN}" not in patch(repo, sent) and f"+{TOKEN}" in patch(repo, send(repo, include="b.py"))
+
+
 def test_the_sender_and_the_reader_are_told(repo):
     repo.sh("echo hidden > .env; touch new.py")
     result = repo.run(SEND)
