@@ -90,8 +90,11 @@ def is_checkout(path: str) -> bool:
         return False
     if not fs.is_dir(f"{path}/.git"):
         return not has_queues_git_file(path)
-    # A sandbox may mount something on an empty `.git` in each folder that it lets an agent write.
-    return os.path.lexists(f"{path}/.git/HEAD") or not os.path.lexists(f"{path}/meta/config.json")
+    if os.path.lexists(f"{path}/.git/HEAD"):
+        return True
+    # A sandbox may mount something on an empty `.git` in each folder that it lets an agent write, such as a queue
+    # or /tmp. The sticky bit marks a folder that all users share.
+    return not (os.path.lexists(f"{path}/meta/config.json") or os.stat(path).st_mode & stat.S_ISVTX)
 
 
 def checkout_around(path: str) -> str:

@@ -214,6 +214,9 @@ def _is_shielded(folder: str, common: str) -> bool:
 
 def keep_copy(amqrc: config.Amqrc) -> str:
     """Copy an `.amqrc` to where `git clean` does not reach. Returns what went wrong unexpectedly, or ""."""
+    git_dir = amqrc.copy_path.partition("/amq/kept/")[0]
+    if not os.path.lexists(f"{git_dir}/HEAD"):
+        return ""  # It is a sandbox's empty placeholder, which the sandbox could not remove with a file in it.
     try:
         fs.make_dirs(os.path.dirname(amqrc.copy_path))
         fs.replace(amqrc.copy_path, amqrc.content)

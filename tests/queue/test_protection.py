@@ -293,3 +293,12 @@ def test_a_kill_at_any_step_leaves_git_working_and_the_next_command_finishes(rep
         repo.sh("git add -A --dry-run")
         repo.send()
         survives(repo)
+
+
+def test_a_sandboxs_empty_git_folder_gains_no_file_and_makes_no_project_of_a_shared_folder(app, home):
+    (app.path / ".git").mkdir()
+    app.run("send --me ann --to bob --body x")
+    assert list((app.path / ".git").iterdir()) == []
+    app.sh("mkdir -p ../tmp/.git ../tmp/demo; chmod 1777 ../tmp")
+    app.run("init --agents ann,bob", cwd="../tmp/demo")
+    assert [path.parent.name for path in (home / "tmp").rglob(".agent-mail")] == ["demo"]
