@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import copy
 import re
+import unicodedata
 from itertools import groupby
 from typing import Any
 
@@ -22,18 +23,21 @@ _SEQUENCE = re.compile(
 )
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|[P\]_^X][^\x07\x1b]*\x1b?|[ -/]+)?\Z")
 _COLOUR = re.compile(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)")
-_PLAIN_OR_ONE = re.compile(r"[ -~]+|.", re.DOTALL)
 _PASTE, _CURSOR, _ALTERNATE = "2004", "25", {"47", "1047", "1049"}
+
+
+def _can_be_placed(character: str) -> bool:
+    width = pyte.screens.wcwidth(character)
+    return width > 0 or (width == 0 and unicodedata.combining(character) != 0)
 
 
 class _Screen(pyte.Screen):
     def draw(self, data: str) -> None:
         """At a character that it cannot place, such as one of no width, pyte drops all the text that follows.
 
-        A person's draft could hide behind that, so whatever is not plain ASCII is drawn one character at a time.
+        A person's draft could hide behind that, so such characters are left out.
         """
-        for piece in _PLAIN_OR_ONE.findall(data):
-            super().draw(piece)
+        super().draw("".join(filter(_can_be_placed, data)))
 
 
 class Mirror:
