@@ -14,6 +14,7 @@ InstallPlan(Context(print), sys.argv[1:], audit=True, allow_tools=True, program=
 """
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("host", ["claude", "gemini", "opencode", "qwen", "copilot"])
 def test_each_call_is_signed_with_its_outcome_when_the_turn_ends(rig, host):
     """Codex tells its hooks of neither failure."""

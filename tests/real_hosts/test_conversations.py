@@ -18,8 +18,15 @@ def converse(asker, handle):
     asker.shows(f"{handle} answered: Done: {task}")
 
 
-@pytest.mark.parametrize("colours", COLOURS)
-@pytest.mark.parametrize("tmux", [True, False], ids=["in tmux", "outside tmux"])
+@pytest.mark.parametrize(
+    ("tmux", "colours"),
+    [
+        pytest.param(True, "true colour", id="in tmux-true colour"),
+        pytest.param(True, "256 colours", id="in tmux-256 colours", marks=pytest.mark.release),
+        pytest.param(False, "true colour", id="outside tmux-true colour", marks=pytest.mark.release),
+        pytest.param(False, "256 colours", id="outside tmux-256 colours", marks=pytest.mark.release),
+    ],
+)
 def test_every_started_host_wakes_unprompted_and_asks_another_and_leaves_nothing_running(rig, tmux, colours):
     rig.install(*HOSTS)
     before = set(rig.processes())
@@ -48,6 +55,7 @@ def test_the_readmes_quick_start(rig):
     asker.shows("codex answered: Done: review the parser")
 
 
+@pytest.mark.release
 def test_all_six_pairs_converse_when_started_by_bare_names(rig):
     hosts = ("claude", "codex", "gemini")
     rig.install(*hosts)
@@ -63,6 +71,7 @@ def test_all_six_pairs_converse_when_started_by_bare_names(rig):
 
 
 @pytest.mark.parametrize(("host", "tmux"), [("opencode", False), ("qwen", False), ("copilot", True)])
+@pytest.mark.release
 def test_another_bare_host_wakes_for_its_backlog_and_for_new_mail_and_knows_its_handle(rig, host, tmux):
     rig.amq(f"install {host} --me builder --yes --allow-tools")
     rig.mailbox().send("builder", "early")
@@ -75,6 +84,7 @@ def test_another_bare_host_wakes_for_its_backlog_and_for_new_mail_and_knows_its_
     assert "you are builder " in window.run("amq brief")
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("host", HOSTS)
 def test_neither_a_draft_nor_a_dialog_is_disturbed(rig, host):
     rig.install(host)
@@ -95,6 +105,7 @@ def test_neither_a_draft_nor_a_dialog_is_disturbed(rig, host):
     wait_for(lambda: (rig.app / "ran").exists() and not rig.unread(host), lambda: window.screen)
 
 
+@pytest.mark.release
 def test_without_standing_consent_a_wake_stops_at_the_hosts_dialog(rig):
     assert rig.amq("install claude --yes")["lacking_consent"] == ["claude"]
     window = rig.open("claude")
@@ -102,6 +113,7 @@ def test_without_standing_consent_a_wake_stops_at_the_hosts_dialog(rig):
     wait_for(window.is_at_dialog, lambda: window.screen)
 
 
+@pytest.mark.release
 def test_start_offers_the_install_that_is_missing(rig):
     window = rig.window("amq start claude")
     for question in ("Make these changes?", "Allow amq's tools"):

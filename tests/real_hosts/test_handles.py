@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from rig import wait_for
 
 
@@ -36,6 +37,7 @@ def test_two_codexes_and_two_claudes_in_one_project_and_a_codex_in_another(rig):
         again.shows(f"I read: restart {host}")
 
 
+@pytest.mark.release
 def test_the_variables_of_the_terminal_that_started_codexs_daemon_do_not_count(rig):
     other = rig.project("other")
     rig.install("codex")
@@ -47,12 +49,14 @@ def test_the_variables_of_the_terminal_that_started_codexs_daemon_do_not_count(r
     check_identity(rig, rig.open("codex", cwd=other), "codex", cwd=other)
 
 
+@pytest.mark.release
 def test_coop_exec_keeps_its_session_when_a_bare_codex_started_the_daemon(rig):
     rig.install("codex")
     _, pinned = rig.open("codex", "amq coop exec codex")
     check_identity(rig, pinned, "codex", session="collab")
 
 
+@pytest.mark.release
 def test_after_clear_mail_goes_to_the_thread_on_screen_and_after_closing_to_none(rig):
     rig.install("codex")
     window = rig.open("amq coop exec --root .agent-mail codex")
@@ -69,6 +73,7 @@ def test_after_clear_mail_goes_to_the_thread_on_screen_and_after_closing_to_none
     assert len(rig.unread("codex")) == 1
 
 
+@pytest.mark.release
 def test_a_codex_without_the_daemon_is_rung_once_and_on_screen_after_clear(rig):
     rig.install("codex")
     window = rig.open("amq start codex", tmux=False)
@@ -82,6 +87,7 @@ def test_a_codex_without_the_daemon_is_rung_once_and_on_screen_after_clear(rig):
     assert len(rig.model.turns("codex")) == 2
 
 
+@pytest.mark.release
 def test_a_bare_codex_without_the_daemon_wakes_after_a_prompt_but_never_out_of_sight(rig):
     rig.install("codex")
     window = rig.open("codex --no-daemon", tmux=False)
@@ -96,6 +102,7 @@ def test_a_bare_codex_without_the_daemon_wakes_after_a_prompt_but_never_out_of_s
     assert len(rig.unread("codex")) == 1
 
 
+@pytest.mark.release
 def test_a_second_claude_under_one_handle_wakes_once_the_first_has_gone(rig):
     rig.install("claude")
     first, second = rig.open("AM_ME=claude claude", "AM_ME=claude claude")
@@ -114,6 +121,7 @@ def test_start_sets_a_new_worktree_up_as_the_main_checkout_is_with_a_handle_of_i
     check_identity(rig, codex, "builder")
 
 
+@pytest.mark.release
 def test_a_worktree_with_committed_settings_has_the_handle_that_was_recorded_for_it(rig):
     rig.install("codex")
     rig.run("sh", "-c", "git add -A && git commit -qm settings && git worktree add -q ../feature")
@@ -125,6 +133,7 @@ def test_a_worktree_with_committed_settings_has_the_handle_that_was_recorded_for
     check_identity(rig, main, "codex")
 
 
+@pytest.mark.release
 def test_copilot_neither_hangs_on_claudes_hooks_nor_acts_as_claude(rig):
     rig.install("claude")
     rig.mailbox().send("claude", "for claude")

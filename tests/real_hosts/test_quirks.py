@@ -3,9 +3,11 @@
 import json
 import time
 
+import pytest
 from rig import wait_for
 
 
+@pytest.mark.release
 def test_claude_wakes_again_after_an_error_from_its_model(rig):
     rig.install("claude")
     window = rig.open("claude")
@@ -25,6 +27,7 @@ def test_claudes_first_wake_has_the_tools_and_no_stale_or_alarming_words(rig):
     assert "No unread mail" not in first.text and "blocking error" not in first.text
 
 
+@pytest.mark.release
 def test_claude_is_woken_for_its_backlog_and_reminded_of_mail_that_it_leaves_unread(rig):
     rig.install("claude")
     rig.model.deaf.add("claude")
@@ -35,6 +38,7 @@ def test_claude_is_woken_for_its_backlog_and_reminded_of_mail_that_it_leaves_unr
     window.shows("I read: early", 30)
 
 
+@pytest.mark.release
 def test_claude_wakes_for_each_of_many_questions_once(rig):
     rig.install("claude")
     rig.open("claude")
@@ -55,6 +59,7 @@ def test_the_reply_that_ask_takes_wakes_nobody(rig):
     assert not any("unread message" in request.text for request in rig.model.requests)
 
 
+@pytest.mark.release
 def test_codex_wakes_after_esc_at_a_dialog(rig):
     rig.install("codex")
     for handle, line in (("codex", "codex"), ("second", "amq start codex --me second")):
@@ -66,6 +71,7 @@ def test_codex_wakes_after_esc_at_a_dialog(rig):
         rig.ask(handle, "carry on", 10)
 
 
+@pytest.mark.release
 def test_gemini_keeps_a_headless_prompt_for_a_resume_and_has_the_brief_after_clear(rig):
     rig.install("gemini")
     window = rig.open("gemini")

@@ -39,7 +39,12 @@ def is_told(rig, asker, recipient, task, words, record_property, what):
 
 @pytest.mark.parametrize(
     ("line", "asking"),
-    [("claude", "codex"), ("codex", "gemini"), ("amq start codex", "claude"), ("amq start gemini", "claude")],
+    [
+        ("claude", "codex"),
+        pytest.param("codex", "gemini", marks=pytest.mark.release),
+        pytest.param("amq start codex", "claude", marks=pytest.mark.release),
+        pytest.param("amq start gemini", "claude", marks=pytest.mark.release),
+    ],
 )
 def test_an_idle_asker_is_told_whatever_befalls_the_recipient(rig, line, asking, record_property):
     handle = line.split()[-1]
@@ -78,6 +83,7 @@ def test_an_idle_asker_is_told_whatever_befalls_the_recipient(rig, line, asking,
 
 
 @pytest.mark.parametrize(("first", "second"), [("claude", "codex"), ("codex", "gemini"), ("gemini", "claude")])
+@pytest.mark.release
 def test_with_a_fallback_another_vendors_agent_answers(rig, first, second):
     rig.install(first, second)
     window, _ = rig.open_together(first, second)
@@ -91,6 +97,7 @@ def test_with_a_fallback_another_vendors_agent_answers(rig, first, second):
 
 
 @pytest.mark.parametrize("pair", [("claude", "codex"), ("gemini", "opencode"), ("qwen", "copilot")], ids=" and ".join)
+@pytest.mark.release
 def test_two_agents_that_thank_each_other_stop_by_themselves(rig, pair):
     rig.install(*pair)
     rig.open_together(*pair)
@@ -107,6 +114,7 @@ def test_two_agents_that_thank_each_other_stop_by_themselves(rig, pair):
 
 
 @pytest.mark.parametrize("host", ["opencode", "qwen", "copilot"])
+@pytest.mark.release
 def test_the_other_hosts_are_reminded_and_told_too(rig, host):
     rig.install(host)
     window = rig.open(host)

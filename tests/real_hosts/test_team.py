@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import psutil
+import pytest
 from rig import HOSTS, Window, wait_for
 
 from amq.hosts import catalog
@@ -135,6 +136,7 @@ def test_each_host_takes_the_flags_and_values_that_a_plan_may_pass(rig):
                 assert set(values) <= set(re.findall(r"[\w-]+", entry)), (host.name, entry)
 
 
+@pytest.mark.release
 def test_the_other_hosts_come_back_into_their_conversations_too(rig):
     team = {"one": "opencode", "two": "qwen", "three": "copilot"}
     rig.install(*team.values())

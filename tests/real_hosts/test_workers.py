@@ -79,6 +79,7 @@ def test_codex_is_logged_in_by_a_key_in_the_environment(rig):
         assert ask(rig, "Review this") == "Noted."
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("host", MAIN)
 def test_with_write_a_worker_writes_and_a_cancel_ends_its_job(rig, host):
     with worker(rig, host, "--write") as process:
@@ -95,6 +96,7 @@ def test_with_write_a_worker_writes_and_a_cancel_ends_its_job(rig, host):
         assert ask(rig, "Count my questions", "--thread", "another") == "You have asked 1."
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("host", ["claude", "codex"])
 def test_a_model_that_refuses_makes_the_worker_limited_and_costs_no_attempt(rig, host):
     rig.model.refused.add(host)
