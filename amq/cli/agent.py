@@ -31,13 +31,14 @@ def brief(call: Call, *, session: Name | None = None) -> None:
     """
     from amq.hosts import brief
 
-    summary = brief.Brief(inbox := call.inbox(session))
+    inbox = call.inbox(session)
+    summary = brief.Brief(inbox)
     more = layers.brief(inbox)
     call.emit({"schema_version": 1} | summary.to_json() | {"layers": more}, *summary.lines(), *more)
 
 
-def _event() -> Json:
-    import select
+def _read_event() -> Json:
+    import select  # So that a hook whose stdin stays open does not wait for ever.
 
     data = bytearray()
     while sys.__stdin__ and len(data) <= _MAX_EVENT and select.select([0], [], [], 0.5 if data else 2)[0]:
@@ -47,7 +48,7 @@ def _event() -> Json:
     try:
         event = codec.scan_once(data.decode(errors="replace").lstrip("\ufeff \t\r\n"), 0)[0]
     except (StopIteration, SystemError, ValueError, RecursionError):
-        event = None
+        event = None  # Refused below.
     if not isinstance(event, dict):
         raise UsageError("a hook reads its host's event, one JSON object, on stdin; `amq install` sets that up")
     return event
@@ -76,7 +77,7 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
     known = catalog.named(host)
     if rewake and not known.wakes_by_hook:
         raise UsageError(f"{host} is not woken by a hook; leave out --rewake")
-    event = _event()
+    event = _read_event()
     sender = hooks.sender_of(known, event)
     if sender is not known and call.given_me != sender.name:
         return 0  # A host that runs another's hooks must not act under that one's handle.
@@ -84,9 +85,11 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
     if rewake:
         from amq.hosts.wake import rewake as waiter
 
-        if notice := not hook.is_in_a_job and waiter.await_mail(hook):
-            output.tell(notice)
-        return 2 if notice else 0
+        notice = "" if hook.is_in_a_job else waiter.await_mail(hook)
+        if not notice:
+            return 0
+        output.tell(notice)
+        return 2
     try:
         if not hook.ends_the_session and (answer := hook.respond(layers.brief, layers.before_edit)):
             output.write_json(answer, indent=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import text
 from amq.base.errors import AmqError, UsageError
-from amq.cli.recv import Page
+from amq.cli.recv import MailPage
 from amq.cli.send import SendFlags
 from amq.mail.receive import budget
 from amq.mail.receive.reader import Reader
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def _show(call: Call, answers: requests.Answers, notes: Json, session: str | None) -> None:
     replies = answers.replies
-    page = Page(call, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
+    page = MailPage(call, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
     if call.json:
         result = {"schema_version": 1, "id": answers.id, "replies": [budget.item(reply) for reply in replies]}
         recipients = [recipient.to_json() for recipient in answers.recipients]

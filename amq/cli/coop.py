@@ -99,7 +99,8 @@ def exec_(
         env[from_server.SWITCH] = "0" if no_wake else from_server.NO_TYPING
     if not no_wake:
         flags = [f"--inject-mode={wake_inject_mode}", *(f"--inject-arg={word}" for word in wake_inject_arg)]
-        flags += [f"--inject-via={wake_inject_via}"] if wake_inject_via else []
+        if wake_inject_via:
+            flags.append(f"--inject-via={wake_inject_via}")
         try:
             awaits = {processes.AWAITS_SERVER: "1"} if launch.has_server(program, call.ctx) else {}
             processes.start(root.path, me, flags, env | awaits)

@@ -41,8 +41,10 @@ def _show_consent(call: Call, plan: InstallPlan, consenting: InstallPlan) -> Non
 def _show(report: Json) -> None:
     _show_diff([line for change in report["changes"] for line in change["diff"]])
     if joining := ", ".join(report["joining"]):
-        line = "Create the queue {1} for {0}." if report["creates_queue"] else "Add {0} to the roster of {1}."
-        output.write(text.one_line(line.format(joining, report["queue"])) + "\n")
+        line = f"Add {joining} to the roster of {report['queue']}."
+        if report["creates_queue"]:
+            line = f"Create the queue {report['queue']} for {joining}."
+        output.write(f"{text.one_line(line)}\n")
     if report["starts_chain"]:
         output.write(text.one_line(f"Start an audit chain in {report['queue']}.") + "\n")
     elif not (joining or report["changes"]):
@@ -90,9 +92,9 @@ def install(
         raise UsageError("this amq has no audit layer; leave out --audit")
     plan = InstallPlan(call.ctx, hosts, call.given_me, remove=remove, audit=audit, allow_tools=allow_tools)
     plan.check()
-    offer = (
-        InstallPlan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True) if plan.lacking_consent() else None
-    )
+    offer = None  # The same plan with --allow-tools, if a host would otherwise ask about each of amq's tools.
+    if plan.lacking_consent():
+        offer = InstallPlan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True)
     starts_chain = plan.audit and not os.path.lexists(f"{plan.queue}/extensions/audit/config.json")
     report: Json = {
         "schema_version": 1,

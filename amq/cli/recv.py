@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MIN_BODY_BYTES = 200  # Shown even if the header alone is over the limit.
 
 
-class Page(budget.Budget):
+class MailPage(budget.Budget):
     """Shows messages within a number of bytes."""
 
     def __init__(self, call: Call, limit: int, session: str | None = None) -> None:
@@ -115,7 +115,7 @@ def recv(
     inbox = call.inbox(session)
     if max_bytes is None:
         max_bytes = 0 if call.json else budget.DEFAULT
-    page = Page(call, max_bytes, session)
+    page = MailPage(call, max_bytes, session)
     with Reader(inbox) as reader:
         if follow:
             return _follow(page, reader, backlog, timeout or None, limit or 0, lease)
@@ -161,7 +161,7 @@ def recv(
     return failure.exit_status if failure else 0
 
 
-def _follow(page: Page, reader: Reader, backlog: Backlog, timeout: float | None, limit: int, lease: float) -> int:
+def _follow(page: MailPage, reader: Reader, backlog: Backlog, timeout: float | None, limit: int, lease: float) -> int:
     def show(message: Message) -> None:
         page.used = 0  # The budget is for each message.
         if page.call.json:

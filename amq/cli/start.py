@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 def _offer_install(call: Call, name: str) -> None:
     from amq.hosts import catalog, launch
 
-    if name not in catalog.INSTALLABLE or launch.complete_install(
-        call.ctx, name, lambda line: output.tell(f"amq: {line}")
-    ):
+    if name not in catalog.INSTALLABLE:
+        return
+    if launch.complete_install(call.ctx, name, lambda line: output.tell(f"amq: {line}")):
         return
     if not (os.isatty(0) and os.isatty(1)):
         raise AmqError(f"run `amq install {name}` to complete it")

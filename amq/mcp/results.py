@@ -15,7 +15,7 @@ Hit = TypedDict(
 )
 
 
-class Delivered(TypedDict):
+class SendResult(TypedDict):
     id: str
     to: list[str]
     thread: str
@@ -26,20 +26,20 @@ class Delivered(TypedDict):
     left_out: NotRequired[list[str]]
 
 
-class Mail(TypedDict):
+class MailResult(TypedDict):
     notice: str
     messages: list[Shown]
     remaining: int
 
 
-class Part(TypedDict):
+class AttachmentResult(TypedDict):
     notice: str
     text: NotRequired[str]
     base64: NotRequired[str]
     next_offset: NotRequired[int]
 
 
-class Answers(TypedDict):
+class AskResult(TypedDict):
     notice: str
     id: str
     replies: list[Shown]
@@ -52,17 +52,17 @@ class Answers(TypedDict):
     changed_since: NotRequired[bool | None]
 
 
-class Acked(TypedDict):
+class AckResult(TypedDict):
     id: str
     outcome: str
 
 
-class Renewed(TypedDict):
+class RenewResult(TypedDict):
     id: str
     lease_expires: str
 
 
-class Standing(TypedDict):
+class StatusResult(TypedDict):
     id: str
     recipients: list[dict[str, Any]]
     changed_since: NotRequired[bool | None]
@@ -72,12 +72,12 @@ class Standing(TypedDict):
     needs_you: NotRequired[list[dict[str, str]]]
 
 
-class Cancelled(TypedDict):
+class CancelResult(TypedDict):
     id: str
     recipients: list[dict[str, Any]]
 
 
-class Hits(TypedDict):
+class SearchResult(TypedDict):
     notice: str
     results: list[Hit]
     more: bool
@@ -91,12 +91,12 @@ class Agent(TypedDict):
     says: str
 
 
-class People(TypedDict):
+class WhoResult(TypedDict):
     me: str
     agents: list[Agent]
     peers: list[str]
     more: bool
 
 
-class Brief(TypedDict):
+class BriefResult(TypedDict):
     brief: str

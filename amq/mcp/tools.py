@@ -25,20 +25,20 @@ from amq.mail.receive.reader import Reject
 from amq.mail.send.composing import Sent
 from amq.mail.send.operations import Destination
 from amq.mcp.results import (
-    Acked,
+    AckResult,
     Agent,
-    Answers,
-    Brief,
-    Cancelled,
-    Delivered,
+    AskResult,
+    AttachmentResult,
+    BriefResult,
+    CancelResult,
     Hit,
-    Hits,
-    Mail,
-    Part,
-    People,
-    Renewed,
+    MailResult,
+    RenewResult,
+    SearchResult,
+    SendResult,
     Shown,
-    Standing,
+    StatusResult,
+    WhoResult,
 )
 from amq.requests import operations as requests
 from amq.search import operations as searching
@@ -104,8 +104,8 @@ def _paths(paths: list[str]) -> list[str]:
     return shown if len(shown) == len(paths) else [*shown, f"and {len(paths) - len(shown):,} more"]
 
 
-def _delivered(turn: Turn, sent: Sent) -> Delivered:
-    result: Delivered = {"id": sent.id, "to": sent.to, "thread": sent.thread}
+def _delivered(turn: Turn, sent: Sent) -> SendResult:
+    result: SendResult = {"id": sent.id, "to": sent.to, "thread": sent.thread}
     if agents := turn.fit(list(sent.agents.items()), f"status {sent.id}", _LIST_ROOM):
         result["agents"] = dict(agents)
     if sent._replaced:
@@ -141,7 +141,7 @@ def send(
     diff: Diff = False,
     base: str = "",
     allow_unknown: bool = False,
-) -> Delivered:
+) -> SendResult:
     """Send mail. Several recipients need a thread. Never just thank or acknowledge."""
     draft = Draft.from_options(locals() | {"request": request or None, "expires": expires or None})
     address = Destination(to, session=session, allow_unknown=allow_unknown)
@@ -170,7 +170,7 @@ def recv(
     offset: Annotated[int, Field(ge=0, description="A cut body's next_offset")] = 0,
     kind: Kind = "",
     labels: list[str] = [],  # noqa: B006
-) -> Mail:
+) -> MailResult:
     """Get unread mail, and mark it read."""
     if id and lease:
         raise UsageError("one message cannot be leased by its id; leave out id, or lease")
@@ -207,10 +207,10 @@ def recv(
     return {"notice": NOTICE, "messages": letters, "remaining": len(backlog)}
 
 
-def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> Part:
+def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> AttachmentResult:
     """Read an attached file, from offset on."""
     data, whole = attachments.read_part(turn.inbox(), id, name, offset, ROOM * 3 // 4)
-    part: Part = {"notice": NOTICE}
+    part: AttachmentResult = {"notice": NOTICE}
     try:
         words = codecs.getincrementaldecoder("utf-8")().decode(data, final=offset + len(data) >= whole)
         while size(words) > ROOM:  # Escapes can make it six times as long.
@@ -231,7 +231,7 @@ def reply(
     attach: list[str] = [],  # noqa: B006
     outcome: Literal["", "progress", "question", "declined"] = "",
     fyi: bool = False,
-) -> Delivered:
+) -> SendResult:
     """Answer a message, or with all, everyone on it. Answer every request; never just thank.
 
     Acks a lease; progress and question keep the request open.
@@ -240,7 +240,7 @@ def reply(
         return _delivered(turn, turn.mailbox._reply(id, draft, all=all, outcome=outcome))
 
 
-def cancel(turn: Turn, id: str, reason: str = "") -> Cancelled:
+def cancel(turn: Turn, id: str, reason: str = "") -> CancelResult:
     """Call off mail you sent."""
     done = requests.cancel(turn.caller, id, reason)
     return {
@@ -249,7 +249,7 @@ def cancel(turn: Turn, id: str, reason: str = "") -> Cancelled:
     }
 
 
-def forward(turn: Turn, id: str, to: str, body: str = "", allow_unknown: bool = False) -> Delivered:
+def forward(turn: Turn, id: str, to: str, body: str = "", allow_unknown: bool = False) -> SendResult:
     """Pass a request on. The answer goes to its first asker."""
     return _delivered(turn, turn.mailbox.forward(id, to, body, allow_unknown=allow_unknown))
 
@@ -277,7 +277,7 @@ def ask(
     diff: Diff = False,
     base: str = "",
     allow_unknown: bool = False,
-) -> Answers:
+) -> AskResult:
     """Ask, and wait for the replies."""
     if resume and (to or body or diff):
         raise UsageError("resume waits for a question that was already sent; leave out to, body and diff")
@@ -303,7 +303,7 @@ def ask(
     replies = within_room([_letter(reply, _page(share).admit(reply), room=share) for reply in first], room)
     listing = f"status {outcome.id}"
     waiting_for = turn.fit(outcome.waiting_for, listing, _LIST_ROOM)
-    answers: Answers = {"notice": NOTICE, "id": outcome.id, "replies": replies, "waiting_for": waiting_for}
+    answers: AskResult = {"notice": NOTICE, "id": outcome.id, "replies": replies, "waiting_for": waiting_for}
     shown = {reply["id"] for reply in replies}
     if left_out := [reply._name for reply in outcome.replies if id_of(reply._name) not in shown]:
         answers["read_by_id"] = turn.fit(list(map(id_of, left_out)), "list", _LIST_ROOM)
@@ -322,12 +322,12 @@ def ask(
     return answers
 
 
-def status(turn: Turn, id: str = "") -> Standing:
+def status(turn: Turn, id: str = "") -> StatusResult:
     """The fate of mail you sent or, with no id, what all are doing."""
     if id:
         sent = requests.status(turn.caller, id)
         recipients = [recipient.to_json() for recipient in sent.recipients()]
-        result: Standing = {"id": sent.id, "recipients": turn.fit(recipients, f"status {sent.id}")}
+        result: StatusResult = {"id": sent.id, "recipients": turn.fit(recipients, f"status {sent.id}")}
         if check := sent.check_patch():
             result["changed_since"], result["left_out"] = check.changed, _paths(sent.left_out)
             if check.changed is None:
@@ -343,12 +343,12 @@ def status(turn: Turn, id: str = "") -> Standing:
     }
 
 
-def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds")] = 300) -> Renewed:
+def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds")] = 300) -> RenewResult:
     """Extend your lease."""
     return {"id": id, "lease_expires": turn.mailbox.renew(id, lease)}
 
 
-def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done", reason: str = "") -> Acked:
+def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done", reason: str = "") -> AckResult:
     """End your lease."""
     if outcome == "done":
         turn.mailbox.ack(id)
@@ -357,7 +357,7 @@ def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done",
     return {"id": id, "outcome": outcome}
 
 
-def thread(turn: Turn, id: str, limit: Limit = 20) -> Mail:
+def thread(turn: Turn, id: str, limit: Limit = 20) -> MailResult:
     """The end of the thread named id. remaining counts earlier mail."""
     conversation, page = searching.thread(turn.root, id), _page()
     letters: list[Shown] = []
@@ -375,7 +375,7 @@ def search(
     since: Annotated[str, Field(description="Such as 2d or 2026-01-31")] = "",
     all_sessions: bool = False,
     limit: Limit = 10,
-) -> Hits:
+) -> SearchResult:
     """Find anyone's mail by words and "phrases", newest first."""
     criteria = searching.Criteria(sender=sender, since=since or None)
     hits = searching.search(
@@ -392,7 +392,7 @@ def search(
     return {"notice": NOTICE, "results": rows, "more": len(rows) < len(hits)}
 
 
-def who(turn: Turn) -> People:
+def who(turn: Turn) -> WhoResult:
     """Agents and linked projects."""
     root = turn.root
     sessions = sorted(people.who(root).items(), key=lambda session: session[0] != root.session)
@@ -416,7 +416,7 @@ def who(turn: Turn) -> People:
     }
 
 
-def brief(turn: Turn) -> Brief:
+def brief(turn: Turn) -> BriefResult:
     """Who you are, who is here, your mail and open requests. Call after a start or compaction."""
     return {"brief": "\n".join(briefing.Brief(inbox := turn.inbox()).lines() + layers.brief(inbox))}
 

@@ -30,7 +30,7 @@ class LinkState:
 
 
 @dataclass
-class Refusal:
+class RefusalEntry:
     sender: str = ""
     reason: str = ""
     count: int = 0
@@ -41,7 +41,7 @@ class Refusal:
 
 
 @dataclass
-class Counts:
+class RunCounts:
     """Messages in this run. `refused` also counts whole envelopes."""
 
     sent: int = 0
@@ -72,8 +72,8 @@ def _link_state(stored: object) -> LinkState:
     return LinkState(**{key: _field(stored, key, default) for key, default in vars(LinkState()).items()})
 
 
-def _refusal(stored: object) -> Refusal:
-    return Refusal(*(_field(stored, key, default) for key, default in Refusal().to_json().items()))
+def _refusal(stored: object) -> RefusalEntry:
+    return RefusalEntry(*(_field(stored, key, default) for key, default in RefusalEntry().to_json().items()))
 
 
 class Journal:
@@ -90,7 +90,7 @@ class Journal:
         self._links = {address: _link_state(state) for address, state in links.items()}
         refusals: list[object] = _field(stored, "refused", [])
         self.refusals = [_refusal(entry) for entry in refusals]
-        self.counts = Counts()
+        self.counts = RunCounts()
         self._saved_text = ""
         self._reported_at: dict[str, float] = {}
 
@@ -116,8 +116,8 @@ class Journal:
         """True if it was reported."""
         self.counts.refused += 1
         by_cause = {(refusal.sender, refusal.reason): refusal for refusal in self.refusals}
-        earlier = by_cause.pop((sender, reason), Refusal())
-        newest = Refusal(sender, reason, earlier.count + 1, time.time())
+        earlier = by_cause.pop((sender, reason), RefusalEntry())
+        newest = RefusalEntry(sender, reason, earlier.count + 1, time.time())
         self.refusals = [*by_cause.values(), newest][-_MAX_REFUSALS:]
         return self.warn(f"refused {sender}: {reason}")
 

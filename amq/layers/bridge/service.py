@@ -14,7 +14,7 @@ import amq
 from amq import layer
 from amq.layers.bridge import settings
 from amq.layers.bridge.exchange import Exchange
-from amq.layers.bridge.journal import Counts, Journal
+from amq.layers.bridge.journal import Journal, RunCounts
 from amq.layers.bridge.record import MailRecord
 from amq.layers.bridge.server import RETENTION, Server
 from amq.layers.bridge.settings import BridgeSettings
@@ -75,7 +75,7 @@ def _keep_connecting(queue: layer.Queue, record: MailRecord, journal: Journal, d
             time.sleep(pause * random.uniform(0.5, 1))  # A thousand hosts must not come back in step.
 
 
-def run(queue: layer.Queue, report: Callable[[str], None], *, once: bool = False) -> Counts:
+def run(queue: layer.Queue, report: Callable[[str], None], *, once: bool = False) -> RunCounts:
     """Carry mail until interrupted, or with `once` until there is no more."""
     BridgeSettings.load(queue).access.options()  # Fail now if a credential is unusable: retrying would not mend it.
     directory = settings.directory(queue, create=True)

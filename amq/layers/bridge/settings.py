@@ -154,19 +154,19 @@ def init(
     return new
 
 
-class Linked(NamedTuple):
+class NewLink(NamedTuple):
     name: str
     root: str  # Of its stand-in.
     known_there_as: str
 
 
-class Unlinked(NamedTuple):
+class RemovedLink(NamedTuple):
     name: str
     root: str
     waiting: int  # Messages that stay in the stand-in.
 
 
-def link(queue: layer.Queue, code: str) -> Linked:
+def link(queue: layer.Queue, code: str) -> NewLink:
     name, key = keys.read_code(code)
     with _editing(queue) as ours:
         if key == ours.public:
@@ -181,10 +181,10 @@ def link(queue: layer.Queue, code: str) -> Linked:
         stand_in.attach()
         ours.links[name] = key
         ours._save()
-    return Linked(name, stand_in.base, ours.name)
+    return NewLink(name, stand_in.base, ours.name)
 
 
-def unlink(queue: layer.Queue, name: str) -> Unlinked:
+def unlink(queue: layer.Queue, name: str) -> RemovedLink:
     """Mail that waits stays in the stand-in, and leaves if a project of that name is linked again."""
     with _editing(queue) as ours:
         if not ours.links.pop(name, None):
@@ -193,4 +193,4 @@ def unlink(queue: layer.Queue, name: str) -> Unlinked:
         stand_in.detach()
         ours._save()
     waiting = sum(len(stand_in.waiting(*box)) for box in stand_in.mailboxes())
-    return Unlinked(name, stand_in.base, waiting)
+    return RemovedLink(name, stand_in.base, waiting)

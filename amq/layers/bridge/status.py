@@ -10,7 +10,7 @@ import amq
 from amq import layer
 from amq.layers.bridge import keys, settings
 from amq.layers.bridge.exchange import UNLINKED
-from amq.layers.bridge.journal import Journal, Refusal
+from amq.layers.bridge.journal import Journal, RefusalEntry
 from amq.layers.bridge.settings import BridgeSettings
 
 
@@ -50,7 +50,7 @@ class BridgeStatus(NamedTuple):
     connected: bool
     problem: str
     links: list[LinkStatus]
-    refused: list[Refusal]
+    refused: list[RefusalEntry]
 
     def to_json(self) -> dict[str, Any]:
         refused = [refusal.to_json() | {"last": timestamp(refusal.last)} for refusal in self.refused]

@@ -17,12 +17,12 @@ import amq
 from amq import layer
 from amq.layers.effect import contract
 from amq.layers.effect.errors import refusal
-from amq.layers.effect.requests import StoredRequest
+from amq.layers.effect.requests import EffectRequest
 
 _SANDBOX_ERRORS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
 
 
-def _path(workspace: str, stored: StoredRequest) -> str:
+def _path(workspace: str, stored: EffectRequest) -> str:
     # Not by XDG_STATE_HOME, which a project's host settings can set.
     folder = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
     approved = os.fsencode(f"{workspace}\0{stored.effect.digest()}\0{stored.id}")
@@ -42,18 +42,18 @@ def _try_to_create(path: str) -> bool:
     return True
 
 
-def write(workspace: str, stored: StoredRequest) -> None:
+def write(workspace: str, stored: EffectRequest) -> None:
     """In a sandbox this leaves no note, and the approval is then good only there."""
     _try_to_create(_path(workspace, stored))
 
 
-def require(workspace: str, stored: StoredRequest) -> None:
+def require(workspace: str, stored: EffectRequest) -> None:
     path = _path(workspace, stored)
     if not os.path.exists(path) and _try_to_create(f"{os.path.dirname(path)}/.writable"):
         raise refusal("approved_in_sandbox")
 
 
-def remove(workspace: str, stored: StoredRequest) -> None:
+def remove(workspace: str, stored: EffectRequest) -> None:
     """Call this once the approval is used. Otherwise whoever can edit the database could use it again."""
     with suppress(amq.AmqError):  # A sandbox may apply the person's approval, but cannot remove its note.
         layer.remove_file(_path(workspace, stored))

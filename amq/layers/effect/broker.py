@@ -34,7 +34,7 @@ from amq.layers.effect.contract import Json
 from amq.layers.effect.database import Database
 from amq.layers.effect.errors import as_usage_error, refusal, warn
 from amq.layers.effect.proposing import SentProposal
-from amq.layers.effect.requests import Proposal, Rejection, StoredRequest
+from amq.layers.effect.requests import EffectRequest, Proposal, Rejection
 
 # Whether a target holds the content that a request starts from, the content that it proposes, or something else.
 FileMatch = Literal["pre", "post", "neither"]
@@ -43,7 +43,7 @@ FileMatch = Literal["pre", "post", "neither"]
 class Inspection(NamedTuple):
     """A request, with what an approver should know before answering it."""
 
-    stored: StoredRequest
+    stored: EffectRequest
     file_matches: FileMatch
     other_workspace: str  # The workspace, if it is not the project's folder. The file's path would mislead without it.
     other_rejection: Rejection | None  # Of another proposal that used the same request id.
@@ -84,7 +84,7 @@ class Broker:
         with self.config.locked():
             return intake.run(self.config, self._db)
 
-    def _with_connection_checked(self, stored: StoredRequest) -> StoredRequest:
+    def _with_connection_checked(self, stored: EffectRequest) -> EffectRequest:
         """A request whose connection has ended is expired, even before `gc` has marked it so."""
         if stored.can_still_run and connections.has_ended(self.config, self._db, stored):
             return dataclasses.replace(stored, state="expired", reason_code="connection_closed")
@@ -99,14 +99,14 @@ class Broker:
         proposals += requests.rejections_with_an_id(self._db)
         return [proposal for proposal in proposals if state in ("", proposal.state)]
 
-    def pending(self) -> list[StoredRequest]:
-        return [proposal for proposal in self.listing("pending") if isinstance(proposal, StoredRequest)]
+    def pending(self) -> list[EffectRequest]:
+        return [proposal for proposal in self.listing("pending") if isinstance(proposal, EffectRequest)]
 
-    def reload(self, id: str) -> StoredRequest:
+    def reload(self, id: str) -> EffectRequest:
         self.intake()
         return requests.require(self._db, id)
 
-    def applied(self) -> list[StoredRequest]:
+    def applied(self) -> list[EffectRequest]:
         """Every request whose apply has finished, well or badly. This writes nothing."""
         return [stored for stored in requests.every(self._db) if stored.result]
 
@@ -134,7 +134,7 @@ class Broker:
         raise refusal("request_not_found")
 
     @as_usage_error()
-    def inspect(self, stored: StoredRequest, *, diff: bool) -> Inspection:
+    def inspect(self, stored: EffectRequest, *, diff: bool) -> Inspection:
         """Unlike `show`, this takes in no new proposals. Only a request that can still run gets a diff."""
         old, file_matches = self._read_target(stored.request)
         lines = None
@@ -152,7 +152,7 @@ class Broker:
             diff=lines,
         )
 
-    def _to_be_answered_by(self, me: str, id: str) -> StoredRequest:
+    def _to_be_answered_by(self, me: str, id: str) -> EffectRequest:
         self.config.require_approver(me)
         intake.run(self.config, self._db)
         stored = requests.require(self._db, id)
@@ -160,12 +160,12 @@ class Broker:
             raise refusal("self_approval")
         return stored
 
-    def _refuse_if_expired(self, stored: StoredRequest) -> None:
+    def _refuse_if_expired(self, stored: EffectRequest) -> None:
         stored = self._with_connection_checked(stored)
         if stored.state == "expired":
             raise refusal(stored.reason_code)
 
-    def _announce(self, id: str) -> StoredRequest:
+    def _announce(self, id: str) -> EffectRequest:
         """After a change of state: tell the proposer, and delete the payload if nothing needs it any more."""
         stored = requests.require(self._db, id)
         notices.tell_proposer(self.config, stored)
@@ -176,7 +176,7 @@ class Broker:
     @as_usage_error()
     def approve(
         self, me: str, id: str, *, expect: str | None = None, decision: str | None = None, ttl: float = 600
-    ) -> StoredRequest:
+    ) -> EffectRequest:
         """`expect` is the effect digest that the approver was shown. A second approval keeps the first one's terms."""
         if decision is None:
             decision = str(uuid.uuid4())
@@ -199,7 +199,7 @@ class Broker:
             return self._announce(id)
 
     @as_usage_error()
-    def deny(self, me: str, id: str, *, expect: str | None = None) -> StoredRequest:
+    def deny(self, me: str, id: str, *, expect: str | None = None) -> EffectRequest:
         with self.config.locked():
             stored = self._to_be_answered_by(me, id)
             if expect not in (None, stored.effect.digest()):
@@ -213,7 +213,7 @@ class Broker:
             return self._announce(id)
 
     @as_usage_error()
-    def apply(self, id: str, data: bytes | None = None) -> StoredRequest:
+    def apply(self, id: str, data: bytes | None = None) -> EffectRequest:
         """Carry out an approved change, at most once. It is `completed` only if the new content was verified.
 
         `data` is the proposed content, for a request that did not stage it.
@@ -288,6 +288,6 @@ class Broker:
         return handled
 
 
-def _is_up_to_others(stored: StoredRequest) -> bool:
+def _is_up_to_others(stored: EffectRequest) -> bool:
     """Whether the next step is an approver's or the broker's."""
     return stored.state in ("pending", "approving", "claimed") or (stored.state == "approved" and stored.is_staged)

@@ -42,7 +42,7 @@ def open_or_extend(config: EffectConfig, db: Database, handle: str, session: str
     return id
 
 
-def has_ended(config: EffectConfig, db: Database, stored: requests.StoredRequest) -> bool:
+def has_ended(config: EffectConfig, db: Database, stored: requests.EffectRequest) -> bool:
     """Whether the connection that this request came over has ended."""
     return _current_id(config, db, stored.handle, stored.session) != stored.request.broker_connection_id
 

@@ -12,7 +12,7 @@ from amq.layers.effect.config import EffectConfig
 from amq.layers.effect.contract import Json
 from amq.layers.effect.database import Database
 from amq.layers.effect.errors import refusal, warn
-from amq.layers.effect.requests import Proposal, StoredRequest
+from amq.layers.effect.requests import EffectRequest, Proposal
 
 _CHANGE_KEYS = ("expected_pre_digest", "expected_post_digest", "content_size_bytes")
 _KEYS = {"task_id", "client_request_id", "target_file_id", "staged", "declared_invocation_context", *_CHANGE_KEYS}
@@ -63,7 +63,7 @@ def _store(config: EffectConfig, db: Database, session: str, message: amq.Messag
         db.change("UPDATE requests SET staged = 1 WHERE client_request_id = ?", id)
 
 
-def _needs_payload_of(stored: StoredRequest | None, handle: str, session: str) -> bool:
+def _needs_payload_of(stored: EffectRequest | None, handle: str, session: str) -> bool:
     if stored is None or (stored.handle, stored.session) != (handle, session):
         return False
     return stored.can_still_run and stored.is_staged

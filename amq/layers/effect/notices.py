@@ -34,7 +34,7 @@ def tell_approvers(config: EffectConfig, session: str, handle: str, request_id: 
         _send(config, where, approver, body, subject="Please review a file change", kind="todo", request=False)
 
 
-def tell_proposer(config: EffectConfig, stored: requests.StoredRequest) -> None:
+def tell_proposer(config: EffectConfig, stored: requests.EffectRequest) -> None:
     """Send the proposer its request's state, unless its session has been removed."""
     if stored.session and stored.session not in config.base.sessions():
         return

@@ -13,7 +13,7 @@ from amq import layer
 from amq.layers.effect import contract
 from amq.layers.effect.config import NAME, EffectConfig
 from amq.layers.effect.errors import refusal, warn
-from amq.layers.effect.requests import StoredRequest
+from amq.layers.effect.requests import EffectRequest
 from amq.layers.effect.targets import MAX_SIZE
 
 
@@ -69,7 +69,7 @@ def discard(config: EffectConfig, session: str, handle: str, request_id: str) ->
         warn(f"staged bytes remain until `amq effect gc`: {error}")
 
 
-def discard_all_but(config: EffectConfig, needed: list[StoredRequest]) -> int:
+def discard_all_but(config: EffectConfig, needed: list[EffectRequest]) -> int:
     """Delete the other payloads of every mailbox, and count them. The caller holds `config.locked()`."""
     kept = {(stored.session, stored.handle, _file_name(stored.id)) for stored in needed}
     removed = 0

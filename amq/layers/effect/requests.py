@@ -34,7 +34,7 @@ def check_identifier(field: str, value: str) -> None:
 
 
 @dataclass(frozen=True)
-class StoredRequest:
+class EffectRequest:
     """A proposal that was taken in, with its state at the moment when it was read."""
 
     id: str
@@ -103,7 +103,7 @@ class Rejection:
         return shown | {"writer": self.writer}
 
 
-Proposal = StoredRequest | Rejection
+Proposal = EffectRequest | Rejection
 
 
 def _state_and_reason(row: Json, result: ApplyResult | None, now: float) -> tuple[State, str]:
@@ -123,10 +123,10 @@ def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _from_row(row: Json, now: float) -> StoredRequest:
+def _from_row(row: Json, now: float) -> EffectRequest:
     result = ApplyResult(**json.loads(row["result"])) if row["result"] else None
     state, reason_code = _state_and_reason(row, result, now)
-    return StoredRequest(
+    return EffectRequest(
         id=row["client_request_id"],
         request=contract.Request.build(json.loads(row["request"])),
         handle=row["handle"],
@@ -144,25 +144,25 @@ def _from_row(row: Json, now: float) -> StoredRequest:
     )
 
 
-def find(db: Database, id: str) -> StoredRequest | None:
+def find(db: Database, id: str) -> EffectRequest | None:
     check_identifier("client_request_id", id)
     row = db.row(f"{_SELECT} WHERE q.client_request_id = ?", id)
     return _from_row(row, db.now()) if row else None
 
 
-def require(db: Database, id: str) -> StoredRequest:
+def require(db: Database, id: str) -> EffectRequest:
     stored = find(db, id)
     if stored is None:
         raise refusal("request_not_found")
     return stored
 
 
-def every(db: Database) -> list[StoredRequest]:
+def every(db: Database) -> list[EffectRequest]:
     """Oldest first."""
     return [_from_row(row, db.now()) for row in db.rows(f"{_SELECT} ORDER BY q.rowid")]
 
 
-def unfinished(db: Database) -> list[StoredRequest]:
+def unfinished(db: Database) -> list[EffectRequest]:
     """Those that nobody has denied, begun to apply or marked as expired, oldest first. Their time may have run out."""
     condition = "q.expiry_code ISNULL AND c.claimed_at ISNULL AND r.denied_at ISNULL"
     return [_from_row(row, db.now()) for row in db.rows(f"{_SELECT} WHERE {condition} ORDER BY q.rowid")]

@@ -12,7 +12,7 @@ from amq.layers.effect import commands
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.layers.effect.broker import Broker, Inspection
-    from amq.layers.effect.requests import StoredRequest
+    from amq.layers.effect.requests import EffectRequest
 
 _FILE = {"pre": "the old content", "post": "the new content", "neither": "neither the old nor the new content"}
 _OUTCOMES = {
@@ -46,7 +46,7 @@ def _print(inspection: Inspection) -> None:
     layer.write("".join(f"{line}\n" for line in shown))
 
 
-def _report(call: layer.Call, stored: StoredRequest) -> int:
+def _report(call: layer.Call, stored: EffectRequest) -> int:
     """Print a request's new state, and return the exit status."""
     lines = [commands.summary(stored)]
     if stored.result:

@@ -14,7 +14,7 @@ from amq.layers.effect import intake, proposing
 from amq.layers.effect.broker import Broker
 from amq.layers.effect.config import EffectConfig
 from amq.layers.effect.contract import Json
-from amq.layers.effect.requests import StoredRequest
+from amq.layers.effect.requests import EffectRequest
 
 _STATES = {"pending": "waits for approval", "completed": "was approved and applied", "expired": "has expired"}
 
@@ -56,7 +56,7 @@ def explain(queue: Queue) -> Callable[[amq.Message], str]:
     @functools.cache
     def requests_by_id() -> dict[str, Json]:
         with Broker(queue) as broker:
-            return {stored.id: stored.to_json() for stored in broker.listing() if isinstance(stored, StoredRequest)}
+            return {stored.id: stored.to_json() for stored in broker.listing() if isinstance(stored, EffectRequest)}
 
     def in_words(mail: amq.Message) -> str:
         if broker_handle not in (mail.sender, *mail.to) or intake.is_second_hand(mail.header):
