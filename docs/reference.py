@@ -242,7 +242,7 @@ def _is_function(module: object, name: str) -> bool:
 
 def layer_function_rows() -> Iterable[tuple[str, str, str]]:
     for name in layer.__all__:
-        if _is_function(layer, name):
+        if inspect.isfunction(inspect.unwrap(getattr(layer, name))):  # One may be behind `functools.cache`.
             shown, gives, meaning = function_row(name, getattr(layer, name), 0)
             yield shown, gives, PROMISES.get(name, meaning)
 
