@@ -1,4 +1,4 @@
-"""AgentRecord hosts, such as Claude Code and Codex: what to install in them, their hooks, and waking them.
+"""Agent hosts, such as Claude Code and Codex: what to install in them, their hooks, and waking them.
 
 This file lists the hosts, with the little that it takes to tell which one runs a command. Every command loads it.
 All else about a host is in the module of its name; see `catalog.Host`.

@@ -11,7 +11,6 @@ from amq.base import fs, process
 from amq.hosts import identity
 from amq.hosts.identity import AgentRecord
 from amq.queue import config, layout
-from amq.queue import operations as queues
 from amq.queue.context import Context, own_variables
 
 TYPE_CHECKING = False
@@ -133,6 +132,8 @@ def _free_handle(agent: AgentRecord, root: Root) -> str:
         number += 1
         handle = f"{agent.host}-{number}"
     if number > 1:
+        from amq.queue import operations as queues  # Seldom needed, and every hook loads this module.
+
         queues.join(root, handle)
     return handle
 
