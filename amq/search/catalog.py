@@ -86,8 +86,10 @@ def from_index(
     is_small = not is_large(places)
     if is_small and words is None:
         return None
-    from amq.search import index
-
+    try:
+        from amq.search import index
+    except ImportError:
+        return None  # A Python without SQLite.
     try:
         return index.query(places, use, words=bool(words), thorough=is_small or thorough, budget=budget)
     except index.Unusable:
