@@ -56,6 +56,7 @@ def test_an_agent_is_reminded_once_and_then_its_asker_is_told_once(app):
 
 
 @pytest.mark.parametrize("outcome", ["", "progress", "question", "declined"])
+@pytest.mark.slow
 def test_any_reply_heeds_the_reminder(app, outcome):
     id = app.send(request=True)
     app.run("recv --me bob")

@@ -133,6 +133,7 @@ def test_committed_mail_does_not_pass_for_the_persons(app, line):
     assert "Git tracks it" in app.run("dlq list --me bob --json").out and len(app.files("bob", "dlq/new")) == 1
 
 
+@pytest.mark.slow
 def test_a_sandbox_gains_only_the_folders_of_real_queues(app, infra, home):
     (home / "agents/planner").mkdir(parents=True)
     (home / "notes").mkdir()

@@ -53,6 +53,7 @@ def test_watch_search_and_reply(app, page):
     assert (answer.sender, answer.body.strip(), len(app.files("bob"))) == ("user", "SQLite\nof course", 1)
 
 
+@pytest.mark.slow
 def test_hostile_text_stays_text_in_every_view(app, page):
     words = HOSTILE[:90]
     dead = app.send(HOSTILE, subject=words)
@@ -182,6 +183,7 @@ def test_a_server_on_another_port_learns_nothing_and_a_second_browser_gets_in(ap
         assert other.goto(neighbour.link).status == 401
 
 
+@pytest.mark.slow
 def test_broken_boxes_and_other_sessions(app, page):
     app.sessions("one", "two")
     app.mailbox("ann", "one").send("user", "Which?", session="two", subject="Across")

@@ -162,6 +162,7 @@ def test_eight_processes_record_fifty_each(app):
     assert (found["count"], found["warnings"]) == (400, [])
 
 
+@pytest.mark.slow
 def test_of_sixteen_racing_claims_exactly_one_is_granted(app):
     racers = agents(app, [f"w{n}" for n in range(16)])
     for round in range(50):

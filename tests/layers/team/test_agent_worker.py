@@ -25,6 +25,7 @@ def answers(app, *prompts, flags=(), agent=AGENT, **options):
     return [app.mailbox("ann").resume(id, timeout=0)[0].body.strip() for id in ids]
 
 
+@pytest.mark.slow
 def test_a_thread_is_one_conversation_whether_or_not_the_agent_can_load_one(app):
     app.send("count", thread="another")
     assert answers(app, "count", "count", "count") == ["Prompt 1", "Prompt 2", "Prompt 3"]
@@ -46,6 +47,7 @@ def test_the_agent_is_shown_the_message_and_its_text_files(app):
     assert all(words in shown for words in ("from ann", "Ports", "/logout", "+PORT = 8443", "logo.png"))
 
 
+@pytest.mark.slow
 def test_without_write_every_request_is_refused_and_an_answer_is_for_always_only_if_it_must_be(app):
     asks = [f"permission {kind}" for kind in ("read", "search", "edit", "delete", "execute", "fetch", "other")]
     asks += ["permission edit allow_always,reject_always", "permission edit allow_once"]
@@ -59,6 +61,7 @@ def test_a_conversation_that_cannot_be_loaded_for_now_is_not_given_up(app):
     assert answers(app, "count", agent=f"{AGENT} loads") == ["Prompt 2"]
 
 
+@pytest.mark.slow
 def test_an_agent_is_logged_in_by_its_key_only_when_it_asks_and_never_by_a_browser(app):
     assert answers(app, "count", agent=f"{AGENT} key") == ["Prompt 1"]
     app.send("count")
@@ -83,6 +86,7 @@ def test_an_agent_that_stops_at_a_refusal_is_told_to_go_on_but_not_for_ever(app)
     assert "refused: execute" in app.run(f"status {id} --me ann").out
 
 
+@pytest.mark.slow
 def test_text_before_a_thought_is_part_of_the_reply_and_a_kept_agent_that_has_ended_is_started_again(app):
     (app.path / "quit").touch()
     assert answers(app, "review", "count") == ["Line 4 is wrong. Done.", "Prompt 1"]

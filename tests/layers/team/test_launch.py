@@ -39,6 +39,7 @@ def planned(team):
     return team
 
 
+@pytest.mark.slow
 class TestConsent:
     def test_only_a_typed_yes_or_the_digest_gives_it(self, team):
         team.run("setup -y --agents lead=claude --launcher-preference commands")
@@ -83,6 +84,7 @@ class TestConsent:
         assert not (planned.home / "ran").exists()
 
 
+@pytest.mark.slow
 class TestConversations:
     def test_each_agent_is_pinned_and_gets_its_own_id_back(self, team):
         team.run("setup -y --agents a=claude,b=claude,c=gemini,d=cursor --launcher-preference commands")
@@ -183,6 +185,7 @@ def test_it_fails_if_nobody_runs(planned):
     assert planned.run("session resume collab --json", status=6).json["reason"] == "no_agent_launched"
 
 
+@pytest.mark.slow
 class TestTmux:
     def test_only_the_agent_that_has_ended_starts_again(self, running):
         again = running.json("launch")
@@ -234,6 +237,7 @@ class TestTmux:
         assert "Please log in" in screen and "status 3" in screen
 
 
+@pytest.mark.slow
 class TestStop:
     @linux_only
     def test_nothing_of_the_agents_is_left_and_nothing_else_is_touched(self, running):

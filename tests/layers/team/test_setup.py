@@ -60,6 +60,7 @@ def test_with_install_each_host_is_connected_under_its_role(team):
     assert team.mailbox("user").recv(timeout=0).sender == "lead" and not team.box("claude").exists()
 
 
+@pytest.mark.slow
 def test_allow_tools_also_holds_for_a_host_that_is_connected_already(team):
     team.run("setup -y --install --agents lead=claude")
     team.run("setup -y --install --allow-tools")
@@ -127,6 +128,7 @@ def test_what_would_stop_git_is_found_before_anything_is_written(team, script, s
     assert team.snapshot() == before
 
 
+@pytest.mark.slow
 def test_an_agents_worktree_counts_as_its_project_and_amqs_copies_there_are_in_nobodys_way(team):
     (team.home / ".config/git").mkdir(parents=True)
     (team.home / ".config/git/ignore").write_text("*.swp\n")

@@ -46,6 +46,7 @@ def test_from_session_stays_in_the_terminals_own_queue(app, infra):
 
 @pytest.mark.parametrize("pinned", [False, True])
 @pytest.mark.parametrize("who", ["", "--me ann", "--from-cwd ../infra"])
+@pytest.mark.slow
 def test_a_route_is_routable_exactly_when_send_delivers(app, infra, home, pinned, who):
     app.env["AM_ME"] = "ann"
     if pinned:
