@@ -111,4 +111,4 @@ def trace(call: Call, id: str) -> None:
     call.emit(traced.to_json(), *lines)
     if traced.status == "not_found":
         step = "check the id and --root; if it was archived, `amq archive restore` brings it back"
-        raise NotFoundError(f"message {traced.message_id} not receipts in {traced.root}; {step}")
+        raise NotFoundError(f"message {traced.message_id} not found in {traced.root}; {step}")
