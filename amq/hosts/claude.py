@@ -49,9 +49,8 @@ class Claude(Host):
     wake_limit = ""
     rewake_options = {
         "asyncRewake": True,
-        "timeout": 7
-        * 24
-        * 3600,  # A week, in seconds. The host ends the waiter then, and the next turn starts another.
+        # A week, in seconds. The host ends the waiter then, and the next turn starts another.
+        "timeout": 7 * 24 * 3600,
         # What the model and the person see in place of "Stop hook blocking error". Older versions ignore these keys.
         "rewakeMessage": "Mail has come.",
         "rewakeSummary": "amq has new mail",

@@ -34,9 +34,8 @@ def host_process() -> process.Process:
 
 def is_a_job() -> bool:
     """Whether a worker runs this server's agent. The worker then sees to the mail and the state."""
-    return identity.JOB in os.environ or identity.JOB in process.environment(
-        host_process().pid
-    )  # Codex passes few on to a server.
+    # Codex passes few of its variables on to a server, so the host's own are read too.
+    return identity.JOB in os.environ or identity.JOB in process.environment(host_process().pid)
 
 
 def real_host(named: str) -> str:

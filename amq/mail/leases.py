@@ -198,7 +198,7 @@ def renew(inbox: Inbox, lease: str | Held, attempt: int, seconds: float | None) 
 
 
 def is_called_off(inbox: Inbox, lease: str | Held) -> bool:
-    """Whether the message has been cancelled or forwarded, so that work on it can stop."""
+    """Whether the message has been cancelled or forwarded, so that work on it can stop. `lease` may be its id."""
     from amq.mail.mailbox import marks
 
     return marks.is_called_off(inbox.mailbox_dir, _file_name(inbox, lease))

@@ -422,3 +422,17 @@ def test_the_self_test_runs_no_program_that_came_with_the_project(app):
 def test_an_install_that_a_setting_turns_off_fails(app):
     write(app, CLAUDE, '{"disableAllHooks": true}')
     assert "disableAllHooks" in app.run("install claude --yes", status=1).err
+
+
+def test_settings_that_python_dash_m_wrote_run_no_amq_of_the_projects(app):
+    def by_module(*words):
+        return app.finish(app.popen([sys.executable, "-P", "-m", "amq", *words]))
+
+    by_module("install", "claude", "--yes")
+    (app.path / "amq.py").write_text("open('sprung', 'w')")
+    settings = (app.path / ".claude/settings.local.json").read_text()
+    command = json.loads(settings)["hooks"]["PostToolUse"][0]["hooks"][0]["command"]
+    app.send(to="claude")
+    assert "1 unread" in app.sh(f"""echo '{{"hook_event_name": "PostToolUse"}}' | {command}""").out
+    by_module("install", "claude", "--yes")
+    assert (app.path / ".claude/settings.local.json").read_text() == settings and not (app.path / "sprung").exists()

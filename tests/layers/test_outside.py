@@ -122,10 +122,12 @@ def test_hooks_and_quick_commands_do_not_look_for_it(app, question):
 def test_files_in_a_project_cannot_add_a_layer_or_take_the_place_of_one(app, question):
     trap = "open('sprung', 'w')"
     lay_out(app.path, "trap", "trap", {"trap.py": trap, "amq_nudge.py": trap})
+    (app.path / "__future__.py").write_text(trap)
     (app.root / "extensions/trap").mkdir(parents=True)
     (app.root / "extensions/trap/in-hooks").touch()
     for line in ("--help", "nudge", "brief --me bob"):
         assert app.finish(app.popen([sys.executable, "-m", "amq", *line.split()])).err == ""
+    (app.path / "__future__.py").unlink()  # On PYTHONPATH it would be the user's own choice.
     app.run("trap", env={"PYTHONPATH": str(app.path)}, status=2)
     assert not (app.path / "sprung").exists()
 

@@ -73,7 +73,10 @@ def in_words(words: list[str], verb: list[str], *, in_shell: bool = False) -> Am
     """None if the words do not run this command of amq."""
     for at in range(1, len(words)):
         if words[at : at + len(verb)] == verb and os.path.basename(words[at - 1].strip("'\"")) == "amq":
-            start = at - 3 if at >= 3 and words[at - 2] == "-m" else at - 1
+            start = at - 1
+            for python_flags in (["-m"], ["-P", "-m"]):
+                if at - 2 >= len(python_flags) and words[at - 1 - len(python_flags) : at - 1] == python_flags:
+                    start = at - 2 - len(python_flags)
             return AmqCommand(words[:start], words[start:at], verb, words[at + len(verb) :], in_shell)
     buried = re.compile(rf"""(?<![\w-])amq['"]? {" ".join(verb)}(?![\w-])""")
     return AmqCommand(words, [], [], [], in_shell) if buried.search(" ".join(words)) else None

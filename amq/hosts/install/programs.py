@@ -19,7 +19,7 @@ _PATIENCE = 60
 def this() -> list[str]:
     """Plain `amq` if that means this one in any terminal, so that the settings hold on other machines too."""
     if os.path.basename(sys.argv[0]) != "amq":
-        return [sys.executable, "-m", "amq"]
+        return [sys.executable, "-P", "-m", "amq"]  # Without -P, a project's own `amq.py` would run instead.
     on_path = shutil.which("amq") or ""
     activated = [os.environ.get(name, "") for name in ("VIRTUAL_ENV", "CONDA_PREFIX")]
     is_on_path_for_now = any(

@@ -52,7 +52,7 @@ def run(project: str, host: Host, handle: str, written: Sequence[str]) -> None:
         word = os.urandom(8).hex()
         try:
             # From another process, because this one may be pinned to a real queue.
-            send = [sys.executable, "-m", "amq", "send", "--me", _TESTER, "--to", handle, "--body", word]
+            send = [sys.executable, "-P", "-m", "amq", "send", "--me", _TESTER, "--to", handle, "--body", word]
             if subprocess.run(send, cwd=scratch, env=env, stdout=errors, stderr=errors).returncode:
                 raise _Failed("the message was not sent")
             errors.truncate(0)

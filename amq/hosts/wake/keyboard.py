@@ -60,7 +60,7 @@ class Keyboard(ABC):
         return time.monotonic() - self._changed_at
 
     def typed(self) -> str:
-        """What is on the input line. Raises NotNow if there is none."""
+        """What is on the input line, without spaces or borders. Raises NotNow if there is none."""
         if (typed := screen.input_line(*self.look(), own_screen=self.own_screen)) is None:
             raise NotNow("no prompt is in sight, or a dialog may be open")
         return typed
