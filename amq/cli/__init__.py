@@ -117,6 +117,23 @@ def _find(words: list[str]) -> tuple[str, str]:
     return "", ""
 
 
+if TYPE_CHECKING:
+    from importlib.machinery import SourceFileLoader
+else:
+    SourceFileLoader = type(__spec__.loader)  # Importing importlib for it would undo the gain.
+
+
+class _UnbufferedLoader(SourceFileLoader):
+    """Reads a module in one system call. Setting up a buffered file for each adds a thirtieth to a command."""
+
+    def get_data(self, path: str) -> bytes:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, os.fstat(descriptor).st_size)
+        finally:
+            os.close(descriptor)
+
+
 class _OwnModules:
     """Finds amq's source files by name. Python's own search lists each folder, which adds a twentieth to a call."""
 
@@ -126,9 +143,8 @@ class _OwnModules:
         stem = f"{path[0]}/{name.rpartition('.')[2]}"
         for file, folders in ((f"{stem}.py", None), (f"{stem}/__init__.py", [stem])):
             if os.access(file, os.F_OK):
-                # The classes come from this module's own spec, because importing importlib would undo the gain.
-                loader = type(__spec__.loader)(name, file)  # type: ignore[call-arg]
-                spec = type(__spec__)(name, loader, origin=file)
+                spec = type(__spec__)(name, _UnbufferedLoader(name, file), origin=file)
+                spec.cached = ""  # Python would work the path out a second time, only to fill in `__cached__`.
                 spec.has_location, spec.submodule_search_locations = True, folders
                 return spec
         return None
