@@ -12,6 +12,7 @@ import time
 import types
 from pathlib import Path
 
+import psutil
 import pytest
 
 import amq
@@ -31,6 +32,14 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return result
+
+
+def has_ended(process):
+    """For a `psutil.Process`, which may be reaped between two questions."""
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def with_file_calls(patch, stand_in):

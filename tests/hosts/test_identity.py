@@ -126,6 +126,7 @@ def test_a_nested_agent_is_itself(app):
     assert "you are gemini " in inner.hook() and "you are gemini " in inner.shell()
 
 
+@pytest.mark.slow
 def test_the_recorded_handle_holds_for_the_checkout_and_its_guard_and_yields_to_am_me(app):
     app.sh("git init -q && touch a b && git add a b && amq claim guard install")
     app.json("install claude --me builder --yes")
@@ -143,6 +144,7 @@ def test_the_recorded_handle_holds_for_the_checkout_and_its_guard_and_yields_to_
     assert "you are claude " in app.run("brief", env={"CLAUDECODE": "1"}).out
 
 
+@pytest.mark.slow
 def test_a_worktree_has_its_own_recorded_handle_and_keeps_its_tracked_files(app):
     app.json("install claude --me lead --yes")
     mcp = app.path / ".mcp.json"
@@ -154,6 +156,7 @@ def test_a_worktree_has_its_own_recorded_handle_and_keeps_its_tracked_files(app)
     assert "you are lead " in Host(app, "claude", "s2").hook()
 
 
+@pytest.mark.slow
 def test_doctor_says_what_a_new_worktree_lacks_and_start_mends_it(app, home):
     app.sh("git init -q; git -c user.name=t -c user.email=t@t commit -qm m --allow-empty; git worktree add ../w")
     app.json("install gemini --yes --allow-tools")
@@ -235,6 +238,7 @@ def test_coop_exec_puts_its_handle_on_the_roster(app):
 
 
 @pytest.mark.parametrize("committed", [True, False])
+@pytest.mark.slow
 def test_start_completes_a_worktree_or_says_which_tracked_file_is_in_the_way(app, home, committed):
     (app.path / ".mcp.json").write_text("{}")
     commit = "git add .mcp.json; git -c user.name=t -c user.email=t@t commit -qm m"

@@ -424,6 +424,7 @@ def test_an_install_that_a_setting_turns_off_fails(app):
     assert "disableAllHooks" in app.run("install claude --yes", status=1).err
 
 
+@pytest.mark.slow
 def test_settings_that_python_dash_m_wrote_run_no_amq_of_the_projects(app):
     def by_module(*words):
         return app.finish(app.popen([sys.executable, "-P", "-m", "amq", *words]))

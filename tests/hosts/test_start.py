@@ -12,7 +12,7 @@ import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import AMQ, eventually
+from support import AMQ, eventually, has_ended
 
 from amq.hosts import state
 from amq.hosts.wake import screen
@@ -167,7 +167,7 @@ def test_however_it_is_ended_the_agent_ends_too_and_nothing_is_left(terminal, na
     else:
         person.process.send_signal(number)
     assert person.process.wait(20) == -number
-    eventually(lambda: not any(child.is_running() and child.status() != "zombie" for child in started))
+    eventually(lambda: all(map(has_ended, started)))
 
 
 def test_ctrl_z_gives_the_shell_back_and_fg_resumes(app, terminal):
@@ -262,7 +262,7 @@ def test_a_suspended_agent_can_be_killed_from_the_shell(terminal):
     person.type(b"\x1a")
     person.shows(b"Stopped")
     person.type(b"kill %1\r")
-    eventually(lambda: not any(child.is_running() and child.status() != "zombie" for child in started))
+    eventually(lambda: all(map(has_ended, started)))
 
 
 def drawn(*outputs, rows=6):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import AMQ, eventually
+from support import AMQ, eventually, has_ended
 
 import amq
 from amq.hosts import adapter_lookup
@@ -122,7 +122,7 @@ def test_an_agent_that_heeds_nothing_is_ended_with_its_children(app, how):
         eventually(lambda: app.files("bob") == app.files("bob", "inbox/held") == [])
     worker.terminate()
     assert ("cancelled" if how == "cancel" else "released") in app.finish(worker).out
-    assert len(family) == 2 and not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family)
+    assert len(family) == 2 and all(map(has_ended, family))
 
 
 @pytest.mark.slow

@@ -53,6 +53,7 @@ def test_on_a_terminal_it_asks_and_no_answer_installs_nothing(team):
     assert (read(team, "launch.json")["default_session"], handles(team)) == ("dev", {"lead": ["claude"]})
 
 
+@pytest.mark.slow
 def test_with_install_each_host_is_connected_under_its_role(team):
     done = team.run("setup -y --json --install --agents lead=claude")
     assert done.json["status"] == "configured" and "amq" in (team.path / ".mcp.json").read_text()

@@ -62,6 +62,8 @@ def test_it_fails_for_an_agent_that_runs_but_was_not_launched(app):
 # As a disk that ignores letter case: a link with a name in capitals passes for the folder itself, and is not listed.
 _IGNORING_CASE = """
 import os
+
+pytestmark = pytest.mark.slow
 lstat, listdir = os.lstat, os.listdir
 ALIASES = ("APP", "SERVER")
 os.lstat = lambda path, **more: (os.stat if os.path.basename(path) in ALIASES else lstat)(path, **more)

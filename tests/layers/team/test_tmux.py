@@ -6,6 +6,8 @@ import shutil
 import pytest
 from support import eventually, need
 
+pytestmark = pytest.mark.slow
+
 OF_THE_PANE = {"TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION"}
 
 

@@ -9,7 +9,7 @@ import time
 
 import psutil
 import pytest
-from support import eventually
+from support import eventually, has_ended
 
 import amq
 from amq.layers.team.workers import jobs
@@ -34,7 +34,7 @@ def start_family(app, *flags):
 
 
 def are_gone(processes):
-    return all(not process.is_running() or process.status() == psutil.STATUS_ZOMBIE for process in processes)
+    return all(map(has_ended, processes))
 
 
 def fate(app, id):

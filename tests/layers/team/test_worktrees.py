@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 LEAD = ".amq/worktrees/collab/lead"
 SETUP = "setup -y --worktrees --agents lead=claude --launcher-preference commands"
 
