@@ -7,6 +7,8 @@ import psutil
 import pytest
 from support import eventually, need
 
+pytestmark = pytest.mark.slow
+
 
 def survivors(starts):
     alive = {process.pid for process in psutil.process_iter(["status"]) if process.info["status"] != "zombie"}
@@ -63,7 +65,6 @@ def test_it_fails_for_an_agent_that_runs_but_was_not_launched(app):
 _IGNORING_CASE = """
 import os
 
-pytestmark = pytest.mark.slow
 lstat, listdir = os.lstat, os.listdir
 ALIASES = ("APP", "SERVER")
 os.lstat = lambda path, **more: (os.stat if os.path.basename(path) in ALIASES else lstat)(path, **more)
