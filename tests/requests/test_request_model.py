@@ -26,6 +26,7 @@ from amq.mail.receive.reader import Reader
 
 pytestmark = pytest.mark.slow
 
+HISTORIES = 100 if os.environ.get("AMQ_TEST_LONG") == "1" else 9  # `make release` sets it. Each takes about 2 s.
 AGENTS = ("bob", "cy", "dee")
 agents, picks = st.sampled_from(AGENTS), st.integers(0, 50)
 crashes = st.one_of(st.just(0), st.integers(1, 30))
@@ -266,5 +267,5 @@ def test_requests_agree_with_the_model(home, monkeypatch):
     monkeypatch.setattr(time, "time_ns", lambda: int(Clock.now * 1e9) + 1000 * next(Clock.ticks))
     paths = (home / str(n) for n in itertools.count())
     run_state_machine_as_test(
-        lambda: Requests(next(paths), Clock), settings=settings(max_examples=100, stateful_step_count=30)
+        lambda: Requests(next(paths), Clock), settings=settings(max_examples=HISTORIES, stateful_step_count=30)
     )
