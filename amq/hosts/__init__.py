@@ -10,6 +10,13 @@ import os
 
 from amq.queue.context import Identity
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base.codec import Json
+    from amq.queue.presence import Pause
+
+BRAKE_KEY = "braked"  # In an agent's presence record: when its brake came on.
+
 
 class Listing:
     """One host in the list.
@@ -84,6 +91,13 @@ class _HostIdentity(Identity):
         from amq.hosts import identity
 
         return self.is_in_a_host() or identity.descends_from_an_agent() or bool(os.environ.get(identity.JOB))
+
+    def pause_in(self, record: Json) -> Pause | None:
+        if not record.get(BRAKE_KEY):
+            return None
+        from amq.hosts import brake
+
+        return brake.PAUSE
 
 
 IDENTITY = _HostIdentity()  # What each entry point gives to its `Context`.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import clock, message
-from amq.hosts import state
+from amq.hosts import BRAKE_KEY, state
 from amq.mail.mailbox.inbox import Inbox
 from amq.queue import layout, presence
 
@@ -16,17 +16,22 @@ if TYPE_CHECKING:
     from amq.queue.roots import Root
 
 _SEPARATORS = str.maketrans("-./", "___")
-_KEY = "braked"  # In the agent's presence record, where `status` and `who` find it.
+PAUSE = presence.Pause(  # How `status` and `who` show the brake.
+    "brake",
+    cause="did nothing but mail for many turns",
+    detail="mail does not wake it until a person lifts the brake",
+    remedy=("wake", "resume"),
+)
 
 
 def switch(mailbox_dir: str, *, on: bool) -> bool:
     """While the brake is on, mail does not wake the agent. True if this is a change."""
-    return presence.set_flag(mailbox_dir, _KEY, on=on)
+    return presence.set_flag(mailbox_dir, BRAKE_KEY, on=on)
 
 
 def since(mailbox_dir: str) -> str:
     """When the brake came on, or "" if it is off."""
-    return str(presence.stored(mailbox_dir).get(_KEY) or "")
+    return str(presence.stored(mailbox_dir).get(BRAKE_KEY) or "")
 
 
 def lift(root: Root, handle: str) -> None:

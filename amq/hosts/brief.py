@@ -44,7 +44,7 @@ class Brief:
             if open_copies := [copy for copy in copies if copy.is_open]:
                 self.awaited.append((request, open_copies))
             self.stuck += [copy for copy in copies if copy.problem]
-        self.others = [agent for agent in people.agents_in(inbox.root.path, inbox.warn) if agent.handle != inbox.me]
+        self.others = [agent for agent in people.agents_in(inbox.root.path, inbox.root.ctx) if agent.handle != inbox.me]
         self.unread_in_sessions = inbox.elsewhere()
         self.owed = [request.message for request in reversed(store.owed(requests))]
 

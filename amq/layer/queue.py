@@ -74,7 +74,8 @@ class Queue:
         from amq.queue import presence
 
         with as_amq_error:
-            return presence.activity(layout.mailbox(self.root, layout.check_handle(handle))).row()
+            mailbox_dir = layout.mailbox(self.root, layout.check_handle(handle))
+            return presence.activity(mailbox_dir, identity=self._root.ctx.identity).row()
 
     def mailbox(self, handle: str) -> Mailbox:
         """The mailbox of a layer's own handle in this root, made if need be, whatever the terminal is pinned to."""

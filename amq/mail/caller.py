@@ -97,7 +97,9 @@ class Resident(Caller):
     def service(cls, handle: str, root: Root, warn: Callable[[str], None]) -> Resident:
         """A program's own handle in any root, whatever the terminal is pinned to. Its mailbox is made if need be."""
         layout.make_mailbox(root.path, layout.check_handle(handle))
-        return cls(handle, Root(Service(warn, root.ctx.cwd), root.path, "flag", base=root.base))
+        return cls(
+            handle, Root(Service(warn, root.ctx.cwd, identity=root.ctx.identity), root.path, "flag", base=root.base)
+        )
 
     def me(self) -> str:
         return self._me

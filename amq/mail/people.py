@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.mail.caller import Caller
+    from amq.queue.context import Context
     from amq.queue.roots import Root
 
 RECENT = 600
@@ -113,7 +114,7 @@ def listing(root: Root) -> list[Json]:
     for handle in dict.fromkeys((*roster, layout.HUMAN)):
         if said := record(layout.mailbox(root.path, handle), root.ctx.warn):
             row = {"schema": said.get("schema", 1), "handle": handle}
-            now = presence.activity(layout.mailbox(root.path, handle), said)
+            now = presence.activity(layout.mailbox(root.path, handle), said, identity=root.ctx.identity)
             row |= {} if now.state == "unknown" else {"agent": now.row()}
             rows.append(row | summary(said, ("status", "last_seen"), ("note",)) | _kind(handle))
         elif handle == layout.HUMAN:
@@ -141,20 +142,21 @@ class Person:
         return {"handle": self.handle} | _kind(self.handle) | {"active": self.active} | details
 
 
-def agents_in(root: str, warn: Callable[[str], None]) -> list[Person]:
+def agents_in(root: str, ctx: Context) -> list[Person]:
     people = []
     for handle in layout.handles(root):
         if fs.is_dir(f"{(mailbox_dir := layout.mailbox(root, handle))}/inbox"):
-            said = record(mailbox_dir, warn)
-            people.append(Person(handle, said, source(mailbox_dir, said), presence.activity(mailbox_dir, said)))
+            said = record(mailbox_dir, ctx.warn)
+            activity = presence.activity(mailbox_dir, said, identity=ctx.identity)
+            people.append(Person(handle, said, source(mailbox_dir, said), activity))
     return people
 
 
-def _shared(mailbox_dir: str) -> Json:
+def _shared(mailbox_dir: str, ctx: Context) -> Json:
     """The part of an agent's presence that another project may see."""
     said = record(mailbox_dir, lambda _: None)  # `amq who` warns of a damaged one.
     shared = {key: said[key][:200] for key in _SAID if key in said}
-    if (now := presence.activity(mailbox_dir, said)).state != "unknown":
+    if (now := presence.activity(mailbox_dir, said, identity=ctx.identity)).state != "unknown":
         shared |= {"state": now.state, "state_since": now.since, "state_detail": "" if now.is_quiet else now.detail}
     return shared
 
@@ -164,7 +166,7 @@ def reachable(root: Root) -> Json:
     by_session = {}
     for session in ("", *filter(text.is_name, layout.sessions(root.base))):
         path = f"{root.base}/{session}".rstrip("/")
-        agents = {handle: _shared(layout.mailbox(path, handle)) for handle in layout.reachable(path)}
+        agents = {handle: _shared(layout.mailbox(path, handle), root.ctx) for handle in layout.reachable(path)}
         try:
             roster = config.roster(path)
         except AmqError:
@@ -192,6 +194,6 @@ def who(root: Root, silent: list[str] | None = None) -> dict[str, list[Person]]:
             continue
         if silent is not None and name != root.session and is_long_silent(f"{root.base}/{name}"):
             silent.append(name)
-        elif people := agents_in(f"{root.base}/{name}", root.ctx.warn):
+        elif people := agents_in(f"{root.base}/{name}", root.ctx):
             sessions[name] = people
-    return {"": agents_in(root.base, root.ctx.warn)} | sessions
+    return {"": agents_in(root.base, root.ctx)} | sessions

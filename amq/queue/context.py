@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, TypeVar
 
+    from amq.base.codec import Json
+    from amq.queue.presence import Pause
+
     T = TypeVar("T")
 
 PIN_VARIABLES = ("AM_ME", "AM_ROOT", "AM_BASE_ROOT", "AM_SESSION", "AM_ROOT_ID", "AM_BASE_ROOT_ID")
@@ -26,7 +29,8 @@ def own_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]
 
 
 class Identity:
-    """Which agent a call works for, when neither its arguments nor AM_ME say.
+    """What only the agents' hosts know: whom a call works for, when neither its arguments nor AM_ME say, and whether
+    mail wakes an agent.
 
     The queue cannot tell, so this one knows of no agent. An entry point gives its `Context` one that does.
     """
@@ -46,6 +50,10 @@ class Identity:
     def could_be_an_agent(self) -> bool:
         """A wider and slower test than `is_in_a_host`, for what only a person may do."""
         return False
+
+    def pause_in(self, record: Json) -> Pause | None:
+        """What keeps mail from waking the agent whose presence record this is, if anything does."""
+        return None
 
 
 NO_IDENTITY = Identity()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Literal
 
     from amq.base.codec import Json
+    from amq.queue.context import Identity
 
     AgentState = Literal["working", "idle", "blocked", "limited", "gone", "unknown"]
 
@@ -30,11 +31,29 @@ _NO_STATE = dict.fromkeys(("state", "state_since", "state_detail"))
 _touched: dict[str, tuple[float, int]] = {}
 
 
+class Pause:
+    """Something outside the queue keeps mail from waking an agent, until a person runs `amq` with the words `remedy`.
+
+    `name` is the kind of that need in JSON. `cause` completes "the agent, which ...", and `detail` describes its state.
+    """
+
+    def __init__(self, name: str, cause: str, detail: str, remedy: tuple[str, ...]) -> None:
+        self.name = name
+        self.cause = cause
+        self.detail = detail
+        self.remedy = remedy
+
+
 class Activity:
     """What an agent is doing: one of `STATES`, or `unknown`. `seen` is when it last did anything, if it ever has."""
 
     def __init__(
-        self, state: AgentState = "unknown", since: str = "", detail: str = "", seen: str = "", braked: bool = False
+        self,
+        state: AgentState = "unknown",
+        since: str = "",
+        detail: str = "",
+        seen: str = "",
+        pause: Pause | None = None,
     ) -> None:
         self.state = state
         self.since = since
@@ -43,9 +62,9 @@ class Activity:
         self.is_quiet = state == "working" and clock.age(seen) >= QUIET
         if self.is_quiet:
             self.detail = f"no activity for {clock.span(clock.age(seen))}"
-        self.is_braked = state == "idle" and braked
-        if self.is_braked:
-            self.detail = "mail does not wake it until a person lifts the brake"
+        self.is_paused = state == "idle" and pause is not None
+        if pause and self.is_paused:
+            self.detail = pause.detail
 
     def row(self) -> dict[str, str]:
         return {"state": self.state, "since": self.since, "detail": self.detail}
@@ -90,7 +109,8 @@ def is_held(mailbox_dir: str) -> bool:
         return False  # Nothing has ever held it, or nothing that this user can see.
 
 
-def activity(mailbox_dir: str, record: Json | None = None) -> Activity:
+def activity(mailbox_dir: str, record: Json | None = None, *, identity: Identity | None = None) -> Activity:
+    """Only with an `identity` can it tell that an agent is paused."""
     record = stored(mailbox_dir) if record is None else record
     state, since, detail, seen = (str(record.get(key, ""))[:200] for key in (*_NO_STATE, "last_seen"))
     if _has_ended(mailbox_dir, record):
@@ -98,7 +118,7 @@ def activity(mailbox_dir: str, record: Json | None = None) -> Activity:
     known_state = next((known for known in STATES if known == state), None)
     if known_state is None or clock.age(str(record.get("heard_at", ""))) > FAR_NEWS:
         return Activity(seen=seen)
-    return Activity(known_state, since, detail, seen, bool(record.get("braked")))
+    return Activity(known_state, since, detail, seen, identity.pause_in(record) if identity else None)
 
 
 def _write(mailbox_dir: str, old: Json, changes: Json) -> Json:

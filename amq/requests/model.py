@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
     Fate = Literal["open", "answered", "declined", "cancelled", "forwarded", "expired", "failed"]
     Action = Literal["progress", "ask_back", "decline", "forward", "cancel", "wait", "retry"]
-    Problem = Literal["failed", "expired", "gone", "limited", "blocked", "braked", "unheeded", "quiet"]
-    NeedKind = Literal["mail", "request", "circle", "blocked", "lease", "brake", "dead_letter"]
+    Problem = Literal["failed", "expired", "gone", "limited", "blocked", "paused", "unheeded", "quiet"]
+    NeedKind = Literal["mail", "request", "circle", "blocked", "lease", "pause", "dead_letter"]
     MailType = Literal["request", "notice", "plain"]
 
 FATES: tuple[Fate, ...] = ("open", "answered", "declined", "cancelled", "forwarded", "expired", "failed")
@@ -223,8 +223,8 @@ class Request:
             return agent.state
         if agent.state == "blocked" and self._seconds_since(agent.since) >= BLOCKED_FOR:
             return "blocked"
-        if agent.is_braked and self.delivery == "queued":
-            return "braked"
+        if agent.is_paused and self.delivery == "queued":
+            return "paused"
         if self._has_ignored_a_reminder():
             return "unheeded"
         if agent.is_quiet or self._is_idle_after_progress():

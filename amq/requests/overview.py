@@ -52,7 +52,7 @@ def _id_and_subject(mail: Correspondence, request: Message) -> str:
     return f"{message.short(request.id)} {codec.quote(request.subject[:60] or mail.opening(request, 60))}"
 
 
-def _subcommand(kind: model.NeedKind, id: str) -> list[str]:
+def _subcommand(kind: model.NeedKind, id: str, pause: presence.Pause | None) -> list[str]:
     """The words after `amq` of the command that deals with a need. `id` is that of its message, if it has one."""
     match kind:
         case "mail":
@@ -63,8 +63,8 @@ def _subcommand(kind: model.NeedKind, id: str) -> list[str]:
             return ["cancel", message.short(id)]
         case "blocked" | "lease":
             return ["list"]
-        case "brake":
-            return ["wake", "resume"]
+        case "pause":
+            return list(pause.remedy) if pause else []
         case "dead_letter":
             return ["dlq", "list"]
         case _:
@@ -120,10 +120,18 @@ class OverviewReader:
         self._cache.update(place, handle, rows, evidence)
 
     def _add_need(
-        self, kind: model.NeedKind, place: Root, handle: str, words: str, *, id: str = "", count: int = 0
+        self,
+        kind: model.NeedKind,
+        place: Root,
+        handle: str,
+        words: str,
+        *,
+        id: str = "",
+        count: int = 0,
+        pause: presence.Pause | None = None,
     ) -> None:
         """Its command names the root, unless the terminal that asked for the overview would find that by itself."""
-        subcommand, flags = _subcommand(kind, id), ["--me", handle]
+        subcommand, flags = _subcommand(kind, id, pause), ["--me", handle]
         if place.path != self._root.path or self._root.explicit:
             flags += ["--root", place.path]
             if pin.current(place.ctx) and subcommand != ["list"]:  # The pin does not keep anyone from looking.
@@ -131,7 +139,9 @@ class OverviewReader:
         if place.session:
             words += f" in session {place.session}"
         address, command = Address(handle, session=place.session), text.command("amq", *subcommand, *flags)
-        self._overview.needs.append(Need(kind, address, words, command, id=id, count=count))
+        need = Need(kind, address, words, command, id=id, count=count)
+        need.name = pause.name if pause else kind
+        self._overview.needs.append(need)
 
     def _unread(self, mailbox_dir: str, handle: str) -> list[str]:
         """File names, less expired mail, and mail to the person for which a layer shows a need of its own."""
@@ -150,7 +160,8 @@ class OverviewReader:
             return None
         needs_before = len(self._overview.needs)
         record = presence.stored(mailbox_dir)
-        activity, unread = presence.activity(mailbox_dir, record), self._unread(mailbox_dir, handle)
+        activity = presence.activity(mailbox_dir, record, identity=place.ctx.identity)
+        unread = self._unread(mailbox_dir, handle)
         address = Address(handle, session=place.session)
         agent = AgentSummary(address, activity.state, activity.since, activity.detail, activity.seen)
         agent.note, agent.unread = _own_note(record), len(unread)
@@ -165,9 +176,8 @@ class OverviewReader:
         if agent.lapsed:
             words = f"{handle} took {text.count(agent.lapsed, 'message')} on lease, and let that run out"
             self._add_need("lease", place, handle, words)
-        if record.get("braked") and activity.state != "gone":
-            words = f"Mail no longer wakes {handle}, which did nothing but mail for many turns"
-            self._add_need("brake", place, handle, words)
+        if (pause := place.ctx.identity.pause_in(record)) and activity.state != "gone":
+            self._add_need("pause", place, handle, f"Mail no longer wakes {handle}, which {pause.cause}", pause=pause)
         if dead := dlq.count_waiting(mailbox_dir):
             self._add_need("dead_letter", place, handle, f"{handle} has {text.count(dead, 'dead letter')}", count=dead)
         if len(self._overview.needs) > needs_before or _may_change_by_itself(mailbox_dir, record, activity):

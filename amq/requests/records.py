@@ -149,9 +149,10 @@ class Need:
         self.command = command
         self.id = id
         self.count = count
+        self.name: str = kind  # Its `kind` in JSON. A pause has a name of its own.
 
     def to_json(self) -> Json:
-        row: Json = {"kind": self.kind, "text": self.text, "command": self.command}
+        row: Json = {"kind": self.name, "text": self.text, "command": self.command}
         row |= {"handle": self.address.handle, "session": self.address.session}
         if self.id:
             row["id"] = self.id

@@ -88,7 +88,7 @@ class StoredRequest(model.Request):
     @property
     def agent(self) -> presence.Activity:
         if self._agent is None:
-            self._agent = presence.activity(self.mailbox_dir)
+            self._agent = presence.activity(self.mailbox_dir, identity=self.mail.root.ctx.identity)
         return self._agent
 
     def is_dealt_with(self, question: Message) -> bool:

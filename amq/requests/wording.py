@@ -19,9 +19,9 @@ def explain(request: StoredRequest, *, quotes: bool = True) -> str:
     Without `quotes` it has no words that the recipient chose, and so is safe to put into another agent's prompt.
     """
     words, agent = _fate(request, quotes), request.agent
-    if not (request.is_open and (agent.state in presence.STUCK or request.problem in ("quiet", "braked"))):
+    if not (request.is_open and (agent.state in presence.STUCK or request.problem in ("quiet", "paused"))):
         return words
-    may_show_detail = quotes or agent.is_quiet or agent.is_braked  # In the last two cases, amq wrote the detail.
+    may_show_detail = quotes or agent.is_quiet or agent.is_paused  # In the last two cases, amq wrote the detail.
     return f"{words}; {request.handle} is {agent if may_show_detail else agent.state}"
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from amq.base import clock
 from amq.base.message import Message
+from amq.hosts import brake
 from amq.queue.presence import Activity
 from amq.requests import model
 
@@ -109,8 +110,8 @@ def test_the_latest_question_back_stands_until_it_is_dealt_with():
         (Request(reply(), agent=Activity("gone")), None),
         (Request(agent=Activity("blocked", ago(29))), None),
         (Request(agent=Activity("blocked", ago(30))), "blocked"),
-        (Request(agent=Activity("idle", braked=True), delivery="queued"), "braked"),
-        (Request(agent=Activity("idle", braked=True)), None),
+        (Request(agent=Activity("idle", pause=brake.PAUSE), delivery="queued"), "paused"),
+        (Request(agent=Activity("idle", pause=brake.PAUSE)), None),
         (Request(reply(30, outcome="progress"), mark={"unheeded": ago(20)}), "unheeded"),
         (Request(reply(10, outcome="progress"), mark={"unheeded": ago(20)}), None),
         (Request(reply(180, outcome="progress"), agent=Activity("idle", ago(180))), "quiet"),
