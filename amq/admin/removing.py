@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from amq.admin import archive
 from amq.base import clock, fs, message, text
+from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes, dlq, marks
 from amq.queue import config, layout, presence, setup, tree
-from amq.queue.address import Address
 from amq.queue.roots import Root
 from amq.requests import cancelling, replying, store
 from amq.requests.correspondence import Correspondence

@@ -13,12 +13,12 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from amq.base import fs, message, text
+from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import id_of
 from amq.mail import delivery
 from amq.mail.mailbox import boxes, holding, marks, receipts, tracking
 from amq.queue import layout
-from amq.queue.address import Address
 
 if TYPE_CHECKING:
     from amq.base.codec import Json

@@ -7,6 +7,7 @@ that a crash never leaves a request with nobody.
 from __future__ import annotations
 
 from amq.base import message
+from amq.base.address import Address
 from amq.base.errors import AmqError, LeaseError, UsageError
 from amq.base.message import Message, id_of
 from amq.mail import leases, marking
@@ -16,7 +17,6 @@ from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import composing, routing
 from amq.mail.send.operations import Delivery
 from amq.queue import layout, roots
-from amq.queue.address import Address
 from amq.requests import cancelling, store
 from amq.requests.correspondence import Correspondence
 from amq.requests.records import Forwarded

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 
 from amq.base import codec, message, text
+from amq.base.address import Address
 from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import attempts, boxes, dlq
 from amq.queue import layout, pin, presence, tree
-from amq.queue.address import Address
 from amq.queue.layout import HUMAN
 from amq.requests import model, store, waits, wording
 from amq.requests.correspondence import RECEIVED, Correspondence

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.queue.address import Address
+from amq.base.address import Address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

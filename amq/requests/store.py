@@ -17,8 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from amq.base.address import Address
     from amq.base.message import Message
-    from amq.queue.address import Address
     from amq.queue.roots import Root
 
 _MOST_FORWARDS = 20  # Marks are files that anyone can write, so they might lead round in a circle.
@@ -126,7 +126,7 @@ class StoredRequest(model.Request):
     @property
     def recipient(self) -> Address:
         """Its project is "" if that is also the project of `mail`."""
-        from amq.queue.address import Address
+        from amq.base.address import Address
 
         own, path = self.mail.root, self.root_path
         if path == own.path:

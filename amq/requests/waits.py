@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from amq.base.address import Address
 from amq.base.errors import AmqError
 from amq.queue import layout, tree
-from amq.queue.address import Address
 from amq.requests import store
 from amq.requests.open_requests import OpenRequests
 from amq.requests.records import Wait

@@ -11,8 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from amq.base.address import Address  # Imported where it is used: mail within one root needs none.
     from amq.base.codec import Json
-    from amq.queue.address import Address  # Imported where it is used: mail within one root needs none.
 
 MAX_RECIPIENTS = 1000
 
@@ -47,13 +47,13 @@ class Route:
 
     def sender(self) -> Address:
         """The sender as the recipients must address it. It names its project only to another project."""
-        from amq.queue.address import Address
+        from amq.base.address import Address
 
         return Address(self.me, session=self.source.session, project=self.source.project if self.project else "")
 
     def recipients(self) -> list[Address]:
         """As the sender addresses them, so with no session or project if they are in the sender's own root."""
-        from amq.queue.address import Address
+        from amq.base.address import Address
 
         return [Address(handle, session=self.session, project=self.project) for handle in self.to]
 
@@ -121,7 +121,7 @@ def guard_source(source: Root, ignore_pin: bool, *, cross_project: bool = False)
 
 def for_reply(source: Root, me: str, header: Json) -> Route:
     """Where the answer to a message goes. Its recipients are yet to be checked."""
-    from amq.queue.address import Address
+    from amq.base.address import Address
 
     address = Address.for_reply(header)
     if address is None:
@@ -161,7 +161,7 @@ def _parse_recipients(route: Route) -> None:
         if route.project:
             remedy = ("keep one of them: handle@project", Option("project", " or {}"))
             raise UsageError("the project is named twice", remedy=remedy)
-        from amq.queue.address import Address
+        from amq.base.address import Address
 
         typed = route.to[0]
         address = Address.parse(typed)

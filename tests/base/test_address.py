@@ -1,6 +1,6 @@
 import pytest
 
-from amq.queue.address import Address
+from amq.base.address import Address
 
 
 @pytest.mark.parametrize(

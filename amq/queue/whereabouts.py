@@ -1,0 +1,54 @@
+"""Where in a tree an agent runs, which is where its mail must go if it is to be read.
+
+An agent runs in a root if it has a live process there, or has declared a state there other than `gone`. Having sent
+or read mail is not enough. The person runs nowhere, and reads the whole tree.
+
+Roots are given by their paths. In the results, the session "" is the base root.
+"""
+
+from __future__ import annotations
+
+import os
+
+from amq.base import text
+from amq.base.address import Address
+from amq.queue import layout, notifier, presence
+
+
+def runs_in(root: str, handle: str) -> bool:
+    if handle == layout.HUMAN:
+        return False
+    mailbox_dir = layout.mailbox(root, handle)
+    if os.access(presence.path_of(mailbox_dir), os.F_OK):
+        state = presence.activity(mailbox_dir).state
+        if state != "unknown":
+            return state != "gone"
+        if presence.is_held(mailbox_dir):
+            return True
+    has_had_a_waker = os.access(f"{mailbox_dir}/{notifier.RECORD}", os.F_OK)
+    return has_had_a_waker and notifier.inspect(mailbox_dir).status == "valid"
+
+
+def has_been_seen_in(root: str, handle: str) -> bool:
+    """Whether it runs there, has run there, or has sent or read mail there. Having a mailbox is not enough."""
+    return os.access(presence.path_of(layout.mailbox(root, handle)), os.F_OK) or runs_in(root, handle)
+
+
+def _roots(base: str) -> dict[str, str]:
+    """By session, the base root first. A session whose name no address can hold is left out."""
+    return {"": base} | {name: f"{base}/{name}" for name in layout.sessions(base) if text.is_name(name)}
+
+
+def sessions_of(base: str, handle: str) -> list[str]:
+    """The sessions in which the agent runs, the base root first."""
+    return [session for session, root in _roots(base).items() if runs_in(root, handle)]
+
+
+def running(base: str) -> list[Address]:
+    """Every agent that runs in the tree, once for each root in which it does."""
+    return [
+        Address(handle, session=session)
+        for session, root in _roots(base).items()
+        for handle in layout.handles(root)
+        if runs_in(root, handle)
+    ]
