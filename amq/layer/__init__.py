@@ -27,12 +27,14 @@ __all__ = [
     "Tool",
     "ToolCall",
     "Watcher",
+    "Withheld",
     "Words",
     "acp",
     "acp_adapters",
     "append_file",
     "ask",
     "check_session",
+    "checkouts_around",
     "command",
     "confirm",
     "describe_error",
@@ -96,19 +98,21 @@ _HOMES = {
     "Place": "amq.layer.commands.Place",
     "ProjectSetup": "amq.layer.setting_up.ProjectSetup",
     "Queue": "amq.layer.queue.Queue",
-    "ReadRules": "amq.layer.running.ReadRules",
+    "ReadRules": "amq.hosts.readable.ReadRules",
     "Repeated": "amq.toolkit.declare.Repeated",
     "SetupStep": "amq.queue.provision.Step",
     "Switch": "amq.toolkit.declare.Switch",
     "Tool": "amq.layer.tools.Tool",
     "ToolCall": "amq.layer.tools.ToolCall",
     "Watcher": "amq.layer.queue.Watcher",
+    "Withheld": "amq.hosts.readable.Withheld",
     "Words": "amq.toolkit.declare.Words",
     "acp": "amq.hosts.adapters",
     "acp_adapters": "amq.hosts.adapter_lookup.known",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
     "check_session": "amq.queue.layout.check_session",
+    "checkouts_around": "amq.queue.layout.checkouts_around",
     "command": "amq.layer.commands.command",
     "confirm": "amq.toolkit.inputs.confirm",
     "describe_error": "amq.base.errors.describe",
@@ -180,16 +184,17 @@ if TYPE_CHECKING:
     from amq.hosts.catalog import conversation_in_environment as host_conversation
     from amq.hosts.catalog import every as hosts
     from amq.hosts.launch import own_process_flags
+    from amq.hosts.readable import ReadRules, Withheld
     from amq.layer.commands import Call, Place, command, read_input, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.handover import Handover
     from amq.layer.pages import Page
     from amq.layer.queue import Queue, Watcher, file_name, header_of
-    from amq.layer.running import HostProcess, Installation, ReadRules, installed_file_names
+    from amq.layer.running import HostProcess, Installation, installed_file_names
     from amq.layer.setting_up import ProjectSetup
     from amq.layer.tools import Tool, ToolCall, tool
     from amq.layers import offered as offers
-    from amq.queue.layout import check_session
+    from amq.queue.layout import check_session, checkouts_around
     from amq.queue.provision import Step as SetupStep
     from amq.requests.model import is_final as is_final_fate
     from amq.search.operations import instant_of as parse_since

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from amq.base import fs, secret_files
-from amq.hosts import catalog, denials, launch
+from amq.hosts import catalog, launch
 from amq.hosts.install import installed
 from amq.layer.commands import Call
 from amq.layer.queue import Queue
@@ -64,22 +63,3 @@ class HostProcess:
     def run_on_terminal(self, argv: Sequence[str], env: Mapping[str, str]) -> int:
         """Run the host, and wake it when mail comes, as `amq start` does. Gives its exit status, or minus a signal."""
         return os.waitstatus_to_exitcode(launch.attend(self._agent.inbox(), self._host, argv[0], argv, env))
-
-
-class ReadRules:
-    """Which files a layer may read for a host's model, if the host runs in this directory with this command line."""
-
-    def __init__(self, host: str, argv: Sequence[str]) -> None:
-        self._denials = denials.of(host, os.getcwd(), os.environ, argv)
-
-    def why_denied(self, path: str) -> str:
-        """Why the host's settings keep the model from reading this absolute path unasked, or ""."""
-        return self._denials.reason(path)
-
-    def why_secret(self, path: str) -> str:
-        """Why the file looks like a secret, such as a private key, or ""."""
-        return secret_files.reason(path)
-
-    def open(self, path: str) -> int:
-        """A descriptor of the regular file at this absolute path. Raises OSError if any part of it is a symlink."""
-        return fs.open_through_no_link(path)

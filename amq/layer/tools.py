@@ -41,7 +41,7 @@ class ToolCall:
 
         Tools run outside the host's sandbox, so ask before you tell the agent anything about a file.
         """
-        return self._readable.denial(path)
+        return self._readable.rules.why_denied(path)
 
 
 def tool(

@@ -102,6 +102,11 @@ def checkout_around(path: str) -> str:
     return next(filter(is_checkout, config.ancestors(path)), "")
 
 
+def checkouts_around(path: str) -> list[str]:
+    """The tops of all the Git checkouts that an absolute path lies in, the nearest first."""
+    return list(filter(is_checkout, config.ancestors(path)))
+
+
 def copy_path(top: str, path: str) -> str:
     """Where a file of a checkout has its copy: in the Git directory, which no clone brings and no `clean` touches."""
     git_dir = f"{top}/.git"

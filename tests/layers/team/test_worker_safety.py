@@ -11,11 +11,11 @@ from functools import partial
 import pytest
 from support import Project, eventually, letter, need
 
-from amq.base import fs, secret_files
-from amq.hosts import adapter_lookup, adapters, denials, gemini
-from amq.layers.team.workers import cell
+from amq.hosts import adapter_lookup, adapters, gemini
+from amq.layer import ReadRules, Withheld
+from amq.layers.team.workers import confinement
 from amq.layers.team.workers.file_server import FileServer
-from amq.layers.team.workers.files import Files, Guard, Withheld
+from amq.layers.team.workers.files import Files
 
 COMMIT = "git -c user.name=test -c user.email=test@example.com commit -q -m files"
 WORKER = "worker --me bob --once -- tee -a ran"
@@ -29,9 +29,9 @@ def repository(app):
 
 
 def files_of(app, *attachments):
-    denied = denials.of("claude", str(app.path))
-    guard = Guard(str(app.path / "queue"), denied.reason, secret_files.reason, fs.open_through_no_link)
-    return Files(str(app.path), [str(path) for path in attachments], guard)
+    given = [str(path) for path in attachments]
+    rules = ReadRules(str(app.path), str(app.path / "queue"), "claude", [], os.environ, given=given)
+    return Files(str(app.path), rules)
 
 
 def write(path, text):
@@ -123,14 +123,14 @@ def test_a_host_is_refused_where_its_settings_would_undo_the_confinement(app, ho
         ("codex", ".codex/environments.toml", ""),
         ("qwen", ".qwen/settings.json", '{"disableAllHooks": true}'),
     ):
-        check = partial(cell.check, adapter_lookup.known()[host])
+        check = partial(confinement.check, adapter_lookup.known()[host])
         check()
         write(home / path, content)
         with pytest.raises(adapters.CannotConfine, match="--unconfined"):
             check()
     monkeypatch.setenv("XDG_STATE_HOME", str(app.path / "state"))
     with pytest.raises(adapters.CannotConfine, match="lies in the checkout"):
-        cell.check(adapter_lookup.known()["claude"])
+        confinement.check(adapter_lookup.known()["claude"])
 
 
 def test_a_forward_is_judged_by_whoever_forwarded_it(app, infra):

@@ -18,7 +18,7 @@ from dataclasses import replace
 import amq
 from amq import layer
 from amq.layers.team.workers import prompt
-from amq.layers.team.workers.cell import Cell
+from amq.layers.team.workers.confinement import Confinement
 from amq.layers.team.workers.connection import Connection
 from amq.layers.team.workers.jobs import Job
 from amq.layers.team.workers.turn import Turn
@@ -37,13 +37,19 @@ def _try_to_lock(path: str, held: ExitStack) -> bool:
 
 
 class AgentRunner:
-    """`records` is the directory that has the agent's session id for each thread. With a `cell` it is confined."""
+    """`records` is the directory that has the agent's session id for each thread. A `confinement` is optional."""
 
     def __init__(
-        self, adapter: layer.acp.Adapter, env: Mapping[str, str], records: str, cell: Cell | None, *, may_write: bool
+        self,
+        adapter: layer.acp.Adapter,
+        env: Mapping[str, str],
+        records: str,
+        confinement: Confinement | None,
+        *,
+        may_write: bool,
     ) -> None:
         self._adapter, self._env, self._records = adapter, env, records
-        self._cell, self._may_write = cell, may_write
+        self._confinement, self._may_write = confinement, may_write
         self._running: dict[str, Connection] = {}  # By record, the longest idle first.
         self._waiting: list[Job] = []
         self._lock = threading.Lock()
@@ -53,7 +59,7 @@ class AgentRunner:
 
         So a confined agent never goes on with a conversation in which an unconfined one has read what it may not.
         """
-        key = json.dumps([thread, self._adapter.argv, self._cell.folder if self._cell else os.getcwd()])
+        key = json.dumps([thread, self._adapter.argv, self._confinement.folder if self._confinement else os.getcwd()])
         return f"{self._records}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
     def _is_next(self, job: Job) -> bool:
@@ -66,10 +72,13 @@ class AgentRunner:
         with ExitStack() as held:
             self._waiting.append(job)
             held.callback(self._waiting.remove, job)
-            while not (self._is_next(job) and _try_to_lock(f"{record}.lock", held)):
-                time.sleep(0.05)
+
+            def take_turn() -> bool:
                 job.started = time.monotonic()
                 job.check()
+                return self._is_next(job) and _try_to_lock(f"{record}.lock", held)
+
+            layer.wait_until(take_turn, None, 0.05)
             yield
 
     def _connection_for(self, record: str, job: Job) -> Connection:
@@ -95,18 +104,20 @@ class AgentRunner:
     def _converse(self, connection: Connection, job: Job) -> None:
         turn = Turn(job, may_write=self._may_write)
         stop_reason = connection.prompt(
-            job, turn, prompt.of(job, may_write=self._may_write, is_confined=bool(self._cell))
+            job, turn, prompt.of(job, may_write=self._may_write, is_confined=bool(self._confinement))
         )
         for _ in range(_NUDGES):
             if turn.was_just_refused:  # Some agents then end their turn, to hear from their person.
                 stop_reason = connection.prompt(job, turn, prompt.AFTER_A_REFUSAL)
         turn.finish(stop_reason)
 
-    def _run_confined(self, cell: Cell, record: str, job: Job) -> None:
+    def _run_confined(self, confinement: Confinement, record: str, job: Job) -> None:
         """The agent is never kept running, since the tools that it was given end with the job."""
-        with closing(cell.serve_files(job)) as server:
-            adapter = replace(self._adapter, argv=cell.argv)
-            with closing(Connection(adapter, cell.env, cell.prepare(server.endpoint), cell.folder)) as connection:
+        with closing(confinement.serve_files(job)) as server:
+            adapter = replace(self._adapter, argv=confinement.argv)
+            with closing(
+                Connection(adapter, confinement.env, confinement.prepare(server.endpoint), confinement.folder)
+            ) as connection:
                 self._open(connection, record, job)
                 self._converse(connection, job)
         if not server.was_reached:
@@ -116,8 +127,8 @@ class AgentRunner:
     def run(self, job: Job) -> None:
         record = self._record_of(job.message.thread)
         with self._alone_in(record, job), ExitStack() as ending:
-            if self._cell:
-                return self._run_confined(self._cell, record, job)
+            if self._confinement:
+                return self._run_confined(self._confinement, record, job)
             connection = self._connection_for(record, job)
             ending.callback(connection.close)
             if not connection.session:

@@ -13,7 +13,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from amq.layers.team.workers.cell import Cell
     from amq.layers.team.workers.jobs import Runner
     from amq.layers.team.workers.worker import Event
 
@@ -45,7 +44,7 @@ def _check_rules(senders: Sequence[str] | None, jobs: int) -> None:
 def _adapter(typed: str, confined: bool) -> layer.acp.Adapter:
     import importlib.util
 
-    from amq.layers.team.workers import cell, children
+    from amq.layers.team.workers import children, confinement
 
     adapter = layer.find_acp_adapter(typed)
     step = f"install it, or name one of {', '.join(layer.acp_adapters())}"
@@ -57,19 +56,8 @@ def _adapter(typed: str, confined: bool) -> layer.acp.Adapter:
         if not importlib.util.find_spec(module):
             raise layer.missing_extra("a worker with --agent", ModuleNotFoundError(name=package))
     if confined:
-        cell.check(adapter)
+        confinement.check(adapter)
     return adapter
-
-
-def _cell(adapter: layer.acp.Adapter, queue: layer.Queue, me: str) -> Cell:
-    from amq.layers.team.workers.cell import Cell
-    from amq.layers.team.workers.files import Guard
-
-    def guard() -> Guard:
-        rules = layer.ReadRules(adapter.host, adapter.argv)
-        return Guard(os.path.realpath(queue.base), rules.why_denied, rules.why_secret, rules.open)
-
-    return Cell(adapter, _environment(queue, me), guard)
 
 
 def _handle(call: layer.Call) -> str:
@@ -101,10 +89,12 @@ def _runner(
     if not adapter:
         return Program(program, _environment(queue, me))
     from amq.layers.team.workers.agent import AgentRunner
+    from amq.layers.team.workers.confinement import Confinement
 
     records = f"{queue.extension_dir('team', me)}/conversations"
-    cell = None if write or unconfined else _cell(adapter, queue, me)
-    return AgentRunner(adapter, _environment(queue, me), records, cell, may_write=write)
+    env = _environment(queue, me)
+    confinement = None if write or unconfined else Confinement(adapter, env, queue.base)
+    return AgentRunner(adapter, env, records, confinement, may_write=write)
 
 
 def _show(call: layer.Call, event: Event) -> None:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from amq import layer
 from amq.layer import Git, GitError
-from amq.layers.team.workers.files import checkouts_around
 from amq.layers.team.workers.jobs import CannotStart
 
 _LEASE = re.compile(r"~\d+~\d+$")
@@ -65,7 +64,7 @@ class TrackedMail:
 
     def git_at_work_for(self) -> float | None:
         """For how many seconds Git has been writing an index, or None. A checkout writes the files before the index."""
-        for top in checkouts_around(self._inbox):
+        for top in layer.checkouts_around(self._inbox):
             with suppress(OSError):  # There is no lock, or `has` will report what is wrong.
                 return abs(time.time() - os.stat(f"{_git_dir(top)}/index.lock").st_mtime)
         return None
@@ -80,6 +79,6 @@ class TrackedMail:
     def has(self, file_name: str) -> bool:
         try:
             with self._lock:
-                return any(file_name.lower() in self._names(top) for top in checkouts_around(self._inbox))
+                return any(file_name.lower() in self._names(top) for top in layer.checkouts_around(self._inbox))
         except (GitError, OSError) as error:
             raise CannotStart(f"the worker cannot tell whether its mail came with the checkout: {error}") from None

@@ -11,15 +11,14 @@ from dataclasses import dataclass
 import amq
 from amq import layer
 from amq.layers.team.workers import jobs
-from amq.layers.team.workers.board import Board
 from amq.layers.team.workers.jobs import Job, Output, Runner
+from amq.layers.team.workers.state import StateReporter
 from amq.layers.team.workers.tracked_mail import TrackedMail
 
 _TICK = 0.25  # How soon a worker notices a signal or a cancel.
 _FIRST_REST, _LONGEST_REST = 30.0, 900.0
-_LONGEST_CHECKOUT = (
-    60.0  # An older lock of Git's is taken for a stale one, or for that of a commit whose editor is open.
-)
+# An older lock of Git's is taken for a stale one, or for that of a commit whose editor is open.
+_LONGEST_CHECKOUT = 60.0
 
 
 @dataclass
@@ -54,7 +53,7 @@ def _why_it_is_no_job(message: amq.Message) -> str:
 class Worker:
     def __init__(self, mailbox: amq.Mailbox, runner: Runner, rules: Rules, report: Callable[[Event], None]) -> None:
         self._mailbox, self._runner, self._rules, self._report = mailbox, runner, rules, report
-        self._board = Board(mailbox)
+        self._state = StateReporter(mailbox)
         self._folders = jobs.Folders()
         self._tracked = TrackedMail(mailbox.root, mailbox.me)
         self._is_stopping = False
@@ -73,7 +72,7 @@ class Worker:
             for slot in slots:
                 while slot.is_alive():
                     slot.join(_TICK)
-                    self._board.update()
+                    self._state.update()
         if self._error:
             raise self._error
 
@@ -83,9 +82,8 @@ class Worker:
     def _fill_a_slot(self) -> None:
         try:
             while not self._is_stopping:
-                if not self._may_go_on():
-                    time.sleep(_TICK)
-                elif self._work_through_mail() and self._rules.once:
+                layer.wait_until(lambda: self._is_stopping or self._may_go_on(), None, _TICK)
+                if self._may_go_on() and self._work_through_mail() and self._rules.once:
                     return
         except BaseException as error:  # noqa: BLE001  `serve` raises it, once the other slots have ended their jobs.
             self._error = self._error or error
@@ -144,7 +142,7 @@ class Worker:
             raise amq.AmqError(f"the worker is limited ({reason}), and its mail stays unread; try later", "limited")
         if (now := time.monotonic()) >= self._rest_until:  # Or another slot has just met the same limit.
             self._rest_until, self._rest = now + self._rest, min(2 * self._rest, _LONGEST_REST)
-        self._board.limit(reason, self._rest_until)
+        self._state.limit(reason, self._rest_until)
         self._mailbox.release(message.id)
         return f"the next try is in {self._rest_until - now:.0f} s: {reason}"
 
@@ -154,11 +152,14 @@ class Worker:
             raise jobs.Declined(f"{self._mailbox.me} takes no work from {sender}; its owner can allow that by --from")
 
     def _check_untracked(self, message: amq.Message) -> None:
-        while (seconds := self._tracked.git_at_work_for()) is not None and seconds < _LONGEST_CHECKOUT:
+        def has_checkout_ended() -> bool:
             if self._is_stopping:
                 raise jobs.Interrupted
-            time.sleep(_TICK)
-        if seconds is not None and self._tracked.is_like_gits(layer.file_name(message)):
+            seconds = self._tracked.git_at_work_for()
+            return seconds is None or seconds >= _LONGEST_CHECKOUT
+
+        layer.wait_until(has_checkout_ended, None, _TICK)
+        if self._tracked.git_at_work_for() is not None and self._tracked.is_like_gits(layer.file_name(message)):
             raise jobs.Declined(
                 "this message may come from a checkout that is still running; if it is yours, send it again"
             )
@@ -185,7 +186,7 @@ class Worker:
         self._check_sender(message)
         self._check_untracked(message)
         self._report(Event("started", message))
-        with self._folders.lend() as folder, self._board.working_on(message):
+        with self._folders.lend() as folder, self._state.working_on(message):
             try:
                 job = Job(self._mailbox, message, folder, self._check)
             except amq.AmqError as error:

@@ -16,7 +16,7 @@ _State = Literal["working", "idle", "limited"]
 _REPEAT = 2.0
 
 
-class Board:
+class StateReporter:
     """The start of work is written at once. The rest waits for `update`, so that a run of quick jobs costs little."""
 
     def __init__(self, mailbox: amq.Mailbox) -> None:

@@ -1,4 +1,4 @@
-"""The place where a read-only worker's agent runs: a folder of amq's, from which the checkout is out of sight."""
+"""Confine a read-only worker's agent: it runs in a folder of amq's, and sees the checkout only through amq's tools."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import platformdirs
 
 from amq import layer
-from amq.layers.team.workers.files import Files, Guard, checkouts_around, is_inside
+from amq.layers.team.workers.files import Files
 from amq.layers.team.workers.jobs import Job
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def _folder_for(adapter: layer.acp.Adapter) -> str:
     return os.path.realpath(f"{platformdirs.user_state_dir('amq')}/workers/{key}")
 
 
-def _access(adapter: layer.acp.Adapter, setting: layer.acp.Confinement) -> layer.acp.StartOptions:
+def _start_options(adapter: layer.acp.Adapter, setting: layer.acp.Confinement) -> layer.acp.StartOptions:
     if not adapter.confined:
         raise layer.acp.cannot_confine(
             f'"{adapter.argv[0]}"', "it has not been tested with this agent, or this way to start it"
@@ -39,17 +40,17 @@ def _access(adapter: layer.acp.Adapter, setting: layer.acp.Confinement) -> layer
 def check(adapter: layer.acp.Adapter) -> None:
     """Raises CannotConfine if the agent cannot be confined. It writes nothing."""
     folder, home = _folder_for(adapter), os.path.realpath(os.path.expanduser("~"))
-    _access(adapter, layer.acp.Confinement(folder, os.environ, layer.acp.Endpoint("", "")))
-    for top in (os.getcwd(), *checkouts_around(os.getcwd())):
-        if is_inside(folder, top) and not is_inside(home, top):
+    _start_options(adapter, layer.acp.Confinement(folder, os.environ, layer.acp.Endpoint("", "")))
+    for top in (os.getcwd(), *layer.checkouts_around(os.getcwd())):
+        if Path(folder).is_relative_to(top) and not Path(home).is_relative_to(top):
             raise layer.acp.cannot_confine(adapter.host, f"amq's folder for it, {folder}, lies in the checkout")
 
 
-class Cell:
-    """`guard` is called for each job, so that a change of the user's settings holds from the next one."""
+class Confinement:
+    """The `folder`, `argv` and `env` to start the agent with. `queue` is the base root, whose files it may not read."""
 
-    def __init__(self, adapter: layer.acp.Adapter, env: Mapping[str, str], guard: Callable[[], Guard]) -> None:
-        self._adapter, self._guard = adapter, guard
+    def __init__(self, adapter: layer.acp.Adapter, env: Mapping[str, str], queue: str) -> None:
+        self._adapter, self._queue = adapter, queue
         self.folder = _folder_for(adapter)
         program, *arguments = adapter.argv
         self.argv = [os.path.abspath(shutil.which(program) or program), *arguments]
@@ -62,12 +63,15 @@ class Cell:
     def serve_files(self, job: Job) -> FileServer:
         from amq.layers.team.workers.file_server import FileServer
 
-        return FileServer(Files(os.getcwd(), job.files, self._guard()))
+        # The rules are made for each job, so that a change of the user's settings holds from the next one.
+        directory, host, argv = os.getcwd(), self._adapter.host, self._adapter.argv
+        rules = layer.ReadRules(directory, self._queue, host, argv, os.environ, given=job.files)
+        return FileServer(Files(directory, rules))
 
     def prepare(self, endpoint: layer.acp.Endpoint) -> layer.acp.StartOptions:
         """Make the folder ready, and say how to start the agent in it."""
-        access = _access(self._adapter, layer.acp.Confinement(self.folder, self.env, endpoint))
+        options = _start_options(self._adapter, layer.acp.Confinement(self.folder, self.env, endpoint))
         os.makedirs(self.folder, 0o700, exist_ok=True)
-        for name, content in access.files.items():
+        for name, content in options.files.items():
             layer.write_file(f"{self.folder}/{name}", content.encode())
-        return access
+        return options
