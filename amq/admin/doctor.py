@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import amq
 from amq.admin import mailbox_health, queue_health
 from amq.admin.mailbox_health import MailboxHealth, Repair, RepairFailure, Status
+from amq.admin.queue_health import QueueHealth
 from amq.base import text
 from amq.base.errors import AmqError, ContextError, UsageError, describe
 from amq.queue import across_worktrees, config, extensions, layout, pin, protection, roots, tracked
@@ -50,11 +51,28 @@ class Report:
     is_root_unreadable: bool = False
     repair: Repair | None = None
     mailboxes: list[MailboxHealth] | None = None
-    # These come as JSON, from the hosts and layers, from the layers' manifests, and for --ops.
+    ops: QueueHealth | None = None
+    # These come as JSON, from the hosts and layers and from the layers' manifests.
     other_checks: list[Json] = field(default_factory=list)
     manifests: list[Json] = field(default_factory=list)
     manifest_problems: list[Json] = field(default_factory=list)
-    ops: Json | None = None
+
+    def all_checks(self) -> list[Check]:
+        """Those of the queue, and then those of the hosts and layers."""
+        others = (Check(c["name"], c["status"], c["message"], c.get("fix", "")) for c in self.other_checks)
+        return [*self.checks, *others]
+
+    def findings(self) -> list[Check]:
+        """All the checks, and in the same form what --ops has found."""
+        findings = self.all_checks()
+        if self.ops:
+            findings += [Check(hint.code, hint.status, hint.message, hint.fix) for hint in self.ops.hints]
+            for lock in self.ops.wake_locks:
+                status: Status = "ok" if lock.status in ("valid", "fixed") else "warn"
+                findings.append(
+                    Check("Wake lock", status, f"{lock.handle}: {lock.status} {lock.state.reason}", lock.fix)
+                )
+        return findings
 
     def to_json(self) -> Json:
         checks = [check.to_json() for check in self.checks] + self.other_checks
@@ -69,7 +87,7 @@ class Report:
         if self.manifest_problems:
             report["extension_diagnostics"] = self.manifest_problems
         if self.ops:
-            report["ops"] = self.ops
+            report["ops"] = self.ops.to_json()
         return report
 
 
@@ -120,7 +138,7 @@ def examine(
     if fix_wake_locks and refusal:
         checks.append(Check("Wake lock repair", "error", refusal, _UNPIN))
     if ops:
-        report.ops = queue_health.report(root, base, fix_wake_locks=fix_wake_locks and not refusal)
+        report.ops = queue_health.examine(root, base, fix_wake_locks=fix_wake_locks and not refusal)
     return report
 
 

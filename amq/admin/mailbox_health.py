@@ -95,16 +95,21 @@ class Repair:
     created_paths: list[str] = field(default_factory=list)
     failure: RepairFailure | None = None
 
+    @property
+    def status(self) -> str:
+        if not self.failure:
+            return "repaired"
+        return "partial" if self.created_paths else "failed"
+
     def created_for(self, handle: str) -> list[str]:
         prefix = f"agents/{handle}/"
         return [path.removeprefix(prefix) for path in self.created_paths if path.startswith(prefix)]
 
     def to_json(self) -> Json:
-        outcome: Json = {"status": "repaired"}
+        outcome: Json = {"status": self.status}
         if self.created_paths:
             outcome["created_paths"] = self.created_paths
         if self.failure:
-            outcome["status"] = "partial" if self.created_paths else "failed"
             outcome["failure"] = {key: value for key, value in vars(self.failure).items() if value}
         return outcome
 

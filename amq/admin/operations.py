@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from amq.admin.archive import Counts, Restored
     from amq.admin.doctor import Report
-    from amq.admin.tracing import Trace
+    from amq.admin.evidence import Trace
     from amq.base.codec import Json
     from amq.mail.caller import Caller
     from amq.queue.roots import Root
@@ -65,7 +65,7 @@ def doctor(
 
 def trace(root: Root, id: str) -> Trace:
     """All that the files of a root say about one message. `id` may be the end of an id."""
-    from amq.admin import tracing
+    from amq.admin import evidence, tracing
     from amq.mail import read_receipts
     from amq.search import catalog
 
@@ -77,7 +77,7 @@ def trace(root: Root, id: str) -> Trace:
     else:
         whole_id = read_receipts.whole_id([layout.mailbox(root.path, handle) for handle in handles], name)
     legs = tracing.Tracer(root.path, whole_id, related).run(handles)
-    return tracing.Trace(whole_id, root.path, pin.identity(root.path), legs)
+    return evidence.Trace(whole_id, root.path, pin.identity(root.path), legs)
 
 
 def _require_queue(root: Root) -> None:

@@ -19,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 
+    from amq.admin.mailbox_health import Status
     from amq.base.codec import Json
     from amq.queue.roots import Root
 
@@ -34,29 +35,111 @@ def _ages(paths: Iterable[str]) -> list[int]:
 
 
 @dataclass
-class _Depth:
+class Depth:
     """Of one box."""
 
     count: int = 0
     oldest_age: int = 0  # Seconds.
 
 
-def _depth(root: str, handle: str, box: str) -> _Depth:
+def _depth(root: str, handle: str, box: str) -> Depth:
     try:
         ages = _ages(path for _, path in boxes.files(layout.mailbox(root, handle), box))
     except (OSError, AmqError):
-        return _Depth()  # The Mailboxes check reports it.
-    return _Depth(len(ages), max(ages, default=0))
+        return Depth()  # The Mailboxes check reports it.
+    return Depth(len(ages), max(ages, default=0))
 
 
-def _hint(code: str, message: str, fix: str = "", status: str = "warn", **details: Json) -> Json:
-    hint: Json = {"code": code, "status": status, "message": message}
-    if fix:
-        hint["fix"] = fix
-    return hint | details
+@dataclass
+class Hint:
+    """Something that looks stuck. `fix` is a shell command, or ""."""
+
+    code: str
+    message: str
+    fix: str = ""
+    status: Status = "warn"
+
+    def to_json(self) -> Json:
+        hint: Json = {"code": self.code, "status": self.status, "message": self.message}
+        if self.fix:
+            hint["fix"] = self.fix
+        return hint
 
 
-class _AgentQueue:
+@dataclass(kw_only=True)
+class UnnoticedMail(Hint):
+    """Unread mail that no waker tells its reader of."""
+
+    handle: str
+    unread: Depth
+
+    def to_json(self) -> Json:
+        details = {
+            "agent": self.handle,
+            "unread_count": self.unread.count,
+            "oldest_unread_age_seconds": self.unread.oldest_age,
+            "command": self.fix,
+            "remedy": f"prompt {self.handle} to read its mail, or run it under `amq start`",
+        }
+        return super().to_json() | {self.code: details}
+
+
+@dataclass(kw_only=True)
+class BaseBacklog(Hint):
+    """Unread mail at the base root for an agent of `session`."""
+
+    handle: str
+    session: Root
+    count: int
+
+    def to_json(self) -> Json:
+        backlog = {
+            "root": self.session.base,
+            "current_session": self.session.session,
+            "agent": self.handle,
+            "pending": self.count,
+            "command": self.fix,
+        }
+        return super().to_json() | {"backlog": backlog}
+
+
+@dataclass(kw_only=True)
+class CircularWait(Hint):
+    agents: list[str]
+
+    def to_json(self) -> Json:
+        return super().to_json() | {self.code: {"agents": self.agents}}
+
+
+@dataclass
+class WakeLock:
+    """A waker's lock. `is_removed` says that it was stale, and that this call has removed it."""
+
+    root: Root
+    handle: str
+    state: notifier.WakerState
+    is_removed: bool
+
+    @property
+    def status(self) -> str:
+        return "fixed" if self.is_removed else self.state.status
+
+    @property
+    def fix(self) -> str:
+        if self.status != "stale":
+            return ""
+        return text.command("amq", "doctor", "--ops", "--fix-wake-locks", "--root", self.root.path)
+
+    def to_json(self) -> Json:
+        path = f"{layout.mailbox(self.root.path, self.handle)}/{notifier.RECORD}"
+        lock: Json = {"status": "", "agent": self.handle, "root": self.root.path, "lock": path}
+        lock |= self.state.to_json() | {"status": self.status}
+        if self.fix:
+            lock["fix"] = self.fix
+        return lock
+
+
+class AgentQueue:
     """How much mail waits for one agent, and whether anything tells it so."""
 
     def __init__(self, root: Root, handle: str) -> None:
@@ -68,6 +151,10 @@ class _AgentQueue:
         self.held = _depth(root.path, handle, "held")
         self.dead = _depth(root.path, handle, "dlq/new")
 
+    @property
+    def status(self) -> str:
+        return str(self.presence.get("status") or "unknown")
+
     def to_json(self) -> Json:
         optional = self.presence | {"presence_source": self.presence_source}
         return {
@@ -77,12 +164,37 @@ class _AgentQueue:
             "held_count": self.held.count,
             "dlq_count": self.dead.count,
             "oldest_dlq_age_seconds": self.dead.oldest_age,
-            "presence_status": self.presence.get("status") or "unknown",
+            "presence_status": self.status,
             "presence_age_seconds": round(people.age(self.presence) or 0),
         } | summary(optional, (), ("presence_source", *people.WAKE_KEYS))
 
 
-def _backlog_hints(root: Root, agent: _AgentQueue) -> Iterator[Json]:
+@dataclass
+class QueueHealth:
+    """`set_aside` has the age in seconds of each file that Go AMQ's waker has set aside."""
+
+    root: Root
+    agents: list[AgentQueue]
+    for_the_person: Depth
+    wake_locks: list[WakeLock]
+    set_aside: list[int]
+    hints: list[Hint]
+
+    def to_json(self) -> Json:
+        waiting = self.for_the_person
+        health: Json = {
+            "root": {"path": self.root.path, "source": self.root.source},
+            "agents": [agent.to_json() for agent in self.agents],
+            "operator_gate": {"open_count": waiting.count, "oldest_gate_age_seconds": waiting.oldest_age},
+        }
+        if self.wake_locks:
+            health["wake_locks"] = [lock.to_json() for lock in self.wake_locks]
+        health["wake_quarantine"] = {"count": len(self.set_aside), "newest_age_seconds": min(self.set_aside, default=0)}
+        health["hints"] = [hint.to_json() for hint in self.hints]
+        return health
+
+
+def _backlog_hints(root: Root, agent: AgentQueue) -> Iterator[Hint]:
     """Unread mail that the agent is unlikely to notice."""
     handle, unread = agent.handle, agent.unread
 
@@ -92,38 +204,29 @@ def _backlog_hints(root: Root, agent: _AgentQueue) -> Iterator[Json]:
 
     here = list_command(root.path)
     if unread.count and agent.presence_source != "notifier_live" and handle != layout.HUMAN:
-        details = {
-            "agent": handle,
-            "unread_count": unread.count,
-            "oldest_unread_age_seconds": unread.oldest_age,
-            "command": here,
-            "remedy": f"prompt {handle} to read its mail, or run it under `amq start`",
-        }
         message = f"{handle} has {text.count(unread.count, 'unread message')}, and nothing is telling it"
-        yield _hint("unread_backlog_no_notifier", message, here, unread_backlog_no_notifier=details)
+        yield UnnoticedMail("unread_backlog_no_notifier", message, here, handle=handle, unread=unread)
     if agent.presence.get("doorbell_parked"):
-        yield _hint("doorbell_parked", f"the waker has given up on {handle}", here)
+        yield Hint("doorbell_parked", f"the waker has given up on {handle}", here)
     if root.session and (pending := _depth(root.base, handle, "new").count):
-        command = list_command(root.base)
-        backlog = {"root": root.base, "current_session": root.session, "agent": handle, "pending": pending}
         message = f"{handle} has {text.count(pending, 'unread message')} at the base root, outside this session"
-        yield _hint("base_backlog", message, command, backlog=backlog | {"command": command})
+        yield BaseBacklog("base_backlog", message, list_command(root.base), handle=handle, session=root, count=pending)
     for session in layout.sessions(root.base):
         path = f"{root.base}/{session}"
         if session != root.session and (pending := _depth(path, handle, "new").count):
             message = f"{handle} has {text.count(pending, 'unread message')} in session {session}"
-            yield _hint("sibling_backlog", message, list_command(path))
+            yield Hint("sibling_backlog", message, list_command(path))
 
 
-def _global_root_hints(root: Root) -> Iterator[Json]:
+def _global_root_hints(root: Root) -> Iterator[Hint]:
     if chosen := root.ctx.var("AMQ_GLOBAL_ROOT"):
         if os.path.isdir(path := root.ctx.resolve(chosen)):
-            yield _hint("global_root_configured", f"AMQ_GLOBAL_ROOT is {path}", status="ok")
+            yield Hint("global_root_configured", f"AMQ_GLOBAL_ROOT is {path}", status="ok")
         else:
-            yield _hint("global_root_missing", f"AMQ_GLOBAL_ROOT is {path}, which is missing", "unset AMQ_GLOBAL_ROOT")
+            yield Hint("global_root_missing", f"AMQ_GLOBAL_ROOT is {path}, which is missing", "unset AMQ_GLOBAL_ROOT")
 
 
-def _circle_hints(root: Root) -> Iterator[Json]:
+def _circle_hints(root: Root) -> Iterator[Hint]:
     try:
         circles = waits.find_circles(waits.recent(root))
     except (AmqError, OSError):
@@ -131,44 +234,32 @@ def _circle_hints(root: Root) -> Iterator[Json]:
     for circle in circles:
         names = [str(agent) for agent in circle]
         message = f"circular wait: {', '.join(names)} wait on each other's answers; have one reply first"
-        yield _hint("circular_wait", message, "amq tail --all-sessions", circular_wait={"agents": names})
+        yield CircularWait("circular_wait", message, "amq tail --all-sessions", agents=names)
 
 
-def _wake_locks(root: Root, handles: list[str], fix: bool) -> Iterator[Json]:
-    """The state of each waker's lock. With `fix`, the locks of wakers that have ended are removed."""
-    for handle in handles:
+def _wake_locks(root: Root, fix: bool) -> Iterator[WakeLock]:
+    """With `fix`, the locks of wakers that have ended are removed."""
+    for handle in layout.handles(root.path):
         mailbox_dir = layout.mailbox(root.path, handle)
-        state, lock = notifier.inspect(mailbox_dir).to_json(), f"{mailbox_dir}/{notifier.RECORD}"
-        if state["status"] == "stale" and fix and notifier.clear_stale(mailbox_dir):
-            state["status"] = "fixed"
-        elif state["status"] == "stale":
-            state["fix"] = text.command("amq", "doctor", "--ops", "--fix-wake-locks", "--root", root.path)
-        if state["status"] != "missing":
-            yield {"status": state["status"], "agent": handle, "root": root.path, "lock": lock} | state
+        state = notifier.inspect(mailbox_dir)
+        if state.status != "missing":
+            is_removed = fix and state.status == "stale" and notifier.clear_stale(mailbox_dir)
+            yield WakeLock(root, handle, state, is_removed)
 
 
-def report(root: Root, base: str | None, *, fix_wake_locks: bool = False) -> Json:
-    """The `ops` part of `doctor --json`."""
+def examine(root: Root, base: str | None, *, fix_wake_locks: bool = False) -> QueueHealth:
     hints = [*_global_root_hints(root), *_circle_hints(root)]
     try:
         roster = config.roster(base or root.path) or config.roster(root.base) or []
     except AmqError as error:
         roster = []
-        hints.append(_hint("config_error", str(error), "amq doctor", "error"))
-    agents = [_AgentQueue(root, handle) for handle in roster]
+        hints.append(Hint("config_error", str(error), "amq doctor", "error"))
+    agents = [AgentQueue(root, handle) for handle in roster]
     hints += [hint for agent in agents for hint in _backlog_hints(root, agent)]
     try:
         set_aside = _ages(leftovers.quarantined(root.path))
     except OSError as error:
         set_aside = []
-        hints.append(_hint("wake_quarantine_scan_error", str(error), "amq doctor", "error"))
+        hints.append(Hint("wake_quarantine_scan_error", str(error), "amq doctor", "error"))
     for_the_person = _depth(root.path, layout.HUMAN, "new")
-    locks = list(_wake_locks(root, layout.handles(root.path), fix_wake_locks))
-    return {
-        "root": {"path": root.path, "source": root.source},
-        "agents": [agent.to_json() for agent in agents],
-        "operator_gate": {"open_count": for_the_person.count, "oldest_gate_age_seconds": for_the_person.oldest_age},
-        **({"wake_locks": locks} if locks else {}),
-        "wake_quarantine": {"count": len(set_aside), "newest_age_seconds": min(set_aside, default=0)},
-        "hints": hints,
-    }
+    return QueueHealth(root, agents, for_the_person, list(_wake_locks(root, fix_wake_locks)), set_aside, hints)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from amq.admin import evidence
+from amq.admin.evidence import Leg, Location
 from amq.base import message
 from amq.base.errors import AmqError
-from amq.base.message import Corrupt, Message, summary
+from amq.base.message import Corrupt, Message
 from amq.mail import read_receipts
 from amq.mail.mailbox import boxes, dlq, marks, receipts
 from amq.queue import layout
@@ -13,71 +15,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.base.codec import Json
     from amq.queue.roots import Root
     from amq.search.entries import Entry
     from amq.search.index import Index
-
-# The legs of a trace: what each says when it has no evidence, and what to do then.
-_WITHOUT_EVIDENCE = {
-    "message": ("no readable copy in this root", "check the id, or try --root with the other session or project"),
-    "route": ("no header to read the addressing from", "find a copy of the message first"),
-    "delivery": ("no copy in any inbox or DLQ of this root", "for routed mail, trace it in the delivery root"),
-    "dlq": ("it has not been dead-lettered here", "nothing to do"),
-    "receipts": ("no reader has filed it", "wait for one with `amq receipts wait`"),
-    "thread": ("it cites nothing, and nothing cites it", "see its conversation with `amq thread`"),
-    "notification": ("notices to an agent leave no record", "see who is listening with `amq doctor --ops`"),
-}
-
-
-class Leg:
-    """One part of a trace, such as its receipts. The evidence is in the form that Go AMQ's JSON gives it."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.evidence: list[Json] = []
-        self.errors: list[str] = []
-
-    @property
-    def detail(self) -> str:
-        """What went wrong, or why there is no evidence."""
-        if self.errors:
-            return "; ".join(self.errors)
-        return "" if self.evidence else _WITHOUT_EVIDENCE[self.name][0]
-
-    def to_json(self) -> Json:
-        if self.errors:
-            status, step = "error", "repair or remove the files named, then trace again"
-        elif not self.evidence:
-            status, step = "no_evidence", _WITHOUT_EVIDENCE[self.name][1]
-        else:
-            return {"status": "evidence", "evidence": self.evidence}
-        return {"status": status, "evidence": self.evidence, "detail": self.detail, "next_step": step}
-
-
-class Trace:
-    def __init__(self, message_id: str, root: str, root_identity: str, legs: list[Leg]) -> None:
-        self.message_id = message_id
-        self.root = root
-        self.root_identity = root_identity
-        self.legs = legs
-
-    @property
-    def status(self) -> str:
-        if not any(leg.evidence for leg in self.legs):
-            return "not_found"
-        return "partial" if any(leg.errors for leg in self.legs) else "found"
-
-    def to_json(self) -> Json:
-        trace: Json = {
-            "schema": "amq/trace/v1",
-            "message_id": self.message_id,
-            "status": self.status,
-            "root": self.root,
-        }
-        if self.root_identity:
-            trace["root_identity"] = self.root_identity
-        return trace | {"legs": {leg.name: leg.to_json() for leg in self.legs}}
 
 
 def related_mail(root: Root, name: str, index: Index) -> list[Entry]:
@@ -94,9 +34,9 @@ class Tracer:
 
     def __init__(self, root: str, message_id: str, related: list[Entry] | None) -> None:
         self._root, self._id, self._related = root, message_id, related
-        self._legs = {name: Leg(name) for name in _WITHOUT_EVIDENCE}
-        self._seen: dict[str, tuple[str, list[str], Json]] = {}  # By id: a message's thread, refs and location.
-        self._target: tuple[Message, Json] | None = None  # The first copy of the traced message, and its location.
+        self._legs = {name: Leg(name) for name in evidence.LEGS}
+        self._first_copies: dict[str, tuple[Message, Location]] = {}  # Of every message that was seen, by its id.
+        self._routes: list[evidence.Addressing] = []
 
     def run(self, handles: list[str]) -> list[Leg]:
         for handle in handles:
@@ -115,33 +55,25 @@ class Tracer:
         except (OSError, AmqError) as error:
             self._legs[leg].errors.append(str(error))
 
-    def _add(self, leg: str, authority: str, where: Json, **facts: object) -> None:
-        """`authority` names the kind of file that the evidence comes from."""
-        self._legs[leg].evidence.append({"authority": authority} | where | facts)
+    def _add(self, leg: str, entry: evidence.Evidence) -> None:
+        self._legs[leg].evidence.append(entry)
 
-    def _location(self, path: str, handle: str, area: str = "", box: str = "") -> Json:
-        place = {"path": path[len(self._root) + 1 :], "agent": handle, "area": area, "box": box}
-        return {key: value for key, value in place.items() if value}
+    def _location(self, path: str, handle: str, area: str = "", box: str = "") -> Location:
+        return Location(path.removeprefix(f"{self._root}/"), handle, area, box)
 
-    def _add_delivery(self, authority: str, where: Json) -> None:
-        limit = "a file that is present now does not show that it was synced"
-        mark = marks.read(layout.mailbox(self._root, where["agent"]), f"{self._id}.md")
-        if where.get("box") == "withdrawn":
-            where = where | {"withdrawn": True}
-        if mark:
-            where = where | {"mark": mark}
-        self._add("delivery", authority, where, state="present", durability="no_evidence", limitation=limit)
+    def _add_delivery(self, authority: str, where: Location) -> None:
+        mark = marks.read(layout.mailbox(self._root, where.agent), f"{self._id}.md")
+        self._add("delivery", evidence.Delivery(authority, where, mark))
 
-    def _note_message(self, mail: Message, authority: str, where: Json) -> None:
-        self._seen.setdefault(mail.id, (mail.thread, mail.refs, where))
+    def _note_message(self, mail: Message, authority: str, where: Location) -> None:
+        self._first_copies.setdefault(mail.id, (mail, where))
         if mail.id != self._id:
             return
-        self._target = self._target or (mail, where)
-        fields = summary(mail.header, ("id", "from", "to", "thread", "created"), ())
-        self._add("message", authority, where, message=fields | {"refs": mail.refs})
-        route = summary(mail.header, ("from", "to", "thread"), ("reply_to", "reply_project", "from_project"))
-        if all(entry["route"] != route for entry in self._legs["route"].evidence):
-            self._add("route", "message_header", where, route=route)
+        self._add("message", evidence.Copy(authority, where, mail))
+        addressing = evidence.Addressing("message_header", where, mail)
+        if all(known.route() != addressing.route() for known in self._routes):
+            self._routes.append(addressing)
+            self._add("route", addressing)
 
     def _files(self, handle: str, box: str) -> list[tuple[str, str]]:
         mailbox_dir = layout.mailbox(self._root, handle)
@@ -161,7 +93,7 @@ class Tracer:
                 continue  # It has moved on to another box.
             except (Corrupt, OSError) as error:
                 if name == f"{self._id}.md":
-                    self._legs["message"].errors.append(f"{where['path']}: {error}")
+                    self._legs["message"].errors.append(f"{where.path}: {error}")
                     if box != "sent":
                         self._add_delivery("filesystem", where)
                 continue
@@ -180,25 +112,26 @@ class Tracer:
                 pass  # That is usually why it is a dead letter, and its envelope says so.
             if letter.fields["original_id"] == self._id:
                 self._add_delivery("dlq_envelope", where)
-                self._add("dlq", "dlq_envelope", where, dlq=letter.fields)
+                self._add("dlq", evidence.Envelope("dlq_envelope", where, letter.fields))
 
     def _scan_receipts(self, handle: str) -> None:
         mailbox_dir = layout.mailbox(self._root, handle)
         for receipt in read_receipts.listing(mailbox_dir, self._id):
             path = receipts.path_of(mailbox_dir, self._id, receipt["stage"])
-            self._add("receipts", "delivery_receipt", self._location(path, handle), receipt=receipt)
+            self._add("receipts", evidence.Receipt("delivery_receipt", self._location(path, handle), receipt))
 
     def _add_relations(self) -> None:
-        def add(other: str, relation: str, thread: str, where: Json) -> None:
-            link = {"message_id": other, "relation": relation, "thread": thread}
-            self._add("thread", "message_refs", where, relation=link)
+        def add(relation: str, other_id: str, thread: str, where: Location) -> None:
+            self._add("thread", evidence.Relation("message_refs", where, relation, other_id, thread))
 
-        cited = list(dict.fromkeys(self._target[0].refs)) if self._target else []
-        if self._target:
+        cited: list[str] = []
+        if self._id in self._first_copies:
+            traced, where = self._first_copies[self._id]
+            cited = list(dict.fromkeys(traced.refs))
             for ref in cited:
-                add(ref, "target_references", self._target[0].thread, self._target[1])
-        for other, (thread, refs, where) in self._seen.items():
-            if other in cited:
-                add(other, "referenced_by_target", thread, where)
-            if self._id in refs and other != self._id:
-                add(other, "references_target", thread, where)
+                add("target_references", ref, traced.thread, where)
+        for other, where in self._first_copies.values():
+            if other.id in cited:
+                add("referenced_by_target", other.id, other.thread, where)
+            if self._id in other.refs and other.id != self._id:
+                add("references_target", other.id, other.thread, where)

@@ -19,42 +19,37 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Count, Name
 
 
-def _agents(ops: Json) -> None:
+def _show_depths(report: Report) -> None:
     def depth(count: int, age: int) -> tables.Cell:
         return (f"{count} ({clock.span(age)} old)", "yellow") if count else "0"
 
+    if not report.ops:
+        return
     rows = [
         (
-            (row["handle"], "cyan"),
-            depth(row["unread_count"], row["oldest_unread_age_seconds"]),
-            str(row["held_count"]),
-            depth(row["dlq_count"], row["oldest_dlq_age_seconds"]),
-            row["presence_status"],
+            (agent.handle, "cyan"),
+            depth(agent.unread.count, agent.unread.oldest_age),
+            str(agent.held.count),
+            depth(agent.dead.count, agent.dead.oldest_age),
+            agent.status,
         )
-        for row in ops["agents"]
+        for agent in report.ops.agents
     ]
     output.write("\n" if output.on_terminal() else "\nagent  unread  held  dead  status\n")
     tables.show(("Agent", "Unread", "Held", "Dead", "Status"), rows)
-    output.write(f"Waiting for user: {ops['operator_gate']['open_count']}\n")
+    output.write(f"Waiting for user: {report.ops.for_the_person.count}\n")
 
 
-def _render(call: Call, report: Json) -> None:
-    findings = list(report["checks"])
-    if ops := report.get("ops"):
-        findings += [hint | {"name": hint["code"]} for hint in ops["hints"]]
-        for lock in ops.get("wake_locks", ()):
-            status = "ok" if lock["status"] in ("valid", "fixed") else "warn"
-            message = f"{lock['agent']}: {lock['status']} {lock.get('reason', '')}"
-            findings.append(lock | {"name": "Wake lock", "status": status, "message": message})
-    tables.show(("", "Check", "Finding"), ((tables.styled(f["status"]), f["name"], f["message"]) for f in findings))
-    if ops:
-        _agents(ops)
+def _render(call: Call, report: Report) -> None:
+    findings = report.findings()
+    tables.show(("", "Check", "Finding"), ((tables.styled(f.status), f.name, f.message) for f in findings))
+    _show_depths(report)
     # Outside the table, where a wrapped command could not be copied.
-    fixes = [f"  {finding['fix']}  # {finding['name']}" for finding in findings if "fix" in finding]
+    fixes = [f"  {finding.fix}  # {finding.name}" for finding in findings if finding.fix]
     lines = ["", "To fix:", *fixes] if fixes else []
-    if repair := report.get("mailbox_repair"):
-        lines.append(f"Repair: {repair['status']}, {len(repair.get('created_paths', ()))} directories created")
-    counts = Counter(finding["status"] for finding in findings)  # The JSON's summary leaves out those of --ops.
+    if report.repair:
+        lines.append(f"Repair: {report.repair.status}, {len(report.repair.created_paths)} directories created")
+    counts = Counter(finding.status for finding in findings)  # The JSON's summary leaves out those of --ops.
     totals = f"{counts['ok']} ok, {text.count(counts['warn'], 'warning')}, {text.count(counts['error'], 'error')}"
     call.emit(None, *lines, "", totals)
 
@@ -106,9 +101,10 @@ def doctor(
         depths=ops,
         fix_mailboxes=fix_mailboxes,
         fix_wake_locks=fix_wake_locks,
-    ).to_json()
+    )
     if call.json:
-        call.emit(report)
-    else:
-        _render(call, report)
-    return 1 if report["summary"]["error"] and not (call.json or ops) else 0
+        call.emit(report.to_json())
+        return 0
+    _render(call, report)
+    has_error = any(check.status == "error" for check in report.all_checks())
+    return 1 if has_error and not ops else 0

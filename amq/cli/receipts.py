@@ -5,7 +5,6 @@ from __future__ import annotations
 from amq.admin import operations as admin
 from amq.base import clock, text
 from amq.base.errors import AmqError, NotFoundError
-from amq.base.message import author
 from amq.mail import read_receipts
 from amq.toolkit.declare import command
 
@@ -99,15 +98,7 @@ def trace(call: Call, id: str) -> None:
     lines = [f"{traced.message_id}: {traced.status}"]
     for leg in traced.legs:
         lines.append(f"{leg.name}: {leg.detail}".rstrip())
-        for entry in leg.evidence:
-            route, link = entry.get("route"), entry.get("relation")
-            if route:
-                lines.append(f"  {author(route)} -> {', '.join(route['to'])} in {route['thread']}")
-            elif link:
-                lines.append(f"  {link['relation']} {link['message_id']}")
-            else:
-                fate = entry.get("mark", {}).get("fate")
-                lines.append(f"  {entry['path']} ({fate})" if fate else f"  {entry['path']}")
+        lines += [f"  {entry.line()}" for entry in leg.evidence]
     call.emit(traced.to_json(), *lines)
     if traced.status == "not_found":
         step = "check the id and --root; if it was archived, `amq archive restore` brings it back"
