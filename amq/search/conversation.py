@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from amq.base import fs, message
+from amq.base.address import Address
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Message
@@ -66,10 +67,9 @@ class Preview:
 
 @dataclass
 class Letter:
-    """A message with all that the page shows of it. The copy is in the mailbox of `holder`, in the root `place`."""
+    """A message with all that the page shows of it. The copy is in the mailbox of `holder`."""
 
-    place: Root
-    holder: str
+    holder: Address
     mail: Message
     recipients: list[Recipient] = field(default_factory=list)
     reply_in: str | None = None  # The session in which the person can reply, if it was sent to them.
@@ -126,7 +126,7 @@ class LetterReader:
         return Preview(text, entry["size"] > _PREVIEW)
 
     def letter(self, place: Root, holder: str, box: str, mail: Message) -> Letter:
-        letter, handles = Letter(place, holder, mail), mail.to[:_MOST_RECIPIENTS]
+        letter, handles = Letter(Address(holder, session=place.session), mail), mail.to[:_MOST_RECIPIENTS]
         try:
             has_senders_copy = fs.exists(f"{layout.mailbox(place.path, mail.sender)}/outbox/sent/{mail._name}")
             delivered_to = tracking.delivery_root(place, mail) if box == "sent" else place.path

@@ -83,12 +83,15 @@ class ThreadSummary:
         self.authors = authors
         self.recipients = recipients
 
-    def to_json(self, own_project: str) -> Json:
+    def participants(self, own_project: str) -> list[str]:
         authors = {author.removesuffix(f"@{own_project}") for author in self.authors}
+        return sorted(authors | self.recipients)
+
+    def to_json(self, own_project: str) -> Json:
         return {
             "thread": self.last.thread,
             "subject": self.subject,
-            "participants": sorted(authors | self.recipients),
+            "participants": self.participants(own_project),
             "messages": self.count,
             "last_id": self.last.id,
             **self.last.origin("last_"),

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from amq.base import fs, message
+from amq.base.address import Address
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Message
@@ -32,10 +33,9 @@ _SHOWN_OF_A_DEAD_LETTER = 2000  # Characters.
 
 @dataclass
 class DeadLetterPreview:
-    """`name` is that of its file in the mailbox of `handle`. `sender` and `subject` are "" if it is too damaged."""
+    """`name` is that of its file in the mailbox of `recipient`. `sender` and `subject` are "" if it is too damaged."""
 
-    session: str
-    handle: str
+    recipient: Address
     name: str
     sender: str
     subject: str
@@ -56,8 +56,7 @@ def _preview(place: Root, letter: dlq.DeadLetter) -> DeadLetterPreview:
     if len(text) > _SHOWN_OF_A_DEAD_LETTER:
         text = text[:_SHOWN_OF_A_DEAD_LETTER] + "…"
     return DeadLetterPreview(
-        session=place.session,
-        handle=os.path.basename(letter.mailbox_dir),
+        recipient=Address(os.path.basename(letter.mailbox_dir), session=place.session),
         name=letter.name,
         sender=message.byline(header) if header.get("from") else "",
         subject=header.get("subject", ""),
@@ -129,15 +128,15 @@ class TreeView:
         hits = searching.search(self.root, None, searching.Criteria(), limit, all_sessions=True, budget=budget)
         return [(hit.root, mail) for hit in hits if (mail := hit.load())]
 
-    def fetch(self, session: str, handle: str, id: str) -> tuple[str, Message]:
+    def fetch(self, agent: Address, id: str) -> tuple[str, Message]:
         """A message in that agent's mailbox, and its box."""
-        mailbox_dir = layout.mailbox(self.place(session).path, layout.check_handle(handle))
+        mailbox_dir = layout.mailbox(self.place(agent.session).path, layout.check_handle(agent.handle))
         return boxes.fetch(mailbox_dir, boxes.file_name(id), boxes.ALL)
 
-    def attachment(self, session: str, handle: str, id: str, index: int) -> tuple[str, int, Iterator[bytes]]:
+    def attachment(self, agent: Address, id: str, index: int) -> tuple[str, int, Iterator[bytes]]:
         """The name, size and bytes of an attachment, once its digest has been checked."""
-        place = self.place(session)
-        box, mail = self.fetch(session, handle, id)
+        place = self.place(agent.session)
+        box, mail = self.fetch(agent, id)
         if not 0 <= index < len(mail.attachments):
             raise NotFoundError("the message has no such attachment")
         delivered_to = tracking.delivery_root(place, mail) if box == "sent" else place.path
@@ -146,7 +145,7 @@ class TreeView:
         return name, entry["size"], fs.chunks(path)
 
     def letter_to_user(self, session: str, id: str) -> Letter:
-        box, mail = self.fetch(session, HUMAN, id)
+        box, mail = self.fetch(Address(HUMAN, session=session), id)
         return LetterReader(self.root, mail.created).letter(self.place(session), HUMAN, box, mail)
 
     def _unread(self, place: Root, limit: int, warn: Callable[[str], None]) -> Iterator[Message]:

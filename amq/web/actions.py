@@ -28,7 +28,11 @@ NOTICES = layers.declared("NOTICES") | {
 
 
 def _draft(form: Form, words: str) -> Draft:
-    """Its key is made of the form's key and content: a second click sends nothing more, but an edited draft is new."""
+    """The message that a form describes.
+
+    Its idempotency key is made of the form's key and content, so a second click sends nothing more, but an edited
+    draft is a new message.
+    """
     if not (words.strip() or form.files):
         raise UsageError("the message is empty; write something")
     content = repr((sorted(form.items()), form.to, [(name, file.seek(0, 2)) for name, file in form.files]))
@@ -60,19 +64,23 @@ class Actions:
         return "needs?done=read"
 
     def retry(self, form: Form) -> str:
-        steering.retry(self._place(form["session"]), form["handle"], form["name"])
+        agent = form.agent()
+        steering.retry(self._place(agent.session), agent.handle, form["name"])
         return "needs?done=retried"
 
     def cancel(self, form: Form) -> str:
-        steering.cancel(self._place(form["session"]), form["handle"], form["id"])
+        asker = form.agent()
+        steering.cancel(self._place(asker.session), asker.handle, form["id"])
         return "needs?done=cancelled"
 
     def forward(self, form: Form) -> str:
-        steering.forward(self._place(form["session"]), form["handle"], form["id"], form["to"])
+        asker = form.agent()
+        steering.forward(self._place(asker.session), asker.handle, form["id"], form["to"])
         return "needs?done=forwarded"
 
     def resume(self, form: Form) -> str:
-        brake.lift(self._place(form["session"]), form["handle"])
+        agent = form.agent()
+        brake.lift(self._place(agent.session), agent.handle)
         return "needs?done=resumed"
 
     def _of_a_layer(self, action: Callable[[Queue, Form], str], page: str) -> Callable[[Form], str]:

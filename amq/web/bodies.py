@@ -14,8 +14,8 @@ from markupsafe import Markup
 
 MAX_SHOWN = 100_000  # Characters of one body.
 _MAX_CELLS = 10_000
-_MAX_BRACKETS = 1000  # Each may start a link, which is then looked for.
-_DEEP = re.compile(r"(?m)^(?: {0,8}(?:[-*+] |>|\d{1,9}[.)] )){12}|^[ \t>]{30,}(?:[-*+]|\d{1,9}[.)]) ")
+_MAX_BRACKETS = 1000  # Each [ may start a link, and the parser searches the text for its end.
+_DEEPLY_NESTED = re.compile(r"(?m)^(?: {0,8}(?:[-*+] |>|\d{1,9}[.)] )){12}|^[ \t>]{30,}(?:[-*+]|\d{1,9}[.)]) ")
 _REFERENCE = re.compile(r"\]:(?:.|\n(?![ \t]*\n))*")  # Its address and title end with the paragraph at the latest.
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 _PATCH = re.compile(rf"^(?:diff --git |--- .*\n\+\+\+ |{_HUNK.pattern})", re.MULTILINE)
@@ -73,8 +73,11 @@ def _patch_rule(state: StateBlock, first: int, end: int, silent: bool) -> bool:
     return True
 
 
-def _for_the_page(state: StateCore) -> None:
-    """The page's policy allows no `style`, and has its own headings. What scrolls must be within a keyboard's reach."""
+def _fit_to_the_page(state: StateCore) -> None:
+    """Turn `style`, which the page's security policy forbids, and headings, which are the page's own, into classes.
+
+    A table may scroll sideways, so a keyboard must be able to focus it.
+    """
     for token in state.tokens:
         if style := str(token.attrs.pop("style", "")):
             token.attrs["class"] = style.removeprefix("text-align:")
@@ -111,7 +114,7 @@ _markdown = _Markdown("js-default", {"html": False, "breaks": True, "highlight":
 _markdown.disable(["image", "lheading", "escape", "entity"])
 _options: Any = {"alt": ["paragraph", "reference", "blockquote", "list"]}
 _markdown.block.ruler.before("table", "patch", _patch_rule, _options)
-_markdown.core.ruler.push("for_the_page", _for_the_page)
+_markdown.core.ruler.push("fit_to_the_page", _fit_to_the_page)
 _markdown.core.ruler.push("keep_marks", _keep_marks)
 
 
@@ -127,7 +130,7 @@ def _would_swell(text: str) -> bool:
 
 @functools.lru_cache(256)  # A live page shows the same bodies again and again.
 def _html(text: str) -> Markup:
-    is_slow = text.count("[") > _MAX_BRACKETS or _DEEP.search(text)
+    is_slow = text.count("[") > _MAX_BRACKETS or _DEEPLY_NESTED.search(text)
     is_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
     if is_slow or is_json or _would_swell(text):
         return Markup("<pre><code>{}</code></pre>").format(diff(text) if is_patch(text) else text)

@@ -12,11 +12,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from amq.base import message
+from amq.base.address import Address
 from amq.base.errors import UsageError
 
-PAGE = 50
-MOST = 2000
-_MAX_FORM = 3 * message.MAX_SIZE + 4096  # A form spells a byte with up to three.
+USUAL_ROWS = 50  # In a list.
+MOST_ROWS = 2000
+_MAX_FORM = 3 * message.MAX_SIZE + 4096  # Bytes. URL encoding turns one byte into up to three.
 _MOST_FIELDS = 1100  # Each recipient is one.
 _MOST_FILES = 20
 
@@ -39,10 +40,20 @@ class Form(dict[str, str]):
         return ""
 
     def number(self, key: str, default: int) -> int:
-        return min(int(self[key]), MOST) if self[key].isdecimal() and len(self[key]) < 10 else default
+        """The default for anything but a whole number. A very large one is cut down."""
+        return min(int(self[key]), MOST_ROWS) if self[key].isdecimal() and len(self[key]) < 10 else default
 
     def limit(self) -> int:
-        return self.number("limit", PAGE) or PAGE
+        """How many rows a list is to have."""
+        return self.number("limit", USUAL_ROWS) or USUAL_ROWS
+
+    def agent(self) -> Address:
+        """The agent whose mailbox the form is about."""
+        return Address(self["handle"], session=self["session"])
+
+    def recipients(self) -> list[Address]:
+        """The agents in `to`, who are in the form's session."""
+        return [Address(handle, session=self["session"]) for handle in self.to]
 
 
 def url(path: str, **query: object) -> str:

@@ -14,8 +14,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_WAY_IN = "Open the last URL that `amq ui` has printed; each works once. If you were writing, Back has your text.\n"
-_USED = (
+_HOW_TO_GET_IN = (
+    "Open the last URL that `amq ui` has printed; each works once. If you were writing, Back has your text.\n"
+)
+_TOKEN_IS_USED = (
     "This URL has been used, or is from an earlier run. Open the last one that `amq ui` has printed.\n"
     "If it is from this run and you have not opened it before, someone else has: end `amq ui`, and start it again.\n"
 )
@@ -58,17 +60,20 @@ class Guard:
         return f"http://127.0.0.1:{self._port}/?token={self._token}"
 
     def _exchange(self, request: Request) -> Response:
-        """A token, for the secret path and its cookie. Nothing is awaited here, so two requests cannot both win."""
+        """Trade a token for the secret path and its cookie.
+
+        Nothing is awaited here, so of two requests with one token only the first gets in.
+        """
         if request.method != "GET" or "token" not in request.query_params:
-            return PlainTextResponse(_WAY_IN, 401)
+            return PlainTextResponse(_HOW_TO_GET_IN, 401)
         if not _matches(request.query_params["token"], self._token):
-            return PlainTextResponse(_USED, 401)
+            return PlainTextResponse(_TOKEN_IS_USED, 401)
         self._token = _secret()
         self._offer(self.url)
         cookie = f"{self._cookie_name}={self._cookie}; HttpOnly; SameSite=Strict; Path={self._prefix}/"
         return RedirectResponse(f"{self._prefix}/", 303, {"set-cookie": cookie})
 
-    def _answerer(self, request: Request) -> ASGIApp:
+    def _app_for(self, request: Request) -> ASGIApp:
         """The pages, or else a response that refuses the request or exchanges its token."""
         host, reading = request.headers.get("host"), request.method in ("GET", "HEAD")
         origin = request.headers.get("origin", f"http://{host}" if reading else "")
@@ -86,4 +91,4 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await self._answerer(Request(scope))({**scope, "root_path": self._prefix}, receive, with_headers)
+        await self._app_for(Request(scope))({**scope, "root_path": self._prefix}, receive, with_headers)

@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from amq.base import clock
-
-if TYPE_CHECKING:
-    from amq.base.codec import Json
+from amq.requests.records import Wait
 
 
 @dataclass
@@ -59,15 +56,15 @@ def _curve(origin: complex, target: complex) -> str:
     return "M{} Q{} {}".format(*(f"{point.real:.0f},{point.imag:.0f}" for point in (start, bend, end)))
 
 
-def graph(waits: list[Json]) -> Graph:
+def graph(waits: list[Wait]) -> Graph:
     """Who waits on whom: the agents on an ellipse in a box of 520 by 320. Points are complex numbers, x + yj."""
-    names = {wait[end] for wait in waits for end in ("waiter", "on")}
+    agents = {agent for wait in waits for agent in (wait.waiter, wait.on)}
     points = {}
-    for number, name in enumerate(sorted(names, key=lambda name: name.split("@")[::-1])):  # By session, then handle.
-        angle = math.pi + math.tau * number / len(names)
-        points[name] = complex(260 + 190 * math.cos(angle), 160 + 120 * math.sin(angle))
-    pairs = {(wait["waiter"], wait["on"], bool(wait["circle"])) for wait in waits if wait["waiter"] != wait["on"]}
+    for number, agent in enumerate(sorted(agents, key=lambda agent: (agent.project, agent.session, agent.handle))):
+        angle = math.pi + math.tau * number / len(agents)
+        points[agent] = complex(260 + 190 * math.cos(angle), 160 + 120 * math.sin(angle))
+    is_circular = {(wait.waiter, wait.on): bool(wait.circle) for wait in waits if wait.waiter != wait.on}
     return Graph(
-        [Node(name, round(point.real), round(point.imag)) for name, point in points.items()],
-        [Arrow(_curve(points[waiter], points[on]), circular) for waiter, on, circular in sorted(pairs)],
+        [Node(str(agent), round(point.real), round(point.imag)) for agent, point in points.items()],
+        [Arrow(_curve(points[waiter], points[on]), circular) for (waiter, on), circular in is_circular.items()],
     )

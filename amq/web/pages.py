@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -32,7 +32,7 @@ from amq.web.actions import NOTICES
 from amq.web.board import Board
 from amq.web.forms import Form
 
-_BOARD_LASTS = 2.0  # Seconds. Leases run out and agents die without any file changing.
+_BOARD_LIFETIME = 2.0  # Seconds for which a board is reused. Leases run out and agents die without any file changing.
 _FIRST_SLICE, _SLICE = 0.2, 0.8  # Seconds for which a page reads old mail that no cache has yet.
 
 
@@ -41,6 +41,26 @@ class _KeptBoard:
     board: Board
     version: str  # Of the tree, when it was made.
     good_until: float  # By the monotonic clock.
+
+
+@dataclass
+class Section:
+    """What a layer adds to one of amq's pages: the names of its templates, and the `facts` that they show.
+
+    If it shows the needs of one `kind`, the page does not show those again.
+    """
+
+    facts: Mapping[str, object]
+    main: str = ""
+    aside: str = ""
+    kind: str = ""
+
+
+@dataclass
+class SearchResult:
+    session: str
+    mail: Message
+    excerpt: str
 
 
 class Pages:
@@ -63,7 +83,7 @@ class Pages:
             "url": forms.url,
             "project": self._queue.project or Path(self._queue.project_dir).name,
             "queue_mark": f"{zlib.crc32(self._queue.base.encode(errors='replace')):x}",
-            "most": forms.MOST,
+            "most_rows": forms.MOST_ROWS,
             "new_key": secrets.token_hex,
             "layer_pages": self._layer_pages,
             "agent_forms": list(layers.offered("agent_form")),
@@ -81,8 +101,8 @@ class Pages:
                 began = time.thread_time()
                 board = Board(self._tree, self._seconds_for_old_mail())
                 self.board_cost = time.thread_time() - began
-                lasts = max(_BOARD_LASTS, 10 * self.board_cost) if board.is_whole else 0
-                self._last_board = last = _KeptBoard(board, version, time.monotonic() + lasts)
+                lifetime = max(_BOARD_LIFETIME, 10 * self.board_cost) if board.is_whole else 0
+                self._last_board = last = _KeptBoard(board, version, time.monotonic() + lifetime)
             return last.board
 
     @contextmanager
@@ -93,7 +113,7 @@ class Pages:
             yield board, TimeBudget(self._seconds_for_old_mail())
 
     def forget(self) -> None:
-        """After an action, whose change may share its tick of the clock with the one before."""
+        """Drop what is kept, after an action. File times may be too coarse to show that it has changed something."""
         self._last_board = None
         self._tree.look_again()
 
@@ -120,16 +140,17 @@ class Pages:
         html = self._templates.get_template(f"{view}.html").render(common | values)
         return HTMLResponse(codec.well_formed(html), status)
 
-    def _sections(self, view: str) -> list[dict[str, object]]:
-        """What the layers add to a page. A broken layer is one line of it, and not its end."""
+    def _sections(self, view: str) -> list[Section]:
+        """What the layers add to a page. A layer that fails gets one line with its error, and the rest is shown."""
         shown = []
         for sections in layers.offered("sections"):
             if view in sections:
-                templates, look = sections[view]
+                templates, read_facts = sections[view]
                 try:
-                    shown.append(templates | {"facts": look(self._queue)})
+                    facts = read_facts(self._queue)
                 except AmqError as error:
-                    shown.append(templates | {"facts": {"problem": str(error)}})
+                    facts = {"problem": str(error)}
+                shown.append(Section(facts, **templates))
         return shown
 
     def problem(self, status: int, words: str) -> Response:
@@ -143,7 +164,9 @@ class Pages:
     def needs(self, form: Form) -> Response:
         warnings: list[str] = []
         board = self._board()
-        owed = [(need["session"], need["id"]) for need in board.needs if need["kind"] == "mail" and "id" in need]
+        owed = [
+            (card.address.session, card.id) for card in board.cards if card.kind == "mail" and card.address and card.id
+        ]
         letters = self._tree.mail_for_user(owed, board.is_covered, form.limit(), warnings.append)
         dead = self._tree.dead_letters(form.limit(), warnings.append)
         sections = self._sections("needs")
@@ -158,8 +181,7 @@ class Pages:
         root, anything = self._tree.root, searching.Criteria()
         with self._searching() as (board, budget):
             summaries = searching.threads(root, anything, form.limit(), all_sessions=True, budget=budget)
-        rows = [summary.to_json(root.project) for summary in summaries]
-        return self._render("threads", form, board=board, budget=budget, threads=rows)
+        return self._render("threads", form, board=board, budget=budget, threads=summaries, own_project=root.project)
 
     def thread(self, form: Form) -> Response:
         self._tree.look_again_at(form["session"])
@@ -169,23 +191,23 @@ class Pages:
 
     def search(self, form: Form) -> Response:
         if not form["q"].strip():
-            return self._render("search", form, hits=[])
-        root, rows = self._tree.root, []
+            return self._render("search", form, results=[])
+        root, results = self._tree.root, []
         query, words = searching.parse_query(root, form["q"]), self._explainer()
         with self._searching() as (board, budget):
             hits = searching.search(root, query, searching.Criteria(), form.limit(), all_sessions=True, budget=budget)
         for hit in hits:
-            row, mail = hit.to_json(), hit.load()
-            if mail and (explained := words(mail)) != mail.body:
-                row["snippet"] = explained
-            rows.append(row)
-        return self._render("search", form, board=board, budget=budget, hits=rows)
+            if mail := hit.load():
+                explained = words(mail)
+                excerpt = hit.snippet if explained == mail.body else explained
+                results.append(SearchResult(hit.root.session, mail, excerpt))
+        return self._render("search", form, board=board, budget=budget, results=results)
 
     def record(self, form: Form) -> Response:
         return self._render("record", form, sections=self._sections("record"))
 
     def compose(self, form: Form, problem: str = "") -> Response:
-        """After a `problem`, it has the draft, which must not be lost."""
+        """The form for new mail. If sending has failed with a `problem`, it is shown again with the draft in it."""
         board, sessions = self._board(), self._tree.sessions()
         session = form["session"] if "session" in form and form["session"] in sessions else board.busiest_session()
         return self._render(
@@ -201,11 +223,11 @@ class Pages:
         )
 
     def raw(self, form: Form) -> Response:
-        _, mail = self._tree.fetch(form["session"], form["handle"], form["id"])
+        _, mail = self._tree.fetch(form.agent(), form["id"])
         return PlainTextResponse(mail.body_bytes)
 
     def attachment(self, form: Form) -> Response:
-        name, size, chunks = self._tree.attachment(form["session"], form["handle"], form["id"], form.number("n", 0))
+        name, size, chunks = self._tree.attachment(form.agent(), form["id"], form.number("n", 0))
         headers = {
             "content-disposition": f"attachment; filename*=UTF-8''{quote(name, '')}",
             "content-length": str(size),

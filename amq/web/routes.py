@@ -23,11 +23,11 @@ from amq.web.forms import Form
 from amq.web.pages import Pages
 
 _Endpoint = Callable[[Request], Awaitable[Response]]
-_REST = 400  # Watching for changes rests this many times as long as it works.
+_REST_FACTOR = 400  # After looking for changes, the server rests this many times as long as that took.
 
 
 def _is_from_our_script(request: Request) -> bool:
-    """It stays on its page, and so keeps the draft. Without it, forms work as browsers send them."""
+    """The page's script asks for JSON, so that it can stay on its page and keep the draft. Plain forms get HTML."""
     return request.headers.get("accept") == "application/json"
 
 
@@ -76,7 +76,7 @@ class Routes:
     def _version_and_rest(self) -> tuple[str, float]:
         """The version, and how long to rest so that looking takes a small share of a core."""
         began, version = time.thread_time(), self._view.version()
-        return version, min(max(0.4, _REST * (time.thread_time() - began)), 2)
+        return version, min(max(0.4, _REST_FACTOR * (time.thread_time() - began)), 2)
 
     async def _events(self, _: Request) -> Response:
         """A server-sent event whenever the open page should load itself again."""
@@ -86,7 +86,7 @@ class Routes:
             while not self._stopping():
                 version, rest = await run_in_threadpool(self._version_and_rest)
                 # Ages and leases move on, and agents die, without any file changing.
-                is_due = time.monotonic() > last_told + min(max(5, 2 * _REST * self._pages.board_cost), 30)
+                is_due = time.monotonic() > last_told + min(max(5, 2 * _REST_FACTOR * self._pages.board_cost), 30)
                 if version != last_version or is_due or self._pages.is_catching_up:
                     last_version, last_told = version, time.monotonic()
                     yield f"data: {version}\n\n"

@@ -14,9 +14,9 @@ HELP_SECTIONS = dict.fromkeys(("setup", "launch", "stop", "handover", "worker"),
 NOTICES = {"handed_over": "Its work is handed over."}
 IN_USE = "team"
 OFFERS = {
-    "brief": "handover_note.brief",
-    "advice": "handover_note.advice",
-    "agent_form": "handover_note.FORM",
+    "brief": "handover_record.brief",
+    "advice": "handover_advice.advice",
+    "agent_form": "handover_commands.FORM",
     "actions": "handover_commands.ACTIONS",
     "conversation": "launch.agent_state.learn_from_hook",
     "check_settings": "launch.checkup.check",

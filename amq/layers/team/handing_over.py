@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import amq
 from amq import layer
 from amq.layers.team import checkouts, handover_note, records, worktrees
+from amq.layers.team.handover_record import HandoverRecord
 from amq.layers.team.launch.agent_state import AgentState
 
 _LAST_WORDS = 3  # How many of the owner's last messages the note quotes.
@@ -41,30 +42,30 @@ def _work(queue: layer.Queue, owner: str) -> str:
     return checkouts.describe(checkout, queue.project_dir)
 
 
-def _begin(queue: layer.Queue, handover: layer.Handover, claims: list[dict[str, Any]], by: str) -> dict[str, Any]:
+def _begin(queue: layer.Queue, handover: layer.Handover, claims: list[dict[str, Any]], by: str) -> HandoverRecord:
     """The record is written before anything moves, so that a second try sends the very same note."""
-    agent = queue.agent(handover.owner)
-    state = "" if agent["state"] == "unknown" else f", who is {agent['state']}"
     note = handover_note.note(
         handover.owner,
-        state,
+        queue.agent(handover.owner)["state"],
         owed=handover.owed(),
         awaited=handover.awaited(),
         reported=handover.reported(_LAST_WORDS),
         claims=claims,
         work=_work(queue, handover.owner),
     )
-    return {"to": handover.heir, "by": by, "at": int(time.time()), "key": os.urandom(8).hex(), "note": note}
+    record = HandoverRecord(heir=handover.heir, at=int(time.time()), note=note, by=by, key=os.urandom(8).hex())
+    record.write(queue, handover.owner)
+    return record
 
 
-def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *, insists: bool) -> None:
+def _check(queue: layer.Queue, owner: str, heir: str, record: HandoverRecord, *, insists: bool) -> None:
     """Refuse while another handover is unfinished, or the owner still runs and the caller has not insisted."""
-    if "note" in record and record.get("to") != heir:
-        step = f"finish it with `amq handover {owner} --to {record.get('to')}`, and hand over from there"
+    if record.is_under_way and record.heir != heir:
+        step = f"finish it with `amq handover {owner} --to {record.heir}`, and hand over from there"
         raise amq.AmqError(f"a handover from {owner} was cut short; {step}", "unfinished")
     if (state := queue.agent(owner)["state"]) == "unknown" and AgentState(queue, owner).is_running():
         state = "running"
-    if state in ("working", "idle", "running") and not (insists or "note" in record):
+    if state in ("working", "idle", "running") and not (insists or record.is_under_way):
         how = f"with `amq stop {owner}`" if AgentState(queue, owner).is_running() else "in its terminal"
         step = f"end it first {how}, or add --force"
         raise amq.AmqError(f"{owner} is {state}, so both might do the same work; {step}", "agent_alive")
@@ -74,36 +75,32 @@ def _check(queue: layer.Queue, owner: str, heir: str, record: dict[str, Any], *,
 
 def _lift_earlier_handover(queue: layer.Queue, owner: str, heir: str) -> None:
     """If the heir once handed its work to the owner, its brief must stop telling it to leave that work."""
-    earlier = records.read(queue, heir, handover_note.RECORD)
-    if "note" not in earlier and earlier.get("to") == owner:
-        records.write(queue, heir, handover_note.RECORD, {})
+    earlier = HandoverRecord.read(queue, heir)
+    if not earlier.is_under_way and earlier.heir == owner:
+        HandoverRecord().write(queue, heir)
 
 
 def hand_over(queue: layer.Queue, owner: str, heir: str, by: str, *, force: bool) -> HandedOver:
     """Give the open mail and the claims of `owner` to `heir`, with a note from `by`.
 
-    The owner's record has a "note" while a handover is under way, so one that was cut short is finished by the next.
-    Afterwards it has the heir, the time, and the ids of the mail that was "left" behind.
+    A handover that was cut short is finished by the next call, which finds it in the owner's record.
     """
     handover = layer.Handover(queue, owner, heir)
     with layer.locked(records.path(queue, owner, "handover.lock"), 60):
-        record = records.read(queue, owner, handover_note.RECORD)
+        record = HandoverRecord.read(queue, owner)
         _check(queue, owner, heir, record, insists=force or by == owner)
         claims, open_mail = _claims(queue, owner), handover.open_mail()
-        has_news = claims or any(mail.id not in record.get("left", ()) for mail in open_mail)
-        if "note" not in record and (has_news or record.get("to") != heir):
+        has_news = claims or any(mail.id not in record.left for mail in open_mail)
+        if not record.is_under_way and (has_news or record.heir != heir):
             record = _begin(queue, handover, claims, by)
-            records.write(queue, owner, handover_note.RECORD, record)
         _lift_earlier_handover(queue, owner, heir)
         if claims:
             for move_claims in layer.offers("move_claims"):
                 move_claims(queue, claims, owner, heir)
-        note_id = ""
-        if "note" in record:
-            note_id = handover.announce(str(record.get("by")), str(record["note"]), str(record.get("key")))
+        note_id = handover.announce(record.by, record.note, record.key) if record.is_under_way else ""
         rows = handover.pass_on(open_mail)
         left = {row["id"]: row["problem"] for row in rows if row["problem"]}
-        records.write(queue, owner, handover_note.RECORD, {"to": heir, "at": record.get("at"), "left": list(left)})
+        HandoverRecord(heir=heir, at=record.at, left=frozenset(left)).write(queue, owner)
     moved = [row for row in rows if not row["problem"]]
     return HandedOver(
         note_id=note_id,

@@ -17,6 +17,7 @@ def _from_the_page(queue: layer.Queue, form: Mapping[str, str]) -> str:
     return "handed_over"
 
 
+FORM = "team/handover.html"
 ACTIONS = {"handover": _from_the_page}
 
 
