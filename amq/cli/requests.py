@@ -1,4 +1,8 @@
-"""`cancel` and `forward`: call a message off, or pass it on."""
+"""The commands `cancel` and `forward`: call a message off, or pass it on to another agent.
+
+Each function's parameters are its command's arguments and flags, and its docstring is the help. `call` has the flags
+that all commands share, such as `--me` and `--root`.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +14,16 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.requests.records import Released
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Name, Words
 
-_CANCELLED = {True: "withdrawn", False: "had read it, and is told", None: "is on another host, which decides"}
+
+def _what_the_cancel_did(recipient: Released) -> str:
+    """In words, for one recipient of a cancelled message."""
+    if recipient.withdrawn is None:
+        return "is on another host, which decides"
+    return "withdrawn" if recipient.withdrawn else "had read it, and is told"
 
 
 @command(ours=True, checks_pin=True)
@@ -29,11 +39,13 @@ def cancel(call: Call, id: str, *, reason: str = "", session: Name | None = None
         amq cancel 0a1b2c3d --me alice --reason "Found it myself"
     """
     if session is None:
+        # In a terminal that is not pinned, the rest of this call acts in the session from which it was sent.
         call.follow(id, ("sent",))
-    done = requests.cancel(call, id, reason, session=session)
-    lines = (f"{recipient.handle}  {_CANCELLED[recipient.withdrawn]}" for recipient in done.recipients)
-    rows = [recipient.to_json() for recipient in done.recipients]
-    call.emit({"schema_version": 1, "id": done.id, "recipients": rows}, f"Cancelled {done.id}", *lines)
+    cancelled = requests.cancel(call, id, reason, session=session)
+    rows = [recipient.to_json() for recipient in cancelled.recipients]
+    as_json = {"schema_version": 1, "id": cancelled.id, "recipients": rows}
+    lines = [f"{recipient.handle}  {_what_the_cancel_did(recipient)}" for recipient in cancelled.recipients]
+    call.emit(as_json, f"Cancelled {cancelled.id}", *lines)  # Prints the first with --json, and otherwise the rest.
 
 
 @command(ours=True, checks_pin=True)
@@ -61,11 +73,12 @@ def forward(
     Example:
         amq forward 0a1b2c3d --me bob --to carol --body "You know the parser best"
     """
+    # In a terminal that is not pinned, the rest of this call acts in the session in which the caller has the message.
     call.follow(id, ("new", "held", "cur", "sent"))
     destination = sending.Destination(to, project, session or "", allow_unknown=allow_unknown)
-    note = b"" if body is None else inputs.body(body)
+    note = b"" if body is None else inputs.body(body)  # This reads the file or stdin, if --body names one.
     forwarded = requests.forward(sending.Sender(call), id, destination, note)
-    original, done = forwarded.original_id, forwarded.delivery
-    sent = done.sent
-    result = {"schema_version": 1, "id": sent.id, "forwards": original, "to": sent.to, "thread": sent.thread}
-    call.emit(result | agents_key(call, done), f"Forwarded {original} to {sent.to[0]} as {sent.id}")
+    original_id, copy = forwarded.original_id, forwarded.delivery.sent  # The new recipient's copy has its own id.
+    as_json = {"schema_version": 1, "id": copy.id, "forwards": original_id, "to": copy.to, "thread": copy.thread}
+    as_json |= agents_key(call, forwarded.delivery)  # Warns if the new recipient is blocked, limited or gone.
+    call.emit(as_json, f"Forwarded {original_id} to {copy.to[0]} as {copy.id}")
