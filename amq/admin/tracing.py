@@ -117,8 +117,8 @@ class Tracer:
     def _scan_receipts(self, handle: str) -> None:
         mailbox_dir = layout.mailbox(self._root, handle)
         for receipt in read_receipts.listing(mailbox_dir, self._id):
-            path = receipts.path_of(mailbox_dir, self._id, receipt["stage"])
-            self._add("receipts", evidence.Receipt("delivery_receipt", self._location(path, handle), receipt))
+            path = receipts.path_of(mailbox_dir, self._id, receipt.stage)
+            self._add("receipts", evidence.Receipt("delivery_receipt", self._location(path, handle), receipt.stored))
 
     def _add_relations(self) -> None:
         def add(relation: str, other_id: str, thread: str, where: Location) -> None:

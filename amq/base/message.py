@@ -11,9 +11,11 @@ from amq.base.text import is_handle
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
+    from typing import Any, Literal
 
     from amq.base.codec import Json
+
+    MailType = Literal["request", "reply", "notice", "plain"]
 
 OWN_ID_MARK = "Z_pid"  # What follows the time in a generated id.
 MAX_SIZE = 10 << 20
@@ -146,6 +148,11 @@ class Message:
         return is_request(self.header)
 
     @property
+    def mail_type(self) -> Literal["request", "reply", "notice", "plain"]:
+        """A `request` wants an answer, and a `reply` follows other mail and wants none. A `notice` is amq's own."""
+        return mail_type(self.header)
+
+    @property
     def body(self) -> str:
         """The body as text, with U+FFFD for bytes that are not UTF-8. `body_bytes` is exact."""
         return self.body_bytes.decode(errors="replace")
@@ -205,6 +212,19 @@ def is_request(header: Json) -> bool:
     kind = header.get("kind")
     inherited = kind == "todo" and header.get("refs") and not header.get("own_kind")
     return kind in REQUEST_KINDS and not (inherited or header.get("fyi"))
+
+
+def mail_type(header: Json) -> MailType:
+    """A `notice`, such as that of a cancel, is written by amq itself and is never work. See `amq.mail.notices`.
+
+    A reply that wants an answer, such as a question back, is a `request`. A forwarded copy cites its original, but is
+    no `reply` to it.
+    """
+    if "cancels" in header or "mark" in header:
+        return "notice"
+    if is_request(header):
+        return "request"
+    return "reply" if header.get("refs") and "forwards" not in header else "plain"
 
 
 def chain(refs: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def outcome_of(awaited: read_receipts.Awaited) -> Json:
     if awaited.receipt:
-        return {"event": "matched", "receipt": awaited.receipt}
+        return {"event": "matched", "receipt": awaited.receipt.stored}
     if awaited.detail:
         return {"event": "timeout", "detail": awaited.detail}
     return {"event": "timeout"}
@@ -40,9 +40,9 @@ def wait_after_sending(sent: Sent, wait_for: str, timeout: float) -> tuple[Json,
     return outcome, awaited.timed_out(text.command("amq", "receipts", "wait", *words))
 
 
-def _line(receipt: Json) -> str:
-    fields = (receipt.get(key) for key in ("emitted_at", "stage", "msg_id", "sender", "detail"))
-    return "  ".join(str(field) for field in fields if field)
+def _line(receipt: read_receipts.Receipt) -> str:
+    fields = (receipt.emitted_at, receipt.stage, receipt.message_id, receipt.sender, receipt.detail)
+    return "  ".join(field for field in fields if field)
 
 
 @command()
@@ -58,7 +58,8 @@ def receipts_list(call: Call, *, msg_id: str = "", stage: str = "") -> None:
         amq receipts list --me bob --stage dlq
     """
     receipts = read_receipts.given(call, msg_id, stage)
-    call.emit({"count": len(receipts), "receipts": receipts}, *map(_line, receipts))
+    rows = [receipt.stored for receipt in receipts]
+    call.emit({"count": len(rows), "receipts": rows}, *map(_line, receipts))
 
 
 @command()

@@ -33,6 +33,7 @@ __all__ = [
     "acp_adapters",
     "append_file",
     "ask",
+    "calls_off",
     "check_session",
     "checkouts_around",
     "command",
@@ -111,6 +112,7 @@ _HOMES = {
     "acp_adapters": "amq.hosts.adapter_lookup.known",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
+    "calls_off": "amq.layer.queue.calls_off",
     "check_session": "amq.queue.layout.check_session",
     "checkouts_around": "amq.queue.layout.checkouts_around",
     "command": "amq.layer.commands.command",
@@ -189,7 +191,7 @@ if TYPE_CHECKING:
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.handover import Handover
     from amq.layer.pages import Page
-    from amq.layer.queue import Queue, Watcher, file_name, header_of
+    from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of
     from amq.layer.running import HostProcess, Installation, installed_file_names
     from amq.layer.setting_up import ProjectSetup
     from amq.layer.tools import Tool, ToolCall, tool

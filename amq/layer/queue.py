@@ -147,8 +147,9 @@ class Queue:
             for id, name in names.items():
                 state = states[name]
                 stage = {"done": "drained", "dead": "dlq"}.get(state)
-                receipt = (stage and read_receipts.read(receipts.path_of(mailbox_dir, id_of(name), stage))) or {}
-                facts = {key: receipt[key][:500] for key in receipts.FACTS if isinstance(receipt.get(key), str)}
+                receipt = read_receipts.read(receipts.path_of(mailbox_dir, id_of(name), stage)) if stage else None
+                stored = receipt.stored if receipt else {}
+                facts = {key: stored[key][:500] for key in receipts.FACTS if isinstance(stored.get(key), str)}
                 is_withdrawn = state == "done" and boxes.is_withdrawn(mailbox_dir, name)
                 by_id[id] = facts | {"state": state} | ({"withdrawn": "yes"} if is_withdrawn else {})
         return by_id
@@ -251,6 +252,13 @@ def header_of(data: bytes, *, envelope: bool = False) -> dict[str, Any]:
         return message.split(data, b"---")[0] if envelope else message.header_of(data)
     except message.Corrupt:
         return {}
+
+
+def calls_off(mark: Mapping[str, object]) -> bool:
+    """Whether the JSON of a file in `marks` takes its message from the recipient, as a cancel or a forward does."""
+    from amq.mail.mailbox import marks
+
+    return marks.calls_off(marks.checked(dict(mark)))
 
 
 def file_name(mail: Message) -> str:

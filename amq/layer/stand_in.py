@@ -148,7 +148,7 @@ class StandIn:
                     and fs.exists(path := receipts.path_of(mailbox_dir, id, "dlq"))
                     and read_receipts.read(path)
                 )
-                if receipt and str(receipt.get("detail")).startswith(read_receipts.REFUSED):  # Retried since.
+                if receipt and receipt.was_refused:  # Retried since.
                     fs.remove(path)
                 fs.remove(f"{inbox}/{name}")
 

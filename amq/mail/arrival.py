@@ -1,8 +1,8 @@
 """Deliver mail that was composed on another host, byte for byte. A layer that carries mail calls this.
 
 On one machine, a sender cancels mail by writing into its recipient's mailbox, and reads there what has become of a
-request. Between hosts both travel as mail: a cancel has the header key `cancels`, and news of a mark has `mark`
-(see `amq.mail.marking`). Such notices are meant for amq, so they are acted on here, and their reader is spared them.
+request. Between hosts both travel as mail: see `amq.mail.notices`. Such notices are meant for amq, so they are acted
+on here, and their reader is spared them.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from amq.base import fs, message, text
 from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import id_of
-from amq.mail import delivery
+from amq.mail import delivery, notices
 from amq.mail.mailbox import boxes, holding, marks, receipts, tracking
 from amq.queue import layout
 
@@ -105,23 +105,18 @@ def _apply_notice(root: Root, mailbox_dir: str, name: str, data: bytes) -> bool:
     header = message.header_of(data)
     if not header.get("from_project") or tracking.state(mailbox_dir, name) != "missing":
         return False
-    if "mark" in header:
-        return _copy_mark(root, header)
-    return "cancels" in header and _apply_cancel(mailbox_dir, header)
+    notice = notices.parse(header)
+    if notice is None or len(notice.about.encode()) > _MAX_ID:
+        return False
+    if isinstance(notice, notices.MarkNotice):
+        return _copy_mark(root, header, notice)
+    return _apply_cancel(mailbox_dir, header, notice)
 
 
-def _cited_file(cited: object) -> str:
-    """The file name of the message that a notice is about, or "" if it names none."""
-    if isinstance(cited, str) and message.is_id(cited) and len(cited.encode()) <= _MAX_ID:
-        return f"{cited}.md"
-    return ""
-
-
-def _copy_mark(root: Root, header: Json) -> bool:
+def _copy_mark(root: Root, header: Json, notice: notices.MarkNotice) -> bool:
     """Copy a mark into the stand-in for its sender's mailbox, since a sender can speak only for its own mail."""
-    mark, project = header["mark"], header["from_project"]
-    name = _cited_file(mark.get("id")) if isinstance(mark, dict) else ""
-    if not name or "/" in project or "\0" in project or project.startswith("."):
+    project = header["from_project"]
+    if "/" in project or "\0" in project or project.startswith("."):
         return False
     # The path is not taken from the root's peers: a long-running caller may have read them before this link was made.
     base = f"{root.base}/{layout.REMOTE}/{project}"
@@ -132,15 +127,13 @@ def _copy_mark(root: Root, header: Json) -> bool:
     if not boxes.directory(mailbox_dir, "inbox"):
         return False
     with fs.Lock(f"{mailbox_dir}/inbox"):
-        marks.add(mailbox_dir, name, marks.checked(mark))
+        marks.add(mailbox_dir, f"{notice.about}.md", notice.mark)
     return True
 
 
-def _apply_cancel(mailbox_dir: str, header: Json) -> bool:
+def _apply_cancel(mailbox_dir: str, header: Json, notice: notices.CancelNotice) -> bool:
     """Cancel the message that a notice names, if both have one author. True if its reader need not see the notice."""
-    if not (name := _cited_file(header["cancels"])):
-        return False
-    canceller = message.author(header)
+    name, canceller = f"{notice.about}.md", message.author(header)
     mark: Mark = {"fate": "cancelled", "by": canceller}
     if tracking.state(mailbox_dir, name) == "missing":  # The notice has overtaken the message.
         holding.call_off(mailbox_dir, name, mark)
@@ -152,7 +145,7 @@ def _apply_cancel(mailbox_dir: str, header: Json) -> bool:
     if message.author(original.header) != canceller:
         return False
     _, is_withdrawn = holding.call_off(mailbox_dir, name, mark)
-    return is_withdrawn or bool(header.get("replaced_by") and not original.is_request)
+    return is_withdrawn or bool(notice.replaced_by and not original.is_request)
 
 
 def _was_cancelled_on_its_way(mailbox_dir: str, name: str, data: bytes) -> bool:

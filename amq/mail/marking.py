@@ -18,13 +18,14 @@ def tell_far_asker(root: Root, me: str, request: Message, mark: Mark) -> None:
     project = request.header.get("reply_project")
     if not (project and project in root.peers and layout.is_stand_in(root.peers[project])):
         return
+    from amq.mail import notices
     from amq.mail.draft import Draft
     from amq.mail.send import composing, routing
 
     news = f"is {mark.get('fate', 'not answered yet')}" + (f" to {mark['to']}" if "to" in mark else "")
     draft = Draft(thread="amq/marks", kind="status", priority="low", fyi=True)
     draft.with_body(f"{request.id} {news}.".encode())
-    draft.more = {"mark": mark | {"id": request.id}}
+    draft.more = notices.MarkNotice(request.id, mark).header_keys()
     sent = composing.send(routing.for_reply(root, me, request.header), draft)
     fs.discard(f"{layout.mailbox(root.path, me)}/outbox/sent/{sent.id}.md")  # The agent did not write it.
 

@@ -20,10 +20,35 @@ if TYPE_CHECKING:
 REFUSED = "not delivered: "  # Starts the detail of mail that never left for another host, and so died on this one.
 
 
+class Receipt:
+    """What a mailbox has written down about one message: that it was `drained` (read), or went to the `dlq`.
+
+    `stored` is the whole of the receipt's file, as JSON output gives it. Text that the file lacks is "".
+    """
+
+    def __init__(self, stored: Json) -> None:
+        self.stored = stored
+        self.message_id = self._text("msg_id")
+        self.stage = self._text("stage")
+        self.emitted_at = self._text("emitted_at")
+        self.sender = self._text("sender")
+        self.thread = self._text("thread")
+        self.detail = self._text("detail")  # Why it is a dead letter.
+
+    def _text(self, key: str) -> str:
+        value = self.stored.get(key)
+        return value if isinstance(value, str) else ""
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether the mail never left for another host, and so died on this one."""
+        return self.detail.startswith(REFUSED)
+
+
 class Awaited:
     """The end of a wait. `receipt` is None if it has not come, and `detail` then says why it no longer can, if so."""
 
-    def __init__(self, id: str, stage: str, *, receipt: Json | None = None, detail: str = "") -> None:
+    def __init__(self, id: str, stage: str, *, receipt: Receipt | None = None, detail: str = "") -> None:
         self.id = id
         self.stage = stage
         self.receipt = receipt
@@ -38,10 +63,11 @@ def check_stage(stage: str) -> str:
     return message.check_choice("stage", stage, message.RECEIPT_STAGES)
 
 
-def read(path: str) -> Json | None:
+def read(path: str) -> Receipt | None:
     """None for a receipt that is missing or unreadable."""
-    receipt = config.read_or_empty(path, 2 * config.MAX_SIZE)
-    return receipt if all(isinstance(receipt.get(key), str) for key in ("msg_id", "stage", "emitted_at")) else None
+    stored = config.read_or_empty(path, 2 * config.MAX_SIZE)
+    is_whole = all(isinstance(stored.get(key), str) for key in ("msg_id", "stage", "emitted_at"))
+    return Receipt(stored) if is_whole else None
 
 
 def whole_id(mailbox_dirs: list[str], name: str) -> str:
@@ -60,7 +86,7 @@ def whole_id(mailbox_dirs: list[str], name: str) -> str:
     return id_of(boxes.pick(name, known) or name)
 
 
-def listing(mailbox_dir: str, message_id: str = "", stage: str = "") -> list[Json]:
+def listing(mailbox_dir: str, message_id: str = "", stage: str = "") -> list[Receipt]:
     """A consumer's receipts, oldest first."""
     if not (directory := boxes.directory(mailbox_dir, "receipts")):
         return []
@@ -72,13 +98,13 @@ def listing(mailbox_dir: str, message_id: str = "", stage: str = "") -> list[Jso
         receipt
         for name in sorted(names)
         if (receipt := read(f"{directory}/{name}"))
-        and message_id in ("", receipt["msg_id"])
-        and stage in ("", receipt["stage"])
+        and message_id in ("", receipt.message_id)
+        and stage in ("", receipt.stage)
     ]
-    return sorted(matching, key=lambda receipt: clock.instant(receipt["emitted_at"]) or 0)
+    return sorted(matching, key=lambda receipt: clock.instant(receipt.emitted_at) or 0)
 
 
-def is_dead(mailbox_dir: str, message_id: str) -> Json | None:
+def is_dead(mailbox_dir: str, message_id: str) -> Receipt | None:
     """The `dlq` receipt of a message that is still dead. One that was retried keeps its old receipt."""
     receipt = read(receipts.path_of(mailbox_dir, message_id, "dlq"))
     if not (receipt and fs.is_dir(f"{mailbox_dir}/receipts")):
@@ -88,10 +114,10 @@ def is_dead(mailbox_dir: str, message_id: str) -> Json | None:
         return None if boxes.locate(mailbox_dir, f"{message_id}.md", places) else receipt
 
 
-def dlq_advice(mailbox_dir: str, receipt: Json) -> str:
+def dlq_advice(mailbox_dir: str, receipt: Receipt | None) -> str:
     """How to see a dead letter. The one who waits for it may be in another session or project, or on another host."""
     root, _, handle = mailbox_dir.rpartition("/agents/")
-    if layout.is_stand_in(root) and not str(receipt.get("detail")).startswith(REFUSED):
+    if layout.is_stand_in(root) and not (receipt and receipt.was_refused):
         return f"see `amq dlq list --me {handle}` on that host"
     return f"see `{dlq_listing(root, handle)}`"
 
@@ -109,7 +135,7 @@ def _wait(mailbox_dir: str, id: str, stage: str, timeout: float | None, interval
         if receipt := read(receipts.path_of(mailbox_dir, id, stage)):
             return Awaited(id, stage, receipt=receipt)
         if stage == "drained" and (dead := is_dead(mailbox_dir, id)):
-            detail = f"it is in the DLQ ({dead.get('detail', '')}); {dlq_advice(mailbox_dir, dead)}"
+            detail = f"it is in the DLQ ({dead.detail}); {dlq_advice(mailbox_dir, dead)}"
             return Awaited(id, stage, detail=detail)
         if stage == "dlq" and read(receipts.path_of(mailbox_dir, id, "drained")):
             return Awaited(id, stage, detail="it has been read, so it will not be dead-lettered")
@@ -129,8 +155,8 @@ def _own_mailbox(caller: Caller) -> str:
     return layout.mailbox(root.path, me)
 
 
-def given(caller: Caller, id: str = "", stage: str = "") -> list[Json]:
-    """The receipts that the caller has given, oldest first, as their files have them."""
+def given(caller: Caller, id: str = "", stage: str = "") -> list[Receipt]:
+    """The receipts that the caller has given, oldest first."""
     stage = check_stage(stage)
     mailbox_dir = _own_mailbox(caller)
     id = id.strip() and whole_id([mailbox_dir], boxes.file_name(id))

@@ -168,7 +168,7 @@ class Question:
             if copy.is_open and (question := copy.question):
                 return f"answer with `{command('reply', '--id', question.id, '--body', 'TEXT')}`, then {resume}"
         if dead := [copy for copy in unanswered if copy.allows("retry")]:
-            receipt = read_receipts.is_dead(dead[0].mailbox_dir, dead[0].id) or {}
+            receipt = read_receipts.is_dead(dead[0].mailbox_dir, dead[0].id)
             see = read_receipts.dlq_advice(dead[0].mailbox_dir, receipt)
             names = ", ".join(copy.handle for copy in dead)
             return f"it is in the DLQ of {names}; {see}, and after a `dlq retry` there, {resume}"

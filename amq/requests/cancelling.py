@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from amq.base import message
 from amq.base.errors import AmqError, UsageError
-from amq.mail import marking
+from amq.mail import marking, notices
 from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes, holding, marks, tracking
 from amq.mail.send import composing, routing
 from amq.queue import layout
-from amq.requests import model, store
+from amq.requests import store
 from amq.requests.correspondence import Correspondence
 from amq.requests.records import Released
 
@@ -59,7 +59,7 @@ def _send_notice(root: Root, me: str, request: StoredRequest, mark: Mark) -> Non
         priority="urgent",
         key=f"cancel {request.id} {request.handle}",
     ).with_body(words.encode())
-    draft.more = model.CancelNotice(request.id, mark.get("replaced_by")).header_keys()
+    draft.more = notices.CancelNotice(request.id, mark.get("replaced_by")).header_keys()
     composing.send(route, draft)
 
 
@@ -78,7 +78,7 @@ def call_off(root: Root, me: str, request: StoredRequest, new_mark: Mark) -> boo
         return True  # The mailbox has been removed.
     root.protect_other(request.root_path)
     mark, is_withdrawn = holding.call_off(request.mailbox_dir, request.name, new_mark, withdraws=not request.is_remote)
-    if mark["fate"] not in marks.CALLED_OFF or mark.get("by") != new_mark["by"]:
+    if not marks.calls_off(mark) or mark.get("by") != new_mark["by"]:
         return is_withdrawn  # The recipient was faster, and has finished it or passed it on.
     if question := request.question:
         _cancel_question_back(root, me, question)

@@ -119,10 +119,10 @@ class Handover:
 
     def _pass_on_one(self, mail: Message) -> None:
         inbox = Inbox(self._root, self.owner)
-        match mail_type := model.mail_type(mail.header):
+        match mail_type := mail.mail_type:
             case "request":
                 self._pass_on_request(mail)
-            case "plain" | "notice":
+            case "plain" | "reply" | "notice":
                 if not (self._is_from_the_heir(mail) or self.heir in mail.to):
                     self._forward(mail)
             case _:

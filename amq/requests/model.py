@@ -11,14 +11,12 @@ then names each such place.
 from __future__ import annotations
 
 from amq.base import clock
-from amq.base.message import is_request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Literal, Never
 
-    from amq.base.codec import Json
     from amq.base.message import Message
     from amq.mail.mailbox.marks import Mark
     from amq.mail.mailbox.tracking import DeliveryState
@@ -28,7 +26,6 @@ if TYPE_CHECKING:
     Action = Literal["progress", "ask_back", "decline", "forward", "cancel", "wait", "retry"]
     Problem = Literal["failed", "expired", "gone", "limited", "blocked", "paused", "unheeded", "quiet"]
     NeedKind = Literal["mail", "request", "circle", "blocked", "lease", "pause", "dead_letter"]
-    MailType = Literal["request", "notice", "plain"]
 
 FATES: tuple[Fate, ...] = ("open", "answered", "declined", "cancelled", "forwarded", "expired", "failed")
 BLOCKED_FOR = 30  # Seconds. A person who is at the terminal answers a dialog sooner.
@@ -93,24 +90,6 @@ def closes(reply: Message, request_id: str) -> bool:
     if reply.header.get("outcome") in ("progress", "question"):
         return False
     return bool(reply.header.get("answers", request_id) == request_id)
-
-
-class CancelNotice:
-    """Mail in which amq tells a recipient to stop work on the message with the id `about`."""
-
-    def __init__(self, about: str, replaced_by: str | None = None) -> None:
-        self.about = about
-        self.replaced_by = replaced_by
-
-    def header_keys(self) -> Json:
-        return {"cancels": self.about, "replaced_by": self.replaced_by}
-
-
-def mail_type(header: Json) -> MailType:
-    """A `notice` is written by amq itself: a `CancelNotice`, or word to another host of a mark. It is never work."""
-    if "cancels" in header or "mark" in header:
-        return "notice"
-    return "request" if is_request(header) else "plain"
 
 
 class Request:

@@ -7,7 +7,7 @@ from amq.base.errors import AmqError, DeliveryError, Option, UsageError, describ
 from amq.mail.mailbox import boxes
 from amq.mail.send import composing
 from amq.queue import layout
-from amq.requests import cancelling, model
+from amq.requests import cancelling
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def _can_be_last(sent: Message, draft: Draft) -> bool:
 
     Only a reply replaces a reply, since a report must not take away an answer that someone waits for.
     """
-    if model.mail_type(sent.header) == "notice" or "forwards" in sent.header:
+    if sent.mail_type == "notice" or "forwards" in sent.header:
         return False
     return bool(draft.refs) or "refs" not in sent.header
 

@@ -105,8 +105,8 @@ class StoredRequest(model.Request):
         """Why it is in the dead-letter queue, on one line. "" if nobody said."""
         from amq.mail import read_receipts
 
-        receipt = read_receipts.read(receipts.path_of(self.mailbox_dir, self.id, "dlq")) or {}
-        return " ".join(str(receipt.get("detail", "")).split())
+        receipt = read_receipts.read(receipts.path_of(self.mailbox_dir, self.id, "dlq"))
+        return " ".join(receipt.detail.split()) if receipt else ""
 
     @property
     def is_copy(self) -> bool:

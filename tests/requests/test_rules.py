@@ -7,8 +7,9 @@ import re
 import pytest
 
 from amq.base import clock
-from amq.base.message import Message
+from amq.base.message import Message, mail_type
 from amq.hosts import brake
+from amq.mail import notices
 from amq.queue.presence import Activity
 from amq.requests import model
 
@@ -133,6 +134,13 @@ def test_what_holds_a_request_up(facts, problem):
 
 def test_a_notice_is_never_a_request():
     question = {"kind": "question"}
-    assert model.mail_type(question) == "request" and model.mail_type({"kind": "status"}) == "plain"
-    assert model.mail_type(question | model.CancelNotice("r").header_keys()) == "notice"
-    assert model.mail_type(question | {"mark": {"id": "r"}}) == "notice"
+    assert mail_type(question) == "request" and mail_type({"kind": "status"}) == "plain"
+    assert mail_type(question | notices.CancelNotice("r").header_keys()) == "notice"
+    assert mail_type(question | notices.MarkNotice("r", {}).header_keys()) == "notice"
+
+
+def test_a_reply_is_told_from_a_question_back_and_from_a_forward():
+    reply = {"refs": ["r"]}
+    assert mail_type(reply) == "reply"
+    assert mail_type(reply | {"expects_reply": True}) == "request"
+    assert mail_type(reply | {"forwards": "r"}) == "plain"

@@ -50,11 +50,11 @@ def _event(kind: str, session: str, handle: str, id: str, time: object, facts: J
 
 
 def _read_mark(session: str, handle: str, id: str, mark: Json) -> Json | None:
-    if (fate := dict(mark).get("fate")) not in ("cancelled", "forwarded"):
+    if not layer.calls_off(mark):
         return None
     facts = {"msg_id": id, "by": _short(mark.get("by")), "forwarded_to": _short(mark.get("to"))}
     facts |= {"forwarded_as": _short(mark.get("as")), "replaced_by": _short(mark.get("replaced_by"))}
-    return _event(f"message.{fate}", session, handle, id, mark.get("at"), facts)
+    return _event(f"message.{mark['fate']}", session, handle, id, mark.get("at"), facts)
 
 
 def _event_in_file(kind: str, session: str, handle: str, name: str, data: bytes) -> Json | None:

@@ -50,7 +50,7 @@ def call_off(mailbox_dir: str, name: str, facts: Mark, *, withdraws: bool = True
     new, withdrawn = f"{mailbox_dir}/inbox/new", f"{mailbox_dir}/{boxes.WITHDRAWN}"
     with fs.Lock(f"{mailbox_dir}/inbox"):
         mark = marks.add(mailbox_dir, name, facts)
-        if withdraws and mark["fate"] in marks.CALLED_OFF and fs.exists(f"{new}/{name}"):
+        if withdraws and marks.calls_off(mark) and fs.exists(f"{new}/{name}"):
             withdraw(mailbox_dir, f"{new}/{name}", name)
         if is_withdrawn := boxes.is_withdrawn(mailbox_dir, name):
             fs.sync_dir(withdrawn)

@@ -13,7 +13,7 @@ from amq.queue import config, layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Literal, TypedDict
+    from typing import Literal, TypedDict, assert_never
 
     from amq.base.codec import Json
 
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     )
 
 BOX = "inbox/marks"
-CALLED_OFF: tuple[MarkedFate, ...] = ("cancelled", "forwarded")
 KEYS = ("fate", "at", "by", "reason", "replaced_by", "to", "project", "session", "as", "reminded", "unheeded")
 
 
@@ -84,9 +83,22 @@ def read(mailbox_dir: str, name: str) -> Mark:
     return checked(mark) if isinstance(mark, dict) else {}
 
 
+def calls_off(mark: Mark) -> bool:
+    """Whether the mark takes the message away from its recipient."""
+    match fate := mark.get("fate"):
+        case "cancelled" | "forwarded":
+            return True
+        case "answered" | None:
+            return False
+        case _:
+            if TYPE_CHECKING:  # At run time, a fate that a later version of amq has marked is ignored.
+                assert_never(fate)
+            return False
+
+
 def is_called_off(mailbox_dir: str, name: str) -> bool:
     """Whether the recipient no longer owes it, so that it must not be handed to a reader again."""
-    return read(mailbox_dir, name).get("fate") in CALLED_OFF
+    return calls_off(read(mailbox_dir, name))
 
 
 def add(mailbox_dir: str, name: str, facts: Mark) -> Mark:
@@ -97,12 +109,12 @@ def add(mailbox_dir: str, name: str, facts: Mark) -> Mark:
     old = read(mailbox_dir, name)
     directory = layout.make_box(mailbox_dir, BOX)
     if "fate" in facts and "fate" in old:
-        if old["fate"] in CALLED_OFF:
+        if calls_off(old):
             fs.sync_dir(directory)  # Whoever wrote it may have died before doing so.
         return old
     mark = old.copy()
     if "fate" in facts:
         mark["at"] = clock.stamp()
     mark.update({key: value for key, value in facts.items() if value})  # type: ignore[typeddict-item]
-    fs.replace(path_of(mailbox_dir, name), codec.dumps(mark) + b"\n", sync=mark.get("fate") in CALLED_OFF)
+    fs.replace(path_of(mailbox_dir, name), codec.dumps(mark) + b"\n", sync=calls_off(mark))
     return mark
