@@ -121,7 +121,7 @@ PROMISES = {
     "write": "Print on stdout, as it is. Raises AmqError if that fails.",
 }
 MODULES = {
-    "acp": ("Adapter", "Confinement", "Endpoint", "StartOptions", "SERVER", "TOOLS", "cannot_confine"),
+    "acp": layer.acp.__all__,
     "tmux": ("run", "socket_of", "TmuxError", "TmuxMissing", "TmuxTimeout"),
 }
 
@@ -250,6 +250,7 @@ def layer_function_rows() -> Iterable[tuple[str, str, str]]:
 def layer_class_entries() -> Iterable[str]:
     made_by_layers = (
         "Page",
+        "Section",
         "Queue",
         "Watcher",
         "Git",
@@ -269,7 +270,7 @@ def layer_module_entries() -> Iterable[str]:
         module, rows = getattr(layer, module_name), []
         for name in names:
             member = getattr(module, name)
-            if inspect.isfunction(member):
+            if inspect.isfunction(inspect.unwrap(member)):
                 shown, _, meaning = function_row(name, member, 0)
                 rows.append((shown, PROMISES.get(name, meaning)))
             else:

@@ -88,14 +88,15 @@ def install(
 
     if call.json and not (yes or dry_run):
         raise UsageError("--json cannot ask first; add --yes or --dry-run")
-    if audit and "audit" not in layers.BUNDLED:
+    if audit and not any(layers.offered("start_recording")):
         raise UsageError("this amq has no audit layer; leave out --audit")
     plan = InstallPlan(call.ctx, hosts, call.given_me, remove=remove, audit=audit, allow_tools=allow_tools)
     plan.check()
     offer = None  # The same plan with --allow-tools, if a host would otherwise ask about each of amq's tools.
     if plan.lacking_consent():
         offer = InstallPlan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True)
-    starts_chain = plan.audit and not os.path.lexists(f"{plan.queue}/extensions/audit/config.json")
+    has_chain = os.path.lexists(f"{plan.queue}/extensions/audit/config.json")
+    starts_chain = plan.audit and "audit" in layers.BUNDLED and not has_chain
     report: Json = {
         "schema_version": 1,
         "project": plan.project,
@@ -121,9 +122,9 @@ def install(
     if offer and not yes and os.isatty(0) and inputs.confirm("Allow amq's tools, so that no wake stops at a dialog?"):
         plan = offer
     plan.apply()
-    if starts_chain:
-        for start_chain in layers.offered("start_recording"):
-            start_chain(layers.queue_of(call.root()))
+    if plan.audit:
+        for start_recording in layers.offered("start_recording"):
+            start_recording(layers.queue_of(call.root()))
     tested = [] if remove else plan.hosts
     for host in tested:
         selftest.run(plan.project, host, plan.handles[host.name], plan.program)

@@ -116,12 +116,10 @@ def wake(
     inbox = call.inbox(session)
     about: dict[str, object] = {"agent": inbox.me, "root": inbox.root.path}
     if action == "check":
-        waker = ownership.check(inbox)
-        is_live = waker.status == "valid"
-        facts = {f"wake_{key}": value for key, value in waker.to_json().items()}
-        verdict = "has a waker" if is_live else "has no live waker; `amq start` runs one"
+        waker = ownership.Check(inbox)
+        verdict = "has a waker" if waker.is_live else "has no live waker; `amq start` runs one"
         line = f"{inbox.me} {verdict} (lock: {waker.status})."
-        return call.emit({"schema": 1} | about | {"live_wake": is_live} | facts, line)
+        return call.emit({"schema": 1} | about | waker.to_json(), line)
     if action == "resume":
         was_braked = brake.switch(inbox.mailbox_dir, on=False)
         line = f"Mail wakes {inbox.me} again." if was_braked else f"{inbox.me} was not braked."

@@ -14,7 +14,7 @@ from amq.base.errors import UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Literal
 
     from amq.base.codec import Json
@@ -124,6 +124,11 @@ class Host:
     can_notify = False  # It can be told to run a program after each turn, which learns the conversation's id.
 
     @property
+    def can_install(self) -> bool:
+        """Whether `amq install` knows it. If not, amq can only launch it, and it has no `files`."""
+        return self.name in INSTALLABLE
+
+    @property
     def events(self) -> list[str]:
         """Whatever `amq hook` answers or records."""
         return [*self.moments, *filter(None, [self.edit_event]), *self.audit_events]
@@ -207,12 +212,21 @@ class Host:
         return []
 
     def is_daemon(self, pid: int) -> bool:
-        """Whether that process runs the agents of several terminals. If it can be, the next three are needed too."""
+        """Whether that process runs the agents of several terminals. If it can be, `*_daemon` are needed too."""
         return False
 
     def needs_daemon(self, arguments: Sequence[str]) -> bool:
         """Whether these arguments cannot be combined with `own_process_flag`."""
         return False
+
+    def own_process_flags(self, arguments: Sequence[str], read_help: Callable[[], str]) -> list[str]:
+        """The flags to add so that it runs outside a shared daemon, which would outlive the agent.
+
+        `read_help` gives the program's --help. It is asked only if need be, since older versions refuse the flag.
+        """
+        if not self.own_process_flag or self.own_process_flag in arguments or self.needs_daemon(arguments):
+            return []
+        return [self.own_process_flag] if self.own_process_flag in read_help() else []
 
     def agent_in_daemon(self, daemon_pid: int, conversation: str, ended: list[AgentRecord]) -> AgentRecord:
         """The agent that has a conversation now. `ended` are those that had it before."""

@@ -63,14 +63,14 @@ def has_server(program: str, ctx: Context) -> bool:
 def own_process_flags(program: str, path: str, arguments: Sequence[str]) -> list[str]:
     """What keeps a host out of a shared daemon, which would outlive the agent and keep its variables."""
     host = catalog.find(name_of(program))
-    if not host or not host.own_process_flag or host.own_process_flag in arguments:
-        return []
-    if host.needs_daemon(arguments):
-        return []
-    with suppress(AmqError):  # If the program cannot be run at all, starting it will say so.
-        if host.own_process_flag in processes.run([path, "--help"], 20, capture=True):  # Older versions refuse it.
-            return [host.own_process_flag]
-    return []
+    return host.own_process_flags(arguments, lambda: _help_of(path)) if host else []
+
+
+def _help_of(path: str) -> str:
+    try:
+        return processes.run([path, "--help"], 20, capture=True)
+    except AmqError:
+        return ""  # If the program cannot be run at all, starting it will say so.
 
 
 def complete_install(ctx: Context, name: str, say: Callable[[str], object], me: str | None = None) -> bool:

@@ -1,6 +1,6 @@
 """What a layer is written with: queues, files, commands, MCP tools and text.
 
-The names in ``__all__`` are public, and the submodules are private. Failures are `AmqError`. Each name is loaded on
+The names in ``__all__`` are public, and the other submodules are private. Failures are `AmqError`. Each name is loaded on
 first use, so that a hook or a quick command pays only for what it calls.
 """
 
@@ -22,6 +22,7 @@ __all__ = [
     "Queue",
     "ReadRules",
     "Repeated",
+    "Section",
     "SetupStep",
     "Switch",
     "Tool",
@@ -30,7 +31,6 @@ __all__ = [
     "Withheld",
     "Words",
     "acp",
-    "acp_adapters",
     "append_file",
     "ask",
     "calls_off",
@@ -40,7 +40,6 @@ __all__ = [
     "confirm",
     "describe_error",
     "file_name",
-    "find_acp_adapter",
     "find_host",
     "format_span",
     "format_time",
@@ -48,7 +47,6 @@ __all__ = [
     "host_conversation",
     "host_variables",
     "hosts",
-    "installed_file_names",
     "is_final_fate",
     "is_handle",
     "locked",
@@ -56,7 +54,6 @@ __all__ = [
     "missing_extra",
     "offers",
     "one_line",
-    "own_process_flags",
     "parse_duration",
     "parse_json",
     "parse_since",
@@ -101,6 +98,7 @@ _HOMES = {
     "Queue": "amq.layer.queue.Queue",
     "ReadRules": "amq.hosts.readable.ReadRules",
     "Repeated": "amq.toolkit.declare.Repeated",
+    "Section": "amq.layer.pages.Section",
     "SetupStep": "amq.queue.provision.Step",
     "Switch": "amq.toolkit.declare.Switch",
     "Tool": "amq.layer.tools.Tool",
@@ -108,8 +106,7 @@ _HOMES = {
     "Watcher": "amq.layer.queue.Watcher",
     "Withheld": "amq.hosts.readable.Withheld",
     "Words": "amq.toolkit.declare.Words",
-    "acp": "amq.hosts.adapters",
-    "acp_adapters": "amq.hosts.adapter_lookup.known",
+    "acp": "amq.layer.acp",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
     "calls_off": "amq.layer.queue.calls_off",
@@ -119,7 +116,6 @@ _HOMES = {
     "confirm": "amq.toolkit.inputs.confirm",
     "describe_error": "amq.base.errors.describe",
     "file_name": "amq.layer.queue.file_name",
-    "find_acp_adapter": "amq.hosts.adapter_lookup.find",
     "find_host": "amq.hosts.catalog.by_program",
     "format_span": "amq.base.clock.span",
     "format_time": "amq.base.clock.stamp",
@@ -127,7 +123,6 @@ _HOMES = {
     "host_conversation": "amq.hosts.catalog.conversation_in_environment",
     "host_variables": "amq.hosts.all_variables",
     "hosts": "amq.hosts.catalog.every",
-    "installed_file_names": "amq.layer.running.installed_file_names",
     "is_final_fate": "amq.requests.model.is_final",
     "is_handle": "amq.base.text.is_handle",
     "locked": "amq.layer.files.locked",
@@ -135,7 +130,6 @@ _HOMES = {
     "missing_extra": "amq.base.errors.missing_extra",
     "offers": "amq.layers.offered",
     "one_line": "amq.base.text.one_line",
-    "own_process_flags": "amq.hosts.launch.own_process_flags",
     "parse_duration": "amq.base.clock.parse_duration",
     "parse_json": "amq.base.codec.loads",
     "parse_since": "amq.search.operations.instant_of",
@@ -177,22 +171,19 @@ if TYPE_CHECKING:
     from amq.base.message import short as short_id
     from amq.base.text import count as plural
     from amq.base.text import is_handle, one_line
-    from amq.hosts import adapters as acp
     from amq.hosts import all_variables as host_variables
-    from amq.hosts.adapter_lookup import find as find_acp_adapter
-    from amq.hosts.adapter_lookup import known as acp_adapters
     from amq.hosts.catalog import Host
     from amq.hosts.catalog import by_program as find_host
     from amq.hosts.catalog import conversation_in_environment as host_conversation
     from amq.hosts.catalog import every as hosts
-    from amq.hosts.launch import own_process_flags
     from amq.hosts.readable import ReadRules, Withheld
+    from amq.layer import acp
     from amq.layer.commands import Call, Place, command, read_input, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.handover import Handover
-    from amq.layer.pages import Page
+    from amq.layer.pages import Page, Section
     from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of
-    from amq.layer.running import HostProcess, Installation, installed_file_names
+    from amq.layer.running import HostProcess, Installation
     from amq.layer.setting_up import ProjectSetup
     from amq.layer.tools import Tool, ToolCall, tool
     from amq.layers import offered as offers
@@ -212,6 +203,8 @@ else:
         if name not in _HOMES:
             raise AttributeError(f"module 'amq.layer' has no attribute {name!r}")
         module, _, attribute = _HOMES[name].rpartition(".")
+        if module == __name__:  # A public submodule. Asking this package for it would come back here.
+            return __import__(_HOMES[name], fromlist=["_"])
         globals()[name] = value = getattr(__import__(module, fromlist=[attribute]), attribute)
         return value
 

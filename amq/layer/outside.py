@@ -56,11 +56,17 @@ _OPTIONAL: dict[str, tuple[Callable[[object], bool], object]] = {
     "brief": (_are_lines, []),
     "before_edit": (_is_table, {}),
     "needs_you": (_are_needs, []),
+    "advice": (_are_needs, []),
     "check": (_is_finding, None),
     "check_settings": (_is_finding, None),
     "conversation": (lambda _: True, None),
     "after_tool": (lambda _: True, None),
     "between_turns": (lambda _: True, None),
+}
+# The same for the offers that give a function of one message: the test is of that function's answer.
+_OPTIONAL_PER_MESSAGE: dict[str, tuple[Callable[[object], bool], object]] = {
+    "explain": (lambda answer: isinstance(answer, str), ""),
+    "covers": (lambda answer: isinstance(answer, bool), False),
 }
 
 
@@ -124,14 +130,28 @@ class OutsideLayer:
             from amq.layer.pages import Page
 
             return [Page(page.path, page.title, page.template, self._reporting(page.facts)) for page in offer]
+        if kind == "sections":
+            from dataclasses import replace
+
+            return [replace(section, facts=self._reporting(section.facts)) for section in offer]
+        if kind == "agent_form":
+            if not isinstance(offer, str):
+                raise TypeError("it must be the name of a template")
+            return offer
         if kind == "actions":
             if not all(map(text.is_handle, offer)):
                 raise ValueError("the path of an action may have a-z, 0-9, _ and -")
             return {path: self._reporting(action) for path, action in offer.items()}
-        return self._optional(kind, offer) if kind in _OPTIONAL else self._reporting(offer)
+        if kind in _OPTIONAL_PER_MESSAGE:
+            is_well_formed, stand_in = _OPTIONAL_PER_MESSAGE[kind]
+            for_queue = self._optional(kind, offer, callable, lambda _: stand_in)
+            return lambda queue: self._optional(kind, for_queue(queue), is_well_formed, stand_in)
+        return self._optional(kind, offer, *_OPTIONAL[kind]) if kind in _OPTIONAL else self._reporting(offer)
 
-    def _optional(self, kind: str, function: Callable[..., object]) -> Callable[..., object]:
-        is_well_formed, stand_in = _OPTIONAL[kind]
+    def _optional(
+        self, kind: str, function: Callable[..., Any], is_well_formed: Callable[[object], bool], stand_in: object
+    ) -> Callable[..., Any]:
+        """The same function, but if it fails or answers badly there is a warning, and `stand_in` is the answer."""
 
         def call(*arguments: object) -> object:
             try:

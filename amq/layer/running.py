@@ -48,11 +48,6 @@ class Installation:
         return launch.has_hooks(self._name, self._context)
 
 
-def installed_file_names() -> dict[str, list[str]]:
-    """For each host that `amq install` knows, the files that it writes, from the project's directory."""
-    return {name: list(host.files) for name, host in catalog.installable().items()}
-
-
 class HostProcess:
     """This process, which is about to run a host as the agent `handle`. Making one reserves the handle for it."""
 

@@ -1,12 +1,7 @@
 """The list of bundled layers, and the front ends' only way to any layer, bundled or installed from outside.
 
 A layer is a package whose `__init__.py` declares what it adds; docs/howto/writing-a-layer.md lists the declarations.
-Nothing that is declared is imported until it is needed. Only bundled layers make these kinds of offer:
-
-    sections, agent_form      parts of amq's own pages
-    explain, covers           its own mail in words; whether a need stands for a notice already
-    advice                    what waits for a person, judged from the state of the tree
-    start_recording           starts the audit chain, in `install --audit`
+Nothing that is declared is imported until it is needed.
 """
 
 from __future__ import annotations
@@ -34,8 +29,6 @@ BUNDLED = (
     "bridge",
     "team",
 )
-# Only a bundled layer is asked for these: a fault in one would break amq's own pages or commands.
-_FOR_BUNDLED_LAYERS = ("sections", "agent_form", "explain", "covers", "advice", "start_recording")
 _IN_HOOKS = ("brief", "before_edit", "conversation", "after_tool", "between_turns")
 
 
@@ -85,12 +78,13 @@ def template_folders() -> dict[str, str]:
 def offered(kind: str, in_use_at: str = "") -> Iterator[Any]:
     """What each layer offers of this kind. With a base root, only from the layers that are in use there."""
     folders = _extension_folders(in_use_at) if in_use_at else BUNDLED
+    needs_files = bool(in_use_at) and kind != "advice"  # Advice is about the tree, and not about a layer's own files.
     for layer in BUNDLED:
-        if layer not in folders:
+        if needs_files and layer not in folders:
             continue  # Hooks come here on every turn, so not even the declaration is loaded.
         declaration = _load(layer)
         places = declaration.OFFERS.get(kind, ())
-        if places and in_use_at and not os.path.lexists(f"{in_use_at}/extensions/{declaration.IN_USE}"):
+        if places and needs_files and not os.path.lexists(f"{in_use_at}/extensions/{declaration.IN_USE}"):
             continue
         for place in [places] if isinstance(places, str) else places:
             module, _, name = place.rpartition(".")
@@ -107,8 +101,6 @@ def _extension_folders(base: str) -> Sequence[str]:
 
 
 def _outside_to_ask(kind: str, base: str, in_use: list[str]) -> list[OutsideLayer]:
-    if kind in _FOR_BUNDLED_LAYERS:
-        return []
     if kind in _IN_HOOKS:  # They run on every turn, so a layer must ask for that in each queue.
         in_use = [name for name in in_use if os.path.lexists(f"{base}/extensions/{name}/in-hooks")]
     elif not base:
@@ -138,9 +130,9 @@ def covering(root: Root) -> Callable[[Json], bool]:
 
 
 def with_needs(root: Root, tree: Json) -> Json:
-    """Add what waits for a person in the layers. Advice needs no files of a layer's own, so all are asked for it."""
+    """Add what waits for a person in the layers."""
     needs = [need for needs in call("needs_you", root) for need in needs]
-    needs += [need for advise in offered("advice") for need in advise(queue_of(root), tree)]
+    needs += [need for advise in offered("advice", root.base) for need in advise(queue_of(root), tree)]
     return tree | {"needs_you": tree["needs_you"] + needs}
 
 

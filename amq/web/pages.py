@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
+from markupsafe import Markup
 from starlette.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
 
 from amq import layers
@@ -22,7 +23,7 @@ from amq.base import clock, codec, message
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError
 from amq.base.message import Message
-from amq.layer import Page
+from amq.layer import Page, Section
 from amq.search import operations as searching
 from amq.search.conversation import Conversation
 from amq.search.tree_view import TreeView
@@ -44,23 +45,14 @@ class _KeptBoard:
 
 
 @dataclass
-class Section:
-    """What a layer adds to one of amq's pages: the names of its templates, and the `facts` that they show.
-
-    If it shows the needs of one `kind`, the page does not show those again.
-    """
-
-    facts: Mapping[str, object]
-    main: str = ""
-    aside: str = ""
-    kind: str = ""
-
-
-@dataclass
 class SearchResult:
     session: str
     mail: Message
     excerpt: str
+
+
+def _template_failure(template: str, error: Exception) -> str:
+    return f"the template {template} has failed ({error!r}); tell its layer's author"
 
 
 class Pages:
@@ -86,6 +78,7 @@ class Pages:
             "most_rows": forms.MOST_ROWS,
             "new_key": secrets.token_hex,
             "layer_pages": self._layer_pages,
+            "layer_part": self._layer_part,
             "agent_forms": list(layers.offered("agent_form")),
         }
 
@@ -140,18 +133,23 @@ class Pages:
         html = self._templates.get_template(f"{view}.html").render(common | values)
         return HTMLResponse(codec.well_formed(html), status)
 
-    def _sections(self, view: str) -> list[Section]:
-        """What the layers add to a page. A layer that fails gets one line with its error, and the rest is shown."""
+    def _sections(self, view: str) -> list[tuple[Section, Mapping[str, object]]]:
+        """What the layers add to a page, each with its facts. A layer that fails gets one line with its error."""
         shown = []
-        for sections in layers.offered("sections"):
-            if view in sections:
-                templates, read_facts = sections[view]
+        for section in (section for offered in layers.offered("sections") for section in offered):
+            if section.page == view:
                 try:
-                    facts = read_facts(self._queue)
+                    shown.append((section, section.facts(self._queue)))
                 except AmqError as error:
-                    facts = {"problem": str(error)}
-                shown.append(Section(facts, **templates))
+                    shown.append((section, {"problem": str(error)}))
         return shown
+
+    def _layer_part(self, template: str, **values: object) -> Markup:
+        """A layer's template, for one of amq's own pages. One that fails is a banner there."""
+        try:
+            return Markup(self._templates.get_template(template).render(values))
+        except Exception as error:  # noqa: BLE001 - A template can fail in any way that code can.
+            return Markup('<p class="banner bad">{}</p>').format(_template_failure(template, error))
 
     def problem(self, status: int, words: str) -> Response:
         return self._render("problem", Form(), status, problem=words)
@@ -250,7 +248,7 @@ class Pages:
         try:
             content = self._templates.get_template(page.template).render(facts=facts, form=form)
         except Exception as error:  # A template can fail in any way that code can.
-            raise AmqError(f"the template {page.template} has failed ({error!r}); tell its layer's author") from error
+            raise AmqError(_template_failure(page.template, error)) from error
         return self._render("layer", form, page=page, content=content)
 
     def by_path(self) -> dict[str, Callable[[Form], Response]]:

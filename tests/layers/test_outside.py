@@ -22,6 +22,20 @@ def needs_you(queue): return [{"kind": "care", "text": "The plants are dry", "co
 def check(queue): return {"name": "Plants", "status": "ok", "message": "they live"}
 def before_removal(queue, track, warn): raise amq.AmqError("not on a Friday")
 """
+ON_AMQS_PAGES = """
+from amq import layer
+OFFERS = {kind: kind for kind in ("sections", "agent_form", "advice", "covers", "explain", "start_recording")}
+sections = [
+    layer.Section("needs", lambda queue: {"what": "<thirst>"}, "shop/part.html", need_kind="thirst"),
+    layer.Section("record", lambda queue: 1 / 0, aside="shop/part.html"),
+    layer.Section("record", lambda queue: {}, "shop/none.html"),
+]
+agent_form = "shop/form.html"
+def advice(queue, tree): return [{"kind": "thirst", "text": f"{len(tree['requests'])} to water", "command": "water"}]
+def covers(queue): return lambda header: header["subject"] == "Notice"
+def explain(queue): return lambda mail: "In other words" if mail.subject == "Code" else None
+def start_recording(queue): queue.write_manifest("shop", "1")
+"""
 FAULTY = """
 from __future__ import annotations
 from amq import layer
@@ -107,6 +121,24 @@ def test_it_is_asked_about_a_queue_that_uses_it_and_in_hooks_only_if_it_wants_th
     assert "Take care" not in start_hook(app).out
     (folder / "in-hooks").touch()
     assert "Take care, bob." in start_hook(app).out
+
+
+def test_it_can_add_to_amqs_own_status_and_pages(app):
+    files = {"shop/__init__.py": ON_AMQS_PAGES, "shop/part.html": "Part: {{ facts.what }}{{ facts.problem }}"}
+    install(app, "shop", "shop", files | {"shop/form.html": "Form for {{ agent.handle }}"})
+    (app.root / "extensions/shop").mkdir(parents=True)
+    for subject in ("Notice", "Code", "Plain"):
+        app.mailbox("ann").send("user", f"Body of {subject}", subject=subject, kind="todo")
+    status = app.run("status").out
+    assert "to water" in status
+    assert len([need for need in app.json("status")["needs_you"] if need["kind"] == "mail"]) == 2
+
+    [needs, record], said = pages(app, "needs", "record")
+    assert "Part: &lt;thirst&gt;" in needs and "to water" not in needs
+    assert "In other words" in needs and "Body of Code" not in needs
+    assert "Body of Plain" in needs and 'the offer "explain" is left out' in said
+    assert "Part: the layer shop has failed (ZeroDivisionError" in record
+    assert "the template shop/none.html has failed" in record and "Decisions in force" in record
 
 
 def test_hooks_and_quick_commands_do_not_look_for_it(app, question):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from amq.base import codec
 from amq.base.errors import AmqError
 from amq.hosts.catalog import Host
+from amq.hosts.deny_rules.sources import at
 from amq.hosts.install import installed
 from amq.hosts.install.commands import AmqCommand
 from amq.mail.caller import Caller
@@ -26,12 +27,6 @@ class Blocker(NamedTuple):
 
     def __str__(self) -> str:
         return f"In {self.file}, {self.problem}"
-
-
-def _at(value: Any, place: tuple[str, ...]) -> Any:
-    for key in place:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _all_settings(project: str, host: Host) -> dict[str, Any]:
@@ -54,7 +49,7 @@ def _switched_off(project: str, host: Host) -> list[Blocker]:
     for place, off in host.off_switches.items():
         key = ".".join(place)
         for file, content in files.items():
-            value = _at(content, place)
+            value = at(content, *place)
             if isinstance(value, list) and isinstance(off, list):
                 blockers += [Blocker(file, f'"{key}" lists "{one}", which turns it off') for one in off if one in value]
             elif isinstance(value, bool):
@@ -64,7 +59,7 @@ def _switched_off(project: str, host: Host) -> list[Blocker]:
     if not host.allowed_servers:
         return blockers
     for file, content in files.items():
-        if (allowed := _at(content, host.allowed_servers)) and isinstance(allowed, list):
+        if (allowed := at(content, *host.allowed_servers)) and isinstance(allowed, list):
             if "amq" not in allowed:
                 blockers.append(Blocker(file, f'"{".".join(host.allowed_servers)}" lacks amq, which turns it off'))
             break
@@ -115,7 +110,7 @@ def _general_variables(ctx: Context, project: str, host: Host) -> list[Blocker]:
     plain = AmqCommand([], [], [], [], in_shell=False)
     blockers = []
     for file, content in _all_settings(project, host).items():
-        variables = _at(content, (host.variables_key,))
+        variables = at(content, host.variables_key)
         if isinstance(variables, dict) and (problem := _no_queue(ctx, project, plain, variables)):
             blockers.append(Blocker(file, problem))
     return blockers
@@ -124,12 +119,12 @@ def _general_variables(ctx: Context, project: str, host: Host) -> list[Blocker]:
 def find(ctx: Context, project: str, host: Host) -> list[Blocker]:
     """All that keeps this host from using amq in the project."""
     blockers = _switched_off(project, host) + _general_variables(ctx, project, host)
-    entry = _at(installed.load(project, host.server_file).get((), dict[str, Any]()), (host.server_key, "amq"))
-    variables = _at(entry, (host.server_variables,))
+    entry = at(installed.load(project, host.server_file).get((), dict[str, Any]()), host.server_key, "amq")
+    variables = at(entry, host.server_variables)
     for command in installed.every_command(project, host):
         if command.verb == ["mcp"]:
             file = host.server_file
-            problem = _cannot_start(project, command, _at(entry, ("cwd",)))
+            problem = _cannot_start(project, command, at(entry, "cwd"))
             problem = problem or _no_queue(ctx, project, command, variables if isinstance(variables, dict) else {})
         else:
             file, problem = host.hook_file, _no_queue(ctx, project, command, {})

@@ -80,9 +80,17 @@ def hold(inbox: Inbox, details: Json) -> Iterator[Json]:
             _withdraw(inbox.mailbox_dir, record)
 
 
-def check(inbox: Inbox) -> notifier.WakerState:
-    """Whether the mailbox has a waker."""
-    return notifier.inspect(inbox.mailbox_dir)
+class Check:
+    """Whether a mailbox has a waker that `is_live`. `status` is that of its lock, such as "valid" or "missing"."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._waker = notifier.inspect(inbox.mailbox_dir)
+        self.status = self._waker.status
+        self.is_live = self.status == "valid"
+
+    def to_json(self) -> Json:
+        """With the keys of Go AMQ's `wake check --json`."""
+        return {"live_wake": self.is_live} | {f"wake_{key}": value for key, value in self._waker.to_json().items()}
 
 
 def _pid_of(inbox: Inbox, record: Json) -> int:
@@ -95,7 +103,7 @@ def recover(inbox: Inbox) -> int:
     """Clear away what an ended waker left, and return its process id. One that still runs is an error."""
     record = _read(inbox.mailbox_dir)
     notifier.clear_stale(inbox.mailbox_dir)
-    if (waker := check(inbox)).status == "valid":
+    if (waker := notifier.inspect(inbox.mailbox_dir)).status == "valid":
         how = "`amq wake retire`" if record.get("held_lock") else "Go AMQ, which started it"
         raise TakenError(f'the waker of "{inbox.me}" is still running; end its agent, or stop it with {how}')
     if waker.status != "missing":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 import amq
@@ -14,7 +15,8 @@ from amq.layers.audit.store import Store
 def start_recording(queue: Queue) -> None:
     from amq.layers.audit import lifetime
 
-    lifetime.init(queue, {"mode": "local"}, emitter.session_id())
+    if not os.path.lexists(f"{queue.base}/extensions/audit/config.json"):
+        lifetime.init(queue, {"mode": "local"}, emitter.session_id())
 
 
 def before_removal(queue: Queue, track: seal.Track, warn: Callable[[str], None]) -> None:

@@ -62,4 +62,4 @@ def _status(queue: layer.Queue) -> Json:
         return browse.status(queue, verified=False) | {"verdict": _verifier.verdict(Store.of(queue).chain())}
 
 
-SECTIONS = {"record": ({"aside": "audit/chain.html"}, _status)}
+SECTIONS = [layer.Section("record", _status, aside="audit/chain.html")]

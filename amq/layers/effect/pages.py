@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import amq
-from amq.layer import Queue
+from amq.layer import Queue, Section
 from amq.layers.effect import config
 from amq.layers.effect.broker import Broker
 
@@ -46,5 +46,5 @@ def _answer(queue: Queue, form: Mapping[str, str]) -> str:
     return stored.state
 
 
-SECTIONS = {"needs": ({"main": "effect/changes.html", "kind": "effect"}, _pending)}
+SECTIONS = [Section("needs", _pending, "effect/changes.html", need_kind="effect")]
 ACTIONS = {"effect": _answer}

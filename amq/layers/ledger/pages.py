@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq.layer import Queue
+from amq.layer import Queue, Section
 from amq.layers.ledger import claims, decisions
 from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.rules import Json
@@ -26,4 +26,4 @@ def _in_force(queue: Queue) -> Json:
     }
 
 
-SECTIONS = {"record": ({"main": "ledger/decisions.html", "aside": "ledger/claims.html"}, _in_force)}
+SECTIONS = [Section("record", _in_force, "ledger/decisions.html", aside="ledger/claims.html")]

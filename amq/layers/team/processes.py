@@ -55,7 +55,10 @@ def _session_of(pid: int) -> int:
 
 
 def families(heads: Iterable[int]) -> set[Process]:
-    """The processes with these ids, their descendants, and all that runs in a Unix session which one of them leads."""
+    """The processes with these ids, their descendants, and all that runs in a Unix session which one of them leads.
+
+    Ask while a process lives: afterwards its children have another parent.
+    """
     followers: dict[int, list[Process]] = {}
     for each in process.running():
         for pid in {each.pid, each.parent, _session_of(each.pid)}:
@@ -67,11 +70,6 @@ def families(heads: Iterable[int]) -> set[Process]:
             members.add(each)
             waiting.append(each.pid)
     return members
-
-
-def descendants(pid: int) -> set[Process]:
-    """With the process itself. Ask while it lives: afterwards its children have another parent."""
-    return families([pid])
 
 
 def _alive(processes: Iterable[Process]) -> set[Process]:

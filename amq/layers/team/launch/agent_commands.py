@@ -41,7 +41,7 @@ def _arguments(
     host, path = layer.find_host(start.host), start.argv[0]
     assert host
     arguments = [*start.argv[1:], *own]
-    arguments += layer.own_process_flags(host.name, path, arguments)
+    arguments += host.own_process_flags(arguments, lambda: probes.output_of([path, "--help"], ".") or "")
     if host.can_notify and how != "unnamed":
         notify = [*own_program(), "__notify", state.queue.base, state.queue.session, state.handle]
         arguments += host.notify_arguments(notify)

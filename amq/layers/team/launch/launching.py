@@ -26,7 +26,7 @@ def _has_run_its_host(member: Member, pid: int) -> bool:
     terminal = member.state.terminal()
     if terminal.get("pid") != pid:
         return False
-    return "status" in terminal or ("host_is_starting" in terminal and len(processes.descendants(pid)) > 1)
+    return "status" in terminal or ("host_is_starting" in terminal and len(processes.families([pid])) > 1)
 
 
 class Launch:

@@ -125,10 +125,11 @@ def _in_words(preview: dict[str, Any]) -> list[str]:
 def _to_connect(call: layer.Call, wanted: TeamPlan, *, allow_tools: bool) -> dict[str, str]:
     """The hosts that lack `amq install`, or the permission asked for, each with the handle of its first agent."""
     handles = {agent.host.name: agent.handle for agent in reversed(wanted.agents) if agent.host}
+    planned = [host.name for host in layer.hosts() if host.can_install and host.name in handles]
     return {
         host: handles[host]
-        for host in layer.installed_file_names()
-        if host in handles and not layer.Installation(call, host, wanted.project).is_there(allow_tools=allow_tools)
+        for host in planned
+        if not layer.Installation(call, host, wanted.project).is_there(allow_tools=allow_tools)
     }
 
 

@@ -46,8 +46,8 @@ def _adapter(typed: str, confined: bool) -> layer.acp.Adapter:
 
     from amq.layers.team.workers import children, confinement
 
-    adapter = layer.find_acp_adapter(typed)
-    step = f"install it, or name one of {', '.join(layer.acp_adapters())}"
+    adapter = layer.acp.find(typed)
+    step = f"install it, or name one of {', '.join(layer.acp.known())}"
     children.require(
         adapter.argv[0], f"install it with `npm install -g {adapter.package}`" if adapter.package else step
     )

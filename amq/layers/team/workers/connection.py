@@ -229,7 +229,7 @@ class Connection:
         await process.wait()
 
     async def _end(self, process: asyncio.subprocess.Process) -> None:
-        family = processes.descendants(process.pid) if process.returncode is None else set()
+        family = processes.families([process.pid]) if process.returncode is None else set()
         with suppress(ConnectionError, TimeoutError):  # An agent that does not end when asked is killed next.
             await asyncio.wait_for(self._take_leave(process), _TO_END)
         children.end(process.pid, self._mark, family)

@@ -45,7 +45,7 @@ class Program:
             try:
                 _Exchange(process, job, errors).run()
             except BaseException as error:
-                children.end(process.pid, mark, processes.descendants(process.pid))
+                children.end(process.pid, mark, processes.families([process.pid]))
                 if isinstance(error, Failed):
                     raise Failed(errors.after(str(error))) from None
                 raise

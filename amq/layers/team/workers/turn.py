@@ -23,11 +23,11 @@ def _plan_in_words(entries: list[schema.PlanEntry]) -> str:
 
 def _is_adapters_notice(text: str) -> bool:
     """Every known adapter's notices count, since the user's own script may be running any of them."""
-    return any(text.startswith(adapter.own_notices) for adapter in layer.acp_adapters().values())
+    return any(text.startswith(adapter.own_notices) for adapter in layer.acp.known().values())
 
 
 def _reports_failure(meta: dict[str, Any]) -> bool:
-    return any(adapter.reports_failure(meta) for adapter in layer.acp_adapters().values() if adapter.reports_failure)
+    return any(adapter.reports_failure(meta) for adapter in layer.acp.known().values() if adapter.reports_failure)
 
 
 def choose(options: list[schema.PermissionOption], *kinds: str) -> str | None:
