@@ -97,7 +97,7 @@ def hook(call: Call, host: str, *, rewake: bool = False, audit: bool = False) ->
             layers.call("conversation", hook.inbox.root, hook.inbox.me, facts)
     finally:  # Trouble with the mail must not keep a call out of the audit chain.
         if audit and hook.is_after_a_tool:
-            layers.after_tool(hook.inbox, event, sender.has_tool_failed(event))
+            layers.after_tool(hook.inbox, event, sender)
         elif hook.is_between_turns():
             layers.between_turns(hook.inbox)
     return 0

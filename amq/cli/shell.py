@@ -1,4 +1,4 @@
-"""`shell-setup` and `completion`: text for a shell to evaluate."""
+"""`shell-setup` and `completion`: they print code for the user's shell to evaluate."""
 
 from __future__ import annotations
 
@@ -11,14 +11,15 @@ from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 _SHELLS = ("bash", "zsh", "fish")
-_POSIX = """{alias}() {{
+# A shell function that starts an agent. Its first argument is the session, unless that begins with "-".
+_POSIX_FUNCTION = """{alias}() {{
   case "${{1--}}" in
     -*) amq coop exec {agent} "$@" ;;
     *) local session="$1"; shift; amq coop exec --session "$session" {agent} "$@" ;;
   esac
 }}
 """
-_FISH = """function {alias}
+_FISH_FUNCTION = """function {alias}
   if set -q argv[1]; and not string match -q -- '-*' $argv[1]
     amq coop exec --session $argv[1] {agent} $argv[2..-1]
   else
@@ -26,11 +27,13 @@ _FISH = """function {alias}
   end
 end
 """
-# A new Mac's zsh has not started its completion system. -i passes over unsafe directories without asking.
-_NEEDS_COMPDEF = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }"
+# Typer's script for zsh calls `compdef`, which exists only once `compinit` has run. A fresh zsh on macOS has not run
+# it, so this line does. With -i, compinit skips directories that others can write, and does not ask about them.
+_LOAD_COMPDEF = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }"
 
 
 def _check_shell(shell: str) -> str:
+    """Return the shell's name if amq can write code for it. Raises UsageError otherwise."""
     if shell not in _SHELLS:
         raise UsageError(f'the shell "{shell}" is not supported; use bash, zsh or fish')
     return shell
@@ -58,14 +61,19 @@ def shell_setup(
     Example:
         eval "$(amq shell-setup)"
     """
-    usual = os.path.basename(os.environ.get("SHELL", ""))
-    template = _FISH if _check_shell(shell or (usual if usual in _SHELLS else "bash")) == "fish" else _POSIX
-    codex = "codex -- --dangerously-bypass-approvals-and-sandbox" if codex_bypass_sandbox else "codex"
-    agents = ((claude_alias, "claude"), (codex_alias, codex), (grok_alias, "grok"))
-    for alias, _ in agents:
+    from amq.hosts import catalog
+
+    if not shell:
+        login_shell = os.path.basename(os.environ.get("SHELL", ""))
+        shell = login_shell if login_shell in _SHELLS else "bash"
+    template = _FISH_FUNCTION if _check_shell(shell) == "fish" else _POSIX_FUNCTION
+    # Go AMQ's `shell-setup` has these three hosts, each with flags of its own. So a new host adds nothing here.
+    codex = f"codex -- {catalog.named('codex').unsandboxed_flag}" if codex_bypass_sandbox else "codex"
+    functions = ((claude_alias, "claude"), (codex_alias, codex), (grok_alias, "grok"))
+    for alias, _ in functions:
         if not (alias.isascii() and text.is_name(alias.lower())):
             raise UsageError(f'"{alias}" cannot name a function; use letters, digits, _ and -')
-    output.write("".join(template.format(alias=alias, agent=agent) for alias, agent in agents))
+    output.write("".join(template.format(alias=alias, agent=agent) for alias, agent in functions))
 
 
 @command()
@@ -85,5 +93,5 @@ def completion(call: Call, shell: str | None = None) -> int:
     if shell is None:
         return cli.run(["completion", "--help"])
     script = get_completion_script(prog_name="amq", complete_var="_AMQ_COMPLETE", shell=_check_shell(shell))
-    output.write(script.replace("\ncompdef ", f"\n{_NEEDS_COMPDEF}\ncompdef ") + "\n")
+    output.write(script.replace("\ncompdef ", f"\n{_LOAD_COMPDEF}\ncompdef ") + "\n")
     return 0

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from amq.base.codec import Json
+    from amq.hosts.catalog import Host
     from amq.mail.receive.reader import Reader
     from amq.queue.roots import Root
 
@@ -90,10 +91,10 @@ def _runs_only_amq(command: str) -> bool:
     return all(part.split()[:1] in (["amq"], []) for part in bare.replace("\n", ";").split(";"))
 
 
-def is_own_tool(event: Json) -> bool:
+def is_own_tool(event: Json, host: Host) -> bool:
     """Whether a tool call was only mail: one of amq's tools, a host's search for them, or an `amq` command."""
     name, given = str(event.get("tool_name", "")), event.get("tool_input")
-    if "amq" in name.translate(_SEPARATORS).split("_")[:3] or name == "ToolSearch":
+    if "amq" in name.translate(_SEPARATORS).split("_")[:3] or (name and name == host.tool_search):
         return True
     command = given.get("command") or given.get("cmd") if isinstance(given, dict) else None
     return isinstance(command, str) and _runs_only_amq(command)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     # A conversation's start, a turn's prompt, its work, a dialog, the turn's end, or that it was cut short.
     Moment = Literal["start", "prompt", "working", "dialog", "end", "cut"]
+    ToolKind = Literal["command", "read", "edit"]  # What a tool does: runs a command, reads a file, or changes one.
 
 Sign = tuple[str, str]  # An agent's state, such as "blocked", and its detail, such as "a login".
 NO_SIGN: Sign = ("", "")
@@ -89,6 +90,15 @@ class Host:
     audit_events: tuple[str, ...] = ()  # Wanted only for the audit chain: a tool that failed, and the session's end.
     edit_event = ""  # Comes before a tool, and is wanted only for the `editors`.
     editors: tuple[str, ...] = ()  # The tools that change files.
+    tool_kinds: Mapping[str, ToolKind] = {  # By the names that its events give its tools. For the audit chain.
+        "Bash": "command",
+        "Read": "read",
+        "Edit": "edit",
+        "MultiEdit": "edit",
+        "NotebookEdit": "edit",
+        "Write": "edit",
+    }
+    tool_search = ""  # The tool with which its model looks up other tools, such as amq's.
     can_speak_before_a_tool = True  # If not, a hook's words reach the model then only if the hook stops the tool.
     can_go_on = True  # Whether a hook can keep a turn from ending.
     brief_waits_after: tuple[str, ...] = ()  # The kinds of start at which the brief must wait for the first prompt.
@@ -103,6 +113,7 @@ class Host:
     rewake_options: Mapping[str, object] = {}
     rewake_guard = ""  # Shell words that go before that hook's command.
     wake_limit = "Started by its bare name, it wakes only inside tmux"  # Empty if it always wakes.
+    input_hint = ""  # What its empty input line shows, unless that is dim. Dim text is never taken for a draft.
     own_process_flag = ""  # Keeps the agent out of a daemon that it would share.
     needs_transcript = False  # For `state_in_files`, hooks note the event's `transcript_path`.
 
@@ -121,6 +132,7 @@ class Host:
     resume_flag = "--resume"
     takes_prompt = True
     prompt_flag = ""  # Without one, the first prompt is the last argument.
+    unsandboxed_flag = ""  # Turns its sandbox and approvals off. amq adds it only where the person asks for that.
     can_notify = False  # It can be told to run a program after each turn, which learns the conversation's id.
 
     @property

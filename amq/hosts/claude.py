@@ -31,6 +31,7 @@ class Claude(Host):
     moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
     edit_event = "PreToolUse"
     editors = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+    tool_search = "ToolSearch"
     audit_events = ("PostToolUseFailure", "SessionEnd")
     sandbox_key = ("sandbox", "filesystem", "allowWrite")
     skills = ".claude/skills"

@@ -27,6 +27,7 @@ class Cursor(Host):
     runs_hooks_of = "claude"
     sandbox_file = ".cursor/sandbox.json"
     sandbox_key = ("additionalReadwritePaths",)
+    tool_kinds = {**Host.tool_kinds, "Shell": "command"}
     after_tool_events = ("postToolUse", "postToolUseFailure")
     session_end_event = "sessionEnd"
 

@@ -46,6 +46,8 @@ class Gemini(Host):
     brief_waits_after = ("startup", "resume", "clear")
     edit_event = "BeforeTool"
     editors = ("write_file", "replace")
+    tool_kinds = {"run_shell_command": "command", "read_file": "read", "write_file": "edit", "replace": "edit"}
+    input_hint = "Type your message or @path/to/file"
     audit_events = ("SessionEnd",)
     hook_options = {"type": "command", "timeout": 10_000}  # Milliseconds.
     sandbox_key = ("tools", "sandboxAllowedPaths")

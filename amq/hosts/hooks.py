@@ -89,7 +89,7 @@ class Hook:
         if may_tell_of_mail and moment == "start":
             said += self._at_start(more_brief)
         elif may_tell_of_mail and moment == "working":
-            said += self._during_a_turn(more_brief, is_work=not brake.is_own_tool(self.event))
+            said += self._during_a_turn(more_brief, is_work=not brake.is_own_tool(self.event, self.host))
         elif may_tell_of_mail and moment in ("prompt", "end", "cut"):
             from amq.hosts import turns
 

@@ -26,6 +26,7 @@ class OpenCode(Host):
     off_switches = {("mcp", "amq", "enabled"): False}
     cancels_finished_calls = True
     moments = {**Host.moments, "PermissionRequest": "dialog"}
+    tool_kinds = {"bash": "command", "read": "read", "edit": "edit", "write": "edit", "apply_patch": "edit"}
     can_go_on = False
     hook_file = ".opencode/plugins/amq.js"
     plugins = {hook_file: "opencode-hooks.js", ".opencode/amq-wake.js": "opencode-wake.js"}

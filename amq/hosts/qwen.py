@@ -39,7 +39,9 @@ class Qwen(Host):
     off_switches = {("disableAllHooks",): True, ("mcp", "excluded"): ["amq"]}
     allowed_servers = ("mcp", "allowed")
     consent = (server_file, ("mcpServers", "amq", "trust"), True)
+    tool_kinds = {"run_shell_command": "command", "read_file": "read", "write_file": "edit", "edit": "edit"}
     wake_limit = ""
+    input_hint = "Type your message or @path/to/file"
 
     plan_flags = {"--approval-mode": "default|auto-edit|plan"}
     prompt_flag = "-i"

@@ -1,7 +1,7 @@
 """What a layer is written with: queues, files, commands, MCP tools and text.
 
-The names in ``__all__`` are public, and the other submodules are private. Failures are `AmqError`. Each name is loaded on
-first use, so that a hook or a quick command pays only for what it calls.
+Only the names in ``__all__`` are public. Failures are `AmqError`. Each name is loaded on first use, so that a hook or a
+quick command pays only for what it calls.
 """
 
 __all__ = [

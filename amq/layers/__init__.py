@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from amq.base.codec import Json
+    from amq.hosts.catalog import Host
     from amq.layer.outside import OutsideLayer
     from amq.layer.queue import Queue
     from amq.mail.mailbox.inbox import Inbox
@@ -162,8 +163,9 @@ def between_turns(inbox: Inbox) -> None:
         step(inbox.root.base)
 
 
-def after_tool(inbox: Inbox, event: Json, has_failed: bool) -> None:
+def after_tool(inbox: Inbox, event: Json, host: Host) -> None:
     """The queue is made only on demand, since importing it would take longer than the rest of a hook."""
+    kind, has_failed = host.tool_kinds.get(str(event.get("tool_name")), "other"), host.has_tool_failed(event)
     # If no layer that records tool calls is in use, all are asked, so that one of them can say what is missing.
     for record in list(offered("after_tool", inbox.root.base)) or offered("after_tool"):
-        record(inbox.root.base, inbox.root.session, inbox.me, event, has_failed, lambda: queue_of(inbox.root))
+        record(inbox.root.base, inbox.root.session, inbox.me, event, kind, has_failed, lambda: queue_of(inbox.root))

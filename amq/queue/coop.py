@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
 
+# Go AMQ's default roster, which its users' scripts rely on. These are only handles: any host can have them.
 DEFAULT_AGENTS = ("claude", "codex", layout.HUMAN)
 DEFAULT_SESSION = "collab"
 

@@ -109,7 +109,8 @@ def test_news_has_no_words_of_the_other_agent(app):
     ],
 )
 def test_which_commands_are_only_mail(command, is_own):
-    assert brake.is_own_tool({"tool_name": "Bash", "tool_input": {"command": command}}) == is_own
+    event = {"tool_name": "Bash", "tool_input": {"command": command}}
+    assert brake.is_own_tool(event, catalog.named("claude")) == is_own
 
 
 def test_a_brake_is_news_to_an_asker_and_holds_the_agents_own_news_back(app):

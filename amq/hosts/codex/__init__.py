@@ -40,6 +40,7 @@ class Codex(Host):
     moments = {**Host.moments, "PermissionRequest": "dialog", "Interrupt": "cut"}
     edit_event = "PreToolUse"
     editors = ("apply_patch",)
+    tool_kinds = {"Bash": "command", "shell": "command", "apply_patch": "edit"}
     sandbox_key = ("sandbox_workspace_write", "writable_roots")
     sandbox_replaces_users = True
     users_file = ("CODEX_HOME", "~/.codex", "config.toml")
@@ -66,6 +67,7 @@ class Codex(Host):
     }
     repeatable_flags = ("-c",)
     id_flag = ""
+    unsandboxed_flag = "--dangerously-bypass-approvals-and-sandbox"
     can_notify = True
 
     def edited_files(self, tool_input: Json) -> list[object]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import re
+
+from amq.hosts import catalog
 
 _ESCAPE = re.compile(r"\x1b\[([\d;:]*)m|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x0e\x0f]")
 _PROMPT = re.compile(r"[\s│┃]*(?:\w*>{1,3}|[❯›])(?=\s|$)")
@@ -10,13 +13,18 @@ _RULE = re.compile(r"\s*[╭╰┌└]?[─━▀▄]{3}")
 _DIALOG = re.compile(r"\by(es)?/no?\b|esc to cancel|enter to (confirm|select|continue)|[>❯›●]\s+\d+\.\s", re.I)
 _CHOICE = re.compile(r"\s*\[?\d+[.)\]]\s")
 _SHELL_LINE = re.compile(r"\S*[$#%] +\S.*[\"'`|&({]|\S*[$#%] +(for|if|while|case) ")
-_GREY_HINT = "Typeyourmessageor@path/to/file"  # Gemini CLI and Qwen Code colour their hint; the others dim theirs.
 _DRAWN_CURSOR = re.compile(r"\x1b\[(?:0;)?7m(?:\x1b\[[\d;:]*m)*[^\x1b](?:\x1b|$)")  # One cell in inverse video.
 
 
 def squeeze(text: str) -> str:
     """Without the spaces and borders that wrapping adds."""
     return re.sub(r"[\s│┃]", "", text)
+
+
+@functools.cache
+def _host_hints() -> set[str]:
+    """The hints of all hosts, since the program on the screen may have been started by any name."""
+    return {squeeze(host.input_hint) for host in catalog.every()}
 
 
 def plain_rows(capture: str) -> list[str]:
@@ -86,4 +94,4 @@ def input_line(capture: str, cursor_row: int | None, *, own_screen: bool = False
     if not has_focus:
         return None  # The prompt is an old one, and the keys would go elsewhere.
     typed = squeeze(solid[top][column:] + "".join(solid[top + 1 : end]))
-    return "" if typed == _GREY_HINT else typed
+    return "" if typed in _host_hints() else typed

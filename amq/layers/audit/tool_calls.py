@@ -18,11 +18,8 @@ if TYPE_CHECKING:
     from amq.layers.audit.frames import Json
 
 
-_TYPES = {
-    "system.command.execute": ("Bash", "Shell", "shell", "run_shell_command"),
-    "filesystem.file.read": ("Read", "read_file"),
-    "filesystem.file.modify": ("Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "write_file", "replace"),
-}
+# The standard action type for each kind of tool.
+_TYPES = {"command": "system.command.execute", "read": "filesystem.file.read", "edit": "filesystem.file.modify"}
 _NAMES = {"tool_input": "input", "tool_response": "output", "tool_output": "output", "tool_result": "output"}
 
 
@@ -85,10 +82,12 @@ def _submit(queue: layer.Queue, me: str, session_id: str | None, about: Json, da
         emitter.record(**about, **data)
 
 
-def record(base: str, session: str, me: str, event: Json, has_failed: bool, queue: Callable[[], layer.Queue]) -> None:
+def record(
+    base: str, session: str, me: str, event: Json, kind: str, has_failed: bool, queue: Callable[[], layer.Queue]
+) -> None:
     tool, given = str(event.get("tool_name", ""))[:200], event.get("session_id") or event.get("conversation_id")
     session_id = given[:200] if isinstance(given, str) else None
-    about = {"type": next((kind for kind, tools in _TYPES.items() if tool in tools), "unknown"), "resource": tool}
+    about = {"type": _TYPES.get(kind, "unknown"), "resource": tool}
     about["idempotency_key"] = str(event.get("tool_use_id", ""))[:200]
     about["status"] = "failure" if has_failed else "success"
     data = {name: event[key] for key, name in _NAMES.items() if key in event}

@@ -31,7 +31,9 @@ def store(app, monkeypatch):
 
 def note(app, number, host="claude", **more):
     event = {"session_id": "s", "tool_name": "Bash", "tool_use_id": str(number), "tool_input": {"n": number}} | more
-    tool_calls.record(str(app.root), "", "bob", event, layer.find_host(host).has_tool_failed(event), layer.Queue)
+    sender = layer.find_host(host)
+    kind = sender.tool_kinds.get(event["tool_name"], "other")
+    tool_calls.record(str(app.root), "", "bob", event, kind, sender.has_tool_failed(event), layer.Queue)
 
 
 def signed(store):
