@@ -153,10 +153,10 @@ class AgentQueue:
 
     @property
     def status(self) -> str:
-        return str(self.presence.get("status") or "unknown")
+        return self.presence.status or "unknown"
 
     def to_json(self) -> Json:
-        optional = self.presence | {"presence_source": self.presence_source}
+        optional = self.presence.whole | {"presence_source": self.presence_source}
         return {
             "handle": self.handle,
             "unread_count": self.unread.count,
@@ -165,7 +165,7 @@ class AgentQueue:
             "dlq_count": self.dead.count,
             "oldest_dlq_age_seconds": self.dead.oldest_age,
             "presence_status": self.status,
-            "presence_age_seconds": round(people.age(self.presence) or 0),
+            "presence_age_seconds": round(self.presence.age() or 0),
         } | summary(optional, (), ("presence_source", *people.WAKE_KEYS))
 
 
@@ -206,7 +206,7 @@ def _backlog_hints(root: Root, agent: AgentQueue) -> Iterator[Hint]:
     if unread.count and agent.presence_source != "notifier_live" and handle != layout.HUMAN:
         message = f"{handle} has {text.count(unread.count, 'unread message')}, and nothing is telling it"
         yield UnnoticedMail("unread_backlog_no_notifier", message, here, handle=handle, unread=unread)
-    if agent.presence.get("doorbell_parked"):
+    if agent.presence.whole.get("doorbell_parked"):
         yield Hint("doorbell_parked", f"the waker has given up on {handle}", here)
     if root.session and (pending := _depth(root.base, handle, "new").count):
         message = f"{handle} has {text.count(pending, 'unread message')} at the base root, outside this session"

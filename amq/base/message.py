@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import clock, codec, fs
+from amq.base.address import Address
 from amq.base.errors import AmqError, Option, UsageError
 from amq.base.text import is_handle
 
@@ -168,8 +169,7 @@ def order(message: Message) -> str:
 
 def author(header: Json) -> str:
     """Who first sent it, and gets the reply: `dave@infra` cannot pass for our own `dave`."""
-    project = header.get("from_project")
-    return f"{header.get('from', '')}@{project}" if project else str(header.get("from", ""))
+    return str(Address(str(header.get("from", "")), project=header.get("from_project") or ""))
 
 
 def forwarder(header: Json) -> str:
@@ -195,14 +195,14 @@ def forward_keys(header: Json) -> Json:
     """What a forward's row in JSON has over its header. One from another project is that project's mail."""
     if not (name := forwarder(header)):
         return {}
-    handle, _, project = name.partition("@")
+    address = Address.parse(name)
     keys = {"forwarded_by": name, "first_from": author(header)}
-    return keys | ({"from": handle, "from_project": project} if project else {})
+    return keys | ({"from": address.handle, "from_project": address.project} if address.project else {})
 
 
 def is_from(origin: str, wanted: str, *, is_forward: bool) -> bool:
     """Whether a filter on the sender picks mail of this origin. A forward must be named in full."""
-    return wanted == origin or (not is_forward and wanted == origin.partition("@")[0])
+    return wanted == origin or (not is_forward and wanted == Address.parse(origin).handle)
 
 
 def is_request(header: Json) -> bool:

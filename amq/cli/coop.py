@@ -29,7 +29,7 @@ def init(call: Call, *, agents: Words = (), force: bool = False, no_gitignore: b
     """
     made = coop.init(call.ctx, call.given_root, agents, force=force, gitignore=not no_gitignore)
     start = "Start each agent in its own terminal, such as: amq coop exec claude"
-    call.emit(made, f"{made['root']} is ready for {', '.join(made['agents'])}.", start)
+    call.emit(made.to_json(), f"{made.root} is ready for {', '.join(made.agents)}.", start)
 
 
 @command(common="root me", runs_program=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import codec, message, text
+from amq.base.address import Address
 from amq.toolkit import output
 
 TYPE_CHECKING = False
@@ -16,12 +17,12 @@ if TYPE_CHECKING:
 
 def heading(header: Json, more: dict[str, str] | None = None, width: int | None = None) -> str:
     """One line for each field that is set, cut at `width` characters."""
-    session = header.get("reply_to", "").partition("@")[2]
+    return_address = Address.for_reply(header)
     origin = []
     if header.get("from_project"):
         origin.append(f"project {header['from_project']}")
-    if session:
-        origin.append(f"session {session}")
+    if return_address and return_address.session:
+        origin.append(f"session {return_address.session}")
     sender = header.get("from", "") + (f" ({', '.join(origin)})" if origin else "")
     forwarder = message.forwarder(header)
     recipients = header.get("to", ())

@@ -8,10 +8,6 @@ from amq.toolkit import tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from amq.base.codec import Json
-
 
 @command()
 def presence_set(call: Call, *, status: str = "", note: str = "", state: str = "") -> None:
@@ -26,11 +22,13 @@ def presence_set(call: Call, *, status: str = "", note: str = "", state: str = "
         amq presence set --me bob --status busy --note "Reviewing the parser"
     """
     record = people.announce(call, status, note, state)
-    call.emit(record, f"{record['handle']} is {record['state'] if state.strip() else record['status']}")
+    call.emit(record.whole, f"{call.me()} is {record.state if state.strip() else record.status}")
 
 
-def _status(row: Json) -> str:
-    return "gone" if row.get("agent", {}).get("state") == "gone" else str(row["status"])
+def _status(person: people.Person) -> str:
+    if not person.has_a_record:
+        return "human"
+    return "gone" if person.activity.state == "gone" else person.status
 
 
 @command()
@@ -40,10 +38,10 @@ def presence_list(call: Call) -> None:
     Example:
         amq presence list
     """
-    rows = people.listing(call.root())
+    listed = people.listing(call.root())
     if call.json:
-        return call.emit(rows)
-    cells = [((r["handle"], "cyan"), _status(r), tables.when(r.get("last_seen", "")), r.get("note", "")) for r in rows]
+        return call.emit([person.presence_row() for person in listed])
+    cells = [((p.handle, "cyan"), _status(p), tables.when(p.last_seen), p.note) for p in listed]
     tables.show(("Agent", "Status", "Seen", "Note"), cells)
 
 

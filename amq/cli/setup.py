@@ -52,4 +52,5 @@ def session_list(call: Call) -> None:
         amq session list --json
     """
     listing = queues.list_sessions(call.root())
-    call.emit(listing, *(f"{s['name']}  {', '.join(s['agents'])}  {s['hint']}".rstrip() for s in listing["sessions"]))
+    lines = [f"{session.name}  {', '.join(session.agents)}  {session.hint}".rstrip() for session in listing.sessions]
+    call.emit(listing.to_json(), *lines)

@@ -32,7 +32,7 @@ def switch(mailbox_dir: str, *, on: bool) -> bool:
 
 def since(mailbox_dir: str) -> str:
     """When the brake came on, or "" if it is off."""
-    return str(presence.stored(mailbox_dir).get(BRAKE_KEY) or "")
+    return str(presence.stored(mailbox_dir).whole.get(BRAKE_KEY) or "")
 
 
 def lift(root: Root, handle: str) -> None:

@@ -16,7 +16,7 @@ from amq.library.boundary import as_amq_error
 from amq.mail import arrival, attachments, people, read_receipts
 from amq.mail.mailbox import boxes, dlq, receipts
 from amq.mail.mailbox.inbox import Inbox
-from amq.queue import layout, peers, roots
+from amq.queue import layout, peers, roots, stand_ins
 from amq.queue.context import Context
 
 _MAX_MAILBOXES = 5000
@@ -48,6 +48,15 @@ class StandIn:
         with as_amq_error:
             peers.point_at(self._open(self._home, self._home), self._project, self.base)
             self._make_root("")
+
+    def advise(self, *, to_connect: str, to_inspect: str, to_unlink: str) -> None:
+        """Give the next steps that amq's errors are to name, such as "run `amq-mylink up`".
+
+        They are for a project that has not been heard from, for a mailbox that it lacks, and for `peer remove`.
+        """
+        with as_amq_error:
+            base = self._make_root("")
+            stand_ins.leave_advice(base, to_connect=to_connect, to_inspect=to_inspect, to_unlink=to_unlink)
 
     def detach(self) -> None:
         """Take it off the peers. The mail in it stays."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from amq.base import clock, fs, message, text
+from amq.base import fs, message, text
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import summary
 from amq.mail.mailbox.inbox import check_member
@@ -35,7 +35,7 @@ def _file_age(path: str) -> float:
         return float("inf")
 
 
-def announce(caller: Caller, status: str, note: str = "", state: str = "") -> Json:
+def announce(caller: Caller, status: str, note: str = "", state: str = "") -> presence.Record:
     """Record what the caller says of itself. Returns its presence record, as the file now has it."""
     me, root, strict = caller.me(), caller.root(), caller.strict
     state = message.check_choice("state", state, presence.STATES)
@@ -62,31 +62,23 @@ def be_present(caller: Caller) -> fs.Lock:
     return presence.hold(caller.inbox().mailbox_dir, "idle")
 
 
-def record(mailbox_dir: str, warn: Callable[[str], None]) -> Json:
+def record(mailbox_dir: str, warn: Callable[[str], None]) -> presence.Record:
     """An agent's presence; empty if it has none that can be used."""
     try:
-        said = (layout.real_mailbox(mailbox_dir) and presence.read(mailbox_dir)) or {}
-        if not all(isinstance(said.get(key, ""), str) for key in ("status", "last_seen", "note")):
-            raise config.broken(f"{mailbox_dir}/presence.json", "a key has the wrong type; run `amq presence set`")
+        if layout.real_mailbox(mailbox_dir):
+            return presence.read(mailbox_dir)
     except AmqError as error:
         warn(str(error))
-        return {}
-    return said
+    return presence.Record({})
 
 
-def age(said: Json) -> float | None:
-    """Seconds since the agent of this presence record was last seen, or None if it does not say."""
-    seen = clock.instant(said.get("last_seen", ""))
-    return None if seen is None else max(0.0, time.time() - seen / 1e9)
-
-
-def source(mailbox_dir: str, said: Json) -> str:
+def source(mailbox_dir: str, said: presence.Record) -> str:
     """Why the agent counts as active, or ""."""
     if mailbox_dir.endswith(f"/{layout.HUMAN}") or presence.activity(mailbox_dir, said).state == "gone":
         return ""
     if notifier.inspect(mailbox_dir).status == "valid":
         return "notifier_live"
-    return "recent_activity" if (seconds := age(said)) is not None and seconds < RECENT else ""
+    return "recent_activity" if (seconds := said.age()) is not None and seconds < RECENT else ""
 
 
 def is_silent(mailbox_dir: str, seconds: float) -> bool:
@@ -100,62 +92,61 @@ def is_silent(mailbox_dir: str, seconds: float) -> bool:
     return not (has_waker and notifier.inspect(mailbox_dir).status == "valid")
 
 
-def _kind(handle: str) -> Json:
-    return {"kind": "human" if handle == layout.HUMAN else "agent", "presence_applicable": handle != layout.HUMAN}
+class Person:
+    """One who has a mailbox, with what its presence record says."""
+
+    def __init__(self, root: str, handle: str, ctx: Context) -> None:
+        mailbox_dir = layout.mailbox(root, handle)
+        self.handle = handle
+        self.is_human = handle == layout.HUMAN
+        self._said = record(mailbox_dir, ctx.warn)
+        self._source = source(mailbox_dir, self._said)
+        self.has_a_record = bool(self._said.whole)
+        self.activity = presence.activity(mailbox_dir, self._said, identity=ctx.identity)
+        self.active = bool(self._source)
+        self.status = self._said.status
+        self.note = self._said.note
+        self.last_seen = self._said.last_seen
+
+    def _kind_keys(self) -> Json:
+        return {"kind": "human" if self.is_human else "agent", "presence_applicable": not self.is_human}
+
+    def _agent_key(self) -> Json:
+        return {} if self.activity.state == "unknown" else {"agent": self.activity.row()}
+
+    def row(self) -> Json:
+        """As Go AMQ's `who --json` has it, and with the agent object if its state is known."""
+        facts = self._said.whole | {"presence_source": self._source}
+        details = summary(facts, (), ("presence_source", "status", "last_seen", "note", *WAKE_KEYS[:3]))
+        return {"handle": self.handle} | self._kind_keys() | {"active": self.active} | details | self._agent_key()
+
+    def presence_row(self) -> Json:
+        """As Go AMQ's `presence list --json` has it."""
+        if not self.has_a_record:
+            return {"handle": self.handle, "status": "human"} | self._kind_keys()
+        row = {"schema": self._said.whole.get("schema", 1), "handle": self.handle} | self._agent_key()
+        return row | summary(self._said.whole, ("status", "last_seen"), ("note",)) | self._kind_keys()
 
 
-def listing(root: Root) -> list[Json]:
-    """The presence record of each agent on a root's roster."""
+def listing(root: Root) -> list[Person]:
+    """The agents on a root's roster that have a presence record, and the person."""
     root.require()
     roster = config.roster(root.path)
     if roster is None:
         roster = [handle for handle in layout.handles(root.path) if handle != layout.HUMAN]
-    rows = []
-    for handle in dict.fromkeys((*roster, layout.HUMAN)):
-        if said := record(layout.mailbox(root.path, handle), root.ctx.warn):
-            row = {"schema": said.get("schema", 1), "handle": handle}
-            now = presence.activity(layout.mailbox(root.path, handle), said, identity=root.ctx.identity)
-            row |= {} if now.state == "unknown" else {"agent": now.row()}
-            rows.append(row | summary(said, ("status", "last_seen"), ("note",)) | _kind(handle))
-        elif handle == layout.HUMAN:
-            rows.append({"handle": handle, "status": "human"} | _kind(handle))
-    return rows
-
-
-class Person:
-    """One who has a mailbox, with what its presence record says."""
-
-    def __init__(self, handle: str, said: Json, source: str, activity: presence.Activity) -> None:
-        self.handle = handle
-        self.activity = activity
-        self.is_human = handle == layout.HUMAN
-        self.active = bool(source)
-        self.status: str = said.get("status", "")
-        self.note: str = said.get("note", "")
-        self.last_seen: str = said.get("last_seen", "")
-        self._presence = said | {"presence_source": source}
-
-    def row(self) -> Json:
-        """As Go AMQ's `who --json` has it, and with the agent object if its state is known."""
-        details = summary(self._presence, (), ("presence_source", "status", "last_seen", "note", *WAKE_KEYS[:3]))
-        details |= {} if self.activity.state == "unknown" else {"agent": self.activity.row()}
-        return {"handle": self.handle} | _kind(self.handle) | {"active": self.active} | details
+    everyone = [Person(root.path, handle, root.ctx) for handle in dict.fromkeys((*roster, layout.HUMAN))]
+    return [person for person in everyone if person.has_a_record or person.is_human]
 
 
 def agents_in(root: str, ctx: Context) -> list[Person]:
-    people = []
-    for handle in layout.handles(root):
-        if fs.is_dir(f"{(mailbox_dir := layout.mailbox(root, handle))}/inbox"):
-            said = record(mailbox_dir, ctx.warn)
-            activity = presence.activity(mailbox_dir, said, identity=ctx.identity)
-            people.append(Person(handle, said, source(mailbox_dir, said), activity))
-    return people
+    with_inbox = [handle for handle in layout.handles(root) if fs.is_dir(f"{layout.mailbox(root, handle)}/inbox")]
+    return [Person(root, handle, ctx) for handle in with_inbox]
 
 
 def _shared(mailbox_dir: str, ctx: Context) -> Json:
     """The part of an agent's presence that another project may see."""
     said = record(mailbox_dir, lambda _: None)  # `amq who` warns of a damaged one.
-    shared = {key: said[key][:200] for key in _SAID if key in said}
+    shared = {key: said.whole[key][:200] for key in _SAID if key in said.whole}
     if (now := presence.activity(mailbox_dir, said, identity=ctx.identity)).state != "unknown":
         shared |= {"state": now.state, "state_since": now.since, "state_detail": "" if now.is_quiet else now.detail}
     return shared

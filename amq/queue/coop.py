@@ -22,8 +22,25 @@ DEFAULT_AGENTS = ("claude", "codex", layout.HUMAN)
 DEFAULT_SESSION = "collab"
 
 
-def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool, gitignore: bool) -> Json:
-    """Make a queue, the session `collab`, .amqrc and .gitignore. The result is that of Go AMQ's `coop init --json`."""
+class NewProject:
+    """What `init` has done. `root` is the queue's path as it was typed."""
+
+    def __init__(
+        self, root: str, agents: list[str], *, amqrc_written: bool, config_written: bool, gitignore_updated: bool
+    ) -> None:
+        self.root = root
+        self.agents = agents
+        self.amqrc_written = amqrc_written
+        self.config_written = config_written
+        self.gitignore_updated = gitignore_updated
+
+    def to_json(self) -> Json:
+        """As Go AMQ's `coop init --json` has it."""
+        return dict(vars(self))
+
+
+def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool, gitignore: bool) -> NewProject:
+    """Make a queue, the session `collab`, .amqrc and .gitignore."""
     wanted = setup.check_roster(agents or DEFAULT_AGENTS)
     ctx = ctx if given else roots.project_context(ctx)
     typed = (given or layout.DEFAULT_ROOT).strip()
@@ -53,13 +70,13 @@ def init(ctx: Context, given: str | None, agents: Sequence[str], *, force: bool,
     if rewrite := (nearest, named) != (amqrc, path):
         amqrc_edit.edit(path, amqrc, "root", lambda _: typed, overwrite_broken=True)
     is_relative = not typed.startswith(("/", "~"))
-    return {
-        "root": typed,
-        "agents": members,
-        "amqrc_written": rewrite,
-        "config_written": roster is None,
-        "gitignore_updated": gitignore and is_relative and setup.ignore_queue(ctx, directory, path),
-    }
+    return NewProject(
+        typed,
+        members,
+        amqrc_written=rewrite,
+        config_written=roster is None,
+        gitignore_updated=gitignore and is_relative and setup.ignore_queue(ctx, directory, path),
+    )
 
 
 def _exact_root(ctx: Context, given: str, me: str, *, create: bool, gitignore: bool) -> Root:

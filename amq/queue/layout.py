@@ -159,17 +159,6 @@ def is_stand_in(root: str) -> bool:
     return fs.exists(f"{root}/{STAND_IN}")
 
 
-def not_mirrored(base: str, what: str, known: list[str], guess: str = "") -> NotFoundError:
-    """The error for a mailbox or session that a stand-in lacks. It cannot be created here, so the advice differs."""
-    project = os.path.basename(base)
-    if not handles(base):
-        return NotFoundError(
-            f"{project} has not been heard from yet; link both sides, then `amq bridge run` there and here"
-        )
-    step = guess or "see `amq bridge status`"
-    return NotFoundError(f"{project} has no {what} (it has {', '.join(known) or 'none'}); {step}")
-
-
 def subdirectories(path: str) -> list[str]:
     """Sorted names of the real directories in `path`, if it is one."""
     try:
@@ -200,8 +189,6 @@ def session_root(base: str, name: str) -> str:
     path = f"{base}/{name}"
     mode = fs.mode_of(path)
     if not mode:
-        if is_stand_in(base):
-            raise not_mirrored(base, f'session "{name}"', [s for s in sessions(base) if reachable(f"{base}/{s}")])
         known = ", ".join(sessions(base)) or "none"
         fix = text.command("amq", "session", "create", name, "--root", base)
         raise NotFoundError(f'session "{name}" not found (sessions there: {known}); create it with `{fix}`')

@@ -100,27 +100,61 @@ def create_session(root: Root, name: str) -> NewSession:
     return NewSession(name, path, handles)
 
 
-def list_sessions(root: Root) -> Json:
-    """In the shape of Go AMQ's `session list --json`, which also says what it has skipped, and why."""
+class ListedSession:
+    """If no command takes its name any more, `hint` is a command that reads it by its path."""
+
+    def __init__(self, name: str, path: str, agents: list[str]) -> None:
+        self.name = name
+        self.path = path
+        self.agents = agents
+        self.hint = ""
+        if not text.is_name(name):
+            self.hint = text.command("amq", "list", "--root", path, "--me", agents[0] if agents else layout.HUMAN)
+
+    def to_json(self) -> Json:
+        kind = "legacy_name" if self.hint else "canonical"
+        return {"name": self.name, "path": self.path, "kind": kind, "agents": self.agents, "hint": self.hint}
+
+
+class SkippedEntry:
+    """Something in a base root that is no session, and the `reason` why not."""
+
+    def __init__(self, name: str, path: str, reason: str) -> None:
+        self.name = name
+        self.path = path
+        self.reason = reason
+
+
+class SessionList:
+    def __init__(self) -> None:
+        self.sessions: list[ListedSession] = []
+        self.skipped: list[SkippedEntry] = []
+
+    def to_json(self) -> Json:
+        """As Go AMQ's `session list --json` has it."""
+        listing: Json = {"sessions": [session.to_json() for session in self.sessions]}
+        if self.skipped:
+            listing["skipped"] = [dict(vars(entry)) for entry in self.skipped]
+        return listing
+
+
+def list_sessions(root: Root) -> SessionList:
     _require_base(root)
-    sessions, skipped = [], []
+    listing = SessionList()
     for name in sorted(os.listdir(root.base), key=os.fsencode):
         if layout.is_litter(name):
             continue
-        entry = {"name": name, "path": (path := f"{root.base}/{name}")}
+        path = f"{root.base}/{name}"
         try:
             reason = _not_a_session(name, path)
             agents = [] if reason else layout.subdirectories(f"{path}/agents")
         except OSError:
             reason = "unreadable"
         if reason:
-            skipped.append(entry | {"reason": reason})
-        elif text.is_name(name):
-            sessions.append({**entry, "kind": "canonical", "agents": agents, "hint": ""})
+            listing.skipped.append(SkippedEntry(name, path, reason))
         else:
-            hint = text.command("amq", "list", "--root", path, "--me", agents[0] if agents else layout.HUMAN)
-            sessions.append({**entry, "kind": "legacy_name", "agents": agents, "hint": hint})
-    return {"sessions": sessions} | ({"skipped": skipped} if skipped else {})
+            listing.sessions.append(ListedSession(name, path, agents))
+    return listing
 
 
 def _not_a_session(name: str, path: str) -> str:

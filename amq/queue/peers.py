@@ -6,7 +6,7 @@ import os
 
 from amq.base import fs
 from amq.base.errors import AmqError, NotFoundError
-from amq.queue import amqrc_edit, config, layout, roots
+from amq.queue import amqrc_edit, config, layout, roots, stand_ins
 from amq.queue.context import Context
 from amq.queue.roots import Root
 
@@ -145,7 +145,7 @@ def remove(root: Root, name: str) -> bool:
     if name not in root.peers:
         raise NotFoundError(f'there is no peer "{name}"; `amq peer list` shows them')
     if layout.is_stand_in(root.peers[name]):
-        raise AmqError(f'"{name}" is on another host; use `amq bridge unlink {name}`')
+        raise stand_ins.cannot_be_removed(root.peers[name], name)
     ours, theirs = _Side(root), _linked_back(root, name)
     if theirs:
         try:

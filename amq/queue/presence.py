@@ -31,6 +31,33 @@ _NO_STATE = dict.fromkeys(("state", "state_since", "state_detail"))
 _touched: dict[str, tuple[float, int]] = {}
 
 
+class Record:
+    """What a `presence.json` says. A key that is missing or is no text counts as "".
+
+    `whole` is all of the file, with the keys that Go AMQ, a waker or a later version has put there.
+    """
+
+    def __init__(self, whole: Json) -> None:
+        self.whole = whole
+        self.status = self._text("status")
+        self.note = self._text("note")
+        self.last_seen = self._text("last_seen")
+        self.state = self._text("state")
+        self.state_since = self._text("state_since")
+        self.state_detail = self._text("state_detail")
+        self.heard_at = self._text("heard_at")  # Only in a record that was copied from another host.
+        self.holds_lock = bool(whole.get("holds_lock"))
+
+    def _text(self, key: str) -> str:
+        value = self.whole.get(key)
+        return value if isinstance(value, str) else ""
+
+    def age(self) -> float | None:
+        """Seconds since the agent was last seen, or None if the record does not say."""
+        seen = clock.instant(self.last_seen)
+        return None if seen is None else max(0.0, time.time() - seen / 1e9)
+
+
 class Pause:
     """Something outside the queue keeps mail from waking an agent, until a person runs `amq` with the words `remedy`.
 
@@ -77,21 +104,24 @@ def path_of(mailbox_dir: str) -> str:
     return f"{mailbox_dir}/presence.json"
 
 
-def read(mailbox_dir: str) -> Json | None:
-    """The record, or None if there is none. Raises AmqError if it is broken."""
+def read(mailbox_dir: str) -> Record:
+    """The record; empty if there is none. Raises AmqError if it is broken."""
     try:
-        return config.read_object(path_of(mailbox_dir))
+        whole = config.read_object(path_of(mailbox_dir))
     except FileNotFoundError:
-        return None
+        return Record({})
+    if not all(isinstance(whole.get(key, ""), str) for key in ("status", "last_seen", "note")):
+        raise config.broken(path_of(mailbox_dir), "a key has the wrong type; run `amq presence set`")
+    return Record(whole)
 
 
-def stored(mailbox_dir: str) -> Json:
+def stored(mailbox_dir: str) -> Record:
     """The record; empty if it is missing or broken. It is not synced, so a power cut may have emptied it."""
-    return config.read_or_empty(path_of(mailbox_dir))
+    return Record(config.read_or_empty(path_of(mailbox_dir)))
 
 
-def _has_ended(mailbox_dir: str, record: Json) -> bool:
-    if not record.get("holds_lock"):
+def _has_ended(mailbox_dir: str, record: Record) -> bool:
+    if not record.holds_lock:
         return False
     try:
         return not fs.is_locked(f"{mailbox_dir}/{ALIVE}")
@@ -109,39 +139,40 @@ def is_held(mailbox_dir: str) -> bool:
         return False  # Nothing has ever held it, or nothing that this user can see.
 
 
-def activity(mailbox_dir: str, record: Json | None = None, *, identity: Identity | None = None) -> Activity:
+def activity(mailbox_dir: str, record: Record | None = None, *, identity: Identity | None = None) -> Activity:
     """Only with an `identity` can it tell that an agent is paused."""
     record = stored(mailbox_dir) if record is None else record
-    state, since, detail, seen = (str(record.get(key, ""))[:200] for key in (*_NO_STATE, "last_seen"))
+    seen = record.last_seen[:200]
     if _has_ended(mailbox_dir, record):
         return Activity("gone", seen, "", seen)
-    known_state = next((known for known in STATES if known == state), None)
-    if known_state is None or clock.age(str(record.get("heard_at", ""))) > FAR_NEWS:
+    known_state = next((known for known in STATES if known == record.state), None)
+    if known_state is None or clock.age(record.heard_at) > FAR_NEWS:
         return Activity(seen=seen)
-    return Activity(known_state, since, detail, seen, identity.pause_in(record) if identity else None)
+    pause = identity.pause_in(record.whole) if identity else None
+    return Activity(known_state, record.state_since[:200], record.state_detail[:200], seen, pause)
 
 
-def _write(mailbox_dir: str, old: Json, changes: Json) -> Json:
-    """The caller has the lock."""
-    record = {"schema": 1, "handle": os.path.basename(mailbox_dir), "status": "active"} | old | changes
-    record = {key: value for key, value in record.items() if value is not None} | {"last_seen": clock.stamp()}
-    fs.replace(path_of(mailbox_dir), codec.dumps(record) + b"\n", sync=False)
-    return record
+def _write(mailbox_dir: str, old: Record, changes: Json) -> Record:
+    """In `changes`, None removes a key. The caller has the lock."""
+    whole = {"schema": 1, "handle": os.path.basename(mailbox_dir), "status": "active"} | old.whole | changes
+    whole = {key: value for key, value in whole.items() if value is not None} | {"last_seen": clock.stamp()}
+    fs.replace(path_of(mailbox_dir), codec.dumps(whole) + b"\n", sync=False)
+    return Record(whole)
 
 
-def _in_state(old: Json, state: str, detail: str = "") -> Json:
+def _in_state(old: Record, state: str, detail: str = "") -> Json:
     """The changes that put a record into a state. Its time is kept if the state is the same."""
-    since = old.get("state_since") if old.get("state") == state else None
+    since = old.state_since if old.state == state else ""
     return {"state": state, "state_since": since or clock.stamp(), "state_detail": detail[:200] or None}
 
 
-def _without_ended_agent(mailbox_dir: str, old: Json) -> Json:
+def _without_ended_agent(mailbox_dir: str, old: Record) -> Record:
     """The record, less its state if the agent that had that state has ended."""
-    return old | _NO_STATE | {"holds_lock": None} if _has_ended(mailbox_dir, old) else old
+    return Record(old.whole | _NO_STATE | {"holds_lock": None}) if _has_ended(mailbox_dir, old) else old
 
 
-def update(mailbox_dir: str, changes: Json, state: str = "", detail: str = "") -> Json:
-    """Change the record, and note that the agent is here. In `changes`, None removes a key."""
+def update(mailbox_dir: str, changes: Json, state: str = "", detail: str = "") -> Record:
+    """Change keys of the file, and note that the agent is here. In `changes`, None removes a key."""
     with fs.Lock(mailbox_dir):
         old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
         return _write(mailbox_dir, old, changes | (_in_state(old, state, detail) if state else {}))
@@ -155,7 +186,7 @@ def report(mailbox_dir: str, state: str, detail: str = "", *, unless: str = "", 
     try:
         with fs.Lock(mailbox_dir, patience=0.25):
             old = _without_ended_agent(mailbox_dir, stored(mailbox_dir)) if arrives else stored(mailbox_dir)
-            _write(mailbox_dir, old, {} if unless and old.get("state") == unless else _in_state(old, state, detail))
+            _write(mailbox_dir, old, {} if unless and old.state == unless else _in_state(old, state, detail))
     except OSError:
         pass  # Presence is a courtesy; mail does not wait for it.
 
@@ -165,10 +196,10 @@ def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
     alive = layout.make_box(mailbox_dir, ALIVE)
     with fs.Lock(mailbox_dir):
         old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
-        if old.get("state") == "gone":
-            old |= _NO_STATE
+        if old.state == "gone":
+            old = Record(old.whole | _NO_STATE)
         lock = fs.Lock(alive, shared=True)
-        first_state = _in_state(old, state) if state and not old.get("state") else {}
+        first_state = _in_state(old, state) if state and not old.state else {}
         _write(mailbox_dir, old, {"holds_lock": True} | first_state)
     return lock
 
@@ -177,7 +208,7 @@ def set_flag(mailbox_dir: str, key: str, *, on: bool) -> bool:
     """Put a key into the record, with the time as its value, or take it out. True if that is a change."""
     with fs.Lock(mailbox_dir):
         old = stored(mailbox_dir)
-        if is_change := bool(old.get(key)) != on:
+        if is_change := bool(old.whole.get(key)) != on:
             _write(mailbox_dir, old, {key: clock.stamp() if on else None})
     return is_change
 
@@ -200,8 +231,8 @@ def touch(mailbox_dir: str) -> None:
         with fs.Lock(mailbox_dir, patience=0.25):
             old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
             changes: Json = {}
-            if old.get("state") in STUCK:
-                changes = _in_state(old, "working") if old.get("holds_lock") else _NO_STATE
+            if old.state in STUCK:
+                changes = _in_state(old, "working") if old.holds_lock else _NO_STATE
             _write(mailbox_dir, old, changes)
     except OSError:
         pass  # The mail has been sent or taken, and must not seem to have failed for want of this.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq.base import fs
+from amq.base import cache, fs
 from amq.queue import config, worktrees
 
 _PLAIN_INDEXES = (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3")  # Version 4 abbreviates its paths. See gitformat-index(5).
@@ -57,18 +57,15 @@ class FileNames:
 
     def __init__(self, top: str, folder: str) -> None:
         self._top, self._folder = top, folder
-        self._index = f"{worktrees.git_dir(top)}/index"
-        self._stamp = (0, 0)
+        self._index = os.path.realpath(f"{worktrees.git_dir(top)}/index")
+        self._stamp: cache.Stamp = 0  # That of a missing index, which tracks nothing.
         self._names: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
-        try:
-            info = os.stat(self._index)
-        except FileNotFoundError:
-            return False
-        if self._stamp != (info.st_ino, info.st_ctime_ns):
+        stamp = cache.stamp([self._index])
+        if not cache.holds(self._stamp, stamp):
             # A leased message has `~` and more after its name.
             paths = below(self._top, self._folder)
             self._names = {os.path.basename(path).partition("~")[0].lower() for path in paths}
-            self._stamp = (info.st_ino, info.st_ctime_ns)
+            self._stamp = stamp
         return name.partition("~")[0].lower() in self._names

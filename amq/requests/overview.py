@@ -35,17 +35,17 @@ def _count_lapsed(mailbox_dir: str, unread: Sequence[str]) -> int:
     return still_held + sum(1 for name in unread if attempts.has_lapsed(attempts.last(mailbox_dir, name)))
 
 
-def _may_change_by_itself(mailbox_dir: str, record: Json, activity: presence.Activity) -> bool:
+def _may_change_by_itself(mailbox_dir: str, record: presence.Record, activity: presence.Activity) -> bool:
     """Whether the mailbox's summary can change while its files do not: as time passes, or when a process ends."""
-    ends_with_a_process = record.get("holds_lock") and activity.state != "gone"
-    ends_with_time = "heard_at" in record or activity.state == "working"
+    ends_with_a_process = record.holds_lock and activity.state != "gone"
+    ends_with_time = record.heard_at or activity.state == "working"
     return bool(ends_with_a_process or ends_with_time or boxes.files(mailbox_dir, "new") or boxes.held(mailbox_dir))
 
 
-def _own_note(record: Json) -> str:
+def _own_note(record: presence.Record) -> str:
     """The status and the note that an agent has given in its presence record."""
-    parts = (record.get("status"), record.get("note"))
-    return ": ".join(part[:200] for part in parts if isinstance(part, str) and part not in ("", "active"))
+    parts = (record.status, record.note)
+    return ": ".join(part[:200] for part in parts if part not in ("", "active"))
 
 
 def _id_and_subject(mail: Correspondence, request: Message) -> str:
@@ -176,7 +176,7 @@ class OverviewReader:
         if agent.lapsed:
             words = f"{handle} took {text.count(agent.lapsed, 'message')} on lease, and let that run out"
             self._add_need("lease", place, handle, words)
-        if (pause := place.ctx.identity.pause_in(record)) and activity.state != "gone":
+        if (pause := place.ctx.identity.pause_in(record.whole)) and activity.state != "gone":
             self._add_need("pause", place, handle, f"Mail no longer wakes {handle}, which {pause.cause}", pause=pause)
         if dead := dlq.count_waiting(mailbox_dir):
             self._add_need("dead_letter", place, handle, f"{handle} has {text.count(dead, 'dead letter')}", count=dead)

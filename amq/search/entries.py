@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from amq.base import clock, message, text
+from amq.base.address import Address
 from amq.base.errors import AmqError
 from amq.mail.mailbox import boxes
 from amq.queue import layout
@@ -47,8 +48,8 @@ class Entry:
 
     def origin(self, prefix: str = "") -> Json:
         """The JSON keys that say who wrote it."""
-        sender, _, project = self.author.partition("@")
-        header = {"from": sender, "from_project": project, "forwarded_by": self.forwarder}
+        author = Address.parse(self.author)
+        header = {"from": author.handle, "from_project": author.project, "forwarded_by": self.forwarder}
         keys = message.summary(header, ("from",), ("from_project", "forwarded_by"))
         return {f"{prefix}{key}": value for key, value in keys.items()}
 

@@ -50,5 +50,8 @@ def test_a_project_on_another_host_explains_what_it_lacks(app):
     app.amqrc(root=".agent-mail", peers={"infra": stand_in.base})
     for to, cause in (("zed@infra", 'infra has no mailbox "zed"'), ("dave@infra:dev", 'infra has no session "dev"')):
         assert cause in app.run(f"send --me ann --to {to} --body x", status=3).err
-    assert "amq bridge unlink infra" in app.run("peer remove infra", status=1).err
+    assert "the program that linked it" in app.run("peer remove infra", status=1).err
+    stand_in.advise(to_connect="plug it in", to_inspect="look at the cable", to_unlink="pull the plug")
+    assert "pull the plug" in app.run("peer remove infra", status=1).err
+    assert "look at the cable" in app.run("send --me ann --to zed@infra --body x", status=3).err
     assert "infra" in json.loads((app.path / ".amqrc").read_text())["peers"]

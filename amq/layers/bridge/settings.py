@@ -179,6 +179,11 @@ def link(queue: layer.Queue, code: str) -> NewLink:
                 raise amq.AmqError(f'"{known}" is linked {problem}; to replace it, `amq bridge unlink {known}` first')
         stand_in = queue.stand_in(name)
         stand_in.attach()
+        stand_in.advise(
+            to_connect="link both sides, then `amq bridge run` there and here",
+            to_inspect="see `amq bridge status`",
+            to_unlink=f"use `amq bridge unlink {name}`",
+        )
         ours.links[name] = key
         ours._save()
     return NewLink(name, stand_in.base, ours.name)

@@ -32,9 +32,21 @@ def base_root(source: Root, name: str) -> str:
         raise AmqError(f"{source.path} is not the queue that {amqrc.path} names, so replies could not reach it")
     if not os.path.isdir(path := source.peers[name]):
         if path.endswith(f"/{layout.REMOTE}/{name}"):
-            raise layout.not_mirrored(path, "", [])
+            from amq.queue import stand_ins
+
+            raise stand_ins.not_mirrored(path, "", [])
         raise AmqError(f'peer project "{name}" has no queue at {path}; correct "peers" in {amqrc.path}')
     return path
+
+
+def session_root(base: str, name: str) -> str:
+    """As `layout.session_root`, in a project that may be on another host."""
+    if layout.is_stand_in(base) and not os.path.lexists(f"{base}/{name}"):
+        from amq.queue import stand_ins
+
+        known = [session for session in layout.sessions(base) if layout.reachable(f"{base}/{session}")]
+        raise stand_ins.not_mirrored(base, f'session "{name}"', known)
+    return layout.session_root(base, name)
 
 
 def require_mailboxes(root: str, base: str, handles: list[str]) -> None:
@@ -42,11 +54,11 @@ def require_mailboxes(root: str, base: str, handles: list[str]) -> None:
     for name in handles:
         if not layout.missing_dirs(root, name):
             continue
-        from amq.queue import spelling
+        from amq.queue import spelling, stand_ins
 
         if layout.is_stand_in(root):
             known = layout.reachable(root)
-            raise layout.not_mirrored(base, f'mailbox "{name}"', known, spelling.guess(name, known))
+            raise stand_ins.not_mirrored(base, f'mailbox "{name}"', known, spelling.guess(name, known))
         known = layout.handles(root)
         step = spelling.guess(name, known) or "check the handle, or have that project run `amq doctor --fix-mailboxes`"
         raise AmqError(

@@ -208,7 +208,9 @@ def locate(route: Route) -> Route:
             f"{source.path} is not a session, so a reply could not find its way back; add --from-session NAME, "
             f"or write inside the session with --root {text.quote(f'{source.path}/{route.session}')}"
         )
-    if route.session:
+    if route.session and route.project:
+        route.delivery = other_projects.session_root(route.delivery_base, route.session)
+    elif route.session:
         route.delivery = layout.session_root(route.delivery_base, route.session)
     elif route.project:
         route.delivery = route.delivery_base
