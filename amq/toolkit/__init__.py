@@ -1,1 +1,4 @@
-"""What commands and MCP tools are written with. It lies below the layers, which bring their own."""
+"""Helpers for writing commands and MCP tools: declaring and parsing flags, reading input and printing results.
+
+They are a package of their own because layers declare commands and tools too, and may not import `amq.cli`.
+"""

@@ -1,4 +1,4 @@
-"""One call of a command: the common flags, and what nearly every command does with them."""
+"""`Call`, the first argument of every command: its common flags, who is calling, and how to print a result."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 
-class _Terminal(Context):
+class _TerminalContext(Context):
+    """A context that shows a progress bar for long work, if stderr is a terminal."""
+
     def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
         if not os.isatty(2):
             return items
@@ -29,6 +31,8 @@ class _Terminal(Context):
 
 
 class Call(Caller):
+    """One run of a command. Its arguments are the flags that all commands can have, such as --root and --me."""
+
     def __init__(
         self,
         root: str | None = None,
@@ -37,24 +41,28 @@ class Call(Caller):
         strict: bool = False,
         ignore_session_pin: bool = False,
     ) -> None:
-        super().__init__(_Terminal(output.warn, identity=IDENTITY), root, me, strict, ignores_pin=ignore_session_pin)
+        super().__init__(
+            _TerminalContext(output.warn, identity=IDENTITY), root, me, strict, ignores_pin=ignore_session_pin
+        )
         self.json = json
 
     def is_person(self) -> bool:
-        """Whether nobody is named, and a person is at the terminal."""
+        """Whether a person is typing this at a terminal, outside any agent, and has named no handle."""
         return os.isatty(0) and os.isatty(1) and not (self.ctx.identity.is_in_a_host() or self.me_if_known())
 
     def me(self) -> str:
+        """The caller's handle. A person who names none is `user`."""
         return HUMAN if self.is_person() else super().me()
 
     def named_me(self) -> str:
-        """For what must never happen in the person's name by accident."""
+        """As `me`, but a person too must name a handle. For actions that must not be taken as `user` by accident."""
         return super().me()
 
     def follow(self, id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> str:
-        """Unless the terminal is pinned, act in whichever session has this message in those boxes.
+        """Point this call at the session that has the message `id` in one of the caller's `boxes`.
 
-        Returns the id, which saves a second search if it has become whole.
+        A call that names its root, by --root or AM_ROOT, stays there. Returns the id, in full if the search has
+        expanded a short one, so that the command need not search again.
         """
         if self.given_root is None and not self.ctx.var("AM_ROOT"):
             from amq.mail import locating
@@ -72,12 +80,12 @@ class Call(Caller):
             output.write("".join(f"{text.one_line(line)}\n" for line in lines))
 
     def hint(self, line: str) -> None:
-        """Advice for a reader of text. Tools merge the streams, so JSON carries its hints in keys."""
+        """Print advice on stderr. Not under --json, since agents' tools mix stderr into the JSON on stdout."""
         if not self.json:
             output.tell(line)
 
     def again(self, *words: str, session: str | None = None) -> str:
-        """A command line that acts as the same agent in the same place."""
+        """The command line `amq WORDS...` for a hint, with the flags that keep it on this agent and this root."""
         line = ["amq", *words]
         if self.ignores_pin:
             line.append("--ignore-session-pin")

@@ -3,12 +3,14 @@
     @command(common="root json")
     def trace(call: Call, id: str, *, limit: Count = 0) -> None: ...
 
-Parameters before `*` are positional words and those after it are flags. An annotation, read as text, picks
-the converter. Help comes from the docstring.
+Parameters before `*` are positional arguments, and those after it are flags. The name in each annotation, such as
+`Count`, picks the function that converts the typed text. The help comes from the docstring.
 
-Importing Typer takes ten times as long as sending a message. So `normalize` turns Go's flag habits into one
-normal form, `parse` reads that form when it is well made, and `amq.cli.full` builds a Typer app from the same
-declaration for help, completion and every mistake.
+There are two parsers because importing Typer takes ten times as long as sending a message:
+
+1. `Command.normalize` rewrites the arguments into one spelling. Go AMQ accepts several, such as `-json` and `--json=1`.
+2. `Command.parse` reads that spelling. It handles only correct calls, and gives up on anything else.
+3. For help, completion and every mistake, `amq.cli.full` builds a Typer app from the same declaration.
 """
 
 from __future__ import annotations
@@ -32,10 +34,18 @@ Words: TypeAlias = "Sequence[str]"  # Split at commas and spaces; repeats add up
 Repeated: TypeAlias = "Sequence[str]"  # One value each time.
 Files: TypeAlias = "Sequence[str]"  # As Repeated, and also takes the words that follow it.
 
+# The spellings that Go's `strconv.ParseBool` accepts.
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
 _FALSE = ("0", "f", "F", "false", "FALSE", "False")
-_COMMON = {"root": ("Name", None), "me": ("str", None), "json": ("bool", False), "strict": ("bool", False)}
-_COMMON |= {"ignore_session_pin": ("bool", False)}
+# The flags that go into a `Call`, each with its type and default.
+_COMMON = {
+    "root": ("Name", None),
+    "me": ("str", None),
+    "json": ("bool", False),
+    "strict": ("bool", False),
+    "ignore_session_pin": ("bool", False),
+}
+# For each function under `@command`: its common flags, and the arguments `ours`, `runs_program`, `first` and `wrap`.
 _declared: dict[object, tuple[str, bool, bool, Any, Any]] = {}
 
 
@@ -48,12 +58,15 @@ def command(
     first: type | None = None,
     wrap: type | None = None,
 ) -> Callable[[Function], Function]:
-    """`ours` marks a command that Go AMQ lacks: under --json it fails in JSON.
+    """Declare a function as a command.
 
-    A command that `checks_pin` takes --ignore-session-pin, which its Call then heeds.
-    With `runs_program`, the first positional word ends the flags; elsewhere the two may be mixed.
-    `first` is a class whose flags several commands share. It is made from the Call, and passed in its place.
-    `wrap` is made from the Call before that: a layer's command gets the public `amq.layer.Call`.
+    - `common` lists the flags of `Call` that it takes.
+    - `ours` says that Go AMQ has no such command. Under --json its errors are then JSON too.
+    - `checks_pin` adds --ignore-session-pin, for a command that refuses to leave the terminal's session.
+    - `runs_program` makes the first positional argument end the flags, since the rest belong to that program.
+    - `first` is a class whose keyword arguments are flags that several commands share. The function's first argument
+      is then an instance of it, made from the `Call`.
+    - `wrap` is a class that wraps the `Call` before that. A layer's command gets the public `amq.layer.Call` this way.
     """
 
     def register(function: Function) -> Function:
@@ -112,6 +125,8 @@ CONVERTERS: dict[str, Callable[[str], Any]] = {
 
 
 class Parameter:
+    """One flag or positional argument. `kind` is the name of its type, and `many` says that its value is a list."""
+
     def __init__(self, name: str, annotation: str, default: object) -> None:
         if not isinstance(annotation, str):
             raise TypeError(f"{name}: a command's module must begin with `from __future__ import annotations`")
@@ -126,11 +141,17 @@ class Parameter:
 
 
 def _flags(function: Any) -> list[Parameter]:
+    """The keyword-only parameters. They are read from the function itself, since importing `inspect` is slow."""
     defaults = function.__kwdefaults__ or {}
     return [Parameter(name, function.__annotations__[name], default) for name, default in defaults.items()]
 
 
 class Command:
+    """A declared command, imported from its `place`, which is "module.function".
+
+    `words` are its positional parameters, of which the first `required` have no default. `flags` are by `--name`.
+    """
+
     def __init__(self, name: str, place: str) -> None:
         module, _, attribute = place.rpartition(".")
         self.name = name
@@ -150,90 +171,97 @@ class Command:
         self.flags = {flag.flag: flag for flag in flags}
 
     def normalize(self, words: list[str]) -> tuple[list[str], bool]:
-        """The normal form, and whether it asks for JSON: `--flag=value` and `--switch`, `--`, other words.
+        """Rewrite the arguments as: each flag as `--name=value` or `--name`, then `--`, then the positional ones.
 
-        What cannot be put that way stays as it is, for Typer to refuse.
+        Also returns whether --json is among them. A flag that is unknown or lacks its value is kept as it was typed,
+        for Typer to report.
         """
-        normal: list[str] = []
-        rest: list[str] = []
-        queue = words[::-1]
-        while queue:
-            word = queue.pop()
+        flags: list[str] = []
+        positional: list[str] = []
+        remaining = list(reversed(words))  # So that `pop` gives the next one.
+        while remaining:
+            word = remaining.pop()
             if word == "--":
-                rest += queue[::-1]
+                positional += reversed(remaining)
                 break
             if word == "-" or not word.startswith("-"):
-                rest.append(word)
+                positional.append(word)
                 if self.runs_program:
-                    if "--" in queue:
-                        queue.pop(len(queue) - 1 - queue[::-1].index("--"))
-                    rest += queue[::-1]
+                    for_program = list(reversed(remaining))
+                    if "--" in for_program:
+                        for_program.remove("--")  # The first one only separates amq's arguments from the program's.
+                    positional += for_program
                     break
                 continue
             name, equals, value = word.partition("=")
-            name = name if name.startswith("--") else f"-{name}"
+            name = name if name.startswith("--") else f"-{name}"  # As in Go, -json means --json.
             flag = self.flags.get(name)
             if name in ("--h", "--help"):
                 return ["--help"], False
-            if name == "--no-update-check":
+            if name == "--no-update-check":  # Go AMQ's scripts may pass it. amq never checks for updates.
                 continue
             if flag is None:
-                normal.append(name + equals + value)
+                flags.append(name + equals + value)
             elif flag.kind == "bool":
-                normal = [other for other in normal if other != name]
+                flags = [other for other in flags if other != name]  # A later --name=false undoes it.
                 if not equals or value in _TRUE:
-                    normal.append(name)
+                    flags.append(name)
                 elif value not in _FALSE:
-                    normal.append(f"{name}={value}")
+                    flags.append(f"{name}={value}")
             elif flag.kind == "Switch":
-                normal.append(f"{name}={value if equals else 'true'}")
-            elif equals or queue:
-                normal.append(f"{name}={value if equals else queue.pop()}")
-                while flag.kind == "Files" and queue and not queue[-1].startswith("-"):
-                    normal.append(f"{name}={queue.pop()}")
+                flags.append(f"{name}={value if equals else 'true'}")
+            elif equals or remaining:
+                flags.append(f"{name}={value if equals else remaining.pop()}")
+                while flag.kind == "Files" and remaining and not remaining[-1].startswith("-"):
+                    flags.append(f"{name}={remaining.pop()}")
             else:
-                return [*normal, name], "--json" in normal
-        return [*normal, "--", *rest], "--json" in normal
+                return [*flags, name], "--json" in flags
+        return [*flags, "--", *positional], "--json" in flags
 
     def parse(self, normal: list[str]) -> dict[str, Any] | None:
-        """The value of every parameter, or None if the call is not well made."""
+        """The value of every parameter, from what `normalize` gave. None for any mistake, which Typer then reports."""
         if "--" not in normal:
             return None
-        end = normal.index("--")
+        separator = normal.index("--")
         given: dict[Parameter, list[str]] = {}
-        for word in normal[:end]:
+        for word in normal[:separator]:
             name, equals, value = word.partition("=")
             flag = self.flags.get(name)
-            if flag is None or (flag.kind == "bool") == bool(equals):
+            if flag is None:
+                return None
+            takes_value = flag.kind != "bool"
+            if takes_value != bool(equals):
                 return None
             given.setdefault(flag, []).append(value)
-        rest = normal[end + 1 :]
-        if len(rest) < self.required:
+        positional = normal[separator + 1 :]
+        if len(positional) < self.required:
             return None
         for parameter in self.words:
-            if rest:
-                given[parameter], rest = (rest, []) if parameter.many else (rest[:1], rest[1:])
-        if rest:
+            if positional:
+                taken = len(positional) if parameter.many else 1
+                given[parameter], positional = positional[:taken], positional[taken:]
+        if positional:
             return None
         try:
             return self.values(given)
         except UsageError:
-            return None  # Typer parses the call again, and reports the mistake.
+            return None
 
     def values(self, given: dict[Parameter, list[str]]) -> dict[str, Any]:
-        """Convert what was typed. Lists add up; otherwise the last repeat wins."""
+        """Convert the typed texts, and fill in defaults. If a flag is repeated, a list gets all; else the last wins."""
         values = {parameter.name: parameter.default for parameter in (*self.words, *self.flags.values())}
         for parameter, words in given.items():
             if parameter.kind == "Words":
                 words = " ".join(words).replace(",", " ").split()
             try:
-                converted = [parameter.kind == "bool" or parameter.convert(word) for word in words]
+                converted = [True if parameter.kind == "bool" else parameter.convert(word) for word in words]
             except ValueError as error:
                 raise UsageError(f"{parameter.flag}: {error}") from None
             values[parameter.name] = converted if parameter.many else converted[-1]
         return values
 
     def run(self, values: dict[str, Any]) -> int:
+        """Call the command's function with these values, and return its exit status."""
         call = Call(**{key: values.pop(key) for key in self._common})
         if self._wrap:
             call = self._wrap(call)
@@ -241,6 +269,7 @@ class Command:
         try:
             return self.function(self.first(call, **shared) if self.first else call, **values) or 0
         except AmqError as error:
-            if self.ours and error.code == "no_root":  # In its own commands, Go AMQ has 5 in a checkout, and else 1.
+            # Without a queue, Go AMQ's commands exit 5 inside a Git checkout and 1 elsewhere. Ours say "not found".
+            if self.ours and error.code == "no_root":
                 error.exit_status = NotFoundError.exit_status
             raise

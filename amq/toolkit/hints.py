@@ -1,4 +1,4 @@
-"""What an MCP tool may do. Hosts go by these hints when they decide whether to ask the person first."""
+"""The annotations of an MCP tool. A host reads them to decide whether to ask its user before it runs the tool."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,6 @@ class Hints(NamedTuple):
 
 
 READS = Hints(read_only=True)
-ADDS = Hints()
-OVERRULES = Hints(destructive=True)  # It can end what someone else relies on.
-SENDS = Hints(open_world=True)  # What it is given can leave for another project or machine.
+ADDS = Hints()  # It writes, but only adds to what is there.
+OVERRULES = Hints(destructive=True)  # It can undo another agent's work, such as by cancelling a request.
+SENDS = Hints(open_world=True)  # Its arguments can reach another project or machine.

@@ -1,4 +1,4 @@
-"""Read what a flag points to: text, `@file` or stdin."""
+"""Read a command's input: a flag's own text, the file that `@path` names, stdin, or an answer to a question."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
 
-_IDLE_STDIN = 2.0
+_IDLE_STDIN = 2.0  # Seconds to wait for a first byte, where stdin may be open with nobody writing to it.
 
 
 def _read(fd: int, limit: int) -> bytes:
-    """To the end, or to one byte past the limit: the stream may be endless."""
+    """Read to the end, but at most `limit` + 1 bytes. The extra byte tells the caller that the input is too long."""
     data = bytearray()
     while len(data) <= limit:
         try:
@@ -34,11 +34,13 @@ def _read(fd: int, limit: int) -> bytes:
 
 
 def file(flag: str, path: str, limit: int) -> bytes:
+    """As `exact`, but for a text file: one with a byte order mark is turned into plain UTF-8."""
     data = exact(flag, path, limit)
     return data if len(data) > limit else codec.to_utf8(data)
 
 
 def exact(flag: str, path: str, limit: int) -> bytes:
+    """The bytes of the file that `flag` names, at most `limit` + 1. Raises AmqError if it cannot be read."""
     try:
         fd = os.open(os.path.expanduser(path), os.O_RDONLY)
         try:
@@ -54,6 +56,7 @@ def exact(flag: str, path: str, limit: int) -> bytes:
 
 
 def stdin(limit: int, patient: bool) -> bytes:
+    """What is piped in, at most `limit` + 1 bytes. Unless `patient`, a pipe that stays silent counts as empty."""
     if sys.__stdin__ is None or os.isatty(0):
         return b""
     if not patient:
@@ -66,6 +69,7 @@ def stdin(limit: int, patient: bool) -> bytes:
 
 
 def body(value: str | None) -> bytes:
+    """A message's body from the value of --body: the text itself, `@path` for a file, or `-` or nothing for stdin."""
     if value in (None, "", "-", "@-"):
         data = stdin(message.MAX_SIZE, patient=value != "")
     else:
@@ -77,12 +81,12 @@ def body(value: str | None) -> bytes:
 
 
 def plain_body(word: str | None) -> bytes:
-    """Text that was typed as a plain word is never a file's name."""
+    """As `body`, for the positional form `amq send bob TEXT`. There, a text that starts with @ is just text."""
     return os.fsencode(word) if word and word.startswith("@") else body(word)
 
 
 def stdin_as_file() -> IO[bytes]:
-    """For `--attach -`. It has no name on disk, so nothing is left behind."""
+    """Copy stdin to a temporary file, for `--attach -`. The file has no name, so a crash leaves nothing behind."""
     import tempfile
 
     if sys.__stdin__ is None or os.isatty(0):
@@ -94,6 +98,7 @@ def stdin_as_file() -> IO[bytes]:
 
 
 def context(value: str) -> Json | None:
+    """The JSON object that --context gives, as text or as `@path`. None if the flag is empty."""
     if not (value := value.strip()):
         return None
     data = file("--context", value[1:], message.MAX_HEADER) if value[0] == "@" else codec.well_formed(value).encode()
@@ -109,7 +114,7 @@ def context(value: str) -> Json | None:
 
 
 def ask(question: str) -> str | None:
-    """Ask on stderr. The answer in lower case, or None at the end of stdin."""
+    """Print a question on stderr, and return the line that answers it, in lower case. None if stdin has ended."""
     output.tell(question, end=" ")
     answer = byte = b""
     # Byte by byte: the rest of stdin may be meant for a program that we go on to run.
@@ -121,13 +126,17 @@ def ask(question: str) -> str | None:
 
 
 def confirm(question: str, *, default: bool = False) -> bool:
-    """An empty answer, or none, is the default."""
+    """Ask a yes-or-no question. An empty answer, or the end of stdin, gives `default`."""
     answer = ask(f"{question} {'[Y/n]' if default else '[y/N]'}")
     return answer in ("y", "yes") if answer else default
 
 
 def one_form(usage: str, word: str | None, **flags: object) -> str:
-    """What the first plain word names, or else the first of the flags that plain words stand for."""
+    """For a command with two forms, such as `send bob TEXT` and `send --to bob --body TEXT`: refuse a mix of them.
+
+    `word` is the first positional argument, and `flags` are the values of the flags that the positional form replaces.
+    Returns `word` or, if there is none, the value of the first flag.
+    """
     if word is None:
         return str(next(iter(flags.values())) or "")
     if mixed := [f"--{name}" for name, value in flags.items() if value not in (None, False, ())]:

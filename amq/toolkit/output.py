@@ -1,4 +1,8 @@
-"""Write to stdout and stderr. A write that returns has left this process; one that cannot, raises."""
+"""Write to stdout and stderr, without buffering.
+
+Mail is marked as read only after it has been shown. So when `write` returns, the bytes have left this process, and
+when they cannot, it raises.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +16,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
 
-errors_as_json = False
+errors_as_json = False  # Set by the command line, for a command of ours that is run with --json.
 _warned: set[str] = set()
+_PIECE_SIZE = 1 << 18  # A `JsonList` writes about this many bytes at a time.
+_HEADER_SIZE = 500  # A guess at the bytes of a message's JSON, less its body.
 
 
 class OutputError(AmqError):
@@ -32,11 +38,11 @@ def _write(fd: int, data: bytes) -> None:
 
 
 def write(data: str | bytes) -> None:
-    """`print` would encode by locale, buffer, and stay silent when stdout is closed."""
+    """Write to stdout. `print` will not do: it buffers, uses the locale's encoding, and ignores a closed stdout."""
     global errors_as_json
     if not data:
         return
-    errors_as_json = False  # One JSON value is all that a caller expects.
+    errors_as_json = False  # A caller parses one JSON value, so a later error must go to stderr.
     try:
         if sys.__stdout__ is None:  # It was closed, so descriptor 1 may by now be one of our files.
             raise OSError(0, "it is closed")
@@ -46,15 +52,17 @@ def write(data: str | bytes) -> None:
 
 
 def write_json(value: object, *, indent: bool = True, bulk: bool = False) -> None:
+    """Write a value as JSON. `bulk` says that it is large enough to pay for importing orjson."""
     data = codec.dumps(value, indent=indent, bulk=bulk)
     write(_for_terminal(data) + b"\n")
 
 
 def _for_terminal(json: bytes) -> bytes:
-    """JSON escapes C0 controls only, and a terminal obeys more."""
+    """On a terminal, also escape the control characters that JSON leaves as they are, but a terminal would obey."""
     if not on_terminal():
         return json
-    return json.decode().translate({n: f"\\u{n:04x}" for span in text.UNSAFE for n in range(*span)}).encode()
+    escapes = {code: f"\\u{code:04x}" for span in text.UNSAFE for code in range(*span)}
+    return json.decode().translate(escapes).encode()
 
 
 def on_terminal() -> bool:
@@ -62,6 +70,7 @@ def on_terminal() -> bool:
 
 
 def tell(line: str, end: str = "\n") -> None:
+    """Write a line to stderr, with its control characters escaped."""
     try:
         if sys.__stderr__ is not None:
             _write(2, f"{text.one_line(line)}{end}".encode(errors="replace"))
@@ -70,19 +79,22 @@ def tell(line: str, end: str = "\n") -> None:
 
 
 def warn(problem: str) -> None:
-    if problem not in _warned:  # A waiting reader meets the same one on every scan.
+    """Write a warning to stderr, once: a command that waits for mail meets the same problem on every scan."""
+    if problem not in _warned:
         _warned.add(problem)
         tell(f"amq: warning: {problem}")
 
 
 def error_key(error: AmqError) -> Json:
+    """An error as JSON: the key `error`, and any `details` that the error carries."""
     message = str(error)
-    if error.code == "unknown_peer":  # Its first half is fixed by the layer contract.
+    if error.code == "unknown_peer":  # The layer contract fixes this error's own text, so the advice is added here.
         message += "; link it with `amq peer add PATH`, or if it is on another host with `amq bridge link CODE`"
     return {"error": {"code": error.code, "message": message}} | getattr(error, "details", {})
 
 
 def fail(error: AmqError) -> None:
+    """Report the error that ends a command: as JSON on stdout if `errors_as_json` is set, and else on stderr."""
     failure = error_key(error)
     if errors_as_json:
         try:
@@ -96,26 +108,32 @@ class JsonList:
     """Writes `{before..., key: [items], after...}` in pieces, so that memory does not grow with the list."""
 
     def __init__(self, key: str, before: Json, *, bulk: bool = False) -> None:
-        self._start = codec.dumps(before | {key: []})[:-3]  # Up to the list's opening bracket.
+        # What goes in front of the next items: at first all up to the list's opening bracket, and later a comma.
+        self._prefix = codec.dumps(before | {key: []}).removesuffix(b"]\n}")
         self._bulk = bulk
-        self._items: list[Json] = []
-        self._size = 0
+        self._unwritten: list[Json] = []
+        self._unwritten_size = 0  # In bytes, roughly.
         self.count = 0
 
     def add(self, item: Json) -> None:
-        self._items.append(item)
+        self._unwritten.append(item)
         self.count += 1
-        self._size += 500 + len(item.get("body", ""))
-        if self._size > 1 << 18:
-            write(self._piece())
+        self._unwritten_size += _HEADER_SIZE + len(item.get("body", ""))
+        if self._unwritten_size > _PIECE_SIZE:
+            write(self._take_piece())
 
-    def _piece(self) -> bytes:
-        if not self._items:
-            return b"" if self.count else self._start
-        # Nested one level, as in the whole, then cut out of its brackets.
-        items = codec.dumps([self._items], bulk=self._bulk or self.count > codec.BULK)[5:-6]
-        piece, self._start, self._items, self._size = self._start + items, b",", [], 0
+    def _take_piece(self) -> bytes:
+        """The JSON of the items that have not been written yet."""
+        if not self._unwritten:
+            return b"" if self.count else self._prefix
+        # In a list within a list, the items get the indentation that they need in the whole.
+        nested = codec.dumps([self._unwritten], bulk=self._bulk or self.count > codec.BULK)
+        piece = self._prefix + nested.removeprefix(b"[\n  [").removesuffix(b"\n  ]\n]")
+        self._prefix, self._unwritten, self._unwritten_size = b",", [], 0
         return _for_terminal(piece)
 
     def close(self, after: Json) -> None:
-        write(self._piece() + (b"\n  ]," if self.count else b"],") + _for_terminal(codec.dumps(after))[1:] + b"\n")
+        """Write the last items, and then the keys of `after`, which must have at least one."""
+        end_of_list = b"\n  ]," if self.count else b"],"
+        last_keys = _for_terminal(codec.dumps(after)).removeprefix(b"{")
+        write(self._take_piece() + end_of_list + last_keys + b"\n")

@@ -10,11 +10,12 @@ from amq.base import text
 from amq.toolkit import tables
 
 T = TypeVar("T")
-_PATIENCE = 0.2
+_SHOW_AFTER = 0.2  # Seconds. Quicker work gets no bar, and does not pay for importing rich.
 
 
 def track(items: Iterable[T], label: str, total: int, weigh: Callable[[T], int]) -> Iterator[T]:
-    rest, done, deadline = iter(items), 0, time.monotonic() + _PATIENCE
+    """Yield the items. `weigh` gives each one's share of `total`, by which the bar advances."""
+    rest, done, deadline = iter(items), 0, time.monotonic() + _SHOW_AFTER
     for item in rest:
         yield item
         done += weigh(item)

@@ -1,4 +1,4 @@
-"""A view that takes the whole terminal, and gives it back as it was."""
+"""A full-screen view, as for `status --watch`. On leaving it, the terminal shows what it showed before."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from amq.toolkit import output, tables
 
 
 class Screen:
-    """`is_on` is false through a pipe, and on a terminal that cannot do it."""
+    """A context manager. Call `show` only if it `is_on`, which it is not through a pipe or on a dumb terminal."""
 
     def __init__(self, *, is_wanted: bool = True) -> None:
         self._console = tables.console()
@@ -22,6 +22,7 @@ class Screen:
             from rich.live import Live
 
             self._live = self._stack.enter_context(Live(console=self._console, screen=True, auto_refresh=False))
+            # SIGTERM would otherwise end the process without `__exit__`, and leave the terminal in this view.
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         return self
 
@@ -29,7 +30,7 @@ class Screen:
         self._stack.close()
 
     def show(self, drawn: str) -> None:
-        """`drawn` may have amq's own colours. Lines that do not fit are counted."""
+        """Replace the view with this text, which may have colour codes. A footer counts the lines that do not fit."""
         from rich.text import Text
 
         lines = list(Text.from_ansi(drawn.rstrip()).wrap(self._console, self._console.width))

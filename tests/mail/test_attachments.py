@@ -110,7 +110,7 @@ def test_slow_work_shows_a_bar_on_a_terminal(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     assert list(progress.track([b"a"] * 3, "quick", 3, len)) == [b"a"] * 3
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(progress, "_PATIENCE", -1)
+    monkeypatch.setattr(progress, "_SHOW_AFTER", -1)
     assert list(progress.track([b"a"] * 3, "[red]slow", 3, len)) == [b"a"] * 3
     assert "[red]slow" in (shown := capsys.readouterr().err) and "100%" in shown
 
