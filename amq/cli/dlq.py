@@ -102,11 +102,16 @@ def retry(
         result = dead_letters.retry_all(inbox, force=force)
         done_before, skipped = len(result.already_delivered), len(result.skipped)
         line = f"{len(result.retried)} retried, {done_before} already delivered, {skipped} skipped"
+        if result.withdrawn:
+            line += f", {len(result.withdrawn)} not delivered (cancelled, passed on or expired)"
         call.emit(result.to_json(), line)
         return 1 if skipped else 0
     done = dead_letters.retry(inbox, id, force=force)
     if done.was_delivered_before:
         call.emit({"already_delivered": done.id, "audit_finalized": True}, f"{done.id} was already delivered")
+    elif done.is_withdrawn:
+        line = f"{done.id} has been cancelled or passed on, or has expired, so it was not delivered again"
+        call.emit({"retried": done.id, "withdrawn": True}, line)
     else:
         call.emit({"retried": done.id}, f"Retried {done.id}")
     return 0
@@ -116,6 +121,7 @@ def retry(
 def purge(
     call: Call,
     *,
+    id: str | None = None,
     older_than: Period | None = None,
     dry_run: bool = False,
     yes: bool = False,
@@ -124,13 +130,16 @@ def purge(
     """Delete dead letters for good.
 
     Flags:
+        id: Only this one: the dead letter's id, or the message's.
         older_than: Only those that failed longer ago than this.
 
     Example:
         amq dlq purge --me bob --older-than 30d --yes
     """
+    if id is not None and older_than is not None:
+        raise UsageError("--id and --older-than exclude each other; use one")
     inbox = call.inbox(session)
-    paths = dead_letters.purgeable(inbox, older_than)
+    paths = dead_letters.purgeable(inbox, older_than) if id is None else [dead_letters.path_of(inbox, id)]
     removal = Removal(paths, lambda: dead_letters.purge(inbox, paths))
     remove_with_consent(
         call, removal, "dead letter", lambda: layers.before_removal(inbox.root), dry_run=dry_run, yes=yes

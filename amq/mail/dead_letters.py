@@ -7,7 +7,7 @@ import time
 
 from amq.base import fs
 from amq.base.errors import AmqError, NotFoundError, describe
-from amq.base.message import Corrupt, id_of
+from amq.base.message import Corrupt, has_expired, header_of, id_of
 from amq.mail.mailbox import boxes, dlq, marks
 from amq.mail.mailbox.dlq import DeadLetter
 from amq.queue import layout, text_cache
@@ -23,9 +23,12 @@ MAX_RETRIES = 3
 
 
 class Retried:
-    def __init__(self, id: str, was_delivered_before: bool) -> None:
+    """`is_withdrawn` if nobody will read it after all, since it has been cancelled, passed on or has expired."""
+
+    def __init__(self, id: str, *, was_delivered_before: bool, is_withdrawn: bool) -> None:
         self.id = id
         self.was_delivered_before = was_delivered_before
+        self.is_withdrawn = is_withdrawn
 
 
 class RetriedAll:
@@ -34,12 +37,14 @@ class RetriedAll:
     def __init__(self) -> None:
         self.retried: list[str] = []
         self.already_delivered: list[str] = []
+        self.withdrawn: list[str] = []  # As `Retried.is_withdrawn`.
         self.skipped: list[str] = []
 
     def to_json(self) -> Json:
         return {
             "retried": self.retried,
             "already_delivered": self.already_delivered,
+            "withdrawn": self.withdrawn,
             "skipped": self.skipped,
             "count": len(self.retried),
         }
@@ -96,27 +101,28 @@ def read(inbox: Inbox, id: str, show: Callable[[DeadLetter, bytes], None]) -> No
 
 
 def retry(inbox: Inbox, id: str, *, force: bool = False) -> Retried:
-    name = _resolve(inbox.mailbox_dir, id)
-    is_new = _deliver_again(inbox, name, force=force)
-    return Retried(id_of(name), was_delivered_before=not is_new)
+    return _deliver_again(inbox, _resolve(inbox.mailbox_dir, id), force=force)
 
 
 def retry_all(inbox: Inbox, *, force: bool = False) -> RetriedAll:
     result = RetriedAll()
     for name in dlq.envelopes(inbox.mailbox_dir):
         try:
-            if _deliver_again(inbox, name, force=force):
-                result.retried.append(id_of(name))
+            done = _deliver_again(inbox, name, force=force)
+            if done.was_delivered_before:
+                result.already_delivered.append(done.id)
+            elif done.is_withdrawn:
+                result.withdrawn.append(done.id)
             else:
-                result.already_delivered.append(id_of(name))
+                result.retried.append(done.id)
         except (AmqError, OSError) as error:
             inbox.warn(f"skipped {name}: {describe(error)}")
             result.skipped.append(name)
     return result
 
 
-def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> bool:
-    """Deliver a dead letter again, at most once. False if that had already been done."""
+def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> Retried:
+    """Deliver a dead letter again, at most once."""
     mailbox_dir = inbox.mailbox_dir
     _find(mailbox_dir, name)
     with _lock(mailbox_dir, name):
@@ -127,7 +133,7 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> bool:
                 fs.remove(f"{mailbox_dir}/dlq/new/{name}")
             else:
                 letter.store("delivered")
-            return False
+            return Retried(id_of(name), was_delivered_before=True, is_withdrawn=False)
         if not file.endswith(".md") or file[0] == "." or "/" in file or "\0" in file:
             raise AmqError(f'dead letter {name} names "{file}", which is no message file; correct the envelope')
         is_first_try = letter.state == "ready"
@@ -169,7 +175,8 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> bool:
         finally:
             for copy in copies:
                 fs.discard(copy)
-    return is_first_try
+        is_withdrawn = is_called_off or has_expired(header_of(letter.content()))
+    return Retried(id_of(name), was_delivered_before=not is_first_try, is_withdrawn=is_withdrawn)
 
 
 def _died_again(letter: DeadLetter) -> tuple[str, str] | None:
@@ -179,6 +186,12 @@ def _died_again(letter: DeadLetter) -> tuple[str, str] | None:
         if same_file and (other.failed_at(), other.name) > (letter.failed_at(), letter.name):
             return "dlq", other.path
     return None
+
+
+def path_of(inbox: Inbox, id: str) -> str:
+    """The path of one dead letter, for `purge`. Its envelope may be damaged."""
+    name = _resolve(inbox.mailbox_dir, id)
+    return f"{inbox.mailbox_dir}/dlq/{_find(inbox.mailbox_dir, name)}/{name}"
 
 
 def purgeable(inbox: Inbox, older_than: float | None) -> list[str]:

@@ -141,3 +141,27 @@ def test_trace_of_an_unparsable_file_is_partial(app):
     found = app.run("trace --json bad").json
     assert (found["status"], found["legs"]["delivery"]["evidence"][0]["authority"]) == ("partial", "filesystem")
     assert app.run("trace nope --json", status=3).json["status"] == "not_found"
+
+
+def _dead_request(app):
+    id = app.send(request=True)
+    app.mailbox("bob").nack(app.mailbox("bob").recv().id, "it always fails", dead=True)
+    return id
+
+
+def test_a_retry_says_so_if_nobody_will_read_the_message(app):
+    cancelled = _dead_request(app)
+    app.mailbox("ann").cancel(cancelled)
+    assert "was not delivered again" in app.run(f"dlq retry --me bob --id {cancelled}").out
+    envelope(app, content=letter("m", expires="2020-01-01T00:00:00Z"))
+    result = app.json("dlq retry --me bob --all")
+    assert (result["retried"], result["withdrawn"], result["count"]) == ([], ["d"], 0)
+    assert app.mailbox("bob").recv(timeout=0) is None
+
+
+def test_one_dead_letter_can_be_purged_by_its_id(app):
+    first, second = _dead_request(app), _dead_request(app)
+    for words, status in ((["--id", ""], 2), (["--id", "nothing"], 3), (["--id", first, "--older-than", "1d"], 2)):
+        app.run("dlq purge --me bob --yes", *words, status=status)
+    assert app.json(f"dlq purge --me bob --yes --id {first[-8:]}") == {"removed": 1}
+    assert [row["original_id"] for row in app.json("dlq list --me bob")] == [second]
