@@ -90,8 +90,8 @@ class Plan:
         `leaving` are the names of the received mail that may go too.
         """
         try:
-            delivered_to = tracking.delivery_root(self.root, sent)
-            if any(sent._name in self._unread_names(layout.mailbox(delivered_to, handle)) for handle in sent.to):
+            delivered_to = tracking.delivery_roots(self.root, sent)
+            if any(sent._name in self._unread_names(layout.mailbox(delivered_to[to], to)) for to in sent.to):
                 return False
             copies = request_store.of_sent(history, sent)
             is_awaited = sent.header.get("expects_reply") and "forwards" not in sent.header

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
+
     from amq.base.codec import Json
+
+BASE = "/"  # Stands for the base root where naming no session would mean "the same root", as in `bob@/`.
 
 
 class Address:
@@ -26,17 +30,27 @@ class Address:
         """Read `handle`, `handle@project` or `handle@project:session`. The names are not checked.
 
         If the `project` is known already ("" is our own), what follows the @ is the session: `handle@session`.
+        So it is after a slash: `handle@/session`, or `handle@/` for the base root.
         """
         handle, _, place = text.partition("@")
-        if project is not None:
-            return cls(handle, session=place, project=project)
+        if project is not None or place.startswith(BASE):
+            return cls(handle, session=place.removeprefix(BASE), project=project or "")
         project, _, session = place.partition(":")
-        return cls(handle, session=session, project=project)
+        return cls(handle, session=session.removeprefix(BASE), project=project)
 
     def __str__(self) -> str:
         """`handle`, `handle@session`, `handle@project` or `handle@project:session`."""
         place = f"{self.project}:{self.session}" if self.project and self.session else self.project or self.session
         return f"{self.handle}@{place}" if place else self.handle
+
+    def written_in(self, session: str, projects: Container[str] = ()) -> str:
+        """What someone in that session of our project types to reach it. `projects` are the names of linked ones."""
+        if self.project:
+            return f"{self}:{BASE}" if session and not self.session else str(self)
+        if self.session == session:
+            return self.handle
+        is_plain = self.session and self.session not in projects
+        return str(self) if is_plain else f"{self.handle}@{BASE}{self.session}"
 
     @classmethod
     def for_reply(cls, header: Json) -> Address | None:
@@ -46,7 +60,8 @@ class Address:
 
     def reply_keys(self) -> dict[str, str]:
         """The header keys that `for_reply` reads back as this address."""
-        reply_to = str(Address(self.handle, session=self.session))
+        place = self.session or ("" if self.project else BASE)
+        reply_to = f"{self.handle}@{place}" if place else self.handle
         return {"reply_to": reply_to, "reply_project": self.project, "from_project": self.project}
 
     def __eq__(self, other: object) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq.base import text
 from amq.base.errors import AmqError, UsageError
 from amq.cli.recv import MailPage
-from amq.cli.send import SendFlags
+from amq.cli.send import SendFlags, recipients_in_words
 from amq.mail.receive import budget
 from amq.mail.receive.reader import Reader
 from amq.requests import operations as requests
@@ -62,10 +62,11 @@ def ask(
     flags.take_plain_words("ask", handle, message_text)
     call, destination = flags.call, flags.destination
     notes: Json = {}
+    asked = ""
     sender, fallback = flags.sender(), fallback or ""
     if resume is None:
         question, delivery = requests.ask(sender, destination, flags.draft, flags.last_step(), fallback)
-        notes = flags.notes(delivery)
+        notes, asked = flags.notes(delivery), recipients_in_words(delivery)
     elif flags.has_content():
         raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
     else:
@@ -91,7 +92,7 @@ def ask(
             words.append("--allow-unknown")
     resume_command = call.again(*words)
     if resume is None:
-        call.hint(f"Asked {', '.join(question.to)}. If this is cut short: {resume_command}")
+        call.hint(f"Asked {asked}. If this is cut short: {resume_command}")
     with Reader(question.inbox) as reader:
         answers = requests.await_answers(
             question,

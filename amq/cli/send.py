@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import text
+from amq.base.address import Address
 from amq.base.errors import AmqError, UsageError
 from amq.mail.draft import Draft
 from amq.mail.send import operations as sending
@@ -27,18 +28,22 @@ _FILES_NAMED = 50
 
 def _result(delivery: sending.Delivery, fallback_session: str) -> Json:
     sent, source = delivery.sent, delivery.source
+    sessions = {recipient.handle: recipient.session for recipient in delivery.recipients}
+    goes_to_the_base = bool(source.session) and not (delivery.project or delivery.recipients[0].session)
     result: Json = {
         "id": sent.id,
         "thread": sent.thread,
         "to": sent.to,
         "subject": sent.subject,
-        "session": delivery.session or source.session or fallback_session,
+        "session": delivery.session or ("" if goes_to_the_base else source.session or fallback_session),
         "root": sent.root,
         "outbox": {"written": not delivery.outbox_error, "error": delivery.outbox_error},
     }
     if delivery.project:
         result |= {"cross_project": True, "source_project": source.project, "target_project": delivery.project}
-    if delivery.session:
+    if len(set(sessions.values())) > 1:
+        result["sessions"] = sessions
+    if delivery.session or goes_to_the_base:
         result |= {"cross_session": True, "source_session": source.session or fallback_session}
         result |= {"target_session": delivery.session}
     return result
@@ -90,13 +95,19 @@ def _last_step(
     return step
 
 
+def recipients_in_words(delivery: sending.Delivery) -> str:
+    """The handles, and where they are if that is not the sender's own root."""
+    if len({recipient.session for recipient in delivery.recipients}) > 1:
+        return ", ".join(map(str, delivery.recipients))
+    words = ", ".join(delivery.sent.to)
+    if delivery.project:
+        words += f"@{delivery.project}"
+    return f"{words} in session {delivery.session}" if delivery.session else words
+
+
 def _report(call: Call, verb: str, delivery: sending.Delivery, result: Json, wait_for: str, timeout: float) -> None:
     sent = delivery.sent
-    line = f"{verb} {sent.id} to {', '.join(sent.to)}"
-    if delivery.project:
-        line += f"@{delivery.project}"
-    if delivery.session:
-        line += f" in session {delivery.session}"
+    line = f"{verb} {sent.id} to {recipients_in_words(delivery)}"
     if also := result.get("also"):
         line += f", and {also['id']} to {', '.join(also['to'])}"
     if delivery.replaced:
@@ -123,7 +134,7 @@ class SendFlags:
     """The flags that `send` and `ask` share.
 
     Flags:
-        to: Handles, separated by commas, or one handle@project[:session].
+        to: Handles, separated by commas. Each may be handle@session, or the only one handle@project[:session].
         all: To everyone on the roster but you and `user`.
         thread: The conversation. Required for several recipients.
         refs: Ids of messages that this one refers to.
@@ -134,7 +145,7 @@ class SendFlags:
         key: Makes the call safe to repeat: the same key and content is delivered only once.
         expires: After so long, it is withdrawn if unread, and as a request it has expired.
         replaces: Cancel this earlier message of yours; `last` is your latest in the thread, replies aside.
-        session: Deliver to this session.
+        session: Deliver to this sibling session.
         project: Deliver to this peer project from .amqrc.
         from_session: Send as a member of this session, from a terminal at the base root.
         allow_self: Allow yourself as a recipient.
@@ -173,7 +184,6 @@ class SendFlags:
         if all and to:
             raise UsageError("--all and --to both name the recipients; use one of them")
         self.call = call
-        self.session = ""  # Set if the mail of `user` goes to the session where its recipients work.
         self.destination = sending.Destination(
             None if all else to,
             project,
@@ -186,8 +196,12 @@ class SendFlags:
         self.draft = _draft(flags)
 
     def take_plain_words(self, verb: str, handles: str | None, words: str | None) -> None:
-        """For `send HANDLE TEXT`: several recipients need no --thread, and `user` reaches agents in their session."""
+        """For `send HANDLE TEXT` and `send --all TEXT`. Several recipients then need no --thread."""
         call, destination = self.call, self.destination
+        if destination.to is None and handles is not None and words is None:
+            inputs.one_form(f'{verb} --all "TEXT"', handles, body=self._body)
+            self._body, self._is_plain = handles, True
+            return None
         inputs.one_form(
             f'{verb} HANDLE "TEXT"', handles, to=destination.to, all=destination.to is None, body=self._body
         )
@@ -198,16 +212,21 @@ class SendFlags:
         self._body, self._is_plain = words, True
         if len(to) > 1:
             self.draft.thread = self.draft.thread or sending.group_thread([call.me(), *to])
-        if call.me() == HUMAN and "@" not in handles and not (destination.project or destination.from_session):
-            self._use_session_of(to)
+        if call.me() == HUMAN and not (destination.project or destination.from_session):
+            self._address_for_the_person(to)
 
-    def _use_session_of(self, handles: list[str]) -> None:
+    def _address_for_the_person(self, names: list[str]) -> None:
+        """The person need not know of sessions, and may name one without being in another."""
         from amq.mail import locating
 
-        if base := locating.free_root(self.call):
-            named, self.destination.session = self.destination.session, ""
-            place = self.call.root(named) if named else locating.where_they_work(base, handles)
-            self.call.given_root, self.session = (place.path, place.session) if place.session else (None, "")
+        destination = self.destination
+        if not (base := locating.free_root(self.call)):
+            return
+        if not destination.session:
+            destination.to = locating.where_last_seen(base, names)
+        elif not any("@" in name for name in names):
+            destination.to = [Address(name, session=destination.session) for name in names]
+            destination.session = ""
 
     def sender(self) -> sending.Sender:
         if not self.draft.replaces:
@@ -228,8 +247,6 @@ class SendFlags:
         """Tell of the delivery's warnings. Returns the keys that its JSON gains."""
         for line in delivery.warnings:
             self.call.hint(f"amq: warning: {line}")
-        if self.session:
-            self.call.hint(f"(in session {self.session})")
         notes: Json = {"replayed": delivery.sent.replayed} if self.draft.key else {}
         notes |= agents_key(self.call, delivery)
         if delivery.replaced:

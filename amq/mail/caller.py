@@ -33,6 +33,35 @@ class Caller:
         self.given_me = me
         self.strict = strict
         self.ignores_pin = ignores_pin  # It may act in its given root, wherever the terminal is pinned.
+        self._own_session: str | None = None  # Set if it has called itself `handle@session`.
+        self._bad_address: AmqError | None = None
+        if "@" in (typed := (me or "").strip() or ctx.var("AM_ME")):
+            try:
+                self._move_to(typed)
+            except AmqError as error:
+                self._bad_address = error  # It must not stop a command that needs no handle.
+
+    def _move_to(self, typed: str) -> None:
+        """`handle@session` acts as `--me handle` does in that session's root."""
+        from amq.queue import addressing
+
+        usual = roots.find(self.ctx, self.given_root)
+        address = addressing.read(usual, typed, "your handle")
+        own = addressing.root_of(usual, address)
+        if usual.explicit and usual.session and own.session != usual.session:
+            raise UsageError(f"{typed} is not in {usual.path}", remedy=[Option("root", "leave out {}")])
+        if not usual.explicit and (pinned := pin.current(self.ctx)):
+            pinned.verify()
+            self.ignores_pin = own.path != usual.path  # Naming a sibling is as deliberate as `--session` is.
+        self.given_root, self.given_me, self._own_session = own.path, address.handle, own.session
+
+    def _other_session(self, session: str | None) -> str | None:
+        """The session that a call names beside its handle's. It is refused if the two differ."""
+        if session is None or self._own_session is None:
+            return session
+        if session != self._own_session:
+            raise UsageError("the session is named twice", remedy=[Option("session", "leave out {}")])
+        return None
 
     def me(self) -> str:
         if not (name := self.me_if_known()):
@@ -42,6 +71,8 @@ class Caller:
     def me_if_known(self) -> str:
         """The given handle, AM_ME, or that of the agent whose command this is, if the root is its own; else ""."""
         ctx = self.ctx
+        if self._bad_address:
+            raise self._bad_address
         if name := (self.given_me or "").strip() or ctx.var("AM_ME"):
             return layout.check_handle(name, "your handle")
         if not ctx.identity.is_in_a_host():
@@ -57,7 +88,7 @@ class Caller:
         return self.me() if (self.given_me or "").strip() or self.ctx.var("AM_ME") else ""
 
     def root(self, session: str | None = None) -> Root:
-        given = self.given_root
+        given, session = self.given_root, self._other_session(session)
         root = roots.find(self.ctx, given) if session is None else pin.session(self.ctx, session, given)
         root.protect()
         return root
@@ -68,7 +99,7 @@ class Caller:
 
     def own_root(self, session: str | None = None, *, look: bool = False) -> Root:
         """The root, if this terminal may act in it. One who only looks is warned of the session pin, not refused."""
-        root = pin.own_root(self.ctx, self.given_root, session, ignore=self.ignores_pin, look=look)
+        root = pin.own_root(self.ctx, self.given_root, self._other_session(session), ignore=self.ignores_pin, look=look)
         root.protect()
         return root
 

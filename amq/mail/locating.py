@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from amq.base import clock, message, text
+from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.mail.mailbox import boxes
-from amq.queue import layout, roots
+from amq.queue import layout, pin, roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,10 +21,10 @@ _EVERY_BOX = (*boxes.ALL, boxes.WITHDRAWN)
 def free_root(caller: Caller) -> Root | None:
     """The base root, if it has sessions and nothing ties the call to one root."""
     ctx = caller.ctx
-    if caller.given_root is not None or any(name in ctx.env for name in ("AM_ROOT", "AM_SESSION", "AM_ROOT_ID")):
+    if caller.given_root is not None or any(name in ctx.env for name in pin.TYING_VARIABLES):
         return None
     root = caller.root()
-    return root if not root.session and layout.has_sessions(root.path) else None
+    return root if pin.is_free(root) and layout.has_sessions(root.path) else None
 
 
 def _whole_id(root: Root, handle: str, id: str, places: Sequence[str]) -> str:
@@ -107,16 +108,21 @@ def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
     return {handle: session for *_, handle, session in sorted(seen)}
 
 
-def where_they_work(base: Root, handles: Sequence[str]) -> Root:
-    """The one root in which all these agents work. If none has been seen, the default session or the base root."""
-    from amq.queue import setup
+def where_last_seen(base: Root, names: Sequence[str]) -> list[str | Address]:
+    """The person's recipients. One that runs nowhere gets its mail where it will most likely be started again.
 
-    sessions = workplaces(base, handles)
-    if len(set(sessions.values())) > 1:
-        places = ", ".join(f"{handle} in {session or 'the base root'}" for handle, session in sorted(sessions.items()))
-        raise UsageError(f"one message cannot reach {places}; write to each, or choose a place with --root")
-    session = next(iter(sessions.values())) if sessions else setup.launch_plan(base.ctx)[1]
-    return base.in_session(session) if session in layout.sessions(base.path) else base
+    That is the root in which it was last seen, or else the project's default session. Other names stay as they are.
+    """
+    from amq.queue import setup, whereabouts
+
+    handles = [name for name in names if text.is_handle(name) and name != layout.HUMAN]
+    absent = [handle for handle in handles if not whereabouts.sessions_of(base.path, handle)]
+    if not absent:
+        return list(names)
+    default = setup.launch_plan(base.ctx)[1]
+    sessions = dict.fromkeys(absent, default if default in layout.sessions(base.path) else "")
+    sessions |= workplaces(base, absent)
+    return [Address(name, session=sessions[name]) if name in sessions else name for name in names]
 
 
 def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], bool]) -> Root:

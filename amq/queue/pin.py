@@ -12,6 +12,7 @@ from amq.queue.config import absolute
 from amq.queue.context import Context
 from amq.queue.roots import Root
 
+TYING_VARIABLES = ("AM_ROOT", "AM_SESSION", "AM_ROOT_ID")  # Each of these ties a terminal to one root.
 _OTHER_ROOT = "use --session NAME to reach a sibling session, or add --ignore-session-pin to an explicit --root"
 _REPIN = 're-pin this terminal with `eval "$(amq env --root ROOT)"`'
 
@@ -78,6 +79,13 @@ def current(ctx: Context) -> Pin | None:
     """The terminal's pin, or None if it has none."""
     env = ctx.env
     return Pin(ctx) if "AM_SESSION" in env or "AM_ROOT_ID" in env or "AM_BASE_ROOT_ID" in env else None
+
+
+def is_free(root: Root) -> bool:
+    """Whether it is a base root that neither a flag, AM_ROOT nor a pin has named. Its caller means the whole tree."""
+    if root.session or root.source in ("flag", "env"):
+        return False
+    return not any(name in root.ctx.env for name in TYING_VARIABLES)
 
 
 def other_tree(root: Root) -> str:

@@ -80,6 +80,16 @@ class Root:
     def in_session(self, name: str) -> Root:
         return Root(self.ctx, f"{self.base}/{name}", "flag", base=self.base)
 
+    def at_base(self) -> Root:
+        return Root(self.ctx, self.base, "flag", base=self.base)
+
+    def as_its_files_show(self) -> Root:
+        """The same root, as a session if it lies in a base root, although no variable or `.amqrc` says so."""
+        if self.session or layout.is_stand_in(self.path):
+            return self
+        real, tree = os.path.realpath(self.path), layout.tree_of(self.path)
+        return self if tree == real else Root(self.ctx, real, self.source, base=tree, explicit=self.explicit)
+
     def same_tree(self, path: str) -> bool:
         return path in (self.path, self.base) or same_dir(Root(self.ctx, path, "").base, self.base)
 

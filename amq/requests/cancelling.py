@@ -45,9 +45,7 @@ def unanswered(root: Root, me: str, sent: Message) -> list[StoredRequest]:
 
 def _send_notice(root: Root, me: str, request: StoredRequest, mark: Mark) -> None:
     """Tell a recipient who may be working on the request to stop."""
-    recipient = request.recipient
-    session = "" if request.root_path == root.path else recipient.session
-    route = routing.locate(routing.Route(root, me, [recipient.handle], recipient.project, session))
+    route = routing.locate(routing.Route(root, me, [request.recipient]))
     what = f"was passed on to {mark.get('to')}" if mark["fate"] == "forwarded" else "is cancelled"
     words = f"{request.id} {what}. Stop any work on it; it needs no answer."
     if reason := mark.get("reason"):

@@ -32,12 +32,6 @@ if TYPE_CHECKING:
 _COPIED_KEYS = ("subject", "kind", "priority", "labels", "context", "expects_reply", "fyi", "expires")
 
 
-def _new_recipient(route: Route) -> Address:
-    """A route that names neither a project nor a session stays in the sender's session."""
-    session = route.session if route.project or route.session else route.source.session
-    return Address(route.to[0], session=session, project=route.project)
-
-
 def _first_sender(original: Message, route: Route, is_ours: bool) -> Address:
     """Where it is, as seen by the forwarder. `is_ours` means that the forwarder is that sender."""
     reply_to = None if is_ours else original.header.get("reply_to")
@@ -49,7 +43,7 @@ def _first_sender(original: Message, route: Route, is_ours: bool) -> Address:
 
 def _return_address(original: Message, route: Route, is_ours: bool) -> Json:
     """The header keys that lead the new recipient's reply to the first sender. Raises AmqError if none can."""
-    root, asker, recipient = route.source, _first_sender(original, route, is_ours), _new_recipient(route)
+    root, asker, recipient = route.source, _first_sender(original, route, is_ours), route.recipients[0]
     if asker == recipient:
         raise UsageError(f"{asker.handle} sent it; to ask {asker.handle} something in return, use `amq reply --ask`")
     keys = {"from": asker.handle, "reply_to": "", "reply_project": "", "from_project": ""}
@@ -71,9 +65,9 @@ def _return_address(original: Message, route: Route, is_ours: bool) -> Json:
     return keys
 
 
-def check_fallback(route: Route, asked_in: str, asked: list[str]) -> None:
-    """Refuse a fallback to one of the agents that are `asked`, in the root at `asked_in`, as it could never help."""
-    if route.delivery == asked_in and route.to[0] in asked:
+def check_fallback(route: Route, asked: dict[str, str]) -> None:
+    """Refuse a fallback to an agent that is asked, as it could never help. `asked` has their roots, by handle."""
+    if asked.get(route.to[0]) == route.delivery:
         raise UsageError(f"{route.to[0]} is asked already; name another agent as the fallback")
 
 
@@ -91,7 +85,7 @@ def _send_copy(
 
     `forwarder` is named in the header as having forwarded it, if that is not to be the route's sender.
     """
-    recipient = _new_recipient(route)
+    recipient = route.recipients[0]
     target = f"{previous_id} {recipient.handle} {recipient.project} {recipient.session}"
     draft = Draft(thread=original.thread, key=f"forward {target} {note.decode(errors='replace')}")
     draft.with_body(note.rstrip(b"\n") + b"\n\n" + original.body_bytes if note.strip() else original.body_bytes, True)
@@ -114,7 +108,7 @@ def _send_copy(
 
 def _mark_for(route: Route, copy: Sent, request: StoredRequest) -> Mark:
     """The old recipient's mark. It names a project only if the copy went to another than that recipient's."""
-    recipient = _new_recipient(route)
+    recipient = route.recipients[0]
     project = "" if recipient.project == request.recipient.project else recipient.project or route.source.project
     return {
         "fate": "forwarded",

@@ -54,7 +54,7 @@ class Handover:
         for name in (owner, heir):
             if name not in handles:
                 raise NotFoundError(f"there is no {name} in {root.path}; name two of {', '.join(handles[:20])}")
-        self._route = routing.resolve(routing.Route(self._root, owner, [heir]), guarded=True)
+        self._route = routing.resolve(routing.Route.within(self._root, owner, [heir]), guarded=True)
         self._mail = Correspondence(self._root, owner)
         self.owner, self.heir = owner, heir
 
@@ -96,7 +96,7 @@ class Handover:
 
     def announce(self, sender: str, note: str, key: str) -> str:
         """Send the heir a note that is read before the rest, and only once for each key. Returns its id."""
-        route = routing.Route(self._root, layout.check_handle(sender), [self.heir])
+        route = routing.Route.within(self._root, layout.check_handle(sender), [self.heir])
         draft = Draft(subject=f"Handover from {self.owner}", kind="status", priority="urgent", key=f"handover {key}")
         draft.with_body(note.encode(errors="replace"))
         return composing.send(routing.resolve(route, allow_self=True, guarded=True), draft).id

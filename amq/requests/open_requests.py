@@ -148,7 +148,7 @@ class OpenRequests(Correspondence):
 
     def _has_been_read(self, reply: Message, asker: str) -> bool:
         """Until then it can be cancelled or expire, and the request is owed again."""
-        root = tracking.delivery_root(self.root, reply)
+        root = tracking.delivery_root(self.root, reply, asker)
         if fs.exists(f"{layout.mailbox(root, asker)}/inbox/cur/{reply._name}"):
             return True
         return tracking.sent_state(root, asker, reply._name) == "done"

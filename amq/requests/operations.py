@@ -8,11 +8,12 @@ from __future__ import annotations
 import time
 
 from amq.base import clock
+from amq.base.address import BASE
 from amq.base.errors import UsageError
 from amq.mail.mailbox import tracking
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import routing
-from amq.mail.send.operations import Delivery, Destination, Sender
+from amq.mail.send.operations import Delivery, Destination, Sender, group_thread
 from amq.queue import layout, pin
 from amq.requests import store, wording
 from amq.requests.asking import Question, as_command
@@ -104,17 +105,15 @@ def replacing_sender(caller: Caller) -> Sender:
     return Sender(caller, replace=replacing.send)
 
 
-def _fallback_route(sender: Sender, handle: str, like: Destination, asked_in: str, asked: list[str]) -> routing.Route:
-    """The route to the fallback agent of a question that went to `like`, and so to `asked` in the root `asked_in`."""
+def _fallback_route(sender: Sender, handle: str, like: Destination, asked: dict[str, str]) -> routing.Route:
+    """The route to the fallback agent of a question that went to `like`. `asked` has its recipients' roots."""
     from amq.requests import forwarding
 
-    destination = Destination([handle], allow_unknown=like.allow_unknown)
-    if like.from_session and "@" not in handle:
-        destination.session, destination.from_session = like.session or like.from_session, like.from_session
-    elif not (like.project or "@" in handle):
-        destination.session = like.session  # Look for it in the first recipient's session.
+    destination = Destination([handle], from_session=like.from_session, allow_unknown=like.allow_unknown)
+    if "@" not in handle:  # Look for it in the first recipient's session.
+        destination.session = ("" if like.project else like.session) or like.from_session or ""
     route = sender.resolve(destination)
-    forwarding.check_fallback(route, asked_in, asked)
+    forwarding.check_fallback(route, asked)
     return route
 
 
@@ -126,10 +125,14 @@ def ask(
     `fallback` is who gets it if a recipient declines, or is limited or gone, while the answer is awaited.
     """
     draft.as_question()
+    if not draft.thread and len(set(destination.to or ())) > 1:
+        draft.thread = group_thread([sender.caller.me(), *map(str, destination.to or ())])
     fallback_route = None
     if fallback:
         first = sender.resolve(destination)
-        fallback_route = _fallback_route(sender, fallback, destination, first.delivery, first.to)
+        like = Destination((), first.project, first.session if first.source.session else "")
+        like.from_session, like.allow_unknown = destination.from_session, destination.allow_unknown
+        fallback_route = _fallback_route(sender, fallback, like, first.roots())
     delivery, me = sender.send(destination, draft, last_step), sender.caller.me()
     layout.make_mailbox(delivery.source.path, me)
     question = Question.of(Inbox(delivery.source, me), delivery.sent)
@@ -147,7 +150,7 @@ def resume(
 ) -> Question:
     """A question that was sent earlier; "last" is the latest."""
     caller = sender.caller
-    route = routing.Route(caller.fresh_root(), caller.me(), ())
+    route = routing.Route(caller.fresh_root(), caller.me())
     if from_session is not None:
         routing.act_from(route, from_session)
     elif not caller.has_passed_the_pin:
@@ -155,9 +158,11 @@ def resume(
     question = Question.resume(Inbox(route.source, route.me, strict=caller.strict), id)
     if fallback:
         header = question.request.header
-        like = Destination((), header.get("to_project", ""), header.get("to_session", ""))
+        session = header.get("to_session", "").removeprefix(BASE) if route.source.session else ""
+        like = Destination((), header.get("to_project", ""), session)
         like.from_session, like.allow_unknown = from_session, allow_unknown
-        question.fallback = _fallback_route(sender, fallback, like, question.delivery, question.to)
+        asked = tracking.delivery_roots(route.source, question.request)
+        question.fallback = _fallback_route(sender, fallback, like, asked)
     return question
 
 

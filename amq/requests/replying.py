@@ -96,13 +96,13 @@ class Reply:
             )
         self.route = routing.for_reply(root, me, header)
         self._to_the_others: routing.Route | None = None
-        others = [handle for handle in self.original.to if handle != me]
-        if everyone and others:
-            if header.get("reply_to"):  # The sender is in another root than the other recipients.
-                self._to_the_others = routing.Route(root, me, others)
-            else:
-                self.route.to = list(dict.fromkeys([*self.route.to, *others]))
-                self.route.to = [handle for handle in self.route.to if handle != me]
+        if everyone and (others := routing.other_recipients(self.route.source, me, header)):
+            if not header.get("reply_to"):
+                named = dict.fromkeys([*self.route.recipients, *others])
+                self.route.recipients = [recipient for recipient in named if recipient.handle != me]
+            else:  # The sender may be in another project, or have a namesake among the others.
+                others = [other for other in others if other not in self.route.recipients]
+                self._to_the_others = routing.locate(routing.Route(self.route.source, me, others)) if others else None
         for route in filter(None, (self.route, self._to_the_others)):
             routing.check_recipients(route, strict=strict, allow_unknown=True)
         self._attempt = attempt if attempt or self._is_leased() else None

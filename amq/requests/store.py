@@ -64,7 +64,7 @@ class StoredRequest(model.Request):
         """A reply that was cancelled, or expired, before the asker read it has answered nothing."""
         asker = self.message.sender
         try:
-            askers_mailbox = layout.mailbox(tracking.delivery_root(self.mail.root, reply), asker)
+            askers_mailbox = layout.mailbox(tracking.delivery_root(self.mail.root, reply, asker), asker)
         except (AmqError, OSError):
             return asker in reply.to  # The asker's project is out of reach, so take it that the reply arrived.
         return asker in reply.to and not tracking.is_unseen(askers_mailbox, reply)
@@ -183,8 +183,9 @@ def is_own_request(mail: Correspondence, sent: Message) -> bool:
 
 def of_sent(mail: Correspondence, sent: Message, root_path: str = "") -> list[StoredRequest]:
     """One for each recipient. `root_path` is the root that it was delivered to, if the caller knows that."""
-    root_path = root_path or tracking.delivery_root(mail.root, sent)
-    return [StoredRequest(mail, sent, handle, root_path).follow_forwards() for handle in sent.to]
+    is_known = root_path and "to_sessions" not in sent.header
+    roots = dict.fromkeys(sent.to, root_path) if is_known else tracking.delivery_roots(mail.root, sent)
+    return [StoredRequest(mail, sent, handle, roots[handle]).follow_forwards() for handle in sent.to]
 
 
 def of_received(root: Root, me: str, received: Message) -> StoredRequest:

@@ -130,13 +130,16 @@ class LetterReader:
         try:
             has_senders_copy = fs.exists(f"{layout.mailbox(place.path, mail.sender)}/outbox/sent/{mail._name}")
             delivered_to = tracking.delivery_root(place, mail) if box == "sent" else place.path
+            roots = tracking.delivery_roots(place, mail) if "to_sessions" in mail.header else {}
             letter.recipients = [
-                self._recipient(place, delivered_to, mail, handle, has_senders_copy) for handle in handles
+                self._recipient(place, roots.get(handle, delivered_to), mail, handle, has_senders_copy)
+                for handle in handles
             ]
             letter.previews = [self._preview(delivered_to, entry) for entry in mail.attachments]
         except (AmqError, OSError):  # A recipient's project is out of reach. The message can still be shown.
             letter.recipients = [Recipient(handle, "unknown") for handle in handles]
             return letter
+        delivered_to = roots.get(HUMAN, delivered_to)
         if HUMAN in mail.to and delivered_to in self._sessions:
             letter.reply_in = self._sessions[delivered_to]
             letter.is_unread = fs.exists(f"{layout.mailbox(delivered_to, HUMAN)}/inbox/new/{mail._name}")

@@ -137,7 +137,7 @@ def test_an_address_is_refused_or_leads_to_a_known_root(app, infra):
     @given(st.sampled_from(["bob{}{}", "{}dave@infra{}", "dave@{}infra:qa{}", "dave{}@infra:{}"]), noise, noise)
     def check(form, one, other):
         try:
-            route = routing.resolve(routing.Route(root, "ann", [form.format(one, other)]))
+            route = routing.resolve(routing.address(routing.Route(root, "ann"), [form.format(one, other)]))
         except amq.AmqError as error:
             assert error.exit_status in (1, 2, 3)
         else:

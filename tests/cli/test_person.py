@@ -89,9 +89,10 @@ def test_the_person_reaches_an_agent_in_the_session_where_it_works(app):
     typed(app, "send bob two --session qa")
     typed(app, "send cy three")
     app.send()
-    assert "ann in the base root, bob in dev" in typed(app, "send ann,bob four", status=2)
+    assert "to ann, bob@dev" in typed(app, "send ann,bob four")
     app.run("drain --me bob")
-    assert [len(app.files("bob", session=name)) for name in ("", "dev", "qa")] == [0, 1, 1] and app.files("cy")
+    assert [len(app.files("bob", session=name)) for name in ("", "dev", "qa")] == [0, 2, 1]
+    assert app.files("cy") and app.files("ann")
 
 
 def test_an_id_is_found_in_any_session_unless_the_terminal_is_pinned(app):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import fs, text
+from amq.base.address import BASE
 from amq.base.errors import AmqError
 from amq.base.message import has_expired, id_of
 from amq.mail.mailbox import boxes, dlq, receipts
@@ -87,10 +88,14 @@ def sent_state(place: str, handle: str, name: str) -> DeliveryState:
     return "queued" if there == "missing" and layout.is_stand_in(place) else there
 
 
-def delivery_root(root: Root, sent: Message) -> str:
-    """The root that one of this root's messages went to."""
+def delivery_root(root: Root, sent: Message, handle: str = "") -> str:
+    """The root in which one of this root's messages went to this recipient, or else to its first."""
     header = sent.header
     project, session = header.get("to_project", ""), header.get("to_session", "")
+    if isinstance(by_handle := header.get("to_sessions"), dict):
+        session = by_handle.get(handle, session)
+    if session == BASE and not project:
+        return root.as_its_files_show().base
     if not (header.get("reply_to") or project or session):
         return root.path
     if not (isinstance(project, str) and isinstance(session, str)) or (session and not text.is_name(session)):
@@ -108,6 +113,13 @@ def delivery_root(root: Root, sent: Message) -> str:
     return root.path
 
 
+def delivery_roots(root: Root, sent: Message) -> dict[str, str]:
+    """As `delivery_root`, for each recipient."""
+    if "to_sessions" in sent.header:
+        return {handle: delivery_root(root, sent, handle) for handle in sent.to}
+    return dict.fromkeys(sent.to, delivery_root(root, sent))
+
+
 def is_unseen(mailbox_dir: str, sent: Message) -> bool:
     """Whether it is withdrawn, or has expired unread and will be as soon as a reader looks."""
     is_stale = has_expired(sent.header) and fs.exists(f"{mailbox_dir}/inbox/new/{sent._name}")
@@ -118,8 +130,8 @@ def withdrawn_from(root: Root, sent: Message) -> set[str]:
     """Of a message that was sent from this root or to it, the recipients who will never be shown it."""
     try:
         is_ours = fs.exists(f"{layout.mailbox(root.path, sent.sender)}/outbox/sent/{sent._name}")
-        place = delivery_root(root, sent) if is_ours else root.path
-        return {handle for handle in sent.to if is_unseen(layout.mailbox(place, handle), sent)}
+        places = delivery_roots(root, sent) if is_ours or "to_sessions" in sent.header else {}
+        return {handle for handle in sent.to if is_unseen(layout.mailbox(places.get(handle, root.path), handle), sent)}
     except (AmqError, OSError):
         return set()  # Where that cannot be told, the message is shown as if it stood.
 
@@ -134,5 +146,4 @@ def sent_message(root: Root, me: str, message_id: str) -> Message:
 
 
 def states(root: Root, sent: Message) -> dict[str, DeliveryState]:
-    place = delivery_root(root, sent)
-    return {handle: sent_state(place, handle, sent._name) for handle in sent.to}
+    return {handle: sent_state(place, handle, sent._name) for handle, place in delivery_roots(root, sent).items()}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Sent:
-    """A delivered message, with its `id`, `thread`, `subject` and `to`, and the `root` that it went to.
+    """A delivered message, with its `id`, `thread`, `subject` and `to`, and the `root` of its first recipient.
 
     It is `replayed` if its key had been used, so that this is the earlier message. With `diff`, `files` has the
     paths in its patch.
@@ -29,7 +29,7 @@ class Sent:
     def __init__(self, route: Route, header: Json, outbox_error: str = "", replayed: bool = False) -> None:
         self.id: str = header["id"]
         self.thread: str = header["thread"]
-        self.to: list[str] = list(header["to"])  # The header has the route's own list, which later mail uses.
+        self.to: list[str] = list(header["to"])
         self.subject: str = header.get("subject", "")
         self.root = route.delivery
         self.replayed = replayed
@@ -59,7 +59,8 @@ class Sent:
         return message.Message(self._header | {"to": self.to}, b"", f"{self.id}.md", 0)
 
     def _stuck(self) -> dict[str, presence.Activity]:
-        activities = {handle: presence.activity(layout.mailbox(self.root, handle)) for handle in self.to}
+        mailboxes = self._route.mailboxes(self.to)
+        activities = {handle: presence.activity(mailbox_dir) for handle, mailbox_dir in mailboxes.items()}
         return {handle: activity for handle, activity in activities.items() if activity.state in presence.STUCK}
 
     def __repr__(self) -> str:
@@ -67,7 +68,7 @@ class Sent:
 
 
 def check(route: Route, draft: Draft) -> None:
-    if len(route.to) > 1 and not (draft.thread or route.everyone):
+    if len(route.recipients) > 1 and not (draft.thread or route.everyone):
         raise UsageError("mail to several recipients needs a thread", remedy=[Option("thread", "add {} NAME")])
 
 
@@ -117,11 +118,24 @@ def send(route: Route, draft: Draft) -> Sent:
     header = compose(route, draft)
     if not (draft.attach or draft.stored):
         return _send(route, draft, header, lambda: None)
-    from amq.mail.attachments import Parcel
+    from contextlib import ExitStack
 
-    with Parcel(route.source.ctx, route.delivery, draft.attach, draft.stored) as parcel:
-        header["attachments"] = parcel.stage()
-        return _send(route, draft, header, parcel.commit)
+    from amq.mail.attachments import STORE, Parcel
+
+    ctx, first_root = route.source.ctx, route.delivery
+    with Parcel(ctx, first_root, draft.attach, draft.stored) as parcel, ExitStack() as other_parcels:
+        header["attachments"] = entries = parcel.stage()
+
+        def store_attachments() -> None:
+            """Other roots copy from the first, so that all have the same bytes even if a file is being changed."""
+            parcel.commit()
+            stored = {entry["name"]: f"{first_root}/{STORE}/{entry['sha256']}" for entry in entries}
+            for root in sorted(set(route.roots().values()) - {first_root}):
+                copy = other_parcels.enter_context(Parcel(ctx, root, (), stored))
+                copy.stage()
+                copy.commit()
+
+        return _send(route, draft, header, store_attachments)
 
 
 def _send(route: Route, draft: Draft, header: Json, store_attachments: Callable[[], None]) -> Sent:
@@ -157,7 +171,7 @@ def _deliver(route: Route, recipients: list[str], message_id: str, data: bytes) 
             layout.make_box(route.source.path, f"agents/{route.me}/outbox/sent")
     except (OSError, AmqError) as error:
         copy, problem = "", cause(error) if isinstance(error, OSError) else str(error)
-    inboxes = {handle: f"{layout.mailbox(route.delivery, handle)}/inbox" for handle in recipients}
+    inboxes = {handle: f"{mailbox_dir}/inbox" for handle, mailbox_dir in route.mailboxes(recipients).items()}
     if problem := delivery.deliver(inboxes, name, data, copy) or problem:
         route.source.ctx.warn(f"{message_id} was delivered, but your outbox has no copy of it: {problem}")
     if route.source.ctx.shows_presence:

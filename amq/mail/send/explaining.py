@@ -7,7 +7,7 @@ import os
 from amq.base import text
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.mail.caller import Caller
-from amq.mail.send.routing import Route, resolve
+from amq.mail.send.routing import Route, address, resolve
 from amq.queue import config, layout, roots
 from amq.queue.context import Context, Identity
 
@@ -38,18 +38,14 @@ def explain(
             if not os.path.isdir(cwd := config.absolute(cwd, ctx.cwd)):
                 raise NotFoundError(f"--from-cwd {cwd} is not a directory")
             ctx = Context(ctx.warn, cwd, identity=identity)
-        route = Route(roots.find(ctx, root, assume=False), "", to, project, session)
+        route = Route(roots.find(ctx, root, assume=False), "")
         route.source.explicit = not is_bare  # As it will be when `argv` runs.
         route.me = Caller(ctx, root, me).me()
-        if len(route.to) != 1:
+        if len(set(to)) != 1:
             raise UsageError("a route has exactly one recipient; pass --to HANDLE")
-        _check_writable(resolve(route))
+        _check_writable(resolve(address(route, to, project, session)))
         argv = ["amq", "send", *(() if is_bare else ("--root", route.source.path, "--me", route.me))]
-        argv += ["--to", route.to[0]]
-        if route.project:
-            argv += ["--project", route.project]
-        if route.session:
-            argv += ["--session", route.session]
+        argv += _recipient_flags(route, to[0].strip())
     except AmqError as refusal:
         error = str(refusal)
     except OSError as failure:
@@ -62,10 +58,25 @@ def explain(
         "source_root": route.source.path if route else "",
         "delivery_root": route.delivery if route and not error else "",
         "source_project": route.source.project if route else "",
-        "target_project": route.project if route else project,
+        "target_project": route.project if route and route.recipients else project,
         "source_session": route.source.session if route else "",
-        "target_session": (route.session or ("" if error else route.source.session)) if route else session,
+        "target_session": _target_session(route, is_routable=not error) if route and route.recipients else session,
     } | ({"error": error} if error else {})
+
+
+def _recipient_flags(route: Route, typed: str) -> list[str]:
+    """They lead to the same mailbox with and without --root."""
+    recipient, source = route.recipients[0], route.source
+    if route.project and (recipient.session or not source.session):
+        flags = ["--to", recipient.handle, "--project", route.project]
+        return [*flags, "--session", recipient.session] if recipient.session else flags
+    if route.names_a_session:
+        return ["--to", recipient.handle, "--session", recipient.session]
+    return ["--to", typed if "@" in typed else recipient.written_in(source.session, source.peers)]
+
+
+def _target_session(route: Route, *, is_routable: bool) -> str:
+    return route.recipients[0].session if is_routable else route.session
 
 
 def _check_writable(route: Route) -> None:

@@ -74,8 +74,7 @@ class Key:
             return []
         fs.sync_dir(self._directory)  # The first try may have died before any of its syncs.
         lacking = []
-        for handle in header["to"]:
-            mailbox_dir = layout.mailbox(route.delivery, handle)
+        for handle, mailbox_dir in route.mailboxes(header["to"]).items():
             if tracking.state(mailbox_dir, f"{old['id']}.md") == "missing":
                 lacking.append(handle)
             else:

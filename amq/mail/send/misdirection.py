@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from amq.base import text
+from amq.base.address import Address
 from amq.base.errors import AmqError
 from amq.mail import people
 from amq.queue import layout
@@ -24,19 +25,17 @@ def advice(route: Route, sessions: list[str]) -> list[str]:
         except (OSError, AmqError):
             return False  # The mail has gone; this only decides on a warning.
 
-    lines = []
-    for handle in route.to:
-        if is_active(route.delivery, handle):
+    base, source, lines = route.delivery_base, route.source, []
+    for recipient in route.recipients:
+        handle = recipient.handle
+        if recipient.session or is_active(base, handle):
             continue
-        if elsewhere := [name for name in sessions if is_active(f"{route.delivery}/{name}", handle)]:
-            way = ["--root", f"{route.delivery}/{elsewhere[0]}"]
-            if "AM_SESSION" in route.source.ctx.env:
-                way.append("--ignore-session-pin")
-            if route.project:
-                way = ["--root", route.source.path, "--project", route.project, "--session", elsewhere[0]]
+        if elsewhere := [name for name in sessions if is_active(f"{base}/{name}", handle)]:
+            there = Address(handle, session=elsewhere[0], project=recipient.project)
+            to = there.written_in(source.session, source.peers)
+            command = text.command("amq", "send", "--me", route.me, "--to", to, "--root", source.path)
             lines.append(
                 f"this went to the base root, but {handle} is active only in session {', '.join(elsewhere)}; "
-                f"to reach it there, use `{text.command('amq', 'send', '--me', route.me, '--to', handle, *way)}`"
-                + ("" if route.project else ", and look for the answer in that session")
+                f"to reach it there, use `{command}`"
             )
     return lines

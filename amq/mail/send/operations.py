@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 
 from amq.base import fs
-from amq.base.errors import AmqError
+from amq.base.address import Address
+from amq.base.errors import AmqError, UsageError
 from amq.mail.draft import Draft
 from amq.mail.send import composing, routing
 from amq.mail.send.composing import Sent
@@ -24,11 +25,14 @@ if TYPE_CHECKING:
 
 
 class Destination:
-    """Where a message is to go, as its sender put it. A `to` of None is everyone on the roster."""
+    """Where a message is to go, as its sender put it.
+
+    `to` has addresses as they were typed, which routing interprets, or exact ones. None is everyone on the roster.
+    """
 
     def __init__(
         self,
-        to: Sequence[str] | None,
+        to: Sequence[str | Address] | None,
         project: str = "",
         session: str = "",
         *,
@@ -50,6 +54,7 @@ class Delivery:
     def __init__(self, sent: Sent, warnings: Sequence[str] = ()) -> None:
         self.sent = sent
         self.source = sent._route.source
+        self.recipients = sent._route.recipients
         self.project = sent._route.project
         self.session = sent._route.session
         self.replaced = sent._replaced
@@ -76,7 +81,7 @@ def await_first_queue(caller: Caller, destination: Destination) -> None:
         from amq.mail.send import newcomers
         from amq.queue import setup
 
-        newcomers.arrives(root.path if root else setup.default_root(caller.ctx), destination.to[0])
+        newcomers.arrives(root.path if root else setup.default_root(caller.ctx), str(destination.to[0]))
 
 
 class Sender:
@@ -91,9 +96,7 @@ class Sender:
         self.caller = caller
         self._routes: dict[str, routing.Route] = {}
         self._routes_expire = 0.0
-        self._written_to: set[tuple[str, ...]] = (
-            set()
-        )  # Each root and its recipients, so that they are advised of once.
+        self._written_to: set[tuple[Address, ...]] = set()  # So that the sender is advised of them only once.
 
     def send(self, destination: Destination, draft: Draft, last_step: LastStep | None = None) -> Delivery:
         """Once this returns, every recipient has the message, and it survives a power cut."""
@@ -129,7 +132,7 @@ class Sender:
         if destination.to and route.is_reusable:
             route.missing, route.has_outbox = [], not sent._outbox_error
             routes[key] = route
-        if (target := (route.delivery, *route.to)) in self._written_to:
+        if (target := tuple(route.recipients)) in self._written_to:
             return Delivery(sent)
         self._written_to.add(target)
         return Delivery(sent, _misdirection_warnings(route))
@@ -137,10 +140,15 @@ class Sender:
     def resolve(self, destination: Destination) -> routing.Route:
         """The checked route to a destination. Nothing is written."""
         caller, me = self.caller, self.caller.me()
-        to_a_peer = destination.project or any("@" in str(name) for name in destination.to or ())
-        source = caller.fresh_root() if to_a_peer else caller.root()
+        to, session = destination.to, destination.session
+        has_only_handles = all(isinstance(name, str) and "@" not in name for name in to or ())
+        source = caller.root() if has_only_handles and not destination.project else caller.fresh_root()
+        if destination.from_session is not None and has_only_handles and not (session or destination.project):
+            raise UsageError("--from-session needs a target; add --session NAME")
+        if destination.from_session and not (session or destination.project):
+            to = [_in_session(name, destination.from_session) for name in to or ()]
         return routing.resolve(
-            routing.Route(source, me, destination.to, destination.project, destination.session),
+            routing.address(routing.Route(source, me), to, destination.project, session),
             from_session=destination.from_session,
             allow_self=destination.allow_self,
             allow_unknown=destination.allow_unknown,
@@ -150,10 +158,15 @@ class Sender:
         )
 
 
+def _in_session(name: str | Address, session: str) -> str | Address:
+    """A plain handle as that of an agent in this session. Any other address stays as it is."""
+    return Address(name.strip(), session=session) if isinstance(name, str) and "@" not in name else name
+
+
 def _misdirection_warnings(route: routing.Route) -> list[str]:
     """For mail that went to a base root, a line for each recipient that is active only in a session."""
     try:
-        sessions = layout.sessions(route.delivery) if route.delivery == route.delivery_base else []
+        sessions = layout.sessions(route.delivery_base) if route.delivery_base in route.roots().values() else []
     except OSError:
         return []  # The mail has gone, and must not seem to have failed for want of advice.
     if not sessions:
@@ -163,6 +176,6 @@ def _misdirection_warnings(route: routing.Route) -> list[str]:
     return misdirection.advice(route, sessions)
 
 
-def group_thread(handles: Sequence[str]) -> str:
-    """The name of the thread that these handles share, whichever of them writes."""
-    return "group/" + "__".join(sorted(set(handles)))
+def group_thread(names: Sequence[str]) -> str:
+    """The name of the thread that these agents share, whichever of them writes and however it addresses the others."""
+    return "group/" + "__".join(sorted({Address.parse(name).handle for name in names}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from amq.base import fs, text
+from amq.base.address import BASE, Address
 from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError
 from amq.queue import config, layout, pin
 from amq.queue.roots import Root
@@ -11,64 +12,163 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.base.address import Address  # Imported where it is used: mail within one root needs none.
     from amq.base.codec import Json
 
 MAX_RECIPIENTS = 1000
 
 
 class Route:
-    """From `me` in `source` to the handles `to` in the root `delivery`.
+    """From `me` in `source` to some `recipients`, which are all of one project but may be in several of its roots."""
 
-    `project` and `session` name the target, and are "" when the message stays in its own. A `to` of None is
-    everyone on the roster.
-    """
-
-    def __init__(self, source: Root, me: str, to: Sequence[str] | None, project: str = "", session: str = "") -> None:
+    def __init__(self, source: Root, me: str, recipients: Sequence[Address] = ()) -> None:
         self.source = source
         self.me = me
-        self.to = list(dict.fromkeys(str(name).strip() for name in to or ()))
-        self.everyone = to is None
-        self.project = project.strip()
-        self.session = session
-        self.delivery = source.path
+        self.recipients = list(recipients)
+        self.everyone = False  # Whether the sender meant everyone on the roster.
+        self.names_a_session = False  # Then the header has a return address, even if that is the sender's session.
         self.delivery_base = source.base
         self.missing: list[str] = []  # Directories to create before delivering.
         self.has_outbox = False  # Whether the sender's outbox is known to exist.
         self.is_reusable = True  # False if it gave cause for a warning, which each send must then repeat.
 
     @classmethod
-    def toward(cls, source: Root, me: str, recipient: Address) -> Route:
-        return cls(source, me, [recipient.handle], recipient.project, recipient.session)
+    def within(cls, source: Root, me: str, handles: Sequence[str]) -> Route:
+        """To agents in the sender's own root."""
+        return cls(source, me, [Address(handle, session=source.session) for handle in handles])
+
+    @property
+    def to(self) -> list[str]:
+        return [recipient.handle for recipient in self.recipients]
+
+    @property
+    def project(self) -> str:
+        """The recipients' project, or "" if it is the sender's."""
+        return self.recipients[0].project if self.recipients else ""
+
+    @property
+    def session(self) -> str:
+        """The first recipient's session, or "" if the message stays in its own root."""
+        return self.recipients[0].session if self.leaves_its_root else ""
+
+    @property
+    def delivery(self) -> str:
+        """The first recipient's root."""
+        return self.root_of(self.recipients[0])
+
+    def root_of(self, recipient: Address) -> str:
+        return f"{self.delivery_base}/{recipient.session}" if recipient.session else self.delivery_base
+
+    def roots(self) -> dict[str, str]:
+        """Each recipient's root, by its handle."""
+        return {recipient.handle: self.root_of(recipient) for recipient in self.recipients}
+
+    def mailboxes(self, handles: Sequence[str]) -> dict[str, str]:
+        """The directories of these recipients. A repeated broadcast may name one that has left the roster since."""
+        roots = self.roots()
+        return {handle: layout.mailbox(roots.get(handle) or self.delivery, handle) for handle in handles}
 
     @property
     def leaves_its_root(self) -> bool:
-        return bool(self.project or self.session)
+        own = self.source.session
+        return self.names_a_session or any(other.project or other.session != own for other in self.recipients)
 
     def sender(self) -> Address:
         """The sender as the recipients must address it. It names its project only to another project."""
-        from amq.base.address import Address
-
         return Address(self.me, session=self.source.session, project=self.source.project if self.project else "")
-
-    def recipients(self) -> list[Address]:
-        """As the sender addresses them, so with no session or project if they are in the sender's own root."""
-        from amq.base.address import Address
-
-        return [Address(handle, session=self.session, project=self.project) for handle in self.to]
 
     def thread(self) -> str:
         """The name of the thread of a conversation between two."""
         if not self.leaves_its_root:
-            return "p2p/" + "__".join(sorted((self.me, self.to[0])))
-        ends = (self.sender(), self.recipients()[0])
+            return "p2p/" + "__".join(sorted((self.me, self.recipients[0].handle)))
+        ends = (self.sender(), self.recipients[0])
         return "p2p/" + "__".join(":".join(filter(None, (end.project, end.session, end.handle))) for end in ends)
 
     def header_keys(self) -> Json:
         """The keys that tell a reply the way back, and tell the sender later where the message went."""
         if not self.leaves_its_root:
             return {}
-        return self.sender().reply_keys() | {"to_project": self.project, "to_session": self.session}
+        keys: Json = {**self.sender().reply_keys(), "to_project": self.project}
+        keys["to_session"] = self.session or ("" if self.project else BASE)
+        if len({recipient.session for recipient in self.recipients}) > 1:
+            keys["to_sessions"] = {recipient.handle: recipient.session or BASE for recipient in self.recipients}
+        return keys
+
+
+def address(route: Route, to: Sequence[str | Address] | None, project: str = "", session: str = "") -> Route:
+    """Give a route the recipients that its sender has named. A `to` of None is everyone on the roster.
+
+    `project` and `session` say where the plain handles are. An `Address` is taken as it is.
+    """
+    project = project.strip()
+    if to is None:
+        route.everyone, to = True, _everyone(route, project)
+    named = list(dict.fromkeys(name if isinstance(name, Address) else str(name).strip() for name in to))
+    if not named:
+        raise UsageError("there is no recipient", remedy=[Option("to", "pass {} HANDLE")])
+    route.recipients = list(dict.fromkeys(_recipient(route.source, name, project, session) for name in named))
+    route.names_a_session = bool(session)
+    plain = [name for name in named if isinstance(name, str) and "@" not in name]
+    if plain and not (project or session) and pin.is_free(route.source) and _has_sessions(route.source):
+        from amq.mail.send import following
+
+        route.recipients = following.to_where_they_run(route, plain)
+    if len(route.recipients) > 1:
+        _check_they_go_together(route.recipients)
+    return route
+
+
+def _everyone(route: Route, project: str) -> list[str]:
+    source = route.source
+    if project:
+        raise UsageError("mail to another project takes one recipient", remedy=[Option("to", "name it with {}")])
+    source.require()
+    handles = [name for name in roster_for(source.path, source.base) or () if name not in (route.me, layout.HUMAN)]
+    if not handles:
+        raise NotFoundError("nobody else is on the roster; `amq init --force --agents LIST` sets it")
+    return handles
+
+
+def _recipient(source: Root, name: str | Address, project: str, session: str) -> Address:
+    if isinstance(name, Address):
+        layout.check_handle(name.handle, "recipient")
+        if name.session:
+            layout.check_session(name.session)
+        return name
+    if "@" not in name:
+        handle = layout.check_handle(name, "recipient")
+        return Address(handle, session=layout.check_session(session) if session else source.session, project=project)
+    from amq.queue import addressing
+
+    typed = addressing.read(source, name, "recipient")
+    if project:
+        remedy = ("keep one of them: handle@project", Option("project", " or {}"))
+        raise UsageError("the project is named twice", remedy=remedy)
+    if not session:
+        return typed
+    session = layout.check_session(session)
+    if not typed.project and typed.session != session:
+        raise UsageError(
+            "the session is named twice", remedy=(f"keep one of them: {name}", Option("session", " or {}"))
+        )
+    return Address(typed.handle, session=session, project=typed.project)
+
+
+def _has_sessions(base: Root) -> bool:
+    try:
+        return layout.has_sessions(base.path)
+    except OSError:
+        return False  # A sandbox may let a sender write to a mailbox, and not list the queue.
+
+
+def _check_they_go_together(recipients: list[Address]) -> None:
+    """A header names its recipients by their handles, and has room for one project."""
+    if any(recipient.project for recipient in recipients):
+        raise UsageError("mail to another project takes one recipient; send it once for each")
+    by_handle: dict[str, Address] = {}
+    for recipient in recipients:
+        first = by_handle.setdefault(recipient.handle, recipient)
+        if first != recipient:
+            raise UsageError(f"one message cannot go to both {first} and {recipient}; send it once for each")
 
 
 def resolve(
@@ -81,31 +181,29 @@ def resolve(
     ignore_pin: bool = False,
     guarded: bool = False,
 ) -> Route:
-    """Complete a route for a new message, or refuse it. What was learnt before a refusal stays in it.
+    """Complete the route of a new message to its recipients, or refuse it.
 
     `guarded` says that the source root has already passed the session pin.
     """
-    if route.everyone:
-        _address_everyone(route)
-    _parse_recipients(route)
     source = route.source
-    if route.project:
-        route.session = route.session or source.session
     if from_session is not None:
         if route.project or ignore_pin:
             raise UsageError("--from-session goes with neither --project nor --ignore-session-pin; leave those out")
-        if not route.session:
-            raise UsageError("--from-session needs a target; add --session NAME")
         act_from(route, from_session)
     elif not guarded:
-        if source.explicit and not (route.project or route.session) and (home := pin.other_tree(source)):
+        if source.explicit and not route.leaves_its_root and (home := pin.other_tree(source)):
             raise UsageError(
                 f"{source.path} is another queue than this terminal's ({home}), so nobody could reply; "
                 "use --project NAME or --session NAME instead of --root"
             )
         guard_source(source, ignore_pin, cross_project=bool(route.project))
+    if route.names_a_session and not (route.project or route.source.session):
+        source.require()
+        first = route.recipients[0].written_in("", source.peers)
+        ways = (f"write to {first}", Option("from_session", ", or add {} NAME", ""))
+        raise AmqError(f"{source.path} is not a session, so it has no sibling sessions", remedy=ways)
     locate(route)
-    if route.me in route.to and not allow_self and config.same_dir(route.delivery, route.source.path):
+    if route.me in route.to and not allow_self and config.same_dir(route.roots()[route.me], route.source.path):
         ways = ("name another recipient", Option("allow_self", ", or pass {}"))
         raise UsageError(f'"{route.me}" is you', remedy=ways)
     check_recipients(route, strict=strict, allow_unknown=allow_unknown)
@@ -121,58 +219,37 @@ def guard_source(source: Root, ignore_pin: bool, *, cross_project: bool = False)
 
 def for_reply(source: Root, me: str, header: Json) -> Route:
     """Where the answer to a message goes. Its recipients are yet to be checked."""
-    from amq.base.address import Address
-
-    address = Address.for_reply(header)
-    if address is None:
+    asker = Address.for_reply(header)
+    if asker is None:
         is_own_message = header["from"] == me
-        return Route(source, me, [header["to"][0] if is_own_message else header["from"]])
+        return Route.within(source, me, [header["to"][0] if is_own_message else header["from"]])
     written = header.get("reply_to", "").strip()
-    if "@" in written:
-        has_place = text.is_name(address.session) and address.session not in layout.RESERVED
+    if written == f"{asker.handle}@{BASE}" and not asker.project:
+        has_place, source = True, source.as_its_files_show()
+    elif "@" in written:
+        has_place = text.is_name(asker.session) and asker.session not in layout.RESERVED and BASE not in written
     else:
-        has_place = bool(address.project)
-    if not (text.is_handle(address.handle) and has_place):
+        has_place = bool(asker.project)
+    if not (text.is_handle(asker.handle) and has_place):
         raise AmqError(f'the message has the unusable return address "{written}"; answer with `amq send`')
-    return locate(Route.toward(source, me, address))
+    route = Route(source, me, [asker])
+    route.names_a_session = bool(asker.session)
+    return locate(route)
 
 
-def _address_everyone(route: Route) -> None:
-    source = route.source
-    if route.project:
-        raise UsageError("mail to another project takes one recipient", remedy=[Option("to", "name it with {}")])
-    source.require()
-    roster = roster_for(source.path, source.base) or ()
-    route.to = [name for name in dict.fromkeys(roster) if name not in (route.me, layout.HUMAN)]
-    if not route.to:
-        raise NotFoundError("nobody else is on the roster; `amq init --force --agents LIST` sets it")
-
-
-def _parse_recipients(route: Route) -> None:
-    """Check the names, and take the project and session out of a recipient that has them."""
-    if not route.to:
-        raise UsageError("there is no recipient", remedy=[Option("to", "pass {} HANDLE")])
-    for name in route.to:
-        if name.strip().startswith("@"):
-            raise UsageError(f'"{name}" is not an address; leave out the first @, as in bob or bob@project')
-    if len(route.to) > 1 and (route.project or any("@" in name for name in route.to)):
-        raise UsageError("mail to another project takes one recipient; send it once for each")
-    if "@" in route.to[0]:
-        if route.project:
-            remedy = ("keep one of them: handle@project", Option("project", " or {}"))
-            raise UsageError("the project is named twice", remedy=remedy)
-        from amq.base.address import Address
-
-        typed = route.to[0]
-        address = Address.parse(typed)
-        route.to, route.project = [address.handle], address.project
-        if not address.project or typed.count("@") > 1 or str(address) != typed:
-            raise UsageError(f'"{typed}" is not an address; write handle@project[:session]')
-        route.session = route.session or address.session
-    for name in route.to:
-        layout.check_handle(name, "recipient")
-    if route.session:
-        route.session = layout.check_session(route.session)
+def other_recipients(source: Root, me: str, header: Json) -> list[Address]:
+    """Who else got a message that `me` has. They are in the same root, unless the header says otherwise."""
+    by_handle = header.get("to_sessions")
+    others = []
+    for handle in dict.fromkeys(header["to"]):
+        session = by_handle.get(handle) if isinstance(by_handle, dict) else None
+        if not isinstance(session, str):
+            session = source.session
+        elif session != BASE:
+            session = layout.check_session(session)
+        if handle != me:
+            others.append(Address(handle, session=session.removeprefix(BASE)))
+    return others
 
 
 def act_from(route: Route, name: str) -> None:
@@ -195,7 +272,7 @@ def act_from(route: Route, name: str) -> None:
 
 
 def locate(route: Route) -> Route:
-    """Fill in the root to deliver to."""
+    """Find the recipients' base root, and refuse a session that it lacks."""
     source = route.source
     source.require()
     if route.project:
@@ -203,17 +280,11 @@ def locate(route: Route) -> Route:
 
         route.delivery_base = other_projects.base_root(source, route.project)
         source.protect_other(route.delivery_base)
-    elif route.session and not source.session:
-        raise AmqError(
-            f"{source.path} is not a session, so a reply could not find its way back; add --from-session NAME, "
-            f"or write inside the session with --root {text.quote(f'{source.path}/{route.session}')}"
-        )
-    if route.session and route.project:
-        route.delivery = other_projects.session_root(route.delivery_base, route.session)
-    elif route.session:
-        route.delivery = layout.session_root(route.delivery_base, route.session)
-    elif route.project:
-        route.delivery = route.delivery_base
+        if route.session:
+            other_projects.session_root(route.delivery_base, route.session)
+    elif route.leaves_its_root:
+        for session in {recipient.session for recipient in route.recipients} - {""}:
+            layout.session_root(source.base, session)
     return route
 
 
@@ -225,21 +296,30 @@ def roster_for(root: str, base: str) -> list[str] | None:
 
 def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None:
     """Refuse handles that nobody has, warn of others that are off the roster, and note which mailboxes to make."""
-    if len(route.to) > MAX_RECIPIENTS:
-        raise UsageError(f"{len(route.to):,} recipients are over the limit of 1,000; split the list", "too_large")
-    source = route.source
-    roster = roster_for(route.delivery, route.delivery_base)
+    if len(route.recipients) > MAX_RECIPIENTS:
+        count = len(route.recipients)
+        raise UsageError(f"{count:,} recipients are over the limit of 1,000; split the list", "too_large")
+    by_root: dict[str, list[str]] = {}
+    for handle, root in route.roots().items():
+        by_root.setdefault(root, []).append(handle)
+    for root, handles in by_root.items():
+        _check_recipients_in(route, root, handles, strict=strict, allow_unknown=allow_unknown)
+
+
+def _check_recipients_in(route: Route, root: str, handles: list[str], *, strict: bool, allow_unknown: bool) -> None:
+    source, base = route.source, route.delivery_base
+    roster = roster_for(root, base)
     if roster is None and not route.project:
-        fix = text.command("amq", "init", "--root", route.delivery_base, "--agents", ",".join([route.me, *route.to]))
-        raise NotFoundError(f"{route.delivery_base} has no meta/config.json; make it a queue with `{fix}`")
+        fix = text.command("amq", "init", "--root", base, "--agents", ",".join([route.me, *handles]))
+        raise NotFoundError(f"{base} has no meta/config.json; make it a queue with `{fix}`")
     if route.project:
         from amq.mail.send import other_projects
 
-        other_projects.require_mailboxes(route.delivery, route.delivery_base, route.to)
+        other_projects.require_mailboxes(root, base, handles)
     else:
-        route.missing += [path for name in route.to for path in layout.missing_dirs(route.delivery, name)]
+        route.missing += [path for name in handles for path in layout.missing_dirs(root, name)]
     own_roster = roster_for(source.path, source.base) if route.project else roster
-    strangers = _off_the_roster(route.to, roster)
+    strangers = _off_the_roster(handles, roster)
     sender_is_a_stranger = source.ctx.minds_roster and bool(_off_the_roster([route.me], own_roster))
     if not (strangers or sender_is_a_stranger):
         return
@@ -249,9 +329,7 @@ def check_recipients(route: Route, *, strict: bool, allow_unknown: bool) -> None
     if not (allow_unknown or is_refused_below):
         if sender_is_a_stranger:
             typos.check_sender(source, route.me)
-        strangers = typos.check_recipients(
-            source, route.me, route.delivery, route.delivery_base, strangers, roster or []
-        )
+        strangers = typos.check_recipients(source, route.me, root, base, strangers, roster or [])
     if sender_is_a_stranger:
         strangers.insert(0, route.me)
     if strangers and source.ctx.minds_roster:
