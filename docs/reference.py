@@ -122,6 +122,7 @@ PROMISES = {
 }
 MODULES = {
     "acp": layer.acp.__all__,
+    "cache": ("stamp", "holds", "fingerprint", "pack", "unpack"),
     "tmux": ("run", "socket_of", "TmuxError", "TmuxMissing", "TmuxTimeout"),
 }
 

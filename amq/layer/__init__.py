@@ -33,6 +33,7 @@ __all__ = [
     "acp",
     "append_file",
     "ask",
+    "cache",
     "calls_off",
     "check_session",
     "checkouts_around",
@@ -109,6 +110,7 @@ _HOMES = {
     "acp": "amq.layer.acp",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
+    "cache": "amq.base.cache",
     "calls_off": "amq.layer.queue.calls_off",
     "check_session": "amq.queue.layout.check_session",
     "checkouts_around": "amq.queue.layout.checkouts_around",
@@ -158,7 +160,7 @@ _HOMES = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from amq.base import process, tmux
+    from amq.base import cache, process, tmux
     from amq.base.clock import instant as parse_time
     from amq.base.clock import parse_duration, wait_until
     from amq.base.clock import span as format_span

@@ -127,11 +127,10 @@ def test_it_can_add_to_amqs_own_status_and_pages(app):
     files = {"shop/__init__.py": ON_AMQS_PAGES, "shop/part.html": "Part: {{ facts.what }}{{ facts.problem }}"}
     install(app, "shop", "shop", files | {"shop/form.html": "Form for {{ agent.handle }}"})
     (app.root / "extensions/shop").mkdir(parents=True)
-    for subject in ("Notice", "Code", "Plain"):
-        app.mailbox("ann").send("user", f"Body of {subject}", subject=subject, kind="todo")
-    status = app.run("status").out
-    assert "to water" in status
-    assert len([need for need in app.json("status")["needs_you"] if need["kind"] == "mail"]) == 2
+    app.mailbox("ann").send("user", "The plants are dry", subject="Notice")
+    assert [need["text"] for need in app.json("status")["needs_you"]] == ["0 to water"]
+    for subject in ("Code", "Plain"):
+        app.mailbox("ann").send("user", f"Body of {subject}", subject=subject)
 
     [needs, record], said = pages(app, "needs", "record")
     assert "Part: &lt;thirst&gt;" in needs and "to water" not in needs

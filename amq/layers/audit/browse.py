@@ -6,13 +6,13 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, Literal, NamedTuple
 
 import amq
 from amq import layer
 from amq.layers.audit import index, pending, receipts, sdk, seal, soundness, verify
 from amq.layers.audit.frames import Json
-from amq.layers.audit.store import Store, available
+from amq.layers.audit.store import Mode, Store, available
 
 
 def _corrupt() -> amq.AmqError:
@@ -38,44 +38,70 @@ def show(directory: str, sequence: int) -> Json:
     return _receipt(line).data
 
 
-def last_receipt(directory: str) -> Json:
-    """Where a chain ends. Nothing is verified."""
+class Summary(NamedTuple):
+    """Where a chain ends: the number, hash and time of its last receipt. `fault` is what verifying it has found."""
+
+    chain_id: str
+    sequence: int
+    hash: str
+    last_receipt_at: str
+    state: Literal["open", "closed", "corrupt"]
+    fault: soundness.Break | None = None
+
+    def head_json(self) -> Json:
+        return {"chain_id": self.chain_id, "sequence": self.sequence, "hash": self.hash}
+
+    def state_json(self) -> Json:
+        reason, line = self.fault or (None, None)
+        return {"last_receipt_at": self.last_receipt_at, "state": self.state, "reason": reason, "broken_at": line}
+
+
+def _unverified_summary(directory: str) -> Summary:
+    chain_id = os.path.basename(directory)
     with available(), index.opened(directory) as lines:
-        about: Json = {"chain_id": os.path.basename(directory), "sequence": lines.length}
         try:
             last = receipts.Receipt(lines.line(lines.length))
         except ValueError:
-            return about | {"hash": "", "last_receipt_at": "", "state": "corrupt"}
-    state = "closed" if last.link.get("terminal") else "open"
-    return about | {"hash": last.hash, "last_receipt_at": last.data["issuanceDate"], "state": state}
+            return Summary(chain_id, lines.length, "", "", "corrupt")
+    is_closed = last.link.get("terminal")
+    return Summary(chain_id, lines.length, last.hash, last.data["issuanceDate"], "closed" if is_closed else "open")
 
 
-def summary(directory: str) -> Json:
+def summary(directory: str) -> Summary:
     """Where a chain ends, and whether it is sound."""
     try:
         fault = soundness.Check(directory).fault
     except amq.UsageError as error:  # Its first key is damaged.
         fault = soundness.Break(error.code)
-    if fault:
-        return last_receipt(directory) | {"state": "corrupt", "reason": fault.reason, "broken_at": fault.line}
-    return last_receipt(directory) | {"reason": None, "broken_at": None}
+    end = _unverified_summary(directory)
+    return end._replace(state="corrupt", fault=fault) if fault else end
 
 
-def break_in(summary: Json) -> soundness.Break:
-    return soundness.Break(summary["reason"], summary["broken_at"])
+class Status(NamedTuple):
+    """A queue's current chain, and how many events and tool calls it lacks."""
+
+    mode: Mode
+    chain: Summary
+    unsealed: int
+    lost_tool_calls: int
+    warnings: list[str]
+
+    def to_json(self) -> Json:
+        counts = {"unsealed": self.unsealed, "lost_tool_calls": self.lost_tool_calls}
+        head, state = self.chain.head_json(), self.chain.state_json()
+        return {"mode": self.mode, "head": head, **state, **counts, "warnings": self.warnings}
 
 
-def status(queue: layer.Queue, *, verified: bool = True) -> Json:
+def status(queue: layer.Queue, *, verified: bool = True) -> Status:
+    """Without `verified`, the signatures are not checked."""
     store = Store.of(queue)
     directory = store.chain()
-    last = summary(directory) if verified else last_receipt(directory)
-    head = {key: last.pop(key) for key in ("chain_id", "sequence", "hash")}
+    chain = summary(directory) if verified else _unverified_summary(directory)
     with available():
-        unsealed, warnings = seal.count_unsealed(queue, directory, head)
+        unsealed, warnings = seal.count_unsealed(queue, directory, chain.chain_id, chain.sequence)
     if loss := pending.loss(store):
         warnings.append(loss)
-    counts = {"unsealed": unsealed, "lost_tool_calls": pending.count_lost(store)}
-    return {"mode": store.required_config()["mode"], "head": head, **last, **counts, "warnings": warnings}
+    return Status(store.required_config().mode, chain, unsealed, pending.count_lost(store), warnings)
 
 
 def _to_jsonl(lines: Iterable[bytes], file: BinaryIO) -> int:

@@ -13,37 +13,39 @@ from amq import layer
 from amq.layers.audit import events, frames, index, keys, receipts, soundness, verify
 from amq.layers.audit.events import Event
 from amq.layers.audit.frames import Json
-from amq.layers.audit.store import Store
+from amq.layers.audit.store import Config, Store
 
 
-def _key_dir(store: Store, config: Json) -> str:
-    return str(config.get("key_dir") or f"{store.directory}/keys")
+def _key_dir(store: Store, config: Config) -> str:
+    return config.key_dir or f"{store.directory}/keys"
 
 
-def start(store: Store, config: Json, session_id: str) -> Json:
+def start(store: Store, config: Config, session_id: str) -> None:
     """A new key and chain. The config names it last, so a crash leaves the old state."""
-    config = config | {"chain_id": (chain_id := f"chain_{uuid.uuid4()}")}
+    chain_id = f"chain_{uuid.uuid4()}"
+    config = config._replace(chain_id=chain_id)
     key, directory = keys.Private.create(_key_dir(store, config)), f"{store.directory}/chains/{chain_id}"
     event = events.own("init", "low", chain_id, session_id)
-    event.ours["signer"] = "socket" if config["mode"] == "signer" else "local"
+    event.ours["signer"] = "socket" if config.mode == "signer" else "local"
     link = {"chain_id": chain_id, "sequence": 1, "previous_receipt_hash": None}
     layer.write_file(public := f"{directory}/genesis.pub.pem", key.public.pem.encode())
     layer.write_file(
-        lines := f"{directory}/receipts.jsonl", receipts.make(event, link, key.public.did, config["principal"], key)
+        lines := f"{directory}/receipts.jsonl", receipts.make(event, link, key.public.did, config.principal, key)
     )
     store.share(config, public, lines, directory, f"{store.directory}/chains", store.directory)
     store.save_config(config)
-    return config
 
 
 class Writer:
     """The end of the current chain, which `check` has found to be sound."""
 
-    def __init__(self, store: Store, config: Json, directory: str, lines: index.Index, check: soundness.Check) -> None:
+    def __init__(
+        self, store: Store, config: Config, directory: str, lines: index.Index, check: soundness.Check
+    ) -> None:
         self._store, self._config, self._directory, self._lines, self._check = store, config, directory, lines, check
         self._first = keys.genesis(directory)
         self.last, self.key = check.end()
-        if (self.last.link["chain_id"], self.last.link["sequence"]) != (config["chain_id"], lines.length):
+        if (self.last.link["chain_id"], self.last.link["sequence"]) != (config.chain_id, lines.length):
             raise soundness.Break("it is another chain, or has just changed").error()
 
     def head(self) -> Json:
@@ -66,14 +68,14 @@ class Writer:
             return new
         key, lines = self._private(), []
         for event in new:
-            event.ours["signer"] = "socket" if self._config["mode"] == "signer" else "local"
+            event.ours["signer"] = "socket" if self._config.mode == "signer" else "local"
             head = self.head()
             link = {
                 "chain_id": head["chain_id"],
                 "sequence": head["sequence"] + 1,
                 "previous_receipt_hash": head["hash"],
             }
-            lines.append(receipts.make(event, link | (ending or {}), self._first.did, self._config["principal"], key))
+            lines.append(receipts.make(event, link | (ending or {}), self._first.did, self._config.principal, key))
             self.last = receipts.Receipt(lines[-1])
         if not self._check.is_current():
             raise amq.AmqError("something other than amq has just changed the audit chain; try again", "chain_corrupt")
@@ -139,7 +141,7 @@ def unsealed(lines: index.Index, wanted: Sequence[Event]) -> list[Event]:
 def writer(store: Store, *, to_append: bool = False) -> Iterator[Writer]:
     """One who only appends is spared reading a long chain again. One who vouches for it is not."""
     config = store.required_config()
-    if config["mode"] == "socket":
+    if config.mode == "socket":
         step = "its user stops it and runs this with --store DIR"
         raise amq.AmqError(f"only the signer has the key; {step}", "signer_refused")
     check = soundness.Check(directory := store.chain(), to_append=to_append)

@@ -80,16 +80,17 @@ def init(
         amq audit init --principal mailto:ops@example.org
     """
     from amq.layers.audit import emitter, lifetime
+    from amq.layers.audit.store import Config
 
     if (socket and (not store or key_dir or principal)) or (store and not (socket or new_chain)):
         raise amq.UsageError("--socket and --store go together; the key and the principal are then the signer's")
-    wanted = {"mode": "local", "principal": principal.strip(), "key_dir": call.path(key_dir)}
+    wanted = Config("local", principal.strip(), call.path(key_dir))
     if store and not socket:
         (theirs := store_of(call, store)).required_config()
         with lifetime.without_signer(theirs):
-            done = lifetime.begin(theirs, wanted | {"mode": "signer"}, emitter.session_id(), anew=True)
+            done = lifetime.begin(theirs, wanted._replace(mode="signer"), emitter.session_id(), anew=True)
     else:
-        wanted = {"mode": "socket", "socket": call.path(socket), "store": call.path(store)} if socket else wanted
+        wanted = Config("socket", socket=call.path(socket), store=call.path(store)) if socket else wanted
         if new_chain:
             _seal_the_old_chain(call)
         done = lifetime.init(call.queue(), wanted, emitter.session_id(), anew=new_chain)

@@ -60,8 +60,8 @@ class Sender:
     def send(self, fields: Json) -> Json:
         frame = {"v": 1, "ts_emit": frames.stamp(), "session_id": self.session_id, "channel": self._channel} | fields
         config = self.store.required_config()  # Each time: `init` switches every sender at once.
-        if config["mode"] == "socket":
-            return ask_signer(config["socket"], frame, 2 if self._block else 0.05)
+        if config.mode == "socket":
+            return ask_signer(config.socket, frame, 2 if self._block else 0.05)
         from amq.layers.audit import chain
 
         return chain.handle(self.store, frame, timeout=10 if self._block else 0)

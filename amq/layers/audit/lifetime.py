@@ -10,8 +10,7 @@ from typing import TypedDict
 import amq
 from amq import layer
 from amq.layers.audit import chain, events, keys, pending, soundness
-from amq.layers.audit.frames import Json
-from amq.layers.audit.store import NAME, Store
+from amq.layers.audit.store import NAME, Config, Store
 
 _OWNS = [
     f"extensions/{NAME}/{name}" for name in ("config.json", "lock", "seen", "pending", ".gitignore", "keys", "chains")
@@ -33,7 +32,7 @@ def without_signer(store: Store) -> Iterator[None]:
 @contextmanager
 def own_chain(store: Store) -> Iterator[chain.Writer]:
     with ExitStack() as held:
-        if store.required_config()["mode"] == "signer":
+        if store.required_config().mode == "signer":
             held.enter_context(without_signer(store))
         with store.locked(), chain.writer(store) as writer:
             pending.sign_with(store, writer)
@@ -50,20 +49,19 @@ class Begun(TypedDict):
     warnings: list[str]
 
 
-def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) -> Begun:
+def _moves_the_chain(old: Config, wanted: Config) -> bool:
+    """Whether events would go to another signer than before."""
+    return (old.mode, old.socket, old.store) != (wanted.mode, wanted.socket, wanted.store)
+
+
+def begin(store: Store, wanted: Config, session_id: str, *, anew: bool = False) -> Begun:
     """`wanted` is the new config, less its chain. With one in place, nothing changes unless `anew`."""
-    wanted = {key: value for key, value in wanted.items() if value}
-    events.text(wanted, "principal")
+    events.text({"principal": wanted.principal}, "principal")
     with store.locked():
         old, warnings = store.config(), []
-        if (
-            old
-            and not anew
-            and wanted["mode"] != "local"
-            and any(old.get(k) != v for k, v in wanted.items() if k != "principal")
-        ):
+        if old and not anew and wanted.mode != "local" and _moves_the_chain(old, wanted):
             raise amq.AmqError("there is a chain already; add --new-chain to close it and go on apart", "chain_exists")
-        if old and anew and old["mode"] != "socket":
+        if old and anew and old.mode != "socket":
             try:
                 with chain.writer(store) as writer:
                     pending.sign_with(store, writer)
@@ -72,12 +70,14 @@ def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) ->
                 if getattr(error, "code", "") != "chain_closed":
                     warnings.append(f"the old chain was left open: {error}")
         if created := anew or not old:
-            kept = {key: value for key, value in (old or {}).items() if key in ("principal", "key_dir")}
-            if wanted["mode"] == "socket":
+            if wanted.mode == "socket":
                 store.save_config(wanted)
             else:
-                chain.start(store, {"principal": _NOBODY} | kept | wanted, session_id)
-    mode, chain_id, fingerprint = store.required_config()["mode"], "", ""
+                before = old or wanted
+                principal = wanted.principal or before.principal or _NOBODY
+                config = wanted._replace(principal=principal, key_dir=wanted.key_dir or before.key_dir)
+                chain.start(store, config, session_id)
+    mode, chain_id, fingerprint = store.required_config().mode, "", ""
     try:
         directory = store.chain()
         chain_id, fingerprint = os.path.basename(directory), keys.genesis(directory).fingerprint
@@ -91,7 +91,7 @@ def begin(store: Store, wanted: Json, session_id: str, *, anew: bool = False) ->
     return Begun(created=created, mode=mode, chain_id=chain_id, key_fingerprint=fingerprint, warnings=warnings)
 
 
-def init(queue: layer.Queue, wanted: Json, session_id: str, *, anew: bool = False) -> Begun:
+def init(queue: layer.Queue, wanted: Config, session_id: str, *, anew: bool = False) -> Begun:
     base = queue.sibling("")
     if not os.path.exists(f"{(home := base.extension_dir(NAME))}/manifest.json"):
         layer.write_file(f"{home}/.gitignore", b"keys/\n")

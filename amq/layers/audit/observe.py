@@ -6,7 +6,6 @@ import errno
 import hashlib
 import json
 import os
-import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
@@ -92,12 +91,10 @@ def _delivery_in_dead_letter(session: str, handle: str, data: bytes) -> Json | N
     return _event_in_file("delivered", session, handle, name, message)
 
 
-def _file_state(info: os.stat_result) -> bytes:
-    """No edit can keep a file's ctime, except within one tick of the clock. A file so new matches no later state."""
-    tick = 50_000_000 if info.st_ctime_ns % 10**9 else 2 * 10**9
-    if time.time_ns() - info.st_ctime_ns <= tick:
-        return os.urandom(DIGEST_SIZE)
-    return _digest(info.st_ctime_ns, info.st_size)
+def _file_state(path: str) -> bytes:
+    """A digest that changes whenever the file does. One that changed too lately to tell matches no later state."""
+    stamp = layer.cache.stamp([path])
+    return _digest(stamp) if stamp else os.urandom(DIGEST_SIZE)
 
 
 def _digest(*facts: object) -> bytes:
@@ -133,7 +130,7 @@ class Scan:
     def _has_changed(self, name_digest: bytes, kind: str, path: str) -> bool:
         if kind == "drained":  # A delivery receipt holds no mail.
             return self._is_new(name_digest)
-        return self._is_new(name_digest, _file_state(os.lstat(path)))
+        return self._is_new(name_digest, _file_state(path))
 
     def _box(self, queue: layer.Queue, handle: str, box: str) -> Iterator[Json]:
         kind = _KINDS[box]

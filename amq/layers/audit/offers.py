@@ -9,14 +9,14 @@ import amq
 from amq.layer import Queue
 from amq.layers.audit import emitter, pending, seal
 from amq.layers.audit.frames import Json
-from amq.layers.audit.store import Store
+from amq.layers.audit.store import Config, Store
 
 
 def start_recording(queue: Queue) -> None:
     from amq.layers.audit import lifetime
 
     if not os.path.lexists(f"{queue.base}/extensions/audit/config.json"):
-        lifetime.init(queue, {"mode": "local"}, emitter.session_id())
+        lifetime.init(queue, Config("local"), emitter.session_id())
 
 
 def before_removal(queue: Queue, track: seal.Track, warn: Callable[[str], None]) -> None:
@@ -37,9 +37,9 @@ def check(queue: Queue) -> Json | None:
         waiting, loss = pending.count(store), pending.loss(store)
     except amq.AmqError as error:
         return _finding("error", f"it cannot be checked: {error}")
-    if chain["state"] == "corrupt":
-        problem = f"it is corrupt ({browse.break_in(chain)}), so nothing is added to it; see `amq audit verify`"
+    if chain.state == "corrupt":
+        problem = f"it is corrupt ({chain.fault}), so nothing is added to it; see `amq audit verify`"
         return _finding("error", problem, "amq audit init --new-chain")
-    if chain["state"] == "closed" and waiting:
+    if chain.state == "closed" and waiting:
         return _finding("warn", "it is closed, so tool calls wait unsigned", "amq audit init --new-chain")
     return _finding("warn", loss) if loss else None

@@ -5,61 +5,76 @@ from __future__ import annotations
 import os
 import threading
 import time
+from typing import TYPE_CHECKING, NamedTuple
 
 import amq
 from amq import layer
-from amq.layers.audit.frames import Json
 from amq.layers.audit.store import Store, available, stored_checkpoints
 
+if TYPE_CHECKING:
+    from amq.layers.audit.soundness import Break
+
 _PATIENCE = 2.0  # Seconds that a page waits for a verdict.
+
+
+class _Verdict(NamedTuple):
+    """Of the chain in `directory`, when its files had the `stamp`. `fault` is None if its `length` lines are sound."""
+
+    directory: str
+    stamp: int | None
+    length: int
+    fault: Break | None
 
 
 class _Verifier:
     """The first check of a long chain takes minutes, so this runs beside the page, and at most a tenth of the time."""
 
     def __init__(self) -> None:
-        self._verdict: Json = {}
-        self._verified: object = None  # The files as they were then.
+        self._verdict: _Verdict | None = None
         self._not_before = 0.0
         self._thread = threading.Thread()
         self._lock = threading.Lock()
 
-    def _run(self, directory: str, files: object) -> None:
+    def _run(self, directory: str, stamp: int | None) -> None:
         from amq.layers.audit import soundness
 
         began = time.monotonic()
         try:
             check = soundness.Check(directory)
-            reason, line = check.fault or (None, None)
-            self._verdict = {"valid": not check.fault, "length": check.length, "reason": reason, "broken_at": line}
+            verdict = _Verdict(directory, stamp, check.length, check.fault)
         except amq.AmqError as error:
-            self._verdict = {"valid": False, "reason": str(error)}
+            verdict = _Verdict(directory, stamp, 0, soundness.Break(str(error)))
         took = time.monotonic() - began
-        rest = 9 * took if took > _PATIENCE else 0  # A long chain then takes at most a tenth of a core.
-        self._verified, self._not_before = files, time.monotonic() + rest
+        rest = 9 * took if took > _PATIENCE else 0
+        self._verdict, self._not_before = verdict, time.monotonic() + rest
 
-    def verdict(self, directory: str) -> Json:
-        """Empty until there is one. It `is_current` unless the chain has changed since."""
-        info, checkpoints = os.stat(f"{directory}/receipts.jsonl"), stored_checkpoints(directory)
-        files = (directory, info.st_size, info.st_ctime_ns, checkpoints)
+    def verdict(self, directory: str) -> tuple[_Verdict | None, bool]:
+        """The latest verdict, if there is one yet, and whether it is of the chain as it is now."""
+        stamp = layer.cache.stamp([f"{directory}/receipts.jsonl", *stored_checkpoints(directory)])
         with self._lock:
-            if files != self._verified and not self._thread.is_alive() and time.monotonic() >= self._not_before:
-                self._thread = threading.Thread(target=self._run, args=(directory, files), daemon=True)
+            last = self._verdict
+            is_current = bool(last and last.directory == directory and layer.cache.holds(last.stamp, stamp))
+            if not is_current and not self._thread.is_alive() and time.monotonic() >= self._not_before:
+                self._thread = threading.Thread(target=self._run, args=(directory, stamp), daemon=True)
                 self._thread.start()
                 self._thread.join(_PATIENCE)
-        return self._verdict and self._verdict | {"is_current": files == self._verified}
+                is_current = not self._thread.is_alive()
+            last = self._verdict
+        return (last, is_current) if last and last.directory == directory else (None, False)
 
 
 _verifier = _Verifier()
 
 
-def _status(queue: layer.Queue) -> Json:
+def _status(queue: layer.Queue) -> dict[str, object]:
     if not os.path.lexists(f"{queue.base}/extensions/audit/config.json"):
         return {}
     from amq.layers.audit import browse
 
     with available():
-        return browse.status(queue, verified=False) | {"verdict": _verifier.verdict(Store.of(queue).chain())}
+        status = browse.status(queue, verified=False)
+        verdict, is_current = _verifier.verdict(Store.of(queue).chain())
+    return {"status": status, "verdict": verdict, "is_current": is_current}
 
 
 SECTIONS = [layer.Section("record", _status, aside="audit/chain.html")]

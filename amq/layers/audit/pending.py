@@ -156,10 +156,10 @@ def sign(store: Store, timeout: float = 10) -> int:
     if not _files(store):
         return 0
     with store.locked(timeout):
-        if (config := store.required_config())["mode"] == "socket":
+        if (config := store.required_config()).mode == "socket":
 
             def ask(frame: Json) -> Json:
-                return emitter.ask_signer(config["socket"], frame, 2)
+                return emitter.ask_signer(config.socket, frame, 2)
 
             return _sign_all(
                 store, lambda: ask({"v": 1, "op": "head"}), lambda calls: [ask(one.frame) for one in calls]

@@ -29,7 +29,7 @@ def _sound_chain(call: layer.Call, store: str | None, chain: str | None) -> str:
 
 def _is_the_queues_own(call: layer.Call, store: str | None, chain: str | None) -> bool:
     """Whether it is the chain that this queue's events go to."""
-    return not store and (not chain or chain == commands.store_of(call, None).current().required_config()["chain_id"])
+    return not store and (not chain or chain == commands.store_of(call, None).current().required_config().chain_id)
 
 
 def _chain_to_show(call: layer.Call, store: str | None, chain: str | None, as_is: bool) -> str:
@@ -130,17 +130,17 @@ def status(call: layer.Call) -> int:
     """
     from amq.layers.audit import browse
 
-    facts = browse.status(call.queue())
-    head = facts["head"]
+    status = browse.status(call.queue())
+    chain = status.chain
     lines = [
-        f"{head['chain_id']} ({facts['state']}, {facts['mode']} mode): {layer.plural(head['sequence'], 'receipt')}",
-        f"Last: {facts['last_receipt_at']} {head['hash']}",
-        f"Not yet sealed: {layer.plural(facts['unsealed'], 'event')}",
+        f"{chain.chain_id} ({chain.state}, {status.mode} mode): {layer.plural(chain.sequence, 'receipt')}",
+        f"Last: {chain.last_receipt_at} {chain.hash}",
+        f"Not yet sealed: {layer.plural(status.unsealed, 'event')}",
     ]
-    if facts["reason"]:
-        lines.append(f"INVALID: {browse.break_in(facts).error()}")
-    commands.show(call, facts, *lines)
-    return 1 if facts["reason"] else 0
+    if chain.fault:
+        lines.append(f"INVALID: {chain.fault.error()}")
+    commands.show(call, status.to_json(), *lines)
+    return 1 if chain.fault else 0
 
 
 @layer.command()
@@ -153,14 +153,16 @@ def chains(call: layer.Call, *, store: layer.Name | None = None) -> None:
     from amq.layers.audit import browse
 
     place = commands.store_of(call, store)
-    current = (place.current().config() or {}).get("chain_id")
-    summaries = [browse.summary(directory) | {"current": name == current} for name, directory in place.chains().items()]
-    summaries.sort(key=lambda row: (row["current"], row["last_receipt_at"]))
-    lines = (
-        f"{r['chain_id']}  {r['state']}  {r['sequence']}  {r['last_receipt_at']}{'  current' if r['current'] else ''}"
-        for r in summaries
-    )
-    commands.show(call, {"chains": summaries}, *lines)
+    config = place.current().config()
+    current_id = config.chain_id if config else ""
+    summaries = [browse.summary(directory) for directory in place.chains().values()]
+    rows, lines = [], []
+    for chain in sorted(summaries, key=lambda chain: (chain.chain_id == current_id, chain.last_receipt_at)):
+        is_current = chain.chain_id == current_id
+        rows.append(chain.head_json() | chain.state_json() | {"current": is_current})
+        mark = "  current" if is_current else ""
+        lines.append(f"{chain.chain_id}  {chain.state}  {chain.sequence}  {chain.last_receipt_at}{mark}")
+    commands.show(call, {"chains": rows}, *lines)
 
 
 @layer.command()

@@ -19,11 +19,12 @@ _ORDER: tuple[str, ...] = ("message.sent", "message.delivered", "message.drained
 _ORDER += ("message.forwarded", "decision.recorded", "effect.result")
 
 
-def _seen(store: Store, head: Json) -> dict[bytes, bytes]:
+def _seen(store: Store, current_chain: str, current_length: int) -> dict[bytes, bytes]:
     """The digests of the files that earlier passes sealed, if this chain still has those events. It is only a cache."""
-    about, _, digests = (layer.read_file(f"{store.directory}/seen", 1 << 32) or b"").partition(b"\n")
+    stored = layer.read_file(f"{store.directory}/seen", 1 << 32) or b""
+    about, _, digests = (layer.cache.unpack(stored) or b"").partition(b"\n")
     chain_id, _, length = about.decode(errors="replace").partition(" pairs ")
-    if chain_id != head["chain_id"] or not length.isdecimal() or int(length) > head["sequence"]:
+    if chain_id != current_chain or not length.isdecimal() or int(length) > current_length:
         return {}
     size = observe.DIGEST_SIZE
     return {digests[at : at + size]: digests[at + size : at + 2 * size] for at in range(0, len(digests), 2 * size)}
@@ -59,7 +60,8 @@ class Pass(NamedTuple):
 def seal(sender: Sender, track: Track = lambda items, *_: items, *, recheck: bool = False) -> Pass:
     """Each event goes in once, however often and however many seal: the chain itself is asked, under its lock."""
     tool_calls, head = pending.sign(sender.store), sender.send({"op": "head"})
-    scan = observe.Scan(sender.queue, seen := {} if recheck else _seen(sender.store, head))
+    seen = {} if recheck else _seen(sender.store, head["chain_id"], head["sequence"])
+    scan = observe.Scan(sender.queue, seen)
     events = sorted(scan.events(), key=lambda event: (event["time"], _ORDER.index(event["type"]), event["id"]))
     by_type = Counter({"tool_call": tool_calls} if tool_calls else {})
     for batch in track(_batches(events), "Sealing", len(events), len):
@@ -67,7 +69,8 @@ def seal(sender: Sender, track: Track = lambda items, *_: items, *, recheck: boo
         by_type.update(head["types"])
     if scan.digests != seen:
         about = f"{head['chain_id']} pairs {head['sequence']}\n".encode()
-        layer.write_file(f"{sender.store.directory}/seen", about + b"".join(map(b"".join, scan.digests.items())))
+        pairs = b"".join(name + state for name, state in scan.digests.items())
+        layer.write_file(f"{sender.store.directory}/seen", layer.cache.pack(about + pairs))
     head = {key: head[key] for key in ("chain_id", "sequence", "hash")}
     loss = pending.loss(sender.store)
     warnings = [*scan.warnings, loss] if loss else scan.warnings
@@ -88,11 +91,11 @@ def seal_first(sender: Sender, track: Track, warn: Callable[[str], None], refusa
         warn(warning)
 
 
-def count_unsealed(queue: layer.Queue, directory: str, head: Json) -> tuple[int, list[str]]:
-    """With warnings about what could not be counted."""
+def count_unsealed(queue: layer.Queue, directory: str, chain_id: str, length: int) -> tuple[int, list[str]]:
+    """How many events the chain in this directory lacks, and warnings about what could not be counted."""
     from amq.layers.audit import chain, events, index
 
-    scan = observe.Scan(queue, _seen(Store.of(queue), head))
+    scan = observe.Scan(queue, _seen(Store.of(queue), chain_id, length))
     frame = {"channel": "seal", "session_id": "-", "events": list(scan.events())}
     with index.opened(directory) as lines:
         lacking = chain.unsealed(lines, events.from_frame(frame))

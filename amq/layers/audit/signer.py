@@ -15,7 +15,7 @@ from contextlib import suppress
 import amq
 from amq.layers.audit import chain, emitter, frames, lifetime
 from amq.layers.audit.frames import Json
-from amq.layers.audit.store import Store, available
+from amq.layers.audit.store import Config, Store, available
 
 
 def _peer(connection: socket.socket) -> Json:
@@ -83,7 +83,7 @@ def serve(
         finally:
             os.umask(mask)
         try:
-            ready(lifetime.begin(store, {"mode": "signer", "principal": principal}, emitter.session_id()))
+            ready(lifetime.begin(store, Config("signer", principal), emitter.session_id()))
             server.serve_forever()
         finally:
             server.server_close()

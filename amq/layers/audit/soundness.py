@@ -41,10 +41,6 @@ def _fold(digest: bytes, line: bytes) -> bytes:
     return hashlib.sha256(digest + line).digest()
 
 
-def _stamp(info: os.stat_result) -> list[int]:
-    return [info.st_ino, info.st_size, info.st_ctime_ns]
-
-
 class Check:
     """Made by looking at the chain. `fault` is None if it is sound. A writer that holds the lock says `to_append`."""
 
@@ -57,15 +53,16 @@ class Check:
             self._unchecked = {keys.digest(data): verify.checkpoint_in(data) for data in stored}
             self._first = keys.genesis(directory)
             with open(os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                self._stamp = _stamp(os.fstat(file.fileno()))
+                # A fingerprint and not a stamp, since a writer must know the file again right after its own append.
+                self._fingerprint = layer.cache.fingerprint(os.fstat(file.fileno()))
                 if not self._resume(file, to_append):
                     self._restart()
                 file.seek(self._end)
                 self.fault = self._verify_the_rest(file)
         if not self.fault:
-            self._save(self._stamp)
+            self._save(self._fingerprint)
             return
-        with suppress(OSError):  # Damage by the disk leaves no trace in the stamp, which the next append would trust.
+        with suppress(OSError):  # Damage by the disk keeps the fingerprint, which the next append would trust.
             os.unlink(self._note_path)
 
     @property
@@ -89,11 +86,11 @@ class Check:
         self._restart()
         try:
             self._note = layer.read_file(self._note_path, 1 << 26) or b""
-            checksum, _, body = self._note.partition(b"\n")
-            if checksum.decode() != keys.digest(self._first.raw + body):
+            body = layer.cache.unpack(self._note, self._first.raw)
+            if not body:
                 return False
             note = json.loads(body)
-            if to_append and note["stamp"] == self._stamp and note["end"] > _ALWAYS_READ:
+            if to_append and note["fingerprint"] == self._fingerprint and note["end"] > _ALWAYS_READ:
                 self._end, self._last_size = note["end"], note["last_size"]
                 self._digest = bytes.fromhex(note["digest"])
             else:
@@ -135,7 +132,7 @@ class Check:
                 return Break(reason, self.length + 1)
             self._take(line)
             if self.length % _NOTE_EVERY == 0:
-                self._save([])
+                self._save(None)
         if not self.length:
             return Break("empty_chain")
         return Break("truncated") if to_match else None
@@ -146,18 +143,17 @@ class Check:
             self._take(line)
         self._walk.resume(last, last.key_after(self._walk.key))
         with available():
-            self._stamp = _stamp(os.stat(self._path))
-        self._save(self._stamp)
+            self._fingerprint = layer.cache.fingerprint(os.stat(self._path))
+        self._save(self._fingerprint)
 
     def is_current(self) -> bool:
         with available():
-            return _stamp(os.stat(self._path)) == self._stamp
+            return layer.cache.fingerprint(os.stat(self._path)) == self._fingerprint
 
-    def _save(self, stamp: list[int]) -> None:
+    def _save(self, fingerprint: int | None) -> None:
         note = {"length": self.length, "end": self._end, "last_size": self._last_size, "digest": self._digest.hex()}
-        note |= {"key": self._walk.key.raw.hex(), "checkpoints": self._witnessed, "stamp": stamp}
-        body = json.dumps(note).encode()
-        data = keys.digest(self._first.raw + body).encode() + b"\n" + body
+        note |= {"key": self._walk.key.raw.hex(), "checkpoints": self._witnessed, "fingerprint": fingerprint}
+        data = layer.cache.pack(json.dumps(note).encode(), self._first.raw)
         if data == self._note:
             return
         # It is only a cache: one who may not write here, or a crash, costs the next check some time.

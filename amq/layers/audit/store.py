@@ -7,10 +7,10 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 import amq
 from amq import layer
-from amq.layers.audit.frames import Json
 
 NAME = "audit"
 _CHAIN_ID = re.compile(r"chain_[0-9a-f-]{36}")
@@ -33,8 +33,27 @@ def stored_checkpoints(directory: str) -> list[str]:
     return [f"{top}/{name}" for name in sorted(names) if name.endswith(".json") and name[:-5].isdecimal()]
 
 
+Mode = Literal["local", "signer", "socket"]
+
+
+class Config(NamedTuple):
+    """A store's `config.json`.
+
+    A queue's own store (`local`) and a signer's (`signer`) hold chains. They name the current one, on whose behalf it
+    is signed, and the folder of its key if that is elsewhere. A queue that sends its events to a signer (`socket`)
+    names only the signer's socket and store.
+    """
+
+    mode: Mode
+    principal: str = ""
+    key_dir: str = ""
+    chain_id: str = ""
+    socket: str = ""
+    store: str = ""
+
+
 class Store:
-    """`config` has `mode`; a `local` or `signer` store also `chain_id` and `principal`, a `socket` one the paths."""
+    """A directory with a config, and the chains that have been written under it."""
 
     def __init__(self, directory: str) -> None:
         self.directory = directory
@@ -43,7 +62,7 @@ class Store:
     def of(cls, queue: layer.Queue) -> Store:
         return cls(queue.sibling("").extension_dir(NAME, create=False))
 
-    def config(self) -> Json | None:
+    def config(self) -> Config | None:
         with available():
             data = layer.read_file(path := f"{self.directory}/config.json", 1 << 20)
         if data is None:
@@ -52,28 +71,29 @@ class Store:
             config = json.loads(data)
             needed = ("socket", "store") if config["mode"] == "socket" else ("chain_id", "principal")
             if config["version"] == 1 and all(isinstance(config[key], str) for key in needed):
-                return dict(config)
+                return Config(config["mode"], *(str(config.get(key) or "") for key in Config._fields[1:]))
         except (ValueError, LookupError, TypeError, RecursionError):
             pass  # Reported below, like a file with the wrong content.
         step = "correct it, or remove it and run `amq audit init`, which starts a new chain"
         raise amq.AmqError(f"{path} is damaged or of a later version; {step}", "store_unavailable")
 
-    def required_config(self) -> Json:
+    def required_config(self) -> Config:
         if config := self.config():
             return config
         raise amq.NotFoundError(
             f"there is no audit chain in {self.directory}; run `amq audit init`", "audit_not_initialized"
         )
 
-    def save_config(self, config: Json) -> None:
-        data = json.dumps({"version": 1} | config, indent=2).encode() + b"\n"
+    def save_config(self, config: Config) -> None:
+        settings = {key: value for key, value in config._asdict().items() if value}
+        data = json.dumps({"version": 1} | settings, indent=2).encode() + b"\n"
         layer.write_file(f"{self.directory}/config.json", data, 0o600)
         self.share(config, f"{self.directory}/config.json")
 
     @staticmethod
-    def share(config: Json, *paths: str) -> None:
+    def share(config: Config, *paths: str) -> None:
         """In a signer's store, let the group read: it has the auditors."""
-        if config["mode"] != "signer":
+        if config.mode != "signer":
             return
         for path in paths:
             os.chmod(path, 0o750 if os.path.isdir(path) else 0o644 if path.endswith(".pub.pem") else 0o640)
@@ -81,7 +101,7 @@ class Store:
     def current(self) -> Store:
         """Where the chain that is being written lies."""
         config = self.required_config()
-        return Store(config["store"]) if config["mode"] == "socket" else self
+        return Store(config.store) if config.mode == "socket" else self
 
     def chains(self) -> dict[str, str]:
         """By id, the directory of every chain here and in the signer's store."""
@@ -98,8 +118,8 @@ class Store:
 
     def chain(self, chain_id: str | None = None) -> str:
         """The directory of a chain; by default, of the current one."""
-        chain_id = chain_id or self.current().required_config().get("chain_id", "")
-        if not (directory := self.chains().get(str(chain_id))):
+        chain_id = chain_id or self.current().required_config().chain_id
+        if not (directory := self.chains().get(chain_id)):
             raise amq.NotFoundError(f"there is no chain {chain_id}; `amq audit chains` lists them", "chain_not_found")
         return directory
 

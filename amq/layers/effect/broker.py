@@ -242,18 +242,17 @@ class Broker:
 
     def wait(self, sent: SentProposal, timeout: float) -> Proposal:
         """Wait until a proposal has ended, or is approved and needs its proposer to supply the bytes."""
-        deadline = time.monotonic() + timeout
-        while True:
-            self.intake()
-            if rejection := requests.rejection_of_mail(self._db, sent.message_id, sent.writer):
-                return rejection
-            stored = requests.find(self._db, sent.request_id)
-            if stored and not _is_up_to_others(stored):
-                return stored
-            if time.monotonic() >= deadline:
-                problem = f"request {sent.request_id} is still open; look later with `amq effect show`"
-                raise refusal("wait_timeout", problem)
-            time.sleep(0.2)
+        if outcome := layer.wait_until(lambda: self._outcome_of(sent), timeout, 0.2):
+            return outcome
+        raise refusal("wait_timeout", f"request {sent.request_id} is still open; look later with `amq effect show`")
+
+    def _outcome_of(self, sent: SentProposal) -> Proposal | None:
+        """None while the proposer has nothing to do but wait."""
+        self.intake()
+        if rejection := requests.rejection_of_mail(self._db, sent.message_id, sent.writer):
+            return rejection
+        stored = requests.find(self._db, sent.request_id)
+        return stored if stored and not _is_up_to_others(stored) else None
 
     def disconnect(self, writer: str) -> bool:
         """End a writer's connection, and so whatever it has proposed. False if there was none."""

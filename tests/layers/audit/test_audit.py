@@ -18,7 +18,7 @@ from test_faults import test_an_error_at_any_step_loses_nothing as errors
 from amq import cli, layer
 from amq.layers.audit import Emitter, events, frames, keys, lifetime, receipts, seal, verify
 from amq.layers.audit.emitter import Sender
-from amq.layers.audit.store import Store
+from amq.layers.audit.store import Config, Store
 
 TYPE = "com.example.step"
 
@@ -417,7 +417,7 @@ class Record(Case):
     line = f"audit record --type {TYPE} --resource mine"
 
     def prepare(self):
-        lifetime.init(layer.Queue(self.app.root), {"mode": "local"}, "s")
+        lifetime.init(layer.Queue(self.app.root), Config("local"), "s")
 
     def check(self, said, shown):
         sender = Sender(layer.Queue(self.app.root))
