@@ -1,4 +1,4 @@
-"""Run a program on a pseudo-terminal as a shell would, so that it can be suspended and gets its signals."""
+"""Run a program on a pseudo-terminal with job control, as a shell would: Ctrl-Z suspends it, and signals reach it."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+# The signals that amq forwards to the program, rather than acting on them itself.
 PASSED_ON = (
     signal.SIGHUP,
     signal.SIGINT,
@@ -21,16 +22,17 @@ PASSED_ON = (
 
 
 def become(path: str, argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    """Replace this process with the program."""
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on.
         signal.signal(ignored, signal.SIG_DFL)
     os.execve(path, list(argv), env)
 
 
 def end_like(status: int) -> NoReturn:
-    """End as the child with this wait status did, by the same signal if it was one."""
+    """End this process as a child ended, given its wait status: with the same exit status, or by the same signal."""
     if os.WIFSIGNALED(status):
         number = os.WTERMSIG(status)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The child's core is the one that matters.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core dump would overwrite the child's.
         if number != signal.SIGKILL:
             signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
@@ -38,27 +40,31 @@ def end_like(status: int) -> NoReturn:
 
 
 def start(master: int, terminal: int, path: str, argv: Sequence[str], env: Mapping[str, str]) -> int:
-    """Returns the id of a child that stops and ends when the program does, and passes signals on to it.
+    """Start the program on the pseudo-terminal whose two ends are `master` and `terminal`. Returns a process id.
 
-    That child leads the terminal's session. The program could not: the kernel ignores Ctrl-Z for a session's leader.
+    That id is not the program's, but that of its parent, which leads the terminal's session. It stops and ends when the
+    program does, and forwards signals to it. The program cannot lead it, since the kernel would ignore its Ctrl-Z.
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)  # Until there is a program to pass them to.
     if leader := os.fork():
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return leader
-    try:
+    try:  # From here on, this is the leader.
         os.close(master)
-        errors = None if os.isatty(2) else os.dup(2)
+        redirected_stderr = None if os.isatty(2) else os.dup(2)
         os.login_tty(terminal)
-        if errors is not None:
-            os.dup2(errors, 2)
-        if not (program := os.fork()):
+        if redirected_stderr is not None:
+            os.dup2(redirected_stderr, 2)
+        program = os.fork()
+        if program == 0:
+            # Take the terminal's foreground. That raises SIGTTOU in a background group, which would stop us.
             os.setpgid(0, 0)
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
             os.tcsetpgrp(0, os.getpid())
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             become(path, argv, env)
-        with suppress(OSError):  # The program has just ended.  # Whichever of the two comes first does it.
+        # Parent and child both make the group, so that it exists before any signal is sent to it.
+        with suppress(OSError):  # The child was first, and has already started the program or ended.
             os.setpgid(program, program)
         for number in PASSED_ON:
             signal.signal(number, lambda number, _: _signal_group(program, number))
@@ -76,6 +82,7 @@ def _signal_group(program: int, number: int) -> None:
 
 
 def _follow(program: int) -> NoReturn:
+    """Stop whenever the program stops, continue it when we are continued, and end as it ends."""
     while os.WIFSTOPPED(status := os.waitpid(program, os.WUNTRACED)[1]):
         os.kill(os.getpid(), signal.SIGSTOP)
         _signal_group(program, signal.SIGCONT)

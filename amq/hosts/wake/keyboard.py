@@ -25,6 +25,11 @@ class NotNow(AmqError):
     """It is not safe to type at this moment, and nothing was typed. The caller may try again soon."""
 
 
+def reads_whole_lines(terminal: int) -> bool:
+    """Whether the terminal is in line mode. A program that draws its own screen turns that off."""
+    return bool(termios.tcgetattr(terminal)[_LOCAL_MODES] & termios.ICANON)
+
+
 def require_echo(terminal: int) -> None:
     """Raise NotNow if the terminal is at a password prompt: it reads whole lines, and does not echo them."""
     modes = termios.tcgetattr(terminal)[_LOCAL_MODES]

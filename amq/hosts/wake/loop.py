@@ -1,4 +1,4 @@
-"""Watch an inbox, and remind its agent for as long as mail is unread. Nothing is consumed."""
+"""The waker's loop: watch an inbox, and remind its agent until the mail is read. The waker itself takes no mail."""
 
 from __future__ import annotations
 
@@ -21,34 +21,36 @@ from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 
-_PATIENCE = 2.0  # Most obstacles pass sooner, such as an agent that is still drawing its prompt.
+# Seconds for which a doorbell may be held back before the person is told. Most obstacles pass sooner.
+_RING_AFTER = 2.0
+_SLOW_DOWN_AFTER = 15  # Seconds. Each try at a tmux pane starts a process, so then there is only one a second.
 _STUCK = "a stuck request; have it run `amq brief`"
 _NEVER = float("inf")
 
 
 class Schedule:
-    """When the next reminder is due. It does no I/O, and is given the time."""
+    """When the next reminder is `due`, for the files that are `waiting`. It does no I/O, and is given the time."""
 
     def __init__(self, debounce: float) -> None:
         self._debounce = debounce
-        self._told = -_NEVER
+        self._last_reminder = -_NEVER
         self._pause = FIRST_REMINDER
         self.waiting: set[str] = set()
         self.due = _NEVER
 
     def see(self, unread: set[str], now: float) -> None:
-        """Take in what is unread now."""
-        if not unread & self.waiting:  # All that the agent knew of is read, so anything else is news.
-            self._told, self._pause, self.due = -_NEVER, FIRST_REMINDER, _NEVER
-        elif self.waiting - unread:  # It is reading; give it time for the rest.
+        """Update the schedule for what is unread now. New mail waits for `debounce`, so that a burst wakes once."""
+        if not unread & self.waiting:  # All that was waiting has been read, so start afresh.
+            self._last_reminder, self._pause, self.due = -_NEVER, FIRST_REMINDER, _NEVER
+        elif self.waiting - unread:  # Some has been read, so give the agent time for the rest.
             self._pause, self.due = FIRST_REMINDER, now + FIRST_REMINDER
-        if unread - self.waiting:  # While a doorbell is unanswered, more mail must not pile more of them up.
-            self.due = min(self.due, max(now + self._debounce, self._told + FIRST_REMINDER))
+        if unread - self.waiting:  # New mail. Even so, doorbells stay at least FIRST_REMINDER apart.
+            self.due = min(self.due, max(now + self._debounce, self._last_reminder + FIRST_REMINDER))
         self.waiting = unread
 
     def told(self, now: float) -> None:
         """A reminder has been given. The pause before the next one doubles."""
-        self._told, self.due = now, now + self._pause
+        self._last_reminder, self.due = now, now + self._pause
         self._pause = min(2 * self._pause, LAST_REMINDER)
 
 
@@ -60,24 +62,24 @@ class Waker:
     ) -> None:
         self._log, self._logged = log, ""
         self._reader, self._routes, self._options = reader, routes, options
-        # Unread mail that is not to be announced.
-        self._settled = set(reader.unread() if options.baseline_existing else ())
+        # Unread mail that gets no doorbell: it was there before the waker, or one doorbell was to be enough.
+        self._ignored = set(reader.unread() if options.baseline_existing else ())
         self._doorbells = Schedule(options.debounce)
-        self._bells = Schedule(options.debounce + _PATIENCE)  # For the person, while doorbells are held back.
+        self._persons_bell = Schedule(options.debounce + _RING_AFTER)  # For the person, while doorbells are held back.
         self._left_to_host = False
         self._waking, self._follow_up = MailThatWakes(reader), FollowUp(reader.inbox)
-        self._news: set[str] = set()  # Of the agent's own requests. Each rings once.
+        self._news: set[str] = set()  # The agent's own requests that are stuck. Each gets one doorbell.
         self._news_rung = set(self._follow_up.untold() if options.baseline_existing else ())
 
     def _look(self) -> bool:
-        """True if what is waiting has changed."""
+        """Read the inbox, and update both schedules. True if what is waiting has changed."""
         names, before = self._reader.unread(), self._doorbells.waiting
-        self._settled.intersection_update(names)
+        self._ignored.intersection_update(names)
         unread = set(self._waking.of(names))
         self._news = set(self._follow_up.untold()) - self._news_rung
-        for schedule in (self._doorbells, self._bells):
-            schedule.see((unread - self._settled) | self._news, time.monotonic())
-        # Asked even when there is no mail: by the time there is, the rewake hook may have fired.
+        for schedule in (self._doorbells, self._persons_bell):
+            schedule.see((unread - self._ignored) | self._news, time.monotonic())
+        # Ask even without mail. The rewake hook frees its lock as soon as mail comes, so it must be seen before.
         self._left_to_host = self._routes.host_will_tell(bool(unread or self._news))
         count = len(self._doorbells.waiting)
         if (seen := f"{count} to announce{', left to the host' if self._left_to_host else ''}") != self._logged:
@@ -94,13 +96,14 @@ class Waker:
             inbox.warn(notice)
 
     def _remind(self) -> None:
+        """Give the doorbell. If an obstacle may pass soon, the doorbell stays due, and is tried again."""
         has_mail = bool(self._doorbells.waiting - self._news)
         try:
             self._routes.tell(DOORBELL if has_mail else NEWS_BELL)
         except NotNow as why:
-            if time.monotonic() >= self._bells.due and not isinstance(why, Starting):
+            if time.monotonic() >= self._persons_bell.due and not isinstance(why, Starting):
                 self._ring(why)
-                self._bells.told(time.monotonic())
+                self._persons_bell.told(time.monotonic())
             return
         except AmqError as why:
             self._ring(why)
@@ -108,19 +111,20 @@ class Waker:
             if self._options.bell:
                 self._routes.ring()
             if self._options.retry_until == "injected":
-                self._settled |= self._doorbells.waiting
+                self._ignored |= self._doorbells.waiting
         if not has_mail:
             self._news_rung |= self._news
         self._doorbells.told(time.monotonic())
 
     def run(self, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        """Remind the agent whenever that is due, until the waker `is_wanted` no more."""
         while is_wanted():
             self._look()
             if time.monotonic() >= self._doorbells.due and not self._left_to_host:
                 self._remind()
             pause = self._doorbells.due - time.monotonic()
-            if pause <= 0:  # Held back. Each look at a pane starts a process, so slow down if it lasts.
-                pause = max(self._options.input_poll_interval, 1.0 if pause < -15 else 0.02)
+            if pause <= 0:  # The doorbell is overdue, because something holds it back.
+                pause = max(self._options.input_poll_interval, 1.0 if -pause > _SLOW_DOWN_AFTER else 0.02)
             self._reader.wait(lambda: self._look() or not is_wanted(), None if pause == _NEVER else pause)
 
 

@@ -1,4 +1,4 @@
-"""A copy of what a program has drawn on its terminal, as far as finding its prompt needs."""
+"""Emulate a terminal, to know what an agent's screen shows. It keeps only what it takes to find the input line."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import Any
 
 import pyte
 
-_BACKLOG = 1 << 20  # Emulating is slow. Past this much, the output is a flood of lines, of which the end will do.
+_BACKLOG = 1 << 20  # Bytes. Emulating is slow, so of a larger flood of output only the end is emulated.
+# The last letters of the control sequences that move the cursor, erase or scroll.
 _CURSOR_POSITIONING = "ABCDEFGHJKLMPSTXadefr@"
 _SEQUENCE = re.compile(
     r"\x1b\[(?P<private>[<=>?]?)(?P<numbers>[\d;:]{0,99})(?P<verb>[@-~])"
@@ -21,8 +22,10 @@ _SEQUENCE = re.compile(
     r"|[\x80-\x9f]",  # pyte would take these for the start of a sequence, and misread the text that follows.
     re.ASCII,
 )
+# The start of an escape sequence whose rest has not arrived yet.
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|[P\]_^X][^\x07\x1b]*\x1b?|[ -/]+)?\Z")
 _COLOUR = re.compile(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)")
+# xterm's private modes: bracketed paste, a visible cursor, and the alternate screen.
 _PASTE, _CURSOR, _ALTERNATE = "2004", "25", {"47", "1047", "1049"}
 
 
@@ -41,7 +44,11 @@ class _Screen(pyte.Screen):
 
 
 class Mirror:
-    """pyte emulates a Linux console, so what xterm has added since is dealt with here."""
+    """The emulated screen. `add` only stores the program's output, and `catch_up` or `capture` emulates it.
+
+    pyte emulates a Linux console, and misreads some of xterm's sequences. So this class parses them first, and gives
+    pyte only those that it knows. `takes_pastes` says whether the program has turned bracketed paste on.
+    """
 
     def __init__(self, rows: int, columns: int) -> None:
         self._screen = _Screen(columns, rows)
@@ -62,10 +69,11 @@ class Mirror:
             del self._backlog[: -_BACKLOG // 16]
 
     def catch_up(self, size: int = _BACKLOG) -> None:
+        """Emulate up to `size` bytes of the stored output."""
         text = self._unfinished + self._decoder.decode(self._backlog[:size])
         del self._backlog[:size]
         cut = unfinished.start() if (unfinished := _UNFINISHED.search(text)) else len(text)
-        text, self._unfinished = text[:cut], text[cut:][:256]  # Of a long string only the kind matters.
+        text, self._unfinished = text[:cut], text[cut:][:256]  # Of a long title or image, the start will do.
         start = 0
         for sequence in _SEQUENCE.finditer(text):
             self._stream.feed(text[start : sequence.start()])
@@ -75,13 +83,14 @@ class Mirror:
         self._stream.feed(text[start:])
 
     def _obey(self, private: str, numbers: str, verb: str) -> None:
+        """Act on the control sequence `ESC [ private numbers verb`, if it matters for the text on the screen."""
         if private == "?" and verb in ("h", "l"):
             self._switch(set(numbers.split(";")), verb == "h")
         elif private:
             return
         elif verb == "m":
             self._set_style(numbers)
-        elif verb in ("s", "u"):
+        elif verb in ("s", "u"):  # Save and restore the cursor, which pyte knows only in the older form.
             self._stream.feed("\x1b7" if verb == "s" else "\x1b8")
         elif verb in _CURSOR_POSITIONING and ":" not in numbers and len(numbers) < 12:
             arguments = numbers.split(";")[: 2 if verb in "Hfr" else 1]
@@ -91,6 +100,7 @@ class Mirror:
                 self._stream.feed(f"\x1b[{';'.join(arguments)}{verb}")
 
     def _switch(self, modes: set[str], on: bool) -> None:
+        """Turn private modes on or off."""
         screen = self._screen
         if _PASTE in modes:
             self.takes_pastes = on
@@ -104,7 +114,7 @@ class Mirror:
             screen.cursor.x, screen.cursor.y = cursor.x, min(cursor.y, screen.lines - 1)
 
     def _set_style(self, numbers: str) -> None:
-        """Only dim and inverse matter. pyte has no dim, so blink stands for it."""
+        """Keep only dim and inverse, which mark hints and a drawn cursor. pyte has no dim, so blink stands for it."""
         style = self._screen.cursor.attrs
         dim, inverse = style.blink, style.reverse
         for code in _COLOUR.sub("39", numbers).split(";"):
@@ -133,7 +143,7 @@ class Mirror:
         screen.cursor.x, screen.cursor.y = min(x, columns - 1), y
 
     def capture(self) -> tuple[str, int | None]:
-        """As tmux would capture it, and the cursor's row unless that is hidden."""
+        """The screen as `tmux capture-pane -e` would give it, and the cursor's row, or None if that is hidden."""
         self.catch_up()
         screen, rows = self._screen, []
         for row in range(screen.lines):

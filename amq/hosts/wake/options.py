@@ -1,4 +1,4 @@
-"""What a waker can be told."""
+"""A waker's settings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Options:
     input_quiet_for: float = 1.2
     input_poll_interval: float = 0.2
     owner: int = 0
-    awaits_server: bool = False  # No flag: the agent is about to start, and to load amq's tools.
+    awaits_server: bool = False  # Not a flag. The agent is starting, so wait until it has loaded amq's tools.
 
     def __post_init__(self) -> None:
         if self.inject_mode not in ("auto", "raw", "paste", "none"):

@@ -1,4 +1,8 @@
-"""Which process is a mailbox's waker: whoever holds the lock. `.wake.lock` only describes that process."""
+"""See to it that a mailbox has only one waker, and stop or clear away one that it has.
+
+The waker is whichever process has the `flock` on `.wake.alive`, which the kernel frees when that process dies. The
+file `.wake.lock`, despite its name, is only a record that describes the process.
+"""
 
 from __future__ import annotations
 
@@ -37,19 +41,19 @@ def _taken(inbox: Inbox) -> TakenError:
 
 def _lock(inbox: Inbox) -> fs.Lock:
     fs.make_dirs(path := f"{inbox.mailbox_dir}/{notifier.ALIVE}")
-    # `who` holds the lock for an instant, and the waker of an agent that has just ended for a little longer.
+    # Wait a little: `amq who` takes the lock to test it, and the waker of an ended agent may still have it.
     if not (lock := clock.wait_until(lambda: fs.try_lock(path), 1)):
         raise _taken(inbox)
     return lock
 
 
 def is_mine(mailbox_dir: str, record: Json) -> bool:
-    """Taking the record away is how a waker is asked to end, so that nobody has to signal a PID."""
+    """Whether this record is still in place. Removing it asks the waker to end, so nobody need signal a process id."""
     return _read(mailbox_dir).get("generation") == record.get("generation")
 
 
 def _withdraw(mailbox_dir: str, record: Json) -> None:
-    # Kept under another name: a launcher may ask about a waker that has already left with its agent.
+    """Move the record to `.wake.ended`, since a launcher may still ask about a waker that has ended."""
     if is_mine(mailbox_dir, record):
         with suppress(FileNotFoundError):  # `retire` and the waker itself may both be doing this.
             fs.move(f"{mailbox_dir}/{notifier.RECORD}", f"{mailbox_dir}/.wake.ended")
@@ -94,7 +98,7 @@ class Check:
 
 
 def _pid_of(inbox: Inbox, record: Json) -> int:
-    """The process of the waker with this record or, with none, of the last that ended in good order; else 0."""
+    """The process id in the record or, if that is empty, in the last ended waker's. 0 if there is neither."""
     pid: int = (record or _read(inbox.mailbox_dir, ".wake.ended")).get("pid", 0)
     return pid
 

@@ -1,4 +1,4 @@
-"""Start a waker beside an agent, end it with that agent, and let nothing that it runs outlive it."""
+"""The waker's process: starting it beside an agent, ending it when the agent ends, and running programs from it."""
 
 from __future__ import annotations
 
@@ -16,31 +16,33 @@ from amq.base import codec, fs, process
 from amq.base.errors import AmqError
 
 AWAITS_SERVER = "AMQ_WAKE_AWAITS_SERVER"  # Set for a waker whose agent will load amq's tools.
-_STARTUP = 20
+_STARTUP = 20  # Seconds within which a new waker must say that it is ready.
 
 
 def start(root: str, me: str, flags: Sequence[str], env: Mapping[str, str]) -> None:
-    """Return once a waker is ready that will end with this process, whatever it goes on to exec."""
-    # Launchers look for these words in the command line. -P keeps a project's own `amq` directory off the path.
+    """Start `amq wake`, and return once it is ready. It ends with this process, which goes on to exec the agent."""
+    # Go AMQ's launchers find a waker by these words. -P keeps a project's own `amq` directory off the path.
     argv = [sys.executable, "-P", "-m", "amq", "wake", "--me", me, "--root", root, *flags]
     argv += [f"--owner={os.getpid()}", "--ready-file=-"]
     if os.isatty(0) and os.isatty(1):
         env = {**env, "AMQ_WAKE_TTY": os.ttyname(0)}  # For the record: the waker's own streams will not tell.
     else:  # The pane belongs to whatever started the agent.
         env = {name: value for name, value in env.items() if name != "TMUX_PANE"}
-    ours, theirs = os.pipe()
-    # Through a go-between, or the agent would have a child that it never started, and might wait for it.
-    if not (between := os.fork()):
+    read_end, write_end = os.pipe()
+    # Fork twice. Otherwise the agent would have a child that it never started, and might wait for it.
+    if not (middle := os.fork()):
         try:
             # Its own process group keeps Ctrl-C and Ctrl-Z from it, and it keeps the terminal.
-            subprocess.Popen(argv, env=env, stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs, process_group=0)
+            subprocess.Popen(
+                argv, env=env, stdin=subprocess.DEVNULL, stdout=write_end, stderr=write_end, process_group=0
+            )
         finally:
             os._exit(0)
-    os.close(theirs)
+    os.close(write_end)
     with suppress(ChildProcessError):  # The caller may have left SIGCHLD ignored.
-        os.waitpid(between, 0)
+        os.waitpid(middle, 0)
     said = b""
-    with open(ours, "rb", buffering=0) as pipe:
+    with open(read_end, "rb", buffering=0) as pipe:
         while select.select([pipe], [], [], _STARTUP)[0] and (more := pipe.read(4096)):
             said += more
     last = said.decode(errors="replace").strip().rpartition("\n")[2]
@@ -49,7 +51,7 @@ def start(root: str, me: str, flags: Sequence[str], env: Mapping[str, str]) -> N
 
 
 def say_ready(path: str) -> None:
-    """Create the file. For `-`, answer `start` instead, and let go of the streams that it is reading."""
+    """Tell the launcher that the waker runs, by creating this file. For `-`, tell `start` on stdout, and close that."""
     if path == "-":
         os.write(1, b"ready\n")
         for stream in (1, 2):
@@ -59,9 +61,10 @@ def say_ready(path: str) -> None:
 
 
 def default_owner(*, launched: bool) -> int:
-    """The process to end with, or 0 for none.
+    """The process with which a waker should end if --owner names none, or 0 if there is no such process.
 
-    That is the parent. But a launcher exits once its waker is ready, so then it is the leader of the session.
+    Normally that is its parent. But a launcher exits once the waker is ready, so one that was `launched` ends with the
+    leader of its Unix session, which is usually the terminal's shell.
     """
     parent, session = os.getppid(), os.getsid(0)
     if launched:
@@ -73,7 +76,7 @@ def default_owner(*, launched: bool) -> int:
     raise AmqError("the shell that started the waker has ended; start it from one that stays, or pass --owner PID")
 
 
-def _ending_of(pid: int) -> Callable[[float], bool]:
+def _waiter_for_end_of(pid: int) -> Callable[[float], bool]:
     """A function that waits so many seconds at most, and says whether the process has ended."""
 
     owner = process.find(pid or os.getpid())
@@ -97,22 +100,25 @@ class _Ended(BaseException):
 
 @contextmanager
 def tied_to(owner: int, is_wanted: Callable[[], bool]) -> Iterator[None]:
-    """Leave the block, wherever it is waiting, when the owner ends or it is no longer wanted. Main thread only."""
-    has_ended, main, left = _ending_of(owner), threading.get_ident(), threading.Event()
+    """End the block when the process `owner` ends, when it `is_wanted` no more, or on SIGTERM or SIGHUP.
+
+    The block may be waiting anywhere, so a thread interrupts it with a signal. Use this only in the main thread.
+    """
+    has_ended, main, has_left = _waiter_for_end_of(owner), threading.get_ident(), threading.Event()
 
     def watch() -> None:
-        while not (has_ended(0.25) or left.is_set()) and is_wanted():
+        while not (has_ended(0.25) or has_left.is_set()) and is_wanted():
             pass
-        while not left.is_set():  # A signal that lands just before a blocking call does not interrupt it.
+        while not has_left.is_set():  # A signal that lands just before a blocking call does not interrupt it.
             signal.pthread_kill(main, signal.SIGTERM)
-            left.wait(0.1)
+            has_left.wait(0.1)
 
     def end(*_: object) -> None:
-        if not left.is_set():  # A second signal must not break into the cleaning up.
-            left.set()
+        if not has_left.is_set():  # A second signal must not break into the cleaning up.
+            has_left.set()
             raise _Ended
 
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Or ringing from the background could suspend us.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Otherwise, writing to the terminal could suspend us.
     try:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, end)
@@ -121,7 +127,7 @@ def tied_to(owner: int, is_wanted: Callable[[], bool]) -> Iterator[None]:
     except _Ended:
         pass  # That is how the block is left.
     finally:
-        left.set()
+        has_left.set()
 
 
 def run(argv: Sequence[str], timeout: float, *, capture: bool = False) -> str:

@@ -1,4 +1,7 @@
-"""Wait for mail as a host's background hook, which wakes the agent by ending."""
+"""The waker that runs as a background hook, `amq hook --rewake`.
+
+The host starts the hook and does not wait for it. When the hook ends with a notice, the host starts a turn with that.
+"""
 
 from __future__ import annotations
 
@@ -17,21 +20,21 @@ if TYPE_CHECKING:
 
     from amq.hosts.hooks import Hook
 
-_FOR_OTHER_HOOKS = 0.3  # Seconds. The hook that runs beside this one may be about to keep the agent going.
+_FOR_OTHER_HOOKS = 0.3  # Seconds. amq's ordinary hook runs at the same event, and may tell the agent first.
 # Seconds for which new mail is left to a busy agent, since it may be the reply that `ask` is about to take. No longer,
 # since a turn that was interrupted runs no hook, and its agent only seems to be busy.
 _IN_A_TURN = 2.0
 
 
 def await_mail(hook: Hook) -> str:
-    """The notice that wakes the agent, or "" if there is no need to."""
+    """Wait until the agent should be woken, and return the notice for it. "" if this hook has nothing to do."""
     if hook.host.is_unattended() or hook.event.get("agent_id"):
         return ""
     try:
         only_waiter = fs.Lock(hook.agent.path.removesuffix(".json") + ".lock", file=True, wait=False)
-    except BlockingIOError:  # The host starts one at every turn.
+    except BlockingIOError:  # The host starts this hook at every turn, and an earlier one is still waiting.
         return ""
-    except OSError:  # Without the agent's record they cannot be told apart, so none may stand by.
+    except OSError:  # Without that lock, hooks that waited for the handle would pile up, one for each turn.
         return _Waiter(hook).run(stand_by=False)
     with only_waiter:
         return _Waiter(hook).run(stand_by=True)
@@ -52,7 +55,7 @@ class _Waiter:
         self._hook, self._reader = hook, Reader(hook.inbox)
         self._parent = os.getppid()
         self._pipe = select.poll()
-        self._pipe.register(2, 0)  # Reports only that the other end has gone.
+        self._pipe.register(2, 0)  # With no events asked for, it reports only that the host has closed stderr.
         self._waking, self._follow_up = brake.MailThatWakes(self._reader), FollowUp(hook.inbox)
         self._first_seen: dict[str, float] = {}
 
@@ -60,14 +63,18 @@ class _Waiter:
         return os.getppid() != self._parent or bool(self._pipe.poll(0))
 
     def run(self, *, stand_by: bool) -> str:
-        """Of agents that share a handle only one is woken, and another takes over when that one has gone."""
+        """The notice, or "" if the host has ended.
+
+        Of agents that share a handle, only the one whose hook has the lock is woken. With `stand_by`, the others wait
+        for that lock, and otherwise they give up.
+        """
         mailbox_dir = self._hook.inbox.mailbox_dir
-        armed = clock.wait_until(
+        rewake_lock = clock.wait_until(
             lambda: state.arm_rewake(mailbox_dir) or self._host_has_gone(), None if stand_by else 0, 0.25
         )
-        if not isinstance(armed, fs.Lock):
+        if not isinstance(rewake_lock, fs.Lock):
             return ""
-        with armed:
+        with rewake_lock:
             time.sleep(_FOR_OTHER_HOOKS)
             self._await_tools()
             return (self._reader.wait(self._check, None) or [""])[0]
@@ -94,7 +101,7 @@ class _Waiter:
         latest = state.read(hook.inbox.mailbox_dir)
         if not (unread or _has_more_to_hear(latest, news)):
             return None
-        # A running waiter outlives /clear, which changes the conversation's id.
+        # The person's /clear changes the conversation's id while this hook waits, so use the latest id.
         is_ours = (latest.get("host"), latest.get("pid")) == (hook.host.name, hook.agent.pid)
         conversation = str(latest.get("session_id")) if is_ours else hook.conversation
         with state.RecordEdit(hook.inbox, hook.host.name, conversation) as record:
@@ -103,8 +110,8 @@ class _Waiter:
                 if not _has_more_to_hear(record, news):
                     return None
                 record |= {"news_rung": news, "reminder_rung": True, "busy": True, "pid": hook.agent.pid}
-                return [state.NEWS_BELL]  # The turn's first hook says the rest.
-            # Busy, or a waker would ring as well.
+                return [state.NEWS_BELL]  # The turn's prompt hook gives the details.
+            # Marked as busy, so that no other waker wakes it as well.
             record |= {"told": unread, "rung": unread, "rings": rings + 1, "busy": True, "pid": hook.agent.pid}
         return [notice.wording(self._reader, unread)]
 

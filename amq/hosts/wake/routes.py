@@ -1,4 +1,4 @@
-"""The ways to reach an agent, best first."""
+"""The ways in which a waker can give an agent the doorbell, and get the person's attention if none works."""
 
 from __future__ import annotations
 
@@ -14,11 +14,12 @@ from amq.base import text
 from amq.base.errors import AmqError
 from amq.hosts import catalog, state
 from amq.hosts.wake import processes
-from amq.hosts.wake.keyboard import Keyboard, NotNow
+from amq.hosts.wake.keyboard import Keyboard, NotNow, reads_whole_lines
 from amq.hosts.wake.options import Options
 
-_HANDOVER = 5  # The rewake hook lets go of its lock in the act of waking.
-_STILL = 3  # A host at work animates its screen, so one that stands still for this long has ended its turn.
+# The rewake hook frees its lock just as it wakes the agent. For this many seconds after, the mail is still left to it.
+_AFTER_REWAKE = 5
+_STILL = 3  # Seconds. A working host animates its screen, so one that stands still this long has ended its turn.
 
 
 class Starting(NotNow):
@@ -30,7 +31,7 @@ class WakeRoutes(ABC):
 
     @abstractmethod
     def host_will_tell(self, has_mail: bool) -> bool:
-        """Whether something else is about to mention any mail."""
+        """Whether a hook or another waker is going to tell the agent, so that this waker should not."""
 
     @abstractmethod
     def tell(self, doorbell: str) -> None:
@@ -42,7 +43,10 @@ class WakeRoutes(ABC):
 
 
 class TerminalRoutes(WakeRoutes):
-    """From outside the host: its own command, the person's own program, the keyboard, the bell."""
+    """For a waker outside the host. It tries a command of the host's, then the program in --inject-via, then typing.
+
+    `mode` names the usual route, for the waker's record.
+    """
 
     def __init__(
         self, mailbox_dir: str, options: Options, keyboard: Keyboard, log: Callable[[str], None] = lambda _: None
@@ -50,23 +54,23 @@ class TerminalRoutes(WakeRoutes):
         if options.inject_via and not shutil.which(options.inject_via):
             raise AmqError(f'the injector "{options.inject_via}" is not a program; check its path and its mode')
         self._mailbox_dir, self._options, self._keyboard, self._log = mailbox_dir, options, keyboard, log
-        self._armed_at = float("-inf")
+        self._rewake_seen_at = float("-inf")
         self._served_before = state.served(mailbox_dir) if options.awaits_server else None
         self._prompt_at = float("inf")
         # A waker with an owner starts before its agent does, so a record that is there already is another's.
-        self._inherited = state.read(mailbox_dir) if options.owner else {}
+        self._earlier_agents_record = state.read(mailbox_dir) if options.owner else {}
         typing = ("paste" if options.inject_mode == "paste" else "raw") if self._may_type() else "none"
         self.mode = "inject-via" if options.inject_via else typing
 
     def _may_type(self) -> bool:
         return self._keyboard.is_there() and self._options.inject_mode != "none"
 
-    def _host(self) -> dict[str, object]:
+    def _hook_record(self) -> dict[str, object]:
         """The record of this agent's hooks; empty until one has run."""
-        return {} if (record := state.read(self._mailbox_dir)) == self._inherited else record
+        return {} if (record := state.read(self._mailbox_dir)) == self._earlier_agents_record else record
 
     def _is_loading(self) -> bool:
-        """Hosts take prompts before they have their tools. Woken then, a model could not read its mail."""
+        """Whether a new host has yet to load amq's tools. It takes prompts before that, but could not read mail."""
         if state.served(self._mailbox_dir) != self._served_before:
             return False
         self._keyboard.typed()  # Raises while there is no prompt.
@@ -76,17 +80,20 @@ class TerminalRoutes(WakeRoutes):
     def host_will_tell(self, has_mail: bool) -> bool:
         with suppress(OSError):  # If the lock cannot be tested, waking twice is better than not at all.
             if state.is_rewake_armed(self._mailbox_dir):
-                self._armed_at = time.monotonic()
-        if time.monotonic() < self._armed_at + _HANDOVER:
+                self._rewake_seen_at = time.monotonic()
+        if time.monotonic() < self._rewake_seen_at + _AFTER_REWAKE:
             return True
-        if not state.is_busy(host := self._host()):
+        record = self._hook_record()
+        if not state.is_busy(record):
             return False
-        # Some turns end without any hook: on Esc, or on an error from the model.
-        return not (has_mail and self._may_type() and min(self._keyboard.still_for(), state.age(host)) > _STILL)
+        if not (has_mail and self._may_type()):
+            return True
+        # Some turns end without any hook, as on Esc or on an error from the model. The agent then only seems busy.
+        return min(self._keyboard.still_for(), state.age(record)) <= _STILL
 
     def _hosts_own_command(self, doorbell: str) -> list[str]:
-        """The host's command that wakes its agent, or []. It may take seconds, so a launcher would rather type."""
-        record = self._host()
+        """The host's command that wakes its agent, or []. It can take seconds, so a waker with an owner types."""
+        record = self._hook_record()
         host, conversation, pid = catalog.find(str(record.get("host"))), record.get("session_id"), record.get("pid")
         if not host or not isinstance(conversation, str) or (self._options.owner and self._may_type()):
             return []
@@ -104,7 +111,8 @@ class TerminalRoutes(WakeRoutes):
                 processes.run(argv, options.inject_timeout)
                 return self._log(f"told the agent through {argv[0]}")
             except AmqError as error:
-                self._log(str(failure := error))
+                failure = error
+                self._log(str(error))
         if not self._may_type():
             raise failure
         try:
@@ -123,7 +131,7 @@ class TerminalRoutes(WakeRoutes):
             with open(os.open("/dev/tty", os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK), "wb", buffering=0) as tty:
                 if not notice or self._keyboard.show(notice):
                     shown = ""
-                elif termios.tcgetattr(tty)[3] & termios.ICANON:
+                elif reads_whole_lines(tty.fileno()):
                     shown = f"\r\n{notice}\r\n"
                 else:  # Text would garble a program that draws its own screen: use the title and a notification.
                     shown = f"\x1b]2;{notice}\x1b\\\x1b]9;{notice}\x1b\\"

@@ -1,4 +1,7 @@
-"""Find an agent's input line on a captured screen. Whatever is not recognised counts as unsafe."""
+"""Find an agent's input line on a captured screen, so that a waker knows whether it may type.
+
+A capture is the screen's text with its colour codes. A screen that is not recognised counts as unsafe to type into.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +10,22 @@ import re
 
 from amq.hosts import catalog
 
+# A colour code, whose numbers are the group; a link; or a change of character set.
 _ESCAPE = re.compile(r"\x1b\[([\d;:]*)m|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x0e\x0f]")
+# The start of an input line, such as "> " or "│ > ".
 _PROMPT = re.compile(r"[\s│┃]*(?:\w*>{1,3}|[❯›])(?=\s|$)")
+# The top or bottom edge of a box.
 _RULE = re.compile(r"\s*[╭╰┌└]?[─━▀▄]{3}")
+# What dialogs show: "y/n", a legend of keys, or a pointer at a numbered choice.
 _DIALOG = re.compile(r"\by(es)?/no?\b|esc to cancel|enter to (confirm|select|continue)|[>❯›●]\s+\d+\.\s", re.I)
 _CHOICE = re.compile(r"\s*\[?\d+[.)\]]\s")
+# A shell command that may be unfinished. Below it, "> " would be the shell asking for the rest.
 _SHELL_LINE = re.compile(r"\S*[$#%] +\S.*[\"'`|&({]|\S*[$#%] +(for|if|while|case) ")
 _DRAWN_CURSOR = re.compile(r"\x1b\[(?:0;)?7m(?:\x1b\[[\d;:]*m)*[^\x1b](?:\x1b|$)")  # One cell in inverse video.
 
 
 def squeeze(text: str) -> str:
-    """Without the spaces and borders that wrapping adds."""
+    """The text without spaces and box borders, so that it compares equal however the host has wrapped it."""
     return re.sub(r"[\s│┃]", "", text)
 
 
@@ -41,6 +49,7 @@ def _without_hints(capture: str) -> str:
     cells: list[str] = []
     dim = inverse = False
     drawn_cursor = -1
+    # `split` gives text and the pattern's group in turns, so each odd piece is the numbers of a colour code.
     for index, piece in enumerate(_ESCAPE.split(capture)):
         if index % 2 and piece is not None:
             # The numbers of a colour are not attributes.
@@ -49,14 +58,14 @@ def _without_hints(capture: str) -> str:
                 inverse = code == "7" or (inverse and code not in ("", "0", "27"))
         elif piece:
             if dim and drawn_cursor >= 0 and piece[0] not in "\n│┃":
-                cells[drawn_cursor] = " "  # It sits on the suggestion's first letter.
+                cells[drawn_cursor] = " "  # The cursor shows the suggestion's first letter, which is not dim.
             drawn_cursor = len(cells) if inverse and len(piece) == 1 else -1
             cells += re.sub(r"[^\n]", " ", piece) if dim else piece
     return "".join(cells)
 
 
-def _goes_on(above: list[str], own_screen: bool) -> bool:
-    """Whether a plain prompt below these rows asks for a choice among them, or for the rest of an unfinished line."""
+def _is_follow_up_prompt(above: list[str], own_screen: bool) -> bool:
+    """Whether a prompt below these rows asks for one of their numbered choices, or for the rest of a shell command."""
     if len(above) > 1 and all(map(_CHOICE.match, above[-2:])):
         return True
     if above and above[-1].rstrip().endswith("\\"):
@@ -71,7 +80,7 @@ def input_line(capture: str, cursor_row: int | None, *, own_screen: bool = False
 
     `capture` has its colour codes. `cursor_row` is None if the program hides the cursor.
     """
-    rows, solid = plain_rows(capture), _without_hints(capture).split("\n")
+    rows, rows_without_hints = plain_rows(capture), _without_hints(capture).split("\n")
     prompts = [(number, prompt.end()) for number, row in enumerate(rows) if (prompt := _PROMPT.match(row))]
     if not prompts:
         return None
@@ -81,9 +90,10 @@ def input_line(capture: str, cursor_row: int | None, *, own_screen: bool = False
             top, column = row, end_of_prompt
     if any(_DIALOG.search(row) for row in rows[max(0, top - 3) :]):
         return None
-    # A draft can have several lines: down to the bottom of its box or, without one, to an empty row.
+    # A draft, which is what a person has typed so far, can have
+    # several lines. It ends at the bottom of its box or, without a box, at an empty row.
     boxed = top > 0 and bool(_RULE.match(rows[top - 1]))
-    if not boxed and _goes_on(rows[:top], own_screen):
+    if not boxed and _is_follow_up_prompt(rows[:top], own_screen):
         return None
     ends = (n for n in range(top + 1, len(rows)) if (_RULE.match(rows[n]) if boxed else not rows[n].strip()))
     end = next(ends, len(rows))
@@ -93,5 +103,5 @@ def input_line(capture: str, cursor_row: int | None, *, own_screen: bool = False
         has_focus = top <= cursor_row < end
     if not has_focus:
         return None  # The prompt is an old one, and the keys would go elsewhere.
-    typed = squeeze(solid[top][column:] + "".join(solid[top + 1 : end]))
+    typed = squeeze(rows_without_hints[top][column:] + "".join(rows_without_hints[top + 1 : end]))
     return "" if typed in _host_hints() else typed

@@ -1,4 +1,8 @@
-"""Keep an agent's state true between hooks: a host fires none when a dialog is answered, and some none on an error."""
+"""Keep an agent's state true when no hook reports a change.
+
+No host runs a hook when the person answers a dialog, and some run none when a turn ends on an error. The agent would
+then stay `blocked` or `working` for ever. So this looks for other signs of its state.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +19,8 @@ from amq.hosts.wake import screen
 from amq.hosts.wake.keyboard import Keyboard
 from amq.queue import presence
 
-_POLL = 0.25  # How soon the end of the agent is noticed.
-_LOOK_EVERY = 1.5
+_POLL = 0.25  # Seconds within which the end of the agent is noticed.
+_LOOK_EVERY = 1.5  # Seconds.
 _STILL = 5  # Seconds. A host at work animates its screen, so one that stands still for this long is idle.
 
 
@@ -42,7 +46,7 @@ class StateWatcher:
             return self._keyboard.look() if self._keyboard and self._keyboard.is_there() else None
         return None
 
-    def _from_the_host(self, hooks: dict[str, object], capture: tuple[str, int | None] | None, now: str) -> Sign:
+    def _from_the_host(self, hooks: dict[str, object], capture: tuple[str, int | None] | None, recorded: str) -> Sign:
         """What the screen's error lines, the host's files or the host itself say."""
         if not (host := catalog.find(str(hooks.get("host")))):
             return NO_SIGN
@@ -51,9 +55,9 @@ class StateWatcher:
         if not self._pid:
             return NO_SIGN
         sign = host.state_in_files(self._pid, str(hooks.get("transcript", "")))
-        return self._ask_host() if sign == NO_SIGN and now == "blocked" else sign
+        return self._ask_host() if sign == NO_SIGN and recorded == "blocked" else sign
 
-    def _from_the_prompt(self, capture: tuple[str, int | None], now: str) -> Sign:
+    def _from_the_prompt(self, capture: tuple[str, int | None], recorded: str) -> Sign:
         """A prompt on a screen that stands still means idle. One on a moving screen means that no dialog is open."""
         if capture[0] != self._shown:
             self._shown, self._shown_since = capture[0], time.monotonic()
@@ -61,31 +65,34 @@ class StateWatcher:
             return NO_SIGN
         if time.monotonic() > self._shown_since + _STILL:
             return "idle", ""
-        return ("working", "") if now == "blocked" else NO_SIGN
+        return ("working", "") if recorded == "blocked" else NO_SIGN
 
-    def _sign(self, now: presence.Activity) -> Sign:
+    def _sign(self, activity: presence.Activity) -> Sign:
+        """What the agent seems to be doing, given the `activity` that was last recorded."""
         hooks = state.read(self._mailbox_dir)
-        # Without `busy`, no turn is under way, and `blocked` stands for a login.
+        # Outside a turn there is nothing to correct: an agent that is `blocked` then is waiting for the person.
         if not hooks.get("busy") or (self._pid and hooks.get("pid") != self._pid):
             return NO_SIGN
         capture = self._capture()
-        sign = self._from_the_host(hooks, capture, now.state)
+        sign = self._from_the_host(hooks, capture, activity.state)
         if sign != NO_SIGN or not capture:
             return sign
-        return NO_SIGN if now.detail == "a login" else self._from_the_prompt(capture, now.state)
+        return NO_SIGN if activity.detail == "a login" else self._from_the_prompt(capture, activity.state)
 
     def look(self) -> None:
-        """A sign counts when two looks in a row find it, with no hook in between: hooks know better."""
-        now = presence.activity(self._mailbox_dir)
-        is_silent = now.state in ("working", "blocked") and clock.age(now.seen) > _LOOK_EVERY
-        before, self._suspected = self._suspected, self._sign(now) if is_silent else NO_SIGN
+        """Look once. The state is changed only if two looks in a row find the same sign, with no hook in between."""
+        activity = presence.activity(self._mailbox_dir)
+        is_silent = activity.state in ("working", "blocked") and clock.age(activity.seen) > _LOOK_EVERY
+        suspected_before, _ = self._suspected
+        self._suspected = self._sign(activity) if is_silent else NO_SIGN
         if not is_silent:
             self._shown = ""
         suspected, detail = self._suspected
-        if suspected not in ("", now.state) and suspected == before[0]:
+        if suspected not in ("", activity.state) and suspected == suspected_before:
             presence.report(self._mailbox_dir, suspected, detail)
 
     def watch(self, is_wanted: Callable[[], bool]) -> None:
+        """Look again and again, for as long as that `is_wanted`."""
         due = 0.0
         while is_wanted():
             if time.monotonic() >= due:
@@ -95,7 +102,7 @@ class StateWatcher:
             time.sleep(_POLL)
 
     def keep(self, is_alive: Callable[[], bool], first_state: str = "") -> None:
-        """Hold the lock that shows the agent to be there, and watch, for as long as it is."""
+        """While the agent `is_alive`, hold the lock that shows it as present, and watch its state."""
         with presence.hold(self._mailbox_dir, first_state):
             self.watch(is_alive)
 

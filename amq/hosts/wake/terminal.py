@@ -1,4 +1,8 @@
-"""A pseudo-terminal between the person and an agent. It passes everything through, and is the waker's keyboard."""
+"""The pseudo-terminal that `amq start` puts between the person's terminal and an agent.
+
+It passes keys, output, the window's size and signals through unchanged. Because it sees all of them, a waker can read
+the agent's screen and type into it without tmux.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +23,13 @@ from amq.hosts.wake.keyboard import Keyboard, NotNow, require_echo
 from amq.hosts.wake.mirror import Mirror
 from amq.hosts.wake.options import Options
 
-# What a terminal sends of itself: answers to queries, and reports of focus and the mouse.
+# Input that is no key press: the terminal's answers to queries, and its reports of focus and the mouse.
 _NOT_KEYS = re.compile(rb"\x1b\[([?>][\d;]*\$?[a-z]|<[\d;]*[Mm]|[\d;]*[Rnt]|[IO])|\x1b[P\]_][^\x07\x1b]*(\x07|\x1b\\)")
 _CHUNK = 1 << 16
 
 
-def _is_in_front() -> bool:
-    """From the background, touching the terminal would suspend us, even with a signal to end waiting."""
+def _is_in_foreground() -> bool:
+    """Whether we are in the terminal's foreground. In the background, reading or setting it would suspend us."""
     try:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError:  # It is not our controlling terminal, so there is no background.
@@ -33,6 +37,8 @@ def _is_in_front() -> bool:
 
 
 class Terminal(Keyboard):
+    """The main thread runs `relay`, while the waker's thread uses the methods of `Keyboard`."""
+
     own_screen = True
 
     def __init__(self, path: str, argv: Sequence[str], env: Mapping[str, str]) -> None:
@@ -42,30 +48,33 @@ class Terminal(Keyboard):
         termios.tcsetattr(terminal, termios.TCSANOW, self._modes)
         self._mirror = Mirror(24, 80)
         self._lock = threading.Lock()  # For the mirror and the keys, which the waker's thread uses too.
-        self._keys = bytearray()  # The person's, not yet passed on.
+        self._keys = bytearray()  # What the person has typed, and the program has not been given yet.
         self._last_key = float("-inf")
-        self._is_ringing = False
+        self._is_typing = False  # The waker is between typing its doorbell and pressing Enter.
         self._resize()
         self._leader = job.start(self._master, terminal, path, argv, env)
-        # Our end of `terminal` stays open, so that reading fails only for other reasons than the program's end.
+        # We keep `terminal` open too. Otherwise reading the master would fail once the program has closed it.
         os.set_blocking(self._master, False)
 
     def is_there(self) -> bool:
         return True
 
+    def _is_person_typing(self) -> bool:
+        return bool(self._keys) or time.monotonic() < self._last_key + Options.input_quiet_for
+
     def look(self) -> tuple[str, int | None]:
         with self._lock:
-            if not self._is_ringing and (self._keys or time.monotonic() < self._last_key + Options.input_quiet_for):
+            if not self._is_typing and self._is_person_typing():
                 raise NotNow("someone is typing")
             require_echo(self._master)
             return self._mirror.capture()
 
     def type(self, words: str) -> None:
         with self._lock:
-            if self._keys or time.monotonic() < self._last_key + Options.input_quiet_for:
+            if self._is_person_typing():
                 raise NotNow("someone is typing")
-            self._is_ringing = True  # The person's keys now wait, so that they cannot mix with ours.
-            # A dialog that opens just now takes a paste for nothing, where it might take a letter for an answer.
+            self._is_typing = True  # The person's keys now wait, so that they cannot mix with ours.
+            # As a paste if possible. A dialog that opens just now ignores that, but may take a letter for an answer.
             os.write(self._master, (f"\x1b[200~{words}\x1b[201~" if self._mirror.takes_pastes else words).encode())
 
     def press_enter(self) -> None:
@@ -75,82 +84,86 @@ class Terminal(Keyboard):
         try:
             super().submit(doorbell)
         finally:
-            self._is_ringing = False
+            self._is_typing = False
 
     def relay(self) -> int:
         """Pass bytes, size and signals through until the program ends. Returns its wait status."""
+        # Python writes each signal's number to this pipe, so that one `select` waits for signals and bytes alike.
         signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup)
         for number in (*job.PASSED_ON, signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH):
             signal.signal(number, lambda *_: None)
         self._inputs = [signals, self._master, 0]
-        self._take_the_keys()
+        self._enter_raw_mode()
         try:
-            while (status := self._status()) is None:
-                while signals not in self._pass_bytes():
+            while (status := self._wait_status()) is None:
+                while signals not in self._relay_once():
                     pass
                 for caught in os.read(signals, 256):
                     self._on_signal(caught)
             return status
         finally:
-            self._give_back_the_keys()
+            self._restore_terminal()
 
-    def _take_the_keys(self) -> None:
-        self._has_keys = _is_in_front()
-        if not self._has_keys:
+    def _enter_raw_mode(self) -> None:
+        """Have the person's terminal give us every key as it is, unless we are in the background."""
+        self._is_reading_keys = _is_in_foreground()
+        if not self._is_reading_keys:
             return
         with suppress(termios.error, OSError):  # The terminal has gone, which reading the keys will find too.
             tty.setraw(0, termios.TCSADRAIN)  # Without flushing what was typed ahead.
             self._resize()
 
-    def _give_back_the_keys(self) -> None:
-        for _ in range(64):  # What the program wrote last. Something that it left running may write for ever.
+    def _restore_terminal(self) -> None:
+        """Show what the program wrote last, and put the person's terminal back into its earlier mode."""
+        for _ in range(64):  # With a limit, since something that the program left running may write for ever.
             if not self._show_output():
                 break
-        if not self._has_keys:
+        if not self._is_reading_keys:
             return
         with suppress(termios.error):  # The terminal has gone, so there is nothing to restore.
             termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
 
     def _resize(self) -> None:
+        """Give the pseudo-terminal and the mirror the size of the person's terminal."""
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8)))
         rows, columns = termios.tcgetwinsize(self._master)
         with self._lock:
             self._mirror.resize(rows or 24, columns or 80)
 
-    def _status(self) -> int | None:
+    def _wait_status(self) -> int | None:
         """None while the program runs. If it is suspended, so are we, and the person has their shell back."""
         pid, status = os.waitpid(self._leader, os.WNOHANG | os.WUNTRACED)
         if not pid:
             return None
         if not os.WIFSTOPPED(status):
             return status
-        self._give_back_the_keys()
+        self._restore_terminal()
         handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         os.kill(0, signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, handler)
-        self._take_the_keys()
+        self._enter_raw_mode()
         os.kill(self._leader, signal.SIGCONT)
         return None
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGCONT:
-            self._take_the_keys()
+            self._enter_raw_mode()
         elif number == signal.SIGWINCH:
             with suppress(OSError):  # The terminal has gone.
                 self._resize()
         elif number != signal.SIGCHLD:
             os.kill(self._leader, number)
 
-    def _pass_bytes(self) -> list[int]:
-        """One round. Returns what was ready to read."""
-        if not self._has_keys:
-            self._take_the_keys()  # `fg` sends no signal to a job that is running.
-        wants_keys = self._has_keys and len(self._keys) < _CHUNK
+    def _relay_once(self) -> list[int]:
+        """Wait until there is output, a key or a signal, and pass bytes on. Returns the descriptors that were ready."""
+        if not self._is_reading_keys:
+            self._enter_raw_mode()  # `fg` sends no signal to a job that is running.
+        wants_keys = self._is_reading_keys and len(self._keys) < _CHUNK
         reading = [fd for fd in self._inputs if fd != 0 or wants_keys]
-        writing = [self._master] if self._keys and not self._is_ringing else []
-        pause = None if self._has_keys else 0.1
+        writing = [self._master] if self._keys and not self._is_typing else []
+        pause = None if self._is_reading_keys else 0.1
         if self._mirror.is_behind or (self._keys and not writing):
             pause = 0.005
         readable, writable, _ = select.select(reading, writing, [], pause)
@@ -159,14 +172,15 @@ class Terminal(Keyboard):
         if 0 in readable:
             self._read_keys()
         with self._lock:
-            if writable and not self._is_ringing:
+            if writable and not self._is_typing:
                 with suppress(BlockingIOError):  # It is full, so the next round tries again.
                     del self._keys[: os.write(self._master, self._keys)]
-            if not (readable or writable):  # Only in the gaps, so that the copy never slows the real screen.
+            if not (readable or writable):  # Only when idle, so that emulating never slows the real screen.
                 self._mirror.catch_up(4096)
         return readable
 
     def _show_output(self) -> bool:
+        """Copy one chunk of the program's output to the person's terminal and the mirror. False if there was none."""
         try:
             output = os.read(self._master, _CHUNK)
         except OSError:
