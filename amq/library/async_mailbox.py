@@ -7,16 +7,18 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack
 
+from amq.base import fs
 from amq.base.message import Message
 from amq.library import async_waits, threads
 from amq.library.boundary import as_amq_error
-from amq.library.leases import Leases
+from amq.library.leases import Lease, Leases
 from amq.library.mailbox import Mailbox
 from amq.library.options import Filters, Path, Sending, check_times
 from amq.library.replies import Replies
 from amq.mail.receive import operations as receiving
+from amq.queue import layout
 from amq.requests.dispatching import MailWait, ReplyWait
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ def _in_a_thread(
 ) -> Callable[Concatenate[AsyncMailbox, P], Coroutine[Any, Any, T]]:
     @wraps(method)
     async def call(self: AsyncMailbox, /, *arguments: P.args, **options: P.kwargs) -> T:
-        return await threads.run(lambda: method(self._mailbox, *arguments, **options))
+        return await threads.run(self._lane(method.__name__), lambda: method(self._mailbox, *arguments, **options))
 
     return call
 
@@ -44,6 +46,10 @@ class AsyncMailbox:
     def __init__(self, me: str | None = None, root: Path | None = None, *, session: str | None = None) -> None:
         self._mailbox = Mailbox(me, root, session=session)
         self._mailbox._leases = Leases(threads.calling_task)
+        self._mailbox_dir = layout.mailbox(self.root, self.me)
+
+    def _lane(self, call: str) -> threads.Lane:
+        return self._mailbox_dir, call
 
     @property
     def me(self) -> str:
@@ -82,7 +88,7 @@ class AsyncMailbox:
     async def present(self) -> AsyncIterator[None]:
         """As `Mailbox.present`, for `async with`."""
         with ExitStack() as presence:
-            await threads.run(lambda: presence.enter_context(self._mailbox.present()))
+            await threads.run(self._lane("present"), lambda: presence.enter_context(self._mailbox.present()))
             yield
 
     def _unread_again(self, result: tuple[object, list[Held]]) -> None:
@@ -91,7 +97,7 @@ class AsyncMailbox:
 
     async def read(self, id: str) -> Message:
         """As `Mailbox.read`."""
-        message, _ = await threads.run(partial(self._mailbox._read, id), self._unread_again)
+        message, _ = await threads.run(self._lane("read"), partial(self._mailbox._read, id), self._unread_again)
         return message
 
     async def recv(self, timeout: float | None = 0.0, lease: float = 300.0, **only: Unpack[Filters]) -> Message | None:
@@ -106,11 +112,11 @@ class AsyncMailbox:
     async def _lease_next(self, source: UnreadMail, timeout: float | None, lease: float) -> Message | None:
         deadline = None if timeout is None else time.monotonic() + timeout
         look = partial(self._mailbox._lease_next, source, 0, lease)
-        if (message := await threads.run(look, self._release)) or timeout == 0:
+        if (message := await threads.run(self._lane("recv"), look, self._release)) or timeout == 0:
             return message
         with async_waits.waiter(self._mailbox._caller.inbox(), MailWait(source.backlog)) as waiter:
             while not message and await waiter.is_woken_by(deadline):
-                message = await threads.run(look, self._release)
+                message = await threads.run(self._lane("recv"), look, self._release)
         return message
 
     async def messages(
@@ -121,17 +127,25 @@ class AsyncMailbox:
         mailbox, task = self._mailbox, asyncio.current_task()
         source = mailbox._source(only)
         while message := await self._lease_next(source, timeout, lease):
-            own_lease, is_done = mailbox._begin_job(message, lease, renew), False
+            own_lease = mailbox._begin_job(message, lease, renew)
             try:
                 yield message
-                is_done = True
-                await threads.run(partial(mailbox._end_job, own_lease, "ack"))
-            finally:
-                # Not in a thread: a loop that is closing would not wait for that.
-                if is_done:
-                    mailbox._end_job(own_lease, "ack")  # In case the task was cancelled before the thread began.
-                else:
-                    mailbox._end_job(own_lease, "release" if task and task.cancelling() else "nack")
+            except BaseException:
+                await self._give_back(own_lease, "release" if task and task.cancelling() else "nack")
+                raise
+            await threads.run_to_its_end(self._lane("ack"), partial(mailbox._end_job, own_lease, "ack"))
+
+    async def _give_back(self, lease: Lease | None, end: Literal["nack", "release"]) -> None:
+        """A loop that is closing would not wait for a thread, so one is used only if this must wait for the lock."""
+        end_job = partial(self._mailbox._end_job, lease, end)
+        try:
+            must_wait = fs.is_locked(f"{self._mailbox_dir}/inbox")
+        except OSError:
+            must_wait = False  # Ending the job reports what is wrong with the inbox.
+        if must_wait:
+            await threads.run_to_its_end(self._lane(end), end_job)
+        else:
+            end_job()
 
     async def ask(
         self,
@@ -146,7 +160,7 @@ class AsyncMailbox:
     ) -> Replies:
         """As `Mailbox.ask`. If the call is cancelled, the request stays open and its replies stay unread."""
         check_times(timeout)
-        question = await threads.run(partial(self._mailbox._question, to, body, fallback, options))
+        question = await threads.run(self._lane("ask"), partial(self._mailbox._question, to, body, fallback, options))
         return Replies(await self._await(question, timeout, any, fail_fast), question.files, question.request.left_out)
 
     async def resume(
@@ -161,7 +175,8 @@ class AsyncMailbox:
     ) -> list[Message]:
         """As `Mailbox.resume`."""
         check_times(timeout)
-        question = await threads.run(partial(self._mailbox._earlier_question, id, fallback, allow_unknown))
+        find = partial(self._mailbox._earlier_question, id, fallback, allow_unknown)
+        question = await threads.run(self._lane("resume"), find)
         return await self._await(question, timeout, any, fail_fast)
 
     async def _await(self, question: Question, timeout: float | None, any: bool, fail_fast: bool) -> list[Message]:
@@ -179,5 +194,5 @@ class AsyncMailbox:
                     raise wait.error
                 return self._mailbox._replies(question)
 
-        replies, _ = await threads.run(collect, self._unread_again)
+        replies, _ = await threads.run(self._lane("collect"), collect, self._unread_again)
         return replies

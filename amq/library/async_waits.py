@@ -52,6 +52,7 @@ class _InboxWatch:
 
     def __init__(self, inbox: Inbox, interval: float) -> None:
         self.dispatcher = Dispatcher(inbox)
+        self._lane = (inbox.mailbox_dir, "look")
         self.waiters: dict[Wait, Waiter] = {}
         self.needs_a_look = asyncio.Event()
         self.task = asyncio.create_task(self._run(interval))
@@ -75,7 +76,7 @@ class _InboxWatch:
                 return self.dispatcher.look(list(waiters), rescan=rescan)
 
         try:
-            for wait in await threads.run(look):
+            for wait in await threads.run(self._lane, look):
                 waiters[wait].woken.set()
         except Exception as error:  # noqa: BLE001  Each waiting call raises it.
             for waiter in waiters.values():

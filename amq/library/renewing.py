@@ -1,4 +1,4 @@
-"""Renew leases in the background. One thread serves the whole process, and only while there is a lease to keep."""
+"""Renew leases in the background. Each mailbox has one thread for that, and only while it has a lease to keep."""
 
 from __future__ import annotations
 
@@ -72,11 +72,14 @@ class _Renewer:
 
 
 @cache
-def _renewer(pid: int) -> _Renewer:
-    """A forked child has none of its parent's threads, and must not keep its parent's leases."""
+def _renewer(pid: int, mailbox_dir: str) -> _Renewer:
+    """One for each mailbox, so that a wait for one's lock lets no lease of another run out.
+
+    A forked child has none of its parent's threads, and must not keep its parent's leases.
+    """
     return _Renewer()
 
 
 def keep(inbox: Inbox, lease: Lease, seconds: float) -> None:
     """Have a lease last `seconds` from now on, until it is marked as ended."""
-    _renewer(os.getpid()).add(_Renewal(inbox, lease, seconds))
+    _renewer(os.getpid(), inbox.mailbox_dir).add(_Renewal(inbox, lease, seconds))

@@ -10,6 +10,8 @@ import pytest
 from support import linux_only
 
 import amq
+from amq.base import fs
+from amq.library import threads
 from amq.mail import leases
 from amq.mail.receive.reader import Reader
 
@@ -110,7 +112,10 @@ def watches():
 
 
 @linux_only
-async def test_a_thousand_calls_share_a_few_threads_and_watches_and_cancelling_them_loses_nothing(app, ann):
+async def test_a_thousand_calls_share_a_few_threads_and_watches_and_cancelling_them_loses_nothing(
+    app, ann, monkeypatch
+):
+    monkeypatch.setattr(threads, "_STUCK_AFTER", 3600)  # A slow disk is no reason for spare threads here.
     threads_before, watches_before = threading.active_count(), watches()
     bobs = [amq.AsyncMailbox("bob", app.root) for _ in range(10)]
     calls = [asyncio.create_task(bobs[n % 10].recv(timeout=None)) for n in range(800)]
@@ -218,3 +223,30 @@ def test_a_reply_that_has_begun_ends_its_job_however_often_the_task_is_cancelled
 
     asyncio.run(main())
     assert (app.files("bob"), len(app.files("bob", "inbox/cur"))) == ([], 1)
+
+
+@pytest.mark.parametrize("call", ["ack", "recv"])
+async def test_calls_that_wait_for_one_inboxs_lock_hold_up_no_other_mailbox(app, ann, bob, call):
+    ids = [app.send() for _ in range(6)]
+    for _ in ids:
+        await bob.recv(lease=60 if call == "ack" else 0.001)
+    with fs.Lock(str(app.box("bob", "inbox"))):
+        stuck = [asyncio.create_task(bob.ack(id) if call == "ack" else bob.recv()) for id in ids]
+        await asyncio.sleep(0)
+        sent = await ann.send("cy", "hello")
+        assert (await amq.AsyncMailbox("cy", app.root).recv()).id == sent.id
+        assert sum(task.done() for task in stuck) <= 2
+    await asyncio.gather(*stuck)
+
+
+async def test_leaving_a_loop_over_messages_waits_for_the_lock_outside_the_event_loop(app, bob):
+    app.send()
+    messages = bob.messages()
+    await anext(messages)
+    with fs.Lock(str(app.box("bob", "inbox"))):
+        closing = asyncio.create_task(messages.aclose())
+        await asyncio.sleep(0.01)
+        assert not closing.done()
+        closing.cancel()
+    await asyncio.wait([closing])
+    assert (await bob.recv()).attempt == 2
