@@ -242,8 +242,8 @@ def replace(
         sync_dir(directory)
 
 
-def append(path: str, data: bytes, keep: int | None = None) -> None:
-    """Add to a file durably, after cutting it to `keep` bytes. A failure may leave a part."""
+def append(path: str, data: bytes, keep: int | None = None, *, sync: bool = True) -> None:
+    """Add to a file, durably with `sync`, after cutting it to `keep` bytes. A failure may leave a part."""
     _about_to_write(path)
     fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     try:
@@ -251,13 +251,15 @@ def append(path: str, data: bytes, keep: int | None = None) -> None:
         if keep is not None:
             os.ftruncate(fd, keep)
         _write_all(fd, data)
-        _sync(fd, batch=True)
+        if sync:
+            _sync(fd, batch=True)
     except OSError as error:
         error.filename = path
         raise
     finally:
         os.close(fd)
-    sync_dir(os.path.dirname(path))  # Whoever created the file may have died before doing so.
+    if sync:
+        sync_dir(os.path.dirname(path))  # Whoever created the file may have died before doing so.
 
 
 def link(source: str, target: str) -> bool:

@@ -10,6 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
 
+ORDER = "order"  # In an outbox: the names of its mail as it was sent, one a line. `outbox.newest_first` reads it.
+
 
 def _publish(draft: str, final: str) -> None:
     """Make a draft visible. Finding the same bytes there already is a success, so a delivery can be repeated."""
@@ -73,6 +75,8 @@ def deliver(inboxes: dict[str, str], name: str, data: bytes, copy: str = "") -> 
                     raise from_os(error, "nothing was sent") from None
                 problems.append(error)
         copy_error = _keep_copy(drafts, data, copy) if copy else ""
+        if copy and not copy_error:
+            _note_in_order(copy)
         if problems:
             raise partial(id_of(name), reached, [h for h in inboxes if h not in reached], problems[0])
         return copy_error
@@ -95,6 +99,15 @@ def _keep_copy(drafts: list[str], data: bytes, copy: str) -> str:
     except OSError as error:
         return cause(error)
     return ""
+
+
+def _note_in_order(copy: str) -> None:
+    """Write down that this is the sender's latest message. Its id does not say so if the clock has been set back."""
+    sent_box, _, name = copy.rpartition("/")
+    try:
+        fs.append(f"{sent_box.rpartition('/')[0]}/{ORDER}", f"{name}\n".encode(), sync=False)
+    except OSError:
+        pass  # It is then placed by its id, like the mail that other programs have sent.
 
 
 def partial(message_id: str, reached: list[str], missed: list[str], error: Exception) -> AmqError:

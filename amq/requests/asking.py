@@ -7,7 +7,7 @@ import os
 from amq.base import message, text
 from amq.base.errors import NotFoundError, TimedOutError
 from amq.base.message import Corrupt, Message
-from amq.mail import read_receipts
+from amq.mail import outbox, read_receipts
 from amq.mail.mailbox import boxes, tracking
 from amq.queue import presence
 from amq.requests import model, store, wording
@@ -205,7 +205,7 @@ class Question:
 
 def _latest_question(inbox: Inbox) -> str:
     """The file name of the newest sent message that expects a reply."""
-    for name, path in sorted(boxes.files(inbox.mailbox_dir, "sent"), reverse=True):
+    for name, path in outbox.newest_first(inbox.mailbox_dir):
         try:
             header = message.load(path, name, body=False).header
         except (Corrupt, OSError):

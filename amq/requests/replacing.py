@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import message
 from amq.base.errors import AmqError, DeliveryError, Option, UsageError, describe
-from amq.mail.mailbox import boxes
+from amq.mail import outbox
 from amq.mail.send import composing
 from amq.queue import layout
 from amq.requests import cancelling
@@ -30,15 +30,18 @@ def _can_be_last(sent: Message, draft: Draft) -> bool:
 
 
 def _latest(route: Route, draft: Draft, before: str = "") -> Message | None:
-    """The sender's latest message in the draft's thread; with `before`, the latest that has a lower id."""
+    """The sender's latest message in the draft's thread; with `before`, the latest that it sent before that id."""
     thread = draft.thread or route.thread()
-    files = boxes.files(layout.mailbox(route.source.path, route.me), "sent")
-    for name, path in sorted(files, reverse=True)[:_MOST_SEARCHED]:
+    files = outbox.newest_first(layout.mailbox(route.source.path, route.me))
+    if before:
+        ids = [message.id_of(name) for name, _ in files]
+        files = files[ids.index(before) + 1 :] if before in ids else []
+    for name, path in files[:_MOST_SEARCHED]:
         try:
             sent = message.load(path, name, body=False)
         except (message.Corrupt, FileNotFoundError):
             continue  # It could not be cancelled either.
-        if sent.thread == thread and (not before or sent.id < before) and _can_be_last(sent, draft):
+        if sent.thread == thread and _can_be_last(sent, draft):
             return sent
     return None
 

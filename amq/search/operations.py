@@ -46,12 +46,16 @@ def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limi
     listed_boxes = ("cur",) if read else ("new", "held")
     # The rows are built as JSON at once: there may be a hundred thousand, and a record for each would show.
     rows: dict[str, Json] = {}  # By a key that sorts by time, then id, then file name.
+    marked = set() if read else holding.marked_names(inbox)
     for box in listed_boxes:
         for name, path, header in boxes.headers(
             inbox.mailbox_dir, box, inbox.warn, inbox.load if inbox.strict else None
         ):
-            if "expires" in header and box == "new" and message.has_expired(header):
-                holding.withdraw_expired(inbox, name)
+            is_over = ("expires" in header and message.has_expired(header)) or (
+                name in marked and holding.is_called_off(inbox, name)
+            )
+            if is_over and box == "new":
+                holding.withdraw_unread(inbox, name)
                 continue
             if wanted.is_set and not wanted.matches(header):
                 continue

@@ -15,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+    from amq.base.cache import Stamp
     from amq.base.codec import Json
 
 PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
@@ -22,6 +23,8 @@ ALL = tuple(PATHS)  # The order in which mail moves, so that a scan cannot miss 
 WITHDRAWN = "inbox/withdrawn"  # Mail that was cancelled, passed on or expired before it was read.
 LEASED = "leased"  # In `inbox/held`, beside a numbered directory for each reader that is showing mail.
 SHORT = 8  # Characters in a short id.
+_LONG_LISTING = 50
+_long_listings: dict[str, tuple[Stamp, dict[str, list[str]]]] = {}  # By directory; see `_find_held`.
 
 
 def file_name(message_id: str) -> str:
@@ -83,21 +86,56 @@ class Held:
         return clock.stamp(self.deadline * 1_000_000)
 
 
-def held_in(holder: str, only: str = "") -> list[Held]:
-    """The mail in one directory of `inbox/held`; with `only`, just the message of that file name."""
-    entries = []
+def _held_file(holder: str, file: str) -> Held | None:
+    """None for a file that is no mail, such as the backup a.md~1. A leased file is called NAME~ATTEMPT~DEADLINE."""
+    name, *lease = [file] if file.endswith(".md") else file.rsplit("~", 2)
+    if not (name.endswith(".md") and name[0] != "." and all(n.isascii() and n.isdigit() for n in lease)):
+        return None
+    entry = Held(holder, name, *map(int, lease))
+    return entry if entry.path == f"{holder}/{file}" else None
+
+
+def held_in(holder: str) -> list[Held]:
+    """The mail in one directory of `inbox/held`."""
     with os.scandir(holder) as files:
-        for file in files:
-            if not file.name.startswith(only):
-                continue
-            # A leased file is called NAME~ATTEMPT~DEADLINE.
-            name, *lease = [file.name] if file.name.endswith(".md") else file.name.rsplit("~", 2)
-            if name.endswith(".md") and name[0] != "." and all(n.isascii() and n.isdigit() for n in lease):
-                entry = Held(holder, name, *map(int, lease))
-                # Not a backup such as a.md~1.
-                if only in ("", name) and entry.path == file.path and file.is_file(follow_symlinks=False):
-                    entries.append(entry)
-    return entries
+        entries = (_held_file(holder, file.name) for file in files if file.is_file(follow_symlinks=False))
+        return [entry for entry in entries if entry]
+
+
+def _copies_among(holder: str, files: Iterable[str], name: str) -> list[Held]:
+    """Those of these files of a directory of `inbox/held` that are the message `name`. They may have moved on."""
+    entries = (_held_file(holder, file) for file in files if file.startswith(name))
+    named = (entry for entry in entries if entry and entry.name == name)
+    return [entry for entry in named if stat.S_IFMT(fs.mode_of(entry.path)) in (stat.S_IFREG, 0)]
+
+
+def _find_held(holder: str, name: str) -> list[Held]:
+    """One message in one directory of `inbox/held`.
+
+    A leased file's name has its deadline, so finding it takes a listing. A long listing is remembered, or looking up
+    each of many leases would take quadratic time.
+    """
+    stem = name.partition("~")[0]
+    if not (remembered := _long_listings.get(holder)):
+        files = os.listdir(holder)
+        if len(files) > _LONG_LISTING:
+            if len(_long_listings) > _LONG_LISTING:
+                _long_listings.clear()
+            _long_listings[holder] = (None, {})  # Only a second look-up makes it worth remembering.
+        return _copies_among(holder, files, name)
+    from amq.base import cache
+
+    old_stamp, files_by_stem = remembered
+    entries = _copies_among(holder, files_by_stem.get(stem, ()), name)
+    if entries and fs.exists(entries[0].path):
+        return entries
+    if cache.holds(old_stamp, stamp := cache.stamp([holder])):
+        return entries
+    files_by_stem = {}
+    for file in os.listdir(holder):
+        files_by_stem.setdefault(file.partition("~")[0], []).append(file)
+    _long_listings[holder] = (stamp, files_by_stem)
+    return _copies_among(holder, files_by_stem.get(stem, ()), name)
 
 
 def holders(mailbox_dir: str) -> list[str]:
@@ -107,9 +145,12 @@ def holders(mailbox_dir: str) -> list[str]:
 
 
 def held(mailbox_dir: str, only: str = "") -> list[Held]:
-    """What readers hold. A directory that cannot be listed is reported by those who recover mail."""
+    """What readers hold; with `only`, just the message of that file name.
+
+    A directory that cannot be listed is reported by those who recover mail.
+    """
     listable = (holder for holder in holders(mailbox_dir) if os.access(holder, os.R_OK))
-    return [entry for holder in listable for entry in held_in(holder, only)]
+    return [entry for holder in listable for entry in (_find_held(holder, only) if only else held_in(holder))]
 
 
 def lease_of(mailbox_dir: str, name: str) -> Held | None:

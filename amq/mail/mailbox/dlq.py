@@ -9,7 +9,7 @@ from amq.base import clock, codec, fs, message, text
 from amq.base.errors import AmqError
 from amq.base.message import Corrupt, summary
 from amq.mail import delivery
-from amq.mail.mailbox import boxes, receipts
+from amq.mail.mailbox import boxes, marks, receipts
 from amq.queue import layout
 
 TYPE_CHECKING = False
@@ -97,9 +97,24 @@ def letters(mailbox_dir: str, warn: Callable[[str], None], wanted: Sequence[str]
 
 
 def count_waiting(mailbox_dir: str) -> int:
-    """The dead letters that have been neither retried nor purged."""
+    """The dead letters that still need someone: not retried or purged, and neither called off nor acked."""
     readable = letters(mailbox_dir, lambda _: None)  # `amq dlq list` warns of the others.
-    return len([letter for letter in readable if letter.state != "delivered"])
+    names = [letter.fields["original_file"] for letter in readable if letter.state != "delivered"]
+    return sum(1 for name in names if "/" in name or "\0" in name or "fate" not in marks.read(mailbox_dir, name))
+
+
+def find_message(mailbox_dir: str, name: str) -> message.Message | None:
+    """The message in a dead letter that has not been retried, by its file name or its short id."""
+    waiting = [letter for letter in letters(mailbox_dir, lambda _: None) if letter.state != "delivered"]
+    by_name = {letter.fields["original_file"]: letter for letter in waiting}
+    if len(message.id_of(name)) >= boxes.SHORT:
+        name = boxes.pick(name, by_name)
+    if name not in by_name or not message.is_id(message.id_of(name)):
+        return None
+    try:
+        return message.parse(by_name[name].content(), name)
+    except Corrupt:
+        return None  # It died of being no message.
 
 
 def wrap(envelope: Json, source: str, start: int = 0) -> Iterator[bytes]:

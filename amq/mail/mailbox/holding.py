@@ -58,26 +58,42 @@ def call_off(mailbox_dir: str, name: str, facts: Mark, *, withdraws: bool = True
     return mark, is_withdrawn
 
 
-def _is_called_off(inbox: Inbox, name: str) -> bool:
+def is_called_off(inbox: Inbox, name: str) -> bool:
     from amq.mail.mailbox import marks
 
     return marks.is_called_off(inbox.mailbox_dir, name)
 
 
+def is_marked(inbox: Inbox, name: str) -> bool:
+    """Whether a message has a mark of any kind. Readers ask this first, since it loads and reads nothing."""
+    return os.access(f"{inbox.mailbox_dir}/inbox/marks/{id_of(name)}.json", os.F_OK)
+
+
+def marked_names(inbox: Inbox) -> set[str]:
+    """As `is_marked`, for a whole box at once."""
+    directory = f"{inbox.mailbox_dir}/inbox/marks"
+    files = os.listdir(directory) if fs.is_dir(directory) and os.access(directory, os.R_OK) else []
+    return {f"{file.removesuffix('.json')}.md" for file in files}
+
+
 def put_back(inbox: Inbox, source: str, name: str) -> None:
     """Make mail unread again, unless it was cancelled or passed on meanwhile. The caller has the mailbox lock."""
-    if _is_called_off(inbox, name):
+    if is_called_off(inbox, name):
         withdraw(inbox.mailbox_dir, source, name)
     else:
         settle(source, inbox.new, name)
 
 
-def withdraw_expired(inbox: Inbox, name: str) -> None:
+def withdraw_unread(inbox: Inbox, name: str) -> None:
+    """For unread mail that has expired, or was called off.
+
+    Called-off mail is unread if its canceller was killed halfway, or if a program that knows no marks gave it back.
+    """
     try:
         with inbox.lock():
             withdraw(inbox.mailbox_dir, f"{inbox.new}/{name}", name)
     except (OSError, AmqError):
-        pass  # Its header says that it has expired, so the next reader passes it over too.
+        pass  # Its header or its mark says so, and the next reader passes it over too.
 
 
 def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str) -> None:
@@ -102,7 +118,7 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
 def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:
     """End a lease that was not acked. True if the message went to the DLQ. The caller has the mailbox lock."""
     tries = entry.attempt - attempts.last(inbox.mailbox_dir, entry.name).forgiven
-    goes_to_dlq = (dead or tries >= attempts.LIMIT) and not _is_called_off(inbox, entry.name)
+    goes_to_dlq = (dead or tries >= attempts.LIMIT) and not is_called_off(inbox, entry.name)
     if goes_to_dlq:
         from amq.mail.mailbox.dlq import bury
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from amq.base import codec, message
 from amq.base.message import Message
+from amq.mail.mailbox import holding
 from amq.mail.receive.reader import Claim, Reject
 from amq.queue import layout
 
@@ -53,7 +54,7 @@ def drain(reader: Reader, limit: int) -> Batch:
         if limit and len(taken) == limit:
             break
         reader.remaining -= 1
-        mail = ready or reader.look(name)
+        mail = ready if ready and not holding.is_marked(reader.inbox, name) else reader.look(name)
         if isinstance(mail, Reject):
             if reader.bury(mail):
                 taken.append(mail)

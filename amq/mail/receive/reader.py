@@ -97,10 +97,17 @@ class Reader:
         return max(0.001, self._due - time.time())
 
     def look(self, name: str, *, body: bool = True) -> Message | Reject | None:
-        """Read a file in `new`. None if it is gone, has expired, or cannot be read and so must stay."""
+        """Read a file in `new`. None if it is gone, has expired, was called off, or cannot be read and so must stay."""
         loaded = self._load(name, body)
-        if isinstance(loaded, Message) and has_expired(loaded.header):
-            holding.withdraw_expired(self.inbox, name)
+        if not isinstance(loaded, Message):
+            return loaded
+        try:
+            is_called_off = holding.is_marked(self.inbox, name) and holding.is_called_off(self.inbox, name)
+        except OSError as error:
+            self._give_up(name, f"{loaded.id} may have been cancelled, and stays unread: {describe(error)}")
+            return None
+        if is_called_off or has_expired(loaded.header):
+            holding.withdraw_unread(self.inbox, name)
             self.skipped.add(name)  # In case that failed.
             return None
         return loaded
