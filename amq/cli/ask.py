@@ -52,8 +52,9 @@ def ask(
         handle: The recipient, or several with commas, in place of --to.
         any: Stop at the first reply.
         resume: Go on waiting for this earlier question; `last` is your latest.
-        fail_fast: Also stop once those you wait for are gone or limited, or have been blocked for 30 seconds.
-        fallback: Forward it to this agent if the recipient declines, or is gone or limited.
+        fail_fast: Also stop once those you wait for are gone or limited, run only in another session, or have been
+            blocked for 30 seconds.
+        fallback: Forward it to this agent if the recipient declines, is gone or limited, or runs only elsewhere.
 
     Example:
         amq ask bob "Which port does staging use?"

@@ -8,6 +8,8 @@ from amq import layers
 from amq.admin import operations as admin
 from amq.base import clock, text
 from amq.base.errors import AmqError, UsageError
+from amq.cli import status
+from amq.queue.roots import Root
 from amq.toolkit import output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
@@ -40,10 +42,24 @@ def _show_depths(report: Report) -> None:
     output.write(f"Waiting for user: {report.ops.for_the_person.count}\n")
 
 
+def _needs(call: Call) -> tuple[list[Json], str]:
+    """What `amq status` says needs the person, as JSON and as text."""
+    quiet = call.ctx.at(call.ctx.cwd)
+    quiet.warn = lambda _: None  # The report has its own words for what cannot be read.
+    try:
+        root = call.root()
+        overview, tree = status.read_tree(Root(quiet, root.path, root.source, base=root.base, explicit=root.explicit))
+    except (AmqError, OSError):
+        return [], "The queue could not be read, so something may need you.\n"
+    return tree["needs_you"], status.needs_text(overview, tree)
+
+
 def _render(call: Call, report: Report) -> None:
     findings = report.findings()
     tables.show(("", "Check", "Finding"), ((tables.styled(f.status), f.name, f.message) for f in findings))
     _show_depths(report)
+    if report.ops:
+        output.write(_needs(call)[1])
     # Outside the table, where a wrapped command could not be copied.
     fixes = [f"  {finding.fix}  # {finding.name}" for finding in findings if finding.fix]
     lines = ["", "To fix:", *fixes] if fixes else []
@@ -80,7 +96,7 @@ def doctor(
     It exits 1 if it finds an error. With --json or --ops it exits 0, and programs read `summary.error` in the JSON.
 
     Flags:
-        ops: Also report unread mail, dead letters, presence and wakers.
+        ops: Also report what needs you, unread mail, dead letters, presence and wakers.
         fix_mailboxes: Create the directories that the roster's mailboxes lack, and protect the queue from Git.
         fix_wake_locks: With --ops, remove the locks of wakers that have ended.
         base_root: The base whose roster applies to --root.
@@ -103,7 +119,10 @@ def doctor(
         fix_wake_locks=fix_wake_locks,
     )
     if call.json:
-        call.emit(report.to_json())
+        result = report.to_json()
+        if report.ops:
+            result["ops"]["needs_you"] = _needs(call)[0]
+        call.emit(result)
         return 0
     _render(call, report)
     has_error = any(check.status == "error" for check in report.all_checks())

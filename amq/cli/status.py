@@ -73,16 +73,21 @@ def _requests(overview: Overview) -> str:
     return heading + tables.render(("Id", "From", "To", "Asked", "About"), rows)
 
 
-def _needs(tree: Json) -> str:
+def needs_text(overview: Overview, tree: Json) -> str:
     from amq.toolkit import tables
 
-    lines = ["Needs you:" if tree["needs_you"] else "Nothing needs you."]
+    if tree["needs_you"]:
+        lines = ["Needs you:"]
+    elif overview.has_gaps:
+        lines = ["Some mail could not be read, so something may need you. The warnings of `amq status` say which."]
+    else:
+        lines = ["Nothing needs you."]
     for need in tree["needs_you"]:
         lines += [f"- {tables.paint(text.one_line(need['text']), 33)}", f"    {text.one_line(need['command'])}"]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _read(root: Root) -> tuple[Overview, Json]:
+def read_tree(root: Root) -> tuple[Overview, Json]:
     """The overview, and its JSON, to which the layers have added their needs."""
     from amq import layers
 
@@ -97,14 +102,14 @@ def _watch(call: Call, root: Root) -> None:
     with screen.Screen(is_wanted=not call.json) as live:
         while True:
             began = time.monotonic()
-            overview, tree = _read(root)
+            overview, tree = read_tree(root)
             pause = max(1.0, 4 * (time.monotonic() - began))  # Even a large tree takes at most a fifth of a core.
             if live.is_on:  # The needs come first here, since a small window cuts off the end.
-                live.show("\n".join((_needs(tree), _agents(overview), _requests(overview))))
+                live.show("\n".join((needs_text(overview, tree), _agents(overview), _requests(overview))))
             elif tree != shown and call.json:
                 output.write_json({"schema_version": 1} | tree, indent=False)
             elif tree != shown:
-                output.write("\n".join((_agents(overview), _requests(overview), _needs(tree), "")))
+                output.write("\n".join((_agents(overview), _requests(overview), needs_text(overview, tree), "")))
             shown = tree
             time.sleep(pause)
 
@@ -151,7 +156,7 @@ def status(call: Call, id: str | None = None, *, watch: bool = False, session: N
         return _of_a_message(call, id, session)
     if watch:
         return _watch(call, call.root(session))
-    overview, tree = _read(call.root(session))
+    overview, tree = read_tree(call.root(session))
     if call.json:
         return call.emit({"schema_version": 1} | tree)
-    output.write("\n".join((_agents(overview), _requests(overview), _needs(tree))))
+    output.write("\n".join((_agents(overview), _requests(overview), needs_text(overview, tree))))

@@ -27,7 +27,7 @@ PAUSE = presence.Pause(  # How `status` and `who` show the brake.
 
 def switch(mailbox_dir: str, *, on: bool) -> bool:
     """While the brake is on, mail does not wake the agent. True if this is a change."""
-    return presence.set_flag(mailbox_dir, BRAKE_KEY, on=on)
+    return presence.set_pause(mailbox_dir, BRAKE_KEY, on=on)
 
 
 def since(mailbox_dir: str) -> str:

@@ -9,6 +9,7 @@ from amq.mail.mailbox import boxes, tracking
 from amq.queue import presence
 from amq.requests import store
 from amq.requests.open_requests import OpenRequests
+from amq.requests.stalls import Survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ class Brief:
         requests = OpenRequests.recent(inbox.root, inbox.me)
         self.awaited: list[tuple[Message, list[StoredRequest]]] = []
         self.stuck: list[StoredRequest] = []
+        survey = Survey(inbox.root)
         for request, copies in reversed(store.awaited(requests)):
+            survey.judge(copies)
             if open_copies := [copy for copy in copies if copy.is_open]:
                 self.awaited.append((request, open_copies))
             self.stuck += [copy for copy in copies if copy.problem]

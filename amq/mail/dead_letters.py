@@ -8,7 +8,7 @@ import time
 from amq.base import fs
 from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Corrupt, has_expired, header_of, id_of
-from amq.mail.mailbox import boxes, dlq, marks
+from amq.mail.mailbox import attempts, boxes, dlq, marks
 from amq.mail.mailbox.dlq import DeadLetter
 from amq.queue import layout, text_cache
 
@@ -168,6 +168,8 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> Retried:
                 is_called_off = marks.is_called_off(mailbox_dir, file)
                 box = layout.make_box(mailbox_dir, boxes.WITHDRAWN) if is_called_off else inbox.new
                 if not already_there:
+                    failures = attempts.last(mailbox_dir, file)  # With a new time there, it does not stall at once.
+                    attempts.note(mailbox_dir, file, failures.count, failures.how)
                     fs.publish(draft, f"{box}/{file}")
                 fs.sync_dir(box)
             letter.store("delivered")

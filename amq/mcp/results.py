@@ -69,7 +69,7 @@ class StatusResult(TypedDict):
     left_out: NotRequired[list[str]]
     agents: NotRequired[list[dict[str, Any]]]
     requests: NotRequired[list[dict[str, Any]]]
-    needs_you: NotRequired[list[dict[str, str]]]
+    needs_you: NotRequired[list[dict[str, Any]]]
 
 
 class CancelResult(TypedDict):

@@ -86,6 +86,7 @@ class Activity:
         self.since = since
         self.detail = detail
         self.seen = seen
+        self.busy_until: list[str] = []  # When its last work ended, and when a pause did, as far as that is known.
         self.is_quiet = state == "working" and clock.age(seen) >= QUIET
         if self.is_quiet:
             self.detail = f"no activity for {clock.span(clock.age(seen))}"
@@ -149,7 +150,12 @@ def activity(mailbox_dir: str, record: Record | None = None, *, identity: Identi
     if known_state is None or clock.age(record.heard_at) > FAR_NEWS:
         return Activity(seen=seen)
     pause = identity.pause_in(record.whole) if identity else None
-    return Activity(known_state, record.state_since[:200], record.state_detail[:200], seen, pause)
+    now = Activity(known_state, record.state_since[:200], record.state_detail[:200], seen, pause)
+    if record.whole.get("after_work") or record.heard_at:  # Another host does not say which state came before.
+        now.busy_until.append(now.since)
+    if "unpaused_at" in record.whole:
+        now.busy_until.append(str(record.whole["unpaused_at"]))
+    return now
 
 
 def _write(mailbox_dir: str, old: Record, changes: Json) -> Record:
@@ -162,8 +168,10 @@ def _write(mailbox_dir: str, old: Record, changes: Json) -> Record:
 
 def _in_state(old: Record, state: str, detail: str = "") -> Json:
     """The changes that put a record into a state. Its time is kept if the state is the same."""
-    since = old.state_since if old.state == state else ""
-    return {"state": state, "state_since": since or clock.stamp(), "state_detail": detail[:200] or None}
+    changes: Json = {"state": state, "state_since": old.state_since, "state_detail": detail[:200] or None}
+    if old.state != state or not old.state_since:
+        changes |= {"state_since": clock.stamp(), "after_work": True if old.state in ("working", "blocked") else None}
+    return changes
 
 
 def _without_ended_agent(mailbox_dir: str, old: Record) -> Record:
@@ -204,12 +212,12 @@ def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
     return lock
 
 
-def set_flag(mailbox_dir: str, key: str, *, on: bool) -> bool:
-    """Put a key into the record, with the time as its value, or take it out. True if that is a change."""
+def set_pause(mailbox_dir: str, key: str, *, on: bool) -> bool:
+    """Put the key of a `Pause` into the record, with the time as its value, or take it out. True for a change."""
     with fs.Lock(mailbox_dir):
         old = stored(mailbox_dir)
         if is_change := bool(old.whole.get(key)) != on:
-            _write(mailbox_dir, old, {key: clock.stamp() if on else None})
+            _write(mailbox_dir, old, {key: clock.stamp()} if on else {key: None, "unpaused_at": clock.stamp()})
     return is_change
 
 

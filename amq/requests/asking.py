@@ -9,9 +9,9 @@ from amq.base.errors import NotFoundError, TimedOutError
 from amq.base.message import Corrupt, Message
 from amq.mail import outbox, read_receipts
 from amq.mail.mailbox import boxes, tracking
-from amq.queue import presence
 from amq.requests import model, store, wording
 from amq.requests.correspondence import Correspondence
+from amq.requests.stalls import Survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def _needs_the_fallback(request: StoredRequest, fallback: Route) -> bool:
     """Whether its recipient will not answer, and the fallback agent has not had it yet."""
     if any((copy.root_path, copy.handle) == (fallback.delivery, fallback.to[0]) for copy in request.chain):
         return False
-    return request.last.fate == "declined" or request.last.problem in model.CANNOT_ANSWER
+    return request.last.fate == "declined" or request.last.cannot_answer
 
 
 class Question:
@@ -63,7 +63,7 @@ class Question:
         self.files: list[str] = []  # Those in its patch, if it has just been sent.
         self.declines: list[Message] = []  # Short declines that led to the fallback, to be shown beside the replies.
         self._declines_before_fallback: list[Message] = []
-        self._reported_notes: set[str] = set()  # The ids of progress notes.
+        self._reported_notes: set[str] = set()  # The ids of progress notes, and the keys of stalls.
 
     @classmethod
     def of(cls, inbox: Inbox, sent: Sent) -> Question:
@@ -92,7 +92,7 @@ class Question:
             return request.fate
         if request.question:
             return "question"
-        if self.fail_fast and request.problem in presence.STUCK:
+        if self.fail_fast and (request.cannot_answer or request.problem == "blocked"):
             return request.problem
         return None
 
@@ -101,9 +101,14 @@ class Question:
         unanswered = self._unanswered()
         return len(unanswered) < len(self.copies) if self.any_reply else not unanswered
 
+    def _read_copies(self, mail: Correspondence) -> None:
+        self.copies = store.of_sent(mail, self.request, self.delivery)
+        if store.is_own_request(mail, self.request):
+            Survey(mail.root).judge(copy.last for copy in self.copies)
+
     def look(self, mail: Correspondence) -> bool:
         """See how it stands, by mail that has just been refreshed. True once there is nothing more to wait for."""
-        self.copies = store.of_sent(mail, self.request, self.delivery)
+        self._read_copies(mail)
         if self.fallback:
             self._fall_back(mail, self.fallback)
         obstacles = [self._obstacle(copy.last) for copy in self._unanswered()]
@@ -119,13 +124,16 @@ class Question:
         self._declines_before_fallback += [copy.reply for copy in let_down if copy.reply]
         with_body = tracking.sent_message(self.inbox.root, self.inbox.me, self.id)
         forwarding.reassign(with_body, let_down, fallback)
-        self.copies = store.of_sent(mail, self.request, self.delivery)
+        self._read_copies(mail)
 
     def _report_new_progress(self, on_progress: Callable[[str], None]) -> None:
         for copy in self._unanswered():
             note = copy.last.progress
-            if note and note.id not in self._reported_notes:
-                self._reported_notes.add(note.id)
+            news = {note.id} if note else set()
+            if copy.last.stall:
+                news.add(f"stalled {copy.last.mailbox_dir}")
+            if not news <= self._reported_notes:
+                self._reported_notes |= news
                 on_progress(f"{copy.last.recipient_name}: {wording.explain(copy.last)}")
 
     def wait(
@@ -172,7 +180,10 @@ class Question:
             see = read_receipts.dlq_advice(dead[0].mailbox_dir, receipt)
             names = ", ".join(copy.handle for copy in dead)
             return f"it is in the DLQ of {names}; {see}, and after a `dlq retry` there, {resume}"
-        forward = f"`{command('forward', self.id, '--to', 'HANDLE')}`"
+        root = self.inbox.root
+        moved = unanswered[0].runs_only_as if len(unanswered) == 1 else ()
+        target = moved[0].written_in(root.session, root.peers) if moved else "HANDLE"
+        forward = f"`{command('forward', self.id, '--to', target)}`"
         if any(copy.problem and copy.is_open for copy in unanswered):
             return f"pass it on with {forward}, or to go on waiting, {resume}"
         if any(copy.allows("wait") for copy in unanswered):

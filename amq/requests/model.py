@@ -14,9 +14,10 @@ from amq.base import clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from typing import Literal, Never
+    from collections.abc import Callable, Sequence
+    from typing import Literal, Never, Protocol, TypeVar
 
+    from amq.base.address import Address
     from amq.base.message import Message
     from amq.mail.mailbox.marks import Mark
     from amq.mail.mailbox.tracking import DeliveryState
@@ -24,13 +25,38 @@ if TYPE_CHECKING:
 
     Fate = Literal["open", "answered", "declined", "cancelled", "forwarded", "expired", "failed"]
     Action = Literal["progress", "ask_back", "decline", "forward", "cancel", "wait", "retry"]
-    Problem = Literal["failed", "expired", "gone", "limited", "blocked", "paused", "unheeded", "quiet"]
-    NeedKind = Literal["mail", "request", "circle", "blocked", "lease", "pause", "dead_letter"]
+    Problem = Literal["failed", "expired", "gone", "limited", "blocked", "paused", "unheeded", "quiet", "stalled"]
+    NeedKind = Literal["mail", "request", "stalled", "circle", "blocked", "lease", "pause", "dead_letter"]
+    Agent = TypeVar("Agent")
+
+    class Recipient(Protocol):
+        """What `Request.find_stall` must know of a recipient. Each answer costs a read. No time is ""."""
+
+        def is_the_person(self) -> bool: ...
+
+        def runs_only_as(self) -> list[Address]:
+            """Where it runs, if that is only in other roots than the request's."""
+
+        def got_it_at(self) -> str: ...
+
+        def last_tried_at(self) -> str:
+            """When a lease on the request last failed, or it came back from the dead-letter queue."""
+
+        def last_answered_at(self) -> str:
+            """The time of the newest reply that it has yet to read."""
+
+        def waits_on_others(self) -> bool:
+            """Whether it has an open request of its own."""
+
+        def waits_on_the_asker(self) -> bool:
+            """Whether its own requests lead back to this one."""
+
 
 FATES: tuple[Fate, ...] = ("open", "answered", "declined", "cancelled", "forwarded", "expired", "failed")
 BLOCKED_FOR = 30  # Seconds. A person who is at the terminal answers a dialog sooner.
 IDLE_FOR = 180  # Seconds for which an agent may be idle after its last progress note.
-CANNOT_ANSWER: tuple[Problem, ...] = ("gone", "limited")  # Waiting for such a recipient is in vain from the start.
+STALLS_AFTER = 300  # Seconds without work or progress.
+LONGEST_SILENT_TURN = 1800  # Seconds. A turn with no activity for so long has hung, or has ended unnoticed.
 
 
 def unhandled(value: Never) -> Never:
@@ -92,6 +118,24 @@ def closes(reply: Message, request_id: str) -> bool:
     return bool(reply.header.get("answers", request_id) == request_id)
 
 
+def reachable(start: Agent, waits_on: Callable[[Agent], set[Agent]]) -> set[Agent]:
+    """Everyone on whom `start` waits, directly or through others. It is among them only if it waits in a circle."""
+    reached: set[Agent] = set()
+    to_visit = [start]
+    while to_visit:
+        new = waits_on(to_visit.pop()) - reached
+        reached |= new
+        to_visit += new
+    return reached
+
+
+class Stall:
+    """Nobody will get to a request by themselves. Its recipient `runs_only_as` these agents, or else is silent."""
+
+    def __init__(self, runs_only_as: Sequence[Address] = ()) -> None:
+        self.runs_only_as = runs_only_as
+
+
 class Request:
     """One request and one of its recipients, at the time `now`, in seconds since 1970.
 
@@ -105,6 +149,7 @@ class Request:
         self.message = message
         self.id = id
         self.mark = mark
+        self.stall: Stall | None = None  # For whoever has called `find_stall` to fill in.
         self._now = now
         self._timely_replies = [reply for reply in replies if self._is_before_expiry(reply.created)]
         # The answer or the decline that has closed it. One that came after the request expired does not count.
@@ -196,8 +241,51 @@ class Request:
             case _:
                 unhandled(fate)
 
+    @property
+    def runs_only_as(self) -> Sequence[Address]:
+        """Where the recipient runs, if the request has stalled for being in another root."""
+        return self.stall.runs_only_as if self.stall else ()
+
+    @property
+    def cannot_answer(self) -> bool:
+        """Whether waiting for this recipient is in vain from the start."""
+        return bool(self.runs_only_as) or self.problem in ("gone", "limited")
+
+    @property
+    def keeps_the_asker_waiting(self) -> bool:
+        """After a question back it is the recipient who waits. That question is a request of its own."""
+        return self.is_open and not self.question
+
+    def _is_recent(self, moment: str) -> bool:
+        """A time far ahead is that of a wrong clock, and must not hide a request until that clock is right."""
+        return clock.instant(moment) is not None and abs(self._seconds_since(moment)) < STALLS_AFTER
+
+    def find_stall(self, recipient: Recipient) -> Stall | None:
+        """No open request is out of sight: it is being worked on, waits on another of its recipient's, or has stalled.
+
+        A request to the person never stalls, since it needs the person from the start.
+        """
+        if not self.is_open or recipient.is_the_person():
+            return None
+        note, agent = self.progress, self.agent
+        if self.delivery == "held" or (note and self._is_recent(note.created)):
+            return None
+        if elsewhere := recipient.runs_only_as():
+            return Stall(elsewhere)
+        if agent.state == "working" and self._seconds_since(agent.seen) < LONGEST_SILENT_TURN:
+            return None
+        if any(map(self._is_recent, (recipient.got_it_at(), *agent.busy_until))):
+            return None
+        if self._is_recent(recipient.last_tried_at()) or self._is_recent(recipient.last_answered_at()):
+            return None  # In the second case its wait has only just ended.
+        if recipient.waits_on_others() and not recipient.waits_on_the_asker():
+            return None
+        return Stall()
+
     def _problem_with_the_recipient(self) -> Problem | None:
         agent = self.agent
+        if self.runs_only_as:
+            return "stalled"
         if agent.state in ("gone", "limited"):
             return agent.state
         if agent.state == "blocked" and self._seconds_since(agent.since) >= BLOCKED_FOR:
@@ -208,7 +296,7 @@ class Request:
             return "unheeded"
         if agent.is_quiet or self._is_idle_after_progress():
             return "quiet"
-        return None
+        return "stalled" if self.stall else None
 
     def _has_ignored_a_reminder(self) -> bool:
         """The mark says when the turn after a reminder ended without a reply. Any later reply makes up for that."""

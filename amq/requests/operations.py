@@ -19,6 +19,7 @@ from amq.requests import store, wording
 from amq.requests.asking import Question, as_command
 from amq.requests.correspondence import Correspondence
 from amq.requests.records import Cancelled, RecipientStatus
+from amq.requests.stalls import Survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ def _recipient_status(request: StoredRequest) -> RecipientStatus:
     status.fate = request.fate
     if note := request.progress:
         status.progress = request.mail.opening(note)
+    if request.stall:
+        status.stalled = wording.holdup(request)
     if request.forwarded:
         status.forwarded_to, status.forwarded = request.last.recipient_name, _recipient_status(request.last)
     return status
@@ -84,6 +87,8 @@ class Status:
         self.left_out = sent.left_out
         self._copies = store.of_sent(mail, sent)
         self._mail, self._sent = mail, sent
+        if store.is_own_request(mail, sent):
+            Survey(mail.root).judge(copy.last for copy in self._copies)
 
     def check_patch(self) -> Check | None:
         """Whether the checkout still matches its patch, if it has one. This runs Git."""

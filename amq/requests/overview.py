@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import time
 
-from amq.base import codec, message, text
+from amq.base import message
 from amq.base.address import Address
 from amq.base.errors import AmqError, describe
-from amq.mail.mailbox import attempts, boxes, dlq
-from amq.queue import layout, pin, presence, tree
+from amq.mail.mailbox import attempts, boxes, dlq, marks
+from amq.queue import layout, presence, tree
 from amq.queue.layout import HUMAN
-from amq.requests import model, store, waits, wording
-from amq.requests.correspondence import RECEIVED, Correspondence
+from amq.requests import store, waits, wording
+from amq.requests.correspondence import RECEIVED, SENT, Correspondence
+from amq.requests.needs import Needs
 from amq.requests.open_requests import OpenRequests
 from amq.requests.overview_cache import CachedMailbox, OverviewCache
-from amq.requests.records import AgentSummary, Need, Overview, RequestSummary
+from amq.requests.records import AgentSummary, Overview, RequestSummary
+from amq.requests.stalls import Survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterable
 
     from amq.base.codec import Json
     from amq.base.message import Message
@@ -27,12 +29,32 @@ if TYPE_CHECKING:
     from amq.requests.store import StoredRequest
 
 
-def _count_lapsed(mailbox_dir: str, unread: Sequence[str]) -> int:
+def _lapsed_names(mailbox_dir: str, unread: Iterable[str]) -> set[str]:
     """Leases that have run out, and whose mail nobody has taken since. That mail is still held, or unread again."""
-    still_held = sum(1 for entry in boxes.held(mailbox_dir) if entry.attempt and entry.expired())
-    if not boxes.directory(mailbox_dir, "inbox/attempts"):
-        return still_held
-    return still_held + sum(1 for name in unread if attempts.has_lapsed(attempts.last(mailbox_dir, name)))
+    names = {entry.name for entry in boxes.held(mailbox_dir) if entry.attempt and entry.expired()}
+    if boxes.directory(mailbox_dir, "inbox/attempts"):
+        names.update(name for name in unread if attempts.has_lapsed(attempts.last(mailbox_dir, name)))
+    return names
+
+
+def _still_to_do(mail: Correspondence, names: set[str]) -> list[Message]:
+    """Those of these unread or held messages that are work, and have been neither answered nor called off."""
+    if not names:
+        return []
+    owed = {request.name for request in store.owed(mail, ("new", "held"))}
+
+    def is_work(waiting: Message) -> bool:
+        if waiting.mail_type == "request":
+            return waiting._name in owed
+        is_void = message.has_expired(waiting.header) or marks.is_called_off(mail.mailbox_dir, waiting._name)
+        return waiting.mail_type != "notice" and not is_void
+
+    return [waiting for waiting in mail.mail(("new", "held")) if waiting._name in names and is_work(waiting)]
+
+
+def _is_called_off(mailbox_dir: str, letter: dlq.DeadLetter) -> bool:
+    name = letter.fields["original_file"]  # Anyone can write an envelope, so this may be no file name.
+    return message.is_id(message.id_of(name)) and marks.is_called_off(mailbox_dir, name)
 
 
 def _may_change_by_itself(mailbox_dir: str, record: presence.Record, activity: presence.Activity) -> bool:
@@ -48,29 +70,6 @@ def _own_note(record: presence.Record) -> str:
     return ": ".join(part[:200] for part in parts if part not in ("", "active"))
 
 
-def _id_and_subject(mail: Correspondence, request: Message) -> str:
-    return f"{message.short(request.id)} {codec.quote(request.subject[:60] or mail.opening(request, 60))}"
-
-
-def _subcommand(kind: model.NeedKind, id: str, pause: presence.Pause | None) -> list[str]:
-    """The words after `amq` of the command that deals with a need. `id` is that of its message, if it has one."""
-    match kind:
-        case "mail":
-            return ["reply", message.short(id), "TEXT"] if id else ["recv"]
-        case "request":
-            return ["forward", message.short(id), "--to", "HANDLE"]
-        case "circle":
-            return ["cancel", message.short(id)]
-        case "blocked" | "lease":
-            return ["list"]
-        case "pause":
-            return list(pause.remedy) if pause else []
-        case "dead_letter":
-            return ["dlq", "list"]
-        case _:
-            model.unhandled(kind)
-
-
 class OverviewReader:
     """Reads every mailbox of a base root and its sessions, but for those that `OverviewCache` knows to be unchanged."""
 
@@ -81,6 +80,8 @@ class OverviewReader:
         self._places = tree.places(root, True)  # The base root, and then its sessions.
         self._cache = OverviewCache(self._places[0])
         self._overview = Overview()
+        self._needs = Needs(root, self._overview)
+        self._survey = Survey(root)
 
     def read(self) -> Overview:
         overview = self._overview
@@ -91,9 +92,7 @@ class OverviewReader:
                 self._add_mailbox(place, handle, cached)
         self._cache.save([place.session for place in self._places])
         overview.circles = waits.find_circles(overview.waits)
-        for circle in overview.circles:
-            self._add_circle(circle)
-        overview.needs.sort(key=lambda need: need.kind != "mail")  # The person's own mail comes first.
+        overview.needs = self._needs.result()
         overview.requests.sort(key=lambda request: request.message.id)
         return overview
 
@@ -116,95 +115,85 @@ class OverviewReader:
             if evidence is None and not self._is_out_of_time():
                 evidence = self._add_requests(place, handle)
         except (AmqError, OSError) as error:
-            self._root.ctx.warn(describe(error))
+            self._warn(describe(error))
         self._cache.update(place, handle, rows, evidence)
 
-    def _add_need(
-        self,
-        kind: model.NeedKind,
-        place: Root,
-        handle: str,
-        words: str,
-        *,
-        id: str = "",
-        count: int = 0,
-        pause: presence.Pause | None = None,
-    ) -> None:
-        """Its command names the root, unless the terminal that asked for the overview would find that by itself."""
-        subcommand, flags = _subcommand(kind, id, pause), ["--me", handle]
-        if place.path != self._root.path or self._root.explicit:
-            flags += ["--root", place.path]
-            if pin.current(place.ctx) and subcommand != ["list"]:  # The pin does not keep anyone from looking.
-                flags.append("--ignore-session-pin")
-        if place.session:
-            words += f" in session {place.session}"
-        address, command = Address(handle, session=place.session), text.command("amq", *subcommand, *flags)
-        need = Need(kind, address, words, command, id=id, count=count)
-        need.name = pause.name if pause else kind
-        self._overview.needs.append(need)
+    def _warn(self, words: str) -> None:
+        self._overview.has_gaps = True
+        self._root.ctx.warn(words)
 
-    def _unread(self, mailbox_dir: str, handle: str) -> list[str]:
-        """File names, less expired mail, and mail to the person for which a layer shows a need of its own."""
+    def _unread(self, mailbox_dir: str, handle: str) -> dict[str, Json]:
+        """Headers by file name, less expired mail, and mail to the person for which a layer shows a need of its own."""
         is_covered = self._is_covered if handle == HUMAN else None
         headers = boxes.headers(mailbox_dir, "new", lambda _: None)  # A corrupt file is for `recv` to report.
-        return [
-            name
+        return {
+            name: header
             for name, _, header in headers
             if not (message.has_expired(header) or (is_covered and is_covered(header)))
-        ]
+        }
 
     def _add_agent(self, place: Root, handle: str) -> list[Json] | None:
         """Add a mailbox's summary and its needs. Returns the rows to cache, or None if it must be read again."""
         mailbox_dir = layout.mailbox(place.path, handle)
         if not boxes.directory(mailbox_dir, "inbox"):
             return None
-        needs_before = len(self._overview.needs)
         record = presence.stored(mailbox_dir)
         activity = presence.activity(mailbox_dir, record, identity=place.ctx.identity)
-        unread = self._unread(mailbox_dir, handle)
+        mail, unread = OpenRequests(place, handle), self._unread(mailbox_dir, handle)
+        written = {name for name, header in unread.items() if message.mail_type(header) != "notice"}
+        lapsed = _still_to_do(mail, _lapsed_names(mailbox_dir, unread))
         address = Address(handle, session=place.session)
         agent = AgentSummary(address, activity.state, activity.since, activity.detail, activity.seen)
-        agent.note, agent.unread = _own_note(record), len(unread)
-        agent.leased, agent.lapsed = boxes.count_leases(mailbox_dir), _count_lapsed(mailbox_dir, unread)
+        agent.note, agent.unread, agent.notices = _own_note(record), len(unread), len(unread) - len(written)
+        agent.leased, agent.lapsed = boxes.count_leases(mailbox_dir), len(lapsed)
         is_listed = handle != HUMAN or bool(unread)
         if is_listed:
             self._overview.agents.append(agent)
         if handle == HUMAN:
-            self._add_persons_mail(place, unread)
-        if activity.state == "blocked":
-            self._add_need("blocked", place, handle, f"{handle} is {activity}, and waits for you at its terminal")
-        if agent.lapsed:
-            words = f"{handle} took {text.count(agent.lapsed, 'message')} on lease, and let that run out"
-            self._add_need("lease", place, handle, words)
-        if (pause := place.ctx.identity.pause_in(record.whole)) and activity.state != "gone":
-            self._add_need("pause", place, handle, f"Mail no longer wakes {handle}, which {pause.cause}", pause=pause)
-        if dead := dlq.count_waiting(mailbox_dir):
-            self._add_need("dead_letter", place, handle, f"{handle} has {text.count(dead, 'dead letter')}", count=dead)
-        if len(self._overview.needs) > needs_before or _may_change_by_itself(mailbox_dir, record, activity):
+            owed = store.owed(mail, RECEIVED)
+            self._needs.add_persons_mail(mail, owed, len(written.difference(request.name for request in owed)))
+        else:
+            owed = []
+            for waiting in lapsed:
+                self._needs.add_lapsed(mail, waiting)
+        may_need_the_person = self._add_troubles(place, handle, record, activity)
+        if owed or may_need_the_person or _may_change_by_itself(mailbox_dir, record, activity):
             return None
         return [agent.to_json()] if is_listed else []
 
-    def _add_persons_mail(self, place: Root, unread: list[str]) -> None:
-        """Each open request to the person is a need of its own, read or not. Other unread mail is one more."""
-        mail = OpenRequests(place, HUMAN)
-        owed = store.owed(mail, RECEIVED)
-        for request in owed:
-            asker = message.byline(request.message.header)
-            words = f"{asker} waits for your answer to {_id_and_subject(mail, request.message)}"
-            self._add_need("mail", place, HUMAN, words, id=request.id)
-        if others := len(set(unread).difference(request.name for request in owed)):
-            self._add_need("mail", place, HUMAN, f"You have {text.count(others, 'unread message')}", count=others)
+    def _add_troubles(self, place: Root, handle: str, record: presence.Record, activity: presence.Activity) -> bool:
+        """Add the needs of an agent that is blocked or paused, or has dead letters. True if it is or has any."""
+        mailbox_dir = layout.mailbox(place.path, handle)
+        if activity.state == "blocked":
+            self._needs.add_blocked(place, handle, activity)
+        if (pause := place.ctx.identity.pause_in(record.whole)) and activity.state != "gone":
+            self._needs.add_pause(place, handle, pause)
+        readable = dlq.letters(mailbox_dir, lambda _: None)  # `amq dlq list` warns of the others.
+        dead = [letter for letter in readable if letter.state != "delivered"]
+        if wanted := [letter for letter in dead if not _is_called_off(mailbox_dir, letter)]:
+            self._needs.add_dead_letters(place, handle, wanted)
+        return bool(activity.state == "blocked" or pause or dead)
 
     def _add_requests(self, place: Root, handle: str) -> Evidence | None:
-        """Add the open requests that an agent has sent. If all are closed, returns the evidence of that."""
+        """Add the open requests that an agent has sent, or has from another project.
+
+        If all its requests are closed, returns the evidence of that.
+        """
         mail = OpenRequests(place, handle)
-        for sent, copies in store.awaited(mail):
+        for sent, copies in store.awaited(mail, self._warn):
             if open_copies := [copy for copy in copies if copy.is_open]:
                 self._add_request(mail, sent, open_copies)
+        for received in mail.requests(RECEIVED, SENT) if place.peers else ():
+            # Its asker's project shows it too, but that may be on another host, and only we can move it here.
+            if received.header.get("reply_project") in place.peers:
+                request = store.StoredRequest(mail, received, handle, place.path, as_recipient=True)
+                self._survey.judge([request])
+                self._needs.add_received(request)
         return mail.evidence_that_all_are_closed()
 
     def _add_request(self, mail: Correspondence, sent: Message, open_copies: list[StoredRequest]) -> None:
         place = mail.root
+        self._survey.judge(open_copies)
         summary = RequestSummary(
             sent,
             asker=Address(sent.sender, session=place.session),
@@ -213,15 +202,5 @@ class OverviewReader:
             problem="; ".join(filter(None, map(wording.holdup, open_copies))),
         )
         self._overview.requests.append(summary)
-        if hopeless := [copy for copy in open_copies if copy.problem in model.CANNOT_ANSWER]:
-            reasons = "; ".join(map(wording.holdup, hopeless))
-            words = f"{reasons}, and {sent.sender} waits for {_id_and_subject(mail, sent)}"
-            self._add_need("request", place, sent.sender, words, id=sent.id)
+        self._needs.add_sent(open_copies)
         self._overview.waits += waits.of_request(place, sent, open_copies)
-
-    def _add_circle(self, circle: tuple[Address, ...]) -> None:
-        """The need's command cancels one of the circle's requests."""
-        wait = next(wait for wait in self._overview.waits if wait.circle == circle)
-        place = self._root.in_session(wait.waiter.session) if wait.waiter.session else self._places[0]
-        words = f"{', '.join(map(str, circle))} wait on each other; one of them must answer or cancel"
-        self._add_need("circle", place, wait.waiter.handle, words, id=wait.message.id)

@@ -23,6 +23,7 @@ class RecipientStatus:
         self.agent = agent
         self.fate: Fate | None = None
         self.progress: str | None = None  # The start of the latest progress note.
+        self.stalled = ""  # Why nobody will get to it, in words.
         self.forwarded_to = ""  # Who has it now, as `handle` or `handle@project`.
         self.forwarded: RecipientStatus | None = None  # The status of that agent's copy.
 
@@ -32,6 +33,8 @@ class RecipientStatus:
             row["request"] = self.fate
         if self.progress is not None:
             row["progress"] = self.progress
+        if self.stalled:
+            row["stalled"] = self.stalled
         if self.forwarded:
             row |= {"forwarded_to": self.forwarded_to, "forwarded": self.forwarded.to_json()}
         return row
@@ -79,12 +82,13 @@ class AgentSummary:
         self.seen = seen  # When the agent last did anything, or "".
         self.note = ""  # What it says of itself.
         self.unread = 0
+        self.notices = 0  # How many of the unread messages are amq's own notices, which are no work.
         self.leased = 0
         self.lapsed = 0  # Leases that have run out, and whose mail nobody has taken since.
 
     @classmethod
     def from_json(cls, row: Json) -> AgentSummary:
-        """The reverse of `to_json`, for the overview's cache."""
+        """The reverse of `to_json`, for the overview's cache. It keeps no mailbox that has unread mail."""
         address = Address(row["handle"], session=row["session"])
         agent = cls(address, row["state"], row["since"], row["detail"], row["seen"])
         agent.note, agent.unread, agent.leased, agent.lapsed = row["note"], row["unread"], row["leased"], row["lapsed"]
@@ -102,6 +106,7 @@ class AgentSummary:
             "lapsed": self.lapsed,
             "seen": self.seen,
             "note": self.note,
+            "notices": self.notices,
         }
 
 
@@ -135,20 +140,20 @@ class RequestSummary:
 
 
 class Need:
-    """Something in the mailbox at `address` that waits for a person, and the shell command that deals with it.
+    """Something that waits for a person, and the shell command that ends it in the name of the agent at `address`.
 
     It is about one message, with that `id`, or about `count` messages, or about neither.
     """
 
-    def __init__(
-        self, kind: NeedKind, address: Address, text: str, command: str, *, id: str = "", count: int = 0
-    ) -> None:
+    def __init__(self, kind: NeedKind, address: Address, text: str, command: str, *, id: str = "") -> None:
         self.kind = kind
         self.address = address
         self.text = text
         self.command = command
         self.id = id
-        self.count = count
+        self.count = 0
+        self.about: Address | None = None  # The agent that is its cause.
+        self.move_to: Address | None = None  # To whom the command forwards a request.
         self.name: str = kind  # Its `kind` in JSON. A pause has a name of its own.
 
     def to_json(self) -> Json:
@@ -158,6 +163,9 @@ class Need:
             row["id"] = self.id
         if self.count:
             row["count"] = self.count
+        for key, agent in (("about", self.about), ("move_to", self.move_to)):
+            if agent:
+                row[key] = {"handle": agent.handle, "session": agent.session, "project": agent.project}
         return row
 
 
@@ -194,6 +202,7 @@ class Overview:
         self.waits: list[Wait] = []
         self.circles: list[tuple[Address, ...]] = []
         self.is_whole = True  # False if the time ran out before all mail had been read.
+        self.has_gaps = False  # Some mail could not be read, as a warning has said, so there may be more needs.
 
     def to_json(self) -> dict[str, list[Json]]:
         return {

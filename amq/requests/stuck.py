@@ -9,14 +9,15 @@ from amq.requests import store
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.requests.correspondence import Correspondence
+    from amq.requests.model import Problem
     from amq.requests.store import StoredRequest
 
 _MOST_REMEMBERED = 2000
 
 
-def key(request: StoredRequest) -> str:
+def key(request: StoredRequest, problem: Problem | None = None) -> str:
     """What is remembered. It names the problem, since a new problem with the same request is worth telling."""
-    return f"{request.id} {request.handle} {request.problem}"
+    return f"{request.id} {request.handle} {problem or request.problem}"
 
 
 def _told(mailbox_dir: str) -> list[str]:
@@ -28,11 +29,15 @@ def untold(mail: Correspondence) -> list[StoredRequest]:
     """The agent's own requests that have a problem of which it has not been told."""
     # This runs at every hook and every few seconds between, so it gives no warnings. `status` and the brief do.
     awaited = store.awaited(mail, warn=lambda _: None)
-    stuck = [request for _, copies in awaited for request in copies if request.problem]
-    if not stuck:
+    unfinished = [request for _, copies in awaited for request in copies if request.is_open or request.problem]
+    if not unfinished:
         return []
+    from amq.requests.stalls import Survey
+
     told = set(_told(mail.mailbox_dir))
-    return [request for request in stuck if key(request) not in told]
+    # A stall that has been told is not looked for again, since that may mean reading the recipient's mail.
+    Survey(mail.root).judge(request for request in unfinished if key(request, "stalled") not in told)
+    return [request for request in unfinished if request.problem and key(request) not in told]
 
 
 def note_as_told(mailbox_dir: str, requests: list[StoredRequest]) -> bool:

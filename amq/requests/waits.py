@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq.base.address import Address
 from amq.base.errors import AmqError
 from amq.queue import layout, tree
-from amq.requests import store
+from amq.requests import model, store
 from amq.requests.open_requests import OpenRequests
 from amq.requests.records import Wait
 
@@ -21,8 +21,7 @@ def of_request(root: Root, sent: Message, copies: list[StoredRequest]) -> list[W
     if sent.kind == "todo" and not sent.header.get("expects_reply"):
         return []  # Whoever hands out a task need not be waiting for it.
     asker = Address(sent.sender, session=root.session)
-    # After a question back, it is the recipient who waits. That question is a request of its own.
-    return [Wait(asker, copy.recipient, sent) for copy in copies if copy.is_open and not copy.question]
+    return [Wait(asker, copy.recipient, sent) for copy in copies if copy.keeps_the_asker_waiting]
 
 
 def recent(root: Root) -> list[Wait]:
@@ -41,27 +40,19 @@ def recent(root: Root) -> list[Wait]:
     return waits
 
 
-def _reachable(start: Address, waits_on: dict[Address, set[Address]]) -> set[Address]:
-    """Everyone on whom `start` waits, directly or through others."""
-    reached: set[Address] = set()
-    to_visit = [start]
-    while to_visit:
-        new = waits_on.get(to_visit.pop(), set()) - reached
-        reached |= new
-        to_visit += new
-    return reached
-
-
 def find_circles(waits: list[Wait]) -> list[tuple[Address, ...]]:
     """Each group of agents who wait on each other. This also sets the `circle` of each wait that is part of one."""
     between_two = [wait for wait in waits if wait.waiter != wait.on]
     waits_on: dict[Address, set[Address]] = {}
     for wait in between_two:
         waits_on.setdefault(wait.waiter, set()).add(wait.on)
-    reachable = {agent: _reachable(agent, waits_on) for agent in waits_on}
+    reachable = {agent: model.reachable(agent, lambda waiter: waits_on.get(waiter, set())) for agent in waits_on}
+    circle_of = {
+        waiter: tuple(sorted((agent for agent in reached if waiter in reachable.get(agent, ())), key=str))
+        for waiter, reached in reachable.items()
+    }
     for wait in between_two:
-        circle = [agent for agent in reachable[wait.waiter] if wait.waiter in reachable.get(agent, ())]
-        if wait.on in circle:
-            wait.circle = tuple(sorted(circle, key=str))
+        if wait.on in circle_of[wait.waiter]:
+            wait.circle = circle_of[wait.waiter]
     circles = {wait.circle for wait in waits if wait.circle}
     return sorted(circles, key=lambda circle: [str(agent) for agent in circle])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq.base import codec
 from amq.mail.mailbox import tracking
 from amq.queue import presence
-from amq.requests.model import unhandled
+from amq.requests.model import STALLS_AFTER, unhandled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ def explain(request: StoredRequest, *, quotes: bool = True) -> str:
     Without `quotes` it has no words that the recipient chose, and so is safe to put into another agent's prompt.
     """
     words, agent = _fate(request, quotes), request.agent
+    if request.problem == "stalled":
+        return f"{words}; stalled: {_why_stalled(request)}"
     if not (request.is_open and (agent.state in presence.STUCK or request.problem in ("quiet", "paused"))):
         return words
     may_show_detail = quotes or agent.is_quiet or agent.is_paused  # In the last two cases, amq wrote the detail.
@@ -36,13 +38,26 @@ def explain_plain_mail(mail: StoredRequest) -> str:
 
 def holdup(request: StoredRequest) -> str:
     """What keeps an open request from being answered, as a sentence about its recipient. "" if nothing does."""
-    if request.question:
+    if request.problem == "stalled" or (request.stall and request.problem == "quiet" and not request.agent.is_quiet):
+        return _why_stalled(request)
+    if request.question and not (request.cannot_answer or request.stall):
         return f"{request.recipient_name} has asked a question back"
     if request.problem == "unheeded":
         return f"{request.recipient_name} has read it and not answered, even after a reminder"
     if request.problem:
         return f"{request.recipient_name} is {request.agent}"
     return ""
+
+
+def _place(session: str) -> str:
+    return f"session {session}" if session else "the base root"
+
+
+def _why_stalled(request: StoredRequest) -> str:
+    if request.runs_only_as:
+        places = " and ".join(_place(agent.session) for agent in request.runs_only_as[:5])
+        return f"{request.recipient_name} runs in {places} and reads no mail in {_place(request.recipient.session)}"
+    return f"{request.recipient_name} has shown no work on it for over {STALLS_AFTER // 60} minutes"
 
 
 def _fate(request: StoredRequest, quotes: bool) -> str:

@@ -98,7 +98,7 @@ def test_the_overview_of_the_whole_tree_and_each_command_works(app):
         app.snapshot() == before and "\x1b" not in app.run("status").out and "\x1b[2J" not in app.on_terminal("status")
     )
     row = next(row for row in found["agents"] if (row["handle"], row["session"]) == ("cy", ""))
-    assert list(row) == ["handle", "session", "state", "since", "detail", "unread", "leased", "lapsed", "seen", "note"]
+    assert " ".join(row) == "handle session state since detail unread leased lapsed seen note notices"
     assert (row["state"], row["detail"], row["unread"], row["leased"]) == ("blocked", "a login", 0, 1)
     request = next(row for row in found["requests"] if row["id"] == lost)
     assert request.items() >= {"from": "ann", "to": ["bob"], "session": "dev", "problem": "bob is gone"}.items()
@@ -106,8 +106,8 @@ def test_the_overview_of_the_whole_tree_and_each_command_works(app):
     assert (len(found["requests"]), kinds) == (4, ["blocked", "circle", "dead_letter", "mail", "mail", "request"])
     app.pin("dev")
     for need in app.json("status")["needs_you"]:
-        app.sh(need["command"].replace("HANDLE", "cy"))
-    assert sorted(need["kind"] for need in app.json("status")["needs_you"]) == ["blocked", "dead_letter"]
+        app.sh(need["command"])
+    assert app.json("status")["needs_you"] == []
 
 
 def test_a_claim_of_a_gone_agent_holds_and_says_how_to_take_it_over(app):
