@@ -24,6 +24,7 @@ import crowds
 import harness
 import hcom
 import latency
+import requests_at_scale
 from harness import Job, duration
 
 FLOORS = Path(__file__).with_name("floors.py")
@@ -120,6 +121,10 @@ class Bench:
     def crowds(self) -> None:
         for job, times in crowds.times(self.scratch, self.bin / "amq").items():
             self.compare(job, 0, times, *times)
+
+    def requests(self) -> None:
+        for job, times in requests_at_scale.times(self.scratch, self.bin / "amq"):
+            self.compare(f"{job}, CPU time", requests_at_scale.SIZES[1], times, "amq", "a tenth as many", 12)
 
     def send_loop(self) -> None:
         roots = {name: self.queue(f"loop-{name}") for name in ("amq", "floor")}
@@ -287,7 +292,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ("startup", "send", "worker", "waiting", "crowds", "ledger", "audit")
+    parts = ("startup", "send", "worker", "waiting", "crowds", "requests", "ledger", "audit")
     parts += ("reading", "draining", "history", "year")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PATH", help="another amq program, such as Go AMQ; or hcom, for its table")
@@ -312,6 +317,7 @@ def main() -> None:
             ("worker", lambda: bench.worker(1000)),
             ("waiting", bench.waiting),
             ("crowds", bench.crowds),
+            ("requests", bench.requests),
             ("ledger", bench.ledger),
             ("audit", lambda: bench.audit(max(options.sizes))),
         ):

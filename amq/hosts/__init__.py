@@ -13,7 +13,7 @@ from amq.queue.context import Identity
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.queue.presence import Pause
+    from amq.queue.context import Pause
 
 BRAKE_KEY = "braked"  # In an agent's presence record: when its brake came on.
 

@@ -6,6 +6,7 @@ from amq.base import clock, message
 from amq.hosts import BRAKE_KEY, state
 from amq.mail.mailbox.inbox import Inbox
 from amq.queue import layout, presence
+from amq.queue.context import Pause
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from amq.queue.roots import Root
 
 _SEPARATORS = str.maketrans("-./", "___")
-PAUSE = presence.Pause(  # How `status` and `who` show the brake.
+PAUSE = Pause(  # How `status` and `who` show the brake.
     "brake",
     cause="did nothing but mail for many turns",
     detail="mail does not wake it until a person lifts the brake",

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from amq.base.codec import Json
-    from amq.queue.presence import Pause
 
     T = TypeVar("T")
 
@@ -26,6 +25,19 @@ VARIABLES = (*PIN_VARIABLES, "AMQ_GLOBAL_ROOT")
 
 def own_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     return {name: environment[name].strip() for name in VARIABLES if name in environment}
+
+
+class Pause:
+    """Something outside the queue keeps mail from waking an agent, until a person runs `amq` with the words `remedy`.
+
+    `name` is the kind of that need in JSON. `cause` completes "the agent, which ...", and `detail` describes its state.
+    """
+
+    def __init__(self, name: str, cause: str, detail: str, remedy: tuple[str, ...]) -> None:
+        self.name = name
+        self.cause = cause
+        self.detail = detail
+        self.remedy = remedy
 
 
 class Identity:

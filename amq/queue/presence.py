@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from typing import Literal
 
     from amq.base.codec import Json
-    from amq.queue.context import Identity
+    from amq.queue.context import Identity, Pause
 
     AgentState = Literal["working", "idle", "blocked", "limited", "gone", "unknown"]
 
@@ -56,19 +56,6 @@ class Record:
         """Seconds since the agent was last seen, or None if the record does not say."""
         seen = clock.instant(self.last_seen)
         return None if seen is None else max(0.0, time.time() - seen / 1e9)
-
-
-class Pause:
-    """Something outside the queue keeps mail from waking an agent, until a person runs `amq` with the words `remedy`.
-
-    `name` is the kind of that need in JSON. `cause` completes "the agent, which ...", and `detail` describes its state.
-    """
-
-    def __init__(self, name: str, cause: str, detail: str, remedy: tuple[str, ...]) -> None:
-        self.name = name
-        self.cause = cause
-        self.detail = detail
-        self.remedy = remedy
 
 
 class Activity:

@@ -13,7 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
     from amq.mail.mailbox.dlq import DeadLetter
-    from amq.queue.presence import Activity, Pause
+    from amq.queue.context import Pause
+    from amq.queue.presence import Activity
     from amq.queue.roots import Root
     from amq.requests.correspondence import Correspondence
     from amq.requests.model import NeedKind

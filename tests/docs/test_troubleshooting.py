@@ -21,6 +21,7 @@ FAULTS = {
     "0 errors": "",
     "never read": "",
     "read, not answered": "amq recv --me bob",
+    "stalled": "amq session create dev; amq presence set --me bob --state idle --root .agent-mail/dev",
     "failed": "amq recv --me bob --lease 1m; amq nack $ID --me bob --dead",
     "not found": "amq recv --me bob; amq reply $ID no --me bob; amq recv --me alice; amq archive --older-than 0 --yes",
 }
