@@ -130,4 +130,4 @@ def arm_rewake(mailbox_dir: str) -> fs.Lock | None:
 
 def is_rewake_armed(mailbox_dir: str) -> bool:
     path = f"{mailbox_dir}/.wake.rewake"
-    return fs.exists(path) and fs.is_locked(path, file=True)
+    return fs.exists(path) and fs.is_locked(path, file=True, shared=True)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 STATES: tuple[AgentState, ...] = ("working", "idle", "blocked", "limited", "gone")
 STUCK: tuple[AgentState, ...] = ("blocked", "limited", "gone")
 ALIVE = ".alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
+_TURNS = "turns"  # A directory in that one; see `_is_locked`.
 QUIET = 180  # Seconds after which a turn without activity is reported as that.
 FAR_NEWS = 100  # Seconds for which a state that was copied from another host is believed. It is copied again sooner.
 _NO_STATE = dict.fromkeys(("state", "state_since", "state_detail"))
@@ -108,11 +109,26 @@ def stored(mailbox_dir: str) -> Record:
     return Record(config.read_or_empty(path_of(mailbox_dir)))
 
 
+def _is_locked(mailbox_dir: str) -> bool:
+    """Whether a process shares the lock on `.alive`. Raises OSError if that cannot be told.
+
+    The only test for a shared lock is to take it exclusively for an instant, and another onlooker would take that for
+    the agent. So onlookers take turns, by a second lock.
+    """
+    alive = f"{mailbox_dir}/{ALIVE}"
+    try:
+        turn = fs.Lock(f"{alive}/{_TURNS}", patience=1)
+    except FileNotFoundError:  # The holder, if there is one, is an earlier version of amq.
+        return fs.is_locked(alive)
+    with turn:
+        return fs.is_locked(alive)
+
+
 def _has_ended(mailbox_dir: str, record: Record) -> bool:
     if not record.holds_lock:
         return False
     try:
-        return not fs.is_locked(f"{mailbox_dir}/{ALIVE}")
+        return not _is_locked(mailbox_dir)
     except FileNotFoundError:
         return True
     except OSError:
@@ -122,7 +138,7 @@ def _has_ended(mailbox_dir: str, record: Record) -> bool:
 def is_held(mailbox_dir: str) -> bool:
     """Whether something that lives as long as the agent runs now."""
     try:
-        return fs.is_locked(f"{mailbox_dir}/{ALIVE}")
+        return _is_locked(mailbox_dir)
     except OSError:
         return False  # Nothing has ever held it, or nothing that this user can see.
 
@@ -188,7 +204,7 @@ def report(mailbox_dir: str, state: str, detail: str = "", *, unless: str = "", 
 
 def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
     """Count the agent as alive until the lock is released or this process ends. `state` is set if it has none."""
-    alive = layout.make_box(mailbox_dir, ALIVE)
+    alive = os.path.dirname(layout.make_box(mailbox_dir, f"{ALIVE}/{_TURNS}"))
     with fs.Lock(mailbox_dir):
         old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
         if old.state == "gone":

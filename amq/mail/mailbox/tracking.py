@@ -40,7 +40,7 @@ def is_abandoned(entry: boxes.Held) -> bool:
     """Whether its lease has run out, or the reader that held it has died."""
     if entry.directory.endswith(boxes.LEASED):
         return entry.expired()
-    return not fs.is_locked(entry.directory)
+    return not fs.is_locked(entry.directory, shared=True)  # So that one onlooker does not take another for the reader.
 
 
 def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState]:
