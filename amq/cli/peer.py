@@ -4,12 +4,44 @@ from __future__ import annotations
 
 from amq.base import text
 from amq.base.errors import UsageError
+from amq.hosts.install import checkup
 from amq.queue import layout, peers
 from amq.queue import operations as queues
+from amq.queue.context import Context
 from amq.queue.layout import HUMAN
 from amq.toolkit import inputs, output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.base.codec import Json
+
+
+def _reinstalls(call: Call, projects: list[str]) -> list[str]:
+    """The commands that bring the hosts' sandboxes in these projects into line with their peers.
+
+    They are not run here, since only the person may change what a sandbox allows.
+    """
+    commands = []
+    for directory in projects:
+        there = Context(lambda _: None, directory, {})  # Its own commands give the warnings.
+        installs = checkup.reinstall_commands(there)
+        if installs and directory == call.ctx.cwd:
+            commands.append(" && ".join(installs))
+        elif installs:
+            commands.append(f"({' && '.join([text.command('cd', directory), *installs])})")
+    return commands
+
+
+def _emit_with_reinstalls(call: Call, result: Json, line: str, projects: list[str]) -> None:
+    commands = _reinstalls(call, projects)
+    lines = [line]
+    if commands:
+        result = result | {"reinstall": commands}
+        lines.append("The hosts' sandboxes do not know of this yet. Run this, and restart the agents:")
+        lines += [f"  {command}" for command in commands]
+    call.emit({"schema_version": 1} | result, *lines)
 
 
 @command(ours=True)
@@ -28,7 +60,7 @@ def add(call: Call, path: str) -> None:
     fits_after_at = text.quote(name) == name and not set(name) & set("@:,")
     address = f"--to {someone}@{name}" if fits_after_at else f"--to {someone} --project {text.quote(name)}"
     line = f"Linked {linked.known_there_as} and {name}. Address mail like this: {address}"
-    call.emit({"schema_version": 1} | linked.to_json(), line)
+    _emit_with_reinstalls(call, linked.to_json(), line, linked.project_dirs)
 
 
 def _state(peer: peers.Peer) -> tuple[str, str]:
@@ -63,8 +95,10 @@ def remove(call: Call, name: str) -> None:
     Example:
         amq peer remove infra
     """
-    removed_there = peers.remove(call.root(), name)
-    call.emit({"schema_version": 1, "name": name, "removed_there": removed_there}, f"Unlinked {name}")
+    root = call.root()
+    their_dir = peers.remove(root, name)
+    result = {"name": name, "removed_there": bool(their_dir)}
+    _emit_with_reinstalls(call, result, f"Unlinked {name}", list(filter(None, (root.project_dir, their_dir))))
 
 
 @command(ours=True)
@@ -85,4 +119,5 @@ def trust(call: Call, *, yes: bool = False) -> None:
     if leads:
         queues.give_trust(call.ctx, leads, lambda: yes or inputs.confirm("Let this project's agents use that mail?"))
     trusted = [{"file": lead.file, "target": lead.target, "peer": lead.peer} for lead in leads]
-    call.emit({"schema_version": 1, "trusted": trusted}, "Trusted." if leads else "Nothing here needs your trust.")
+    line = "Trusted." if leads else "Nothing here needs your trust."
+    _emit_with_reinstalls(call, {"trusted": trusted}, line, [call.ctx.cwd] if leads else [])

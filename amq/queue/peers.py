@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 class Linked:
     """A new link to the project `name`, whose base root is `root`, and which knows ours as `known_there_as`."""
 
-    def __init__(self, name: str, root: str, known_there_as: str) -> None:
+    def __init__(self, name: str, root: str, known_there_as: str, project_dirs: list[str]) -> None:
         self.name = name
         self.root = root
         self.known_there_as = known_there_as
+        self.project_dirs = project_dirs  # Ours, and theirs.
 
     def to_json(self) -> Json:
         return {"name": self.name, "root": self.root, "known_there_as": self.known_there_as}
@@ -108,7 +109,7 @@ def add(root: Root, path: str) -> Linked:
     for side, other in ((theirs, ours), (ours, theirs)):
         if not config.same_dir(side.peers.get(other.name, ""), other.base):
             side.set_peer(other.name, other.base)
-    return Linked(theirs.name, theirs.base, ours.name)
+    return Linked(theirs.name, theirs.base, ours.name, [os.path.dirname(side.file) for side in (ours, theirs)])
 
 
 def point_at(root: Root, name: str, stand_in: str | None) -> None:
@@ -137,11 +138,11 @@ def listing(root: Root) -> list[Peer]:
     return [Peer(name, path, links_back=bool(_linked_back(root, name))) for name, path in sorted(root.peers.items())]
 
 
-def remove(root: Root, name: str) -> bool:
-    """Unlink a project. True if its link back to ours has been removed too."""
+def remove(root: Root, name: str) -> str:
+    """Unlink a project. Returns its directory if its link back to ours has been removed too, and else ""."""
     if root.amqrc and name in root.amqrc.withheld:
         _Side(root).set_peer(name, None)
-        return False
+        return ""
     if name not in root.peers:
         raise NotFoundError(f'there is no peer "{name}"; `amq peer list` shows them')
     if layout.is_stand_in(root.peers[name]):
@@ -154,4 +155,4 @@ def remove(root: Root, name: str) -> bool:
             root.ctx.warn(f"{theirs.file} still lists this project ({error.strerror}); remove it there too")
             theirs = None
     ours.set_peer(name, None)
-    return theirs is not None
+    return os.path.dirname(theirs.file) if theirs else ""

@@ -55,16 +55,20 @@ class Project:
             raise config.broken(nearest, 'it cannot have "default_session"; take that out, and pass --default-session')
         return str(values.get("root", "")).strip()
 
-    def queue_steps(self, session: str, handles: Sequence[str]) -> list[Step]:
-        """For the queue, a session, and the mailboxes and roster of these agents. No mailbox is ever removed."""
-        steps, roster = [], sorted(handles)
+    def queue_steps(self, session: str, handles: Sequence[str], dropped: Sequence[str] = ()) -> list[Step]:
+        """For the queue, a session, and mailboxes for these agents, who join the roster.
+
+        Those that are `dropped` leave it, and everyone else stays. No mailbox is ever removed.
+        """
+        steps, team, old_roster = [], sorted(handles), config.roster(self.queue) or []
+        roster = sorted({*team, *(handle for handle in old_roster if handle not in dropped)})
         if fs.exists(place := f"{self.queue}/{layout.check_session(session)}"):
             layout.session_root(self.queue, session)
         for root in (self.queue, place):
-            if lacking := [handle for handle in (*roster, layout.HUMAN) if layout.missing_dirs(root, handle)]:
+            if lacking := [handle for handle in (*team, layout.HUMAN) if layout.missing_dirs(root, handle)]:
                 action = f"make mailboxes for {', '.join(lacking)}"
-                steps.append(Step("provision", root, action, partial(setup.make_tree, root, roster)))
-        if sorted(config.roster(self.queue) or ()) != roster:
+                steps.append(Step("provision", root, action, partial(setup.make_tree, root, team)))
+        if sorted(old_roster) != roster:
             path, action = f"{self.queue}/meta/config.json", f"make the roster {', '.join(roster)}"
             steps.append(Step("roster_final", path, action, lambda: self._write_roster(roster)))
         return steps

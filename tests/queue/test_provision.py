@@ -3,6 +3,7 @@
 import pytest
 
 from amq import AmqError
+from amq.queue import config
 from amq.queue.context import Context
 from amq.queue.provision import Project
 
@@ -47,3 +48,9 @@ def test_a_project_that_cannot_be_set_up_is_told_why(app, script, directory, roo
     app.sh(script)
     with pytest.raises(AmqError, match=cause):
         steps(project((app.path / directory).resolve(), root))
+
+
+def test_a_new_team_leaves_the_other_agents_on_the_roster(app):
+    for step in project(app.path).queue_steps("dev", ["lead"], dropped=["cy"]):
+        step.take()
+    assert config.roster(str(app.root)) == ["ann", "bob", "lead"]

@@ -38,3 +38,15 @@ def test_an_altered_attachment_gives_no_bytes(app):
     next((app.root / "meta/attachments").iterdir()).write_text("two")
     with pytest.raises(amq.AmqError, match="altered"):
         attachments.read_part(app.mailbox("bob")._caller.inbox(), id, "", 0, 10)
+
+
+@pytest.mark.slow
+def test_a_change_of_peers_names_the_installs_that_it_outdates(app, infra):
+    app.run("peer remove infra")
+    for project in (app, infra):
+        project.run("install codex")
+    for change in ("peer add ../infra", "peer remove infra"):
+        commands = app.json(change)["reinstall"]
+        assert commands == ["amq install codex", f"(cd {infra.path} && amq install codex)"]
+        app.sh(" && ".join(commands))
+        assert "out of date" not in app.run("doctor", status=None).out + infra.run("doctor", status=None).out

@@ -112,3 +112,26 @@ def _check(ctx: Context, project: str, host: Host) -> Check | None:
     fixes += dict.fromkeys(f"${{EDITOR:-vi}} {text.quote(blocker.file)}" for blocker in by_hand)
     message = "; ".join([*problems, *map(str, by_hand)])
     return Check(name, "warn", message, " && ".join(fixes))
+
+
+def reinstall_commands(ctx: Context) -> list[str]:
+    """The `amq install` for each host whose settings in this project are out of date, as after a change of peers."""
+    try:
+        project = installed.project_of(ctx)
+    except AmqError:
+        return []  # `amq doctor` reports it.
+    hosts = [host for host in catalog.installable().values() if _is_out_of_date(ctx, project, host)]
+    return [
+        text.command("amq", "install", host.name, *(["--audit"] if installed.is_audited(project, host) else []))
+        for host in hosts
+    ]
+
+
+def _is_out_of_date(ctx: Context, project: str, host: Host) -> bool:
+    try:
+        if not installed.is_installed(project, host):
+            return False
+        plan = planning.InstallPlan(ctx, [host.name], audit=installed.is_audited(project, host), keep_programs=True)
+    except (AmqError, OSError):
+        return False  # `amq doctor` reports settings that cannot be read.
+    return any(not change.path.startswith(f"{plan.queue}/") for change in plan.changes)

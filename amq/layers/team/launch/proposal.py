@@ -39,6 +39,11 @@ class Proposal:
         self._detect(layer.hosts())
         return [host.program for host in layer.hosts() if host.name in self._detected]
 
+    def dropped_handles(self) -> list[str]:
+        """The agents of the present plan that the proposed one lacks."""
+        kept = {agent.handle for agent in self.plan.agents}
+        return [agent.handle for agent in self._present.agents if agent.handle not in kept]
+
     def _kept(self, handle: str, host_word: str) -> PlannedAgent | None:
         """A handle keeps its whole entry, unless it is given another host."""
         same = (agent for agent in self._present.agents if agent.handle == handle)

@@ -65,7 +65,8 @@ def _session_problem(name: str) -> str:
 
 def _steps(project: layer.ProjectSetup, proposal: Proposal, *, gitignore: bool) -> list[layer.SetupStep]:
     wanted = proposal.plan
-    steps = project.queue_steps(wanted.default_session, [agent.handle for agent in wanted.agents])
+    handles = [agent.handle for agent in wanted.agents]
+    steps = project.queue_steps(wanted.default_session, handles, proposal.dropped_handles())
     # The plan's own file comes after its second, so that a crash never leaves half of a new team.
     for name, content in sorted(proposal.changed_files().items(), key=lambda item: item[0] != plan.TEAM_FILE):
         path, data = f"{project.path}/{name}", json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n"
