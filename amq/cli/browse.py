@@ -79,8 +79,8 @@ def list_(
     """
     if new and cur:
         raise UsageError("--new and --cur exclude each other; use one")
-    wanted = Filter(sender=from_, kind=kind, priority=priority, labels=label)
     inbox = searching.inbox_to_look_at(call, session)
+    wanted = Filter(inbox.root, sender=from_, kind=kind, priority=priority, labels=label)
     rows = searching.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
     print_rows(call, rows)
     if not (rows or cur or wanted.is_set or offset or call.json):

@@ -31,7 +31,7 @@ In your project:
 # Help for flags that mean the same in several commands. A docstring can override it.
 SHARED = layers.declared("FLAGS") | {
     "root": "The queue. Default: AM_ROOT, .amqrc, or the nearest .agent-mail.",
-    "me": "Your handle. Default: AM_ME, that of the agent that runs the command, or on a terminal user.",
+    "me": "Your handle[@session]. Default: AM_ME, that of the agent that runs the command, or on a terminal user.",
     "json": "Print JSON.",
     "strict": "Treat a handle outside the roster as an error.",
     "session": "Use your mailbox in this session.",

@@ -48,16 +48,22 @@ def presence_list(call: Call) -> None:
 def _state(person: people.Person) -> tuple[str, str]:
     if (state := person.activity.state) in ("blocked", "limited", "gone"):
         return state, "red" if state == "gone" else "yellow"
-    return ("active", "green") if person.active else ("human" if person.is_human else "idle", "dim")
+    if person.active:
+        return "active", "green"
+    if person.is_human:
+        return "human", "dim"
+    if state != "unknown":
+        return state, "dim"
+    return "away" if person.has_been_seen else "unseen", "dim"
 
 
 @command()
 def who(call: Call) -> None:
     """Show the agents in each session, and which of them are active.
 
-    Active means seen in the last ten minutes, or watched over by a waker, and not gone. JSON has the sessions
-    only; text also has the base root, as "(base)", and folds sessions that have been silent for a week into a line.
-    `amq status` says more.
+    Active means seen in the last ten minutes, or watched over by a waker, and not gone. Away is seen earlier, and
+    unseen is never. Text lists an agent only where it has been seen, has the base root as "(base)", and folds sessions
+    that have been silent for a week into a line. JSON has every mailbox of the sessions. `amq status` says more.
 
     Example:
         amq who
@@ -73,9 +79,9 @@ def who(call: Call) -> None:
             (person.handle, "cyan"),
             _state(person),
             tables.when(person.last_seen or "-"),
-            ": ".join(words for words in (person.status, person.note) if words not in ("", "active")),
+            person.says,
         )
-        for name, there in sessions.items()
+        for name, there in people.each_where_it_is(sessions, root.session).items()
         for person in there
     ]
     tables.show(("Session", "Agent", "State", "Seen", "Says"), cells, f"Nobody is here; {root.how_to_create()}.")

@@ -111,8 +111,8 @@ def recv(
     lease = lease or 0.0
     if peek and lease:
         raise UsageError("--peek takes nothing, so it cannot lease; use one of them")
-    backlog = receiving.unread(sender=from_, thread=thread, kind=kind, labels=label, peek=peek)
     inbox = call.inbox(session)
+    backlog = receiving.unread(inbox.root, sender=from_, thread=thread, kind=kind, labels=label, peek=peek)
     if max_bytes is None:
         max_bytes = 0 if call.json else budget.DEFAULT
     page = MailPage(call, max_bytes, session)

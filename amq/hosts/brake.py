@@ -44,7 +44,7 @@ def lift(root: Root, handle: str) -> None:
 
 
 def _is_from_the_person(header: Json) -> bool:
-    return header.get("from") == layout.HUMAN and "forwarded_by" not in header
+    return message.author(header) == layout.HUMAN and "forwarded_by" not in header
 
 
 class MailThatWakes:

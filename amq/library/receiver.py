@@ -18,25 +18,27 @@ from amq.mail.mailbox.boxes import Held
 from amq.mail.receive import operations as receiving
 from amq.mail.receive.backlog import Backlog
 from amq.mail.receive.reader import Reader, Reject
+from amq.queue.roots import Root
 
 
 class UnreadMail:
     """The unread mail that one filter lets through. It remembers the headers that it has read, for any thread."""
 
-    def __init__(self, only: Filters) -> None:
-        self._filters = as_filters(only)
+    def __init__(self, root: Root, only: Filters) -> None:
+        self._root, self._filters = root, as_filters(only)
         self.forget()
 
     def forget(self) -> None:
         with as_amq_error:
-            self.backlog, self.lock, self.pid = receiving.unread(**self._filters), threading.Lock(), os.getpid()
+            self.backlog = receiving.unread(self._root, **self._filters)
+        self.lock, self.pid = threading.Lock(), os.getpid()
 
 
 class Receiver:
     def __init__(self, caller: Resident) -> None:
         self._caller = caller
         self._leases = Leases()
-        self._all_mail = UnreadMail({})
+        self._all_mail = UnreadMail(caller.root(), {})
 
     def _warn_of(self, rejects: list[Reject]) -> None:
         for reject in rejects:
@@ -51,7 +53,7 @@ class Receiver:
         return self._lease_next(self._source(only), timeout, lease)
 
     def _source(self, only: Filters) -> UnreadMail:
-        return UnreadMail(only) if only else self._all_mail
+        return UnreadMail(self._caller.root(), only) if only else self._all_mail
 
     def _lease_next(self, source: UnreadMail, timeout: float | None, lease: float) -> Message | None:
         if source.pid != os.getpid():
@@ -120,7 +122,8 @@ class Receiver:
         """The unread mail, in the order that `recv` would give it. It stays unread."""
         unread: list[Message] = []
         with as_amq_error, Reader(self._caller.inbox()) as reader:
-            receiving.receive(reader, receiving.unread(**as_filters(only), peek=True), unread.append, self._warn_of)
+            backlog = receiving.unread(reader.inbox.root, **as_filters(only), peek=True)
+            receiving.receive(reader, backlog, unread.append, self._warn_of)
         return unread
 
     def read(self, id: str) -> Message:

@@ -108,6 +108,17 @@ class Person:
         self.note = self._said.note
         self.last_seen = self._said.last_seen
 
+    @property
+    def says(self) -> str:
+        """Its own words. `active` is only what a record starts with, and one who has gone says nothing any more."""
+        if self.activity.state == "gone":
+            return ""
+        return ": ".join(words for words in (self.status, self.note) if words not in ("", "active"))
+
+    @property
+    def has_been_seen(self) -> bool:
+        return self.has_a_record or self.active
+
     def _kind_keys(self) -> Json:
         return {"kind": "human" if self.is_human else "agent", "presence_applicable": not self.is_human}
 
@@ -188,3 +199,16 @@ def who(root: Root, silent: list[str] | None = None) -> dict[str, list[Person]]:
         elif people := agents_in(f"{root.base}/{name}", root.ctx):
             sessions[name] = people
     return {"": agents_in(root.base, root.ctx)} | sessions
+
+
+def each_where_it_is(sessions: dict[str, list[Person]], own_session: str) -> dict[str, list[Person]]:
+    """The result of `who`, less the mailboxes that nobody has used. Every root has one for each agent.
+
+    An agent that has been seen nowhere is listed once: in the caller's own root, if it has a mailbox there.
+    """
+    placed = {person.handle for there in sessions.values() for person in there if person.has_been_seen}
+    shown = {}
+    for name in sorted(sessions, key=lambda name: name != own_session):
+        shown[name] = [person for person in sessions[name] if person.has_been_seen or person.handle not in placed]
+        placed.update(person.handle for person in sessions[name])
+    return {name: shown[name] for name in sessions}

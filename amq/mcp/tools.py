@@ -184,7 +184,7 @@ def recv(
         rest = copy.copy(message)
         rest.body_bytes = message.body_bytes[offset:]
         return {"notice": NOTICE, "messages": [_letter(rest, page.admit(rest), offset)], "remaining": 0}
-    backlog = receiving.unread(sender=sender, thread=thread, kind=kind, labels=labels)
+    backlog = receiving.unread(turn.root, sender=sender, thread=thread, kind=kind, labels=labels)
     letters: list[Shown] = []
 
     def show(message: Message) -> None:
@@ -395,14 +395,16 @@ def search(
 def who(turn: Turn) -> WhoResult:
     """Agents and linked projects."""
     root = turn.root
-    sessions = sorted(people.who(root).items(), key=lambda session: session[0] != root.session)
+    sessions = sorted(
+        people.each_where_it_is(people.who(root), root.session).items(), key=lambda session: session[0] != root.session
+    )
     agents: list[Agent] = [
         {
             "handle": person.handle,
             "session": name,
             "active": person.active,
             "state": person.activity.state,
-            "says": ": ".join(filter(None, (person.status, person.note)))[:120],
+            "says": person.says[:120],
         }
         for name, there in sessions
         for person in there

@@ -90,6 +90,7 @@ def error_key(error: AmqError) -> Json:
     message = str(error)
     if error.code == "unknown_peer":  # The layer contract fixes this error's own text, so the advice is added here.
         message += "; link it with `amq peer add PATH`, or if it is on another host with `amq bridge link CODE`"
+        message += ". If you meant a session, `amq session list` shows them"
     return {"error": {"code": error.code, "message": message}} | getattr(error, "details", {})
 
 

@@ -154,7 +154,7 @@ ODD_BUT_FINE = [
         "amq presence list --root .agent-mail/dev",
         "busy",
     ),
-    ("rm -r .agent-mail/dev/agents/bob/inbox", "amq who | grep -c ^dev", "3"),
+    ("rm -r .agent-mail/dev/agents/bob/inbox", "amq who --json | grep -c handle", "7"),
     ("echo { > .amqrc", "amq coop init --force --no-gitignore && amq env --json", "project_amqrc"),
     ("", "amq coop init --agents zed 2>&1", "roster stays"),
     ("", "amq coop exec --no-wake true; amq coop init --json", '"config_written": false'),

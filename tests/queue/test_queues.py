@@ -44,9 +44,9 @@ def test_an_altered_attachment_gives_no_bytes(app):
 def test_a_change_of_peers_names_the_installs_that_it_outdates(app, infra):
     app.run("peer remove infra")
     for project in (app, infra):
-        project.run("install codex")
+        project.run("install codex --yes")
     for change in ("peer add ../infra", "peer remove infra"):
         commands = app.json(change)["reinstall"]
         assert commands == ["amq install codex", f"(cd {infra.path} && amq install codex)"]
-        app.sh(" && ".join(commands))
+        app.sh(" && ".join(commands).replace("install codex", "install codex --yes"))
         assert "out of date" not in app.run("doctor", status=None).out + infra.run("doctor", status=None).out

@@ -109,10 +109,11 @@ class Inbox:
 
 
 class Filter:
-    """Matches exactly; every label must be present."""
+    """For mail in one root. Matches exactly; every label must be present."""
 
     def __init__(
         self,
+        root: Root,
         *,
         sender: str = "",
         thread: str = "",
@@ -120,7 +121,11 @@ class Filter:
         priority: str = "",
         labels: Sequence[str] = (),
     ) -> None:
-        self.sender = layout.check_sender(sender)
+        self.sender = None
+        if sender.strip():
+            from amq.mail.mailbox.senders import SenderFilter
+
+            self.sender = SenderFilter(root, sender)
         wanted = {
             "thread": thread.strip(),
             "kind": message.check_choice("kind", kind, message.KINDS),
@@ -133,7 +138,6 @@ class Filter:
     def matches(self, header: Json) -> bool:
         if self.labels and not self.labels.issubset(header.get("labels", ())):
             return False
-        is_forward = bool(header.get("forwarded_by"))
-        if self.sender and not message.is_from(message.origin(header), self.sender, is_forward=is_forward):
+        if self.sender and not self.sender.matches(header):
             return False
         return self.fields.items() <= header.items()

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from amq.base.message import Message
     from amq.mail.mailbox.boxes import Held
     from amq.mail.mailbox.inbox import Inbox
+    from amq.queue.roots import Root
 
 
 def _never() -> bool:
@@ -27,10 +28,10 @@ def _never() -> bool:
 
 
 def unread(
-    *, sender: str = "", thread: str = "", kind: str = "", labels: Sequence[str] = (), peek: bool = False
+    root: Root, *, sender: str = "", thread: str = "", kind: str = "", labels: Sequence[str] = (), peek: bool = False
 ) -> Backlog:
     """The mail to receive, urgent first and then oldest. With `peek`, it stays unread."""
-    wanted = Filter(sender=sender, thread=thread, kind=kind, labels=labels)
+    wanted = Filter(root, sender=sender, thread=thread, kind=kind, labels=labels)
     return Backlog(wanted.matches if wanted.is_set else None, peek=peek)
 
 

@@ -142,3 +142,37 @@ def test_a_fallback_can_be_in_another_root(team):
 def test_ask_takes_several_recipients_in_any_form(team, recipients):
     team.run(f"ask {recipients} --me ann --timeout 1ms", status=4)
     assert len(team.files("bob", session="qa")) == len(team.files("cy")) == 1
+
+
+@pytest.mark.parametrize(
+    ("sender", "expected"),
+    [
+        ("dave", ["base", "dev", "qa"]),
+        ("dave@qa", ["qa"]),
+        ("dave@dev", ["dev"]),
+        ("dave@/", ["base"]),
+        ("dave@infra", ["infra", "infra dev"]),
+        ("dave@infra:dev", ["infra dev"]),
+        ("dave@later", []),
+    ],
+)
+def test_a_filter_tells_a_sender_from_its_namesakes(app, infra, sender, expected):
+    for session in ("", "dev", "qa"):
+        app.mailbox("dave", session).send("bob@qa", session or "base", allow_unknown=True)
+    for session in ("", "dev"):
+        infra.mailbox("dave", session).send("bob@app:qa", f"infra {session}")
+    assert [mail.body.strip() for mail in app.mailbox("bob", "qa").peek(sender=sender)] == expected
+    assert len(app.json(f"list --me bob@qa --from {sender}")) == len(expected)
+
+
+def test_who_lists_each_agent_once_and_where_it_is(team):
+    with team.mailbox("ann", "dev").present():
+        team.run("presence set --me ann@dev --status busy")
+    rows = [line.split() for line in team.run("who").out.splitlines()]
+    assert [row[:3] for row in rows] == [
+        ["(base)", "cy", "unseen"],
+        ["(base)", "user", "human"],
+        ["dev", "ann", "gone"],
+        ["qa", "bob", "active"],
+    ]
+    assert "busy" not in rows[2]
