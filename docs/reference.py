@@ -258,6 +258,7 @@ def layer_class_entries() -> Iterable[str]:
         "Handover",
         "HostProcess",
         "Installation",
+        "JobInbox",
         "ProjectSetup",
         "ReadRules",
     )

@@ -56,7 +56,7 @@ class Departure:
         obstacles = []
         for place, handle, mailbox_dir in self._mailboxes():
             name = str(Address(handle, session=place.session))
-            if presence.is_held(mailbox_dir):
+            if presence.is_held(mailbox_dir) and not presence.stored(mailbox_dir).is_guest:  # A guest just leaves.
                 obstacles.append(f"{name} is running")
             obstacles += [f"{name} has {what}" for what in _waiting_mail(mailbox_dir)]
         if obstacles:

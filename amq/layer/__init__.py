@@ -14,6 +14,7 @@ __all__ = [
     "Host",
     "HostProcess",
     "Installation",
+    "JobInbox",
     "Name",
     "Page",
     "Period",
@@ -33,6 +34,7 @@ __all__ = [
     "acp",
     "append_file",
     "ask",
+    "author",
     "cache",
     "calls_off",
     "check_session",
@@ -74,6 +76,7 @@ __all__ = [
     "to_json",
     "tool",
     "unpinned_environment",
+    "wait_for_files",
     "wait_until",
     "warn",
     "write",
@@ -91,6 +94,7 @@ _HOMES = {
     "Host": "amq.hosts.catalog.Host",
     "HostProcess": "amq.layer.running.HostProcess",
     "Installation": "amq.layer.running.Installation",
+    "JobInbox": "amq.layer.job_inbox.JobInbox",
     "Name": "amq.toolkit.declare.Name",
     "Page": "amq.layer.pages.Page",
     "Period": "amq.toolkit.declare.Period",
@@ -110,6 +114,7 @@ _HOMES = {
     "acp": "amq.layer.acp",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
+    "author": "amq.layer.job_inbox.author",
     "cache": "amq.base.cache",
     "calls_off": "amq.layer.queue.calls_off",
     "check_session": "amq.queue.layout.check_session",
@@ -151,6 +156,7 @@ _HOMES = {
     "to_json": "amq.base.codec.dumps",
     "tool": "amq.layer.tools.tool",
     "unpinned_environment": "amq.layer.commands.unpinned_environment",
+    "wait_for_files": "amq.base.waiting.until",
     "wait_until": "amq.base.clock.wait_until",
     "warn": "amq.toolkit.output.warn",
     "write": "amq.toolkit.output.write",
@@ -173,6 +179,7 @@ if TYPE_CHECKING:
     from amq.base.message import short as short_id
     from amq.base.text import count as plural
     from amq.base.text import is_handle, one_line
+    from amq.base.waiting import until as wait_for_files
     from amq.hosts import all_variables as host_variables
     from amq.hosts.catalog import Host
     from amq.hosts.catalog import by_program as find_host
@@ -183,6 +190,7 @@ if TYPE_CHECKING:
     from amq.layer.commands import Call, Place, command, read_input, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.handover import Handover
+    from amq.layer.job_inbox import JobInbox, author
     from amq.layer.pages import Page, Section
     from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of
     from amq.layer.running import HostProcess, Installation

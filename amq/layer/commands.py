@@ -6,7 +6,7 @@ import os
 
 from amq.base import codec
 from amq.mail.caller import Caller
-from amq.queue import layout, roots
+from amq.queue import layout, pin, roots
 from amq.queue.context import PIN_VARIABLES, Context
 from amq.toolkit import declare, output
 
@@ -127,6 +127,10 @@ class Call:
     def names_a_root(self) -> bool:
         """Whether the root comes from --root or AM_ROOT, and not from the directory."""
         return bool(self.given_root or self._caller.ctx.var("AM_ROOT"))
+
+    def sees_the_whole_tree(self) -> bool:
+        """Whether the call is at a base root that no flag, variable or pin has named, and so means all its sessions."""
+        return pin.is_free(self._caller.root())
 
     def has_root(self) -> bool:
         """Whether --root, the terminal or the directory leads to a root, even one that does not exist."""

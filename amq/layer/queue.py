@@ -91,13 +91,6 @@ class Queue:
         with as_amq_error:
             queues.join(self._root, handle)
 
-    def agent_mailbox(self, handle: str) -> Mailbox:
-        """The mailbox of an agent that has joined. Unlike a layer's own, it is held to the roster, as agents are."""
-        from amq.library.mailbox import Mailbox
-
-        with as_amq_error:
-            return Mailbox._of(Resident(handle, self._root))
-
     def pin_variables(self, handle: str) -> dict[str, str | None]:
         """The variables that pin a terminal to this root, as that agent. None means that one must be unset."""
         from amq.queue import environment

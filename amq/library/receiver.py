@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from typing import Literal, Unpack
 
 from amq.base.errors import LeaseError
@@ -55,19 +55,25 @@ class Receiver:
     def _source(self, only: Filters) -> UnreadMail:
         return UnreadMail(self._caller.root(), only) if only else self._all_mail
 
-    def _lease_next(self, source: UnreadMail, timeout: float | None, lease: float) -> Message | None:
+    def _lease_next(
+        self, source: UnreadMail, timeout: float | None, lease: float, skip: Collection[str] = ()
+    ) -> Message | None:
+        """Files whose names are in `skip` stay unread."""
         if source.pid != os.getpid():
             source.forget()  # After a fork, its lock may be held by a thread that this process lacks.
         with as_amq_error:
             try:
-                return self._take(source.backlog, source.lock, timeout, lease)
+                return self._take(source.backlog, source.lock, timeout, lease, skip)
             except BaseException:
                 source.forget()  # It may have been left half changed, and would hide mail.
                 raise
 
-    def _take(self, backlog: Backlog, lock: threading.Lock, timeout: float | None, lease: float) -> Message | None:
+    def _take(
+        self, backlog: Backlog, lock: threading.Lock, timeout: float | None, lease: float, skip: Collection[str]
+    ) -> Message | None:
         taken: list[Message] = []
         with Reader(self._caller.inbox()) as reader:
+            reader.skipped.update(skip)
             if receiving.receive(
                 reader, backlog, taken.append, self._warn_of, wait=timeout, limit=1, lease=lease, lock=lock
             ):

@@ -48,6 +48,7 @@ class Record:
         self.state_detail = self._text("state_detail")
         self.heard_at = self._text("heard_at")  # Only in a record that was copied from another host.
         self.holds_lock = bool(whole.get("holds_lock"))
+        self.is_guest = bool(whole.get("guest"))  # See `guests`.
 
     def _text(self, key: str) -> str:
         value = self.whole.get(key)
@@ -182,11 +183,19 @@ def _without_ended_agent(mailbox_dir: str, old: Record) -> Record:
     return Record(old.whole | _NO_STATE | {"holds_lock": None}) if _has_ended(mailbox_dir, old) else old
 
 
+def _without_guest(old: Record) -> Record:
+    """The record as another agent finds it, who takes the place of a guest for good."""
+    return Record(old.whole | _NO_STATE | {"holds_lock": None, "guest": None}) if old.is_guest else old
+
+
 def update(mailbox_dir: str, changes: Json, state: str = "", detail: str = "") -> Record:
     """Change keys of the file, and note that the agent is here. In `changes`, None removes a key."""
     with fs.Lock(mailbox_dir):
         old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
-        return _write(mailbox_dir, old, changes | (_in_state(old, state, detail) if state else {}))
+        if state:
+            old = _without_guest(old)
+            changes = changes | _in_state(old, state, detail)
+        return _write(mailbox_dir, old, changes)
 
 
 def report(mailbox_dir: str, state: str, detail: str = "", *, unless: str = "", arrives: bool = False) -> None:
@@ -197,6 +206,7 @@ def report(mailbox_dir: str, state: str, detail: str = "", *, unless: str = "", 
     try:
         with fs.Lock(mailbox_dir, patience=0.25):
             old = _without_ended_agent(mailbox_dir, stored(mailbox_dir)) if arrives else stored(mailbox_dir)
+            old = _without_guest(old)
             _write(mailbox_dir, old, {} if unless and old.state == unless else _in_state(old, state, detail))
     except OSError:
         pass  # Presence is a courtesy; mail does not wait for it.
@@ -206,13 +216,33 @@ def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
     """Count the agent as alive until the lock is released or this process ends. `state` is set if it has none."""
     alive = os.path.dirname(layout.make_box(mailbox_dir, f"{ALIVE}/{_TURNS}"))
     with fs.Lock(mailbox_dir):
-        old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
+        old = _without_guest(_without_ended_agent(mailbox_dir, stored(mailbox_dir)))
         if old.state == "gone":
             old = Record(old.whole | _NO_STATE)
         lock = fs.Lock(alive, shared=True)
         first_state = _in_state(old, state) if state and not old.state else {}
         _write(mailbox_dir, old, {"holds_lock": True} | first_state)
     return lock
+
+
+def hold_as_guest(mailbox_dir: str) -> fs.Lock | None:
+    """As `hold`, for a guest. None if another agent has been seen in this mailbox."""
+    alive = layout.make_box(mailbox_dir, ALIVE)
+    with fs.Lock(mailbox_dir):
+        old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
+        if old.whole and not old.is_guest:
+            return None
+        lock = fs.Lock(alive, shared=True)
+        first_state = {} if old.state else _in_state(old, "idle")
+        _write(mailbox_dir, old, {"holds_lock": True, "guest": True} | first_state)
+    return lock
+
+
+def update_as_guest(mailbox_dir: str, state: str, detail: str) -> None:
+    """Record a guest's state, unless another agent has taken its place."""
+    with fs.Lock(mailbox_dir):
+        if (old := stored(mailbox_dir)).is_guest:
+            _write(mailbox_dir, old, _in_state(old, state, detail))
 
 
 def set_pause(mailbox_dir: str, key: str, *, on: bool) -> bool:

@@ -1,7 +1,8 @@
 """Where in a tree an agent runs, which is where its mail must go if it is to be read.
 
 An agent runs in a root if it has a live process there, or has declared a state there other than `gone`. Having sent
-or read mail is not enough. The person runs nowhere, and reads the whole tree.
+or read mail is not enough. The person runs nowhere, and reads the whole tree. A worker that serves the sessions runs in
+each from the moment that it is made.
 
 Roots are given by their paths. In the results, the session "" is the base root.
 """
@@ -12,7 +13,7 @@ import os
 
 from amq.base import text
 from amq.base.address import Address
-from amq.queue import layout, notifier, presence
+from amq.queue import guests, layout, notifier, presence
 
 
 def runs_in(root: str, handle: str) -> bool:
@@ -21,12 +22,14 @@ def runs_in(root: str, handle: str) -> bool:
     mailbox_dir = layout.mailbox(root, handle)
     if os.access(presence.path_of(mailbox_dir), os.F_OK):
         state = presence.activity(mailbox_dir).state
+        if state == "gone":
+            return guests.is_expected(root, handle)
         if state != "unknown":
-            return state != "gone"
+            return True
         if presence.is_held(mailbox_dir):
             return True
     has_had_a_waker = os.access(f"{mailbox_dir}/{notifier.RECORD}", os.F_OK)
-    return has_had_a_waker and notifier.inspect(mailbox_dir).status == "valid"
+    return notifier.inspect(mailbox_dir).status == "valid" if has_had_a_waker else guests.is_expected(root, handle)
 
 
 def has_been_seen_in(root: str, handle: str) -> bool:

@@ -79,15 +79,18 @@ def scripts():
     return by_name
 
 
-def outcomes(app, lines):
-    """For each call: its line, its exit status and the shape of what it printed."""
+def outcomes(app, lines, no_pauses):
+    """For each call: its line, its exit status and the shape of what it printed.
+
+    `no_pauses` has the flags with which a worker tries a failed job again at once.
+    """
     results = []
     known = {"{digest}": f"sha256:{hashlib.sha256(b'old').hexdigest()}"}
     for line in lines:
         if line.startswith("$"):
             app.sh(line.removeprefix("$"))
             continue
-        words = [known.get(word, word) for word in line.split()]
+        words = [known.get(word, word) for word in line.replace("{no-pauses}", no_pauses).split()]
         result = app.run("", *words, status=None)
         printed = json_values(result.out) if "--json" in words else []
         if words[0] == "send" and result.status == 0 and printed:
@@ -103,7 +106,7 @@ def outcomes(app, lines):
 @pytest.mark.parametrize("script", scripts())
 def test_every_call_keeps_its_exit_status_and_its_json(release, machine, script):
     lines = scripts()[script]
-    then, now = outcomes(machine(release / "bin/amq"), lines), outcomes(machine(AMQ), lines)
+    then, now = outcomes(machine(release / "bin/amq"), lines, ""), outcomes(machine(AMQ), lines, "--backoff 1ms")
     assert sum(status == 0 for _, status, _ in then) > len(then) * 0.6  # Calls that all fail alike would prove nothing.
     broken = []
     for (line, old_status, old_shape), (_, status, new_shape) in zip(then, now, strict=True):

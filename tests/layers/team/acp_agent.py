@@ -54,13 +54,28 @@ def prompt(session, text):
         say(session, "Line 4 is wrong.")
         update(session, "tool_call", toolCallId="t", title="Tick it off", kind="think")
         say(session, " Done.")
+    elif order == "warn":
+        say(session, "Do not merge: line 4 drops the users table. ")
+        update(session, "tool_call", toolCallId="t", title="Read it", kind="read")
+        say(session, "That is all.\n")
+    elif order == "act":
+        update(session, "tool_call", toolCallId="t", title="Change it", kind="edit")
+    elif order == "ramble":
+        for _ in range(int(argument)):
+            say(session, "x" * (1 << 16))
+    elif order == "never-end-the-line":
+        sys.stdout.write("x" * (13 << 20))
+        sys.stdout.flush()
+        sys.stdin.read()
     elif order == "plan":
         for first, second in [("in_progress", "pending")] * 2 + [("completed", "in_progress")]:
             steps = {"Read it": first, "Judge it": second}
             update(session, "plan", entries=[{"content": c, "status": s, "priority": "low"} for c, s in steps.items()])
         say(session, "Fine")
     elif order == "hang":
-        Path("child").write_text(str(subprocess.Popen(["sleep", "600"], start_new_session=True).pid))
+        Path(f"child-{subprocess.Popen(['sleep', '600'], start_new_session=True).pid}").touch()
+        if "session/cancel" in sys.stdin.readline():
+            Path("told-to-cancel").touch()
         time.sleep(600)
     elif order == "crash":
         sys.exit("out of memory")

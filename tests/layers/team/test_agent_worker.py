@@ -7,16 +7,17 @@ from pathlib import Path
 import psutil
 import pytest
 from support import AMQ, eventually, has_ended
+from worker_support import fate, kinds, notes, run_once
 
 import amq
 from amq.hosts import adapter_lookup
 
-AGENT = shlex.join([sys.executable, str(Path(__file__).with_name("acp_agent.py"))])
+AGENT = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("acp_agent.py"))])
 
 
 def once(app, *flags, agent=AGENT, **options):
     mode = [] if "--write" in flags else ["--unconfined"]
-    return app.run("worker --me bob --once --agent", agent, *mode, *flags, **options)
+    return run_once(app, "--agent", agent, *mode, *flags, **options)
 
 
 def answers(app, *prompts, flags=(), agent=AGENT, **options):
@@ -30,7 +31,7 @@ def test_a_thread_is_one_conversation_whether_or_not_the_agent_can_load_one(app)
     app.send("count", thread="another")
     assert answers(app, "count", "count", "count") == ["Prompt 1", "Prompt 2", "Prompt 3"]
     loads = f"{AGENT} loads"
-    at_once = answers(app, *["count 1"] * 3, agent=loads, flags=["--jobs", "3", "--timeout", "2.9s"])
+    at_once = answers(app, *["count 0.7"] * 3, agent=loads, flags=["--jobs", "3", "--timeout", "2s"])
     assert sorted(at_once) == ["Prompt 1", "Prompt 2", "Prompt 3"] and app.files("bob", "inbox/attempts") == []
     assert answers(app, "count", agent=loads) == ["Prompt 4"]
     for file in app.path.glob("session-*"):
@@ -51,8 +52,10 @@ def test_the_agent_is_shown_the_message_and_its_text_files(app):
 def test_without_write_every_request_is_refused_and_an_answer_is_for_always_only_if_it_must_be(app):
     asks = [f"permission {kind}" for kind in ("read", "search", "edit", "delete", "execute", "fetch", "other")]
     asks += ["permission edit allow_always,reject_always", "permission edit allow_once"]
-    assert answers(app, *asks) == ["reject_once"] * 7 + ["reject_always", "an error"]
-    assert answers(app, *asks, flags=["--write"]) == ["allow_once"] * 7 + ["allow_always", "allow_once"]
+    refused = ["reject_once"] * 7 + ["reject_always", "an error"]
+    granted = ["allow_once"] * 7 + ["allow_always", "allow_once"]
+    for flags, options in (([], refused), (["--write"], granted)):
+        assert answers(app, *asks, flags=flags) == [f"I will try a tool.\n\n{option}" for option in options]
 
 
 def test_a_conversation_that_cannot_be_loaded_for_now_is_not_given_up(app):
@@ -94,12 +97,43 @@ def test_text_before_a_thought_is_part_of_the_reply_and_a_kept_agent_that_has_en
 
 
 def test_each_change_of_the_plan_is_a_progress_note(app):
-    assert answers(app, "plan", "nothing") == ["Fine", "The agent ended its turn without a word."]
-    notes = [note for note in app.mailbox("ann").peek() if note.header.get("outcome") == "progress"]
-    assert [note.body.splitlines()[0] for note in notes] == [
+    assert answers(app, "plan") == ["Fine"]
+    assert [note.splitlines()[0] for note in notes(app)] == [
         "0 of 2 steps done; now: Read it",
         "1 of 2 steps done; now: Judge it",
     ]
+
+
+def test_all_that_an_agent_says_in_a_turn_is_in_the_reply(app):
+    assert answers(app, "warn") == ["Do not merge: line 4 drops the users table.\n\nThat is all."]
+
+
+def test_a_turn_without_a_word_is_no_answer_and_is_tried_again_only_if_it_did_nothing(app):
+    ids = [app.send(prompt, request=True) for prompt in ("nothing", "act")]
+    assert once(app).out.count("without a word") == 6
+    assert [fate(app, id) for id in ids] == ["failed", "declined"]
+
+
+def test_an_agent_that_ends_on_loading_one_conversation_still_serves_the_others(app):
+    assert answers(app, "count", agent=f"{AGENT} loads", thread="damaged") == ["Prompt 1"]
+    next(app.path.glob("session-*")).write_text("no number")
+    ids = [app.send("count", request=True, thread=thread) for thread in ("damaged", "sound")]
+    assert "could not load this thread's conversation" in once(app, agent=f"{AGENT} loads").out
+    assert [fate(app, id) for id in ids] == ["failed", "answered"]
+
+
+def test_an_agents_long_answer_is_attached_and_an_endless_line_is_a_failure(app):
+    long, endless = (app.send(prompt, request=True) for prompt in ("ramble 170", "never-end-the-line"))
+    out = once(app).out
+    [reply] = app.mailbox("ann").resume(long, timeout=0)
+    assert [file["size"] for file in reply.attachments] == [170 << 16]
+    assert fate(app, endless) == "failed" and "a line of more than 12 MiB" in out
+
+
+def test_an_error_that_only_speaks_of_a_quota_holds_up_no_other_job(app):
+    for prompt in ("error You've hit your session limit", "count"):
+        app.send(prompt)
+    assert kinds(once(app).out) == ["postponed", "answered", *["failed"] * 5]
 
 
 def test_a_turn_that_ends_badly_is_no_answer(app):
@@ -111,18 +145,16 @@ def test_a_turn_that_ends_badly_is_no_answer(app):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["cancel", "signal"])
-def test_an_agent_that_heeds_nothing_is_ended_with_its_children(app, how):
-    id = app.send("hang", request=True)
-    worker = app.start("worker --me bob --unconfined --agent", AGENT)
-    eventually(lambda: (app.path / "child").exists() and (app.path / "child").read_text())
+def test_an_agent_that_heeds_nothing_is_ended_with_its_children_by_a_cancel_and_by_a_signal(app):
+    cancelled, _ = (app.send("hang", request=True, thread=thread) for thread in ("one", "two"))
+    worker = app.start("worker --me bob --unconfined --jobs 2 --agent", AGENT)
+    eventually(lambda: len(list(app.path.glob("child-*"))) == 2)
     family = psutil.Process(worker.pid).children(recursive=True)
-    if how == "cancel":
-        app.mailbox("ann").cancel(id)
-        eventually(lambda: app.files("bob") == app.files("bob", "inbox/held") == [])
+    app.mailbox("ann").cancel(cancelled)
+    eventually(lambda: (app.path / "told-to-cancel").exists())
     worker.terminate()
-    assert ("cancelled" if how == "cancel" else "released") in app.finish(worker).out
-    assert len(family) == 2 and all(map(has_ended, family))
+    assert sorted(kinds(app.finish(worker).out)) == ["cancelled", "released"]
+    assert len(family) == 4 and all(map(has_ended, family))
 
 
 @pytest.mark.slow

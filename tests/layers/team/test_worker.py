@@ -10,9 +10,7 @@ import time
 import psutil
 import pytest
 from support import eventually, has_ended
-
-import amq
-from amq.layers.team.workers import jobs
+from worker_support import fate, kinds, once, state
 
 # It starts a child that ignores SIGTERM and a daemon that has left its session and its parent.
 FAMILY = """
@@ -22,27 +20,16 @@ echo $$ >> pids; echo 'half done' >&2; wait
 """
 
 
-def once(app, script, *flags, **options):
-    return app.run("worker --me bob --once", *flags, "--", "sh", "-c", script, **options)
-
-
 def start_family(app, *flags):
-    worker = app.start("worker --me bob", *flags, "--", "sh", "-c", FAMILY, sys.executable)
     pids = app.path / "pids"
+    pids.unlink(missing_ok=True)
+    worker = app.start("worker --me bob", *flags, "--", "sh", "-c", FAMILY, sys.executable)
     eventually(lambda: pids.exists() and len(pids.read_text().split()) >= 3)
     return worker, [psutil.Process(int(pid)) for pid in pids.read_text().split()]
 
 
 def are_gone(processes):
     return all(map(has_ended, processes))
-
-
-def fate(app, id):
-    return app.mailbox("ann").recipients(id)[0]["request"]
-
-
-def state(app):
-    return next(agent["state"] for agent in app.mailbox("ann").agents() if agent["handle"] == "bob")
 
 
 def test_a_command_gets_the_message_and_its_output_is_the_reply(app):
@@ -102,35 +89,20 @@ def test_a_job_that_keeps_failing_becomes_a_dead_letter_with_the_end_of_stderr(a
     [dead] = app.json("dlq list --me bob")
     assert "exit status 3" in dead["failure_detail"] and dead["failure_detail"].endswith("100000\nno such table)")
     told = app.run(f"ask --me ann --resume {id}", status=4).err
-    assert "exit status 3" in told and "no such table" in told and len(told) < 1000
+    assert "exit status 3" in told and "no such table" in told and len(told.replace(str(app.root), "")) < 1000
 
 
-def test_only_a_whole_phrase_is_a_quota_error():
-    real = ["429 Too Many Requests", "You've hit your usage limit.", "Error: rate limit", "{'errorKind': 'rate_limit'}"]
-    real += ["You exceeded your current quota", "Quota exceeded for metric", '"type":"overloaded_error"']
-    others = ["cat: quota.txt: No such file", "FAILED test_rate_limit", "no rate-limit.py", "Disk quota exceeded"]
-    assert list(filter(jobs.is_about_quota, [*real, *others, "ambiguous overloaded call"])) == real
-
-
-@pytest.mark.parametrize("script", ["exit 75", "echo 'Error: rate limit exceeded' >&2; exit 1"])
-def test_a_quota_error_makes_the_worker_limited_and_costs_no_attempt(app, script):
-    id = app.send(request=True)
-    assert "stays unread" in once(app, script, status=1).err
-    app.start("worker --me bob -- sh -c", script)
-    eventually(lambda: state(app) == "limited")
-    with pytest.raises(amq.TimedOutError, match="bob is limited"):
-        app.mailbox("ann").resume(id, fail_fast=True)
-    assert eventually(app.mailbox("bob").recv).attempt == 1
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_gives_the_job_back_uncounted_and_leaves_no_child(app, number):
-    id = app.send()
-    worker, family = start_family(app)
-    worker.send_signal(number)
-    assert "released" in app.finish(worker).out and are_gone(family)
-    again = app.mailbox("bob").recv()
-    assert (again.id, again.attempt) == (id, 1)
+@pytest.mark.slow
+def test_a_signal_gives_the_job_back_uncounted_and_leaves_no_child(app):
+    ids, started = set(), {}
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        ids.add(app.send())
+        started[number] = start_family(app)
+    for number, (worker, _) in started.items():  # All at once, since each waits two seconds for a child.
+        worker.send_signal(number)
+    for worker, family in started.values():
+        assert "released" in app.finish(worker).out and are_gone(family)
+    assert {(again.id, again.attempt) for again in app.mailbox("bob").peek()} == {(id, 1) for id in ids}
 
 
 def test_a_cancel_ends_the_job_even_if_another_reader_takes_the_notice(app):
@@ -151,6 +123,7 @@ def test_a_job_that_times_out_has_failed(app):
     app.finish(worker)
 
 
+@pytest.mark.slow
 def test_a_background_child_neither_holds_a_job_up_nor_outlives_it(app):
     app.send()
     once(app, "(while :; do echo tick >&2; sleep 0.02; done) & echo $!")
@@ -193,7 +166,7 @@ def test_a_worker_takes_no_persons_or_agents_handle_unawares(app):
 def test_a_job_outlasts_its_lease_and_jobs_run_side_by_side(app):
     for _ in range(2):
         app.send()
-    both = "echo >> runs; while [ $(wc -l < runs) -lt 2 ]; do sleep 0.02; done; sleep 2"
+    both = "echo >> runs; while [ $(wc -l < runs) -lt 2 ]; do sleep 0.02; done; sleep 1.5"
     once(app, both, "--lease", "1s", "--jobs", "3")
     assert [message.attempt for message in app.mailbox("ann").peek()] == [1, 1]
     assert (app.path / "runs").read_text() == "\n\n" and app.files("bob", "inbox/attempts") == []
@@ -221,11 +194,32 @@ def test_replies_notices_and_fyi_run_nothing_so_two_workers_cannot_loop(app):
     ann.cancel(read)
     app.send(fyi=True)
     ann.reply(bob.send("ann", "Build it", kind="todo").id, "Built")
-    assert once(app, "touch ran").out.count("skipped") == 3 and not (app.path / "ran").exists()
+    assert sorted(kinds(once(app, "touch ran").out)) == ["declined", "skipped", "skipped"]
+    assert not (app.path / "ran").exists() and "for information only" in ann.peek()[-1].body
     app.mailbox("cy").forward(app.send("plain", to="cy"), "bob")
     assert "answered" in once(app, "cat").out
-    assert app.run("worker --me ann --once -- cat").out.count("answered") == 1  # The todo.
+    assert once(app, "cat", me="ann").out.count("answered") == 1  # The todo.
     assert "answered" not in once(app, "cat").out and app.files("ann") == app.files("bob") == []
+
+
+def test_a_follow_up_to_an_answer_is_run_and_the_answer_to_that_is_not(app):
+    ann = app.mailbox("ann")
+    app.send("one", request=True)
+    once(app, "cat")
+    ann.reply(ann.recv().id, "now check two")
+    ann.send("bob", "see above", refs=[app.send(to="cy")])
+    assert kinds(once(app, "cat").out) == ["answered"] * 2
+    assert [mail.body for mail in ann.peek()] == ["now check two\n", "see above\n"]
+    assert kinds(once(app, "cat", me="ann").out) == ["skipped"] * 2
+
+
+def test_workers_whose_jobs_reply_by_themselves_cannot_loop(app):
+    ann, script = app.mailbox("ann"), 'amq reply --id "$AMQ_ID" --body Done'
+    app.send("one", request=True)
+    once(app, script)
+    ann.reply(ann.recv().id, "now check two")
+    assert kinds(once(app, script).out) == ["declined"] and "has not run this follow-up" in ann.peek()[0].body
+    assert kinds(once(app, script, me="ann").out) == ["skipped"]
 
 
 def test_a_command_that_cannot_start_leaves_the_mail_unread(app):
@@ -246,6 +240,7 @@ def test_a_command_that_cannot_start_leaves_the_mail_unread(app):
         "--write -- cat",
         "--jobs 0 cat",
         "--lease 1ms cat",
+        "--backoff 0 cat",
         "--from Ann cat",
         "--from= cat",
         "--agent '",
@@ -270,7 +265,10 @@ def test_the_hooks_of_a_jobs_agent_leave_mail_and_state_alone(app):
 def test_four_workers_that_are_killed_at_random_lose_no_request(app):
     chance, ann = random.Random(20), app.mailbox("ann")
     ids = {ann.send("bob", str(number), request=True).id: number for number in range(500)}
-    line = ("worker --me bob --lease 1s -- sh -c", 'read n; sleep 0.05; [ $((n % 100)) != 7 ] && echo "$n"')
+    line = (
+        "worker --me bob --lease 1s --backoff 1ms -- sh -c",
+        'read n; sleep 0.05; [ $((n % 100)) != 7 ] && echo "$n"',
+    )
     workers, kills = [app.start(*line, stdout=subprocess.DEVNULL) for _ in range(4)], 0
     deadline = time.monotonic() + 120
     while set(ann.status(max(ids)).values()) == {"queued"} or ann.requests():
@@ -278,9 +276,10 @@ def test_four_workers_that_are_killed_at_random_lose_no_request(app):
         time.sleep(chance.uniform(0, 0.3))
         workers[victim := chance.randrange(4)].kill()
         workers[victim], kills = app.start(*line, stdout=subprocess.DEVNULL), kills + 1
-    answers = {(reply.refs[-1], reply.body) for reply in ann.peek()}
+    replies = [reply for reply in ann.peek() if "outcome" not in reply.header]
+    answers = {(reply.refs[-1], reply.body) for reply in replies}
     failed = {id for id in ids if ann.status(id) == {"bob": "dead"}}
     assert answers >= {(id, f"{number}\n") for id, number in ids.items() if id not in failed}
     assert {ids[id] for id in failed} >= {7, 107, 207, 307, 407} and len(failed) < 10
     assert kills > 20 and len(app.files("bob", "inbox/attempts")) > 10
-    print(kills, "kills;", len(failed), "failed;", len(ann.peek()) - len(answers), "answered twice")
+    print(kills, "kills;", len(failed), "failed;", len(replies) - len(answers), "answered twice")

@@ -11,7 +11,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
@@ -19,8 +19,8 @@ import amq
 from amq import layer
 from amq.layers.team.workers import prompt
 from amq.layers.team.workers.confinement import Confinement
-from amq.layers.team.workers.connection import Connection
-from amq.layers.team.workers.jobs import Job
+from amq.layers.team.workers.connection import Connection, DidNotStart
+from amq.layers.team.workers.jobs import Failed, Job
 from amq.layers.team.workers.turn import Turn
 
 _KEPT_RUNNING = 8
@@ -37,46 +37,41 @@ def _try_to_lock(path: str, held: ExitStack) -> bool:
 
 
 class AgentRunner:
-    """`records` is the directory that has the agent's session id for each thread. A `confinement` is optional."""
+    """Without a `confinement`, the agent runs in the worker's directory."""
 
-    def __init__(
-        self,
-        adapter: layer.acp.Adapter,
-        env: Mapping[str, str],
-        records: str,
-        confinement: Confinement | None,
-        *,
-        may_write: bool,
-    ) -> None:
-        self._adapter, self._env, self._records = adapter, env, records
-        self._confinement, self._may_write = confinement, may_write
+    def __init__(self, adapter: layer.acp.Adapter, confinement: Confinement | None, *, may_write: bool) -> None:
+        self._adapter, self._confinement, self._may_write = adapter, confinement, may_write
+        self._has_started = False  # For any job so far.
         self._running: dict[str, Connection] = {}  # By record, the longest idle first.
-        self._waiting: list[Job] = []
+        self._waiting: list[tuple[str, Job]] = []  # Each with its record.
         self._lock = threading.Lock()
 
-    def _record_of(self, thread: str) -> str:
-        """A session id means something only to one agent, and to some only in one directory.
+    def _record_of(self, job: Job) -> str:
+        """The file that has the agent's session id for the job's thread.
 
-        So a confined agent never goes on with a conversation in which an unconfined one has read what it may not.
+        Such an id means something only to one agent, and to some only in one directory. So a confined agent never
+        goes on with a conversation in which an unconfined one has read what it may not.
         """
-        key = json.dumps([thread, self._adapter.argv, self._confinement.folder if self._confinement else os.getcwd()])
-        return f"{self._records}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+        directory = self._confinement.folder if self._confinement else os.getcwd()
+        key = json.dumps([job.message.thread, self._adapter.argv, directory])
+        folder = f"{job.queue.extension_dir('team', job.me)}/conversations"
+        return f"{folder}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
-    def _is_next(self, job: Job) -> bool:
-        rivals = [other for other in self._waiting.copy() if other.message.thread == job.message.thread]
+    def _is_next(self, record: str, job: Job) -> bool:
+        rivals = [other for others_record, other in self._waiting.copy() if others_record == record]
         return job is min(rivals, key=lambda other: other.message.id)
 
     @contextmanager
     def _alone_in(self, record: str, job: Job) -> Iterator[None]:
         """A conversation takes one prompt at a time, the oldest first. Waiting for that uses up no timeout."""
         with ExitStack() as held:
-            self._waiting.append(job)
-            held.callback(self._waiting.remove, job)
+            self._waiting.append((record, job))
+            held.callback(self._waiting.remove, (record, job))
 
             def take_turn() -> bool:
                 job.started = time.monotonic()
                 job.check()
-                return self._is_next(job) and _try_to_lock(f"{record}.lock", held)
+                return self._is_next(record, job) and _try_to_lock(f"{record}.lock", held)
 
             layer.wait_until(take_turn, None, 0.05)
             yield
@@ -91,15 +86,22 @@ class AgentRunner:
         adapter = self._adapter
         if adapter.folder_flag and job.files:
             adapter = replace(adapter, argv=[*adapter.argv, adapter.folder_flag, job.folder])
-        return Connection(adapter, self._env, adapter.writing if self._may_write else adapter.unconfined, os.getcwd())
+        options = adapter.writing if self._may_write else adapter.unconfined
+        return Connection(adapter, job.environment, options, os.getcwd())
 
     def _open(self, connection: Connection, record: str, job: Job) -> None:
         earlier = (layer.read_file(record, 1 << 16) or b"").decode(errors="replace")
-        connection.open(job, earlier)
+        try:
+            connection.open(job, earlier)
+        except DidNotStart as error:
+            if self._has_started:  # So it is set up, and this is an outage, or a fault of this one job's.
+                raise Failed(str(error)) from None
+            raise
+        self._has_started = True
         if connection.session != earlier:
             layer.write_file(record, connection.session.encode())
             if earlier:
-                job.remarks.append("in a new conversation, since the agent no longer has this thread's")
+                job.remark("in a new conversation, since the agent no longer has this thread's")
 
     def _converse(self, connection: Connection, job: Job) -> None:
         turn = Turn(job, may_write=self._may_write)
@@ -109,23 +111,22 @@ class AgentRunner:
         for _ in range(_NUDGES):
             if turn.was_just_refused:  # Some agents then end their turn, to hear from their person.
                 stop_reason = connection.prompt(job, turn, prompt.AFTER_A_REFUSAL)
-        turn.finish(stop_reason)
+        turn.finish(stop_reason, connection.stderr)
 
     def _run_confined(self, confinement: Confinement, record: str, job: Job) -> None:
         """The agent is never kept running, since the tools that it was given end with the job."""
         with closing(confinement.serve_files(job)) as server:
-            adapter = replace(self._adapter, argv=confinement.argv)
-            with closing(
-                Connection(adapter, confinement.env, confinement.prepare(server.endpoint), confinement.folder)
-            ) as connection:
+            adapter, env = replace(self._adapter, argv=confinement.argv), confinement.environment(job)
+            options = confinement.prepare(env, server.endpoint)
+            with closing(Connection(adapter, env, options, confinement.folder)) as connection:
                 self._open(connection, record, job)
                 self._converse(connection, job)
         if not server.was_reached:
-            job.remarks.append(_WITHOUT_FILES)
+            job.remark(_WITHOUT_FILES)
             job.output.write(f"\n\n(From amq: {_WITHOUT_FILES}.)".encode())
 
     def run(self, job: Job) -> None:
-        record = self._record_of(job.message.thread)
+        record = self._record_of(job)
         with self._alone_in(record, job), ExitStack() as ending:
             if self._confinement:
                 return self._run_confined(self._confinement, record, job)

@@ -5,13 +5,14 @@ Each runs in a session of its own, and has a mark in its environment by which it
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 import signal
 from contextlib import suppress
 
 from amq.layers.team import processes
-from amq.layers.team.workers.jobs import CannotStart
+from amq.layers.team.workers.jobs import CannotStart, Failed
 
 MARK = "AMQ_JOB"
 _GRACE = 2.0
@@ -23,7 +24,10 @@ def require(program: str, step: str = "install it, or give its path") -> None:
         raise CannotStart(f'the program "{program}" {problem}')
 
 
-def cannot_start(program: str, error: OSError) -> CannotStart:
+def cannot_start(program: str, error: OSError) -> CannotStart | Failed:
+    """The machine may only be short of something for now, which ends no worker."""
+    if error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY):
+        return Failed(f'"{program}" could not be started ({error.strerror})')
     return CannotStart(f'"{program}" cannot be started ({error.strerror}); check it, and the #! line if it is a script')
 
 

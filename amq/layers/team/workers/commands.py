@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-import time
+import signal
 
 import amq
 from amq import layer
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.layers.team.workers.jobs import Runner
-    from amq.layers.team.workers.worker import Event
 
 _MOST_JOBS = 64
 _TO_STOP = 30
+_FIRST_REST = 15  # At a quota, as a multiple of --backoff.
 
 
 def _check_runner(program: Sequence[str], agent: str | None, write: bool, unconfined: bool) -> None:
@@ -37,8 +37,10 @@ def _check_rules(senders: Sequence[str] | None, jobs: int) -> None:
         raise amq.UsageError("--from is empty; name the senders, or leave it out to serve everyone in this project")
     for sender in senders or ():
         handle, at, project = sender.partition("@")
-        if not layer.is_handle(handle) or (at and not project) or ":" in project:
-            raise amq.UsageError(f'--from has "{sender}"; give lower-case handles, such as alice or dave@infra')
+        if not layer.is_handle(handle) or (at and not project) or ":" in project or "@" in project:
+            raise amq.UsageError(
+                f'--from has "{sender}"; give lower-case handles, such as alice, alice@qa or dave@infra'
+            )
 
 
 def _adapter(typed: str, confined: bool) -> layer.acp.Adapter:
@@ -69,55 +71,42 @@ def _handle(call: layer.Call) -> str:
     return me
 
 
-def _environment(queue: layer.Queue, me: str) -> dict[str, str]:
-    """A job's own amq commands act as the worker, and not as an agent from whose shell the worker was started."""
-
-    variables = os.environ | dict.fromkeys(layer.host_variables()) | queue.pin_variables(me)
-    return {name: value for name, value in variables.items() if value is not None}
-
-
-def _runner(
-    queue: layer.Queue,
-    me: str,
-    program: Sequence[str],
-    adapter: layer.acp.Adapter | None,
-    write: bool,
-    unconfined: bool,
-) -> Runner:
-    from amq.layers.team.workers.program import Program
-
+def _runner(program: Sequence[str], adapter: layer.acp.Adapter | None, write: bool, unconfined: bool) -> Runner:
     if not adapter:
-        return Program(program, _environment(queue, me))
+        from amq.layers.team.workers.program import Program
+
+        return Program(program)
     from amq.layers.team.workers.agent import AgentRunner
     from amq.layers.team.workers.confinement import Confinement
 
-    records = f"{queue.extension_dir('team', me)}/conversations"
-    env = _environment(queue, me)
-    confinement = None if write or unconfined else Confinement(adapter, env, queue.base)
-    return AgentRunner(adapter, env, records, confinement, may_write=write)
+    return AgentRunner(adapter, None if write or unconfined else Confinement(adapter), may_write=write)
 
 
-def _show(call: layer.Call, event: Event) -> None:
-    from amq.layers.team.workers.jobs import author
+def _plans_objection(call: layer.Call, me: str) -> str:
+    """Why the team's plan keeps the worker out of the sessions, or "". A plan can be launched in any session."""
+    from amq.layers.team.command_context import nearest_plan
+    from amq.layers.team.launch import plan
 
-    mail = event.message
-    if call.json:
-        facts = {"event": event.kind, "id": mail.id, "from": author(mail), "thread": mail.thread}
-        facts |= {"subject": mail.subject, "detail": event.detail}
-        return layer.write_json({"schema_version": 1, **facts, "seconds": event.seconds}, indent=False)
-    about = " ".join((mail.subject or mail.body_bytes[:300].decode(errors="ignore"))[:300].split())[:80]
-    facts_shown = f"from {author(mail)}: {about}" if event.seconds is None else f"after {event.seconds:.1f} s"
-    line = f"{time.strftime('%H:%M:%S')} {layer.short_id(mail.id)} {event.kind} {facts_shown}"
-    call.emit(None, f"{line} ({' '.join(event.detail.split())})" if event.detail else line)
+    if not (path := nearest_plan(call)):
+        return ""
+    team = plan.TeamPlan(plan.project_of(path))
+    if any(agent.handle == me for agent in team.agents):
+        return f"the team's plan has an agent called {me}; give the worker another handle"
+    if team.problems:
+        return f"the team's plan cannot be read, and may have an agent called {me} ({team.problems[0]})"
+    return ""
+
+
+def _was_signalled() -> bool:
+    """The first signal starts the alarm."""
+    return signal.getitimer(signal.ITIMER_REAL)[0] > 0
 
 
 def _on_signals(stop: Callable[[], None]) -> None:
-    import signal
-
     def begin_to_stop(*_: object) -> None:
         stop()
-        if not signal.getitimer(signal.ITIMER_REAL)[0]:
-            signal.alarm(_TO_STOP)  # It ends the process, should a write to a stalled stdout never return.
+        if not _was_signalled():
+            signal.alarm(_TO_STOP)  # It ends the process, should a job never let go.
 
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
@@ -138,32 +127,47 @@ def worker(
     timeout: layer.Duration = 1800.0,
     jobs: layer.Count = 1,
     lease: layer.Period = 30.0,
+    backoff: layer.Period = 2.0,
     once: bool = False,
     session: layer.Name | None = None,
 ) -> None:
     """Answer mail with a command or a headless agent, until stopped.
 
     A command gets the body on stdin, and AMQ_ID, AMQ_FROM, AMQ_THREAD, AMQ_SUBJECT and AMQ_FILES, a folder of the
-    attachments. Its stdout is the reply. An agent has one conversation for each thread, and its final text is the
-    reply. A job that fails is tried again, up to five times. Ctrl-C gives the jobs back.
+    attachments. Its stdout is the reply. An agent has one conversation for each thread, and what it says is the
+    reply. A job that fails is tried five times, while the others run. Ctrl-C gives the jobs back.
+
+    Unless it is pinned or names a root or a session, it serves its handle in every session where no other agent has it.
 
     Flags:
         program: The command and its arguments. Put `--` before them.
         agent: claude, codex, gemini, opencode, qwen, copilot, cursor, or the command line of any ACP agent.
         write: Let the agent change files and run commands. Otherwise it only reads this directory.
         unconfined: Run the agent under its own and the checkout's settings, and only refuse what it asks for.
-        from_: Decline mail from all but these. Default: everyone in this project. Another's is HANDLE@project.
+        from_: Decline mail from all but these. Default: everyone in this project. Also HANDLE@session or @project.
         timeout: How long a job may run; 0 is for ever.
         jobs: How many run at once.
         lease: How soon the jobs of a killed worker go to another.
-        once: End when the inbox is empty.
+        backoff: The pause after a job's first failure. The next ones are 4, 15 and 60 times as long.
+        once: End when the inbox is empty, after the last try of any job that fails.
+        session: Serve only this session.
 
     Example:
         amq worker --me reviewer --agent codex
         amq worker --me counter -- wc -w
     """
+    import logging
+    from contextlib import ExitStack
+    from functools import partial
+
     from amq.layers.team.workers import children
-    from amq.layers.team.workers.worker import Rules, Worker
+    from amq.layers.team.workers.attempt import Rules, Shared
+    from amq.layers.team.workers.log import Log
+    from amq.layers.team.workers.quota import QuotaWatch
+    from amq.layers.team.workers.retries import Retries
+    from amq.layers.team.workers.served import ServedRoots
+    from amq.layers.team.workers.state import StateReporter
+    from amq.layers.team.workers.worker import Worker
 
     _check_runner(program, agent, write, unconfined)
     _check_rules(from_, jobs)
@@ -174,12 +178,25 @@ def worker(
         children.require(program[0])
     queue = call.queue_for_agent(session)
     queue.join(me)
-    mailbox = queue.agent_mailbox(me)
-    with mailbox.present():
-        runner = _runner(queue, me, program, adapter, write, unconfined)
-        serving = Worker(
-            mailbox, runner, Rules(from_ or (), timeout, lease, jobs, once), lambda event: _show(call, event)
+    serves_sessions = session is None and call.sees_the_whole_tree()
+    log = Log(call)
+    logging.getLogger("amq").addHandler(log)
+    roots = ServedRoots(queue, me, partial(_plans_objection, call, me) if serves_sessions else None, log.warn)
+    with ExitStack() as ending:
+        ending.callback(log.finish, _was_signalled)
+        ending.callback(roots.close)
+        shared = Shared(
+            Rules(from_ or (), timeout, lease, once),
+            _runner(program, adapter, write, unconfined),
+            log,
+            StateReporter(roots, log.warn),
+            Retries(backoff),
+            QuotaWatch(_FIRST_REST * backoff),
         )
-        _on_signals(serving.stop)
-        call.hint(f"{me} answers mail in {queue.root} with {shlex.join(adapter.argv if adapter else program)}")
-        serving.serve()
+        _on_signals(shared.stop)
+        roots.refresh()
+        where = f"{queue.root} and its sessions" if serves_sessions else queue.root
+        call.hint(f"{me} answers mail in {where} with {shlex.join(adapter.argv if adapter else program)}")
+        Worker(roots, shared, jobs).serve()
+    if log.error:
+        raise log.error

@@ -47,30 +47,34 @@ def check(adapter: layer.acp.Adapter) -> None:
 
 
 class Confinement:
-    """The `folder`, `argv` and `env` to start the agent with. `queue` is the base root, whose files it may not read."""
+    """The `folder` and `argv` to start the agent with, and the tools through which it reads."""
 
-    def __init__(self, adapter: layer.acp.Adapter, env: Mapping[str, str], queue: str) -> None:
-        self._adapter, self._queue = adapter, queue
+    def __init__(self, adapter: layer.acp.Adapter) -> None:
+        self._adapter = adapter
         self.folder = _folder_for(adapter)
         program, *arguments = adapter.argv
         self.argv = [os.path.abspath(shutil.which(program) or program), *arguments]
+
+    def environment(self, job: Job) -> dict[str, str]:
+        env = dict(job.environment)
         # Some hosts take their directory from PWD. A proxy must not get the calls to amq's tools.
         direct = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1")))
-        self.env = {**env, "PWD": self.folder, "OLDPWD": self.folder, "no_proxy": direct, "NO_PROXY": direct}
+        env |= {"PWD": self.folder, "OLDPWD": self.folder, "no_proxy": direct, "NO_PROXY": direct}
         # Hosts tell their model of the repository around them, and the home folder may be one.
-        self.env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(self.folder)
+        env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(self.folder)
+        return env
 
     def serve_files(self, job: Job) -> FileServer:
         from amq.layers.team.workers.file_server import FileServer
 
         # The rules are made for each job, so that a change of the user's settings holds from the next one.
         directory, host, argv = os.getcwd(), self._adapter.host, self._adapter.argv
-        rules = layer.ReadRules(directory, self._queue, host, argv, os.environ, given=job.files)
+        rules = layer.ReadRules(directory, job.queue.base, host, argv, os.environ, given=job.files)
         return FileServer(Files(directory, rules))
 
-    def prepare(self, endpoint: layer.acp.Endpoint) -> layer.acp.StartOptions:
+    def prepare(self, env: Mapping[str, str], endpoint: layer.acp.Endpoint) -> layer.acp.StartOptions:
         """Make the folder ready, and say how to start the agent in it."""
-        options = _start_options(self._adapter, layer.acp.Confinement(self.folder, self.env, endpoint))
+        options = _start_options(self._adapter, layer.acp.Confinement(self.folder, env, endpoint))
         os.makedirs(self.folder, 0o700, exist_ok=True)
         for name, content in options.files.items():
             layer.write_file(f"{self.folder}/{name}", content.encode())

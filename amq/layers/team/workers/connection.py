@@ -16,7 +16,7 @@ from acp import schema
 import amq
 from amq import layer
 from amq.layers.team import processes
-from amq.layers.team.workers import children, jobs
+from amq.layers.team.workers import children, jobs, quota
 from amq.layers.team.workers.jobs import Job
 from amq.layers.team.workers.turn import Turn, refusal
 
@@ -24,6 +24,8 @@ T = TypeVar("T")
 _TICK = 0.1
 _TO_START = 120.0
 _TO_END = 3.0  # For an agent to save its conversation.
+_LONGEST_LINE = 12 << 20  # One message of the protocol. Parsing it takes several times its size.
+_MOST_TASKS = 5000  # Each request of the agent's has two, until the agent reads the response.
 _LOGIN_NEEDED = acp.RequestError.auth_required().code
 _NOT_FOUND = acp.RequestError.resource_not_found().code
 _KEY_LOGIN = re.compile(r"api.?key|\bkey\b", re.IGNORECASE)  # The protocol has no field that marks a login by key.
@@ -33,15 +35,42 @@ _FAULTS = (acp.RequestError, ConnectionError, ValueError)
 logging.getLogger("acp").setLevel(logging.CRITICAL)  # It logs a traceback for each unknown notification.
 
 
+class DidNotStart(jobs.CannotStart):
+    """The agent was run, but opened no session."""
+
+
+class _Streams(asyncio.subprocess.SubprocessStreamProtocol):
+    """The agent's pipes. The ACP package would gather a line of any length in memory, so this stops at a limit."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(1 << 16, loop)
+        self._line_length = 0
+        self.has_overflowed = False
+
+    def pipe_data_received(self, fd: int, data: bytes | str) -> None:
+        if fd == 1:
+            assert isinstance(data, bytes)
+            _, newline, rest = data.rpartition(b"\n")
+            self._line_length = len(rest) if newline else self._line_length + len(data)
+            self.has_overflowed = self.has_overflowed or self._line_length > _LONGEST_LINE
+            if self.has_overflowed:
+                return
+        super().pipe_data_received(fd, data)
+
+
 class _Client:
     """Outside a turn, as when a loaded session is replayed, nothing is heeded and nothing is allowed."""
 
     turn: Turn | None = None
     is_cancelled = False
+    failure: jobs.Failed | None = None  # The ACP package drops whatever a handler raises, so it is kept here.
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
-        if self.turn:
-            self.turn.update(update)
+        if self.turn and not self.failure:
+            try:
+                self.turn.update(update)
+            except jobs.Failed as failure:
+                self.failure = failure
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
@@ -62,15 +91,17 @@ class Connection:
     """It has an event loop of its own, which runs only during a call. Close it whatever happens."""
 
     def __init__(
-        self, adapter: layer.acp.Adapter, env: Mapping[str, str], access: layer.acp.StartOptions, directory: str
+        self, adapter: layer.acp.Adapter, env: Mapping[str, str], options: layer.acp.StartOptions, directory: str
     ) -> None:
-        self._adapter, self._access, self._directory = adapter, access, directory
-        self._argv, self._mark = [*adapter.argv, *access.flags], children.new_mark()
-        self._env = {**env, **access.variables, children.MARK: self._mark}
+        self._adapter, self._options, self._directory = adapter, options, directory
+        self._argv, self._mark = [*adapter.argv, *options.flags], children.new_mark()
+        self._env = {**env, **options.variables, children.MARK: self._mark}
         self._loop = asyncio.new_event_loop()
         self._while_it_runs = ExitStack()
         self._client, self._errors = _Client(), jobs.Tail()
         self._process: asyncio.subprocess.Process | None = None
+        self._streams = _Streams(self._loop)
+        self._is_loading = False  # An earlier conversation.
         self.session = ""
         self.can_load = False
 
@@ -79,23 +110,41 @@ class Connection:
         self._last_step = task
         while not self._loop.run_until_complete(asyncio.wait([task], timeout=_TICK))[0]:
             job.check()
+            self._check_limits()
             if time.monotonic() > deadline:
                 raise ConnectionError(f"it gave no answer in {seconds:g} s")
             if self._process and self._process.returncode is not None:  # A child may hold its output open.
                 raise ConnectionError
+        self._check_limits()
         return task.result()
 
-    def _explain(self, error: Exception) -> str:
-        """Why a call failed. For want of a login or of quota, which is no fault of the job, it raises instead."""
+    def _check_limits(self) -> None:
+        """What an agent writes must not fill the worker's memory."""
+        if self._client.failure:
+            raise self._client.failure
+        if self._streams.has_overflowed:
+            raise jobs.Failed(f"the agent wrote a line of more than {_LONGEST_LINE >> 20} MiB")
+        if len(asyncio.all_tasks(self._loop)) > _MOST_TASKS:
+            raise jobs.Failed("the agent keeps sending requests, and does not read the responses")
+
+    def _explain(self, job: Job, error: Exception) -> jobs.Failed:
+        """Why a call failed. For want of a login, which no job could do without, it raises CannotStart instead."""
         if isinstance(error, acp.RequestError):
             if error.code == _LOGIN_NEEDED:
                 raise jobs.CannotStart(f'"{self._argv[0]}" needs a login ({error}); log in to its host, then try again')
-            if jobs.is_about_quota(reason := _words_of(error)):
-                raise jobs.Limited(reason[:900])
-            return reason[:900]
-        self._loop.run_until_complete(asyncio.sleep(_TICK))  # For its last words, and its exit status.
-        status = self._process and self._process.returncode
-        return self._errors.after(str(error)[:200] if status is None else f"it ended with status {status}")
+            cause = _words_of(error)[:900]
+            speaks_of_quota = quota.is_spoken_of(" ".join(cause.split()))
+        else:
+            self._loop.run_until_complete(asyncio.sleep(_TICK))  # For its last words, and its exit status.
+            status = self._process and self._process.returncode
+            cause = str(error)[:200] if status is None else f"it ended with status {status}"
+            speaks_of_quota = quota.is_spoken_of(self.stderr)
+        return jobs.Failed(cause, str(job.output.tail), self.stderr, speaks_of_quota=speaks_of_quota)
+
+    @property
+    def stderr(self) -> str:
+        """The end of what the agent has written there."""
+        return str(self._errors)
 
     async def _keep_errors(self, stderr: asyncio.StreamReader) -> None:
         while data := await stderr.read(1 << 16):
@@ -105,7 +154,8 @@ class Connection:
         pipe = asyncio.subprocess.PIPE
         inherited = self._while_it_runs.enter_context(processes.mark_file(children.MARK, self._mark))
         try:
-            self._process = process = await asyncio.create_subprocess_exec(
+            transport, _ = await self._loop.subprocess_exec(
+                lambda: self._streams,
                 *self._argv,
                 cwd=self._directory,
                 stdin=pipe,
@@ -117,12 +167,13 @@ class Connection:
             )
         except OSError as error:
             raise children.cannot_start(self._argv[0], error) from None
+        self._process = process = asyncio.subprocess.Process(transport, self._streams, self._loop)
         assert process.stderr
         self._keeping_errors = asyncio.create_task(self._keep_errors(process.stderr))
         self._agent = acp.connect_to_agent(cast(acp.Client, self._client), process.stdin, process.stdout)
 
     def _servers(self) -> list[schema.HttpMcpServer]:
-        if not (endpoint := self._access.server):
+        if not (endpoint := self._options.server):
             return []
         header = schema.HttpHeader(name="Authorization", value=f"Bearer {endpoint.token}")
         return [schema.HttpMcpServer(type="http", name=layer.acp.SERVER, url=endpoint.url, headers=[header])]
@@ -142,18 +193,16 @@ class Connection:
                 return True
 
     async def _enter_session(self, earlier: str) -> str:
-        place: dict[str, Any] = {"cwd": self._directory, "mcp_servers": self._servers(), **self._access.meta}
+        place: dict[str, Any] = {"cwd": self._directory, "mcp_servers": self._servers(), **self._options.meta}
         if earlier and self.can_load:
+            self._is_loading = True
             try:
                 await self._agent.load_session(session_id=earlier, **place)
                 return earlier
             except acp.RequestError as error:
-                if error.code == _LOGIN_NEEDED:
+                if error.code == _LOGIN_NEEDED or not await self._is_forgotten(earlier, error):
                     raise
-                if not await self._is_forgotten(earlier, error):
-                    step = "to start afresh, send the message in another --thread"
-                    reason = f"the agent could not load this thread's conversation ({self._explain(error)}); {step}"
-                    raise jobs.Failed(reason) from None
+            self._is_loading = False
         return (await self._agent.new_session(**place)).session_id
 
     def _key_login(self, hello: acp.InitializeResponse) -> str:
@@ -188,10 +237,10 @@ class Connection:
                 raise
             await self._log_in(method)
             self.session = await self._enter_session(earlier)
-        if self._access.mode:
-            await self._agent.set_session_mode(self.session, self._access.mode)
-        if self._access.title:
-            await self._agent.set_session_title(self.session, self._access.title)
+        if self._options.mode:
+            await self._agent.set_session_mode(self.session, self._options.mode)
+        if self._options.title:
+            await self._agent.set_session_title(self.session, self._options.title)
 
     def open(self, job: Job, earlier: str) -> None:
         """Start the agent, in the `earlier` session if it still has that."""
@@ -199,9 +248,15 @@ class Connection:
         try:
             self._do(job, self._open(earlier), _TO_START)
         except _FAULTS as error:
-            reason = self._explain(error)
+            failure = self._explain(job, error)
+            if failure.speaks_of_quota:
+                raise failure from None
+            if self._is_loading:  # Other threads may do well.
+                step = "to start afresh, send the message in another --thread"
+                cause = f"the agent could not load this thread's conversation ({failure.cause}); {step}"
+                raise failure.because(cause) from None
             step = "check that it speaks the Agent Client Protocol and is set up"
-            raise jobs.CannotStart(f'"{self._argv[0]}" did not start ({reason}); {step}') from None
+            raise DidNotStart(f'"{self._argv[0]}" did not start ({failure}); {step}') from None
 
     def is_running(self) -> bool:
         """For one that has been kept. Whatever it has sent since its last turn is dropped."""
@@ -214,9 +269,9 @@ class Connection:
         try:
             answer = self._do(job, self._agent.prompt(self.session, [schema.TextContentBlock(type="text", text=words)]))
         except jobs.Failed as error:
-            raise jobs.Failed(self._errors.after(str(error))) from None
+            raise jobs.Failed(error.cause, str(job.output.tail), self.stderr) from None
         except _FAULTS as error:
-            raise jobs.Failed(self._explain(error)) from None
+            raise self._explain(job, error) from None
         self._client.turn = None
         return answer.stop_reason
 

@@ -3,38 +3,76 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 import amq
+from amq import layer
 
 MESSAGE_LIMIT = 10 << 20
 ATTACHMENT_LIMIT = 1 << 30
+_TAIL = 2000  # Bytes that are kept of the end of each stream.
 _REASON = 900  # A failed lease keeps 1,000 characters of its reason.
-# Whole phrases only: a job that is wrongly taken for limited is tried for ever, and holds up those behind it.
-_QUOTA_PHRASES = (
-    r"\brate[ -]limit(ed|s?\b(?![./]\w))|\brate_limit(_error|_exceeded|')|\busage ?limit|too many requests",
-    r"(?<!disk )\bquota (exceeded|exhausted|reached)|(out of |insufficient_)quota|(exceeded|exhausted) your .*quota",
-    r"resource_exhausted|billing_error|overloaded(_error|')",
-)
-_QUOTA = re.compile("|".join(_QUOTA_PHRASES), re.IGNORECASE)
+_MOST_REMARKS = 100
+
+
+class JobKey(NamedTuple):
+    """Which message of all that a worker serves. The base root's session is ""."""
+
+    session: str
+    file_name: str
+
+
+def _end_of(text: str, length: int) -> str:
+    return text if len(text) <= length else f"…{text[1 - length :]}"
 
 
 class Failed(Exception):
-    """It counts as one of the job's attempts."""
+    """The job has failed, for this `cause`. `stdout` and `stderr` are the ends of what it wrote.
 
+    If it `speaks_of_quota`, that may be no fault of the job's.
+    """
 
-class Limited(Exception):
-    """The model refuses for now, which is no fault of the job."""
+    def __init__(self, cause: str, stdout: str = "", stderr: str = "", *, speaks_of_quota: bool = False) -> None:
+        super().__init__(cause)
+        self.cause, self.stdout, self.stderr = cause, stdout, stderr
+        self.speaks_of_quota = speaks_of_quota
+
+    def because(self, cause: str) -> Failed:
+        """The same output, as a plain failure with another cause."""
+        return Failed(cause, self.stdout, self.stderr)
+
+    def summary(self, length: int) -> str:
+        """The cause and the end of each stream, in about so many characters."""
+        if not (self.stdout or self.stderr):
+            return self.cause[:length]
+        cause = self.cause[: length * 2 // 3]
+        room = length - len(cause)
+        if not (self.stdout and self.stderr):
+            return f"{cause}: {_end_of(self.stdout or self.stderr, room)}"
+        return f"{cause}: stdout: {_end_of(self.stdout, room // 2)}; stderr: {_end_of(self.stderr, room // 2)}"
+
+    def __str__(self) -> str:
+        return self.summary(_REASON)
+
+    def report(self, lead: str) -> str:
+        """For the job's sender. The first line says it in short, since `ask` and `status` show only a note's start."""
+        short = self.summary(230)
+        parts = [f"{lead}: {' '.join(short.split())}"]
+        if self.cause not in short:
+            parts.append(self.cause)
+        if self.stdout not in short or self.stderr not in short:
+            streams = {"stdout": self.stdout, "stderr": self.stderr}
+            parts += [f"The end of {name}:\n{text}" for name, text in streams.items() if text]
+        return "\n\n".join(parts)
 
 
 class Declined(Exception):
-    """The job will not be done, and its sender is to be told why."""
+    """The job will not be done, and its sender is to be told why, and given any output."""
 
 
 class CalledOff(Exception):
@@ -51,32 +89,17 @@ class CannotStart(amq.AmqError):
     code = "cannot_start"
 
 
-def is_about_quota(error: str) -> bool:
-    return bool(_QUOTA.search(error))
-
-
-def author(message: amq.Message) -> str:
-    """Who answers for it: `handle`, or `handle@project` for another project's agent. Of a forward, its forwarder."""
-    project = message.header.get("reply_project")  # Go AMQ may name the sender's project only here.
-    if project and "@" not in message.origin and not message.header.get("forwarded_by"):
-        return f"{message.origin}@{project}"
-    return message.origin
-
-
 class Tail:
-    """The end of what a program has written to stderr."""
+    """The end of what a program has written to one stream."""
 
     def __init__(self) -> None:
         self._data = b""
 
     def write(self, data: bytes) -> None:
-        self._data = (self._data + data)[-_REASON:]
+        self._data = (self._data + data[-_TAIL:])[-_TAIL:]
 
     def __str__(self) -> str:
         return self._data.decode(errors="replace").strip()
-
-    def after(self, cause: str) -> str:
-        return f"{cause}: {self}" if str(self) else cause
 
 
 class Output:
@@ -85,32 +108,49 @@ class Output:
     def __init__(self) -> None:
         self.data = bytearray()
         self.size = 0
+        self.tail = Tail()
+        self._folder = ""
         self._file: BinaryIO | None = None
 
     def write(self, data: bytes) -> None:
         self.size += len(data)
+        self.tail.write(data)
         if self.size > ATTACHMENT_LIMIT:
             raise Failed("its output is over the limit of 1 GiB")
         if self.size > MESSAGE_LIMIT:
-            self._spill().write(data)
+            self._write_to_file(data)
         else:
             self.data += data
 
-    def _spill(self) -> BinaryIO:
-        if not self._file:
-            self._file = open(f"{tempfile.mkdtemp(prefix='amq-output-')}/output.txt", "wb")  # noqa: SIM115
-            self._file.write(self.data)
-        return self._file
+    def _write_to_file(self, data: bytes) -> str:
+        """Returns the file's path. What was in memory goes into it first."""
+        try:
+            if not self._file:
+                self._folder = tempfile.mkdtemp(prefix="amq-output-")
+                self._file = open(f"{self._folder}/output.txt", "wb")  # noqa: SIM115
+                self._file.write(self.data)
+                self.data = bytearray()
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            problem = f"its output is too long for a message, and cannot be kept in {tempfile.gettempdir()}"
+            raise Failed(f"{problem} ({error.strerror}); make room there, or set TMPDIR") from None
+        return self._file.name
 
     def as_file(self) -> str:
-        (file := self._spill()).flush()
-        return file.name
+        return self._write_to_file(b"")
 
     def close(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
         if self._file:
-            shutil.rmtree(os.path.dirname(self._file.name), ignore_errors=True)
             with suppress(OSError):  # A full disk has been reported by the write that met it.
                 self._file.close()
+
+    def clear(self) -> None:
+        self.close()
+        self.data, self.size, self.tail = bytearray(), 0, Tail()
+        self._folder, self._file = "", None
 
 
 class Folders:
@@ -144,13 +184,23 @@ class Folders:
 class Job:
     """Whoever runs it calls `check` several times a second, which raises when the job must end."""
 
-    def __init__(self, mailbox: amq.Mailbox, message: amq.Message, folder: str, check: Callable[[Job], None]) -> None:
-        self._mailbox, self._check = mailbox, check
-        self.me = mailbox.me
+    def __init__(
+        self,
+        inbox: layer.JobInbox,
+        environment: Mapping[str, str],
+        message: amq.Message,
+        folder: str,
+        output: Output,
+        check: Callable[[Job], None],
+    ) -> None:
+        self._inbox, self._check = inbox, check
+        self.me = inbox.mailbox.me
+        self.queue = inbox.queue  # The root that the message came to.
+        self.environment = environment  # Pinned to that root.
         self.message = message
         self.folder = folder
-        self.files = mailbox.save(message.id, folder) if message.attachments else []
-        self.output = Output()
+        self.files = inbox.mailbox.save(message.id, folder) if message.attachments else []
+        self.output = output
         self.remarks: list[str] = []  # For the line that the worker shows at the job's end.
         self.started = time.monotonic()  # Its timeout counts from here.
         self.looked_at = time.time()  # When the worker last asked whether it is still wanted.
@@ -158,16 +208,22 @@ class Job:
     def check(self) -> None:
         self._check(self)
 
+    def remark(self, words: str) -> None:
+        if len(self.remarks) < _MOST_REMARKS:
+            self.remarks.append(words)
+
     def variables(self) -> dict[str, str]:
         message = self.message
-        told = {"ID": message.id, "FROM": author(message), "THREAD": message.thread, "SUBJECT": message.subject}
+        told = {"ID": message.id, "FROM": layer.author(message), "THREAD": message.thread, "SUBJECT": message.subject}
         # No header may keep a program from starting, as a NUL or a very long value would.
         safe = {name: value[:4096].replace("\0", "").encode(errors="replace") for name, value in told.items()}
         return {f"AMQ_{name}": os.fsdecode(value) for name, value in safe.items()} | {"AMQ_FILES": self.folder}
 
     def note_progress(self, words: str) -> None:
-        with suppress(amq.AmqError):  # The request may have just been cancelled, which `check` will find.
-            self._mailbox.reply(self.message.id, words, outcome="progress")
+        try:
+            self._inbox.reply(self.message, words.encode(errors="replace"), "progress")
+        except amq.AmqError as error:  # The job goes on. If it has just been cancelled, `check` will find that.
+            self.remark(f"a progress note was not sent: {error}")
 
 
 class Runner(Protocol):

@@ -6,19 +6,23 @@ import os
 import select
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from amq.layers.team import processes
-from amq.layers.team.workers import children
-from amq.layers.team.workers.jobs import Failed, Job, Limited, Tail, is_about_quota
+from amq.layers.team.workers import children, quota
+from amq.layers.team.workers.jobs import Failed, Job, Tail
 
 _TICK = 0.1
-_LAST_WORDS = 1.0  # For a child that still writes after the command has ended, such as a `tee`.
+# A command may end before its output does, if that goes through a child such as `tee`. But a child that merely runs
+# on in the background keeps stdout open too. So the wait for the output's end has these limits, in seconds.
+_LAST_WORDS = 1.0  # After a command has failed.
+_SILENCE = 2.5  # Since the last output, once there has been some.
+_LONGEST_WAIT = 30.0
 
 
 class Program:
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        self._argv, self._env = argv, dict(env)
+    def __init__(self, argv: Sequence[str]) -> None:
+        self._argv = argv
 
     def run(self, job: Job) -> None:
         mark = children.new_mark()
@@ -27,7 +31,7 @@ class Program:
 
     def _run(self, job: Job, mark: str, inherited: int) -> None:
         errors, pipe = Tail(), subprocess.PIPE
-        env = self._env | job.variables() | {children.MARK: mark}
+        env = {**job.environment, **job.variables(), children.MARK: mark}
         try:
             process = subprocess.Popen(
                 self._argv,
@@ -47,13 +51,14 @@ class Program:
             except BaseException as error:
                 children.end(process.pid, mark, processes.families([process.pid]))
                 if isinstance(error, Failed):
-                    raise Failed(errors.after(str(error))) from None
+                    raise Failed(error.cause, str(job.output.tail), str(errors)) from None
                 raise
         if status := process.returncode:
             children.end(process.pid, mark, set())  # Or each attempt could leave a daemon.
-            reason = errors.after(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
-            is_limited = status == os.EX_TEMPFAIL or is_about_quota(str(errors).rpartition("\n")[2])
-            raise (Limited if is_limited else Failed)(reason)
+            cause = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
+            stdout, stderr = str(job.output.tail), str(errors)
+            speaks_of_quota = status == os.EX_TEMPFAIL or quota.is_spoken_of(stdout) or quota.is_spoken_of(stderr)
+            raise Failed(cause, stdout, stderr, speaks_of_quota=speaks_of_quota)
 
     def close(self) -> None:
         """Nothing outlasts its job."""
@@ -65,9 +70,10 @@ class _Exchange:
     def __init__(self, process: subprocess.Popen[bytes], job: Job, errors: Tail) -> None:
         assert process.stdin and process.stdout and process.stderr
         self._process, self._job, self._stdin = process, job, process.stdin
+        self._stdout = process.stdout.fileno()
         self._unsent = memoryview(job.message.body_bytes)
         self._readers: dict[int, Callable[[bytes], None]] = {
-            process.stdout.fileno(): job.output.write,
+            self._stdout: job.output.write,
             process.stderr.fileno(): errors.write,
         }
         self._poll = select.poll()
@@ -107,7 +113,31 @@ class _Exchange:
             else:
                 time.sleep(pause)
                 pause = min(2 * pause, _TICK)
+        if self._process.returncode:
+            self._read_last_words()
+        else:
+            self._read_rest_of_output()
+        children.end_group(self._process.pid)
+
+    def _read_last_words(self) -> None:
         deadline = time.monotonic() + _LAST_WORDS
         while self._readers and self._pass_data(_TICK) and time.monotonic() < deadline:
             self._job.check()
-        children.end_group(self._process.pid)
+
+    def _read_rest_of_output(self) -> None:
+        """Raises Failed if the output is known to be incomplete: none has come yet, or it is still coming."""
+        output = self._job.output
+        ended = last_output = time.monotonic()
+        while self._stdout in self._readers:
+            self._job.check()
+            size = output.size
+            self._pass_data(_TICK)
+            now = time.monotonic()
+            if output.size > size:
+                last_output = now
+            elif output.size and now > last_output + _SILENCE:
+                self._job.remark("a background process kept stdout open")
+                return
+            if now > ended + _LONGEST_WAIT:
+                problem = f"its output had not ended {_LONGEST_WAIT:g} s after the command did"
+                raise Failed(f"{problem}; wait for background processes, or send their stdout elsewhere")

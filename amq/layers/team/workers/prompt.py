@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from amq import layer
-from amq.layers.team.workers.jobs import Job, author
+from amq.layers.team.workers.jobs import Job
 
 AFTER_A_REFUSAL = "That was not allowed, and nobody is here to allow it. Go on without it, and give your reply."
 _SHOWN = 200_000  # Bytes of attachments that stand in the prompt itself. The agent can read the rest from their files.
@@ -42,12 +42,12 @@ def of(job: Job, *, may_write: bool, is_confined: bool) -> str:
     """It begins with words of ours, since an agent takes a prompt that begins with a slash for a command."""
     message = job.message
     opening = (
-        f"You are {job.me}, working on mail from {author(message)}. Nobody is at the keyboard. "
-        "Your final message is sent back as the reply, so make it whole, and send no mail yourself."
+        f"You are {job.me}, working on mail from {layer.author(message)}. Nobody is at the keyboard. "
+        "All that you say is sent back as the reply, so end with your whole answer, and send no mail yourself."
     )
     if message.header.get("forwarded_by"):
         first = "@".join(filter(None, (message.sender, message.header.get("from_project"))))
-        opening += f" {author(message)} has forwarded it, and says that it is from {first}, who gets the reply."
+        opening += f" {layer.author(message)} has forwarded it, and says that it is from {first}, who gets the reply."
     if is_confined:
         opening += (
             f" The project is in {os.getcwd()}, not in your own folder. Read it, and the attachments, with the tools of"
