@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 Sign = tuple[str, str]  # An agent's state, such as "blocked", and its detail, such as "a login".
 NO_SIGN: Sign = ("", "")
+NEEDS_LOGIN: Sign = ("blocked", "a login")
+# What the message of an error that its host has not classified says, if the cause is a quota or an outage.
+_QUOTA_OR_OUTAGE = r"(?i)\b(429|5\d\d)\b|quota|(rate|usage).?limit|overloaded|connect|timed? ?out|fetch failed"
 
 # Patterns for the values in `Host.plan_flags`.
 NO_VALUE = ""
@@ -101,6 +104,10 @@ class Host:
     tool_search = ""  # The tool with which its model looks up other tools, such as amq's.
     can_speak_before_a_tool = True  # If not, a hook's words reach the model then only if the hook stops the tool.
     can_go_on = True  # Whether a hook can keep a turn from ending.
+    # For each kind of error that can end a turn, the agent's state after it. `limited` is only for a quota or an
+    # outage, since askers then give its work to others. `blocked` needs a person. After `idle`, mail can wake it again.
+    states_after_errors: Mapping[str, str] = {}
+    login_error = "authentication_failed"  # The kind that a new login mends.
     brief_waits_after: tuple[str, ...] = ()  # The kinds of start at which the brief must wait for the first prompt.
     runs_hooks_of = ""  # Another host, whose hooks this one runs unasked.
     cancels_finished_calls = False  # MCP calls, at the end of a turn, although its model has had their results.
@@ -190,6 +197,19 @@ class Host:
     def ends_without_answer(self, event: Json) -> bool:
         """Whether an `end` event may mean that the person has stopped the host's retries."""
         return False
+
+    def state_after_error(self, kind: str, message: str) -> Sign:
+        """The agent's state once an error has ended its turn. For a kind that is not listed, the message decides."""
+        import re
+
+        if kind == self.login_error:
+            return NEEDS_LOGIN
+        if state := self.states_after_errors.get(kind):
+            cause = kind.replace("_", " ")
+            return state, f"its last turn failed: {cause}" if state == "idle" else cause
+        if re.search(_QUOTA_OR_OUTAGE, message):
+            return "limited", "its model does not answer"
+        return "idle", "its last turn failed"
 
     def has_tool_failed(self, event: Json) -> bool:
         """For one of the `after_tool_events`."""

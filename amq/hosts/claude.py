@@ -31,6 +31,13 @@ class Claude(Host):
     moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
     edit_event = "PreToolUse"
     editors = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+    # `SDKAssistantMessageError` in its SDK. There is also `unknown`.
+    states_after_errors = {
+        **dict.fromkeys(("rate_limit", "billing_error", "overloaded", "server_error"), "limited"),
+        **dict.fromkeys(("oauth_org_not_allowed", "account_on_hold", "verification_required"), "blocked"),
+        **dict.fromkeys(("cloud_credential_error", "model_not_found"), "blocked"),
+        **dict.fromkeys(("invalid_request", "max_output_tokens"), "idle"),
+    }
     tool_search = "ToolSearch"
     audit_events = ("PostToolUseFailure", "SessionEnd")
     sandbox_key = ("sandbox", "filesystem", "allowWrite")

@@ -33,6 +33,11 @@ class Qwen(Host):
     server_file = hook_file = ".qwen/settings.json"
     server_options = {"alwaysLoadTools": True}
     moments = {**Host.moments, "PermissionRequest": "dialog", "StopFailure": "cut"}
+    # From `StopFailure` in its docs on hooks. A quota is a `billing_error`, and a lost connection is `unknown`.
+    states_after_errors = {
+        **dict.fromkeys(("rate_limit", "billing_error", "server_error"), "limited"),
+        **dict.fromkeys(("invalid_request", "max_output_tokens", "loop_detected"), "idle"),
+    }
     audit_events = ("PostToolUseFailure", "SessionEnd")
     skills = ".qwen/skills"
     users_file = ("QWEN_HOME", "~/.qwen", "settings.json")

@@ -55,14 +55,13 @@ def begin(hook: HookCall) -> list[str]:
 
 def cut_short(hook: HookCall) -> None:
     """For a turn that an error or the person has ended: report why the agent has stopped."""
-    error = str(hook.event.get("error", "")) if hook.name == "StopFailure" else ""
+    is_a_failure = hook.name == "StopFailure" and hook.event.get("error")
     with hook.edit_record() as record:
         hook.note_activity(record, busy=False)
         record.pop("by_mail", None)
-    if error == "authentication_failed":
-        hook.report("blocked", "a login")
-    elif error:
-        hook.report("limited", error.replace("_", " "))
+    if is_a_failure:
+        message = hook.event.get("error_details") or hook.event.get("last_assistant_message") or ""
+        hook.report(*hook.host.state_after_error(str(hook.event["error"]), str(message)))
     else:
         hook.report("idle", unless="limited")
 

@@ -42,6 +42,41 @@ def test_events_set_the_state(app):
     assert agent(app) == "working"
 
 
+@pytest.mark.parametrize(
+    ("host", "error", "expected"),
+    [
+        ("claude", {"error": "overloaded"}, "limited overloaded"),
+        ("claude", {"error": "max_output_tokens"}, "idle its last turn failed: max output tokens"),
+        ("claude", {"error": "invalid_request"}, "idle its last turn failed: invalid request"),
+        ("claude", {"error": "oauth_org_not_allowed"}, "blocked oauth org not allowed"),
+        ("claude", {"error": "verification_required"}, "blocked verification required"),
+        ("claude", {"error": "unknown", "last_assistant_message": "It is odd"}, "idle its last turn failed"),
+        ("qwen", {"error": "loop_detected"}, "idle its last turn failed: loop detected"),
+        ("qwen", {"error": "unknown", "error_details": "Connection error."}, "limited its model does not answer"),
+    ],
+)
+def test_only_a_quota_or_an_outage_makes_an_agent_limited(app, host, error, expected):
+    fire(app, "StopFailure", host=host, **error)
+    assert agent(app) == expected
+
+
+@pytest.mark.parametrize(
+    ("info", "message", "expected"),
+    [
+        ("usage_limit_exceeded", "Try again at 5 PM.", ("limited", "Try again at 5 PM.")),
+        ({"http_connection_failed": {"http_status_code": None}}, "", ("limited", "http connection failed")),
+        ("other", "unexpected status 503", ("limited", "unexpected status 503")),
+        ("other", "It is odd", ("idle", "its last turn failed")),
+        ("context_window_exceeded", "Too long", ("idle", "its last turn failed: context window exceeded")),
+        ("unauthorized", "401", ("blocked", "a login")),
+    ],
+)
+def test_the_same_holds_for_the_errors_in_the_transcript_of_codex(tmp_path, info, message, expected):
+    ending = {"type": "task_complete", "error": {"codex_error_info": info, "message": message}}
+    (transcript := tmp_path / "transcript").write_text(json.dumps({"type": "event_msg", "payload": ending}) + "\n")
+    assert catalog.named("codex").state_in_files(1, str(transcript)) == expected
+
+
 def test_an_agent_is_reminded_once_and_then_its_asker_is_told_once(app):
     id = app.send("SECRET", subject="SECRET", request=True)
     app.run("recv --me bob")

@@ -25,6 +25,38 @@ _FEATURES = (
     *("multi_agent", "multi_agent_v2", "plugins", "request_permissions_tool", "shell_snapshot", "shell_tool"),
     *("skill_mcp_dependency_install", "tool_suggest", "view_image"),
 )
+# The variants of its `CodexErrorInfo`, as a transcript spells them. There is also `other`.
+_QUOTAS = (
+    "usage_limit_exceeded",
+    "rate_limit_exceeded",
+    "session_budget_exceeded",
+    "api_key_spend_limit_exceeded",
+    "project_spend_limit_exceeded",
+    "organization_spend_limit_exceeded",
+)
+_OUTAGES = (
+    "server_overloaded",
+    "internal_server_error",
+    "flex_unavailable",
+    "policy_capacity_unavailable",
+    "http_connection_failed",
+    "response_stream_connection_failed",
+    "response_stream_disconnected",
+    "response_too_many_failed_attempts",
+)
+_FAULTS_OF_ONE_TURN = (
+    "context_window_exceeded",
+    "bad_request",
+    "invalid_prompt",
+    "sandbox_error",
+    "inference_hook_denied",
+    "too_many_denials",
+    "cyber_policy",
+    "bio_policy",
+    "misalignment_policy_violation",
+    "thread_rollback_failed",
+    "active_turn_not_steerable",
+)
 
 
 class Codex(Host):
@@ -40,6 +72,12 @@ class Codex(Host):
     moments = {**Host.moments, "PermissionRequest": "dialog", "Interrupt": "cut"}
     edit_event = "PreToolUse"
     editors = ("apply_patch",)
+    states_after_errors = {
+        **dict.fromkeys((*_QUOTAS, *_OUTAGES), "limited"),
+        "model_not_found": "blocked",
+        **dict.fromkeys(_FAULTS_OF_ONE_TURN, "idle"),
+    }
+    login_error = "unauthorized"
     tool_kinds = {"Bash": "command", "shell": "command", "apply_patch": "edit"}
     sandbox_key = ("sandbox_workspace_write", "writable_roots")
     sandbox_replaces_users = True
@@ -117,13 +155,18 @@ class Codex(Host):
                 event = json.loads(line)["payload"] if b'"event_msg"' in line else {}
                 kind, error = event.get("type"), event.get("error")
                 if kind == "task_complete" and error:
-                    needs_login = error.get("codex_error_info") == "unauthorized"
-                    return ("blocked", "a login") if needs_login else ("limited", str(error.get("message", "")))
+                    return self._state_after_failed_task(error)
             except (ValueError, LookupError, TypeError, AttributeError):
                 continue  # The first line is cut, and the last may be half written.
             if kind in ("task_started", "task_complete", "turn_aborted"):
                 return NO_SIGN if kind == "task_started" else ("idle", "")
         return NO_SIGN
+
+    def _state_after_failed_task(self, error: Json) -> Sign:
+        info, message = error.get("codex_error_info") or "", str(error.get("message", ""))
+        kind = next(iter(info)) if isinstance(info, dict) else str(info)  # A variant with fields is an object.
+        state, detail = self.state_after_error(kind, message)
+        return state, message if state == "limited" and message else detail  # Its message says when a quota resets.
 
     def resume_arguments(self, arguments: Sequence[str], conversation: str) -> list[str]:
         return ["resume", *arguments, conversation]

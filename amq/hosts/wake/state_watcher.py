@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from amq.base import clock
 from amq.base.errors import AmqError
 from amq.hosts import catalog, state
-from amq.hosts.catalog import NO_SIGN, Sign
+from amq.hosts.catalog import NEEDS_LOGIN, NO_SIGN, Sign
 from amq.hosts.wake import screen
 from amq.hosts.wake.keyboard import Keyboard
 from amq.queue import presence
@@ -77,7 +77,11 @@ class StateWatcher:
         sign = self._from_the_host(hooks, capture, activity.state)
         if sign != NO_SIGN or not capture:
             return sign
-        return NO_SIGN if activity.detail == "a login" else self._from_the_prompt(capture, activity.state)
+        return (
+            NO_SIGN
+            if (activity.state, activity.detail) == NEEDS_LOGIN
+            else self._from_the_prompt(capture, activity.state)
+        )
 
     def look(self) -> None:
         """Look once. The state is changed only if two looks in a row find the same sign, with no hook in between."""
