@@ -304,6 +304,12 @@ def test_no_character_hides_the_draft_behind_it():
     assert [c for c in unplaceable if "draft" not in (drawn(f"> {c}draft", rows=1) or "draft")] == []
 
 
+@pytest.mark.parametrize("accent", ["\u0301", "\x1b[m\u0316"])
+def test_a_flood_of_accents_on_one_letter_is_cut_short(accent):
+    typed = drawn(f"> x{accent * 3000}draft")
+    assert typed.endswith("draft") and 6 < len(typed) < 30
+
+
 PIECES = ["\x1b", "\x1b[", "?", ">", ";", ":", " ", "\x9b", "\x07", "\n", "\r", "é", "字", "\u0301", "1049", "99999"]
 
 

@@ -6,12 +6,14 @@ import codecs
 import copy
 import re
 import unicodedata
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import pyte
 
 _BACKLOG = 1 << 20  # Bytes. Emulating is slow, so of a larger flood of output only the end is emulated.
+# pyte normalises a cell's whole text for each combining accent that it adds, so a cell takes only about this many.
+_LONGEST_CELL = 8
 # The last letters of the control sequences that move the cursor, erase or scroll.
 _CURSOR_POSITIONING = "ABCDEFGHJKLMPSTXadefr@"
 _SEQUENCE = re.compile(
@@ -34,13 +36,28 @@ def _can_be_placed(character: str) -> bool:
     return width > 0 or (width == 0 and unicodedata.combining(character) != 0)
 
 
+def _has_no_width(character: str) -> bool:
+    return pyte.screens.wcwidth(character) == 0
+
+
 class _Screen(pyte.Screen):
     def draw(self, data: str) -> None:
         """At a character that it cannot place, such as one of no width, pyte drops all the text that follows.
 
         A person's draft could hide behind that, so such characters are left out.
         """
-        super().draw("".join(filter(_can_be_placed, data)))
+        for are_accents, run in groupby(filter(_can_be_placed, data), key=_has_no_width):
+            if not are_accents:
+                super().draw("".join(run))
+            elif len(self._text_before_cursor()) < _LONGEST_CELL:
+                super().draw("".join(islice(run, _LONGEST_CELL)))
+
+    def _text_before_cursor(self) -> str:
+        """What the cell holds to which pyte would add an accent."""
+        x, y = self.cursor.x, self.cursor.y
+        if x:
+            return self.buffer[y][x - 1].data
+        return self.buffer[y - 1][self.columns - 1].data if y else ""
 
 
 class Mirror:
