@@ -330,11 +330,17 @@ def make_dir(path: str, *, batch: bool = False) -> None:
         raise
 
 
-def make_dirs(path: str, *, batch: bool = False) -> list[str]:
-    """Create a private directory and its parents, durably. Returns those that were missing."""
+def make_dirs(path: str, *, batch: bool = False, inside: str = "") -> list[str]:
+    """Create a private directory and its parents, durably. Returns those that were missing.
+
+    `inside` is one of those parents, such as a queue's root. If it is missing too, that is a FileNotFoundError: a
+    process that outlives a deleted queue must not bring it back.
+    """
     if os.path.isdir(path):
         return []
-    made = make_dirs(os.path.dirname(path), batch=True)
+    if path == inside:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    made = make_dirs(os.path.dirname(path), batch=True, inside=inside)
     try:
         make_dir(path, batch=batch)
     except FileExistsError:

@@ -15,6 +15,15 @@ if TYPE_CHECKING:
     _Path = str | os.PathLike[str]
 
 
+opened_roots: set[str] = set()  # Of each `Queue` that this process has made.
+
+
+def _make_dirs(path: str) -> None:
+    """Never makes one of the `opened_roots`, so that a layer which runs on cannot bring a deleted one back."""
+    around = [root for root in tuple(opened_roots) if f"{path}/".startswith(f"{root}/")]
+    fs.make_dirs(path, inside=max(around, key=len, default=""))
+
+
 def read_file(path: _Path, limit: int) -> bytes | None:
     """A regular file of at most `limit` bytes, or None if there is none. Follows no symlink and waits on no FIFO."""
     try:
@@ -29,7 +38,7 @@ def write_file(path: _Path, data: bytes, mode: int = 0o600) -> None:
     """Replace a file, making its directory if need be. After any crash it is wholly old or wholly new."""
     try:
         path = os.path.abspath(path)
-        fs.make_dirs(os.path.dirname(path))
+        _make_dirs(os.path.dirname(path))
         fs.replace(path, data, mode=mode)
     except OSError as error:
         raise from_os(error) from error
@@ -67,7 +76,7 @@ def remove_file(path: _Path) -> None:
 def make_dir(path: _Path) -> None:
     """Make a directory, and those above it, durably and for this user alone. One that is there is left as it is."""
     try:
-        fs.make_dirs(os.path.abspath(path))
+        _make_dirs(os.path.abspath(path))
     except OSError as error:
         raise from_os(error) from error
 
@@ -80,7 +89,7 @@ class _Locked:
 
     def __enter__(self) -> None:
         try:
-            fs.make_dirs(os.path.dirname(self._path))
+            _make_dirs(os.path.dirname(self._path))
             is_file = not fs.is_dir(self._path)
             if is_file and not self._quick:
                 self._lock: fs.Lock = fs.FileLock(self._path, patience=self._timeout)

@@ -10,7 +10,7 @@ from amq.base import codec, message
 from amq.base.errors import AmqError, UsageError
 from amq.base.message import Message, id_of
 from amq.hosts import IDENTITY
-from amq.layer.files import write_file
+from amq.layer.files import opened_roots, write_file
 from amq.library.boundary import as_amq_error, log
 from amq.mail.caller import Resident, Service
 from amq.mail.mailbox import boxes
@@ -36,6 +36,7 @@ class Queue:
 
     def _adopt(self, root: roots.Root) -> Queue:
         root.require()
+        opened_roots.update((root.path, root.base))
         self._root = root
         self.root: str = root.path
         self.base: str = root.base

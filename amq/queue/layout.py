@@ -232,7 +232,7 @@ def reachable(root: str) -> list[str]:
 
 def make_mailbox(root: str, handle: str, *, batch: bool = False) -> list[str]:
     """Create the directories that a mailbox lacks, and return them. With `batch`, the caller ends the batch."""
-    made = [each for path in missing_dirs(root, handle) for each in fs.make_dirs(path, batch=True)]
+    made = [each for path in missing_dirs(root, handle) for each in fs.make_dirs(path, batch=True, inside=root)]
     if made and not batch:
         fs.end_batch(root)
     return made
@@ -244,9 +244,10 @@ def is_litter(name: str) -> bool:
 
 
 def make_box(mailbox_dir: str, box: str) -> str:
-    """Create a directory such as `dlq/new` inside a mailbox, never through a symlink."""
+    """Create a directory such as `dlq/new` inside a mailbox, never through a symlink. The mailbox itself must exist."""
+    path = mailbox_dir
     for part in box.split("/"):
-        mailbox_dir = f"{mailbox_dir}/{part}"
-        if not real_dir(mailbox_dir):
-            fs.make_dirs(mailbox_dir)
-    return mailbox_dir
+        path = f"{path}/{part}"
+        if not real_dir(path):
+            fs.make_dirs(path, inside=mailbox_dir)
+    return path

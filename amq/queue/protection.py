@@ -44,7 +44,7 @@ def _protect(base: str) -> None:
     folders = own_folders(base)
     for folder in folders:
         if not fs.exists(f"{folder}/.gitignore"):
-            fs.make_dirs(folder)
+            fs.make_dirs(folder, inside=base)
             fs.replace(f"{folder}/.gitignore", _IGNORE_ALL, batch=True)
     # Codex fails a command that makes a `.git` in its sandbox, so a sandboxed one must not get that far.
     if not is_repository or not os.access(common, os.W_OK):
@@ -183,7 +183,7 @@ def _shield(folder: str, common: str) -> None:
 
 def _record(base: str, top: str, watched: list[str]) -> None:
     """Tell later commands which files to look at, so that they need not do all this again."""
-    if layout.real_dir(f"{base}/meta") or fs.make_dirs(f"{base}/meta"):
+    if layout.real_dir(f"{base}/meta") or fs.make_dirs(f"{base}/meta", inside=base):
         fs.replace(f"{base}/{layout.PROTECTED}", layout.protection_record(base, top, watched), sync=False)
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from amq.base import clock, codec, fs
 from amq.base.errors import AmqError
 from amq.mail.mailbox.inbox import Inbox
-from amq.queue import config, notifier, presence
+from amq.queue import config, layout, notifier, presence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def _taken(inbox: Inbox) -> TakenError:
 
 
 def _lock(inbox: Inbox) -> fs.Lock:
-    fs.make_dirs(path := f"{inbox.mailbox_dir}/{notifier.ALIVE}")
+    path = layout.make_box(inbox.mailbox_dir, notifier.ALIVE)
     # Wait a little: `amq who` takes the lock to test it, and the waker of an ended agent may still have it.
     if not (lock := clock.wait_until(lambda: fs.try_lock(path), 1)):
         raise _taken(inbox)

@@ -161,7 +161,7 @@ def _deliver(route: Route, recipients: list[str], message_id: str, data: bytes) 
     name = f"{message_id}.md"
     try:
         for path in route.missing:
-            fs.make_dirs(path)
+            fs.make_dirs(path, inside=path.rpartition("/")[0])  # The list has parents first, but never the root.
     except OSError as error:
         raise from_os(error, "nothing was sent") from None
     own = layout.mailbox(route.source.path, route.me)
