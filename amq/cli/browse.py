@@ -18,6 +18,15 @@ if TYPE_CHECKING:
     from amq.toolkit.declare import Count, Name, Repeated
 
 
+def sender_of(row: Json) -> str:
+    """For a row or a header from `amq.search`, with the session where that is not the viewer's."""
+    return str(row.get("sender_address") or origin(row))
+
+
+def recipients_of(row: Json) -> list[str]:
+    return list(row.get("to_addresses") or row["to"])
+
+
 def _subject(row: Json) -> str:
     marks = ["held"] if row.get("box") == "held" else []
     if row.get("withdrawn"):
@@ -32,7 +41,7 @@ def _style(row: Json) -> str:
 
 
 def _line(row: Json) -> str:
-    return f"{row['created']}  {origin(row)}  {row['id']}  {_subject(row)}"
+    return f"{row['created']}  {sender_of(row)}  {row['id']}  {_subject(row)}"
 
 
 def print_rows(call: Call, rows: list[Json]) -> None:
@@ -42,7 +51,12 @@ def print_rows(call: Call, rows: list[Json]) -> None:
         from amq.toolkit import tables
 
         cells = [
-            (tables.when(r["created"]), (origin(r), "cyan"), (tables.short(r["id"]), "dim"), (_subject(r), _style(r)))
+            (
+                tables.when(r["created"]),
+                (sender_of(r), "cyan"),
+                (tables.short(r["id"]), "dim"),
+                (_subject(r), _style(r)),
+            )
             for r in rows
         ]
         tables.show(("Sent", "From", "ID", "Subject"), cells, "No messages.")

@@ -8,7 +8,8 @@ import sys
 
 from amq.base import text
 from amq.base.errors import UsageError, missing_extra
-from amq.base.message import forward_keys, origin
+from amq.base.message import forward_keys
+from amq.cli import browse
 from amq.cli.search import Selection
 from amq.search import operations as searching
 from amq.toolkit import output, tables
@@ -39,7 +40,8 @@ def _print(selection: Selection, root: Root, message: Message) -> None:
         return paint(handle, _HANDLE_COLOURS[sum(map(ord, handle)) % len(_HANDLE_COLOURS)])
 
     when = message.created[:19].replace("T", " ") if output.on_terminal() else message.created
-    route = f"{person(origin(message.header))} -> {', '.join(map(person, message.to))}"
+    recipients = ", ".join(map(person, browse.recipients_of(message.header)))
+    route = f"{person(browse.sender_of(message.header))} -> {recipients}"
     facts = [paint(when, _DIM), paint(tables.short(message.id), _DIM), route]
     facts += [paint(selection.place({"session": root.session}) + message.thread, _DIM)]
     if message.priority == "urgent":
@@ -61,7 +63,7 @@ def tail(selection: Selection, *, follow: bool = False, limit: Count = 20) -> No
         limit: Start with this many messages; 0 is all.
 
     Example:
-        amq tail --follow --all-sessions
+        amq tail --follow
     """
     everywhere, has_shown_any = selection.all_sessions, False
     for item in searching.tail(selection.root, selection.criteria, limit, all_sessions=everywhere, follow=follow):
@@ -69,7 +71,7 @@ def tail(selection: Selection, *, follow: bool = False, limit: Count = 20) -> No
             _print(selection, *item)
             has_shown_any = True
         elif not has_shown_any and output.on_terminal():  # None marks the end of the mail that was there already.
-            selection.call.hint("No mail yet." if everywhere else "No mail yet. --all-sessions looks in every session.")
+            selection.call.hint(f"No mail yet.{selection.where_else()}")
 
 
 @command(ours=True, common="root")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from amq.base import text
-from amq.base.message import origin
-from amq.cli import catching_up
+from amq.cli import browse, catching_up
 from amq.search import operations as searching
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
@@ -22,12 +21,12 @@ class Selection:
     """The flags that choose among everyone's mail.
 
     Flags:
-        to: Only mail to this handle.
+        to: Only mail to this handle, or handle@session.
         thread: Only mail in this thread.
         kind: Only mail of this kind.
         since: Only mail since a duration ago (2d), a UTC date (2026-01-31) or an RFC 3339 time.
-        session: Look in this session.
-        all_sessions: Look in the base root and in every session.
+        session: Look only in this session.
+        all_sessions: Look in the whole tree, as a terminal that is not pinned and names no root does anyway.
     """
 
     def __init__(
@@ -44,8 +43,10 @@ class Selection:
         all_sessions: bool = False,
     ) -> None:
         self.call, self.all_sessions = call, all_sessions
-        self.criteria = searching.Criteria(sender=from_, to=to, thread=thread, kind=kind, labels=label, since=since)
-        self.root = call.root(session)
+        self.root = root = call.root(session)
+        self.criteria = searching.Criteria(
+            root, sender=from_, to=to, thread=thread, kind=kind, labels=label, since=since
+        )
 
     def page(self, key: str, rows: list[Json], limit: int) -> list[Json]:
         """Cut rows, fetched one past the limit, to it. This prints them as JSON, or else says if there are more."""
@@ -56,8 +57,16 @@ class Selection:
             self.call.hint(f"These are the newest {limit}; raise --limit for more.")
         return shown
 
+    def where_else(self) -> str:
+        """What to add to an empty answer, if the tree has roots that were not looked at."""
+        looked_at = searching.places_in_view(self.root, self.all_sessions)
+        has_more = len(looked_at) < len(searching.places_in_view(self.root, all_sessions=True))
+        return " --all-sessions looks in every session." if has_more else ""
+
     def place(self, row: Json) -> str:
-        return f"{row['session'] or '(base)'}: " if self.all_sessions else ""
+        """With --all-sessions, what is put before the name of a row's thread."""
+        sessions = row.get("sessions", [row["session"]])
+        return f"{','.join(session or '(base)' for session in sessions)}: " if self.all_sessions else ""
 
 
 def _highlighted(query: Query, line: str) -> str:
@@ -99,12 +108,12 @@ def _show_hits(selection: Selection, wanted: Query, rows: list[Json], limit: int
         return
     lines = []
     for row in rows:
-        route = f"{origin(row)} -> {', '.join(row['to'])}"
+        route = f"{browse.sender_of(row)} -> {', '.join(browse.recipients_of(row))}"
         facts = (tables.when(row["created"]), tables.short(row["id"]), route, selection.place(row) + row["thread"])
         lines.append(f"{text.one_line('  '.join(facts))}  {_highlighted(wanted, row['subject'][:200])}".rstrip())
         lines.append(f"| {_highlighted(wanted, row['snippet'])}")
     if not lines and output.on_terminal():
-        lines.append("No matches.")
+        lines.append(f"No matches.{selection.where_else()}")
     output.write("".join(f"{line}\n" for line in lines))
 
 
@@ -122,7 +131,7 @@ def threads(selection: Selection, *, limit: Count = 20) -> None:
     def find(budget: TimeBudget | None) -> list[Json]:
         root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
         summaries = searching.threads(root, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
-        return [summary.to_json(root.project) for summary in summaries]
+        return [summary.to_json(root) for summary in summaries]
 
     catching_up.answer(selection.call, find, lambda rows: _show_threads(selection, rows, limit))
 
@@ -135,7 +144,7 @@ def _show_threads(selection: Selection, rows: list[Json], limit: int) -> None:
                 tables.when(row["last_created"]),
                 (selection.place(row) + row["thread"], "cyan"),
                 str(row["messages"]),
-                ",".join(row["participants"]),
+                ",".join(row.get("addresses") or row["participants"]),
                 row["subject"],
             )
             for row in rows

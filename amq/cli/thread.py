@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import codec, text
 from amq.base.errors import NotFoundError, UsageError
-from amq.base.message import byline, summary
+from amq.base.message import byline, origin, summary
 from amq.cli import browse, catching_up, framing
 from amq.search import operations as searching
 from amq.toolkit import inputs, output
@@ -18,15 +18,17 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
     from amq.toolkit.call import Call
-    from amq.toolkit.declare import Count, Words
+    from amq.toolkit.declare import Count, Name, Words
 
     _Render = Callable[[Message, bytes], str]
 
 _ALWAYS = ("id", "from", "to", "thread", "subject", "created")
+_IF_SET = (*searching.SHOWN_IF_SET, "withdrawn", "sender_address", "to_addresses")
+_OPEN = "open"
 
 
 def _row(message: Message, body: bytes) -> Json:
-    row = summary(message.header, _ALWAYS, (*searching.SHOWN_IF_SET, "withdrawn"))
+    row = summary(message.header, _ALWAYS, _IF_SET)
     if message.left_out:
         row["left_out"] = message.left_out
     if body:
@@ -38,8 +40,18 @@ def _as_json(message: Message, body: bytes) -> str:
     return codec.dumps([_row(message, body)]).decode()
 
 
+def _byline(header: Json) -> str:
+    """As `byline`, with the sender's session."""
+    return browse.sender_of(header) + byline(header).removeprefix(origin(header))
+
+
 def _as_text(message: Message, body: bytes) -> str:
-    return f"{framing.heading(message.header)}{framing.fenced(body)}\n"
+    fields = {}
+    if "sender_address" in message.header:
+        fields["From"] = _byline(message.header)
+    if "to_addresses" in message.header:
+        fields["To"] = ", ".join(message.header["to_addresses"])
+    return f"{framing.heading(message.header, fields)}{framing.fenced(body)}\n"
 
 
 def _escaped(words: str) -> str:
@@ -62,7 +74,8 @@ def _as_markdown(message: Message, body: bytes) -> str:
     if has_odd_link or any(mark in words for mark in ("<", "![", "]:", "\n@@ -")):
         lines = [f"    {line}" for line in lines]
     quoted = "".join(f"> {line}".rstrip() + "\n" for line in lines)
-    heading = f"## {_escaped(byline(message.header))} → {_escaped(', '.join(message.to))}"
+    recipients = ", ".join(browse.recipients_of(message.header))
+    heading = f"## {_escaped(_byline(message.header))} → {_escaped(recipients)}"
     return f"{heading}\n\n{' · '.join(facts)}\n\n{quoted}\n"
 
 
@@ -94,16 +107,21 @@ def thread(
     markdown: bool = False,
     limit: Count = 0,
     max_bytes: Count = 0,
+    session: Name | None = None,
 ) -> None:
     """Show a conversation, from every mailbox, without marking anything as read.
+
+    `amq thread open` lists the requests that wait for an answer instead: those that you have asked or owe, or
+    everyone's if you name no handle. A thread that is called open is shown by `amq thread --id open`.
 
     Flags:
         thread_or_id: The thread, or any message in it. This form shows the bodies.
         id: The same, as a flag.
-        agents: Look only in these mailboxes.
+        agents: Look only in these mailboxes. With `open`, list what these agents have asked or owe.
         markdown: Print it as Markdown, with the bodies.
         limit: Only the last N messages; 0 is all.
         max_bytes: Only the newest messages that fit in about N bytes; 0 is all.
+        session: Look only in this session.
 
     Example:
         amq thread p2p/alice__bob --max-bytes 20000
@@ -111,15 +129,22 @@ def thread(
     name = inputs.one_form("thread ID", thread_or_id, id=id)
     if markdown and call.json:
         raise UsageError("--markdown and --json exclude each other; use one")
-    has_bodies = include_body or markdown or thread_or_id is not None
+    root, lists_requests = call.root(session), thread_or_id == _OPEN
+    has_bodies = include_body or markdown or (thread_or_id is not None and not lists_requests)
     render: _Render = _as_json  # This also stands for a table without bodies.
     if markdown:
         render = _as_markdown
     elif has_bodies and not call.json:
         render = _as_text
+    if lists_requests:
+        requests = searching.unanswered(root, call.me_if_named(), agents, limit)
+        _show_requests(call, requests, render, max_bytes, has_bodies)
+        if not call.json and searching.thread(root, _OPEN, limit=1, body=False):
+            call.hint("There is also a thread called open; `amq thread --id open --include-body` shows it.")
+        return
 
     def find(budget: TimeBudget | None) -> list[Message]:
-        return searching.thread_in_any_session(call, name, agents, limit, body=has_bodies, budget=budget)
+        return searching.thread(root, name, agents, limit, body=has_bodies, budget=budget)
 
     def show(messages: list[Message]) -> None:
         if thread_or_id is not None and not messages:
@@ -127,6 +152,34 @@ def thread(
         _show(call, messages, render, max_bytes, has_bodies)
 
     catching_up.answer(call, find, show)
+
+
+def _show_requests(call: Call, requests: list[Message], render: _Render, max_bytes: int, has_bodies: bool) -> None:
+    from amq.toolkit import tables
+
+    shown = _newest_that_fit(requests, render, max_bytes)
+    if call.json:
+        rows = [
+            _row(request, body if has_bodies else b"") | {"waiting_for": request.header["waiting_for"]}
+            for request, body in shown
+        ]
+        output.write_json(rows)
+    elif has_bodies:
+        output.write("".join(render(request, body) for request, body in shown))
+    else:
+        cells = (
+            (
+                tables.when(request.created),
+                (tables.short(request.id), "dim"),
+                (_byline(request.header), "cyan"),
+                ",".join(request.header["waiting_for"]),
+                request.subject or " ".join(request.body[:400].split())[:80],
+            )
+            for request, _ in shown
+        )
+        tables.show(("Asked", "ID", "From", "Waiting for", "About"), cells, "No request is open.")
+    if left_out := len(requests) - len(shown):
+        call.hint(f"Left out: {text.count(left_out, 'earlier request')}. Raise --max-bytes for more.")
 
 
 def _show(call: Call, messages: list[Message], render: _Render, max_bytes: int, has_bodies: bool) -> None:

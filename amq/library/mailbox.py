@@ -287,17 +287,18 @@ class Mailbox(Receiver):
     ) -> list[Message]:
         """Messages in any mailbox that match a query, newest first. Nothing is marked as read.
 
-        `since` is a number of seconds ago, or text as for `--since`.
+        `since` is a number of seconds ago, or text as for `--since`. A mailbox that was given no root or session, in a
+        terminal that is not pinned, searches the whole tree, and so does its `thread`.
         """
         from amq.search import operations as searching
 
         check_text(query=query, sender=sender, to=to, thread=thread, kind=kind)
-        criteria = searching.Criteria(
-            sender=sender, to=to, thread=thread, kind=kind, labels=as_labels(labels), since=since
-        )
         with as_amq_error:
             root = self._caller.root()
+            criteria = searching.Criteria(
+                root, sender=sender, to=to, thread=thread, kind=kind, labels=as_labels(labels), since=since
+            )
             hits = searching.search(
                 root, searching.parse_query(root, query), criteria, max(0, limit), all_sessions=all_sessions
             )
-        return [message for hit in hits if (message := hit.entry.load(hit.root))]
+        return [message for hit in hits if (message := hit.load())]

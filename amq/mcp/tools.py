@@ -359,12 +359,17 @@ def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done",
 
 def thread(turn: Turn, id: str, limit: Limit = 20) -> MailResult:
     """The end of the thread named id. remaining counts earlier mail."""
-    conversation, page = searching.thread(turn.root, id), _page()
+
+    def with_senders_session(message: Message, keep: int | None) -> Any:
+        return _letter(message, keep) | summary(message.header, (), ("sender_address",))
+
+    conversation = searching.thread(turn.root, id)
+    page = budget.Budget(ROOM, lambda message, keep: size(with_senders_session(message, keep)))
     letters: list[Shown] = []
     for message in reversed(conversation[-limit:]):
         if not page.fits(message):
             break
-        letters.insert(0, _letter(message, page.admit(message)))
+        letters.insert(0, with_senders_session(message, page.admit(message)))
     return {"notice": NOTICE, "messages": letters, "remaining": len(conversation) - len(letters)}
 
 
@@ -377,7 +382,7 @@ def search(
     limit: Limit = 10,
 ) -> SearchResult:
     """Find anyone's mail by words and "phrases", newest first."""
-    criteria = searching.Criteria(sender=sender, since=since or None)
+    criteria = searching.Criteria(turn.root, sender=sender, since=since or None)
     hits = searching.search(
         turn.root, searching.parse_query(turn.root, query), criteria, limit + 1, all_sessions=all_sessions
     )
@@ -385,7 +390,9 @@ def search(
     widths = dict.fromkeys(Hit.__annotations__) | {"subject": 200, "snippet": 200}
     rows = within_room(
         [
-            {key: hit.to_json()[key][:width] for key, width in widths.items()} | hit.entry.origin()
+            {key: hit.to_json()[key][:width] for key, width in widths.items()}
+            | hit.entry.origin()
+            | summary(hit.to_json(), (), ("sender_address",))
             for hit in hits[:limit]
         ]
     )

@@ -7,7 +7,8 @@ import os
 from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import boxes
 from amq.queue import layout
-from amq.search.entries import Entry, columns, summarize
+from amq.search.entries import Entry, columns
+from amq.search.summaries import Conversations, summarize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 
     from amq.base.cache import TimeBudget
     from amq.queue.roots import Root
-    from amq.search.entries import ThreadSummary
     from amq.search.index import Index
+    from amq.search.summaries import ThreadSummary
 
     T = TypeVar("T")
 
@@ -49,25 +50,51 @@ class FileScan:
 
     def __init__(self, places: Sequence[Root]) -> None:
         self._places = places
+        self._warned: set[str] = set()
+        self._links: dict[tuple[str, str], set[str]] = {}  # By thread and session, as far as they have been read.
+        self.conversations = Conversations(lambda thread, session: self._links.get((thread, session), ()))
 
-    def _rows(self, root: Root, thread: str) -> Iterator[tuple[str, ...]]:
+    def _warn(self, warning: str) -> None:
+        """Once, although one answer may take several scans."""
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self._places[0].ctx.warn(warning)
+
+    def _copies(self, root: Root, thread: str, id: str) -> Iterator[Entry]:
         for handle in layout.handles(root.path):
             for box in boxes.ALL:
                 try:
-                    for name, _, header in boxes.headers(layout.mailbox(root.path, handle), box, root.ctx.warn):
-                        if thread in ("", header["thread"]):
-                            yield (*columns(header), root.session, handle, box, name)
+                    for name, _, header in boxes.headers(layout.mailbox(root.path, handle), box, self._warn):
+                        if thread in ("", header["thread"]) and (id in header["id"] or id in name):
+                            yield Entry((*columns(header), root.session, handle, box, name))
                 except (AmqError, OSError) as error:
-                    root.ctx.warn(f"skipped {describe(error)}")
+                    self._warn(f"skipped {describe(error)}")
 
-    def entries(self, thread: str = "", words: str = "") -> Iterator[Entry]:
-        """One for each copy of each message, newest first. Only an index can narrow them down by `words`."""
-        rows = [row for place in self._places for row in self._rows(place, thread)]
+    def _note_links(self, entries: list[Entry]) -> None:
+        sessions_with: dict[tuple[str, str, str], set[str]] = {}
+        for entry in entries:
+            if entry.route:
+                sessions_with.setdefault((entry.thread, entry.at, entry.id), set()).add(entry.session)
+        for (thread, _, _), sessions in sessions_with.items():
+            for session in sessions:
+                self._links.setdefault((thread, session), set()).update(sessions)
+
+    def entries(self, thread: str = "", words: str = "", mention: str = "") -> Iterator[Entry]:
+        """One for each copy of each message, newest first. Only an index can narrow them down by `words`.
+
+        Of the mail that may `mention` an id, this gives only that which has it. Ask for a thread's entries before its
+        `conversations`.
+        """
+        entries = [entry for place in self._places for entry in self._copies(place, thread, mention)]
+        self._note_links(entries)
         # By time and id, and then by where the copy is.
-        return map(Entry, sorted(rows, key=lambda row: (row[:2], row[-4:]), reverse=True))
+        return iter(sorted(entries, key=lambda entry: (entry.row[:2], entry.row[-4:]), reverse=True))
 
     def threads(self, limit: int) -> list[ThreadSummary]:
-        return summarize(self.entries())[: limit or None]
+        return summarize(self.entries(), self.conversations)[: limit or None]
+
+    def look_for_edits(self, since: str = "") -> None:
+        """There can be none, since it has just read the files."""
 
 
 def from_index(

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import sqlite3
 
-from amq.base import cache, codec, fs
+from amq.base import cache
 from amq.base.errors import AmqError
 from amq.mail.mailbox import boxes
 from amq.queue import text_cache
-from amq.search import indexing
-from amq.search.entries import COLUMNS, Entry, ThreadSummary, summarize
+from amq.search import indexing, stale
+from amq.search.entries import COLUMNS, Entry
+from amq.search.index_file import IndexFile
+from amq.search.summaries import Conversations, ThreadSummary, summarize
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_VERSION = 6  # In the file's name, so that two versions of amq do not rebuild each other's.
+_VERSION = 7  # In the file's name, so that two versions of amq do not rebuild each other's.
 # A place is a root. A doc is a message in one root, and a file is a copy of it in one box. `mentions` has the short
 # forms of a doc's id and of the ids that it cites. A doc is `worded` once its text is in `words`.
 _TABLES = (
@@ -36,6 +38,7 @@ _TABLES = (
     "INDEX files_unstamped ON files (box) WHERE stamp IS NULL",
     "UNIQUE INDEX docs_by_time ON docs (at, id, session, checksum)",
     "INDEX docs_by_thread ON docs (thread, session, at, id)",
+    "INDEX docs_routed ON docs (thread, session, at, id) WHERE route != ''",
     "INDEX docs_unworded ON docs (session) WHERE NOT worded",
     "INDEX threads_by_time ON threads (at, id)",
 )
@@ -49,25 +52,6 @@ _MANY_MATCHES = 2000
 
 class Unusable(Exception):
     """The index is locked, corrupt or cannot be written. The files have the same answer."""
-
-
-def _connect(path: str) -> sqlite3.Connection:
-    """A sandboxed agent may have put anything at this path, such as a link to a database of the user's."""
-    if not fs.exists(path):
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
-    if not os.path.isfile(path):
-        raise PermissionError(path)
-    # With `mode=rw`, a link that takes its place just now creates no file. SQLite then tells where it was led.
-    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(path))
-    db = sqlite3.connect(f"file:{escaped}?mode=rw", uri=True, timeout=0.5, isolation_level=None)
-    db.text_factory = os.fsdecode
-    [(_, _, opened)] = db.execute("PRAGMA database_list")
-    db.text_factory = str
-    if opened != path:
-        db.close()
-        raise PermissionError(path)
-    db.execute("PRAGMA trusted_schema = OFF")
-    return db
 
 
 def _begin(db: sqlite3.Connection) -> None:
@@ -85,7 +69,7 @@ def _begin(db: sqlite3.Connection) -> None:
 
 def _entry(row: tuple[Any, ...]) -> Entry:
     """Of a row of `_ENTRIES`. SQLite has no checksums, so a damaged subject or sender would pass without ours."""
-    values, (session, handle, box, name, checksum) = row[:9], row[9:]
+    values, (session, handle, box, name, checksum) = row[:-5], row[-5:]
     if indexing.row_checksum(values, session) != checksum:
         raise ValueError("a row of the index is damaged")
     return Entry((*values, os.fsdecode(session), handle, box, os.fsdecode(name)))
@@ -94,8 +78,10 @@ def _entry(row: tuple[Any, ...]) -> Entry:
 class Index:
     """What the index says of one root, or of the whole tree."""
 
-    def __init__(self, db: sqlite3.Connection, places: Sequence[Root]) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, places: Sequence[Root], *, may_lack_edits: bool) -> None:
+        self._db, self._places, self._may_lack_edits = db, places, may_lack_edits
+        self.is_outdated = False  # Whether `look_for_edits` has found any.
+        self.conversations = Conversations(self._linked)
         self._session = None if len(places) > 1 else os.fsencode(places[0].session)
 
     def _rows(self, conditions: dict[str, object]) -> Iterator[Entry]:
@@ -121,28 +107,49 @@ class Index:
         return self._rows(conditions)
 
     def with_ids(self, ids: Sequence[str]) -> Iterator[Entry]:
-        """The messages of one root that have these ids, and perhaps others whose ids end alike."""
+        """The messages that have these ids, and perhaps others whose ids end alike."""
         for start in range(0, len(ids), _MOST_VALUES):
             some = list(map(indexing.short_id, ids[start : start + _MOST_VALUES]))
             docs = f"SELECT doc FROM mentions WHERE substr(ids, 1, 8) IN ({','.join('?' * len(some))})"
-            query = f"{_ENTRIES} WHERE docs.doc IN ({docs}) AND docs.session = ?"
+            query = f"{_ENTRIES} WHERE docs.doc IN ({docs}) AND coalesce(?, docs.session) = docs.session"
             yield from map(_entry, self._db.execute(query, (*some, self._session)))
 
-    def _summary(self, thread: str, session: bytes, stored: bytes | None) -> ThreadSummary | None:
-        """The stored one if that is sound. Otherwise it is worked out and stored."""
+    def look_for_edits(self, since: str = "") -> None:
+        """A write inside a file does not change its folder, so an update misses it. This checks the files themselves.
+
+        `since` is the time of the oldest mail that bears on the answer. If there is an edit, `query` starts over.
+        """
+        if self._may_lack_edits:
+            self.is_outdated = stale.unstamp_edited(self._db, self._places, since)
+
+    def _linked(self, thread: str, session: str) -> list[str]:
+        if self._session is not None:
+            return []
+        rows = self._db.execute(
+            "SELECT DISTINCT other.session FROM docs AS own INDEXED BY docs_routed CROSS JOIN docs AS other "
+            "USING (at, id, thread) WHERE (thread, own.session) = (?, ?) AND own.route != '' AND other.route != ''",
+            (thread, os.fsencode(session)),
+        )
+        return [os.fsdecode(other) for (other,) in rows]
+
+    def _part(self, thread: str, session: bytes) -> ThreadSummary:
+        """The summary of a thread in one root: the stored one if that is sound, or else a new one, which is stored."""
+        where = "WHERE (thread, session) = (?, ?)"
+        [(stored,)] = self._db.execute(f"SELECT summary FROM threads {where}", (thread, session))
         if stored and (data := cache.unpack(stored)):
-            last, count, subject, authors, recipients = codec.loads(data)
-            return ThreadSummary(Entry(last), count, subject, set(authors), set(recipients))
-        summaries = summarize(self._rows({"thread = ?": thread, "docs.session = ?": session}))
-        if not summaries:
-            return None
-        summary = summaries[0]
-        # The file's name is left out: a summary needs none, and not every name is text that JSON can hold.
-        last = [*summary.last.row[:-1], ""]
-        facts = [last, summary.count, summary.subject, sorted(summary.authors), sorted(summary.recipients)]
-        stored = cache.pack(codec.dumps(facts, indent=False))
-        self._db.execute("UPDATE threads SET summary = ? WHERE (thread, session) = (?, ?)", (stored, thread, session))
+            return ThreadSummary.from_bytes(data)
+        [summary] = summarize(self._rows({"thread = ?": thread, "docs.session = ?": session}))
+        self._db.execute(f"UPDATE threads SET summary = ? {where}", (cache.pack(summary.to_bytes()), thread, session))
         return summary
+
+    def _summary(self, thread: str, sessions: Sequence[str]) -> ThreadSummary:
+        encoded = [os.fsencode(session) for session in sessions]
+        parts = [self._part(thread, session) for session in encoded]
+        if len(parts) == 1:
+            return parts[0]
+        ids_in = "SELECT id FROM docs WHERE (thread, session) = (?, ?)"
+        ids = {id for session in encoded for (id,) in self._db.execute(ids_in, (thread, session))}
+        return ThreadSummary.joined(parts, len(ids))
 
     def threads(self, limit: int) -> list[ThreadSummary]:
         """A thread whose mail has changed has lost its time and its summary, which are worked out again here."""
@@ -151,34 +158,47 @@ class Index:
         self._db.execute(f"UPDATE threads AS t SET (at, id) = ({latest} LIMIT 1) WHERE at IS NULL")
         self._db.execute("DELETE FROM threads WHERE at IS NULL")
         rows = self._db.execute(
-            "SELECT thread, session, summary FROM threads WHERE ?1 IS NULL OR session = ?1 "
-            "ORDER BY at DESC, id DESC, session DESC LIMIT ?2",
-            (self._session, min(limit, 1 << 62) or -1),
+            "SELECT thread, session FROM threads WHERE ?1 IS NULL OR session = ?1 "
+            "ORDER BY at DESC, id DESC, session DESC",
+            (self._session,),
         )
-        summaries = [self._summary(*row) for row in rows.fetchall()]
+        newest: dict[tuple[str, tuple[str, ...]], None] = {}  # Each conversation once, by its thread and sessions.
+        for thread, session in rows:
+            newest[thread, self.conversations.sessions(thread, os.fsdecode(session))] = None
+            if len(newest) == limit:
+                break
+        rows.close()
+        summaries = [self._summary(thread, sessions) for thread, sessions in newest]
         self._db.execute("COMMIT")
-        return [summary for summary in summaries if summary]
+        return summaries
 
 
 def query(
     places: Sequence[Root], use: Callable[[Index], T], *, words: bool, thorough: bool, budget: cache.TimeBudget | None
 ) -> T:
-    """Bring the index up to date, and call `use` with it. Raises Unusable."""
+    """Bring the index up to date, and call `use` with it: a second time if it finds edits. Raises Unusable."""
     try:
-        path = f"{text_cache.folder(os.path.realpath(places[0].base))}/index-{_VERSION}.sqlite"
+        file = IndexFile(f"{text_cache.folder(os.path.realpath(places[0].base))}/index-{_VERSION}.sqlite")
     except (AmqError, OSError) as error:
         raise Unusable from error
-    db, must_delete = None, False
-    try:
-        db = _connect(path)
+
+    def updated(db: sqlite3.Connection, *, may_lack_edits: bool) -> Index:
         _begin(db)
         update = indexing.Update(db, places, words=words, thorough=thorough, budget=budget)
         update.run()
-        must_delete = update.has_deleted_words
-        return use(Index(db, places))
+        file.must_be_deleted = file.must_be_deleted or update.has_deleted_words
+        return Index(db, places, may_lack_edits=may_lack_edits and not (budget and budget.ran_out))
+
+    db = None
+    try:
+        db = file.connect()
+        index = updated(db, may_lack_edits=not thorough)
+        answer = use(index)
+        return use(updated(db, may_lack_edits=False)) if index.is_outdated else answer
     except (sqlite3.Error, ValueError, TypeError, AttributeError, MemoryError) as error:
         # Damage also shows as a value of the wrong type or size, or as text that is not UTF-8.
-        must_delete = not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+        if not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            file.must_be_deleted = True
         raise Unusable from error
     except OSError as error:
         if db:
@@ -187,6 +207,4 @@ def query(
     finally:
         if db:
             db.close()
-        if must_delete:
-            for suffix in ("", "-wal", "-shm"):
-                fs.discard(path + suffix)
+        file.close()

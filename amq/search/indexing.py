@@ -214,7 +214,7 @@ class Update:
             values, session = columns(mail.header), content.session
             rows.append((last, self._wants_words, session, content.checksum(), *values, row_checksum(values, session)))
             content.data = b""
-        add = f"INSERT OR IGNORE INTO docs VALUES (?{',?' * 13})"
+        add = f"INSERT OR IGNORE INTO docs VALUES (?{',?' * 14})"
         new = parsed
         if self._db.executemany(add, rows).rowcount < len(rows):  # Some are copies of docs that are known.
             same = "SELECT doc FROM docs WHERE session = ? AND checksum = ? AND at = ? AND id = ?"

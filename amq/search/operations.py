@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 
 from amq.base import clock, message, text
-from amq.base.errors import AmqError, Option, UsageError
+from amq.base.errors import Option, UsageError
 from amq.mail.mailbox import boxes
-from amq.queue import layout, tree
+from amq.queue import pin, tree
 
 # The rest of the package is imported where it is used, since `amq list` needs none of it.
 TYPE_CHECKING = False
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from amq.mail.mailbox.inbox import Filter, Inbox
     from amq.queue.roots import Root
     from amq.search.catalog import FileScan
-    from amq.search.entries import Entry, ThreadSummary
+    from amq.search.entries import Entry
     from amq.search.index import Index
+    from amq.search.parties import Party
+    from amq.search.summaries import ThreadSummary
     from amq.search.words import Query
 
 SHOWN_IF_SET = ("priority", "kind", "labels", "from_project", "forwarded_by")  # Header keys, in a row of a list.
@@ -74,16 +76,19 @@ def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limi
     return [rows[key] for key in sorted(rows)[offset : offset + limit if limit else None]]
 
 
+def places_in_view(root: Root, all_sessions: bool = False) -> list[Root]:
+    """The roots that a look at everyone's mail covers: the whole tree, unless the caller has named its root."""
+    return tree.places(root, all_sessions or pin.is_free(root))
+
+
 def in_any_mailbox(root: Root, id: str) -> Message | None:
     """The message with this id, or with an id that ends so, whoever has it."""
-    for handle in layout.handles(root.path):
-        try:
-            mailbox_dir = layout.mailbox(root.path, handle)
-            name = boxes.resolve(mailbox_dir, id, boxes.ALL)
-            if boxes.locate(mailbox_dir, name, boxes.ALL):
-                return boxes.fetch(mailbox_dir, name, boxes.ALL)[1]
-        except (AmqError, OSError):
-            continue  # The text is no id, or this copy is unreadable. Another mailbox may have a good one.
+    from amq.search import catalog, threads
+
+    by_session = {place.session: place for place in places_in_view(root)}
+    for entry in catalog.query(list(by_session.values()), lambda source: threads.copies_with_id(source, id.strip())):
+        if entry.session in by_session and (mail := entry.load_for(root, by_session[entry.session])):
+            return mail
     return None
 
 
@@ -96,37 +101,27 @@ def thread(
     body: bool = True,
     budget: TimeBudget | None = None,
 ) -> list[Message]:
-    """A thread, by its name or by the id of any message in it. `limit` keeps only its last messages."""
+    """A thread by its name, or one conversation by the id of any message in it. `limit` keeps only its end."""
     from amq.search import threads
 
-    messages = threads.collect(root, name, agents, body=body, budget=budget)
-    if not messages and (member := in_any_mailbox(root, name)):
-        messages = threads.collect(root, member.thread, agents, body=body, budget=budget)
-    return messages[-limit:]
+    parties = [_party(root, agent, "agent") for agent in agents]
+    return threads.collect(root, places_in_view(root), name, parties, body=body, budget=budget)[-limit:]
 
 
-def thread_in_any_session(
-    caller: Caller, name: str, agents: Sequence[str], limit: int, *, body: bool, budget: TimeBudget | None = None
-) -> list[Message]:
-    """From the caller's root if that has the thread, and otherwise from the session where it was last active."""
-    from amq.mail import locating
-    from amq.search import threads
+def unanswered(root: Root, me: str, agents: Sequence[str] = (), limit: int = 0) -> list[Message]:
+    """The open requests, oldest first. With `agents`, or else with `me`, only those that they have asked or owe."""
+    from amq.search import unanswered
 
-    messages = thread(caller.root(), name, agents, limit, body=body, budget=budget)
-    if messages or not (base := locating.free_root(caller)):
-        return messages
-    by_session = {}
-    for session in threads.likely_sessions(base, name.strip(), budget):
-        if messages := thread(base.in_session(session), name, agents, limit, body=body, budget=budget):
-            by_session[session] = messages
-    if not by_session:
-        return []
-    *others, latest = sorted(by_session, key=lambda session: (message.order(by_session[session][-1]), session))
-    if others:
-        caller.ctx.warn(
-            f"this is from session {latest}; {', '.join(others)} also has that thread, which --root would show"
-        )
-    return by_session[latest]
+    if me and not agents:
+        agents = [me if pin.is_free(root) else f"{me}@/{root.session}"]
+    parties = [_party(root, agent, "agent") for agent in agents]
+    return unanswered.collect(root, places_in_view(root), parties)[-limit:]
+
+
+def _party(root: Root | None, typed: str, role: str) -> Party:
+    from amq.search.parties import Party  # Most calls have no such filter.
+
+    return Party(root, typed, role)
 
 
 def instant_of(since: str | float) -> int:
@@ -145,10 +140,11 @@ def instant_of(since: str | float) -> int:
 
 
 class Criteria:
-    """Which mail to look at, judged by its header."""
+    """Which mail to look at. `root` is where it is asked from, which decides what `handle@name` means."""
 
     def __init__(
         self,
+        root: Root | None = None,
         *,
         sender: str = "",
         to: str = "",
@@ -157,8 +153,11 @@ class Criteria:
         labels: Sequence[str] = (),
         since: str | float | None = None,
     ) -> None:
-        self.sender = layout.check_sender(sender)
-        self.to = to.strip() and layout.check_handle(to, "recipient")
+        self.sender = _party(root, sender, "sender") if sender.strip() else None
+        self.to = _party(root, to, "recipient") if to.strip() else None
+        if root and self.to and self.to.address.project not in ("", *root.peers):
+            place = self.to.address.project
+            raise UsageError(f'"{place}" is no session and no linked project; `amq who` and `amq peer list` name them')
         self.thread = thread.strip()
         self.kind = message.check_choice("kind", kind, message.KINDS)
         self.labels = {label.strip() for label in labels} - {""}
@@ -173,26 +172,30 @@ class Criteria:
             if entry.at < self.earliest:
                 return
             if (
-                (not self.sender or entry.is_from(self.sender))
+                (not self.sender or self.sender.has_sent(entry))
                 and (not self.thread or self.thread == entry.thread)
                 and (not self.kind or self.kind == entry.kind)
-                and (not self.to or self.to in entry.to.split())
+                and (not self.to or self.to.is_recipient_of(entry))
                 and (not self.labels or self.labels.issubset(entry.labels.split("\0")))
             ):
                 yield entry
 
 
 class Hit:
-    """A message that matches. Its body is not kept, since there may be many; `load` reads it."""
+    """A message that matches. Its body is not kept, since there may be many; `load` reads it.
 
-    def __init__(self, root: Root, entry: Entry, snippet: str) -> None:
+    `root` has the copy, and `viewer` is the root from which the search was made.
+    """
+
+    def __init__(self, viewer: Root, root: Root, entry: Entry, snippet: str = "") -> None:
+        self.viewer = viewer
         self.root = root
         self.entry = entry
         self.snippet = snippet
 
     def load(self) -> Message | None:
         """None if it has gone since the search."""
-        return self.entry.load(self.root)
+        return self.entry.load_for(self.viewer, self.root)
 
     def to_json(self) -> Json:
         entry = self.entry
@@ -205,6 +208,7 @@ class Hit:
             "created": entry.created,
             "snippet": self.snippet,
             "session": self.root.session,
+            **entry.address_keys(self.viewer),
         }
 
 
@@ -232,18 +236,18 @@ def search(
     """The messages that match, newest first, up to `limit` (0 is all). Without a query, all match."""
     from amq.base.cache import TimeBudget
 
-    places = tree.places(root, all_sessions)
+    places = places_in_view(root, all_sessions)
     if not budget and (limit or criteria.earliest):
         # The newest mail often gives the whole answer, and then the old mail need not be indexed first.
         first_try = TimeBudget(_FIRST_TRY)
-        hits = _hits(places, query, criteria, limit, first_try)
+        hits = _hits(root, places, query, criteria, limit, first_try)
         if first_try.is_complete:
             return hits
-    return _hits(places, query, criteria, limit, budget)
+    return _hits(root, places, query, criteria, limit, budget)
 
 
 def _hits(
-    places: list[Root], query: Query | None, criteria: Criteria, limit: int, budget: TimeBudget | None
+    viewer: Root, places: list[Root], query: Query | None, criteria: Criteria, limit: int, budget: TimeBudget | None
 ) -> list[Hit]:
     from amq.search import catalog
 
@@ -256,38 +260,62 @@ def _hits(
         mail = entry.load(root)
         return query.excerpt(mail) if mail else None
 
+    def oldest_wanted(hits: list[Hit]) -> str:
+        """The time before which no mail could change this answer."""
+        return hits[-1].entry.at if hits and len(hits) == limit else criteria.earliest
+
     def collect(source: Index | FileScan) -> list[Hit]:
         hits: dict[str, Hit] = {}  # By id, since the sender and each recipient have a copy.
         for entry in criteria.select(source.entries(criteria.thread, words)):
             root = by_session.get(entry.session)
             if root and entry.id not in hits and (snippet := snippet_if_matching(entry, root)) is not None:
-                hits[entry.id] = Hit(root, entry, snippet)
+                hits[entry.id] = Hit(viewer, root, entry, snippet)
                 if len(hits) == limit:
                     break
-        return list(hits.values())
+        newest_first = list(hits.values())
+        source.look_for_edits(oldest_wanted(newest_first))
+        return newest_first
 
     hits = catalog.query(places, collect, budget, words=words)
     if query and not hits and not (budget and budget.ran_out) and catalog.is_large(places):
         # An edit inside a file leaves its folder's time as it was. Look at every file before saying that none matches.
         hits = catalog.query(places, collect, budget, words=words, thorough=True)
-    oldest_wanted = hits[-1].entry.at if hits and len(hits) == limit else criteria.earliest
-    if budget and budget.newest_unread < oldest_wanted:
+    if budget and budget.newest_unread < oldest_wanted(hits):
         budget.newest_unread = ""  # What has not been indexed yet is too old to matter.
     return hits
+
+
+def thread_hits(root: Root, name: str, budget: TimeBudget | None = None) -> list[Hit]:
+    """The conversation that this root has in a thread, with its mail in other roots, newest first.
+
+    Each message is there once: as its sender's copy, if there is one.
+    """
+    from amq.search import catalog, threads
+
+    by_session = {place.session: place for place in tree.places(root, True)}
+    places = list(by_session.values())
+    copies = catalog.query(places, lambda source: threads.conversation(source, name, root.session), budget)
+    hits: dict[str, Hit] = {}
+    for entry in copies:
+        if entry.session in by_session and (entry.id not in hits or entry.box == "sent"):
+            hits[entry.id] = Hit(root, by_session[entry.session], entry)
+    return list(hits.values())
 
 
 def threads(
     root: Root, criteria: Criteria, limit: int, *, all_sessions: bool = False, budget: TimeBudget | None = None
 ) -> list[ThreadSummary]:
-    """Threads, the latest to be active first. Their figures count only the mail that meets the criteria."""
-    from amq.search import catalog, entries
+    """Conversations, the latest to be active first. Their figures count only the mail that meets the criteria."""
+    from amq.search import catalog, summaries
 
     def collect(source: Index | FileScan) -> list[ThreadSummary]:
+        source.look_for_edits(criteria.earliest)
         if criteria.is_set:
-            return entries.summarize(criteria.select(source.entries(criteria.thread)))[: limit or None]
+            selected = criteria.select(source.entries(criteria.thread))
+            return summaries.summarize(selected, source.conversations)[: limit or None]
         return source.threads(limit)
 
-    return catalog.query(tree.places(root, all_sessions), collect, budget)
+    return catalog.query(places_in_view(root, all_sessions), collect, budget)
 
 
 def tail(
@@ -297,12 +325,14 @@ def tail(
     from amq.search.feed import Feed
 
     # The feed starts first, so that mail which arrives during the search is not missed.
-    feed = Feed(root, criteria.select, all_sessions=all_sessions) if follow else None
+    feed = Feed(lambda: places_in_view(root, all_sessions), criteria.select) if follow else None
     hits = search(root, None, criteria, limit, all_sessions=all_sessions)
     for hit in reversed(hits):
         if mail := hit.load():
             yield hit.root, mail
     yield None
     if feed:
-        feed.known_names.update(hit.entry.name for hit in hits)
-        yield from feed
+        feed.known_names.update(name for hit in hits for name in (hit.entry.name, f"{hit.entry.id}.md"))
+        for place, entry in feed:
+            if mail := entry.load_for(root, place):
+                yield place, mail

@@ -16,15 +16,17 @@ from amq.queue import layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import sqlite3
+    from collections.abc import Sequence
 
     from amq.queue.roots import Root
 
 _PARTS = tuple(f"/{boxes.PATHS[box]}" for box in ("new", "cur", "sent"))
+MOST_CHECKED_FOR_EDITS = 5000  # Files. It takes some 30 ms.
 _EVERY = "WHERE box = ?"
 _UNSTAMPED = "INDEXED BY files_unstamped WHERE box = ? AND stamp IS NULL"
 
 
-def _fingerprint(path: str) -> int:
+def _fingerprint(path: str | bytes) -> int:
     """0 if the file cannot be seen. Listing its box then tells whether it has gone."""
     try:
         return cache.fingerprint(os.lstat(path))
@@ -40,6 +42,35 @@ def _place_stamp(place: Root) -> cache.Stamp:
         return hash((cache.checksum(" ".join(stamps).encode()), *stamps.values()))
 
     return place.ctx.tracker.recall(place.path, "indexed", compute)
+
+
+def unstamp_edited(db: sqlite3.Connection, places: Sequence[Root], since: str) -> bool:
+    """Have the next update read the changed files among the newest, back to the time `since`. False if none has."""
+    only_session = os.fsencode(places[0].session) if len(places) == 1 else None
+    roots = {os.fsencode(place.session): os.fsencode(place.path) for place in places}
+    directories = {
+        key: (session, roots[session] + os.fsencode(f"/agents/{handle}/{boxes.PATHS[name]}/"))
+        for key, session, handle, name in db.execute("SELECT box, session, handle, name FROM boxes")
+        if session in roots and name in boxes.PATHS and name != "held"  # Each update checks all held mail.
+    }
+    newest = db.execute(
+        "SELECT box, name, stamp FROM docs INDEXED BY docs_by_time CROSS JOIN files USING (doc) "
+        "WHERE at >= ? AND coalesce(?, session) = session AND stamp IS NOT NULL ORDER BY at DESC LIMIT ?",
+        (since, only_session, MOST_CHECKED_FOR_EDITS),
+    )
+    edited, sessions = [], set()
+    for key, name, stamp in newest:
+        if key in directories:
+            session, directory = directories[key]
+            if _fingerprint(directory + name) not in (stamp, 0):
+                edited.append((key, name))
+                sessions.add((session,))
+    if edited:
+        db.execute("BEGIN IMMEDIATE")
+        db.executemany("UPDATE files SET stamp = NULL WHERE (box, name) = (?, ?)", edited)
+        db.executemany("UPDATE places SET stamp = NULL WHERE session = ?", sessions)
+        db.execute("COMMIT")
+    return bool(edited)
 
 
 def _is_empty(directory: str) -> bool:

@@ -1,12 +1,14 @@
-"""Put one thread together from the mailboxes of a root."""
+"""Put one thread together from the mailboxes of a root, or of a whole tree."""
 
 from __future__ import annotations
 
 from amq.base import message
+from amq.base.address import Address
 from amq.base.errors import AmqError, UsageError
 from amq.mail.mailbox import boxes
-from amq.queue import layout, tree
+from amq.queue import layout
 from amq.search import catalog
+from amq.search.entries import Entry, columns, set_address_keys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,48 +19,79 @@ if TYPE_CHECKING:
     from amq.queue.roots import Root
     from amq.search.catalog import FileScan
     from amq.search.index import Index
+    from amq.search.parties import Party
 
 
-def collect(root: Root, name: str, agents: Sequence[str], *, body: bool, budget: TimeBudget | None) -> list[Message]:
-    """The messages of a thread in order, from the mailboxes of `agents`, or else from all."""
+def copies_with_id(source: Index | FileScan, id: str) -> list[Entry]:
+    """The copies of the message that has this id, whole or short, in its header or as the name of its file."""
+    name = f"{id.removesuffix('.md')}.md"
+    candidates = list(source.entries(mention=message.id_of(name)))
+    id_by_name = {entry.name: entry.id for entry in candidates} | {f"{entry.id}.md": entry.id for entry in candidates}
+    if name not in id_by_name and len(message.id_of(name)) >= boxes.SHORT:
+        name = boxes.pick(name, (f"{entry.id}.md" for entry in candidates)) or boxes.pick(name, id_by_name)
+    return [entry for entry in candidates if entry.id == id_by_name.get(name)]
+
+
+def conversation(source: Index | FileScan, thread: str, session: str) -> list[Entry]:
+    """The copies of the conversation that one session has in a thread, newest first."""
+    entries = list(source.entries(thread))
+    sessions = source.conversations.sessions(thread, session)
+    return [entry for entry in entries if entry.session in sessions]
+
+
+def collect(
+    viewer: Root, places: Sequence[Root], name: str, agents: Sequence[Party], *, body: bool, budget: TimeBudget | None
+) -> list[Message]:
+    """In order, all the mail of a thread, or the conversation of the message with that id.
+
+    It is taken from the mailboxes of `agents`, or else from all.
+    """
     if not (name := name.strip()):
         raise UsageError("no thread was named; `amq threads` lists them")
-    handles = [layout.check_handle(handle, "agent") for handle in agents]
-    root.require()
+    by_session = {place.session: place for place in places}
 
-    def load(source: Index | FileScan) -> dict[str, Message]:
-        by_id: dict[str, Message] = {}
-        for entry in source.entries(name):
-            if entry.id not in by_id and (not handles or entry.handle in handles):
-                copy = entry.load(root, body=body)
-                if copy and copy.thread == name:
-                    by_id[copy.id] = copy
-        return by_id
+    def copies_in(source: Index | FileScan) -> list[Entry]:
+        if entries := list(source.entries(name)):
+            return entries
+        members = copies_with_id(source, name)
+        return conversation(source, members[0].thread, members[0].session) if members else []
 
-    messages = catalog.query([root], load, budget)
-    _add_withdrawn(root, name, handles or layout.handles(root.path), messages)
+    def is_wanted(handle: str, session: str) -> bool:
+        return not agents or any(agent.is_at(Address(handle, session=session)) for agent in agents)
+
+    entries = [entry for entry in catalog.query(places, copies_in, budget) if entry.session in by_session]
+    thread = entries[0].thread if entries else name
+    by_root: dict[str, dict[str, Message]] = {entry.session: {} for entry in entries} or {viewer.session: {}}
+    loaded = set()
+    # A recipient's copy comes first, since it shows where that recipient is even if the header does not.
+    for entry in sorted(entries, key=lambda entry: entry.box == "sent"):
+        if entry.id not in loaded and is_wanted(entry.handle, entry.session):
+            mail = entry.load_for(viewer, by_session[entry.session], body=body)
+            if mail and mail.thread == thread:
+                loaded.add(mail.id)
+                by_root[entry.session][mail.id] = mail
+    messages: dict[str, Message] = {}
+    for session, in_root in by_root.items():
+        place = by_session[session]
+        handles = [handle for handle in layout.handles(place.path) if is_wanted(handle, session)]
+        _add_withdrawn(viewer, place, thread, handles, in_root)
+        messages |= {id: mail for id, mail in in_root.items() if id not in messages or "withdrawn" in mail.header}
     return _in_causal_order(messages)
 
 
-def likely_sessions(base: Root, name: str, budget: TimeBudget | None) -> list[str]:
-    """The sessions that may have this thread or message. Without an index, that is all of them."""
-
-    def sessions_with_it(index: Index) -> set[str]:
-        return {entry.session for entry in (*index.entries(name), *index.entries(mention=message.id_of(name)))}
-
-    indexed = catalog.from_index(tree.places(base, True), sessions_with_it, budget)
-    return [session for session in layout.sessions(base.path) if indexed is None or session in indexed]
-
-
-def _add_withdrawn(root: Root, thread: str, handles: Sequence[str], messages: dict[str, Message]) -> None:
+def _add_withdrawn(viewer: Root, root: Root, thread: str, handles: Sequence[str], messages: dict[str, Message]) -> None:
     """Add the thread's withdrawn mail. Each gets the header key `withdrawn`, with the recipients who never saw it."""
     unseen_by: dict[str, set[str]] = {}
     for handle in handles:
         try:
             for path, mail in boxes.scan(layout.mailbox(root.path, handle), boxes.WITHDRAWN, root.ctx.warn):
-                if mail.thread == thread:
-                    messages[mail.id] = messages.get(mail.id) or message.load(path, mail._name)
-                    unseen_by.setdefault(mail.id, set()).add(handle)
+                if mail.thread != thread:
+                    continue
+                if mail.id not in messages:
+                    entry = Entry((*columns(mail.header), root.session, handle, boxes.WITHDRAWN, mail._name))
+                    messages[mail.id] = message.load(path, mail._name)
+                    set_address_keys(messages[mail.id], entry.address_keys(viewer))
+                unseen_by.setdefault(mail.id, set()).add(handle)
         except (AmqError, OSError):
             continue  # Reading the other boxes has reported a broken mailbox.
     for mail in messages.values():

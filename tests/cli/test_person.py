@@ -103,7 +103,7 @@ def test_an_id_is_found_in_any_session_unless_the_terminal_is_pinned(app):
     assert app.run(f"status {first} --me ann").out == "bob  answered\n"
     assert len(app.json(f"thread {first}")) == len(app.json("thread p2p/ann__bob")) == 4
     app.mailbox("ann", "qa").send("bob", "later")
-    assert "dev also has that thread" in app.run("thread p2p/ann__bob").err
+    assert (len(app.json(f"thread {first}")), len(app.json("thread p2p/ann__bob"))) == (4, 5)
     assert app.json(f"trace {first}")["root"] == str(app.root / "dev")
     app.run(f"forward {second} --to cy --me bob")
     app.run(f"cancel {third} --me ann")

@@ -15,7 +15,7 @@ def test_each_message_is_shown_once_and_none_is_consumed(app):
     def shown(flags):
         return [json.loads(line)["id"] for line in app.run(f"tail --json {flags}").out.splitlines()]
 
-    assert [shown(""), shown("--all-sessions --limit 0"), shown("--limit 1")] == [ids[:2], ids, ids[1:2]]
+    assert [shown("--root .agent-mail"), shown("--limit 0"), shown("--limit 1")] == [ids[:2], ids, ids[2:]]
     assert [shown("--to cy"), shown("--session one"), shown("--kind question")] == [ids[:1], ids[2:], ids[1:2]]
     assert "\x1b" not in app.run("tail").out
     assert "\x1b[1mRed" in (screen := app.on_terminal("tail")) and "\x1b[2J" not in screen

@@ -21,7 +21,7 @@ from amq.queue.context import Context, user_dir
 from amq.requests import open_requests, overview_cache, store
 from amq.requests import operations as requests
 from amq.requests.correspondence import RECEIVED, Correspondence
-from amq.search import catalog, indexing
+from amq.search import catalog, index_file, indexing
 from amq.search import operations as search
 from amq.search.words import Query
 
@@ -78,6 +78,7 @@ class Meddler:
 
     def ask(self):
         me, to = self.chance.sample(AGENTS, 2)
+        to += self.chance.choice(["", "", "", "@/", "@dev"])
         self.app.mailbox(me, self.chance.choice(SESSIONS)).send(
             to, "word?", thread=self.chance.choice(THREADS), request=True
         )
@@ -160,8 +161,7 @@ def answers(app, traced, mail_of):
     return {
         "search": [hit.to_json() for hit in search.search(root, Query("word"), anything, 0, all_sessions=True)],
         "threads": [
-            [one.to_json("app") for one in search.threads(root, anything, 0, all_sessions=every)]
-            for every in (True, False)
+            [one.to_json(place) for one in search.threads(place, anything, 0)] for place in (root, root.at_base())
         ],
         "thread": [[found.id for found in search.thread(place, "t0")] for place in places],
         "trace": [admin.trace(place, traced).to_json() for place in places],
@@ -318,7 +318,7 @@ def test_a_flipped_bit_in_the_index_changes_no_subject(app, as_if_large):
     def shown():
         hits = search.search(root, None, search.Criteria(), 0)
         summaries = search.threads(root, search.Criteria(), 0)
-        return [hit.to_json() for hit in hits], [summary.to_json("app") for summary in summaries]
+        return [hit.to_json() for hit in hits], [summary.to_json(root) for summary in summaries]
 
     right = shown()
     [path] = (app.root / text_cache.FOLDER).glob("*.sqlite")
@@ -327,7 +327,52 @@ def test_a_flipped_bit_in_the_index_changes_no_subject(app, as_if_large):
     assert len(places) >= 3  # In each message's row, and in the thread's summary.
     for place in places:
         path.write_bytes(flipped(sound, 8 * place))
+        Path(f"{path}.seal").unlink(missing_ok=True)  # As after a query that was killed.
         assert shown() == right
+
+
+@pytest.mark.parametrize("largest_checksummed", [0, 1 << 30])
+def test_a_flipped_bit_in_a_list_of_words_leaves_out_no_result(app, monkeypatch, largest_checksummed):
+    monkeypatch.setattr(index_file, "_LARGEST_CHECKSUMMED", largest_checksummed)
+    ids = fill(app, 2, body="zanzibar")
+    backdate(app.root, 1)
+
+    def found():
+        return [hit.entry.id for hit in search.search(root_of(app), Query("zanzibar"), search.Criteria(), 0)]
+
+    assert found() == ids
+    [path] = (app.root / text_cache.FOLDER).glob("*.sqlite")
+    with path.open("rb") as first:
+        assert found() == ids and os.path.samestat(os.fstat(first.fileno()), path.stat()), "a sound one is kept"
+    let_stamps_settle()
+    sound = path.read_bytes()
+    path.write_bytes(flipped(sound, 8 * sound.index(b"zanzibar")))
+    assert found() == ids
+
+
+@pytest.mark.parametrize("limit", [0, 3])
+def test_an_edit_inside_a_file_is_found_beside_other_hits(app, as_if_large, limit):
+    ids = fill(app, 6, subject="Old")
+    for id in ids[3:]:
+        with (app.box("bob", "inbox/cur") / f"{id}.md").open("a") as file:
+            file.write(" thimble")
+    backdate(app.root, 1)
+    let_stamps_settle()
+    root = root_of(app)
+
+    def found():
+        return [hit.entry.id for hit in search.search(root, Query("thimble"), search.Criteria(), limit)]
+
+    assert found() == ids[3:]
+    with (app.box("bob", "inbox/cur") / f"{ids[1]}.md").open("a") as file:
+        file.write(" thimble")
+    assert found() == [ids[1], *ids[3:]][: limit or None]
+    backdate(app.root, 1)
+    let_stamps_settle()
+    assert search.threads(root, search.Criteria(), 0)[0].subject == "Old"
+    oldest = app.box("bob", "inbox/cur") / f"{ids[-1]}.md"
+    oldest.write_bytes(oldest.read_bytes().replace(b"Old", b"New"))
+    assert search.threads(root, search.Criteria(), 0)[0].subject == "New"
 
 
 def let_stamps_settle():

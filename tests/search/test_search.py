@@ -113,18 +113,19 @@ def test_results_are_newest_first_once_each_and_nothing_is_read(app, infra):
     ids.append(app.mailbox("ann", "dev").send("bob", "needle", session="qa").id)
     before = app.snapshot()
     for flags, expected in {
-        "": [ids[1], ids[0], "old"],
-        "--limit 1": [ids[1]],
+        "": [ids[2], ids[1], ids[0], "old"],
+        "--root .agent-mail": [ids[1], ids[0], "old"],
+        "--limit 1": [ids[2]],
         "--from cy": [ids[1]],
         "--to cy": [ids[0]],
         "--thread t": [ids[0], "old"],
         "--kind todo --label b --label a": [ids[0]],
         "--label a --label c": [],
-        "--since 1h": [ids[1], ids[0]],
-        "--since 2026-01-01": [ids[1], ids[0], "old"],
-        "--since 2026-01-01T11:00:01+01:00": [ids[1], ids[0]],
+        "--since 1h": [ids[2], ids[1], ids[0]],
+        "--since 2026-01-01": [ids[2], ids[1], ids[0], "old"],
+        "--since 2026-01-01T11:00:01+01:00": [ids[2], ids[1], ids[0]],
         "--session dev": [ids[2]],
-        "--all-sessions": [ids[2], ids[1], ids[0], "old"],
+        "--root .agent-mail --all-sessions": [ids[2], ids[1], ids[0], "old"],
     }.items():
         assert found(app, line=f"search needle {flags}") == expected, flags
     assert app.json("search needle --limit 2")["more"] is True
@@ -198,7 +199,7 @@ def test_a_bad_cache_changes_no_answer(queue, home, cache, harm):
     queue.put("first", body="needle")
     answers()
     queue.put("second", body="needle", box="inbox/cur")
-    [path] = cache.iterdir()
+    [path] = cache.glob("*.sqlite")
     stale = path.read_bytes()
     expected = answers()
     path.write_bytes(
@@ -236,7 +237,7 @@ def test_the_cache_is_private_untouched_by_send_and_goes_with_its_queue(app, hom
     (earlier := Path(user_dir("cache")) / "index-5-abc.sqlite").parent.mkdir(parents=True, exist_ok=True)
     earlier.write_text("zanzibar")
     assert len(found(app, "zanzibar")) == 1
-    assert [path.stat().st_mode & 0o777 for path in (cache, *cache.iterdir())] == [0o700, 0o600]
+    assert [path.stat().st_mode & 0o777 for path in (cache, *cache.iterdir())] == [0o700, 0o600, 0o600]
     shutil.rmtree(app.root)
     assert files_with("zanzibar", home) == []
 
@@ -277,12 +278,12 @@ def test_an_edit_to_mail_with_a_generated_name_is_found(queue, edit):
     assert found(queue, "thimble") == [path.stem]
 
 
-@pytest.mark.parametrize("link", ["", "index-6.sqlite"])
+@pytest.mark.parametrize("link", ["", "index-7.sqlite"])
 def test_a_link_in_place_of_the_cache_is_not_followed(app, home, cache, link):
     app.put("m", body="needle")
-    assert found(app, "needle") == ["m"] and (cache / "index-6.sqlite").exists()
+    assert found(app, "needle") == ["m"] and (cache / "index-7.sqlite").exists()
     (outside := home / "outside").mkdir()
-    (outside / "index-6.sqlite").touch()
+    (outside / "index-7.sqlite").touch()
     (cache / link).unlink() if link else shutil.rmtree(cache)
     (cache / link).symlink_to(outside / link)
     assert found(app, "needle") == ["m"]
@@ -294,14 +295,18 @@ def test_threads_sums_up_each_conversation(app, infra):
     app.send(subject="Lunch", me="cy")
     last = app.mailbox("bob").reply(first, "ok").id
     app.mailbox("ann", "dev").send("bob", "hi")
-    review, lunch = app.json("threads")["threads"]
+    review, lunch = app.json("threads --root .agent-mail")["threads"]
     assert review.pop("last_created") > lunch["last_created"]
     assert review == {
         "thread": "review", "subject": "Parser", "participants": ["ann", "bob", "cy"], "messages": 2,
         "last_id": last, "last_from": "bob", "session": "",
     }  # fmt: skip
     assert [row["session"] for row in app.json("threads --all-sessions --limit 2")["threads"]] == ["dev", ""]
-    assert [line.split()[1] for line in app.run("threads").out.splitlines()] == ["review", "p2p/bob__cy"]
+    assert [line.split()[1] for line in app.run("threads").out.splitlines()] == [
+        "p2p/ann__bob",
+        "review",
+        "p2p/bob__cy",
+    ]
 
 
 def test_the_library_searches(mail):
