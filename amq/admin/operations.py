@@ -72,7 +72,8 @@ def trace(root: Root, id: str) -> Trace:
     layout.real_dir(f"{root.path}/agents")
     name, handles = boxes.file_name(id), layout.handles(root.path)
     related = catalog.from_index([root], lambda index: tracing.related_mail(root, name, index))
-    if related and len(message.id_of(name)) >= boxes.SHORT and (known := boxes.pick(name, (e.name for e in related))):
+    known_ids = [f"{entry.id}.md" for entry in related or ()]
+    if len(message.id_of(name)) >= boxes.SHORT and (known := boxes.pick(name, known_ids)):
         whole_id = message.id_of(known)
     else:
         whole_id = read_receipts.whole_id([layout.mailbox(root.path, handle) for handle in handles], name)

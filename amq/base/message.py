@@ -291,6 +291,12 @@ def id_of(file_name: str) -> str:
     return file_name.removesuffix(".md")
 
 
+def id_to_give(mail: Message) -> str:
+    """What a reader is to pass to commands: the id, unless amq has renamed the file because another has that id."""
+    name = id_of(mail._name)
+    return name if name.startswith(f"{mail.id[:50]}.") else mail.id
+
+
 def is_own_id(text: str) -> bool:
     """Whether an id has the form that amq and Go AMQ give, which begins with its time."""
     return text[23:28] == OWN_ID_MARK and text[-9:-8] == "_"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from amq.base.message import id_of
 from amq.mail import leases
 from amq.toolkit.declare import command
 
@@ -76,6 +75,7 @@ def renew(
     """
     if session is None:
         call.follow(id)
-    entry = leases.renew(call.inbox(session), id, attempt, lease)
-    result = {"schema_version": 1, "id": id_of(entry.name), "attempt": entry.attempt, "lease_expires": entry.expiry()}
+    inbox = call.inbox(session)
+    entry, id = leases.renew(inbox, id, attempt, lease), leases.whole_id(inbox, id)
+    result = {"schema_version": 1, "id": id, "attempt": entry.attempt, "lease_expires": entry.expiry()}
     call.emit(result, "Renewed {id} until {lease_expires}".format(**result))

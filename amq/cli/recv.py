@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import clock, codec, text
 from amq.base.errors import TimedOutError, UsageError
-from amq.base.message import id_of
+from amq.base.message import id_to_give
 from amq.cli import framing
 from amq.mail.receive import budget
 from amq.mail.receive import operations as receiving
@@ -38,8 +38,8 @@ class MailPage(budget.Budget):
         return _MIN_BODY_BYTES if len(message.body_bytes) > _MIN_BODY_BYTES else None
 
     def block(self, message: Message, keep: int | None = None) -> bytes:
-        name = id_of(message._name)
-        more = {"ID": name}  # The file's name is what other commands take.
+        name = id_to_give(message)
+        more = {"ID": name}
         if message.lease_expires:
             ack = self.call.again("ack", name, "--attempt", str(message.attempt), session=self.session)
             more["Lease"] = f"until {message.lease_expires}; when done, run `{ack}`"

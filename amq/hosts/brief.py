@@ -161,7 +161,7 @@ def _origin(mail: Message) -> Json:
 
 
 def _row(mail: Message) -> Json:
-    return {"id": id_of(mail._name)} | _origin(mail) | {"subject": mail.subject[:60]}
+    return {"id": message.id_to_give(mail)} | _origin(mail) | {"subject": mail.subject[:60]}
 
 
 def _awaited_row(request: Message, copies: list[StoredRequest]) -> Json:
@@ -183,14 +183,14 @@ def _quoted_subject(mail: Message) -> str:
 
 def _from_whom(mail: Message, *, is_urgent: bool = False) -> str:
     sender = message.byline(_origin(mail))[:80] + (" (urgent)" if is_urgent else "")
-    return f"{message.short(id_of(mail._name))} from {sender}{_quoted_subject(mail)}"
+    return f"{message.short(message.id_to_give(mail))} from {sender}{_quoted_subject(mail)}"
 
 
 def _to_whom(request: Message, copies: list[StoredRequest]) -> str:
     recipients = ", ".join(copy.handle for copy in copies[:_NAMES])
     if project := copies[0].recipient.project:
         recipients += f"@{project[:64]}"
-    return f"{message.short(id_of(request._name))} to {recipients}{_quoted_subject(request)}"
+    return f"{message.short(message.id_to_give(request))} to {recipients}{_quoted_subject(request)}"
 
 
 def _some(items: Sequence[str], count: int = 0, between: str = ", ") -> str:

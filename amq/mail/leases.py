@@ -40,19 +40,20 @@ _SHORTEST_RENEWAL = 300  # Seconds, where the caller names no time.
 class Ended:
     """A lease that has ended. `outcome` is that of `ack`, or after a nack where the message is: `queued` or `dead`."""
 
-    def __init__(self, name: str, outcome: AckOutcome | Literal["queued", "dead"]) -> None:
-        self.id = id_of(name)
+    def __init__(self, id: str, outcome: AckOutcome | Literal["queued", "dead"]) -> None:
+        self.id = id
         self.outcome = outcome
 
 
 def whole_id(inbox: Inbox, id: str) -> str:
     """Expand a short id, looking among the leased mail first. An id that matches nothing is returned as it is."""
-    return id_of(_file_name(inbox, id))
+    return boxes.id_in(inbox.mailbox_dir, _file_name(inbox, id))
 
 
 def received_id(caller: Caller, id: str) -> str:
     """Expand the short id of mail that the caller has received. Unlike `whole_id`, it works without a mailbox."""
-    return id_of(boxes.resolve(layout.mailbox(caller.root().path, caller.me()), id))
+    mailbox_dir = layout.mailbox(caller.root().path, caller.me())
+    return boxes.id_in(mailbox_dir, boxes.resolve(mailbox_dir, id))
 
 
 def _file_name(inbox: Inbox, lease: str | Held) -> str:
@@ -63,11 +64,15 @@ def _file_name(inbox: Inbox, lease: str | Held) -> str:
     # A short id nearly always means leased mail, and there is far less of that than of read mail.
     if leased_name := boxes.expand(inbox.mailbox_dir, name, ("held",)):
         return leased_name
-    if message.is_own_id(id_of(name)):
-        return name
-    from amq.mail import read_receipts
+    if not message.is_own_id(id_of(name)):
+        from amq.mail import read_receipts
 
-    return f"{read_receipts.whole_id([inbox.mailbox_dir], name)}.md"
+        name = f"{read_receipts.whole_id([inbox.mailbox_dir], name)}.md"
+    if boxes.locate(inbox.mailbox_dir, name, ("held", "new", "cur")):
+        return name
+    from amq.mail.mailbox import renamed
+
+    return renamed.by_short_id(inbox.mailbox_dir, name, renamed.RECEIVED) or name
 
 
 def _how_the_lease_ended(message_id: str, attempt: int, failures: attempts.Failures) -> str:
@@ -188,7 +193,7 @@ def ack_all(inbox: Inbox, leases: Sequence[str | Held], attempt: int = 0) -> lis
         outcome, acked = ack(inbox, name, attempt, hint=lease if isinstance(lease, Held) else None)
         if acked:
             _close_if_an_ack_is_enough(inbox, acked)
-        ended.append(Ended(name, outcome))
+        ended.append(Ended(boxes.id_in(inbox.mailbox_dir, name), outcome))
     return ended
 
 
@@ -211,11 +216,12 @@ def _close_if_an_ack_is_enough(inbox: Inbox, acked: Message) -> None:
 def nack(inbox: Inbox, lease: str | Held, attempt: int = 0, *, reason: str = "", dead: bool = False) -> Ended:
     """End a lease as failed. The message is unread again, or goes to the DLQ if `dead` is set or it has no try left."""
     name = _file_name(inbox, lease)
+    message_id = boxes.id_in(inbox.mailbox_dir, name)
     how_it_ended = f"was given back ({reason.strip()[:1000]})" if reason.strip() else "was given back"
     with _lock_mailbox(inbox):
         entry = _require_lease(inbox, name, attempt)
         is_dead = holding.fail(inbox, entry, how_it_ended, dead=dead)
-    return Ended(name, "dead" if is_dead else "queued")
+    return Ended(message_id, "dead" if is_dead else "queued")
 
 
 def release(inbox: Inbox, lease: str | Held, attempt: int = 0) -> None:

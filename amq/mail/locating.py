@@ -27,13 +27,20 @@ def free_root(caller: Caller) -> Root | None:
     return root if pin.is_free(root) and layout.has_sessions(root.path) else None
 
 
-def _whole_id(root: Root, handle: str, id: str, places: Sequence[str]) -> str:
-    """The whole id of a message that is in one of these boxes, or else ""."""
+def _whole_id(root: Root, handle: str, id: str, places: Sequence[str], *, by_header: bool = False) -> str:
+    """The whole id of a message that is in one of these boxes, or else "".
+
+    Only `by_header` finds a file that is not named after its id. That takes a listing of each box, so it comes last.
+    """
     mailbox_dir = layout.mailbox(root.path, handle)
     try:
         # Leased mail is the usual case, and finding it saves listing a long history.
-        name = "held" in places and boxes.expand(mailbox_dir, boxes.file_name(id), ("held",))
-        name = name or boxes.resolve(mailbox_dir, id, places)
+        typed = boxes.file_name(id)
+        name = boxes.expand(mailbox_dir, typed, ("held",)) if "held" in places else ""
+        if by_header:
+            name = name or boxes.resolve(mailbox_dir, id, places)
+        else:
+            name = name or boxes.expand(mailbox_dir, typed, places) or typed
         return message.id_of(name) if boxes.locate(mailbox_dir, name, places) else ""
     except UsageError as error:
         return id if error.code == "ambiguous_id" else ""  # The command goes on to say so.
@@ -41,9 +48,10 @@ def _whole_id(root: Root, handle: str, id: str, places: Sequence[str]) -> str:
         return ""  # A fault in one session must not hide the mail in the others.
 
 
-def holder(root: Root, id: str, places: Sequence[str] = _EVERY_BOX) -> str:
+def holder(root: Root, id: str, places: Sequence[str] = _EVERY_BOX, *, by_header: bool = False) -> str:
     """The first handle that has the message in one of these boxes, or ""."""
-    return next((handle for handle in layout.handles(root.path) if _whole_id(root, handle, id, places)), "")
+    handles = layout.handles(root.path)
+    return next((handle for handle in handles if _whole_id(root, handle, id, places, by_header=by_header)), "")
 
 
 def move_to(caller: Caller, find: Callable[[Root], str], what: str) -> str:
@@ -69,19 +77,22 @@ def move_to(caller: Caller, find: Callable[[Root], str], what: str) -> str:
 def follow_mail(caller: Caller, id: str, places: Sequence[str] = ("new", "held", "cur")) -> str:
     """Move the call to the session in which the caller has this message. Returns the id, whole if it was sought."""
     me = caller.me()
-    return move_to(caller, lambda place: _whole_id(place, me, id, places), id) or id
+    by_name = move_to(caller, lambda place: _whole_id(place, me, id, places), id)
+    return by_name or move_to(caller, lambda place: _whole_id(place, me, id, places, by_header=True), id) or id
 
 
 def follow_anyones_mail(caller: Caller, id: str) -> None:
     """Move the call to the session from which a message was sent or, failing that, to one that has it."""
-    if not move_to(caller, lambda place: holder(place, id, ("sent",)), id):
-        move_to(caller, lambda place: holder(place, id), id)
+    if move_to(caller, lambda place: holder(place, id, ("sent",)), id):
+        return
+    if not move_to(caller, lambda place: holder(place, id), id):
+        move_to(caller, lambda place: holder(place, id, by_header=True), id)
 
 
 def refuse_others_mail(caller: Caller, id: str) -> None:
     """Raise if the id is that of another's mail. The person sees everyone's ids, and may take one for their own."""
     root = caller.root()
-    if _whole_id(root, caller.me(), id, _EVERY_BOX):
+    if _whole_id(root, caller.me(), id, _EVERY_BOX, by_header=True):
         return
     for place in (root, *map(root.in_session, layout.sessions(root.path))):
         if sender := holder(place, id, ("sent",)):

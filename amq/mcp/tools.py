@@ -14,7 +14,7 @@ from pydantic import Field
 from amq import layers
 from amq.base import codec
 from amq.base.errors import AmqError, NotFoundError, UsageError
-from amq.base.message import Message, id_of, summary
+from amq.base.message import Message, id_to_give, summary
 from amq.hosts import brief as briefing
 from amq.hosts.attachable import Attachable
 from amq.mail import attachments, people
@@ -80,7 +80,7 @@ def _cut_header(whole: dict[str, Any], room: int) -> dict[str, Any]:
 
 def _letter(message: Message, keep: int | None, offset: int = 0, room: int = ROOM) -> Any:
     """A message as a tool shows it, with `keep` bytes of its body, or all. The body given starts at `offset`."""
-    letter = summary(message.header, _SHOWN, _SHOWN_IF_SET) | {"id": id_of(message._name)}
+    letter = summary(message.header, _SHOWN, _SHOWN_IF_SET) | {"id": id_to_give(message)}
     if size(letter) > (header_room := min(_HEADER_ROOM, room // 2)):
         letter = _cut_header(letter, header_room)
     if message.left_out:
@@ -305,10 +305,10 @@ def ask(
     waiting_for = turn.fit(outcome.waiting_for, listing, _LIST_ROOM)
     answers: AskResult = {"notice": NOTICE, "id": outcome.id, "replies": replies, "waiting_for": waiting_for}
     shown = {reply["id"] for reply in replies}
-    if left_out := [reply._name for reply in outcome.replies if id_of(reply._name) not in shown]:
-        answers["read_by_id"] = turn.fit(list(map(id_of, left_out)), "list", _LIST_ROOM)
-    for name in left_out:
-        turn.reader().leave_unread(name)
+    if left_out := [reply for reply in outcome.replies if id_to_give(reply) not in shown]:
+        answers["read_by_id"] = turn.fit(list(map(id_to_give, left_out)), "list", _LIST_ROOM)
+    for reply in left_out:
+        turn.reader().leave_unread(reply._name)
     if question.files:
         answers["files"] = _paths(question.files)
         answers["left_out"] = _paths(question.request.left_out)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from amq.base import message
 from amq.base.address import Address
 from amq.base.errors import AmqError, LeaseError, UsageError
-from amq.base.message import Message, id_of
+from amq.base.message import Message
 from amq.mail import leases, marking
 from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes, holding
@@ -219,7 +219,7 @@ def forward(route: Route, message_id: str, note: bytes = b"") -> Forwarded:
     if box != "sent":
         if box == boxes.WITHDRAWN and not message.is_request(original.header):
             raise boxes.not_found(mailbox_dir, original._name)
-        return Forwarded(id_of(original._name), Delivery(as_recipient(original, route, note)))
+        return Forwarded(message.id_to_give(original), Delivery(as_recipient(original, route, note)))
     if original.sender != me:
         raise AmqError(f"{me} has forwarded {original.id} already; only {original.to[0]} or {original.sender} can now")
     return Forwarded(original.id, Delivery(_as_sender(original, route, note)))

@@ -255,9 +255,25 @@ def expand(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
 
 
 def resolve(mailbox_dir: str, message_id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> str:
-    """The file that an id, or its last eight or more characters, means."""
+    """The file that an id, or its last eight or more characters, means, whatever that file is called."""
     name = file_name(message_id)
-    return expand(mailbox_dir, name, boxes) or name
+    if expanded := expand(mailbox_dir, name, boxes):
+        return expanded
+    # `held` comes last, since looking there takes a listing.
+    if locate(mailbox_dir, name, sorted(boxes, key=lambda box: box == "held")):
+        return name
+    from amq.mail.mailbox import renamed
+
+    return renamed.by_short_id(mailbox_dir, name, [box for box in boxes if not box.startswith("dlq/")]) or name
+
+
+def id_in(mailbox_dir: str, name: str) -> str:
+    """The id of the received message in the file `name`."""
+    if message.is_own_id(id_of(name)) or not locate(mailbox_dir, name, ("held", "new", "cur")):
+        return id_of(name)
+    from amq.mail.mailbox import renamed
+
+    return id_of(renamed.other_name(mailbox_dir, name) or name)
 
 
 def _whole_id_in(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:

@@ -116,5 +116,9 @@ def add(mailbox_dir: str, name: str, facts: Mark) -> Mark:
     if "fate" in facts:
         mark["at"] = clock.stamp()
     mark.update({key: value for key, value in facts.items() if value})  # type: ignore[typeddict-item]
-    fs.replace(path_of(mailbox_dir, name), codec.dumps(mark) + b"\n", sync=calls_off(mark))
+    from amq.mail.mailbox import renamed
+
+    # The sender knows the message by its id, and its reader by its file's name, so each must find the mark.
+    for known_as in filter(None, (renamed.other_name(mailbox_dir, name), name)):
+        fs.replace(path_of(mailbox_dir, known_as), codec.dumps(mark) + b"\n", sync=calls_off(mark))
     return mark

@@ -43,6 +43,18 @@ def is_abandoned(entry: boxes.Held) -> bool:
     return not fs.is_locked(entry.directory, shared=True)  # So that one onlooker does not take another for the reader.
 
 
+def _state_under_another_name(mailbox_dir: str, name: str, *, has_died: bool) -> DeliveryState | None:
+    """If it `has_died`, the read mail is passed over: had it been retried and read, it would have a receipt."""
+    from amq.mail.mailbox import renamed
+
+    if renamed.actual_name(mailbox_dir, name, ("new",)):
+        return "queued"
+    if (file := renamed.actual_name(mailbox_dir, name, ("held",))) and (entries := boxes.held(mailbox_dir, file)):
+        return "queued" if is_abandoned(entries[0]) else "held"
+    finished = (boxes.WITHDRAWN,) if has_died else ("cur", boxes.WITHDRAWN)
+    return "done" if renamed.actual_name(mailbox_dir, name, finished) else None
+
+
 def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState]:
     """Each is `queued`, `held`, `done` (read or withdrawn) or `dead`; `missing` if the mailbox has no trace of it."""
     if not boxes.directory(mailbox_dir, "new"):
@@ -71,7 +83,12 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState
         settle("done", with_receipt("drained"))
         settle("done", [name for name in left if boxes.is_withdrawn(mailbox_dir, name)])
         settle("done", _archived(mailbox_dir, left))
-        settle("dead", with_receipt("dlq"))
+        for name in list(left):
+            is_dead = fs.exists(receipts.path_of(mailbox_dir, id_of(name), "dlq"))
+            if there := _state_under_another_name(mailbox_dir, name, has_died=is_dead):
+                settle(there, [name])
+            elif is_dead:
+                settle("dead", [name])
         if left:  # A dead letter may lack its receipt. `amq dlq list` warns of those that cannot be read.
             letters = dlq.letters(mailbox_dir, lambda _: None)
             settle("dead", left & {letter.fields["original_file"] for letter in letters if letter.state != "delivered"})

@@ -105,7 +105,8 @@ def unshow(inbox: Inbox, shown: list[Held]) -> None:
         for entry in shown:
             lease = boxes.Held(f"{inbox.held}/{boxes.LEASED}", entry.name, entry.attempt, entry.deadline)
             if fs.exists(path := lease.path if entry.attempt else f"{inbox.cur}/{entry.name}"):
-                fs.discard(receipts.path_of(inbox.mailbox_dir, id_of(entry.name), "drained"))
+                message_id = boxes.id_in(inbox.mailbox_dir, entry.name)
+                fs.discard(receipts.path_of(inbox.mailbox_dir, message_id, "drained"))
                 holding.put_back(inbox, path, entry.name)
 
 
