@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from amq.base import clock, fs
-from amq.base.address import Address
 from amq.base.errors import NotFoundError, UsageError
 from amq.base.message import Corrupt, Message
 from amq.layer.queue import Queue
@@ -16,7 +15,8 @@ from amq.library.boundary import as_amq_error
 from amq.mail import leases
 from amq.mail.draft import Draft
 from amq.mail.mailbox import attempts, boxes
-from amq.queue import addressing, guests, layout, presence
+from amq.mail.mailbox.senders import SenderFilter
+from amq.queue import guests, layout, presence
 
 if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
@@ -153,14 +153,10 @@ class JobInbox:
 
     def is_from(self, message: Message, sender: str) -> bool:
         """Whether whoever handed the message over is this `handle`, `handle@project` or `handle@session`."""
-        with as_amq_error:
-            wanted = addressing.read(self.queue._root, sender)
-        if "@" not in sender or wanted.project:
+        if author(message) != message.origin:  # The filter would take it for this project's.
             return sender == author(message)
-        if wanted.handle != author(message) or message.header.get("forwarded_by"):  # A forward does not say from where.
-            return False
-        return_address = Address.for_reply(message.header)
-        return wanted.session == (return_address.session if return_address else self.queue.session)
+        with as_amq_error:
+            return SenderFilter(self.queue._root, sender).matches(message.header)
 
     def reply(
         self,

@@ -31,13 +31,13 @@ def may_serve(mailbox_dir: str) -> bool:
 
 def promise(base_mailbox_dir: str) -> fs.Lock:
     """Until the lock is released, a guest is expected in every session that it may serve."""
-    return fs.Lock(layout.make_box(base_mailbox_dir, _PROMISE), shared=True)
+    return fs.Lock(presence.make_shareable(base_mailbox_dir, _PROMISE), shared=True)
 
 
 def is_expected(root: str, handle: str) -> bool:
     """Whether a guest serves this session, or will as soon as it has noticed it."""
     try:
-        is_promised = fs.is_locked(f"{layout.mailbox(os.path.dirname(root), handle)}/{_PROMISE}")
+        is_promised = presence.is_shared(layout.mailbox(os.path.dirname(root), handle), _PROMISE)
     except OSError:
         return False  # The root is no session, or no worker has ever served the sessions under this handle.
     return is_promised and may_serve(layout.mailbox(root, handle))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 STATES: tuple[AgentState, ...] = ("working", "idle", "blocked", "limited", "gone")
 STUCK: tuple[AgentState, ...] = ("blocked", "limited", "gone")
 ALIVE = ".alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
-_TURNS = "turns"  # A directory in that one; see `_is_locked`.
+_TURNS = "turns"  # A directory in that one; see `is_shared`.
 QUIET = 180  # Seconds after which a turn without activity is reported as that.
 FAR_NEWS = 100  # Seconds for which a state that was copied from another host is believed. It is copied again sooner.
 _NO_STATE = dict.fromkeys(("state", "state_since", "state_detail"))
@@ -110,13 +110,18 @@ def stored(mailbox_dir: str) -> Record:
     return Record(config.read_or_empty(path_of(mailbox_dir)))
 
 
-def _is_locked(mailbox_dir: str) -> bool:
-    """Whether a process shares the lock on `.alive`. Raises OSError if that cannot be told.
+def make_shareable(mailbox_dir: str, name: str = ALIVE) -> str:
+    """Make a directory whose lock processes can share, and that `is_shared` can test. Returns its path."""
+    return os.path.dirname(layout.make_box(mailbox_dir, f"{name}/{_TURNS}"))
+
+
+def is_shared(mailbox_dir: str, name: str = ALIVE) -> bool:
+    """Whether a process shares the lock on this directory. Raises OSError if that cannot be told.
 
     The only test for a shared lock is to take it exclusively for an instant, and another onlooker would take that for
     the agent. So onlookers take turns, by a second lock.
     """
-    alive = f"{mailbox_dir}/{ALIVE}"
+    alive = f"{mailbox_dir}/{name}"
     try:
         turn = fs.Lock(f"{alive}/{_TURNS}", patience=1)
     except FileNotFoundError:  # The holder, if there is one, is an earlier version of amq.
@@ -129,7 +134,7 @@ def _has_ended(mailbox_dir: str, record: Record) -> bool:
     if not record.holds_lock:
         return False
     try:
-        return not _is_locked(mailbox_dir)
+        return not is_shared(mailbox_dir)
     except FileNotFoundError:
         return True
     except OSError:
@@ -139,7 +144,7 @@ def _has_ended(mailbox_dir: str, record: Record) -> bool:
 def is_held(mailbox_dir: str) -> bool:
     """Whether something that lives as long as the agent runs now."""
     try:
-        return _is_locked(mailbox_dir)
+        return is_shared(mailbox_dir)
     except OSError:
         return False  # Nothing has ever held it, or nothing that this user can see.
 
@@ -214,7 +219,7 @@ def report(mailbox_dir: str, state: str, detail: str = "", *, unless: str = "", 
 
 def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
     """Count the agent as alive until the lock is released or this process ends. `state` is set if it has none."""
-    alive = os.path.dirname(layout.make_box(mailbox_dir, f"{ALIVE}/{_TURNS}"))
+    alive = make_shareable(mailbox_dir)
     with fs.Lock(mailbox_dir):
         old = _without_guest(_without_ended_agent(mailbox_dir, stored(mailbox_dir)))
         if old.state == "gone":
@@ -227,7 +232,7 @@ def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
 
 def hold_as_guest(mailbox_dir: str) -> fs.Lock | None:
     """As `hold`, for a guest. None if another agent has been seen in this mailbox."""
-    alive = layout.make_box(mailbox_dir, ALIVE)
+    alive = make_shareable(mailbox_dir)
     with fs.Lock(mailbox_dir):
         old = _without_ended_agent(mailbox_dir, stored(mailbox_dir))
         if old.whole and not old.is_guest:
