@@ -218,13 +218,15 @@ def mail_type(header: Json) -> MailType:
     """A `notice`, such as that of a cancel, is written by amq itself and is never work. See `amq.mail.notices`.
 
     A reply that wants an answer, such as a question back, is a `request`. A forwarded copy cites its original, but is
-    no `reply` to it.
+    no `reply` to it, unless it is a reply that was passed on as it was.
     """
     if "cancels" in header or "mark" in header:
         return "notice"
     if is_request(header):
         return "request"
-    return "reply" if header.get("refs") and "forwards" not in header else "plain"
+    if "forwards" in header:
+        return "reply" if header.get("forwards_reply") else "plain"
+    return "reply" if header.get("refs") else "plain"
 
 
 def chain(refs: list[str]) -> list[str]:

@@ -17,11 +17,13 @@ from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import id_of
 from amq.mail import delivery, notices
+from amq.mail.caller import in_others_names
 from amq.mail.mailbox import boxes, holding, marks, receipts, tracking
 from amq.queue import layout
 
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.mail.mailbox.marks import Mark
     from amq.queue.roots import Root
 
@@ -110,7 +112,7 @@ def _apply_notice(root: Root, mailbox_dir: str, name: str, data: bytes) -> bool:
         return False
     if isinstance(notice, notices.MarkNotice):
         return _copy_mark(root, header, notice)
-    return _apply_cancel(mailbox_dir, header, notice)
+    return _apply_cancel(root, mailbox_dir, header, notice)
 
 
 def _copy_mark(root: Root, header: Json, notice: notices.MarkNotice) -> bool:
@@ -131,7 +133,7 @@ def _copy_mark(root: Root, header: Json, notice: notices.MarkNotice) -> bool:
     return True
 
 
-def _apply_cancel(mailbox_dir: str, header: Json, notice: notices.CancelNotice) -> bool:
+def _apply_cancel(root: Root, mailbox_dir: str, header: Json, notice: notices.CancelNotice) -> bool:
     """Cancel the message that a notice names, if both have one author. True if its reader need not see the notice."""
     name, canceller = f"{notice.about}.md", message.author(header)
     mark: Mark = {"fate": "cancelled", "by": canceller}
@@ -144,8 +146,30 @@ def _apply_cancel(mailbox_dir: str, header: Json, notice: notices.CancelNotice) 
         return False  # It is archived or dead, so its author cannot be checked. The recipient gets the notice.
     if message.author(original.header) != canceller:
         return False
-    _, is_withdrawn = holding.call_off(mailbox_dir, name, mark)
+    whole_mark, is_withdrawn = holding.call_off(mailbox_dir, name, mark)
+    _cancel_copies(root, os.path.basename(mailbox_dir), original, whole_mark, mark)
     return is_withdrawn or bool(notice.replaced_by and not original.is_request)
+
+
+def _copies_in_this_project(mark: Mark) -> list[marks.Copy]:
+    copies = [marks.moved_to(mark), *marks.shared_with(mark)]
+    return [copy for copy in copies if copy and not copy.recipient.project]
+
+
+def _cancel_copies(root: Root, forwarder: str, original: Message, its_mark: Mark, cancel: Mark) -> None:
+    """Follow a message wherever it was forwarded on this host. Its sender may not have known of that."""
+    to_visit, visited = _copies_in_this_project(its_mark), set()
+    while to_visit:
+        copy = to_visit.pop()
+        recipient = copy.recipient
+        mailbox_dir = layout.mailbox(f"{root.base}/{recipient.session}".rstrip("/"), recipient.handle)
+        if copy.as_line() in visited or not boxes.directory(mailbox_dir, "new"):
+            continue
+        visited.add(copy.as_line())
+        mark, is_withdrawn = holding.call_off(mailbox_dir, f"{copy.id}.md", cancel)
+        to_visit += _copies_in_this_project(mark)
+        if mark["fate"] == "cancelled" and not is_withdrawn:
+            notices.tell_to_stop(in_others_names(root), forwarder, recipient, original, copy.id, mark)
 
 
 def _was_cancelled_on_its_way(mailbox_dir: str, name: str, data: bytes) -> bool:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from amq.base import message
+from amq.base.errors import AmqError, describe
+from amq.mail.draft import Draft
 from amq.mail.mailbox import marks
+from amq.mail.send import composing, routing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.base.address import Address
     from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.mail.mailbox.marks import Mark
+    from amq.queue.roots import Root
 
 
 class CancelNotice:
@@ -31,6 +37,27 @@ class MarkNotice:
 
     def header_keys(self) -> Json:
         return {"mark": self.mark | {"id": self.about}}
+
+
+def tell_to_stop(root: Root, me: str, recipient: Address, original: Message, copy_id: str, mark: Mark) -> None:
+    """Send a `CancelNotice`, once, to a recipient who may be working on its copy of a message. `mark` says why."""
+    what = f"was passed on to {mark.get('to')}" if mark["fate"] == "forwarded" else "is cancelled"
+    words = f"{copy_id} {what}. Stop any work on it; it needs no answer."
+    if reason := mark.get("reason"):
+        words += f"\n\n{reason}"
+    draft = Draft(
+        subject=f"Cancelled: {original.subject or copy_id}"[:200],
+        thread=original.thread,
+        kind="status",
+        priority="urgent",
+        key=f"cancel {copy_id} {recipient.handle}",
+    ).with_body(words.encode())
+    draft.more = CancelNotice(copy_id, mark.get("replaced_by")).header_keys()
+    try:
+        composing.send(routing.locate(routing.Route(root, me, [recipient])), draft)
+    except (AmqError, OSError) as error:
+        cause = describe(error).removeprefix("nothing was sent: ")  # True of the notice, but not of the whole command.
+        raise AmqError(f"the notice to stop work was not sent: {cause}", getattr(error, "code", "io_error")) from None
 
 
 def parse(header: Json) -> CancelNotice | MarkNotice | None:

@@ -55,12 +55,20 @@ def forget(base: str) -> None:
             fs.discard(f"{directory}/{name}")
 
 
-def _load(base: str, name: str, about: bytes) -> bytes | None:
+def load(base: str, name: str, about: bytes) -> bytes | None:
+    """What `save` has kept under this name, if it is sound and about the same thing."""
     try:
         directory = _existing(base)
         return cache.unpack(fs.read(f"{directory}/{name}", cache.LARGEST), about) if directory else None
     except OSError:
         return None  # The files have the same answer.
+
+
+def save(base: str, name: str, about: bytes, value: bytes) -> None:
+    try:
+        fs.replace(f"{folder(base)}/{name}", cache.pack(value, about), sync=False)
+    except (AmqError, OSError):
+        pass  # A queue that cannot be written is only slower.
 
 
 def remembered(base: str, name: str, files: Sequence[str], compute: Callable[[], bytes]) -> bytes:
@@ -70,14 +78,11 @@ def remembered(base: str, name: str, files: Sequence[str], compute: Callable[[],
         return compute()
     about = os.fsencode("\0".join(files))
     head = f"{stamp}\n".encode()
-    kept = _load(base, name, about)
+    kept = load(base, name, about)
     if kept is not None and kept.startswith(head):
         return kept[len(head) :]
     began = time.thread_time()
     value = compute()
     if time.thread_time() - began > _WORTH_KEEPING:
-        try:
-            fs.replace(f"{folder(base)}/{name}", cache.pack(head + value, about), sync=False)
-        except (AmqError, OSError):
-            pass  # A queue that cannot be written is only slower.
+        save(base, name, about, head + value)
     return value

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.errors import AmqError, UsageError
+from amq.base.errors import AmqError, DeliveryError, UsageError, describe
 from amq.mail import marking, notices
-from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes, holding, marks, tracking
-from amq.mail.send import composing, routing
 from amq.queue import layout
 from amq.requests import store
-from amq.requests.correspondence import Correspondence
 from amq.requests.records import Released
+from amq.requests.reply_index import IndexedMail
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,34 +29,42 @@ def own_message(root: Root, me: str, message_id: str) -> Message:
     return sent
 
 
+def _shared_copies(request: StoredRequest, mark: Mark, marked_in: str) -> list[StoredRequest]:
+    """The copies of plain mail that a mark in the project `marked_in` names."""
+    copies = (request.copy_at(copy, marked_in) for copy in marks.shared_with(mark))
+    return [copy.follow_forwards() for copy in copies if copy]
+
+
+def _final_copies(firsts: list[StoredRequest]) -> list[StoredRequest]:
+    """The copy of everyone who has the message now, however it reached them from these recipients."""
+    final: dict[tuple[str, str], StoredRequest] = {}
+    to_visit = list(firsts)
+    for request in to_visit:  # The list grows meanwhile.
+        if request.last.place not in final:
+            final[request.last.place] = request.last
+            for copy in request.chain:
+                to_visit += _shared_copies(copy, copy.mark, copy.recipient.project)
+    return list(final.values())
+
+
+def _can_cancel(me: str, copy: StoredRequest) -> bool:
+    """A forwarder may have cancelled its own copy of plain mail, and that is not done again."""
+    is_done_by_another = copy.is_copy and copy.fate == "cancelled" and copy.mark.get("by") != me
+    return copy.allows("cancel") and not is_done_by_another
+
+
 def unanswered(root: Root, me: str, sent: Message) -> list[StoredRequest]:
     """The copies, after any forwards, of those who have neither answered nor declined. Raises AmqError if none is."""
-    copies = [request.last for request in store.of_sent(Correspondence(root, me, sent.created), sent)]
-    by_mailbox = {copy.mailbox_dir: copy for copy in copies if copy.allows("cancel")}
-    if not by_mailbox:
-        names = ", ".join(dict.fromkeys(copy.handle for copy in copies))
-        raise AmqError(
-            f"{sent.id} has been answered by {names}, so nothing was changed; follow it up with `amq send`", "answered"
-        )
-    return list(by_mailbox.values())
-
-
-def _send_notice(root: Root, me: str, request: StoredRequest, mark: Mark) -> None:
-    """Tell a recipient who may be working on the request to stop."""
-    route = routing.locate(routing.Route(root, me, [request.recipient]))
-    what = f"was passed on to {mark.get('to')}" if mark["fate"] == "forwarded" else "is cancelled"
-    words = f"{request.id} {what}. Stop any work on it; it needs no answer."
-    if reason := mark.get("reason"):
-        words += f"\n\n{reason}"
-    draft = Draft(
-        subject=f"Cancelled: {request.message.subject or request.id}"[:200],
-        thread=request.message.thread,
-        kind="status",
-        priority="urgent",
-        key=f"cancel {request.id} {request.handle}",
-    ).with_body(words.encode())
-    draft.more = notices.CancelNotice(request.id, mark.get("replaced_by")).header_keys()
-    composing.send(route, draft)
+    mail = IndexedMail(root, me)
+    firsts = store.of_sent(mail, sent)
+    forwarded_by_me = _shared_copies(firsts[0], marks.read(mail.mailbox_dir, sent._name), "")
+    copies = _final_copies([*firsts, *forwarded_by_me])
+    if to_cancel := [copy for copy in copies if _can_cancel(me, copy)]:
+        return to_cancel
+    names = ", ".join(dict.fromkeys(copy.handle for copy in copies))
+    raise AmqError(
+        f"{sent.id} has been answered by {names}, so nothing was changed; follow it up with `amq send`", "answered"
+    )
 
 
 def _cancel_question_back(root: Root, me: str, question: Message) -> None:
@@ -83,30 +89,51 @@ def call_off(root: Root, me: str, request: StoredRequest, new_mark: Mark) -> boo
     if request.has_replied and mark["fate"] == "forwarded":
         return is_withdrawn  # It has declined, and needs no telling.
     if request.is_remote:
-        _send_notice(root, me, request, mark)
+        notices.tell_to_stop(root, me, request.recipient, request.message, request.id, mark)
         return None
     if is_withdrawn or tracking.state(request.mailbox_dir, request.name) in ("dead", "missing"):
         return True
     # Whoever has read plain mail that is replaced learns as much from the new message.
     if message.is_request(request.message.header) or "replaced_by" not in mark:
-        _send_notice(root, me, request, mark)
+        notices.tell_to_stop(root, me, request.recipient, request.message, request.id, mark)
     return False
 
 
 def cancel(root: Root, me: str, sent: Message, reason: str = "", replaced_by: str = "") -> list[Released]:
-    """Release each recipient who has not answered. Safe to repeat."""
+    """Release each recipient who has not answered. One that fails does not stop the others. Safe to repeat."""
     if not isinstance(reason, str):
         raise UsageError("the reason must be a string")
     if len(reason) > MAX_REASON:
         raise UsageError(f"the reason is over {MAX_REASON:,} characters; keep it to a line or two", "too_large")
     mark: Mark = {"fate": "cancelled", "by": me, "reason": reason.strip(), "replaced_by": replaced_by}
-    released = []
-    for request in unanswered(root, me, sent):
-        while True:
+    released: list[Released] = []
+    problems: dict[str, str] = {}  # By handle.
+    to_cancel = unanswered(root, me, sent)
+    known = {request.place for request in to_cancel}
+    for request in to_cancel:  # The list grows if a recipient has forwarded it since we looked.
+        try:
             withdrawn = call_off(root, me, request, mark)
-            request = request.reloaded()
-            if not request.forwarded:
-                break
-            request = request.last  # It was forwarded after we had looked, so cancel the new copy.
-        released.append(Released(request.handle, withdrawn))
+            now = request.reloaded()
+            new_copies = [copy for copy in _final_copies([now]) if copy.place not in known and _can_cancel(me, copy)]
+        except (AmqError, OSError) as error:
+            problems[request.handle] = describe(error)
+            continue
+        known.update(copy.place for copy in new_copies)
+        to_cancel += new_copies
+        if not now.forwarded:
+            released.append(Released(request.handle, withdrawn))
+    if problems:
+        raise _unfinished(sent, released, problems)
     return released
+
+
+def _unfinished(sent: Message, released: list[Released], problems: dict[str, str]) -> DeliveryError:
+    """The error of a cancel that has not reached everyone. `problems` has the reasons, by handle."""
+    reached = tuple(recipient.handle for recipient in released)
+    reasons = "; ".join(f"{handle}: {problem}" for handle, problem in list(problems.items())[:5])
+    done = f"is cancelled for {', '.join(reached)}, but the cancel is" if reached else "has a cancel that is"
+    error = DeliveryError(
+        f"{sent.id} {done} not complete for {', '.join(problems)} ({reasons}); run `amq cancel {sent.id}` again"
+    )
+    error.id, error.delivered, error.undelivered = sent.id, reached, tuple(problems)
+    return error

@@ -40,12 +40,14 @@ class Correspondence:
         self._headers: dict[str, dict[str, Message]] = {}  # By box and name.
         self._stamps: dict[str, cache.Stamp] = {}  # Of each box, when it was last read.
         self._was_cut: set[str] = set()  # The boxes that had more than `most`.
+        self._read_by_name: dict[str, Message] = {}  # The headers that `find` has read.
         self.refresh()
 
     def refresh(self) -> None:
         """Look at each box again when it is next needed."""
         self._fresh: set[str] = set()  # The boxes that have been looked at since.
         self._citing: dict[Sequence[str], dict[str, list[Message]]] = {}
+        self._found: dict[tuple[str, Sequence[str]], Message | None] = {}
 
     def _has_changed(self, box: str) -> bool:
         if box in ("new", "held") or not (path := boxes.directory(self.mailbox_dir, box)):
@@ -91,6 +93,27 @@ class Correspondence:
         """Oldest first. A message that moved from one box to the next while they were read is there only once."""
         by_name = {mail._name: mail for box in in_boxes for mail in self.box(box)}
         return sorted(by_name.values(), key=message.order)
+
+    def find(self, name: str, in_boxes: Sequence[str]) -> Message | None:
+        """One message by its file's name, without its body, however old it is. None if these boxes lack it."""
+        if (name, in_boxes) not in self._found:
+            self._found[name, in_boxes] = self._find(name, in_boxes)
+        return self._found[name, in_boxes]
+
+    def _find(self, name: str, in_boxes: Sequence[str]) -> Message | None:
+        for _try in range(3):
+            if not (located := boxes.locate(self.mailbox_dir, name, in_boxes)):
+                return None
+            _, path = located
+            try:
+                if name not in self._read_by_name:
+                    self._read_by_name[name] = self._load(path, name, body=False)
+                return self._read_by_name[name]
+            except FileNotFoundError:
+                continue  # It has just moved to the next box.
+            except (AmqError, PermissionError):
+                return None  # `recv` and `doctor` report it.
+        return None
 
     def citing(self, message_id: str, in_boxes: Sequence[str]) -> list[Message]:
         """The replies that have a message among their `refs`, oldest first."""

@@ -118,6 +118,15 @@ def closes(reply: Message, request_id: str) -> bool:
     return bool(reply.header.get("answers", request_id) == request_id)
 
 
+def is_a_separate_request(mail: Message, request_id: str) -> bool:
+    """Whether the asker's mail cites a request, and yet is a request of its own, with its own replies.
+
+    A question in a side exchange, such as about a progress note, is not: that exchange goes back to the request.
+    """
+    is_an_aside = "answers" in mail.header or mail.header.get("outcome") == "question"
+    return mail.is_request and request_id in mail.refs and not is_an_aside
+
+
 def reachable(start: Agent, waits_on: Callable[[Agent], set[Agent]]) -> set[Agent]:
     """Everyone on whom `start` waits, directly or through others. It is among them only if it waits in a circle."""
     reached: set[Agent] = set()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 
-from amq.base import clock
+from amq.base import clock, text
 from amq.base.address import BASE
 from amq.base.errors import UsageError
 from amq.mail.mailbox import tracking
@@ -236,6 +236,10 @@ def forward(sender: Sender, id: str, destination: Destination, note: bytes = b""
     boxes.file_name(id)  # Refuse a malformed id before anything else.
     if destination.to is None or len(destination.to) > 1:
         raise UsageError("a message is forwarded to one agent; name just one")
+    name = destination.to[0] if destination.to else ""
+    is_plain = isinstance(name, str) and text.is_handle(name) and not (destination.project or destination.session)
+    if is_plain and name != sender.caller.me():
+        destination.to = [forwarding.where_it_is(sender.caller.root(), str(name))]
     destination.allow_self = True  # `forwarding` refuses that itself, without the advice to add --allow-self.
     return forwarding.forward(sender.resolve(destination), id, note)
 

@@ -27,11 +27,16 @@ _KIND_BY_ORIGINAL = {"question": "answer", "review_request": "review_response"}
 _MOST_UNREAD = 200  # How much of the newest unread mail is searched for any that a reply has crossed.
 
 
-def _is_an_aside(original: Json, draft: Draft) -> bool:
-    """Whether the reply is part of a side exchange, such as after a question back, and must not close the request."""
+def _answers_only_its_original(original: Json, draft: Draft) -> bool:
+    """Whether the reply must not close the earlier requests that it cites.
+
+    So it is in a side exchange, such as after a question back, and when the original is a request that cites others.
+    """
     if original.get("outcome") in ("progress", "question"):
         return True
-    return "answers" in original and (draft.fyi or message.is_request(original))
+    if message.is_request(original) and original.get("refs") and "forwards" not in original:
+        return True
+    return "answers" in original and draft.fyi
 
 
 def _find(mailbox_dir: str, id: str, hint: boxes.Held | None) -> tuple[str, message.Message, boxes.Held | None]:
@@ -123,7 +128,7 @@ class Reply:
         subject = original.subject.strip() or "(no subject)"
         draft.subject = draft.subject or (subject if subject[:3].lower() == "re:" else f"Re: {subject}")
         draft.more |= {"outcome": outcome, "own_kind": draft.kind == "todo"}
-        if self.box != "sent" and _is_an_aside(original.header, draft):
+        if self.box != "sent" and _answers_only_its_original(original.header, draft):
             draft.more["answers"] = original.id
         draft.kind = draft.kind or _KIND_BY_OUTCOME.get(outcome) or _KIND_BY_ORIGINAL.get(original.kind, original.kind)
         draft.fyi = draft.fyi or outcome == "progress"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import time
 
-from amq.base import text
 from amq.base.errors import AmqError, describe
 from amq.base.message import id_of, is_id, is_request, short
 from amq.mail.mailbox import marks, receipts, tracking
 from amq.queue import layout, presence
+from amq.queue.roots import Root
 from amq.requests import model
 from amq.requests.correspondence import RECEIVED, SENT, Correspondence
 
@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 
     from amq.base.address import Address
     from amq.base.message import Message
-    from amq.queue.roots import Root
 
-_MOST_FORWARDS = 20  # Marks are files that anyone can write, so they might lead round in a circle.
 _NAMED_IN_A_WARNING = 5
 
 
@@ -50,6 +48,7 @@ class StoredRequest(model.Request):
         self.name = copy_name or message._name
         self.forwarded: StoredRequest | None = None  # The next recipient's copy; see `follow_forwards`.
         self._as_recipient = as_recipient
+        self._home = mail.root  # The root from which its recipient is named.
         self._delivery: tracking.DeliveryState | None = None
         self._agent: presence.Activity | None = None
         id = id_of(copy_name) if copy_name else message.id
@@ -58,7 +57,23 @@ class StoredRequest(model.Request):
             replies = [reply for reply in mail.citing(id, SENT) if self._reaches_the_asker(reply)]
         else:
             replies = [reply for reply in mail.citing(id, RECEIVED) if self._is_from_the_recipient(reply)]
+        replies = [reply for reply in replies if not self._follows_another_request(reply, id, mark)]
         super().__init__(message, id, mark, replies, time.time())
+
+    def _follows_another_request(self, mail: Message, id: str, mark: marks.Mark) -> bool:
+        """Whether mail cites this request only because a later request, or the forwarded copy, does.
+
+        A reply cites all that its original cited, and then the original.
+        """
+        refs = mail.refs
+        askers_boxes = RECEIVED if self._as_recipient else SENT
+        for ref in refs[refs.index(id) + 1 :]:
+            if ref == mark.get("as") and ref != id:
+                return True
+            cited = self.mail.find(f"{ref}.md", askers_boxes) if is_id(ref) and len(ref.encode()) < 250 else None
+            if cited and model.is_a_separate_request(cited, id):
+                return True
+        return False
 
     def _reaches_the_asker(self, reply: Message) -> bool:
         """A reply that was cancelled, or expired, before the asker read it has answered nothing."""
@@ -116,7 +131,7 @@ class StoredRequest(model.Request):
     @property
     def is_remote(self) -> bool:
         """Whether the recipient is on another host, so that its mailbox here only stands in for the real one."""
-        return self.root_path != self.mail.root.path and layout.is_stand_in(self.root_path)
+        return self.root_path != self._home.path and layout.is_stand_in(self.root_path)
 
     @property
     def is_in_a_removed_session(self) -> bool:
@@ -125,10 +140,10 @@ class StoredRequest(model.Request):
 
     @property
     def recipient(self) -> Address:
-        """Its project is "" if that is also the project of `mail`."""
+        """Its project is "" if that is also the project of whoever looks at the request."""
         from amq.base.address import Address
 
-        own, path = self.mail.root, self.root_path
+        own, path = self._home, self.root_path
         if path == own.path:
             return Address(self.handle, session=own.session)
         project_at = {base: name for name, base in own.peers.items()} | {own.base: ""}
@@ -146,25 +161,53 @@ class StoredRequest(model.Request):
     @property
     def chain(self) -> list[StoredRequest]:
         """This recipient's copy, and then that of each agent to whom it was forwarded."""
-        return [self, *self.forwarded.chain] if self.forwarded else [self]
+        copies = [self]
+        while next_copy := copies[-1].forwarded:
+            copies.append(next_copy)
+        return copies
 
     @property
     def last(self) -> StoredRequest:
         """The copy of whoever has it now, after any forwards."""
         return self.chain[-1]
 
-    def follow_forwards(self, depth: int = 0) -> StoredRequest:
-        """Fill in `forwarded`, all along the chain, and return self. A mark that leads nowhere ends the chain."""
-        mark, own = self.mark, self.mail.root
-        if mark.get("fate") != "forwarded" or self.fate != "forwarded" or depth == _MOST_FORWARDS:
-            return self
-        handle, copy_id, session = mark.get("to", ""), mark.get("as", ""), mark.get("session", "")
-        project = mark.get("project") or self.recipient.project
-        base = own.base if project in ("", own.project) else own.peers.get(project)
-        if base and text.is_handle(handle) and is_id(copy_id) and (not session or text.is_name(session)):
-            root_path = f"{base}/{session}" if session else base
-            copy = StoredRequest(self.mail, self.message, handle, root_path, f"{copy_id}.md")
-            self.forwarded = copy.follow_forwards(depth + 1)
+    @property
+    def place(self) -> tuple[str, str]:
+        """The mailbox and the file's name, which tell this copy from all others."""
+        return self.mailbox_dir, self.name
+
+    def copy_at(self, copy: marks.Copy, marked_in: str) -> StoredRequest | None:
+        """The copy that a mark in the project `marked_in` names. None if that is in a project which is not linked."""
+        home, recipient = self._home, copy.recipient
+        project = recipient.project or marked_in
+        base = home.base if project in ("", home.project) else home.peers.get(project)
+        if not base:
+            return None
+        root_path = f"{base}/{recipient.session}" if recipient.session else base
+        mail = self.mail
+        if self._as_recipient:  # Each recipient's replies are in its own outbox.
+            from amq.requests.reply_index import IndexedMail
+
+            mail = IndexedMail(Root(home.ctx, root_path, "flag", base=base), recipient.handle)
+        request = StoredRequest(
+            mail, self.message, recipient.handle, root_path, f"{copy.id}.md", as_recipient=self._as_recipient
+        )
+        request._home = home
+        return request
+
+    def follow_forwards(self) -> StoredRequest:
+        """Fill in `forwarded`, all along the chain, and return self.
+
+        Anyone can write a mark, so one may lead nowhere or round in a circle. It then ends the chain.
+        """
+        current, visited = self, {self.place}
+        while (copy := marks.moved_to(current.mark)) and current.fate == "forwarded":
+            next_copy = current.copy_at(copy, current.recipient.project)
+            if next_copy is None or next_copy.place in visited:
+                break
+            visited.add(next_copy.place)
+            current.forwarded = next_copy
+            current = next_copy
         return self
 
     def reloaded(self) -> StoredRequest:
@@ -173,6 +216,7 @@ class StoredRequest(model.Request):
         fresh = StoredRequest(
             self.mail, self.message, self.handle, self.root_path, copy_name, as_recipient=self._as_recipient
         )
+        fresh._home = self._home
         return fresh.follow_forwards()
 
 
@@ -189,7 +233,9 @@ def of_sent(mail: Correspondence, sent: Message, root_path: str = "") -> list[St
 
 
 def of_received(root: Root, me: str, received: Message) -> StoredRequest:
-    return StoredRequest(Correspondence(root, me, received.created), received, me, root.path, as_recipient=True)
+    from amq.requests.reply_index import IndexedMail
+
+    return StoredRequest(IndexedMail(root, me), received, me, root.path, as_recipient=True)
 
 
 def _current_copies(mail: Correspondence, sent: Message) -> list[StoredRequest]:

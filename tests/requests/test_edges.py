@@ -7,7 +7,7 @@ from support import letter
 
 import amq
 from amq import layer
-from amq.requests import cancelling, forwarding, open_requests
+from amq.requests import cancelling, copying, open_requests
 
 
 def row(app, id):
@@ -28,7 +28,7 @@ def first(monkeypatch, module, name, rival):
 
 def test_a_forward_that_a_cancel_outruns_takes_its_copy_back(app, monkeypatch):
     id = app.send(request=True)
-    first(monkeypatch, forwarding, "_send_copy", lambda: app.mailbox("ann").cancel(id))
+    first(monkeypatch, copying, "send_copy", lambda: app.mailbox("ann").cancel(id))
     with pytest.raises(amq.AmqError, match=r"no longer open \(cancelled\)"):
         app.mailbox("bob").forward(id, "cy")
     assert app.files("cy") == app.files("bob") == []
@@ -46,7 +46,7 @@ def test_plain_mail_is_forwarded_as_a_copy_that_its_forwarder_can_cancel(app):
     assert app.files("bob") == [f"{id}.md"] and bob.cancel(copy) == {"cy": True}
     assert "forwarded" in app.run(f"forward {copy} --me bob --to user", status=1).err
     ann.forward(id, "cy", "See this")
-    assert (app.mailbox("cy").recv().body, ann.cancel(id)) == ("See this\n\nhello\n", {"bob": True})
+    assert (app.mailbox("cy").recv().body, ann.cancel(id)) == ("See this\n\nhello\n", {"bob": True, "cy": False})
     assert "needs no answer" in app.run(f"forward {id} --me bob --to cy", status=3).err
     assert app.run(f"status {id} --me ann").out == "bob  withdrawn\n"
 

@@ -53,7 +53,7 @@ def _begin(queue: layer.Queue, handover: layer.Handover, claims: list[dict[str, 
         claims=claims,
         work=_work(queue, handover.owner),
     )
-    record = HandoverRecord(heir=handover.heir, at=int(time.time()), note=note, by=by, key=os.urandom(8).hex())
+    record = HandoverRecord(heir=handover.heir.handle, at=int(time.time()), note=note, by=by, key=os.urandom(8).hex())
     record.write(queue, handover.owner)
     return record
 
@@ -85,7 +85,7 @@ def hand_over(queue: layer.Queue, owner: str, heir: str, by: str, *, force: bool
 
     A handover that was cut short is finished by the next call, which finds it in the owner's record.
     """
-    handover = layer.Handover(queue, owner, heir)
+    handover = layer.Handover(queue, owner, heir, by)
     with layer.locked(records.path(queue, owner, "handover.lock"), 60):
         record = HandoverRecord.read(queue, owner)
         _check(queue, owner, heir, record, insists=force or by == owner)

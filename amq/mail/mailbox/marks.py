@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import os
 
-from amq.base import clock, codec, fs
-from amq.base.message import id_of
+from amq.base import clock, codec, fs, text
+from amq.base.address import Address
+from amq.base.message import id_of, is_id
 from amq.queue import config, layout
 
 TYPE_CHECKING = False
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
             "project": str,
             "session": str,
             "as": str,
+            "copies": str,
             "reminded": str,
             "unheeded": str,
         },
@@ -38,6 +40,48 @@ if TYPE_CHECKING:
 
 BOX = "inbox/marks"
 KEYS = ("fate", "at", "by", "reason", "replaced_by", "to", "project", "session", "as", "reminded", "unheeded")
+
+
+class Copy:
+    """A forwarded message's copy: its `id`, and who got it. No project means that of the marked mailbox."""
+
+    def __init__(self, id: str, recipient: Address) -> None:
+        self.id = id
+        self.recipient = recipient
+
+    @property
+    def is_usable(self) -> bool:
+        """Anyone can write a mark, and these names become parts of a path."""
+        session = self.recipient.session
+        return is_id(self.id) and text.is_handle(self.recipient.handle) and (not session or text.is_name(session))
+
+    def as_line(self) -> str:
+        return "/".join((self.id, self.recipient.handle, self.recipient.session, self.recipient.project))
+
+
+def moved_to(mark: Mark) -> Copy | None:
+    """The copy that has taken the place of the marked message, if it was forwarded."""
+    recipient = Address(mark.get("to", ""), session=mark.get("session", ""), project=mark.get("project", ""))
+    copy = Copy(mark.get("as", ""), recipient)
+    return copy if mark.get("fate") == "forwarded" and copy.is_usable else None
+
+
+def shared_with(mark: Mark) -> list[Copy]:
+    """The copies of mail that is no request. Its forwarder keeps such mail, and may forward it again."""
+    copies = []
+    for line in mark.get("copies", "").split("\n"):
+        if line.count("/") == 3:
+            id, handle, session, project = line.split("/")
+            copies.append(Copy(id, Address(handle, session=session, project=project)))
+    return [copy for copy in copies if copy.is_usable]
+
+
+def add_shared(mailbox_dir: str, name: str, copy: Copy) -> Mark:
+    """Note one more copy for `shared_with`, under the mailbox lock. Returns the mark as it then is."""
+    layout.make_box(mailbox_dir, "inbox")  # A sender that has never had mail lacks it.
+    with fs.Lock(f"{mailbox_dir}/inbox"):
+        lines = [known.as_line() for known in (*shared_with(read(mailbox_dir, name)), copy)]
+        return add(mailbox_dir, name, {"copies": "\n".join(dict.fromkeys(lines))})
 
 
 def path_of(mailbox_dir: str, name: str) -> str:
@@ -55,14 +99,18 @@ def keep_after_removal(mailbox_dir: str) -> None:
     if not fs.is_dir(directory):
         return
     for name in os.listdir(directory):
-        if name.endswith(".json") and "fate" in (mark := read(mailbox_dir, f"{name.removesuffix('.json')}.md")):
+        mark = read(mailbox_dir, f"{name.removesuffix('.json')}.md") if name.endswith(".json") else {}
+        if "fate" in mark or "copies" in mark:
             fs.make_dirs(_kept(mailbox_dir))
             fs.replace(f"{_kept(mailbox_dir)}/{name}", codec.dumps(mark) + b"\n")
 
 
 def checked(mark: Json) -> Mark:
     """Only the known keys. A fate that this version does not know is kept, so that nothing is written over it."""
-    return {key: mark[key][:2000] for key in KEYS if isinstance(mark.get(key), str)}  # type: ignore[return-value]
+    known = {key: mark[key][:2000] for key in KEYS if isinstance(mark.get(key), str)}
+    if isinstance(mark.get("copies"), str):
+        known["copies"] = mark["copies"]
+    return known  # type: ignore[return-value]
 
 
 def located(mailbox_dir: str, name: str) -> str:
@@ -104,7 +152,7 @@ def is_called_off(mailbox_dir: str, name: str) -> bool:
 def add(mailbox_dir: str, name: str, facts: Mark) -> Mark:
     """Returns the mark as it then is. The first fate stays.
 
-    A cancel or a forward is synced. The rest, like a receipt, may be lost to a power cut.
+    A cancel or a forward, of either sort, is synced. The rest, like a receipt, may be lost to a power cut.
     """
     old = read(mailbox_dir, name)
     directory = layout.make_box(mailbox_dir, BOX)
@@ -118,7 +166,8 @@ def add(mailbox_dir: str, name: str, facts: Mark) -> Mark:
     mark.update({key: value for key, value in facts.items() if value})  # type: ignore[typeddict-item]
     from amq.mail.mailbox import renamed
 
+    must_last = calls_off(mark) or "copies" in mark
     # The sender knows the message by its id, and its reader by its file's name, so each must find the mark.
     for known_as in filter(None, (renamed.other_name(mailbox_dir, name), name)):
-        fs.replace(path_of(mailbox_dir, known_as), codec.dumps(mark) + b"\n", sync=calls_off(mark))
+        fs.replace(path_of(mailbox_dir, known_as), codec.dumps(mark) + b"\n", sync=must_last)
     return mark

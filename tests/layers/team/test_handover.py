@@ -42,7 +42,8 @@ def check_that_cy_has_each_once(app, requests):
             cy.reply(one.id, f"did {one.body.strip()}")
     answers = [[reply.body.strip() for reply in app.mailbox("ann").resume(id, timeout=0)] for id in requests]
     assert answers == [["did read"], ["did leased"], ["did unread"]]
-    assert app.files("bob") == app.files("bob", "inbox/held") == []
+    assert app.files("bob", "inbox/held") == []
+    assert [notice.header["cancels"] for notice in app.mailbox("bob").messages(0)] == requests[:2]
     assert [(claim["resource"], claim["holder"]) for claim in Ledger("cy", app.root).claims()] == [("parser.py", "cy")]
     return note.body
 
