@@ -6,7 +6,6 @@ import time
 
 from amq.base import text
 from amq.base.errors import UsageError
-from amq.mail import locating
 from amq.requests import operations as requests
 from amq.toolkit import output
 from amq.toolkit.declare import command
@@ -115,15 +114,11 @@ def _watch(call: Call, root: Root) -> None:
 
 
 def _of_a_message(call: Call, id: str, session: str | None) -> None:
-    if call.is_person():  # A person may have the id from the table of everyone's requests, so act as its sender.
-        if session is None:
-            locating.follow_anyones_mail(call, id)
-        call.given_me = locating.holder(call.root(session), id, ("sent",)) or None
-    elif session is None:
-        id = call.follow(id, ("sent",))
     sent = requests.status(call, id, session)
-    recipients = [recipient.to_json() for recipient in sent.recipients()]
-    result, lines = {"schema_version": 1, "id": sent.id, "recipients": recipients}, sent.lines()
+    recipients, remarks = [recipient.to_json() for recipient in sent.recipients()], sent.exchange()
+    result: Json = {"schema_version": 1, "id": sent.id, "recipients": recipients}
+    result["exchange"] = [remark.to_json() for remark in remarks]
+    lines = sent.lines(remarks)
     if check := sent.check_patch():
         result |= {"changed_since": check.changed, "left_out": sent.left_out}
         if check.changed is None:
@@ -140,15 +135,16 @@ def _of_a_message(call: Call, id: str, session: str | None) -> None:
 def status(call: Call, id: str | None = None, *, watch: bool = False, session: Name | None = None) -> None:
     """Show what everyone is doing and what needs you or, with an id, what has become of that message.
 
-    For each recipient, mail that you sent is queued, held, done, dead or missing. A request is also open, answered,
-    declined, cancelled, expired, forwarded or failed. After --diff, it says whether the checkout has changed since.
+    The id may be anyone's, from any session. For each recipient, mail is queued, held, done, dead or missing. A request
+    is also open, answered, declined, cancelled, expired, forwarded or failed. Its replies follow. After --diff, it says
+    whether the checkout has changed since.
 
     Flags:
         watch: Keep the table up to date, until Ctrl-C. Through a pipe, print it again after each change.
 
     Example:
         amq status --watch
-        amq status 0a1b2c3d --me alice
+        amq status 0a1b2c3d
     """
     if id is not None:
         if watch:

@@ -202,7 +202,7 @@ class Mailbox(Receiver):
         return answers.replies, filed
 
     def status(self, id: str) -> dict[str, str]:
-        """For a message that one sent: by recipient, `queued`, `held`, `done`, `dead` or `missing`.
+        """For any message of the tree: by recipient, `queued`, `held`, `done`, `dead` or `missing`.
 
         Mail is `done` once it has been read or withdrawn; `recipients` tells the two apart.
         """
@@ -210,12 +210,12 @@ class Mailbox(Receiver):
             return dict(requests.states(self._caller, id))
 
     def recipients(self, id: str) -> list[dict[str, Any]]:
-        """For a message that one sent, each recipient as `amq status ID --json` has it, with a request's fate."""
+        """For any message of the tree, each recipient as `amq status ID --json` has it, with a request's fate."""
         with as_amq_error:
             return [recipient.to_json() for recipient in requests.status(self._caller, id).recipients()]
 
     def changed_since(self, id: str) -> bool | None:
-        """For mail that one sent with `diff`: whether the checkout no longer matches the patch.
+        """For mail that was sent with `diff`: whether the checkout no longer matches the patch.
 
         None for other mail, and where amq cannot tell; a warning then says why.
         """

@@ -65,6 +65,7 @@ class RenewResult(TypedDict):
 class StatusResult(TypedDict):
     id: str
     recipients: list[dict[str, Any]]
+    exchange: NotRequired[list[dict[str, Any]]]
     changed_since: NotRequired[bool | None]
     left_out: NotRequired[list[str]]
     agents: NotRequired[list[dict[str, Any]]]

@@ -323,11 +323,13 @@ def ask(
 
 
 def status(turn: Turn, id: str = "") -> StatusResult:
-    """The fate of mail you sent or, with no id, what all are doing."""
+    """Any mail's fate and replies or, with no id, what all are doing."""
     if id:
         sent = requests.status(turn.caller, id)
         recipients = [recipient.to_json() for recipient in sent.recipients()]
         result: StatusResult = {"id": sent.id, "recipients": turn.fit(recipients, f"status {sent.id}")}
+        if len(remarks := sent.exchange()) > 1:
+            result["exchange"] = within_room([remark.to_json() for remark in remarks[::-1]], 2 * _LIST_ROOM)[::-1]
         if check := sent.check_patch():
             result["changed_since"], result["left_out"] = check.changed, _paths(sent.left_out)
             if check.changed is None:

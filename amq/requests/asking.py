@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from amq.base import message, text
-from amq.base.errors import NotFoundError, TimedOutError
+from amq.base.errors import AmqError, DeliveryError, NotFoundError, TimedOutError, describe
 from amq.base.message import Corrupt, Message
 from amq.mail import outbox, read_receipts
 from amq.mail.mailbox import boxes, tracking
 from amq.requests import model, store, wording
-from amq.requests.correspondence import Correspondence
+from amq.requests.reply_index import IndexedMail
 from amq.requests.stalls import Survey
 
 TYPE_CHECKING = False
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from amq.mail.receive.reader import Reader
     from amq.mail.send.composing import Sent
     from amq.mail.send.routing import Route
+    from amq.requests.correspondence import Correspondence
     from amq.requests.store import StoredRequest
 
     # Why there is no point in waiting for a recipient. Most of these become the code of a TimedOutError.
@@ -41,6 +42,10 @@ def _needs_the_fallback(request: StoredRequest, fallback: Route) -> bool:
     if any((copy.root_path, copy.handle) == (fallback.delivery, fallback.to[0]) for copy in request.chain):
         return False
     return request.last.fate == "declined" or request.last.cannot_answer
+
+
+def _reply_to_show(request: StoredRequest) -> Message | None:
+    return request.reply or request.late_answer or request.question
 
 
 class Question:
@@ -63,6 +68,7 @@ class Question:
         self.files: list[str] = []  # Those in its patch, if it has just been sent.
         self.declines: list[Message] = []  # Short declines that led to the fallback, to be shown beside the replies.
         self._declines_before_fallback: list[Message] = []
+        self._fallback_failure = ""  # Why it could not be forwarded, and to whom.
         self._reported_notes: set[str] = set()  # The ids of progress notes, and the keys of stalls.
 
     @classmethod
@@ -103,8 +109,7 @@ class Question:
 
     def _read_copies(self, mail: Correspondence) -> None:
         self.copies = store.of_sent(mail, self.request, self.delivery)
-        if store.is_own_request(mail, self.request):
-            Survey(mail.root).judge(copy.last for copy in self.copies)
+        Survey(mail.root).judge(copy.last for copy in self.copies if copy.has_a_fate)
 
     def look(self, mail: Correspondence) -> bool:
         """See how it stands, by mail that has just been refreshed. True once there is nothing more to wait for."""
@@ -121,9 +126,20 @@ class Question:
             return
         from amq.requests import forwarding
 
-        self._declines_before_fallback += [copy.reply for copy in let_down if copy.reply]
-        with_body = tracking.sent_message(self.inbox.root, self.inbox.me, self.id)
-        forwarding.reassign(with_body, let_down, fallback)
+        try:
+            with_body = tracking.sent_message(self.inbox.root, self.inbox.me, self.id)
+            forwarding.reassign(with_body, let_down, fallback)
+        except DeliveryError as error:  # The fallback agent has it, so its answer is worth waiting for.
+            self.inbox.warn(describe(error))
+            self.fallback = None
+        except (AmqError, OSError) as error:
+            if not model.is_final(getattr(error, "code", "")):  # That would be a cancel or a forward that came first.
+                cause = describe(error).removeprefix("nothing was sent: ")
+                self._fallback_failure = f"it could not be forwarded to {fallback.to[0]}: {cause}"
+                # The question has gone, so the wait must end with its id, and not with this error.
+                self.fallback, self.fail_fast = None, True
+        if not self._fallback_failure:
+            self._declines_before_fallback += [copy.reply for copy in let_down if copy.reply]
         self._read_copies(mail)
 
     def _report_new_progress(self, on_progress: Callable[[str], None]) -> None:
@@ -145,7 +161,7 @@ class Question:
         on_progress: Callable[[str], None] | None = None,
     ) -> None:
         """Look until there is nothing more to wait for, the time is up, or `give_up` says to."""
-        mail = Correspondence(self.inbox.root, self.inbox.me, self.request.created, load=self.inbox.load)
+        mail = IndexedMail(self.inbox.root, self.inbox.me, load=self.inbox.load)
 
         def is_over() -> bool:
             reader.unread()  # This brings back any reply that a reader held when it died.
@@ -162,7 +178,7 @@ class Question:
 
     def take_replies(self, reader: Reader) -> None:
         """Fill in `replies` and `declines` from the last look, and have the reader take those that are unread."""
-        by_name = {reply._name: reply for copy in self.copies if (reply := copy.last.reply or copy.last.question)}
+        by_name = {reply._name: reply for copy in self.copies if (reply := _reply_to_show(copy.last))}
         self.replies = [self._with_body(reply) for reply in sorted(by_name.values(), key=message.order)]
         declines = map(self._with_body, self._declines_before_fallback[:_QUOTED_DECLINES])
         self.declines = [decline for decline in declines if len(decline.body_bytes) <= _SHORT_DECLINE]
@@ -190,6 +206,8 @@ class Question:
             return f"to go on waiting, {resume}"
         if any(copy.allows("forward") for copy in unanswered):
             return f"pass it on with {forward}"
+        if any(copy.late_answer for copy in unanswered):
+            return "the work may have been done, so reply to that answer if it must be undone"
         return "ask again if need be"
 
     def _error_code(self, unanswered: list[StoredRequest]) -> str:
@@ -207,6 +225,8 @@ class Question:
         lead = "timed out" if code == "timeout" else "stopped"
         reasons = "; ".join(f"{copy.handle}: {wording.explain(copy)}" for copy in unanswered[:10])
         advice = self._advice([copy.last for copy in unanswered], resume, command)
+        if self._fallback_failure:
+            advice = f"{self._fallback_failure}; ask that agent anew, or to go on waiting, {resume}"
         error = TimedOutError(
             f"{lead} waiting for {', '.join(self.waiting_for)} to answer {self.id} ({reasons}); {advice}", code
         )

@@ -148,8 +148,8 @@ class Correspondence:
     def opening(self, mail: Message, length: int = 300) -> str:
         """The start of a message's text, on one line."""
         try:
-            body = boxes.fetch(self.mailbox_dir, mail._name, boxes.ALL)[1].body_bytes
+            body = boxes.fetch(self.mailbox_dir, mail._name, (*boxes.ALL, boxes.WITHDRAWN))[1].body_bytes
         except (AmqError, OSError):
-            return ""  # It has just been archived or withdrawn. What the excerpt was to go with still stands.
+            return ""  # It has just been archived. What the excerpt was to go with still stands.
         words = " ".join(body[: 4 * length].decode(errors="ignore").split())  # A character has at most 4 bytes.
         return words if len(words) <= length else f"{words[:length]}…"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
-from amq.base import clock
 from amq.base.errors import AmqError
 from amq.mail.receive.reader import Reader
-from amq.requests.correspondence import RECEIVED, Correspondence
+from amq.requests.correspondence import RECEIVED
+from amq.requests.reply_index import IndexedMail
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -51,11 +51,7 @@ class Dispatcher:
         self._reader = Reader(inbox)
         self.due = self._reader.due
         self._unwanted: set[str] = set()  # Unread mail that every wait of the last look has passed over.
-        self._read_since(clock.stamp())
-
-    def _read_since(self, since: str) -> None:
-        inbox = self._reader.inbox
-        self._since, self._mail = since, Correspondence(inbox.root, inbox.me, since, load=inbox.load)
+        self._mail = IndexedMail(inbox.root, inbox.me, load=inbox.load)
 
     def look(self, waits: Sequence[Wait], *, rescan: bool) -> list[Wait]:
         """The waits to wake. Only a `rescan` notices what ends a question without mail, such as a cancel."""
@@ -93,8 +89,6 @@ class Dispatcher:
         question, is_late = wait.question, wait.is_late
         if wait.has_ended:
             return False
-        if wait.cited < 0 and clock.sortable(question.request.created) < clock.sortable(self._since):
-            self._read_since(question.request.created)
         cited = len(self._mail.citing(question.id, RECEIVED))
         if rescan or is_late or cited != wait.cited:
             wait.cited = cited

@@ -118,6 +118,16 @@ def closes(reply: Message, request_id: str) -> bool:
     return bool(reply.header.get("answers", request_id) == request_id)
 
 
+def _last_word(replies: Sequence[Message], request_id: str) -> Message | None:
+    """The first reply that closes a request.
+
+    An answered request cannot be declined, so a decline came first, even if a clock that was set back says otherwise.
+    """
+    closing = [reply for reply in replies if closes(reply, request_id)]
+    declines = [reply for reply in closing if reply.header.get("outcome") == "declined"]
+    return next(iter(declines or closing), None)
+
+
 def is_a_separate_request(mail: Message, request_id: str) -> bool:
     """Whether the asker's mail cites a request, and yet is a request of its own, with its own replies.
 
@@ -160,9 +170,10 @@ class Request:
         self.mark = mark
         self.stall: Stall | None = None  # For whoever has called `find_stall` to fill in.
         self._now = now
+        self.replies = replies
         self._timely_replies = [reply for reply in replies if self._is_before_expiry(reply.created)]
         # The answer or the decline that has closed it. One that came after the request expired does not count.
-        self.reply = next((reply for reply in self._timely_replies if closes(reply, id)), None)
+        self.reply = _last_word(self._timely_replies, id)
         self.has_replied = any(closes(reply, id) for reply in replies)  # In time or not.
 
     @property
@@ -221,6 +232,18 @@ class Request:
         if action == "cancel" and self.has_replied and fate != "cancelled":
             return False  # The recipient has finished with it, even if too late, so there is no work to stop.
         return action in allowed_actions(fate)
+
+    @property
+    def late_answer(self) -> Message | None:
+        """An answer that does not count, but shows that the work was done. It may have crossed a cancel."""
+        match fate := self.fate:
+            case "cancelled" | "forwarded" | "expired":
+                reply = _last_word(self.replies, self.id)
+                return reply if reply and reply.header.get("outcome") != "declined" else None
+            case "open" | "answered" | "declined" | "failed":
+                return None
+            case _:
+                unhandled(fate)
 
     def _latest_reply(self, outcome: Literal["progress", "question"]) -> Message | None:
         newest_first = reversed(self._timely_replies)

@@ -165,7 +165,8 @@ class OpenRequests(Correspondence):
         else:
             firsts = store.of_sent(self, request)
         for last in (first.last for first in firsts):
-            if not model.is_final(last.fate) or (box == "sent" and last.problem):
+            # The asker is told that a request has expired, but only from the recent mail.
+            if not model.is_final(last.fate) or (box == "sent" and last.problem and self._since):
                 return None
         return [copy for first in firsts for copy in first.chain]
 

@@ -9,15 +9,14 @@ import time
 
 from amq.base import clock, text
 from amq.base.address import BASE
-from amq.base.errors import UsageError
+from amq.base.errors import NotFoundError, UsageError
 from amq.mail.mailbox import tracking
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import routing
 from amq.mail.send.operations import Delivery, Destination, Sender, group_thread
 from amq.queue import layout, pin
-from amq.requests import store, wording
+from amq.requests import exchange, finding, wording
 from amq.requests.asking import Question, as_command
-from amq.requests.correspondence import Correspondence
 from amq.requests.records import Cancelled, RecipientStatus
 from amq.requests.stalls import Survey
 
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from amq.mail.receive.reader import Reader
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
-    from amq.requests.records import AgentSummary, Forwarded, Overview
+    from amq.requests.records import AgentSummary, Forwarded, Overview, Remark
     from amq.requests.store import StoredRequest
 
 
@@ -49,15 +48,17 @@ def _check_patch(root: Root, me: str, sent: Message) -> Check | None:
 
 def _recipient_status(request: StoredRequest) -> RecipientStatus:
     status = RecipientStatus(request.handle, request.delivery, request.agent)
-    if not store.is_own_request(request.mail, request.message):
+    if request.forwarded:
+        status.forwarded_to, status.forwarded = request.last.recipient_name, _recipient_status(request.last)
+    if not request.has_a_fate:
         return status
     status.fate = request.fate
     if note := request.progress:
         status.progress = request.mail.opening(note)
     if request.stall:
         status.stalled = wording.holdup(request)
-    if request.forwarded:
-        status.forwarded_to, status.forwarded = request.last.recipient_name, _recipient_status(request.last)
+    if answer := request.late_answer:
+        status.late_answer = request.mail.opening(answer)
     return status
 
 
@@ -80,27 +81,37 @@ class Answers:
 
 
 class Status:
-    """What has become of a sent message. Each method reads only what it needs."""
+    """What has become of a message, by the copies of its recipients. Each method reads only what it needs."""
 
-    def __init__(self, mail: Correspondence, sent: Message) -> None:
-        self.id = sent.id
-        self.left_out = sent.left_out
-        self._copies = store.of_sent(mail, sent)
-        self._mail, self._sent = mail, sent
-        if store.is_own_request(mail, sent):
-            Survey(mail.root).judge(copy.last for copy in self._copies)
+    def __init__(self, copies: list[StoredRequest]) -> None:
+        self._copies = copies
+        self._mail, self._message = copies[0].mail, copies[0].message
+        self.id = self._message.id
+        self.left_out = self._message.left_out
+        Survey(self._mail.root).judge(copy.last for copy in copies if copy.has_a_fate)
 
     def check_patch(self) -> Check | None:
-        """Whether the checkout still matches its patch, if it has one. This runs Git."""
-        return _check_patch(self._mail.root, self._mail.me, self._sent)
+        """Whether the checkout still matches its patch, if it has one and was sent from this tree. This runs Git."""
+        if self._copies[0].as_recipient:  # The sender's checkout is not known.
+            return None
+        return _check_patch(self._mail.root, self._mail.me, self._message)
 
     def recipients(self) -> list[RecipientStatus]:
         return [_recipient_status(copy) for copy in self._copies]
 
-    def lines(self) -> list[str]:
-        """One for each recipient, in words."""
-        explain = wording.explain if store.is_own_request(self._mail, self._sent) else wording.explain_plain_mail
-        return [f"{copy.handle}  {explain(copy)}" for copy in self._copies]
+    def exchange(self) -> list[Remark]:
+        """The message and its own replies."""
+        return exchange.of(self._copies)
+
+    def lines(self, remarks: list[Remark]) -> list[str]:
+        """One for each recipient, in words. Once there is a reply, the `remarks` of the exchange follow."""
+        lines = []
+        for copy in self._copies:
+            words = wording.explain(copy) if copy.has_a_fate else wording.explain_plain_mail(copy)
+            lines.append(f"{copy.handle}  {words}")
+        if len(remarks) > 1:
+            lines += ["", *map(wording.remark_line, remarks)]
+        return lines
 
 
 def replacing_sender(caller: Caller) -> Sender:
@@ -205,17 +216,19 @@ def collect(question: Question, reader: Reader, to_resume: str, command: Callabl
 
 
 def status(caller: Caller, id: str, session: str | None = None) -> Status:
-    """What has become of a message that the caller has sent."""
-    me = caller.me()
+    """What has become of anyone's message in the caller's tree or, with `session`, in that session."""
+    me = caller.me_if_known()
     root = caller.fresh_root() if session is None else caller.root(session)
-    sent = tracking.sent_message(root, me, id)
-    return Status(Correspondence(root, me, sent.created), sent)
+    return Status(finding.copies_of(root, me, id, whole_tree=session is None))
 
 
 def states(caller: Caller, id: str) -> dict[str, tracking.DeliveryState]:
-    """By recipient: `queued`, `held`, `done`, `dead` or `missing`. Unlike `status`, it reads no replies."""
-    root = caller.fresh_root()
-    return tracking.states(root, tracking.sent_message(root, caller.me(), id))
+    """By recipient: `queued`, `held`, `done`, `dead` or `missing`. Of the caller's own mail it reads no replies."""
+    root, me = caller.fresh_root(), caller.me()
+    try:
+        return tracking.states(root, tracking.sent_message(root, me, id))
+    except NotFoundError:
+        return {copy.handle: copy.delivery for copy in finding.copies_of(root, me, id, whole_tree=True)}
 
 
 def cancel(caller: Caller, id: str, reason: str = "", *, session: str | None = None) -> Cancelled:

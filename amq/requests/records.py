@@ -6,6 +6,8 @@ from amq.base.address import Address
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Literal
+
     from amq.base.codec import Json
     from amq.base.message import Message
     from amq.mail.mailbox.tracking import DeliveryState
@@ -13,9 +15,11 @@ if TYPE_CHECKING:
     from amq.queue.presence import Activity, AgentState
     from amq.requests.model import Fate, NeedKind
 
+    Role = Literal["request", "message", "progress", "question", "declined", "answer", "reply"]
+
 
 class RecipientStatus:
-    """What has become of a message for one recipient. The fields from `fate` on are set only for a request."""
+    """What has become of a message for one recipient. A fate and what follows from it are set only for a request."""
 
     def __init__(self, handle: str, delivery: DeliveryState, agent: Activity) -> None:
         self.handle = handle
@@ -24,6 +28,7 @@ class RecipientStatus:
         self.fate: Fate | None = None
         self.progress: str | None = None  # The start of the latest progress note.
         self.stalled = ""  # Why nobody will get to it, in words.
+        self.late_answer: str | None = None  # The start of an answer that came despite a cancel, forward or expiry.
         self.forwarded_to = ""  # Who has it now, as `handle` or `handle@project`.
         self.forwarded: RecipientStatus | None = None  # The status of that agent's copy.
 
@@ -35,9 +40,24 @@ class RecipientStatus:
             row["progress"] = self.progress
         if self.stalled:
             row["stalled"] = self.stalled
+        if self.late_answer is not None:
+            row["late_answer"] = self.late_answer
         if self.forwarded:
             row |= {"forwarded_to": self.forwarded_to, "forwarded": self.forwarded.to_json()}
         return row
+
+
+class Remark:
+    """One message in the exchange about another. `text` is the start of its body."""
+
+    def __init__(self, mail: Message, role: Role, text: str) -> None:
+        self.mail = mail
+        self.role = role
+        self.text = text
+
+    def to_json(self) -> Json:
+        mail = self.mail
+        return {"id": mail.id, "from": mail.origin, "created": mail.created, "role": self.role, "text": self.text}
 
 
 class Released:

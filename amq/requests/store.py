@@ -6,7 +6,7 @@ import os
 import time
 
 from amq.base.errors import AmqError, describe
-from amq.base.message import id_of, is_id, is_request, short
+from amq.base.message import id_of, is_id, short
 from amq.mail.mailbox import marks, receipts, tracking
 from amq.queue import layout, presence
 from amq.queue.roots import Root
@@ -47,7 +47,7 @@ class StoredRequest(model.Request):
         self.mailbox_dir = layout.mailbox(root_path, handle)
         self.name = copy_name or message._name
         self.forwarded: StoredRequest | None = None  # The next recipient's copy; see `follow_forwards`.
-        self._as_recipient = as_recipient
+        self.as_recipient = as_recipient
         self._home = mail.root  # The root from which its recipient is named.
         self._delivery: tracking.DeliveryState | None = None
         self._agent: presence.Activity | None = None
@@ -66,7 +66,7 @@ class StoredRequest(model.Request):
         A reply cites all that its original cited, and then the original.
         """
         refs = mail.refs
-        askers_boxes = RECEIVED if self._as_recipient else SENT
+        askers_boxes = RECEIVED if self.as_recipient else SENT
         for ref in refs[refs.index(id) + 1 :]:
             if ref == mark.get("as") and ref != id:
                 return True
@@ -109,7 +109,7 @@ class StoredRequest(model.Request):
     def is_dealt_with(self, question: Message) -> bool:
         if marks.read(self.mail.mailbox_dir, question._name).get("fate"):
             return True
-        answers = self.mail.citing(question.id, RECEIVED if self._as_recipient else SENT)
+        answers = self.mail.citing(question.id, RECEIVED if self.as_recipient else SENT)
         return any(model.closes(answer, question.id) for answer in answers)
 
     def read_ahead(self) -> None:
@@ -122,6 +122,22 @@ class StoredRequest(model.Request):
 
         receipt = read_receipts.read(receipts.path_of(self.mailbox_dir, self.id, "dlq"))
         return " ".join(receipt.detail.split()) if receipt else ""
+
+    @property
+    def has_a_fate(self) -> bool:
+        """Whether it is a request whose replies are in `mail`. Those to a forward do not come to its forwarder."""
+        return self.message.is_request and (self.as_recipient or self.message.sender == self.mail.me)
+
+    def follow_ups(self) -> list[Message]:
+        """What the asker has added to the exchange, such as its answer to a question back."""
+        cited_by = self.mail.citing(self.id, RECEIVED if self.as_recipient else SENT)
+        return [
+            mail
+            for mail in cited_by
+            if mail.sender == self.message.sender
+            and not model.is_a_separate_request(mail, self.id)
+            and not self._follows_another_request(mail, self.id, self.mark)
+        ]
 
     @property
     def is_copy(self) -> bool:
@@ -185,12 +201,12 @@ class StoredRequest(model.Request):
             return None
         root_path = f"{base}/{recipient.session}" if recipient.session else base
         mail = self.mail
-        if self._as_recipient:  # Each recipient's replies are in its own outbox.
+        if self.as_recipient:  # Each recipient's replies are in its own outbox.
             from amq.requests.reply_index import IndexedMail
 
             mail = IndexedMail(Root(home.ctx, root_path, "flag", base=base), recipient.handle)
         request = StoredRequest(
-            mail, self.message, recipient.handle, root_path, f"{copy.id}.md", as_recipient=self._as_recipient
+            mail, self.message, recipient.handle, root_path, f"{copy.id}.md", as_recipient=self.as_recipient
         )
         request._home = home
         return request
@@ -214,15 +230,10 @@ class StoredRequest(model.Request):
         """The same request, with its mark as it is now."""
         copy_name = self.name if self.is_copy else ""
         fresh = StoredRequest(
-            self.mail, self.message, self.handle, self.root_path, copy_name, as_recipient=self._as_recipient
+            self.mail, self.message, self.handle, self.root_path, copy_name, as_recipient=self.as_recipient
         )
         fresh._home = self._home
         return fresh.follow_forwards()
-
-
-def is_own_request(mail: Correspondence, sent: Message) -> bool:
-    """Whether it is a request whose answers come to this mailbox. The answers to a forward go to the first asker."""
-    return is_request(sent.header) and sent.sender == mail.me
 
 
 def of_sent(mail: Correspondence, sent: Message, root_path: str = "") -> list[StoredRequest]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from amq.base import codec
-from amq.mail.mailbox import tracking
+from amq.base.message import short
+from amq.mail.mailbox import boxes, tracking
 from amq.queue import presence
 from amq.requests.model import STALLS_AFTER, unhandled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
+    from amq.requests.records import Remark
     from amq.requests.store import StoredRequest
 
 
@@ -29,11 +31,18 @@ def explain(request: StoredRequest, *, quotes: bool = True) -> str:
 
 def explain_plain_mail(mail: StoredRequest) -> str:
     """Mail that wants no answer has no fate, only a place in the recipient's mailbox."""
-    if tracking.is_unseen(mail.mailbox_dir, mail.message):
+    if mail.forwarded:
+        return f"forwarded to {mail.last.recipient_name}: {explain_plain_mail(mail.last)}"
+    if boxes.is_withdrawn(*mail.place) or tracking.is_unseen(mail.mailbox_dir, mail.message):
         return "withdrawn"
     if mail.delivery == "queued" and mail.agent.state in presence.STUCK:
         return f"queued; {mail.handle} is {mail.agent}"
     return mail.delivery
+
+
+def remark_line(remark: Remark) -> str:
+    mail = remark.mail
+    return f"{short(mail.id)}  {mail.origin}  {remark.role}: {codec.quote(remark.text)}"
 
 
 def holdup(request: StoredRequest) -> str:
@@ -69,18 +78,25 @@ def _fate(request: StoredRequest, quotes: bool) -> str:
         case "declined":
             return "declined" + (_quotation(request, request.reply) if quotes and request.reply else "")
         case "forwarded":
-            if not request.forwarded:
-                return "forwarded"
-            return f"forwarded to {request.last.recipient_name}: {explain(request.last, quotes=quotes)}"
+            words = "forwarded"
+            if request.forwarded:
+                words += f" to {request.last.recipient_name}: {explain(request.last, quotes=quotes)}"
+            return words + _late_answer(request, quotes)
         case "failed":
             reason = request.failure_reason() if quotes else ""
             if len(reason) > 300:  # Keep the end too, since a program's stderr has the cause last.
                 reason = f"{reason[:80]}…{reason[-220:]}"
             return "dead, so it has failed" + (f": {codec.quote(reason)}" if reason else "")
         case "cancelled" | "expired":
-            return fate
+            return fate + _late_answer(request, quotes)
         case _:
             unhandled(fate)
+
+
+def _late_answer(request: StoredRequest, quotes: bool) -> str:
+    if not (answer := request.late_answer):
+        return ""
+    return f", but {request.handle} has answered all the same" + (_quotation(request, answer) if quotes else "")
 
 
 def _open(request: StoredRequest, quotes: bool) -> str:

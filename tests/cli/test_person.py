@@ -100,7 +100,7 @@ def test_an_id_is_found_in_any_session_unless_the_terminal_is_pinned(app):
     first, second, third = (app.mailbox("ann", "dev").send("bob", "hello", request=True).id[-8:] for _ in range(3))
     for line in (f"read {first} --me bob", f"reply {first} yes --me bob", f"ask --resume {first} --me ann"):
         app.run(line)
-    assert app.run(f"status {first} --me ann").out == "bob  answered\n"
+    assert app.run(f"status {first} --me ann").out.startswith("bob  answered\n\n")
     assert len(app.json(f"thread {first}")) == len(app.json("thread p2p/ann__bob")) == 4
     app.mailbox("ann", "qa").send("bob", "later")
     assert (len(app.json(f"thread {first}")), len(app.json("thread p2p/ann__bob"))) == (4, 5)

@@ -80,7 +80,7 @@ def test_a_cancel_reaches_each_copy_of_plain_mail_even_after_its_forwarder_has_g
     copy = bob.forward(id, "cy").id
     bob.forward(id, "dee")
     app.mailbox("cy").forward(copy, "eve")
-    app.run("recv --me cy"), app.run("agent remove bob --yes")
+    app.run("recv --me cy"), app.run("recv --me bob"), app.run("agent remove bob --yes")
     assert app.mailbox("ann").cancel(id) == {"bob": True, "cy": False, "dee": True, "eve": True}
     assert app.mailbox("cy").recv().header["cancels"] == copy and app.files("dee") == app.files("eve") == []
 
