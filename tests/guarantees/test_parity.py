@@ -276,7 +276,8 @@ def test_the_same_conversation_gives_the_same_results(app, door):
 
     assert cause(user.reply, "00000000", "hi") == "message 00000000 not found for user"
     assert cause(user.ack, "00000000") == "message 00000000 not found for user"
-    assert cause(user.status, job) == f"message {job} not found in user's outbox"
+    assert user.status(job) == {"user": "done"}
+    assert cause(user.status, "00000000").startswith("message 00000000 not found in /")
     assert cause(user.renew, answer) == f"{answer} has already been read or acked, so it has no lease"
     if door is not Page:  # Its form refuses these before any operation is called.
         assert cause(user.send, "bbo", "hi") == 'there is no agent "bbo"'

@@ -63,7 +63,8 @@ def test_the_index_gives_the_answer_of_the_files(app, damage):
     put_answers(app, ids[1:])
     app.put("note", box="inbox/cur", me="ann", to=["ann"], **{"from": "bob"})
     assert app.json(f"status {ids[1]}")["recipients"][0]["request"] == "answered"
-    assert (indexes := list(app.root.glob("meta/cache/replies-*")))
+    indexes = list(app.root.glob("meta/cache/replies-*"))
+    assert indexes
     if damage == "flip":
         for index in indexes:
             index.write_bytes(index.read_bytes().replace(b"/", b"."))
