@@ -25,6 +25,7 @@ import harness
 import hcom
 import latency
 import requests_at_scale
+import worker_memory
 from harness import Job, duration
 
 FLOORS = Path(__file__).with_name("floors.py")
@@ -293,7 +294,7 @@ class Bench:
 
 def main() -> None:
     parts = ("startup", "send", "worker", "waiting", "crowds", "requests", "ledger", "audit")
-    parts += ("reading", "draining", "history", "year")
+    parts += ("reading", "draining", "history", "year", "worker-memory")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PATH", help="another amq program, such as Go AMQ; or hcom, for its table")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
@@ -341,6 +342,9 @@ def main() -> None:
         if "year" in options.only:
             print()
             ageing.run(scratch, bin_dir / "amq")
+        if "worker-memory" in options.only:
+            print()
+            worker_memory.run(scratch)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The scripted model. It keeps nothing between requests, so it acts only on what a host has really shown it.
 
-Ask NAME to TASK      calls amq's ask, and says "NAME answered: ..."
+Ask NAME to TASK      calls amq's ask, and says "NAME answered: ..."; to "review the change", with a diff
 Have NAME do TASK     calls amq's send with a request, and does not wait
 Tell NAME that TEXT   calls amq's send
 Run `COMMAND`         calls the host's shell, and says "It printed: ..."; with `touch`, it asks for permission
@@ -111,7 +111,8 @@ class _Script:
 
     def obey(self, asked, task, told, text, command, who):
         if asked:
-            replies = self.amq("ask", to=[asked], body=task)["replies"]
+            more = {"diff": True, "fail_fast": True} if task.startswith("review the change") else {}
+            replies = self.amq("ask", to=[asked], body=task, **more)["replies"]
             return " ".join(f"{r['from']} answered: {r['body'].strip()}" for r in replies) or "Nobody answered."
         if told:
             return f"I sent {self.amq('send', to=[told], body=text)['id'][-8:]}."

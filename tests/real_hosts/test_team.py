@@ -61,9 +61,28 @@ def conversation(rig, host):
     return next(request for request in reversed(rig.model.requests) if request.host == host).text
 
 
-def test_the_readmes_team_converses_comes_back_hands_over_and_stops(rig):
+def review_with_the_worker(rig, lead):
+    """The person then finds that exchange from a plain terminal, without naming the session."""
+    (change := lead.directory / "config.py").write_text("PORT = 8443\n")
+    lead.say("Ask reviewer to review the change of ports")
+    lead.shows("reviewer answered: Noted.", 120)
+    assert "+PORT = 8443" in conversation(rig, "codex") and "working on mail from lead" in conversation(rig, "codex")
+    change.unlink()
+
+    [request] = [row for row in rig.amq("search ports")["results"] if row["from"] == "lead"]
+    assert request["thread"] in [row["thread"] for row in rig.amq("threads")["threads"]]
+    [recipient] = rig.amq(f"status {request['id']}")["recipients"]
+    assert (recipient["handle"], recipient["request"]) == ("reviewer", "answered")
+    overview = rig.amq("status")
+    assert ("reviewer", SESSION) in {(row["handle"], row["session"]) for row in overview["agents"]}
+    assert overview["requests"] == overview["needs_you"] == []
+
+
+def test_the_readmes_team_converses_has_a_change_reviewed_comes_back_hands_over_and_stops(rig):
     team = {"lead": "claude", "coder": "codex", "tester": "gemini"}
     setup, launch, stop = re.search(r"```sh\n(amq setup .*?)```", README, re.DOTALL)[1].splitlines()
+    worker = rig.window(re.search(r"^amq worker .*", README, re.MULTILINE)[0])
+    worker.shows("reviewer answers mail")
     person = rig.window(setup)
     for question, answer in [("Session", ""), ("Launchers", ""), ("Write this?", ""), ("Connect", "y")]:
         person.shows(question)
@@ -83,6 +102,7 @@ def test_the_readmes_team_converses_comes_back_hands_over_and_stops(rig):
         window.shows(f"{asked} answered: Done: help {handle}")
         assert {Path(process.cwd()) for process in window.processes()[:1]} == {window.directory}
         rig.settle()
+    review_with_the_worker(rig, agents["lead"])
 
     agents = kill_tmux_and_resume(rig, team)
     for handle, host in team.items():

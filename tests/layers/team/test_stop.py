@@ -39,6 +39,12 @@ def test_a_copy_at_the_old_place_has_a_team_of_its_own(running):
     assert (survivors(first), survivors(second)) == ([], ["coder", "lead"])
 
 
+def test_an_agent_is_stopped_by_the_name_that_status_prints(running):
+    starts = running.starts(2)
+    assert "collab and qa" in running.run("stop coder@collab lead@qa", status=2).err
+    assert running.json("stop coder@collab")["stopped"] == ["coder"] and survivors(starts) == ["lead"]
+
+
 def test_what_an_earlier_release_marked_is_found(team):
     team.run("setup -y --agents lead=claude")
     mark = f"lead@{hashlib.sha256(bytes(team.root / 'collab')).hexdigest()[:16]}"

@@ -38,6 +38,15 @@ def _out_of_reach(queue: layer.Queue, named: Sequence[str], stopped: Sequence[st
             yield f"{handle} runs on, since `amq launch` did not start it; end it in its own terminal"
 
 
+def _without_session(words: Sequence[str], session: str | None) -> tuple[list[str], str | None]:
+    """The bare handles of words such as `coder@collab`, and the one session that they and --session name."""
+    parts = [word.partition("@") for word in words]
+    sessions = {name for _, at, name in parts if at} | ({session} if session else set())
+    if len(sessions) > 1:
+        raise amq.UsageError(f"the sessions {' and '.join(sorted(sessions))} are named; run `amq stop` for each")
+    return [handle for handle, _, _ in parts], next(iter(sessions), session)
+
+
 @layer.command(common="root json")
 def stop(call: layer.Call, handles: layer.Words = (), *, session: layer.Name | None = None) -> int:
     """End agents that `launch` has started, with all that they have started in turn.
@@ -45,12 +54,13 @@ def stop(call: layer.Call, handles: layer.Words = (), *, session: layer.Name | N
     Their mail, conversations and worktrees stay, and `launch` brings them back. It exits 1 if one of them runs on.
 
     Flags:
-        handles: The agents. Default: all of the session.
+        handles: The agents, each as HANDLE or HANDLE@SESSION. Default: all of the session.
         session: The session. Default: this terminal's, or else the plan's.
 
     Example:
         amq stop coder
     """
+    handles, session = _without_session(handles, session)
     place = _deleted_session(call, session) or team_queue(call, session)
     queue = place if isinstance(place, layer.Queue) else None
     launched = _launched(call, place)

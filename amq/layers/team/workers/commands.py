@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import signal
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 _MOST_JOBS = 64
 _TO_STOP = 30
+_NAME = "[a-z0-9_][a-z0-9_-]*"
+_SENDER = f"{_NAME}(@[^@:]+(:{_NAME})?)?"  # A handle, and a session or a project, or both.
 _FIRST_REST = 15  # At a quota, as a multiple of --backoff.
 
 
@@ -36,11 +39,9 @@ def _check_rules(senders: Sequence[str] | None, jobs: int) -> None:
     if senders == []:
         raise amq.UsageError("--from is empty; name the senders, or leave it out to serve everyone in this project")
     for sender in senders or ():
-        handle, at, project = sender.partition("@")
-        if not layer.is_handle(handle) or (at and not project) or ":" in project or "@" in project:
-            raise amq.UsageError(
-                f'--from has "{sender}"; give lower-case handles, such as alice, alice@qa or dave@infra'
-            )
+        if not re.fullmatch(_SENDER, sender):
+            step = "give lower-case handles, such as alice, alice@qa or dave@infra"
+            raise amq.UsageError(f'--from has "{sender}"; {step}')
 
 
 def _adapter(typed: str, confined: bool) -> layer.acp.Adapter:

@@ -25,7 +25,7 @@ _TICK = 0.1
 _TO_START = 120.0
 _TO_END = 3.0  # For an agent to save its conversation.
 _LONGEST_LINE = 12 << 20  # One message of the protocol. Parsing it takes several times its size.
-_MOST_TASKS = 5000  # Each request of the agent's has two, until the agent reads the response.
+_MOST_UNHEARD = 1 << 20
 _LOGIN_NEEDED = acp.RequestError.auth_required().code
 _NOT_FOUND = acp.RequestError.resource_not_found().code
 _KEY_LOGIN = re.compile(r"api.?key|\bkey\b", re.IGNORECASE)  # The protocol has no field that marks a login by key.
@@ -40,22 +40,36 @@ class DidNotStart(jobs.CannotStart):
 
 
 class _Streams(asyncio.subprocess.SubprocessStreamProtocol):
-    """The agent's pipes. The ACP package would gather a line of any length in memory, so this stops at a limit."""
+    """The agent's pipes. The ACP package would keep whatever comes in memory, so at a limit its stdout is cut off.
+
+    `excess` then says what the agent did.
+    """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(1 << 16, loop)
         self._line_length = 0
-        self.has_overflowed = False
+        self._unheard = 0  # Bytes that the agent has written since it last read all of its input.
+        self.excess = ""
 
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         if fd == 1:
             assert isinstance(data, bytes)
-            _, newline, rest = data.rpartition(b"\n")
-            self._line_length = len(rest) if newline else self._line_length + len(data)
-            self.has_overflowed = self.has_overflowed or self._line_length > _LONGEST_LINE
-            if self.has_overflowed:
+            self.excess = self.excess or self._excess_in(data)
+            if self.excess:
                 return
         super().pipe_data_received(fd, data)
+
+    def _excess_in(self, data: bytes) -> str:
+        _, newline, rest = data.rpartition(b"\n")
+        self._line_length = len(rest) if newline else self._line_length + len(data)
+        if self._line_length > _LONGEST_LINE:
+            return f"the agent wrote a line of more than {_LONGEST_LINE >> 20} MiB"
+        # A response waits in the buffer only while the pipe is full, and its request stays in memory until then.
+        is_not_reading = self.stdin and self.stdin.transport.get_write_buffer_size()
+        self._unheard = self._unheard + len(data) if is_not_reading else 0
+        if self._unheard > _MOST_UNHEARD:
+            return "the agent keeps writing, and does not read what it is sent"
+        return ""
 
 
 class _Client:
@@ -122,10 +136,8 @@ class Connection:
         """What an agent writes must not fill the worker's memory."""
         if self._client.failure:
             raise self._client.failure
-        if self._streams.has_overflowed:
-            raise jobs.Failed(f"the agent wrote a line of more than {_LONGEST_LINE >> 20} MiB")
-        if len(asyncio.all_tasks(self._loop)) > _MOST_TASKS:
-            raise jobs.Failed("the agent keeps sending requests, and does not read the responses")
+        if self._streams.excess:
+            raise jobs.Failed(self._streams.excess)
 
     def _explain(self, job: Job, error: Exception) -> jobs.Failed:
         """Why a call failed. For want of a login, which no job could do without, it raises CannotStart instead."""
