@@ -70,9 +70,7 @@ def _file_name(inbox: Inbox, lease: str | Held) -> str:
         name = f"{read_receipts.whole_id([inbox.mailbox_dir], name)}.md"
     if boxes.locate(inbox.mailbox_dir, name, ("held", "new", "cur")):
         return name
-    from amq.mail.mailbox import renamed
-
-    return renamed.by_short_id(inbox.mailbox_dir, name, renamed.RECEIVED) or name
+    return boxes.by_header(inbox.mailbox_dir, name) or name
 
 
 def _how_the_lease_ended(message_id: str, attempt: int, failures: attempts.Failures) -> str:

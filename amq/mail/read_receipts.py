@@ -74,13 +74,13 @@ def whole_id(mailbox_dirs: list[str], name: str) -> str:
     """Expand a short id. Mail that has left the boxes is still known by its receipts."""
     if len(name) < boxes.SHORT + 3 or message.is_own_id(id_of(name)):
         return id_of(name)
-    from amq.mail.mailbox import renamed
-
     known: set[str] = set()
     for mailbox_dir in mailbox_dirs:
         try:
             for box in (*boxes.ALL, boxes.WITHDRAWN):
-                known |= renamed.by_their_ids(mailbox_dir, box)
+                misnamed = boxes.misnamed(mailbox_dir, box)
+                known |= {file for file, _ in boxes.files(mailbox_dir, box)}.difference(misnamed.values())
+                known.update(misnamed)
             if directory := boxes.directory(mailbox_dir, "receipts"):
                 after_the_id = f"__{os.path.basename(mailbox_dir)}__"
                 known.update(f"{file.rpartition(after_the_id)[0]}.md" for file in os.listdir(directory))
@@ -112,12 +112,10 @@ def is_dead(mailbox_dir: str, message_id: str) -> Receipt | None:
     receipt = read(receipts.path_of(mailbox_dir, message_id, "dlq"))
     if not (receipt and fs.is_dir(f"{mailbox_dir}/receipts")):
         return None
-    from amq.mail.mailbox import renamed
-
     with fs.Lock(f"{mailbox_dir}/inbox"):
         places = ("new", "held", "cur", boxes.WITHDRAWN)
         name = f"{message_id}.md"
-        is_back = boxes.locate(mailbox_dir, name, places) or renamed.actual_name(mailbox_dir, name, places)
+        is_back = boxes.locate(mailbox_dir, name, places) or boxes.actual_name(mailbox_dir, name, places)
         return None if is_back else receipt
 
 

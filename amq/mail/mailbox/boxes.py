@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
 ALL = tuple(PATHS)  # The order in which mail moves, so that a scan cannot miss it.
 WITHDRAWN = "inbox/withdrawn"  # Mail that was cancelled, passed on or expired before it was read.
+RECEIVED = ("new", "held", "cur", WITHDRAWN)
 LEASED = "leased"  # In `inbox/held`, beside a numbered directory for each reader that is showing mail.
 SHORT = 8  # Characters in a short id.
 _LONG_LISTING = 50
@@ -262,18 +263,49 @@ def resolve(mailbox_dir: str, message_id: str, boxes: Sequence[str] = ("new", "h
     # `held` comes last, since looking there takes a listing.
     if locate(mailbox_dir, name, sorted(boxes, key=lambda box: box == "held")):
         return name
+    return by_header(mailbox_dir, name, [box for box in boxes if not box.startswith("dlq/")]) or name
+
+
+def misnamed(mailbox_dir: str, box: str) -> dict[str, str]:
+    """The files of a box that are not called `<id>.md`, by that name. It takes a listing, so try the name first."""
     from amq.mail.mailbox import renamed
 
-    return renamed.by_short_id(mailbox_dir, name, [box for box in boxes if not box.startswith("dlq/")]) or name
+    box_dir = f"{mailbox_dir}/{PATHS.get(box, box)}"
+    directories = holders(mailbox_dir) if box == "held" else [box_dir]
+    return renamed.in_box(box_dir, directories, lambda: files(mailbox_dir, box))
+
+
+def actual_name(mailbox_dir: str, name: str, boxes: Sequence[str] = RECEIVED) -> str:
+    """The file, in the first of these boxes to have one, that holds the message `<id>.md` under another name; or ""."""
+    return next(filter(None, (misnamed(mailbox_dir, box).get(name) for box in boxes)), "")
+
+
+def by_header(mailbox_dir: str, name: str, boxes: Sequence[str] = RECEIVED) -> str:
+    """As `actual_name`, for an id of which only the end may be given."""
+    if len(id_of(name)) >= SHORT:
+        name = pick(name, (usual for box in boxes for usual in misnamed(mailbox_dir, box)))
+    return name and actual_name(mailbox_dir, name, boxes)
+
+
+def other_name(mailbox_dir: str, name: str) -> str:
+    """For received mail that has two names, its file's and `<id>.md`: given one, the other. Else ""."""
+    if not (located := locate(mailbox_dir, name, RECEIVED)):
+        return actual_name(mailbox_dir, name)
+    if message.is_own_id(id_of(name)):
+        return ""
+    from amq.mail.mailbox import renamed
+
+    _, path = located
+    usual = renamed.usual_name(path, name)
+    # If another file has the usual name, that name means the other file.
+    return "" if usual == name or locate(mailbox_dir, usual, RECEIVED) else usual
 
 
 def id_in(mailbox_dir: str, name: str) -> str:
     """The id of the received message in the file `name`."""
-    if message.is_own_id(id_of(name)) or not locate(mailbox_dir, name, ("held", "new", "cur")):
+    if message.is_own_id(id_of(name)) or not locate(mailbox_dir, name, RECEIVED):
         return id_of(name)
-    from amq.mail.mailbox import renamed
-
-    return id_of(renamed.other_name(mailbox_dir, name) or name)
+    return id_of(other_name(mailbox_dir, name) or name)
 
 
 def _whole_id_in(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:

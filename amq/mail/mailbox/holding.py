@@ -45,13 +45,13 @@ def call_off(mailbox_dir: str, name: str, facts: Mark, *, withdraws: bool = True
 
     The mark comes first: whatever a reader holds at that moment is withdrawn if it ever comes back.
     """
-    from amq.mail.mailbox import marks, renamed
+    from amq.mail.mailbox import marks
 
     new, withdrawn = f"{mailbox_dir}/inbox/new", f"{mailbox_dir}/{boxes.WITHDRAWN}"
     with fs.Lock(f"{mailbox_dir}/inbox"):
         mark = marks.add(mailbox_dir, name, facts)
         if withdraws and marks.calls_off(mark):
-            file = name if fs.exists(f"{new}/{name}") else renamed.other_name(mailbox_dir, name)
+            file = name if fs.exists(f"{new}/{name}") else boxes.other_name(mailbox_dir, name)
             if file and fs.exists(f"{new}/{file}"):
                 withdraw(mailbox_dir, f"{new}/{file}", name)
         if is_withdrawn := boxes.is_withdrawn(mailbox_dir, name):

@@ -10,6 +10,7 @@ import os
 from amq.base import clock, codec, fs, text
 from amq.base.address import Address
 from amq.base.message import id_of, is_id
+from amq.mail.mailbox import boxes
 from amq.queue import config, layout
 
 TYPE_CHECKING = False
@@ -164,10 +165,8 @@ def add(mailbox_dir: str, name: str, facts: Mark) -> Mark:
     if "fate" in facts:
         mark["at"] = clock.stamp()
     mark.update({key: value for key, value in facts.items() if value})  # type: ignore[typeddict-item]
-    from amq.mail.mailbox import renamed
-
     must_last = calls_off(mark) or "copies" in mark
     # The sender knows the message by its id, and its reader by its file's name, so each must find the mark.
-    for known_as in filter(None, (renamed.other_name(mailbox_dir, name), name)):
+    for known_as in filter(None, (boxes.other_name(mailbox_dir, name), name)):
         fs.replace(path_of(mailbox_dir, known_as), codec.dumps(mark) + b"\n", sync=must_last)
     return mark

@@ -45,14 +45,12 @@ def is_abandoned(entry: boxes.Held) -> bool:
 
 def _state_under_another_name(mailbox_dir: str, name: str, *, has_died: bool) -> DeliveryState | None:
     """If it `has_died`, the read mail is passed over: had it been retried and read, it would have a receipt."""
-    from amq.mail.mailbox import renamed
-
-    if renamed.actual_name(mailbox_dir, name, ("new",)):
+    if boxes.actual_name(mailbox_dir, name, ("new",)):
         return "queued"
-    if (file := renamed.actual_name(mailbox_dir, name, ("held",))) and (entries := boxes.held(mailbox_dir, file)):
+    if (file := boxes.actual_name(mailbox_dir, name, ("held",))) and (entries := boxes.held(mailbox_dir, file)):
         return "queued" if is_abandoned(entries[0]) else "held"
     finished = (boxes.WITHDRAWN,) if has_died else ("cur", boxes.WITHDRAWN)
-    return "done" if renamed.actual_name(mailbox_dir, name, finished) else None
+    return "done" if boxes.actual_name(mailbox_dir, name, finished) else None
 
 
 def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState]:

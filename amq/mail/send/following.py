@@ -10,7 +10,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from amq.mail.send.routing import Route
     from amq.queue.roots import Root
 
 
@@ -24,8 +23,7 @@ def where_it_runs(base: Root, handle: str) -> Address:
     return places[0] if places else Address(handle)
 
 
-def to_where_they_run(route: Route, plain: Sequence[str]) -> list[Address]:
-    """The route's recipients, with those that were named by a `plain` handle moved. The sender stays where it is."""
-    to_move = {Address(handle) for handle in plain if handle != route.me}
-    moved = [where_it_runs(route.source, one.handle) if one in to_move else one for one in route.recipients]
-    return list(dict.fromkeys(moved))
+def to_where_they_run(base: Root, recipients: Sequence[Address], handles: Sequence[str]) -> list[Address]:
+    """The recipients, with those that were named by these plain handles moved to where they run."""
+    to_move = set(map(Address, handles))
+    return list(dict.fromkeys(where_it_runs(base, one.handle) if one in to_move else one for one in recipients))

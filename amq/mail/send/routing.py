@@ -107,11 +107,12 @@ def address(route: Route, to: Sequence[str | Address] | None, project: str = "",
         raise UsageError("there is no recipient", remedy=[Option("to", "pass {} HANDLE")])
     route.recipients = list(dict.fromkeys(_recipient(route.source, name, project, session) for name in named))
     route.names_a_session = bool(session)
-    plain = [name for name in named if isinstance(name, str) and "@" not in name]
+    # The sender's own handle means the sender, who stays where it is.
+    plain = [name for name in named if isinstance(name, str) and "@" not in name and name != route.me]
     if plain and not (project or session) and pin.is_free(route.source) and _has_sessions(route.source):
         from amq.mail.send import following
 
-        route.recipients = following.to_where_they_run(route, plain)
+        route.recipients = following.to_where_they_run(route.source, route.recipients, plain)
     if len(route.recipients) > 1:
         _check_they_go_together(route.recipients)
     return route
