@@ -10,7 +10,9 @@ demo: $(VENV)/.installed  ## A question is answered, and a job outlives its work
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.
-PYTEST = $(if $(COVERAGE),COVERAGE_FILE="$(abspath .coverage)" $(BIN)/coverage run,$(BIN)/python) -m pytest -q -n $(WORKERS) --dist worksteal
+BRANCHES = $(abspath .coverage.steps)
+RECORDING = mkdir -p "$(BRANCHES)" && $(BIN)/python tests/branches.py install && RECORD_BRANCHES_IN="$(BRANCHES)"
+PYTEST = $(if $(COVERAGE),$(RECORDING)) $(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
 QUICK = tests/mail/send tests/mail/receive tests/requests tests/library
 
 quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.
@@ -38,6 +40,7 @@ conformance: $(VENV)/.installed  ## Go AMQ's black-box cases and the layers' vec
 
 release: $(VENV)/.test $(VENV)/.hosts  ## What is long and seldom changes. A release must pass this, and .ci/run.
 	$(HOSTS) -m release
+	AMQ_TEST_LONG=1 $(PYTEST) tests/requests/test_request_model.py
 	$(MAKE) as-macos
 	.ci/other-pythons
 	$(BIN)/python bench/soak.py --messages 2000
@@ -46,7 +49,7 @@ release: $(VENV)/.test $(VENV)/.hosts  ## What is long and seldom changes. A rel
 	$(BIN)/python .ci/effect_mutants.py
 
 coverage: $(VENV)/.test  ## The gate, after `make test slow COVERAGE=1`.
-	$(BIN)/coverage combine -q
+	$(BIN)/python tests/branches.py gather "$(BRANCHES)"
 	$(BIN)/coverage report
 	$(BIN)/coverage json -q -o - | $(BIN)/python -c 'import json, sys; t = json.load(sys.stdin)["totals"]; \
 		share = t["covered_branches"] / t["num_branches"]; print(f"Branches alone: {share:.1%}"); sys.exit(share < 0.95)'

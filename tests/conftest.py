@@ -18,19 +18,6 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-# Coverage makes a command start six times slower, and these tests' commands are about code that the gate leaves out.
-UNMEASURED = ("docs/", "release/", "hosts/test_install", "hosts/test_start", "hosts/test_wake", "layers/test_removal")
-UNMEASURED += tuple(f"layers/{name}/" for name in ("audit", "bridge", "effect", "ledger", "team"))
-# These run only lines that other tests run too.
-UNMEASURED += ("hosts/test_hooks", "hosts/test_edited_settings", "cli/test_next_steps", "cli/test_declarations")
-UNMEASURED += ("guarantees/test_containment", "mail/send/test_keys", "guarantees/test_parity")
-UNMEASURED += ("cli/test_tooling.py::test_completion",)
-
-
-@pytest.fixture(autouse=True)
-def _measure_commands_only_where_it_counts(request, monkeypatch):
-    if request.node.nodeid.removeprefix("tests/").startswith(UNMEASURED):
-        monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,11 +1,13 @@
 """Run an `amq` command in a fork of a process that has imported amq already.
 
-Starting Python and importing amq takes several times as long as most commands do, and under coverage ten times. A fork
+Starting Python and importing amq takes longer than most commands do, and more so while branches are recorded. A fork
 is still a process of its own, with its own directory, variables, streams and locks. Whatever depends on how the
 program was started gets a real start: see `can_run`.
 """
 
+import gc
 import importlib
+import itertools
 import marshal
 import os
 import pkgutil
@@ -16,6 +18,9 @@ import sys
 import tempfile
 import threading
 import traceback
+import types
+
+import branches
 
 # These stay running, replace themselves, or are found by their command line or the variables that they started with.
 _NEED_A_REAL_START = {"coop", "launch", "mcp", "start", "stop", "ui", "wake", "worker"}
@@ -23,7 +28,9 @@ _NEED_A_REAL_START = {"coop", "launch", "mcp", "start", "stop", "ui", "wake", "w
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 _LEFT_TO_THE_COMMAND = ("amq.mcp", "amq.web", ".tools", ".pages", ".__main__")
 _LIBRARIES = ("filelock", "orjson", "platformdirs", "psutil", "rich.console", "rich.table", "tomlkit")
+_CHANGES = ("write", "fsync", "link", "rename", "unlink", "mkdir")
 _PATIENCE = 120
+_PIPE_HOLDS = 16_384  # On macOS; more on Linux.
 
 
 def _read_at_start(env):
@@ -32,6 +39,15 @@ def _read_at_start(env):
 
 def _scratch():
     return tempfile.TemporaryFile(dir="/tmp")  # Some tests give TMPDIR a full disk.
+
+
+def _stdin(input):
+    if input is None:
+        return open(os.devnull, "rb")
+    reading, writing = os.pipe()
+    os.write(writing, input)
+    os.close(writing)
+    return open(reading, "rb")
 
 
 def _content(descriptor):
@@ -46,25 +62,29 @@ class Server:
         self._variables = _read_at_start(os.environ)
         self._lock = threading.Lock()
         with theirs:
-            argv = [sys.executable, "-P", __file__, str(theirs.fileno())]
+            argv = [sys.executable, __file__, str(theirs.fileno())]
             self._process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], cwd="/")
 
     def close(self):
         self._socket.close()
         self._process.wait()
 
-    def can_run(self, argv, env):
-        return _NEED_A_REAL_START.isdisjoint(argv[1:3]) and _read_at_start(env) == self._variables
+    def can_run(self, argv, env, input=None):
+        starts_alike = _NEED_A_REAL_START.isdisjoint(argv[1:3]) and _read_at_start(env) == self._variables
+        return starts_alike and len(input or b"") <= _PIPE_HOLDS
 
-    def run(self, argv, env, cwd):
-        """The exit status, stdout and stderr. None if another thread's command is running."""
+    def run(self, argv, env, cwd, input=None, killed_at=None):
+        """The exit status, stdout and stderr. None if another thread's command is running.
+
+        With `killed_at`, the command dies by SIGKILL just before that change to a file, counted from 1.
+        """
         if not self._lock.acquire(blocking=False):
             return None
         try:
-            with _scratch() as call, _scratch() as stdout, _scratch() as stderr:
+            with _scratch() as call, _stdin(input) as stdin, _scratch() as stdout, _scratch() as stderr:
                 os.umask(umask := os.umask(0o077))
-                os.write(call.fileno(), marshal.dumps((argv, env, cwd, umask)))
-                socket.send_fds(self._socket, [b"!"], [call.fileno(), stdout.fileno(), stderr.fileno()])
+                os.write(call.fileno(), marshal.dumps((argv, env, cwd, umask, killed_at)))
+                socket.send_fds(self._socket, [b"!"], [file.fileno() for file in (call, stdin, stdout, stderr)])
                 return int(self._socket.recv(100)), _content(stdout.fileno()), _content(stderr.fileno())
         finally:
             self._lock.release()
@@ -80,18 +100,28 @@ def _import_amq():
         importlib.import_module(library)
 
 
-def _measured_lines():
-    """Coverage's own record of what has run, by file; None if it is not measuring."""
-    measuring = sys.modules.get("coverage") and sys.modules["coverage"].Coverage.current()
-    return measuring._collector.data if measuring else None
+def _die_before_change(number):
+    from amq.base import fs
+
+    changes = itertools.count(1)
+
+    def fatal(call):
+        def change(*arguments):
+            if next(changes) == number:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return call(*arguments)
+
+        return change
+
+    fs.os = types.SimpleNamespace(**vars(os) | {name: fatal(getattr(os, name)) for name in _CHANGES})
 
 
-def _be_the_command(argv, env, cwd, umask, streams, report):
+def _be_the_command(argv, env, cwd, umask, killed_at, streams, report):
     from amq import cli
 
     status = 1
     try:
-        for descriptor, stream in enumerate(streams, 1):
+        for descriptor, stream in enumerate(streams):
             os.dup2(stream, descriptor)
             os.close(stream)
         os.chdir(cwd)
@@ -100,8 +130,8 @@ def _be_the_command(argv, env, cwd, umask, streams, report):
         os.environ.update(env)
         sys.argv = argv
         signal.alarm(_PATIENCE)
-        for lines in (_measured_lines() or {}).values():
-            lines.clear()
+        if killed_at:
+            _die_before_change(killed_at)
         status = cli.run(argv[1:])
     except SystemExit as exit:
         status = exit.code or 0
@@ -109,14 +139,20 @@ def _be_the_command(argv, env, cwd, umask, streams, report):
         traceback.print_exc()
     finally:
         # The server saves these with its own. A data file for each command would cost more than the command.
-        if measured := _measured_lines():
+        if measured := branches.taken:
             os.pwrite(report, marshal.dumps({file: lines for file, lines in measured.items() if lines}), 0)
-        sys.modules["posix"]._exit(status)  # Coverage has replaced `os._exit` with one that saves.
+        sys.modules["posix"]._exit(status)  # `branches` has replaced `os._exit` with one that saves.
 
 
 def _serve(connection, report):
+    del sys.path[0]  # This folder, which the real command does not have.
     _import_amq()
-    while descriptors := socket.recv_fds(connection, 1, 3)[1]:
+    # What has run is set aside, so that each fork reports only its own.
+    taken = {file: set(steps) for file, steps in branches.taken.items()}
+    for steps in branches.taken.values():
+        steps.clear()
+    gc.freeze()  # Or each fork's first collection would copy every page.
+    while descriptors := socket.recv_fds(connection, 1, 4)[1]:
         call, *streams = descriptors
         arguments = marshal.loads(_content(call))
         os.close(call)
@@ -130,7 +166,8 @@ def _serve(connection, report):
         connection.send(str(status).encode())
         if measured := _content(report):
             for file, lines in marshal.loads(measured).items():
-                _measured_lines().setdefault(file, set()).update(lines)
+                taken.setdefault(file, set()).update(lines)
+    branches.taken.update(taken)
 
 
 if __name__ == "__main__":

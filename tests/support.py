@@ -1,17 +1,20 @@
 """Run the installed `amq` as a user would, in a scratch project."""
 
+import contextlib
 import ctypes
 import itertools
 import json
 import os
 import pty
 import shutil
+import signal
 import subprocess
 import sys
 import time
 import types
 from pathlib import Path
 
+import branches
 import psutil
 import pytest
 
@@ -100,6 +103,10 @@ class Project:
 
     def __exit__(self, *_):
         for process in self._started:
+            if branches.taken:  # They are being recorded.
+                process.send_signal(branches.SAVE_AND_DIE)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(1)
             process.kill()
             with process:
                 pass
@@ -139,17 +146,17 @@ class Project:
         stdout, stderr = process.communicate(input, timeout=120)
         return Result(process.returncode, stdout, stderr or b"").expecting(status)
 
-    def _run_forked(self, argv, env=None, cwd="."):
+    def _run_forked(self, argv, input, env=None, cwd=".", killed_at=None):
         """None if the command needs a real start."""
         argv, env = list(map(os.fsdecode, argv)), self._environment(env)
-        ran = self.forks.can_run(argv, env) and self.forks.run(argv, env, str(self.path / cwd))
+        ran = self.forks.can_run(argv, env, input) and self.forks.run(argv, env, str(self.path / cwd), input, killed_at)
         return Result(*ran) if ran else None
 
     def run(self, line, *words, status=0, input=None, **options):
-        if self.forks and input is None and options.keys() <= {"env", "cwd"}:
-            if result := self._run_forked([AMQ, *line.split(), *words], **options):
-                return result.expecting(status)
-        elif input is not None:
+        can_fork = self.forks and options.keys() <= {"env", "cwd", "killed_at"}
+        if can_fork and (result := self._run_forked([AMQ, *line.split(), *words], input, **options)):
+            return result.expecting(status)
+        if input is not None:
             options["stdin"] = subprocess.PIPE
         return self.finish(self.start(line, *words, **options), status, input)
 
@@ -202,31 +209,12 @@ class Project:
         return {str(path): path.read_bytes() if path.is_file() else None for path in paths}
 
 
-# Runs the CLI, and dies by SIGKILL just before its Nth change to a file.
-_DYING = """
-import os, sys, types
-from amq import cli
-from amq.base import fs
-left = int(sys.argv[1])
-def fatal(call):
-    def step(*args):
-        global left
-        if (left := left - 1) == 0:
-            os.kill(os.getpid(), 9)
-        return call(*args)
-    return step
-steps = ("write", "fsync", "link", "rename", "unlink", "mkdir")
-fs.os = types.SimpleNamespace(**vars(os) | {name: fatal(getattr(os, name)) for name in steps})
-sys.exit(cli.run(sys.argv[2:]))
-"""
-
-
 def killed_at_each_step(project, line):
     """Run a command again and again from the same files, killed one step later each time. Yields after each."""
     saved = project.path.with_name(f"{project.path.name}.saved")
     shutil.copytree(project.path, saved, symlinks=True)
     for step in itertools.count(1):
-        if project.finish(project.popen([sys.executable, "-c", _DYING, str(step), *line.split()]), None).status != -9:
+        if project.run(line, killed_at=step, status=None).status != -signal.SIGKILL:
             assert step > 3
             return
         yield step

@@ -552,7 +552,7 @@ def _(app):
 @difference("doctor --ops hints")
 def _(app):
     (app.path / "WORKFLOW.md").write_text("# BEGIN AMQ MANAGED\n# END AMQ MANAGED\n")
-    result = app.run("doctor --ops --json", env={"PYTHONPROFILEIMPORTTIME": "1", "COVERAGE_PROCESS_CONFIG": ""})
+    result = app.run("doctor --ops --json", env={"PYTHONPROFILEIMPORTTIME": "1", "RECORD_BRANCHES_IN": ""})
     assert result.json["ops"]["hints"] == []
     assert "amq.admin.queue_health" in result.err and "socket" not in result.err
 

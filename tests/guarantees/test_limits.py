@@ -17,7 +17,7 @@ MIB = 1 << 20
 CAPPED = {
     # macOS does not enforce a limit on memory.
     "preexec_fn": limited(CPU=5, **({"AS": 200 * MIB} if sys.platform == "linux" else {})),
-    "env": {"COVERAGE_PROCESS_CONFIG": ""},  # The caps are for amq alone, and tracing triples its CPU time.
+    "env": {"RECORD_BRANCHES_IN": ""},  # The caps are for amq alone, and tracing triples its CPU time.
 }
 HEADER = {"schema": 1, "id": "a", "from": "ann", "to": ["bob"], "thread": "t", "created": "2026-01-01T10:00:00Z"}
 

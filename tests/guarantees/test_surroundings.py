@@ -31,7 +31,7 @@ def full_disk():
 @pytest.mark.parametrize("moment", ["SessionStart", "PostToolUse", "Stop"])
 def test_a_hook_tells_of_mail_although_nothing_can_be_written(app, moment):
     app.send()
-    quiet = {"COVERAGE_PROCESS_CONFIG": ""}  # It could not write either.
+    quiet = {"RECORD_BRANCHES_IN": ""}  # It could not write either.
     said = app.run("hook claude --me bob", input=event(app, moment), preexec_fn=full_disk, env=quiet)
     assert "unread" in said.out.lower()
 
@@ -39,13 +39,13 @@ def test_a_hook_tells_of_mail_although_nothing_can_be_written(app, moment):
 def test_an_edit_is_not_stopped_for_good_although_nothing_can_be_written(app):
     app.run("claim take api --intent i --me ann")
     edit = {"tool_name": "replace", "tool_input": {"file_path": "api/a.py"}}
-    options = {"preexec_fn": full_disk, "env": {"COVERAGE_PROCESS_CONFIG": ""}}
+    options = {"preexec_fn": full_disk, "env": {"RECORD_BRANCHES_IN": ""}}
     assert "deny" not in app.run("hook gemini --me bob", input=event(app, "BeforeTool", **edit), **options).out
     assert "ann holds api" in app.run("hook gemini --me bob", input=event(app, "AfterTool", **edit), **options).out
 
 
 def test_an_absolute_root_needs_no_current_directory(app):
-    gone = "unset COVERAGE_PROCESS_CONFIG; mkdir gone && cd gone && rmdir ../gone && "
+    gone = "unset RECORD_BRANCHES_IN; mkdir gone && cd gone && rmdir ../gone && "
     app.sh(f"{gone} amq send --me ann --to bob --body x --root {app.root}")
     assert "x" in app.sh(f"{gone} AM_ROOT={app.root} amq recv --me bob").out
     app.sh(f"{gone} amq claim take a --intent i --me ann --root {app.root}")
