@@ -200,11 +200,6 @@ def forward_keys(header: Json) -> Json:
     return keys | ({"from": address.handle, "from_project": address.project} if address.project else {})
 
 
-def is_from(origin: str, wanted: str, *, is_forward: bool) -> bool:
-    """Whether a filter on the sender picks mail of this origin. A forward must be named in full."""
-    return wanted == origin or (not is_forward and wanted == Address.parse(origin).handle)
-
-
 def is_request(header: Json) -> bool:
     """Whether it wants an answer. A reply to a todo inherits that kind, and is none unless it says `own_kind`."""
     if "expects_reply" in header:

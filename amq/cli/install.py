@@ -88,6 +88,8 @@ def install(
 
     if call.json and not (yes or dry_run):
         raise UsageError("--json cannot ask first; add --yes or --dry-run")
+    if call.given_me and call.given_root:
+        raise UsageError(f"an install serves every session; write --me {call.given_me}, and choose one in `amq start`")
     if audit and not any(layers.offered("start_recording")):
         raise UsageError("this amq has no audit layer; leave out --audit")
     plan = InstallPlan(call.ctx, hosts, call.given_me, remove=remove, audit=audit, allow_tools=allow_tools)

@@ -35,7 +35,7 @@ def agent_add(call: Call, name: str) -> None:
     """Put an agent on the roster, with a mailbox in the base root and in each session.
 
     Flags:
-        name: Its handle: a-z, 0-9, _ and -.
+        name: Its handle: a-z, 0-9, _ and -. As handle@session, it gets a mailbox in no other session.
 
     Example:
         amq agent add carol

@@ -136,7 +136,7 @@ class SendFlags:
     Flags:
         to: Handles, separated by commas. Each may be handle@session, or the only one handle@project[:session].
         all: To everyone on the roster but you and `user`.
-        thread: The conversation. Required for several recipients.
+        thread: The conversation. `send --to` needs it for several recipients.
         refs: Ids of messages that this one refers to.
         diff: Attach this Git checkout's changes, new files included, as changes.patch. New files that look like
             secrets are left out, and named.

@@ -59,7 +59,7 @@ _SHOWN_IF_SET = (
 Kind = Literal[
     "", "brainstorm", "review_request", "review_response", "question", "answer", "decision", "status", "todo"
 ]
-To = Annotated[list[str], Field(description="Handles, or one handle@project")]
+To = Annotated[list[str], Field(description="handle, handle@session, or one handle@project")]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 Limit = Annotated[int, Field(ge=1, le=100)]
 Diff = Annotated[bool, Field(description="Attach Git changes")]
@@ -404,9 +404,8 @@ def search(
 def who(turn: Turn) -> WhoResult:
     """Agents and linked projects."""
     root = turn.root
-    sessions = sorted(
-        people.each_where_it_is(people.who(root), root.session).items(), key=lambda session: session[0] != root.session
-    )
+    by_session = people.each_where_it_is(people.who(root), root.session)
+    sessions = sorted(by_session.items(), key=lambda session: session[0] != root.session)
     agents: list[Agent] = [
         {
             "handle": person.handle,

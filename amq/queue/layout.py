@@ -29,13 +29,6 @@ def check_handle(name: str, role: str = "handle") -> str:
     return name
 
 
-def check_sender(name: str) -> str:
-    """What a filter on the sender takes: a handle, handle@project, or "" for anyone."""
-    if name := name.strip():
-        check_handle(name.rpartition("@")[0] or name, "sender")
-    return name
-
-
 def rest_of_tree(root: str) -> list[str]:
     """The base and the sessions other than this root, as far as the directories alone tell."""
     parent = os.path.dirname(root)

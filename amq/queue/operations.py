@@ -6,7 +6,7 @@ import os
 
 from amq.base import fs, text
 from amq.base.errors import AmqError, NotFoundError
-from amq.queue import across_worktrees, config, layout, roots, setup, trust
+from amq.queue import across_worktrees, addressing, config, layout, roots, setup, trust
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -167,15 +167,18 @@ def _not_a_session(name: str, path: str) -> str:
 
 
 def add_agent(root: Root, name: str) -> str:
-    """Have an agent join the base root and every session. Returns its handle."""
-    handle = layout.check_handle(name, "agent")
+    """Have an agent join the base root and every session, or for `handle@session` that one. Returns its handle."""
+    address = addressing.read(root, name, "agent")
     root.require()
     if not layout.is_initialized(root.base):
         raise NotFoundError(f"{root.base} is not a queue; check --root, or {root.how_to_create()}")
-    for session in layout.sessions(root.base):
-        join(root.in_session(session), handle)
-    join(root, handle)
-    return handle
+    if "@" in name:
+        places = [addressing.root_of(root, address)]
+    else:
+        places = [*map(root.in_session, layout.sessions(root.base)), root]
+    for place in places:
+        join(place, address.handle)
+    return address.handle
 
 
 def existing_session(root: Root, name: str) -> Root:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 STATES: tuple[AgentState, ...] = ("working", "idle", "blocked", "limited", "gone")
 STUCK: tuple[AgentState, ...] = ("blocked", "limited", "gone")
 ALIVE = ".alive"  # A directory, so that its lock can be tested from a sandbox that may only read.
-_TURNS = "turns"  # A directory in that one; see `is_shared`.
+_TURNS = "turns"  # A directory in that one; see `_is_shared_by_turns`.
 QUIET = 180  # Seconds after which a turn without activity is reported as that.
 FAR_NEWS = 100  # Seconds for which a state that was copied from another host is believed. It is copied again sooner.
 _NO_STATE = dict.fromkeys(("state", "state_since", "state_detail"))
@@ -115,19 +115,36 @@ def make_shareable(mailbox_dir: str, name: str = ALIVE) -> str:
     return os.path.dirname(layout.make_box(mailbox_dir, f"{name}/{_TURNS}"))
 
 
-def is_shared(mailbox_dir: str, name: str = ALIVE) -> bool:
-    """Whether a process shares the lock on this directory. Raises OSError if that cannot be told.
-
-    The only test for a shared lock is to take it exclusively for an instant, and another onlooker would take that for
-    the agent. So onlookers take turns, by a second lock.
+def _is_shared_by_turns(path: str, turns: str) -> bool:
+    """The only test for a shared lock is to take it exclusively for an instant, and another onlooker would take that
+    for the agent. So onlookers take turns, by a lock on the directory `turns`.
     """
-    alive = f"{mailbox_dir}/{name}"
     try:
-        turn = fs.Lock(f"{alive}/{_TURNS}", patience=1)
+        turn = fs.Lock(turns, patience=1)
     except FileNotFoundError:  # The holder, if there is one, is an earlier version of amq.
-        return fs.is_locked(alive)
+        return fs.is_locked(path)
     with turn:
-        return fs.is_locked(alive)
+        return fs.is_locked(path)
+
+
+def is_shared(mailbox_dir: str, name: str = ALIVE) -> bool:
+    """Whether a process shares the lock on this directory. Raises OSError if that cannot be told."""
+    return _is_shared_by_turns(f"{mailbox_dir}/{name}", f"{mailbox_dir}/{name}/{_TURNS}")
+
+
+def wait_for_mail(mailbox_dir: str) -> fs.Lock | None:
+    """Show, until the lock is released, that a reader would take any mail at once. It writes nothing."""
+    try:
+        return fs.Lock(f"{mailbox_dir}/inbox/new", shared=True, patience=0.25)
+    except OSError:
+        return None  # This only guides senders, and the wait itself reports a damaged inbox.
+
+
+def is_waiting_for_mail(mailbox_dir: str) -> bool:
+    try:
+        return _is_shared_by_turns(f"{mailbox_dir}/inbox/new", f"{mailbox_dir}/inbox/tmp")
+    except OSError:
+        return False  # There is no such mailbox, or none that this user can see.
 
 
 def _has_ended(mailbox_dir: str, record: Record) -> bool:

@@ -1,8 +1,8 @@
 """Where in a tree an agent runs, which is where its mail must go if it is to be read.
 
-An agent runs in a root if it has a live process there, or has declared a state there other than `gone`. Having sent
-or read mail is not enough. The person runs nowhere, and reads the whole tree. A worker that serves the sessions runs in
-each from the moment that it is made.
+An agent runs in a root if it has a live process there, be it only a command that waits for its mail, or has declared a
+state there other than `gone`. Having sent or read mail is not enough. The person runs nowhere, and sees the whole tree.
+A worker that serves the sessions runs in each from the moment that it is made.
 
 Roots are given by their paths. In the results, the session "" is the base root.
 """
@@ -19,6 +19,10 @@ from amq.queue import guests, layout, notifier, presence
 def runs_in(root: str, handle: str) -> bool:
     if handle == layout.HUMAN:
         return False
+    return _is_present(root, handle) or presence.is_waiting_for_mail(layout.mailbox(root, handle))
+
+
+def _is_present(root: str, handle: str) -> bool:
     mailbox_dir = layout.mailbox(root, handle)
     if os.access(presence.path_of(mailbox_dir), os.F_OK):
         state = presence.activity(mailbox_dir).state

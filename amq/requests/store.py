@@ -45,7 +45,9 @@ class StoredRequest(model.Request):
         self.handle = handle
         self.root_path = root_path
         self.mailbox_dir = layout.mailbox(root_path, handle)
-        self.name = copy_name or message._name
+        # The asker knows the recipient's file only by the id, whatever its own copy is called.
+        self._first_name = message._name if as_recipient else f"{message.id}.md"
+        self.name = copy_name or self._first_name
         self.forwarded: StoredRequest | None = None  # The next recipient's copy; see `follow_forwards`.
         self.as_recipient = as_recipient
         self._home = mail.root  # The root from which its recipient is named.
@@ -142,7 +144,7 @@ class StoredRequest(model.Request):
     @property
     def is_copy(self) -> bool:
         """Whether this recipient got it by a forward."""
-        return self.name != self.message._name
+        return self.name != self._first_name
 
     @property
     def is_remote(self) -> bool:

@@ -58,7 +58,7 @@ class Entry:
         return {f"{prefix}{key}": value for key, value in keys.items()}
 
     def is_from(self, wanted: str) -> bool:
-        return message.is_from(self.forwarder or self.author, wanted, is_forward=bool(self.forwarder))
+        return wanted == (self.forwarder or self.author)
 
     def _route_keys(self) -> Json:
         keys: Json = codec.loads(self.route.encode()) if self.route else {}

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Party:
-    """A bare handle means that handle anywhere, and a project any of its sessions."""
+    """A plain handle means this project's agent in any session, and a project any of its sessions."""
 
     def __init__(self, root: Root | None, typed: str, role: str) -> None:
         self.is_anywhere = "@" not in typed
@@ -28,10 +28,14 @@ class Party:
     def is_at(self, address: Address) -> bool:
         wanted = self.address
         if self.is_anywhere:
-            return address.handle == wanted.handle
+            return address.handle == wanted.handle and not address.project
         if wanted.project and self._is_any_session:
             return (address.handle, address.project) == (wanted.handle, wanted.project)
         return address == wanted
+
+    def _is_among(self, addresses: list[Address]) -> bool:
+        """With none, it is not known where the mail went, and the handle must do."""
+        return any(map(self.is_at, addresses)) if addresses else self.is_anywhere
 
     def has_sent(self, entry: Entry) -> bool:
         wanted = self.address
@@ -43,4 +47,4 @@ class Party:
 
     def is_recipient_of(self, entry: Entry) -> bool:
         is_named = self.address.handle in entry.to.split()
-        return is_named and (self.is_anywhere or any(map(self.is_at, entry.recipient_addresses)))
+        return is_named and self._is_among(entry.recipient_addresses)

@@ -47,7 +47,8 @@ def test_plain_words(app):
     [
         "send --to bob hello",
         "send bob --body hello",
-        "send --all hello",
+        "send --all bob hello",
+        "send --all hello --body hello",
         "send bob hello there",
         "ask --to bob hello",
         "ask bob hello --resume last",

@@ -245,7 +245,15 @@ def _(app):
     app.sh(f'eval "$(amq env --session dev)"; amq {SEND} --root "$AM_BASE_ROOT" --from-session dev --session qa')
 
 
-@difference("Recipient is active only in a session")
+@difference("Recipient runs only in a session")
+def _(app):
+    app.sessions("dev")
+    app.mailbox("bob", "dev").set_state("idle")
+    assert app.json(SEND)["root"] == str(app.root / "dev")
+    assert app.json(f"{SEND} --root .agent-mail")["root"] == str(app.root)
+
+
+@difference("Recipient was lately seen only in a session")
 def _(app):
     app.sessions("dev")
     app.run("presence set --me bob --status busy --root .agent-mail/dev")

@@ -429,7 +429,7 @@ def test_a_declined_request_is_open_again_once_it_is_forwarded(app, as_if_large)
 
 def test_long_silent_sessions_are_folded_in_text_unless_an_agent_runs_there(app):
     app.sessions("old", "kept", "fresh")
-    for session in ("old", "kept"):
+    for session in ("old", "kept", "fresh"):
         app.mailbox("ann", session).send("bob", "hello")
     present = app.start("wake --inject-via true --me cy --root", str(app.root / "kept"), stdin=-1)
     eventually(lambda: "holds_lock" in "".join(map(Path.read_text, app.box("cy", "", "kept").glob("presence.json"))))

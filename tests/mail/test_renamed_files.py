@@ -65,3 +65,9 @@ def test_it_is_found_in_a_session_from_a_plain_terminal(app):
     app.put("foreign-id-1").rename(app.box("bob", session="dev") / "other.md")
     assert app.json("trace foreign-id-1")["status"] == "found"
     assert app.run("read foreign-id-1 --me bob").out == "hello\n"
+
+
+def test_the_senders_copy_may_have_another_name_too(app, asked):
+    (app.box("ann", "outbox/sent") / f"{asked}.md").rename(app.box("ann", "outbox/sent") / "mine.md")
+    assert app.json(f"status {asked} --me ann")["recipients"][0]["state"] == "queued"
+    assert app.mailbox("ann").cancel(asked) == {"bob": True}

@@ -161,4 +161,4 @@ def sent_message(root: Root, me: str, message_id: str) -> Message:
 
 
 def states(root: Root, sent: Message) -> dict[str, DeliveryState]:
-    return {handle: sent_state(place, handle, sent._name) for handle, place in delivery_roots(root, sent).items()}
+    return {handle: sent_state(place, handle, f"{sent.id}.md") for handle, place in delivery_roots(root, sent).items()}

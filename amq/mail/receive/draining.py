@@ -104,6 +104,6 @@ def await_batch(
 
     if batch := look():
         return batch
-    if batch := reader.wait(look, timeout, events=not poll):
+    if batch := reader.wait_for_any_mail(look, timeout, events=not poll):
         batch.was_waiting = False
     return batch

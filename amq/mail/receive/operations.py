@@ -73,8 +73,10 @@ def receive(
     check = look_under_the_lock if lock else look
     if wait == 0:
         check()  # Without loading the code that watches files.
-    else:
+    elif backlog.wanted:
         reader.wait(check, wait)
+    else:
+        reader.wait_for_any_mail(check, wait)
     return count
 
 

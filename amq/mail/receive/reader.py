@@ -92,6 +92,19 @@ class Reader:
 
         return waiting.until(check, [self.inbox.new], timeout, events=events, due=self.due)
 
+    def wait_for_any_mail(
+        self, check: Callable[[], T | None], timeout: float | None, *, events: bool = True
+    ) -> T | None:
+        """As `wait`, for a `check` that takes whatever comes. Meanwhile the agent counts as running in this root."""
+        from amq.queue import presence
+
+        lock = presence.wait_for_mail(self.inbox.mailbox_dir)
+        try:
+            return self.wait(check, timeout, events=events)
+        finally:
+            if lock:
+                lock.release()
+
     def due(self) -> float:
         """Seconds until a lease runs out, which makes no file event."""
         return max(0.001, self._due - time.time())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import text
+from amq.base.address import BASE
 from amq.base.errors import AmqError, NotFoundError, Option
 from amq.queue import config, layout, spelling
 
@@ -41,8 +42,9 @@ def _advice(root: str, base: str, name: str, roster: list[str]) -> str | Option:
         return likely
     for place in layout.rest_of_tree(root):
         if name in spelling.with_inbox(place):
-            where = "the base root" if place == base else f"session {os.path.basename(place)}"
-            return f"it has a mailbox only in {where}, so write to it there"
+            session = "" if place == base else os.path.basename(place)
+            where = f"session {session}" if session else "the base root"
+            return f"it has a mailbox only in {where}, so write to {name}@{session or BASE}"
     names = ", ".join(known[:_LISTED]) + (" and others" if len(known) > _LISTED else "")
     adding = text.command("amq", "agent", "add", name, "--root", base)
     return f"write to one of {names}, or first run `{adding}`"

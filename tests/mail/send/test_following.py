@@ -1,6 +1,7 @@
 """Mail goes to where its recipient runs, and the answer comes back to where the asker is."""
 
 import pytest
+from support import eventually
 
 import amq
 from amq.base.address import Address
@@ -176,3 +177,17 @@ def test_who_lists_each_agent_once_and_where_it_is(team):
         ["qa", "bob", "active"],
     ]
     assert "busy" not in rows[2]
+
+
+def test_a_command_that_waits_for_mail_is_a_live_process(team):
+    reader = team.start("recv --me cy@dev --wait --json")
+    eventually(lambda: whereabouts.sessions_of(str(team.root), "cy") == ["dev"])
+    team.run("send cy hello --me ann")
+    assert team.finish(reader).json["count"] == 1
+    assert whereabouts.sessions_of(str(team.root), "cy") == []
+
+
+def test_an_agent_can_join_one_session_but_an_install_serves_all(team):
+    team.run("agent add dana@dev")
+    assert [name for name in ("", "dev", "qa") if team.box("dana", session=name).is_dir()] == ["", "dev"]
+    assert "every session" in team.run("install codex --me bob@qa", status=2).err
