@@ -5,7 +5,7 @@ from __future__ import annotations
 from amq.base import codec, message, text
 from amq.base.message import id_of, summary
 from amq.mail import people
-from amq.mail.mailbox import boxes, tracking
+from amq.mail.mailbox import boxes, marks, tracking
 from amq.queue import presence
 from amq.requests import store
 from amq.requests.open_requests import OpenRequests
@@ -141,19 +141,20 @@ def _unread_and_leased(inbox: Inbox) -> tuple[dict[str, str], list[boxes.Held]]:
 
 
 def _read_headers(inbox: Inbox, paths: dict[str, str]) -> tuple[list[Message], int]:
-    """Some of these messages, the urgent first, and the number of all. Those seen to have expired are left out."""
-    names, unread, expired = sorted(paths), [], 0
+    """Some of these messages, the urgent first, and the number of all. Those seen to be void are left out."""
+    names, unread, void = sorted(paths), [], 0
     for name in dict.fromkeys(names[:_HEADERS_READ] + names[-_HEADERS_READ:]):
         try:
             mail = inbox.load(paths[name], name, body=False)
+            is_called_off = marks.is_called_off(inbox.mailbox_dir, name)
         except (message.Corrupt, OSError):
             continue  # It has been taken meanwhile, or `recv` will report it.
-        if message.has_expired(mail.header):
-            expired += 1
+        if is_called_off or message.has_expired(mail.header):
+            void += 1
         else:
             unread.append(mail)
     unread.sort(key=lambda mail: (mail.priority != "urgent", message.order(mail)))
-    return unread, len(names) - expired
+    return unread, len(names) - void
 
 
 def _origin(mail: Message) -> Json:

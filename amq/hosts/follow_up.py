@@ -66,7 +66,12 @@ class FollowUp:
                 self._mark(request, {"unheeded": clock.stamp()})
 
     def needing_a_reminder(self) -> list[StoredRequest]:
-        return [request for request in self._owed() if "reminded" not in request.mark][-_AT_ONCE:]
+        due = [request for request in self._owed() if "reminded" not in request.mark][-_AT_ONCE:]
+        if not due:
+            return []
+        from amq.requests import finding
+
+        return [request for request in due if not finding.is_answered_after_all(request)]
 
     def reminder(self) -> str:
         """The words that remind the agent of unanswered requests, or "".

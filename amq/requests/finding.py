@@ -1,4 +1,4 @@
-"""Find a message by its id for anyone in the tree, whoever sent it and from whichever session."""
+"""Find a message for anyone in the tree, whoever sent it and from whichever session, and its replies however old."""
 
 from __future__ import annotations
 
@@ -83,3 +83,13 @@ def copies_of(root: Root, me: str, id: str, *, whole_tree: bool) -> list[StoredR
         return [_as_received(hit.place, hit.handle, hit.mail) for hit in received]
     step = "`amq search WORD` finds ids; if it was archived, `amq archive restore` brings it back"
     raise NotFoundError(f"message {message.id_of(name)} not found in {root.base if whole_tree else root.path}; {step}")
+
+
+def is_answered_after_all(request: StoredRequest) -> bool:
+    """Whether a request that was judged by recent mail alone has an answer which a slow clock has dated earlier."""
+    mail = IndexedMail(request.mail.root, request.mail.me)
+    copy_name = request.name if request.is_copy else ""
+    judged_by_all = store.StoredRequest(
+        mail, request.message, request.handle, request.root_path, copy_name, as_recipient=request.as_recipient
+    )
+    return judged_by_all.has_replied

@@ -15,7 +15,7 @@ from amq.mail.mailbox import boxes, dlq, holding, marks, tracking
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive import operations as receiving
 from amq.mail.send.operations import Delivery
-from amq.queue import layout, presence, whereabouts
+from amq.queue import layout, whereabouts
 from amq.requests import cancelling, copying, store
 from amq.requests.records import Forwarded
 from amq.requests.reply_index import IndexedMail
@@ -33,12 +33,10 @@ if TYPE_CHECKING:
 def where_it_is(root: Root, handle: str) -> Address:
     """The agent that a plain handle means when work is passed on from this root.
 
-    That is the one here, unless it has gone or has never been seen here, and runs in another root of the tree.
-    Raises UsageError if it runs in several of those.
+    That is the one here, unless it runs only in another root of the tree. Raises UsageError if in several of those.
     """
     here = Address(handle, session=root.session)
-    has_gone = presence.activity(layout.mailbox(root.path, handle)).state == "gone"
-    if whereabouts.has_been_seen_in(root.path, handle) and not has_gone:
+    if whereabouts.runs_in(root.path, handle):
         return here
     places = [Address(handle, session=session) for session in whereabouts.sessions_of(root.base, handle)]
     if len(places) > 1:

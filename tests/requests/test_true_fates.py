@@ -11,6 +11,7 @@ from test_fates import fate, later, owes
 import amq
 from amq import cli, layer
 from amq.base import codec, fs
+from amq.hosts.follow_up import FollowUp
 from amq.requests import copying
 
 
@@ -264,3 +265,27 @@ def test_a_recipients_forward_whose_mark_fails_names_the_copy(app):
     with pytest.raises(amq.DeliveryError) as caught:
         bob.forward(id, "cy")
     assert app.files("cy") == [f"{caught.value.id}.md"]
+
+
+def test_nor_does_the_brief_quote_mail_that_is_called_off(app):
+    given_back_after_its_cancel(app)
+    assert app.json("brief --me bob")["unread"]["count"] == 0
+
+
+def test_an_answer_from_a_very_slow_clock_brings_no_reminder_and_no_news(app, monkeypatch):
+    answered, unanswered = app.send(request=True), app.send(request=True)
+    with monkeypatch.context() as patch:
+        later(patch, -30 * 86_400)
+        app.mailbox("bob").reply(answered, "done")
+    app.run("drain --me bob"), app.run("drain --me ann")
+    app.mailbox("bob").set_state("gone")
+    asker, recipient = (FollowUp(app.mailbox(handle)._caller.inbox()) for handle in ("ann", "bob"))
+    for words in (asker.news(), recipient.reminder()):
+        assert unanswered[-8:] in words and answered[-8:] not in words
+
+
+def test_a_senders_forward_takes_the_place_of_a_plain_dead_letter(app):
+    id, bob = app.send(), app.mailbox("bob")
+    bob.nack(bob.recv().id, dead=True)
+    assert len({app.mailbox("ann").forward(id, "cy").id for _ in range(2)}) == 1
+    assert bob.overview()["needs_you"] == [] and bodies(app, "cy") == ["hello"]
