@@ -71,6 +71,7 @@ __all__ = [
     "show_diff_line",
     "show_table",
     "show_time",
+    "split_address",
     "tell",
     "tmux",
     "to_json",
@@ -151,6 +152,7 @@ _HOMES = {
     "show_diff_line": "amq.toolkit.tables.diff_line",
     "show_table": "amq.toolkit.tables.show",
     "show_time": "amq.toolkit.tables.when",
+    "split_address": "amq.layer.commands.split_address",
     "tell": "amq.toolkit.output.tell",
     "tmux": "amq.base.tmux",
     "to_json": "amq.base.codec.dumps",
@@ -187,7 +189,7 @@ if TYPE_CHECKING:
     from amq.hosts.catalog import every as hosts
     from amq.hosts.readable import ReadRules, Withheld
     from amq.layer import acp
-    from amq.layer.commands import Call, Place, command, read_input, unpinned_environment, write_json
+    from amq.layer.commands import Call, Place, command, read_input, split_address, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.handover import Handover
     from amq.layer.job_inbox import JobInbox, author

@@ -177,6 +177,20 @@ class Call:
         return self._call.ctx.track(items, label, total, weigh)
 
 
+def split_address(typed: str) -> tuple[str, str | None]:
+    """The handle and the session in `bob@qa`. The session is "" for the base root, `bob@/`, and None if none is named.
+
+    Raises UsageError if either cannot be a name. The session need not exist.
+    """
+    if "@" not in typed:
+        return layout.check_handle(typed), None
+    from amq.base.address import Address
+
+    address = Address.parse(typed.strip(), project="")
+    is_at_base = typed.strip() == f"{address.handle}@/"
+    return layout.check_handle(address.handle), "" if is_at_base else layout.check_session(address.session)
+
+
 def unpinned_environment() -> dict[str, str]:
     """This process's variables, less those that say whose terminal it is: amq's pin, and those that hosts set."""
     from amq.hosts import all_variables

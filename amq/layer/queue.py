@@ -78,6 +78,13 @@ class Queue:
             mailbox_dir = layout.mailbox(self.root, layout.check_handle(handle))
             return presence.activity(mailbox_dir, identity=self._root.ctx.identity).row()
 
+    def sessions_of(self, handle: str) -> list[str]:
+        """The sessions of this tree in which that agent runs. The base root is "", and comes first."""
+        from amq.queue import whereabouts
+
+        with as_amq_error:
+            return whereabouts.sessions_of(self.base, layout.check_handle(handle))
+
     def mailbox(self, handle: str) -> Mailbox:
         """The mailbox of a layer's own handle in this root, made if need be, whatever the terminal is pinned to."""
         from amq.library.mailbox import Mailbox

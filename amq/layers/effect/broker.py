@@ -32,7 +32,7 @@ from amq.layers.effect import (
 from amq.layers.effect.config import EffectConfig
 from amq.layers.effect.contract import Json
 from amq.layers.effect.database import Database
-from amq.layers.effect.errors import as_usage_error, refusal, warn
+from amq.layers.effect.errors import as_usage_error, half_done, refusal, warn
 from amq.layers.effect.proposing import SentProposal
 from amq.layers.effect.requests import EffectRequest, Proposal, Rejection
 
@@ -73,6 +73,7 @@ class Broker:
     def __init__(self, queue: layer.Queue, now: Callable[[], float] = time.time) -> None:
         self.config = EffectConfig(queue)
         self._db = Database(f"{self.config.directory}/state.sqlite", now=now)
+        self.stuck_sessions: set[str] = set()  # Those with proposals that the last intake could not read.
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +83,13 @@ class Broker:
 
     def intake(self) -> list[Proposal]:
         with self.config.locked():
-            return intake.run(self.config, self._db)
+            return self._take_in()
+
+    def _take_in(self) -> list[Proposal]:
+        """The caller holds `config.locked()`."""
+        taken = intake.Intake(self.config, self._db)
+        self.stuck_sessions = taken.stuck_sessions
+        return taken.proposals
 
     def _with_connection_checked(self, stored: EffectRequest) -> EffectRequest:
         """A request whose connection has ended is expired, even before `gc` has marked it so."""
@@ -154,7 +161,7 @@ class Broker:
 
     def _to_be_answered_by(self, me: str, id: str) -> EffectRequest:
         self.config.require_approver(me)
-        intake.run(self.config, self._db)
+        self._take_in()
         stored = requests.require(self._db, id)
         if stored.handle == me:
             raise refusal("self_approval")
@@ -195,8 +202,31 @@ class Broker:
                 capability = reservations.issue(self._db, binding, decision, me, ttl)
                 reservations.bind(self._db, request, token, capability)
             if requests.require(self._db, id).state == "approved":
-                approval_notes.write(self.config.workspace, stored)
+                try:
+                    approval_notes.write(self.config.workspace, stored)
+                except amq.AmqError as error:
+                    done = f"request {id} is approved, but cannot be applied until you approve it again"
+                    raise half_done(done, error, {"client_request_id": id, "state": "approved"}) from None
             return self._announce(id)
+
+    @as_usage_error()
+    def approve_and_apply(
+        self, me: str, id: str, *, expect: str | None = None, decision: str | None = None, ttl: float = 600
+    ) -> EffectRequest:
+        """Approves nothing if the proposed bytes are not there to be applied."""
+        with self.config.locked():
+            stored = self._with_connection_checked(self._to_be_answered_by(me, id))
+            if stored.state == "pending" and not stored.is_staged:
+                step = "approve it without --apply, and give the bytes to `amq effect apply` with --file"
+                raise refusal("payload_missing", f"nothing was approved, since the bytes are not staged; {step}")
+            if stored.state == "pending":
+                payloads.load(self.config, stored.session, stored.handle, stored.request)
+        self.approve(me, id, expect=expect, decision=decision, ttl=ttl)
+        try:
+            return self.apply(id)
+        except amq.AmqError as error:
+            done = f"request {id} is approved, but applying it has failed"
+            raise half_done(done, error, {"client_request_id": id}) from None
 
     @as_usage_error()
     def deny(self, me: str, id: str, *, expect: str | None = None) -> EffectRequest:
@@ -237,8 +267,12 @@ class Broker:
             reservations.claim(self._db, request, stored.capability_id, binding)
             approval_notes.remove(self.config.workspace, stored)
             result = executor.replace(registry, effect, data)
-            reservations.finish(self._db, stored.capability_id, result)
-            return self._announce(id)
+            try:
+                reservations.finish(self._db, stored.capability_id, result)
+                return self._announce(id)
+            except amq.AmqError as error:
+                done = f"the outcome of request {id} is {result.outcome}, but that may not be on record"
+                raise half_done(done, error, {"client_request_id": id, "result": result.to_json()}) from None
 
     def wait(self, sent: SentProposal, timeout: float) -> Proposal:
         """Wait until a proposal has ended, or is approved and needs its proposer to supply the bytes."""
@@ -251,20 +285,26 @@ class Broker:
         self.intake()
         if rejection := requests.rejection_of_mail(self._db, sent.message_id, sent.writer):
             return rejection
+        if self.config.queue.states(self.config.broker, [sent.message_id])[sent.message_id].get("withdrawn"):
+            return Rejection(sent.request_id, sent.writer, "request_cancelled")
         stored = requests.find(self._db, sent.request_id)
         return stored if stored and not _is_up_to_others(stored) else None
 
     def disconnect(self, writer: str) -> bool:
         """End a writer's connection, and so whatever it has proposed. False if there was none."""
+        writer = writer.removesuffix("@-").removesuffix("@/")  # Both mean the base root.
         with self.config.locked():
-            intake.run(self.config, self._db)
+            self._take_in()
+            if writer.partition("@")[2] in self.stuck_sessions:  # Such a proposal would open a new connection.
+                problem = f"{writer} was not disconnected, since it may have a proposal that cannot be read"
+                raise refusal("store_unavailable", f"{problem}; mend what the warning names, and try again")
             return connections.end(self._db, writer)
 
     def gc(self) -> Collected:
         """Mark what can no longer run as expired, and delete every payload that no other request needs."""
         expired, can_run = [], []
         with self.config.locked():
-            intake.run(self.config, self._db)  # Under this same lock, or a new proposal's payload would look unneeded.
+            self._take_in()  # Under this same lock, or a new proposal's payload would look unneeded.
             for stored in map(self._with_connection_checked, requests.unfinished(self._db)):
                 if stored.can_still_run:
                     can_run.append(stored)
@@ -272,7 +312,7 @@ class Broker:
                     requests.mark_expired(self._db, stored.id, stored.reason_code)
                     notices.tell_proposer(self.config, requests.require(self._db, stored.id))
                     expired.append(stored.id)
-            return Collected(expired, payloads.discard_all_but(self.config, can_run))
+            return Collected(expired, payloads.discard_all_but(self.config, can_run, self.stuck_sessions))
 
     def work(self) -> list[Proposal]:
         """One round of an unattended broker, which never approves. Returns what it took in and what it applied."""
@@ -283,7 +323,10 @@ class Broker:
                     handled.append(self.apply(stored.id))
                 except amq.AmqError as error:
                     warn(f"request {stored.id} was not applied: {error}")
-        self.gc()
+        try:
+            self.gc()
+        except amq.AmqError as error:  # The caller must still learn what has been applied.
+            warn(f"staged bytes remain: {error}")
         return handled
 
 

@@ -72,7 +72,7 @@ def init(
     """Set up approved file changes. An approver can run it again to change the approvers.
 
     Flags:
-        approver: Who may approve changes and list targets. Repeat it for several.
+        approver: Who may approve changes and list targets: a handle, or handle@session. Repeat it for several.
         broker: The handle that proposals go to. The default is effect-broker.
         workspace: The directory that targets lie in. The default is the project's.
 
@@ -86,10 +86,10 @@ def init(
     settings = {"approvers": config.approvers, "broker": config.broker, "workspace": config.workspace}
     line = f"{' or '.join(config.approvers)} approves changes in {config.workspace}"
     call.emit({"schema_version": 1, "created": is_new} | settings, line)
-    for handle in sorted({*approver} - {"user", *call.queue().roster()}):
-        call.hint(
-            f'amq: warning: "{handle}" is not on the roster; if it is mistyped, run this again with --me {handle}'
-        )
+    for name in config.approvers:
+        if name.partition("@")[0] not in ("user", *call.queue().roster()):
+            step = f"if it is mistyped, run this again with --me {name}"
+            call.hint(f'amq: warning: "{name}" is not on the roster; {step}')
     call.hint(f"Next: amq effect target add ID PATH --me {config.approvers[0]}")
 
 
@@ -164,6 +164,7 @@ def propose(
     """
     from amq.layers.effect import proposing
     from amq.layers.effect.config import EffectConfig
+    from amq.layers.effect.errors import half_done
 
     if pre is None or (data := read_content(file, stdin)) is None:
         raise amq.UsageError("give --file FILE or -, and as --pre the file's digest from `amq effect target list`")
@@ -175,19 +176,24 @@ def propose(
         call.emit(sent.to_json(), f"Proposed {sent.request_id}")
         call.hint(f"Check on it with: {call.again('effect', 'show', sent.request_id)}")
         return 0
-    with open_broker(call) as broker:
-        try:
+    try:
+        with open_broker(call) as broker:
             proposal = broker.wait(sent, wait)
-        except amq.AmqError as error:
+    except amq.AmqError as error:
+        if error.code == "wait_timeout":
             error.details = sent.to_json()  # type: ignore[attr-defined]
             raise
+        done = f"request {sent.request_id} is proposed, but its outcome is not known"
+        raise half_done(done, error, sent.to_json()) from None
     call.emit(proposal.to_json(), summary(proposal))
     return 0 if proposal.state in ("completed", "approved") else 1
 
 
 @layer.command()
-def intake(call: layer.Call) -> None:
+def intake(call: layer.Call) -> int:
     """Check and answer the proposals that have arrived. The other commands do this themselves.
+
+    It exits 1 if one of them cannot be read.
 
     Example:
         amq effect intake
@@ -196,6 +202,7 @@ def intake(call: layer.Call) -> None:
         proposals = broker.intake()
     shown = [proposal.to_json() for proposal in proposals]
     call.emit({"schema_version": 1, "requests": shown}, *map(summary, proposals))
+    return 1 if broker.stuck_sessions else 0
 
 
 @layer.command()

@@ -31,6 +31,11 @@ def damaged(path: str, error: Exception) -> amq.AmqError:
     return refusal("store_unavailable", f"{path} is damaged ({cause}); correct or restore it")
 
 
+def _approver(handle: str, session: str | None) -> str:
+    """As it is stored: a handle, `handle@session`, or `handle@/` for the base root alone."""
+    return handle if session is None else f"{handle}@{session or '/'}"
+
+
 class EffectConfig:
     """The layer as it is set up for a whole tree. `queue` is the caller's root, and `base` the tree's base root."""
 
@@ -59,8 +64,12 @@ class EffectConfig:
         """Hold this to stage bytes, take in proposals, answer one or collect garbage, so that those take turns."""
         return layer.locked(self.directory, 30)
 
+    def is_approver(self, me: str) -> bool:
+        """For an agent of the caller's root. An approver that is a plain handle may approve from any session."""
+        return me in self.approvers or _approver(me, self.queue.session) in self.approvers
+
     def require_approver(self, me: str) -> None:
-        if me not in self.approvers:
+        if not self.is_approver(me):
             raise refusal("not_approver", f"only an approver may do that, named by --me: {', '.join(self.approvers)}")
 
 
@@ -69,11 +78,13 @@ def set_up(
 ) -> tuple[EffectConfig, bool]:
     """Set the layer up, and say whether it is new. Later, an approver may call this again to change the approvers."""
     base = queue.sibling("")
-    approvers = sorted(set(approvers))
+    addresses = [layer.split_address(typed) for typed in approvers]
+    for _, session in addresses:
+        base.sibling(session or "")  # Refuses a session that does not exist.
+    approvers = sorted({_approver(handle, session) for handle, session in addresses})
     new_broker = broker or _DEFAULT_BROKER
-    for handle in (*approvers, new_broker):
-        base.extension_dir(NAME, handle, create=False)  # Refuses what is not a handle.
-    if not approvers or new_broker in approvers:
+    base.extension_dir(NAME, new_broker, create=False)  # Refuses what is not a handle.
+    if not approvers or any(handle == new_broker for handle, _ in addresses):
         raise amq.UsageError("name at least one --approver, other than the broker")
     if workspace and not os.path.isdir(workspace):
         raise refusal("invalid_target_path", f"the workspace {workspace} is not a directory; check the path")
@@ -87,7 +98,7 @@ def set_up(
             base.write_manifest(NAME, amq.__version__, _OWNS)
             Database(f"{directory}/state.sqlite", create=True).close()
         else:
-            existing = EffectConfig(base)
+            existing = EffectConfig(queue)
             stored = existing.stored
             if broker not in ("", existing.broker) or (workspace and os.path.realpath(workspace) != existing.workspace):
                 raise amq.UsageError(f"the broker and workspace are fixed; to start anew, move {directory} away")

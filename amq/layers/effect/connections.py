@@ -48,7 +48,7 @@ def has_ended(config: EffectConfig, db: Database, stored: requests.EffectRequest
 
 
 def end(db: Database, writer: str) -> bool:
-    """False if the writer had no connection. `HANDLE@-` is a handle at the base root."""
-    name = writer.encode(errors="replace").decode().removesuffix("@-")
+    """False if the writer had no connection."""
+    name = writer.encode(errors="replace").decode()
     with db.writing():
         return bool(db.change("DELETE FROM connections WHERE writer = ?", name))

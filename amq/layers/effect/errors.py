@@ -22,6 +22,7 @@ _ADVICE = {
         "`amq effect show --diff` and approve it here"
     ),
     "request_expired": f"the request has expired; {_AGAIN}",
+    "request_cancelled": "its proposer has cancelled it",
     "effect_digest_mismatch": "the request is not the effect that you expected; look again with `amq effect show`",
     "connection_closed": f"the proposer's connection has ended; {_AGAIN}",
     "payload_missing": "the proposed bytes are not staged; give them to `amq effect apply` with --file",
@@ -52,6 +53,14 @@ def refusal(code: str, problem: str = "") -> amq.AmqError:
     """The error for a code. Without `problem`, it has the code's usual words."""
     problem = problem or _ADVICE.get(code, f"the store refused the step ({code}); {_AGAIN}")
     return _ERROR_CLASSES.get(code, amq.AmqError)(problem, code)
+
+
+def half_done(done: str, cause: amq.AmqError, details: contract.Json) -> amq.AmqError:
+    """The error of a step that has failed after an earlier one took effect. It keeps the cause's code and status."""
+    error = amq.AmqError(f"{done}: {cause}", cause.code)
+    error.exit_status = cause.exit_status
+    error.details = details  # type: ignore[attr-defined]
+    return error
 
 
 @contextmanager

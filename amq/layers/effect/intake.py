@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import amq
@@ -19,6 +20,9 @@ _KEYS = {"task_id", "client_request_id", "target_file_id", "staged", "declared_i
 _MAX_BODY = 64 << 10
 # These reject the proposal. Any other error is the broker's own trouble, so the proposal waits for the next intake.
 _PROPOSERS_MISTAKES = ("target_id_unknown", "request_id_reuse_mismatch", "payload_missing", "usage")
+# These would meet every proposal, so they stop the intake. Any other holds up only its own proposal or session.
+_FAULTS_OF_THE_STORE = ("store_unavailable", "reservation_store_unavailable", "reservation_store_busy")
+_LEASE = 60  # Seconds.
 
 
 def is_second_hand(header: Mapping[str, Any]) -> bool:
@@ -102,25 +106,71 @@ def _answer(mailbox: amq.Mailbox, message: amq.Message, proposal: Proposal) -> N
         warn(f"{message.header['from']} was not told: {error}")
 
 
-def run(config: EffectConfig, db: Database) -> list[Proposal]:
-    """Take in and answer the proposals of every session, and return them. The caller holds `config.locked()`."""
-    proposals = []
-    for session in ("", *config.base.sessions()):
-        queue = config.base.sibling(session)
-        if config.broker not in queue.handles() or not any(queue.files(config.broker, box) for box in ("new", "held")):
-            continue
-        # Mail that is still leased was left by an intake that died. It is answered once the lease has run out.
-        for message in list(queue.scan(config.broker, "held")):
-            if not is_second_hand(message.header):
-                _take_in(config, db, session, message)
-        with db.writing():  # If the database cannot be written, fail here and use up none of a message's attempts.
-            mailbox = queue.mailbox(config.broker)
-        for message in mailbox.messages(timeout=0, lease=60):
-            if is_second_hand(message.header):
-                reason = "the broker takes no forwards, and no proposals from other projects"
-                mailbox.nack(message.id, reason, dead=True)
-                continue
-            proposal = _take_in(config, db, session, message)
+def _cancel(config: EffectConfig, db: Database, session: str, notice: amq.Message) -> None:
+    """Act on `amq cancel` of a proposal that the broker had read. That is possible until it has been answered."""
+    handle, message_id = notice.header["from"], str(notice.header["cancels"])
+    stored = requests.from_mail(db, message_id, handle, session)
+    if stored is None:  # It is still leased, and must not be taken in later.
+        row = (message_id, requests.writer(handle, session))
+        with db.writing():
+            db.change("INSERT OR IGNORE INTO rejections VALUES (?, ?, '', 'request_cancelled')", *row)
+    elif stored.can_still_run:
+        requests.mark_expired(db, stored.id, "request_cancelled")
+        payloads.discard(config, session, handle, stored.id)
+        notices.tell_proposer(config, requests.require(db, stored.id))
+
+
+class Intake:
+    """Making one takes in and answers the `proposals` of every session. The caller holds `config.locked()`.
+
+    `stuck_sessions` are those in which a proposal, or the broker's mailbox, could not be read. A warning says why.
+    """
+
+    def __init__(self, config: EffectConfig, db: Database) -> None:
+        self._config, self._db = config, db
+        self.proposals: list[Proposal] = []
+        self.stuck_sessions: set[str] = set()
+        for session in ("", *config.base.sessions()):
+            with self._going_on_after_a_failure(session, f"the proposals in {session or 'the base root'} wait"):
+                self._take_in_session(session)
+
+    @contextmanager
+    def _going_on_after_a_failure(self, session: str, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except amq.AmqError as error:
+            if error.code in _FAULTS_OF_THE_STORE:
+                raise
+            self.stuck_sessions.add(session)
+            warn(f"{consequence}: {error}")
+
+    def _take_in_session(self, session: str) -> None:
+        broker, queue = self._config.broker, self._config.base.sibling(session)
+        if broker not in queue.handles() or not any(queue.files(broker, box) for box in ("new", "held")):
+            return
+        # Mail that is still leased was left by an intake that failed. It is answered once the lease has run out.
+        for message in list(queue.scan(broker, "held")):
+            if not (is_second_hand(message.header) or "cancels" in message.header):
+                with self._going_on_after_a_failure(session, f"the proposal in {message.id} waits"):
+                    _take_in(self._config, self._db, session, message)
+        with self._db.writing():  # If the database cannot be written, fail here and use up no message's attempts.
+            mailbox = queue.mailbox(broker)
+        while leased := mailbox.recv(timeout=0, lease=_LEASE):
+            try:
+                with self._going_on_after_a_failure(session, f"the proposal in {leased.id} waits"):
+                    self._handle(mailbox, session, leased)
+            except amq.AmqError:
+                mailbox.nack(leased.id, "the broker's store could not be used")
+                raise
+
+    def _handle(self, mailbox: amq.Mailbox, session: str, message: amq.Message) -> None:
+        if is_second_hand(message.header):
+            mailbox.nack(message.id, "the broker takes no forwards, and no proposals from other projects", dead=True)
+            return
+        if "cancels" in message.header:
+            _cancel(self._config, self._db, session, message)
+        else:
+            proposal = _take_in(self._config, self._db, session, message)
             _answer(mailbox, message, proposal)
-            proposals.append(proposal)
-    return proposals
+            self.proposals.append(proposal)
+        mailbox.ack(message.id)

@@ -25,7 +25,7 @@ def _pending(queue: Queue) -> dict[str, Any]:
                 card = broker.inspect(stored, diff=True).to_json()
             except amq.AmqError as error:
                 card = stored.to_json() | {"problem": str(error)}
-            card["answerable"] = _HUMAN in broker.config.approvers and stored.handle != _HUMAN
+            card["answerable"] = broker.config.is_approver(_HUMAN) and stored.handle != _HUMAN
             cards.append(card)
     return {"pending": cards}
 
@@ -36,8 +36,7 @@ def _answer(queue: Queue, form: Mapping[str, str]) -> str:
         raise amq.UsageError("answer with approve or deny")
     with Broker(queue) as broker:
         if form["answer"] == "approve":
-            broker.approve(_HUMAN, form["id"], expect=form["digest"])
-            stored = broker.apply(form["id"])
+            stored = broker.approve_and_apply(_HUMAN, form["id"], expect=form["digest"])
         else:
             stored = broker.deny(_HUMAN, form["id"], expect=form["digest"])
     if stored.result and stored.state == "failed":

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Collection
 
 import amq
 from amq import layer
@@ -69,11 +70,13 @@ def discard(config: EffectConfig, session: str, handle: str, request_id: str) ->
         warn(f"staged bytes remain until `amq effect gc`: {error}")
 
 
-def discard_all_but(config: EffectConfig, needed: list[EffectRequest]) -> int:
-    """Delete the other payloads of every mailbox, and count them. The caller holds `config.locked()`."""
+def discard_all_but(config: EffectConfig, needed: list[EffectRequest], spared: Collection[str]) -> int:
+    """Delete the other payloads, except in the `spared` sessions, and count them. Hold `config.locked()`."""
     kept = {(stored.session, stored.handle, _file_name(stored.id)) for stored in needed}
     removed = 0
     for session in ("", *config.base.sessions()):
+        if session in spared:
+            continue
         for handle in config.base.sibling(session).handles():
             try:
                 folder = _folder(config, session, handle)

@@ -157,6 +157,11 @@ def require(db: Database, id: str) -> EffectRequest:
     return stored
 
 
+def from_mail(db: Database, message_id: str, handle: str, session: str) -> EffectRequest | None:
+    row = db.row(f"{_SELECT} WHERE q.msg_id = ? AND q.handle = ? AND q.session = ?", message_id, handle, session)
+    return _from_row(row, db.now()) if row else None
+
+
 def every(db: Database) -> list[EffectRequest]:
     """Oldest first."""
     return [_from_row(row, db.now()) for row in db.rows(f"{_SELECT} ORDER BY q.rowid")]

@@ -123,8 +123,8 @@ def approve(
         amq effect approve raise-replicas --apply --me user
     """
     with commands.open_broker(call) as broker:
-        approved = broker.approve(call.named_me(), request, expect=expect, decision=decision, ttl=ttl)
-        return _report(call, broker.apply(request) if apply else approved)
+        answer = broker.approve_and_apply if apply else broker.approve
+        return _report(call, answer(call.named_me(), request, expect=expect, decision=decision, ttl=ttl))
 
 
 @layer.command()
@@ -183,8 +183,8 @@ def _review(call: layer.Call, broker: Broker, id: str, ttl: float, apply: bool) 
         del choices["a"]  # Nobody approves here what they have not seen.
     letter = _ask(choices)
     if letter == "a":
-        approved = broker.approve(call.named_me(), id, expect=stored.effect.digest(), ttl=ttl)
-        return _report(call, broker.apply(id) if apply else approved)
+        answer = broker.approve_and_apply if apply else broker.approve
+        return _report(call, answer(call.named_me(), id, expect=stored.effect.digest(), ttl=ttl))
     if letter == "d":
         return _report(call, broker.deny(call.named_me(), id, expect=stored.effect.digest()))
     return None if letter == "q" else 0
