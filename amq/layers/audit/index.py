@@ -102,8 +102,9 @@ class Index:
         return next((digest or "" for (digest,) in rows), None)
 
     def select(self, wanted: Json, since: str, limit: int) -> Iterator[bytes]:
-        """The lines whose columns equal the wanted values, newest first."""
-        where = "".join(f"{column} = ? AND " for column in wanted)
+        """The lines whose columns equal the wanted values, newest first. "" also matches a missing value."""
+        columns = (column if value else f"coalesce({column}, '')" for column, value in wanted.items())
+        where = "".join(f"{column} = ? AND " for column in columns)
         query = f"SELECT size, start FROM lines WHERE {where} time >= ? ORDER BY number DESC LIMIT ?"
         values = [value.encode(errors="replace").decode() for value in wanted.values()]
         return (os.pread(self._chain, *row) for row in self._db.execute(query, (*values, since, limit or -1)))

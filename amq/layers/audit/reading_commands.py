@@ -68,7 +68,7 @@ def list_(
     Flags:
         session_id: Only those of this host session.
         session: Only those of this session of the queue.
-        agent: Only those of this handle.
+        agent: Only those of this handle, or handle@session.
         type: Only this action type.
         since: Only since a duration ago (2d), a UTC date or an RFC 3339 time.
         limit: At most this many; 0 is all.
@@ -79,10 +79,16 @@ def list_(
     from amq.layers.audit import browse
     from amq.layers.audit.index import dig
 
-    wanted = {"session_id": session_id, "queue_session": session, "agent": agent, "type": type}
+    if agent and "@" in agent:
+        agent, its_session = layer.split_address(agent)
+        if session not in (None, its_session):
+            raise amq.UsageError("--agent and --session name different sessions; leave out --session")
+        session = its_session
+    filters = {"session_id": session_id or None, "queue_session": session, "agent": agent, "type": type}
+    wanted = {column: value for column, value in filters.items() if value is not None}
     earliest = _to_the_millisecond(layer.parse_since(since)) if since else ""
     directory = _chain_to_show(call, store, chain, as_is)
-    receipts = browse.listing(directory, {key: value for key, value in wanted.items() if value}, earliest, limit)
+    receipts = browse.listing(directory, wanted, earliest, limit)
     if call.json:
         return commands.show(call, {"receipts": receipts})
     paths = ("issuer.runtime.agent_id", "credentialSubject.action.type", "credentialSubject.outcome.status")

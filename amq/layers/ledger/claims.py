@@ -215,3 +215,23 @@ def release(store: Store, spellings: Sequence[Resource] | None) -> int:
         problem = f"{store.writer} holds no claim on exactly {spellings[0]['resource']}; see `amq claim list`"
         raise amq.NotFoundError(problem, "claim_not_held")
     return len(mine) - len(kept)
+
+
+def move(held: Sequence[LiveClaim], owner: Store, heir: Store) -> None:
+    """Give the owner's claims to the heir, all in one write, and then release them. Safe to repeat.
+
+    The resources move as they are stored, so one whose path has since changed its meaning does not stop the others.
+    """
+    with heir.writing(*_LOCK):
+        claims, warnings = live(heir, to_change=True)
+        if damage := [problem for problem in warnings if problem["holder"] == heir.writer]:
+            raise unreadable(heir, damage)  # Writing over that file would drop the claims in it.
+        now, moved = heir.now(), []
+        for claim in held:
+            seconds = max(claim["expires_in_seconds"], int(DEFAULT_TTL))  # The heir has yet to read up on the work.
+            times = {"claimed_at": rules.stamp(now), "expires_at": rules.stamp(now + seconds * 1000)}
+            moved.append(_claim(heir.writer, {**claim, **times}, seconds * 1000))
+        heirs_own = [claim for claim in claims if claim["holder"] == heir.writer]
+        kept = [claim for claim in heirs_own if not any(rules.same(claim, other) for other in moved)]
+        _save(heir, [*kept, *moved])
+        _save(owner, [])

@@ -115,7 +115,7 @@ def decisions(
         about: Those on this path, on a folder above it, or on anything below it.
         topic: Those on this topic.
         include_superseded: Show the history too.
-        by: Only this writer's, such as codex@collab.
+        by: Only this writer's: a handle in any session, or one such as codex@collab.
         limit: At most this many; 0 is all.
         id: One decision, with all that came before and after it.
         markdown: As a document, by area.

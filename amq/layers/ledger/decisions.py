@@ -117,16 +117,23 @@ def decide(
     fields |= {"evidence": proofs, "supersedes": targets, "decided_at": rules.stamp(store.now())}
     record = cast(StoredDecision, fields)  # Built in steps, since the order of the keys shows in --json.
     stored = {"v": 1, "supersedes": targets} | fields  # First, so that even a fragment shows what it reverses.
-    _append(store, json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n")
+    line = json.dumps(stored, ensure_ascii=False, separators=(",", ":")).encode(errors="replace") + b"\n"
+    _append(store, record["id"], line)
     related = [other["id"] for other in history.select([about]) if other["id"] not in targets] if about else []
     return {"status": "recorded", "decision": record, "related": related, "warnings": history.warnings}
 
 
-def _append(store: Store, line: bytes) -> None:
+def _append(store: Store, id: str, line: bytes) -> None:
     file = f"decisions/{store.writer}.jsonl"
     with store.writing(file, 30):
         with open(path := f"{store.home}/{file}", "rb") as existing:
             size = os.fstat(existing.fileno()).st_size
             torn = size and os.pread(existing.fileno(), 1, size - 1) != b"\n"
         # The mark keeps a fragment from ever becoming a record, even one that lacks only its newline.
-        layer.append_file(path, b"!\n" + line if torn else line)
+        try:
+            layer.append_file(path, b"!\n" + line if torn else line)
+        except amq.AmqError as error:
+            if id not in read(store).records:
+                raise
+            problem = f"{id} is recorded, but may not survive a power cut ({error}); do not record it again"
+            raise Refusal(problem, error.code, id=id) from None

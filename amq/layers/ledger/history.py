@@ -32,6 +32,11 @@ def _without_open_ends(nodes: set[str], inward: dict[str, list[str]], outward: d
     return nodes - set(free)
 
 
+def _is_by(writer: str, wanted: str) -> bool:
+    """A plain handle means that agent in any session, and `bob@/` only at the base root."""
+    return wanted in ("", writer, f"{writer}@/", writer.partition("@")[0])
+
+
 class History:
     """All decisions, and which has superseded which. One is in force until another supersedes it."""
 
@@ -79,7 +84,7 @@ class History:
             id
             for id, record in self.records.items()
             if (superseded or id not in self._newer)
-            and by in ("", record["writer"])
+            and _is_by(record["writer"], by)
             and (
                 not about
                 or ("about" in record and (rules.overlap(about[0], record["about"]) or record["about"] in about))

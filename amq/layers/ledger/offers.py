@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 import amq
-from amq.layer import Queue
+from amq.layer import Queue, split_address
 from amq.layers.ledger import claims, decisions, reports
 from amq.layers.ledger.records import LiveClaim
 from amq.layers.ledger.rules import Json
@@ -61,17 +61,10 @@ def claims_of(queue: Queue, owner: str) -> list[LiveClaim]:
 
 
 def move_claims(queue: Queue, held: list[LiveClaim], owner: str, heir: str) -> None:
-    """The heir has each claim before the owner lets go, so that no third agent can slip in."""
-    import logging
-
-    for claim in held:
-        store, is_topic = Store(queue, heir), claim["scope"] == "topic"
-        name = claim["resource"] if is_topic else f"{queue.project_dir}/{claim['resource']}"
-        seconds = max(claim["expires_in_seconds"], 1800)  # The heir has yet to read up on the work.
-        taken = claims.take(store, store.resource(name, is_topic), claim["intent"], seconds, force=True)
-        for warning in (*store.doubts, *taken["warnings"]):
-            logging.getLogger("amq").warning("%s", warning["message"])
-    claims.release(Store(queue, owner), None)
+    """`heir` is a handle of this root, or `handle@session`."""
+    handle, session = split_address(heir)
+    heirs_queue = queue if session is None else queue.sibling(session)
+    claims.move(held, Store(queue, owner), Store(heirs_queue, handle))
 
 
 def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[Json]:

@@ -304,6 +304,17 @@ def test_each_event_is_sealed_once_and_no_content_with_it(app, audit, monkeypatc
         assert (audit("seal")["by_type"], audit("seal")["sealed"]) == ({"local.amq.message.changed": 3}, 0)
 
 
+def test_receipts_are_listed_by_an_agents_address(app, audit):
+    app.sessions("qa")
+    audit("init")
+    for me, session in (("ann", ""), ("ann", "qa"), ("bob", "qa")):
+        Emitter(layer.Queue(app.root / session), me).record(TYPE, resource=f"{me} {session}")
+    for agent, expected in (("ann", ["ann qa", "ann "]), ("ann@qa", ["ann qa"]), ("ann@/", ["ann "])):
+        listed = audit(f"list --agent {agent}")["receipts"]
+        assert [receipt["credentialSubject"]["action"]["target"]["resource"] for receipt in listed] == expected
+    assert "different sessions" in audit("list --agent ann@qa --session dev", status=2)["error"]["message"]
+
+
 def test_follow_seals_until_it_is_stopped(app, audit):
     audit("init")
     follower = app.start("audit follow --interval 20ms --json")
