@@ -6,15 +6,16 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from amq.admin import archive
 from amq.base import clock, codec, fs, message, text
-from amq.base.errors import UsageError
+from amq.base.errors import AmqError, UsageError
 from amq.base.message import id_of
 from amq.library.boundary import as_amq_error
 from amq.mail import arrival, attachments, people, read_receipts
-from amq.mail.mailbox import boxes, dlq, receipts
+from amq.mail.mailbox import boxes, dlq, marks, receipts
 from amq.mail.mailbox.inbox import Inbox
 from amq.queue import layout, peers, roots, stand_ins
 from amq.queue.context import Context
@@ -93,23 +94,42 @@ class StandIn:
             layout.make_mailbox(self._make_root(session), handle)
 
     def mirror(self, census: Mapping[str, Any]) -> None:
-        """Follow the far side's `Queue.census`. A mailbox that it lacks takes no more mail, and keeps what it has."""
+        """Follow the far side's `Queue.census`. A mailbox that it lacks takes no more mail, and keeps what it has.
+
+        If one mailbox or session fails, the others are still followed, and then its error is raised.
+        """
         wanted = _mailboxes_in(census)
-        with as_amq_error:
-            for session, place in census.items():
-                root = self._make_root(session)
-                roster = place["roster"]
-                self._write(f"{root}/meta/config.json", roster and {"version": 1, "agents": roster})
-                for handle, said in place["agents"].items():
-                    layout.make_mailbox(root, handle)
-                    record = {"schema": 1, "handle": handle} | {key: said[key] for key in people.SHARED if key in said}
-                    if "state" in said:  # It is believed only while the far side goes on saying so.
-                        record["heard_at"] = clock.stamp(time.time_ns() // _HEARD_STEP * _HEARD_STEP)
-                    self._write(f"{layout.mailbox(root, handle)}/presence.json", said and record)
-            for box in set(self.mailboxes()) - wanted:
-                if inbox := boxes.directory(mailbox_dir := self._mailbox_dir(*box), "inbox"):
-                    self._write(f"{mailbox_dir}/presence.json", None)
-                    fs.discard_dir(f"{inbox}/tmp")  # Without it the mailbox is incomplete, and senders are refused.
+        steps: list[Callable[[], None]] = []
+        for session, place in census.items():
+            steps.append(partial(self._mirror_roster, session, place["roster"]))
+            steps += [partial(self._mirror_agent, session, handle, said) for handle, said in place["agents"].items()]
+        steps += [partial(self._close_mailbox, *box) for box in set(self.mailboxes()) - wanted]
+        failures = []
+        for step in steps:
+            try:
+                with as_amq_error:
+                    step()
+            except AmqError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _mirror_roster(self, session: str, roster: list[str] | None) -> None:
+        self._write(f"{self._make_root(session)}/meta/config.json", roster and {"version": 1, "agents": roster})
+
+    def _mirror_agent(self, session: str, handle: str, said: Mapping[str, Any]) -> None:
+        root = self._make_root(session)
+        layout.make_mailbox(root, handle)
+        record = {"schema": 1, "handle": handle} | {key: said[key] for key in people.SHARED if key in said}
+        if "state" in said:  # It is believed only while the far side goes on saying so.
+            record["heard_at"] = clock.stamp(time.time_ns() // _HEARD_STEP * _HEARD_STEP)
+        self._write(f"{layout.mailbox(root, handle)}/presence.json", said and record)
+
+    def _close_mailbox(self, session: str, handle: str) -> None:
+        mailbox_dir = self._mailbox_dir(session, handle)
+        if inbox := boxes.directory(mailbox_dir, "inbox"):
+            self._write(f"{mailbox_dir}/presence.json", None)
+            fs.discard_dir(f"{inbox}/tmp")  # Without it the mailbox is incomplete, and senders are refused.
 
     def _write(self, path: str, value: object) -> None:
         if not value:
@@ -132,9 +152,17 @@ class StandIn:
         return f"{mailbox_dir}/inbox/new"
 
     def waiting(self, session: str, handle: str) -> list[str]:
-        """The ids of that mail, oldest first."""
+        """The ids of that mail, oldest first, except that cancelled mail comes last.
+
+        Carried in this order, a cancel arrives before the mail that it is about, which no reader there then sees.
+        """
         with as_amq_error:
-            return sorted(id_of(name) for name in boxes.names(self.inbox(session, handle)))
+            ids = sorted(id_of(name) for name in boxes.names(self.inbox(session, handle)))
+            mailbox_dir = self._mailbox_dir(session, handle)
+            if len(ids) < 2 or not (folder := boxes.directory(mailbox_dir, marks.BOX)):
+                return ids
+            marked = {name.removesuffix(".json") for name in os.listdir(folder)}
+            return sorted(ids, key=lambda id: id in marked and marks.is_called_off(mailbox_dir, f"{id}.md"))
 
     def attachment(self, session: str, sha256: str) -> str:
         """Where a file that waiting mail cites should be."""

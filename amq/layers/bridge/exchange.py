@@ -234,8 +234,10 @@ class Exchange:
         link.state.unlinked = opened.unlinked
         if opened.census:
             self._inbound[link.name].known_senders.clear()
-            link.outbox.stand_in.mirror(opened.census)
-            self._watch_outbox(link)
+            try:
+                link.outbox.stand_in.mirror(opened.census)
+            finally:  # One mailbox may have failed, and others have been made.
+                self._watch_outbox(link)
 
     def _take_answers(self, link: Link, opened: OpenedEnvelope) -> None:
         """Take the project's answers to our mail, and its echoes of our news."""
@@ -260,7 +262,11 @@ class Exchange:
                 by_mailbox[news.mailbox].append(news)
         for (session, handle), updates in by_mailbox.items():
             states = {news.id: news.facts | {"state": news.state} for news in updates}
-            link.outbox.stand_in.relay(session, handle, states)
+            try:
+                link.outbox.stand_in.relay(session, handle, states)
+            except amq.AmqError as error:  # Without an echo this news comes again. That of other mailboxes counts now.
+                link.set_problem(str(error))
+                continue
             link.echoes += [news._replace(state=news.state[:16], facts={}) for news in updates]
 
     async def _take_mail(self, link: Link, message: Msg, opened: OpenedEnvelope) -> None:

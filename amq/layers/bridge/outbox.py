@@ -120,18 +120,26 @@ class Outbox:
         for answer in answers:
             by_mailbox[answer.session, answer.handle].append(answer)
         for (session, handle), its_answers in by_mailbox.items():
-            inbox, stored = self.stand_in.inbox(session, handle), []
-            for answer in its_answers:
-                try:
-                    if self._take_answer(inbox, answer, set_problem):
-                        stored.append(answer.id)
-                except (Refused, amq.AmqError) as error:
-                    self._journal.warn(f"{answer.id} waits: {error}")
-            self.stand_in.remove(session, handle, stored)
-            self._forget(ItemKey(session, handle, id, MAIL) for id in stored)
-            self._journal.counts.confirmed += len(stored)
-            if stored:
-                set_problem("")
+            try:
+                self._take_answers_in(session, handle, its_answers, set_problem)
+            except amq.AmqError as error:  # Its mail is sent again. The other mailboxes must not wait for that.
+                set_problem(str(error))
+
+    def _take_answers_in(
+        self, session: str, handle: str, answers: Sequence[Answer], set_problem: Callable[[str], None]
+    ) -> None:
+        inbox, stored = self.stand_in.inbox(session, handle), []
+        for answer in answers:
+            try:
+                if self._take_answer(inbox, answer, set_problem):
+                    stored.append(answer.id)
+            except (Refused, amq.AmqError) as error:
+                self._journal.warn(f"{answer.id} waits: {error}")
+        self.stand_in.remove(session, handle, stored)
+        self._forget(ItemKey(session, handle, id, MAIL) for id in stored)
+        self._journal.counts.confirmed += len(stored)
+        if stored:
+            set_problem("")
 
 
 def _read(inbox: str, id: str) -> bytes | None:

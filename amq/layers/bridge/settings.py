@@ -150,7 +150,10 @@ def init(
     new.queue.write_manifest(LAYER, "1.0.0", [f"extensions/{LAYER}/{pattern}" for pattern in _OWNS])
     layer.write_file(f"{directory(queue)}/address", f"{new.address}\n".encode())
     if old and old.path != new.path and not is_copy:
-        layer.remove_file(old.path)
+        try:
+            layer.remove_file(old.path)
+        except amq.AmqError as error:  # The new key is in use, so its link code must be shown.
+            layer.warn(f"the old key is no longer used, but could not be deleted: {error}")
     return new
 
 
@@ -178,14 +181,20 @@ def link(queue: layer.Queue, code: str) -> NewLink:
                 problem = "with another key" if known_key != key else "with this key"
                 raise amq.AmqError(f'"{known}" is linked {problem}; to replace it, `amq bridge unlink {known}` first')
         stand_in = queue.stand_in(name)
-        stand_in.attach()
-        stand_in.advise(
-            to_connect="link both sides, then `amq bridge run` there and here",
-            to_inspect="see `amq bridge status`",
-            to_unlink=f"use `amq bridge unlink {name}`",
-        )
-        ours.links[name] = key
-        ours._save()
+        is_new = name not in ours.links
+        try:
+            stand_in.attach()
+            stand_in.advise(
+                to_connect="link both sides, then `amq bridge run` there and here",
+                to_inspect="see `amq bridge status`",
+                to_unlink=f"use `amq bridge unlink {name}`",
+            )
+            ours.links[name] = key
+            ours._save()
+        except amq.AmqError:
+            if is_new and name not in BridgeSettings.load(queue).links:
+                stand_in.detach()  # Or mail to it would be accepted, and never carried.
+            raise
     return NewLink(name, stand_in.base, ours.name)
 
 
@@ -196,6 +205,15 @@ def unlink(queue: layer.Queue, name: str) -> RemovedLink:
             raise amq.NotFoundError(f'"{name}" is not linked; `amq bridge status` shows the links')
         stand_in = queue.stand_in(name)
         stand_in.detach()
-        ours._save()
-    waiting = sum(len(stand_in.waiting(*box)) for box in stand_in.mailboxes())
+        try:
+            ours._save()
+        except amq.AmqError as error:
+            done = f'mail to "{name}" is refused now, but its own mail may still be let in'
+            raise amq.AmqError(f"{done}: {error}; then run `amq bridge unlink {name}` again", error.code) from None
+    waiting = 0
+    try:
+        for session, handle in stand_in.mailboxes():
+            waiting += len(stand_in.waiting(session, handle))
+    except amq.AmqError as error:
+        layer.warn(f'"{name}" is unlinked, but not all the mail that waits for it could be counted: {error}')
     return RemovedLink(name, stand_in.base, waiting)
