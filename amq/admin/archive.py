@@ -1,4 +1,4 @@
-"""Move old, read mail out of a root into a tar file, and back."""
+"""Move old, read mail out of a root into a tar file."""
 
 from __future__ import annotations
 
@@ -7,22 +7,19 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from amq.admin import tarball
-from amq.base import clock, fs, message
-from amq.base.errors import AmqError, NotFoundError
-from amq.base.message import Corrupt, Message, is_request
+from amq.admin import keeping, tarball
+from amq.base import clock, fs, message, text
+from amq.base.errors import AmqError, describe
+from amq.base.message import Corrupt, Message
 from amq.mail.attachments import STORE
 from amq.mail.mailbox import attempts, boxes, receipts, tracking
 from amq.queue import layout, text_cache
 from amq.queue.roots import Root
-from amq.requests import store as request_store
-from amq.requests.correspondence import RECEIVED, SENT, Correspondence
 
 HOME = "meta/archive"
-_BATCH = 256  # Files restored for each flush of the drive.
 
 
 @dataclass(frozen=True)
@@ -35,18 +32,10 @@ class Counts:
     bytes: int
 
 
-@dataclass
-class Restored:
-    """Numbers of files."""
-
-    restored: int = 0
-    already_present: int = 0
-
-
 class Plan:
     """What an archive of one root would hold. Paths are relative to the root.
 
-    It holds the read and sent mail that is `older_than` so many seconds, and that no open request needs. If the handles
+    It holds the read and sent mail that is `older_than` so many seconds, and that no request needs. If the handles
     of agents who are being removed are given as `whole`, it holds all that they have read or sent, and nothing else.
     """
 
@@ -54,83 +43,56 @@ class Plan:
         root.require()
         self.root = root
         self.read: dict[str, list[str]] = {}  # By handle, the names in `cur` and `withdrawn`.
+        self.names: dict[str, list[str]] = {}  # The same, and the names that their senders know them by.
         self.records: list[str] = []  # Receipts and lease counts.
-        self.messages: list[str] = []
+        self.requests: list[str] = []
+        self.other_messages: list[str] = []
         self.attachments: set[str] = set()  # Their digests.
-        self._cutoff = time.time_ns() - int(older_than * 1e9)
-        self._unread: dict[str, set[str]] = {}  # By mailbox, the names in `new` and `held`.
-        if whole:
-            for handle in whole:
-                self._add_all_mail(handle)
-        else:
-            for handle in layout.handles(root.path):
-                self._add_old_mail(handle)
-        stored = _stored_attachments(root.path)
+        cutoff = time.time_ns() - int(older_than * 1e9)
+        for handle in whole:
+            self._add_all_mail(handle)
+        if not whole:
+            self._add_old_mail(cutoff)
+        stored = stored_attachments(root.path)
         self.attachments &= stored
         # Also what nothing refers to any more: purged mail, failed sends, an archive that was cut short.
-        old = {digest for digest in stored if os.lstat(f"{root.path}/{STORE}/{digest}").st_mtime_ns < self._cutoff}
-        self.attachments |= _unneeded(root.path, old - self.attachments)
+        old = {digest for digest in stored if os.lstat(f"{root.path}/{STORE}/{digest}").st_mtime_ns < cutoff}
+        unreferenced = _unneeded(root.path, old - self.attachments)
+        self.attachments_to_keep = self._needed_by_senders(self.attachments | unreferenced)
+        self.attachments |= unreferenced - self.attachments_to_keep
 
     def _relative(self, path: str) -> str:
         return path[len(self.root.path) + 1 :]
 
-    def _old_mail(self, mailbox_dir: str, box: str) -> Iterator[tuple[str, Message]]:
-        for path, mail in boxes.scan(mailbox_dir, box, self.root.ctx.warn):
-            if (clock.instant(mail.created) or 0) < self._cutoff:
-                yield path, mail
+    def _needed_by_senders(self, digests: set[str]) -> set[str]:
+        """A sender can forward its copy that stays, and the attachments are then taken from the recipient's root."""
+        if not digests:
+            return set()
+        leaving, needed = {*self.requests, *self.other_messages}, set()
+        for handle in layout.handles(self.root.path):
+            sent = boxes.scan(layout.mailbox(self.root.path, handle), "sent", lambda _: None)  # Reported already.
+            needed |= keeping.digests_of(mail for path, mail in sent if self._relative(path) not in leaving)
+        for _, cited in keeping.needed_from_elsewhere(self.root, digests - needed):
+            needed |= cited
+        return needed
 
-    def _unread_names(self, mailbox_dir: str) -> set[str]:
-        if mailbox_dir not in self._unread:
-            self._unread[mailbox_dir] = {name for box in ("new", "held") for name, _ in boxes.files(mailbox_dir, box)}
-        return self._unread[mailbox_dir]
-
-    def _is_settled(self, history: Correspondence, sent: Message, leaving: set[str]) -> bool:
-        """Whether the sender's copy may go. It stays while `ask --resume` or `status` may need it.
-
-        `leaving` are the names of the received mail that may go too.
-        """
-        try:
-            delivered_to = tracking.delivery_roots(self.root, sent)
-            if any(sent._name in self._unread_names(layout.mailbox(delivered_to[to], to)) for to in sent.to):
-                return False
-            copies = request_store.of_sent(history, sent)
-            is_awaited = sent.header.get("expects_reply") and "forwards" not in sent.header
-            if is_awaited and not leaving.issuperset(reply._name for reply in history.citing(sent.id, RECEIVED)):
-                return False
-            return all(copy.delivery == "done" and not (is_awaited and copy.last.is_open) for copy in copies)
-        except (AmqError, OSError):
-            return False  # A recipient is out of reach. Keeping the copy is always safe.
-
-    def _add_old_mail(self, handle: str) -> None:
-        mailbox_dir = layout.mailbox(self.root.path, handle)
-        # Unread mail stays whatever state it is in, so a corrupt file there needs no warning.
-        unread = [mail for box in ("new", "held") for _, mail in boxes.scan(mailbox_dir, box, lambda _: None)]
-        self._unread.pop(mailbox_dir, None)  # What stays must be judged by a listing from just now.
-        unread_names = self._unread_names(mailbox_dir)
-        cited_by_unread = {ref for mail in unread for ref in mail.refs}
-        history = Correspondence(self.root, handle)
-        old_read = [pair for box in ("cur", boxes.WITHDRAWN) for pair in self._old_mail(mailbox_dir, box)]
-        owed = {request.name for request in request_store.owed(history)}
-        leaving = {mail._name for _, mail in old_read} - unread_names - owed
-
-        # A request that stays must not lose its answer, or it would be open again. That holds in both directions.
-        received_staying = {
-            mail.id for mail in history.mail(RECEIVED) if is_request(mail.header) and mail._name not in leaving
-        }
-        sent_leaving = set()
-        for path, mail in self._old_mail(mailbox_dir, "sent"):
-            is_needed = mail.id in cited_by_unread or not received_staying.isdisjoint(mail.refs)
-            if not is_needed and self._is_settled(history, mail, leaving):
-                self.messages.append(self._relative(path))
-                sent_leaving.add(mail.id)
-        sent_staying = {mail.id for mail in history.mail(SENT) if is_request(mail.header)} - sent_leaving
-        for path, mail in old_read:
-            if mail._name in leaving and sent_staying.isdisjoint(mail.refs):
+    def _add_old_mail(self, cutoff: int) -> None:
+        old_mail = keeping.OldMail(self.root, cutoff)
+        for handle in layout.handles(self.root.path):
+            sent, read = old_mail.that_may_go(handle)
+            for path, mail in sent:
+                self._add(path, mail)
+            for path, mail in read:
                 self._add_read(handle, path, mail)
+
+    def _add(self, path: str, mail: Message) -> None:
+        (self.requests if mail.is_request else self.other_messages).append(self._relative(path))
+        self.attachments |= keeping.digests_of([mail])
 
     def _add_all_mail(self, handle: str) -> None:
         mailbox_dir, warn = layout.mailbox(self.root.path, handle), self.root.ctx.warn
-        self.messages += [self._relative(path) for path, _ in boxes.scan(mailbox_dir, "sent", warn)]
+        for path, mail in boxes.scan(mailbox_dir, "sent", warn):
+            self._add(path, mail)
         for box in ("cur", boxes.WITHDRAWN):
             for path, mail in boxes.scan(mailbox_dir, box, warn):
                 self._add_read(handle, path, mail)
@@ -139,25 +101,31 @@ class Plan:
         """A received message, with its receipts, its count of leases and its attachments."""
         mailbox_dir = layout.mailbox(self.root.path, handle)
         self.read.setdefault(handle, []).append(mail._name)
-        self.messages.append(self._relative(path))
+        self.names.setdefault(handle, []).extend({mail._name, f"{mail.id}.md"})
+        self._add(path, mail)
         records = [receipts.path_of(mailbox_dir, mail.id, stage) for stage in message.RECEIPT_STAGES]
         records.append(attempts.path_of(mailbox_dir, mail._name))
         self.records += [self._relative(record) for record in records if _is_regular_file(record)]
-        self.attachments.update(entry["sha256"] for entry in mail.attachments)
 
     @property
     def paths(self) -> list[str]:
-        """Attachments come first, so that a restored message never lacks one."""
+        """In the order in which they are restored: no message before its attachments, no request before its answer."""
         return [
             *(f"{STORE}/{digest}" for digest in sorted(self.attachments)),
-            *self.messages,
+            *self.other_messages,
+            *_newest_first(self.requests),
             *dict.fromkeys(self.records),
         ]
 
     def counts(self) -> Counts:
         read = sum(map(len, self.read.values()))
         size = sum(os.lstat(f"{self.root.path}/{path}").st_size for path in self.paths)
-        return Counts(read, len(self.messages) - read, len(self.attachments), size)
+        return Counts(read, len(self.requests) + len(self.other_messages) - read, len(self.attachments), size)
+
+
+def _newest_first(paths: list[str]) -> list[str]:
+    """By name, which begins with the time. A request may itself be the answer to an earlier one."""
+    return sorted(paths, key=os.path.basename, reverse=True)
 
 
 def _is_regular_file(path: str) -> bool:
@@ -165,7 +133,7 @@ def _is_regular_file(path: str) -> bool:
     return fs.is_dir(os.path.dirname(path)) and stat.S_ISREG(fs.mode_of(path))
 
 
-def _stored_attachments(root: str) -> set[str]:
+def stored_attachments(root: str) -> set[str]:
     if not (layout.real_dir(f"{root}/meta") and layout.real_dir(f"{root}/{STORE}")):
         return set()
     return {name for name in os.listdir(f"{root}/{STORE}") if message.is_digest(name)}
@@ -208,7 +176,7 @@ def _unneeded(root: str, digests: set[str]) -> set[str]:
 def drop_attachments(root: str, digests: set[str] | None = None) -> None:
     """Remove those of these attachments, or of all, that no mail in the root needs."""
     if digests is None:
-        digests = _stored_attachments(root)
+        digests = stored_attachments(root)
     if digests:
         with fs.Lock(f"{root}/{STORE}", patience=fs.LONG_PATIENCE):  # Sends may be storing attachments.
             for digest in _unneeded(root, digests):
@@ -241,57 +209,50 @@ def store(plan: Plan) -> str:
         fs.sync_dir(home)
     finally:
         fs.discard(draft)
-    for handle, names in plan.read.items():  # So that `status` can still say that the mail was read.
-        listed = f"{layout.mailbox(root.path, handle)}/{tracking.ARCHIVED}"
-        earlier = fs.chunks(listed) if fs.exists(listed) else ()
-        fs.replace(listed, itertools.chain(earlier, [b"".join(os.fsencode(name) + b"\n" for name in names)]))
-    for path in root.ctx.track([*plan.records, *plan.messages], "Removing", len(paths), lambda _: 1):
-        fs.remove(f"{root.path}/{path}")
-    if plan.attachments:
-        for directory in {os.path.dirname(path) for path in plan.messages}:
-            fs.sync_dir(f"{root.path}/{directory}")  # Or a power cut could bring mail back without its files.
-        drop_attachments(root.path, plan.attachments)
-    text_cache.forget(root.base)
+    try:
+        _remove_archived(plan)
+    except (AmqError, OSError) as error:
+        raise AmqError(
+            f"all the mail is in {file}, but some of it is still in the queue too: {describe(error)}", "partial"
+        ) from None
+    finally:
+        text_cache.forget(root.base)
     return file
 
 
-def restore(root: Root, file: str) -> Restored:
-    """Put an archive's files back. Nothing is written unless all of it can be, and nothing is replaced."""
-    if not os.path.isfile(file):
-        raise NotFoundError(f"{file} is not a file; archives are in {root.path}/{HOME}")
-    for path, content in tarball.members(root.ctx, file, root.session, "Checking"):
-        target = f"{root.path}/{path}"
-        # A receipt that has been written again since is as good as the old one.
-        if fs.exists(target) and not path.endswith(".json") and not tarball.same_content(content, target):
-            raise AmqError(f"{target} differs from its copy in the archive, so nothing was restored; move it away")
-    counts = Restored()
-    directories = set()
-    drafts: dict[str, str] = {}  # By the path that each is to have.
-    with fs.Lock(layout.make_box(root.path, STORE), patience=fs.LONG_PATIENCE, shared=True):
+def _remove_files(root: Root, paths: Sequence[str], *, sync: bool) -> list[OSError]:
+    """One that cannot be removed does not stop the others. Returns the failures."""
+    failures = []
+    for path in root.ctx.track(paths, "Removing", len(paths), lambda _: 1):
         try:
-            for path, content in tarball.members(root.ctx, file, root.session, "Restoring"):
-                directories.add(directory := layout.make_box(root.path, os.path.dirname(path)))
-                if (target := f"{root.path}/{path}") in drafts or fs.exists(target):
-                    counts.already_present += 1
-                    continue
-                drafts[target] = fs.draft_name(directory, "restored")
-                fs.create(drafts[target], tarball.blocks(content), batch=True)
-                counts.restored += 1
-                if len(drafts) == _BATCH:
-                    _publish(root, drafts)
-            _publish(root, drafts)
-        finally:
-            for draft in drafts.values():
-                fs.discard(draft)
-    for directory in directories:
-        fs.sync_dir(directory, batch=True)
-    fs.end_batch(root.path)
-    return counts
+            fs.remove(f"{root.path}/{path}")
+        except OSError as error:
+            failures.append(error)
+    if sync:
+        for directory in {os.path.dirname(path) for path in paths}:
+            fs.sync_dir(f"{root.path}/{directory}")
+    return failures
 
 
-def _publish(root: Root, drafts: dict[str, str]) -> None:
-    """Make the drafts durable, give each its name, and empty `drafts`."""
-    fs.end_batch(root.path)
-    for target in list(drafts):
-        fs.publish(drafts[target], target)
-        fs.discard(drafts.pop(target))
+def _remove_archived(plan: Plan) -> None:
+    root = plan.root
+    for handle, names in plan.names.items():  # So that `status` can still say that the mail was read.
+        listed = f"{layout.mailbox(root.path, handle)}/{tracking.ARCHIVED}"
+        earlier = fs.chunks(listed) if fs.exists(listed) else ()
+        fs.replace(listed, itertools.chain(earlier, [b"".join(os.fsencode(name) + b"\n" for name in names)]))
+    # Requests go first, and for good, since one that is left without its answer is open again.
+    failures = _remove_files(root, _newest_first(plan.requests)[::-1], sync=True)
+    mailboxes_with_requests_left = tuple(_mailbox_of(root, str(failure.filename)) for failure in failures)
+    rest = [path for path in (*plan.records, *plan.other_messages) if not path.startswith(mailboxes_with_requests_left)]
+    # Synced, or a power cut could bring mail back without its attachments.
+    failures += _remove_files(root, rest, sync=bool(plan.attachments))
+    if failures:
+        others = f" (and {text.count(len(failures) - 1, 'other file')})" if failures[1:] else ""
+        raise AmqError(describe(failures[0]) + others)
+    drop_attachments(root.path, plan.attachments - plan.attachments_to_keep)
+
+
+def _mailbox_of(root: Root, file: str) -> str:
+    """Such as `agents/bob/`, for a file anywhere in bob's mailbox."""
+    handle = file.removeprefix(f"{root.path}/agents/").partition("/")[0]
+    return f"agents/{handle}/"

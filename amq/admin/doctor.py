@@ -34,11 +34,14 @@ class Check:
     status: Status
     message: str
     fix: str = ""
+    session: str = ""  # Set if it is about one session, in a report on a whole tree.
 
     def to_json(self) -> Json:
         check: Json = {"name": self.name, "status": self.status, "message": self.message}
         if self.fix:
             check["fix"] = self.fix
+        if self.session:
+            check["session"] = self.session
         return check
 
 
@@ -66,12 +69,10 @@ class Report:
         """All the checks, and in the same form what --ops has found."""
         findings = self.all_checks()
         if self.ops:
-            findings += [Check(hint.code, hint.status, hint.message, hint.fix) for hint in self.ops.hints]
+            findings += [Check(hint.code, hint.status, hint.message, hint.fix) for hint in self.ops.worth_showing()]
             for lock in self.ops.wake_locks:
                 status: Status = "ok" if lock.status in ("valid", "fixed") else "warn"
-                findings.append(
-                    Check("Wake lock", status, f"{lock.handle}: {lock.status} {lock.state.reason}", lock.fix)
-                )
+                findings.append(Check("Wake lock", status, f"{lock.name}: {lock.status} {lock.state.reason}", lock.fix))
         return findings
 
     def to_json(self) -> Json:
@@ -122,11 +123,10 @@ def examine(
     if base is not None and (base := ctx.resolve(base)) not in (root.path, os.path.dirname(root.path)):
         raise UsageError(f"{root.path} is neither --base-root nor a session directly below it")
     checks.append(Check("Root config", "ok", f"{root.path} (from {root.source})"))
-    for path in (root.path, f"{root.path}/agents"):
-        if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK):
-            checks.append(Check("Root directory", "error", f"{path} cannot be read", extensions.regain(path)))
-            report.is_root_unreadable = True
-            return report
+    if unreadable := _unreadable(root):
+        checks.append(unreadable)
+        report.is_root_unreadable = True
+        return report
     checks += [_directory(root), *_pin(root), *_worktrees(root), _config(root, base)]
     roster = _roster(root, base)
     report.roster = roster or []
@@ -135,11 +135,56 @@ def examine(
     checks.append(_mailboxes(root, base, roster, report, repair=fix_mailboxes, refusal=refusal))
     checks.append(_extensions(root, report))
     checks += [*_git(root, repair=wants_repair and not refusal), *_amqrc(root)]
+    sessions = [root.in_session(name) for name in layout.sessions(root.path)] if _sees_sessions(root) else []
+    if sessions:
+        checks += _sessions(sessions, report, repair=fix_mailboxes and not refusal)
     if fix_wake_locks and refusal:
         checks.append(Check("Wake lock repair", "error", refusal, _UNPIN))
     if ops:
-        report.ops = queue_health.examine(root, base, fix_wake_locks=fix_wake_locks and not refusal)
+        report.ops = queue_health.examine(root, base, sessions, fix_wake_locks=fix_wake_locks and not refusal)
     return report
+
+
+def _sees_sessions(root: Root) -> bool:
+    return pin.is_free(root) and os.path.isdir(root.path)
+
+
+def _sessions(sessions: list[Root], report: Report, *, repair: bool) -> list[Check]:
+    """What is wrong in each session, or else one check that says that nothing is."""
+    problems = []
+    for session in sessions:
+        for check in _session(session, report, repair=repair):
+            if check.status != "ok":
+                message = f"in session {session.session}: {check.message}"
+                problems.append(Check(check.name, check.status, message, check.fix, session.session))
+    return problems or [Check("Sessions", "ok", f"nothing is wrong in {text.count(len(sessions), 'session')}")]
+
+
+def _session(session: Root, report: Report, *, repair: bool) -> list[Check]:
+    """Also adds the session's flawed mailboxes, and its repair, to the report on its base root."""
+    if unreadable := _unreadable(session):
+        return [unreadable]
+    checks = [_directory(session)]
+    if os.path.lexists(f"{session.path}/meta/config.json"):
+        checks.append(_config(session, None))
+    # An agent that has joined the roster since the session was made gets its mailbox when it is first needed.
+    present = layout.handles(session.path)
+    roster = [handle for handle in _roster(session, None) or () if handle in present]
+    if repair and report.repair:
+        report.repair.add(session.session, mailbox_health.repair(session.path, roster))
+    flawed = [box for box in mailbox_health.inspect_all(session.path, roster) if box.exists and box.fixes]
+    for mailbox in flawed:
+        mailbox.session = session.session
+    if flawed:
+        report.mailboxes = [*(report.mailboxes or ()), *flawed]
+    return [*checks, _flaws(flawed), _extensions(session, Report())]
+
+
+def _unreadable(root: Root) -> Check | None:
+    for path in (root.path, f"{root.path}/agents"):
+        if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK):
+            return Check("Root directory", "error", f"{path} cannot be read", extensions.regain(path))
+    return None
 
 
 def _find_root(ctx: Context, given_root: str | None, checks: list[Check]) -> Root | None:
@@ -284,13 +329,18 @@ def _mailboxes(
     report.mailboxes = mailboxes = mailbox_health.inspect_all(root.path, roster)
     if repair and refusal:
         return Check("Mailboxes", "error", refusal, _UNPIN)
-    flawed = [mailbox for mailbox in mailboxes if mailbox.fixes]
-    fix = " && ".join(dict.fromkeys(mailbox.remedy for mailbox in flawed))
+    check = _flaws(mailboxes)
     if report.repair:
         for mailbox in mailboxes:
             mailbox.created_paths = report.repair.created_for(mailbox.handle)
         if report.repair.failure:
-            return Check("Mailboxes", "error", report.repair.failure.message, fix)
+            return Check("Mailboxes", "error", report.repair.failure.message, check.fix)
+    return check
+
+
+def _flaws(mailboxes: list[MailboxHealth]) -> Check:
+    flawed = [mailbox for mailbox in mailboxes if mailbox.fixes]
+    fix = " && ".join(dict.fromkeys(mailbox.remedy for mailbox in flawed))
     message = "; ".join(f"{mailbox.handle}: {', '.join(mailbox.fixes)}" for mailbox in flawed)
     status = _worst(mailbox.status for mailbox in mailboxes)
     return Check("Mailboxes", status, message or f"all {len(mailboxes)} are complete", fix)

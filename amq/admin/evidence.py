@@ -32,6 +32,11 @@ class Location:
     agent: str
     area: str = ""
     box: str = ""
+    session: str | None = None  # Set only if the file is in another root of the tree; "" is the base root.
+
+    def to_json(self) -> Json:
+        place: Json = {key: value for key, value in vars(self).items() if value}
+        return place if self.session is None else place | {"session": self.session}
 
 
 @dataclass
@@ -46,7 +51,7 @@ class Evidence:
         return self.location.path
 
     def to_json(self) -> Json:
-        return {"authority": self.authority} | {key: value for key, value in vars(self.location).items() if value}
+        return {"authority": self.authority} | self.location.to_json()
 
 
 @dataclass

@@ -6,6 +6,8 @@ import os
 import time
 
 from amq.base import fs
+from amq.base.errors import AmqError
+from amq.mail.mailbox import boxes, dlq
 from amq.queue import layout
 
 TYPE_CHECKING = False
@@ -36,10 +38,24 @@ def _drafts(top: str) -> Iterator[str]:
                 yield f"{directory}/{name}"
 
 
+def _staged_retries(mailbox_dir: str) -> set[str]:
+    """The copies that a `dlq retry` which was cut short has staged. Only with its copy can a second retry finish it."""
+    try:
+        letters = dlq.letters(mailbox_dir, lambda _: None)  # `amq dlq list` warns of those that cannot be read.
+        unfinished = [letter for letter in letters if letter.state in ("pending", "indeterminate")]
+        tmp = boxes.directory(mailbox_dir, "inbox/tmp") if unfinished else ""
+        staged = [f"{tmp}/{name}" for name in os.listdir(tmp)] if tmp else []
+    except (AmqError, OSError):
+        return set()  # `amq doctor` reports the mailbox, and no retry works until it is mended.
+    names = [letter.fields["original_file"][:48] for letter in unfinished]  # A draft's name has that much at least.
+    return {path for path in staged if any(name in os.path.basename(path) for name in names)}
+
+
 def temporary(root: str, older_than: float) -> list[str]:
     tops = [layout.mailbox(root, handle) for handle in layout.handles(root)]
+    needed = {path for mailbox_dir in tops for path in _staged_retries(mailbox_dir)}
     tops += [top for name in ("attachments", "archive") if fs.is_dir(top := f"{root}/meta/{name}")]
-    return _older((path for top in tops for path in _drafts(top)), older_than)
+    return _older((path for top in tops for path in _drafts(top) if path not in needed), older_than)
 
 
 def quarantined(root: str, older_than: float = float("-inf")) -> list[str]:

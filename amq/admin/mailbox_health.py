@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from amq.base import fs, text
@@ -46,6 +46,7 @@ class MailboxHealth:
     fixes: dict[str, str] = field(default_factory=dict)  # For each issue, such as "missing:inbox/new", a command.
     is_blocked: bool = False  # By something that creating directories cannot mend.
     created_paths: list[str] = field(default_factory=list)
+    session: str = ""  # Set only in a report on a whole tree.
 
     @property
     def lacks_a_box(self) -> bool:
@@ -73,6 +74,8 @@ class MailboxHealth:
             "paths": [box.to_json() for box in self.boxes],
             "repair_eligible": self.is_on_roster and self.lacks_a_box and not self.is_blocked,
         }
+        if self.session:
+            mailbox["session"] = self.session
         if self.fixes:
             mailbox["remedy"] = self.remedy
         if self.created_paths:
@@ -100,6 +103,12 @@ class Repair:
         if not self.failure:
             return "repaired"
         return "partial" if self.created_paths else "failed"
+
+    def add(self, session: str, there: Repair) -> None:
+        """Take in the repair of a session below this root."""
+        self.created_paths += [f"{session}/{path}" for path in there.created_paths]
+        if there.failure and not self.failure:
+            self.failure = replace(there.failure, path=f"{session}/{there.failure.path}")
 
     def created_for(self, handle: str) -> list[str]:
         prefix = f"agents/{handle}/"

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from amq.base import fs, message
-from amq.base.errors import NotFoundError
+from amq.base import fs, text
+from amq.base.errors import AmqError, NotFoundError, describe
 from amq.mail.mailbox import boxes
-from amq.queue import layout, pin
+from amq.queue import layout, pin, tree
 
 # Each operation imports its own modules, since a command runs only one of them.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from amq.admin.archive import Counts, Restored
+    from amq.admin.archive import Counts
     from amq.admin.doctor import Report
     from amq.admin.evidence import Trace
+    from amq.admin.restoring import Restored
     from amq.base.codec import Json
     from amq.mail.caller import Caller
     from amq.queue.roots import Root
@@ -63,21 +64,20 @@ def doctor(
     return report
 
 
-def trace(root: Root, id: str) -> Trace:
-    """All that the files of a root say about one message. `id` may be the end of an id."""
-    from amq.admin import evidence, tracing
-    from amq.mail import read_receipts
-    from amq.search import catalog
+def trace(asked_from: Root, id: str) -> Trace:
+    """All that the files say about one message. `id` may be the end of an id.
 
-    layout.real_dir(f"{root.path}/agents")
-    name, handles = boxes.file_name(id), layout.handles(root.path)
-    related = catalog.from_index([root], lambda index: tracing.related_mail(root, name, index))
-    known_ids = [f"{entry.id}.md" for entry in related or ()]
-    if len(message.id_of(name)) >= boxes.SHORT and (known := boxes.pick(name, known_ids)):
-        whole_id = message.id_of(known)
-    else:
-        whole_id = read_receipts.whole_id([layout.mailbox(root.path, handle) for handle in handles], name)
-    legs = tracing.Tracer(root.path, whole_id, related).run(handles)
+    A caller that is not pinned and names no root gets the evidence of the whole tree, as seen from the sender's root.
+    """
+    from amq.admin import evidence, tracing
+
+    name = boxes.file_name(id)
+    layout.real_dir(f"{asked_from.path}/agents")
+    sees_sessions = pin.is_free(asked_from) and layout.has_sessions(asked_from.path)
+    places = tree.places(asked_from, True) if sees_sessions else [asked_from]
+    whole_id = tracing.whole_id(places, name)
+    root = tracing.home_of(places, whole_id)
+    legs = tracing.Tracer(root, places, whole_id).run()
     return evidence.Trace(whole_id, root.path, pin.identity(root.path), legs)
 
 
@@ -104,8 +104,15 @@ def cleanup(root: Root, temporary: float | None, quarantined: float | None, laun
         paths += leftovers.quarantined(root.path, quarantined)
 
     def remove_all() -> int:
+        failures = []
         for path in paths:
-            fs.remove(path)
+            try:
+                fs.remove(path)
+            except OSError as error:
+                failures.append(error)
+        if failures:
+            done = f"removed {len(paths) - len(failures):,} of {text.count(len(paths), 'file')}"
+            raise AmqError(f"{done}; the first that stays is {describe(failures[0])}", "partial")
         return len(paths)
 
     return Removal(paths, remove_all)
@@ -125,25 +132,41 @@ def archive(root: Root, older_than: float, agree: Callable[[Counts], bool]) -> A
 
 def restore(root: Root, file: str) -> Restored:
     """Put the files of an archive back."""
-    from amq.admin import archive
+    from amq.admin import archive, restoring
 
     with archive.lock(root):
-        return archive.restore(root, file)
+        return restoring.restore(root, file)
 
 
-def remove(root: Root, handle: str, agree: Callable[[int], None], before_archive: Callable[[], object]) -> list[str]:
-    """Remove an agent or, if `handle` is "", the session `root`. Returns the archives that now hold its mail.
+class Removed:
+    """`name` is an agent's handle, a session's name, or the address of an agent that stays in other roots."""
 
-    `agree` is given the number of read messages. It, or `before_archive`, may raise to stop the removal.
+    def __init__(self, name: str, archives: list[str]) -> None:
+        self.name = name
+        self.archives = archives
+
+
+def remove(root: Root, agent: str, agree: Callable[[str, int], None], before_archive: Callable[[], object]) -> Removed:
+    """Remove an agent, given by its handle or as `handle@session`. If `agent` is "", remove the session `root`.
+
+    `agree` is given the name of what would go, and the number of its read messages. It, or `before_archive`, may raise
+    to stop the removal.
     """
     from amq.admin.removing import Departure
     from amq.mail.caller import in_others_names
+    from amq.queue import addressing
 
-    departure = Departure(in_others_names(root), handle)
+    address = addressing.read(root, agent) if agent else None
+    place = addressing.root_of(root, address) if address and "@" in agent else root
+    departure = Departure(in_others_names(place), address.handle if address else "", only_here="@" in agent)
+    name = root.session
+    if address:
+        name = agent.strip() if departure.stays_elsewhere else address.handle
     departure.check()
-    agree(departure.count_read())
-    departure.check()  # The answer may have taken a while.
-    before_archive()  # It may refuse, and then no request must have been closed.
-    departure.close_requests()
-    before_archive()  # Again, for the mail that closed them.
-    return departure.carry_out()
+    agree(name, departure.count_read())
+    with departure.locks():
+        departure.check()  # The answer may have taken a while.
+        before_archive()  # It may refuse, and then no request must have been closed.
+        departure.close_requests()
+        before_archive()  # Again, for the mail that closed them.
+        return Removed(name, departure.carry_out())

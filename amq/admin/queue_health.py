@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from amq.admin import leftovers
 from amq.base import text
+from amq.base.address import Address
 from amq.base.errors import AmqError
 from amq.base.message import summary
 from amq.mail import people
@@ -125,6 +126,10 @@ class WakeLock:
         return "fixed" if self.is_removed else self.state.status
 
     @property
+    def name(self) -> str:
+        return str(Address(self.handle, session=self.root.session))
+
+    @property
     def fix(self) -> str:
         if self.status != "stale":
             return ""
@@ -144,12 +149,18 @@ class AgentQueue:
 
     def __init__(self, root: Root, handle: str) -> None:
         mailbox_dir = layout.mailbox(root.path, handle)
+        self.root = root
         self.handle = handle
         self.presence = people.record(mailbox_dir, lambda _: None)  # A broken record shows as the status "unknown".
         self.presence_source = people.source(mailbox_dir, self.presence)
         self.unread = _depth(root.path, handle, "new")
         self.held = _depth(root.path, handle, "held")
         self.dead = _depth(root.path, handle, "dlq/new")
+
+    @property
+    def is_in_use(self) -> bool:
+        """Every session has a mailbox for everyone, and most of those have never been used."""
+        return bool(self.presence.whole or self.unread.count or self.held.count or self.dead.count)
 
     @property
     def status(self) -> str:
@@ -159,6 +170,7 @@ class AgentQueue:
         optional = self.presence.whole | {"presence_source": self.presence_source}
         return {
             "handle": self.handle,
+            "session": self.root.session,
             "unread_count": self.unread.count,
             "oldest_unread_age_seconds": self.unread.oldest_age,
             "held_count": self.held.count,
@@ -179,6 +191,11 @@ class QueueHealth:
     wake_locks: list[WakeLock]
     set_aside: list[int]
     hints: list[Hint]
+    covers_sessions: bool
+
+    def worth_showing(self) -> list[Hint]:
+        """For a person, who needs no pointer to a session's mail if its agents are listed."""
+        return [hint for hint in self.hints if not (self.covers_sessions and hint.code == "sibling_backlog")]
 
     def to_json(self) -> Json:
         waiting = self.for_the_person
@@ -194,28 +211,35 @@ class QueueHealth:
         return health
 
 
-def _backlog_hints(root: Root, agent: AgentQueue) -> Iterator[Hint]:
-    """Unread mail that the agent is unlikely to notice."""
+def _list_command(root: str, handle: str) -> str:
+    """Whoever runs it is seldom that agent, whose mail must stay unread."""
+    return text.command("amq", "list", "--me", handle, "--root", root)
+
+
+def _waking_hints(viewer: Root, agent: AgentQueue) -> Iterator[Hint]:
+    """Unread mail that nothing tells the agent of."""
     handle, unread = agent.handle, agent.unread
-
-    def list_command(path: str) -> str:
-        """Whoever runs it is seldom that agent, whose mail must stay unread."""
-        return text.command("amq", "list", "--me", handle, "--root", path)
-
-    here = list_command(root.path)
+    command = _list_command(agent.root.path, handle)
+    where = f" in session {agent.root.session}" if agent.root.path != viewer.path else ""
     if unread.count and agent.presence_source != "notifier_live" and handle != layout.HUMAN:
-        message = f"{handle} has {text.count(unread.count, 'unread message')}, and nothing is telling it"
-        yield UnnoticedMail("unread_backlog_no_notifier", message, here, handle=handle, unread=unread)
+        message = f"{handle} has {text.count(unread.count, 'unread message')}{where}, and nothing is telling it"
+        yield UnnoticedMail("unread_backlog_no_notifier", message, command, handle=handle, unread=unread)
     if agent.presence.whole.get("doorbell_parked"):
-        yield Hint("doorbell_parked", f"the waker has given up on {handle}", here)
+        yield Hint("doorbell_parked", f"the waker has given up on {handle}{where}", command)
+
+
+def _elsewhere_hints(root: Root, handle: str) -> Iterator[Hint]:
+    """Unread mail for the same handle in the tree's other roots."""
     if root.session and (pending := _depth(root.base, handle, "new").count):
         message = f"{handle} has {text.count(pending, 'unread message')} at the base root, outside this session"
-        yield BaseBacklog("base_backlog", message, list_command(root.base), handle=handle, session=root, count=pending)
+        yield BaseBacklog(
+            "base_backlog", message, _list_command(root.base, handle), handle=handle, session=root, count=pending
+        )
     for session in layout.sessions(root.base):
         path = f"{root.base}/{session}"
         if session != root.session and (pending := _depth(path, handle, "new").count):
             message = f"{handle} has {text.count(pending, 'unread message')} in session {session}"
-            yield Hint("sibling_backlog", message, list_command(path))
+            yield Hint("sibling_backlog", message, _list_command(path, handle))
 
 
 def _global_root_hints(root: Root) -> Iterator[Hint]:
@@ -247,7 +271,13 @@ def _wake_locks(root: Root, fix: bool) -> Iterator[WakeLock]:
             yield WakeLock(root, handle, state, is_removed)
 
 
-def examine(root: Root, base: str | None, *, fix_wake_locks: bool = False) -> QueueHealth:
+def _agents_in_use(session: Root) -> list[AgentQueue]:
+    agents = (AgentQueue(session, handle) for handle in layout.handles(session.path) if handle != layout.HUMAN)
+    return [agent for agent in agents if agent.is_in_use]
+
+
+def examine(root: Root, base: str | None, sessions: list[Root], *, fix_wake_locks: bool = False) -> QueueHealth:
+    """Of one root, and of those of its `sessions` that the report is to cover."""
     hints = [*_global_root_hints(root), *_circle_hints(root)]
     try:
         roster = config.roster(base or root.path) or config.roster(root.base) or []
@@ -255,11 +285,20 @@ def examine(root: Root, base: str | None, *, fix_wake_locks: bool = False) -> Qu
         roster = []
         hints.append(Hint("config_error", str(error), "amq doctor", "error"))
     agents = [AgentQueue(root, handle) for handle in roster]
-    hints += [hint for agent in agents for hint in _backlog_hints(root, agent)]
-    try:
-        set_aside = _ages(leftovers.quarantined(root.path))
-    except OSError as error:
-        set_aside = []
-        hints.append(Hint("wake_quarantine_scan_error", str(error), "amq doctor", "error"))
-    for_the_person = _depth(root.path, layout.HUMAN, "new")
-    return QueueHealth(root, agents, for_the_person, list(_wake_locks(root, fix_wake_locks)), set_aside, hints)
+    for agent in agents:
+        hints += [*_waking_hints(root, agent), *_elsewhere_hints(root, agent.handle)]
+    readable = [session for session in sessions if os.access(f"{session.path}/agents", os.R_OK | os.X_OK)]
+    for agent in (agent for session in readable for agent in _agents_in_use(session)):
+        agents.append(agent)
+        hints += _waking_hints(root, agent)
+    places = [root, *readable]
+    set_aside: list[int] = []
+    for place in places:
+        try:
+            set_aside += _ages(leftovers.quarantined(place.path))
+        except OSError as error:
+            hints.append(Hint("wake_quarantine_scan_error", str(error), "amq doctor", "error"))
+    depths = [_depth(place.path, layout.HUMAN, "new") for place in places]
+    for_the_person = Depth(sum(depth.count for depth in depths), max(depth.oldest_age for depth in depths))
+    locks = [lock for place in places for lock in _wake_locks(place, fix_wake_locks)]
+    return QueueHealth(root, agents, for_the_person, locks, set_aside, hints, covers_sessions=bool(sessions))

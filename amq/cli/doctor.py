@@ -7,6 +7,7 @@ from collections import Counter
 from amq import layers
 from amq.admin import operations as admin
 from amq.base import clock, text
+from amq.base.address import Address
 from amq.base.errors import AmqError, UsageError
 from amq.cli import status
 from amq.queue.roots import Root
@@ -29,7 +30,7 @@ def _show_depths(report: Report) -> None:
         return
     rows = [
         (
-            (agent.handle, "cyan"),
+            (Address(agent.handle, session=agent.root.session).written_in(report.ops.root.session), "cyan"),
             depth(agent.unread.count, agent.unread.oldest_age),
             str(agent.held.count),
             depth(agent.dead.count, agent.dead.oldest_age),
@@ -94,6 +95,7 @@ def doctor(
     """Check the queue and the hosts' settings, and give the command that fixes each finding.
 
     It exits 1 if it finds an error. With --json or --ops it exits 0, and programs read `summary.error` in the JSON.
+    In a terminal that is not pinned and names no root, it checks every session too.
 
     Flags:
         ops: Also report what needs you, unread mail, dead letters, presence and wakers.

@@ -92,9 +92,6 @@ def trace(call: Call, id: str) -> None:
     Example:
         amq trace 0a1b2c3d
     """
-    from amq.mail import locating
-
-    locating.follow_anyones_mail(call, id)
     traced = admin.trace(call.root(), id)
     lines = [f"{traced.message_id}: {traced.status}"]
     for leg in traced.legs:

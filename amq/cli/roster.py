@@ -18,16 +18,17 @@ if TYPE_CHECKING:
     from amq.queue.roots import Root
 
 
-def _remove(call: Call, root: Root, handle: str, *, yes: bool) -> None:
-    what = handle or f"session {root.session}"
+def _remove(call: Call, root: Root, agent: str, *, yes: bool) -> None:
+    def what(name: str) -> str:
+        return name if agent else f"session {name}"
 
-    def agree(read: int) -> None:
-        if not (yes or inputs.confirm(f"Remove {what}, and archive {text.count(read, 'read message')}?")):
+    def agree(name: str, read: int) -> None:
+        if not (yes or inputs.confirm(f"Remove {what(name)}, and archive {text.count(read, 'read message')}?")):
             raise AmqError("nothing was removed; answer y, or add --yes", "declined")
 
-    files = admin.remove(root, handle, agree, lambda: layers.before_removal(root))
-    result = {"schema_version": 1, "removed": handle or root.session, "archives": files}
-    call.emit(result, f"Removed {what}.", *(f"Its mail is in {file}" for file in files))
+    removed = admin.remove(root, agent, agree, lambda: layers.before_removal(root))
+    result = {"schema_version": 1, "removed": removed.name, "archives": removed.archives}
+    call.emit(result, f"Removed {what(removed.name)}.", *(f"Its mail is in {file}" for file in removed.archives))
 
 
 @command(ours=True, common="root json")
@@ -52,12 +53,12 @@ def agent_remove(call: Call, name: str, *, yes: bool = False) -> None:
     are cancelled.
 
     Flags:
-        name: Its handle.
+        name: Its handle. As handle@session, it goes only from that session, if it has worked in another root too.
 
     Example:
         amq agent remove carol --yes
     """
-    _remove(call, call.root(), check_handle(name), yes=yes)
+    _remove(call, call.root(), name if "@" in name else check_handle(name), yes=yes)
 
 
 @command(ours=True, common="root json")

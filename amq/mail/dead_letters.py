@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import time
 
-from amq.base import fs
+from amq.base import fs, text
 from amq.base.errors import AmqError, NotFoundError, describe
-from amq.base.message import Corrupt, has_expired, header_of, id_of
-from amq.mail.mailbox import attempts, boxes, dlq, marks
+from amq.base.message import Corrupt, has_expired, header_of, id_of, is_id
+from amq.mail.mailbox import attempts, boxes, dlq, marks, receipts
 from amq.mail.mailbox.dlq import DeadLetter
 from amq.queue import layout, text_cache
 
@@ -213,16 +213,42 @@ def purgeable(inbox: Inbox, older_than: float | None) -> list[str]:
     return paths
 
 
+def _leave_a_receipt(mailbox_dir: str, path: str) -> None:
+    """Once the envelope has gone, only its receipt shows that a request has failed, and is not open."""
+    try:
+        letter = DeadLetter(mailbox_dir, os.path.basename(os.path.dirname(path)), os.path.basename(path))
+    except (Corrupt, PermissionError):
+        return  # It told nobody of a fate either.
+    id = letter.fields["original_id"]
+    if letter.state != "delivered" and is_id(id) and not fs.exists(receipts.path_of(mailbox_dir, id, "dlq")):
+        layout.make_box(mailbox_dir, "receipts")
+        receipts.write(mailbox_dir, "dlq", id, "", "", letter.fields["failure_detail"])
+
+
+def _purge_one(mailbox_dir: str, name: str) -> bool:
+    """False if it had gone already."""
+    with _lock(mailbox_dir, name):
+        copies = [path for box in dlq.BOXES[::-1] if fs.exists(path := f"{mailbox_dir}/dlq/{box}/{name}")]
+        if copies:
+            _leave_a_receipt(mailbox_dir, copies[-1])
+        for path in copies:
+            fs.remove(path)
+    return bool(copies)
+
+
 def purge(inbox: Inbox, paths: Sequence[str]) -> int:
-    """Delete these dead letters for good. Returns how many were still there."""
-    mailbox_dir, removed = inbox.mailbox_dir, 0
+    """Delete these dead letters for good. Returns how many were still there. One that fails does not stop the rest."""
+    removed, failures = 0, []
     for name in map(os.path.basename, paths):
-        with _lock(mailbox_dir, name):
-            copies = [path for box in dlq.BOXES[::-1] if fs.exists(path := f"{mailbox_dir}/dlq/{box}/{name}")]
-            for path in copies:
-                fs.remove(path)
-            if copies:
-                removed += 1
+        try:
+            removed += _purge_one(inbox.mailbox_dir, name)
+        except (AmqError, OSError) as error:
+            failures.append(f"{id_of(name)} ({describe(error)})")
     if removed:
         text_cache.forget(inbox.root.base)
+    if failures:
+        done = f"removed {removed:,} of {text.count(len(paths), 'dead letter')}"
+        raise AmqError(
+            f"{done}; these stay: {', '.join(failures[:5])}{', and more' if failures[5:] else ''}", "partial"
+        )
     return removed

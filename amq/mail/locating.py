@@ -81,14 +81,6 @@ def follow_mail(caller: Caller, id: str, places: Sequence[str] = ("new", "held",
     return by_name or move_to(caller, lambda place: _whole_id(place, me, id, places, by_header=True), id) or id
 
 
-def follow_anyones_mail(caller: Caller, id: str) -> None:
-    """Move the call to the session from which a message was sent or, failing that, to one that has it."""
-    if move_to(caller, lambda place: holder(place, id, ("sent",)), id):
-        return
-    if not move_to(caller, lambda place: holder(place, id), id):
-        move_to(caller, lambda place: holder(place, id, by_header=True), id)
-
-
 def refuse_others_mail(caller: Caller, id: str) -> None:
     """Raise if the id is that of another's mail. The person sees everyone's ids, and may take one for their own."""
     root = caller.root()

@@ -78,9 +78,10 @@ def call_off(root: Root, me: str, request: StoredRequest, new_mark: Mark) -> boo
 
     Returns True if the recipient will never see it, False if it had read it, and None if another host decides.
     """
-    if request.delivery == "missing" and not boxes.directory(request.mailbox_dir, "new"):
-        return True  # The mailbox has been removed.
     root.protect_other(request.root_path)
+    if request.delivery in ("missing", "dead") and not boxes.directory(request.mailbox_dir, "new"):
+        marks.add_after_removal(request.mailbox_dir, request.name, new_mark)
+        return True
     mark, is_withdrawn = holding.call_off(request.mailbox_dir, request.name, new_mark, withdraws=not request.is_remote)
     if not marks.calls_off(mark) or mark.get("by") != new_mark["by"]:
         return is_withdrawn  # The recipient was faster, and has finished it or passed it on.

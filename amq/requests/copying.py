@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from amq.base import message
 from amq.base.address import Address
 from amq.base.errors import AmqError, UsageError
@@ -83,8 +85,11 @@ def send_copy(
         from amq.mail import attachments
 
         for entry in original.attachments:
+            # When a recipient's session is removed, the files of its requests go back to each asker's root.
+            is_there = os.path.lexists(f"{attachments_in}/{attachments.STORE}/{entry['sha256']}")
+            store_in = attachments_in if is_there or layout.is_stand_in(attachments_in) else route.source.path
             try:
-                draft.stored[entry["name"]] = attachments.verified(attachments_in, entry)[1]
+                draft.stored[entry["name"]] = attachments.verified(store_in, entry)[1]
             except AmqError as error:
                 raise AmqError(f'nothing was forwarded, because of the attachment "{entry["name"]}": {error}') from None
     return composing.send(route, draft)

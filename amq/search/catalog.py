@@ -48,15 +48,15 @@ def is_large(places: Sequence[Root]) -> bool:
 class FileScan:
     """Gives the same answers as an `Index`, by reading every header."""
 
-    def __init__(self, places: Sequence[Root]) -> None:
-        self._places = places
+    def __init__(self, places: Sequence[Root], *, warns: bool) -> None:
+        self._places, self._warns = places, warns
         self._warned: set[str] = set()
         self._links: dict[tuple[str, str], set[str]] = {}  # By thread and session, as far as they have been read.
         self.conversations = Conversations(lambda thread, session: self._links.get((thread, session), ()))
 
     def _warn(self, warning: str) -> None:
         """Once, although one answer may take several scans."""
-        if warning not in self._warned:
+        if self._warns and warning not in self._warned:
             self._warned.add(warning)
             self._places[0].ctx.warn(warning)
 
@@ -130,7 +130,11 @@ def query(
     *,
     words: str | None = None,
     thorough: bool = False,
+    warns: bool = True,
 ) -> T:
-    """What `use` makes of one root, or of all the roots of a tree. If the index fails, it is called a second time."""
+    """What `use` makes of one root, or of all the roots of a tree. If the index fails, it is called a second time.
+
+    A caller that reports unreadable files itself turns `warns` off.
+    """
     answer = from_index(places, use, budget, words=words, thorough=thorough)
-    return use(FileScan(places)) if answer is None else answer
+    return use(FileScan(places, warns=warns)) if answer is None else answer

@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from support import Project
 
 import amq
-from amq.admin import archive
+from amq.admin import archive, restoring
 from amq.mail import dead_letters
 from amq.mail.receive import draining
 from amq.mail.receive.reader import Reader
@@ -131,7 +131,7 @@ class Mailboxes(RuleBasedStateMachine):
     def archive_and_restore(self):
         plan = archive.Plan(self.inbox.root, 0)
         assert sorted(plan.read.get("bob", [])) == sorted(f"{m.id}.md" for m in self.mail if m.state == "done")
-        archive.restore(self.inbox.root, archive.store(plan))
+        restoring.restore(self.inbox.root, archive.store(plan))
 
     @invariant()
     def the_sender_sees_the_state_of_the_model(self):

@@ -5,6 +5,9 @@ import json
 import pytest
 
 import amq
+from amq.admin import operations as admin
+from amq.queue import roots
+from amq.queue.context import Context
 from amq.search import catalog
 from amq.search import operations as searching
 
@@ -106,3 +109,32 @@ def test_mail_whose_file_is_not_named_after_its_id(app, source):
         assert [mail.id for mail in cy.search("needle")] == [id]
         assert [[mail.id for mail in cy.thread(name)] for name in ("t", id, id[-8:])] == [[id]] * 3
         (app.box("ann", "outbox/sent") / f"{id}.md").unlink(missing_ok=True)
+        assert [app.json(f"trace {name}")["message_id"] for name in (id, id[-8:], "xfer-host-1")] == [id] * 3
+
+
+def test_trace_follows_a_message_into_other_sessions(app, talk, source):
+    _, asked, _ = talk
+    app.run("recv --me bob --session qa")
+    whole = admin.trace(roots.find(Context(print, str(app.path))), asked[-8:]).to_json()
+    [delivery], [receipt] = (whole["legs"][leg]["evidence"] for leg in ("delivery", "receipts"))
+    assert whole["root"] == str(app.root / "dev") and delivery["session"] == receipt["session"] == "qa"
+    assert (app.root / "dev" / delivery["path"]).exists()
+    assert app.json(f"trace {asked} --root .agent-mail/dev")["legs"]["delivery"]["evidence"] == []
+
+
+def test_doctor_checks_every_session(app, talk):
+    for session in ("dev", "qa"):
+        app.mailbox("ann", session).send("user", "look")
+    shown = app.run("doctor --ops").out
+    assert "Waiting for user: 2" in shown and "\nbob@qa  1 " in shown and "cy@dev" not in shown
+    assert "bob has 1 unread message in session qa, and nothing is telling it" in shown
+    assert "Waiting for user: 0" in app.run("doctor --ops --root .agent-mail").out
+    app.box("bob", "receipts", "qa").rmdir()
+    assert "in session qa: bob: missing:receipts" in app.run("doctor", status=1).out
+    assert app.json("doctor")["mailboxes"][-1]["session"] == "qa"
+    app.run("doctor --root .agent-mail")
+    repaired = app.json("doctor --fix-mailboxes")
+    assert (repaired["mailbox_repair"]["created_paths"], repaired["summary"]["error"]) == (
+        ["qa/agents/bob/receipts"],
+        0,
+    )

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     )
 
 BOX = "inbox/marks"
+REMOVED = "meta/removed"
 KEYS = ("fate", "at", "by", "reason", "replaced_by", "to", "project", "session", "as", "reminded", "unheeded")
 
 
@@ -89,9 +90,41 @@ def path_of(mailbox_dir: str, name: str) -> str:
     return f"{mailbox_dir}/{BOX}/{id_of(name)}.json"
 
 
-def _kept(mailbox_dir: str) -> str:
+def kept_dirs(mailbox_dir: str) -> tuple[str, str]:
+    """Where a mailbox's marks are kept once it is removed: in its root or, if that session goes too, in the base."""
     root, _, handle = mailbox_dir.rpartition("/agents/")
-    return f"{root}/meta/removed/{handle}"
+    base, _, session = root.rpartition("/")
+    return f"{root}/{REMOVED}/{handle}", f"{base}/{REMOVED}/@{session}/{handle}"
+
+
+def _is_in_a_session(mailbox_dir: str) -> bool:
+    """Whether its root lies in a queue, as a session does. The folder around a base root is none of ours."""
+    root = mailbox_dir.rpartition("/agents/")[0]
+    return layout.is_initialized(os.path.dirname(root))
+
+
+def kept_file(mailbox_dir: str, file: str) -> str:
+    """The path of a mark or a receipt that was kept when this mailbox was removed, or ""."""
+    in_the_root, in_the_base = (f"{directory}/{file}" for directory in kept_dirs(mailbox_dir))
+    if os.access(in_the_root, os.F_OK):
+        return in_the_root
+    return in_the_base if os.access(in_the_base, os.F_OK) and _is_in_a_session(mailbox_dir) else ""
+
+
+def add_after_removal(mailbox_dir: str, name: str, facts: Mark) -> None:
+    """As `add`, for a mailbox that has been removed. Its request can still be cancelled, or forwarded by its asker."""
+    in_the_root, in_the_base = kept_dirs(mailbox_dir)
+    if os.path.isdir(mailbox_dir.rpartition("/agents/")[0]):
+        directory = in_the_root
+    elif _is_in_a_session(mailbox_dir):
+        directory = in_the_base
+    else:
+        return  # The whole queue has gone.
+    fs.make_dirs(directory)
+    with fs.Lock(directory):
+        if "fate" not in (old := read(mailbox_dir, name)):
+            mark = {key: value for key, value in {**old, "at": clock.stamp(), **facts}.items() if value}
+            fs.replace(f"{directory}/{id_of(name)}.json", codec.dumps(mark) + b"\n")
 
 
 def keep_after_removal(mailbox_dir: str) -> None:
@@ -102,8 +135,9 @@ def keep_after_removal(mailbox_dir: str) -> None:
     for name in os.listdir(directory):
         mark = read(mailbox_dir, f"{name.removesuffix('.json')}.md") if name.endswith(".json") else {}
         if "fate" in mark or "copies" in mark:
-            fs.make_dirs(_kept(mailbox_dir))
-            fs.replace(f"{_kept(mailbox_dir)}/{name}", codec.dumps(mark) + b"\n")
+            kept, _ = kept_dirs(mailbox_dir)
+            fs.make_dirs(kept)
+            fs.replace(f"{kept}/{name}", codec.dumps(mark) + b"\n")
 
 
 def checked(mark: Json) -> Mark:
@@ -117,8 +151,7 @@ def checked(mark: Json) -> Mark:
 def located(mailbox_dir: str, name: str) -> str:
     """The file that has the mark, or ""."""
     path = path_of(mailbox_dir, name)
-    is_there = os.access(path, os.F_OK) or os.access(path := f"{_kept(mailbox_dir)}/{id_of(name)}.json", os.F_OK)
-    return path if is_there else ""
+    return path if os.access(path, os.F_OK) else kept_file(mailbox_dir, f"{id_of(name)}.json")
 
 
 def read(mailbox_dir: str, name: str) -> Mark:

@@ -8,7 +8,7 @@ from amq.base import fs, text
 from amq.base.address import BASE
 from amq.base.errors import AmqError
 from amq.base.message import has_expired, id_of
-from amq.mail.mailbox import boxes, dlq, receipts
+from amq.mail.mailbox import boxes, dlq, marks, receipts
 from amq.queue import layout
 
 TYPE_CHECKING = False
@@ -53,10 +53,16 @@ def _state_under_another_name(mailbox_dir: str, name: str, *, has_died: bool) ->
     return "done" if boxes.actual_name(mailbox_dir, name, finished) else None
 
 
+def _state_before_removal(mailbox_dir: str, name: str) -> DeliveryState:
+    """Mail that had died in a mailbox stays dead when that is removed, or its request would be open again."""
+    receipt = os.path.basename(receipts.path_of(mailbox_dir, id_of(name), "dlq"))
+    return "dead" if marks.kept_file(mailbox_dir, receipt) else "missing"
+
+
 def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState]:
     """Each is `queued`, `held`, `done` (read or withdrawn) or `dead`; `missing` if the mailbox has no trace of it."""
     if not boxes.directory(mailbox_dir, "new"):
-        return dict.fromkeys(names, "missing")
+        return {name: _state_before_removal(mailbox_dir, name) for name in names}
     layout.real_dir(f"{mailbox_dir}/receipts")
     states: dict[str, DeliveryState] = dict.fromkeys(names, "missing")
     left = set(names)
@@ -68,12 +74,18 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState
     def with_receipt(stage: str) -> list[str]:
         return [name for name in left if fs.exists(receipts.path_of(mailbox_dir, id_of(name), stage))]
 
-    # Mail moves backwards only under this lock, and we look in the order in which it moves forwards.
-    with fs.Lock(f"{mailbox_dir}/inbox"):
+    def look_in_new_and_cur() -> None:
         settle("queued", [name for name in left if fs.exists(f"{mailbox_dir}/inbox/new/{name}")])
-        # `cur` can come before `held`, which costs a listing, because nothing leaves `held` without the lock.
         if left and (cur := boxes.directory(mailbox_dir, "cur")):
             settle("done", [name for name in left if fs.exists(f"{cur}/{name}")])
+
+    look_in_new_and_cur()  # Finding a file needs no lock, so a reader that is stuck with it seldom holds senders up.
+    if not left:
+        return states
+    # Mail moves backwards only under this lock, and we look in the order in which it moves forwards.
+    with fs.Lock(f"{mailbox_dir}/inbox"):
+        # `cur` can come before `held`, which costs a listing, because nothing leaves `held` without the lock.
+        look_in_new_and_cur()
         if left:
             held = boxes.held(mailbox_dir, names[0] if len(names) == 1 else "")
             for entry in [entry for entry in held if entry.name in left]:
@@ -90,7 +102,7 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState
         if left:  # A dead letter may lack its receipt. `amq dlq list` warns of those that cannot be read.
             letters = dlq.letters(mailbox_dir, lambda _: None)
             settle("dead", left & {letter.fields["original_file"] for letter in letters if letter.state != "delivered"})
-    return states
+    return states | {name: _state_before_removal(mailbox_dir, name) for name in left}
 
 
 def state(mailbox_dir: str, name: str) -> DeliveryState:
