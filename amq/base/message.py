@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from amq.base import clock, codec, fs
-from amq.base.address import Address
 from amq.base.errors import AmqError, Option, UsageError
 from amq.base.text import is_handle
 
@@ -169,7 +168,8 @@ def order(message: Message) -> str:
 
 def author(header: Json) -> str:
     """Who first sent it, and gets the reply: `dave@infra` cannot pass for our own `dave`."""
-    return str(Address(str(header.get("from", "")), project=header.get("from_project") or ""))
+    project = header.get("from_project") or header.get("reply_project") or ""  # Go AMQ may set only the second.
+    return f"{header.get('from', '')}@{project}" if project else str(header.get("from", ""))
 
 
 def forwarder(header: Json) -> str:
@@ -195,6 +195,8 @@ def forward_keys(header: Json) -> Json:
     """What a forward's row in JSON has over its header. One from another project is that project's mail."""
     if not (name := forwarder(header)):
         return {}
+    from amq.base.address import Address  # Here, since most mail is no forward.
+
     address = Address.parse(name)
     keys = {"forwarded_by": name, "first_from": author(header)}
     return keys | ({"from": address.handle, "from_project": address.project} if address.project else {})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from amq.base import codec, message, text
-from amq.base.address import Address
 from amq.toolkit import output
 
 TYPE_CHECKING = False
@@ -15,14 +14,22 @@ if TYPE_CHECKING:
     from amq.toolkit.call import Call
 
 
+def _senders_session(header: Json) -> str:
+    if not header.get("reply_to"):
+        return ""
+    from amq.base.address import Address  # Here, since most mail stays in one root.
+
+    return_address = Address.for_reply(header)
+    return return_address.session if return_address else ""
+
+
 def heading(header: Json, more: dict[str, str] | None = None, width: int | None = None) -> str:
     """One line for each field that is set, cut at `width` characters."""
-    return_address = Address.for_reply(header)
     origin = []
     if header.get("from_project"):
         origin.append(f"project {header['from_project']}")
-    if return_address and return_address.session:
-        origin.append(f"session {return_address.session}")
+    if session := _senders_session(header):
+        origin.append(f"session {session}")
     sender = header.get("from", "") + (f" ({', '.join(origin)})" if origin else "")
     forwarder = message.forwarder(header)
     recipients = header.get("to", ())
