@@ -40,7 +40,8 @@ class Party:
     def has_sent(self, entry: Entry) -> bool:
         wanted = self.address
         if self.is_anywhere:
-            return entry.is_from(wanted.handle)
+            sender = entry.sender_address  # Our own copy of mail to another project names our project in its header.
+            return self.is_at(sender) if sender else entry.is_from(wanted.handle)
         if wanted.project and self._is_any_session:
             return entry.is_from(f"{wanted.handle}@{wanted.project}")
         return entry.sender_address == wanted

@@ -90,7 +90,7 @@ def test_the_ledger_examples(bare):
 
 def test_the_routing_examples_and_addresses(bare):
     follow(bare, "routing")
-    for source, flags, root, thread, reply_to in rows("routing", "Addresses"):
+    for source, flags, root, thread, reply_to in rows("routing", "Routes"):
         pin = "" if source == "base" else f"--session {source}"
         sent = bare.sh(f'eval "$(amq env --me alice {pin})"; amq send {flags} --body x --json', cwd="app").json
         [found] = [m for m in layer.Queue(bare.path / root).scan(sent["to"][0], "new") if m.id == sent["id"]]

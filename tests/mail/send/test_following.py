@@ -191,3 +191,10 @@ def test_an_agent_can_join_one_session_but_an_install_serves_all(team):
     team.run("agent add dana@dev")
     assert [name for name in ("", "dev", "qa") if team.box("dana", session=name).is_dir()] == ["", "dev"]
     assert "every session" in team.run("install codex --me bob@qa", status=2).err
+
+
+def test_a_plain_handle_in_a_search_is_this_projects_agent(app, infra):
+    app.send("ours", to="dave@infra")
+    infra.mailbox("ann").send("bob@app", "theirs", allow_unknown=True)
+    assert [mail.body for mail in app.mailbox("bob").search("", sender="ann")] == ["ours\n"]
+    assert [mail.body for mail in app.mailbox("bob").search("", sender="ann@infra")] == ["theirs\n"]
