@@ -206,7 +206,7 @@ class Question:
             return f"to go on waiting, {resume}"
         if any(copy.allows("forward") for copy in unanswered):
             return f"pass it on with {forward}"
-        if any(copy.late_answer for copy in unanswered):
+        if any(copy.late_answer for first in self.copies for copy in first.chain):
             return "the work may have been done, so reply to that answer if it must be undone"
         return "ask again if need be"
 
