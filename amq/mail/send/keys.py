@@ -35,9 +35,10 @@ class Key:
         content = (
             header | dict.fromkeys(_FIRST_TRY, "") | {"thread": draft.thread, "to": route.everyone or sorted(route.to)}
         )
-        # A retry expires when the first try does. Earlier releases did not set `own_kind`, and their keys still hold.
+        # A retry expires when the first try does. Earlier releases did not set these two, and their keys still hold.
         content |= {"expires": draft.expires} if draft.expires else {}
         content.pop("own_kind", None)
+        content.pop("handover_of", None)
         content.pop("fingerprint", None)  # It also covers changes that the patch leaves out.
         body = draft.body.removesuffix(b"\n")
         self._record: Json = {"digest": hashlib.sha256(codec.dumps(_canonical(content)) + body).hexdigest()}

@@ -213,6 +213,18 @@ def test_a_follow_up_to_an_answer_is_run_and_the_answer_to_that_is_not(app):
     assert kinds(once(app, "cat", me="ann").out) == ["skipped"] * 2
 
 
+def test_of_a_handover_a_worker_runs_the_work_and_no_note_notice_or_answer(app):
+    ann, cy = app.mailbox("ann"), app.mailbox("cy")
+    cancelled = app.send("cancelled", to="cy", request=True)
+    cy.read(cancelled)
+    ann.cancel(cancelled)
+    ann.reply(cy.send("ann", "Port?", request=True).id, "8443")
+    app.send("the work", to="cy", request=True)
+    app.run("handover cy --to bob")
+    once(app, "cat >> ran")
+    assert (app.path / "ran").read_text() == "the work\n"
+
+
 def test_workers_whose_jobs_reply_by_themselves_cannot_loop(app):
     ann, script = app.mailbox("ann"), 'amq reply --id "$AMQ_ID" --body Done'
     app.send("one", request=True)

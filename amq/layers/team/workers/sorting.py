@@ -15,6 +15,8 @@ def why_only_read(inbox: layer.JobInbox, message: amq.Message) -> str:
     """Or "". Were an answer a job, two workers would answer each other for ever."""
     if message.mail_type == "notice":
         return "a notice from amq"
+    if "handover_of" in message.header:
+        return "the note of a handover"
     if message.mail_type != "reply":
         return ""
     if message.header.keys() & {"by_worker", "outcome", "forwards"}:

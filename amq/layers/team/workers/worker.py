@@ -22,7 +22,7 @@ class Worker:
         self._roots, self._shared, self._slots = roots, shared, slots
         self._choosing = threading.Lock()  # Held by the one free slot that looks for mail.
         self._running: list[Attempt] = []
-        self._next_root = 0  # The roots take turns, so that a long queue in one holds up no other.
+        self._turn, self._turn_ends = 0, 0.0  # Which root is looked at first, and until when.
         self._error: BaseException | None = None
 
     def serve(self) -> None:
@@ -99,10 +99,13 @@ class Worker:
     def _lease_next(self) -> Attempt | None:
         passed_over = self._shared.retries.pausing().keys() | self._shared.quota.behind_the_others()
         roots = self._roots.all
-        for _ in roots:
-            root = roots[self._next_root % len(roots)]
-            self._next_root += 1
+        # The roots take turns, so that a long queue in one holds up no other. A turn may have several quick jobs.
+        first = self._turn if time.monotonic() < self._turn_ends else self._turn + 1
+        for number in range(first, first + len(roots)):
+            root = roots[number % len(roots)]
             if message := self._lease_in(root, passed_over):
+                if number != self._turn:
+                    self._turn, self._turn_ends = number, time.monotonic() + TICK
                 attempt = Attempt(self._shared, root, message, time.monotonic())
                 self._running.append(attempt)
                 return attempt
@@ -111,7 +114,7 @@ class Worker:
     def _lease_in(self, root: ServedRoot, passed_over: set[JobKey]) -> amq.Message | None:
         """Trouble in one root, or a full disk, ends no worker that is meant to stay. Losing its own mailbox does."""
         rules = self._shared.rules
-        if not (root is self._roots.home or rules.once or root.is_worth_a_look()):
+        if not (root is self._roots.home or root.is_worth_a_look()):
             return None
         if not root.inbox.is_ours():
             self._roots.look_again()
