@@ -1,6 +1,7 @@
 """`amq worker -- COMMAND`."""
 
 import json
+import os
 import random
 import signal
 import subprocess
@@ -281,17 +282,17 @@ def test_four_workers_that_are_killed_at_random_lose_no_request(app):
         "worker --me bob --lease 1s --backoff 1ms -- sh -c",
         'read n; sleep 0.05; [ $((n % 100)) != 7 ] && echo "$n"',
     )
-    workers, kills = [app.start(*line, stdout=subprocess.DEVNULL) for _ in range(4)], 0
-    deadline = time.monotonic() + 120
-    while set(ann.status(max(ids)).values()) == {"queued"} or ann.requests():
-        assert time.monotonic() < deadline
-        time.sleep(chance.uniform(0, 0.3))
-        workers[victim := chance.randrange(4)].kill()
-        workers[victim], kills = app.start(*line, stdout=subprocess.DEVNULL), kills + 1
+    workers = [app.start(*line, stdout=subprocess.DEVNULL) for _ in range(4)]
+    for _ in range(28):
+        victim = workers.pop(0)
+        victim.stderr.readline()  # On a busy machine, it would otherwise be killed before it has taken any job.
+        time.sleep(chance.uniform(0.02, 0.15))
+        victim.kill()
+        workers.append(app.start(*line, stdout=subprocess.DEVNULL))
+    eventually(lambda: not os.listdir(app.box("bob")) and not ann.requests(), 120)
     replies = [reply for reply in ann.peek() if "outcome" not in reply.header]
     answers = {(reply.refs[-1], reply.body) for reply in replies}
     failed = {id for id in ids if ann.status(id) == {"bob": "dead"}}
     assert answers >= {(id, f"{number}\n") for id, number in ids.items() if id not in failed}
     assert {ids[id] for id in failed} >= {7, 107, 207, 307, 407} and len(failed) < 10
-    assert kills > 20 and len(app.files("bob", "inbox/attempts")) > 10
-    print(kills, "kills;", len(failed), "failed;", len(replies) - len(answers), "answered twice")
+    assert len(app.files("bob", "inbox/attempts")) > 10
