@@ -18,10 +18,11 @@ from amq.queue.roots import Root
 
 
 def _waiting_mail(mailbox_dir: str) -> list[str]:
-    """Phrases such as "2 unread messages". Expired mail does not count, and corrupt mail does."""
-    expired = sum(message.has_expired(header) for _, _, header in boxes.headers(mailbox_dir, "new", lambda _: None))
+    """Phrases such as "2 unread messages". Corrupt mail counts. Expired mail and amq's own notices do not."""
+    headers = (header for _, _, header in boxes.headers(mailbox_dir, "new", lambda _: None))
+    moot = sum(message.has_expired(header) or message.mail_type(header) == "notice" for header in headers)
     counts = {
-        "unread message": len(boxes.files(mailbox_dir, "new")) - expired,
+        "unread message": len(boxes.files(mailbox_dir, "new")) - moot,
         "held message": len(boxes.held(mailbox_dir)),
         "dead letter": dlq.count_waiting(mailbox_dir),
     }

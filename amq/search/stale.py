@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from amq.queue.roots import Root
 
 _PARTS = tuple(f"/{boxes.PATHS[box]}" for box in ("new", "cur", "sent"))
-MOST_CHECKED_FOR_EDITS = 5000  # Files. It takes some 30 ms.
+MOST_CHECKED_FOR_EDITS = 5000  # Files.
 _EVERY = "WHERE box = ?"
 _UNSTAMPED = "INDEXED BY files_unstamped WHERE box = ? AND stamp IS NULL"
 
@@ -47,21 +47,22 @@ def _place_stamp(place: Root) -> cache.Stamp:
 def unstamp_edited(db: sqlite3.Connection, places: Sequence[Root], since: str) -> bool:
     """Have the next update read the changed files among the newest, back to the time `since`. False if none has."""
     only_session = os.fsencode(places[0].session) if len(places) == 1 else None
-    roots = {os.fsencode(place.session): os.fsencode(place.path) for place in places}
-    directories = {
-        key: (session, roots[session] + os.fsencode(f"/agents/{handle}/{boxes.PATHS[name]}/"))
-        for key, session, handle, name in db.execute("SELECT box, session, handle, name FROM boxes")
-        if session in roots and name in boxes.PATHS and name != "held"  # Each update checks all held mail.
-    }
+    roots = {os.fsencode(place.session): place.path for place in places}
     newest = db.execute(
         "SELECT box, name, stamp FROM docs INDEXED BY docs_by_time CROSS JOIN files USING (doc) "
         "WHERE at >= ? AND coalesce(?, session) = session AND stamp IS NOT NULL ORDER BY at DESC LIMIT ?",
         (since, only_session, MOST_CHECKED_FOR_EDITS),
     )
-    edited, sessions = [], set()
+    stamps_by_box: dict[int, dict[bytes, int]] = {}
     for key, name, stamp in newest:
-        if key in directories:
-            session, directory = directories[key]
+        stamps_by_box.setdefault(key, {})[name] = stamp
+    edited, sessions = [], set()
+    for key, stamps in stamps_by_box.items():
+        [(session, handle, box)] = db.execute("SELECT session, handle, name FROM boxes WHERE box = ?", (key,))
+        if session not in roots or box not in boxes.PATHS or box == "held":  # Each update checks all held mail.
+            continue
+        directory = os.fsencode(f"{layout.mailbox(roots[session], handle)}/{boxes.PATHS[box]}/")
+        for name, stamp in stamps.items():
             if _fingerprint(directory + name) not in (stamp, 0):
                 edited.append((key, name))
                 sessions.add((session,))

@@ -226,3 +226,11 @@ def test_an_agent_that_asked_its_namesake_is_removed_from_one_session_or_from_al
     assert app.json("agent remove ann@qa --yes")["removed"] == "ann@qa"
     assert (app.files("ann", "inbox/cur", "qa"), len(app.files("ann", "outbox/sent", "dev"))) == ([], 1)
     assert len(app.json("agent remove bob --yes")["archives"]) == 2
+
+
+def test_an_unread_notice_does_not_keep_an_agent_from_being_removed(app):
+    id = app.send(request=True)
+    app.run("drain --me bob")
+    app.mailbox("ann").cancel(id)
+    assert app.files("bob")
+    app.run("agent remove bob --yes")

@@ -221,6 +221,15 @@ def test_a_missing_extra_gives_the_install_command(app, home):
     assert ".[all]" in app.run("mcp --me bob", env={"PYTHONPATH": str(home)}, status=1).err
 
 
+async def test_a_server_that_names_no_root_looks_in_every_session(app):
+    app.sessions("dev")
+    id = app.mailbox("ann", "dev").send("cy", "needle", thread="t").id
+    async with connect(app, "--me", "bob") as bob:
+        [hit] = (await call(bob, "search", query="needle", sender="ann@dev"))["results"]
+        [shown] = (await call(bob, "thread", id="t"))["messages"]
+    assert {(row["id"], row["sender_address"]) for row in (hit, shown)} == {(id, "ann@dev")}
+
+
 async def test_what_thread_and_search_give_can_be_used(app):
     body, name = "needle " * 5000 + "\n", "t" * 300
     ids = [app.send(body, me="bob", to="ann", thread=name), app.send(body, to="cy", thread="theirs")]

@@ -138,3 +138,9 @@ def test_doctor_checks_every_session(app, talk):
         ["qa/agents/bob/receipts"],
         0,
     )
+
+
+def test_mail_to_another_project_is_found_by_its_senders_handle(app, infra):
+    id = app.send("needle", to="dave@infra")
+    for flags in ("--from ann", "--from ann@/", "--to dave@infra"):
+        assert ids(app.json(f"search needle {flags}")["results"]) == [id], flags
