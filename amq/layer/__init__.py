@@ -29,6 +29,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "Watcher",
+    "Whereabouts",
     "Withheld",
     "Words",
     "acp",
@@ -80,6 +81,7 @@ __all__ = [
     "wait_for_files",
     "wait_until",
     "warn",
+    "whereabouts",
     "write",
     "write_file",
     "write_json",
@@ -92,6 +94,8 @@ _HOMES = {
     "Git": "amq.base.git.Git",
     "GitError": "amq.base.git.GitError",
     "Handover": "amq.layer.handover.Handover",
+    "Whereabouts": "amq.layer.handover.Whereabouts",
+    "whereabouts": "amq.layer.handover.whereabouts",
     "Host": "amq.hosts.catalog.Host",
     "HostProcess": "amq.layer.running.HostProcess",
     "Installation": "amq.layer.running.Installation",
@@ -191,7 +195,7 @@ if TYPE_CHECKING:
     from amq.layer import acp
     from amq.layer.commands import Call, Place, command, read_input, split_address, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
-    from amq.layer.handover import Handover
+    from amq.layer.handover import Handover, Whereabouts, whereabouts
     from amq.layer.job_inbox import JobInbox, author
     from amq.layer.pages import Page, Section
     from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of

@@ -1,10 +1,38 @@
-"""Giving one agent's open mail to another."""
+"""Finding an agent's open mail, and giving it to another."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from amq.layer.queue import Queue
-from amq.queue import addressing, layout
+from amq.library.boundary import as_amq_error
+from amq.queue import addressing, layout, tree
+from amq.queue.whereabouts import has_been_seen_in, runs_in
 from amq.requests import forwarding, handing_over
+
+
+class Whereabouts(NamedTuple):
+    """An agent's mailbox in the root `queue`: whether it `runs` or `has_been_seen` there, and `has_open_mail`."""
+
+    queue: Queue
+    runs: bool
+    has_been_seen: bool
+    has_open_mail: bool
+
+
+def whereabouts(queue: Queue, handle: str) -> list[Whereabouts]:
+    """For each root of the tree in which the agent has a mailbox, the base root first."""
+    with as_amq_error:
+        return [
+            Whereabouts(
+                Queue._of(root),
+                runs=runs_in(root.path, handle),
+                has_been_seen=has_been_seen_in(root.path, handle),
+                has_open_mail=bool(handing_over.open_mail_of(root, handle)),
+            )
+            for root in tree.places(queue._root, True)
+            if handle in layout.handles(root.path)
+        ]
 
 
 class Handover(handing_over.Handover):

@@ -40,8 +40,15 @@ def _is_table(answer: object) -> bool:
     return isinstance(answer, dict) and _are_lines([*answer, *answer.values()])
 
 
+def _is_need(need: object) -> bool:
+    if not (isinstance(need, dict) and _has_text(need, "kind", "text", "command")):
+        return False
+    about_an_agent = "about" not in need or _has_text(need["about"], "handle", "session", "project")
+    return about_an_agent and _are_lines(need.get("replaces", []))
+
+
 def _are_needs(answer: object) -> bool:
-    return isinstance(answer, list) and all(_has_text(need, "kind", "text", "command") for need in answer)
+    return isinstance(answer, list) and all(map(_is_need, answer))
 
 
 def _is_finding(answer: object) -> bool:

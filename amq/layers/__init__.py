@@ -130,11 +130,21 @@ def covering(root: Root) -> Callable[[Json], bool]:
     return lambda header: any(test(header) for test in tests)
 
 
+def _cause(need: Json) -> list[str]:
+    agent = need.get("about", {})
+    return [agent.get(key, "") for key in ("handle", "session", "project")]
+
+
 def with_needs(root: Root, tree: Json) -> Json:
-    """Add what waits for a person in the layers."""
+    """Add what waits for a person in the layers.
+
+    One cause is one need, so a need that `replaces` some kinds stands for all of those that are `about` its agent.
+    """
     needs = [need for needs in call("needs_you", root) for need in needs]
     needs += [need for advise in offered("advice", root.base) for need in advise(queue_of(root), tree)]
-    return tree | {"needs_you": tree["needs_you"] + needs}
+    replaced = {(kind, *_cause(need)) for need in needs for kind in need.pop("replaces", ())}
+    kept = [need for need in tree["needs_you"] if (need["kind"], *_cause(need)) not in replaced]
+    return tree | {"needs_you": kept + needs}
 
 
 def overview(root: Root) -> Json:

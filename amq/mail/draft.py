@@ -90,6 +90,11 @@ class Draft:
         self._open.append(file)
         self.stored[attachment_names.distinct([*self.stored, name])[-1]] = f"/dev/fd/{descriptor}"
 
+    def rewind(self) -> None:
+        """Let it be sent once more: an open attachment is read from where its file stands."""
+        for file in self._open:
+            file.seek(0)
+
     def expect_a_reply(self) -> None:
         if self.fyi:
             raise UsageError("a request must wake its reader", remedy=[Option("fyi", "leave out {}")])

@@ -48,6 +48,18 @@ class PassedOn(TypedDict):
     problem: str
 
 
+def open_mail_of(root: Root, handle: str) -> list[Message]:
+    """What a handover would move. Nothing is changed."""
+    mail = Correspondence(root, handle)
+    by_name = {
+        waiting._name: waiting
+        for waiting in mail.mail(("new", "held"))
+        if waiting.mail_type != "notice" and not message.has_expired(waiting.header)
+    }
+    by_name |= {request.name: request.message for request in store.owed(mail)}
+    return sorted(by_name.values(), key=message.order)
+
+
 class Handover:
     """What the agent `owner` of a root has open, which is to go to `heir`. `by` is who tells the owner to stop."""
 
@@ -73,14 +85,7 @@ class Handover:
         amq's own notices are no work, and stay for the owner to read.
         """
         Reader(self._inbox).unread()  # This brings back the mail of readers that have died.
-        mail = Correspondence(self._root, self.owner)
-        by_name = {
-            waiting._name: waiting
-            for waiting in mail.mail(("new", "held"))
-            if waiting.mail_type != "notice" and not message.has_expired(waiting.header)
-        }
-        by_name |= {request.name: request.message for request in store.owed(mail)}
-        return sorted(by_name.values(), key=message.order)
+        return open_mail_of(self._root, self.owner)
 
     def _received(self, mail: Message) -> store.StoredRequest:
         """How the owner's copy stands now. Listing its outbox for each message would take quadratic time."""

@@ -82,7 +82,7 @@ class Needs:
         """No command can answer a dialog. Some hosts do not tell amq that it has been answered, and this one does."""
         words = f"{handle} is {activity}, and waits for you at its terminal"
         need = self._add_for_agent("blocked", place, handle, words, "presence", "set", "--state", "working")
-        need.text += "; if this stays once you have answered there, run the command"
+        need.text += "; if this stays once you have answered there, tell amq so"
         self._waiting_for_the_person.add(need.address)
 
     def add_pause(self, place: Root, handle: str, pause: Pause) -> None:
@@ -173,7 +173,8 @@ class Needs:
         target = target or self._heir(first.recipient, sent)
         actor, id = (asker, sent.id) if by_the_asker else (first.recipient, first.id)
         reasons = "; ".join(map(wording.holdup, stuck[:10]))
-        words = f"{reasons}, and {message.byline(sent.header)} waits for {_named(mail, sent)}{_in_session(mail.root)}"
+        who = message.byline(sent.header).removesuffix(f"@{mail.root.project}")  # Mail that leaves names our project.
+        words = f"{reasons}, and {who} waits for {_named(mail, sent)}{_in_session(mail.root)}"
         kind: NeedKind = "request" if first.cannot_answer and not first.runs_only_as else "stalled"
         need = Need(kind, actor, words, self._to_move(actor, id, target, by_the_asker=by_the_asker), id=id)
         need.about, need.move_to = first.recipient, target

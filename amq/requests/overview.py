@@ -52,11 +52,6 @@ def _still_to_do(mail: Correspondence, names: set[str]) -> list[Message]:
     return [waiting for waiting in mail.mail(("new", "held")) if waiting._name in names and is_work(waiting)]
 
 
-def _is_called_off(mailbox_dir: str, letter: dlq.DeadLetter) -> bool:
-    name = letter.fields["original_file"]  # Anyone can write an envelope, so this may be no file name.
-    return message.is_id(message.id_of(name)) and marks.is_called_off(mailbox_dir, name)
-
-
 def _may_change_by_itself(mailbox_dir: str, record: presence.Record, activity: presence.Activity) -> bool:
     """Whether the mailbox's summary can change while its files do not: as time passes, or when a process ends."""
     ends_with_a_process = record.holds_lock and activity.state != "gone"
@@ -170,7 +165,7 @@ class OverviewReader:
             self._needs.add_pause(place, handle, pause)
         readable = dlq.letters(mailbox_dir, lambda _: None)  # `amq dlq list` warns of the others.
         dead = [letter for letter in readable if letter.state != "delivered"]
-        if wanted := [letter for letter in dead if not _is_called_off(mailbox_dir, letter)]:
+        if wanted := [letter for letter in dead if letter.is_waiting()]:
             self._needs.add_dead_letters(place, handle, wanted)
         return bool(activity.state == "blocked" or pause or dead)
 
@@ -201,6 +196,7 @@ class OverviewReader:
             about=sent.subject or mail.opening(sent, 100),
             problem="; ".join(filter(None, map(wording.holdup, open_copies))),
         )
+        summary.recipients = [copy.recipient for copy in open_copies]
         self._overview.requests.append(summary)
         self._needs.add_sent(open_copies)
         self._overview.waits += waits.of_request(place, sent, open_copies)

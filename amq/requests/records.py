@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     Role = Literal["request", "message", "progress", "question", "declined", "answer", "reply"]
 
 
+def _address_json(agent: Address) -> Json:
+    return {"handle": agent.handle, "session": agent.session, "project": agent.project}
+
+
 class RecipientStatus:
     """What has become of a message for one recipient. A fate and what follows from it are set only for a request."""
 
@@ -141,6 +145,7 @@ class RequestSummary:
         self.message = message
         self.asker = asker
         self.waiting_for = waiting_for
+        self.recipients: list[Address] = []  # Those of `waiting_for`, each where it has the request.
         self.about = about
         self.problem = problem
 
@@ -156,6 +161,7 @@ class RequestSummary:
             "asked": self.message.to,
             "about": self.about,
             "problem": self.problem,
+            "recipients": [_address_json(recipient) for recipient in self.recipients],
         }
 
 
@@ -185,7 +191,7 @@ class Need:
             row["count"] = self.count
         for key, agent in (("about", self.about), ("move_to", self.move_to)):
             if agent:
-                row[key] = {"handle": agent.handle, "session": agent.session, "project": agent.project}
+                row[key] = _address_json(agent)
         return row
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from amq.base import fs, message
+from amq.base import fs, message, text
 from amq.base.address import Address
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError, NotFoundError, describe
@@ -16,7 +17,8 @@ from amq.queue import layout, tree
 from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
 from amq.requests import model, store, wording
-from amq.requests.correspondence import Correspondence
+from amq.requests.reply_index import IndexedMail
+from amq.requests.stalls import Survey
 from amq.search import operations as searching
 from amq.search.entries import Entry
 
@@ -77,6 +79,11 @@ class Letter:
     is_unread: bool = False  # By the person.
 
     @property
+    def answers(self) -> int:
+        """How many of its recipients have answered it."""
+        return sum(to.fate == "answered" for to in self.recipients)
+
+    @property
     def is_owed(self) -> bool:
         """Whether it is a request that waits for the person's answer."""
         persons_fates = [to.fate for to in self.recipients if to.handle == HUMAN and to.fate]
@@ -84,17 +91,17 @@ class Letter:
 
 
 class LetterReader:
-    """Makes the letters of one page, none older than `since`. They share the headers read, and a limit on previews."""
+    """Makes the letters of one page. They share the headers read, and a limit on previews."""
 
-    def __init__(self, root: Root, since: str) -> None:
+    def __init__(self, root: Root) -> None:
         self._sessions = {place.path: place.session for place in tree.places(root, True)}
-        self._since = since
-        self._histories: dict[tuple[str, str], Correspondence] = {}
+        self._survey = Survey(root)
+        self._histories: dict[tuple[str, str], IndexedMail] = {}
         self._bytes_to_hash, self._characters_to_show = _HASHED_FOR_A_PAGE, _PREVIEWED_ON_A_PAGE
 
-    def _history(self, place: Root, handle: str) -> Correspondence:
+    def _history(self, place: Root, handle: str) -> IndexedMail:
         if (place.path, handle) not in self._histories:
-            self._histories[place.path, handle] = Correspondence(place, handle, self._since)
+            self._histories[place.path, handle] = IndexedMail(place, handle)
         return self._histories[place.path, handle]
 
     def _recipient(
@@ -109,6 +116,7 @@ class LetterReader:
         request = store.StoredRequest(
             history, mail, handle, delivered_to, as_recipient=not has_senders_copy
         ).follow_forwards()
+        self._survey.judge([request.last])
         return Recipient(handle, wording.explain(request, quotes=False), request.fate, bool(request.last.problem))
 
     def _preview(self, delivered_to: str, entry: dict[str, int]) -> Preview:
@@ -119,11 +127,11 @@ class LetterReader:
             start = fs.read(attachments.verified(delivered_to, entry)[1], _LARGEST_PREVIEWED, first=_PREVIEW)[:_PREVIEW]
         except (AmqError, OSError) as error:
             return Preview(problem=describe(error))
-        text = start.decode("utf-8-sig", errors="replace")
-        if "\0" in text or text.count("\ufffd") > 1 + len(text) // 100:  # It is binary.
+        shown = start.decode("utf-8-sig", errors="replace")
+        if "\0" in shown or shown.count("\ufffd") > 1 + len(shown) // 100:  # It is binary.
             return Preview()
-        self._characters_to_show -= len(text)
-        return Preview(text, entry["size"] > _PREVIEW)
+        self._characters_to_show -= len(shown)
+        return Preview(shown, entry["size"] > _PREVIEW)
 
     def letter(self, place: Root, holder: str, box: str, mail: Message) -> Letter:
         letter, handles = Letter(Address(holder, session=place.session), mail), mail.to[:_MOST_RECIPIENTS]
@@ -147,41 +155,59 @@ class LetterReader:
 
 
 class Conversation:
-    """At most `limit` messages around `landing`: the message `at`, else the person's first unread, else the newest."""
+    """The conversation that the root `place` has in a thread, with its mail in other roots.
+
+    Its `letters` are at most `limit` around `landing`. That is the message `at`, or else the person's first unread one,
+    or else the newest.
+    """
 
     def __init__(self, place: Root, name: str, at: str, limit: int, budget: TimeBudget | None = None) -> None:
-        criteria = searching.Criteria(thread=name)
-        hits = searching.search(place, None, criteria, 0, budget=budget) if criteria.thread else []
-        if not hits and budget and not budget.is_complete:
-            hits = searching.search(place, None, criteria, 0)
-        entries = [hit.entry for hit in reversed(hits)]
-        if not entries:
+        name = name.strip()
+        hits = searching.thread_hits(place, name, budget) if name else []
+        if name and not hits and budget and not budget.is_complete:
+            hits = searching.thread_hits(place, name)
+        if not hits:
             raise NotFoundError("there is no such thread; it may have been archived")
-        index = self._landing(place, entries, at)
+        hits.reverse()
+        entries = [hit.entry for hit in hits]
+        index = self._landing(hits, at)
         start = max(0, min(index - limit // 2, len(entries) - limit))
         self.landing = entries[index].id
-        shown = entries[start : start + limit]
+        shown = hits[start : start + limit]
         self.earlier, self.later = entries[:start], entries[start + limit :]
         self.subject = next(filter(None, (entry.subject for entry in entries)), "")
-        reader = LetterReader(place, shown[0].created)
+        reader = LetterReader(place)
         # Newest first, since the budget for previews may not reach all.
-        loaded = ((entry, mail) for entry in reversed(shown) if (mail := entry.load(place)))
-        self.letters = [reader.letter(place, entry.handle, entry.box, mail) for entry, mail in loaded][::-1]
+        loaded = ((hit, mail) for hit in reversed(shown) if (mail := hit.load()))
+        self.letters = [reader.letter(hit.root, hit.entry.handle, hit.entry.box, mail) for hit, mail in loaded][::-1]
         self._by_id = {letter.mail.id: letter.mail for letter in self.letters}
-        named = {handle for entry in entries for handle in (entry.author, *entry.to.split())}
-        self.participants = [handle for handle in layout.handles(place.path) if handle in named and handle != HUMAN]
+        self.entry_of = {entry.id: entry for entry in entries}
+        named = (address for entry in entries for address in _addresses_in(entry, place.project))
+        self.participants = sorted({address for address in named if address.handle != HUMAN}, key=str)
 
     def original_of(self, reply: Message) -> Message | None:
         """The message that a reply answers, if that is on this page."""
         return self._by_id.get(reply.refs[-1]) if reply.refs and "forwards" not in reply.header else None
 
     @staticmethod
-    def _landing(place: Root, entries: list[Entry], at: str) -> int:
-        for index, entry in enumerate(entries):
-            if entry.id == at:
+    def _landing(hits: list[searching.Hit], at: str) -> int:
+        for index, hit in enumerate(hits):
+            if hit.entry.id == at:
                 return index
-        try:
-            unread = {name for name, _ in boxes.files(layout.mailbox(place.path, HUMAN), "new")}
-        except (AmqError, OSError):
-            unread = set()  # The search has warned of the mailbox, and the newest message will do.
-        return next((index for index, entry in enumerate(entries) if entry.name in unread), len(entries) - 1)
+        unread: set[str] = set()
+        named = (address for hit in hits for address in _addresses_in(hit.entry, ""))
+        for session in {address.session for address in named if address.handle == HUMAN}:
+            try:
+                mailbox_dir = layout.mailbox(f"{hits[0].root.base}/{session}".rstrip("/"), HUMAN)
+                unread.update(name for name, _ in boxes.files(mailbox_dir, "new"))
+            except (AmqError, OSError):
+                continue  # The search has warned of the mailbox, and the newest message will do.
+        return next((index for index, hit in enumerate(hits) if hit.entry.name in unread), len(hits) - 1)
+
+
+def _addresses_in(entry: Entry, own_project: str) -> Iterator[Address]:
+    """Its author and recipients. Headers are other agents' text, so an address with an impossible name is left out."""
+    for address in (entry.author_address, *entry.recipient_addresses):
+        if text.is_handle(address.handle) and (not address.session or text.is_name(address.session)):
+            is_ours = address.project == own_project  # As in a forward to another project, which names us.
+            yield Address(address.handle, session=address.session) if is_ours else address

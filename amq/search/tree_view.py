@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from amq.base import fs, message
+from amq.base import fs, message, text
 from amq.base.address import Address
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError, NotFoundError, describe
@@ -33,12 +33,16 @@ _SHOWN_OF_A_DEAD_LETTER = 2000  # Characters.
 
 @dataclass
 class DeadLetterPreview:
-    """`name` is that of its file in the mailbox of `recipient`. `sender` and `subject` are "" if it is too damaged."""
+    """`name` is that of its file in the mailbox of `recipient`. `mail` is None if it is no message.
+
+    If an agent of this tree has sent it, that is the `local_sender`, which knows it by `senders_id`.
+    """
 
     recipient: Address
     name: str
-    sender: str
-    subject: str
+    mail: Message | None
+    local_sender: Address | None
+    senders_id: str
     text: str
     original_id: str
     failure_time: str
@@ -46,21 +50,36 @@ class DeadLetterPreview:
     failure_detail: str
 
 
+def _senders_copy(place: Root, received: Message) -> tuple[Address | None, str]:
+    """Who in this tree first sent a message, and under which id: a forwarded copy has another, and cites that one."""
+    sender = Address.for_reply(received.header) or Address(received.sender, session=place.session)
+    if sender.project or not text.is_handle(sender.handle) or (sender.session and not text.is_name(sender.session)):
+        return None, ""
+    root = place.in_session(sender.session) if sender.session else place.at_base()
+    for id in reversed(received.refs) if "forwards" in received.header else [received.id]:
+        sent = fetch(root, sender.handle, "sent", f"{id}.md", body=False)
+        if sent and "forwards" not in sent.header and sent.sender == sender.handle:
+            return sender, id
+    return None, ""
+
+
 def _preview(place: Root, letter: dlq.DeadLetter) -> DeadLetterPreview:
-    content = letter.content()
-    header, failure = message.header_of(content), letter.row()
+    content, failure = letter.content(), letter.row()
     try:
-        text = message.parse(content, letter.name).body
+        mail = message.parse(content, letter.name)
+        shown = mail.body
     except AmqError:  # It is no message, which is why it is dead. Show its bytes.
-        text = content[: 4 * _SHOWN_OF_A_DEAD_LETTER].decode(errors="replace")
-    if len(text) > _SHOWN_OF_A_DEAD_LETTER:
-        text = text[:_SHOWN_OF_A_DEAD_LETTER] + "…"
+        mail, shown = None, content[: 4 * _SHOWN_OF_A_DEAD_LETTER].decode(errors="replace")
+    if len(shown) > _SHOWN_OF_A_DEAD_LETTER:
+        shown = shown[:_SHOWN_OF_A_DEAD_LETTER] + "…"
+    local_sender, senders_id = _senders_copy(place, mail) if mail else (None, "")
     return DeadLetterPreview(
         recipient=Address(os.path.basename(letter.mailbox_dir), session=place.session),
         name=letter.name,
-        sender=message.byline(header) if header.get("from") else "",
-        subject=header.get("subject", ""),
-        text=text,
+        mail=mail,
+        local_sender=local_sender,
+        senders_id=senders_id,
+        text=shown,
         original_id=failure["original_id"],
         failure_time=failure["failure_time"],
         failure_reason=failure["failure_reason"],
@@ -146,7 +165,7 @@ class TreeView:
 
     def letter_to_user(self, session: str, id: str) -> Letter:
         box, mail = self.fetch(Address(HUMAN, session=session), id)
-        return LetterReader(self.root, mail.created).letter(self.place(session), HUMAN, box, mail)
+        return LetterReader(self.root).letter(self.place(session), HUMAN, box, mail)
 
     def _unread(self, place: Root, limit: int, warn: Callable[[str], None]) -> Iterator[Message]:
         try:
@@ -178,19 +197,16 @@ class TreeView:
             by_name = {mail._name: mail for mail in (*unread, *asked) if mail and not is_covered(mail.header)}
             letters += [(place, mail) for mail in by_name.values()]
         shown = sorted(letters, key=lambda pair: (pair[1].priority != "urgent", message.order(pair[1])))[:limit]
-        if not shown:
-            return []
-        oldest = min((mail for _, mail in shown), key=message.order)
-        reader = LetterReader(self.root, oldest.created)
+        reader = LetterReader(self.root)
         return [reader.letter(place, HUMAN, "new", mail) for place, mail in shown]
 
     def dead_letters(self, limit: int, warn: Callable[[str], None]) -> list[DeadLetterPreview]:
-        """The newest of those that have not been put back."""
+        """The newest of those that have been neither put back nor called off."""
         waiting = [
             (place, letter)
             for place in tree.places(self.root, True)
             for letter in _recalled(place, "dead", partial(_dead_letters, place), warn)
-            if letter.state != "delivered"
+            if letter.is_waiting()
         ]
         newest = heapq.nlargest(limit, waiting, key=lambda pair: pair[1].failed_at())
         return [_preview(place, letter) for place, letter in newest]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable
+from functools import partial
 
 from amq import layers
 from amq.admin import steering
@@ -13,7 +14,11 @@ from amq.base.errors import UsageError
 from amq.hosts import brake
 from amq.layer import Queue
 from amq.mail.draft import Draft
+from amq.mail.send.operations import Delivery
+from amq.queue.layout import HUMAN
+from amq.queue.roots import Root
 from amq.search.tree_view import TreeView
+from amq.web.board import Board
 from amq.web.forms import Form, url
 
 NOTICES = layers.declared("NOTICES") | {
@@ -21,6 +26,10 @@ NOTICES = layers.declared("NOTICES") | {
     "declined": "Declined.",
     "read": "Marked as read.",
     "retried": "It is back in the inbox.",
+    "retried_before": "It had been put back already.",
+    "withdrawn": "It has been cancelled or passed on, or has expired, so it was not delivered again.",
+    "dismissed": "Deleted.",
+    "unblocked": "It counts as working again.",
     "cancelled": "Cancelled.",
     "forwarded": "Forwarded.",
     "resumed": "Mail wakes it again.",
@@ -44,8 +53,23 @@ def _draft(form: Form, words: str) -> Draft:
 
 
 class Actions:
-    def __init__(self, tree: TreeView) -> None:
+    def __init__(self, tree: TreeView, board: Callable[[], Board]) -> None:
+        self._board = board
         self._place, self._queue = tree.place, layers.queue_of(tree.root)
+
+    def _send_new(self, place: Root, form: Form, draft: Draft) -> Delivery:
+        """Mail to everyone goes to the session's roster, less those who work elsewhere and are not ticked."""
+        draft.thread = form["thread"].strip()
+        if form["request"]:
+            draft = draft.as_question()
+        recipients = form.recipients()
+        if form["all"]:
+            directory = self._board().directory
+            here = directory.here(place.session)
+            if len(here) == len(directory.roster(place.session)) and set(recipients) <= set(here):
+                return steering.broadcast(place, draft)
+            recipients = [*here, *recipients]
+        return steering.send(place, recipients, draft)
 
     def send(self, form: Form) -> str:
         place, declines = self._place(form["session"]), bool(form["reply"] and form["decline"])
@@ -53,30 +77,49 @@ class Actions:
         if form["reply"]:
             sent = steering.reply(place, form["reply"], draft, declines=declines)
         else:
-            draft.thread = form["thread"].strip()
-            if form["request"]:
-                draft = draft.as_question()
-            sent = steering.send(place, None if form["all"] else form.to, draft)
+            delivery = self._send_new(place, form, draft)
+            place, sent = delivery.source, delivery.sent
         return url("thread", session=place.session, id=sent.thread, done="declined" if declines else "sent")
 
     def read(self, form: Form) -> str:
-        steering.mark_read(self._place(form["session"]), form["id"])
+        agent = form.agent()
+        steering.mark_read(self._place(agent.session), agent.handle or HUMAN, form["id"])
         return "needs?done=read"
 
     def retry(self, form: Form) -> str:
         agent = form.agent()
-        steering.retry(self._place(agent.session), agent.handle, form["name"])
-        return "needs?done=retried"
+        done = steering.retry(self._place(agent.session), agent.handle, form["name"])
+        if done.was_delivered_before:
+            return "needs?done=retried_before"
+        return "needs?done=withdrawn" if done.is_withdrawn else "needs?done=retried"
+
+    def dismiss(self, form: Form) -> str:
+        agent = form.agent()
+        place = self._place(agent.session)
+        steering.dismiss(place, agent.handle, form["name"], partial(layers.before_removal, place))
+        return "needs?done=dismissed"
 
     def cancel(self, form: Form) -> str:
+        """To break a circle, it may have several ids."""
         asker = form.agent()
-        steering.cancel(self._place(asker.session), asker.handle, form["id"])
+        for id in form["id"].split() or [""]:
+            steering.cancel(self._place(asker.session), asker.handle, id)
         return "needs?done=cancelled"
 
+    def decline(self, form: Form) -> str:
+        recipient = form.agent()
+        steering.decline(self._place(recipient.session), recipient.handle, form["id"])
+        return "needs?done=declined"
+
     def forward(self, form: Form) -> str:
-        asker = form.agent()
-        steering.forward(self._place(asker.session), asker.handle, form["id"], form["to"])
+        agent = form.agent()
+        steering.forward(self._place(agent.session), agent.handle, form["id"], form.recipients())
         return "needs?done=forwarded"
+
+    def unblocked(self, form: Form) -> str:
+        agent = form.agent()
+        steering.note_as_unblocked(self._place(agent.session), agent.handle)
+        return "needs?done=unblocked"
 
     def resume(self, form: Form) -> str:
         agent = form.agent()
@@ -88,7 +131,8 @@ class Actions:
 
     def by_path(self) -> dict[str, Callable[[Form], str]]:
         """A layer's action leads back to the layer's page of the same path, if there is one."""
-        own = (self.send, self.read, self.retry, self.cancel, self.forward, self.resume)
+        for_mail = (self.send, self.read, self.retry, self.dismiss, self.cancel, self.decline, self.forward)
+        own = (*for_mail, self.unblocked, self.resume)
         by_path: dict[str, Callable[[Form], str]] = {action.__name__: action for action in own}
         layer_pages = {page.path for pages in layers.offered("pages") for page in pages}
         for actions in layers.offered("actions"):

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from amq import layers
-from amq.admin import steering
+from amq.admin.directory import Directory
 from amq.base.address import Address
+from amq.base.errors import AmqError
+from amq.base.message import Message
 from amq.queue.layout import HUMAN
 from amq.requests import operations as requests
 from amq.requests.records import AgentSummary, RequestSummary
@@ -16,30 +18,59 @@ from amq.search.tree_view import TreeView
 if TYPE_CHECKING:
     from amq.base.codec import Json
 
-# Ranks by state. Any other state comes last.
-_STUCK_FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}
-_FREE_FIRST = {"idle": 0, "working": 1, "unknown": 2}
+_STUCK_FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}  # Any other state comes last.
+
+
+def _address_in(row: object) -> Address | None:
+    """From a JSON object with a `handle`, and perhaps a `session` and a `project`."""
+    if not (isinstance(row, dict) and row.get("handle")):
+        return None
+    return Address(str(row["handle"]), session=str(row.get("session", "")), project=str(row.get("project", "")))
 
 
 @dataclass
 class Card:
     """One thing that waits for the person: a need of the core's, or of a layer's.
 
-    It is about the mailbox at `address`, if it has one, and there about the message `id` or about `count` messages.
+    Its command acts in the name of the agent at `address`, on the message `id` or on `count` messages, and passes
+    work on to `move_to`. The agent that is the cause is `about`. A need may lack any of these.
     """
 
     kind: str
     text: str
     command: str
     address: Address | None
+    about: Address | None
+    move_to: Address | None
     id: str
     count: int
+
+    @property
+    def is_a_handover(self) -> bool:
+        """Whether it advises moving all of an agent's work, and not one message."""
+        return bool(self.address and self.move_to and not self.id)
 
     @classmethod
     def of_need(cls, need: Json) -> Card:
         """From an entry of `needs_you`, which is how layers give theirs."""
-        address = Address(need["handle"], session=need.get("session", "")) if need.get("handle") else None
-        return cls(need["kind"], need["text"], need["command"], address, need.get("id", ""), need.get("count", 1))
+        return cls(
+            kind=need["kind"],
+            text=need["text"],
+            command=need["command"],
+            address=_address_in(need),
+            about=_address_in(need.get("about")),
+            move_to=_address_in(need.get("move_to")),
+            id=need.get("id", ""),
+            count=need.get("count", 1),
+        )
+
+
+@dataclass
+class Choice:
+    """The agents in a form's list. If none is `chosen`, the person must pick one."""
+
+    agents: list[AgentSummary]
+    chosen: Address | None
 
 
 class Board:
@@ -47,62 +78,75 @@ class Board:
 
     def __init__(self, view: TreeView, seconds: float) -> None:
         self._view = view
-        self._addressable: dict[str, list[Address]] = {}
         self.is_covered = layers.covering(view.root)
         overview = requests.overview(view.root, self.is_covered, seconds)
-        self.is_whole = overview.is_whole
+        self.is_whole, self.has_gaps = overview.is_whole, overview.has_gaps
         self.cards = [Card.of_need(need) for need in layers.with_needs(view.root, overview.to_json())["needs_you"]]
         self.count = sum(card.count for card in self.cards)
         self.waits = overview.waits
         self.circles = overview.circles
         troubled_first = sorted(overview.requests, key=lambda request: not request.problem)
         self.requests = {request.message.id: request for request in troubled_first}
-        self._agent_at = {agent.address: agent for agent in overview.agents}
+        self.directory = Directory(view.root, overview.agents)
         shown, self.silent = requests.agents_worth_showing(overview.agents)
-        self.agents = sorted(filter(self._is_an_agent, shown), key=lambda agent: _STUCK_FIRST.get(agent.state, 3))
+        self.agents = sorted(filter(self._is_listed, shown), key=lambda agent: _STUCK_FIRST.get(agent.state, 3))
         self._owed: dict[Address, list[RequestSummary]] = {}
         for request in overview.requests:
-            for name in request.waiting_for:
-                self._owed.setdefault(Address(name, session=request.asker.session), []).append(request)
+            for recipient in request.recipients:
+                self._owed.setdefault(recipient, []).append(request)
 
-    def _addressable_in(self, session: str) -> list[Address]:
-        if session not in self._addressable:
-            handles = steering.addressable(self._view.place(session))
-            self._addressable[session] = [Address(handle, session=session) for handle in handles]
-        return self._addressable[session]
+    def _is_listed(self, agent: AgentSummary) -> bool:
+        """A layer's program is listed only while it has unread mail."""
+        return self.directory.is_an_agent(agent) or (agent.address.handle != HUMAN and agent.unread > 0)
 
-    def _is_an_agent(self, agent: AgentSummary) -> bool:
-        """Not the person, nor a layer's program, which is off the roster and has no state."""
-        is_listed = agent.address in self._addressable_in(agent.address.session)
-        return agent.address.handle != HUMAN and bool(is_listed or agent.state != "unknown" or agent.unread)
+    def owed_by(self, address: Address) -> list[RequestSummary]:
+        return self._owed.get(address, [])
 
-    def owed_by(self, agent: AgentSummary) -> list[RequestSummary]:
-        return self._owed.get(agent.address, [])
+    def _choice(self, agents: list[AgentSummary], holder: Address, advised: Address | None) -> Choice:
+        """Unless an agent is `advised`, the first is chosen, if it can work and is of the holder's project."""
+        if advised:
+            others = [agent for agent in agents if agent.address != advised]
+            return Choice([self.directory.agent(advised), *others], advised)
+        if agents and self.directory.can_work(agents[0]) and agents[0].address.project == holder.project:
+            return Choice(agents, agents[0].address)
+        return Choice(agents, None)
 
-    def agent(self, address: Address) -> AgentSummary:
-        """One that has no mailbox yet is in the state `unknown`."""
-        return self._agent_at.get(address) or AgentSummary(address, "unknown", "", "", "")
+    def could_answer(self, request: RequestSummary, advised: Address | None = None) -> Choice:
+        """The agents to whom its asker could forward a request."""
+        holder = request.recipients[0]
+        first_asked = [Address(handle, session=holder.session, project=holder.project) for handle in request.message.to]
+        involved = [request.asker, *request.recipients, *first_asked]
+        return self._choice(self.directory.could_take_over(holder, involved), holder, advised)
 
-    def agents_in(self, session: str) -> list[AgentSummary]:
-        return [self.agent(address) for address in self._addressable_in(session)]
+    def could_take(self, holder: Address, mail: Message, advised: Address | None = None) -> Choice:
+        """The agents to whom a message could be passed on from `holder`, who has received it."""
+        sender = Address.for_reply(mail.header) or Address(mail.sender, session=holder.session)
+        involved = [sender, *(Address(handle, session=holder.session) for handle in mail.to)]
+        return self._choice(self.directory.could_take_over(holder, involved), holder, advised)
 
-    def _likeliest_first(self, session: str, excluded: list[str]) -> list[AgentSummary]:
-        candidates = [agent for agent in self.agents_in(session) if agent.address.handle not in excluded]
-        return sorted(candidates, key=lambda agent: _FREE_FIRST.get(agent.state, 3))
+    def mail_of(self, card: Card) -> Message | None:
+        """The message that a card is about. None if it has gone since the board was made."""
+        try:
+            return self._view.fetch(card.address, card.id)[1] if card.address else None
+        except (AmqError, OSError):
+            return None  # The card then shows its command, until the next board drops it.
 
-    def could_answer(self, request: RequestSummary) -> list[AgentSummary]:
-        """The agents to whom a request could be forwarded, the likeliest first."""
-        involved = [request.asker.handle, *request.waiting_for, *request.message.to]
-        return self._likeliest_first(request.asker.session, involved)
+    def advised_heir(self, owner: Address) -> Address | None:
+        """To whom a need advises handing all of an agent's work."""
+        return next((card.move_to for card in self.cards if card.address == owner and card.is_a_handover), None)
 
-    def heirs_of(self, agent: AgentSummary) -> list[AgentSummary]:
-        """Who could take over all of an agent's work.
+    def heirs_of(self, owner: Address, advised: Address | None = None) -> Choice:
+        """Who could take over all of an agent's work, which must stay in this project.
 
-        Those who wait for it come last, since their requests would only go back to them.
+        Those who wait for it come after the others that can work, since their requests would only go back to them.
         """
-        askers = {request.asker for request in self.owed_by(agent)}
-        others = self._likeliest_first(agent.address.session, [agent.address.handle])
-        return sorted(others, key=lambda other: other.address in askers)
+        askers = {request.asker for request in self.owed_by(owner)}
+        heirs = [agent for agent in self.directory.could_take_over(owner, ()) if not agent.address.project]
+
+        def rank(heir: AgentSummary) -> tuple[bool, ...]:
+            return not self.directory.can_work(heir), heir.address.session != owner.session, heir.address in askers
+
+        return self._choice(sorted(heirs, key=rank), owner, advised)
 
     def busiest_session(self) -> str:
         """Where an agent was last seen."""

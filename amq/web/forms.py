@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 from amq.base import message
-from amq.base.address import Address
+from amq.base.address import BASE, Address
 from amq.base.errors import UsageError
 
 USUAL_ROWS = 50  # In a list.
@@ -52,8 +52,16 @@ class Form(dict[str, str]):
         return Address(self["handle"], session=self["session"])
 
     def recipients(self) -> list[Address]:
-        """The agents in `to`, who are in the form's session."""
-        return [Address(handle, session=self["session"]) for handle in self.to]
+        """The agents in `to`, as `field_in` has written them."""
+        session = self["session"]
+        return [Address.parse(value) if "@" in value else Address(value, session=session) for value in self.to]
+
+
+def field_in(address: Address, session: str) -> str:
+    """An agent as the value of `to`, in a form of that session. It cannot be mistaken, whatever projects are linked."""
+    if address.project:
+        return str(address)
+    return address.handle if address.session == session else f"{address.handle}@{BASE}{address.session}"
 
 
 def url(path: str, **query: object) -> str:

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 
 from amq.base import clock
+from amq.base.address import Address
 from amq.requests.records import Wait
 
 
@@ -32,6 +33,13 @@ class Graph:
 def subject(words: str) -> str:
     """As it is shown. The one that amq gives a reply to mail without a subject says nothing, and is left out."""
     return "" if words.strip() == "Re: (no subject)" else words.strip()[:200]
+
+
+def name_in(address: Address, session: str) -> str:
+    """An agent's name, with its place unless that is this session."""
+    if address.project or address.session not in ("", session):
+        return str(address)
+    return address.handle if address.session == session else f"{address.handle} at the base"
 
 
 def _seconds(stamp: str) -> float:

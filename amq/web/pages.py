@@ -18,7 +18,6 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
 
 from amq import layers
-from amq.admin import steering
 from amq.base import clock, codec, message
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError
@@ -69,6 +68,7 @@ class Pages:
         self._templates = jinja2.Environment(loader=loader, autoescape=True)
         self._templates.filters |= {name: getattr(bodies, name) for name in ("body", "diff", "is_patch", "excerpt")}
         self._templates.filters |= {name: getattr(markup, name) for name in ("subject", "age", "ago", "graph")}
+        self._templates.filters |= {"name_in": markup.name_in, "field_in": forms.field_in}
         self._templates.filters |= {"span": clock.span, "short": message.short}
         self._templates.filters |= {"author": message.author, "byline": message.byline}
         self._templates.globals |= {
@@ -86,7 +86,7 @@ class Pages:
         """The first page comes quickly. Those that follow do more of the catching up."""
         return _SLICE if self.is_catching_up else _FIRST_SLICE
 
-    def _board(self) -> Board:
+    def board(self) -> Board:
         """Every page needs one, so it is kept while nothing changes. A costly one is kept for longer."""
         with self._making_board:
             version, last = self._tree.version(), self._last_board
@@ -101,7 +101,7 @@ class Pages:
     @contextmanager
     def _searching(self) -> Iterator[tuple[Board, TimeBudget]]:
         """One page at a time, since a second would find the cache locked, and read every file instead."""
-        board = self._board()
+        board = self.board()
         with self._using_index:
             yield board, TimeBudget(self._seconds_for_old_mail())
 
@@ -127,7 +127,7 @@ class Pages:
     ) -> Response:
         common: dict[str, object] = {"view": view, "form": form, "notice": NOTICES.get(form["done"])}
         if view != "problem":  # Which may be about a queue that cannot be read.
-            board = board or self._board()
+            board = board or self.board()
             self.is_catching_up = not board.is_whole or bool(budget and budget.ran_out)
             common |= {"board": board, "words": self._explainer(), "is_catching_up": self.is_catching_up}
         html = self._templates.get_template(f"{view}.html").render(common | values)
@@ -161,7 +161,7 @@ class Pages:
 
     def needs(self, form: Form) -> Response:
         warnings: list[str] = []
-        board = self._board()
+        board = self.board()
         owed = [
             (card.address.session, card.id) for card in board.cards if card.kind == "mail" and card.address and card.id
         ]
@@ -206,7 +206,7 @@ class Pages:
 
     def compose(self, form: Form, problem: str = "") -> Response:
         """The form for new mail. If sending has failed with a `problem`, it is shown again with the draft in it."""
-        board, sessions = self._board(), self._tree.sessions()
+        board, sessions = self.board(), self._tree.sessions()
         session = form["session"] if "session" in form and form["session"] in sessions else board.busiest_session()
         return self._render(
             "compose",
@@ -216,7 +216,7 @@ class Pages:
             sessions=sessions,
             session=session,
             problem=problem,
-            away=steering.elsewhere(self._tree.place(session)),
+            named=form.recipients(),
             letter=self._tree.letter_to_user(form["session"], form["reply"]) if form["reply"] else None,
         )
 

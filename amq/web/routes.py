@@ -96,7 +96,7 @@ class Routes:
 
     def app(self) -> Starlette:
         routes = [Route(f"/{path}", self._looking(page)) for path, page in self._pages.by_path().items()]
-        acting = Actions(self._view).by_path()
+        acting = Actions(self._view, self._pages.board).by_path()
         routes += [Route(f"/{path}", self._acting(action), methods=["POST"]) for path, action in acting.items()]
         static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
         return Starlette(routes=[*routes, Route("/events", self._events), static])

@@ -100,7 +100,7 @@ def test_writing_starts_in_the_session_where_the_agents_are(app, page):
 
 
 def test_all_that_is_stuck_is_shown_and_can_be_mended(app, ids, page):
-    assert page.title() == "(10) Overview · amq"
+    assert page.title() == "(9) Overview · amq"
     for handle, words in [("frontend", "blocked"), ("tester", "gone"), ("docs", "1 lapsed"), ("backend", "Editing")]:
         expect(page.locator(f"[id='agent-{handle}@']")).to_contain_text(words)
     for need in app.json("status")["needs_you"]:
@@ -110,7 +110,7 @@ def test_all_that_is_stuck_is_shown_and_can_be_mended(app, ids, page):
     def mend(words, button, choice=None):
         card = page.card(words)
         if choice:
-            card.get_by_role("combobox").first.select_option(choice)
+            card.get_by_role("combobox").last.select_option(choice)
         press(card, button)
         expect(page.locator(".card", has_text=words)).to_have_count(0)
 
@@ -120,7 +120,10 @@ def test_all_that_is_stuck_is_shown_and_can_be_mended(app, ids, page):
     mend("staging is down", "Retry")
     assert f"{ids['dead']}.md" in app.files("tester")
     mend("Mail no longer wakes reviewer", "Lift the brake")
-    mend("and lead waits for", "Forward to", "reviewer")
+    gone = page.card("tester is gone, with work open")
+    gone.locator(".inner", has_text="Do the refund tests").get_by_label("Forward to").select_option("reviewer")
+    press(gone.locator(".inner", has_text="Do the refund tests"), "Forward to")
+    expect(page.locator(".card", has_text="Do the refund tests")).to_have_count(0)
     app.mailbox("reviewer").reply(app.mailbox("reviewer").recv().id, "They pass")
     assert answers(app, "lead", ids["stuck"]) == [("reviewer", "They pass")]
     mend("wait on each other", "Cancel request")
@@ -219,7 +222,7 @@ def test_a_file_change_counts_once_until_it_is_answered_and_its_mail_is_in_words
     expect(page.locator("#traffic")).to_contain_text("The change to policy by backend waits for approval.")
     page.open("Needs you")
     press(page, "Approve and apply")
-    expect(page).to_have_title("(9) Needs you · amq")
+    expect(page).to_have_title("(8) Needs you · amq")
     assert (needs().count("effect"), needs().count("mail")) == (0, 2)
     for path in ("/", "/needs", "/thread?id=p2p/backend__effect-broker", "/search?q=policy"):
         page.visit(path)

@@ -12,6 +12,7 @@ from browser import press
 from playwright.sync_api import expect
 
 from amq.admin import steering
+from amq.base.address import Address
 from amq.layers.effect.contract import digest_of
 from amq.queue import roots
 from amq.queue.context import Context
@@ -19,6 +20,7 @@ from amq.search.conversation import Conversation
 from amq.web import bodies
 
 ACTIONS = ("/send", "/read", "/retry", "/cancel", "/forward", "/resume", "/handover", "/effect")
+ACTIONS += ("/dismiss", "/decline", "/unblocked")
 HOSTILE = (
     '<script>document.title="owned"</script><img src=x onerror="document.title=\'owned\'">\n\n'
     "[link](javascript:alert(1)) [data](data:text/html,x) ![image](http://127.0.0.1:9/x.png) {{ 7 * 7 }}\n\n"
@@ -206,7 +208,7 @@ def test_writing_in_a_session_follows_the_roster_that_send_follows(app):
     app.run("init --agents ann,bob --root", app.root / "one")
     app.run("init --force --agents ann,bob,late")
     session = roots.find(Context(print, str(app.path))).in_session("one")
-    steering.send(session, ["late"], steering.Draft().with_body(b"Welcome"))
+    steering.send(session, [Address("late", session="one")], steering.Draft().with_body(b"Welcome"))
     assert app.mailbox("late", "one").recv().body.strip() == "Welcome"
 
 

@@ -23,6 +23,7 @@ OFFERS = {
     "before_edit": "offers.before_edit",
     "check": ("offers.check_guard", "offers.check_files"),
     "audit_events": "offers.audit_events",
+    "claim_holders": "offers.claim_holders",
     "claims_of": "offers.claims_of",
     "move_claims": "offers.move_claims",
     "sections": "pages.SECTIONS",

@@ -126,6 +126,12 @@ def own(store: Store) -> list[LiveClaim]:
     return [claim for claim in claims if claim["holder"] == store.writer]
 
 
+def holder_of(claim: LiveClaim) -> tuple[str, str]:
+    """The handle and the session."""
+    handle, _, session = claim["holder"].partition("@")
+    return handle, session
+
+
 def describe(claim: LiveClaim) -> str:
     seconds = claim["expires_in_seconds"]
     left = f"{seconds}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
@@ -184,7 +190,7 @@ def take(
 
 def _refusal(store: Store, rivals: list[LiveClaim]) -> Refusal:
     """For a claim that others' claims overlap. It says how to reach the first holder."""
-    handle, _, session = rivals[0]["holder"].partition("@")
+    handle, session = holder_of(rivals[0])
     held = "; ".join(map(describe, rivals[:3]))
     if store.queue.sibling(session).agent(handle)["state"] == "gone":
         step = f"{rivals[0]['holder']} is gone, so take it over: repeat the claim with force (`--force`)"

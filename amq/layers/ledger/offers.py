@@ -56,6 +56,15 @@ def check_files(queue: Queue) -> Json | None:
     return {"name": "Ledger", "status": "error", "message": " ".join(problems)} if problems else None
 
 
+def claim_holders(queue: Queue) -> list[tuple[str, str]]:
+    """For each claim in the tree, the handle and the session of its holder."""
+    try:
+        held, _ = claims.live(Store(queue))
+    except amq.AmqError:
+        return []  # `doctor` and the page say why the ledger cannot be read.
+    return [claims.holder_of(claim) for claim in held]
+
+
 def claims_of(queue: Queue, owner: str) -> list[LiveClaim]:
     return claims.own(Store(queue, owner))
 

@@ -12,8 +12,15 @@ _FILE = "handover.json"
 _WEEK = 7 * 86_400
 
 
+def name_in(session: str, handle: str, its_session: str) -> str:
+    """What an agent is called in a session: `bob`, or if it is elsewhere `bob@qa`, or `bob@/` at the base root."""
+    return handle if its_session == session else f"{handle}@{its_session or '/'}"
+
+
 class HandoverRecord(NamedTuple):
     """To whom an agent's work went, and `at` what time, in seconds since 1970. All is empty if it never did.
+
+    The `heir` is named as in the agent's own session.
 
     While the handover is under way, the record has the `note` for the heir, with its sender `by` and its idempotency
     `key`. Afterwards it has the ids of the mail that had to be `left` with the agent.

@@ -59,6 +59,13 @@ class DeadLetter:
         """The original bytes; of an oversized file, as many as a message may have."""
         return fs.read(self.path, 2**62, first=self.start + message.MAX_SIZE)[self.start :]
 
+    def is_waiting(self) -> bool:
+        """Whether it still needs someone: it has not been retried, and its message is neither called off nor acked."""
+        if self.state == "delivered":
+            return False
+        name = self.fields["original_file"]  # Anyone can write an envelope, so this may be no file name.
+        return "/" in name or "\0" in name or "fate" not in marks.read(self.mailbox_dir, name)
+
     def failed_at(self) -> int:
         return clock.instant(self.fields["failure_time"]) or 0
 
@@ -97,10 +104,8 @@ def letters(mailbox_dir: str, warn: Callable[[str], None], wanted: Sequence[str]
 
 
 def count_waiting(mailbox_dir: str) -> int:
-    """The dead letters that still need someone: not retried or purged, and neither called off nor acked."""
     readable = letters(mailbox_dir, lambda _: None)  # `amq dlq list` warns of the others.
-    names = [letter.fields["original_file"] for letter in readable if letter.state != "delivered"]
-    return sum(1 for name in names if "/" in name or "\0" in name or "fate" not in marks.read(mailbox_dir, name))
+    return sum(letter.is_waiting() for letter in readable)
 
 
 def find_message(mailbox_dir: str, name: str) -> message.Message | None:
