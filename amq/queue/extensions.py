@@ -107,8 +107,17 @@ def _manifest(root: str, layer: str, path: str, agents: Sequence[str]) -> Json:
     if "owns" in manifest:
         homes = [f"extensions/{layer}", *(f"agents/{handle}/extensions/{layer}" for handle in agents)]
         files = (file for home in homes for file in _files(root, home) if file != path)
-        entry["unowned"] = sorted(file for file in files if not any(_covers(pattern, file) for pattern in owns))
+        entry["unowned"] = sorted(file for file in files if not _is_owned(file, owns))
     return entry
+
+
+def _is_owned(file: str, owns: Sequence[str]) -> bool:
+    """A running layer replaces a file through a hidden draft beside it, which counts as that file."""
+    folder, _, name = file.rpartition("/")
+    spellings = [file]
+    if name.startswith(".") and ".tmp-" in name:
+        spellings.append(f"{folder}/{name[1:].rpartition('.tmp-')[0]}")
+    return any(_covers(pattern, spelling) for pattern in owns for spelling in spellings)
 
 
 def _files(root: str, home: str) -> list[str]:

@@ -57,6 +57,7 @@ def test_files_that_a_manifest_does_not_own_are_listed_without_a_warning(app):
     manifest(app, "x.y", owns=["agents/*/extensions/x.y/*.md", "extensions/x.y/**/*.log", "extensions/x.y/data"])
     manifest(app, "silent")
     owned = ["agents/bob/extensions/x.y/role.md", "extensions/x.y/a/b/c.log", "extensions/x.y/data/z"]
+    owned.append("agents/bob/extensions/x.y/.role.md.tmp-1-2-ab")  # It is being replaced.
     unowned = ["agents/bob/extensions/x.y/deep/role.md", "extensions/x.y/stray"]
     for name in owned + unowned:
         (app.root / name).parent.mkdir(parents=True, exist_ok=True)
