@@ -118,12 +118,13 @@ class Correspondence:
     def citing(self, message_id: str, in_boxes: Sequence[str]) -> list[Message]:
         """The replies that have a message among their `refs`, oldest first."""
         if in_boxes not in self._citing:
-            index = self._citing[in_boxes] = {}
+            index: dict[str, list[Message]] = {}
             for mail in self.mail(in_boxes):
                 if "forwards" in mail.header:
                     continue  # A forwarded copy cites its original, but is no reply to it.
                 for ref in mail.refs:
                     index.setdefault(ref, []).append(mail)
+            self._citing[in_boxes] = index  # Only now, since a subclass may refresh while it reads a box.
         return self._citing[in_boxes].get(message_id, [])
 
     def requests(self, in_boxes: Sequence[str], answers_in: Sequence[str]) -> list[Message]:

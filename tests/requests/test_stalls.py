@@ -253,3 +253,11 @@ def test_nothing_is_promised_of_mail_that_cannot_be_read(app, infra, typed):
     app.amqrc(root=".agent-mail")
     for line in ("status", "doctor --ops"):
         assert "something may need you" in typed(line)
+
+
+def test_a_lapsed_lease_is_found_beside_a_long_history(app, later):
+    for _ in range(25):
+        app.send(me="bob", to="cy")
+    app.send(request=True), app.mailbox("bob").recv(lease=10)
+    later(20)
+    assert kinds(app) == ["lease"]
