@@ -413,6 +413,18 @@ def _(app):
     assert "DLQ" in app.run("receipts wait --me bob --msg-id a --timeout 0", status=4).err
 
 
+@difference("thread, trace and doctor with no pin, --root or AM_ROOT")
+def _(app):
+    app.sessions("dev")
+    id = app.mailbox("ann", "dev").send("bob", "x", thread="t").id
+    assert ([row["id"] for row in app.json("thread --id t")], app.json("thread --id t --root .agent-mail")) == (
+        [id],
+        [],
+    )
+    assert app.json(f"trace {id}")["status"] == "found"
+    assert app.json("doctor --ops")["ops"]["agents"][-1]["session"] == "dev"
+
+
 @difference("Mailboxes that thread scans")
 def _(app):
     app.put("a", me="user")
