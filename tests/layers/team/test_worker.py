@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -276,19 +277,31 @@ def test_the_hooks_of_a_jobs_agent_leave_mail_and_state_alone(app):
 
 @pytest.mark.slow
 def test_four_workers_that_are_killed_at_random_lose_no_request(app):
-    chance, ann = random.Random(20), app.mailbox("ann")
-    ids = {ann.send("bob", str(number), request=True).id: number for number in range(500)}
-    line = (
-        "worker --me bob --lease 1s --backoff 1ms -- sh -c",
-        'read n; sleep 0.05; [ $((n % 100)) != 7 ] && echo "$n"',
-    )
+    chance, ann, ids = random.Random(20), app.mailbox("ann"), {}
+    script = 'read n; : > "at-work-$PPID"; sleep 0.05; case $n in 7|[1-4]07) exit 1;; esac; echo "$n"'
+    line = ("worker --me bob --lease 1s --backoff 1ms -- sh -c", script)
+
+    def ask():
+        number = len(ids)
+        ids[ann.send("bob", str(number), request=True).id] = number
+
+    def is_at_work(worker):
+        """However busy the machine is, there is mail left, and each worker lives to take some."""
+        if len(os.listdir(app.box("bob"))) < 8:
+            ask()
+        return (app.path / f"at-work-{worker.pid}").exists()
+
     workers = [app.start(*line, stdout=subprocess.DEVNULL) for _ in range(4)]
     for _ in range(28):
         victim = workers.pop(0)
-        victim.stderr.readline()  # On a busy machine, it would otherwise be killed before it has taken any job.
-        time.sleep(chance.uniform(0.02, 0.15))
+        eventually(partial(is_at_work, victim), 60)
+        for _ in range(8):
+            ask()
+        time.sleep(chance.uniform(0, 0.06))
         victim.kill()
         workers.append(app.start(*line, stdout=subprocess.DEVNULL))
+    while len(ids) < 500:
+        ask()
     eventually(lambda: not os.listdir(app.box("bob")) and not ann.requests(), 120)
     replies = [reply for reply in ann.peek() if "outcome" not in reply.header]
     answers = {(reply.refs[-1], reply.body) for reply in replies}
