@@ -49,6 +49,8 @@ async def test_many_replies_fit_in_a_result_and_none_is_lost(bare):
 
 async def test_who_keeps_the_active_agents_when_it_must_cut(bare):
     bare.init(*(f"agent-{n}" for n in range(30))).sessions(*(f"session-{n:02}" for n in range(15)))
+    for mailbox in bare.root.glob("session-*/agents/agent-*"):  # Only where an agent has been seen is it listed.
+        (mailbox / "presence.json").write_text('{"status": "active", "last_seen": "2020-01-01T00:00:00Z"}')
     bare.run("presence set --me agent-9 --status busy --root .agent-mail/session-14")
     async with connect(bare, "--me", "agent-0") as first:
         found = await call(first, "who")

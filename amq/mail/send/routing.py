@@ -331,11 +331,13 @@ def _check_recipients_in(route: Route, root: str, handles: list[str], *, strict:
         if sender_is_a_stranger:
             typos.check_sender(source, route.me)
         strangers = typos.check_recipients(source, route.me, root, base, strangers, roster or [])
+    is_ours = not (route.project and strangers)
     if sender_is_a_stranger:
         strangers.insert(0, route.me)
     if strangers and source.ctx.minds_roster:
         route.is_reusable = False
-        typos.tell_of(source, list(dict.fromkeys(strangers)), roster or [], strict=strict, is_ours=not route.project)
+        named_roster = own_roster if is_ours else roster
+        typos.tell_of(source, list(dict.fromkeys(strangers)), named_roster or [], strict=strict, is_ours=is_ours)
 
 
 def _off_the_roster(handles: list[str], roster: list[str] | None) -> list[str]:

@@ -194,7 +194,7 @@ def test_an_agent_can_join_one_session_but_an_install_serves_all(team):
 
 
 def test_a_plain_handle_in_a_search_is_this_projects_agent(app, infra):
-    app.send("ours", to="dave@infra")
-    infra.mailbox("ann").send("bob@app", "theirs", allow_unknown=True)
-    assert [mail.body for mail in app.mailbox("bob").search("", sender="ann")] == ["ours\n"]
-    assert [mail.body for mail in app.mailbox("bob").search("", sender="ann@infra")] == ["theirs\n"]
+    app.send("mail of ours", to="dave@infra")
+    infra.mailbox("ann").send("bob@app", "mail of theirs", allow_unknown=True)
+    assert [mail.body for mail in app.mailbox("bob").search("mail", sender="ann")] == ["mail of ours\n"]
+    assert [mail.body for mail in app.mailbox("bob").search("mail", sender="ann@infra")] == ["mail of theirs\n"]
