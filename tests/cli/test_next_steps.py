@@ -14,7 +14,7 @@ def test_not_found_says_where_the_message_is(app):
     app.sessions("dev")
     id, in_dev = app.send(), app.mailbox("ann", "dev").send("bob", "x").id
     assert "amq status" in app.run(f"read --me ann --id {id[-8:]}", status=3).err
-    assert "amq read --id" in app.run(f"status --me bob {id}", status=3).err
+    assert "amq read --id" in app.run(f"cancel --me bob {id}", status=3).err
     assert str(app.root / "dev") in app.run(f"read --me bob --id {in_dev} --root .agent-mail", status=3).err
     app.sh(f"amq recv --me bob --lease 1h && amq nack --me bob --dead {id}")
     assert "amq dlq list" in app.run(f"read --me bob --id {id}", status=3).err
