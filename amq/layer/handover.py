@@ -38,8 +38,8 @@ def whereabouts(queue: Queue, handle: str) -> list[Whereabouts]:
 class Handover(handing_over.Handover):
     """The open mail of the agent `owner`, which is to go to `heir`. Nothing moves before `pass_on`.
 
-    `heir` may be `handle@session`. A plain handle that has gone or was never seen here means the one that runs in
-    another root. `by` is who tells the owner to stop work on the requests that it has seen.
+    `heir` may be `handle@session`. A plain handle that runs only in another root means the agent there.
+    `by` is who tells the owner to stop work on the requests that it has seen.
     """
 
     def __init__(self, queue: Queue, owner: str, heir: str, by: str = layout.HUMAN) -> None:

@@ -65,6 +65,20 @@ def _own_note(record: presence.Record) -> str:
     return ": ".join(part[:200] for part in parts if part not in ("", "active"))
 
 
+def _summary(
+    mail: Correspondence, request: Message, asker: Address, open_copies: list[StoredRequest]
+) -> RequestSummary:
+    summary = RequestSummary(
+        request,
+        asker,
+        waiting_for=[copy.recipient_name for copy in open_copies],
+        about=request.subject or mail.opening(request, 100),
+        problem="; ".join(filter(None, map(wording.holdup, open_copies))),
+    )
+    summary.recipients = [copy.recipient for copy in open_copies]
+    return summary
+
+
 class OverviewReader:
     """Reads every mailbox of a base root and its sessions, but for those that `OverviewCache` knows to be unchanged."""
 
@@ -184,19 +198,13 @@ class OverviewReader:
                 request = store.StoredRequest(mail, received, handle, place.path, as_recipient=True)
                 self._survey.judge([request])
                 self._needs.add_received(request)
+                if request.is_open and (asker := Address.for_reply(received.header)):
+                    self._overview.from_other_projects.append(_summary(mail, received, asker, [request]))
         return mail.evidence_that_all_are_closed()
 
     def _add_request(self, mail: Correspondence, sent: Message, open_copies: list[StoredRequest]) -> None:
         place = mail.root
         self._survey.judge(open_copies)
-        summary = RequestSummary(
-            sent,
-            asker=Address(sent.sender, session=place.session),
-            waiting_for=[copy.recipient_name for copy in open_copies],
-            about=sent.subject or mail.opening(sent, 100),
-            problem="; ".join(filter(None, map(wording.holdup, open_copies))),
-        )
-        summary.recipients = [copy.recipient for copy in open_copies]
-        self._overview.requests.append(summary)
+        self._overview.requests.append(_summary(mail, sent, Address(sent.sender, session=place.session), open_copies))
         self._needs.add_sent(open_copies)
         self._overview.waits += waits.of_request(place, sent, open_copies)

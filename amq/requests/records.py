@@ -224,6 +224,7 @@ class Overview:
     def __init__(self) -> None:
         self.agents: list[AgentSummary] = []
         self.requests: list[RequestSummary] = []
+        self.from_other_projects: list[RequestSummary] = []  # Open requests that agents of this tree owe.
         self.needs: list[Need] = []
         self.waits: list[Wait] = []
         self.circles: list[tuple[Address, ...]] = []

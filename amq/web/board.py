@@ -91,7 +91,7 @@ class Board:
         shown, self.silent = requests.agents_worth_showing(overview.agents)
         self.agents = sorted(filter(self._is_listed, shown), key=lambda agent: _STUCK_FIRST.get(agent.state, 3))
         self._owed: dict[Address, list[RequestSummary]] = {}
-        for request in overview.requests:
+        for request in (*overview.requests, *overview.from_other_projects):
             for recipient in request.recipients:
                 self._owed.setdefault(recipient, []).append(request)
 

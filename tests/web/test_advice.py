@@ -323,6 +323,10 @@ def test_forms_reach_each_agent_where_it_is(app, infra, page):
     assert [body for _, body in read("tester") + read("worker")] == ["Stop for today"] * 2
     assert infra.mailbox("dave").recv(timeout=0).body == "Stop for today\n"
 
+    infra.mailbox("dave").send("tester@app:qa", "Is it tested?", request=True)
+    page.visit("/agents")
+    expect(page.locator("[id='agent-tester@qa']")).to_contain_text("Owes dave@infra")
+
     # A request that is stuck in a linked project goes to an agent that runs there.
     infra.run("presence set --me coder --state limited")
     id = team["lead"].send("coder@infra:/", "Is it deployed?", request=True).id
