@@ -80,6 +80,7 @@ def test_a_request_stalls_after_five_minutes_and_every_view_says_so(app, later, 
     follow_the_advice(app, typed)
 
 
+@pytest.mark.slow
 def test_an_asker_in_a_host_is_told_once(app):
     app.sessions("qa")
     app.mailbox("bob", "qa").set_state("idle")
