@@ -17,15 +17,15 @@ SIZES = (300, 3000)
 _ROUNDS = 3
 
 
-def _fill(root: Path, count: int, *, is_leased: bool) -> list[str]:
+def _fill(root: Path, program: Path, count: int, *, is_leased: bool) -> list[str]:
     """Open requests from alice to bob, who has leased all of them or read none."""
     setup.make_tree(str(root), ["alice", "bob", "carol"])
     setup.write_roster(str(root), ["alice", "bob", "carol"])
-    alice, bob = amq.Mailbox("alice", root), amq.Mailbox("bob", root)
+    alice = amq.Mailbox("alice", root)
     ids = [alice.send("bob", f"Task {number}", request=True).id for number in range(count)]
     if is_leased:
-        for _ in ids:
-            bob.recv(lease=86_400)
+        everything = ("--limit", "0", "--max-bytes", "0")
+        harness.run([program, "recv", "--me", "bob", "--lease", "24h", *everything, "--root", root], root.parent)
     return ids
 
 
@@ -46,7 +46,7 @@ def _for_each(ids: list[str], call: Callable[[str], object]) -> float:
 def _jobs(scratch: Path, program: Path, count: int, *, is_leased: bool) -> dict[str, harness.Job]:
     """Each job deals with all the requests, in a fresh copy of the queue."""
     original = scratch / f"requests-{count}-{is_leased}" / "original"
-    ids = _fill(original, count, is_leased=is_leased)
+    ids = _fill(original, program, count, is_leased=is_leased)
 
     def fresh() -> Path:
         root = original.with_name(".agent-mail")
