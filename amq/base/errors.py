@@ -80,6 +80,13 @@ class ContextError(AmqError):
     exit_status = 5
 
 
+class NotThePerson(AmqError):
+    """An agent or a job has tried what only the person may do. Nothing was changed."""
+
+    code = "action_required"
+    exit_status = 6
+
+
 class LeaseError(AmqError):
     """The lease is no longer the caller's. Nothing was changed."""
 

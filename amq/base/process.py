@@ -106,6 +106,9 @@ def command_line(pid: int) -> list[str]:
 
 def environment(pid: int) -> dict[str, str]:
     """The variables that a process was started with. Empty for another user's, and on macOS for a system program."""
+    if sys.platform == "linux":
+        entries = (entry.partition("=") for entry in _proc_file(pid, "environ").split("\0"))
+        return {name: value for name, equals, value in entries if equals}
     return _ask_psutil(pid, lambda process: process.environ(), {})
 
 

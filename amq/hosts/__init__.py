@@ -87,10 +87,10 @@ class _HostIdentity(Identity):
 
         return identity.handle_in(base, directories)
 
-    def could_be_an_agent(self) -> bool:
-        from amq.hosts import identity
+    def sign_of_an_agent(self) -> str:
+        from amq.hosts import person
 
-        return self.is_in_a_host() or identity.descends_from_an_agent() or bool(os.environ.get(identity.JOB))
+        return person.sign_of_an_agent()
 
     def pause_in(self, record: Json) -> Pause | None:
         if not record.get(BRAKE_KEY):

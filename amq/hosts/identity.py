@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 HANDLES_FILE = "meta/handles.json"
 JOB = "AMQ_JOB"  # Set for whatever a worker runs.
+SEAT = "AMQ_SEAT"  # Set for whatever `launch` runs.
 
 
 class AgentRecord:
@@ -96,12 +97,6 @@ def records() -> dict[str, AgentRecord]:
     except OSError:
         return {}  # No agent has been recorded yet, or a sandbox hides the folder.
     return {path: agent for path in paths if (agent := load(path))}
-
-
-def descends_from_an_agent() -> bool:
-    """Whether a recorded agent has started this process, even if its variables have been removed since."""
-    agents = {(agent.pid, agent.started) for agent in records().values()}
-    return any((ancestor.pid, ancestor.started) in agents for ancestor in process.ancestors())
 
 
 def current() -> AgentRecord | None:

@@ -73,6 +73,7 @@ __all__ = [
     "show_table",
     "show_time",
     "split_address",
+    "state_path",
     "tell",
     "tmux",
     "to_json",
@@ -157,6 +158,7 @@ _HOMES = {
     "show_table": "amq.toolkit.tables.show",
     "show_time": "amq.toolkit.tables.when",
     "split_address": "amq.layer.commands.split_address",
+    "state_path": "amq.base.state_folder.path",
     "tell": "amq.toolkit.output.tell",
     "tmux": "amq.base.tmux",
     "to_json": "amq.base.codec.dumps",
@@ -183,6 +185,7 @@ if TYPE_CHECKING:
     from amq.base.errors import missing_extra
     from amq.base.git import Git, GitError
     from amq.base.message import short as short_id
+    from amq.base.state_folder import path as state_path
     from amq.base.text import count as plural
     from amq.base.text import is_handle, one_line
     from amq.base.waiting import until as wait_for_files

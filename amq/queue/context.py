@@ -6,7 +6,7 @@ import os
 import sys
 
 from amq.base import fs
-from amq.base.errors import UsageError
+from amq.base.errors import NotThePerson, UsageError
 from amq.queue import config, layout
 from amq.queue.config import Amqrc, absolute, ancestors
 
@@ -59,9 +59,17 @@ class Identity:
         """That agent's handle in the queue `base`, or "". `directories` lead from the caller's up to its checkout."""
         return ""
 
-    def could_be_an_agent(self) -> bool:
-        """A wider and slower test than `is_in_a_host`, for what only a person may do."""
-        return False
+    def sign_of_an_agent(self) -> str:
+        """Why the call is taken for an agent's or a job's, or "" for the person's. Slower than `is_in_a_host`."""
+        return "it comes from a program"
+
+    def require_person(self, action: str, command: str) -> None:
+        """Refuse an agent or a job. `action` completes "only the person can", and `command` is what they would run."""
+        if sign := self.sign_of_an_agent():
+            raise NotThePerson(
+                f"only the person can {action}, and this call is taken for an agent's or a job's ({sign}); "
+                f"ask them to run `{command}` in a terminal of their own"
+            )
 
     def pause_in(self, record: Json) -> Pause | None:
         """What keeps mail from waking the agent whose presence record this is, if anything does."""

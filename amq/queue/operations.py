@@ -212,13 +212,7 @@ def awaiting_trust(ctx: Context, given: str | None) -> list[NotTrusted]:
 
 def give_trust(ctx: Context, leads: list[NotTrusted], agree: Callable[[], bool]) -> None:
     """Record the person's yes. A call that may come from an agent or a job is refused."""
-    if ctx.identity.could_be_an_agent():
-        refusal = AmqError(
-            "only the person can agree to this; ask them to run `amq trust` in a terminal of their own",
-            "action_required",
-        )
-        refusal.exit_status = config.NotTrusted.exit_status
-        raise refusal
+    ctx.identity.require_person("agree to this", "amq trust")
     if not agree():
         raise AmqError("nothing was trusted; answer y, or add --yes")
     trust.approve(leads)

@@ -6,18 +6,13 @@ The agreement is kept in the user's state folder, which neither a repository nor
 from __future__ import annotations
 
 import os
-import sys
 
-from amq.base import codec, fs
+from amq.base import codec, fs, state_folder
 from amq.base.errors import AmqError
 from amq.queue import config, layout, tracked, worktrees
 from amq.queue.config import NotTrusted
 
-
-def _record_path() -> str:
-    # Not by XDG_STATE_HOME: Codex withholds that from MCP servers, and a project's host settings can set it.
-    folder = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
-    return os.path.expanduser(f"~/{folder}/amq/trusted.json")
+_RECORD = "trusted.json"
 
 
 def _key(lead: NotTrusted) -> str:
@@ -25,14 +20,14 @@ def _key(lead: NotTrusted) -> str:
 
 
 def _is_approved(lead: NotTrusted) -> bool:
-    approved = config.read_or_empty(_record_path()).get(lead.repository)
+    approved = config.read_or_empty(state_folder.path(_RECORD)).get(lead.repository)
     keys = approved if isinstance(approved, list) else []
     # A session is part of the queue that was approved.
     return _key(lead) in keys or (lead.peer is None and os.path.dirname(_key(lead)) in keys)
 
 
 def approve(leads: list[NotTrusted]) -> None:
-    path = _record_path()
+    path = state_folder.path(_RECORD)
     fs.make_dirs(os.path.dirname(path))
     with fs.FileLock(f"{path}.lock"):
         record = config.read_or_empty(path)

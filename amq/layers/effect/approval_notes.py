@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import errno
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,10 +22,8 @@ _SANDBOX_ERRORS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
 
 
 def _path(workspace: str, stored: EffectRequest) -> str:
-    # Not by XDG_STATE_HOME, which a project's host settings can set.
-    folder = "Library/Application Support" if sys.platform == "darwin" else ".local/state"
     approved = os.fsencode(f"{workspace}\0{stored.effect.digest()}\0{stored.id}")
-    return os.path.expanduser(f"~/{folder}/amq/approvals/{contract.digest_of(approved).rpartition(':')[2]}")
+    return layer.state_path("approvals", contract.digest_of(approved).rpartition(":")[2])
 
 
 def _try_to_create(path: str) -> bool:

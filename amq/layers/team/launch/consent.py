@@ -11,8 +11,6 @@ import stat
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
-import platformdirs
-
 import amq
 from amq import layer
 from amq.layers.team.paths import is_within
@@ -78,9 +76,9 @@ class Team:
 
 
 def _path(project: str) -> str:
-    directory = platformdirs.user_state_dir("amq")
+    directory = layer.state_path()
     if is_within(directory, project):
-        step = "set XDG_STATE_HOME to a directory outside it"
+        step = "move the project into a folder of its own"
         raise ActionNeeded(f"your consent would be kept in {directory}, which lies in the project; {step}")
     # Not by the device, whose number may change at a reboot.
     checkout = digest_of([os.path.realpath(project), os.stat(project).st_ino])
