@@ -154,7 +154,7 @@ def remove(root: Root, agent: str, agree: Callable[[str, int], None], before_arc
     """
     from amq.admin.removing import Departure
     from amq.mail.caller import in_others_names
-    from amq.queue import addressing
+    from amq.queue import addressing, last_heard
 
     address = addressing.read(root, agent) if agent else None
     place = addressing.root_of(root, address) if address and "@" in agent else root
@@ -169,4 +169,7 @@ def remove(root: Root, agent: str, agree: Callable[[str, int], None], before_arc
         before_archive()  # It may refuse, and then no request must have been closed.
         departure.close_requests()
         before_archive()  # Again, for the mail that closed them.
-        return Removed(name, departure.carry_out())
+        try:
+            return Removed(name, departure.carry_out())
+        finally:  # An agent may have gone from some of its roots even so.
+            last_heard.sweep()

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 
 from amq import hosts
+from amq.base import codec
 from amq.base.errors import UsageError
 
 TYPE_CHECKING = False
@@ -101,6 +102,7 @@ class Host:
         "NotebookEdit": "edit",
         "Write": "edit",
     }
+    tokens_key = ""  # In the event at a turn's end: how many tokens the conversation has.
     tool_search = ""  # The tool with which its model looks up other tools, such as amq's.
     can_speak_before_a_tool = True  # If not, a hook's words reach the model then only if the hook stops the tool.
     can_go_on = True  # Whether a hook can keep a turn from ending.
@@ -193,6 +195,23 @@ class Host:
     def tool_in_dialog(self, event: Json) -> str | None:
         """The tool that a `dialog` event asks permission for, or "" if it names none. None if it is no such dialog."""
         return str(event.get("tool_name") or "")
+
+    def question_in_dialog(self, event: Json) -> str:
+        """What a `dialog` event asks permission for: the command or the file, or else all of the tool's input."""
+        given = event.get("tool_input")
+        subject = first_text(given, "command", "file_path", "notebook_path", "url")
+        if given and not subject:
+            subject = codec.dumps(given, indent=False).decode()
+        return ": ".join(filter(None, (self.tool_in_dialog(event), subject)))
+
+    def last_words(self, event: Json) -> str:
+        """What the model said last, by an `end` or `cut` event. "" if the host does not tell."""
+        return first_text(event, "last_assistant_message")
+
+    def tokens_in_context(self, event: Json) -> int | None:
+        """The size of the conversation, by an `end` event. None if the host does not tell."""
+        tokens = event.get(self.tokens_key) if self.tokens_key else None
+        return tokens if type(tokens) is int and tokens >= 0 else None
 
     def ends_without_answer(self, event: Json) -> bool:
         """Whether an `end` event may mean that the person has stopped the host's retries."""
@@ -332,6 +351,13 @@ def limit_in_retries(pattern: str, text: str) -> str | None:
         if int(retry["attempt"]) >= 3:  # Requests often fail once or twice.
             return re.sub(r"^\W+", "", retry["why"].rpartition("\n")[2]).strip()
     return None
+
+
+def first_text(fields: object, *keys: str) -> str:
+    """The value of the first of these keys that has some text, in a part of an event that may be anything."""
+    if not isinstance(fields, dict):
+        return ""
+    return next((fields[key] for key in keys if isinstance(fields.get(key), str) and fields[key]), "")
 
 
 INSTALLABLE = tuple(host.name for host in hosts.LIST if host.can_install)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq.hosts.catalog import Host, limit_in_retries
+from amq.hosts.catalog import Host, first_text, limit_in_retries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,6 +74,13 @@ class Gemini(Host):
         details = event.get("details")
         tool = details.get("toolName") if isinstance(details, dict) else None
         return super().tool_in_dialog(event) or str(tool or "")
+
+    def question_in_dialog(self, event: Json) -> str:
+        subject = first_text(event.get("details"), "command", "filePath", "toolName", "prompt")
+        return subject or first_text(event, "message")
+
+    def last_words(self, event: Json) -> str:
+        return "" if self.ends_without_answer(event) else first_text(event, "prompt_response")
 
     def ends_without_answer(self, event: Json) -> bool:
         return event.get("prompt_response") == "[no response text]"

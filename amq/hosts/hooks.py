@@ -118,8 +118,13 @@ class Hook:
         presence.report(self.inbox.mailbox_dir, doing, detail, unless=unless)
 
     def _report_the_dialog(self) -> None:
-        if (tool := self.host.tool_in_dialog(self.event)) is not None:
-            self.report("blocked", f"a permission dialog for {tool}" if tool else "a permission dialog")
+        """Every agent can read the state, and alerts quote it. So it names only the tool: a command may hold secrets."""
+        if (tool := self.host.tool_in_dialog(self.event)) is None:
+            return
+        from amq.queue import last_heard
+
+        self.report("blocked", f"a permission dialog for {tool}" if tool else "a permission dialog")
+        last_heard.keep(self.inbox.mailbox_dir, "asks", self.host.question_in_dialog(self.event))
 
     def note_activity(self, record: state.HookRecord, *, busy: bool) -> None:
         record |= {"busy": busy, "at": int(time.time()), "pid": self.agent.pid}

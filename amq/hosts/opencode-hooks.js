@@ -7,6 +7,7 @@ export const Amq = async ({ directory }) => {
   const subagents = new Set()
   const briefed = new Set()
   const failed = new Set()
+  const answers = new Map() // By session: the model's latest message, and what the hook is told of it.
 
   const fire = (name, session, fields = {}) =>
     new Promise((resolve) => {
@@ -23,15 +24,30 @@ export const Amq = async ({ directory }) => {
     event: async ({ event: { type, properties } }) => {
       if (type === "session.created" && properties.info.parentID) subagents.add(properties.info.id)
       if (type === "session.compacted") briefed.delete(properties.sessionID)
-      if (type === "permission.asked") await fire("PermissionRequest", properties.sessionID, { tool_name: properties.permission })
+      if (type === "permission.asked") {
+        const tool_input = { command: properties.metadata?.command ?? properties.patterns?.join("\n") }
+        await fire("PermissionRequest", properties.sessionID, { tool_name: properties.permission, tool_input })
+      }
+      if (type === "message.updated" && properties.info.role === "assistant") {
+        const { id, sessionID, tokens } = properties.info
+        const size = tokens.input + tokens.output + tokens.cache.read + tokens.cache.write
+        answers.set(sessionID, { ...answers.get(sessionID), id, ...(size ? { tokens: size } : {}) })
+      }
       // OpenCode does not call "tool.execute.after" for a tool that failed, and may update its part more than once.
       const { part } = properties ?? {}
       if (part?.type === "tool" && part.state.status === "error" && HOOK.includes("--audit") && !failed.has(part.id)) {
         failed.add(part.id)
         await fire("PostToolUseFailure", part.sessionID, { tool_name: part.tool, tool_input: part.state.input })
       }
-      // A plugin cannot keep a turn going, so amq-wake.js begins another.
-      if (type === "session.idle") await fire("Stop", properties.sessionID, { stop_hook_active: true })
+      if (part?.type === "text" && part.messageID === answers.get(part.sessionID)?.id) {
+        answers.get(part.sessionID).words = part.text
+      }
+      if (type === "session.idle") {
+        const { words, tokens } = answers.get(properties.sessionID) ?? {}
+        answers.delete(properties.sessionID)
+        // A plugin cannot keep a turn going, so amq-wake.js begins another.
+        await fire("Stop", properties.sessionID, { stop_hook_active: true, last_assistant_message: words, tokens })
+      }
     },
     "chat.message": async ({ sessionID }, { message, parts }) => {
       const said = briefed.has(sessionID) ? [] : [await fire("SessionStart", sessionID)]

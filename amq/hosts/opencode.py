@@ -27,6 +27,7 @@ class OpenCode(Host):
     cancels_finished_calls = True
     moments = {**Host.moments, "PermissionRequest": "dialog"}
     tool_kinds = {"bash": "command", "read": "read", "edit": "edit", "write": "edit", "apply_patch": "edit"}
+    tokens_key = "tokens"  # amq's plugin puts them there.
     can_go_on = False
     hook_file = ".opencode/plugins/amq.js"
     plugins = {hook_file: "opencode-hooks.js", ".opencode/amq-wake.js": "opencode-wake.js"}

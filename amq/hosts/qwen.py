@@ -38,6 +38,7 @@ class Qwen(Host):
         **dict.fromkeys(("rate_limit", "billing_error", "server_error"), "limited"),
         **dict.fromkeys(("invalid_request", "max_output_tokens", "loop_detected"), "idle"),
     }
+    tokens_key = "input_tokens"
     audit_events = ("PostToolUseFailure", "SessionEnd")
     skills = ".qwen/skills"
     users_file = ("QWEN_HOME", "~/.qwen", "settings.json")

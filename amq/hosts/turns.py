@@ -53,8 +53,18 @@ def begin(hook: HookCall) -> list[str]:
     return list(filter(None, (follow_up.news(), follow_up.reminder() if is_reminder_due else "")))
 
 
+def _keep_last_words(hook: HookCall) -> None:
+    """For `amq peek`. A turn that ends without words leaves those of the turn before."""
+    from amq.queue import last_heard
+
+    last_heard.forget(hook.inbox.mailbox_dir, "asks")
+    if words := hook.host.last_words(hook.event).strip():
+        last_heard.keep(hook.inbox.mailbox_dir, "said", words, hook.host.tokens_in_context(hook.event))
+
+
 def cut_short(hook: HookCall) -> None:
     """For a turn that an error or the person has ended: report why the agent has stopped."""
+    _keep_last_words(hook)
     is_a_failure = hook.name == "StopFailure" and hook.event.get("error")
     with hook.edit_record() as record:
         hook.note_activity(record, busy=False)
@@ -85,6 +95,7 @@ def end(hook: HookCall) -> str:
     if _was_cut(hook):
         cut_short(hook)
         return ""
+    _keep_last_words(hook)
     reader, rules, follow_up = Reader(hook.inbox), _policy(hook), FollowUp(hook.inbox)
     with hook.edit_record() as record:
         must_brake = brake.count_turn(record, rules.brake)

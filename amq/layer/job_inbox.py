@@ -16,7 +16,7 @@ from amq.mail import leases
 from amq.mail.draft import Draft
 from amq.mail.mailbox import attempts, boxes
 from amq.mail.mailbox.senders import SenderFilter
-from amq.queue import guests, layout, presence
+from amq.queue import guests, last_heard, layout, presence
 
 if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
@@ -137,8 +137,9 @@ class JobInbox:
             inbox = self.mailbox._caller.inbox()
             leases.check(inbox, message._name, message.attempt)
             reply = store.of_received(inbox.root, self._handle, message).reply
-        if not reply:
-            return "read"
+            if not reply:
+                return "read"
+            self._keep_last_words(boxes.fetch(self._mailbox_dir, reply._name, ("sent",))[1].body_bytes)
         return "declined" if reply.header.get("outcome") == "declined" else "answered"
 
     def cited(self, message: Message) -> Message | None:
@@ -170,3 +171,8 @@ class JobInbox:
             draft = Draft(attach=attach, fyi=bool(message.header.get("fyi"))).with_body(body, True)
         draft.more["by_worker"] = True
         self.mailbox._reply(message.id, draft, all=False, outcome=outcome)
+        self._keep_last_words(body)
+
+    def _keep_last_words(self, body: bytes) -> None:
+        """For `amq peek`. A worker's last words are its last answer, or its note of a failure."""
+        last_heard.keep(self._mailbox_dir, "said", body.decode(errors="replace"))

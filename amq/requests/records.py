@@ -165,6 +165,21 @@ class RequestSummary:
         }
 
 
+class Finished:
+    """A request that its recipient answered or declined `at` that time. `about` is as in `RequestSummary`."""
+
+    def __init__(self, message: Message, about: str, fate: Fate, at: str) -> None:
+        self.message = message
+        self.about = about
+        self.fate = fate
+        self.at = at
+
+    def to_json(self) -> Json:
+        request = self.message
+        row: Json = {"id": request.id, "from": request.origin, "subject": request.subject, "created": request.created}
+        return row | {"about": self.about, "fate": self.fate, "at": self.at}
+
+
 class Need:
     """Something that waits for a person, and the shell command that ends it in the name of the agent at `address`.
 
