@@ -118,7 +118,7 @@ class Hook:
         presence.report(self.inbox.mailbox_dir, doing, detail, unless=unless)
 
     def _report_the_dialog(self) -> None:
-        """Every agent can read the state, and alerts quote it. So it names only the tool: a command may hold secrets."""
+        """The state names only the tool. Every agent can read it, alerts quote it, and a command may hold secrets."""
         if (tool := self.host.tool_in_dialog(self.event)) is None:
             return
         from amq.queue import last_heard
