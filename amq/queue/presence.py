@@ -49,6 +49,7 @@ class Record:
         self.heard_at = self._text("heard_at")  # Only in a record that was copied from another host.
         self.holds_lock = bool(whole.get("holds_lock"))
         self.is_guest = bool(whole.get("guest"))  # See `guests`.
+        self.is_handed_over = bool(self.state_since) and self._text("handed_over_in") == self.state_since
 
     def _text(self, key: str) -> str:
         value = self.whole.get(key)
@@ -274,6 +275,15 @@ def set_pause(mailbox_dir: str, key: str, *, on: bool) -> bool:
         if is_change := bool(old.whole.get(key)) != on:
             _write(mailbox_dir, old, {key: clock.stamp()} if on else {key: None, "unpaused_at": clock.stamp()})
     return is_change
+
+
+def note_handover(mailbox_dir: str) -> None:
+    """Record that a blocked agent's work has gone to another. That holds until its state changes."""
+    with fs.Lock(mailbox_dir):
+        old = stored(mailbox_dir)
+        if old.state == "blocked":  # `_write` would count the agent as seen.
+            whole = old.whole | {"handed_over_in": old.state_since}
+            fs.replace(path_of(mailbox_dir), codec.dumps(whole) + b"\n", sync=False)
 
 
 def _changed_at(mailbox_dir: str) -> int:

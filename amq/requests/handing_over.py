@@ -17,7 +17,7 @@ from amq.mail.mailbox import attempts, boxes, marks
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
 from amq.mail.send import composing, routing
-from amq.queue import addressing, layout
+from amq.queue import addressing, layout, presence
 from amq.queue.roots import Root
 from amq.requests import copying, forwarding, model, replying, store
 from amq.requests.correspondence import RECEIVED, SENT, Correspondence
@@ -147,6 +147,8 @@ class Handover:
                 continue
             if was_open:
                 results.append({"id": mail.id, "request": mail.is_request, "problem": ""})
+        if not any(result["problem"] for result in results):
+            presence.note_handover(self._inbox.mailbox_dir)
         return results
 
     def _is_from_the_heir(self, mail: Message) -> bool:

@@ -165,16 +165,17 @@ class OverviewReader:
             owed = []
             for waiting in lapsed:
                 self._needs.add_lapsed(mail, waiting)
+        # Once its work has been handed over, an agent's dialog holds nothing up until it gets more mail.
+        if activity.state == "blocked" and (written or not record.is_handed_over):
+            self._needs.add_blocked(place, handle, activity)
         may_need_the_person = self._add_troubles(place, handle, record, activity)
         if owed or may_need_the_person or _may_change_by_itself(mailbox_dir, record, activity):
             return None
         return [agent.to_json()] if is_listed else []
 
     def _add_troubles(self, place: Root, handle: str, record: presence.Record, activity: presence.Activity) -> bool:
-        """Add the needs of an agent that is blocked or paused, or has dead letters. True if it is or has any."""
+        """Add the needs of an agent that is paused or has dead letters. True if it is or has any, or is blocked."""
         mailbox_dir = layout.mailbox(place.path, handle)
-        if activity.state == "blocked":
-            self._needs.add_blocked(place, handle, activity)
         if (pause := place.ctx.identity.pause_in(record.whole)) and activity.state != "gone":
             self._needs.add_pause(place, handle, pause)
         readable = dlq.letters(mailbox_dir, lambda _: None)  # `amq dlq list` warns of the others.

@@ -144,9 +144,13 @@ def a_blocked_agent(team):
     expect(card.get_by_role("option", name="absent")).to_have_count(0)
     press(card, "Hand over to")
     expect(team.page.locator("#said")).to_contain_text("handed over")
-    team.follow_advice("blocked", "I have answered it")
-    assert [one.header.get("cancels") for one in team.read("tester")] == [id]
+    team.check_that_nothing_is_needed()
     team.answer("reviewer", "lead", id)
+    team["lead"].send("tester@qa", "More for you")
+    team.follow_advice("blocked", "I have answered it")
+    assert [one.header.get("cancels") for one in team.read("tester")] == [id, None]
+    team.set_state("tester", "blocked")  # At another dialog.
+    team.follow_advice("blocked", "I have answered it")
 
 
 def a_lapsed_lease(team):
