@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import jinja2
 from markupsafe import Markup
@@ -208,6 +208,8 @@ class Pages:
         """The form for new mail. If sending has failed with a `problem`, it is shown again with the draft in it."""
         board, sessions = self.board(), self._tree.sessions()
         session = form["session"] if "session" in form and form["session"] in sessions else board.busiest_session()
+        # Updates must be of this session, whichever is the busiest by then: the form names its agents from there.
+        query = {"session": session, "to": ",".join(form.to), "thread": form["thread"], "reply": form["reply"]}
         return self._render(
             "compose",
             form,
@@ -215,6 +217,7 @@ class Pages:
             board=board,
             sessions=sessions,
             session=session,
+            source=f"compose?{urlencode(query, errors='replace')}",
             problem=problem,
             named=form.recipients(),
             letter=self._tree.letter_to_user(form["session"], form["reply"]) if form["reply"] else None,

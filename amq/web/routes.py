@@ -24,6 +24,7 @@ from amq.web.pages import Pages
 
 _Endpoint = Callable[[Request], Awaitable[Response]]
 _REST_FACTOR = 400  # After looking for changes, the server rests this many times as long as that took.
+_SHORTEST_REST, _LONGEST_REST = 0.4, 2.0  # Seconds.
 
 
 def _is_from_our_script(request: Request) -> bool:
@@ -76,7 +77,7 @@ class Routes:
     def _version_and_rest(self) -> tuple[str, float]:
         """The version, and how long to rest so that looking takes a small share of a core."""
         began, version = time.thread_time(), self._view.version()
-        return version, min(max(0.4, _REST_FACTOR * (time.thread_time() - began)), 2)
+        return version, min(max(_SHORTEST_REST, _REST_FACTOR * (time.thread_time() - began)), _LONGEST_REST)
 
     async def _events(self, _: Request) -> Response:
         """A server-sent event whenever the open page should load itself again."""
@@ -90,7 +91,7 @@ class Routes:
                 if version != last_version or is_due or self._pages.is_catching_up:
                     last_version, last_told = version, time.monotonic()
                     yield f"data: {version}\n\n"
-                await anyio.sleep(0.4 if self._pages.is_catching_up else rest)
+                await anyio.sleep(_SHORTEST_REST if self._pages.is_catching_up else rest)
 
         return StreamingResponse(changes(), media_type="text/event-stream")
 

@@ -99,6 +99,34 @@ def test_writing_starts_in_the_session_where_the_agents_are(app, page):
     assert app.mailbox("cy", "dev").recv(timeout=20).body == "Join them\n"
 
 
+def test_write_offers_an_agent_that_has_just_started_and_keeps_its_session_and_its_ticks(app, page):
+    page.open("Write")
+    page.get_by_role("checkbox", name="bob").check()
+    page.get_by_label("Message").fill("Welcome")
+    app.sessions("dev")
+    for handle in ("bob", "cy"):
+        app.mailbox(handle, "dev").set_state("idle")
+    page.get_by_role("checkbox", name="cy works in dev").check()
+    expect(page.get_by_role("navigation", name="Session").get_by_role("link")).to_have_text(["Base root", "dev"])
+    expect(page.locator("#recipients :checked")).to_have_count(2)
+    press(page, "Send as user")
+    expect(page.locator("article.own").first).to_contain_text("Welcome")
+    assert len(app.files("cy", session="dev")) == len(app.files("bob") + app.files("bob", session="dev")) == 1
+
+
+def test_nothing_needs_you_is_not_said_while_mail_cannot_be_read(app, page):
+    app.send(to="user"), app.run("drain --me user")
+    inbox = app.box("user")
+    inbox.rmdir(), inbox.symlink_to(app.path)
+    for path in ("/", "/needs"):
+        page.visit(path)
+        expect(page.get_by_text("Some mail could not be read")).to_be_visible()
+        expect(page.get_by_text("Nothing needs you")).to_have_count(0)
+    inbox.unlink(), inbox.mkdir()
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    expect(page.get_by_text("Some mail could not be read")).to_have_count(0)
+
+
 def test_all_that_is_stuck_is_shown_and_can_be_mended(app, ids, page):
     assert page.title() == "(9) Overview · amq"
     for handle, words in [("frontend", "blocked"), ("tester", "gone"), ("docs", "1 lapsed"), ("backend", "Editing")]:

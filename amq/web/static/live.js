@@ -8,10 +8,12 @@ history.replaceState(null, "", here);
 const offline = document.getElementById("offline");
 const paused = document.getElementById("paused");
 let events, stale = false, busy = false;
+let isBehind = false; // News has come while the page was being fetched.
 
 // A form's `id` property may be one of its fields.
 const idOf = (node) => node.getAttribute?.("id");
 const hasDraft = (node) => node.matches?.("[data-draft][data-edited]") || node.querySelector?.("[data-draft][data-edited]");
+const isTickedByThePerson = (node) => node.matches?.("label") && node.querySelector("[name=to]:checked:not([checked])");
 
 function copyAttributes(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
@@ -35,7 +37,7 @@ function patch(old, fresh) {
     return twin ?? child;
   }));
   for (const child of [...old.childNodes].filter((child) => !wanted.has(child))) {
-    if (hasDraft(child)) child.setAttribute("data-left", "");
+    if (hasDraft(child) || isTickedByThePerson(child)) child.setAttribute("data-left", "");
     else child.remove();
   }
   let next = old.firstChild;
@@ -49,10 +51,11 @@ function patch(old, fresh) {
 const cardsOf = (region) => [...region.querySelectorAll("[id]")].map(idOf).join();
 
 async function refresh(afterAnAction = false) {
+  isBehind = stale && busy && paused.hidden;
   if (!stale || busy) return;
   [stale, busy] = [false, true];
   try {
-    const response = await fetch(location.pathname.endsWith("/send") ? "compose" : location.href);
+    const response = await fetch(document.body.dataset.source || location.href);
     if (!response.ok) return;
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     document.title = page.title;
@@ -70,6 +73,7 @@ async function refresh(afterAnAction = false) {
   } finally {
     busy = false;
   }
+  if (isBehind) refresh();
 }
 
 // A browser allows six connections to a server, so hidden tabs give theirs up, and only look now and then.
@@ -85,6 +89,7 @@ listen();
 setInterval(() => (!document.hidden && events?.readyState === EventSource.CLOSED ? listen() : refresh()), 1000);
 setInterval(() => { stale ||= document.hidden; }, 20_000); // For the count in the tab's title.
 document.addEventListener("visibilitychange", listen);
+document.addEventListener("pointerout", ({ target }) => target.matches("button") && refresh());
 document.addEventListener("acted", async () => {
   while (busy) await new Promise((done) => setTimeout(done, 20));
   stale = true;
