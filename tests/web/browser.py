@@ -1,13 +1,22 @@
 """`amq ui` and a real Chromium."""
 
+import asyncio
 import shutil
 import signal
-from contextlib import contextmanager
+import sys
+from contextlib import ExitStack, contextmanager
 
 from playwright.sync_api import expect, sync_playwright
-from support import need
+from support import AMQ, need
 
 expect.set_options(timeout=20_000)
+# `amq`, with a server that looks for changes more often. Tests would otherwise spend most of their time waiting for it.
+_EAGER = """
+from amq import cli
+from amq.web import routes
+routes._SHORTEST_REST = routes._LONGEST_REST = 0.1
+cli.main()
+"""
 
 
 @contextmanager
@@ -20,13 +29,40 @@ def chromium():
         browser.close()
 
 
+class SharedChromium:
+    """One browser for all the tests of a process.
+
+    Playwright leaves its event loop running in this thread, where other tests could then not call `asyncio.run`. So
+    that loop counts as running only while the browser is lent.
+    """
+
+    def __init__(self):
+        self._stack = ExitStack()
+        self._browser = self._stack.enter_context(chromium())
+        self._loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
+
+    @contextmanager
+    def lent(self):
+        asyncio._set_running_loop(self._loop)
+        try:
+            yield self._browser
+        finally:
+            asyncio._set_running_loop(None)
+
+    def close(self):
+        with self.lent():
+            self._stack.close()
+
+
 class Server:
-    def __init__(self, project):
+    def __init__(self, project, *, eager=True):
         self._project = project
+        self._amq = [sys.executable, "-c", _EAGER] if eager else [AMQ]
         self.start()
 
     def start(self):
-        self._process = self._project.start("ui --no-open --port 0")
+        self._process = self._project.popen([*self._amq, "ui", "--no-open", "--port", "0"])
 
     def next_url(self):
         """Each works once, and the next is printed only after that."""

@@ -1,11 +1,19 @@
+from contextlib import closing
+
 import browser
 import busy
 import pytest
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with browser.chromium() as running:
+@pytest.fixture(scope="session")
+def shared_chromium():
+    with closing(browser.SharedChromium()) as shared:
+        yield shared
+
+
+@pytest.fixture
+def chromium(shared_chromium):
+    with shared_chromium.lent() as running:
         yield running
 
 
@@ -22,6 +30,7 @@ def ui(app):
 
 
 @pytest.fixture
-def page(chromium, ui):
+def page(ui, chromium):
+    """The server comes first, so that it starts while the browser does."""
     with browser.tab(chromium, ui) as page:
         yield page

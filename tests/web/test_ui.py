@@ -238,7 +238,7 @@ def test_a_page_says_so_while_it_lacks_older_mail(app, home, chromium):
         app.put(f"{created.replace(':', '-')}_pid1_{n:08x}", box="inbox/cur", created=created, subject=f"Number {n}")
     (home / "sitecustomize.py").write_text("from amq.web import pages; pages._FIRST_SLICE = pages._SLICE = 0")
     app.env["PYTHONPATH"] = str(home)
-    server = browser.Server(app)
+    server = browser.Server(app, eager=False)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
     with opener.open(server.next_url()) as response:
         first = response.read().decode()
