@@ -20,6 +20,8 @@ COMMANDS = {
     "reply": "send.reply",
     "ask": "ask.ask",
     "status": "status.status",
+    "peek": "peek.peek",
+    "unblock": "peek.unblock",
     "cancel": "requests.cancel",
     "forward": "requests.forward",
     "ack": "lease.ack",
