@@ -221,13 +221,15 @@ class Host:
         """The agent's state once an error has ended its turn. For a kind that is not listed, the message decides."""
         import re
 
+        from amq.hosts.reset_times import with_reset
+
         if kind == self.login_error:
             return NEEDS_LOGIN
         if state := self.states_after_errors.get(kind):
             cause = kind.replace("_", " ")
-            return state, f"its last turn failed: {cause}" if state == "idle" else cause
+            return state, f"its last turn failed: {cause}" if state == "idle" else with_reset(cause, message)
         if re.search(_QUOTA_OR_OUTAGE, message):
-            return "limited", "its model does not answer"
+            return "limited", with_reset("its model does not answer", message)
         return "idle", "its last turn failed"
 
     def has_tool_failed(self, event: Json) -> bool:

@@ -96,8 +96,10 @@ class Gemini(Host):
     def limit_on_screen(self, text: str) -> str | None:
         import re
 
+        from amq.hosts.reset_times import with_reset
+
         if gives_up := re.search(r"(Usage limit reached|high demand)[\s\S]*\b1\. (Keep trying|Switch to)", text):
-            return gives_up[1].lower()
+            return with_reset(gives_up[1].lower(), gives_up[0])
         why = limit_in_retries(
             r"(?P<why>Rate limit reached|Trying to reach)[^\n]*\(Attempt (?P<attempt>\d+)/\d+\)", text
         )

@@ -142,6 +142,10 @@ class Hook:
         """The brief, unless this host must have it with the first prompt."""
         unread, source = notice.waiting(Reader(self.inbox)), self.event.get("source")
         later = source in self.host.brief_waits_after
+        if source == "resume":
+            state.note_interruption(self.inbox.mailbox_dir)
+        elif source not in ("clear", "compact"):
+            state.note_start(self.inbox.mailbox_dir)
         with self.edit_record() as record:
             self.note_activity(record, busy=source == "compact" and bool(record.get("busy")))
             record |= {"told": unread, "noted": [], "brief_due": later}

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from amq.base import process, text
 from amq.base.errors import AmqError
-from amq.hosts import catalog, identity, registration
+from amq.hosts import catalog, identity, registration, state
 from amq.hosts.identity import AgentRecord
 from amq.hosts.install import installed
 from amq.hosts.wake import job, ownership, processes
@@ -121,6 +121,7 @@ def attend(inbox: Inbox, program: str, path: str, argv: Sequence[str], env: Mapp
     from amq.hosts.wake.terminal import Terminal
 
     options = Options(owner=os.getpid(), awaits_server=has_server(program, inbox.root.ctx))
+    state.note_start(inbox.mailbox_dir)
     terminal = Terminal(path, argv, env)
     routes = TerminalRoutes(inbox.mailbox_dir, options, terminal)
     with StateWatcher(inbox.mailbox_dir, terminal).beside(), ExitStack() as held:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from amq.base import codec, fs
-from amq.queue import config
+from amq.base import codec, fs, process
+from amq.queue import config, presence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         brief_due: bool  # The brief waits for the first prompt.
         reminder_due: bool  # A reminder waits for the next prompt, since the host's turn could not be kept going.
         reminder_rung: bool  # The agent was woken for that.
+        reminder_put_off: bool  # The last turn ended without a reminder, since the agent awaits its own requests.
         by_mail: bool  # So far, this turn has dealt with nothing but other agents' mail.
         mail_turns: int  # How many such turns there have been in a row.
         earlier: list[Json]
@@ -40,7 +41,8 @@ if TYPE_CHECKING:
 # A doorbell is the line that wakes an agent. It is harmless in a shell, and has no text of any message.
 DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or command."
 NEWS_BELL = ": amq has news of a request that you made. See it with the amq brief tool or command."
-DOORBELLS = (DOORBELL, NEWS_BELL)
+RESUME_BELL = ": amq asks you to go on with any interrupted work. See it with the amq brief tool or command."
+DOORBELLS = (DOORBELL, NEWS_BELL, RESUME_BELL)
 FIRST_REMINDER, LAST_REMINDER = 5.0, 120.0  # The pause between reminders doubles from the one to the other.
 LOADING = 15  # From its first prompt, how long a host may take to load the tools.
 _BUSY_FOR = 120  # A turn that is interrupted may run no hook, so "busy" cannot be believed for ever.
@@ -115,12 +117,41 @@ class RecordEdit:
 
 def say_served(mailbox_dir: str, host_pid: int) -> None:
     """Note that the host has loaded amq's tools."""
-    _note(f"{mailbox_dir}/.wake.served", {"pid": host_pid, "at": time.time()})
+    host = process.find(host_pid)
+    _note(f"{mailbox_dir}/.wake.served", {"pid": host_pid, "started": host and host.started, "at": time.time()})
 
 
 def served(mailbox_dir: str) -> Json:
-    """The `pid` of the host that last loaded amq's tools, and `at` what time."""
+    """The `pid` of the host that last loaded amq's tools, when that process was `started`, and `at` what time."""
     return config.read_or_empty(f"{mailbox_dir}/.wake.served")
+
+
+def note_interruption(mailbox_dir: str) -> None:
+    """The agent may have left work unfinished. Its next prompt lists that, and a waker sees to it that one comes."""
+    _note(f"{mailbox_dir}/.wake.interrupted", {})
+
+
+def note_start(mailbox_dir: str) -> None:
+    """For each part of an agent as it starts. If another part is running already, that one has noted the start."""
+    if not presence.is_held(mailbox_dir):
+        note_interruption(mailbox_dir)
+
+
+def is_interrupted(mailbox_dir: str) -> bool:
+    return fs.exists(f"{mailbox_dir}/.wake.interrupted")
+
+
+def clear_interruption(mailbox_dir: str) -> None:
+    fs.discard(f"{mailbox_dir}/.wake.interrupted")
+
+
+def read_limit(mailbox_dir: str) -> Json:
+    """What `wake.resuming.Limit` has stored."""
+    return config.read_or_empty(f"{mailbox_dir}/.wake.limit")
+
+
+def write_limit(mailbox_dir: str, limit: Json) -> None:
+    _note(f"{mailbox_dir}/.wake.limit", limit)
 
 
 def arm_rewake(mailbox_dir: str) -> fs.Lock | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base.errors import AmqError
-from amq.hosts import brake, notice, policy
+from amq.hosts import brake, notice, policy, state
 from amq.hosts.follow_up import FollowUp
 from amq.mail.receive.reader import Reader
 from amq.queue import presence
@@ -41,6 +41,10 @@ def begin(hook: HookCall) -> list[str]:
     """At a prompt: lift the brake if the person has typed it, and return what there is to say of requests."""
     reader = Reader(hook.inbox)
     is_a_wake = brake.is_own_prompt(str(hook.event.get("prompt", "")), hook.inbox.me)
+    was_interrupted = state.is_interrupted(hook.inbox.mailbox_dir)
+    if was_interrupted:
+        state.clear_interruption(hook.inbox.mailbox_dir)
+    is_resuming = was_interrupted or state.RESUME_BELL in str(hook.event.get("prompt", ""))
     # A wake does not end `limited`: wakes go on while the model refuses, and each would make the agent look well.
     hook.report("working", unless="limited" if is_a_wake else "")
     if not is_a_wake:
@@ -50,7 +54,8 @@ def begin(hook: HookCall) -> list[str]:
         brake.note_turn(record, by_mail=by_mail)
         is_reminder_due = record.pop("reminder_due", False)
     follow_up = FollowUp(hook.inbox)
-    return list(filter(None, (follow_up.news(), follow_up.reminder() if is_reminder_due else "")))
+    unfinished = follow_up.what_to_resume() if is_resuming else ""
+    return list(filter(None, (unfinished, follow_up.news(), follow_up.reminder() if is_reminder_due else "")))
 
 
 def _keep_last_words(hook: HookCall) -> None:
@@ -70,8 +75,8 @@ def cut_short(hook: HookCall) -> None:
         hook.note_activity(record, busy=False)
         record.pop("by_mail", None)
     if is_a_failure:
-        message = hook.event.get("error_details") or hook.event.get("last_assistant_message") or ""
-        hook.report(*hook.host.state_after_error(str(hook.event["error"]), str(message)))
+        message = f"{hook.event.get('last_assistant_message') or ''}\n{hook.event.get('error_details') or ''}"
+        hook.report(*hook.host.state_after_error(str(hook.event["error"]), message))
     else:
         hook.report("idle", unless="limited")
 
@@ -113,9 +118,11 @@ def end(hook: HookCall) -> str:
     mail = notice.wording(reader, unread) if worth_a_turn else ""
     said = "\n".join(filter(None, (mail, reminder, news)))
     is_left_to_the_waker = rules.remind and not hook.host.can_go_on and bool(follow_up.needing_a_reminder())
+    is_put_off = rules.remind and bool(follow_up.delegated())
 
     with hook.edit_record() as record:
         hook.note_activity(record, busy=bool(said))
+        record["reminder_put_off"] = is_put_off
         if is_left_to_the_waker:
             record |= {"reminder_due": True, "reminder_rung": False}
         if worth_a_turn:

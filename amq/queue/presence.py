@@ -76,7 +76,7 @@ class Activity:
         self.since = since
         self.detail = detail
         self.seen = seen
-        self.busy_until: list[str] = []  # When its last work ended, and when a pause did, as far as that is known.
+        self.busy_until: list[str] = []  # When its last work, pause and absence ended, as far as that is known.
         self.is_quiet = state == "working" and clock.age(seen) >= QUIET
         if self.is_quiet:
             self.detail = f"no activity for {clock.span(clock.age(seen))}"
@@ -180,8 +180,7 @@ def activity(mailbox_dir: str, record: Record | None = None, *, identity: Identi
     now = Activity(known_state, record.state_since[:200], record.state_detail[:200], seen, pause)
     if record.whole.get("after_work") or record.heard_at:  # Another host does not say which state came before.
         now.busy_until.append(now.since)
-    if "unpaused_at" in record.whole:
-        now.busy_until.append(str(record.whole["unpaused_at"]))
+    now.busy_until += [str(record.whole[key]) for key in ("unpaused_at", "back_at") if key in record.whole]
     return now
 
 
@@ -206,6 +205,14 @@ def _without_ended_agent(mailbox_dir: str, old: Record) -> Record:
     return Record(old.whole | _NO_STATE | {"holds_lock": None}) if _has_ended(mailbox_dir, old) else old
 
 
+def _on_arrival(mailbox_dir: str) -> Record:
+    """The record as a starting agent finds it. One that is back is given time before its requests count as stalled."""
+    old = stored(mailbox_dir)
+    if not _has_ended(mailbox_dir, old):
+        return old
+    return Record(old.whole | _NO_STATE | {"holds_lock": None, "back_at": clock.stamp()})
+
+
 def _without_guest(old: Record) -> Record:
     """The record as another agent finds it, who takes the place of a guest for good."""
     return Record(old.whole | _NO_STATE | {"holds_lock": None, "guest": None}) if old.is_guest else old
@@ -228,7 +235,7 @@ def report(mailbox_dir: str, state: str, detail: str = "", *, unless: str = "", 
     """
     try:
         with fs.Lock(mailbox_dir, patience=0.25):
-            old = _without_ended_agent(mailbox_dir, stored(mailbox_dir)) if arrives else stored(mailbox_dir)
+            old = _on_arrival(mailbox_dir) if arrives else stored(mailbox_dir)
             old = _without_guest(old)
             _write(mailbox_dir, old, {} if unless and old.state == unless else _in_state(old, state, detail))
     except OSError:
@@ -239,7 +246,7 @@ def hold(mailbox_dir: str, state: str = "") -> fs.Lock:
     """Count the agent as alive until the lock is released or this process ends. `state` is set if it has none."""
     alive = make_shareable(mailbox_dir)
     with fs.Lock(mailbox_dir):
-        old = _without_guest(_without_ended_agent(mailbox_dir, stored(mailbox_dir)))
+        old = _without_guest(_on_arrival(mailbox_dir))
         if old.state == "gone":
             old = Record(old.whole | _NO_STATE)
         lock = fs.Lock(alive, shared=True)

@@ -169,6 +169,7 @@ class Request:
         self.id = id
         self.mark = mark
         self.stall: Stall | None = None  # For whoever has called `find_stall` to fill in.
+        self.is_delegated = False  # Likewise, from `find_delegation`.
         self._now = now
         self.replies = replies
         self._timely_replies = [reply for reply in replies if self._is_before_expiry(reply.created)]
@@ -314,6 +315,14 @@ class Request:
             return None
         return Stall()
 
+    def find_delegation(self, recipient: Recipient) -> bool:
+        """Whether a recipient that seems negligent has sent progress, and waits on requests of its own."""
+        if not (self.is_open and self.progress and (self._has_ignored_a_reminder() or self._is_idle_after_progress())):
+            return False
+        if self._is_recent(recipient.last_answered_at()):
+            return True  # Its wait has only just ended, and it is being woken.
+        return recipient.waits_on_others() and not recipient.waits_on_the_asker()
+
     def _problem_with_the_recipient(self) -> Problem | None:
         agent = self.agent
         if self.runs_only_as:
@@ -324,9 +333,9 @@ class Request:
             return "blocked"
         if agent.is_paused and self.delivery == "queued":
             return "paused"
-        if self._has_ignored_a_reminder():
+        if self._has_ignored_a_reminder() and not self.is_delegated:
             return "unheeded"
-        if agent.is_quiet or self._is_idle_after_progress():
+        if agent.is_quiet or (self._is_idle_after_progress() and not self.is_delegated):
             return "quiet"
         return "stalled" if self.stall else None
 

@@ -45,9 +45,11 @@ class Survey:
         ] = {}  # The names of its requests for which it waits itself, in a circle.
 
     def judge(self, requests: Iterable[StoredRequest]) -> None:
-        """Set the `stall` of each."""
+        """Set the `stall` of each, and whether it `is_delegated`."""
         for request in requests:
-            request.stall = request.find_stall(_Recipient(self, request))
+            recipient = _Recipient(self, request)
+            request.stall = request.find_stall(recipient)
+            request.is_delegated = request.find_delegation(recipient)
 
     def other_sessions(self, request: StoredRequest) -> list[str]:
         """The sessions in which the recipient runs, unless it runs where the request is."""

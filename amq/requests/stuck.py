@@ -36,7 +36,11 @@ def untold(mail: Correspondence) -> list[StoredRequest]:
 
     told = set(_told(mail.mailbox_dir))
     # A stall that has been told is not looked for again, since that may mean reading the recipient's mail.
-    Survey(mail.root).judge(request for request in unfinished if key(request, "stalled") not in told)
+    Survey(mail.root).judge(
+        request
+        for request in unfinished
+        if key(request, "stalled") not in told or (request.problem and key(request) not in told)
+    )
     news = [request for request in unfinished if request.problem and key(request) not in told]
     if not news:
         return []

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from amq.hosts.identity import AgentRecord, OpenInbox
 
 _TRANSCRIPT_TAIL = 1 << 16
+_LONGEST_DETAIL = 200
 # What gives Codex a tool that needs no execution environment, or runs a program of the user's.
 _FEATURES = (
     *("apps", "browser_use", "computer_use", "config_tools", "goals", "hooks", "image_generation", "memories"),
@@ -166,7 +167,8 @@ class Codex(Host):
         info, message = error.get("codex_error_info") or "", str(error.get("message", ""))
         kind = next(iter(info)) if isinstance(info, dict) else str(info)  # A variant with fields is an object.
         state, detail = self.state_after_error(kind, message)
-        return state, message if state == "limited" and message else detail  # Its message says when a quota resets.
+        # Its message says most, unless it is so long that a state would lose its end, with the time of the reset.
+        return state, message if state == "limited" and 0 < len(message) <= _LONGEST_DETAIL else detail
 
     def resume_arguments(self, arguments: Sequence[str], conversation: str) -> list[str]:
         return ["resume", *arguments, conversation]

@@ -11,8 +11,9 @@ A waker runs in one of four places:
     from_server    In the agent's MCP server
     rewake         In a background hook, for a host that starts a turn when such a hook ends
 
-`loop` decides when to wake, `routes` how, and `ownership` sees to it that a mailbox has only one waker. `keyboard`,
-`pane`, `mirror` and `screen` read the agent's screen and type into it. `state_watcher` keeps the agent's state true.
+`loop` and `resuming` decide when to wake, `routes` how, and `ownership` sees to it that a mailbox has only one waker.
+`keyboard`, `pane`, `mirror` and `screen` read the agent's screen and type into it. `state_watcher` keeps the agent's
+state true.
 
 Wakers and hooks keep these files in the agent's mailbox. None is synced, since none matters after a crash.
 
@@ -25,4 +26,6 @@ Wakers and hooks keep these files in the agent's mailbox. None is synced, since 
     .wake.rewake   Locked by the hook or server that is waiting to wake the agent without typing.
     .wake.typing   Locked by the MCP server that types for a host which can be woken in no other way.
     .wake.served   The pid of the host that last loaded amq's tools, and the time of that.
+    .wake.limit    When a limited agent is tried next; see `resuming.Limit`.
+    .wake.interrupted   Is there from an agent's start, or a limit, until it has been told what it owes.
 """

@@ -14,6 +14,7 @@ from amq.base import fs, process
 from amq.base.errors import AmqError
 from amq.hosts import brake, catalog, notice, state
 from amq.hosts.catalog import NO_SIGN, Host, Sign
+from amq.hosts.follow_up import FollowUp
 from amq.hosts.identity import AgentRecord
 from amq.hosts.wake.keyboard import reads_whole_lines
 from amq.hosts.wake.loop import Waker
@@ -73,7 +74,9 @@ def watch_state(
     """Show the agent as present while it runs, and correct its state in the background; see `StateWatcher`."""
 
     def keep() -> None:
-        StateWatcher(open_inbox(agent, "").mailbox_dir, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
+        mailbox_dir = open_inbox(agent, "").mailbox_dir
+        state.note_start(mailbox_dir)
+        StateWatcher(mailbox_dir, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
 
     in_background(keep, agent.is_alive)
 
@@ -127,7 +130,9 @@ class _SocketRoutes(WakeRoutes):
         return state.is_busy(record) and state.age(record) < state.FIRST_REMINDER
 
     def tell(self, doorbell: str) -> None:
-        self._host.tell_by_socket(doorbell)
+        # The host runs no prompt hook for this, so the list that the hook would give goes with the doorbell.
+        unfinished = FollowUp(self._inbox).what_to_resume() if doorbell == state.RESUME_BELL else ""
+        self._host.tell_by_socket(f"{doorbell}\n{unfinished}".rstrip())
         self._note_the_turn()
 
     def _note_the_turn(self) -> None:

@@ -9,13 +9,15 @@ from contextlib import suppress
 
 from amq.base import text
 from amq.base.errors import AmqError
+from amq.hosts import state
 from amq.hosts.brake import MailThatWakes
 from amq.hosts.follow_up import FollowUp
-from amq.hosts.state import DOORBELL, FIRST_REMINDER, LAST_REMINDER, NEWS_BELL
+from amq.hosts.state import DOORBELL, FIRST_REMINDER, LAST_REMINDER, NEWS_BELL, RESUME_BELL
 from amq.hosts.wake import ownership, processes
 from amq.hosts.wake.keyboard import NotNow
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.pane import Pane
+from amq.hosts.wake.resuming import Resumption
 from amq.hosts.wake.routes import Starting, TerminalRoutes, WakeRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
@@ -25,6 +27,8 @@ from amq.mail.receive.reader import Reader
 _RING_AFTER = 2.0
 _SLOW_DOWN_AFTER = 15  # Seconds. Each try at a tmux pane starts a process, so then there is only one a second.
 _STUCK = "a stuck request; have it run `amq brief`"
+_INTERRUPTED = "interrupted work; have it run `amq brief`"
+_RESUME = "/resume"  # Stands for interrupted work among the names of what is waiting. No file can be called so.
 _NEVER = float("inf")
 
 
@@ -70,6 +74,7 @@ class Waker:
         self._waking, self._follow_up = MailThatWakes(reader), FollowUp(reader.inbox)
         self._news: set[str] = set()  # The agent's own requests that are stuck. Each gets one doorbell.
         self._news_rung = set(self._follow_up.untold() if options.baseline_existing else ())
+        self._resumption = Resumption(reader.inbox.mailbox_dir, self._follow_up, self._waking)
 
     def _look(self) -> bool:
         """Read the inbox, and update both schedules. True if what is waiting has changed."""
@@ -77,10 +82,14 @@ class Waker:
         self._ignored.intersection_update(names)
         unread = set(self._waking.of(names))
         self._news = set(self._follow_up.untold()) - self._news_rung
+        self._resumption.look(unread)
+        if self._resumption.is_limited:
+            unread, self._news = set(), set()
+        resume = {_RESUME} if self._resumption.is_due else set()
         for schedule in (self._doorbells, self._persons_bell):
-            schedule.see((unread - self._ignored) | self._news, time.monotonic())
+            schedule.see((unread - self._ignored) | self._news | resume, time.monotonic())
         # Ask even without mail. The rewake hook frees its lock as soon as mail comes, so it must be seen before.
-        self._left_to_host = self._routes.host_will_tell(bool(unread or self._news))
+        self._left_to_host = self._routes.host_will_tell(bool(unread or self._news or resume))
         count = len(self._doorbells.waiting)
         if (seen := f"{count} to announce{', left to the host' if self._left_to_host else ''}") != self._logged:
             self._log(seen)
@@ -89,8 +98,9 @@ class Waker:
 
     def _ring(self, why: AmqError) -> None:
         """Tell the person what waits, and why the agent could not be told."""
-        inbox, count = self._reader.inbox, len(self._doorbells.waiting - self._news)
-        what = f"{text.count(count, 'unread message')}; have it run `amq recv`" if count else _STUCK
+        inbox, count = self._reader.inbox, len(self._doorbells.waiting - self._news - {_RESUME})
+        other = _INTERRUPTED if self._resumption.is_due else _STUCK
+        what = f"{text.count(count, 'unread message')}; have it run `amq recv`" if count else other
         notice = f"{inbox.me} has {what}" + (f" ({why})" if str(why) else "")
         if not self._routes.ring(f"amq: {notice}"):
             inbox.warn(notice)
@@ -98,8 +108,10 @@ class Waker:
     def _remind(self) -> None:
         """Give the doorbell. If an obstacle may pass soon, the doorbell stays due, and is tried again."""
         has_mail = bool(self._doorbells.waiting - self._news)
+        is_resuming = self._resumption.is_due
+        doorbell = DOORBELL if has_mail else NEWS_BELL
         try:
-            self._routes.tell(DOORBELL if has_mail else NEWS_BELL)
+            self._routes.tell(RESUME_BELL if is_resuming else doorbell)
         except NotNow as why:
             if time.monotonic() >= self._persons_bell.due and not isinstance(why, Starting):
                 self._ring(why)
@@ -108,9 +120,12 @@ class Waker:
         except AmqError as why:
             self._ring(why)
         else:
+            if is_resuming:
+                self._resumption.note_wake()
+                state.clear_interruption(self._reader.inbox.mailbox_dir)  # A host without hooks would leave it.
             if self._options.bell:
                 self._routes.ring()
-            if self._options.retry_until == "injected":
+            if self._options.retry_until == "injected" and not is_resuming:
                 self._ignored |= self._doorbells.waiting
         if not has_mail:
             self._news_rung |= self._news
@@ -141,6 +156,8 @@ def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str
     owner = options.owner or processes.default_owner(launched=bool(ready_file))
     routes = TerminalRoutes(inbox.mailbox_dir, options, Pane(options, os.environ), log)
     details = {"tty": _terminal(), "wake_mode": routes.mode, "owner_pid": owner, "inject_via": options.inject_via}
+    if not options.baseline_existing:
+        state.note_start(inbox.mailbox_dir)
     with (
         ownership.hold(inbox, details) as record,
         StateWatcher(inbox.mailbox_dir, Pane(options, os.environ)).beside(),

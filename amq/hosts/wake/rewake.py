@@ -12,6 +12,7 @@ import time
 from amq.base import clock, fs
 from amq.hosts import brake, notice, state
 from amq.hosts.follow_up import FollowUp
+from amq.hosts.wake.resuming import Resumption
 from amq.mail.receive.reader import Reader
 
 TYPE_CHECKING = False
@@ -57,6 +58,7 @@ class _Waiter:
         self._pipe = select.poll()
         self._pipe.register(2, 0)  # With no events asked for, it reports only that the host has closed stderr.
         self._waking, self._follow_up = brake.MailThatWakes(self._reader), FollowUp(hook.inbox)
+        self._resumption = Resumption(hook.inbox.mailbox_dir, self._follow_up, self._waking)
         self._first_seen: dict[str, float] = {}
 
     def _host_has_gone(self) -> bool:
@@ -81,15 +83,20 @@ class _Waiter:
 
     def _await_tools(self) -> None:
         """Wait for a new host to load amq's tools. A model that is woken before that cannot read its mail."""
-        hook, mailbox_dir = self._hook, self._hook.inbox.mailbox_dir
+        hook = self._hook
         project = os.environ.get(f"{hook.host.name.upper()}_PROJECT_DIR")
         if (
             hook.host.moments.get(hook.name) == "start"
             and project
             and os.path.exists(f"{project}/{hook.host.server_file}")
         ):
-            clock.wait_until(lambda: state.served(mailbox_dir).get("pid") == hook.agent.pid, state.LOADING, 0.1)
+            clock.wait_until(self._has_tools, state.LOADING, 0.1)
             time.sleep(_FOR_OTHER_HOOKS)
+
+    def _has_tools(self) -> bool:
+        """After a reboot, the note may be that of an earlier process with the same id."""
+        served, agent = state.served(self._hook.inbox.mailbox_dir), self._hook.agent
+        return served.get("pid") == agent.pid and served.get("started", agent.started) == agent.started
 
     def _check(self) -> list[str] | None:
         """None to go on waiting; otherwise a list with the notice, which is "" if the host has gone."""
@@ -99,12 +106,23 @@ class _Waiter:
         unread, news = self._waking.of(notice.waiting(self._reader)), self._follow_up.untold()
         self._first_seen = {name: self._first_seen.get(name, now) for name in unread}
         latest = state.read(hook.inbox.mailbox_dir)
-        if not (unread or _has_more_to_hear(latest, news)):
+        self._resumption.look(unread)
+        has_more = not self._resumption.is_limited and (unread or _has_more_to_hear(latest, news))
+        if not (has_more or self._resumption.is_due):
             return None
         # The person's /clear changes the conversation's id while this hook waits, so use the latest id.
         is_ours = (latest.get("host"), latest.get("pid")) == (hook.host.name, hook.agent.pid)
         conversation = str(latest.get("session_id")) if is_ours else hook.conversation
         with state.RecordEdit(hook.inbox, hook.host.name, conversation) as record:
+            # A turn of an earlier process has ended with that, whatever its record says.
+            is_in_a_turn = state.is_busy(record) and record.get("pid") == hook.agent.pid
+            if self._resumption.is_due and not is_in_a_turn:
+                record |= {"busy": True, "pid": hook.agent.pid}
+                self._resumption.note_wake()
+                state.note_interruption(hook.inbox.mailbox_dir)  # For the turn's prompt hook, which gives the list.
+                return [state.RESUME_BELL]
+            if not has_more:
+                return None
             rings = record["rings"] if record["rung"] == unread and isinstance(record.get("rings"), int) else 0
             if not (unread and self._is_due(record, unread, rings)):
                 if not _has_more_to_hear(record, news):
