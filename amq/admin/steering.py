@@ -12,7 +12,7 @@ from amq.base import message
 from amq.base.address import Address
 from amq.base.errors import UsageError
 from amq.mail import dead_letters, notices, people
-from amq.mail.caller import Resident, in_others_names
+from amq.mail.caller import Resident, at_the_page, in_others_names
 from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes
 from amq.mail.mailbox.inbox import Inbox
@@ -27,11 +27,9 @@ from amq.requests import operations as requests
 from amq.requests import replying
 
 
-def _person(place: Root) -> Resident:
-    return Resident.service(HUMAN, place, place.ctx.warn)
-
-
 def _for_agent(place: Root, handle: str) -> Resident:
+    if handle == HUMAN:
+        return at_the_page(place)
     return Resident(layout.check_handle(handle), in_others_names(place))
 
 
@@ -66,7 +64,7 @@ def _by_message(recipients: Sequence[Address]) -> list[list[Address]]:
 
 
 def broadcast(place: Root, draft: Draft) -> Delivery:
-    return Sender(_person(place)).send(Destination(None), draft)
+    return Sender(at_the_page(place)).send(Destination(None), draft)
 
 
 def send(place: Root, recipients: Sequence[Address], draft: Draft) -> Delivery:
@@ -81,7 +79,7 @@ def send(place: Root, recipients: Sequence[Address], draft: Draft) -> Delivery:
         place = addressing.root_of(place, first)
     if len(recipients) > 1 and not draft.thread:
         draft.thread = sending.group_thread([HUMAN, *(recipient.handle for recipient in recipients)])
-    sender, key = Sender(_person(place)), draft.key
+    sender, key = Sender(at_the_page(place)), draft.key
     destinations = [Destination(group) for group in _by_message(recipients)]
     for destination in destinations:
         sender.resolve(destination)
@@ -93,7 +91,7 @@ def send(place: Root, recipients: Sequence[Address], draft: Draft) -> Delivery:
 
 
 def reply(place: Root, id: str, draft: Draft, *, declines: bool = False) -> Sent:
-    person = _person(place)
+    person = at_the_page(place)
     done = replying.reply(person, id, draft, outcome="declined" if declines else "")
     replying.mark_as_read(person, done)
     return done.sent

@@ -1,5 +1,6 @@
 """Keep other people's text inert in a path, on a terminal and in a shell."""
 
+HUMAN = "user"  # The person's handle. Anyone can send under it: see `Message.by_person`.
 _SHELL_SAFE = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"
 _NAME_CHARS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
 # Besides the C0 controls: DEL and C1 controls, line and paragraph separators, direction overrides.

@@ -10,6 +10,7 @@ from amq.toolkit import output
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.mail.mailbox.inbox import Inbox
     from amq.toolkit.call import Call
 
@@ -58,6 +59,11 @@ def heading(header: Json, more: dict[str, str] | None = None, width: int | None 
             value = text.one_line(value)
             lines.append(f"{label}: {value[:width]}{' [cut]' if width and len(value) > width else ''}\n")
     return "".join(lines)
+
+
+def heading_of(mail: Message, more: dict[str, str] | None = None, width: int | None = None) -> str:
+    """As `heading`, with a last line if the mail is, or claims to be, the person's."""
+    return heading(mail.header, (more or {}) | {"Person": message.whose_words(mail)}, width)
 
 
 def body(data: bytes) -> str:

@@ -8,7 +8,7 @@ import sys
 
 from amq.base import text
 from amq.base.errors import UsageError, missing_extra
-from amq.base.message import forward_keys
+from amq.base.message import forward_keys, person_key
 from amq.cli import browse
 from amq.cli.search import Selection
 from amq.search import operations as searching
@@ -30,7 +30,7 @@ _HANDLE_COLOURS = (32, 33, 34, 35, 36)
 def _print(selection: Selection, root: Root, message: Message) -> None:
     if selection.call.json:
         row = {"schema_version": 1, "subject": ""} | message.header | forward_keys(message.header)
-        row |= {"session": root.session, "body": message.body}
+        row |= {"session": root.session, "body": message.body} | person_key(message)
         return output.write_json(row, indent=False)
 
     def paint(words: str, style: int) -> str:
@@ -89,6 +89,7 @@ def ui(call: Call, *, port: Count = 0, no_open: bool = False) -> None:
     """
     if port > 65_535:
         raise UsageError("--port is at most 65535; 0 picks a free one")
+    call.ctx.identity.require_person("open the page", "amq ui")
     try:
         import python_multipart  # noqa: F401  Starlette would miss it only at the first send.
 

@@ -48,7 +48,7 @@ class MailPage(budget.Budget):
             more["Save"] = f"to get the {text.count(len(files), 'attachment')}, run `{save}`"
         if message.attempt > 1:
             more["Attempt"] = str(message.attempt)
-        block = framing.heading(message.header, more, 1000 if self.limit else None)
+        block = framing.heading_of(message, more, 1000 if self.limit else None)
         if " [cut]\n" in block:
             whole = text.one_line(self.call.again("read", "--id", name, "--json", session=self.session))
             block += f"[For the whole header: {whole}]\n"

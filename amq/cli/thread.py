@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import codec, text
 from amq.base.errors import NotFoundError, UsageError
-from amq.base.message import byline, origin, summary
+from amq.base.message import byline, origin, person_key, summary, with_standing
 from amq.cli import browse, catching_up, framing
 from amq.search import operations as searching
 from amq.toolkit import inputs, output
@@ -28,7 +28,7 @@ _OPEN = "open"
 
 
 def _row(message: Message, body: bytes) -> Json:
-    row = summary(message.header, _ALWAYS, _IF_SET)
+    row = summary(message.header, _ALWAYS, _IF_SET) | person_key(message)
     if message.left_out:
         row["left_out"] = message.left_out
     if body:
@@ -51,7 +51,7 @@ def _as_text(message: Message, body: bytes) -> str:
         fields["From"] = _byline(message.header)
     if "to_addresses" in message.header:
         fields["To"] = ", ".join(message.header["to_addresses"])
-    return f"{framing.heading(message.header, fields)}{framing.fenced(body)}\n"
+    return f"{framing.heading_of(message, fields)}{framing.fenced(body)}\n"
 
 
 def _escaped(words: str) -> str:
@@ -75,7 +75,7 @@ def _as_markdown(message: Message, body: bytes) -> str:
         lines = [f"    {line}" for line in lines]
     quoted = "".join(f"> {line}".rstrip() + "\n" for line in lines)
     recipients = ", ".join(browse.recipients_of(message.header))
-    heading = f"## {_escaped(_byline(message.header))} → {_escaped(recipients)}"
+    heading = f"## {_escaped(with_standing(message, _byline(message.header)))} → {_escaped(recipients)}"
     return f"{heading}\n\n{' · '.join(facts)}\n\n{quoted}\n"
 
 

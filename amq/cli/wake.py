@@ -121,6 +121,7 @@ def wake(
         line = f"{inbox.me} {verdict} (lock: {waker.status})."
         return call.emit({"schema": 1} | about | waker.to_json(), line)
     if action == "resume":
+        call.ctx.identity.require_person("lift the brake", f"amq wake resume --me {inbox.me}")
         was_braked = brake.switch(inbox.mailbox_dir, on=False)
         line = f"Mail wakes {inbox.me} again." if was_braked else f"{inbox.me} was not braked."
         return call.emit({"status": "resumed"} | about | {"was_braked": was_braked}, line)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import clock
 from amq.base.errors import TimedOutError
-from amq.base.message import origin, summary
+from amq.base.message import origin, person_key, summary
 from amq.cli import drain
 from amq.mail.receive import draining
 from amq.mail.receive.reader import Reader, Reject
@@ -52,6 +52,8 @@ def watch(
         row |= {"id": mail.id, "path": f"{reader.inbox.new}/{mail._name}"}
         if isinstance(mail, Reject):
             row["parse_error"] = str(mail.error)
+        else:
+            row |= person_key(mail)
         rows.append(row)
     lines = (f"{r['created']}  {origin(r)}  {r['id']}  {r.get('parse_error') or r['subject']}" for r in rows)
     call.emit({"event": _event(batch), "messages": rows}, *lines)

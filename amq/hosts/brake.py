@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from amq.base import clock, message
 from amq.hosts import BRAKE_KEY, state
+from amq.mail.mailbox import boxes
 from amq.mail.mailbox.inbox import Inbox
 from amq.queue import layout, presence
 from amq.queue.context import Pause
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from amq.base.codec import Json
+    from amq.base.message import Message
     from amq.hosts.catalog import Host
     from amq.mail.receive.reader import Reader
     from amq.queue.roots import Root
@@ -43,41 +45,37 @@ def lift(root: Root, handle: str) -> None:
     switch(inbox.mailbox_dir, on=False)
 
 
-def _is_from_the_person(header: Json) -> bool:
-    return message.author(header) == layout.HUMAN and "forwarded_by" not in header
-
-
 class MailThatWakes:
     """Picks the unread files that may wake an agent. It reads each header once."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._headers: dict[str, Json] = {}
+        self._mail: dict[str, Message] = {}
 
-    def _header(self, name: str) -> Json:
+    def _load(self, name: str) -> Message:
         try:
-            return self._headers.get(name) or message.load(f"{self._reader.inbox.new}/{name}", name, body=False).header
+            return self._mail.get(name) or boxes.load_to_show(f"{self._reader.inbox.new}/{name}", name, body=False)
         except (message.Corrupt, OSError):
-            return {}  # `recv` deals with it.
+            return message.Message({}, b"", name, 0)  # `recv` deals with it.
 
     def of(self, names: Iterable[str]) -> list[str]:
         """Those of these files that may wake the agent: none while the brake is on. The person's new mail lifts it."""
-        self._headers = {name: self._header(name) for name in names}
+        loaded = {name: self._load(name) for name in names}
+        self._mail = {name: mail for name, mail in loaded.items() if mail.header}
         waking = {
-            name: header
-            for name, header in self._headers.items()
-            if not (header.get("fyi") or message.has_expired(header))
+            name: mail
+            for name, mail in loaded.items()
+            if not (mail.header.get("fyi") or message.has_expired(mail.header))
         }
         mailbox_dir = self._reader.inbox.mailbox_dir
         if waking and (braked_at := clock.instant(since(mailbox_dir))):
-            from_the_person = filter(_is_from_the_person, waking.values())
-            if not any((clock.instant(header["created"]) or 0) > braked_at for header in from_the_person):
+            if not any(mail.by_person and (clock.instant(mail.created) or 0) > braked_at for mail in waking.values()):
                 return []
             switch(mailbox_dir, on=False)
         return list(waking)
 
     def has_the_persons_mail(self, names: Iterable[str]) -> bool:
-        return any(_is_from_the_person(self._header(name)) for name in names)
+        return any(self._load(name).by_person for name in names)
 
 
 def is_own_prompt(prompt: str, me: str) -> bool:

@@ -50,6 +50,7 @@ class Brief:
         self.others = [agent for agent in people.agents_in(inbox.root.path, inbox.root.ctx) if agent.handle != inbox.me]
         self.unread_in_sessions = inbox.elsewhere()
         self.owed = [request.message for request in reversed(store.owed(requests))]
+        self.owed[:_LISTED] = [boxes.reload_to_show(inbox.mailbox_dir, mail) for mail in self.owed[:_LISTED]]
 
     def to_json(self) -> Json:
         def section(rows: Iterable[Json], count: int) -> Json:
@@ -162,7 +163,7 @@ def _origin(mail: Message) -> Json:
 
 
 def _row(mail: Message) -> Json:
-    return {"id": message.id_to_give(mail)} | _origin(mail) | {"subject": mail.subject[:60]}
+    return {"id": message.id_to_give(mail)} | _origin(mail) | message.person_key(mail) | {"subject": mail.subject[:60]}
 
 
 def _awaited_row(request: Message, copies: list[StoredRequest]) -> Json:
@@ -183,7 +184,7 @@ def _quoted_subject(mail: Message) -> str:
 
 
 def _from_whom(mail: Message, *, is_urgent: bool = False) -> str:
-    sender = message.byline(_origin(mail))[:80] + (" (urgent)" if is_urgent else "")
+    sender = message.with_standing(mail, message.byline(_origin(mail))[:80]) + (" (urgent)" if is_urgent else "")
     return f"{message.short(message.id_to_give(mail))} from {sender}{_quoted_subject(mail)}"
 
 

@@ -158,11 +158,16 @@ class Hook:
         unread = notice.waiting(reader)
         with self.edit_record() as record:
             has_news = any(name not in record["told"] for name in unread)
+            has_read = any(name not in unread for name in record["told"])
             brief_due = record.pop("brief_due", False)
             self.note_activity(record, busy=True)
             record["told"] = unread
             if is_work:
                 brake.note_turn(record, by_mail=False)
+        if has_read:
+            from amq.mail.mailbox import by_person
+
+            by_person.catch_up(self.inbox.mailbox_dir)
         if brief_due:
             return self._brief(more_brief)
         return [notice.wording(reader, unread)] if has_news else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from amq.base.errors import AmqError
 from amq.hosts import brake, notice, policy, state
 from amq.hosts.follow_up import FollowUp
+from amq.mail.mailbox import by_person
 from amq.mail.receive.reader import Reader
 from amq.queue import presence
 
@@ -97,6 +98,7 @@ def _policy(hook: HookCall) -> policy.Policy:
 
 def end(hook: HookCall) -> str:
     """At a turn's end: the words that keep the agent going, about mail, unanswered requests or stuck ones, or ""."""
+    by_person.catch_up(hook.inbox.mailbox_dir)
     if _was_cut(hook):
         cut_short(hook)
         return ""

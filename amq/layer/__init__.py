@@ -83,6 +83,7 @@ __all__ = [
     "wait_until",
     "warn",
     "whereabouts",
+    "whose_words",
     "write",
     "write_file",
     "write_json",
@@ -167,6 +168,7 @@ _HOMES = {
     "wait_for_files": "amq.base.waiting.until",
     "wait_until": "amq.base.clock.wait_until",
     "warn": "amq.toolkit.output.warn",
+    "whose_words": "amq.base.message.whose_words",
     "write": "amq.toolkit.output.write",
     "write_file": "amq.layer.files.write_file",
     "write_json": "amq.layer.commands.write_json",
@@ -185,6 +187,7 @@ if TYPE_CHECKING:
     from amq.base.errors import missing_extra
     from amq.base.git import Git, GitError
     from amq.base.message import short as short_id
+    from amq.base.message import whose_words
     from amq.base.state_folder import path as state_path
     from amq.base.text import count as plural
     from amq.base.text import is_handle, one_line

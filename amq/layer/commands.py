@@ -79,6 +79,10 @@ class Call:
         """As `me`, but a person too must name a handle. For what must never happen as `user` by accident."""
         return self._call.named_me()
 
+    def require_person(self, action: str, command: str) -> None:
+        """Refuse an agent or a job, with exit status 6: only the person can `action`, by running `command`."""
+        self._call.ctx.identity.require_person(action, command)
+
     def me_if_known(self) -> str:
         """As `named_me`, but "" if there is no handle."""
         return self._caller.me_if_known()

@@ -169,12 +169,12 @@ def save(root: Root, mail: Message, directory: str) -> tuple[list[str], AmqError
     return saved, AmqError("; ".join(problems), "bad_attachment") if problems else None
 
 
-def read_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tuple[bytes, int]:
-    """Some checked bytes of an attachment, and its whole size. A message's only attachment needs no name."""
+def read_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tuple[Message, bytes, int]:
+    """The message, some checked bytes of an attachment, and its whole size. An only attachment needs no name."""
     mail = boxes.fetch(inbox.mailbox_dir, boxes.resolve(inbox.mailbox_dir, id), ("new", "held", "cur"))[1]
     if name == HEADER:
         header = codec.dumps(mail.header, indent=False)
-        return header[offset : offset + length], len(header)
+        return mail, header[offset : offset + length], len(header)
     entries = mail.attachments
     named = [entry for entry in entries if entry["name"] == name or (not name and len(entries) == 1)]
     if not named:
@@ -182,4 +182,4 @@ def read_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tup
         raise NotFoundError(f"name one of the attachments of {id}: {names}" if names else f"{id} has no attachments")
     _, path = verified(inbox.root.path, named[0])
     size = named[0]["size"]
-    return next(fs.chunks(path, start=min(offset, size)), b"")[:length], size
+    return mail, next(fs.chunks(path, start=min(offset, size)), b"")[:length], size

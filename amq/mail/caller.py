@@ -172,6 +172,17 @@ class _InOthersNames(Service):
     shows_presence = False  # An agent that has gone must not seem to be back.
 
 
+class _PersonsPage(Service):
+    speaks_for_the_person = True
+
+
+def at_the_page(root: Root) -> Resident:
+    """The person, who writes from `amq ui` in any root. Their mailbox is made if need be."""
+    layout.make_mailbox(root.path, layout.HUMAN)
+    ctx = _PersonsPage(root.ctx.warn, root.ctx.cwd, identity=root.ctx.identity)
+    return Resident(layout.HUMAN, Root(ctx, root.path, "flag", base=root.base))
+
+
 def in_others_names(root: Root) -> Root:
     """The same root, for a person who acts for its agents."""
     return Root(_InOthersNames(root.ctx.warn, root.ctx.cwd), root.path, "flag", base=root.base)

@@ -174,8 +174,8 @@ def ack(inbox: Inbox, name: str, attempt: int = 0, hint: Held | None = None) -> 
                 return "repeated", message.load(f"{inbox.cur}/{name}", name, body=False)
             except (message.Corrupt, OSError):
                 return "repeated", None  # It is acked all the same.
-        acked = message.load(entry.path, name, body=False)
-        holding.finish(inbox, entry, acked.id, acked.sender, acked.thread)
+        acked = boxes.load_to_show(entry.path, name, body=False)
+        holding.finish(inbox, entry, acked.id, acked.sender, acked.thread, by_person=acked.by_person)
     outcome: AckOutcome = "late" if entry.expired() else "acked"
     return outcome, acked
 

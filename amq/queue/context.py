@@ -131,6 +131,7 @@ class Context:
 
     minds_roster = True  # Whether a handle that is off the roster is worth a warning or an error.
     shows_presence = True  # Whether sending shows that the sender is there.
+    speaks_for_the_person = False  # Whether its mail as `user` may be the person's: a command's, or the page's.
     tracker = NoTracker()
 
     def __init__(

@@ -11,7 +11,7 @@ from amq.base.text import is_handle, is_name
 from amq.queue import config
 
 DEFAULT_ROOT = ".agent-mail"
-HUMAN = "user"
+HUMAN = text.HUMAN
 RESERVED = ("agents", "extensions", "meta", "threads")
 REMOTE = "meta/remote"  # Holds the stand-ins for projects on other hosts. See `is_stand_in`.
 STAND_IN = "meta/stand-in"  # This file marks the base root, and each session, of a stand-in.

@@ -81,6 +81,10 @@ def send_copy(
         draft.more["forwards_reply"] = True
     forwarder = forwarder or (f"{route.me}@{route.source.project}" if route.project else route.me)
     draft.more |= _return_address(original, route, is_ours) | {"forwards": previous_id, "forwarded_by": forwarder}
+    if route.me == layout.HUMAN and (not original.by_person or "note_lines" in original.header):
+        # Passing an agent's words on does not make them the person's.
+        draft.only_relays = not note.strip()
+        draft.more["note_lines"] = 0 if draft.only_relays else note.rstrip(b"\n").count(b"\n") + 1
     if original.attachments:
         from amq.mail import attachments
 

@@ -129,6 +129,7 @@ class Handover:
         draft = Draft(subject=f"Handover from {owner}", kind="status", priority="urgent", key=f"handover {key}")
         draft.with_body(note.encode(errors="replace"))
         draft.more["handover_of"] = owner  # An agent reads the note, but a worker must not run it.
+        draft.only_relays = True
         return composing.send(routing.resolve(route, allow_self=True, guarded=True), draft).id
 
     def pass_on(self, open_mail: list[Message]) -> list[PassedOn]:

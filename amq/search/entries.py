@@ -139,7 +139,7 @@ def fetch(root: Root, handle: str, box: str, name: str, *, body: bool = True) ->
     mailbox_dir = layout.mailbox(root.path, handle)
     try:
         try:
-            return message.load(f"{mailbox_dir}/{boxes.PATHS[box]}/{name}", name, body=body)
+            return boxes.load_to_show(f"{mailbox_dir}/{boxes.PATHS[box]}/{name}", name, body=body)
         except FileNotFoundError:  # A reader has moved it on.
             return boxes.fetch(mailbox_dir, name, ("new", "held", "cur"))[1]
     except (AmqError, OSError):

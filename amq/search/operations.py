@@ -73,6 +73,9 @@ def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limi
             }
             if not header.keys().isdisjoint(SHOWN_IF_SET):
                 row |= message.summary(header, (), SHOWN_IF_SET)
+            if row["from"] == text.HUMAN or "forwarded_by" in row:
+                mail = boxes.reload_to_show(inbox.mailbox_dir, message.Message(header, b"", name, 0))
+                row |= message.person_key(mail) if mail.header == header else {}
     return [rows[key] for key in sorted(rows)[offset : offset + limit if limit else None]]
 
 
@@ -192,6 +195,7 @@ class Hit:
         self.root = root
         self.entry = entry
         self.snippet = snippet
+        self.person_key: Json = {}  # Only a search for words reads the message, and finds this out.
 
     def load(self) -> Message | None:
         """None if it has gone since the search."""
@@ -202,6 +206,7 @@ class Hit:
         return {
             "id": entry.id,
             **entry.origin(),
+            **self.person_key,
             "to": entry.to.split(),
             "thread": entry.thread,
             "subject": entry.subject,
@@ -254,11 +259,16 @@ def _hits(
     by_session = {place.session: place for place in places}
     words = query.expression() if query else ""
 
-    def snippet_if_matching(entry: Entry, root: Root) -> str | None:
+    def hit_if_matching(entry: Entry, root: Root) -> Hit | None:
         if query is None:
-            return ""
+            return Hit(viewer, root, entry)
         mail = entry.load(root)
-        return query.excerpt(mail) if mail else None
+        if not mail or (snippet := query.excerpt(mail)) is None:
+            return None
+        hit = Hit(viewer, root, entry, snippet)
+        if (entry.id, entry.subject) == (mail.id, mail.subject):  # These come from the index, which anyone can edit.
+            hit.person_key = message.person_key(mail)
+        return hit
 
     def oldest_wanted(hits: list[Hit]) -> str:
         """The time before which no mail could change this answer."""
@@ -268,8 +278,8 @@ def _hits(
         hits: dict[str, Hit] = {}  # By id, since the sender and each recipient have a copy.
         for entry in criteria.select(source.entries(criteria.thread, words)):
             root = by_session.get(entry.session)
-            if root and entry.id not in hits and (snippet := snippet_if_matching(entry, root)) is not None:
-                hits[entry.id] = Hit(viewer, root, entry, snippet)
+            if root and entry.id not in hits and (hit := hit_if_matching(entry, root)):
+                hits[entry.id] = hit
                 if len(hits) == limit:
                     break
         newest_first = list(hits.values())

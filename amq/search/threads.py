@@ -89,7 +89,7 @@ def _add_withdrawn(viewer: Root, root: Root, thread: str, handles: Sequence[str]
                     continue
                 if mail.id not in messages:
                     entry = Entry((*columns(mail.header), root.session, handle, boxes.WITHDRAWN, mail._name))
-                    messages[mail.id] = message.load(path, mail._name)
+                    messages[mail.id] = boxes.load_to_show(path, mail._name)
                     set_address_keys(messages[mail.id], entry.address_keys(viewer))
                 unseen_by.setdefault(mail.id, set()).add(handle)
         except (AmqError, OSError):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class _TerminalContext(Context):
     """A context that shows a progress bar for long work, if stderr is a terminal."""
 
+    speaks_for_the_person = True
+
     def track(self, items: Iterable[T], label: str, total: int, weigh: Callable[[Any], int] = len) -> Iterable[T]:
         if not os.isatty(2):
             return items

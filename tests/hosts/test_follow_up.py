@@ -194,19 +194,23 @@ def test_the_brake_comes_on_drops_nothing_and_is_lifted(app, lift):
     if lift == "prompt":
         fire(app, "UserPromptSubmit", prompt="go on")
     elif lift == "user":
-        app.send(me="user")
+        app.run("send bob Continue --me user")
     else:
         app.sh(app.json("status")["needs_you"][0]["command"])
     assert "unread message" in fire(app, "Stop") and app.json("status")["needs_you"] == []
 
 
-def test_the_user_of_another_project_does_not_lift_the_brake(app):
+def test_only_the_persons_own_mail_lifts_the_brake(app):
     app.amqrc(root=".agent-mail", hosts={"brake": 1})
     assert not mail_turn(app)
     app.put("far", **{"from": "user"}, from_project="infra", created="2999-01-01T00:00:00Z")
     assert fire(app, "Stop") == ""
     app.put("near", **{"from": "user"}, created="2999-01-01T00:00:00Z")
-    assert "2 unread messages" in fire(app, "Stop")
+    app.run("send bob Continue --me user", env={"CLAUDECODE": "1"})
+    app.run("wake resume --me bob", env={"CLAUDECODE": "1"}, status=6)
+    assert fire(app, "Stop") == ""
+    app.run("send bob Continue --me user")
+    assert "4 unread messages from user (your user), user (unverified), user@infra." in fire(app, "Stop")
 
 
 def test_amqrc_turns_both_off(app):

@@ -46,6 +46,13 @@ def _print(inspection: Inspection) -> None:
     layer.write("".join(f"{line}\n" for line in shown))
 
 
+def _approver(call: layer.Call) -> str:
+    """The caller's handle. An agent may answer under its own, but not as `user`."""
+    if (me := call.named_me()) == "user":
+        call.require_person("answer a proposal as user", "amq effect review --me user")
+    return me
+
+
 def _report(call: layer.Call, stored: EffectRequest) -> int:
     """Print a request's new state, and return the exit status."""
     lines = [commands.summary(stored)]
@@ -124,7 +131,7 @@ def approve(
     """
     with commands.open_broker(call) as broker:
         answer = broker.approve_and_apply if apply else broker.approve
-        return _report(call, answer(call.named_me(), request, expect=expect, decision=decision, ttl=ttl))
+        return _report(call, answer(_approver(call), request, expect=expect, decision=decision, ttl=ttl))
 
 
 @layer.command()
@@ -138,7 +145,7 @@ def deny(call: layer.Call, request: str) -> None:
         amq effect deny raise-replicas --me user
     """
     with commands.open_broker(call) as broker:
-        _report(call, broker.deny(call.named_me(), request))
+        _report(call, broker.deny(_approver(call), request))
 
 
 @layer.command()
@@ -184,9 +191,9 @@ def _review(call: layer.Call, broker: Broker, id: str, ttl: float, apply: bool) 
     letter = _ask(choices)
     if letter == "a":
         answer = broker.approve_and_apply if apply else broker.approve
-        return _report(call, answer(call.named_me(), id, expect=stored.effect.digest(), ttl=ttl))
+        return _report(call, answer(_approver(call), id, expect=stored.effect.digest(), ttl=ttl))
     if letter == "d":
-        return _report(call, broker.deny(call.named_me(), id, expect=stored.effect.digest()))
+        return _report(call, broker.deny(_approver(call), id, expect=stored.effect.digest()))
     return None if letter == "q" else 0
 
 
@@ -205,7 +212,7 @@ def review(call: layer.Call, *, ttl: layer.Period = 600.0, no_apply: bool = Fals
         raise amq.UsageError("review reads answers from stdin; in a script, use `amq effect approve --expect`")
     status = 0
     with commands.open_broker(call) as broker:
-        me = call.named_me()
+        me = _approver(call)
         broker.config.require_approver(me)
         waiting = [stored for stored in broker.pending() if stored.handle != me]
         for number, stored in enumerate(waiting, 1):

@@ -170,6 +170,24 @@ def files(mailbox_dir: str, box: str, warn: Callable[[str], None] | None = None)
     return [(name, f"{path}/{name}") for name in names(path, warn)] if path else []
 
 
+def load_to_show(path: str, name: str, *, body: bool = True) -> Message:
+    """As `message.load`, for a file in a box. It also finds out whether the message is the person's."""
+    mail = message.load(path, name, body=body)
+    if mail.origin != layout.HUMAN:
+        return mail
+    from amq.mail.mailbox import by_person
+
+    return by_person.checked(path, mail)
+
+
+def reload_to_show(mailbox_dir: str, mail: Message) -> Message:
+    """For received mail that a listing or a cache gave: the same, with `by_person` set if it is the person's."""
+    try:
+        return fetch(mailbox_dir, mail._name, RECEIVED)[1] if mail.origin == layout.HUMAN else mail
+    except (AmqError, OSError):
+        return mail  # It has just been archived or damaged, and nothing vouches for it.
+
+
 def scan(
     mailbox_dir: str, box: str, warn: Callable[[str], None], *, body: bool = False
 ) -> Iterator[tuple[str, Message]]:
@@ -348,7 +366,7 @@ def fetch(mailbox_dir: str, name: str, boxes: Sequence[str]) -> tuple[str, Messa
         if located := locate(mailbox_dir, name, boxes):
             box, path = located
             try:
-                return box, message.load(path, name)
+                return box, load_to_show(path, name)
             except FileNotFoundError:
                 continue  # It has just moved.
             except Corrupt as error:

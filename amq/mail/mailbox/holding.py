@@ -57,6 +57,8 @@ def call_off(mailbox_dir: str, name: str, facts: Mark, *, withdraws: bool = True
         if is_withdrawn := boxes.is_withdrawn(mailbox_dir, name):
             fs.sync_dir(withdrawn)
             fs.sync_dir(new)
+    if marks.calls_off(mark):
+        _note_as_read(mailbox_dir, name)  # Or whoever removes the mark could deliver it as the person's after all.
     return mark, is_withdrawn
 
 
@@ -98,7 +100,7 @@ def withdraw_unread(inbox: Inbox, name: str) -> None:
         pass  # Its header or its mark says so, and the next reader passes it over too.
 
 
-def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str) -> None:
+def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str, *, by_person: bool) -> None:
     """File a message as read. The caller has the mailbox lock.
 
     The receipt comes first: a crash in between repeats the message, where the other order would leave its
@@ -115,6 +117,14 @@ def finish(inbox: Inbox, entry: Held, message_id: str, sender: str, thread: str)
         settle(entry.path, inbox.cur, entry.name)
     except FileNotFoundError:
         settle(entry.path, layout.make_box(inbox.mailbox_dir, "inbox/cur"), entry.name)
+    if by_person:
+        _note_as_read(inbox.mailbox_dir, entry.name)
+
+
+def _note_as_read(mailbox_dir: str, name: str) -> None:
+    from amq.mail.mailbox import by_person  # Here, since most mail is between agents.
+
+    by_person.note_as_read(mailbox_dir, name)
 
 
 def fail(inbox: Inbox, entry: Held, how: str, *, dead: bool = False) -> bool:

@@ -74,7 +74,7 @@ class Inbox:
 
     def load(self, path: str, name: str, *, body: bool = True) -> Message:
         """Raises Corrupt or OSError."""
-        loaded = message.load(path, name, body=body)
+        loaded = boxes.load_to_show(path, name, body=body)
         if loaded.sender == layout.HUMAN and self._is_tracked(name):  # Whoever made the commit chose the sender.
             raise message.invalid(loaded.header, "it names user as its sender, but Git tracks it")
         if self.strict:

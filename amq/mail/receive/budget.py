@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.base.message import forward_keys
+from amq.base.message import forward_keys, person_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def cut(body: bytes, keep: int | None) -> bytes:
 def item(mail: Message, keep: int | None = None) -> Json:
     """A message as `recv --json` gives it, with `keep` bytes of its body."""
     fields = {key: value for key, value in mail.header.items() if key not in _OWN_KEYS}
-    fields |= forward_keys(mail.header)
+    fields |= forward_keys(mail.header) | person_key(mail)
     fields |= {"body": cut(mail.body_bytes, keep).decode(errors="replace"), "attempt": mail.attempt}
     extras = {"truncated": keep is not None, "lease_expires": mail.lease_expires}
     extras["file"] = None if mail._name == f"{mail.id}.md" else mail._name

@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
 
+    from amq.base.codec import Json
     from amq.mail.receive.reader import Reader
 
 _KEEP_BYTES = 40 << 20  # Of a batch that needs more memory than this, the rest is read a second time.
@@ -27,13 +28,17 @@ class Batch:
         self.was_waiting = True
 
 
+def _names_the_person(header: Json) -> bool:
+    return layout.HUMAN in (header["from"], header.get("forwarded_by"))
+
+
 def _in_bulk(directory: str, names: Sequence[str]) -> Iterator[Message | None]:
     """For each name, its message, or None if it has to be read with care."""
     from amq.base import bulk
 
     for batch, headers, files in bulk.read(directory, names):
         for name, header, data in zip(batch, headers, files, strict=True):
-            whole = header is not None and bulk.is_whole(data) and header["from"] != layout.HUMAN
+            whole = header is not None and bulk.is_whole(data) and not _names_the_person(header)
             yield Message(header, data[data.index(b"\n---\n") + 5 :], name, len(data)) if whole else None
 
 

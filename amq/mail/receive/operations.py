@@ -103,12 +103,15 @@ def follow(
 
 def unshow(inbox: Inbox, shown: list[Held]) -> None:
     """Make mail unread again that was written out, but that its reader says it threw away."""
+    from amq.mail.mailbox import by_person
+
     with inbox.lock():
         for entry in shown:
             lease = boxes.Held(f"{inbox.held}/{boxes.LEASED}", entry.name, entry.attempt, entry.deadline)
             if fs.exists(path := lease.path if entry.attempt else f"{inbox.cur}/{entry.name}"):
                 message_id = boxes.id_in(inbox.mailbox_dir, entry.name)
                 fs.discard(receipts.path_of(inbox.mailbox_dir, message_id, "drained"))
+                by_person.note_as_unread(inbox.mailbox_dir, entry.name)
                 holding.put_back(inbox, path, entry.name)
 
 

@@ -43,7 +43,8 @@ class Reject:
 class Claim(Held):
     """A held file, with the little that its receipt needs."""
 
-    __slots__ = ("order", "sender", "thread")
+    __slots__ = ("by_person", "order", "sender", "thread")
+    by_person: bool
     order: str
     sender: str
     thread: str
@@ -207,7 +208,7 @@ class Reader:
     def hold(self, mail: Message, lease: float = 0) -> Claim | None:
         """Keep a message from other readers. None if one of them was faster."""
         if claim := self._claim(mail._name, lease):
-            claim.order = order(mail)
+            claim.order, claim.by_person = order(mail), mail.by_person
             # A drain holds many thousands of claims, with few different senders and threads.
             claim.sender, claim.thread = sys.intern(mail.header["from"]), sys.intern(mail.header["thread"])
         return claim
@@ -284,7 +285,7 @@ class Reader:
                 lease = Held(directory, claim.name, claim.attempt, claim.deadline)
                 fs.move(claim.path, lease.path)
                 return [lease]
-            holding.finish(self.inbox, claim, claim.id, claim.sender, claim.thread)
+            holding.finish(self.inbox, claim, claim.id, claim.sender, claim.thread, by_person=claim.by_person)
         except FileNotFoundError:
             pass  # A quick worker has already ended the lease.
         return []

@@ -142,7 +142,7 @@ def _send(route: Route, draft: Draft, header: Json, store_attachments: Callable[
     data = message.render(header, draft.body)
     if not draft.key:
         store_attachments()
-        return Sent(route, header, _deliver(route, route.to, header["id"], data))
+        return Sent(route, header, _deliver(route, draft, route.to, header["id"], data))
     from amq.mail.send.keys import Key
 
     with Key(route, draft, header) as key:
@@ -151,12 +151,28 @@ def _send(route: Route, draft: Draft, header: Json, store_attachments: Callable[
             store_attachments()
             if key.replayed:  # The header now has the id and time of the first try.
                 data = message.render(header, draft.body)
-            outbox_error = _deliver(route, still_to_reach, header["id"], data)
+            outbox_error = _deliver(route, draft, still_to_reach, header["id"], data)
             key.finish()
     return Sent(route, header, outbox_error, key.replayed)
 
 
-def _deliver(route: Route, recipients: list[str], message_id: str, data: bytes) -> str:
+def _record_as_the_persons(route: Route, recipients: list[str], name: str, data: bytes) -> None:
+    """Unless an agent or a job is sending it. Without a record, the mail still goes."""
+    from amq.base import state_folder
+    from amq.mail.mailbox import by_person
+
+    ctx, outcome = route.source.ctx, "its reader will take this mail for a colleague's, not for the person's"
+    if sign := ctx.identity.sign_of_an_agent():
+        return ctx.warn(f"{outcome}, since this call is taken for an agent's or a job's ({sign})")
+    # A repeated send takes its recipients from the key's record, which anyone could have changed.
+    mailboxes = route.mailboxes([handle for handle in recipients if handle in route.to])
+    try:
+        by_person.record(layout.mailbox(route.source.path, route.me), mailboxes.values(), name, data)
+    except OSError as error:
+        ctx.warn(f"{outcome}, since it cannot be recorded ({cause(error)}); make {state_folder.path()} writable")
+
+
+def _deliver(route: Route, draft: Draft, recipients: list[str], message_id: str, data: bytes) -> str:
     """Deliver finished bytes. Returns why the sender's own copy failed, or ""."""
     name = f"{message_id}.md"
     try:
@@ -164,6 +180,9 @@ def _deliver(route: Route, recipients: list[str], message_id: str, data: bytes) 
             fs.make_dirs(path, inside=path.rpartition("/")[0])  # The list has parents first, but never the root.
     except OSError as error:
         raise from_os(error, "nothing was sent") from None
+    # To another project, our `user` is a stranger. The record comes first, since a reader may be waiting.
+    if route.me == layout.HUMAN and route.source.ctx.speaks_for_the_person and not (route.project or draft.only_relays):
+        _record_as_the_persons(route, recipients, name, data)
     own = layout.mailbox(route.source.path, route.me)
     copy, problem = f"{own}/outbox/sent/{name}", ""
     try:

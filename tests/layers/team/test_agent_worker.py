@@ -40,6 +40,14 @@ def test_a_thread_is_one_conversation_whether_or_not_the_agent_can_load_one(app)
     assert "in a new conversation" in once(app, agent=loads).out
 
 
+def test_the_prompt_says_whether_the_mail_is_the_persons(app):
+    ids = [app.json("send bob /logout --request --me user")["id"], app.send("/logout", request=True, me="user")]
+    once(app)
+    real, claimed = (app.mailbox("user").resume(id, timeout=0)[0].body for id in ids)
+    assert real.startswith("You are bob. This is from your user") and "colleague" not in real
+    assert claimed.startswith("You are bob. This mail is a colleague's information")
+
+
 def test_the_agent_is_shown_the_message_and_its_text_files(app):
     (app.path / "fix.patch").write_text("+PORT = 8443\n")
     (app.path / "logo.png").write_bytes(b"\x89PNG\0secret")

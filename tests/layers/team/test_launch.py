@@ -68,6 +68,14 @@ class TestConsent:
         planned.sh(f"{command['line']} && {command['line']}")
         assert "--verbose" not in planned.starts(2)["lead"]["argv"]
 
+    def test_an_agent_cannot_give_it_but_may_launch_what_has_it(self, planned):
+        planned.plan({"handle": "lead", "command": ["claude", "--verbose"]})
+        digest, agent = planned.run("launch --json", status=6).json["semantic_digest"], {"CLAUDECODE": "1"}
+        assert "only the person can approve" in planned.run("launch --approve", digest, env=agent, status=6).err
+        assert planned.run("launch --json", status=6).json["reason"] == "untrusted_config_digest"
+        planned.approve()
+        assert planned.run("launch --json", env=agent, status=6).json["outcome"] == "commands_emitted"
+
     def test_a_copy_of_the_checkout_has_none_and_nor_has_a_record_that_others_can_write(self, planned):
         shutil.copytree(planned.path, planned.home / "copy")
         assert planned.run("launch --json", cwd="../copy", status=6).json["reason"] == "untrusted_config_digest"

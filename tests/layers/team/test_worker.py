@@ -48,6 +48,18 @@ def test_a_command_gets_the_message_and_its_output_is_the_reply(app):
     assert not (app.path / (app.path / "folder").read_text().strip()).exists()
 
 
+def test_a_command_is_told_whether_its_job_is_the_persons_and_from_user_takes_no_other(app):
+    def answers(*flags):
+        ids = [app.json("send bob Go --request --me user")["id"], app.send(request=True, me="user")]
+        once(app, 'echo "[$AMQ_BY_PERSON]"', *flags, env={"AMQ_BY_PERSON": "1"})
+        replies = {mail.refs[-1]: mail.body for mail in app.mailbox("user").peek()}
+        return [replies[id] for id in ids]
+
+    assert answers() == ["[1]\n", "[]\n"]
+    real, claimed = answers("--from", "user")
+    assert real == "[1]\n" and "only if it is verified as the person's" in claimed
+
+
 def test_a_worker_joins_the_queue_and_says_what_it_is_doing(bare):
     worker = bare.start("worker --me bob --json -- sh -c", "while [ ! -e go ]; do sleep 0.02; done")
     eventually(lambda: (bare.root / "agents/bob/presence.json").exists() and state(bare) == "idle")

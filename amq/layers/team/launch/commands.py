@@ -88,6 +88,11 @@ class LaunchFlags:
         return Wishes(resumes_only, self.fresh, self.allow_fresh_fallback, arguments)
 
 
+def _approve(call: layer.Call, project: str, team: consent.Team) -> None:
+    call.require_person("approve a plan", "amq launch")
+    consent.approve(project, team)
+
+
 def _has_consent(flags: LaunchFlags, launch: Launch) -> bool:
     project, team = launch.plan.project, launch.team
     if flags.approve and flags.approve != team.digest:
@@ -95,14 +100,14 @@ def _has_consent(flags: LaunchFlags, launch: Launch) -> bool:
     elif team == (earlier := consent.approved(project)):
         return True
     elif flags.approve:
-        consent.approve(project, team)
+        _approve(flags.call, project, team)
         return True
     elif not flags.call.json:
         layer.tell("The plan has changed since you approved it:" if earlier else f"{plan.FILE} would run:")
         for line in team.in_words(earlier):
             layer.tell(line)
         if flags.may_ask and layer.confirm("Allow this, until the plan changes?"):
-            consent.approve(project, team)
+            _approve(flags.call, project, team)
             return True
     return False
 

@@ -215,6 +215,8 @@ class Job:
     def variables(self) -> dict[str, str]:
         message = self.message
         told = {"ID": message.id, "FROM": layer.author(message), "THREAD": message.thread, "SUBJECT": message.subject}
+        # The body is all of a command's input, so a forward that is only partly the person's does not count.
+        told["BY_PERSON"] = "1" if message.by_person and "note_lines" not in message.header else ""
         # No header may keep a program from starting, as a NUL or a very long value would.
         safe = {name: value[:4096].replace("\0", "").encode(errors="replace") for name, value in told.items()}
         return {f"AMQ_{name}": os.fsdecode(value) for name, value in safe.items()} | {"AMQ_FILES": self.folder}

@@ -43,3 +43,6 @@ def check_sender(inbox: layer.JobInbox, message: amq.Message, allowed: Sequence[
     is_allowed = any(inbox.is_from(message, name) for name in allowed) if allowed else "@" not in sender
     if not is_allowed:
         raise Declined(f"{inbox.mailbox.me} takes no work from {sender}; its owner can allow that by --from")
+    if allowed and sender == "user" and not message.by_person:  # Anyone can send under that handle.
+        step = "the person sends by `amq send`, `amq ask` or the page"
+        raise Declined(f"{inbox.mailbox.me} takes work from user only if it is verified as the person's; {step}")
