@@ -99,11 +99,33 @@ def _owed_by(agent: Address, overview: Overview) -> list[RequestSummary]:
     return [request for request in (*overview.requests, *overview.from_other_projects) if agent in request.recipients]
 
 
-def peek(root: Root, agent: str = "", since: str | float = "8h") -> list[AgentView]:
-    """The agent, or with "" all that `amq status` lists. `since` bounds what they have finished. No mail is marked."""
+def _require_person(root: Root) -> None:
     root.ctx.identity.require_person("look at the agents' screens and last words", "amq peek")
+
+
+def _at_its_screen(place: Root, agent: AgentSummary) -> AgentView:
+    view = AgentView(agent, layout.mailbox(place.path, agent.address.handle))
+    if shown := remote.look(place, agent.address.handle):
+        view.screen, view.dialog, view.terminal = shown.screen, shown.dialog, shown.where
+    if not view.dialog:  # A host may have queued several questions, and the hook's may not be the one on show.
+        view.asks = _question_by_hook(view)
+    return view
+
+
+def glance(root: Root, agent: AgentSummary) -> AgentView:
+    """Only an agent's screen and what it asks, for which no mail is read."""
+    _require_person(root)
+    return _at_its_screen(addressing.root_of(root, agent.address), agent)
+
+
+def peek(root: Root, agent: str = "", since: str | float = "8h", overview: Overview | None = None) -> list[AgentView]:
+    """The agent, or with "" all that `amq status` lists. `since` bounds what they have finished. No mail is marked.
+
+    A caller that has a recent `overview` of the tree saves the making of another.
+    """
+    _require_person(root)
     earliest = clock.stamp(max(0, instant_of(since)))
-    overview = requests.overview(root)
+    overview = overview or requests.overview(root)
     if agent:
         wanted = agents_called(root, agent)
         agents = [summary for summary in overview.agents if summary.address in wanted]
@@ -117,11 +139,7 @@ def peek(root: Root, agent: str = "", since: str | float = "8h") -> list[AgentVi
     for summary in agents:
         address = summary.address
         place = addressing.root_of(root, address)
-        view = AgentView(summary, layout.mailbox(place.path, address.handle))
-        if shown := remote.look(place, address.handle):
-            view.screen, view.dialog, view.terminal = shown.screen, shown.dialog, shown.where
-        if not view.dialog:  # A host may have queued several questions, and the hook's may not be the one on show.
-            view.asks = _question_by_hook(view)
+        view = _at_its_screen(place, summary)
         if summary.seen and (said := _note_since(view.mailbox_dir, "said", queue_made)):
             view.said, view.said_at, view.tokens = said.text, said.at, said.tokens
         view.owes = _owed_by(address, overview)

@@ -10,8 +10,8 @@ from functools import partial
 from amq import layers
 from amq.admin import steering
 from amq.base import codec
-from amq.base.errors import UsageError
-from amq.hosts import brake
+from amq.base.errors import AmqError, UsageError
+from amq.hosts import brake, unblocking
 from amq.layer import Queue
 from amq.mail.draft import Draft
 from amq.mail.send.operations import Delivery
@@ -30,9 +30,17 @@ NOTICES = layers.declared("NOTICES") | {
     "withdrawn": "It has been cancelled or passed on, or has expired, so it was not delivered again.",
     "dismissed": "Deleted.",
     "unblocked": "It counts as working again.",
+    "pressed": "Pressed. The dialog has closed.",
+    "still_shown": "Pressed, but the dialog has not closed yet.",
     "cancelled": "Cancelled.",
     "forwarded": "Forwarded.",
     "resumed": "Mail wakes it again.",
+}
+
+# By the error's code, in place of words that send the person to a command.
+_NOT_PRESSED = {
+    "dialog_changed": "Your choice was not pressed: the dialog has changed. Read what is asked now, and choose again.",
+    "no_dialog": "Your choice was not pressed: the dialog has closed already.",
 }
 
 
@@ -116,6 +124,16 @@ class Actions:
         steering.forward(self._place(agent.session), agent.handle, form["id"], form.recipients())
         return "needs?done=forwarded"
 
+    def unblock(self, form: Form) -> str:
+        try:
+            pressed = unblocking.unblock(self._place(""), form.agent_in_full(), form["key"], form["digest"])
+        except AmqError as error:
+            if error.code in _NOT_PRESSED:
+                raise AmqError(_NOT_PRESSED[error.code], error.code) from error
+            raise
+        done = "pressed" if pressed.has_closed else "still_shown"
+        return url("peek", handle=form["handle"], session=form["session"], done=done)
+
     def unblocked(self, form: Form) -> str:
         agent = form.agent()
         steering.note_as_unblocked(self._place(agent.session), agent.handle)
@@ -132,7 +150,7 @@ class Actions:
     def by_path(self) -> dict[str, Callable[[Form], str]]:
         """A layer's action leads back to the layer's page of the same path, if there is one."""
         for_mail = (self.send, self.read, self.retry, self.dismiss, self.cancel, self.decline, self.forward)
-        own = (*for_mail, self.unblocked, self.resume)
+        own = (*for_mail, self.unblock, self.unblocked, self.resume)
         by_path: dict[str, Callable[[Form], str]] = {action.__name__: action for action in own}
         layer_pages = {page.path for pages in layers.offered("pages") for page in pages}
         for actions in layers.offered("actions"):

@@ -79,7 +79,7 @@ class Board:
     def __init__(self, view: TreeView, seconds: float) -> None:
         self._view = view
         self.is_covered = layers.covering(view.root)
-        overview = requests.overview(view.root, self.is_covered, seconds)
+        self.overview = overview = requests.overview(view.root, self.is_covered, seconds)
         self.is_whole, self.has_gaps = overview.is_whole, overview.has_gaps
         self.cards = [Card.of_need(need) for need in layers.with_needs(view.root, overview.to_json())["needs_you"]]
         self.count = sum(card.count for card in self.cards)

@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from amq.base import message
 from amq.base.address import BASE, Address
 from amq.base.errors import UsageError
+from amq.queue import layout
 
 USUAL_ROWS = 50  # In a list.
 MOST_ROWS = 2000
@@ -50,6 +51,10 @@ class Form(dict[str, str]):
     def agent(self) -> Address:
         """The agent whose mailbox the form is about."""
         return Address(self["handle"], session=self["session"])
+
+    def agent_in_full(self) -> str:
+        """That agent as one would type it, in the form that can mean no namesake in another session."""
+        return f"{layout.check_handle(self['handle'])}@{BASE}{self['session']}"
 
     def recipients(self) -> list[Address]:
         """The agents in `to`, as `field_in` has written them."""

@@ -18,10 +18,11 @@ from markupsafe import Markup
 from starlette.responses import HTMLResponse, PlainTextResponse, Response, StreamingResponse
 
 from amq import layers
-from amq.base import clock, codec, message
+from amq.base import clock, codec, message, text
 from amq.base.cache import TimeBudget
-from amq.base.errors import AmqError
+from amq.base.errors import AmqError, NotFoundError
 from amq.base.message import Message
+from amq.hosts import peeking
 from amq.layer import Page, Section
 from amq.search import operations as searching
 from amq.search.conversation import Conversation
@@ -34,6 +35,8 @@ from amq.web.forms import Form
 
 _BOARD_LIFETIME = 2.0  # Seconds for which a board is reused. Leases run out and agents die without any file changing.
 _FIRST_SLICE, _SLICE = 0.2, 0.8  # Seconds for which a page reads old mail that no cache has yet.
+_PERIODS = {"1h": "hour", "8h": "8 hours", "1d": "day", "7d": "week"}  # For which Peek lists what was finished.
+_USUAL_PERIOD = "8h"
 
 
 @dataclass
@@ -69,7 +72,7 @@ class Pages:
         self._templates.filters |= {name: getattr(bodies, name) for name in ("body", "diff", "is_patch", "excerpt")}
         self._templates.filters |= {name: getattr(markup, name) for name in ("subject", "age", "ago", "graph")}
         self._templates.filters |= {"name_in": markup.name_in, "field_in": forms.field_in}
-        self._templates.filters |= {"span": clock.span, "short": message.short}
+        self._templates.filters |= {"span": clock.span, "short": message.short, "inert": text.inert}
         self._templates.filters |= {"author": message.author, "byline": message.byline}
         self._templates.globals |= {
             "url": forms.url,
@@ -167,9 +170,44 @@ class Pages:
         ]
         letters = self._tree.mail_for_user(owed, board.is_covered, form.limit(), warnings.append)
         dead = self._tree.dead_letters(form.limit(), warnings.append)
-        sections = self._sections("needs")
+        blocked = [
+            (card, peeking.glance(self._tree.root, board.directory.agent(card.address)))
+            for card in board.cards
+            if card.kind == "blocked" and card.address
+        ]
         return self._render(
-            "needs", form, board=board, letters=letters, dead=dead, sections=sections, warnings=warnings[:10]
+            "needs",
+            form,
+            board=board,
+            blocked=blocked[: form.limit()],
+            letters=letters,
+            dead=dead,
+            sections=self._sections("needs"),
+            warnings=warnings[:10],
+        )
+
+    def peek(self, form: Form, problem: str = "") -> Response:
+        """All agents, or the one that the form names. If answering its dialog has failed, `problem` says why."""
+        name, since = form.agent_in_full() if form["handle"] else "", form["since"] or _USUAL_PERIOD
+        if since not in _PERIODS:
+            raise NotFoundError(f"the page has no such period; choose one of {', '.join(_PERIODS)}")
+        self._tree.look_again_at(form["session"])
+        board = self.board()
+        agents = peeking.peek(self._tree.root, name, since, board.overview)
+        if not name:
+            return self._render("peek", form, board=board, agents=agents, periods=_PERIODS, since=since)
+        if not agents:
+            raise NotFoundError(f"nothing is known of {form.agent()} yet; try again in a moment")
+        return self._render(
+            "agent",
+            form,
+            409 if problem else 200,
+            board=board,
+            agent=agents[0],
+            periods=_PERIODS,
+            since=since,
+            source=forms.url("peek", handle=form["handle"], session=form["session"], since=since),
+            problem=problem,
         )
 
     def agents(self, form: Form) -> Response:
@@ -258,5 +296,5 @@ class Pages:
         return self._own_pages() | {page.path: partial(self._layer_page, page) for page in self._layer_pages}
 
     def _own_pages(self) -> dict[str, Callable[[Form], Response]]:
-        pages = (self.needs, self.agents, self.threads, self.thread, self.search, self.record, self.compose)
+        pages = (self.needs, self.peek, self.agents, self.threads, self.thread, self.search, self.record, self.compose)
         return {"": self.overview} | {page.__name__: page for page in (*pages, self.raw, self.attachment)}

@@ -44,8 +44,10 @@ class Routes:
         try:
             if request.url.path.endswith("/send"):
                 return self._pages.compose(form, words)
+            if request.url.path.endswith("/unblock") and form["handle"]:
+                return self._pages.peek(form, words)
         except (AmqError, OSError):
-            pass  # The form with the draft cannot be shown either. The first error is the one to tell.
+            pass  # The form that has failed cannot be shown either. The first error is the one to tell.
         return self._pages.problem(status, words)
 
     def _endpoint(self, answer: Callable[[Request, Form], Response]) -> _Endpoint:

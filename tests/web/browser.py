@@ -1,15 +1,19 @@
 """`amq ui` and a real Chromium."""
 
 import asyncio
+import re
 import shutil
 import signal
 import sys
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import SimpleNamespace
 
 from playwright.sync_api import expect, sync_playwright
 from support import AMQ, need
 
 expect.set_options(timeout=20_000)
+PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 # `amq`, with a server that looks for changes more often. Tests would otherwise spend most of their time waiting for it.
 _EAGER = """
 from amq import cli
@@ -94,3 +98,21 @@ def tab(browser, server, **options):
 
 def press(place, name):
     place.get_by_role("button", name=name).first.click()
+
+
+def answer_dialog(server, agent, label):
+    """At phone width, tap the first choice on a blocked agent's card that has this label. Returns the dialog's text.
+
+    `server` is a `Server`, or the URL that `amq ui` has printed. `label` is the start of a label, or a pattern.
+    """
+    if isinstance(server, str):
+        server = SimpleNamespace(next_url=partial(str, server))
+    if isinstance(label, str):
+        label = re.compile(f"^{re.escape(label)}")
+    with chromium() as browser, tab(browser, server, **PHONE) as page:
+        page.visit("/needs")
+        dialog = page.locator(f"[data-dialog]:has([name=handle][value='{agent}'])")
+        shown = dialog.locator("pre").text_content()
+        dialog.get_by_role("button", name=label).first.tap()
+        expect(page.locator("#said")).to_contain_text("Pressed", ignore_case=False)
+        return shown

@@ -20,7 +20,7 @@ from amq.search.conversation import Conversation
 from amq.web import bodies
 
 ACTIONS = ("/send", "/read", "/retry", "/cancel", "/forward", "/resume", "/handover", "/effect")
-ACTIONS += ("/dismiss", "/decline", "/unblocked")
+ACTIONS += ("/dismiss", "/decline", "/unblock", "/unblocked")
 HOSTILE = (
     '<script>document.title="owned"</script><img src=x onerror="document.title=\'owned\'">\n\n'
     "[link](javascript:alert(1)) [data](data:text/html,x) ![image](http://127.0.0.1:9/x.png) {{ 7 * 7 }}\n\n"
@@ -71,6 +71,7 @@ def test_hostile_text_stays_text_in_every_view(app, page):
     app.send(HOSTILE, "cy", request=True), app.send(me="user", to="ann", kind="question")
     page.set_viewport_size({"width": 360, "height": 700})
     views = ["/", '/thread?id="><b>', f"/compose?reply={question}", "/agents", "/threads", "/record", "/search?q=owned"]
+    views += ["/peek", "/peek?handle=cy"]
     for path in (*views, f"/raw?handle=user&id={question}", "/needs"):
         page.visit(path)
         expect(page.locator("body")).to_contain_text('<script>document.title="owned"')
@@ -120,7 +121,9 @@ def test_only_the_token_from_our_own_page_gets_in(app, ui):
         return response
 
     assert url.hostname == "127.0.0.1"
-    assert {ask("GET", path).status for path in ("/", "/raw", "/events", "/static/live.js", "/?token=%C3%A9")} == {401}
+    assert {
+        ask("GET", path).status for path in ("/", "/raw", "/peek", "/events", "/static/live.js", "/?token=%C3%A9")
+    } == {401}
     assert ask("HEAD", f"/?{url.query}").status == 401  # As for a link's preview, which must not use it up.
     arrival = ask("GET", f"/?{url.query}").headers
     cookie, *flags = arrival["set-cookie"].split("; ")

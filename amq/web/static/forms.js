@@ -51,6 +51,8 @@ addEventListener("storage", ({ key }) => {
   }
 });
 
+const announce = (form, isDone) => document.dispatchEvent(new CustomEvent("acted", { detail: { form, isDone } }));
+
 function finish(form, answer) {
   if (form.dataset.draft) {
     form.reset();
@@ -63,7 +65,13 @@ function finish(form, answer) {
   if (form.hasAttribute("data-leave")) return location.assign(answer.location);
   document.activeElement.blur();
   say(answer.notice, true);
-  document.dispatchEvent(new Event("acted"));
+  announce(form, true);
+}
+
+// The page may have been out of date, so it is loaded again.
+function refuse(form, answer) {
+  say(answer.problem);
+  announce(form, false);
 }
 
 document.addEventListener("input", ({ target: { form } }) => {
@@ -97,7 +105,7 @@ document.addEventListener("submit", async (event) => {
     if (response.status === 401) return say(AWAY);
     const answer = await response.json();
     if (response.ok) finish(form, answer);
-    else say(answer.problem);
+    else refuse(form, answer);
   } catch {
     say(AWAY.replace("Nothing was sent", "amq ui gave no answer"));
   } finally {

@@ -1,4 +1,5 @@
 // Keeps the page up to date: on each server event it fetches the page again, and changes only what differs.
+import { guardingDialogs } from "./dialogs.js";
 import { restoreDrafts } from "./forms.js";
 
 const here = new URL(location);
@@ -9,6 +10,9 @@ const offline = document.getElementById("offline");
 const paused = document.getElementById("paused");
 let events, stale = false, busy = false;
 let isBehind = false; // News has come while the page was being fetched.
+// A screen changes without any event, so a page that shows one asks again, after a rest in proportion to the cost.
+const REST_FACTOR = 20, LONGEST_REST = 3000; // The second is in milliseconds.
+let screenIsDue = 0;
 
 // A form's `id` property may be one of its fields.
 const idOf = (node) => node.getAttribute?.("id");
@@ -25,7 +29,7 @@ function copyAttributes(old, fresh) {
 
 // Every card and form has an id, so none ever turns into another, and a reply box stays with its message.
 function patch(old, fresh) {
-  if (old.isEqualNode(fresh) || old.matches?.("form[data-edited], form:focus-within")) return;
+  if (old.isEqualNode(fresh) || old.matches?.("form[data-edited], form:focus-within, [data-dialog]")) return;
   if (old.nodeType !== Node.ELEMENT_NODE) return void (old.data = fresh.data);
   copyAttributes(old, fresh);
   const named = new Map([...old.children].filter(idOf).map((child) => [idOf(child), child]));
@@ -50,24 +54,30 @@ function patch(old, fresh) {
 
 const cardsOf = (region) => [...region.querySelectorAll("[id]")].map(idOf).join();
 
+function update(page, afterAnAction) {
+  paused.hidden = true;
+  for (const region of document.querySelectorAll("[data-live]")) {
+    const fresh = page.getElementById(region.id);
+    // Another button must not slide under a pointer that is about to click.
+    const isAimedAt = !afterAnAction && matchMedia("(hover)").matches && region.querySelector("button:hover");
+    if (fresh && isAimedAt && cardsOf(region) !== cardsOf(fresh)) [stale, paused.hidden] = [true, false];
+    else if (fresh) patch(region, fresh);
+  }
+  restoreDrafts();
+}
+
 async function refresh(afterAnAction = false) {
   isBehind = stale && busy && paused.hidden;
   if (!stale || busy) return;
   [stale, busy] = [false, true];
+  const began = performance.now();
   try {
     const response = await fetch(document.body.dataset.source || location.href);
     if (!response.ok) return;
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     document.title = page.title;
-    paused.hidden = true;
-    for (const region of document.querySelectorAll("[data-live]")) {
-      const fresh = page.getElementById(region.id);
-      // Another button must not slide under a pointer that is about to click.
-      const isAimedAt = !afterAnAction && matchMedia("(hover)").matches && region.querySelector("button:hover");
-      if (fresh && isAimedAt && cardsOf(region) !== cardsOf(fresh)) [stale, paused.hidden] = [true, false];
-      else if (fresh) patch(region, fresh);
-    }
-    restoreDrafts();
+    guardingDialogs(() => update(page, afterAnAction));
+    screenIsDue = performance.now() + Math.min(REST_FACTOR * (performance.now() - began), LONGEST_REST);
   } catch {
     stale = events?.readyState === EventSource.OPEN;
   } finally {
@@ -85,8 +95,15 @@ function listen() {
   events.onerror = () => { offline.hidden = false; };
 }
 
+function tick() {
+  if (!document.hidden && events?.readyState === EventSource.CLOSED) return listen();
+  const showsAScreen = events?.readyState === EventSource.OPEN && document.querySelector("[data-from-a-screen]");
+  if (showsAScreen && !busy && performance.now() > screenIsDue) stale = true;
+  refresh();
+}
+
 listen();
-setInterval(() => (!document.hidden && events?.readyState === EventSource.CLOSED ? listen() : refresh()), 1000);
+setInterval(tick, 1000);
 setInterval(() => { stale ||= document.hidden; }, 20_000); // For the count in the tab's title.
 document.addEventListener("visibilitychange", listen);
 document.addEventListener("pointerout", ({ target }) => target.matches("button") && refresh());
