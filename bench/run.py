@@ -24,6 +24,7 @@ import crowds
 import harness
 import hcom
 import latency
+import peeking
 import requests_at_scale
 import worker_memory
 from harness import Job, duration
@@ -122,6 +123,10 @@ class Bench:
     def crowds(self) -> None:
         for job, times in crowds.times(self.scratch, self.bin / "amq").items():
             self.compare(job, 0, times, *times)
+
+    def peek(self) -> None:
+        for job, times in peeking.times(self.scratch, self.bin / "amq").items():
+            self.compare(job, 0, times, "`peek`", "`status`", 2)
 
     def requests(self) -> None:
         for job, times in requests_at_scale.times(self.scratch, self.bin / "amq"):
@@ -294,7 +299,7 @@ class Bench:
 
 def main() -> None:
     parts = ("startup", "send", "worker", "waiting", "crowds", "requests", "ledger", "audit")
-    parts += ("reading", "draining", "history", "year", "worker-memory")
+    parts += ("reading", "draining", "history", "year", "worker-memory", "peek")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PATH", help="another amq program, such as Go AMQ; or hcom, for its table")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
@@ -319,6 +324,7 @@ def main() -> None:
             ("waiting", bench.waiting),
             ("crowds", bench.crowds),
             ("requests", bench.requests),
+            ("peek", bench.peek),
             ("ledger", bench.ledger),
             ("audit", lambda: bench.audit(max(options.sizes))),
         ):

@@ -55,6 +55,7 @@ class JobInbox:
         self.folder: str = f"{self._mailbox_dir}/inbox/new"
         self._alive: fs.Lock | None = None
         self._promise: fs.Lock | None = None
+        self._last_words: bytes | None = None  # Its last answer or note of a failure, until that has been kept.
 
     @cached_property
     def mailbox(self) -> Mailbox:
@@ -88,6 +89,7 @@ class JobInbox:
 
     def leave(self) -> None:
         """Stop counting as running here."""
+        self._keep_last_words()
         self.promise_sessions(on=False)
         if self._alive:
             self._alive.release()
@@ -95,6 +97,7 @@ class JobInbox:
 
     def set_state(self, state: Literal["working", "idle", "limited"], detail: str) -> None:
         """Say what the worker is doing. A guest never changes the state of an agent that has taken its place."""
+        self._keep_last_words()
         with as_amq_error:
             if self._is_guest:
                 presence.update_as_guest(self._mailbox_dir, state, detail)
@@ -106,6 +109,8 @@ class JobInbox:
         mailbox = self.mailbox
         if message := mailbox._lease_next(mailbox._all_mail, 0, lease, skip):
             mailbox._begin_job(message, lease, renew=True)
+        else:
+            self._keep_last_words()
         return message
 
     def stop_renewing(self, message: Message) -> None:
@@ -139,7 +144,7 @@ class JobInbox:
             reply = store.of_received(inbox.root, self._handle, message).reply
             if not reply:
                 return "read"
-            self._keep_last_words(boxes.fetch(self._mailbox_dir, reply._name, ("sent",))[1].body_bytes)
+            self._last_words = boxes.fetch(self._mailbox_dir, reply._name, ("sent",))[1].body_bytes
         return "declined" if reply.header.get("outcome") == "declined" else "answered"
 
     def cited(self, message: Message) -> Message | None:
@@ -171,8 +176,10 @@ class JobInbox:
             draft = Draft(attach=attach, fyi=bool(message.header.get("fyi"))).with_body(body, True)
         draft.more["by_worker"] = True
         self.mailbox._reply(message.id, draft, all=False, outcome=outcome)
-        self._keep_last_words(body)
+        self._last_words = body
 
-    def _keep_last_words(self, body: bytes) -> None:
-        """For `amq peek`. A worker's last words are its last answer, or its note of a failure."""
-        last_heard.keep(self._mailbox_dir, "said", body.decode(errors="replace"))
+    def _keep_last_words(self) -> None:
+        """For `amq peek`. It waits for a pause or a report of the state, so that a run of quick jobs costs no more."""
+        words, self._last_words = self._last_words, None
+        if words is not None:
+            last_heard.keep(self._mailbox_dir, "said", words.decode(errors="replace"))

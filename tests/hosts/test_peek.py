@@ -240,6 +240,13 @@ def test_a_workers_last_words_are_its_answer_or_its_failure(app, script, said):
     assert worker.poll() is None
 
 
+def test_a_worker_that_has_ended_leaves_its_last_answer(app):
+    for body in ("first", "second"):
+        app.send(body, kind="question")
+    app.run("worker --me bob --once -- cat")
+    assert (peek(app)["state"], peek(app)["said"]) == ("gone", "second")
+
+
 def test_notes_go_with_their_agent_and_their_session(app, home):
     app.sessions("qa")
     for me, session in (("bob", ""), ("bob", "qa"), ("cy", "qa"), ("ann", "")):
