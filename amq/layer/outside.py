@@ -43,8 +43,12 @@ def _is_table(answer: object) -> bool:
 def _is_need(need: object) -> bool:
     if not (isinstance(need, dict) and _has_text(need, "kind", "text", "command")):
         return False
-    about_an_agent = "about" not in need or _has_text(need["about"], "handle", "session", "project")
-    return about_an_agent and _are_lines(need.get("replaces", []))
+    agents = need.get("agents", [])
+    if not isinstance(agents, list):
+        return False
+    named = [need["about"], *agents] if "about" in need else agents
+    are_agents = all(_has_text(agent, "handle", "session", "project") for agent in named)
+    return are_agents and _are_lines(need.get("replaces", []))
 
 
 def _are_needs(answer: object) -> bool:

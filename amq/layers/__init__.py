@@ -130,21 +130,30 @@ def covering(root: Root) -> Callable[[Json], bool]:
     return lambda header: any(test(header) for test in tests)
 
 
-def _cause(need: Json) -> list[str]:
-    agent = need.get("about", {})
-    return [agent.get(key, "") for key in ("handle", "session", "project")]
+def _causes(need: Json) -> set[tuple[str, ...]]:
+    """The agents that a need is about."""
+    agents = need.get("agents") or [need.get("about", {})]
+    return {tuple(agent.get(key, "") for key in ("handle", "session", "project")) for agent in agents}
 
 
 def with_needs(root: Root, tree: Json) -> Json:
     """Add what waits for a person in the layers.
 
-    One cause is one need, so a need that `replaces` some kinds stands for all of those that are `about` its agent.
+    One cause is one need, so a need that `replaces` some kinds stands for all of those that are `about` its agent,
+    or about one of its `agents`. They may be the core's, or those of a layer that comes after it.
     """
     needs = [need for needs in call("needs_you", root) for need in needs]
     needs += [need for advise in offered("advice", root.base) for need in advise(queue_of(root), tree)]
-    replaced = {(kind, *_cause(need)) for need in needs for kind in need.pop("replaces", ())}
-    kept = [need for need in tree["needs_you"] if (need["kind"], *_cause(need)) not in replaced]
-    return tree | {"needs_you": kept + needs}
+    replaced: set[tuple[str, tuple[str, ...]]] = set()
+
+    def stands(need: Json) -> bool:
+        return any((need["kind"], cause) not in replaced for cause in _causes(need))
+
+    of_layers = []
+    for need in filter(stands, needs):
+        replaced.update((kind, cause) for kind in need.pop("replaces", ()) for cause in _causes(need))
+        of_layers.append(need)
+    return tree | {"needs_you": [*filter(stands, tree["needs_you"]), *of_layers]}
 
 
 def overview(root: Root) -> Json:

@@ -15,7 +15,7 @@ NOTICES = {"handed_over": "Its work is handed over."}
 IN_USE = "team"
 OFFERS = {
     "brief": "handover_record.brief",
-    "advice": "handover_advice.advice",
+    "advice": ("launch.advice.advice", "handover_advice.advice"),
     "agent_form": "handover_commands.FORM",
     "actions": "handover_commands.ACTIONS",
     "conversation": "launch.agent_state.learn_from_hook",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import amq
@@ -59,6 +59,15 @@ def nearest_plan(call: layer.Call) -> str:
 
 def names_a_root(call: layer.Call, session: str | None) -> bool:
     return session is not None or call.names_a_root()
+
+
+def without_session(words: Sequence[str], session: str | None, command: str) -> tuple[list[str], str | None]:
+    """The bare handles of words such as `coder@collab`, and the one session that they and --session name."""
+    parts = [word.partition("@") for word in words]
+    sessions = {name for _, at, name in parts if at} | ({session} if session else set())
+    if len(sessions) > 1:
+        raise amq.UsageError(f"the sessions {' and '.join(sorted(sessions))} are named; run `amq {command}` for each")
+    return [handle for handle, _, _ in parts], next(iter(sessions), session)
 
 
 def planned_session(call: layer.Call) -> str:

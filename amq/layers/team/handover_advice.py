@@ -74,9 +74,11 @@ def _need(queue: layer.Queue, owner: _Agent, state: str, heir: _Agent, summary: 
     heirs_name = name_in(owner.session, heir.handle, heir.session)
     place = ["--session", owner.session] if owner.session else ["--root", queue.base]
     where = f" in session {owner.session}" if owner.session else ""
+    text = f"{owner.handle} is {state}{where}, with work open that {heirs_name} could take over ({summary})"
     return {
         "kind": "handover",
-        "text": f"{owner.handle} is {state}{where}, with work open that {heirs_name} could take over ({summary})",
+        "text": text,
+        "alert": text,
         "command": shlex.join(["amq", "handover", owner.handle, "--to", heirs_name, *place]),
         "handle": owner.handle,
         "session": owner.session,

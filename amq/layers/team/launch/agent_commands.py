@@ -123,6 +123,8 @@ def agent(
         is_at_once = time.monotonic() < began + _AT_ONCE
         if is_at_once:
             state.note({"status": status if status >= 0 else 128 - status})
+        if status == 0:
+            state.note({"was_ended_on_purpose": True})
     if 0 < status < 128 and is_at_once:
         again = f"amq launch --session {session}"
         layer.tell(f"amq: {handle} has ended at once, with status {status}. Try again with `{again}`, or with --fresh.")

@@ -20,13 +20,18 @@ LOCK = "running.lock"
 
 
 class Terminal(TypedDict, total=False):
-    """Where an agent last started. `socket` is that of its tmux, or "". It has a `status` if it ended at once."""
+    """Where an agent last started. `socket` is that of its tmux, or "". It has a `status` if it ended at once.
+
+    `start_id` tells one start from another, since a process id can come again after a reboot.
+    """
 
     machine: str
+    start_id: str
     pid: int
     socket: str
     host_is_starting: bool
     status: int
+    was_ended_on_purpose: bool  # By `stop`, or by quitting its host.
 
 
 class Conversation(TypedDict, total=False):
@@ -101,14 +106,14 @@ class AgentState:
             except amq.TimedOutError:
                 step = f"end it with `amq stop {self.handle} --session {self.queue.session}`"
                 raise amq.AmqError(f"{self.handle} is running already; use that one, or {step}") from None
-            records.write(self.queue, self.handle, _TERMINAL, terminal)
+            records.write(self.queue, self.handle, _TERMINAL, terminal | {"start_id": os.urandom(8).hex()})
             yield
 
     def terminal(self) -> Terminal:
         return cast(Terminal, records.read(self.queue, self.handle, _TERMINAL))
 
     def note(self, facts: Terminal) -> None:
-        """Add to `terminal`, while the agent runs. A queue that has gone meanwhile is not made again."""
+        """Add to `terminal`, for an agent that has run. A queue that has gone meanwhile is not made again."""
         if self.has_ever_run():
             records.write(self.queue, self.handle, _TERMINAL, self.terminal() | facts)
 

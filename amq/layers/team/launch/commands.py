@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 
 import amq
 from amq import layer
@@ -14,6 +15,7 @@ from amq.layers.team.command_context import (
     reporting,
     restore_ignore_list,
     unpinned,
+    without_session,
 )
 from amq.layers.team.launch import consent, plan, rules
 from amq.layers.team.launch.launching import Launch
@@ -78,14 +80,18 @@ class LaunchFlags:
         self.rebind = rebind
         self.may_ask = os.isatty(0) and not call.json
 
-    def wishes(self, team: TeamPlan, *, resumes_only: bool) -> Wishes:
+    def wishes(self, team: TeamPlan, handles: Sequence[str], *, resumes_only: bool) -> Wishes:
+        planned = [agent.handle for agent in team.agents]
+        if unknown := [f'"{handle}"' for handle in handles if handle not in planned]:
+            step = f"name one of {', '.join(planned)}, or add it with `amq setup`"
+            raise amq.NotFoundError(f"the plan has no {', '.join(unknown)}, so nobody was started; {step}")
         names = {name for agent in team.agents for name in (agent.handle, agent.host and agent.host.name)}
         arguments = [(whom, word) for whom, _, word in (typed.partition("=") for typed in self.arguments)]
         for typed, (whom, word) in zip(self.arguments, arguments, strict=True):
             if not word or whom not in names:
                 example = f"{team.agents[0].handle}=--verbose"
                 raise amq.UsageError(f'--arg "{typed}" needs a handle or host of the plan, as in --arg {example}')
-        return Wishes(resumes_only, self.fresh, self.allow_fresh_fallback, arguments)
+        return Wishes(resumes_only, self.fresh, self.allow_fresh_fallback, arguments, handles)
 
 
 def _approve(call: layer.Call, project: str, team: consent.Team) -> None:
@@ -190,12 +196,12 @@ def _lines(launch: Launch) -> Iterator[str]:
         yield from ("", "Run each line in a terminal of its own:", *(one["line"] for one in launch.commands))
 
 
-def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> int:
+def _launch(flags: LaunchFlags, session: str | None, handles: Sequence[str] = (), *, resumes_only: bool) -> int:
     call = flags.call
     if session and (problem := plan.name_problem(session)):
         raise amq.UsageError(f"the session {problem}")
     team = _plan(call)
-    wishes, queue = flags.wishes(team, resumes_only=resumes_only), _session(call, team, session)
+    wishes, queue = flags.wishes(team, handles, resumes_only=resumes_only), _session(call, team, session)
     launch = Launch(team, queue, wishes, own_program(), unpinned())
     step = _start(flags, queue, launch)
     for handle in sorted(set(launch.launched().handles) - {agent.handle for agent in team.agents}):
@@ -206,9 +212,10 @@ def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> i
         layer.warn(change)
     lines = [*_lines(launch), *filter(None, [step])]
     if target := not step and launch.window_session():
+        shows = shlex.join(["amq", "launch", *handles])
         own = "" if queue.session == team.default_session else f", each with --session {queue.session}"
-        lines.append(f"The team runs in tmux. `amq launch` shows it, and `amq stop` ends it{own}.")
-        lines.append(f'To write to it: amq send {team.agents[0].handle} "TEXT"')
+        lines.append(f"The team runs in tmux. `{shows}` shows it, and `amq stop` ends it{own}.")
+        lines.append(f'To write to it: amq send {launch.members[0].handle} "TEXT"')
     call.emit(launch.report(), *lines)
     if target and flags.may_ask and os.isatty(1) and launch.code != MUST_ACT:
         launch.tmux.attach(target)
@@ -216,14 +223,15 @@ def _launch(flags: LaunchFlags, session: str | None, *, resumes_only: bool) -> i
 
 
 @layer.command(first=LaunchFlags, errors_as_json=False)
-def launch(flags: LaunchFlags, *, session: layer.Name | None = None) -> int:
+def launch(flags: LaunchFlags, handles: layer.Words = (), *, session: layer.Name | None = None) -> int:
     """Start the team that `amq setup` has planned, or those of it that have ended.
 
     Each agent gets a tmux window and this terminal's variables, is pinned to the session, is woken by mail, and goes on
-    with its own conversation. A new or changed plan needs your consent first. On a terminal, it then shows the team.
-    It fails if no agent runs.
+    with its own conversation and the requests that it owes. A new or changed plan needs your consent first. On a
+    terminal, it then shows the team. It fails if no agent runs.
 
     Flags:
+        handles: The agents to start, each as HANDLE or HANDLE@SESSION. Default: all of the plan.
         session: The session. Default: the plan's.
         root: The session, by its root.
         me: Not used.
@@ -232,9 +240,10 @@ def launch(flags: LaunchFlags, *, session: layer.Name | None = None) -> int:
     Example:
         amq launch
     """
+    handles, session = without_session(handles, session, "launch")
     if session and flags.call.given_root:
         raise amq.UsageError("--session and --root both name the session; use one of them")
-    return _launch(flags, session, resumes_only=False)
+    return _launch(flags, session, handles, resumes_only=False)
 
 
 @layer.command(common="me json strict", first=LaunchFlags, errors_as_json=False)

@@ -23,7 +23,7 @@ _FOR_ANOTHER = 120
 
 def _has_run_its_host(member: Member, pid: int) -> bool:
     """Whether the process of a new window has got as far as starting the host, which may have ended again."""
-    terminal = member.state.terminal()
+    terminal = member.new_terminal()
     if terminal.get("pid") != pid:
         return False
     return "status" in terminal or ("host_is_starting" in terminal and len(processes.families([pid])) > 1)
@@ -37,8 +37,10 @@ class Launch:
     ) -> None:
         self.plan, self.queue, self._wishes, self._program, self._env = plan, queue, wishes, program, env
         self.tmux, self.tmux_session = tmux.Tmux(env), tmux.session_name(plan.project, queue.session)
-        self.members = [Member(agent, plan, queue) for agent in plan.agents]
-        self.team = Team(queue.base, {m.handle: m.start for m in self.members if m.start})
+        planned = [Member(agent, plan, queue) for agent in plan.agents]
+        self.team = Team(queue.base, {m.handle: m.start for m in planned if m.start})  # Consent is for the whole plan.
+        self.members = [member for member in planned if not wishes.handles or member.handle in wishes.handles]
+        self._planned = planned
         self.backend = self.outcome = self.reason = ""
         self.commands: list[dict[str, Any]] = []
         self.in_tmux: list[Member] = []  # Of this terminal's server.
@@ -54,7 +56,13 @@ class Launch:
                 self._find(member)
             if member.start and not member.is_running:
                 missing.append(member)
+        for member in planned:
+            if member not in self.members and member.state.is_running():
+                self._find(member)  # Those that are named must join it in its tmux.
         self._choose_conversations(missing)
+        for member in self.members:
+            if wishes.handles and not (member.is_wanted or member.is_running or member.code):
+                member.code = MUST_ACT  # Its host is missing. Only an agent that was not named may be passed over.
 
     def launched(self) -> stopping.Launched:
         """What runs at this moment."""
@@ -101,7 +109,7 @@ class Launch:
         """False if it is not available."""
         if named == "auto":
             # `git clean -x` deletes the file with the preference. The team then goes on where it last ran.
-            has_run_in_tmux = any(member.state.terminal().get("socket") for member in self.members)
+            has_run_in_tmux = any(member.state.terminal().get("socket") for member in self._planned)
             stays_in_tmux = self.in_tmux or self.in_other_tmux or (has_run_in_tmux and not self.plan.launchers)
             preference = ["tmux"] if stays_in_tmux else self.plan.launchers
             named = "tmux" if self._prefers_tmux(preference) else "commands"
@@ -124,6 +132,7 @@ class Launch:
         moving = [member for member in members if member.handle in here and member.start]
         for member in moving:
             member.is_running, member.code, member.reason, member.words = False, 0, "", ""
+        self.members += [member for member in moving if member not in self.members]
         self._choose_conversations(moving)
         self._closing += [member for member in moving if member.is_wanted]
 
@@ -177,6 +186,7 @@ class Launch:
     def _open_windows(self) -> None:
         opened: dict[int, Member] = {}
         for member in self.wanted:
+            member.earlier_start = member.state.terminal().get("start_id")
             command = self._command(member)
             start = window.pack(command["argv"], command["cwd"], {**self._env, **command["env"]})
             try:
@@ -195,7 +205,7 @@ class Launch:
             self._judge_start(member, pid)
 
     def _judge_start(self, member: Member, pid: int) -> None:
-        terminal = member.state.terminal()
+        terminal = member.new_terminal()
         if terminal.get("pid") != pid:
             self.tmux.give_up(pid)
             member.hold_back(1, "it did not come up in its window; to see why, use --launcher commands")

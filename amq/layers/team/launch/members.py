@@ -23,6 +23,7 @@ class Wishes:
     fresh: bool = False
     allow_fresh_fallback: bool = False
     arguments: Sequence[tuple[str, str]] = ()  # The person's own, each for a handle or a host.
+    handles: Sequence[str] = ()  # The agents to start. With none, all of the plan.
 
 
 class Member:
@@ -34,10 +35,16 @@ class Member:
         self.is_wanted = self.is_running = False
         self.can_resume = True
         self.conversation = ""  # The one to resume.
+        self.earlier_start: str | None = None  # The `start_id` that it had before this launch opened its window.
         self.worktree = Worktree(plan.project, queue.session, agent.handle) if plan.worktrees else None
         self.start = self._start(plan.project)
         cwd = self.start.cwd if self.start else "."
         self.directory = self.worktree.place_of(cwd) if self.worktree else os.path.normpath(f"{plan.project}/{cwd}")
+
+    def new_terminal(self) -> agent_state.Terminal:
+        """Empty until the window that this launch has opened has recorded its start."""
+        terminal = self.state.terminal()
+        return {} if terminal.get("start_id") == self.earlier_start else terminal
 
     def hold_back(self, code: int, reason: str, words: str = "", disposition: str = "") -> None:
         self.is_wanted, self.code, self.reason, self.words = False, code, reason, words or reason

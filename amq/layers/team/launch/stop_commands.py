@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import amq
 from amq import layer
-from amq.layers.team.command_context import names_a_root, nearest_plan, planned_session, team_queue
+from amq.layers.team.command_context import names_a_root, nearest_plan, planned_session, team_queue, without_session
 from amq.layers.team.launch import plan
 from amq.layers.team.launch.agent_state import AgentState
 from amq.layers.team.launch.stopping import Launched
@@ -38,13 +38,15 @@ def _out_of_reach(queue: layer.Queue, named: Sequence[str], stopped: Sequence[st
             yield f"{handle} runs on, since `amq launch` did not start it; end it in its own terminal"
 
 
-def _without_session(words: Sequence[str], session: str | None) -> tuple[list[str], str | None]:
-    """The bare handles of words such as `coder@collab`, and the one session that they and --session name."""
-    parts = [word.partition("@") for word in words]
-    sessions = {name for _, at, name in parts if at} | ({session} if session else set())
-    if len(sessions) > 1:
-        raise amq.UsageError(f"the sessions {' and '.join(sorted(sessions))} are named; run `amq stop` for each")
-    return [handle for handle, _, _ in parts], next(iter(sessions), session)
+def _note_as_stopped(queue: layer.Queue, named: Sequence[str]) -> None:
+    """So that `status` does not take them for crashed. That goes too for those which had crashed before."""
+    for handle in named or queue.handles():
+        state = AgentState(queue, handle)
+        if not state.is_running():
+            try:
+                state.note({"was_ended_on_purpose": True})
+            except (amq.AmqError, OSError) as error:
+                layer.warn(f"`amq status` will advise launching {handle}: {layer.describe_error(error)}")
 
 
 @layer.command(common="root json")
@@ -60,7 +62,7 @@ def stop(call: layer.Call, handles: layer.Words = (), *, session: layer.Name | N
     Example:
         amq stop coder
     """
-    handles, session = _without_session(handles, session)
+    handles, session = without_session(handles, session, "stop")
     place = _deleted_session(call, session) or team_queue(call, session)
     queue = place if isinstance(place, layer.Queue) else None
     launched = _launched(call, place)
@@ -71,6 +73,8 @@ def stop(call: layer.Call, handles: layer.Words = (), *, session: layer.Name | N
     stopped = [handle for handle in named or launched.handles if handle in launched.handles]
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # This may run in the terminal of one of them.
     launched.stop(stopped)
+    if queue:
+        _note_as_stopped(queue, named)
 
     failures = list(_out_of_reach(queue, named, stopped)) if queue else []
     for failure in failures:
