@@ -12,8 +12,9 @@ from amq.queue.context import Identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.base.address import Address
     from amq.base.codec import Json
-    from amq.queue.context import Pause
+    from amq.queue.context import Context, Pause
 
 BRAKE_KEY = "braked"  # In an agent's presence record: when its brake came on.
 
@@ -91,6 +92,14 @@ class _HostIdentity(Identity):
         from amq.hosts import person
 
         return person.sign_of_an_agent()
+
+    def can_unblock(self, ctx: Context, base: str, agent: Address) -> bool:
+        from amq.hosts.wake import remote
+        from amq.queue.roots import Root
+
+        path = f"{base}/{agent.session}" if agent.session else base
+        shown = remote.look(Root(ctx, path, "flag", base=base), agent.handle)
+        return bool(shown and shown.dialog and shown.dialog.choices)
 
     def pause_in(self, record: Json) -> Pause | None:
         if not record.get(BRAKE_KEY):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, TypeVar
 
+    from amq.base.address import Address
     from amq.base.codec import Json
 
     T = TypeVar("T")
@@ -70,6 +71,10 @@ class Identity:
                 f"only the person can {action}, and this call is taken for an agent's or a job's ({sign}); "
                 f"ask them to run `{command}` in a terminal of their own"
             )
+
+    def can_unblock(self, ctx: Context, base: str, agent: Address) -> bool:
+        """For the person: whether an agent in the queue `base` shows a dialog that `amq unblock` can answer."""
+        return False
 
     def pause_in(self, record: Json) -> Pause | None:
         """What keeps mail from waking the agent whose presence record this is, if anything does."""
