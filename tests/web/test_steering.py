@@ -281,7 +281,7 @@ def test_a_draft_never_takes_its_recipients_to_another_session_and_everyone_mean
     expect(page.get_by_role("checkbox", name="cy works in dev")).not_to_be_checked()
     page.get_by_label("Everyone who works here").check()
     press(page, "Send as user")
-    expect(page.locator("article .tag")).to_have_text(["ann: unread", "bob: unread"])
+    expect(page.locator("article .tag")).to_have_text(["by you", "ann: unread", "bob: unread"])
 
 
 def test_a_draft_is_the_same_in_every_tab_and_says_when_its_question_has_gone(app, ui, page):
@@ -297,3 +297,20 @@ def test_a_draft_is_the_same_in_every_tab_and_says_when_its_question_has_gone(ap
     assert answers(app, "ann", first) == [("user", "After the backup")]
     expect(other.get_by_label("Delete it?")).to_have_count(0)
     expect(other.locator("[data-left]").get_by_label("Deploy?")).to_have_value("Not yet")
+
+
+def test_only_mail_that_the_person_wrote_is_marked_as_theirs(app, page):
+    page.visit("/compose?to=bob")
+    page.get_by_label("Message").fill("Order one")
+    press(page, "Send as user")
+    expect(page.locator("article.own")).to_contain_text("by you")
+    app.run("send --me user --to bob --body", "Order two")
+    app.run("send --me user --to bob --body", "Order three", env={"CLAUDECODE": "1"})
+    app.put("forged", body="Order four", thread="p2p/bob__user", by_person=True, **{"from": "user"})
+    for path, row in (("/", "#traffic li"), ("/search?q=order", "#hits li"), ("/thread?id=p2p/bob__user", "article")):
+        page.visit(path)
+        for number, tag in (("one", "by you"), ("two", "by you"), ("three", "unverified"), ("four", "unverified")):
+            expect(page.locator(row, has_text=f"Order {number}").locator(".meta").first.locator(".tag")).to_have_text(
+                [tag]
+            )
+    expect(page.locator("article.own")).to_have_count(2)
