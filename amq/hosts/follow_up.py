@@ -10,6 +10,7 @@ import time
 from amq.base import clock, message, text
 from amq.base.errors import AmqError
 from amq.hosts import brake, state
+from amq.mail.mailbox import boxes
 from amq.queue import presence
 from amq.requests import store, stuck
 from amq.requests.open_requests import OpenRequests
@@ -25,7 +26,8 @@ _LOOK_EVERY = 2.0
 
 
 def _from_whom(request: StoredRequest) -> str:
-    return f"{message.short(request.id)} from {message.byline(request.message.header)[:80]}"
+    mail = boxes.reload_to_show(request.mailbox_dir, request.message)
+    return f"{message.short(request.id)} from {message.with_standing(mail, message.byline(mail.header)[:80])}"
 
 
 def _some(items: list[str]) -> str:

@@ -253,7 +253,7 @@ def serve(callers: Callers) -> None:
         server: Server[Any] = Server(
             "amq",
             version=amq.__version__,
-            instructions=f"Mail between agents.{you} Call brief to see what is open. {tools.NOTICE}",
+            instructions=f"Mail between agents.{you} Call brief to see what is open. {tools.WHOSE_MAIL}",
             on_list_tools=service.list_tools,
             on_call_tool=service.call_tool,
         )

@@ -61,6 +61,7 @@ def test_every_view_says_whether_it_is_the_persons(app, is_real):
     ]
     assert [row.get("by_person") for row in rows] == [expected] * len(rows)
     assert [mail.by_person for mail in (bob.read(id), *bob.thread(id), *bob.search("Commit"))] == [is_real] * 3
+    assert f"has read and not answered {id[-8:]} {name}." in hook(app, "Stop")
     texts = [app.run("thread", id).out, "\n" + app.run("read --me bob", id).err]
     for command in ("recv", "drain"):
         app.run("send bob Commit --me user", env=env)
