@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from amq.base import codec
+from amq.base import clock, codec
 from amq.base.errors import UsageError
 from amq.base.message import origin
 from amq.cli import framing
 from amq.mail.mailbox.inbox import Filter
+from amq.queue import pin
+from amq.queue.layout import HUMAN
 from amq.search import operations as searching
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from amq.base.codec import Json
+    from amq.mail.mailbox.inbox import Inbox
+    from amq.queue.roots import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name, Repeated
 
@@ -64,6 +70,17 @@ def print_rows(call: Call, rows: list[Json]) -> None:
         call.emit(None, *map(_line, rows))
 
 
+def _in_the_whole_tree(at_base: Inbox, filter_in: Callable[[Root], Filter], *, read: bool) -> list[Json]:
+    """The rows of the person's mail, oldest first. Those from a session name it."""
+    from amq.mail.receive import whole_tree
+
+    rows = searching.list_mail(at_base, filter_in(at_base.root), read=read)
+    for inbox in whole_tree.inboxes_in_sessions(at_base):
+        there = searching.list_mail(inbox, filter_in(inbox.root), read=read)
+        rows += (row | {"session": inbox.root.session} for row in there)
+    return sorted(rows, key=lambda row: (clock.sortable(row["created"]), row["id"]))
+
+
 @command()
 def list_(
     call: Call,
@@ -94,7 +111,13 @@ def list_(
     if new and cur:
         raise UsageError("--new and --cur exclude each other; use one")
     inbox = searching.inbox_to_look_at(call, session)
-    wanted = Filter(inbox.root, sender=from_, kind=kind, priority=priority, labels=label)
+
+    def filter_in(root: Root) -> Filter:
+        return Filter(root, sender=from_, kind=kind, priority=priority, labels=label)
+
+    wanted = filter_in(inbox.root)
+    if inbox.me == HUMAN and pin.is_free(inbox.root):
+        return print_rows(call, _in_the_whole_tree(inbox, filter_in, read=cur)[offset:][: limit or None])
     rows = searching.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
     print_rows(call, rows)
     if not (rows or cur or wanted.is_set or offset or call.json):

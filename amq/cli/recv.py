@@ -10,6 +10,8 @@ from amq.mail.receive import budget
 from amq.mail.receive import operations as receiving
 from amq.mail.receive.backlog import Backlog
 from amq.mail.receive.reader import Reader, Reject
+from amq.queue import pin
+from amq.queue.layout import HUMAN
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -17,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
+    from amq.queue.roots import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated
 
@@ -26,9 +29,18 @@ _MIN_BODY_BYTES = 200  # Shown even if the header alone is over the limit.
 class MailPage(budget.Budget):
     """Shows messages within a number of bytes."""
 
-    def __init__(self, call: Call, limit: int, session: str | None = None) -> None:
+    def __init__(self, call: Call, limit: int, session: str | None = None, backlog: Backlog | None = None) -> None:
         super().__init__(limit, self._size_of, 200 + len(call.again()))
         self.call, self.session = call, session
+        self._backlog = backlog
+
+    def _other_session(self) -> str:
+        """That of the message being shown, if the person's call has taken it from outside its own root."""
+        return "" if self._backlog is None else self._backlog.session
+
+    def item(self, message: Message, keep: int | None) -> Json:
+        session = self._other_session()
+        return budget.item(message, keep) | ({"session": session} if session else {})
 
     def admit(self, message: Message) -> int | None:
         """How many bytes of the body to show, or None for all. Never 0, since it will count as read."""
@@ -39,7 +51,7 @@ class MailPage(budget.Budget):
 
     def block(self, message: Message, keep: int | None = None) -> bytes:
         name = id_to_give(message)
-        more = {"ID": name}
+        more = {"ID": name, "Session": self._other_session()}
         if message.lease_expires:
             ack = self.call.again("ack", name, "--attempt", str(message.attempt), session=self.session)
             more["Lease"] = f"until {message.lease_expires}; when done, run `{ack}`"
@@ -59,7 +71,7 @@ class MailPage(budget.Budget):
         return (block + "\n").encode(errors="surrogateescape")
 
     def _size_of(self, message: Message, keep: int | None) -> int:
-        return len(codec.dumps({"": [budget.item(message, keep)]}) if self.call.json else self.block(message, keep))
+        return len(codec.dumps({"": [self.item(message, keep)]}) if self.call.json else self.block(message, keep))
 
 
 def _warn_of(rejects: list[Reject]) -> None:
@@ -88,7 +100,8 @@ def recv(
     """Show new mail with its bodies: urgent first, then oldest.
 
     A message counts as read only once it has been written out. If the output fails or this process dies, it
-    comes back. In text, each line of a body starts with "| ".
+    comes back. In text, each line of a body starts with "| ". As `user`, you get your mail from every session,
+    unless you name a root or are pinned.
 
     Flags:
         wait: If there is no mail, wait for some. A timeout exits 4.
@@ -112,11 +125,22 @@ def recv(
     if peek and lease:
         raise UsageError("--peek takes nothing, so it cannot lease; use one of them")
     inbox = call.inbox(session)
-    backlog = receiving.unread(inbox.root, sender=from_, thread=thread, kind=kind, labels=label, peek=peek)
+
+    def backlog_in(root: Root) -> Backlog:
+        return receiving.unread(root, sender=from_, thread=thread, kind=kind, labels=label, peek=peek)
+
+    reads_the_whole_tree = inbox.me == HUMAN and pin.is_free(inbox.root)
+    if reads_the_whole_tree:
+        from amq.mail.receive import whole_tree
+
+        reader: Reader = whole_tree.TreeReader(inbox)
+        backlog: Backlog = whole_tree.TreeBacklog(backlog_in)
+    else:
+        reader, backlog = Reader(inbox), backlog_in(inbox.root)
     if max_bytes is None:
         max_bytes = 0 if call.json else budget.DEFAULT
-    page = MailPage(call, max_bytes, session)
-    with Reader(inbox) as reader:
+    page = MailPage(call, max_bytes, session, backlog)
+    with reader:
         if follow:
             return _follow(page, reader, backlog, timeout or None, limit or 0, lease)
         if wait and timeout is None:
@@ -126,7 +150,7 @@ def recv(
 
         def show(message: Message) -> None:
             if call.json:
-                stream.add(budget.item(message, page.admit(message)))
+                stream.add(page.item(message, page.admit(message)))
             else:
                 output.write(page.block(message, page.admit(message)))
                 reader.shown()
@@ -144,7 +168,7 @@ def recv(
             waited = clock.format_duration(timeout or 0)
             failure = TimedOutError(f"timed out waiting {waited} for mail; run it again to wait on")
             notes |= output.error_key(failure)
-        if not page.count:
+        if not (page.count or reads_the_whole_tree):
             notes |= framing.mail_elsewhere(call, inbox)
         if call.json:
             stream.close({"count": page.count, "remaining": len(backlog)} | notes)
@@ -165,7 +189,7 @@ def _follow(page: MailPage, reader: Reader, backlog: Backlog, timeout: float | N
     def show(message: Message) -> None:
         page.used = 0  # The budget is for each message.
         if page.call.json:
-            output.write_json({"schema_version": 1} | budget.item(message, page.admit(message)), indent=False)
+            output.write_json({"schema_version": 1} | page.item(message, page.admit(message)), indent=False)
         else:
             output.write(page.block(message, page.admit(message)))
         reader.shown()

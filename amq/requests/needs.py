@@ -54,7 +54,8 @@ class Needs:
         """A command in an agent's name. It names the root, unless the terminal would find that by itself."""
         root, flags = self._root, ["--me", agent.handle]
         path = f"{root.base}/{agent.session}" if agent.session else root.base
-        if path != root.path or root.explicit:
+        finds_it_anywhere = agent.handle == HUMAN and words[0] in ("recv", "reply") and pin.is_free(root)
+        if (path != root.path or root.explicit) and not finds_it_anywhere:
             flags += ["--root", path]
             if pin.current(root.ctx) and words[0] != "presence":  # The pin does not apply to that command.
                 flags.append("--ignore-session-pin")

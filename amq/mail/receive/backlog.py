@@ -32,6 +32,7 @@ class Backlog:
         self.rejects: list[Reject] = []
         self.wanted = wanted
         self.known: dict[str, Json] = {}  # Headers by file name, read elsewhere, which saves opening unwanted mail.
+        self.session = ""  # That of the message being handed out, if it is not from the reader's own root.
         self._peek = peek
         self._seen: set[str] = set()
         # Each entry is (not urgent, time and id, file name): a plain tuple, which sorts fast. The next one is last.
@@ -40,6 +41,10 @@ class Backlog:
 
     def __len__(self) -> int:
         return len(self._queue)
+
+    def next_in_line(self) -> tuple[bool, str, str]:
+        """The place of the next message in the order of all mail. The backlog must not be empty."""
+        return self._queue[-1]
 
     def refresh(self, reader: Reader) -> bool:
         """Look for new mail. True if any waits."""
