@@ -129,6 +129,15 @@ class JobInbox:
             return Failures(0, "", 0, has_lapsed=False)
         return Failures(last.count - last.forgiven, last.how, clock.age(last.at), attempts.has_lapsed(last))
 
+    def ack_if_answered(self, message: Message) -> None:
+        """End the lease if the job has answered by `amq send --refs`, which unlike `amq reply` leaves it running."""
+        from amq.requests import store
+
+        with as_amq_error:
+            is_leased = boxes.lease_of(self._mailbox_dir, message._name)
+            if is_leased and store.of_received(self.queue._root, self._handle, message).reply:
+                self.mailbox.ack(message.id)
+
     def closed_as(self, message: Message) -> Literal["", "read", "answered", "declined"]:
         """How the job itself, by `amq reply` or `amq ack`, has ended its message's lease, or "" if it has not.
 

@@ -206,11 +206,16 @@ class Attempt:
             if unwatched > rules.lease / 2 and not self._inbox.closed_as(self._message):
                 self._mailbox.renew(id, rules.lease)
 
-    def _answer(self, output: Output, outcome: Literal["", "declined"], words: str) -> None:
-        """`words` are the reason for a decline, which the reply begins with, or else remarks for the worker's line."""
+    def _closed_by_the_job(self) -> str:
+        """For a job that has ended: as `JobInbox.closed_as`. Raises CalledOff if nobody wants its result any more."""
         if self._mailbox.is_called_off(self._message.id):
             raise jobs.CalledOff
-        if (closed_as := self._inbox.closed_as(self._message)) in ("answered", "declined"):
+        self._inbox.ack_if_answered(self._message)
+        return self._inbox.closed_as(self._message)
+
+    def _answer(self, output: Output, outcome: Literal["", "declined"], words: str) -> None:
+        """`words` are the reason for a decline, which the reply begins with, or else remarks for the worker's line."""
+        if (closed_as := self._closed_by_the_job()) in ("answered", "declined"):
             self._show(closed_as, "by the job's own reply")
             return
         lead = words.encode(errors="replace") if outcome else b""
@@ -236,9 +241,7 @@ class Attempt:
             raise Failed(f"the reply could not be sent: {error}") from None
 
     def _after_a_failure(self, failure: Failed) -> None:
-        if self._mailbox.is_called_off(self._message.id):
-            raise jobs.CalledOff
-        if closed_as := self._inbox.closed_as(self._message):  # It has no lease left, so there is no next try.
+        if closed_as := self._closed_by_the_job():  # It has no lease left, so there is no next try.
             if closed_as == "read":
                 self._tell_sender("declined", failure.report("The job acked this message, and then failed"))
                 closed_as = "declined"
