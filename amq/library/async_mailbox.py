@@ -69,6 +69,7 @@ class AsyncMailbox:
     forward = _in_a_thread(Mailbox.forward)
     status = _in_a_thread(Mailbox.status)
     recipients = _in_a_thread(Mailbox.recipients)
+    exchange = _in_a_thread(Mailbox.exchange)
     changed_since = _in_a_thread(Mailbox.changed_since)
     requests = _in_a_thread(Mailbox.requests)
     overview = _in_a_thread(Mailbox.overview)

@@ -214,6 +214,11 @@ class Mailbox(Receiver):
         with as_amq_error:
             return [recipient.to_json() for recipient in requests.status(self._caller, id).recipients()]
 
+    def exchange(self, id: str) -> list[dict[str, Any]]:
+        """Any message of the tree and then its own replies, as `exchange` in `amq status ID --json` has them."""
+        with as_amq_error:
+            return [remark.to_json() for remark in requests.status(self._caller, id).exchange()]
+
     def changed_since(self, id: str) -> bool | None:
         """For mail that was sent with `diff`: whether the checkout no longer matches the patch.
 

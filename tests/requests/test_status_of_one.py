@@ -41,6 +41,7 @@ def test_the_exchange_has_nothing_else_of_its_thread(app):
         ("ann", "reply", "staging"),
         ("bob", "answer", "done"),
     ]
+    assert app.mailbox("cy").exchange(id) == app.json(f"status {id}")["exchange"]
 
 
 def test_a_long_exchange_keeps_its_answer(app):
