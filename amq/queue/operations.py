@@ -187,15 +187,6 @@ def existing_session(root: Root, name: str) -> Root:
     return root.in_session(name)
 
 
-def session_problem(name: str) -> str:
-    """Why no session can have this name, or ""."""
-    try:
-        layout.check_session(name)
-    except AmqError as error:
-        return str(error)
-    return ""
-
-
 def awaiting_trust(ctx: Context, given: str | None) -> list[NotTrusted]:
     """The ways out of the project that came with its repository, and that the person has yet to agree to."""
     leads: list[NotTrusted] = []

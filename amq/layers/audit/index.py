@@ -91,11 +91,6 @@ class Index:
     def torn_tail(self) -> bytes:
         return os.pread(self._chain, max(0, os.fstat(self._chain).st_size - self.end), self.end)
 
-    def key_before(self, number: int) -> str | None:
-        """The key that the latest rotation before this line brought in."""
-        query = "SELECT new_key FROM lines WHERE new_key IS NOT NULL AND number < ? ORDER BY number DESC LIMIT 1"
-        return next((key for (key,) in self._db.execute(query, (number,))), None)
-
     def sealed(self, key: str) -> str | None:
         """None if the event is not in the chain; else the digest of its message or decision, or ""."""
         rows = self._db.execute("SELECT message_sha256 FROM lines WHERE seal_key = ? LIMIT 1", (key,))
