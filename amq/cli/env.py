@@ -101,13 +101,13 @@ def route_explain(
 
     if not call.json:
         raise UsageError("route explain answers only in JSON; add --json")
-    if from_root and call.given_root:
+    if from_root and call.typed_root:
         raise UsageError("--root is another name for --from-root; use one of them")
     from amq.mail.send import explaining  # Here, so that `env` does not load it.
 
-    root = from_root or call.given_root
+    root = from_root or call.typed_root
     call.emit(
         explaining.explain(
-            call.ctx.identity, to=to, project=project, session=session or "", me=call.given_me, root=root, cwd=from_cwd
+            call.ctx.identity, to=to, project=project, session=session or "", me=call.typed_me, root=root, cwd=from_cwd
         )
     )

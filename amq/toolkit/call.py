@@ -47,6 +47,7 @@ class Call(Caller):
             _TerminalContext(output.warn, identity=IDENTITY), root, me, strict, ignores_pin=ignore_session_pin
         )
         self.json = json
+        self.typed_root, self.typed_me = root, me  # `--me handle@session` changes `given_root` and `given_me`.
 
     def is_person(self) -> bool:
         """Whether a person is typing this at a terminal, outside any agent, and has named no handle."""

@@ -29,8 +29,6 @@ def explain(
     cwd: str | None,
 ) -> Json:
     """Version 1 of the `route explain --json` contract: routable exactly when `argv` would deliver."""
-    # A bare `argv` has no --root or --me, and relies on the same environment as this call.
-    is_bare = me is None and root is None and cwd is None
     route, argv, error = None, [], ""
     try:
         ctx = Context(lambda _: None, identity=identity)
@@ -38,9 +36,12 @@ def explain(
             if not os.path.isdir(cwd := config.absolute(cwd, ctx.cwd)):
                 raise NotFoundError(f"--from-cwd {cwd} is not a directory")
             ctx = Context(ctx.warn, cwd, identity=identity)
-        route = Route(roots.find(ctx, root, assume=False), "")
+        caller = Caller(ctx, root, me)
+        # A bare `argv` has no --root or --me, and relies on the same environment as this call.
+        is_bare = me is None and caller.given_root is None and cwd is None
+        route = Route(roots.find(ctx, caller.given_root, assume=False), "")
         route.source.explicit = not is_bare  # As it will be when `argv` runs.
-        route.me = Caller(ctx, root, me).me()
+        route.me = caller.me()
         if len(set(to)) != 1:
             raise UsageError("a route has exactly one recipient; pass --to HANDLE")
         _check_writable(resolve(address(route, to, project, session)))
