@@ -62,8 +62,9 @@ def who(call: Call) -> None:
     """Show the agents in each session, and which of them are active.
 
     Active means seen in the last ten minutes, or watched over by a waker, and not gone. Away is seen earlier, and
-    unseen is never. Text lists an agent only where it has been seen, has the base root as "(base)", and folds sessions
-    that have been silent for a week into a line. JSON has every mailbox of the sessions. `amq status` says more.
+    unseen is never. Text lists an agent only where it has been seen, and a worker once. It has the base root as
+    "(base)", and folds sessions that have been silent for a week into a line. JSON has every mailbox of the sessions.
+    `amq status` says more.
 
     Example:
         amq who

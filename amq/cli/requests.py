@@ -6,7 +6,7 @@ that all commands share, such as `--me` and `--root`.
 
 from __future__ import annotations
 
-from amq.cli.send import agents_key
+from amq.cli.send import agents_key, recipients_in_words
 from amq.mail.send import operations as sending
 from amq.requests import operations as requests
 from amq.toolkit import inputs
@@ -64,7 +64,7 @@ def forward(
     The first recipient no longer owes an answer. The text and attachments are unchanged. It is safe to repeat.
 
     Flags:
-        to: One handle, or handle@project[:session].
+        to: One handle, which means that agent wherever it runs; or handle@session, or handle@project[:session].
         body: A note to put above the text, @FILE, or - for stdin.
         session: Deliver to this session.
         project: Deliver to this peer project from .amqrc.
@@ -81,4 +81,4 @@ def forward(
     original_id, copy = forwarded.original_id, forwarded.delivery.sent  # The new recipient's copy has its own id.
     as_json = {"schema_version": 1, "id": copy.id, "forwards": original_id, "to": copy.to, "thread": copy.thread}
     as_json |= agents_key(call, forwarded.delivery)  # Warns if the new recipient is blocked, limited or gone.
-    call.emit(as_json, f"Forwarded {original_id} to {copy.to[0]} as {copy.id}")
+    call.emit(as_json, f"Forwarded {original_id} to {recipients_in_words(forwarded.delivery)} as {copy.id}")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from amq.layer.queue import Queue
 from amq.library.boundary import as_amq_error
 from amq.queue import addressing, layout, tree
-from amq.queue.whereabouts import has_been_seen_in, runs_in
-from amq.requests import forwarding, handing_over
+from amq.queue.whereabouts import has_been_seen_in, runs_in, where_it_runs
+from amq.requests import handing_over
 
 
 class Whereabouts(NamedTuple):
@@ -46,5 +46,5 @@ class Handover(handing_over.Handover):
         root = queue._root
         address = addressing.read(root, heir)
         if "@" not in heir and heir != owner:
-            address = forwarding.where_it_is(root, address.handle)
+            address = where_it_runs(root, address.handle)
         super().__init__(root, owner, address, by)

@@ -6,6 +6,7 @@ import os
 import time
 
 from amq.base import fs, message, text
+from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import summary
 from amq.mail.mailbox.inbox import check_member
@@ -13,7 +14,7 @@ from amq.queue import config, layout, notifier, presence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from amq.base.codec import Json
     from amq.mail.caller import Caller
@@ -104,6 +105,7 @@ class Person:
         self.has_a_record = bool(self._said.whole)
         self.activity = presence.activity(mailbox_dir, self._said, identity=ctx.identity)
         self.active = bool(self._source)
+        self.is_guest = self._said.is_guest
         self.status = self._said.status
         self.note = self._said.note
         self.last_seen = self._said.last_seen
@@ -201,14 +203,34 @@ def who(root: Root, silent: list[str] | None = None) -> dict[str, list[Person]]:
     return {"": agents_in(root.base, root.ctx)} | sessions
 
 
-def each_where_it_is(sessions: dict[str, list[Person]], own_session: str) -> dict[str, list[Person]]:
-    """The result of `who`, less the mailboxes that nobody has used. Every root has one for each agent.
+def one_mailbox_each(unused: Iterable[Address], sessions_in_use: set[str], own_session: str = "") -> set[Address]:
+    """Where to list the agents that have used none of their mailboxes, which every root has for them.
 
-    An agent that has been seen nowhere is listed once: in the caller's own root, if it has a mailbox there.
+    That is the caller's own session, or else a root in which others work, or else the base root.
     """
-    placed = {person.handle for there in sessions.values() for person in there if person.has_been_seen}
-    shown = {}
-    for name in sorted(sessions, key=lambda name: name != own_session):
-        shown[name] = [person for person in sessions[name] if person.has_been_seen or person.handle not in placed]
-        placed.update(person.handle for person in sessions[name])
-    return {name: shown[name] for name in sessions}
+
+    def rank(mailbox: Address) -> tuple[bool, bool, bool]:
+        is_own = bool(own_session) and mailbox.session == own_session
+        return is_own, mailbox.session in sessions_in_use, not mailbox.session
+
+    best = {mailbox.handle: mailbox for mailbox in sorted(unused, key=rank)}  # The last of each handle stays.
+    return set(best.values())
+
+
+def each_where_it_is(sessions: dict[str, list[Person]], own_session: str) -> dict[str, list[Person]]:
+    """The result of `who`, with each agent only where it has been seen.
+
+    The person, and a worker that serves the sessions, are in every root, and are listed in one.
+    """
+    people = {Address(person.handle, session=name): person for name, there in sessions.items() for person in there}
+    in_every_root = {address for address, person in people.items() if person.is_guest or person.is_human}
+    in_every_root |= {Address(address.handle) for address in in_every_root} & people.keys()
+    seen = {address for address, person in people.items() if person.has_been_seen} - in_every_root
+    placed = {address.handle for address in seen | in_every_root}
+    unseen = [address for address in people if address.handle not in placed]
+    listed = seen | one_mailbox_each(in_every_root, set(), own_session)
+    listed |= one_mailbox_each(unseen, {address.session for address in seen}, own_session)
+    return {
+        name: [person for person in there if Address(person.handle, session=name) in listed]
+        for name, there in sessions.items()
+    }

@@ -13,7 +13,12 @@ import os
 
 from amq.base import text
 from amq.base.address import Address
+from amq.base.errors import UsageError
 from amq.queue import guests, layout, notifier, presence
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.queue.roots import Root
 
 
 def runs_in(root: str, handle: str) -> bool:
@@ -49,6 +54,18 @@ def _roots(base: str) -> dict[str, str]:
 def sessions_of(base: str, handle: str) -> list[str]:
     """The sessions in which the agent runs, the base root first."""
     return [session for session, root in _roots(base).items() if runs_in(root, handle)]
+
+
+def where_it_runs(root: Root, handle: str) -> Address:
+    """The agent in this root, unless it runs only in another of the tree. Raises UsageError if in several of those."""
+    here = Address(handle, session=root.session)
+    if runs_in(root.path, handle):
+        return here
+    places = [Address(handle, session=session) for session in sessions_of(root.base, handle)]
+    if len(places) > 1:
+        names = " or ".join(place.written_in(root.session, root.peers) for place in places)
+        raise UsageError(f"{handle} runs in several sessions; write to {names}", "ambiguous_recipient")
+    return places[0] if places else here
 
 
 def running(base: str) -> list[Address]:

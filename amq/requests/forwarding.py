@@ -7,7 +7,6 @@ that a crash never leaves a request with nobody.
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.address import Address
 from amq.base.errors import AmqError, DeliveryError, LeaseError, NotFoundError, UsageError, describe
 from amq.base.message import Message
 from amq.mail import leases, marking
@@ -15,7 +14,7 @@ from amq.mail.mailbox import boxes, dlq, holding, marks, tracking
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive import operations as receiving
 from amq.mail.send.operations import Delivery
-from amq.queue import layout, whereabouts
+from amq.queue import layout
 from amq.requests import cancelling, copying, store
 from amq.requests.records import Forwarded
 from amq.requests.reply_index import IndexedMail
@@ -26,23 +25,7 @@ if TYPE_CHECKING:
     from amq.mail.mailbox.marks import Mark
     from amq.mail.send.composing import Sent
     from amq.mail.send.routing import Route
-    from amq.queue.roots import Root
     from amq.requests.store import StoredRequest
-
-
-def where_it_is(root: Root, handle: str) -> Address:
-    """The agent that a plain handle means when work is passed on from this root.
-
-    That is the one here, unless it runs only in another root of the tree. Raises UsageError if in several of those.
-    """
-    here = Address(handle, session=root.session)
-    if whereabouts.runs_in(root.path, handle):
-        return here
-    places = [Address(handle, session=session) for session in whereabouts.sessions_of(root.base, handle)]
-    if len(places) > 1:
-        names = " or ".join(place.written_in(root.session, root.peers) for place in places)
-        raise UsageError(f"{handle} runs in several sessions; name one, as {names}", "ambiguous_recipient")
-    return places[0] if places else here
 
 
 def check_fallback(route: Route, asked: dict[str, str]) -> None:

@@ -14,7 +14,7 @@ from amq.mail.mailbox import tracking
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.send import routing
 from amq.mail.send.operations import Delivery, Destination, Sender, group_thread
-from amq.queue import layout, pin
+from amq.queue import layout, pin, whereabouts
 from amq.requests import exchange, finding, wording
 from amq.requests.asking import Question, as_command
 from amq.requests.records import Cancelled, RecipientStatus
@@ -121,6 +121,18 @@ def replacing_sender(caller: Caller) -> Sender:
     return Sender(caller, replace=replacing.send)
 
 
+def _route_for_a_forward(sender: Sender, destination: Destination) -> routing.Route:
+    """A plain handle means the agent where it runs, even for a caller that is pinned or has named its root.
+
+    Such a root says whose mail is passed on. A copy in a mailbox that nobody reads would only stall.
+    """
+    name = destination.to[0] if destination.to else ""
+    names_a_place = destination.project or destination.session
+    if isinstance(name, str) and text.is_handle(name) and name != sender.caller.me() and not names_a_place:
+        destination.to = [whereabouts.where_it_runs(sender.caller.root(), name)]
+    return sender.resolve(destination)
+
+
 def _fallback_route(sender: Sender, handle: str, like: Destination, asked: dict[str, str]) -> routing.Route:
     """The route to the fallback agent of a question that went to `like`. `asked` has its recipients' roots."""
     from amq.requests import forwarding
@@ -128,7 +140,7 @@ def _fallback_route(sender: Sender, handle: str, like: Destination, asked: dict[
     destination = Destination([handle], from_session=like.from_session, allow_unknown=like.allow_unknown)
     if "@" not in handle:  # Look for it in the first recipient's session.
         destination.session = ("" if like.project else like.session) or like.from_session or ""
-    route = sender.resolve(destination)
+    route = _route_for_a_forward(sender, destination)
     forwarding.check_fallback(route, asked)
     return route
 
@@ -249,12 +261,8 @@ def forward(sender: Sender, id: str, destination: Destination, note: bytes = b""
     boxes.file_name(id)  # Refuse a malformed id before anything else.
     if destination.to is None or len(destination.to) > 1:
         raise UsageError("a message is forwarded to one agent; name just one")
-    name = destination.to[0] if destination.to else ""
-    is_plain = isinstance(name, str) and text.is_handle(name) and not (destination.project or destination.session)
-    if is_plain and name != sender.caller.me():
-        destination.to = [forwarding.where_it_is(sender.caller.root(), str(name))]
     destination.allow_self = True  # `forwarding` refuses that itself, without the advice to add --allow-self.
-    return forwarding.forward(sender.resolve(destination), id, note)
+    return forwarding.forward(_route_for_a_forward(sender, destination), id, note)
 
 
 def overview(root: Root, is_covered: Callable[[Json], bool] | None = None, seconds: float = float("inf")) -> Overview:
@@ -269,8 +277,23 @@ def overview(root: Root, is_covered: Callable[[Json], bool] | None = None, secon
     return OverviewReader(root, is_covered, seconds).read()
 
 
+def _has_mail(agent: AgentSummary) -> bool:
+    return bool(agent.unread or agent.leased or agent.lapsed)
+
+
 def _has_been_used(agent: AgentSummary) -> bool:
-    return bool(agent.seen or agent.state != "unknown" or agent.unread or agent.leased or agent.lapsed)
+    return bool(agent.seen or agent.state != "unknown" or _has_mail(agent))
+
+
+def _less_repeats_of_workers(agents: list[AgentSummary]) -> list[AgentSummary]:
+    """A worker that serves the sessions has one state in all. Show it where it has mail, or else at the base root."""
+    with_mail = {agent.address.handle for agent in agents if agent.is_guest and _has_mail(agent)}
+
+    def is_a_repeat(agent: AgentSummary) -> bool:
+        is_at_base = not agent.address.session
+        return not _has_mail(agent) and (agent.is_guest or (is_at_base and agent.address.handle in with_mail))
+
+    return [agent for agent in agents if not is_a_repeat(agent)]
 
 
 def agents_worth_showing(agents: list[AgentSummary]) -> tuple[list[AgentSummary], int]:
@@ -287,11 +310,11 @@ def agents_worth_showing(agents: list[AgentSummary]) -> tuple[list[AgentSummary]
         return bool(agent.address.session and is_absent and agent.seen and agent.seen < long_ago)
 
     used = [agent.address for agent in agents if _has_been_used(agent)]
-    used_handles, used_sessions = {address.handle for address in used}, {address.session for address in used}
+    in_every_root = {layout.HUMAN, *(agent.address.handle for agent in agents if agent.is_guest)}
+    sessions_in_use = {address.session for address in used if address.handle not in in_every_root}
+    used_handles = {address.handle for address in used}
     unused = [agent.address for agent in agents if agent.address.handle not in used_handles]
-    # Show one mailbox for each such agent, the last in this order: in a root that is in use, and then in the base root.
-    unused.sort(key=lambda address: (address.session in used_sessions, not address.session))
-    chosen = {address.handle: address for address in unused}
-    staying = [agent for agent in agents if not has_left(agent)]
-    shown = [agent for agent in staying if _has_been_used(agent) or agent.address == chosen.get(agent.address.handle)]
-    return shown, len(agents) - len(staying)
+    listed = people.one_mailbox_each(unused, sessions_in_use).union(used)
+    distinct = _less_repeats_of_workers(agents)
+    staying = [agent for agent in distinct if not has_left(agent)]
+    return [agent for agent in staying if agent.address in listed], len(distinct) - len(staying)

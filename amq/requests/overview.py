@@ -155,6 +155,7 @@ class OverviewReader:
         agent = AgentSummary(address, activity.state, activity.since, activity.detail, activity.seen)
         agent.note, agent.unread, agent.notices = _own_note(record), len(unread), len(unread) - len(written)
         agent.leased, agent.lapsed = boxes.count_leases(mailbox_dir), len(lapsed)
+        agent.is_guest = record.is_guest
         is_listed = handle != HUMAN or bool(unread)
         if is_listed:
             self._overview.agents.append(agent)

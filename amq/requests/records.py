@@ -105,6 +105,7 @@ class AgentSummary:
         self.detail = detail
         self.seen = seen  # When the agent last did anything, or "".
         self.note = ""  # What it says of itself.
+        self.is_guest = False  # Whether it is a worker of the base root, which serves this session too.
         self.unread = 0
         self.notices = 0  # How many of the unread messages are amq's own notices, which are no work.
         self.leased = 0
@@ -116,6 +117,7 @@ class AgentSummary:
         address = Address(row["handle"], session=row["session"])
         agent = cls(address, row["state"], row["since"], row["detail"], row["seen"])
         agent.note, agent.unread, agent.leased, agent.lapsed = row["note"], row["unread"], row["leased"], row["lapsed"]
+        agent.is_guest = "guest" in row
         return agent
 
     def to_json(self) -> Json:
@@ -131,7 +133,7 @@ class AgentSummary:
             "seen": self.seen,
             "note": self.note,
             "notices": self.notices,
-        }
+        } | ({"guest": True} if self.is_guest else {})
 
 
 class RequestSummary:

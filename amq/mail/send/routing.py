@@ -110,12 +110,18 @@ def address(route: Route, to: Sequence[str | Address] | None, project: str = "",
     # The sender's own handle means the sender, who stays where it is.
     plain = [name for name in named if isinstance(name, str) and "@" not in name and name != route.me]
     if plain and not (project or session) and pin.is_free(route.source) and _has_sessions(route.source):
-        from amq.mail.send import following
-
-        route.recipients = following.to_where_they_run(route.source, route.recipients, plain)
+        route.recipients = _where_they_run(route, plain)
     if len(route.recipients) > 1:
         _check_they_go_together(route.recipients)
     return route
+
+
+def _where_they_run(route: Route, handles: Sequence[str]) -> list[Address]:
+    """The recipients, with those that were named by these plain handles moved to the sessions in which they run."""
+    from amq.queue import whereabouts
+
+    moved = {Address(handle): whereabouts.where_it_runs(route.source, handle) for handle in handles}
+    return list(dict.fromkeys(moved.get(recipient, recipient) for recipient in route.recipients))
 
 
 def _everyone(route: Route, project: str) -> list[str]:

@@ -91,3 +91,30 @@ def test_from_takes_a_handle_in_one_session(app):
     ids = {session: ask_in(app, session) for session in ("", "dev", "qa")}
     once(app, "cat", "--from", "ann@dev")
     assert [fate(app, id, session) for session, id in ids.items()] == ["declined", "answered", "declined"]
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_job_that_answers_by_send_is_not_answered_again(app, status):
+    id = ask_in(app, "")
+    done = once(app, f'amq send --to "$AMQ_FROM" --refs "$AMQ_ID" --body Here; exit {status}')
+    assert kinds(done.out) == ["answered"] and fate(app, id) == "answered"
+    assert [mail.body for mail in app.mailbox("ann").peek()] == ["Here\n"]
+    assert app.mailbox("ann").status(id) == {"bob": "done"}
+
+
+def test_who_and_status_list_it_once_and_a_teammate_with_its_team(app):
+    def in_status():
+        return [line.split()[0] for line in app.run("status").out.split("\n\n")[0].splitlines()]
+
+    def in_who():
+        return [line.split()[:2] for line in app.run("who").out.splitlines() if " user " not in line]
+
+    app.sessions("dev", "qa")
+    app.mailbox("ann", "dev").set_state("idle")
+    once(app, "cat")
+    assert in_status() == ["bob", "ann@dev", "cy@dev"]
+    assert in_who() == [["(base)", "bob"], ["dev", "ann"], ["dev", "cy"]]
+    ask_in(app, "dev")
+    assert in_status() == ["ann@dev", "bob@dev", "cy@dev"]
+    app.pin("dev")
+    assert in_who() == [["dev", "ann"], ["dev", "bob"], ["dev", "cy"]]

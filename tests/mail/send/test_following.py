@@ -171,12 +171,12 @@ def test_who_lists_each_agent_once_and_where_it_is(team):
         team.run("presence set --me ann@dev --status busy")
     rows = [line.split() for line in team.run("who").out.splitlines()]
     assert [row[:3] for row in rows] == [
-        ["(base)", "cy", "unseen"],
         ["(base)", "user", "human"],
         ["dev", "ann", "gone"],
         ["qa", "bob", "active"],
+        ["qa", "cy", "unseen"],
     ]
-    assert "busy" not in rows[2]
+    assert "busy" not in rows[1] and "cy@qa" in team.run("status").out
 
 
 def test_a_command_that_waits_for_mail_is_a_live_process(team):
@@ -198,3 +198,28 @@ def test_a_plain_handle_in_a_search_is_this_projects_agent(app, infra):
     infra.mailbox("ann").send("bob@app", "mail of theirs", allow_unknown=True)
     assert [mail.body for mail in app.mailbox("bob").search("mail", sender="ann")] == ["mail of ours\n"]
     assert [mail.body for mail in app.mailbox("bob").search("mail", sender="ann@infra")] == ["mail of theirs\n"]
+
+
+@pytest.mark.parametrize("place", ["", "--from-root .agent-mail", "--root .agent-mail/qa", "--from-cwd ."])
+def test_route_explain_takes_a_sender_with_its_session(team, place):
+    route = team.json(f"route explain --to cy --me bob@qa {place}")
+    assert route["argv"] == ["amq", "send", "--root", str(team.root / "qa"), "--me", "bob", "--to", "cy"]
+
+
+def test_route_explain_finds_the_senders_session_in_the_queue_that_it_is_given(app, infra):
+    route = app.json(f"route explain --to dave@/ --me dave@qa --from-root {infra.root}")
+    assert route["source_root"] == str(infra.root / "qa")
+    assert "is not in" in app.json("route explain --to cy --me bob@qa --from-root .agent-mail/dev")["error"]
+
+
+@pytest.mark.parametrize(("to", "session"), [("bob", "qa"), ("bob@/", "")])
+def test_a_forward_from_a_named_root_follows_a_plain_handle_only(team, to, session):
+    said = team.run(f"forward {team.send(to='cy', request=True)} --me cy --to {to} --root .agent-mail").out
+    assert len(team.files("bob", session=session)) == 1 and ("in session qa" in said) == bool(session)
+
+
+def test_a_pinned_askers_fallback_is_reached_where_it_runs(team):
+    team.mailbox("cy", "dev").set_state("gone")
+    team.pin("dev")
+    team.run("ask cy why --me ann --fallback bob --timeout 1ms", status=4)
+    assert len(team.files("bob", session="qa")) == 1 and not team.files("bob", session="dev")
