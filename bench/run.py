@@ -23,6 +23,7 @@ import corpus
 import crowds
 import harness
 import hcom
+import idle
 import latency
 import peeking
 import requests_at_scale
@@ -299,7 +300,7 @@ class Bench:
 
 def main() -> None:
     parts = ("startup", "send", "worker", "waiting", "crowds", "requests", "ledger", "audit")
-    parts += ("reading", "draining", "history", "year", "worker-memory", "peek")
+    parts += ("reading", "draining", "history", "year", "idle", "worker-memory", "peek")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PATH", help="another amq program, such as Go AMQ; or hcom, for its table")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
@@ -348,6 +349,9 @@ def main() -> None:
         if "year" in options.only:
             print()
             ageing.run(scratch, bin_dir / "amq")
+        if "idle" in options.only:
+            print()
+            idle.run(scratch)
         if "worker-memory" in options.only:
             print()
             worker_memory.run(scratch)

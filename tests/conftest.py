@@ -36,6 +36,8 @@ def home(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("AM_", "AMQ_", "XDG_", "GIT_", "TMUX", "NO_COLOR", *map(str.upper, HOSTS))):
             monkeypatch.delenv(name)
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "WSL_DISTRO_NAME"):  # Or alerts would go to the developer's desktop.
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(home)
     return home

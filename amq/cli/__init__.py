@@ -35,6 +35,7 @@ COMMANDS = {
     "search": "search.search",
     "tail": "live.tail",
     "ui": "live.ui",
+    "notify": "notify.notify",
     "watch": "watch.watch",
     "monitor": "watch.monitor",
     "trace": "receipts.trace",

@@ -72,9 +72,10 @@ def _render(call: Call, report: Report) -> None:
 
 
 def _hosts_and_layers(call: Call, report: Report) -> list[Json]:
+    from amq.alerts import operations as alerts
     from amq.hosts.install import checkup
 
-    checks = [check.to_json() for check in checkup.checks(call.ctx, report)]
+    checks = [check.to_json() for check in (*checkup.checks(call.ctx, report), *alerts.checks())]
     checks += filter(None, (check(call.ctx.nearest) for check in layers.offered("check_settings")))
     try:
         return checks + list(filter(None, layers.call("check", call.root())))

@@ -95,10 +95,11 @@ def read_tree(root: Root) -> tuple[Overview, Json]:
 
 
 def _watch(call: Call, root: Root) -> None:
+    from amq.alerts import standby
     from amq.toolkit import screen
 
     shown = None
-    with screen.Screen(is_wanted=not call.json) as live:
+    with standby.beside(root.base), screen.Screen(is_wanted=not call.json) as live:
         while True:
             began = time.monotonic()
             overview, tree = read_tree(root)

@@ -18,6 +18,8 @@ from amq.queue import config, extensions, layout, roots
 from amq.queue.context import Context
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from amq.layer.stand_in import StandIn
     from amq.library.mailbox import Mailbox
 
@@ -53,6 +55,12 @@ class Queue:
         """The names of the sessions of this tree. Each is a root directly below `base`."""
         with as_amq_error:
             return layout.sessions(self.base)
+
+    def sending_alerts(self) -> AbstractContextManager[None]:
+        """For a command that stays running: within the block, the person is alerted to what needs them in this tree."""
+        from amq.alerts import standby
+
+        return standby.beside(self.base)
 
     def sibling(self, session: str) -> Queue:
         """A session of this tree, or for "" its base root."""

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import uvicorn
 
 from amq import layers
+from amq.alerts import standby
 from amq.base.errors import AmqError
 from amq.queue.roots import Root
 from amq.search.tree_view import TreeView
@@ -44,4 +45,5 @@ def serve(root: Root, port: int, announce: Callable[[str], None], offer: Callabl
         )
         server: uvicorn.Server = uvicorn.Server(config)
         announce(guarded.url)
-        server.run([listener])
+        with standby.beside(root.base):
+            server.run([listener])

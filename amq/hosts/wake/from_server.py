@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from amq.alerts import standby
 from amq.base import fs, process
 from amq.base.errors import AmqError
 from amq.hosts import brake, catalog, notice, state
@@ -65,7 +66,13 @@ def wake_by_own_route(inbox: Inbox, routes: WakeRoutes, is_wanted: Callable[[], 
 
 def be_present(open_inbox: Callable[[], Inbox]) -> None:
     """Show the agent as present while this server runs. For a client that is none of the hosts that amq knows."""
-    in_background(lambda: StateWatcher(open_inbox().mailbox_dir, None).keep(lambda: True), lambda: True)
+
+    def keep() -> None:
+        inbox = open_inbox()
+        with standby.beside(inbox.root.base):
+            StateWatcher(inbox.mailbox_dir, None).keep(lambda: True)
+
+    in_background(keep, lambda: True)
 
 
 def watch_state(
@@ -74,9 +81,10 @@ def watch_state(
     """Show the agent as present while it runs, and correct its state in the background; see `StateWatcher`."""
 
     def keep() -> None:
-        mailbox_dir = open_inbox(agent, "").mailbox_dir
-        state.note_start(mailbox_dir)
-        StateWatcher(mailbox_dir, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
+        inbox = open_inbox(agent, "")
+        state.note_start(inbox.mailbox_dir)
+        with standby.beside(inbox.root.base):
+            StateWatcher(inbox.mailbox_dir, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
 
     in_background(keep, agent.is_alive)
 

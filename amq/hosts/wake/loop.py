@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from amq.alerts import standby
 from amq.base import text
 from amq.base.errors import AmqError
 from amq.hosts import state
@@ -161,6 +162,7 @@ def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str
     with (
         ownership.hold(inbox, details) as record,
         StateWatcher(inbox.mailbox_dir, Pane(options, os.environ)).beside(),
+        standby.beside(inbox.root.base),
         processes.tied_to(owner, lambda: ownership.is_mine(inbox.mailbox_dir, record)),
         Reader(inbox) as reader,
     ):

@@ -79,7 +79,12 @@ class _Waiter:
         with rewake_lock:
             time.sleep(_FOR_OTHER_HOOKS)
             self._await_tools()
-            return (self._reader.wait(self._check, None) or [""])[0]
+            if waiting := self._check():
+                return waiting[0]
+            from amq.alerts import standby  # Only now, so that mail which waits already is not held up by it.
+
+            with standby.beside(self._hook.inbox.root.base):
+                return (self._reader.wait(self._check, None) or [""])[0]
 
     def _await_tools(self) -> None:
         """Wait for a new host to load amq's tools. A model that is woken before that cannot read its mail."""

@@ -128,7 +128,8 @@ def run(call: layer.Call, *, once: bool = False) -> None:
     logging.getLogger("asyncio").disabled = True  # It prints a traceback if a second Ctrl-C cuts the closing short.
     reports: list[str] = []
     report = reports.append if once and call.json else lambda line: layer.tell(f"amq bridge: {line}")
-    counts = vars(service.run(queue, report, once=once))
+    with queue.sending_alerts():
+        counts = vars(service.run(queue, report, once=once))
     line = ", ".join(f"{number:,} {what}" for what, number in counts.items())
     call.emit({"schema_version": 1} | counts | {"reports": reports}, line)
 

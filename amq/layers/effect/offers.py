@@ -55,6 +55,8 @@ def needs_you(queue: Queue) -> list[dict[str, str]]:
             "kind": "effect",
             "text": f"{stored.writer} waits for approval to change {json.dumps(stored.request.target_file_id)}",
             "command": command,
+            "id": stored.id,
+            "alert": f"{stored.writer} waits for your approval of a file change",
         }
         for stored in pending
     ]

@@ -186,6 +186,7 @@ def worker(
     with ExitStack() as ending:
         ending.callback(log.finish, _was_signalled)
         ending.callback(roots.close)
+        ending.enter_context(queue.sending_alerts())
         shared = Shared(
             Rules(from_ or (), timeout, lease, once),
             _runner(program, adapter, write, unconfined),
