@@ -7,8 +7,6 @@ from amq.base.errors import UsageError
 from amq.base.message import origin
 from amq.cli import framing
 from amq.mail.mailbox.inbox import Filter
-from amq.queue import pin
-from amq.queue.layout import HUMAN
 from amq.search import operations as searching
 from amq.toolkit import output
 from amq.toolkit.declare import command
@@ -116,7 +114,7 @@ def list_(
         return Filter(root, sender=from_, kind=kind, priority=priority, labels=label)
 
     wanted = filter_in(inbox.root)
-    if inbox.me == HUMAN and pin.is_free(inbox.root):
+    if inbox.stands_for_the_whole_tree():
         return print_rows(call, _in_the_whole_tree(inbox, filter_in, read=cur)[offset:][: limit or None])
     rows = searching.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
     print_rows(call, rows)

@@ -10,8 +10,6 @@ from amq.mail.receive import budget
 from amq.mail.receive import operations as receiving
 from amq.mail.receive.backlog import Backlog
 from amq.mail.receive.reader import Reader, Reject
-from amq.queue import pin
-from amq.queue.layout import HUMAN
 from amq.toolkit import output
 from amq.toolkit.declare import command
 
@@ -129,7 +127,7 @@ def recv(
     def backlog_in(root: Root) -> Backlog:
         return receiving.unread(root, sender=from_, thread=thread, kind=kind, labels=label, peek=peek)
 
-    reads_the_whole_tree = inbox.me == HUMAN and pin.is_free(inbox.root)
+    reads_the_whole_tree = inbox.stands_for_the_whole_tree()
     if reads_the_whole_tree:
         from amq.mail.receive import whole_tree
 

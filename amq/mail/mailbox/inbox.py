@@ -7,7 +7,7 @@ import os
 from amq.base import fs, message, text
 from amq.base.errors import AmqError, NotFoundError
 from amq.mail.mailbox import boxes
-from amq.queue import config, layout
+from amq.queue import config, layout, pin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,6 +94,10 @@ class Inbox:
 
             self._tracked = tracked.FileNames(top, mailbox_dir)
         return name in self._tracked
+
+    def stands_for_the_whole_tree(self) -> bool:
+        """Whether it is the person's, who has named no root, and so means their mail in the sessions too."""
+        return self.me == layout.HUMAN and pin.is_free(self.root)
 
     def elsewhere(self) -> dict[str, int]:
         """Unread mail for this handle in the other sessions of the tree."""
