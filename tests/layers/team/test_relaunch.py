@@ -54,7 +54,7 @@ def test_an_agent_that_was_stopped_is_missed_only_for_its_work_and_is_launched_b
     mailbox(running, "user").send("coder", "write it", request=True)
     assert needs(running) == [("launch", "amq launch coder")]
     assert 'no "codr", so nobody was started; name one of coder, lead' in running.run("launch coder codr", status=3).err
-    assert [row["handle"] for row in running.json("launch coder@collab")["agents"]] == ["coder"]
+    assert [row["handle"] for row in running.run("launch coder@collab --json").json["agents"]] == ["coder"]
     running.starts(3)
     assert running.tmux("list-windows", "-a", "-F", "#W") == "coder\n"
     running.run("launch lead --fresh")
