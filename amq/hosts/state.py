@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 # A doorbell is the line that wakes an agent. It is harmless in a shell, and has no text of any message.
 DOORBELL = ": amq has new mail for you. Read it with the amq recv tool or command."
 NEWS_BELL = ": amq has news of a request that you made. See it with the amq brief tool or command."
-RESUME_BELL = ": amq asks you to go on with any interrupted work. See it with the amq brief tool or command."
+RESUME_BELL = ": amq has woken you to go on with any interrupted work. See it with the amq brief tool or command."
 DOORBELLS = (DOORBELL, NEWS_BELL, RESUME_BELL)
 FIRST_REMINDER, LAST_REMINDER = 5.0, 120.0  # The pause between reminders doubles from the one to the other.
 LOADING = 15  # From its first prompt, how long a host may take to load the tools.

@@ -11,6 +11,8 @@ Plan it               makes a plan of one step, in Claude Code
 Say your name         says "I am HANDLE." if a brief has told it
 amq's notice of mail  calls recv, replies "Done: TASK" to each question, and says "I read: ..."
                       A question that says Run `COMMAND` has it run first.
+                      One that says Split it between A and B gets a note of progress, and each is sent a part.
+amq's list to resume  shows each request again and replies "Resumed: TASK", unless its own requests still stand
 amq's reminder        replies "Sorry, done."
 amq's news            says "Stuck: ..."
 """
@@ -29,6 +31,7 @@ NOTICE = re.compile(r"amq has new mail|amq: \S+ has \d+ unread|Unread, which")
 _ORDER = re.compile(r"Ask (\S+) to ([\w ]+)|Tell (\S+) that ([\w ]+)|Run `([^`]+)`|(Say your name)")
 _REQUEST = re.compile(r"Have (\S+) do ([\w ]+)")
 _REMINDER = re.compile(r"has read and not answered (\w{8})")
+_TO_RESUME = re.compile(r"from before an interruption: (.*?)\. A part")
 _NEWS = re.compile(r"has \d+ stuck requests?\. (.*?) The amq status")
 _HABITS = ("deaf", "forgetful", "stubborn", "thankful")
 _SHELLS = {"Bash": "command", "bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
@@ -47,8 +50,13 @@ class Request:
 
     @property
     def turn(self):
-        """What has happened since the model last ended a turn."""
-        ends = [index for index, event in enumerate(self.events) if event.kind == "said"]
+        """What has happened since the model last ended a turn, or since an interruption ended one."""
+        ends, last_step = [], 0
+        for index, event in enumerate(self.events):
+            if event.kind != "shown":
+                last_step = index
+            if event.kind == "said" or (event.kind == "shown" and _TO_RESUME.search(event.text)):
+                ends.append(last_step)
         return self.events[max(ends, default=0) + 1 :]
 
     @property
@@ -125,11 +133,21 @@ class _Script:
         for letter in mail:
             if "thankful" in self.habits:
                 self.amq("reply", id=letter["id"], body="Thank you!")
+            elif split := re.match(r"Split it between (\w+) and (\w+)", letter["body"]):
+                self.amq("reply", id=letter["id"], body="I have split it.", outcome="progress")
+                for helper in split.groups():
+                    self.amq("send", to=[helper], body=f"the part of {helper}", kind="question")
             elif letter.get("kind") == "question" and self.habits.isdisjoint(("forgetful", "stubborn")):
                 for command in re.findall(r"Run `([^`]+)`", letter["body"]):
                     self.shell(command)
                 self.amq("reply", id=letter["id"], body=f"Done: {letter['body'].strip()}")
         return f"I read: {'; '.join(letter['body'].strip() for letter in mail) or 'nothing'}."
+
+    def resume(self, ids):
+        for id in ids:
+            [request] = [letter for letter in self.amq("thread", id=id)["messages"] if letter["id"].endswith(id)]
+            self.amq("reply", id=id, body=f"Resumed: {request['body'].strip()}")
+        return "I have caught up."
 
     def use(self, uses):
         """Call the first of these tools that the host has."""
@@ -166,6 +184,8 @@ class _Script:
                 return self.obey(*orders[-1])
             if order := _REQUEST.search(prompt):
                 return f"I sent {self.amq('send', to=[order[1]], body=order[2], kind='question')['id'][-8:]}."
+            if (lists := _TO_RESUME.findall(prompt)) and "still stand" not in prompt:
+                return self.resume(re.findall(r"(\w{8}) from", lists[-1]))
             if news := _NEWS.search(prompt):
                 return f"Stuck: {news[1]}"
             if (reminder := _REMINDER.search(prompt)) and "stubborn" not in self.habits:

@@ -25,15 +25,15 @@ def amq(rig, line, cwd=None, status=0):
     return json.loads(done.stdout)
 
 
-def windows(rig, team):
-    """Each agent's, once it is ready."""
+def windows(rig, team, is_ready=True):
+    """Each agent's. If it `is_ready`, its host's one-time questions have been answered, and it shows its prompt."""
     listed = wait_for(lambda: rig.tmux("list-windows", "-a", "-F", "#{window_name} #{window_id}"), "no windows")
     ids, found = dict(line.split() for line in listed.splitlines()), {}
     for handle, host in team.items():
         found[handle] = window = Window(rig, handle, host, rig.app / ".amq/worktrees" / SESSION / handle)
         window.target = ids[handle]
     rig.windows[:] = found.values()
-    return {handle: window.ready() for handle, window in found.items()}
+    return {handle: window.ready() if is_ready else window for handle, window in found.items()}
 
 
 def dispositions(report):
@@ -119,8 +119,8 @@ def test_the_readmes_team_converses_has_a_change_reviewed_comes_back_hands_over_
     agents["coder"].shows("I read: finish the parser")
     for process in agents["coder"].processes():
         process.kill()
-    needs = wait_for(lambda: [n for n in amq(rig, "status")["needs_you"] if n["kind"] == "handover"], "no advice")
-    done = amq(rig, needs[0]["command"].removeprefix("amq "))
+    wait_for(lambda: [n for n in amq(rig, "status")["needs_you"] if n["kind"] == "launch"], "no advice")
+    done = amq(rig, "handover coder --to tester")
     assert (done["to"], len(done["requests"]), done["claims"]) == ("tester", 1, ["parser.py"])
     agents["lead"].shows("I read: Done: finish the parser")
     assert "Not committed there: " in conversation(rig, "gemini")

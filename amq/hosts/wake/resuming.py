@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 FIRST_PAUSE, LAST_PAUSE = 60.0, 1800.0  # Seconds between tries at a limited agent, doubling from the one to the other.
 _AFTER_THE_RESET = (1, 61)  # Seconds. Hosts leave the seconds out of a time, so the limit may last to the minute's end.
 
+_FOR_A_TURN_TO_BEGIN = 30  # Seconds. Codex reports its start only at its first prompt, which may be the doorbell.
+
 
 class Limit:
     """One spell for which an agent is `limited`, and when to try it next. Times are in seconds since 1970.
@@ -74,6 +76,7 @@ class Resumption:
         self._limit = Limit({})
         self._unread: set[str] | None = None
         self._has_the_person_written = False
+        self._woken_at = float("-inf")
         self.is_limited = self.is_due = False
 
     def look(self, unread: Collection[str]) -> None:
@@ -105,13 +108,14 @@ class Resumption:
             return False
         self._follow_up.refresh()
         if activity.state != "working" and self._follow_up.unfinished():
-            return True
+            return time.monotonic() > self._woken_at + _FOR_A_TURN_TO_BEGIN
         state.clear_interruption(self._mailbox_dir)
         return False
 
     def note_wake(self) -> None:
         """The agent is being woken, so the next try at a limited one comes later."""
         self.is_due = self._has_the_person_written = False
+        self._woken_at = time.monotonic()
         if self.is_limited:
             self._limit.note_try(time.time())
             state.write_limit(self._mailbox_dir, vars(self._limit))
