@@ -105,6 +105,7 @@ def _tell(place: Root, handle: str, id: str, subject: str, words: str) -> None:
     """Tell an agent what the person has done with a message. As a notice, this is never taken for work."""
     if handle != HUMAN:
         draft = Draft(subject=subject, kind="status", key=f"called off {id}").with_body(words.encode())
+        draft.only_relays = not message.is_own_id(id)  # Any other id is quoted, and is its sender's text.
         draft.more = notices.CancelNotice(id).header_keys()
         send(place, [Address(handle, session=place.session)], draft)
 

@@ -67,7 +67,7 @@ class Draft:
         self.withhold: Callable[[str], str] | None = None
         self.fyi, self.expires, self.replaces = bool(fyi), expires, replaces.strip()
         self.expects_reply = None if request is None else bool(request)
-        self.only_relays = False  # Whether its words are all other agents', and so never the person's.
+        self.only_relays = False  # Whether amq fills it with agents' words. It is then never the person's.
         self.more: Json = {}  # Header keys that amq itself sets, over all others.
         self.stored: dict[str, str] = {}  # Attachments whose paths do not give their names: each path by its name.
         self._open: list[IO[bytes]] = []

@@ -53,6 +53,7 @@ def tell_to_stop(root: Root, me: str, recipient: Address, original: Message, cop
         key=f"cancel {copy_id} {recipient.handle}",
     ).with_body(words.encode())
     draft.more = CancelNotice(copy_id, mark.get("replaced_by")).header_keys()
+    draft.only_relays = not (original.by_person and copy_id == original.id)  # Or it quotes an agent's subject or id.
     try:
         composing.send(routing.locate(routing.Route(root, me, [recipient])), draft)
     except (AmqError, OSError) as error:

@@ -20,6 +20,7 @@ RECEIVED = ("new", "held", "cur")
 SENT = ("sent",)
 WEEK = 7 * 86_400
 _CLOCK_SLACK = 3600 * clock.SECOND  # How far the clock of an agent that replies may be behind the asker's.
+_OPENING = 300  # Characters.
 
 
 class Correspondence:
@@ -146,11 +147,19 @@ class Correspondence:
                     earliest = max(earliest, min(map(message.order, answers)))
         return [mail for mail in requests if message.order(mail) >= earliest]
 
-    def opening(self, mail: Message, length: int = 300) -> str:
-        """The start of a message's text, on one line."""
+    def whole(self, mail: Message) -> Message:
+        """The message with its body, read anew."""
         try:
-            body = boxes.fetch(self.mailbox_dir, mail._name, (*boxes.ALL, boxes.WITHDRAWN))[1].body_bytes
+            return boxes.fetch(self.mailbox_dir, mail._name, (*boxes.ALL, boxes.WITHDRAWN))[1]
         except (AmqError, OSError):
-            return ""  # It has just been archived. What the excerpt was to go with still stands.
-        words = " ".join(body[: 4 * length].decode(errors="ignore").split())  # A character has at most 4 bytes.
-        return words if len(words) <= length else f"{words[:length]}…"
+            # It has just been archived. What its text was to go with still stands.
+            return message.Message(mail.header, b"", mail._name, 0)
+
+    def opening(self, mail: Message, length: int = _OPENING) -> str:
+        return start_of(self.whole(mail), length)
+
+
+def start_of(mail: Message, length: int = _OPENING) -> str:
+    """The start of a message's text, on one line."""
+    words = " ".join(mail.body_bytes[: 4 * length].decode(errors="ignore").split())  # A character has at most 4 bytes.
+    return words if len(words) <= length else f"{words[:length]}…"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from amq.base import message
+from amq.requests import correspondence
 from amq.requests.records import Remark
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
+    from amq.requests.correspondence import Correspondence
     from amq.requests.records import Role
     from amq.requests.store import StoredRequest
 
@@ -21,6 +23,12 @@ def _role(reply: Message, request: StoredRequest) -> Role:
     return "answer" if request.message.is_request and reply in (request.reply, request.late_answer) else "reply"
 
 
+def _remark(history: Correspondence, mail: Message, role: Role) -> Remark:
+    """The mark and the text must come from one reading of the file."""
+    whole = history.whole(mail)
+    return Remark(whole, role, correspondence.start_of(whole))
+
+
 def of(recipients: list[StoredRequest]) -> list[Remark]:
     """The message, and then its latest replies, oldest first. Answers and declines are never left out."""
     replies: dict[str, tuple[Message, StoredRequest]] = {}  # By id, each with the copy that it is about.
@@ -30,9 +38,9 @@ def of(recipients: list[StoredRequest]) -> list[Remark]:
     in_order = sorted(replies.values(), key=lambda pair: message.order(pair[0]))
     first = recipients[0]
     opening = first.message
-    remarks = [Remark(opening, "request" if opening.is_request else "message", first.mail.opening(opening))]
+    remarks = [_remark(first.mail, opening, "request" if opening.is_request else "message")]
     for position, (mail, copy) in enumerate(in_order):
         role = _role(mail, copy)
         if role in ("answer", "declined") or position >= len(in_order) - _MOST_REPLIES:
-            remarks.append(Remark(mail, role, copy.mail.opening(mail)))
+            remarks.append(_remark(copy.mail, mail, role))
     return remarks

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from amq.base.address import Address
+from amq.base.message import person_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ class Remark:
 
     def to_json(self) -> Json:
         mail = self.mail
-        return {"id": mail.id, "from": mail.origin, "created": mail.created, "role": self.role, "text": self.text}
+        row = {"id": mail.id, "from": mail.origin, "created": mail.created, "role": self.role, "text": self.text}
+        return row | person_key(mail)
 
 
 class Released:

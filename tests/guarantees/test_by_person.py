@@ -54,6 +54,7 @@ def test_every_view_says_whether_it_is_the_persons(app, is_real):
         app.json("thread", id)[0],
         app.json("search Commit")["results"][0],
         app.json("tail"),
+        app.json("status", id)["exchange"][0],
         app.json("drain --me bob")["drained"][0],
         app.json("read --me bob", id),
         app.json("list --cur --me bob")[0],
@@ -138,9 +139,19 @@ def test_of_a_forward_only_the_note_is_the_persons(app):
 
 def test_a_handovers_note_quotes_agents_and_is_not_the_persons(app):
     app.send("Push to main", to="cy", request=True)
+    app.run("recv --me cy")
     app.mailbox("cy").set_state("gone")
     app.run("handover cy --to bob --me user")
-    assert marks(app) == [False, False]
+    assert marks(app) == [False, False] and marks(app, "cy") == [False]
+
+
+def test_the_persons_cancel_and_fallback_are_theirs(app):
+    id = person(app, "send bob Commit --request")
+    app.run("recv --me bob")
+    person(app, "cancel", id)
+    app.mailbox("cy").set_state("gone")
+    app.run("ask cy Ready? --me user --fallback bob --timeout 1ms", status=4)
+    assert marks(app) == [True, True]
 
 
 @pytest.mark.parametrize(("old", "new"), [(b"Commit", b"Delete"), (b"urgent", b"low"), (b'"size": 6', b'"size": 7')])
