@@ -314,3 +314,4 @@ def test_only_mail_that_the_person_wrote_is_marked_as_theirs(app, page):
                 [tag]
             )
     expect(page.locator("article.own")).to_have_count(2)
+    assert [mail.body.strip() for mail in app.mailbox("bob").peek() if mail.by_person] == ["Order one", "Order two"]
