@@ -113,3 +113,11 @@ def test_a_tmux_conf_that_cannot_be_parsed_and_a_dead_pane_without_a_process_id_
     wrap_tmux(planned, """[ "$1" = list-panes ] && echo ' $0 1'; exec $tmux "$@\"""")
     assert planned.run("launch --json").json["outcome"] == "created"
     assert planned.json("launch")["outcome"] == "attached"
+
+
+@pytest.mark.slow
+def test_a_window_that_the_person_opens_beside_the_team_is_theirs(running):
+    running.tmux("new-window", "-c", str(running.path), "amq wake resume --me lead > ~/said 2>&1; echo $? >> ~/said")
+    said = running.home / "said"
+    eventually(lambda: said.exists() and said.read_text()[-2:-1].isdigit())
+    assert said.read_text() == "lead was not braked.\n0\n"

@@ -135,8 +135,9 @@ def worker(
     """Answer mail with a command or a headless agent, until stopped.
 
     A command gets the body on stdin, and AMQ_ID, AMQ_FROM, AMQ_THREAD, AMQ_SUBJECT and AMQ_FILES, a folder of the
-    attachments. Its stdout is the reply. An agent has one conversation for each thread, and what it says is the
-    reply. A job that fails is tried five times, while the others run. Ctrl-C gives the jobs back.
+    attachments; AMQ_BY_PERSON is 1 for the person's own mail. Its stdout is the reply. An agent has one conversation
+    for each thread, and what it says is the reply. A job that fails is tried five times, while the others run. Ctrl-C
+    gives the jobs back.
 
     Unless it is pinned or names a root or a session, it serves its handle in every session where no other agent has it.
 
