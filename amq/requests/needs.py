@@ -80,11 +80,30 @@ class Needs:
             self._add_for_agent("mail", mail.root, HUMAN, words, *command).count = other_unread
 
     def add_blocked(self, place: Root, handle: str, activity: Activity) -> None:
-        """No command can answer a dialog. Some hosts do not tell amq that it has been answered, and this one does."""
-        words = f"{handle} is {activity}, and waits for you at its terminal"
-        need = self._add_for_agent("blocked", place, handle, words, "presence", "set", "--state", "working")
-        need.text += "; if this stays once you have answered there, tell amq so"
-        self._waiting_for_the_person.add(need.address)
+        """Only the person may see a dialog or answer it, so only the person is told how.
+
+        Where amq cannot answer it, the command is for afterwards: some hosts do not say that it has been answered.
+        """
+        ctx, agent = self._root.ctx, Address(handle, session=place.session)
+        words = f"{handle} is {activity}, and waits for "
+        has_been_answered = ("presence", "set", "--state", "working")
+        if ctx.identity.sign_of_an_agent():
+            need = self._add_for_agent("blocked", place, handle, f"{words}the person", *has_been_answered)
+            need.text += "; if this stays once they have answered at its terminal, tell amq so"
+        elif ctx.identity.can_unblock(ctx, place.base, agent):
+            need = self._add_for_agent("blocked", place, handle, f"{words}you", "unblock")
+            need.text += "; the command shows what it asks, and takes your answer"
+            need.command = self._persons_command("unblock", agent)
+        else:
+            need = self._add_for_agent("blocked", place, handle, f"{words}you at its terminal", *has_been_answered)
+            need.text += f"; `{self._persons_command('peek', agent)}` shows more. "
+            need.text += "If this stays once you have answered there, tell amq so"
+        self._waiting_for_the_person.add(agent)
+
+    def _persons_command(self, name: str, about: Address) -> str:
+        root = self._root
+        flags = ("--root", root.path) if root.explicit else ()
+        return text.command("amq", name, about.written_in(root.session, root.peers), *flags)
 
     def add_pause(self, place: Root, handle: str, pause: Pause) -> None:
         words = f"Mail no longer wakes {handle}, which {pause.cause}"

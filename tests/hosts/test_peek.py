@@ -279,3 +279,14 @@ def test_a_state_folder_that_cannot_be_written_stops_no_hook(app, home):
     (folder / "heard").write_text("in the way")
     hook(app, "Stop", last_assistant_message="Words")
     assert (peek(app)["state"], peek(app)["said"]) == ("idle", None)
+
+
+def test_status_advises_peek_to_the_person_alone(app):
+    app.sessions("qa")
+    hook(app, "PermissionRequest", session="qa", tool_name="Bash")
+    [need] = app.json("status")["needs_you"]
+    assert need["text"].startswith("bob is blocked (a permission dialog for Bash), and waits for you at its terminal")
+    assert "`amq peek bob@qa`" in need["text"] and need["command"].startswith("amq presence set")
+    assert f"`amq peek bob@qa --root {app.root}`" in app.run(f"status --root {app.root}").out
+    for_an_agent = app.run("status", env={"CLAUDECODE": "1"}).out
+    assert "waits for the person" in for_an_agent and "amq peek" not in for_an_agent
