@@ -12,6 +12,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.base.address import Address
     from amq.base.codec import Json
     from amq.queue.presence import AgentState
     from amq.queue.roots import Root
@@ -28,7 +29,12 @@ _STYLES: dict[AgentState, str] = {
 }
 
 
-def _agents(overview: Overview) -> str:
+def _name(agent: Address, root: Root) -> str:
+    """As it is typed at the base root, where a linked project may have the name of a session."""
+    return agent.written_in("", root.peers)
+
+
+def _agents(overview: Overview, root: Root) -> str:
     from amq.toolkit import tables
 
     def mail(agent: AgentSummary) -> str:
@@ -38,7 +44,7 @@ def _agents(overview: Overview) -> str:
     shown, silent = requests.agents_worth_showing(overview.agents)
     rows = [
         (
-            (str(agent.address), "cyan"),
+            (_name(agent.address, root), "cyan"),
             (agent.state, _STYLES.get(agent.state, "dim")),
             tables.when(agent.since or "-"),
             mail(agent),
@@ -52,7 +58,7 @@ def _agents(overview: Overview) -> str:
     return table
 
 
-def _requests(overview: Overview) -> str:
+def _requests(overview: Overview, root: Root) -> str:
     from amq.toolkit import tables
 
     def first_few(names: list[str]) -> str:
@@ -61,8 +67,8 @@ def _requests(overview: Overview) -> str:
     rows = [
         (
             (tables.short(request.message.id), "dim"),
-            (str(request.asker), "cyan"),
-            first_few(request.waiting_for),
+            (_name(request.asker, root), "cyan"),
+            first_few([_name(recipient, root) for recipient in request.recipients]),
             tables.when(request.message.created),
             (" — ".join(filter(None, (request.about[:60], request.problem))), "yellow" if request.problem else ""),
         )
@@ -105,11 +111,13 @@ def _watch(call: Call, root: Root) -> None:
             overview, tree = read_tree(root)
             pause = max(1.0, 4 * (time.monotonic() - began))  # Even a large tree takes at most a fifth of a core.
             if live.is_on:  # The needs come first here, since a small window cuts off the end.
-                live.show("\n".join((needs_text(overview, tree), _agents(overview), _requests(overview))))
+                live.show("\n".join((needs_text(overview, tree), _agents(overview, root), _requests(overview, root))))
             elif tree != shown and call.json:
                 output.write_json({"schema_version": 1} | tree, indent=False)
             elif tree != shown:
-                output.write("\n".join((_agents(overview), _requests(overview), needs_text(overview, tree), "")))
+                output.write(
+                    "\n".join((_agents(overview, root), _requests(overview, root), needs_text(overview, tree), ""))
+                )
             shown = tree
             time.sleep(pause)
 
@@ -153,7 +161,8 @@ def status(call: Call, id: str | None = None, *, watch: bool = False, session: N
         return _of_a_message(call, id, session)
     if watch:
         return _watch(call, call.root(session))
-    overview, tree = read_tree(call.root(session))
+    root = call.root(session)
+    overview, tree = read_tree(root)
     if call.json:
         return call.emit({"schema_version": 1} | tree)
-    output.write("\n".join((_agents(overview), _requests(overview), needs_text(overview, tree))))
+    output.write("\n".join((_agents(overview, root), _requests(overview, root), needs_text(overview, tree))))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from amq.base import codec, message
+from amq.base.address import Address
 from amq.base.errors import AmqError, UsageError
 from amq.base.message import Message, id_of
 from amq.hosts import IDENTITY
@@ -67,6 +68,10 @@ class Queue:
         with as_amq_error:
             path = layout.session_root(self.base, os.path.basename(session)) if session else self.base
             return self._of(roots.Root(self._root.ctx, path, "flag", base=self.base))
+
+    def name_for(self, handle: str, session: str) -> str:
+        """What to type in this root for an agent in that session: `bob`, `bob@qa`, or `bob@/` for the base root."""
+        return Address(handle, session=session).written_in(self.session, self._root.peers)
 
     def handles(self) -> list[str]:
         """Everyone who has a mailbox in this root."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import amq
 from amq import layer
 from amq.layers.team import checkouts, handover_note, records, worktrees
-from amq.layers.team.handover_record import HandoverRecord, name_in
+from amq.layers.team.handover_record import HandoverRecord
 from amq.layers.team.launch.agent_state import AgentState
 
 _LAST_WORDS = 3  # How many of the owner's last messages the note quotes.
@@ -53,10 +53,10 @@ class _Parties(NamedTuple):
     heir: str
 
     def heir_for_the_owner(self) -> str:
-        return name_in(self.queue.session, self.heir, self.heirs_queue.session)
+        return self.queue.name_for(self.heir, self.heirs_queue.session)
 
     def owner_for_the_heir(self) -> str:
-        return name_in(self.heirs_queue.session, self.owner, self.queue.session)
+        return self.heirs_queue.name_for(self.owner, self.queue.session)
 
 
 def _begin(parties: _Parties, handover: layer.Handover, claims: list[dict[str, Any]], by: str) -> HandoverRecord:
@@ -82,10 +82,9 @@ def _check(parties: _Parties, record: HandoverRecord, *, insists: bool) -> None:
     queue, owner = parties.queue, parties.owner
     if record.is_under_way and record.heir != parties.heir_for_the_owner():
         # If the heir has since started in another root, its plain handle would lead there.
-        heir = f"{record.heir}@{queue.session or '/'}" if record.heir == parties.heir else record.heir
-        step = (
-            f"finish it with `amq handover {name_in('', owner, queue.session)} --to {heir}`, and hand over from there"
-        )
+        heir = f"{record.heir}@/{queue.session}" if record.heir == parties.heir else record.heir
+        owners_name = queue.sibling("").name_for(owner, queue.session)
+        step = f"finish it with `amq handover {owners_name} --to {heir}`, and hand over from there"
         raise amq.AmqError(f"a handover from {owner} was cut short; {step}", "unfinished")
     if (state := queue.agent(owner)["state"]) == "unknown" and AgentState(queue, owner).is_running():
         state = "running"

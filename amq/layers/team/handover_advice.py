@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from amq import layer
-from amq.layers.team.handover_record import name_in
 
 _Row = Mapping[str, Any]
 _REPLACED_KINDS = ["request", "lease"]  # One handover ends all such needs of an agent.
@@ -71,7 +70,7 @@ class _Work:
 
 
 def _need(queue: layer.Queue, owner: _Agent, state: str, heir: _Agent, summary: str) -> dict[str, object]:
-    heirs_name = name_in(owner.session, heir.handle, heir.session)
+    heirs_name = queue.sibling(owner.session).name_for(heir.handle, heir.session)
     place = ["--session", owner.session] if owner.session else ["--root", queue.base]
     where = f" in session {owner.session}" if owner.session else ""
     text = f"{owner.handle} is {state}{where}, with work open that {heirs_name} could take over ({summary})"

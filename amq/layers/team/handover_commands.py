@@ -8,7 +8,6 @@ import amq
 from amq import layer
 from amq.layers.team.handing_over import hand_over
 from amq.layers.team.handover_owner import find_owner
-from amq.layers.team.handover_record import name_in
 
 
 def _from_the_page(queue: layer.Queue, form: Mapping[str, str]) -> str:
@@ -52,8 +51,8 @@ def handover(
         raise amq.UsageError("a handover needs an agent to take over; add --to HANDLE")
     queue, handle = find_owner(call, from_, session)
     done = hand_over(queue, handle, to.strip(), call.me_if_known() or "user", force=force)
-    owner = name_in(done.heirs_session, handle, queue.session)
-    heir = name_in(queue.session, done.heir, done.heirs_session)
+    owner = queue.sibling(done.heirs_session).name_for(handle, queue.session)
+    heir = queue.name_for(done.heir, done.heirs_session)
     counts = zip((done.requests, done.other_mail, done.claims), ("request", "other message", "claim"), strict=True)
     moved = ", ".join(layer.plural(len(items), name) for items, name in counts if items)
     summary = f"{heir} has taken over from {owner}: {moved or 'nothing is open there now'}."

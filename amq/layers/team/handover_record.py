@@ -12,11 +12,6 @@ _FILE = "handover.json"
 _WEEK = 7 * 86_400
 
 
-def name_in(session: str, handle: str, its_session: str) -> str:
-    """What an agent is called in a session: `bob`, or if it is elsewhere `bob@qa`, or `bob@/` at the base root."""
-    return handle if its_session == session else f"{handle}@{its_session or '/'}"
-
-
 class HandoverRecord(NamedTuple):
     """To whom an agent's work went, and `at` what time, in seconds since 1970. All is empty if it never did.
 

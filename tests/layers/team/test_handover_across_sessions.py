@@ -90,3 +90,12 @@ def test_a_request_that_can_follow_its_recipient_needs_no_handover(tree):
     ask_bob(tree, "dev")
     set_state(tree, "bob", "dev", "gone"), set_state(tree, "bob", "qa", "idle"), set_state(tree, "cy", "dev", "idle")
     assert [need["kind"] for need in needs(tree)] == ["stalled"]
+
+
+def test_the_advice_works_where_a_linked_project_has_the_sessions_name(app, infra):
+    app.amqrc(root=".agent-mail", peers={"qa": str(infra.root)})
+    ask_bob(app, "dev")
+    set_state(app, "bob", "dev", "gone"), set_state(app, "cy", "qa", "idle")
+    [need] = needs(app)
+    app.run(need["command"].removeprefix("amq "))
+    assert len(app.files("cy", session="qa")) == 2 and not needs(app)

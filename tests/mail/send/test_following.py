@@ -223,3 +223,10 @@ def test_a_pinned_askers_fallback_is_reached_where_it_runs(team):
     team.pin("dev")
     team.run("ask cy why --me ann --fallback bob --timeout 1ms", status=4)
     assert len(team.files("bob", session="qa")) == 1 and not team.files("bob", session="dev")
+
+
+def test_status_names_each_agent_as_one_would_write_to_it(app, infra):
+    app.amqrc(root=".agent-mail", peers={"qa": str(infra.root)})
+    app.mailbox("ann", "dev").send("bob@/qa", "Ready?", request=True)
+    agents, requests, _ = app.run("status").out.split("\n\n")
+    assert "bob@/qa" in agents.split() and requests.splitlines()[1].split()[1:3] == ["ann@dev", "bob@/qa"]
