@@ -43,8 +43,8 @@ def _write(lines: list[str]) -> None:
     output.write("".join(f"{text.one_line(line)}\n" for line in lines))
 
 
-def _write_head(view: AgentView) -> None:
-    words = f"{view.address} is {view.state}" if view.state != "unknown" else f"{view.address} has reported no state"
+def _write_head(view: AgentView, name: str) -> None:
+    words = f"{name} is {view.state}" if view.state != "unknown" else f"{name} has reported no state"
     if view.detail:
         words += f" ({view.detail})"
     if view.since:
@@ -133,7 +133,7 @@ def peek(call: Call, agent: Name | None = None, *, since: Name = "8h") -> None:
         if not call.json:
             to_unblock = call.again("unblock", view.address.written_in(root.session, root.peers))
             output.write("\n" if index else "")
-            _write_head(view)
+            _write_head(view, view.address.written_in("", root.peers))
             _write(_in_full(view, to_unblock, since) if agent else _in_brief(view, to_unblock))
 
 
@@ -174,7 +174,7 @@ def unblock(call: Call, agent: Name, key: Name | None = None, *, digest: Name | 
         raise found.stale()
     unblocking.note_as_shown(found.mailbox_dir, dialog)
     if not call.json:
-        _write([f"{found.agent} asks:", *_dialog_lines(dialog)])
+        _write([f"{found.agent.written_in('', root.peers)} asks:", *_dialog_lines(dialog)])
         if is_in_doubt:
             output.tell(f"This is not the dialog that amq last showed you, so {key} was not pressed.")
         if is_in_doubt or not key:

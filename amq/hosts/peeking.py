@@ -84,9 +84,14 @@ def agents_called(root: Root, typed: str) -> list[Address]:
     return [Address(handle, session=session) for session in running or seen or [places[0].session]]
 
 
+def _is_since(moment: str, earliest: str) -> bool:
+    """What is no time counts as long ago."""
+    return (clock.instant(moment) or 0) >= (clock.instant(earliest) or 0)
+
+
 def _note_since(mailbox_dir: str, topic: last_heard.Topic, earliest: str) -> last_heard.Note | None:
     note = last_heard.read(mailbox_dir, topic)
-    return note if note and clock.sortable(note.at) >= clock.sortable(earliest) else None
+    return note if note and _is_since(note.at, earliest) else None
 
 
 def _question_by_hook(view: AgentView) -> str:
@@ -118,6 +123,16 @@ def glance(root: Root, agent: AgentSummary) -> AgentView:
     return _at_its_screen(addressing.root_of(root, agent.address), agent)
 
 
+def _agents_to_show(root: Root, typed: str, overview: Overview) -> tuple[set[Address], set[Address]]:
+    """Those that are shown in any case, and the workers in sessions, which are shown where they have had work."""
+    guests = {summary.address for summary in overview.agents if summary.is_guest}
+    if not typed:
+        listed, _ = requests.agents_worth_showing(overview.agents)
+        return {summary.address for summary in listed if summary.address.handle != layout.HUMAN}, guests
+    named = agents_called(root, typed)
+    return set(named), set() if "@" in typed else {guest for guest in guests if guest.handle == named[0].handle}
+
+
 def peek(root: Root, agent: str = "", since: str | float = "8h", overview: Overview | None = None) -> list[AgentView]:
     """The agent, or with "" all that `amq status` lists. `since` bounds what they have finished. No mail is marked.
 
@@ -126,23 +141,21 @@ def peek(root: Root, agent: str = "", since: str | float = "8h", overview: Overv
     _require_person(root)
     earliest = clock.stamp(max(0, instant_of(since)))
     overview = overview or requests.overview(root)
-    if agent:
-        wanted = agents_called(root, agent)
-        agents = [summary for summary in overview.agents if summary.address in wanted]
-    else:
-        listed, _ = requests.agents_worth_showing(overview.agents)
-        agents = [summary for summary in listed if summary.address.handle != layout.HUMAN]
+    wanted, in_case = _agents_to_show(root, agent, overview)
     # A queue that was deleted and made again may have got the same inodes, by which the notes are found.
     queue_made = str(config.read_or_empty(f"{root.base}/meta/config.json").get("created_utc", ""))
 
     views = []
-    for summary in agents:
+    for summary in overview.agents:
         address = summary.address
+        if address not in wanted and address not in in_case:
+            continue
         place = addressing.root_of(root, address)
         view = _at_its_screen(place, summary)
         if summary.seen and (said := _note_since(view.mailbox_dir, "said", queue_made)):
             view.said, view.said_at, view.tokens = said.text, said.at, said.tokens
         view.owes = _owed_by(address, overview)
         view.finished = finished.since(place, address.handle, earliest)
-        views.append(view)
+        if address in wanted or view.owes or view.finished or _is_since(view.said_at, earliest):
+            views.append(view)
     return views

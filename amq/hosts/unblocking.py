@@ -72,7 +72,9 @@ def find(root: Root, agent: str) -> OpenDialog:
     require_person(root)
     address, *namesakes = peeking.agents_called(root, agent)
     if namesakes:
-        names = " or ".join(str(each) if each.session else f"{each}@/" for each in (address, *namesakes))
+        names = " or ".join(
+            each.written_in("", root.peers) if each.session else f"{each}@/" for each in (address, *namesakes)
+        )
         step = f"name one, as {names}"
         raise UsageError(f"no key was pressed, because {agent} is in several sessions; {step}", "ambiguous_recipient")
     place, name = addressing.root_of(root, address), address.written_in(root.session, root.peers)

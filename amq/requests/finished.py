@@ -47,6 +47,6 @@ def since(root: Root, handle: str, earliest: str) -> list[Finished]:
         except (AmqError, OSError) as error:
             root.ctx.warn(f"the fate of {received.id} is not known: {describe(error)}")
             continue
-        if finished and clock.sortable(finished.at) >= clock.sortable(earliest):
+        if finished and (clock.instant(finished.at) or 0) >= (clock.instant(earliest) or 0):
             results.append(finished)
-    return sorted(results, key=lambda finished: clock.sortable(finished.at), reverse=True)
+    return sorted(results, key=lambda finished: clock.instant(finished.at) or 0, reverse=True)

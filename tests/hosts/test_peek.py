@@ -184,6 +184,13 @@ def test_since_goes_by_the_time_of_the_answer(app):
     assert "It has finished nothing since 2999-01-01." in app.run("peek bob --since 2999-01-01").out
 
 
+def test_an_ack_finishes_a_request_too(app):
+    id = app.send(kind="question")
+    app.run("recv --lease 1m --me bob")
+    app.run(f"ack {id} --me bob")
+    assert [(request["id"], request["fate"]) for request in peek(app)["finished"]] == [(id, "answered")]
+
+
 def test_a_long_list_is_cut_in_text_and_whole_in_json(app):
     for number in range(5):
         app.send(f"task {number}", kind="question")
@@ -240,6 +247,22 @@ def test_a_workers_last_words_are_its_answer_or_its_failure(app, script, said):
     assert worker.poll() is None
 
 
+def test_a_worker_is_shown_in_the_sessions_where_it_has_worked(app):
+    app.sessions("dev", "qa")
+    app.start("worker --me bob -- cat")
+    eventually(lambda: all(app.box("bob", "presence.json", session).exists() for session in ("dev", "qa")))
+    app.mailbox("ann", "qa").ask("bob", "In qa", timeout=20)
+
+    def shown(*words):
+        agents = app.json("peek", *words)["agents"]
+        return [
+            (agent["session"], agent["said"], len(agent["finished"])) for agent in agents if agent["handle"] == "bob"
+        ]
+
+    eventually(lambda: shown() == shown("bob") == [("", None, 0), ("qa", "In qa", 1)])
+    assert shown("bob@/") == [("", None, 0)]
+
+
 def test_a_worker_that_has_ended_leaves_its_last_answer(app):
     for body in ("first", "second"):
         app.send(body, kind="question")
@@ -272,6 +295,16 @@ def test_a_damaged_note_is_none(app, home, content):
     hook(app, "Stop", last_assistant_message="Words")
     notes(home)[0].write_text(content.replace("MAILBOX", str(app.root / "agents/bob")))
     assert peek(app)["said"] is None
+
+
+def test_a_queue_with_odd_times_is_still_shown(app):
+    hook(app, "Stop", last_assistant_message="Words")
+    (app.root / "meta/config.json").write_text('{"version": 1, "agents": ["bob"]}')
+    for since in ("", "soon"):
+        app.box("bob", "presence.json").write_text(
+            json.dumps({"state": "blocked", "state_since": since, "last_seen": "x"})
+        )
+        assert "bob is blocked" in app.run("peek").out and peek(app)["said"] == "Words"
 
 
 def test_a_state_folder_that_cannot_be_written_stops_no_hook(app, home):
