@@ -142,7 +142,8 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> Retried:
         # Staged before the envelope says "pending", so that a retry that is cut short can be finished.
         draft = fs.draft_name(tmp := layout.make_box(mailbox_dir, "inbox/tmp"), file)
         fs.create(draft, fs.chunks(letter.path, start=letter.start))
-        copies = [draft]
+        to_discard = [draft]
+        earlier_drafts: list[str] = []  # They show that a retry has yet to deliver, so they outlive any failure.
         try:
             fs.sync_dir(tmp)
             with inbox.lock():
@@ -153,18 +154,18 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> Retried:
                     )
                 if is_first_try:
                     letter.fields["retry_count"] += 1
-                    copies.clear()  # From here on the staged copy outlives a failure.
+                    to_discard.clear()  # From here on the staged copy outlives a failure.
                     letter.store("pending")
                 else:
                     others = (f"{tmp}/{other}" for other in os.listdir(tmp))
-                    copies += [other for other in others if other != draft and fs.same_bytes(other, draft)]
+                    earlier_drafts = [other for other in others if other != draft and fs.same_bytes(other, draft)]
                     already_there = already_there or _died_again(letter)
-                    if not already_there and len(copies) == 1:
+                    if not already_there and not earlier_drafts:
                         raise AmqError(
                             f"an earlier retry of {id_of(name)} may or may not have delivered it; "
                             "see it with `amq dlq read`, and send it afresh if it is needed"
                         )
-                staged, copies = copies or [draft], []
+                to_discard.clear()
                 is_called_off = marks.is_called_off(mailbox_dir, file)
                 box = layout.make_box(mailbox_dir, boxes.WITHDRAWN) if is_called_off else inbox.new
                 if not already_there:
@@ -173,10 +174,10 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> Retried:
                     fs.publish(draft, f"{box}/{file}")
                 fs.sync_dir(box)
             letter.store("delivered")
-            copies = staged
+            to_discard = [draft, *earlier_drafts]
         finally:
-            for copy in copies:
-                fs.discard(copy)
+            for path in to_discard:
+                fs.discard(path)
         is_withdrawn = is_called_off or has_expired(header_of(letter.content()))
     return Retried(id_of(name), was_delivered_before=not is_first_try, is_withdrawn=is_withdrawn)
 
