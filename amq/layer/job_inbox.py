@@ -107,10 +107,14 @@ class JobInbox:
     def take(self, lease: float, skip: Collection[str] = ()) -> Message | None:
         """Lease the next message, passing over the file names in `skip`. The lease is renewed until it is ended."""
         mailbox = self.mailbox
-        if message := mailbox._lease_next(mailbox._all_mail, 0, lease, skip):
-            mailbox._begin_job(message, lease, renew=True)
-        else:
+        message = mailbox._lease_next(mailbox._all_mail, 0, lease, skip)
+        if not message:
             self._keep_last_words()
+            return None
+        mailbox._begin_job(message, lease, renew=True)
+        if not self.is_ours():  # Another agent has come this very moment, and the mail may be meant for it.
+            mailbox.release(message.id)
+            return None
         return message
 
     def stop_renewing(self, message: Message) -> None:

@@ -6,6 +6,7 @@ import pytest
 from support import eventually
 from worker_support import fate, kinds, once, start, state
 
+from amq import layer
 from amq.queue import whereabouts
 
 WHERE = 'amq reply --id "$AMQ_ID" --progress --body Working > /dev/null; echo "in ${AM_SESSION:-the base}"'
@@ -71,6 +72,16 @@ def test_it_makes_way_for_good_when_another_agent_takes_the_handle(app):
     assert app.mailbox("ann").ask("bob", "Here?") and state(app, "dev") == "gone"
     once(app, "cat")
     assert fate(app, theirs, "dev") == "open"
+
+
+def test_mail_that_a_guest_takes_just_as_another_agent_comes_is_given_back(app):
+    app.sessions("dev")
+    inbox = layer.JobInbox(layer.Queue(app.root / "dev"), "bob", guest=True)
+    assert inbox.arrive()
+    with app.mailbox("bob", "dev").present():
+        theirs = ask_in(app, "dev")
+        assert inbox.take(30) is None and app.files("bob", session="dev") == [f"{theirs}.md"]
+    inbox.leave()
 
 
 @pytest.mark.parametrize("plan", [json.dumps({"schema": 1, "agents": [{"handle": "bob", "command": ["codex"]}]}), "{"])
