@@ -116,7 +116,8 @@ class Claude(Host):
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
         import re
 
-        from amq.hosts.deny_rules.sources import at, denied_or_asked, files_in, load, parse, strings_at, system_folder
+        from amq.hosts.deny_rules.sources import denied_or_asked, files_in, load, parse, strings_at, system_folder
+        from amq.hosts.settings import at
 
         managed = system_folder("claude-code", "ClaudeCode")
         files = load(

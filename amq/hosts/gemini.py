@@ -182,7 +182,8 @@ def _policy_rules(sources: Sources, paths: Iterable[str]) -> Iterator[Rule]:
     import re
     from functools import partial
 
-    from amq.hosts.deny_rules.sources import Rule, at, files_in, load, strings_at
+    from amq.hosts.deny_rules.sources import Rule, files_in, load, strings_at
+    from amq.hosts.settings import at
 
     files = load(file for path in paths for file in (files_in(path, ".toml") if os.path.isdir(path) else [path]))
     about_reading = [

@@ -60,7 +60,8 @@ class OpenCode(Host):
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
         from amq.hosts.deny_rules import patterns
-        from amq.hosts.deny_rules.sources import Rule, at, load, parse, system_folder
+        from amq.hosts.deny_rules.sources import Rule, load, parse, system_folder
+        from amq.hosts.settings import at
 
         folders = [
             f"{sources.users_folder('XDG_CONFIG_HOME', '~/.config')}/opencode",

@@ -15,6 +15,13 @@ from amq.queue import config
 T = TypeVar("T")
 
 
+def at(content: Any, *keys: str) -> Any:
+    """The value below these keys, or None."""
+    for key in keys:
+        content = content.get(key) if isinstance(content, dict) else None
+    return content
+
+
 def read(path: str) -> str | None:
     """The text exactly as it is, or None if there is no such file."""
     try:

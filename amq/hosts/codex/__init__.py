@@ -208,7 +208,8 @@ class Codex(Host):
         )
 
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
-        from amq.hosts.deny_rules.sources import at, files_in, load, strings_at
+        from amq.hosts.deny_rules.sources import files_in, load, strings_at
+        from amq.hosts.settings import at
 
         paths = [
             *files_in(sources.users_folder("CODEX_HOME", "~/.codex"), "config.toml"),  # With those of its profiles.

@@ -111,15 +111,8 @@ def load(paths: Iterable[str]) -> dict[str, dict[str, Any]]:
     return {path: parse(path, settings.read(path)) for path in paths if os.path.exists(path)}
 
 
-def at(content: Any, *keys: str) -> Any:
-    """The value below these keys, or None."""
-    for key in keys:
-        content = content.get(key) if isinstance(content, dict) else None
-    return content
-
-
 def strings_at(content: Any, *keys: str) -> list[str]:
-    value = at(content, *keys)
+    value = settings.at(content, *keys)
     return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
 
 

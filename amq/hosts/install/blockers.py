@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from amq.base import codec
 from amq.base.errors import AmqError
 from amq.hosts.catalog import Host
-from amq.hosts.deny_rules.sources import at
 from amq.hosts.install import installed
 from amq.hosts.install.commands import AmqCommand
+from amq.hosts.settings import at
 from amq.mail.caller import Caller
 from amq.queue import pin
 from amq.queue.context import VARIABLES, Context
