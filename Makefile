@@ -25,7 +25,7 @@ as-macos: $(VENV)/.test  ## The quick tests, with amq taking this Linux machine 
 	PYTHONPATH="$(abspath tests/as_macos)" $(PYTEST) -m "not slow and not linux_only" $(QUICK)
 
 slow: $(VENV)/.test  ## The tests that try every fault, odd file or old call.
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not release"
 
 HOSTS = tests/real_hosts/isolated $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/real_hosts
 
@@ -40,7 +40,8 @@ conformance: $(VENV)/.installed  ## Go AMQ's black-box cases and the layers' vec
 
 release: $(VENV)/.test $(VENV)/.hosts  ## What is long and seldom changes. A release must pass this, and .ci/run.
 	$(HOSTS) -m release
-	AMQ_TEST_LONG=1 $(PYTEST) tests/requests/test_request_model.py
+	$(PYTEST) -m release
+	AMQ_TEST_LONG=1 $(PYTEST) tests/requests/test_request_histories.py tests/requests/test_request_model.py
 	$(MAKE) as-macos
 	.ci/other-pythons
 	$(BIN)/python bench/soak.py --messages 2000
@@ -51,8 +52,7 @@ release: $(VENV)/.test $(VENV)/.hosts  ## What is long and seldom changes. A rel
 coverage: $(VENV)/.test  ## The gate, after `make test slow COVERAGE=1`.
 	$(BIN)/python tests/branches.py gather "$(BRANCHES)"
 	$(BIN)/coverage report
-	$(BIN)/coverage json -q -o - | $(BIN)/python -c 'import json, sys; t = json.load(sys.stdin)["totals"]; \
-		share = t["covered_branches"] / t["num_branches"]; print(f"Branches alone: {share:.1%}"); sys.exit(share < 0.95)'
+	$(BIN)/coverage json -q -o - | $(BIN)/python .ci/coverage_gate.py
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -173,7 +173,7 @@ def answers(app, traced, mail_of):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.release) for seed in (1, 2))])
 def test_every_answer_is_that_of_the_files(app, home, monkeypatch, as_if_large, seed):
     app.sessions("dev", "qa")
     meddler = Meddler(app, chance := random.Random(seed))

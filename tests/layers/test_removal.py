@@ -10,7 +10,7 @@ import pytest
 import amq
 from amq import layers
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.release]
 
 USE = f"""
 set -e

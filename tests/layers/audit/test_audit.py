@@ -457,7 +457,7 @@ class Seal(Record):
         assert added == 3  # Sent, delivered, and drained during the recovery.
 
 
-@pytest.mark.parametrize("case", [Record, Rotate, Seal])
+@pytest.mark.parametrize("case", [Record, Rotate, pytest.param(Seal, marks=pytest.mark.release)])
 @pytest.mark.slow
 def test_under_faults(app, monkeypatch, record_property, case):
     rig = Rig(case, app, monkeypatch)

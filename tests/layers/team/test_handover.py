@@ -61,6 +61,7 @@ def test_the_heir_gets_one_note_and_all_that_was_open_and_answers_the_first_aske
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_killed_at_any_step_it_can_be_run_again_and_nothing_is_lost_or_doubled(app, estate):
     for _ in killed_at_each_step(app, LINE):
         assert cli.run([*LINE.split(), "--root", str(app.root)]) == 0
