@@ -44,7 +44,8 @@ def _trace_every_thread(tracing):
         tracer = tracing.CTracer()
         tracer.data, tracer.trace_arcs = taken, True
         tracer.should_trace, tracer.should_trace_cache, tracer.check_include = judge, verdicts, lambda *_: True
-        tracer.lock_data = tracer.unlock_data = tracer.warn = lambda *_: None
+        tracer.lock_data = tracer.unlock_data = int  # No Python code, in which an interrupt would be lost.
+        tracer.warn = print
         tracer.concur_id_func = tracer.should_start_context = tracer.switch_context = None
         return tracer.start()
 

@@ -150,13 +150,16 @@ def _headers_about_requests(app):
     ann, bob = app.mailbox("ann", "dev"), app.mailbox("bob", "dev")
     first = ann.send("bob", "x", kind="todo", refs="x", expires=600).id
     ann.reply(bob.reply(bob.recv().id, "x", outcome="progress").id, "x")
-    ann.send("bob", "x", replaces=first)
-    bob.forward(bob.recv().id, "cy")
+    bob.forward(ann.send("bob", "x", replaces=first).id, "cy")
     (far := layer.Queue(app.root).stand_in("far")).attach()
     far.add("", "eve")
     app.put("todo", letter("todo", kind="todo", reply_to="eve", reply_project="far", to=["cy"]), me="cy")
     app.env.clear()
     app.run("recv --me cy --lease 1m"), app.run("ack todo --me cy")
+    app.run("send --me ann --to bob@dev,cy@qa --thread t --body x")
+    app.run(f"forward {app.send(to='user')} --me user --to cy@/ --body x")
+    app.run("handover cy@/ --to bob@/ --force --me ann")
+    app.run("worker --me bob --root .agent-mail --once cat")
     return [layer.header_of(path.read_bytes()) for path in app.root.rglob("*.md")]
 
 

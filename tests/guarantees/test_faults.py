@@ -28,6 +28,7 @@ class Case:
     """`line` runs under a fault. Recovery is running it `again`, if that is safe, and then reading all mail."""
 
     again = False
+    failed_again = False  # So the mail was read although `line` has never run to its end.
     readers = ("bob",)
 
     def __init__(self, app):
@@ -186,6 +187,11 @@ class Cancel(Case):
         self.line = f"cancel {self.id} --me ann"
 
     def check(self, said, shown):
+        read_by_bob = {m["id"] for m in shown["bob"]}
+        if self.failed_again and not said.startswith("Cancelled") and self.id in read_by_bob:
+            assert len(read_by_bob) == 2, "no notice, or two"
+            assert {row["request"] for row in self.app.mailbox("ann").recipients(self.id)} == {"cancelled"}
+            return
         assert self.app.files("bob", "inbox/cur") + self.app.files("bob", "inbox/withdrawn") == [f"{self.id}.md"]
         if said.startswith("Cancelled") or self.again:
             assert not shown["bob"], "withdrawn mail was shown"
@@ -273,10 +279,12 @@ class Rig:
             lay_out(self.app.root, tree)
         self.disk = Disk(self.app.root, **fault)
         with_file_calls(self.patch, self.disk)
+        self.statuses = []
         for line in lines:
             output._warned.clear()
             presence._touched.clear()
             self.status = cli.run(line.split())
+            self.statuses.append(self.status)
             self.disk.log.append(("print", (0, b"\0")))
         return self.disk
 
@@ -365,7 +373,9 @@ def test_a_second_fault_during_recovery_loses_nothing(rig, pytestconfig, record_
             runs += 1
         for step in some(range(1, steps + 1), 4):
             rig.recover(tree, fail_at=step)
+            rig.case.failed_again = rig.case.again and rig.statuses[0] != 0
             rig.verify(said, None, rig.shown())
+            rig.case.failed_again = False
             runs += 1
     assert runs > 10
     record_property("runs", runs)

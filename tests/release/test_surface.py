@@ -41,6 +41,8 @@ def flags_by_command(top):
 def test_every_command_keeps_its_flags(release):
     then, now = flags_by_command(release), flags_by_command(REPO)
     assert len(then) > 90 and "--me" in then["send"]
+    # A common flag is listed without its value. It may have gained a description of its own.
+    now = {name: flags | {flag.split()[0] for flag in flags if flag} for name, flags in now.items()}
     assert {name: lost for name in then if (lost := then[name] - now.get(name, set()))} == {}
 
 

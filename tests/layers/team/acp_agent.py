@@ -119,8 +119,9 @@ while line := sys.stdin.readline():
     if "id" in (request := json.loads(line)):
         write(method="no/such_notification", params={})
         write(id=request["id"], **(response := answer(request["method"], request["params"])))
-        if response.get("result") == {"stopReason": "end_turn"}:  # It must not turn up in the next job's reply.
-            time.sleep(0.02)
-            say(request["params"]["sessionId"], "An afterthought.")
+        if response.get("result") == {"stopReason": "end_turn"}:
+            if Path("afterthought").exists():  # A pipe, which holds it back until the test has the reply.
+                say(request["params"]["sessionId"], Path("afterthought").read_text())
+                Path("afterthought").unlink()
             if Path("quit").exists():
                 break

@@ -1,5 +1,6 @@
 """`amq worker --agent`, with a scripted ACP agent. tests/real_hosts has the real ones."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -102,6 +103,16 @@ def test_text_before_a_thought_is_part_of_the_reply_and_a_kept_agent_that_has_en
     (app.path / "quit").touch()
     assert answers(app, "review", "count") == ["Line 4 is wrong. Done.", "Prompt 1"]
     assert app.files("bob", "inbox/attempts") == []
+
+
+def test_what_an_agent_says_between_turns_is_in_no_reply(app):
+    os.mkfifo(afterthought := app.path / "afterthought")
+    app.start("worker --me bob --unconfined --agent", AGENT)
+    [first] = app.mailbox("ann").ask("bob", "count")
+    afterthought.write_text("An afterthought.")
+    eventually(lambda: not afterthought.exists())
+    [second] = app.mailbox("ann").ask("bob", "count")
+    assert (first.body.strip(), second.body.strip()) == ("Prompt 1", "Prompt 2")
 
 
 def test_each_change_of_the_plan_is_a_progress_note(app):
