@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,6 @@ from amq.queue.layout import HUMAN
 from amq.requests import finding
 
 if TYPE_CHECKING:
-    from amq.base.message import Message
     from amq.queue.roots import Root
     from amq.requests.records import Overview
 
@@ -39,8 +37,10 @@ class Errands:
         floor = message.new_id(clock.stamp(int(not_before * clock.SECOND))).partition("_")[0]
         self._read_outboxes(base, max(self.read_until, floor), now)
         for request in overview.requests:
-            if request.asker.handle == HUMAN:  # It may be older than the floor.
-                self._take_in(request.message)
+            # It may be older than the floor.
+            if request.asker.handle == HUMAN and request.message.id not in self.requests:
+                place = base.in_session(request.asker.session) if request.asker.session else base
+                self._take_in(layout.mailbox(place.path, HUMAN), request.message._name)
         if overview.requests:
             self.has_led_to_requests = self.has_written
         elif not overview.has_gaps and self._is_over(overview):
@@ -53,13 +53,18 @@ class Errands:
         ceiling = message.new_id(clock.stamp(int((now + 1) * clock.SECOND)))
         for place in tree.places(base, True):
             mailbox_dir = layout.mailbox(place.path, HUMAN)
-            for name, path in boxes.files(mailbox_dir, "sent"):
+            for name, _ in boxes.files(mailbox_dir, "sent"):
                 if floor < name < ceiling:
                     self.read_until = max(self.read_until, name)
-                    with suppress(AmqError, OSError):  # It is no message, and so none that the person has sent.
-                        self._take_in(message.load(path, name, body=False))
+                    self._take_in(mailbox_dir, name)
 
-    def _take_in(self, sent: Message) -> None:
+    def _take_in(self, mailbox_dir: str, name: str) -> None:
+        try:
+            _, sent = boxes.fetch(mailbox_dir, name, ("sent",))
+        except (AmqError, OSError):
+            return  # It is no message, and so none that the person has sent.
+        if not sent.by_person:
+            return
         if sent.is_request and sent.id not in self.requests:
             self.requests.append(sent.id)
             self.outcome = ""

@@ -75,6 +75,9 @@ class ItemReader:
             yield from self._dead_letters(about)
         elif kind == "blocked":  # Its next dialog is a new need, even if it comes before the next look.
             yield Item.of(self._line(need, about), kind, str(about), self._agents.get(about, {}).get("since"))
+        elif "agents" in need:  # It is news again when another agent joins these, and not when one leaves them.
+            for agent in map(_agent, need["agents"]):
+                yield Item.of(self._line(need, agent), kind, str(agent), id)
         elif id or "about" in need:
             yield Item.of(self._line(need, about), kind, str(about), id)
         else:

@@ -44,9 +44,9 @@ def of_urls(urls: Sequence[str]) -> list[Target]:
             raise UsageError(f"{which} is not a URL, so nothing was changed; {step}", "invalid_url")
         if via_apprise.service_of(url) is None:
             scheme = url.partition("://")[0]
-            cause = f"Apprise knows no service {scheme}://, or the rest of {which} is not as that service needs it"
+            cause = f"Apprise cannot use {which}, and nothing was changed: {scheme}:// is unknown, or the rest is wrong"
             step = "compare it with Apprise's page for the service. A plain webhook is jsons://HOST/PATH"
-            raise UsageError(f"{cause}, so nothing was changed; {step}", "invalid_url")
+            raise UsageError(f"{cause}; {step}", "invalid_url")
     return targets.of_urls(list(dict.fromkeys(urls)))
 
 

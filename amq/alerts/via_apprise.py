@@ -33,9 +33,20 @@ def service_of(url: str) -> apprise.NotifyBase | None:
     # Without a mask, no service is given the address of Apprise's own icon to fetch.
     asset = apprise.AppriseAsset(app_id="amq", app_desc="amq", image_url_mask="", image_url_logo="", async_mode=False)
     try:
-        return apprise.Apprise.instantiate(url, asset=asset)
+        service = apprise.Apprise.instantiate(url, asset=asset)
     except (ValueError, TypeError, LookupError, AttributeError):  # It catches only what a service's constructor raises.
         return None
+    return None if service is None or _is_misread(service, url) else service
+
+
+def _is_misread(service: apprise.NotifyBase, url: str) -> bool:
+    """Whether Apprise has let a mistake pass. It takes a private ntfy server with a bad port for the public one."""
+    if service.port is not None and not 0 < service.port < 65_536:
+        return True
+    if service.service_name != "ntfy":
+        return False
+    host = url.partition("://")[2].partition("/")[0].partition("?")[0].rpartition("@")[2]
+    return not vars(service)["topics"] or (vars(service)["mode"] == "cloud" and ":" in host)
 
 
 def send(url: str, title: str, body: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -34,8 +33,7 @@ _UNREADABLE = Item.of("Some mail cannot be read, so something may need you; run 
 
 
 def compose(project: str, items: list[Item]) -> Alert:
-    counts = Counter(item.line for item in items)
-    lines = [line if count == 1 else f"{line} ({count} times)" for line, count in counts.items()]
+    lines = list(dict.fromkeys(item.line for item in items))
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES:,} more; amq status has all"]
     # Apprise escapes no title, and an agent may be able to rename the project.

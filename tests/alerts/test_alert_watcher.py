@@ -136,6 +136,15 @@ def test_a_layers_need_is_sent_without_its_text(app, phone, monkeypatch):
     assert phone.alerts() == [["Something needs you (deploy)", "bob wants to deploy"]]
 
 
+def test_a_need_about_several_agents_is_new_for_each_that_joins_them(app, phone, monkeypatch):
+    need = {"kind": "launch", "text": "", "command": "amq launch"}
+    monkeypatch.setattr(layers, "with_needs", lambda _, tree: tree | {"needs_you": [need]})
+    phone.restart()
+    for handles, is_news in (("ann bob", True), ("bob", False), ("bob cy", True)):
+        need |= {"alert": handles, "agents": [{"handle": handle, "session": ""} for handle in handles.split()]}
+        assert phone.alerts() == ([[handles]] if is_news else [])
+
+
 def answer(app, id, *flags):
     app.run(f"reply --me bob --id {id} --body done", *flags)
     app.run("drain --me user")
@@ -143,6 +152,7 @@ def answer(app, id, *flags):
 
 def test_all_requests_are_answered_after_the_persons_work_however_quick(app, phone):
     answer(app, ask(app, "ann", "bob"))
+    answer(app, app.send(me="user", kind="question"))  # Anyone can send under that handle.
     assert phone.alerts() == []
     for _ in range(2):
         answer(app, ask(app, "user", "bob"))
@@ -246,4 +256,4 @@ def test_what_ends_at_once_is_not_sent_and_a_stream_of_needs_does_not_flood():
 def test_an_alert_is_short_and_its_title_is_plain():
     alert = compose("<b>app</b>", [Item("", "same")] * 3 + [Item("", f"line {number}") for number in range(12)])
     lines = alert.body.splitlines()
-    assert (alert.title, lines[0], lines[10:]) == ("amq: bappb", "same (3 times)", ["and 3 more; amq status has all"])
+    assert (alert.title, lines[0], lines[10:]) == ("amq: bappb", "same", ["and 3 more; amq status has all"])

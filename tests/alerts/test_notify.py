@@ -146,6 +146,13 @@ def test_a_service_that_is_down_is_named_without_its_url(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
+def test_mistakes_that_apprise_lets_pass_are_refused():
+    good = ["ntfys://ntfy.sh/topic", "ntfy://topic", "ntfy://me:word@127.0.0.1:80/topic", "tgram://1:token/2"]
+    bad = ["ntfys://ntfy.sh/", "ntfy://127.0.0.1:8O/topic", "json://127.0.0.1:99999"]
+    assert [url for url in good + bad if via_apprise.service_of(url) is None] == bad  # Nothing is sent.
+
+
 def test_without_apprise_a_url_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     with pytest.raises(AmqError, match="needs the package apprise"):
