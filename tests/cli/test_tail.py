@@ -56,3 +56,18 @@ def test_doctor_reports_a_circular_wait_until_one_answers(app):
     assert circles() == [["ann", "bob", "cy"], ["ann@one", "bob@two"]]
     app.mailbox("bob").reply(question, "yes")
     assert circles() == [["ann@one", "bob@two"]]
+
+
+def test_following_shows_a_message_once_although_its_copies_have_different_names(app):
+    first = app.send()
+    tail = app.start("tail --follow --json")
+
+    def following():
+        return json.loads(tail.stdout.readline())["id"]
+
+    assert following() == first
+    for me in ("bob", "cy"):
+        app.put(f"xfer-{me}-m", letter("m", to=["bob", "cy"]), me=me)
+    assert following() == "m"
+    app.put("m", letter("m", to=["bob", "cy"]), box="outbox/sent", me="ann")
+    assert app.send() == following()
