@@ -139,3 +139,18 @@ def listening_ports(pid: int) -> list[int]:
 def has_terminal(pid: int) -> bool:
     """Whether a process has a controlling terminal."""
     return _ask_psutil(pid, lambda process: bool(process.terminal()), False)
+
+
+def foreground_group(pid: int, terminal: str) -> int:
+    """The process group in the foreground of this terminal. 0 unless it is that process's controlling terminal."""
+    if _ask_psutil(pid, lambda process: process.terminal(), None) != terminal:
+        return 0
+    if sys.platform == "linux":
+        group = _proc_file(pid, "stat").rpartition(") ")[2].split()[5:6]
+    else:
+        import subprocess
+
+        group = subprocess.run(
+            ["/bin/ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True, text=True
+        ).stdout.split()
+    return max(0, int(group[0])) if group else 0

@@ -92,7 +92,9 @@ class Claude(Host):
         return state, str(record.get("waitingFor", "")) if state == "blocked" else ""
 
     def limit_on_screen(self, text: str) -> str | None:
-        return limit_in_retries(r"(?P<why>[^·│⎿]{1,80}) · [Rr]etrying in \d+s? · attempt (?P<attempt>\d+)/\d+", text)
+        """Its status line begins with a spinner, at the left edge. No answer and no tool's output does."""
+        retrying = r"(?m)^[·✢✳✶✻✽*] (?P<why>[^·\n]{1,80}) · [Rr]etrying in [\dms ]+ · attempt (?P<attempt>\d+)/\d+"
+        return limit_in_retries(retrying, text)
 
     def reaches_outside_project(self, flag: str, value: str) -> bool:
         import re

@@ -94,15 +94,14 @@ class Gemini(Host):
         return event.get("tool_name") == "run_shell_command" and _has_command_failed(str(response.get("llmContent")))
 
     def limit_on_screen(self, text: str) -> str | None:
+        """Its own lines are at the left edge, where answers and tools' output are indented or in a box."""
         import re
 
         from amq.hosts.reset_times import with_reset
 
-        if gives_up := re.search(r"(Usage limit reached|high demand)[\s\S]*\b1\. (Keep trying|Switch to)", text):
+        if gives_up := re.search(_QUOTA_DIALOG, text):
             return with_reset(gives_up[1].lower(), gives_up[0])
-        why = limit_in_retries(
-            r"(?P<why>Rate limit reached|Trying to reach)[^\n]*\(Attempt (?P<attempt>\d+)/\d+\)", text
-        )
+        why = limit_in_retries(_RETRYING, text)
         return "its model does not answer" if why == "Trying to reach" else why
 
     def acp_adapter(self) -> Adapter:
@@ -167,6 +166,13 @@ class Gemini(Host):
             files={"policy.toml": policy, ".gemini/settings.json": json.dumps(settings)},
             server=worker.endpoint,
         )
+
+
+# A dialog stands in place of the input line, so no prompt comes below it.
+_QUOTA_DIALOG = (
+    r"(?m)(Usage limit reached|high demand)[\s\S]*^ *(│ +)?(● )?1\. (Keep trying|Switch to)(?![\s\S]*^[│ ]*>)"
+)
+_RETRYING = r"(?m)^ ?([⠀-⣿] )?(?P<why>Rate limit reached|Trying to reach).*\(Attempt (?P<attempt>\d+)/\d+\)"
 
 
 def _has_command_failed(output: str) -> bool:

@@ -125,7 +125,7 @@ def attend(inbox: Inbox, program: str, path: str, argv: Sequence[str], env: Mapp
     state.note_start(inbox.mailbox_dir)
     terminal = Terminal(path, argv, env)
     routes = TerminalRoutes(inbox.mailbox_dir, options, terminal)
-    with StateWatcher(inbox.mailbox_dir, terminal).beside(), standby.beside(inbox.root.base), ExitStack() as held:
+    with StateWatcher(inbox, terminal).beside(), standby.beside(inbox.root.base), ExitStack() as held:
         threading.Thread(target=_wake, args=(inbox, routes, options, held), daemon=True).start()
         return terminal.relay()
 

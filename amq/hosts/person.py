@@ -7,7 +7,7 @@ rights and means to deceive. What holds against an agent in a sandbox is that it
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from amq import hosts
 from amq.base import process, state_folder
@@ -22,8 +22,20 @@ def sign_of_an_agent() -> str:
     """Why this process is taken for an agent's or a job's, in a few words. "" if it is the person's."""
     if name := _marking_variable(os.environ):
         return f"{name} is set"
+    return _sign_among(process.ancestors(), os.getpid())
+
+
+def sign_in_process(pid: int) -> str:
+    """The same for another process, such as one that has connected to a socket. "" if it cannot be seen from here."""
+    lineage: list[process.Process] = []
+    while another := process.find(lineage[-1].parent if lineage else pid):
+        lineage.append(another)
+    return _sign_among(lineage, pid)
+
+
+def _sign_among(ancestors: Iterable[process.Process], pid: int) -> str:
     recorded = {(agent.pid, agent.started): agent for agent in identity.records().values()}
-    for ancestor in process.ancestors():
+    for ancestor in ancestors:
         variables = process.environment(ancestor.pid)
         if _is_apart_from(variables.get("HOME", "")):
             continue
@@ -32,7 +44,7 @@ def sign_of_an_agent() -> str:
         if program := _host_program(ancestor):
             return f"it runs under {program}, process {ancestor.pid}"
         agent = recorded.get((ancestor.pid, ancestor.started))
-        if agent and not _provides_this_terminal(ancestor):
+        if agent and not _provides_the_terminal(ancestor, pid):
             return f"it runs under the agent {agent.handle}, process {ancestor.pid}"
     return ""
 
@@ -61,9 +73,9 @@ def _host_program(candidate: process.Process) -> str:
     return next((name for name in (candidate.name, *program) if name in _PROGRAMS), "")
 
 
-def _provides_this_terminal(ancestor: process.Process) -> bool:
+def _provides_the_terminal(ancestor: process.Process, pid: int) -> bool:
     """Whether it is a terminal program, a tmux server or an editor, as far as can be told.
 
     Those get an agent's record by running `amq mcp`, or when the person tries that or a hook by hand.
     """
-    return process.has_terminal(os.getpid()) and not process.has_terminal(ancestor.pid)
+    return process.has_terminal(pid) and not process.has_terminal(ancestor.pid)

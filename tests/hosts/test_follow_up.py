@@ -234,7 +234,7 @@ def test_a_wrong_setting_stops_nothing_and_doctor_names_it(app, hosts):
         ("claude", "✻ 429 Out of quota · retrying in 12s · attempt 6/10", "429 Out of quota"),
         ("claude", "✻ 529 Overloaded · retrying in 1s · attempt 2/10", None),
         ("gemini", "Rate limit reached. Cooling down... (Attempt 4/10)", "Rate limit reached"),
-        ("gemini", "Usage limit reached for pro.\n● 1. Keep trying", "usage limit reached"),
+        ("gemini", "Usage limit reached for pro.\n● 1. Keep trying", None),  # Above a prompt, it is no dialog.
         ("gemini", "We are in high demand, the README says.", None),
     ],
 )

@@ -12,6 +12,8 @@ from amq.base.errors import AmqError
 from amq.hosts.catalog import NO_SIGN, Sign
 from amq.hosts.codex.daemon import Thread, agent_in, connect, windows_by_port
 from amq.hosts.wake.from_server import in_background, is_switched_off, wake_by_own_route, watch_state
+from amq.hosts.wake.options import Options
+from amq.hosts.wake.pane import Pane
 from amq.hosts.wake.routes import WakeRoutes
 
 if TYPE_CHECKING:
@@ -52,7 +54,8 @@ def start_waking(daemon_pid: int, open_inbox: OpenInbox, is_running: Callable[[]
             open_inbox(agent, shown)
         if key not in routes:
             route = routes[key] = _Window(daemon_pid, shown)
-            watch_state(agent, open_inbox, None, route.sign)
+            pane = Pane(Options(owner=agent.pid), process.environment(agent.pid), in_daemon=True)
+            watch_state(agent, open_inbox, pane, route.sign)
             if not is_switched_off(agent):
                 in_background(lambda: wake_by_own_route(open_inbox(agent, ""), route, agent.is_alive), agent.is_alive)
         routes[key].thread = shown

@@ -12,8 +12,9 @@ A waker runs in one of four places:
     rewake         In a background hook, for a host that starts a turn when such a hook ends
 
 `loop` and `resuming` decide when to wake, `routes` how, and `ownership` sees to it that a mailbox has only one waker.
-`keyboard`, `pane`, `mirror` and `screen` read the agent's screen and type into it. `state_watcher` keeps the agent's
-state true.
+`keyboard`, `pane`, `mirror` and `screen` read the agent's screen and type into it, and `checked_wake` sees that a turn
+follows. `dialog_reader` finds a `dialog` there. `state_watcher` keeps the agent's state true, and runs the
+`screen_server`, through which the person's other processes see the screen and answer a dialog; `remote` is its client.
 
 Wakers and hooks keep these files in the agent's mailbox. None is synced, since none matters after a crash.
 

@@ -70,7 +70,7 @@ def be_present(open_inbox: Callable[[], Inbox]) -> None:
     def keep() -> None:
         inbox = open_inbox()
         with standby.beside(inbox.root.base):
-            StateWatcher(inbox.mailbox_dir, None).keep(lambda: True)
+            StateWatcher(inbox, None).keep(lambda: True)
 
     in_background(keep, lambda: True)
 
@@ -84,7 +84,7 @@ def watch_state(
         inbox = open_inbox(agent, "")
         state.note_start(inbox.mailbox_dir)
         with standby.beside(inbox.root.base):
-            StateWatcher(inbox.mailbox_dir, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
+            StateWatcher(inbox, pane, agent.pid, ask_host).keep(agent.is_alive, "idle")
 
     in_background(keep, agent.is_alive)
 

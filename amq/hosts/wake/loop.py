@@ -161,7 +161,7 @@ def run(inbox: Inbox, options: Options, ready_file: str = "", log: Callable[[str
         state.note_start(inbox.mailbox_dir)
     with (
         ownership.hold(inbox, details) as record,
-        StateWatcher(inbox.mailbox_dir, Pane(options, os.environ)).beside(),
+        StateWatcher(inbox, Pane(options, os.environ)).beside(),
         standby.beside(inbox.root.base),
         processes.tied_to(owner, lambda: ownership.is_mine(inbox.mailbox_dir, record)),
         Reader(inbox) as reader,

@@ -1,4 +1,4 @@
-"""Emulate a terminal, to know what an agent's screen shows. It keeps only what it takes to find the input line."""
+"""Emulate a terminal, to know what an agent's screen shows. It keeps what it takes to find a prompt or a dialog."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from itertools import groupby, islice
 from typing import Any
 
 import pyte
+
+from amq.hosts.wake.screen import background_after
 
 _BACKLOG = 1 << 20  # Bytes. Emulating is slow, so of a larger flood of output only the end is emulated.
 # pyte normalises a cell's whole text for each combining accent that it adds, so a cell takes only about this many.
@@ -38,6 +40,11 @@ def _can_be_placed(character: str) -> bool:
 
 def _has_no_width(character: str) -> bool:
     return pyte.screens.wcwidth(character) == 0
+
+
+def _colour_codes(is_dim: bool, is_inverse: bool, background: str) -> str:
+    codes = "\x1b[0" + (";2" if is_dim else "") + (";7" if is_inverse else "") + "m"
+    return codes if background == "default" else f"{codes}\x1b[{background}m"
 
 
 class _Screen(pyte.Screen):
@@ -74,6 +81,7 @@ class Mirror:
         self._backlog = bytearray()
         self._unfinished = ""
         self._main: Any = None  # The main screen's cells and cursor, while the alternate one is shown.
+        self._captured: tuple[str, int | None] | None = None  # Kept until the screen changes.
         self.takes_pastes = False
 
     @property
@@ -87,6 +95,9 @@ class Mirror:
 
     def catch_up(self, size: int = _BACKLOG) -> None:
         """Emulate up to `size` bytes of the stored output."""
+        if not self._backlog:
+            return
+        self._captured = None
         text = self._unfinished + self._decoder.decode(self._backlog[:size])
         del self._backlog[:size]
         cut = unfinished.start() if (unfinished := _UNFINISHED.search(text)) else len(text)
@@ -131,13 +142,17 @@ class Mirror:
             screen.cursor.x, screen.cursor.y = cursor.x, min(cursor.y, screen.lines - 1)
 
     def _set_style(self, numbers: str) -> None:
-        """Keep only dim and inverse, which mark hints and a drawn cursor. pyte has no dim, so blink stands for it."""
+        """Keep only dim, inverse and the background, which mark hints, a drawn cursor and a highlighted button.
+
+        pyte has no dim, so blink stands for it.
+        """
         style = self._screen.cursor.attrs
         dim, inverse = style.blink, style.reverse
         for code in _COLOUR.sub("39", numbers).split(";"):
             dim = code == "2" or (dim and code not in ("", "0", "22"))
             inverse = code == "7" or (inverse and code not in ("", "0", "27"))
-        self._screen.cursor.attrs = style._replace(blink=dim, reverse=inverse)
+        background = background_after(numbers, style.bg) or "default"
+        self._screen.cursor.attrs = style._replace(blink=dim, reverse=inverse, bg=background)
 
     def _scroll(self, count: int, *, up: bool) -> None:
         screen, row = self._screen, self._screen.cursor.y
@@ -149,6 +164,7 @@ class Mirror:
 
     def resize(self, rows: int, columns: int) -> None:
         self.catch_up()
+        self._captured = None
         screen = self._screen
         # A terminal that shrinks keeps the cursor's row in sight, where pyte would always drop the top.
         lost = max(0, screen.cursor.y + 1 - rows)
@@ -162,9 +178,13 @@ class Mirror:
     def capture(self) -> tuple[str, int | None]:
         """The screen as `tmux capture-pane -e` would give it, and the cursor's row, or None if that is hidden."""
         self.catch_up()
+        self._captured = self._captured or self._render()
+        return self._captured
+
+    def _render(self) -> tuple[str, int | None]:
         screen, rows = self._screen, []
         for row in range(screen.lines):
             cells = (screen.buffer[row][column] for column in range(screen.columns))
-            runs = groupby(cells, key=lambda cell: "0" + (";2" if cell.blink else "") + (";7" if cell.reverse else ""))
-            rows.append("".join(f"\x1b[{style}m{''.join(cell.data for cell in run)}" for style, run in runs))
+            runs = groupby(cells, key=lambda cell: (cell.blink, cell.reverse, cell.bg))
+            rows.append("".join(_colour_codes(*style) + "".join(cell.data for cell in run) for style, run in runs))
         return "\n".join(rows), None if screen.cursor.hidden else screen.cursor.y

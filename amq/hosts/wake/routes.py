@@ -14,6 +14,7 @@ from amq.base import text
 from amq.base.errors import AmqError
 from amq.hosts import catalog, state
 from amq.hosts.wake import processes
+from amq.hosts.wake.checked_wake import CheckedWake
 from amq.hosts.wake.keyboard import Keyboard, NotNow, reads_whole_lines
 from amq.hosts.wake.options import Options
 
@@ -54,6 +55,7 @@ class TerminalRoutes(WakeRoutes):
         if options.inject_via and not shutil.which(options.inject_via):
             raise AmqError(f'the injector "{options.inject_via}" is not a program; check its path and its mode')
         self._mailbox_dir, self._options, self._keyboard, self._log = mailbox_dir, options, keyboard, log
+        self._checked_wake = CheckedWake(mailbox_dir, keyboard)
         self._rewake_seen_at = float("-inf")
         self._served_before = state.served(mailbox_dir) if options.awaits_server else None
         self._prompt_at = float("inf")
@@ -78,6 +80,8 @@ class TerminalRoutes(WakeRoutes):
         return time.monotonic() < self._prompt_at + state.LOADING
 
     def host_will_tell(self, has_mail: bool) -> bool:
+        if not has_mail:
+            self._checked_wake.forget()
         with suppress(OSError):  # If the lock cannot be tested, waking twice is better than not at all.
             if state.is_rewake_armed(self._mailbox_dir):
                 self._rewake_seen_at = time.monotonic()
@@ -118,7 +122,7 @@ class TerminalRoutes(WakeRoutes):
         try:
             if self._is_loading():
                 raise Starting("the agent is starting")
-            self._keyboard.submit(doorbell)
+            self._checked_wake.wake(doorbell, self._hook_record())
         except NotNow as error:
             if programs:  # Trying again soon would run the failing program several times a second.
                 raise AmqError(f"{failure}, and {error}") from None

@@ -15,17 +15,25 @@ import termios
 import threading
 import time
 import tty
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
-from amq.hosts.wake import job
-from amq.hosts.wake.keyboard import Keyboard, NotNow, require_echo
+from amq.hosts.wake import job, pane
+from amq.hosts.wake.keyboard import Key, Keyboard, PersonIsTyping, require_echo
 from amq.hosts.wake.mirror import Mirror
 from amq.hosts.wake.options import Options
 
 # Input that is no key press: the terminal's answers to queries, and its reports of focus and the mouse.
 _NOT_KEYS = re.compile(rb"\x1b\[([?>][\d;]*\$?[a-z]|<[\d;]*[Mm]|[\d;]*[Rnt]|[IO])|\x1b[P\]_][^\x07\x1b]*(\x07|\x1b\\)")
 _CHUNK = 1 << 16
+_KEY_BYTES: dict[Key, bytes] = {
+    "Enter": b"\r",
+    "BSpace": b"\x7f",
+    "Up": b"\x1b[A",
+    "Down": b"\x1b[B",
+    "Right": b"\x1b[C",
+    "Left": b"\x1b[D",
+}
 
 
 def _is_in_foreground() -> bool:
@@ -50,7 +58,8 @@ class Terminal(Keyboard):
         self._lock = threading.Lock()  # For the mirror and the keys, which the waker's thread uses too.
         self._keys = bytearray()  # What the person has typed, and the program has not been given yet.
         self._last_key = float("-inf")
-        self._is_typing = False  # The waker is between typing its doorbell and pressing Enter.
+        self._is_typing = False  # amq is in the middle of a sequence of keys.
+        self._where = ""
         self._resize()
         self._leader = job.start(self._master, terminal, path, argv, env)
         # We keep `terminal` open too. Otherwise reading the master would fail once the program has closed it.
@@ -62,29 +71,40 @@ class Terminal(Keyboard):
     def _is_person_typing(self) -> bool:
         return bool(self._keys) or time.monotonic() < self._last_key + Options.input_quiet_for
 
+    def where(self) -> str:
+        self._where = self._where or pane.way_to(os.ttyname(0), os.environ)
+        return self._where
+
+    def see(self) -> tuple[str, int | None]:
+        with self._lock:
+            return self._mirror.capture()
+
     def look(self) -> tuple[str, int | None]:
         with self._lock:
             if not self._is_typing and self._is_person_typing():
-                raise NotNow("someone is typing")
+                raise PersonIsTyping
             require_echo(self._master)
             return self._mirror.capture()
 
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """The person's keys wait meanwhile, so that they cannot mix with ours."""
+        with self._lock:
+            if self._is_typing or self._is_person_typing():
+                raise PersonIsTyping
+            self._is_typing = True
+        try:
+            yield
+        finally:
+            self._is_typing = False
+
     def type(self, words: str) -> None:
         with self._lock:
-            if self._is_person_typing():
-                raise NotNow("someone is typing")
-            self._is_typing = True  # The person's keys now wait, so that they cannot mix with ours.
             # As a paste if possible. A dialog that opens just now ignores that, but may take a letter for an answer.
             os.write(self._master, (f"\x1b[200~{words}\x1b[201~" if self._mirror.takes_pastes else words).encode())
 
-    def press_enter(self) -> None:
-        os.write(self._master, b"\r")
-
-    def submit(self, doorbell: str) -> None:
-        try:
-            super().submit(doorbell)
-        finally:
-            self._is_typing = False
+    def press(self, key: Key, times: int = 1) -> None:
+        os.write(self._master, _KEY_BYTES[key] * times)
 
     def relay(self) -> int:
         """Pass bytes, size and signals through until the program ends. Returns its wait status."""
