@@ -12,7 +12,7 @@ import sys
 import tty
 from pathlib import Path
 
-CHOICES = ("Yes", "Yes, and do not ask again", "No")
+CHOICES = os.environ.get("CHOICES", "Yes|Yes, and do not ask again|No").split("|")
 RULE = "─" * 50
 
 

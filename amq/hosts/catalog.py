@@ -248,6 +248,10 @@ class Host:
         """Why its model refuses to answer, if the last rows of its screen show that."""
         return None
 
+    def way_out_of_limit(self, labels: Sequence[str]) -> int | None:
+        """If these are the choices of its dialog about a quota: the index of the one that only ends the turn."""
+        return None
+
     def is_unattended(self) -> bool:
         """In a hook: whether nobody is at this run, so that it must not wait for mail."""
         return False

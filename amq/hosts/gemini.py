@@ -8,7 +8,7 @@ from amq.hosts.catalog import Host, first_text, limit_in_retries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
     from amq.base.codec import Json
@@ -103,6 +103,12 @@ class Gemini(Host):
             return with_reset(gives_up[1].lower(), gives_up[0])
         why = limit_in_retries(_RETRYING, text)
         return "its model does not answer" if why == "Trying to reach" else why
+
+    def way_out_of_limit(self, labels: Sequence[str]) -> int | None:
+        """The other choices change the model or cost money, which is for the person to decide."""
+        others = ("Keep trying", "Switch to ", "Upgrade for ", "Use AI Credits", "Get AI Credits", "Manage - ")
+        is_that_dialog = len(labels) > 1 and all(label.startswith(others) for label in labels[:-1])
+        return len(labels) - 1 if is_that_dialog and labels[-1] in ("Stop", "Stop - Abort request") else None
 
     def acp_adapter(self) -> Adapter:
         from amq.hosts.adapters import Adapter, StartOptions

@@ -214,3 +214,15 @@ def test_a_draft_is_neither_erased_nor_submitted_and_one_that_stays_blocks_the_a
     assert (heard(app), tmux("capture-pane", "-p")) == ([], shown)
     wake.forget()
     assert activity(app) == "idle"
+
+
+@pytest.mark.slow
+def test_a_quotas_dialog_is_closed_for_a_try_by_the_choice_that_costs_nothing(app, start):
+    app.env["CHOICES"] = "Switch to a small model|Upgrade for higher limits|Stop"
+    start("quota")
+    mailbox_dir = str(app.box("bob", ""))
+    eventually(lambda: presence.is_held(mailbox_dir))
+    state.write(mailbox_dir, {"host": "gemini"})
+    app.mailbox("bob").set_state("limited", "try again in 1s")
+    log = app.path / "heard"
+    eventually(lambda: log.exists() and log.read_text().splitlines()[:2] == ["quota: Stop", state.RESUME_BELL])

@@ -234,3 +234,8 @@ def test_without_progress_it_is_reminded_and_delegating_afterwards_clears_its_na
     silent = app.send(request=True)
     app.run("recv --me bob")
     assert f"not answered {silent[-8:]} from ann." in fire(app, "Stop")
+
+
+@pytest.mark.parametrize("labels", [["Allow once", "Stop"], ["Keep trying", "Switch to flash"], ["Stop"], []])
+def test_no_other_dialog_is_taken_for_that_of_a_quota(labels):
+    assert all(host.way_out_of_limit(labels) is None for host in catalog.every())

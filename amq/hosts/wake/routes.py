@@ -15,8 +15,11 @@ from amq.base.errors import AmqError
 from amq.hosts import catalog, state
 from amq.hosts.wake import processes
 from amq.hosts.wake.checked_wake import CheckedWake
+from amq.hosts.wake.dialog import Dialog
 from amq.hosts.wake.keyboard import Keyboard, NotNow, reads_whole_lines
 from amq.hosts.wake.options import Options
+from amq.hosts.wake.screen_server import Answerer
+from amq.queue import presence
 
 # The rewake hook frees its lock just as it wakes the agent. For this many seconds after, the mail is still left to it.
 _AFTER_REWAKE = 5
@@ -24,7 +27,7 @@ _STILL = 3  # Seconds. A working host animates its screen, so one that stands st
 
 
 class Starting(NotNow):
-    """The agent is still starting, which is no reason to ring the person's bell."""
+    """The agent is about to show its prompt, which is no reason to ring the person's bell."""
 
 
 class WakeRoutes(ABC):
@@ -103,6 +106,19 @@ class TerminalRoutes(WakeRoutes):
             return []
         return host.wake_command(conversation, pid if isinstance(pid, int) else 0, doorbell)
 
+    def _close_quota_dialog(self) -> None:
+        """A host that waits at its dialog about a quota takes no prompt. Raises NotNow if that has just been closed."""
+        host = catalog.find(str(self._hook_record().get("host")))
+        if not host or presence.activity(self._mailbox_dir).state != "limited":
+            return
+        answerer = Answerer(self._keyboard)
+        if not (shown := answerer.view()["dialog"]):
+            return
+        dialog = Dialog.from_json(shown)
+        if (index := host.way_out_of_limit([choice.label for choice in dialog.choices])) is not None:
+            answerer.press(dialog.choices[index].key, dialog.digest)
+            raise Starting("the agent is ending its turn")
+
     def tell(self, doorbell: str) -> None:
         options, programs = self._options, []
         if command := self._hosts_own_command(doorbell):
@@ -122,6 +138,7 @@ class TerminalRoutes(WakeRoutes):
         try:
             if self._is_loading():
                 raise Starting("the agent is starting")
+            self._close_quota_dialog()
             self._checked_wake.wake(doorbell, self._hook_record())
         except NotNow as error:
             if programs:  # Trying again soon would run the failing program several times a second.

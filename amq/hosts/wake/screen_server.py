@@ -34,7 +34,7 @@ _PATIENCE = 4.0  # Seconds for a host to show what a key has done, or for a pers
 _SOL_LOCAL, _LOCAL_PEERPID = 0, 2  # From macOS's <sys/un.h>.
 
 
-class _Answerer:
+class Answerer:
     """Reads the dialogs on one screen, and answers them. One thread at a time may use it."""
 
     def __init__(self, keyboard: Keyboard) -> None:
@@ -169,7 +169,7 @@ def _remove_if_dead(socket_name: str) -> None:
 
 class _Server:
     def __init__(self, keyboard: Keyboard) -> None:
-        self._answerer = _Answerer(keyboard)
+        self._answerer = Answerer(keyboard)
         self._one_at_a_time = threading.Lock()
 
     def accept_all(self, listener: socket.socket) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from amq import layer
 from amq.layers.team.launch.rules import lies_in
 
-_PATIENCE = 30  # Hosts in Node take seconds, and longer side by side.
+_PATIENCE = 120  # Hosts in Node take seconds, and far longer side by side on a machine that is just starting up.
 
 
 @dataclass(frozen=True)
