@@ -40,7 +40,7 @@ def start(call: Call, host: str, arguments: Repeated = (), *, session: Name | No
     """Run an agent in this terminal, and wake it when mail comes.
 
     It offers `amq install` if the host lacks that here. The agent runs on a pseudo-terminal of its own, so waking
-    works with or without tmux. amq never submits your draft or answers a dialog.
+    works with or without tmux. A wake never submits your draft or answers a dialog.
 
     Flags:
         host: claude, codex, gemini, opencode, qwen, copilot, or any program that shows a prompt.

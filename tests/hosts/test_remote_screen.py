@@ -114,7 +114,7 @@ def test_in_plain_tmux_two_at_once_press_one_key_even_if_the_same_is_asked_again
 
 def test_a_wrong_key_or_digest_and_a_missing_screen_press_nothing(app, root, start):
     assert remote.look(root, "bob") is None
-    person = start("first", "second")
+    person = start("rm /old", "rm / old")
     first = dialog_of(root)
     for key in ("4", "0", "", "Enter", "1\r"):
         with pytest.raises(remote.NoSuchChoice, match="use 1, 2, 3"):
@@ -122,10 +122,10 @@ def test_a_wrong_key_or_digest_and_a_missing_screen_press_nothing(app, root, sta
     with pytest.raises(remote.NoScreen, match="amq launch"):
         remote.press(root, "ann", "1", first.digest)
     person.type(b"\r")
-    dialog_of(root, "second")
+    dialog_of(root, "rm / old")
     with pytest.raises(remote.DialogChanged):
         remote.press(root, "bob", "1", first.digest)
-    assert heard(app) == ["first: Yes"]
+    assert heard(app) == ["rm /old: Yes"]
 
 
 def test_the_socket_serves_neither_one_who_cannot_write_the_state_folder_nor_an_agent(app, root, start):
@@ -188,6 +188,17 @@ def test_a_spoilt_wake_is_taken_back_and_after_three_the_agent_is_blocked(app, t
     assert heard(app) == [] and "amq" not in tmux("capture-pane", "-p")
     eventually(lambda: wake.wake(state.DOORBELL, {}) or True)
     assert eventually(lambda: heard(app)) == [state.DOORBELL] and "blocked" not in activity(app)
+
+
+@pytest.mark.slow
+def test_a_line_that_is_taken_without_a_hook_is_no_turn_unless_one_is_under_way(app, wake, monkeypatch):
+    monkeypatch.setattr(checked_wake, "_HOOK_RUNS_WITHIN", 0.2)
+    presence.report(str(app.box("bob", ".")), "working")
+    wake.wake(state.DOORBELL, {"busy": True})
+    assert (eventually(lambda: heard(app)), activity(app)) == ([state.DOORBELL], "working")
+    with pytest.raises(AmqError, match="started no turn"):
+        wake.wake(state.DOORBELL, {"busy": False})
+    assert activity(app) == "blocked (it cannot be woken: 3 tries started no turn)"
 
 
 @pytest.mark.slow

@@ -32,8 +32,10 @@ class CheckedWake:
         `hook_record` is empty for an agent whose hooks have not run.
         """
         last_seen = self._last_seen()
+        # In a long turn, a host keeps the line for later, and runs no hook for it until then.
+        expects_a_hook = bool(hook_record) and not self._is_in_a_turn(hook_record)
         try:
-            while not self._try(doorbell, last_seen, has_hooks=bool(hook_record)):
+            while not self._try(doorbell, last_seen, expects_a_hook=expects_a_hook):
                 self._failures += 1
                 if self._failures >= _TRIES:  # From then on, each reminder is one more try.
                     self._report(f"{_TRIES} tries started no turn")
@@ -49,26 +51,29 @@ class CheckedWake:
             presence.report(self._mailbox_dir, "idle")
         self._failures, self._obstacle, self._has_reported = 0, "", False
 
+    def _is_in_a_turn(self, hook_record: Mapping[str, object]) -> bool:
+        return bool(hook_record.get("busy")) and presence.activity(self._mailbox_dir).state == "working"
+
     def _last_seen(self) -> str:
         """This changes with each hook, and whenever the agent takes or sends mail."""
         return presence.stored(self._mailbox_dir).last_seen
 
-    def _try(self, doorbell: str, last_seen: str, *, has_hooks: bool) -> bool:
+    def _try(self, doorbell: str, last_seen: str, *, expects_a_hook: bool) -> bool:
         """True if a turn has followed. If none has, the doorbell is taken off the input line."""
-        if self._keyboard.submit(doorbell) and self._does_a_turn_follow(last_seen, has_hooks=has_hooks):
+        if self._keyboard.submit(doorbell) and self._does_a_turn_follow(last_seen, expects_a_hook=expects_a_hook):
             return True
         self._keyboard.take_back()
         return self._last_seen() != last_seen  # A host that is very busy may have begun its turn only now.
 
-    def _does_a_turn_follow(self, last_seen: str, *, has_hooks: bool) -> bool:
-        """A hook says so. Of a program without hooks, all that can be known is that it has taken the line."""
+    def _does_a_turn_follow(self, last_seen: str, *, expects_a_hook: bool) -> bool:
+        """A hook says so. Where none is expected, all that can be known is that the line has been taken."""
         began, was_taken = time.monotonic(), False
         while True:
             time.sleep(_POLL)
             if self._last_seen() != last_seen:
                 return True
             is_taken = not self._keyboard.holds_a_doorbell()
-            if is_taken and was_taken and not has_hooks:  # Twice, since one look may fall into a redrawing.
+            if is_taken and was_taken and not expects_a_hook:  # Twice, since one look may fall into a redrawing.
                 return True
             if time.monotonic() > began + (_HOOK_RUNS_WITHIN if is_taken else _LINE_LEAVES_WITHIN):
                 return False
@@ -81,8 +86,7 @@ class CheckedWake:
         if isinstance(obstacle, PersonIsTyping) or time.monotonic() < self._obstacle_since + _OBSTACLE_LASTS:
             return
         # Without hooks, a program that shows no prompt may simply be at work.
-        is_idle = not hook_record.get("busy") or presence.activity(self._mailbox_dir).state == "idle"
-        if is_idle and (hook_record or isinstance(obstacle, DraftInTheWay)):
+        if (hook_record or isinstance(obstacle, DraftInTheWay)) and not self._is_in_a_turn(hook_record):
             self._report(self._obstacle)
 
     def _report(self, reason: str) -> None:

@@ -88,6 +88,11 @@ class Mirror:
     def is_behind(self) -> bool:
         return bool(self._backlog)
 
+    @property
+    def is_flooded(self) -> bool:
+        """Whether catching up all at once would hold the real screen up."""
+        return len(self._backlog) > _BACKLOG // 16
+
     def add(self, output: bytes) -> None:
         self._backlog += output
         if len(self._backlog) > _BACKLOG:

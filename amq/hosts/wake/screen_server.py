@@ -44,9 +44,9 @@ class Answerer:
         self._last_digest, self._first_seen = "", 0.0
 
     def _digest(self, menu: Menu) -> str:
-        """Without white space, so that it stays the same when the window is resized."""
-        words = [self._round, *map(screen.squeeze, [menu.text, *menu.labels])]
-        digest = hashlib.sha256("\n".join(words).encode(errors="replace")).hexdigest()[:16]
+        """White space counts, since one space can make another command. So a resized window changes it too."""
+        words = [self._round, menu.text, *menu.labels]
+        digest = hashlib.sha256("\0".join(words).encode(errors="replace")).hexdigest()[:16]
         if digest != self._last_digest:
             self._last_digest, self._first_seen = digest, time.monotonic()
         return digest

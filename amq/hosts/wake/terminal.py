@@ -19,7 +19,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from amq.hosts.wake import job, pane
-from amq.hosts.wake.keyboard import Key, Keyboard, PersonIsTyping, require_echo
+from amq.hosts.wake.keyboard import Key, Keyboard, NotNow, PersonIsTyping, require_echo
 from amq.hosts.wake.mirror import Mirror
 from amq.hosts.wake.options import Options
 
@@ -77,6 +77,8 @@ class Terminal(Keyboard):
 
     def see(self) -> tuple[str, int | None]:
         with self._lock:
+            if self._mirror.is_flooded:
+                raise NotNow("the screen is scrolling too fast to be read")
             return self._mirror.capture()
 
     def look(self) -> tuple[str, int | None]:
