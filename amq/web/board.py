@@ -18,7 +18,10 @@ from amq.search.tree_view import TreeView
 if TYPE_CHECKING:
     from amq.base.codec import Json
 
-_STUCK_FIRST = {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}  # Any other state comes last.
+
+def rank_of_state(state: str) -> int:
+    """In a list, stuck agents come first, and those in no known state last."""
+    return {"gone": 0, "limited": 0, "blocked": 0, "working": 1, "idle": 2}.get(state, 3)
 
 
 def _address_in(row: object) -> Address | None:
@@ -89,7 +92,7 @@ class Board:
         self.requests = {request.message.id: request for request in troubled_first}
         self.directory = Directory(view.root, overview.agents)
         shown, self.silent = requests.agents_worth_showing(overview.agents)
-        self.agents = sorted(filter(self._is_listed, shown), key=lambda agent: _STUCK_FIRST.get(agent.state, 3))
+        self.agents = sorted(filter(self._is_listed, shown), key=lambda agent: rank_of_state(agent.state))
         self._owed: dict[Address, list[RequestSummary]] = {}
         for request in (*overview.requests, *overview.from_other_projects):
             for recipient in request.recipients:

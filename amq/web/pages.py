@@ -30,12 +30,12 @@ from amq.search.tree_view import TreeView
 from amq.toolkit import output
 from amq.web import bodies, forms, markup
 from amq.web.actions import NOTICES
-from amq.web.board import Board
+from amq.web.board import Board, rank_of_state
 from amq.web.forms import Form
 
 _BOARD_LIFETIME = 2.0  # Seconds for which a board is reused. Leases run out and agents die without any file changing.
 _FIRST_SLICE, _SLICE = 0.2, 0.8  # Seconds for which a page reads old mail that no cache has yet.
-_PERIODS = {"1h": "hour", "8h": "8 hours", "1d": "day", "7d": "week"}  # For which Peek lists what was finished.
+_PERIODS = {"1h": "1 h", "8h": "8 h", "1d": "1 day", "7d": "7 days"}  # For which Peek lists what was finished.
 _USUAL_PERIOD = "8h"
 
 
@@ -186,7 +186,7 @@ class Pages:
             warnings=warnings[:10],
         )
 
-    def peek(self, form: Form, problem: str = "") -> Response:
+    def peek(self, form: Form, problem: str = "", status: int = 200) -> Response:
         """All agents, or the one that the form names. If answering its dialog has failed, `problem` says why."""
         name, since = form.agent_in_full() if form["handle"] else "", form["since"] or _USUAL_PERIOD
         if since not in _PERIODS:
@@ -195,13 +195,14 @@ class Pages:
         board = self.board()
         agents = peeking.peek(self._tree.root, name, since, board.overview)
         if not name:
+            agents.sort(key=lambda agent: (not agent.dialog, rank_of_state(agent.state)))
             return self._render("peek", form, board=board, agents=agents, periods=_PERIODS, since=since)
         if not agents:
             raise NotFoundError(f"nothing is known of {form.agent()} yet; try again in a moment")
         return self._render(
             "agent",
             form,
-            409 if problem else 200,
+            status,
             board=board,
             agent=agents[0],
             periods=_PERIODS,

@@ -45,7 +45,7 @@ class Routes:
             if request.url.path.endswith("/send"):
                 return self._pages.compose(form, words)
             if request.url.path.endswith("/unblock") and form["handle"]:
-                return self._pages.peek(form, words)
+                return self._pages.peek(form, words, status)
         except (AmqError, OSError):
             pass  # The form that has failed cannot be shown either. The first error is the one to tell.
         return self._pages.problem(status, words)

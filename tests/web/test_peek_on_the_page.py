@@ -37,7 +37,7 @@ def test_the_view_after_lunch_and_of_one_agent_follow_the_work(app, page):
     expect(page.locator("#last-words")).to_contain_text("12,345 tokens")
     expect(page.get_by_text("amq has no screen of it")).to_be_visible()
     expect(page.locator("#owes li")).to_contain_text(["Lexer"])
-    page.open("week")
+    page.open("7 days")
     expect(page.locator("#finished li")).to_contain_text(["from ann, answered"])
     page.open("Parser")
     expect(page.locator("article")).to_contain_text(["Please", "Done"])
@@ -57,6 +57,6 @@ def test_without_a_screen_the_card_has_the_hooks_question_and_no_choices(app, ui
     expect(card.get_by_role("button")).to_have_text(["I have answered it"])
     fields = {"handle": "bob", "session": "qa", "key": "1", "digest": "0"}
     refusal = page.request.post(f"{page.base}/unblock", form=fields, headers={"origin": ui.origin})
-    assert (refusal.status, "amq has no screen of bob@qa" in refusal.text()) == (409, True)
+    assert (refusal.status, "amq has no screen of bob@qa" in refusal.text()) == (404, True)
     press(card, "I have answered it")
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
