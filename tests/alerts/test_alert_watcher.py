@@ -13,6 +13,7 @@ from amq.alerts.items import Item
 from amq.alerts.schedule import GAP, SETTLE, Schedule
 from amq.alerts.watcher import compose
 from amq.cli.alert_watcher import watcher_of
+from amq.layers.effect.contract import digest_of
 
 KEEP = ["sh", "-c", r"cat >> alerts; printf '\0' >> alerts"]
 
@@ -257,3 +258,12 @@ def test_an_alert_is_short_and_its_title_is_plain():
     alert = compose("<b>app</b>", [Item("", "same")] * 3 + [Item("", f"line {number}") for number in range(12)])
     lines = alert.body.splitlines()
     assert (alert.title, lines[0], lines[10:]) == ("amq: bappb", "same", ["and 3 more; amq status has all"])
+
+
+def test_each_file_change_that_waits_is_sent_once_and_without_its_notice(app, phone):
+    (app.path / "deploy.yml").write_bytes(b"old")
+    app.run("effect init --approver user")
+    app.run("effect target add deploy deploy.yml --me user")
+    for id in ("first", "second"):
+        app.run(f"effect propose deploy - --pre {digest_of(b'old')} --me ann --request-id {id}", input=id.encode())
+        assert phone.alerts() == [["ann waits for your approval of a file change"]]
