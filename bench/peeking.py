@@ -18,8 +18,12 @@ import amq
 
 AGENTS = [f"agent{number}" for number in range(6)]
 FINISHED, OWED = 10, 2  # Requests of each agent.
-# Fills its screen, and waits at a prompt. Its mail has all been read, so nothing wakes it.
-_AGENT = "print('A line of its conversation, as long as such lines are.\\n' * 40); input('> ')"
+# Fills its screen, and waits at a prompt. It is woken once, for the requests that it owes.
+_AGENT = """
+print("A line of its conversation, as long as such lines are.\\n" * 40)
+while True:
+    input("> ")
+"""
 
 
 def _work(project: Path, program: Path) -> None:
@@ -47,7 +51,7 @@ def _running(project: Path, program: Path, handle: str) -> Iterator[None]:
         os.close(terminal)
         try:
             shown = b""
-            while not shown.endswith(b"> "):
+            while b"\n> " not in shown:
                 shown += os.read(master, 1 << 16)
             yield
         finally:
