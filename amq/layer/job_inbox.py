@@ -133,6 +133,12 @@ class JobInbox:
             return Failures(0, "", 0, has_lapsed=False)
         return Failures(last.count - last.forgiven, last.how, clock.age(last.at), attempts.has_lapsed(last))
 
+    def last_sent_at(self) -> int:
+        """When the outbox last changed, in nanoseconds since 1970, or 0 if there is none."""
+        with as_amq_error:
+            outbox = boxes.directory(self._mailbox_dir, "sent")
+            return os.stat(outbox).st_mtime_ns if outbox else 0
+
     def ack_if_answered(self, message: Message) -> None:
         """End the lease if the job has answered by `amq send --refs`, which unlike `amq reply` leaves it running."""
         from amq.requests import store

@@ -74,6 +74,7 @@ class Attempt:
         self._inbox, self._mailbox = root.inbox, root.inbox.mailbox
         self._key = JobKey(root.session, layer.file_name(message))
         self._setback = shared.retries.take_out(self._key)
+        self._last_sent_at = 0  # As it is when the job starts.
         self._earlier = root.inbox.failures(message)
         self._failures = self._earlier.number + self._setback.unrecorded
 
@@ -160,6 +161,7 @@ class Attempt:
     def _produce(self, output: Output) -> str:
         """Run the job. Returns any remarks."""
         shared, message = self._shared, self._message
+        self._last_sent_at = self._inbox.last_sent_at()
         sorting.check_sender(self._inbox, message, shared.rules.senders)
         self._check_untracked()
         sorting.check_is_work(self._inbox, message)
@@ -210,7 +212,8 @@ class Attempt:
         """For a job that has ended: as `JobInbox.closed_as`. Raises CalledOff if nobody wants its result any more."""
         if self._mailbox.is_called_off(self._message.id):
             raise jobs.CalledOff
-        self._inbox.ack_if_answered(self._message)
+        if self._inbox.last_sent_at() != self._last_sent_at:  # Looking for a reply takes a listing of the outbox.
+            self._inbox.ack_if_answered(self._message)
         return self._inbox.closed_as(self._message)
 
     def _answer(self, output: Output, outcome: Literal["", "declined"], words: str) -> None:
