@@ -314,7 +314,8 @@ def test_forms_reach_each_agent_where_it_is(app, infra, page):
     write("Thanks, all")
     assert read("coder") == read("tester") == read("worker") == [(first.thread, "Thanks, all")]
     expect(page.locator("article.own")).to_have_count(2)
-    expect(page.locator("article", has_text="unverified")).to_contain_text("Thanks, all")  # The other project's copy.
+    # The third is for another project, whose agents have another person.
+    expect(page.locator("article:not(.own)", has_text="user → coder@infra")).to_contain_text("Thanks, all")
     far = infra.mailbox("coder").recv(timeout=0)
     assert (far.thread, far.body, far.attachments[0]["size"]) == (first.thread, "Thanks, all\n", 4)
     page.open("Threads")
