@@ -132,7 +132,6 @@ def test_each_agent_goes_on_when_its_quota_resets(rig):
     for handle in TEAM:
         rig.mailbox(session=SESSION).send(handle, f"the part of {handle}", kind="question")
     wait_for(lambda: set(states(rig).values()) == {"limited"}, lambda: str(states(rig)), 100)
-    print(amq(rig, "status")["agents"])
     rig.settle()
     before = len(refused)
     is_all_answered(rig)
