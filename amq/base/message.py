@@ -200,7 +200,7 @@ def byline(header: Json) -> str:
 def with_standing(mail: Message, name: str) -> str:
     """The sender's `name` where an agent is told of mail. If that is `user`, it says whether it is the person."""
     if mail.by_person:
-        return f"{name} (your user)"
+        return f"{name} (with a note from your user)" if "note_lines" in mail.header else f"{name} (your user)"
     written = f"{mail.origin}{author(mail.header)}{mail.header.get('first_from', '')}"
     if not all(letter.isalnum() or letter in "_-.@?" for letter in written):
         name = codec.quote(name)  # A project's name is free text, and must not pass for the words above.

@@ -7,11 +7,14 @@ rights and means to deceive. What holds against an agent in a sandbox is that it
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
 
 from amq import hosts
 from amq.base import process, state_folder
 from amq.hosts import identity
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
 
 # The programs of the hosts. `cursor` is not among them: that is an editor, with the person's terminals in it.
 _PROGRAMS = ("claude", "codex", "gemini", "cursor-agent", "opencode", "qwen", "copilot", "grok")

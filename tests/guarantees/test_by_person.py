@@ -134,6 +134,7 @@ def test_of_a_forward_only_the_note_is_the_persons(app):
     shown = app.json("recv --peek --me bob")["messages"]
     assert [row.get("by_person") for row in shown] == [None, True, True, None, None]
     assert [row.get("note_lines") for row in shown] == [None, 2, None, None, None]
+    assert "from user (forwarding ann) (with a note from your user)" in app.run("brief --me bob").out
     assert "Person: The body's first 2 lines are from your user" in app.run("recv --me bob").out
 
 
