@@ -201,6 +201,13 @@ def test_a_line_that_is_taken_without_a_hook_is_no_turn_unless_one_is_under_way(
     assert activity(app) == "blocked (it cannot be woken: 3 tries started no turn)"
 
 
+def test_doorbells_that_a_slow_host_has_run_together_are_taken_back(app, tmux, wake):
+    tmux("send-keys", "-l", f"{state.DOORBELL}{state.NEWS_BELL}\n")
+    eventually(lambda: "brief tool" in tmux("capture-pane", "-p", "-J"))
+    wake.wake(state.DOORBELL, {})
+    assert eventually(lambda: heard(app)) == [state.DOORBELL]
+
+
 @pytest.mark.slow
 def test_under_start_a_spoilt_wake_is_tried_again(app, start):
     (app.path / "spoil").write_text("1")

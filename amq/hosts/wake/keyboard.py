@@ -20,6 +20,7 @@ from amq.hosts.wake import screen
 
 _PAUSE_BEFORE_ENTER = 0.15  # Seconds. A host takes an Enter that comes right after text for a newline in a paste.
 _ECHO_TIMEOUT = 2.0  # Seconds within which typed text must appear on the screen.
+_SLOW_HOST = 8.0  # Seconds within which a busy host begins to read it.
 _BETWEEN_KEYS = 0.03  # Seconds.
 _LOCAL_MODES = 3  # The index of `lflag` in what `termios.tcgetattr` returns.
 _STRAY_LINES = 8  # How many new lines after a doorbell are erased with it.
@@ -43,8 +44,15 @@ class DraftInTheWay(NotNow):
 
 
 def _is_a_doorbell(typed: str) -> bool:
-    """Whether this squeezed text is a doorbell, or what is left of one that was partly erased."""
-    return typed.startswith(_DOORBELLS_START) and any(screen.squeeze(bell).startswith(typed) for bell in DOORBELLS)
+    """Whether all of this squeezed text is amq's own.
+
+    That can be several doorbells, if a busy host has shown one only after the next was typed. The last of them may
+    have been partly erased.
+    """
+    bells = [screen.squeeze(bell) for bell in DOORBELLS]
+    while first := next((bell for bell in bells if typed.startswith(bell) and typed != bell), ""):
+        typed = typed.removeprefix(first)
+    return typed.startswith(_DOORBELLS_START) and any(bell.startswith(typed) for bell in bells)
 
 
 def reads_whole_lines(terminal: int) -> bool:
@@ -126,6 +134,7 @@ class Keyboard(ABC):
             if self.typed():
                 return False  # An earlier doorbell could not be erased.
             self.type(doorbell)
+            clock.wait_until(lambda: not self._line_is(""), _SLOW_HOST, 0.05)  # Typing again would double the line.
             if not self._line_becomes(doorbell):
                 return False
             # The pause starts once the text has appeared, since a busy host may read the keys late.
@@ -143,7 +152,7 @@ class Keyboard(ABC):
             raise DraftInTheWay
         with self.alone():
             # Backspace erases only what is before the cursor, all of which has just been read.
-            most = max(map(len, DOORBELLS)) + _STRAY_LINES
+            most = typed.count(_DOORBELLS_START) * max(map(len, DOORBELLS)) + _STRAY_LINES
             self.press("BSpace", most)
             if self._line_becomes(""):
                 return
