@@ -1,12 +1,14 @@
 """`amq ui` and a real Chromium."""
 
 import asyncio
+import os
 import re
 import shutil
 import signal
 import sys
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 from playwright.sync_api import expect, sync_playwright
@@ -26,9 +28,10 @@ cli.main()
 @contextmanager
 def chromium():
     need("chromium")
-    with sync_playwright() as driver:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as home, sync_playwright() as driver:
         quiet = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        env = {"HOME": home, "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}  # It outlives any one test's HOME.
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=quiet, env=env)
         yield browser
         browser.close()
 

@@ -30,7 +30,6 @@ def ui(app):
 
 
 @pytest.fixture
-def page(ui, chromium):
-    """The server comes first, so that it starts while the browser does."""
+def page(chromium, ui):
     with browser.tab(chromium, ui) as page:
         yield page
