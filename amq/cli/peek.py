@@ -34,6 +34,12 @@ def _excerpt(words: str) -> str:
     return line if len(line) <= _EXCERPT else f"{line[:_EXCERPT]}…"
 
 
+def _both_ends(question: str) -> str:
+    """On one line. A dialog on a screen may begin with rows of the conversation, and then has the command last."""
+    line = " ".join(question.split())
+    return line if len(line) <= 2 * _EXCERPT else f"{line[:_EXCERPT]} … {line[-_EXCERPT:]}"
+
+
 def _quoted(words: str) -> list[str]:
     """With a bar before each line, so that none can pass for one of amq's."""
     return [f"  │ {line}".rstrip() for line in words.expandtabs().replace("\r\n", "\n").strip("\n").split("\n")]
@@ -73,13 +79,13 @@ def _dialog_lines(dialog: Dialog) -> list[str]:
 
 def _in_brief(view: AgentView, to_unblock: str) -> list[str]:
     parts = {
-        "Asks": [_excerpt(view.dialog.text), f"To answer: {to_unblock}"] if view.dialog else [],
+        "Asks": [_both_ends(view.dialog.text), f"To answer: {to_unblock}"] if view.dialog else [],
         "Said": [f"{_ago(view.said_at)}: {_excerpt(view.said)}"] if view.said else [],
         "Owes": _first([_owed(request) for request in view.owes], _FEW),
         "Finished": _first([_finished(request) for request in view.finished], _FEW),
     }
     if view.asks:
-        parts["Asks"] = [_excerpt(view.asks), "Answer at its terminal."]
+        parts["Asks"] = [_both_ends(view.asks), "Answer at its terminal."]
     lines = []
     for label, part in parts.items():
         lines += [f"  {label if index == 0 else '':<8}  {line}" for index, line in enumerate(part)]

@@ -49,12 +49,16 @@ def keep(mailbox_dir: str, topic: Topic, words: str, tokens: int | None = None) 
     record = {"mailbox": mailbox_dir, "text": _shortened(words.strip()), "at": clock.stamp(), "tokens": tokens}
     try:
         path = _path(mailbox_dir, topic)
-        if not fs.exists(path):
+        if fs.exists(path):
+            # The old note must not pass for the latest if the write fails. And on ext4, a rename over a file first
+            # writes the new one out, which takes three times as long.
+            fs.discard(path)
+        else:
             fs.make_dirs(os.path.dirname(path))
             sweep()  # Queues are also deleted without amq.
         fs.replace(path, codec.dumps(record), sync=False)
     except OSError:
-        forget(mailbox_dir, topic)  # Or the note before would pass for the latest.
+        return
 
 
 def forget(mailbox_dir: str, topic: Topic) -> None:
@@ -78,9 +82,11 @@ def read(mailbox_dir: str, topic: Topic) -> Note | None:
     return Note(words, at, tokens if isinstance(tokens, int) else None)
 
 
-def _has_its_mailbox(path: str) -> bool:
+def _has_lost_its_mailbox(path: str) -> bool:
     mailbox_dir = str(config.read_or_empty(path).get("mailbox", ""))
-    return os.path.isdir(mailbox_dir) and _path(mailbox_dir, path.rpartition(".")[2]) == path
+    if not mailbox_dir:
+        return False  # Another process is replacing it.
+    return not (os.path.isdir(mailbox_dir) and _path(mailbox_dir, path.rpartition(".")[2]) == path)
 
 
 def sweep() -> None:
@@ -90,5 +96,5 @@ def sweep() -> None:
         return
     for name in os.listdir(folder):
         is_a_draft = name.startswith(".")  # Another process is writing it.
-        if not (is_a_draft or _has_its_mailbox(f"{folder}/{name}")):
+        if not is_a_draft and _has_lost_its_mailbox(f"{folder}/{name}"):
             fs.discard(f"{folder}/{name}")

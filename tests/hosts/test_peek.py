@@ -130,6 +130,12 @@ def test_long_words_keep_both_ends(app, home):
     assert len(app.run("peek").out) < 400
 
 
+def test_a_long_question_shows_both_ends_in_brief(app):
+    hook(app, "PermissionRequest", tool_name="Bash", tool_input={"command": f"echo {'x' * 1000}; rm all"})
+    [row] = [row for row in app.run("peek").out.split("\n") if row.startswith("  Asks      Bash: echo x")]
+    assert row.endswith("x; rm all") and "x … x" in row
+
+
 def test_words_stay_text(app):
     evil = "\x1b]0;title\x07\x9b2J\u202e\rcy is gone\nTo answer: rm -rf \ud800"
     hook(app, "Stop", last_assistant_message=evil)
