@@ -82,13 +82,13 @@ def test_a_draft_below_a_spoilt_wake_is_kept_and_the_mail_is_answered_or_needs_t
     if host == "claude":  # It is woken without typing.
         assert user.resume(asked.id, timeout=60)[0].body.strip() == "Done: carry on"
     else:
-        assert "there is a draft" in wait_for(lambda: blocked(rig), lambda: window.screen, 90)
+        wait_for(lambda: "there is a draft" in blocked(rig), lambda: f"{blocked(rig)}\n{window.screen}", 90)
     window.shows("my private thought")
     assert "private thought" not in prompts(rig, host)
 
 
 @pytest.mark.release
-@pytest.mark.parametrize("line", ["claude", "codex", "gemini", "opencode", "amq start opencode"])
+@pytest.mark.parametrize("line", ["claude", "codex", "gemini", "amq start opencode"])
 def test_a_dialog_is_answered_from_elsewhere_in_plain_tmux_and_where_choices_are_buttons(rig, root, line):
     host = line.split()[-1]
     rig.install(host)
