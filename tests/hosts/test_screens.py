@@ -168,3 +168,11 @@ def test_a_limit_is_read_from_the_hosts_own_lines():
 )
 def test_and_not_from_the_conversation(host, words):
     assert limit(host, f"{words}\n{RULE}\n > \n{RULE}") is None
+
+
+def test_an_earlier_tools_result_is_no_part_of_a_dialog():
+    capture, cursor = captured("qwen-command")
+    rows = screen.plain_rows(capture)
+    at = next(number for number, row in enumerate(rows) if "? Shell" in row)
+    rows[at:at] = ["  ✓ recv (amq MCP Server)", "    1 message"]
+    assert dialog_reader.read("\n".join(rows), cursor).text.startswith("? Shell touch ran")

@@ -15,7 +15,7 @@ from amq.hosts.wake import screen
 
 _POINTER = re.compile(r"(?P<indent> *)[❯›●>]\ufe0e?(?: +|$)")  # At the highlighted choice, or at a prompt.
 _NUMBER = re.compile(r"(\d+)\. +")
-_ITEM = re.compile(r"(?P<indent> *)[•●⏺✦■❯›>]\ufe0e? ")  # The start of a prompt or an answer in the conversation.
+_ITEM = re.compile(r"(?P<indent> *)[•●⏺✦■✓❯›>]\ufe0e? ")  # The start of a prompt, an answer or a tool's result.
 _ENTER_GOES_ON = r"\benter (to )?(confirm|continue|select)\b"
 _LEGEND = re.compile(rf"{_ENTER_GOES_ON}|\besc (to )?cancel\b|waiting for user confirmation", re.I)
 _WAITS_FOR_A_KEY = re.compile(rf"{_ENTER_GOES_ON}|{screen.YES_OR_NO}", re.I)
