@@ -25,6 +25,7 @@ class Listing:
     It sets its `variables` for whatever it runs. A host that another one has started inherits that one's too, and
     then the lower `rank` is assumed to be the one that runs a command. With `daemon_variable` set, a command may be
     running in a daemon that several terminals share. `event_key` is a key that only this host's hook events have.
+    `program` is what its agent's process is called, if not `name`.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Listing:
         rank: int = 99,
         daemon_variable: str = "",
         event_key: str = "",
+        program: str = "",
         can_install: bool = True,
     ) -> None:
         self.name = name
@@ -41,6 +43,7 @@ class Listing:
         self.rank = rank
         self.daemon_variable = daemon_variable
         self.event_key = event_key
+        self.program = program or name
         self.can_install = can_install
 
 
@@ -48,7 +51,8 @@ LIST = (
     Listing("claude", "CLAUDECODE", "CLAUDE_CODE_SESSION_ID", rank=3),
     Listing("codex", "CODEX_THREAD_ID", "CODEX_SESSION_ID", rank=1, daemon_variable="CODEX_THREAD_ID"),
     Listing("gemini", "GEMINI_CLI", rank=2),
-    Listing("cursor", "CURSOR_AGENT", rank=7, event_key="cursor_version"),
+    # The program `cursor` is an editor, with the person's terminals in it.
+    Listing("cursor", "CURSOR_AGENT", rank=7, event_key="cursor_version", program="cursor-agent"),
     Listing("opencode", "OPENCODE_PID", rank=6),
     Listing("qwen", "QWEN_CODE_SESSION_ID", rank=4),
     Listing("copilot", "COPILOT_CLI", "COPILOT_AGENT_SESSION_ID", "COPILOT_LOADER_PID", rank=5),

@@ -16,8 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-# The programs of the hosts. `cursor` is not among them: that is an editor, with the person's terminals in it.
-_PROGRAMS = ("claude", "codex", "gemini", "cursor-agent", "opencode", "qwen", "copilot", "grok")
+_PROGRAMS = [host.program for host in hosts.LIST]
 _INTERPRETERS = ("node", "bun")
 
 
