@@ -22,6 +22,7 @@ SAVE_AND_DIE = signal.SIGPROF
 _SOURCE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "amq", "")
 
 taken = {}  # For each file, the steps from line to line, as the tracer packs them.
+start_again = None  # While recording: a function that gives the calling thread a new tracer.
 
 
 def _tracer_module(path):
@@ -34,6 +35,8 @@ def _tracer_module(path):
 
 
 def _trace_every_thread(tracing):
+    global start_again
+
     def judge(filename, frame):
         verdict = tracing.CFileDisposition()
         verdict.original_filename = verdict.canonical_filename = verdict.source_filename = filename
@@ -53,7 +56,7 @@ def _trace_every_thread(tracing):
         sys.settrace(None)
         return start()(frame, event, argument)
 
-    verdicts = {}
+    verdicts, start_again = {}, start
     threading.settrace(start_in_new_thread)
     start()
 

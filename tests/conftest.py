@@ -2,6 +2,7 @@ import os
 import signal
 import sys
 
+import branches
 import forked
 import pytest
 from hypothesis import HealthCheck, settings
@@ -93,5 +94,7 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
+    if branches.start_again:  # Python drops a tracer in which an earlier test has run out of stack.
+        branches.start_again()
     if item.get_closest_marker("linux_only") and sys.platform != "linux":
         pytest.skip("it needs what only Linux has")
