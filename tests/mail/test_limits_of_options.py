@@ -36,3 +36,9 @@ def test_a_dead_letter_that_counts_three_retries_is_retried_only_by_force(app):
     assert "add --force" in app.run(f"dlq retry --me bob --id {id}", status=1).err and app.files("bob") == []
     app.run(f"dlq retry --me bob --force --id {id}")
     assert app.files("bob") == [f"{id}.md"]
+
+
+def test_the_wait_for_a_receipt_ends_when_the_mail_is_withdrawn(app):
+    app.mailbox("ann").cancel(id := app.send())
+    result = app.run(f"receipts wait --me bob --msg-id {id} --timeout 60s", status=None)
+    assert result.status != 0 and "it was withdrawn" in result.out + result.err

@@ -103,7 +103,8 @@ def test_a_page_that_is_behind_gets_a_banner_and_presses_no_key(start, phone):
     bob = start("bob")
     bob.ask("git status")
     phone.visit("/peek?handle=bob")
-    phone.route("**/peek?*", lambda route: route.abort())  # As on a bad connection.
+    with phone.expect_event("requestfailed"):  # By then no earlier update is still on its way.
+        phone.route("**/peek?*", lambda route: route.abort())  # As on a bad connection.
     bob.ask("rm -rf src")
     choice(phone).tap()
     expect(phone.locator("#said.bad")).to_contain_text("Your choice was not pressed: the dialog has changed")

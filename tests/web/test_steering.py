@@ -128,7 +128,7 @@ def test_nothing_needs_you_is_not_said_while_mail_cannot_be_read(app, page):
 
 
 def test_all_that_is_stuck_is_shown_and_can_be_mended(app, ids, page):
-    assert page.title() == "(9) Overview · amq"
+    expect(page).to_have_title("(9) Overview · amq")  # On a busy machine the first load is still catching up.
     for handle, words in [("frontend", "blocked"), ("tester", "gone"), ("docs", "1 lapsed"), ("backend", "Editing")]:
         expect(page.locator(f"[id='agent-{handle}@']")).to_contain_text(words)
     for need in app.json("status")["needs_you"]:

@@ -167,6 +167,7 @@ def test_whoever_waits_for_dead_mail_is_told_on_which_host_to_look(app, far, wai
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_largest_message_and_a_100_mb_attachment_cross(app, far, server):
     big, empty = app.path / "big.bin", app.path / "empty"
     big.write_bytes(random.Random(1).randbytes(100_000_000))

@@ -163,6 +163,7 @@ def test_eight_processes_record_fifty_each(app):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_of_sixteen_racing_claims_exactly_one_is_granted(app):
     racers = agents(app, [f"w{n}" for n in range(16)])
     for round in range(50):

@@ -288,6 +288,7 @@ def test_the_hooks_of_a_jobs_agent_leave_mail_and_state_alone(app):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_four_workers_that_are_killed_at_random_lose_no_request(app):
     chance, ann, ids = random.Random(20), app.mailbox("ann"), {}
     script = 'read n; : > "at-work-$PPID"; sleep 0.05; case $n in 7|[1-4]07) exit 1;; esac; echo "$n"'
