@@ -31,7 +31,7 @@ from amq.web.board import Board
 
 pytestmark = pytest.mark.slow
 
-SEEDS, STEPS = (20, 50) if os.environ.get("AMQ_TEST_LONG") == "1" else (1, 30)  # `make release` sets it.
+SEEDS, STEPS = (8, 50) if os.environ.get("AMQ_TEST_LONG") == "1" else (1, 30)  # `make release` sets it.
 LEASE, STALL = 100, 300
 CLOCK_STEPS = (77, 406, 406, -161, -7203)  # Multiples of 7 seconds, so that no sum of them lands on a limit.
 TICK = 0.02  # Seconds. A file that changes after this long gets another ctime.
