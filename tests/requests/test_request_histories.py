@@ -294,6 +294,7 @@ class History:
         self.running[agent] = ExitStack()
         self.running[agent].enter_context(self.mailbox(agent).present())
         self.killed.discard(agent)
+        self.stir(agent)  # One that has just started has its five minutes too.
         if self.chance.random() < 0.3:
             self.mailbox(agent).set_state("working")
             self.working.add(agent)
