@@ -44,7 +44,7 @@ def _trace_every_thread(tracing):
         return verdict
 
     def start():
-        tracer = tracing.CTracer()
+        tracers.append(tracer := tracing.CTracer())  # One that is freed while it is being replaced raises an error.
         tracer.data, tracer.trace_arcs = taken, True
         tracer.should_trace, tracer.should_trace_cache, tracer.check_include = judge, verdicts, lambda *_: True
         tracer.lock_data = tracer.unlock_data = int  # No Python code, in which an interrupt would be lost.
@@ -56,7 +56,7 @@ def _trace_every_thread(tracing):
         sys.settrace(None)
         return start()(frame, event, argument)
 
-    verdicts, start_again = {}, start
+    verdicts, tracers, start_again = {}, [], start
     threading.settrace(start_in_new_thread)
     start()
 
