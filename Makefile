@@ -10,7 +10,7 @@ demo: $(VENV)/.installed  ## A question is answered, and a job outlives its work
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.
-BRANCHES = $(abspath .coverage.steps)
+BRANCHES = $(abspath .coverage-steps)
 RECORDING = mkdir -p "$(BRANCHES)" && $(BIN)/python tests/branches.py install && RECORD_BRANCHES_IN="$(BRANCHES)"
 PYTEST = $(if $(COVERAGE),$(RECORDING)) $(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
 QUICK = tests/mail/send tests/mail/receive tests/requests tests/library
