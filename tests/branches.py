@@ -79,6 +79,7 @@ def record(tracer_path):
     def saving_first(end):
         return lambda *arguments: (save(), end(*arguments))
 
+    atexit.register(sys.settrace, None)  # Before the tracers are freed.
     atexit.register(save)
     os._exit, os.execv, os.execve = map(saving_first, (os._exit, os.execv, os.execve))
     signal.signal(SAVE_AND_DIE, saving_first(lambda *_: os.kill(os.getpid(), signal.SIGKILL)))
