@@ -1,0 +1,1 @@
+"""`amq land`: bring an agent's branch into the branch of the main checkout."""
