@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from amq.alerts import desktop
 from amq.alerts.targets import Target
-from amq.base import clock, codec, fs, state_folder
+from amq.base import clock, codec, fs, process, state_folder
 from amq.base.errors import AmqError
 from amq.queue import config
 
@@ -33,28 +32,21 @@ class Failure(NamedTuple):
 def _run(argv: list[str], stdin: bytes, *, says_why: bool = False) -> None:
     """Raises AmqError unless the program succeeds. One that `says_why` prints a reason that is safe to show."""
     try:
-        child = subprocess.Popen(
+        ended = process.run(
             argv,
-            stdin=subprocess.PIPE,
+            TIMEOUT,
+            input=stdin,
             stdout=subprocess.PIPE if says_why else subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
             cwd=os.path.expanduser("~"),  # Where no project's file can stand in for one of the person's.
             env=desktop.environment(),
-            start_new_session=True,
         )
     except OSError as error:
         raise AmqError(f"it could not be started ({error.strerror})") from None
-    with child:
-        try:
-            printed = child.communicate(stdin, TIMEOUT)[0] or b""
-        except subprocess.TimeoutExpired:
-            raise AmqError(f"it took more than {TIMEOUT} seconds") from None
-        finally:
-            if child.returncode is None:
-                with suppress(OSError):  # It has just ended.
-                    os.killpg(child.pid, signal.SIGKILL)
-    if child.returncode:
-        raise AmqError(printed.decode(errors="replace").strip() or f"it ended with status {child.returncode}")
+    except subprocess.TimeoutExpired:
+        raise AmqError(f"it took more than {TIMEOUT} seconds") from None
+    if ended.returncode:
+        reason = (ended.stdout or b"").decode(errors="replace").strip()
+        raise AmqError(reason or f"it ended with status {ended.returncode}")
 
 
 def _deliver(target: Target, alert: Alert) -> None:

@@ -1,5 +1,6 @@
-"""Facts about other processes. One that has ended, or that cannot be read, gives an empty answer and never an error.
+"""Other processes: facts about them, and running one with a time limit.
 
+A process that has ended, or that cannot be read, gives an empty answer and never an error.
 Hooks ask on every tool call, so Linux's basic facts are read directly, without importing psutil.
 """
 
@@ -11,8 +12,9 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-    from typing import TypeVar
+    import subprocess
+    from collections.abc import Callable, Iterator, Sequence
+    from typing import Any, TypeVar
 
     import psutil
 
@@ -154,3 +156,29 @@ def foreground_group(pid: int, terminal: str) -> int:
             ["/bin/ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True, text=True
         ).stdout.split()
     return max(0, int(group[0])) if group else 0
+
+
+def run(
+    argv: Sequence[str], timeout: float | None, *, input: bytes = b"", keep_terminal: bool = False, **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """As `subprocess.run`, but a timeout or an interruption also kills all that the program has started.
+
+    `options` are `Popen`'s. Output is dropped unless `stdout` or `stderr` says where it goes. A pipe is read until its
+    last writer ends, so give a file to a program that may leave a daemon behind. Without `keep_terminal`, the program
+    cannot open /dev/tty to ask a question. Raises OSError if it cannot be started, and `subprocess.TimeoutExpired`.
+    """
+    import signal
+    import subprocess
+    from contextlib import suppress
+
+    null = subprocess.DEVNULL
+    streams = {"stdin": subprocess.PIPE if input else null, "stdout": null, "stderr": null}
+    own_group = {"process_group": 0} if keep_terminal else {"start_new_session": True}
+    with subprocess.Popen(argv, **(streams | own_group | options)) as child:
+        try:
+            stdout, stderr = child.communicate(input, timeout)
+        finally:
+            if child.returncode is None:
+                with suppress(OSError):  # It has just ended.
+                    os.killpg(child.pid, signal.SIGKILL)
+    return subprocess.CompletedProcess(argv, child.returncode, stdout, stderr)

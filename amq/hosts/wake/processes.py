@@ -132,22 +132,13 @@ def tied_to(owner: int, is_wanted: Callable[[], bool]) -> Iterator[None]:
 
 def run(argv: Sequence[str], timeout: float, *, capture: bool = False) -> str:
     """Run a program to its end, or kill it with all that it started. Raises AmqError unless it succeeds."""
-    null = subprocess.DEVNULL
     try:
-        child = subprocess.Popen(
-            argv, stdin=null, stdout=subprocess.PIPE if capture else null, stderr=null, process_group=0
-        )
+        stdout = subprocess.PIPE if capture else subprocess.DEVNULL
+        ended = process.run(argv, timeout, keep_terminal=True, stdout=stdout)
     except (OSError, ValueError) as error:
         raise AmqError(f"{argv[0]} could not be run ({getattr(error, 'strerror', error)})") from None
-    with child:
-        try:
-            printed = child.communicate(timeout=timeout)[0] or b""
-        except subprocess.TimeoutExpired:
-            raise AmqError(f"{argv[0]} took too long") from None
-        finally:
-            if child.returncode is None:
-                with suppress(OSError):  # It has just ended.
-                    os.killpg(child.pid, signal.SIGKILL)
-    if child.returncode:
-        raise AmqError(f"{argv[0]} failed with status {child.returncode}")
-    return printed.decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        raise AmqError(f"{argv[0]} took too long") from None
+    if ended.returncode:
+        raise AmqError(f"{argv[0]} failed with status {ended.returncode}")
+    return (ended.stdout or b"").decode(errors="replace")
