@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -18,3 +19,9 @@ def is_within(path: str, directory: str) -> bool:
     """Whether a path, after following links, is the directory or lies below it."""
     real = Path(os.path.realpath(path))
     return any(same(str(place), directory) for place in (real, *real.parents))
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """The first few of these paths, for one line of text."""
+    shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -118,6 +118,12 @@ def _has_consent(flags: LaunchFlags, launch: Launch) -> bool:
     return False
 
 
+def _has_news(launch: Launch) -> bool:
+    """Whether the plan has changed in what counts while its agents run: `land`'s commands, and the roles."""
+    earlier = consent.approved(launch.plan.project) or consent.Team("", {})
+    return (earlier.commands, earlier.roles) != (launch.team.commands, launch.team.roles)
+
+
 def _settle_launcher(flags: LaunchFlags, launch: Launch) -> str:
     """Returns what the person must do first, or ""."""
     if not launch.choose_launcher(flags.launcher):
@@ -159,7 +165,7 @@ def _prepare(call: layer.Call, queue: layer.Queue, launch: Launch, member: Membe
 
 def _start(flags: LaunchFlags, queue: layer.Queue, launch: Launch) -> str:
     """Returns what the person must do, or ""."""
-    needs_consent = launch.wanted or (launch.team.starts and (flags.approve or flags.rebind))
+    needs_consent = launch.wanted or (launch.team.starts and (flags.approve or flags.rebind or _has_news(launch)))
     if needs_consent and not _has_consent(flags, launch):
         launch.halt("untrusted_config_digest")
         return f"To allow it, answer y on a terminal, or add --approve {launch.team.digest}"

@@ -9,10 +9,12 @@ import re
 import shlex
 import stat
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
+from typing import NamedTuple
 
 import amq
 from amq import layer
+from amq.layers.team.launch.plan import TEAM_FILE, TeamPlan
 from amq.layers.team.paths import is_within
 
 
@@ -53,14 +55,44 @@ class Start:
         return ", ".join(parts)
 
 
+class Commands(NamedTuple):
+    """The project's own commands, as argument lists. One that the plan lacks is empty."""
+
+    prepare: list[str]
+    check: list[str]
+
+    def in_words(self, earlier: Commands | None) -> Iterator[str]:
+        before = earlier or self
+        yield from _entry(
+            "To prepare each worktree, outside any sandbox", *map(shlex.join, (self.prepare, before.prepare))
+        )
+        yield from _entry("To check what lands, outside any sandbox", *map(shlex.join, (self.check, before.check)))
+
+
+def _entry(title: str, now: str, before: str) -> Iterator[str]:
+    """One thing that is asked for, with what it was when the person last agreed."""
+    if now or before:
+        yield f"  {title}: {now or 'nothing'}" + ("" if now == before else "  (changed)" if before else "  (new)")
+    if before and before != now:
+        yield f"    was {before}"
+
+
 @dataclass
 class Team:
     queue: str
     starts: dict[str, Start]  # By handle.
+    prepare: list[str] = field(default_factory=list)
+    check: list[str] = field(default_factory=list)
+    roles: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def commands(self) -> Commands:
+        return Commands(self.prepare, self.check)
 
     @property
     def digest(self) -> str:
-        return digest_of(asdict(self)) if self.starts else ""
+        """What is empty is left out, so that the consent which amq 1.1.0 has stored still holds."""
+        return digest_of({key: value for key, value in asdict(self).items() if value}) if self.starts else ""
 
     def in_words(self, earlier: Team | None) -> Iterator[str]:
         width = max(map(len, self.starts))
@@ -71,7 +103,11 @@ class Team:
                 yield f"  {'':{width}}  was {before}"
         if earlier and (left := [handle for handle in earlier.starts if handle not in self.starts]):
             yield f"  No longer: {', '.join(left)}"
-        if earlier and earlier.queue != self.queue:
+        yield from self.commands.in_words(earlier and earlier.commands)
+        roles_before = (earlier or self).roles
+        for handle in self.roles | roles_before:
+            yield from _entry(f"The role of {handle}", self.roles.get(handle, ""), roles_before.get(handle, ""))
+        if earlier and earlier.queue not in ("", self.queue):
             yield f"  The queue is now {self.queue}, and was {earlier.queue}"
 
 
@@ -93,7 +129,10 @@ def approved(project: str) -> Team | None:
         if stat.S_IMODE(info.st_mode) != 0o600 or info.st_uid != os.geteuid():
             return None
         record = json.loads(layer.read_file(path, 16 << 20) or b"")
-        team = Team(record["queue"], {handle: Start(**start) for handle, start in record["starts"].items()})
+        starts = {handle: Start(**start) for handle, start in record["starts"].items()}
+        team = Team(
+            record["queue"], starts, record.get("prepare", []), record.get("check", []), record.get("roles", {})
+        )
         return team if team.digest == record["digest"] else None
     except (OSError, amq.AmqError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None  # A record that is missing or damaged is no consent, so the person is asked again.
@@ -102,3 +141,24 @@ def approved(project: str) -> Team | None:
 def approve(project: str, team: Team) -> None:
     record = {"project": project, "digest": team.digest, **asdict(team)}
     layer.write_file(_path(project), json.dumps(record, indent=2).encode() + b"\n")
+
+
+def approved_commands(project: str, call: layer.Call | None = None) -> Commands:
+    """The plan's `prepare` and `check`. Raises ActionNeeded unless they are those that the person has approved.
+
+    A command that has been taken out of the plan is a change too. With a `call`, the person at its terminal is asked.
+    """
+    if (plan := TeamPlan(project)).problems:
+        raise amq.AmqError(f"the plan cannot be read: {plan.problems[0]}", "bad_config")
+    wanted = Commands(plan.prepare, plan.check)
+    earlier = approved(project) or Team("", {})
+    if wanted == earlier.commands:
+        return wanted
+    if call and os.isatty(0) and not call.json:
+        call.require_person("approve a plan", "amq launch")
+        for line in (f"{TEAM_FILE} would run:", *wanted.in_words(earlier.commands)):
+            layer.tell(line)
+        if layer.confirm("Allow this, until the plan changes?"):
+            approve(project, replace(earlier, prepare=wanted.prepare, check=wanted.check))
+            return wanted
+    raise ActionNeeded(f"the commands in {TEAM_FILE} are not those that you have approved; see them with `amq launch`")

@@ -38,7 +38,8 @@ class Launch:
         self.plan, self.queue, self._wishes, self._program, self._env = plan, queue, wishes, program, env
         self.tmux, self.tmux_session = tmux.Tmux(env), tmux.session_name(plan.project, queue.session)
         planned = [Member(agent, plan, queue) for agent in plan.agents]
-        self.team = Team(queue.base, {m.handle: m.start for m in planned if m.start})  # Consent is for the whole plan.
+        starts = {member.handle: member.start for member in planned if member.start}
+        self.team = Team(queue.base, starts, plan.prepare, plan.check, plan.roles)  # Consent is for the whole plan.
         self.members = [member for member in planned if not wishes.handles or member.handle in wishes.handles]
         self._planned = planned
         self.backend = self.outcome = self.reason = ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,8 @@ FILE, LOCAL_FILE, TEAM_FILE = ".amq/launch.json", ".amq/launch.local.json", ".am
 LAUNCHERS = ("cmux", "ghostty", "tmux", "commands")
 DEFAULT_SESSION = "collab"
 MOST_AGENTS = 100
+LONGEST_ROLE = 300  # Characters. Every agent reads every role, in each brief.
+_TEAM_KEYS = ("worktrees", "agents", "prepare", "check", "roles")
 _AGENT_KEYS = ("handle", "adapter", "command", "resume_policy", "env", "cwd", "wrapper", "initial_input")
 _MOST_SHOWN = 50
 
@@ -40,6 +43,23 @@ def name_problem(name: str) -> str:
 
 def handle_problem(handle: str) -> str:
     return '"user" is the person; give the agent another handle' if handle == "user" else name_problem(handle)
+
+
+def has_controls(words: str) -> bool:
+    return any(unicodedata.category(letter) in ("Cc", "Cs") for letter in set(words))
+
+
+def role_problem(role: str) -> str:
+    if len(role) > LONGEST_ROLE:
+        return f"a role has at most {LONGEST_ROLE} characters, and this has {len(role):,}; shorten it"
+    return "a role is one line of text; take out the line break or control character" if has_controls(role) else ""
+
+
+def command_problem(words: list[str]) -> str:
+    """For `prepare` or `check`. A script for `sh -c` may have several lines."""
+    if has_controls("".join(words).replace("\n", "").replace("\t", "")):
+        return "it has a control character; take that out"
+    return ""
 
 
 def launcher_problems(names: list[str]) -> list[str]:
@@ -98,6 +118,16 @@ def _agent(entry: Fields, file: str) -> PlannedAgent:
     return agent
 
 
+def _command(file: Fields, key: str) -> list[str]:
+    if isinstance(file.values.get(key), str):
+        file.complain(key, 'it must be a list of arguments, such as ["make", "test"]')
+        return []
+    words = file.words(key)
+    if problem := command_problem(words):
+        file.complain(key, problem)
+    return words
+
+
 class TeamPlan:
     """`problems` has what is wrong with the form of its files. `rules` judges what they ask for."""
 
@@ -108,14 +138,16 @@ class TeamPlan:
         self.default_session = DEFAULT_SESSION
         self.launchers: list[str] = []  # Empty without the local file.
         self.worktrees = False
+        self.prepare: list[str] = []  # These three are as the file has them. `consent` has those that may be used.
+        self.check: list[str] = []
+        self.roles: dict[str, str] = {}
         if os.path.islink(f"{project}/.amq"):
             self.problems.append(".amq: it is a symlink; put a real directory in its place")
             return
         if shared := Fields.of_file(project, FILE, ("default_session", "agents", "layout"), self.problems):
             self._read_shared(shared)
-        if team := Fields.of_file(project, TEAM_FILE, ("worktrees", "agents"), self.problems):
-            self.worktrees = team.get("worktrees", False)
-            self._add_agents(team, TEAM_FILE)
+        if team := Fields.of_file(project, TEAM_FILE, _TEAM_KEYS, self.problems):
+            self._read_team(team)
         if local := Fields.of_file(project, LOCAL_FILE, ["launcher_preference"], self.problems):
             self._read_local(local)
 
@@ -126,6 +158,20 @@ class TeamPlan:
         if layout := file.within("layout", ["type"]):
             layout.choice("type", ["columns"])
         self._add_agents(file, FILE)
+
+    def _read_team(self, file: Fields) -> None:
+        self.worktrees = file.get("worktrees", False)
+        self._add_agents(file, TEAM_FILE)
+        self.prepare, self.check = _command(file, "prepare"), _command(file, "check")
+        for handle, role in file.get("roles", dict[str, Any]()).items():
+            if problem := name_problem(handle):
+                file.complain("roles", problem)
+            elif not isinstance(role, str | None):
+                file.complain(f"roles.{handle}", "it must be text in double quotes")
+            elif problem := role_problem(role or ""):
+                file.complain(f"roles.{handle}", problem)
+            elif role and role.strip():
+                self.roles[handle] = role.strip()
 
     def _add_agents(self, file: Fields, name: str) -> None:
         entries = file.get("agents", list[Any](), required=name == FILE)
@@ -152,9 +198,11 @@ class TeamPlan:
             return [agent.entry() for agent in self.agents if agent.file == name]
 
         shared = {"default_session": self.default_session, "agents": entries(FILE), "layout": {"type": "columns"}}
+        # Left out while they are empty, so that amq 1.1.0 can read a plan that does not use them.
+        optional = {key: getattr(self, key) for key in ("prepare", "check", "roles") if getattr(self, key)}
         return {
             FILE: {"schema": 1, **shared},
-            TEAM_FILE: {"schema": 1, "worktrees": self.worktrees, "agents": entries(TEAM_FILE)},
+            TEAM_FILE: {"schema": 1, "worktrees": self.worktrees, "agents": entries(TEAM_FILE), **optional},
             LOCAL_FILE: {"schema": 1, "launcher_preference": self.launchers},
         }
 

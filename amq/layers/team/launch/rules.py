@@ -5,12 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import unicodedata
 from collections.abc import Iterator
 
 from amq import layer
 from amq.layers.team.launch.fields import quoted
-from amq.layers.team.launch.plan import PlannedAgent, TeamPlan
+from amq.layers.team.launch.plan import PlannedAgent, TeamPlan, has_controls
 from amq.layers.team.paths import is_within
 
 _WORD = r"[A-Za-z0-9_.@+:][A-Za-z0-9_.@+:-]{0,127}"
@@ -27,10 +26,6 @@ def lies_in(path: str, project: str) -> bool:
 
 def directory_of(agent: PlannedAgent, project: str) -> str:
     return os.path.realpath(os.path.join(project, os.path.expanduser(agent.cwd)))
-
-
-def _has_controls(words: str) -> bool:
-    return any(unicodedata.category(letter) in ("Cc", "Cs") for letter in set(words))
 
 
 def _arguments(agent: PlannedAgent, host: layer.Host) -> _Refusals:
@@ -64,7 +59,7 @@ def _surroundings(agent: PlannedAgent, project: str) -> _Refusals:
             yield "env", f"a plan may not set {quoted(name)}; it may set {', '.join(_VARIABLES)}"
         elif not (isinstance(value, str) and re.fullmatch(_VARIABLES[name], value)):
             yield f"env.{name}", 'it must be "1" or "true"' if name == "NO_COLOR" else "it must be one word of text"
-    if _has_controls(agent.cwd) or not os.path.isdir(directory := directory_of(agent, project)):
+    if has_controls(agent.cwd) or not os.path.isdir(directory := directory_of(agent, project)):
         yield "cwd", f"{quoted(agent.cwd)} is not a directory; create it, or correct the path"
     elif not is_within(directory, project):
         yield "cwd", f"{quoted(agent.cwd)} lies outside the project; name a directory in it"
@@ -73,7 +68,7 @@ def _surroundings(agent: PlannedAgent, project: str) -> _Refusals:
 
 
 def _wrapper(agent: PlannedAgent, project: str) -> _Refusals:
-    if any(map(_has_controls, agent.wrapper)):
+    if any(map(has_controls, agent.wrapper)):
         yield "wrapper", "it has a control character; take that out"
     elif not (os.path.isfile(path := agent.wrapper[0]) and os.access(path, os.X_OK)):
         yield "wrapper.executable", f"{quoted(path)} is not an executable file; install it, or correct the path"
@@ -83,7 +78,7 @@ def _wrapper(agent: PlannedAgent, project: str) -> _Refusals:
 
 def _prompt(agent: PlannedAgent) -> _Refusals:
     data = agent.prompt.encode(errors="replace")
-    if agent.prompt.startswith("-") or _has_controls(agent.prompt) or len(data) > _LONGEST_PROMPT:
+    if agent.prompt.startswith("-") or has_controls(agent.prompt) or len(data) > _LONGEST_PROMPT:
         yield "initial_input.value", f"it must be one line of at most {_LONGEST_PROMPT:,} bytes, with no leading -"
     elif agent.prompt_digest != (digest := f"sha256:{hashlib.sha256(data).hexdigest()}"):
         yield "initial_input.sha256", f"it does not match the value; if that is as you want it, write {digest}"
