@@ -1,0 +1,23 @@
+"""Remember which commits `amq land --squash` has brought in, so that they count as merged.
+
+A squash commit does not name the commits that it stands for. Git would offer them again with the agent's next piece of
+work, and find conflicts between the two. So each squash gets a replacement (see git-replace(1)) that has the agent's
+commit as a second parent. The replacements lie outside `refs/replace/`, where only amq's own Git sees them.
+"""
+
+from __future__ import annotations
+
+from amq import layer
+
+_REFS = "refs/amq/squashed/"
+ENVIRONMENT = {"GIT_REPLACE_REF_BASE": _REFS}
+
+
+def git(directory: str) -> layer.Git:
+    """A Git to which each squash looks like a merge."""
+    return layer.Git(directory, env=ENVIRONMENT)
+
+
+def record(directory: str, squash: str, head: str) -> None:
+    """Note that the commit `squash` brings in `head`. This has no effect until a branch has that commit."""
+    git(directory).output("replace", "--force", "--graft", squash, f"{squash}^", head)
