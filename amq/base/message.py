@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
 
     MailType = Literal["request", "reply", "notice", "plain"]
+    Verdict = Literal["approved", "changes_requested"]
 
 OWN_ID_MARK = "Z_pid"  # What follows the time in a generated id.
 MAX_SIZE = 10 << 20
@@ -33,6 +34,7 @@ KINDS = (
     "todo",
 )
 REQUEST_KINDS = ("question", "review_request", "todo")
+VERDICTS: tuple[Verdict, ...] = ("approved", "changes_requested")
 RECEIPT_STAGES = ("drained", "dlq")
 
 _TEXTS = "id from thread subject created priority kind reply_to reply_project from_project"
@@ -145,6 +147,11 @@ class Message:
     def left_out(self) -> list[str]:
         """The paths whose changes are not in its patch."""
         return list(left_out_of(self.header))
+
+    @property
+    def verdict(self) -> Literal["approved", "changes_requested", ""]:
+        """What it says of the patch that it answers, as its sender claims. `status` checks that."""
+        return verdict_of(self.header)
 
     @property
     def is_request(self) -> bool:
@@ -299,6 +306,17 @@ def attachments_of(header: Json) -> list[Json]:
         and type(entry.get("size")) is int
         and is_digest(entry.get("sha256"))
     ]
+
+
+def patch_facts(header: Json) -> Json:
+    """What its sender says of the message's patch, with its `digest`. Empty if no patch is attached."""
+    facts = header.get("context", {}).get("git")
+    digests = [entry["sha256"] for entry in attachments_of(header)]
+    return facts if isinstance(facts, dict) and facts.get("digest") in digests else {}
+
+
+def verdict_of(header: Json) -> Verdict | Literal[""]:
+    return next((verdict for verdict in VERDICTS if header.get("verdict") == verdict), "")
 
 
 def left_out_of(header: Json) -> dict[str, str]:

@@ -23,6 +23,7 @@ __all__ = [
     "Queue",
     "ReadRules",
     "Repeated",
+    "Review",
     "Section",
     "SetupStep",
     "Switch",
@@ -68,6 +69,7 @@ __all__ = [
     "read_input",
     "remove_file",
     "rename_file",
+    "reviews_of",
     "short_id",
     "show_diff_line",
     "show_table",
@@ -110,6 +112,7 @@ _HOMES = {
     "Queue": "amq.layer.queue.Queue",
     "ReadRules": "amq.hosts.readable.ReadRules",
     "Repeated": "amq.toolkit.declare.Repeated",
+    "Review": "amq.requests.verdicts.Review",
     "Section": "amq.layer.pages.Section",
     "SetupStep": "amq.queue.provision.Step",
     "Switch": "amq.toolkit.declare.Switch",
@@ -154,6 +157,7 @@ _HOMES = {
     "read_input": "amq.layer.commands.read_input",
     "remove_file": "amq.layer.files.remove_file",
     "rename_file": "amq.layer.files.rename_file",
+    "reviews_of": "amq.layer.reviews.reviews_of",
     "short_id": "amq.base.message.short",
     "show_diff_line": "amq.toolkit.tables.diff_line",
     "show_table": "amq.toolkit.tables.show",
@@ -205,6 +209,7 @@ if TYPE_CHECKING:
     from amq.layer.job_inbox import JobInbox, author
     from amq.layer.pages import Page, Section
     from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of
+    from amq.layer.reviews import reviews_of
     from amq.layer.running import HostProcess, Installation
     from amq.layer.setting_up import ProjectSetup
     from amq.layer.tools import Tool, ToolCall, tool
@@ -212,6 +217,7 @@ if TYPE_CHECKING:
     from amq.queue.layout import check_session, checkouts_around
     from amq.queue.provision import Step as SetupStep
     from amq.requests.model import is_final as is_final_fate
+    from amq.requests.verdicts import Review
     from amq.search.operations import instant_of as parse_since
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated, Switch, Words
     from amq.toolkit.inputs import ask, confirm

@@ -9,7 +9,7 @@ from amq.mail import delivery
 from amq.mail.mailbox import boxes
 
 
-def _names_as_sent(mailbox_dir: str) -> list[str]:
+def names_as_sent(mailbox_dir: str) -> list[str]:
     try:
         return os.fsdecode(b"".join(fs.chunks(f"{mailbox_dir}/outbox/{delivery.ORDER}"))).split("\n")
     except FileNotFoundError:
@@ -24,7 +24,7 @@ def newest_first(mailbox_dir: str) -> list[tuple[str, str]]:
     """
     ranks: dict[str, tuple[str, int]] = {}
     latest = ""
-    for position, name in enumerate(_names_as_sent(mailbox_dir)):
+    for position, name in enumerate(names_as_sent(mailbox_dir)):
         latest = max(latest, name)
         ranks.setdefault(name, (latest, position))
 

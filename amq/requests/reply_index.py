@@ -20,17 +20,24 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
+    from amq.base.codec import Json
     from amq.base.message import Message
 
 _WORTH_SAVING = 100  # Headers that the next process would have to read again.
 _MOST_BOXES = 200
 _MOST_SEARCHES = 10_000
+_A_VERDICT = "/verdict"  # Indexed like a ref of each message that has a verdict. No id has a slash.
 _indexes: dict[str, _BoxIndex] = {}  # By the path of the box.
 
 
 def _key(message_id: str) -> bytes:
     """Stands for an id in an index. Two ids may share one, which only costs a needless read."""
     return b"/%08x" % cache.checksum(message_id.encode(errors="replace"))
+
+
+def _cited(header: Json) -> list[str]:
+    refs: list[str] = header.get("refs", [])
+    return [*refs, _A_VERDICT] if "verdict" in header else refs
 
 
 def _version(name: str, path: str) -> str:
@@ -107,11 +114,11 @@ class _BoxIndex:
         if len(paths) > max(codec.BULK, len(self._versions)) and self._box != "held":  # Most of a large box.
             for name, _, header in boxes.headers(self._mailbox_dir, self._box, lambda _: None):
                 if name in paths:
-                    yield name, header.get("refs", [])
+                    yield name, _cited(header)
             return
         for name, path in paths.items():
             try:
-                yield name, message.load(path, name, body=False).refs
+                yield name, _cited(message.load(path, name, body=False).header)
             except (AmqError, FileNotFoundError, PermissionError):
                 continue
 
@@ -146,12 +153,19 @@ class IndexedMail(Correspondence):
             self._caught_up[box] = index
         return self._caught_up[box]
 
-    def citing(self, message_id: str, in_boxes: Sequence[str]) -> list[Message]:
+    def _candidates(self, ref: str, in_boxes: Sequence[str]) -> set[str]:
         names = set()
         for box in in_boxes:
             index = self._index(box)
             with index.lock:
-                names.update(index.candidates(message_id))
-        candidates = filter(None, (self.find(name, in_boxes) for name in names))
+                names.update(index.candidates(ref))
+        return names
+
+    def names_of_verdicts(self, in_boxes: Sequence[str]) -> list[str]:
+        """The files that have a verdict, and perhaps some that have left these boxes or have none."""
+        return sorted(self._candidates(_A_VERDICT, in_boxes))
+
+    def citing(self, message_id: str, in_boxes: Sequence[str]) -> list[Message]:
+        candidates = filter(None, (self.find(name, in_boxes) for name in self._candidates(message_id, in_boxes)))
         replies = [mail for mail in candidates if message_id in mail.refs and "forwards" not in mail.header]
         return sorted(replies, key=message.order)

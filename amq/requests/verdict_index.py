@@ -1,0 +1,129 @@
+"""Find the reviews of some branches in a whole tree, without reading its other mail.
+
+A verdict is looked for in its writer's outbox or, if it came from a linked project, in its reader's inbox. A memo lists
+those of each mailbox, for as long as that is unchanged. It only names candidates, whose files are then checked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from amq.base import cache, clock, message, text
+from amq.base.address import Address
+from amq.mail import outbox
+from amq.mail.mailbox import boxes, tracking
+from amq.queue import layout, tree
+from amq.queue.context import user_dir
+from amq.requests import verdicts
+from amq.requests.correspondence import RECEIVED, SENT
+from amq.requests.reply_index import IndexedMail
+
+if TYPE_CHECKING:
+    from amq.base.message import Message
+    from amq.queue.roots import Root
+    from amq.requests.verdicts import Review
+
+    # A mailbox's stamp, and the fields of each of its candidates, as the plain types that a memo can hold.
+    _Stored = tuple[cache.Stamp, list[tuple[str, str, str, str, str]]]
+
+
+class _Candidate(NamedTuple):
+    """A file that has a verdict. `stranger` is its writer's address if that is in a linked project, or else ""."""
+
+    name: str
+    stranger: str
+    branch: str
+    head: str
+    rank: str  # Sorts one reviewer's verdicts in the order in which they were given.
+
+
+def _candidate(mail: Message, stranger: str) -> _Candidate:
+    named = verdicts.reviewed_key(mail.header)
+    return _Candidate(mail._name, stranger, named["branch"], named["head"], clock.sortable(mail.created))
+
+
+def _in_the_order_sent(mailbox_dir: str, given: list[_Candidate]) -> list[_Candidate]:
+    """A verdict ranks after all that its writer gave before, even if the clock was set back in between."""
+    by_name, ranked, latest = {candidate.name: candidate for candidate in given}, [], ""
+    for name in outbox.names_as_sent(mailbox_dir):
+        if candidate := by_name.pop(name, None):
+            latest = max(latest, candidate.rank)
+            ranked.append(candidate._replace(rank=f"{latest}{len(ranked):09}"))
+    return [*ranked, *by_name.values()]
+
+
+def _read_candidates(place: Root, handle: str, known: list[_Candidate]) -> list[_Candidate]:
+    """`known` are those that the mailbox had before. A name that amq made always means the same message."""
+    mail = IndexedMail(place, handle)
+    reusable = {old.name: old for old in known if not old.stranger and message.is_own_id(message.id_of(old.name))}
+    given = []
+    for name in mail.names_of_verdicts(SENT):
+        if name in reusable:
+            given.append(reusable[name])
+        elif sent := mail.find(name, SENT):
+            given.append(_candidate(sent, ""))
+    if any(candidate.name not in reusable for candidate in given):
+        given = _in_the_order_sent(mail.mailbox_dir, given)
+    for name in mail.names_of_verdicts(RECEIVED) if place.peers else ():
+        received = mail.find(name, RECEIVED)
+        if received and (writer := Address.for_reply(received.header)) and writer.project:
+            given.append(_candidate(received, str(writer)))
+    return given
+
+
+def _all_candidates(root: Root) -> Iterator[tuple[Root, str, _Candidate]]:
+    """Each with the root and the handle of the mailbox that has it."""
+    memo = cache.Memo(user_dir("cache"), "verdicts", root.base)
+    kept: dict[str, _Stored] = memo.load() or {}
+    current: dict[str, _Stored] = {}
+    parts = ("/outbox/sent", "/inbox/new", "/inbox/cur") if root.peers else ("/outbox/sent",)
+    for place in tree.places(root, True):
+        for handle, stamp in cache.stamps_below(f"{place.path}/agents", layout.handles(place.path), parts).items():
+            if stamp == 0:
+                continue  # It has none of these boxes.
+            key = f"{place.session}/{handle}"
+            kept_stamp, rows = kept.get(key, (None, []))
+            candidates = list(map(_Candidate._make, rows))
+            if not cache.holds(kept_stamp, stamp):
+                candidates = _read_candidates(place, handle, candidates)
+                rows = [(each.name, each.stranger, each.branch, each.head, each.rank) for each in candidates]
+            current[key] = (stamp, rows)
+            for candidate in candidates:
+                yield place, handle, candidate
+    if current != kept:
+        memo.save(current)
+
+
+def _checked(place: Root, handle: str, candidate: _Candidate) -> Review | None:
+    owner = Address(handle, session=place.session)
+    mail = IndexedMail(place, handle).find(candidate.name, boxes.ALL if candidate.stranger else SENT)
+    if not mail:
+        return None
+    if candidate.stranger:
+        reviewer = Address.parse(candidate.stranger)
+        is_usable = text.is_handle(reviewer.handle) and (not reviewer.session or text.is_name(reviewer.session))
+        return verdicts.review_of(mail, reviewer, owner, place) if is_usable else None
+    if mail.header.get("to_project"):
+        return None  # It is about another project's work.
+    askers_root = tracking.delivery_root(place, mail, mail.to[0])
+    session = "" if askers_root == place.base else askers_root.rpartition("/")[2]
+    return verdicts.review_of(mail, owner, Address(mail.to[0], session=session), place)
+
+
+def of_branches(root: Root, branches: Mapping[str, Collection[str]]) -> dict[str, list[Review]]:
+    """For each branch, the reviews that stand, oldest first. A patch is of a branch if it names it or its commits."""
+    # By branch, and then by reviewer.
+    bearing: dict[str, dict[str, list[tuple[Root, str, _Candidate]]]] = {branch: {} for branch in branches}
+    for place, handle, candidate in _all_candidates(root):
+        for branch, commits in branches.items():
+            if candidate.branch == branch or (candidate.head and candidate.head in commits):
+                # The person, and a worker that serves every session, are one reviewer with several mailboxes.
+                bearing[branch].setdefault(candidate.stranger or handle, []).append((place, handle, candidate))
+    reviews: dict[str, list[Review]] = {branch: [] for branch in branches}
+    for branch, by_reviewer in bearing.items():
+        for given in by_reviewer.values():
+            given.sort(key=lambda located: located[2].rank, reverse=True)
+            reviews[branch] += verdicts.standing(filter(None, (_checked(*located) for located in given)))
+        reviews[branch].sort(key=lambda review: clock.sortable(review.at))
+    return reviews
