@@ -24,6 +24,7 @@ __all__ = [
     "ReadRules",
     "Repeated",
     "Review",
+    "ScratchRepository",
     "Section",
     "SetupStep",
     "Switch",
@@ -113,6 +114,7 @@ _HOMES = {
     "ReadRules": "amq.hosts.readable.ReadRules",
     "Repeated": "amq.toolkit.declare.Repeated",
     "Review": "amq.requests.verdicts.Review",
+    "ScratchRepository": "amq.queue.scratch_repository.ScratchRepository",
     "Section": "amq.layer.pages.Section",
     "SetupStep": "amq.queue.provision.Step",
     "Switch": "amq.toolkit.declare.Switch",
@@ -216,6 +218,7 @@ if TYPE_CHECKING:
     from amq.layers import offered as offers
     from amq.queue.layout import check_session, checkouts_around
     from amq.queue.provision import Step as SetupStep
+    from amq.queue.scratch_repository import ScratchRepository
     from amq.requests.model import is_final as is_final_fate
     from amq.requests.verdicts import Review
     from amq.search.operations import instant_of as parse_since

@@ -1,0 +1,82 @@
+"""What a checkout has that is not committed. Looking takes no lock, and runs no program that the checkout names."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+
+from amq import layer
+from amq.layers.team import paths, worktrees
+
+_SUBMODULE = b"160000 "
+# With `dirty`, Git compares a submodule's commit, but starts no Git inside it, which would obey its config.
+_STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
+_EDITED = " M"
+
+
+def _filtered(scratch: layer.ScratchRepository, names: list[str]) -> list[str]:
+    """Those of the files that Git would pass through a program, such as LFS, to compare them."""
+    programs = (name for name, value in scratch.config.items() if value and name.endswith((".clean", ".process")))
+    drivers = {name.removeprefix("filter.").rpartition(".")[0] for name in programs if name.startswith("filter.")}
+    if not (drivers and names):
+        return []
+    git = layer.Git(scratch.top, env={"GIT_ALLOW_PROTOCOL": "none"})
+    listed = git.names("check-attr", "-z", "--stdin", "filter", input=os.fsencode("\0".join(names) + "\0"))
+    return [name for name, driver in zip(listed[::3], listed[2::3], strict=True) if driver in drivers]
+
+
+def _untouched(scratch: layer.ScratchRepository, index: str, names: list[str]) -> set[str]:
+    """Those of the files that have the size and times which the index has recorded.
+
+    Git reads a file again if it is no older than the index. Without its filter, such a file would always seem edited.
+    """
+    if not names:
+        return set()
+    tomorrow = time.time() + 86_400
+    os.utime(index, (tomorrow, tomorrow))
+    return set(names).difference(scratch.git().names("diff-files", "--name-only", "-z", "--ignore-submodules=dirty"))
+
+
+def _submodules(git: layer.Git) -> list[str]:
+    listed = git.output("ls-files", "-z", "--stage")
+    if _SUBMODULE not in listed:
+        return []  # The usual case, which saves splitting a long list.
+    return [os.fsdecode(entry.partition(b"\t")[2]) for entry in listed.split(b"\0") if entry.startswith(_SUBMODULE)]
+
+
+def _is_the_projects(submodule: str, common: str) -> bool:
+    """A link, or a `.git` file, could lead to any repository on this machine."""
+    if os.path.islink(submodule) or os.path.islink(f"{submodule}/.git"):
+        return False
+    git_dir = worktrees.git_dir_of(submodule)
+    return paths.is_within(git_dir, common) if git_dir else os.path.isfile(f"{submodule}/.git/HEAD")
+
+
+def _read(checkout: str, common: str, folder: str) -> list[str]:
+    head = layer.Git(checkout).line("rev-parse", "--quiet", "--verify", "HEAD", allow=(1,))
+    scratch = layer.ScratchRepository(checkout, folder, head=head)
+    index = scratch.copy_index()
+    git = scratch.git(settings=["core.untrackedCache=false"])
+    entries = git.names(*_STATUS)
+    edited = [entry[3:] for entry in entries if entry.startswith(_EDITED)]
+    names = {entry[3:] for entry in entries} - _untouched(scratch, index, _filtered(scratch, edited))
+    for name in _submodules(git):
+        if _is_the_projects(f"{checkout}/{name}", common):
+            names.update(f"{name}/{inner}" for inner in _read(f"{checkout}/{name}", common, folder))
+        elif os.path.lexists(f"{checkout}/{name}/.git"):
+            names.add(f"{name}/")
+    return sorted(names)
+
+
+def paths_in(checkout: str, common: str) -> list[str]:
+    """The staged, edited and untracked files, from the top of a checkout of the repository `common`.
+
+    Those in submodules count too. Any other repository is not looked into, and is listed as `FOLDER/`. A file with a
+    filter counts as soon as it has been touched. Raises AmqError if they cannot be read.
+    """
+    try:
+        with tempfile.TemporaryDirectory(prefix="amq-work-") as folder:
+            return _read(checkout, common, folder)
+    except OSError as error:
+        raise layer.GitError(f"{checkout} cannot be read: {layer.describe_error(error)}") from None
