@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import amq
 from amq import layer
-from amq.layers.team import paths, worktrees
+from amq.layers.team import paths, squashes, worktrees
 
 _AGENTS_REFS = "refs/heads/amq/"
 # What Git keeps in a checkout's Git directory while a command waits to be continued. The first match counts.
@@ -75,16 +75,16 @@ class Repository:
     """The repository of a queue's project, as it is when this is made. Raises GitError if there is none.
 
     `top` is the main checkout, which is the one that holds the project. `into` is its branch, or "" if its HEAD is
-    detached. `head` is its commit, or "" before the first. `unfinished` is as in `AgentBranch`.
+    detached. `head` is its commit, or "" before the first. `unfinished` is as in `AgentBranch`. To its `git`, what
+    `amq land --squash` has landed looks merged.
     """
 
     def __init__(self, queue: layer.Queue) -> None:
         self.queue = queue
         self.project, _ = worktrees.around(queue.project_dir)
         self.top = layer.Git(self.project).line("rev-parse", "--show-toplevel")
-        # With no protocol allowed, a partial clone cannot start a program to fetch an object that it lacks. An agent
-        # could use `git replace` to pass one commit off as another.
-        self.git = layer.Git(self.top, env={"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_REPLACE_OBJECTS": "1"})
+        # With no protocol allowed, a partial clone cannot start a program to fetch an object that it lacks.
+        self.git = layer.Git(self.top, env={"GIT_ALLOW_PROTOCOL": "none", **squashes.ENVIRONMENT})
         self.common = worktrees.common_dir(self.top)
         self.into = self.git.line("symbolic-ref", "--quiet", "HEAD", allow=(1,)).removeprefix("refs/heads/")
         self.head = self._commit("HEAD")
