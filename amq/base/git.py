@@ -112,3 +112,16 @@ class Git:
     def names(self, *words: str, input: bytes = b"", allow: tuple[int, ...] = ()) -> list[str]:
         """The items that a command prints when it is given `-z`."""
         return os.fsdecode(self.output(*words, input=input, allow=allow)).split("\0")[:-1]
+
+
+def version() -> tuple[int, int]:
+    """The first two numbers of the installed Git's version, such as (2, 39)."""
+    major, minor = Git("/").line("version").split()[2].split(".")[:2]
+    return int(major), int(minor)
+
+
+def require_version(least: tuple[int, int], purpose: str) -> None:
+    """Raise a GitError, which names the `purpose`, if the installed Git is older than this."""
+    if (installed := version()) < least:
+        needed, has = (f"{major}.{minor}" for major, minor in (least, installed))
+        raise GitError(f"{purpose} needs Git {needed} or later, and this is {has}; install a newer Git", "old_git")

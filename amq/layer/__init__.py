@@ -27,6 +27,7 @@ __all__ = [
     "ScratchRepository",
     "Section",
     "SetupStep",
+    "Standing",
     "Switch",
     "Tool",
     "ToolCall",
@@ -49,6 +50,8 @@ __all__ = [
     "find_host",
     "format_span",
     "format_time",
+    "git_standing",
+    "git_version",
     "header_of",
     "host_conversation",
     "host_variables",
@@ -70,6 +73,7 @@ __all__ = [
     "read_input",
     "remove_file",
     "rename_file",
+    "require_git",
     "reviews_of",
     "short_id",
     "show_diff_line",
@@ -117,6 +121,7 @@ _HOMES = {
     "ScratchRepository": "amq.queue.scratch_repository.ScratchRepository",
     "Section": "amq.layer.pages.Section",
     "SetupStep": "amq.queue.provision.Step",
+    "Standing": "amq.mail.patches.standing.Standing",
     "Switch": "amq.toolkit.declare.Switch",
     "Tool": "amq.layer.tools.Tool",
     "ToolCall": "amq.layer.tools.ToolCall",
@@ -138,6 +143,8 @@ _HOMES = {
     "find_host": "amq.hosts.catalog.by_program",
     "format_span": "amq.base.clock.span",
     "format_time": "amq.base.clock.stamp",
+    "git_standing": "amq.mail.patches.standing.standing",
+    "git_version": "amq.base.git.version",
     "header_of": "amq.layer.queue.header_of",
     "host_conversation": "amq.hosts.catalog.conversation_in_environment",
     "host_variables": "amq.hosts.all_variables",
@@ -160,6 +167,7 @@ _HOMES = {
     "remove_file": "amq.layer.files.remove_file",
     "rename_file": "amq.layer.files.rename_file",
     "reviews_of": "amq.layer.reviews.reviews_of",
+    "require_git": "amq.base.git.require_version",
     "short_id": "amq.base.message.short",
     "show_diff_line": "amq.toolkit.tables.diff_line",
     "show_table": "amq.toolkit.tables.show",
@@ -192,6 +200,8 @@ if TYPE_CHECKING:
     from amq.base.errors import describe as describe_error
     from amq.base.errors import missing_extra
     from amq.base.git import Git, GitError
+    from amq.base.git import require_version as require_git
+    from amq.base.git import version as git_version
     from amq.base.message import short as short_id
     from amq.base.message import whose_words
     from amq.base.state_folder import path as state_path
@@ -216,6 +226,8 @@ if TYPE_CHECKING:
     from amq.layer.setting_up import ProjectSetup
     from amq.layer.tools import Tool, ToolCall, tool
     from amq.layers import offered as offers
+    from amq.mail.patches.standing import Standing
+    from amq.mail.patches.standing import standing as git_standing
     from amq.queue.layout import check_session, checkouts_around
     from amq.queue.provision import Step as SetupStep
     from amq.queue.scratch_repository import ScratchRepository

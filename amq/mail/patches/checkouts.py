@@ -10,27 +10,31 @@ from typing import NamedTuple
 
 from amq.base.errors import AmqError, Option, UsageError
 from amq.base.git import Git
+from amq.mail.patches.scratch import NO_FETCHING, read_config
 from amq.mail.patches.working_trees import SUBMODULE, Entries, WorkingTree, as_input, differing
 from amq.queue import worktrees
 
+# For `diff-index` and `diff-tree`. Unlike `git diff`, they heed no setting for colour, prefixes or external tools.
+PATCH_FLAGS = ("--patch", "--binary", "--full-index", "--find-renames", "--ignore-submodules=dirty")
 _NO_SUCH_THING = (1, 128)
 _LENDER = "alternate: "
+
+
+def commit_id(git: Git, revision: str) -> str:
+    """The commit that someone's text names, or "" if it names none. The text is never taken for an option."""
+    if not revision.isprintable() or revision.startswith(("-", "^")):
+        return ""
+    return git.line("rev-parse", "--verify", f"{revision}^{{commit}}", allow=_NO_SUCH_THING)
 
 
 class Checkout:
     """The repository around a directory. Nothing that is asked of it here reads a file of the working tree."""
 
     def __init__(self, directory: str) -> None:
-        # With no protocol allowed, a partial clone cannot start a program to fetch an object that it lacks.
-        self._git = Git(directory, env={"GIT_ALLOW_PROTOCOL": "none"})
+        self._git = Git(directory, env=NO_FETCHING)
         self.top = self._git.line("rev-parse", "--show-toplevel")
         self._git.directory = self.top
-        self.config: dict[str, str] = {}
-        listed = self._git.names("config", "--list", "--show-scope", "-z")
-        for scope, setting in zip(listed[::2], listed[1::2], strict=True):
-            name, has_value, value = setting.partition("\n")
-            if scope != "command":  # Those are amq's own.
-                self.config[name] = value if has_value else "true"
+        self.config = read_config(self._git)
 
     def working_tree(self, scratch: str, queue: str) -> WorkingTree:
         return WorkingTree(self.top, self._git.line("rev-parse", "--absolute-git-dir"), self.config, scratch, queue)
@@ -53,12 +57,11 @@ class Checkout:
     def commit(self, revision: str) -> str:
         """Its id. `REV...` is where HEAD forked from REV. Before the first commit, HEAD is the empty tree."""
         name = revision.removesuffix("...")
-        if name.isprintable() and not name.startswith(("-", "^")):
-            id = self._git.line("rev-parse", "--verify", f"{name}^{{commit}}", allow=_NO_SUCH_THING)
-            if id and name != revision:
-                id = self._git.line("merge-base", id, "HEAD", allow=_NO_SUCH_THING)
-            if id:
-                return id
+        id = commit_id(self._git, name)
+        if id and name != revision:
+            id = self._git.line("merge-base", id, "HEAD", allow=_NO_SUCH_THING)
+        if id:
+            return id
         if revision == "HEAD":
             return self._git.line("hash-object", "-t", "tree", "--stdin")
         remedy = [Option("base", "give {} a branch, a tag or a commit")]
@@ -154,7 +157,5 @@ class Changes:
 
 def patch_of(git: Git, base: str, settings: Iterable[str] = ()) -> bytes:
     """How the index of `git` differs from a commit."""
-    # Unlike `git diff`, this heeds none of the person's settings for colour, prefixes or external tools.
-    flags = ("--cached", "--patch", "--binary", "--full-index", "--find-renames", "--ignore-submodules=dirty")
     options = [word for setting in settings for word in ("-c", setting)]
-    return git.output(*options, "diff-index", *flags, base, "--")
+    return git.output(*options, "diff-index", "--cached", *PATCH_FLAGS, base, "--")

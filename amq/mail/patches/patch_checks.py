@@ -17,7 +17,8 @@ from urllib.parse import quote, unquote_to_bytes
 from amq.base.errors import AmqError, cause
 from amq.base.git import Git, GitError
 from amq.mail.patches.checkouts import Changes, Checkout, Fingerprint, patch_of
-from amq.mail.patches.working_trees import SCRATCH_PREFIX, WorkingTree
+from amq.mail.patches.scratch import SCRATCH_PREFIX
+from amq.mail.patches.working_trees import WorkingTree
 from amq.queue import config, worktrees
 from amq.queue.context import current_directory
 

@@ -15,14 +15,15 @@ from amq.base import codec, message, secret_files, text
 from amq.base.errors import AmqError, Option, UsageError, cause
 from amq.mail.patches import patch_checks
 from amq.mail.patches.checkouts import Changes, Checkout, patch_of
-from amq.mail.patches.working_trees import SCRATCH_PREFIX, SUBMODULE, Entry, WorkingTree
+from amq.mail.patches.scratch import SCRATCH_PREFIX
+from amq.mail.patches.stored import NAME
+from amq.mail.patches.working_trees import SUBMODULE, Entry, WorkingTree
 from amq.queue.context import current_directory
 
 if TYPE_CHECKING:
     from amq.mail.draft import Draft
     from amq.queue.roots import Root
 
-NAME = "changes.patch"
 MAX_NEW = 100 << 20
 
 

@@ -1,31 +1,23 @@
 """Read a checkout's files as Git sees them, without running any program that the checkout names.
 
-A repository's config can name programs: filters, hooks, a file-system monitor, a command that fetches missing objects.
-Whoever may write in a sandbox can write that config for a submodule or a nested repository, and can edit the scripts
-that it names. So Git is given a scratch repository, which borrows the real one's objects and has a copy of its index.
+Whoever may write in a sandbox can write the config of a submodule or a nested repository. So Git is given a scratch
+repository, with a copy of the real one's index.
 """
 
 from __future__ import annotations
 
 import glob
 import os
-import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from amq.base.errors import AmqError
 from amq.base.git import Git, GitError
+from amq.mail.patches.scratch import SCRATCH_PREFIX, borrowed_settings, copy_if_there, make_repository
 from amq.queue import layout, worktrees
 
-SCRATCH_PREFIX = "amq-patch-"
 SUBMODULE = "160000"
-# The settings that say which files count, and what their content is. None of them names a program.
-_BORROWED_SETTINGS = (
-    *("core.attributesfile", "core.autocrlf", "core.checkstat", "core.eol", "core.excludesfile", "core.filemode"),
-    *("core.ignorecase", "core.precomposeunicode", "core.symlinks", "core.trustctime"),
-)
 # A scratch index must be one whole file, and a line ending that Git dislikes must not stop it.
 _INDEX_SETTINGS = ("core.splitIndex=false", "index.sparse=false", "core.ignoreStat=false", "core.safecrlf=false")
 _MAX_UNTRACKED = 1 << 30
@@ -49,11 +41,6 @@ def as_input(items: Iterable[str]) -> bytes:
 
 def differing(one: Entries, other: Entries) -> set[str]:
     return {path for path, _ in one.items() ^ other.items()}
-
-
-def _copy_if_there(source: str, target: str) -> None:
-    if os.path.isfile(source):
-        shutil.copy2(source, target)  # With its time, by which Git knows which files of an index to look at again.
 
 
 def _is_queue(directory: str) -> bool:
@@ -90,31 +77,17 @@ class WorkingTree:
         self._read_untracked()
 
     def _make_repository(self, git_dir: str) -> None:
-        """As gitrepository-layout(5) describes one."""
-        common_dir, scratch = worktrees.common_dir(self.top) or git_dir, Path(self._scratch)
-        for folder in ("refs", "info", "objects/info"):
-            (scratch / folder).mkdir(parents=True)
-        (scratch / "HEAD").write_text("ref: refs/heads/none\n")
-        if self._config.get("extensions.objectformat") == "sha256":
-            (scratch / "config").write_text(
-                "[core]\nrepositoryFormatVersion = 1\n[extensions]\nobjectFormat = sha256\n"
-            )
-        (scratch / "objects/info/alternates").write_bytes(os.fsencode(f"{common_dir}/objects\n"))
+        is_sha256 = self._config.get("extensions.objectformat") == "sha256"
+        make_repository(self._scratch, worktrees.common_dir(self.top) or git_dir, is_sha256=is_sha256)
         for name in ("index", *glob.glob("sharedindex.*", root_dir=git_dir)):
-            _copy_if_there(f"{git_dir}/{name}", f"{scratch}/{name}")
-        _copy_if_there(f"{common_dir}/info/exclude", f"{scratch}/info/exclude")
-        attributes = Path(common_dir, "info/attributes")
-        # The last line of this file outranks all other attributes, so the user's global filters are off too.
-        own_lines = attributes.read_bytes() if attributes.is_file() else b""
-        (scratch / "info/attributes").write_bytes(own_lines + b"\n* -filter\n")
+            copy_if_there(f"{git_dir}/{name}", f"{self._scratch}/{name}")
 
     def _git_with(self, index: str, *, with_filters: bool = False) -> Git:
         env = {"GIT_INDEX_FILE": index, "GIT_OBJECT_DIRECTORY": f"{self._scratch}/objects"}
         if with_filters:
             return Git(self.top, env=env, settings=_INDEX_SETTINGS)
-        borrowed = [f"{name}={self._config[name]}" for name in _BORROWED_SETTINGS if name in self._config]
         env |= {"GIT_DIR": self._scratch, "GIT_WORK_TREE": self.top}
-        return Git(self.top, env=env, settings=(*borrowed, *_INDEX_SETTINGS))
+        return Git(self.top, env=env, settings=(*borrowed_settings(self._config), *_INDEX_SETTINGS))
 
     def _read_index(self) -> None:
         for line in self._git.names("ls-files", "--stage", "-v", "-z"):
@@ -179,7 +152,7 @@ class WorkingTree:
 
     def _fresh_index(self, *, with_filters: bool = False) -> Git:
         index = f"{tempfile.mkdtemp(dir=self._scratch)}/index"
-        _copy_if_there(f"{self._scratch}/index", index)
+        copy_if_there(f"{self._scratch}/index", index)
         return self._git_with(index, with_filters=with_filters)
 
     def _stage(self, git: Git, paths: Collection[str], *flags: str) -> None:

@@ -1,0 +1,114 @@
+"""Tell whether a patch is exactly what a commit would bring to a branch.
+
+The header of its message is only a claim, so the patch is applied and trees are compared. That takes in binary files,
+modes, renames and whatever the patch has left out, and no setting for diffs can change the answer.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from amq.base.errors import AmqError, UsageError, cause
+from amq.base.git import Git, require_version
+from amq.mail.patches import stored
+from amq.mail.patches.checkouts import PATCH_FLAGS, commit_id
+from amq.mail.patches.scratch import NO_FETCHING, SCRATCH_PREFIX, make_repository
+from amq.queue import worktrees
+
+if TYPE_CHECKING:
+    from amq.base.message import Message
+
+_NO = (1,)  # The exit status by which Git answers a question with no.
+_MERGE_TREE_VERSION = (2, 38)
+_SETTINGS = ("user.name=amq", "user.email=amq@localhost", "apply.ignoreWhitespace=no", "core.splitIndex=false")
+
+
+class _History:
+    """A repository's commits, seen from a scratch repository and without the user's settings."""
+
+    def __init__(self, scratch: str, common_dir: str, *, is_sha256: bool) -> None:
+        make_repository(scratch, common_dir, is_sha256=is_sha256)
+        no_settings = {"HOME": scratch, "XDG_CONFIG_HOME": scratch, "GIT_CONFIG_GLOBAL": os.devnull}
+        env = no_settings | {"GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": scratch}
+        self._git = Git(scratch, env=env, settings=("core.bare=true", *_SETTINGS))
+
+    def forks(self, one: str, other: str) -> list[str]:
+        return self._git.line("merge-base", "--all", one, other, allow=_NO).split()
+
+    def is_ancestor(self, claimed: str, commit: str) -> bool:
+        is_id = bool(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", claimed))
+        return is_id and self._git.attempt("merge-base", "--is-ancestor", claimed, commit).returncode == 0
+
+    def patch(self, before: str, after: str) -> bytes:
+        return self._git.output("diff-tree", "-r", *PATCH_FLAGS, before, after, "--")
+
+    def tree(self, commit: str) -> str:
+        return self._git.line("rev-parse", f"{commit}^{{tree}}")
+
+    def applied(self, patch: bytes, commit: str) -> str:
+        """The tree that the patch makes of the commit, or "" unless each hunk fits at the very lines that it names."""
+        self._git.output("read-tree", commit)
+        done = self._git.attempt("apply", "--cached", "--verbose", "--whitespace=nowarn", input=patch)
+        if done.returncode or b"\nHunk #" in done.stderr:  # Git reports only the hunks that it had to move.
+            return ""
+        return self._git.line("write-tree", "--missing-ok")
+
+    def commit(self, tree: str, parent: str) -> str:
+        return self._git.line("commit-tree", "--no-gpg-sign", "-m", "reviewed", "-p", parent, tree)
+
+    def merged(self, one: str, other: str) -> str:
+        """The tree of their merge, or "" if they conflict."""
+        require_version(_MERGE_TREE_VERSION, "checking a patch against a branch that has moved")
+        return self._git.line("merge-tree", "--write-tree", "--no-messages", one, other, allow=_NO)
+
+
+def _commit_id(checkout: str, revision: str) -> str:
+    if id := commit_id(Git(checkout, env=NO_FETCHING), revision):
+        return id
+    raise UsageError(f'"{revision}" is no commit of {checkout}; give a branch, a tag or a commit', "bad_revision")
+
+
+def _brings(history: _History, patch: bytes, claimed_base: str, commit: str, into: str) -> bool:
+    forks = history.forks(into, commit)
+    if len(forks) == 1:
+        before, after = forks[0], commit
+    else:  # With several merge bases, no one of them shows all that a merge would change.
+        before, after = into, history.merged(into, commit) if forks else ""
+    brought = history.patch(before, after) if after else b""
+    if not brought:
+        return False
+    if brought == patch:  # The usual case, which needs no index.
+        return True
+    wanted = history.tree(after)
+    if history.applied(patch, before) == wanted:
+        return True
+    # The branch may have caught up with `into` since. Only a base from that history counts: the sender could have made
+    # any other, with files under names that make the change look harmless.
+    if claimed_base == before or not history.is_ancestor(claimed_base, before):
+        return False
+    reviewed = history.applied(patch, claimed_base)
+    return bool(reviewed) and history.merged(before, history.commit(reviewed, claimed_base)) == wanted
+
+
+def covers(root: str, mail: Message, checkout: str, commit: str, into: str) -> bool:
+    """Whether the patch of a message in `root` is exactly what `commit` would bring to `into`.
+
+    Both are revisions of the repository whose top is `checkout`. If the commit has merged `into` or been rebased on it
+    since, the patch still covers it as long as Git, with no conflict, makes the same files of the two. False for a
+    message without a patch, and for a commit that brings nothing. Raises AmqError if the check cannot be made.
+    """
+    if stored.entry_of(mail) is None:
+        return False
+    commit, into = _commit_id(checkout, commit), _commit_id(checkout, into)
+    try:
+        patch = Path(stored.path_of(root, mail)).read_bytes()
+        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
+            history = _History(scratch, worktrees.common_dir(checkout), is_sha256=len(commit) == 64)
+            return _brings(history, patch, str(mail.context["git"].get("base")), commit, into)
+    except OSError as error:
+        step = "check that the repository can be read, and that the temporary folder (TMPDIR) has room"
+        raise AmqError(f"the patch of {mail.id} cannot be checked: {cause(error)}; {step}", "io_error") from None
