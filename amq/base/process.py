@@ -138,24 +138,39 @@ def listening_ports(pid: int) -> list[int]:
     return _ask_psutil(pid, ports, [])
 
 
+def _terminal(pid: int) -> tuple[int, int]:
+    """The device number of a process's controlling terminal, and the group in its foreground. Zeros if it has none.
+
+    psutil is not asked, since it lists the terminals once, and never learns of one that is opened later.
+    """
+    if sys.platform == "linux":
+        fields = _proc_file(pid, "stat").rpartition(") ")[2].split()
+        device, group = (int(fields[4]), int(fields[5])) if fields else (0, 0)
+        return device, max(0, group)
+
+    import subprocess
+
+    shown = subprocess.run(["/bin/ps", "-o", "tty=", "-o", "tpgid=", "-p", str(pid)], capture_output=True, text=True)
+    try:
+        name, group_id = shown.stdout.split()
+        return os.stat(f"/dev/{name}").st_rdev, max(0, int(group_id))
+    except (ValueError, OSError):  # The process has ended, or `ps` gives question marks for the name.
+        return 0, 0
+
+
 def has_terminal(pid: int) -> bool:
     """Whether a process has a controlling terminal."""
-    return _ask_psutil(pid, lambda process: bool(process.terminal()), False)
+    device, _ = _terminal(pid)
+    return device != 0
 
 
 def foreground_group(pid: int, terminal: str) -> int:
     """The process group in the foreground of this terminal. 0 unless it is that process's controlling terminal."""
-    if _ask_psutil(pid, lambda process: process.terminal(), None) != terminal:
+    device, group = _terminal(pid)
+    try:
+        return group if device == os.stat(terminal).st_rdev else 0
+    except OSError:
         return 0
-    if sys.platform == "linux":
-        group = _proc_file(pid, "stat").rpartition(") ")[2].split()[5:6]
-    else:
-        import subprocess
-
-        group = subprocess.run(
-            ["/bin/ps", "-o", "tpgid=", "-p", str(pid)], capture_output=True, text=True
-        ).stdout.split()
-    return max(0, int(group[0])) if group else 0
 
 
 def run(

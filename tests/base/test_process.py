@@ -1,8 +1,12 @@
 """Linux is read directly and other systems through psutil. Both ways must tell the same."""
 
+import glob
 import os
+import pty
 import sys
 import types
+from contextlib import ExitStack
+from functools import partial
 
 import psutil
 import pytest
@@ -43,10 +47,29 @@ def test_a_process_that_cannot_be_read_is_still_alive_and_breaks_nothing(app, mo
         raise error
 
     pid = app.popen(["sleep", "100"]).pid
-    for question in ("environ", "cmdline", "name", "open_files", "net_connections", "terminal"):
+    for question in ("environ", "cmdline", "name", "open_files", "net_connections"):
         monkeypatch.setattr(psutil.Process, question, refuse)
     assert process.find(pid) in process.running()
     for probe in (process.environment, process.command_line, process.open_files, process.listening_ports):
         assert not probe(pid)
-    assert not process.has_terminal(pid)
     assert processes.by_mark("AMQ_JOB") == {}
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
+def test_a_terminal_that_is_opened_after_the_first_question_is_known(app, monkeypatch, platform):
+    monkeypatch.setattr(process, "sys", types.SimpleNamespace(platform=platform))
+    without = app.popen(["sleep", "100"], start_new_session=True).pid
+    assert not process.has_terminal(without)
+    known = set(glob.glob("/dev/pts/*"))
+    with ExitStack() as opened:
+        terminal = None
+        while terminal is None or terminal in known:
+            for end in (ends := pty.openpty()):
+                opened.callback(os.close, end)
+            terminal = os.ttyname(ends[1])
+        pid = app.popen(["sleep", "100"], preexec_fn=partial(os.login_tty, ends[1])).pid
+        assert process.has_terminal(pid)
+        assert process.foreground_group(pid, terminal) == pid
+        assert process.foreground_group(pid, os.devnull) == process.foreground_group(pid, "/dev/gone") == 0
+        assert process.foreground_group(without, terminal) == 0
+    assert not process.has_terminal(2**22 - 1)
