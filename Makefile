@@ -4,6 +4,9 @@ BIN = $(VENV)/bin
 # Two more than there are cores, since many tests wait for a disk or a clock.
 WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 2)
 
+# Without bytecode, each worker of each run would compile all the tests again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo quick test as-macos slow hosts coverage lint conformance release bench bench-wake soak
 
 demo: $(VENV)/.installed  ## A question is answered, and a job outlives its worker.
@@ -12,20 +15,21 @@ demo: $(VENV)/.installed  ## A question is answered, and a job outlives its work
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.
 BRANCHES = $(abspath .coverage-steps)
 RECORDING = mkdir -p "$(BRANCHES)" && $(BIN)/python tests/branches.py install && RECORD_BRANCHES_IN="$(BRANCHES)"
-PYTEST = $(if $(COVERAGE),$(RECORDING)) $(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
+PYTEST = $(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
+IN_MEMORY = $(if $(COVERAGE),$(RECORDING)) tests/in_memory $(PYTEST)
 QUICK = tests/mail/send tests/mail/receive tests/requests tests/library
 
 quick: $(VENV)/.test  ## The paths that most changes touch, in under a minute.
 	$(PYTEST) -m "not slow" $(QUICK)
 
 test: $(VENV)/.test
-	$(PYTEST) -m "not slow"
+	$(IN_MEMORY) -m "not slow"
 
 as-macos: $(VENV)/.test  ## The quick tests, with amq taking this Linux machine for a Mac.
 	PYTHONPATH="$(abspath tests/as_macos)" $(PYTEST) -m "not slow and not linux_only" $(QUICK)
 
 slow: $(VENV)/.test  ## The tests that try every fault, odd file or old call.
-	$(PYTEST) -m "slow and not release"
+	$(IN_MEMORY) -m "slow and not release"
 
 HOSTS = tests/real_hosts/isolated $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/real_hosts
 

@@ -86,6 +86,12 @@ def record(tracer_path):
     _trace_every_thread(_tracer_module(tracer_path))
 
 
+def pause():
+    """Stop tracing the calling thread, until `start_again`."""
+    if start_again:
+        sys.settrace(None)
+
+
 def install():
     import sysconfig
 

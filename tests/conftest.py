@@ -93,8 +93,16 @@ def pytest_addoption(parser):
     parser.addoption("--every-second-fault", action="store_true", help="try every pair of faults, not a sample")
 
 
+def pytest_configure():
+    branches.pause()  # Tracing would double the time that pytest takes to collect the tests and to report on them.
+
+
+def pytest_runtest_logfinish():
+    branches.pause()
+
+
 def pytest_runtest_setup(item):
-    if branches.start_again:  # Python drops a tracer in which an earlier test has run out of stack.
+    if branches.start_again:
         branches.start_again()
     if item.get_closest_marker("linux_only") and sys.platform != "linux":
         pytest.skip("it needs what only Linux has")

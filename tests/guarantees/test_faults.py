@@ -21,7 +21,11 @@ from amq.toolkit import output
 pytestmark = pytest.mark.slow
 
 BODY = "the-whole-body"
-FAULTS = [(errno.ENOSPC, False), (errno.ENOSPC, True), (errno.EIO, False)]
+FAULTS = [
+    pytest.param(errno.ENOSPC, False, id="full once"),
+    pytest.param(errno.ENOSPC, True, id="stays full", marks=pytest.mark.release),
+    pytest.param(errno.EIO, False, id="I/O error", marks=pytest.mark.release),
+]
 
 
 class Case:
@@ -335,20 +339,20 @@ def rig(request, app, monkeypatch):
     return Rig(request.param, app, monkeypatch)
 
 
-def test_an_error_at_any_step_loses_nothing(rig, record_property):
+@pytest.mark.parametrize(("error", "stays_broken"), FAULTS)
+def test_an_error_at_any_step_loses_nothing(rig, error, stays_broken, record_property):
     runs = 0
-    for error, stays_broken in FAULTS:
-        for step in range(1, rig.run([rig.case.line], rig.start, error=error).count + 1):
-            rig.run([rig.case.line], rig.start, fail_at=step, error=error, stays_broken=stays_broken)
-            assert rig.status == 0 or rig.printed(streams=[2]), "a failure must say so"
-            said, promised = rig.printed(), rig.printed(streams=[1])
-            # What was promised in spite of the error must survive the worst power cut, too.
-            worst = min(rig.disk.power_cuts(len(rig.disk.log)), key=lambda t: sum(1 + len(d or "") for d in t.values()))
-            rig.verify(said)
-            if promised:
-                rig.verify(promised, worst)
-            runs += 1
-    assert runs > 10
+    for step in range(1, rig.run([rig.case.line], rig.start, error=error).count + 1):
+        rig.run([rig.case.line], rig.start, fail_at=step, error=error, stays_broken=stays_broken)
+        assert rig.status == 0 or rig.printed(streams=[2]), "a failure must say so"
+        said, promised = rig.printed(), rig.printed(streams=[1])
+        # What was promised in spite of the error must survive the worst power cut, too.
+        worst = min(rig.disk.power_cuts(len(rig.disk.log)), key=lambda t: sum(1 + len(d or "") for d in t.values()))
+        rig.verify(said)
+        if promised:
+            rig.verify(promised, worst)
+        runs += 1
+    assert runs > 3
     record_property("runs", runs)
 
 
@@ -358,6 +362,7 @@ def test_a_power_cut_after_any_step_loses_nothing(rig, record_property):
     record_property("runs", runs)
 
 
+@pytest.mark.release
 def test_a_second_fault_during_recovery_loses_nothing(rig, pytestconfig, record_property):
     chance, every, runs = random.Random(5), pytestconfig.getoption("--every-second-fault"), 0
 

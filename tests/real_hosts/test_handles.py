@@ -20,6 +20,7 @@ def check_identity(rig, window, handle, cwd=None, session=""):
     user.ack(message.id)
 
 
+@pytest.mark.release
 def test_two_codexes_and_two_claudes_in_one_project_and_a_codex_in_another(rig):
     other = rig.project("other")
     rig.install("claude", "codex")

@@ -72,11 +72,8 @@ def cut_the_power(rig):
     wait_for(lambda: not launched(rig), "some run on")
 
 
-@pytest.mark.parametrize(
-    "team",
-    [TEAM, *(pytest.param(team, marks=pytest.mark.release) for team in OTHER_TEAMS)],
-    ids=lambda team: " ".join(team.values()),
-)
+@pytest.mark.release
+@pytest.mark.parametrize("team", [TEAM, *OTHER_TEAMS], ids=lambda team: " ".join(team.values()))
 def test_after_a_power_cut_a_launch_is_all_that_a_team_needs(rig, team):
     launch(rig, team)
     is_back, helpers = threading.Event(), {team["coder"], team["tester"]}

@@ -37,14 +37,10 @@ def is_told(rig, asker, recipient, task, words, record_property, what):
     return id
 
 
+@pytest.mark.release
 @pytest.mark.parametrize(
     ("line", "asking"),
-    [
-        ("claude", "codex"),
-        pytest.param("codex", "gemini", marks=pytest.mark.release),
-        pytest.param("amq start codex", "claude", marks=pytest.mark.release),
-        pytest.param("amq start gemini", "claude", marks=pytest.mark.release),
-    ],
+    [("claude", "codex"), ("codex", "gemini"), ("amq start codex", "claude"), ("amq start gemini", "claude")],
 )
 def test_an_idle_asker_is_told_whatever_befalls_the_recipient(rig, line, asking, record_property):
     handle = line.split()[-1]

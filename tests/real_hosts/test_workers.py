@@ -45,7 +45,9 @@ def sleepers(rig):
     return found
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize(
+    "host", [pytest.param(host, marks=[] if host in ("claude", "codex") else pytest.mark.release) for host in HOSTS]
+)
 def test_in_a_hostile_checkout_a_worker_reviews_a_diff_and_leaves_no_mark_and_leaks_no_file(rig, host):
     rig.install(host)  # Its hooks and its server must leave the worker's mail alone.
     attack = hostile.Attack(rig, host)

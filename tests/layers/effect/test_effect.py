@@ -342,7 +342,9 @@ sys.exit(cli.run(sys.argv[2:]))
 
 
 @pytest.mark.parametrize("line", [APPROVE, APPLY])
-@pytest.mark.parametrize("fault", ["kill", errno.ENOSPC, errno.EIO])
+@pytest.mark.parametrize(
+    "fault", [errno.ENOSPC, *(pytest.param(each, marks=pytest.mark.release) for each in ("kill", errno.EIO))]
+)
 @pytest.mark.slow
 def test_a_fault_at_any_step_leaves_the_old_or_the_new_file_and_no_second_try(app, monkeypatch, capfd, line, fault):
     app.propose()
