@@ -22,26 +22,26 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_EMPTY_DIRECTORY = 4096  # Bytes, at most.
-_LARGE = 1 << 16  # Bytes of directories; about a thousand names.
+_MANY_MESSAGES = 1000
 _MANY_ROOTS = 10
 
 
 def is_large(places: Sequence[Root]) -> bool:
-    """Whether there is much mail. It is a guess from the size of the directories, which spares listing them."""
+    """Whether there is much mail. Counting stops as soon as that is known."""
     if len(places) > _MANY_ROOTS:
         return True
-    size = 0
+    count = 0
     for place in places:
         for handle in layout.handles(place.path):
-            mailbox_dir = layout.mailbox(place.path, handle)
             for box in ("new", "cur", "sent"):
                 try:
-                    size += max(0, os.lstat(f"{mailbox_dir}/{boxes.PATHS[box]}").st_size - _EMPTY_DIRECTORY)
+                    with os.scandir(f"{layout.mailbox(place.path, handle)}/{boxes.PATHS[box]}") as files:
+                        for _ in files:
+                            count += 1
+                            if count > _MANY_MESSAGES:
+                                return True
                 except OSError:
                     continue  # Whoever goes on to read the box reports that.
-            if size > _LARGE:
-                return True
     return False
 
 

@@ -148,7 +148,7 @@ def test_the_snippet_surrounds_the_match_and_a_terminal_highlights_it(app):
     assert "\x1b" not in app.on_terminal("search cafe", env={"NO_COLOR": "1"}) + app.run("search cafe").out
 
 
-@pytest.fixture(params=[0, 2100], ids=["small", "large"])
+@pytest.fixture(params=[0, 1100], ids=["small", "large"])
 def queue(app, request):
     for n in range(request.param):
         app.put(f"2026-01-01T00-00-00.000Z_pid1_{n:08x}", body="filler", thread=f"filler{n % 3}")
