@@ -309,14 +309,25 @@ def attachments_of(header: Json) -> list[Json]:
 
 
 def patch_facts(header: Json) -> Json:
-    """What its sender says of the message's patch, with its `digest`. Empty if no patch is attached."""
-    facts = header.get("context", {}).get("git")
-    digests = [entry["sha256"] for entry in attachments_of(header)]
-    return facts if isinstance(facts, dict) and facts.get("digest") in digests else {}
+    """What its sender says of the message's patch, with its `digest`. Empty if no patch is attached.
+
+    The digest must be that of the file which a reader gets as the patch, or one change could be shown for another.
+    """
+    facts, attached = header.get("context", {}).get("git"), attachments_of(header)
+    if not (isinstance(facts, dict) and attached):
+        return {}
+    return facts if (attached[0]["name"], attached[0]["sha256"]) == ("changes.patch", facts.get("digest")) else {}
 
 
 def verdict_of(header: Json) -> Verdict | Literal[""]:
     return next((verdict for verdict in VERDICTS if header.get("verdict") == verdict), "")
+
+
+def verdict_in_words(header: Json) -> str:
+    """What a reader is told of a message's verdict, or "" if it has none."""
+    words, reviewed = verdict_of(header).replace("_", " "), header.get("reviewed")
+    is_outdated = words and isinstance(reviewed, dict) and reviewed.get("newer")
+    return f"{words}, for an earlier patch" if is_outdated else words
 
 
 def left_out_of(header: Json) -> dict[str, str]:

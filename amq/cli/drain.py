@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name
 
-_OPTIONAL = ("priority", "kind", "labels", "context", "from_project", "reply_project", "forwarded_by", "attachments")
+_OPTIONAL = (
+    *("priority", "kind", "labels", "context", "from_project", "reply_project"),
+    *("forwarded_by", "attachments", "verdict"),
+)
 
 
 def item(mail: Message | Reject, include_body: bool, *, moved: bool = True) -> Json:

@@ -46,6 +46,7 @@ def heading(header: Json, more: dict[str, str] | None = None, width: int | None 
         "Priority": header.get("priority", ""),
         "Kind": header.get("kind", ""),
         "Outcome": str(header.get("outcome", "")),
+        "Verdict": message.verdict_in_words(header),
         "Expires": str(header.get("expires", "")),
         "Withdrawn for": ", ".join(map(str, withdrawn_for)) if isinstance(withdrawn_for, list) else "",
         "Labels": ", ".join(header.get("labels", ())),

@@ -65,6 +65,21 @@ def _tell_of_patch(call: Call, patch: Summary) -> None:
     call.hint(f"The patch has {text.count(len(patch.files), 'file')}: {', '.join(names)}{rest}")
 
 
+def _notes(call: Call, delivery: sending.Delivery) -> Json:
+    """Tell of a delivery's warnings and its patch. Returns the keys that its JSON gains."""
+    for line in delivery.warnings:
+        call.hint(f"amq: warning: {line}")
+    notes = agents_key(call, delivery)
+    if delivery.replaced:
+        notes["replaced"] = delivery.replaced
+    if delivery.patch:
+        notes |= {"files": delivery.sent.files, "left_out": delivery.sent.left_out}
+        _tell_of_patch(call, delivery.patch)
+    if delivery.warnings:
+        notes["warnings"] = delivery.warnings
+    return notes
+
+
 def _draft(flags: dict[str, Any]) -> Draft:
     """From a command's flags by name. One that was not given is None, and gets the draft's default."""
     given = {name: value for name, value in flags.items() if value is not None}
@@ -245,18 +260,8 @@ class SendFlags:
 
     def notes(self, delivery: sending.Delivery) -> Json:
         """Tell of the delivery's warnings. Returns the keys that its JSON gains."""
-        for line in delivery.warnings:
-            self.call.hint(f"amq: warning: {line}")
         notes: Json = {"replayed": delivery.sent.replayed} if self.draft.key else {}
-        notes |= agents_key(self.call, delivery)
-        if delivery.replaced:
-            notes["replaced"] = delivery.replaced
-        if delivery.patch:
-            notes |= {"files": delivery.sent.files, "left_out": delivery.sent.left_out}
-            _tell_of_patch(self.call, delivery.patch)
-        if delivery.warnings:
-            notes["warnings"] = delivery.warnings
-        return notes
+        return notes | _notes(self.call, delivery)
 
 
 @command(first=SendFlags, checks_pin=True)
@@ -311,6 +316,11 @@ def reply(
     labels: Words = (),
     context: str = "",
     attach: Files = (),
+    diff: bool = False,
+    base: Name | None = None,
+    include: Repeated = (),
+    approve: bool = False,
+    request_changes: bool = False,
     all: bool = False,
     progress: bool = False,
     ask: bool = False,
@@ -327,6 +337,11 @@ def reply(
     leased message acks it. It says so if mail in that thread is still unread, since the two may have crossed.
 
     Flags:
+        diff: Attach this Git checkout's changes, as `send --diff` does, and ask for a review of them.
+        base: With --diff: the commit to compare with; `main...` is where this branch left main. Default: HEAD.
+        include: With --diff: send this file although it looks like a secret, or Git ignores it.
+        approve: Approve the message's patch. That covers exactly this content. It needs no body.
+        request_changes: The message's patch must change before it lands. The body says how.
         all: To everyone on the original, not just its sender.
         progress: A note on the way. The request stays open, its lease is renewed, and nobody is woken.
         ask: A question back. The request stays open, and its lease held.
@@ -334,6 +349,7 @@ def reply(
 
     Example:
         amq reply 0a1b2c3d "Looks right"
+        amq reply 0a1b2c3d --request-changes "An empty list raises"
         amq reply --me bob --id 0a1b2c3d --body "Looks right"
     """
     from amq.requests import replying  # Here, so that `send` does not load it.
@@ -342,15 +358,22 @@ def reply(
     outcomes = [name for name, is_set in (("progress", progress), ("question", ask), ("declined", decline)) if is_set]
     if len(outcomes) > 1:
         raise UsageError("--progress, --ask and --decline exclude each other; use one")
+    if approve and request_changes:
+        raise UsageError("--approve and --request-changes exclude each other; use one")
+    verdict = "approved" if approve else "changes_requested" if request_changes else ""
     draft = _draft(locals())
     is_plain = message_id is not None
-    step = _last_step(draft, message_text if is_plain else body, allow_empty, wait_for, is_plain=is_plain)
+    words = message_text if is_plain else body
+    if approve and words is None:
+        words = ""  # So that it does not wait for an agent's idle stdin.
+    step = _last_step(draft, words, allow_empty or approve, wait_for, is_plain=is_plain)
     call.follow(id)
     done = replying.reply(
         call,
         id,
         draft,
         outcome="".join(outcomes),
+        verdict=verdict,
         everyone=all,
         attempt=attempt,
         last_step=step,
@@ -371,7 +394,9 @@ def reply(
         result["unread_in_thread"] = unread
         mail, command = text.count(unread, "unread message"), call.again("recv", "--thread", done.sent.thread)
         call.hint(text.one_line(f"amq: this thread has {mail}, which your reply may have crossed: `{command}`"))
-    result |= agents_key(call, done)
+    if verdict:
+        result["verdict"] = verdict
+    result |= _notes(call, done)
     _report(call, "Replied", done, result, wait_for, wait_timeout)
     if marks_original_read:
         replying.mark_as_read(call, done)

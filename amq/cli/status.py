@@ -137,6 +137,9 @@ def _of_a_message(call: Call, id: str, session: str | None) -> None:
             lines.append(f"The checkout {'has changed since' if check.changed else 'still matches'} the patch.")
         if sent.left_out:
             lines.append(f"Left out of the patch: {', '.join(sent.left_out)}")
+    if review := sent.review():
+        result["review"] = review.to_json()
+        lines += review.lines(check)
     call.emit(result, *lines)
 
 
@@ -146,7 +149,7 @@ def status(call: Call, id: str | None = None, *, watch: bool = False, session: N
 
     The id may be anyone's, from any session. For each recipient, mail is queued, held, done, dead or missing. A request
     is also open, answered, declined, cancelled, expired, forwarded or failed. Its replies follow. After --diff, it says
-    whether the checkout has changed since.
+    whether the work has changed since, what the verdict is, and whether an approval still holds.
 
     Flags:
         watch: Keep the table up to date, until Ctrl-C. Through a pipe, print it again after each change.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import codec, text
 from amq.base.errors import NotFoundError, UsageError
-from amq.base.message import byline, origin, person_key, summary, with_standing
+from amq.base.message import byline, origin, person_key, summary, verdict_in_words, with_standing
 from amq.cli import browse, catching_up, framing
 from amq.search import operations as searching
 from amq.toolkit import inputs, output
@@ -63,6 +63,8 @@ def _as_markdown(message: Message, body: bytes) -> str:
     # to the web, or if it is a patch, it is also indented as code.
     facts = [f"**{_escaped(message.subject)}**"] if message.subject.strip() else []
     facts += [_escaped(word) for word in (message.kind, message.created[:19].replace("T", " "), message.id) if word]
+    if message.verdict:
+        facts.append(verdict_in_words(message.header))
     if message.header.get("withdrawn"):
         facts.append("withdrawn")
     facts += [f"attached: {_escaped(entry['name'])}" for entry in message.attachments]

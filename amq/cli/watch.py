@@ -47,7 +47,7 @@ def watch(
         return _timed_out(call, {"event": "timeout"}, timeout)
     rows = []
     for mail in batch.mail:
-        optional = ("priority", "kind", "labels", "from_project", "reply_project", "forwarded_by")
+        optional = ("priority", "kind", "labels", "from_project", "reply_project", "forwarded_by", "verdict")
         row = summary(mail.header, ("id", "from", "subject", "thread", "created"), optional)
         row |= {"id": mail.id, "path": f"{reader.inbox.new}/{mail._name}"}
         if isinstance(mail, Reject):

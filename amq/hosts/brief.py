@@ -163,7 +163,8 @@ def _origin(mail: Message) -> Json:
 
 
 def _row(mail: Message) -> Json:
-    return {"id": message.id_to_give(mail)} | _origin(mail) | message.person_key(mail) | {"subject": mail.subject[:60]}
+    row = {"id": message.id_to_give(mail)} | _origin(mail) | message.person_key(mail) | {"subject": mail.subject[:60]}
+    return row | ({"verdict": mail.verdict} if mail.verdict else {})
 
 
 def _awaited_row(request: Message, copies: list[StoredRequest]) -> Json:
@@ -185,6 +186,10 @@ def _quoted_subject(mail: Message) -> str:
 
 def _from_whom(mail: Message, *, is_urgent: bool = False) -> str:
     sender = message.with_standing(mail, message.byline(_origin(mail))[:80]) + (" (urgent)" if is_urgent else "")
+    if verdict := message.verdict_in_words(mail.header):
+        sender += f" ({verdict})"
+    elif mail.is_request and message.patch_facts(mail.header):
+        sender += " (a patch to review)"
     return f"{message.short(message.id_to_give(mail))} from {sender}{_quoted_subject(mail)}"
 
 

@@ -71,6 +71,7 @@ class AsyncMailbox:
     recipients = _in_a_thread(Mailbox.recipients)
     exchange = _in_a_thread(Mailbox.exchange)
     changed_since = _in_a_thread(Mailbox.changed_since)
+    review = _in_a_thread(Mailbox.review)
     requests = _in_a_thread(Mailbox.requests)
     overview = _in_a_thread(Mailbox.overview)
     set_state = _in_a_thread(Mailbox.set_state)

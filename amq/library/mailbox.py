@@ -99,20 +99,30 @@ class Mailbox(Receiver):
         *,
         all: bool = False,
         outcome: Literal["", "progress", "question", "declined"] = "",
+        verdict: Literal["", "approved", "changes_requested"] = "",
         **options: Unpack[Content],
     ) -> Sent:
         """Answer a message, in whichever session or project it came from, and ack it if it is leased.
 
         The `outcome` may be declined; or progress or question, which keep the request open and renew its lease.
+        A `verdict` is on the message's patch. With `diff`, the reply has a patch of its own, and asks for a review.
         """
-        return self._reply(id, as_draft(body, options, Content.__optional_keys__), all=all, outcome=outcome)
+        check_text(verdict=verdict)
+        if verdict == "approved":
+            options.setdefault("allow_empty", True)
+        draft = as_draft(body, options, Content.__optional_keys__)
+        return self._reply(id, draft, all=all, outcome=outcome, verdict=verdict)
 
-    def _reply(self, id: str, draft: Draft, *, all: bool, outcome: str) -> Sent:
+    def _reply(self, id: str, draft: Draft, *, all: bool, outcome: str, verdict: str = "") -> Sent:
         with as_amq_error:
             lease = self._leases.get(id) or self._leases.get(leases.received_id(self._caller, id))
             name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
             hint = lease.entry if lease and attempt else None
-            done = replying.reply(self._caller, name, draft, outcome=outcome, everyone=all, attempt=attempt, hint=hint)
+            done = replying.reply(
+                self._caller, name, draft, outcome=outcome, verdict=verdict, everyone=all, attempt=attempt, hint=hint
+            )
+        for line in done.warnings:
+            log(line)
         if lease and done.renewed:
             lease.entry = done.renewed
         elif lease and outcome in ("", "declined"):
@@ -229,6 +239,15 @@ class Mailbox(Receiver):
         if check and check.changed is None:
             log(check.warning)
         return check.changed if check else None
+
+    def review(self, id: str) -> dict[str, Any] | None:
+        """For mail with a patch: the `verdict`, who it is `by` and the patch's `head`. None until there is one.
+
+        An approval holds for as long as `changed_since` is False.
+        """
+        with as_amq_error:
+            review = requests.status(self._caller, id).review()
+        return review.to_json() if review else None
 
     def requests(self) -> list[dict[str, Any]]:
         """The open requests of the whole tree, oldest first, as `amq status --json` has them."""

@@ -15,7 +15,7 @@ Path = str | os.PathLike[str]
 
 
 class Content(TypedDict, total=False):
-    """The options of `reply`. An unknown option is a TypeError."""
+    """The options of `reply`. An unknown option is a TypeError. `diff` is of the current directory's checkout."""
 
     subject: str
     kind: str
@@ -23,6 +23,9 @@ class Content(TypedDict, total=False):
     labels: str | Sequence[str]
     context: dict[str, Any] | None
     attach: Path | Sequence[Path]
+    diff: bool
+    base: str
+    include: Path | Sequence[Path]
     fyi: bool
     allow_empty: bool
 
@@ -30,7 +33,7 @@ class Content(TypedDict, total=False):
 class Sending(Content, total=False):
     """The options of `send`, `broadcast` and `ask`: those of `reply`, and these.
 
-    `request=False` keeps mail from being a request by its kind. `diff` is of the current directory's checkout.
+    `request=False` keeps mail from being a request by its kind.
     """
 
     thread: str
@@ -39,9 +42,6 @@ class Sending(Content, total=False):
     request: bool | None
     expires: float | None
     replaces: str
-    diff: bool
-    base: str
-    include: Path | Sequence[Path]
     project: str
     session: str
     allow_self: bool

@@ -68,6 +68,8 @@ class StatusResult(TypedDict):
     exchange: NotRequired[list[dict[str, Any]]]
     changed_since: NotRequired[bool | None]
     left_out: NotRequired[list[str]]
+    review: NotRequired[dict[str, Any] | None]
+    review_in_words: NotRequired[str]
     agents: NotRequired[list[dict[str, Any]]]
     requests: NotRequired[list[dict[str, Any]]]
     needs_you: NotRequired[list[dict[str, Any]]]

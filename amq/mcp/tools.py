@@ -57,7 +57,7 @@ _MAX_REPLIES = 20
 _SHOWN = ("id", "from", "to", "thread", "created")
 _SHOWN_IF_SET = (
     *("subject", "kind", "priority", "labels", "context", "attachments", "from_project", "reply_to"),
-    *("expects_reply", "outcome", "forwarded_by", "cancels", "expires", "withdrawn"),
+    *("expects_reply", "outcome", "verdict", "reviewed", "forwarded_by", "cancels", "expires", "withdrawn"),
 )
 
 Kind = Literal[
@@ -135,9 +135,9 @@ def _delivered(turn: Turn, sent: Sent) -> SendResult:
     return result
 
 
-def _checked_draft(turn: Turn, draft: Draft, body: str) -> AbstractContextManager[Draft]:
+def _checked_draft(turn: Turn, draft: Draft, body: str, *, allow_empty: bool = False) -> AbstractContextManager[Draft]:
     """The draft with its body, and with only such files as the agent may send."""
-    draft.with_body(codec.well_formed(body).encode())
+    draft.with_body(codec.well_formed(body).encode(), allow_empty)
     return Attachable(turn.root, turn.host, turn.host_pid).checked(draft)
 
 
@@ -253,13 +253,16 @@ def reply(
     attach: list[str] = [],  # noqa: B006
     outcome: Literal["", "progress", "question", "declined"] = "",
     fyi: bool = False,
+    verdict: Annotated[Literal["", "approved", "changes_requested"], Field(description="On its patch")] = "",
+    diff: Annotated[bool, Field(description="Attach Git changes for review")] = False,
+    base: str = "",
 ) -> SendResult:
     """Answer a message, or with all, everyone on it. Answer every request; never just thank.
 
     Acks a lease; progress and question keep the request open.
     """
-    with _checked_draft(turn, Draft(attach=attach, fyi=fyi), body) as draft:
-        return _delivered(turn, turn.mailbox._reply(id, draft, all=all, outcome=outcome))
+    with _checked_draft(turn, Draft.from_options(locals()), body, allow_empty=verdict == "approved") as draft:
+        return _delivered(turn, turn.mailbox._reply(id, draft, all=all, outcome=outcome, verdict=verdict))
 
 
 def cancel(turn: Turn, id: str, reason: str = "") -> CancelResult:
@@ -356,6 +359,10 @@ def status(turn: Turn, id: str = "") -> StatusResult:
             result["changed_since"], result["left_out"] = check.changed, _paths(sent.left_out)
             if check.changed is None:
                 turn.root.ctx.warn(check.warning)
+        if review := sent.review():
+            result["review"] = review.to_json()
+            if lines := review.lines(check):
+                result["review_in_words"] = " ".join(lines)[:_LIST_ROOM]
         return result
     tree, room = layers.overview(turn.root), ROOM // 3
     return {

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from amq.mail.send.routing import Route
 
 _COPIED_KEYS = ("subject", "kind", "priority", "labels", "context", "expects_reply", "fyi", "expires")
+_COPIED_VERDICT = ("verdict", "reviewed")  # The copy shows it, but only the original counts.
 
 
 def first_sender(original: Message, route: Route, is_ours: bool) -> Address:
@@ -73,7 +74,7 @@ def send_copy(
     draft = Draft(thread=original.thread, key=f"forward {target} {note.decode(errors='replace')}")
     draft.with_body(note.rstrip(b"\n") + b"\n\n" + original.body_bytes if note.strip() else original.body_bytes, True)
     draft.refs = message.chain([*original.refs, *dict.fromkeys((original.id, previous_id))])
-    draft.more = {key: original.header[key] for key in _COPIED_KEYS if key in original.header}
+    draft.more = {key: original.header[key] for key in (*_COPIED_KEYS, *_COPIED_VERDICT) if key in original.header}
     # The copy cites the original, and without this a todo that cites anything would pass for a reply.
     draft.more["own_kind"] = original.kind == "todo" and message.is_request(original.header)
     # A reply that is passed on as it is must not become a job. With a note, it is whatever the forwarder asks for.

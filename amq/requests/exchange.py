@@ -30,7 +30,7 @@ def _remark(history: Correspondence, mail: Message, role: Role) -> Remark:
 
 
 def of(recipients: list[StoredRequest]) -> list[Remark]:
-    """The message, and then its latest replies, oldest first. Answers and declines are never left out."""
+    """The message, and then its latest replies, oldest first. No answer, decline or verdict is left out."""
     replies: dict[str, tuple[Message, StoredRequest]] = {}  # By id, each with the copy that it is about.
     for recipient in recipients:
         for copy in recipient.chain:
@@ -41,6 +41,6 @@ def of(recipients: list[StoredRequest]) -> list[Remark]:
     remarks = [_remark(first.mail, opening, "request" if opening.is_request else "message")]
     for position, (mail, copy) in enumerate(in_order):
         role = _role(mail, copy)
-        if role in ("answer", "declined") or position >= len(in_order) - _MOST_REPLIES:
+        if role in ("answer", "declined") or mail.verdict or position >= len(in_order) - _MOST_REPLIES:
             remarks.append(_remark(copy.mail, mail, role))
     return remarks

@@ -11,6 +11,7 @@ then names each such place.
 from __future__ import annotations
 
 from amq.base import clock
+from amq.base.message import patch_facts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from amq.queue.presence import Activity
 
     Fate = Literal["open", "answered", "declined", "cancelled", "forwarded", "expired", "failed"]
-    Action = Literal["progress", "ask_back", "decline", "forward", "cancel", "wait", "retry"]
+    Action = Literal["progress", "ask_back", "decline", "forward", "cancel", "wait", "retry", "judge"]
     Problem = Literal["failed", "expired", "gone", "limited", "blocked", "paused", "unheeded", "quiet", "stalled"]
     NeedKind = Literal["mail", "request", "stalled", "circle", "blocked", "lease", "pause", "dead_letter"]
     Agent = TypeVar("Agent")
@@ -68,14 +69,15 @@ def allowed_actions(fate: Fate) -> tuple[Action, ...]:
     """What may be done with a request in each fate. A plain reply is always allowed, as a follow-up.
 
     `wait` means that a reply may still come, and `retry` that the request may be taken out of the dead-letter queue.
+    `judge` is to give a verdict on its patch. A reviewer may change its mind after it has answered.
     """
     match fate:
         case "open":
-            return ("progress", "ask_back", "decline", "forward", "cancel", "wait")
+            return ("progress", "ask_back", "decline", "forward", "cancel", "wait", "judge")
         case "answered":
-            return ("wait",)  # An ack may have closed it, and the reply may follow.
+            return ("wait", "judge")  # An ack may have closed it, and the reply may follow.
         case "declined":
-            return ("forward",)
+            return ("forward", "judge")
         case "cancelled":
             return ("cancel",)  # Cancelling is safe to repeat.
         case "forwarded":
@@ -132,8 +134,10 @@ def is_a_separate_request(mail: Message, request_id: str) -> bool:
     """Whether the asker's mail cites a request, and yet is a request of its own, with its own replies.
 
     A question in a side exchange, such as about a progress note, is not: that exchange goes back to the request.
+    A new patch always is, since what is said of it says nothing of the old one.
     """
     is_an_aside = "answers" in mail.header or mail.header.get("outcome") == "question"
+    is_an_aside = is_an_aside and not patch_facts(mail.header)
     return mail.is_request and request_id in mail.refs and not is_an_aside
 
 

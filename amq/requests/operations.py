@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 
-from amq.base import clock, text
+from amq.base import clock, message, text
 from amq.base.address import BASE
 from amq.base.errors import NotFoundError, UsageError
 from amq.mail.mailbox import tracking
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
     from amq.requests.records import AgentSummary, Forwarded, Overview, Remark
+    from amq.requests.review_status import ReviewStatus
     from amq.requests.store import StoredRequest
 
 
@@ -95,6 +96,14 @@ class Status:
         if self._copies[0].as_recipient:  # The sender's checkout is not known.
             return None
         return _check_patch(self._mail.root, self._mail.me, self._message)
+
+    def review(self) -> ReviewStatus | None:
+        """The verdicts on its patch. None if it has no patch."""
+        if not message.patch_facts(self._message.header):
+            return None
+        from amq.requests.review_status import ReviewStatus
+
+        return ReviewStatus(self._copies)
 
     def recipients(self) -> list[RecipientStatus]:
         return [_recipient_status(copy) for copy in self._copies]

@@ -63,7 +63,7 @@ class Remark:
     def to_json(self) -> Json:
         mail = self.mail
         row = {"id": mail.id, "from": mail.origin, "created": mail.created, "role": self.role, "text": self.text}
-        return row | person_key(mail)
+        return row | ({"verdict": mail.verdict} if mail.verdict else {}) | person_key(mail)
 
 
 class Released:

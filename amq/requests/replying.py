@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.errors import AmqError, UsageError, describe
+from amq.base.errors import AmqError, Option, UsageError, describe
 from amq.mail import delivery
 from amq.mail.mailbox import attempts, boxes
 from amq.mail.send import composing, routing
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from amq.mail.send.composing import Sent
     from amq.mail.send.operations import LastStep
     from amq.queue.roots import Root
+    from amq.requests.judging import Judging
     from amq.requests.model import Action
 
 # A reply without an outcome is an answer. One with an outcome is allowed only if the request's fate allows its action.
@@ -130,6 +131,9 @@ class Reply:
         draft.more |= {"outcome": outcome, "own_kind": draft.kind == "todo"}
         if self.box != "sent" and _answers_only_its_original(original.header, draft):
             draft.more["answers"] = original.id
+        if draft.diff and not outcome:
+            draft.kind = draft.kind or "review_request"
+            draft.expect_a_reply()
         draft.kind = draft.kind or _KIND_BY_OUTCOME.get(outcome) or _KIND_BY_ORIGINAL.get(original.kind, original.kind)
         draft.fyi = draft.fyi or outcome == "progress"
         draft.thread = original.thread
@@ -148,6 +152,14 @@ class Reply:
         ):
             fate, step = request.fate, "stop any work on it; a plain reply can still follow it up"
             raise AmqError(f"{original.id} is no longer open ({fate}), so nothing was sent; {step}", fate)
+
+    def judging(self) -> Judging:
+        """For a verdict on the original's patch. Raises AmqError if none can be given."""
+        from amq.requests.judging import Judging
+
+        judging = Judging(self.route, self.original, self.box)
+        judging.check()
+        return judging
 
     def send(self, draft: Draft, outcome: str = "") -> Sent:
         """`outcome` is `progress`, `question`, `declined`, or "" for an answer."""
@@ -211,12 +223,52 @@ def source_root(caller: Caller) -> Root:
     return root
 
 
+def _check_they_go_together(draft: Draft, outcome: str, verdict: str) -> None:
+    if verdict and outcome:
+        raise UsageError("a verdict answers a review, so it cannot be a progress note, a question or a decline too")
+    if verdict and draft.diff:
+        remedy = (Option("diff", "leave out {}"), Option("attach", ", and send a suggested change with {}"))
+        raise UsageError("a verdict is on the patch that you got, and cannot bring another", remedy=remedy)
+    if draft.diff and (draft.fyi or outcome in ("progress", "declined")):
+        problem = "a reply with a patch asks for a review, so it cannot be a progress note, a decline or just news"
+        raise UsageError(problem, remedy=[Option("diff", "send it as a plain reply, or leave out {}")])
+
+
+def _send_with_a_patch(answer: Reply, draft: Draft, outcome: str, last_step: LastStep | None) -> Replied:
+    from amq.mail.patches import patches
+
+    with patches.attached(draft, answer.route.source) as patch:
+        if last_step:
+            last_step(answer.route.to)
+        replied = Replied(answer.send(draft, outcome), answer)
+    replied.patch, replied.sent.files = patch, patch.files
+    replied.warnings += patch.warnings
+    return replied
+
+
+def _send_a_verdict(answer: Reply, draft: Draft, verdict: str, last_step: LastStep | None) -> Replied:
+    judging = answer.judging()
+    if last_step:
+        last_step(answer.route.to)
+        judging = answer.judging()  # The request may have been called off while the body was being typed.
+    newer_patch = judging.newer_patch()
+    draft.kind = draft.kind or "review_response"
+    draft.more |= judging.header_keys(verdict, newer_patch)
+    replied = Replied(answer.send(draft), answer)
+    judging.close_earlier_rounds()
+    if newer_patch:
+        news = f"{answer.original.sender} has since sent another patch, in {message.short(newer_patch)}"
+        replied.warnings.append(f"{news}; your verdict is only on the earlier one, so review that too")
+    return replied
+
+
 def reply(
     caller: Caller,
     id: str,
     draft: Draft,
     *,
     outcome: str = "",
+    verdict: str = "",
     everyone: bool = False,
     attempt: int | None = 0,
     hint: boxes.Held | None = None,
@@ -225,11 +277,18 @@ def reply(
     """Answer a message, wherever it came from. Its lease is acked: that of `attempt`, any for 0, and none for None.
 
     With the `outcome` progress or question, the request and its lease go on. With declined, they end.
+    A `verdict` is on the message's patch. A draft with `diff` asks for a verdict in its turn.
     """
     boxes.file_name(id)  # Refuse a malformed id before anything else.
     outcome = message.check_choice("outcome", outcome, tuple(_ACTIONS))
+    verdict = message.check_choice("verdict", verdict, message.VERDICTS)
+    _check_they_go_together(draft, outcome, verdict)
     me, root = caller.me(), source_root(caller)
     answer = Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint)
+    if verdict:
+        return _send_a_verdict(answer, draft, verdict, last_step)
+    if draft.diff:
+        return _send_with_a_patch(answer, draft, outcome, last_step)
     if last_step:
         last_step(answer.route.to)
     return Replied(answer.send(draft, outcome), answer)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from amq.base import cache, clock, message, text
 from amq.base.address import Address
 from amq.mail import outbox
-from amq.mail.mailbox import boxes, tracking
-from amq.queue import layout, tree
+from amq.mail.mailbox import tracking
+from amq.queue import layout, presence, tree
 from amq.queue.context import user_dir
 from amq.requests import verdicts
 from amq.requests.correspondence import RECEIVED, SENT
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from amq.requests.verdicts import Review
 
     # A mailbox's stamp, and the fields of each of its candidates, as the plain types that a memo can hold.
-    _Stored = tuple[cache.Stamp, list[tuple[str, str, str, str, str]]]
+    _Stored = tuple[cache.Stamp, list[tuple[str, str, str, str, str, bool]]]
 
 
 class _Candidate(NamedTuple):
@@ -36,16 +36,32 @@ class _Candidate(NamedTuple):
     branch: str
     head: str
     rank: str  # Sorts one reviewer's verdicts in the order in which they were given.
+    is_after_a_forward: bool
+
+
+class _Located(NamedTuple):
+    """A candidate in the mailbox of `handle`, in the root `place`."""
+
+    place: Root
+    handle: str
+    candidate: _Candidate
+
+    def load(self) -> Message | None:
+        return IndexedMail(self.place, self.handle).find(
+            self.candidate.name, RECEIVED if self.candidate.stranger else SENT
+        )
 
 
 def _candidate(mail: Message, stranger: str) -> _Candidate:
     named = verdicts.reviewed_key(mail.header)
-    return _Candidate(mail._name, stranger, named["branch"], named["head"], clock.sortable(mail.created))
+    rank = clock.sortable(mail.created)
+    return _Candidate(mail._name, stranger, named["branch"], named["head"], rank, bool(named["copy"]))
 
 
 def _in_the_order_sent(mailbox_dir: str, given: list[_Candidate]) -> list[_Candidate]:
     """A verdict ranks after all that its writer gave before, even if the clock was set back in between."""
-    by_name, ranked, latest = {candidate.name: candidate for candidate in given}, [], ""
+    by_name, latest = {candidate.name: candidate for candidate in given}, ""
+    ranked: list[_Candidate] = []
     for name in outbox.names_as_sent(mailbox_dir):
         if candidate := by_name.pop(name, None):
             latest = max(latest, candidate.rank)
@@ -72,9 +88,8 @@ def _read_candidates(place: Root, handle: str, known: list[_Candidate]) -> list[
     return given
 
 
-def _all_candidates(root: Root) -> Iterator[tuple[Root, str, _Candidate]]:
-    """Each with the root and the handle of the mailbox that has it."""
-    memo = cache.Memo(user_dir("cache"), "verdicts", root.base)
+def _all_candidates(root: Root) -> Iterator[_Located]:
+    memo = cache.Memo(user_dir("cache"), "reviews", root.base)
     kept: dict[str, _Stored] = memo.load() or {}
     current: dict[str, _Stored] = {}
     parts = ("/outbox/sent", "/inbox/new", "/inbox/cur") if root.peers else ("/outbox/sent",)
@@ -87,21 +102,20 @@ def _all_candidates(root: Root) -> Iterator[tuple[Root, str, _Candidate]]:
             candidates = list(map(_Candidate._make, rows))
             if not cache.holds(kept_stamp, stamp):
                 candidates = _read_candidates(place, handle, candidates)
-                rows = [(each.name, each.stranger, each.branch, each.head, each.rank) for each in candidates]
+                rows = [candidate[:] for candidate in candidates]
             current[key] = (stamp, rows)
             for candidate in candidates:
-                yield place, handle, candidate
+                yield _Located(place, handle, candidate)
     if current != kept:
         memo.save(current)
 
 
-def _checked(place: Root, handle: str, candidate: _Candidate) -> Review | None:
-    owner = Address(handle, session=place.session)
-    mail = IndexedMail(place, handle).find(candidate.name, boxes.ALL if candidate.stranger else SENT)
-    if not mail:
+def _checked(located: _Located) -> Review | None:
+    place, owner = located.place, Address(located.handle, session=located.place.session)
+    if not (mail := located.load()):
         return None
-    if candidate.stranger:
-        reviewer = Address.parse(candidate.stranger)
+    if located.candidate.stranger:
+        reviewer = Address.parse(located.candidate.stranger)
         is_usable = text.is_handle(reviewer.handle) and (not reviewer.session or text.is_name(reviewer.session))
         return verdicts.review_of(mail, reviewer, owner, place) if is_usable else None
     if mail.header.get("to_project"):
@@ -111,19 +125,44 @@ def _checked(place: Root, handle: str, candidate: _Candidate) -> Review | None:
     return verdicts.review_of(mail, owner, Address(mail.to[0], session=session), place)
 
 
+def _by_reviewer(bearing: list[_Located]) -> list[list[_Located]]:
+    """The person, and a worker that serves every session, are each one reviewer with several mailboxes."""
+    by_mailbox: dict[tuple[str, str, str], list[_Located]] = {}
+    for located in bearing:
+        by_mailbox.setdefault((located.place.path, located.handle, located.candidate.stranger), []).append(located)
+    by_name: dict[str, list[_Located]] = {}
+    for (path, handle, stranger), given in by_mailbox.items():
+        is_everywhere = handle == layout.HUMAN or presence.stored(layout.mailbox(path, handle)).is_guest
+        name = stranger or str(Address(handle, session="" if is_everywhere else given[0].place.session))
+        by_name.setdefault(name, []).extend(given)
+    return list(by_name.values())
+
+
+def _has_been_taken_over(review: Review, bearing: list[_Located], home: Root) -> bool:
+    """Whether its reviewer has left a later round to another agent, who has given a verdict in its place."""
+    given_at = clock.sortable(review.at)
+    for located in bearing:
+        if located.candidate.is_after_a_forward and located.candidate.rank > given_at:
+            later, mail = _checked(located), located.load()
+            if later and mail and later.by != review.by and verdicts.was_left_to_its_writer(mail, review.by, home):
+                return True
+    return False
+
+
+def _standing(bearing: list[_Located], home: Root) -> list[Review]:
+    reviews = []
+    for given in _by_reviewer(bearing):
+        newest_first = sorted(given, key=lambda located: located.candidate.rank, reverse=True)
+        reviews += verdicts.standing(filter(None, map(_checked, newest_first)))
+    reviews = [review for review in reviews if not _has_been_taken_over(review, bearing, home)]
+    return sorted(reviews, key=lambda review: clock.sortable(review.at))
+
+
 def of_branches(root: Root, branches: Mapping[str, Collection[str]]) -> dict[str, list[Review]]:
     """For each branch, the reviews that stand, oldest first. A patch is of a branch if it names it or its commits."""
-    # By branch, and then by reviewer.
-    bearing: dict[str, dict[str, list[tuple[Root, str, _Candidate]]]] = {branch: {} for branch in branches}
-    for place, handle, candidate in _all_candidates(root):
+    bearing: dict[str, list[_Located]] = {branch: [] for branch in branches}
+    for located in _all_candidates(root):
         for branch, commits in branches.items():
-            if candidate.branch == branch or (candidate.head and candidate.head in commits):
-                # The person, and a worker that serves every session, are one reviewer with several mailboxes.
-                bearing[branch].setdefault(candidate.stranger or handle, []).append((place, handle, candidate))
-    reviews: dict[str, list[Review]] = {branch: [] for branch in branches}
-    for branch, by_reviewer in bearing.items():
-        for given in by_reviewer.values():
-            given.sort(key=lambda located: located[2].rank, reverse=True)
-            reviews[branch] += verdicts.standing(filter(None, (_checked(*located) for located in given)))
-        reviews[branch].sort(key=lambda review: clock.sortable(review.at))
-    return reviews
+            if located.candidate.branch == branch or (located.candidate.head and located.candidate.head in commits):
+                bearing[branch].append(located)
+    return {branch: _standing(candidates, root) for branch, candidates in bearing.items()}

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from amq.base import clock, message
 from amq.base.address import Address
 from amq.base.errors import AmqError
-from amq.mail import attachments
+from amq.mail import attachments, outbox
 from amq.mail.mailbox import boxes, marks, tracking
 from amq.queue import layout
 
@@ -62,9 +62,10 @@ class Review(NamedTuple):
 
 
 def reviewed_key(verdict: Json) -> dict[str, str]:
-    """The `digest`, `branch` and `head` of the patch that a header's verdict is about."""
+    """The `digest`, `branch` and `head` of the patch that a verdict is about, and the id of any forwarded `copy`."""
     named = verdict.get("reviewed")
-    return {key: str(named.get(key, "")) if isinstance(named, dict) else "" for key in ("digest", "branch", "head")}
+    keys = ("digest", "branch", "head", "copy")
+    return {key: str(named.get(key, "")) if isinstance(named, dict) else "" for key in keys}
 
 
 def _sent_copy(mailbox_dir: str, message_id: str) -> Message | None:
@@ -147,6 +148,29 @@ def review_of(verdict: Message, reviewer: Address, asker: Address, home: Root) -
         checkout=str(facts.get("checkout") or ""),
         stored_in=tuple(dict.fromkeys((reviewers_root, askers_root))),
     )
+
+
+def in_the_order_given(reviews: list[Review], home: Root) -> list[Review]:
+    """One reviewer's, oldest first. Its outbox knows their order, even if the clock was set back in between."""
+    if len(reviews) < 2:
+        return reviews
+    reviewer = reviews[0].by
+    sent = outbox.names_as_sent(layout.mailbox(_root_of(reviewer, home), reviewer.handle))
+    positions = {message.id_of(name): position for position, name in enumerate(sent)}
+    if all(review.id in positions for review in reviews):
+        return sorted(reviews, key=lambda review: positions[review.id])
+    return sorted(reviews, key=lambda review: clock.sortable(review.at))
+
+
+def was_left_to_its_writer(verdict: Message, reviewer: Address, home: Root) -> bool:
+    """Whether `reviewer` has passed the review on, by a forward or a handover, and this verdict has come of it.
+
+    It is not so if the asker took the request away, or an asker could be rid of an objection by asking another.
+    """
+    mailbox_dir = layout.mailbox(_root_of(reviewer, home), reviewer.handle)
+    cited = (ref for ref in verdict.refs if message.is_id(ref) and len(ref.encode()) < 250)
+    all_marks = (marks.read(mailbox_dir, f"{ref}.md") for ref in cited)
+    return any(mark.get("by") == reviewer.handle and mark.get("as") in verdict.refs for mark in all_marks)
 
 
 def standing(newest_first: Iterable[Review]) -> list[Review]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import codec
-from amq.base.message import short
+from amq.base.message import short, verdict_in_words
 from amq.mail.mailbox import boxes, tracking
 from amq.queue import presence
 from amq.requests.model import STALLS_AFTER, unhandled
@@ -42,6 +42,8 @@ def explain_plain_mail(mail: StoredRequest) -> str:
 
 def remark_line(remark: Remark) -> str:
     mail = remark.mail
+    if verdict := verdict_in_words(mail.header):
+        return f"{short(mail.id)}  {mail.origin}  {verdict}" + (f": {codec.quote(remark.text)}" if remark.text else "")
     return f"{short(mail.id)}  {mail.origin}  {remark.role}: {codec.quote(remark.text)}"
 
 

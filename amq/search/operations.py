@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from amq.search.summaries import ThreadSummary
     from amq.search.words import Query
 
-SHOWN_IF_SET = ("priority", "kind", "labels", "from_project", "forwarded_by")  # Header keys, in a row of a list.
+# Header keys, in a row of a list.
+SHOWN_IF_SET = ("priority", "kind", "labels", "from_project", "forwarded_by", "verdict")
 _FIRST_TRY = 0.7  # Seconds in which the newest mail may already give all the hits that are wanted.
 
 
