@@ -153,7 +153,7 @@ def remove(root: Root, agent: str, agree: Callable[[str, int], None], before_arc
     to stop the removal.
     """
     from amq.admin.removing import Departure
-    from amq.mail.caller import in_others_names
+    from amq.mail.resident import in_others_names
     from amq.queue import addressing, last_heard
 
     address = addressing.read(root, agent) if agent else None

@@ -12,11 +12,11 @@ from amq.base import message
 from amq.base.address import Address
 from amq.base.errors import UsageError
 from amq.mail import dead_letters, notices, people
-from amq.mail.caller import Resident, at_the_page, in_others_names
 from amq.mail.draft import Draft
 from amq.mail.mailbox import boxes
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive import operations as receiving
+from amq.mail.resident import Resident, at_the_page, in_others_names
 from amq.mail.send import operations as sending
 from amq.mail.send.composing import Sent
 from amq.mail.send.operations import Delivery, Destination, Sender

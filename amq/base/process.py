@@ -189,7 +189,8 @@ def run(
     null = subprocess.DEVNULL
     streams = {"stdin": subprocess.PIPE if input else null, "stdout": null, "stderr": null}
     own_group = {"process_group": 0} if keep_terminal else {"start_new_session": True}
-    with subprocess.Popen(argv, **(streams | own_group | options)) as child:
+    options = streams | own_group | options
+    with subprocess.Popen(argv, **options) as child:
         try:
             stdout, stderr = child.communicate(input, timeout)
         finally:

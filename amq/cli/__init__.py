@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 import sys
 
@@ -10,7 +11,11 @@ import amq
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from importlib.machinery import ModuleSpec
+    from importlib.machinery import ModuleSpec, SourceFileLoader
+    from importlib.util import MAGIC_NUMBER
+    from types import CodeType, ModuleType
+else:  # `importlib` takes them from here too, and importing that would undo the gain of `_OwnModules`.
+    from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
 
 # Each command is a plain function in one of this package's modules, or of a layer. Only that module is imported.
 COMMANDS = {
@@ -120,37 +125,41 @@ def _find(words: list[str]) -> tuple[str, str]:
     return "", ""
 
 
-if TYPE_CHECKING:
-    from importlib.machinery import SourceFileLoader
-else:
-    SourceFileLoader = type(__spec__.loader)  # Importing importlib for it would undo the gain.
+class _OwnModules(SourceFileLoader):
+    """Finds and loads amq's own modules, of which a command needs some thirty. It saves a tenth of a call."""
 
-
-class _UnbufferedLoader(SourceFileLoader):
-    """Reads a module in one system call. Setting up a buffered file for each adds a thirtieth to a command."""
-
-    def get_data(self, path: str) -> bytes:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            return os.read(descriptor, os.fstat(descriptor).st_size)
-        finally:
-            os.close(descriptor)
-
-
-class _OwnModules:
-    """Finds amq's source files by name. Python's own search lists each folder, which adds a twentieth to a call."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+    @classmethod
+    def find_spec(cls, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        """By the file's name, where Python's own search would list each folder."""
         if not (path and name.startswith("amq.")):
             return None
         stem = f"{path[0]}/{name.rpartition('.')[2]}"
         for file, folders in ((f"{stem}.py", None), (f"{stem}/__init__.py", [stem])):
             if os.access(file, os.F_OK):
-                spec = type(__spec__)(name, _UnbufferedLoader(name, file), origin=file)
-                spec.cached = ""  # Python would work the path out a second time, only to fill in `__cached__`.
-                spec.has_location, spec.submodule_search_locations = True, folders
+                spec = type(__spec__)(name, cls(name, file), origin=file)
+                spec.submodule_search_locations = folders
                 return spec
         return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__file__ = self.path
+        if code := self._cached_code():
+            exec(code, vars(module))
+        else:
+            super().exec_module(module)  # Python compiles the source, and caches the result for next time.
+
+    def _cached_code(self) -> CodeType | None:
+        """The module's bytecode, if that is cached and its header (PEP 552) has the source's time and size."""
+        folder, _, file = self.path.removesuffix(".py").rpartition("/")
+        try:
+            source = os.stat(self.path)
+            with open(f"{folder}/__pycache__/{file}.{sys.implementation.cache_tag}.pyc", "rb", buffering=0) as cache:
+                data = cache.read()
+        except OSError:
+            return None
+        no_flags, changed = bytes(4), int(source.st_mtime) % 2**32
+        header = MAGIC_NUMBER + no_flags + changed.to_bytes(4, "little") + source.st_size.to_bytes(4, "little")
+        return marshal.loads(data[len(header) :]) if data.startswith(header) else None
 
 
 def main() -> None:
@@ -159,7 +168,7 @@ def main() -> None:
     import gc
 
     gc.set_threshold(100_000)  # Mail makes many objects and few cycles; collecting often took a fifth of a long list.
-    sys.meta_path.insert(0, _OwnModules())
+    sys.meta_path.insert(0, _OwnModules)
     # Output is unbuffered, so there is nothing to flush, and tearing the interpreter down takes a tenth of a call.
     os._exit(run(sys.argv[1:]))
 

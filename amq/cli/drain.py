@@ -11,6 +11,7 @@ from amq.mail.receive import operations as receiving
 from amq.mail.receive.reader import Reader, Reject
 from amq.toolkit import inputs, output
 from amq.toolkit.declare import command
+from amq.toolkit.json_list import JsonList
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def show(
     if not batch.count:
         after |= framing.mail_elsewhere(call, reader.inbox)
     if call.json:
-        stream = output.JsonList("drained", before, bulk=batch.count > codec.BULK)
+        stream = JsonList("drained", before, bulk=batch.count > codec.BULK)
         for mail in batch.mail:
             stream.add(item(mail, include_body, moved=moved))
         stream.close(after)

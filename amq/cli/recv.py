@@ -143,11 +143,15 @@ def recv(
             return _follow(page, reader, backlog, timeout or None, limit or 0, lease)
         if wait and timeout is None:
             timeout = 60.0
-        stream = output.JsonList("messages", {"schema_version": 1})
+        stream = None
+        if call.json:
+            from amq.toolkit.json_list import JsonList
+
+            stream = JsonList("messages", {"schema_version": 1})
         rejects: list[Reject] = []
 
         def show(message: Message) -> None:
-            if call.json:
+            if stream:
                 stream.add(page.item(message, page.admit(message)))
             else:
                 output.write(page.block(message, page.admit(message)))
@@ -168,7 +172,7 @@ def recv(
             notes |= output.error_key(failure)
         if not (page.count or reads_the_whole_tree):
             notes |= framing.mail_elsewhere(call, inbox)
-        if call.json:
+        if stream:
             stream.close({"count": page.count, "remaining": len(backlog)} | notes)
             reader.shown()
         reader.check()

@@ -238,7 +238,9 @@ class SendFlags:
         if not (base := locating.free_root(self.call)):
             return
         if not destination.session:
-            destination.to = locating.where_last_seen(base, names)
+            from amq.mail import last_seen
+
+            destination.to = last_seen.where_last_seen(base, names)
         elif not any("@" in name for name in names):
             destination.to = [Address(name, session=destination.session) for name in names]
             destination.session = ""

@@ -7,7 +7,7 @@ import os
 from amq.base.errors import AmqError
 from amq.cli import install
 from amq.mail import locating
-from amq.mail.caller import Resident
+from amq.mail.resident import Resident
 from amq.queue import environment
 from amq.toolkit import inputs, output
 from amq.toolkit.call import Call

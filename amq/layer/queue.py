@@ -13,8 +13,8 @@ from amq.base.message import Message, id_of
 from amq.hosts import IDENTITY
 from amq.layer.files import opened_roots, write_file
 from amq.library.boundary import as_amq_error, log
-from amq.mail.caller import Resident, Service
 from amq.mail.mailbox import boxes
+from amq.mail.resident import Resident, Service
 from amq.queue import config, extensions, layout, roots
 from amq.queue.context import Context
 

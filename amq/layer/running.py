@@ -9,7 +9,7 @@ from amq.hosts import catalog, launch
 from amq.hosts.install import installed
 from amq.layer.commands import Call
 from amq.layer.queue import Queue
-from amq.mail.caller import Resident
+from amq.mail.resident import Resident
 
 
 class Installation:

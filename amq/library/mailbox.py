@@ -16,10 +16,11 @@ from amq.library.options import Content, Path, Sending, as_destination, as_draft
 from amq.library.receiver import Receiver
 from amq.library.replies import Replies
 from amq.mail import leases
-from amq.mail.caller import Caller, Resident
+from amq.mail.caller import Caller
 from amq.mail.draft import Draft
 from amq.mail.mailbox.boxes import Held
 from amq.mail.receive.reader import Reader
+from amq.mail.resident import Resident
 from amq.mail.send.composing import Sent
 from amq.mail.send.operations import Destination
 from amq.queue.context import Context

@@ -13,11 +13,11 @@ from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Lease, Leases
 from amq.library.options import Filters, Path, as_filters, check_text, check_times
 from amq.mail import attachments, leases
-from amq.mail.caller import Resident
 from amq.mail.mailbox.boxes import Held
 from amq.mail.receive import operations as receiving
 from amq.mail.receive.backlog import Backlog
 from amq.mail.receive.reader import Reader, Reject
+from amq.mail.resident import Resident
 from amq.queue.roots import Root
 
 

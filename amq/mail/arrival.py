@@ -17,8 +17,8 @@ from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.base.message import id_of
 from amq.mail import delivery, notices
-from amq.mail.caller import in_others_names
 from amq.mail.mailbox import boxes, holding, marks, receipts, tracking
+from amq.mail.resident import in_others_names
 from amq.queue import layout
 
 if TYPE_CHECKING:

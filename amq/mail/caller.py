@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from amq.base.errors import AmqError, Option, UsageError
 from amq.queue import config, layout, pin, roots
-from amq.queue.context import NO_IDENTITY, Context, Identity
+from amq.queue.context import Context
 from amq.queue.roots import Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from amq.mail.mailbox.inbox import Inbox
 
 
@@ -18,6 +16,9 @@ class Caller:
     """One call, which names its root and handle or leaves them to its surroundings."""
 
     has_passed_the_pin = False  # Whether its root has already been checked against the terminal's pin.
+    # The root that its surroundings lead to, if an operation has found it and the call creates no queue afterwards.
+    # Finding it takes some forty system calls.
+    usual_root: Root | None = None
 
     def __init__(
         self,
@@ -78,7 +79,7 @@ class Caller:
         if not ctx.identity.is_in_a_host():
             return ""
         try:
-            root = roots.locate(ctx, self.given_root)
+            root = self._known_root() or roots.locate(ctx, self.given_root)
         except AmqError:  # Whoever goes on to look for the root reports that.
             root = None
         return ctx.identity.handle_in(root.base if root else "", ctx.own_reach)
@@ -87,9 +88,14 @@ class Caller:
         """The handle from --me or AM_ME, and not one that merely follows from the agent's host."""
         return self.me() if (self.given_me or "").strip() or self.ctx.var("AM_ME") else ""
 
+    def _known_root(self) -> Root | None:
+        return self.usual_root if self.given_root is None else None
+
     def root(self, session: str | None = None) -> Root:
-        given, session = self.given_root, self._other_session(session)
-        root = roots.find(self.ctx, given) if session is None else pin.session(self.ctx, session, given)
+        if (session := self._other_session(session)) is None:
+            root = self._known_root() or roots.find(self.ctx, self.given_root)
+        else:
+            root = pin.session(self.ctx, session, self.given_root)
         root.protect()
         return root
 
@@ -99,7 +105,11 @@ class Caller:
 
     def own_root(self, session: str | None = None, *, look: bool = False) -> Root:
         """The root, if this terminal may act in it. One who only looks is warned of the session pin, not refused."""
-        root = pin.own_root(self.ctx, self.given_root, self._other_session(session), ignore=self.ignores_pin, look=look)
+        session = self._other_session(session)
+        if session is None and not look and (root := self._known_root()):
+            pin.guard(root, ignore=self.ignores_pin)
+        else:
+            root = pin.own_root(self.ctx, self.given_root, session, ignore=self.ignores_pin, look=look)
         root.protect()
         return root
 
@@ -112,77 +122,3 @@ class Caller:
     def path(self, typed: str | None) -> str:
         """Absolute, or "" if none was typed."""
         return config.absolute(typed, self.ctx.cwd) if typed else ""
-
-
-class Resident(Caller):
-    """A caller that stays, such as a `Mailbox` or a server. Its handle, root and session were settled once."""
-
-    has_passed_the_pin = True
-
-    def __init__(self, me: str, root: Root) -> None:
-        super().__init__(root.ctx, me=me)
-        self._me, self._root = me, root
-        self._inbox: Inbox | None = None
-
-    @classmethod
-    def service(cls, handle: str, root: Root, warn: Callable[[str], None]) -> Resident:
-        """A program's own handle in any root, whatever the terminal is pinned to. Its mailbox is made if need be."""
-        layout.make_mailbox(root.path, layout.check_handle(handle))
-        return cls(
-            handle, Root(Service(warn, root.ctx.cwd, identity=root.ctx.identity), root.path, "flag", base=root.base)
-        )
-
-    def me(self) -> str:
-        return self._me
-
-    def root(self, session: str | None = None) -> Root:
-        assert session is None
-        self._root.protect()  # The project may have become a Git repository meanwhile.
-        return self._root
-
-    def fresh_root(self) -> Root:
-        old = self._root
-        return Root(old.ctx.at(old.ctx.cwd), old.path, old.source, base=old.base)
-
-    def own_root(self, session: str | None = None, *, look: bool = False) -> Root:
-        return self.root(session)
-
-    def inbox(self, session: str | None = None) -> Inbox:
-        assert session is None
-        self._inbox = self._inbox or super().inbox()
-        return self._inbox
-
-
-class Service(Context):
-    """The context of a program's own handle. That works in every session, and is on no roster, so gets no broadcast."""
-
-    minds_roster = False
-
-    def __init__(
-        self,
-        warn: Callable[[str], None],
-        cwd: str = "",
-        env: dict[str, str] | None = None,
-        identity: Identity = NO_IDENTITY,
-    ) -> None:
-        super().__init__(warn, cwd, {}, identity)
-
-
-class _InOthersNames(Service):
-    shows_presence = False  # An agent that has gone must not seem to be back.
-
-
-class _PersonsPage(Service):
-    speaks_for_the_person = True
-
-
-def at_the_page(root: Root) -> Resident:
-    """The person, who writes from `amq ui` in any root. Their mailbox is made if need be."""
-    layout.make_mailbox(root.path, layout.HUMAN)
-    ctx = _PersonsPage(root.ctx.warn, root.ctx.cwd, identity=root.ctx.identity)
-    return Resident(layout.HUMAN, Root(ctx, root.path, "flag", base=root.base))
-
-
-def in_others_names(root: Root) -> Root:
-    """The same root, for a person who acts for its agents."""
-    return Root(_InOthersNames(root.ctx.warn, root.ctx.cwd), root.path, "flag", base=root.base)

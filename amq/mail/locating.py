@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from amq.base import clock, message, text
-from amq.base.address import Address
+from amq.base import message
 from amq.base.errors import AmqError, NotFoundError, UsageError
 from amq.mail.mailbox import boxes
 from amq.queue import layout, pin, roots
@@ -18,10 +17,14 @@ if TYPE_CHECKING:
 _EVERY_BOX = (*boxes.ALL, boxes.WITHDRAWN)
 
 
+def _is_tied(caller: Caller) -> bool:
+    """Whether a flag or a variable ties the call to one root."""
+    return caller.given_root is not None or any(name in caller.ctx.env for name in pin.TYING_VARIABLES)
+
+
 def free_root(caller: Caller) -> Root | None:
     """The base root, if it has sessions and nothing ties the call to one root."""
-    ctx = caller.ctx
-    if caller.given_root is not None or any(name in ctx.env for name in pin.TYING_VARIABLES):
+    if _is_tied(caller):
         return None
     root = caller.root()
     return root if pin.is_free(root) and layout.has_sessions(root.path) else None
@@ -77,6 +80,9 @@ def move_to(caller: Caller, find: Callable[[Root], str], what: str) -> str:
 def follow_mail(caller: Caller, id: str, places: Sequence[str] = ("new", "held", "cur")) -> str:
     """Move the call to the session in which the caller has this message. Returns the id, whole if it was sought."""
     me = caller.me()
+    if _is_tied(caller):
+        return id
+    caller.usual_root = caller.root()
     by_name = move_to(caller, lambda place: _whole_id(place, me, id, places), id)
     return by_name or move_to(caller, lambda place: _whole_id(place, me, id, places, by_header=True), id) or id
 
@@ -90,42 +96,6 @@ def refuse_others_mail(caller: Caller, id: str) -> None:
         if sender := holder(place, id, ("sent",)):
             step = f"`amq thread {id}` shows it; to act for its sender, add --me {sender}"
             raise NotFoundError(f"{id} is {sender}'s mail, and not yours; {step}")
-
-
-def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
-    """For each agent that has been seen, the session in which it is running or was last seen."""
-    from functools import partial
-
-    from amq.queue import presence
-
-    def seen_in(session: str) -> list[tuple[bool, int, str, str]]:
-        root, sightings = f"{base.path}/{session}".rstrip("/"), []
-        for handle in filter(text.is_handle, handles):
-            if last := presence.activity(mailbox_dir := layout.mailbox(root, handle)).seen:
-                sightings.append((presence.is_held(mailbox_dir), clock.instant(last) or 0, handle, session))
-        return sightings
-
-    seen, key = [], f"seen {' '.join(handles)}"
-    for session in ("", *base.ctx.tracker.sessions(base.path)):
-        seen += base.ctx.tracker.recall(f"{base.path}/{session}", key, partial(seen_in, session))
-    return {handle: session for *_, handle, session in sorted(seen)}
-
-
-def where_last_seen(base: Root, names: Sequence[str]) -> list[str | Address]:
-    """The person's recipients. One that runs nowhere gets its mail where it will most likely be started again.
-
-    That is the root in which it was last seen, or else the project's default session. Other names stay as they are.
-    """
-    from amq.queue import setup, whereabouts
-
-    handles = [name for name in names if text.is_handle(name) and name != layout.HUMAN]
-    absent = [handle for handle in handles if not whereabouts.sessions_of(base.path, handle)]
-    if not absent:
-        return list(names)
-    default = setup.launch_plan(base.ctx)[1]
-    sessions = dict.fromkeys(absent, default if default in layout.sessions(base.path) else "")
-    sessions |= workplaces(base, absent)
-    return [Address(name, session=sessions[name]) if name in sessions else name for name in names]
 
 
 def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], bool]) -> Root:

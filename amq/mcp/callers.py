@@ -11,7 +11,8 @@ from amq.hosts import IDENTITY, catalog, registration, state
 from amq.hosts.wake import from_server
 from amq.library.boundary import as_amq_error, log
 from amq.library.mailbox import Mailbox
-from amq.mail.caller import Caller, Resident
+from amq.mail.caller import Caller
+from amq.mail.resident import Resident
 from amq.queue import operations as queues
 from amq.queue.context import Context
 from amq.toolkit.turn import Turn

@@ -12,6 +12,7 @@ from amq.base.errors import AmqError, describe
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.queue.trust import NotTrusted
 
 MAX_SIZE = 1 << 20
 
@@ -139,22 +140,6 @@ def roster(root: str) -> list[str] | None:
         if not text.is_name(name):
             raise broken(path, f'"{name}" in "agents" is not a handle; use only a-z, 0-9, _ and -')
     return names
-
-
-class NotTrusted(AmqError):
-    """A tracked `file` leads out of its repository, to `target`: as the root, or as the peer of that name."""
-
-    code = "action_required"
-    exit_status = 6
-
-    def __init__(self, repository: str, file: str, target: str, peer: str | None = None) -> None:
-        self.repository = repository  # The Git directory, so that one answer serves all its worktrees.
-        self.file = file
-        self.target = os.path.realpath(target)
-        self.peer = peer
-        effect = "puts the queue at" if peer is None else f'links the project "{peer}", at'
-        self.finding = f"{file} came with the repository, and {effect} {self.target}, outside it"
-        super().__init__(f"{self.finding}; if that is right, the person runs `amq trust` there, in their own terminal")
 
 
 class Amqrc:

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.base.codec import Json
-    from amq.queue.config import NotTrusted
     from amq.queue.context import Context
     from amq.queue.roots import Root
+    from amq.queue.trust import NotTrusted
 
 
 def join(root: Root, handle: str) -> None:
@@ -196,7 +196,7 @@ def awaiting_trust(ctx: Context, given: str | None) -> list[NotTrusted]:
     try:
         if not roots.locate(ctx, given):
             roots.check_links(setup.default_root(ctx))
-    except config.NotTrusted as lead:
+    except trust.NotTrusted as lead:
         leads.append(lead)
     return list({(lead.repository, lead.peer, lead.target): lead for lead in leads}.values())
 

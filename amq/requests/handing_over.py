@@ -11,11 +11,11 @@ from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.base.message import Message
 from amq.mail import leases, notices
-from amq.mail.caller import in_others_names
 from amq.mail.draft import Draft
 from amq.mail.mailbox import attempts, boxes, marks
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
+from amq.mail.resident import in_others_names
 from amq.mail.send import composing, routing
 from amq.queue import addressing, layout, presence
 from amq.queue.roots import Root

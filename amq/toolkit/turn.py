@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any
 
-from amq.mail.caller import Resident
 from amq.mail.receive import operations as receiving
 from amq.mail.receive.reader import Reader
+from amq.mail.resident import Resident
 from amq.toolkit.room import ROOM, within_room
 
 if TYPE_CHECKING:

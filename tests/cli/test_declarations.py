@@ -1,7 +1,9 @@
 import os
+import py_compile
 import shlex
 import subprocess
 import sys
+from types import ModuleType
 
 import pytest
 import typer
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 from support import AMQ
 
 from amq.base.errors import UsageError
-from amq.cli import all_commands, all_groups, full
+from amq.cli import _OwnModules, all_commands, all_groups, full
 from amq.toolkit.declare import Command, Parameter
 
 DECLARED = {name: Command(name, place) for name, place in all_commands().items()}
@@ -120,3 +122,21 @@ def test_quick_commands_load_only_cheap_modules(app, line):
     extra = loaded(AMQ, *line.split()) - loaded("-c", "import os" + ", sqlite3, zlib" * line.startswith("search"))
     assert "amq.cli" in extra
     assert {name for name in extra if name.split(".")[0] != "amq"} <= ALLOWED
+
+
+def test_cached_bytecode_is_run_only_while_its_source_is_unchanged(tmp_path, monkeypatch):
+    def value_after(source, changed):
+        file.write_text(source)
+        os.utime(file, (changed, changed))
+        module = ModuleType("amq.sample")
+        _OwnModules.find_spec("amq.sample", [str(tmp_path)]).loader.exec_module(module)
+        return module.VALUE
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(sys, "pycache_prefix", None)
+    file = tmp_path / "sample.py"
+    assert value_after("VALUE = 1", 1000) == 1
+    py_compile.compile(file, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    assert value_after("VALUE = 2", 1000) == 1  # As Python itself would: the time and the size are the same.
+    assert value_after("VALUE = 2", 1001) == 2
+    assert value_after("VALUE = 33", 1000) == 33

@@ -8,7 +8,7 @@ from amq.base import fs, text
 from amq.base.address import BASE
 from amq.base.errors import AmqError
 from amq.base.message import has_expired, id_of
-from amq.mail.mailbox import boxes, dlq, marks, receipts
+from amq.mail.mailbox import boxes, marks, receipts
 from amq.queue import layout
 
 TYPE_CHECKING = False
@@ -100,6 +100,8 @@ def states_in(mailbox_dir: str, names: Sequence[str]) -> dict[str, DeliveryState
             elif is_dead:
                 settle("dead", [name])
         if left:  # A dead letter may lack its receipt. `amq dlq list` warns of those that cannot be read.
+            from amq.mail.mailbox import dlq
+
             letters = dlq.letters(mailbox_dir, lambda _: None)
             settle("dead", left & {letter.fields["original_file"] for letter in letters if letter.state != "delivered"})
     return states | {name: _state_before_removal(mailbox_dir, name) for name in left}

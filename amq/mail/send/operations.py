@@ -77,7 +77,9 @@ def await_first_queue(caller: Caller, destination: Destination) -> None:
         root = roots.locate(caller.ctx)
     except AmqError:  # Whoever goes on to look for the root reports that.
         return
-    if not (root and fs.exists(f"{root.base}/meta/config.json")):
+    if root and fs.exists(f"{root.base}/meta/config.json"):
+        caller.usual_root = root
+    else:
         from amq.mail.send import newcomers
         from amq.queue import setup
 
@@ -141,11 +143,11 @@ class Sender:
         """The checked route to a destination. Nothing is written."""
         caller, me = self.caller, self.caller.me()
         to, session = destination.to, destination.session
-        has_only_handles = all(isinstance(name, str) and "@" not in name for name in to or ())
+        has_only_handles = all(map(routing.is_plain_handle, to or ()))
         source = caller.root() if has_only_handles and not destination.project else caller.fresh_root()
-        if destination.from_session is not None and has_only_handles and not (session or destination.project):
-            raise UsageError("--from-session needs a target; add --session NAME")
-        if destination.from_session and not (session or destination.project):
+        if destination.from_session is not None and not (session or destination.project):
+            if has_only_handles:
+                raise UsageError("--from-session needs a target; add --session NAME")
             to = [_in_session(name, destination.from_session) for name in to or ()]
         return routing.resolve(
             routing.address(routing.Route(source, me), to, destination.project, session),
@@ -160,7 +162,7 @@ class Sender:
 
 def _in_session(name: str | Address, session: str) -> str | Address:
     """A plain handle as that of an agent in this session. Any other address stays as it is."""
-    return Address(name.strip(), session=session) if isinstance(name, str) and "@" not in name else name
+    return Address(name.strip(), session=session) if routing.is_plain_handle(name) else name
 
 
 def _misdirection_warnings(route: routing.Route) -> list[str]:

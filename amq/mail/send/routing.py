@@ -11,6 +11,7 @@ from amq.queue.roots import Root
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import TypeGuard
 
     from amq.base.codec import Json
 
@@ -94,6 +95,11 @@ class Route:
         return keys
 
 
+def is_plain_handle(name: str | Address) -> TypeGuard[str]:
+    """Whether a recipient was typed without a session or a project."""
+    return isinstance(name, str) and "@" not in name
+
+
 def address(route: Route, to: Sequence[str | Address] | None, project: str = "", session: str = "") -> Route:
     """Give a route the recipients that its sender has named. A `to` of None is everyone on the roster.
 
@@ -108,7 +114,7 @@ def address(route: Route, to: Sequence[str | Address] | None, project: str = "",
     route.recipients = list(dict.fromkeys(_recipient(route.source, name, project, session) for name in named))
     route.names_a_session = bool(session)
     # The sender's own handle means the sender, who stays where it is.
-    plain = [name for name in named if isinstance(name, str) and "@" not in name and name != route.me]
+    plain = [name for name in named if is_plain_handle(name) and name != route.me]
     if plain and not (project or session) and pin.is_free(route.source) and _has_sessions(route.source):
         route.recipients = _where_they_run(route, plain)
     if len(route.recipients) > 1:
