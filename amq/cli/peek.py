@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from amq import layers
 from amq.base import clock, message, text
 from amq.base.errors import NotThePerson
 from amq.hosts import peeking, unblocking
@@ -83,6 +84,7 @@ def _in_brief(view: AgentView, to_unblock: str) -> list[str]:
         "Said": [f"{_ago(view.said_at)}: {_excerpt(view.said)}"] if view.said else [],
         "Owes": _first([_owed(request) for request in view.owes], _FEW),
         "Finished": _first([_finished(request) for request in view.finished], _FEW),
+        "Work": view.work_lines,
     }
     if view.asks:
         parts["Asks"] = [_both_ends(view.asks), "Answer at its terminal."]
@@ -110,12 +112,14 @@ def _in_full(view: AgentView, to_unblock: str, since: str) -> list[str]:
     period = f"since {since}" if since[:4].isdigit() and "-" in since else f"in the last {since}"
     lines.append(f"Finished {period}:" if view.finished else f"It has finished nothing {period}.")
     lines += [f"  {line}" for line in _first([_finished(request) for request in view.finished], _MANY)]
+    if view.work_lines:
+        lines += ["", "Work:", *(f"  {line}" for line in view.work_lines)]
     return lines
 
 
 @command(ours=True, common="root json")
 def peek(call: Call, agent: Name | None = None, *, since: Name = "8h") -> None:
-    """See what each agent is doing, last said, owes and has finished. With an agent, see its screen too.
+    """See what each agent is doing, last said, owes and has finished, and its branch. With an agent, see its screen.
 
     It is for the person, and refuses an agent (exit 6). No mail is marked as read.
 
@@ -129,6 +133,7 @@ def peek(call: Call, agent: Name | None = None, *, since: Name = "8h") -> None:
     """
     root = call.root()
     views = peeking.peek(root, agent or "", since)
+    layers.add_work(root, views)
     if call.json:
         call.emit({"schema_version": 1, "agents": [view.to_json() for view in views]})
     elif not views:

@@ -37,7 +37,9 @@ class AgentView:
         self.tokens: int | None = None  # The size of its conversation when it said that.
         self.owes: list[RequestSummary] = []
         self.finished: list[Finished] = []
-        self.work: Json | None = None  # The core knows no branches. It is for a front end to fill in from a layer.
+        # The core knows no branches. A front end has a layer fill these in, by `layers.add_work`.
+        self.work: Json | None = None
+        self.work_lines: list[str] = []
 
     def _dialog_json(self) -> Json | None:
         if self.dialog:

@@ -67,6 +67,7 @@ __all__ = [
     "parse_json",
     "parse_since",
     "parse_time",
+    "patch_covers",
     "plural",
     "process",
     "read_file",
@@ -75,6 +76,7 @@ __all__ = [
     "rename_file",
     "require_git",
     "reviews_of",
+    "scratch_folder",
     "short_id",
     "show_diff_line",
     "show_table",
@@ -118,7 +120,7 @@ _HOMES = {
     "ReadRules": "amq.hosts.readable.ReadRules",
     "Repeated": "amq.toolkit.declare.Repeated",
     "Review": "amq.requests.verdicts.Review",
-    "ScratchRepository": "amq.queue.scratch_repository.ScratchRepository",
+    "ScratchRepository": "amq.layer.scratch.ScratchRepository",
     "Section": "amq.layer.pages.Section",
     "SetupStep": "amq.queue.provision.Step",
     "Standing": "amq.mail.patches.standing.Standing",
@@ -160,6 +162,7 @@ _HOMES = {
     "parse_json": "amq.base.codec.loads",
     "parse_since": "amq.search.operations.instant_of",
     "parse_time": "amq.base.clock.instant",
+    "patch_covers": "amq.mail.patches.covering.patch_covers",
     "plural": "amq.base.text.count",
     "process": "amq.base.process",
     "read_file": "amq.layer.files.read_file",
@@ -168,6 +171,7 @@ _HOMES = {
     "rename_file": "amq.layer.files.rename_file",
     "reviews_of": "amq.layer.reviews.reviews_of",
     "require_git": "amq.base.git.require_version",
+    "scratch_folder": "amq.layer.scratch.scratch_folder",
     "short_id": "amq.base.message.short",
     "show_diff_line": "amq.toolkit.tables.diff_line",
     "show_table": "amq.toolkit.tables.show",
@@ -223,14 +227,15 @@ if TYPE_CHECKING:
     from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of
     from amq.layer.reviews import reviews_of
     from amq.layer.running import HostProcess, Installation
+    from amq.layer.scratch import ScratchRepository, scratch_folder
     from amq.layer.setting_up import ProjectSetup
     from amq.layer.tools import Tool, ToolCall, tool
     from amq.layers import offered as offers
+    from amq.mail.patches.covering import patch_covers
     from amq.mail.patches.standing import Standing
     from amq.mail.patches.standing import standing as git_standing
     from amq.queue.layout import check_session, checkouts_around
     from amq.queue.provision import Step as SetupStep
-    from amq.queue.scratch_repository import ScratchRepository
     from amq.requests.model import is_final as is_final_fate
     from amq.requests.verdicts import Review
     from amq.search.operations import instant_of as parse_since

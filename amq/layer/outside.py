@@ -55,6 +55,12 @@ def _are_needs(answer: object) -> bool:
     return isinstance(answer, list) and all(map(_is_need, answer))
 
 
+def _is_work(row: object) -> bool:
+    if not (isinstance(row, dict) and _has_text(row, "handle", "session")):
+        return False
+    return isinstance(row.get("work"), dict) and _are_lines(row.get("lines"))
+
+
 def _is_finding(answer: object) -> bool:
     if not isinstance(answer, dict):
         return answer is None
@@ -68,6 +74,8 @@ _OPTIONAL: dict[str, tuple[Callable[[object], bool], object]] = {
     "before_edit": (_is_table, {}),
     "needs_you": (_are_needs, []),
     "advice": (_are_needs, []),
+    "work": (lambda answer: isinstance(answer, list) and all(map(_is_work, answer)), []),
+    "changes": (lambda answer: answer is None or _has_text(answer, "checkout", "base", "head"), None),
     "check": (_is_finding, None),
     "check_settings": (_is_finding, None),
     "conversation": (lambda _: True, None),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.hosts.catalog import Host
+    from amq.hosts.peeking import AgentView
     from amq.layer.outside import OutsideLayer
     from amq.layer.queue import Queue
     from amq.mail.mailbox.inbox import Inbox
@@ -31,6 +32,8 @@ BUNDLED = (
     "team",
 )
 _IN_HOOKS = ("brief", "before_edit", "conversation", "after_tool", "between_turns")
+
+_NEED_NO_FILES = ("advice", "work", "changes")  # These are about the tree or the project, and not a layer's own files.
 
 
 def _load(name: str) -> ModuleType:
@@ -79,7 +82,7 @@ def template_folders() -> dict[str, str]:
 def offered(kind: str, in_use_at: str = "") -> Iterator[Any]:
     """What each layer offers of this kind. With a base root, only from the layers that are in use there."""
     folders = _extension_folders(in_use_at) if in_use_at else BUNDLED
-    needs_files = bool(in_use_at) and kind != "advice"  # Advice is about the tree, and not about a layer's own files.
+    needs_files = bool(in_use_at) and kind not in _NEED_NO_FILES
     for layer in BUNDLED:
         if needs_files and layer not in folders:
             continue  # Hooks come here on every turn, so not even the declaration is loaded.
@@ -161,6 +164,24 @@ def overview(root: Root) -> Json:
     from amq.requests import operations as requests
 
     return with_needs(root, requests.overview(root, covering(root)).to_json())
+
+
+def add_work(root: Root, views: Sequence[AgentView]) -> None:
+    """Give each view its agent's work, if a layer knows it."""
+    by_agent = {(view.address.handle, view.address.session): view for view in views}
+    for rows in call("work", root, list(by_agent)) if views else ():
+        for row in rows:
+            if view := by_agent.get((row["handle"], row["session"])):
+                view.work, view.work_lines = row["work"], row["lines"]
+
+
+def agent_changes(root: Root, typed: str) -> dict[str, str] | None:
+    """The `checkout` and the commit `base` for a diff of all that an agent has changed. None if no layer knows.
+
+    If there is a commit `head`, the diff ends there. If that is "", it ends at the checkout's files.
+    """
+    answers = (offer(queue_of(root), typed, root.ctx.cwd) for offer in offered("changes", root.base))
+    return next(filter(None, answers), None)
 
 
 def brief(inbox: Inbox) -> list[str]:

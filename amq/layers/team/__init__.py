@@ -14,7 +14,10 @@ HELP_SECTIONS = dict.fromkeys(("setup", "launch", "stop", "handover", "worker"),
 NOTICES = {"handed_over": "Its work is handed over."}
 IN_USE = "team"
 OFFERS = {
-    "brief": "handover_record.brief",
+    "brief": ("branches.offers.brief", "handover_record.brief"),
+    "needs_you": "branches.offers.needs_you",
+    "work": "branches.offers.work",
+    "changes": "branches.offers.changes",
     "advice": ("launch.advice.advice", "handover_advice.advice"),
     "agent_form": "handover_commands.FORM",
     "actions": "handover_commands.ACTIONS",

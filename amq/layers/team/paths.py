@@ -21,6 +21,14 @@ def is_within(path: str, directory: str) -> bool:
     return any(same(str(place), directory) for place in (real, *real.parents))
 
 
+def is_current(project: str) -> bool:
+    """Whether this process works in the project's directory, or below it."""
+    try:
+        return is_within(os.getcwd(), project)
+    except FileNotFoundError:
+        return False  # This process's directory has been deleted.
+
+
 def some_of(names: Sequence[str], most: int = 3) -> str:
     """The first few of these paths, for one line of text."""
     shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])

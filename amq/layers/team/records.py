@@ -35,8 +35,13 @@ def load(file: str) -> dict[str, Any]:
     return record if isinstance(record, dict) else {}
 
 
-def write(queue: layer.Queue, handle: str, name: str, record: Mapping[str, Any]) -> None:
+def mark_in_use(queue: layer.Queue) -> None:
+    """The brief and `status` ask a layer only where the base root has its folder."""
     base = queue.sibling("")
     if not os.path.exists(f"{base.extension_dir(NAME)}/manifest.json"):
         base.write_manifest(NAME, amq.__version__, [f"agents/*/extensions/{NAME}"])
+
+
+def write(queue: layer.Queue, handle: str, name: str, record: Mapping[str, Any]) -> None:
+    mark_in_use(queue)
     layer.write_file(f"{queue.extension_dir(NAME, handle)}/{name}", json.dumps(record, indent=2).encode() + b"\n")

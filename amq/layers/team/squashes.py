@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from amq import layer
 
-_REFS = "refs/amq/squashed/"
-ENVIRONMENT = {"GIT_REPLACE_REF_BASE": _REFS}
+REFS = "refs/amq/squashed/"
+ENVIRONMENT = {"GIT_REPLACE_REF_BASE": REFS}
 
 
 def git(directory: str) -> layer.Git:

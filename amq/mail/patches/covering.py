@@ -94,21 +94,26 @@ def _brings(history: _History, patch: bytes, claimed_base: str, commit: str, int
     return bool(reviewed) and history.merged(before, history.commit(reviewed, claimed_base)) == wanted
 
 
-def covers(root: str, mail: Message, checkout: str, commit: str, into: str) -> bool:
-    """Whether the patch of a message in `root` is exactly what `commit` would bring to `into`.
+def patch_covers(patch_path: str, base: str, checkout: str, commit: str, into: str) -> bool:
+    """Whether a patch, said to be made on the commit `base`, is exactly what `commit` would bring to `into`.
 
     Both are revisions of the repository whose top is `checkout`. If the commit has merged `into` or been rebased on it
     since, the patch still covers it as long as Git, with no conflict, makes the same files of the two. False for a
-    message without a patch, and for a commit that brings nothing. Raises AmqError if the check cannot be made.
+    commit that brings nothing. Raises AmqError if the check cannot be made.
     """
-    if stored.entry_of(mail) is None:
-        return False
     commit, into = _commit_id(checkout, commit), _commit_id(checkout, into)
     try:
-        patch = Path(stored.path_of(root, mail)).read_bytes()
+        patch = Path(patch_path).read_bytes()
         with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
             history = _History(scratch, worktrees.common_dir(checkout), is_sha256=len(commit) == 64)
-            return _brings(history, patch, str(mail.context["git"].get("base")), commit, into)
+            return _brings(history, patch, base, commit, into)
     except OSError as error:
         step = "check that the repository can be read, and that the temporary folder (TMPDIR) has room"
-        raise AmqError(f"the patch of {mail.id} cannot be checked: {cause(error)}; {step}", "io_error") from None
+        raise AmqError(f"the patch cannot be checked: {cause(error)}; {step}", "io_error") from None
+
+
+def covers(root: str, mail: Message, checkout: str, commit: str, into: str) -> bool:
+    """The same for the patch of a message in `root`. False if it has none."""
+    if stored.entry_of(mail) is None:
+        return False
+    return patch_covers(stored.path_of(root, mail), str(mail.context["git"].get("base")), checkout, commit, into)

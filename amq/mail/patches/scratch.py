@@ -44,8 +44,11 @@ def copy_if_there(source: str, target: str) -> None:
         shutil.copy2(source, target)  # With its time, by which Git knows which files of an index to look at again.
 
 
-def make_repository(directory: str, common_dir: str, *, is_sha256: bool) -> None:
-    """As gitrepository-layout(5) describes one. `common_dir` is the Git directory of the real repository."""
+def make_repository(directory: str, common_dir: str, *, is_sha256: bool, merges_as_text: bool = True) -> None:
+    """As gitrepository-layout(5) describes one. `common_dir` is the Git directory of the real repository.
+
+    Without `merges_as_text`, attributes such as `merge=union` hold, and so do the user's global merge drivers.
+    """
     scratch = Path(directory)
     for folder in ("refs", "info", "objects/info"):
         (scratch / folder).mkdir(parents=True)
@@ -58,4 +61,5 @@ def make_repository(directory: str, common_dir: str, *, is_sha256: bool) -> None
     attributes = Path(common_dir, "info/attributes")
     # The last line of this file outranks all other attributes, so the user's global filters and drivers are off too.
     own_lines = attributes.read_bytes() if attributes.is_file() else b""
-    (scratch / "info/attributes").write_bytes(own_lines + b"\n* -filter merge=text\n")
+    last_line = b"* -filter merge=text" if merges_as_text else b"* -filter"
+    (scratch / "info/attributes").write_bytes(own_lines + b"\n" + last_line + b"\n")

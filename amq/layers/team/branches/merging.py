@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import tempfile
-from typing import NamedTuple, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from amq import layer
+from amq.layers.team import squashes
 from amq.layers.team.branches.repository import Repository
 
-_BAD_USAGE = 129
 _MOST_COMMITS = 50  # Each costs a merge.
 _MOST_FILES = 200  # They must fit on a command line.
 # The user's own config could name a merge driver. Git merges a file whose driver it does not know as plain text.
-_NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_ENVIRONMENT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **squashes.ENVIRONMENT}
 
 
 class _Merge(NamedTuple):
@@ -22,33 +24,39 @@ class _Merge(NamedTuple):
 
 
 class TrialMerges:
-    """Use it in a `with` block. Its methods may be called from several threads, and raise GitError."""
+    """Get one from `trial_merges`. Its methods take commits' ids, raise GitError, and are safe in several threads."""
 
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
-
-    def __enter__(self) -> Self:
-        self._folder = tempfile.TemporaryDirectory(prefix="amq-merge-")
-        self._git = layer.ScratchRepository(self._repository.top, self._folder.name).git(env=_NO_CONFIG)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._folder.cleanup()
+    def __init__(self, repository: Repository, folder: str) -> None:
+        self._main = repository.head
+        self._scratch = layer.ScratchRepository(repository.top, folder)
+        self._git = self._scratch.git(env=_ENVIRONMENT)
+        listing = ("for-each-ref", "--format=create %(refname) %(objectname)", squashes.REFS)
+        if replacements := repository.git.output(*listing):
+            self._git.output("update-ref", "--stdin", input=replacements)
 
     def _merge(self, ours: str, theirs: str) -> _Merge:
         flags = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories", "-z")
         done = self._git.attempt("merge-tree", *flags, ours, theirs)
-        if done.returncode == _BAD_USAGE:
-            raise layer.GitError(f"trying a merge needs Git 2.38 or later, and this is {self._git.line('version')}")
         if done.returncode not in (0, 1) or not done.stdout:
+            layer.require_git((2, 38), "trying a merge")
             raise layer.GitError(f"git says: {' '.join(os.fsdecode(done.stderr).split())[:500]}")
         tree, *names = os.fsdecode(done.stdout).split("\0")[:-1]
-        # A conflict may be about a folder, and have no file to name.
-        return _Merge(tree, names or (["."] if done.returncode else []))
+        if done.returncode and not names:
+            return _Merge(tree, ["."])  # Some conflicts are about a folder, and Git names no file for them.
+        return _Merge(tree, names)
 
     def conflicts(self, ours: str, theirs: str) -> list[str]:
-        """The files in which a merge of two commits would stop."""
+        """The files at which a merge of two commits would stop."""
         return self._merge(ours, theirs).conflicts
+
+    def _fork_point(self, commit: str) -> str:
+        return self._git.line("merge-base", self._main, commit, allow=(1,)) if self._main else ""
+
+    def files_of(self, commit: str) -> list[str]:
+        """The files that a commit has changed since it left the main branch."""
+        if not (fork := self._fork_point(commit)):
+            return self._git.names("ls-tree", "-r", "-z", "--name-only", commit)
+        return self._git.names("diff-tree", "-r", "-z", "--name-only", "--no-renames", fork, commit)
 
     def _holds(self, target: str, commit: str) -> bool:
         """Whether merging the commit into the target would change nothing."""
@@ -56,18 +64,36 @@ class TrialMerges:
         return not merge.conflicts and merge.tree == self._git.line("rev-parse", f"{target}^{{tree}}")
 
     def has_landed(self, commit: str) -> bool:
-        """Whether the main checkout's branch has got all of a commit's changes, by a merge, a squash or a rebase.
+        """Whether the main branch has got all of a commit's changes, by a merge, a squash or a rebase.
 
         That stays so when those lines are changed again later.
         """
-        main, fork = self._repository.head, self._repository.fork_point(commit)
-        if not fork or fork in (commit, main):
+        fork = self._fork_point(commit)
+        if not fork or fork in (commit, self._main):
             return fork == commit
-        return self._holds(main, commit) or any(self._holds(each, commit) for each in self._landings(fork, commit))
+        pathspecs = [f":(literal){name}" for name in self.files_of(commit)[:_MOST_FILES]]
+        since_the_fork = ("rev-list", "--first-parent", "--reverse", f"{fork}..{self._main}")
+        # If it has landed, then by a commit that touches the same files.
+        candidates = self._git.line(*since_the_fork, "--", *pathspecs).split()
+        return any(self._holds(each, commit) for each in {*candidates[:_MOST_COMMITS], *candidates[-1:]})
 
-    def _landings(self, fork: str, commit: str) -> list[str]:
-        """The commits by which it may have landed: the first on the main branch that touch the same files."""
-        files = self._git.names("diff-tree", "-r", "-z", "--name-only", "--no-renames", fork, commit)
-        pathspecs = [f":(literal){name}" for name in files[:_MOST_FILES]]
-        span = f"{fork}..{self._repository.head}"
-        return self._git.line("rev-list", "--first-parent", "--reverse", span, "--", *pathspecs).split()[:_MOST_COMMITS]
+    def knows(self, claimed: str) -> bool:
+        """Whether a text from a message is the id of a commit."""
+        is_id = len(claimed) in (40, 64) and not claimed.strip("0123456789abcdef")
+        return is_id and self._git.attempt("cat-file", "-e", f"{claimed}^{{commit}}").returncode == 0
+
+    def commit_of(self, patch_path: str, base: str) -> str:
+        """A commit on `base` with the changes of a patch, which only these methods know. "" if it does not apply."""
+        index = f"{tempfile.mkdtemp(dir=self._scratch.path)}/index"
+        author = ("user.name=amq", "user.email=amq@localhost")
+        git = self._scratch.git(env=_ENVIRONMENT | {"GIT_INDEX_FILE": index}, settings=author)
+        git.output("read-tree", base)
+        if git.attempt("apply", "--cached", "--whitespace=nowarn", patch_path).returncode:
+            return ""
+        return git.line("commit-tree", "-m", "reviewed", "-p", base, git.line("write-tree", "--missing-ok"))
+
+
+@contextmanager
+def trial_merges(repository: Repository) -> Iterator[TrialMerges]:
+    with layer.scratch_folder() as folder:
+        yield TrialMerges(repository, folder)

@@ -174,3 +174,9 @@ class Repository:
     def fork_point(self, commit: str) -> str:
         """The last commit that it shares with the main checkout, or ""."""
         return self.git.line("merge-base", self.head, commit, allow=(1,)) if self.head and commit else ""
+
+    def own_commits(self, commit: str) -> list[str]:
+        """Those of its history that the main checkout lacks."""
+        if commit in ("", self.head):
+            return []
+        return self.git.line("rev-list", commit, *([f"^{self.head}"] if self.head else []), "--").split()

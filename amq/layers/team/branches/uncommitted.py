@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import time
 
 from amq import layer
@@ -75,8 +74,5 @@ def paths_in(checkout: str, common: str) -> list[str]:
     Those in submodules count too. Any other repository is not looked into, and is listed as `FOLDER/`. A file with a
     filter counts as soon as it has been touched. Raises AmqError if they cannot be read.
     """
-    try:
-        with tempfile.TemporaryDirectory(prefix="amq-work-") as folder:
-            return _read(checkout, common, folder)
-    except OSError as error:
-        raise layer.GitError(f"{checkout} cannot be read: {layer.describe_error(error)}") from None
+    with layer.scratch_folder() as folder:
+        return _read(checkout, common, folder)

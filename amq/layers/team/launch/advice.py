@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -45,13 +44,6 @@ def _is_missed(session: layer.Queue, tree: _Row, row: _Row) -> bool:
     return bool(not was_meant or has_mail or has_needs or _count_requests(tree, [row]))
 
 
-def _is_current(project: str) -> bool:
-    try:
-        return paths.is_within(os.getcwd(), project)
-    except FileNotFoundError:
-        return False  # This process's directory has been deleted.
-
-
 def _need(session: layer.Queue, tree: _Row, rows: list[_Row]) -> dict[str, object] | None:
     """None if the plan cannot start any of them."""
     from amq.layers.team.launch.plan import TeamPlan  # Slow to import, and `status` seldom comes here.
@@ -65,7 +57,7 @@ def _need(session: layer.Queue, tree: _Row, rows: list[_Row]) -> dict[str, objec
     if session.session != plan.default_session:
         words += ["--session", session.session]
     command = shlex.join(words)
-    if not _is_current(plan.project):
+    if not paths.is_current(plan.project):
         command = f"cd {shlex.quote(plan.project)} && {command}"
     text = f"{', '.join(handles)} {'is' if len(handles) == 1 else 'are'} gone in session {session.session}"
     if count := _count_requests(tree, [by_handle[handle] for handle in handles]):

@@ -12,7 +12,7 @@ from typing import Any
 
 import amq
 from amq import layer
-from amq.layers.team import ignoring, worktrees
+from amq.layers.team import ignoring, records, worktrees
 from amq.layers.team.command_context import (
     own_program,
     reporting,
@@ -232,6 +232,8 @@ def setup(
         return layer.write("Nothing was written.\n")
     for step in steps:
         step.take()
+    if proposal.plan.worktrees:
+        records.mark_in_use(call.at_root(project.queue, unpinned=True).queue())
     left = _connect(call, proposal.plan, asks=asks, install=install, allow_tools=allow_tools)
     written = list(dict.fromkeys(step.name for step in steps))
     result = {"status": "configured" if steps else "unchanged", "written": written, "preview": shown}

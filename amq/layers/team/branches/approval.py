@@ -1,0 +1,115 @@
+"""Whether an agent's branch is approved: whether a reviewer has approved exactly what it would bring to main."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import amq
+from amq import layer
+from amq.layers.team.branches.merging import TrialMerges, trial_merges
+from amq.layers.team.branches.repository import AgentBranch, Repository
+
+
+class BranchReview(NamedTuple):
+    """`by` has the reviewers behind the `state`. `doubt` says why an approval could not be checked, if one could not.
+
+    A request for changes outweighs any approval, until its reviewer gives another verdict.
+    """
+
+    state: Literal["approved", "changes_requested", "other_content", "unreviewed"]
+    by: Sequence[str] = ()
+    doubt: str = ""
+
+
+def _handles(reviews: Iterable[layer.Review]) -> list[str]:
+    return sorted({review.by.handle for review in reviews})
+
+
+def _is_by_the_owner(review: layer.Review, agent: AgentBranch, repository: Repository) -> bool:
+    """A namesake in another session is someone else only if it has a branch of its own."""
+    reviewer = review.by
+    if reviewer.project or reviewer.handle != agent.handle:
+        return False
+    return reviewer.session == agent.session or not repository.branch_of(reviewer.handle, reviewer.session)
+
+
+def reviews_of(repository: Repository, agents: Sequence[AgentBranch]) -> dict[AgentBranch, list[layer.Review]]:
+    """The verdicts that bear on each branch, less its owner's, who may have had a teammate send the patch."""
+    # A detached HEAD gets a name that no branch can have.
+    names = {agent: agent.branch or f"HEAD of {agent.name}" for agent in agents}
+    commits = {name: set(repository.own_commits(agent.head)) for agent, name in names.items()}
+    by_name = layer.reviews_of(repository.queue, commits)
+    return {
+        agent: [review for review in by_name[name] if not _is_by_the_owner(review, agent, repository)]
+        for agent, name in names.items()
+    }
+
+
+def _covers(review: layer.Review, commit: str, repository: Repository) -> bool:
+    # After `amq land --squash`, the agent's own Git still counts the squashed commits as part of its branch. So the
+    # patch may begin where that sees the fork, or after those commits.
+    targets = dict.fromkeys((repository.head, repository.fork_point(commit) or repository.head))
+    patch = review.patch_path()
+    return any(layer.patch_covers(patch, review.base, repository.top, commit, target) for target in targets)
+
+
+def _is_spent(review: layer.Review, merges: TrialMerges) -> bool:
+    """Whether the patch has landed, so that its verdict says nothing of the agent's next piece of work."""
+    if merges.knows(review.head):
+        return merges.has_landed(review.head)
+    try:
+        commit = merges.commit_of(review.patch_path(), review.base) if merges.knows(review.base) else ""
+    except layer.GitError:
+        raise
+    except amq.AmqError:
+        return False  # The patch has gone, so nothing shows that it has landed.
+    return bool(commit) and merges.has_landed(commit)
+
+
+def judge(repository: Repository, merges: TrialMerges, commit: str, reviews: Sequence[layer.Review]) -> BranchReview:
+    """What these verdicts say of a commit. Raises GitError if Git cannot tell."""
+    objections = [review for review in reviews if review.verdict != "approved" and not _is_spent(review, merges)]
+    if objections:
+        return BranchReview("changes_requested", _handles(objections))
+    approvals = [review for review in reviews if review.verdict == "approved"]
+    if not (approvals and commit and repository.head) or merges.has_landed(commit):
+        return BranchReview("unreviewed")
+    covering, doubt = [], ""
+    for review in approvals:
+        try:
+            if _covers(review, commit, repository):
+                covering.append(review)
+        except amq.AmqError as error:
+            doubt = str(error)
+    if covering:
+        return BranchReview("approved", _handles(covering))
+    if outdated := [review for review in approvals if not _is_spent(review, merges)]:
+        return BranchReview("other_content", _handles(outdated), doubt)
+    return BranchReview("unreviewed")
+
+
+def review_of(repository: Repository, agent: AgentBranch) -> BranchReview:
+    """Of the commit `agent.head`, against `repository.head`. It reads no file of a worktree."""
+    if not (reviews := reviews_of(repository, [agent])[agent]):
+        return BranchReview("unreviewed")
+    with trial_merges(repository) as merges:
+        return judge(repository, merges, agent.head, reviews)
+
+
+def ready_to_land(repository: Repository) -> dict[AgentBranch, Sequence[str]]:
+    """The approved branches that have not landed, each with those who have approved it."""
+    # A branch in the middle of a merge or a rebase is about to change.
+    agents = [
+        agent for agent in repository.branches() if agent.head not in ("", repository.head) and not agent.unfinished
+    ]
+    approved = {
+        agent: reviews
+        for agent, reviews in reviews_of(repository, agents).items()
+        if any(review.verdict == "approved" for review in reviews)
+    }
+    if not approved:
+        return {}
+    with trial_merges(repository) as merges:
+        judged = {agent: judge(repository, merges, agent.head, reviews) for agent, reviews in approved.items()}
+    return {agent: review.by for agent, review in judged.items() if review.state == "approved"}

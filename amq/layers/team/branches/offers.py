@@ -1,0 +1,132 @@
+"""What the agents' branches add to the brief, to `status`, to `peek` and to `amq diff`.
+
+Agents ask for the brief and the status often. So these read no file of a worktree, and start no Git and load nothing
+more unless the project has worktrees.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import amq
+from amq import layer
+from amq.layers.team import paths, worktrees
+
+if TYPE_CHECKING:
+    from amq.layers.team.branches.repository import AgentBranch, Repository
+
+
+def _repository(queue: layer.Queue) -> Repository | None:
+    """None if no agent has a worktree."""
+    project, _ = worktrees.around(queue.project_dir)
+    if not os.path.isdir(f"{project}/{worktrees.FOLDER}"):
+        is_given_one = (queue.checkout_of(handle) != queue.project_dir for handle in queue.roster())
+        if not any(is_given_one):
+            return None
+    from amq.layers.team.branches.repository import Repository
+
+    try:
+        return Repository(queue)
+    except layer.GitError:
+        return None  # The project has left Git, or Git is gone. `doctor` and `launch` report that of its worktrees.
+
+
+def _own_line(repository: Repository, agent: AgentBranch) -> str:
+    from amq.layers.team.branches import wording
+
+    distance = wording.distance(*repository.distance(agent.head), repository.into) if agent.head else "no commit yet"
+    unfinished = f" A {agent.unfinished} is in progress." if agent.unfinished else ""
+    return f"You work on {wording.place(agent)}, {distance}.{unfinished}"
+
+
+def brief(queue: layer.Queue, me: str) -> list[str]:
+    if not (repository := _repository(queue)):
+        return []
+    from amq.layers.team.branches import wording
+
+    try:
+        own = repository.branch_of(me, queue.session)
+        lines = [_own_line(repository, own)] if own else []
+        teammates = [agent for agent in repository.branches() if agent != own and queue.session in ("", agent.session)]
+    except amq.AmqError as error:
+        return [f"The branches cannot be read: {error}"]
+    named = [f"{queue.name_for(agent.handle, agent.session)} on {wording.place(agent)}" for agent in teammates]
+    return [*lines, f"Teammates: {', '.join(named)}."] if named else lines
+
+
+def _need(repository: Repository, agent: AgentBranch, approved_by: Sequence[str]) -> dict[str, Any]:
+    command = shlex.join(["amq", "land", agent.name])
+    if not paths.is_current(repository.project):
+        command = f"cd {shlex.quote(repository.project)} && {command}"
+    whose = f"{agent.handle}'s branch{f' in session {agent.session}' if agent.session else ''}"
+    text = f"{whose} is approved by {', '.join(approved_by)}, and can land"
+    return {
+        "kind": "land",
+        "text": text,
+        "alert": text,
+        "command": command,
+        "handle": agent.handle,
+        "session": agent.session,
+        "about": {"handle": agent.handle, "session": agent.session, "project": ""},
+        "branch": agent.branch,
+        "head": agent.head,
+        "into": repository.into,
+        "approved_by": list(approved_by),
+    }
+
+
+def needs_you(queue: layer.Queue) -> list[dict[str, Any]]:
+    """One for each approved branch that has not landed."""
+    if not (repository := _repository(queue)):
+        return []
+    from amq.layers.team.branches import approval
+
+    try:
+        return [_need(repository, agent, by) for agent, by in approval.ready_to_land(repository).items()]
+    except amq.AmqError as error:
+        layer.warn(f"amq cannot tell whether a branch is ready to land: {error}")
+        return []
+
+
+def work(queue: layer.Queue, agents: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
+    """For those of the agents, each a handle and a session, that have a branch."""
+    if not (repository := _repository(queue)):
+        return []
+    from amq.layers.team.branches import wording
+    from amq.layers.team.branches.work import of_agents
+
+    try:
+        branches = [branch for handle, session in agents if (branch := repository.branch_of(handle, session))]
+        works = of_agents(repository, branches) if branches else []
+    except amq.AmqError as error:
+        layer.warn(f"the agents' branches cannot be read: {error}")
+        return []
+    return [
+        {
+            "handle": each.agent.handle,
+            "session": each.agent.session,
+            "work": each.to_json(),
+            "lines": wording.lines(each),
+        }
+        for each in works
+    ]
+
+
+def changes(queue: layer.Queue, typed: str, cwd: str) -> dict[str, str] | None:
+    """Where to find all that an agent has changed since it left the main checkout's branch."""
+    if not (repository := _repository(queue)):
+        return None
+    agent = repository.find(typed, cwd)
+    base = repository.fork_point(agent.head)
+    if agent.head and not base:
+        problem = f"{agent.name} shares no commit with the main checkout"
+        raise amq.AmqError(f"{problem}; see its work with `git log --patch {agent.branch or agent.head}`")
+    if agent.unfinished == "rebase":  # Its files are a mix of the two sides until that ends.
+        layer.warn(f"a rebase is in progress in {agent.path}, so this shows only what was committed before")
+    is_on_disk = agent.path and agent.unfinished != "rebase"
+    if is_on_disk:
+        return {"checkout": agent.path, "base": base, "head": ""}
+    return {"checkout": repository.top, "base": base, "head": agent.head}
