@@ -149,6 +149,11 @@ class Message:
         return list(left_out_of(self.header))
 
     @property
+    def has_patch(self) -> bool:
+        """Whether it was sent with `diff`. The patch is then its first attachment."""
+        return bool(patch_facts(self.header))
+
+    @property
     def verdict(self) -> Literal["approved", "changes_requested", ""]:
         """What it says of the patch that it answers, as its sender claims. `status` checks that."""
         return verdict_of(self.header)

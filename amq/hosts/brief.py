@@ -188,7 +188,7 @@ def _from_whom(mail: Message, *, is_urgent: bool = False) -> str:
     sender = message.with_standing(mail, message.byline(_origin(mail))[:80]) + (" (urgent)" if is_urgent else "")
     if verdict := message.verdict_in_words(mail.header):
         sender += f" ({verdict})"
-    elif mail.is_request and message.patch_facts(mail.header):
+    elif mail.is_request and mail.has_patch:
         sender += " (a patch to review)"
     return f"{message.short(message.id_to_give(mail))} from {sender}{_quoted_subject(mail)}"
 

@@ -189,12 +189,13 @@ class JobInbox:
         body: bytes,
         outcome: Literal["", "progress", "declined"] = "",
         attach: Sequence[str] = (),
+        verdict: Literal["", "approved", "changes_requested"] = "",
     ) -> None:
         """As `Mailbox.reply`, with the header key `by_worker`, which keeps any worker from taking it for a job."""
         with as_amq_error:
             draft = Draft(attach=attach, fyi=bool(message.header.get("fyi"))).with_body(body, True)
         draft.more["by_worker"] = True
-        self.mailbox._reply(message.id, draft, all=False, outcome=outcome)
+        self.mailbox._reply(message.id, draft, all=False, outcome=outcome, verdict=verdict)
         self._last_words = body
 
     def _keep_last_words(self) -> None:

@@ -31,7 +31,7 @@ class Judging:
 
     def check(self) -> None:
         """Raises AmqError if no verdict can be given."""
-        if not message.patch_facts(self._original.header):
+        if not self._original.has_patch:
             rounds = self._later_rounds() or self._earlier_rounds()
             step = "reply without a verdict, or ask its sender for a patch"
             if rounds:
@@ -80,7 +80,7 @@ class Judging:
     def _is_a_round(self, mail: Message) -> bool:
         """Whether it is another patch from the same sender."""
         is_from_the_asker = message.author(mail.header) == message.author(self._original.header)
-        return is_from_the_asker and bool(message.patch_facts(mail.header))
+        return is_from_the_asker and mail.has_patch
 
     def _earlier_rounds(self) -> list[Message]:
         names = (f"{ref}.md" for ref in self._original.refs if message.is_id(ref) and len(ref.encode()) < 250)

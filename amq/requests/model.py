@@ -11,7 +11,6 @@ then names each such place.
 from __future__ import annotations
 
 from amq.base import clock
-from amq.base.message import patch_facts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -137,7 +136,7 @@ def is_a_separate_request(mail: Message, request_id: str) -> bool:
     A new patch always is, since what is said of it says nothing of the old one.
     """
     is_an_aside = "answers" in mail.header or mail.header.get("outcome") == "question"
-    is_an_aside = is_an_aside and not patch_facts(mail.header)
+    is_an_aside = is_an_aside and not mail.has_patch
     return mail.is_request and request_id in mail.refs and not is_an_aside
 
 

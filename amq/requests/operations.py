@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import time
 
-from amq.base import clock, message, text
+from amq.base import clock, text
 from amq.base.address import BASE
 from amq.base.errors import NotFoundError, UsageError
 from amq.mail.mailbox import tracking
@@ -99,7 +99,7 @@ class Status:
 
     def review(self) -> ReviewStatus | None:
         """The verdicts on its patch. None if it has no patch."""
-        if not message.patch_facts(self._message.header):
+        if not self._message.has_patch:
             return None
         from amq.requests.review_status import ReviewStatus
 

@@ -46,7 +46,7 @@ class ReviewStatus:
                 self._add_verdicts_of(copy)
         self.reviews.sort(key=lambda review: clock.sortable(review.at))
         citing = first.mail.citing(first.message.id, RECEIVED if first.as_recipient else SENT)
-        self._later_rounds = [mail for mail in citing if message.patch_facts(mail.header)]
+        self._later_rounds = [mail for mail in citing if mail.has_patch]
 
     def _add_verdicts_of(self, copy: StoredRequest) -> None:
         given = []  # In this round and the later ones, since a reply cites all that came before it.

@@ -13,7 +13,7 @@ from amq.mail import notices
 from amq.queue.presence import Activity
 from amq.requests import model
 
-ACTIONS = ("progress", "ask_back", "decline", "forward", "cancel", "wait", "retry")
+ACTIONS = ("progress", "ask_back", "decline", "forward", "cancel", "wait", "retry", "judge")
 NOW = 1_800_000_000
 
 
@@ -45,10 +45,10 @@ def marked(fate, seconds_ago=5):
 @pytest.mark.parametrize(
     ("facts", "fate", "allowed"),
     [
-        (Request(), "open", "progress ask_back decline forward cancel wait"),
-        (Request(reply()), "answered", "wait"),
-        (Request(mark=marked("answered")), "answered", "wait"),
-        (Request(reply(outcome="declined")), "declined", "forward"),
+        (Request(), "open", "progress ask_back decline forward cancel wait judge"),
+        (Request(reply()), "answered", "wait judge"),
+        (Request(mark=marked("answered")), "answered", "wait judge"),
+        (Request(reply(outcome="declined")), "declined", "forward judge"),
         (Request(mark=marked("cancelled")), "cancelled", "cancel"),
         (Request(mark=marked("forwarded")), "forwarded", "cancel wait"),
         (Request(expires=ago(1)), "expired", "cancel"),

@@ -54,6 +54,8 @@ def prompt(session, text):
         say(session, "Line 4 is wrong.")
         update(session, "tool_call", toolCallId="t", title="Tick it off", kind="think")
         say(session, " Done.")
+    elif "+flawless" in text:
+        say(session, "Nothing to mend.\n\n**Verdict: approved**")
     elif order == "warn":
         say(session, "Do not merge: line 4 drops the users table. ")
         update(session, "tool_call", toolCallId="t", title="Read it", kind="read")

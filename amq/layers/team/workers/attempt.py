@@ -15,6 +15,7 @@ from amq.layers.team.workers.jobs import Failed, Folders, Job, JobKey, Output, R
 from amq.layers.team.workers.log import Event, Log
 from amq.layers.team.workers.quota import QuotaWatch, Suspect
 from amq.layers.team.workers.retries import TRIES, Retries
+from amq.layers.team.workers.review import Verdict
 from amq.layers.team.workers.served import ServedRoot
 from amq.layers.team.workers.state import StateReporter
 
@@ -23,6 +24,7 @@ TICK = 0.25  # How soon a worker notices a signal, a cancel or a new session.
 _LONGEST_CHECKOUT = 60.0
 # It stays in the queue's record of the failure, and so tells any worker not to believe this job again.
 _NO_QUOTA = "not a quota, as another job succeeded"
+_VERDICT_REFUSED = ("own_patch", "bad_attachment", "action_required")  # Codes of errors that a plain reply is spared.
 
 
 @dataclass
@@ -75,6 +77,7 @@ class Attempt:
         self._key = JobKey(root.session, layer.file_name(message))
         self._setback = shared.retries.take_out(self._key)
         self._last_sent_at = 0  # As it is when the job starts.
+        self._verdict: Verdict = ""
         self._earlier = root.inbox.failures(message)
         self._failures = self._earlier.number + self._setback.unrecorded
 
@@ -173,6 +176,7 @@ class Attempt:
             setback = shared.retries.take_out(suspect.key)
             setback.to_record = suspect.failure.because(f"{suspect.failure.cause} ({_NO_QUOTA})")
             shared.retries.put_back(suspect.key, setback)
+        self._verdict = job.verdict()
         return "; ".join(job.remarks)
 
     def _check_untracked(self) -> None:
@@ -229,14 +233,18 @@ class Attempt:
         except _TooLarge:
             pointer = f"The output has {output.size:,} bytes, too many for a message. It is attached as output.txt."
             self._reply(b"\n\n".join(filter(None, (lead, pointer.encode()))), outcome, [output.as_file()])
-        self._show(outcome or "answered", words)
+        self._show(outcome or "answered", "; ".join(filter(None, (self._verdict.replace("_", " "), words))))
 
     def _reply(self, body: bytes, outcome: Literal["", "declined"], attach: Sequence[str] = ()) -> None:
         try:
-            self._inbox.reply(self._message, body, outcome, attach)
+            self._inbox.reply(self._message, body, outcome, attach, self._verdict)
         except amq.LeaseError:
             raise
         except amq.AmqError as error:
+            if self._verdict and (error.code in _VERDICT_REFUSED or layer.is_final_fate(error.code)):
+                self._shared.log.warn(f"the answer to {self._message.id} goes without its verdict: {error}")
+                self._verdict = ""
+                return self._reply(body, outcome, attach)
             if error.code == "too_large" and not attach:  # The header counts too.
                 raise _TooLarge from None
             if layer.is_final_fate(error.code):

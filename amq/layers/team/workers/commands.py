@@ -139,6 +139,9 @@ def worker(
     for each thread, and what it says is the reply. A job that fails is tried five times, while the others run. Ctrl-C
     gives the jobs back.
 
+    To judge a job's patch, end the reply with the line `Verdict: approved` or `Verdict: changes requested`. An agent is
+    asked to. A command gets the patch's path as AMQ_PATCH, and the words to ask a model with as AMQ_REVIEW.
+
     Unless it is pinned or names a root or a session, it serves its handle in every session where no other agent has it.
 
     Flags:

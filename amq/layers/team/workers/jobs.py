@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 import amq
 from amq import layer
+from amq.layers.team.workers.review import Review, Verdict
 
 MESSAGE_LIMIT = 10 << 20
 ATTACHMENT_LIMIT = 1 << 30
@@ -200,6 +201,7 @@ class Job:
         self.message = message
         self.folder = folder
         self.files = inbox.mailbox.save(message.id, folder) if message.attachments else []
+        self.review = Review(message, self.files) if message.has_patch else None
         self.output = output
         self.remarks: list[str] = []  # For the line that the worker shows at the job's end.
         self.started = time.monotonic()  # Its timeout counts from here.
@@ -212,11 +214,17 @@ class Job:
         if len(self.remarks) < _MOST_REMARKS:
             self.remarks.append(words)
 
+    def verdict(self) -> Verdict:
+        """Once it has run: what its output clearly says of its patch."""
+        return self.review.verdict_in(self.output.data.decode(errors="replace")) if self.review else ""
+
     def variables(self) -> dict[str, str]:
         message = self.message
         told = {"ID": message.id, "FROM": layer.author(message), "THREAD": message.thread, "SUBJECT": message.subject}
         # The body is all of a command's input, so a forward that is only partly the person's does not count.
         told["BY_PERSON"] = "1" if message.by_person and "note_lines" not in message.header else ""
+        told["PATCH"] = self.review.patch if self.review else ""
+        told["REVIEW"] = self.review.instruction() if self.review else ""
         # No header may keep a program from starting, as a NUL or a very long value would.
         safe = {name: value[:4096].replace("\0", "").encode(errors="replace") for name, value in told.items()}
         return {f"AMQ_{name}": os.fsdecode(value) for name, value in safe.items()} | {"AMQ_FILES": self.folder}

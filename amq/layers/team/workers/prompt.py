@@ -33,6 +33,7 @@ def _about_the_patch(job: Job) -> list[str]:
     if not (isinstance(facts, dict) and "checkout" in facts and "base" in facts):
         return []
     about = f"changes.patch has the changes of the checkout {facts['checkout']} against {facts['base']}."
+    about += " The project's files may not have them. If this conversation had a patch before, judge only this one."
     if left_out := job.message.left_out:
         about += f" It leaves out the changes in: {', '.join(left_out)}."
     return [about]
@@ -65,4 +66,7 @@ def of(job: Job, *, may_write: bool, is_confined: bool) -> str:
     elif not may_write:
         opening += " You may read files, but not change any."
     subject = [f"Subject: {message.subject}"] if message.subject else []
-    return "\n\n".join([opening, *subject, message.body.rstrip(), *_about_the_patch(job), *_attachments(job)])
+    parts = [opening, *subject, message.body.rstrip(), *_about_the_patch(job), *_attachments(job)]
+    if job.review:
+        parts.append(job.review.instruction())
+    return "\n\n".join(parts)
