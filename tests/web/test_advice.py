@@ -230,6 +230,29 @@ def a_file_change(team):
     app.run("effect init --approver user"), app.run("effect target add policy policy --me user")
     app.run(f"effect propose policy - --me coder@dev --pre {digest_of(b'old' + bytes([10]))}", input=b"new\n")
     team.follow_advice("effect", "Approve and apply")
+    pre = digest_of(b"new\n")
+    app.run(f"effect propose policy - --me coder@dev --pre {pre} --request-id second", input=b"newer\n")
+    app.run("effect approve second --me user")
+    card = team.card("effect")
+    expect(card.locator("button")).to_have_text(["Apply"])
+    card.locator("button").focus()  # Which keeps updates from taking the button away.
+    (app.path / "policy").write_bytes(b"edited\n")
+    press(card, "Apply")
+    expect(team.page.locator("#said")).to_contain_text("policy was not changed: the file has changed since")
+    team.check_that_nothing_is_needed()
+
+
+def a_broken_audit_chain(team):
+    app = team.app
+    app.run("audit init")
+    assert team.needs() == []
+    [key] = app.root.rglob("genesis.pub.pem")
+    team.page.visit("/record")
+    expect(team.page.locator("aside .good")).to_have_text("verified")
+    key.write_text("replaced")
+    expect(team.page.locator("aside .bad")).to_be_visible()
+    app.run(team.card("audit").locator("pre").inner_text().removeprefix("amq "))
+    team.check_that_nothing_is_needed()
 
 
 CASES = {
@@ -243,8 +266,9 @@ CASES = {
     "dead_letter": dead_letters,
     "handover": an_agent_that_cannot_go_on,
     "effect": a_file_change,
+    "audit": a_broken_audit_chain,
 }
-LAYERS_KINDS = {"team": "handover", "effect": "effect"}
+LAYERS_KINDS = {"team": "handover", "effect": "effect", "audit": "audit"}
 
 
 def test_each_kind_of_need_has_a_case():

@@ -38,6 +38,7 @@ OFFERS = {
     "between_turns": "tool_calls.sign_waiting",
     "before_removal": "offers.before_removal",
     "check": "offers.check",
+    "needs_you": "pages.needs_you",
     "sections": "pages.SECTIONS",
 }
 

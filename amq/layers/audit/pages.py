@@ -1,4 +1,4 @@
-"""The audit chain's part of the live page."""
+"""The audit chain's part of the live page, and the need that a broken one is."""
 
 from __future__ import annotations
 
@@ -26,6 +26,11 @@ class _Verdict(NamedTuple):
     fault: Break | None
 
 
+def _evidence(directory: str) -> list[str]:
+    """The files on which a verdict rests."""
+    return [f"{directory}/receipts.jsonl", f"{directory}/genesis.pub.pem", *stored_checkpoints(directory)]
+
+
 class _Verifier:
     """The first check of a long chain takes minutes, so this runs beside the page, and at most a tenth of the time."""
 
@@ -50,7 +55,7 @@ class _Verifier:
 
     def verdict(self, directory: str) -> tuple[_Verdict | None, bool]:
         """The latest verdict, if there is one yet, and whether it is of the chain as it is now."""
-        stamp = layer.cache.stamp([f"{directory}/receipts.jsonl", *stored_checkpoints(directory)])
+        stamp = layer.cache.stamp(_evidence(directory))
         with self._lock:
             last = self._verdict
             is_current = bool(last and last.directory == directory and layer.cache.holds(last.stamp, stamp))
@@ -75,6 +80,33 @@ def _status(queue: layer.Queue) -> dict[str, object]:
         status = browse.status(queue, verified=False)
         verdict, is_current = _verifier.verdict(Store.of(queue).chain())
     return {"status": status, "verdict": verdict, "is_current": is_current}
+
+
+def _is_unchanged_since_verified(directory: str) -> bool:
+    """Each append and each check that passes writes the note `verified`, and one that fails deletes it."""
+    try:
+        verified_at = os.stat(f"{directory}/verified").st_ctime_ns
+        return all(os.stat(path).st_ctime_ns <= verified_at for path in _evidence(directory))
+    except OSError:
+        return False
+
+
+def needs_you(queue: layer.Queue) -> list[dict[str, str]]:
+    """`status` comes here, so the chain is read only if something other than its writer has touched it."""
+    try:
+        directory = Store.of(queue).chain()
+        if _is_unchanged_since_verified(directory):
+            return []
+        verdict, _ = _verifier.verdict(directory)
+    except (amq.AmqError, OSError):
+        return []  # The store cannot be read, which says nothing of the chain. `doctor` and Record say why.
+    if not (verdict and verdict.fault):
+        return []
+    cause = str(verdict.fault).replace("_", " ")
+    text = f"The audit chain is broken ({cause}); see `amq audit verify`, and then start a new one"
+    return [
+        {"kind": "audit", "text": text, "command": "amq audit init --new-chain", "alert": "The audit chain is broken"}
+    ]
 
 
 SECTIONS = [layer.Section("record", _status, aside="audit/chain.html")]

@@ -109,6 +109,11 @@ class Broker:
     def pending(self) -> list[EffectRequest]:
         return [proposal for proposal in self.listing("pending") if isinstance(proposal, EffectRequest)]
 
+    def waiting(self) -> list[EffectRequest]:
+        """What a person can move on: the pending requests, and the approved ones whose bytes are there to apply."""
+        stored = (proposal for proposal in self.listing("") if isinstance(proposal, EffectRequest))
+        return [one for one in stored if one.state == "pending" or (one.state == "approved" and one.is_staged)]
+
     def reload(self, id: str) -> EffectRequest:
         self.intake()
         return requests.require(self._db, id)

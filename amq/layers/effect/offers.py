@@ -11,6 +11,7 @@ import amq
 from amq.layer import Queue
 from amq.layers.effect import config, targets
 from amq.layers.effect.broker import Broker
+from amq.layers.effect.requests import EffectRequest
 
 
 def audit_events(queue: Queue, warn: Callable[[str], None]) -> Iterator[dict[str, Any]]:
@@ -43,20 +44,23 @@ def check(queue: Queue) -> dict[str, str] | None:
     return None
 
 
+def _need(stored: EffectRequest, approver: str) -> dict[str, str]:
+    target = json.dumps(stored.request.target_file_id)
+    if stored.state == "approved":
+        text = f"{stored.writer}'s change to {target} is approved, but not applied"
+        alert = f"{stored.writer}'s file change is approved, but not applied"
+        command = ["amq", "effect", "apply", *(["--"] if stored.id.startswith("-") else []), stored.id]
+    else:
+        text = f"{stored.writer} waits for approval to change {target}"
+        alert = f"{stored.writer} waits for your approval of a file change"
+        command = ["amq", "effect", "review", "--me", approver]
+    return {"kind": "effect", "text": text, "command": shlex.join(command), "id": stored.id, "alert": alert}
+
+
 def needs_you(queue: Queue) -> list[dict[str, str]]:
     try:
         with Broker(queue) as broker:
-            pending, approvers = broker.pending(), broker.config.approvers
+            waiting, approvers = broker.waiting(), broker.config.approvers
     except amq.AmqError:
         return []  # `doctor` and the page say what is broken.
-    command = shlex.join(["amq", "effect", "review", "--me", "user" if "user" in approvers else approvers[0]])
-    return [
-        {
-            "kind": "effect",
-            "text": f"{stored.writer} waits for approval to change {json.dumps(stored.request.target_file_id)}",
-            "command": command,
-            "id": stored.id,
-            "alert": f"{stored.writer} waits for your approval of a file change",
-        }
-        for stored in pending
-    ]
+    return [_need(stored, "user" if "user" in approvers else approvers[0]) for stored in waiting]

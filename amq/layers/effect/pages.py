@@ -7,7 +7,7 @@ from typing import Any
 
 import amq
 from amq.layer import Queue, Section
-from amq.layers.effect import config
+from amq.layers.effect import config, wording
 from amq.layers.effect.broker import Broker
 
 _HUMAN = "user"
@@ -15,19 +15,20 @@ _MAX_SHOWN = 50
 
 
 def _pending(queue: Queue) -> dict[str, Any]:
-    """The requests that wait for approval. Each has a `diff`, or a `problem` that says why it has none."""
+    """The requests that wait to be approved or applied. Each has a `diff`, or a `problem` that says why it has none."""
     if not config.is_set_up(queue):
         return {"pending": []}
     cards = []
     with Broker(queue) as broker:
-        for stored in broker.pending()[:_MAX_SHOWN]:
+        waiting = broker.waiting()
+        for stored in waiting[:_MAX_SHOWN]:
             try:
                 card = broker.inspect(stored, diff=True).to_json()
             except amq.AmqError as error:
                 card = stored.to_json() | {"problem": str(error)}
             card["answerable"] = broker.config.is_approver(_HUMAN) and stored.handle != _HUMAN
             cards.append(card)
-    return {"pending": cards}
+    return {"pending": cards, "more": len(waiting) - len(cards)}
 
 
 def _answer(queue: Queue, form: Mapping[str, str]) -> str:
@@ -40,8 +41,7 @@ def _answer(queue: Queue, form: Mapping[str, str]) -> str:
         else:
             stored = broker.deny(_HUMAN, form["id"], expect=form["digest"])
     if stored.result and stored.state == "failed":
-        outcome = f"{stored.result.outcome}, {stored.reason_code}"
-        raise amq.AmqError(f"it was approved, but the change failed ({outcome}); see `amq effect show`")
+        raise amq.AmqError(f"It was approved, but {wording.failure(stored.result)}.", stored.reason_code)
     return stored.state
 
 

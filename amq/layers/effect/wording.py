@@ -14,9 +14,28 @@ from amq.layers.effect import intake, proposing
 from amq.layers.effect.broker import Broker
 from amq.layers.effect.config import EffectConfig
 from amq.layers.effect.contract import Json
+from amq.layers.effect.executor import ApplyResult
 from amq.layers.effect.requests import EffectRequest
 
 _STATES = {"pending": "waits for approval", "completed": "was approved and applied", "expired": "has expired"}
+_CAUSES = {
+    "pre_digest_mismatch": "the file has changed since the proposal",
+    "pre_size_exceeded": "the file has grown past its size limit",
+    "target_missing": "the file has gone",
+    "target_not_regular_file": "it is not a regular file",
+    "target_read_failed": "the file cannot be read",
+    "target_observation_unstable": "something else was writing to the file",
+    "containment_violation": "its path leads through a link, or out of the workspace",
+    "metadata_preservation_failed": "its owner, mode or attributes could not be kept",
+}
+
+
+def failure(result: ApplyResult) -> str:
+    """What a failed apply has left, why, and the next step."""
+    cause = _CAUSES.get(result.reason_code, result.reason_code.replace("_", " "))
+    if result.outcome in ("not_attempted", "target_unchanged"):
+        return f"{result.canonical_relpath} was not changed: {cause}. Have the change proposed again"
+    return f"{result.canonical_relpath} may or may not have been changed: {cause}. Look at the file"
 
 
 def _broker_handle(queue: Queue) -> str:
@@ -45,7 +64,8 @@ def _sentence(proposal: Mapping[str, Any]) -> str:
     target = _as_code(proposal["effect"]["target_file_id"]) if "effect" in proposal else "a file"
     writer = f" by {_as_code(proposal['writer'])}" if proposal.get("writer") else ""
     state = _STATES.get(proposal["state"], f"is {proposal['state']}")
-    reason = f" ({_as_code(proposal['reason_code'])})" if proposal.get("reason_code", "ok") != "ok" else ""
+    code = str(proposal.get("reason_code", "ok"))
+    reason = f" ({_CAUSES.get(code) or _as_code(code)})" if code != "ok" else ""
     return f"The change to {target}{writer} {state}{reason}."
 
 
