@@ -28,6 +28,8 @@ def one_line(text: str) -> str:
 
 def inert(text: str) -> str:
     """For a body on a terminal: lines and tabs survive, other control characters do not."""
+    if text.replace("\n", "").replace("\t", "").isprintable():
+        return text
     return _escape(text.replace("\r\n", "\n"), "\n\t")
 
 

@@ -157,11 +157,13 @@ class LetterReader:
 class Conversation:
     """The conversation that the root `place` has in a thread, with its mail in other roots.
 
-    Its `letters` are at most `limit` around `landing`. That is the message `at`, or else the person's first unread one,
-    or else the newest.
+    Its `letters` are at most `limit` around `landing`. That is the message `at`, or else the newest. With `first`,
+    they start at that message.
     """
 
-    def __init__(self, place: Root, name: str, at: str, limit: int, budget: TimeBudget | None = None) -> None:
+    def __init__(
+        self, place: Root, name: str, at: str, limit: int, budget: TimeBudget | None = None, *, first: str = ""
+    ) -> None:
         name = name.strip()
         hits = searching.thread_hits(place, name, budget) if name else []
         if name and not hits and budget and not budget.is_complete:
@@ -170,12 +172,15 @@ class Conversation:
             raise NotFoundError("there is no such thread; it may have been archived")
         hits.reverse()
         entries = [hit.entry for hit in hits]
-        index = self._landing(hits, at)
-        start = max(0, min(index - limit // 2, len(entries) - limit))
-        self.landing = entries[index].id
+        positions = {entry.id: position for position, entry in enumerate(entries)}
+        index = positions.get(at, len(entries) - 1)
+        start = positions.get(first, max(0, min(index - limit // 2, len(entries) - limit)))
+        self.landing, self.first = entries[index].id, entries[start].id
         shown = hits[start : start + limit]
         self.earlier, self.later = entries[:start], entries[start + limit :]
-        self.subject = next(filter(None, (entry.subject for entry in entries)), "")
+        self.earlier_unread = _unread_by_the_person(place, self.earlier)
+        # Two agents have one thread for all their topics, so this is the subject that is current at the landing.
+        self.subject = next(filter(None, (entry.subject for entry in (*entries[index::-1], *entries))), "")
         reader = LetterReader(place)
         # Newest first, since the budget for previews may not reach all.
         loaded = ((hit, mail) for hit in reversed(shown) if (mail := hit.load()))
@@ -189,20 +194,17 @@ class Conversation:
         """The message that a reply answers, if that is on this page."""
         return self._by_id.get(reply.refs[-1]) if reply.refs and "forwards" not in reply.header else None
 
-    @staticmethod
-    def _landing(hits: list[searching.Hit], at: str) -> int:
-        for index, hit in enumerate(hits):
-            if hit.entry.id == at:
-                return index
-        unread: set[str] = set()
-        named = (address for hit in hits for address in _addresses_in(hit.entry, ""))
-        for session in {address.session for address in named if address.handle == HUMAN}:
-            try:
-                mailbox_dir = layout.mailbox(f"{hits[0].root.base}/{session}".rstrip("/"), HUMAN)
-                unread.update(name for name, _ in boxes.files(mailbox_dir, "new"))
-            except (AmqError, OSError):
-                continue  # The search has warned of the mailbox, and the newest message will do.
-        return next((index for index, hit in enumerate(hits) if hit.entry.name in unread), len(hits) - 1)
+
+def _unread_by_the_person(place: Root, entries: list[Entry]) -> list[Entry]:
+    unread: set[str] = set()
+    named = (address for entry in entries for address in _addresses_in(entry, ""))
+    for session in {address.session for address in named if address.handle == HUMAN}:
+        try:
+            mailbox_dir = layout.mailbox(f"{place.base}/{session}".rstrip("/"), HUMAN)
+            unread.update(name for name, _ in boxes.files(mailbox_dir, "new"))
+        except (AmqError, OSError):
+            continue  # The search has warned of the mailbox.
+    return [entry for entry in entries if entry.name in unread]
 
 
 def _addresses_in(entry: Entry, own_project: str) -> Iterator[Address]:

@@ -87,7 +87,7 @@ class Actions:
         else:
             delivery = self._send_new(place, form, draft)
             place, sent = delivery.source, delivery.sent
-        return url("thread", session=place.session, id=sent.thread, done="declined" if declines else "sent")
+        return url("thread", session=place.session, id=sent.thread, at=sent.id, done="declined" if declines else "sent")
 
     def read(self, form: Form) -> str:
         agent = form.agent()

@@ -94,7 +94,9 @@ class Board:
         shown, self.silent = requests.agents_worth_showing(overview.agents)
         self.agents = sorted(filter(self._is_listed, shown), key=lambda agent: rank_of_state(agent.state))
         self._owed: dict[Address, list[RequestSummary]] = {}
+        self._by_thread: dict[str, list[RequestSummary]] = {}
         for request in (*overview.requests, *overview.from_other_projects):
+            self._by_thread.setdefault(request.message.thread, []).append(request)
             for recipient in request.recipients:
                 self._owed.setdefault(recipient, []).append(request)
 
@@ -104,6 +106,15 @@ class Board:
 
     def owed_by(self, address: Address) -> list[RequestSummary]:
         return self._owed.get(address, [])
+
+    def open_in(self, thread: str, sessions: list[str]) -> list[Address]:
+        """Who owes an answer in a conversation."""
+        return [
+            recipient
+            for request in self._by_thread.get(thread, ())
+            for recipient in request.recipients
+            if recipient.session in sessions or request.asker.session in sessions
+        ]
 
     def _choice(self, agents: list[AgentSummary], holder: Address, advised: Address | None) -> Choice:
         """Unless an agent is `advised`, the first is chosen, if it can work and is of the holder's project."""

@@ -1,153 +1,184 @@
-"""A message's text as HTML that stays text: Markdown, with its patches shown as diffs."""
+"""A message's text as HTML that stays text.
+
+Mail mixes Markdown with tracebacks, YAML and patches, which a Markdown renderer would change. So it is shown as it was
+written, line for line, and only styled. All that is left out is colour codes, fences, and the rules of a table.
+"""
 
 from __future__ import annotations
 
 import functools
+import html
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
-from markdown_it.rules_core import StateCore
-from markupsafe import Markup
+from markupsafe import Markup, escape
+
+from amq.base import text
+from amq.web import diffs
 
 MAX_SHOWN = 100_000  # Characters of one body.
-_MAX_CELLS = 10_000
-_MAX_BRACKETS = 1000  # Each [ may start a link, and the parser searches the text for its end.
-_DEEPLY_NESTED = re.compile(r"(?m)^(?: {0,8}(?:[-*+] |>|\d{1,9}[.)] )){12}|^[ \t>]{30,}(?:[-*+]|\d{1,9}[.)]) ")
-_REFERENCE = re.compile(r"\]:(?:.|\n(?![ \t]*\n))*")  # Its address and title end with the paragraph at the latest.
-_HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
-_PATCH = re.compile(rf"^(?:diff --git |--- .*\n\+\+\+ |{_HUNK.pattern})", re.MULTILINE)
-_ABOUT_A_FILE = (
-    "diff ",
-    "index ",
-    "--- ",
-    "+++ ",
-    "new ",
-    "old ",
-    "deleted ",
-    "rename ",
-    "copy ",
-    "similarity ",
-    "Binary ",
+_COLOUR_CODE = re.compile(r"\x1b(\[[0-9;:]*[mK]|\(B)")
+_FENCE = re.compile(r" *(`{3,})([^`]*)")  # Not ~~~, with which Python underlines a line of a traceback.
+_TABLE_RULE = re.compile(r":?-+:?")
+_CELL_PART = re.compile(r"`[^`]+`|\\\||.")  # A | in code, or after a backslash, ends no cell.
+_HEADING = re.compile(r"#{1,6} \S")
+_COLUMNS = re.compile(r"\S( {3,}|\t+)\S|^ *[|│┃║]", re.MULTILINE)
+_INDENTED = re.compile(r"^[ \t]", re.MULTILINE)
+# Brackets belong to an address only in pairs, and punctuation at its end belongs to the sentence.
+_URL = r"""\b(?:https?://|mailto:)(?:[^\s<>"`()\[\]]|\([^\s<>"`()]*\)|\[[^\s<>"`\[\]]*\])+(?<![.,;:!?'*])"""
+_INLINE = re.compile(
+    rf"(?P<url>{_URL})|`(?P<code>[^`\n]+)`|(?<![^\s(])\*\*(?P<strong>[^\s*][^*\n]*)(?<!\s)\*\*", re.IGNORECASE
 )
-_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
+_ONLY_URLS = re.compile(rf"(?P<url>{_URL})", re.IGNORECASE)
 
 
-def is_patch(text: str) -> bool:
-    return bool(_PATCH.search(text))
+def plain(words: str) -> str:
+    """Without colour codes, and with other control characters spelled out."""
+    return text.inert(_COLOUR_CODE.sub("", words))
 
 
-def diff(lines: Iterable[str] | str) -> Markup:
-    def kind(line: str) -> str:
-        is_heading = line.startswith(("diff --git ", "--- a/", "+++ b/", "--- /dev/null", "+++ /dev/null"))
-        return "file" if is_heading else _CLASSES.get(line[:1], "")
+def _styled(words: str, pattern: re.Pattern[str] = _INLINE) -> Markup:
+    parts, done = [], 0
+    for match in pattern.finditer(words):
+        parts.append(escape(words[done : match.start()]))
+        if match.lastgroup == "url":
+            parts.append(Markup('<a href="{0}">{0}</a>').format(match[0]))
+        elif match.lastgroup == "code":
+            parts.append(Markup("<i>`</i><code>{}</code><i>`</i>").format(_styled(match["code"], _ONLY_URLS)))
+        else:
+            parts.append(Markup("<i>**</i><strong>{}</strong><i>**</i>").format(_styled(match["strong"])))
+        done = match.end()
+    return Markup("").join([*parts, words[done:]])
 
-    lines = lines.removesuffix("\n").split("\n") if isinstance(lines, str) else lines
-    return Markup("").join(Markup('<span class="line {}">{}\n</span>').format(kind(line), line) for line in lines)
+
+def _block(code: str) -> Markup:
+    """Its lines are not wrapped, so a keyboard must be able to focus it and scroll."""
+    return Markup('<pre class="unwrapped" tabindex="0"><code>{}</code></pre>').format(_styled(code, _ONLY_URLS))
 
 
-def _patch_rule(state: StateBlock, first: int, end: int, silent: bool) -> bool:
-    """A patch without a fence. A blank line ends it, unless its hunk has lines to come: editors strip their space."""
+def _patch(lines: list[str]) -> Markup:
+    return Markup("<pre><code>{}</code></pre>").format(diffs.diff("\n".join(lines).rstrip("\n")))
 
-    def line(number: int) -> str:
-        return state.src[state.bMarks[number] : state.eMarks[number]] if number < end else ""
 
-    if not _PATCH.match(f"{line(first)}\n{line(first + 1)}"):
+def _fenced(lines: list[str], first: int, fence: str, label: str) -> tuple[Markup, int]:
+    """The block that opens at `first`, and the number of the line after it."""
+    end = first + 1
+    while end < len(lines) and not (lines[end].strip().startswith(fence) and not lines[end].strip(" \t`")):
+        end += 1
+    indent = lines[first].partition("`")[0]
+    code = [line.removeprefix(indent) for line in lines[first + 1 : end]]
+    if label in ("diff", "patch") or (not label and diffs.is_patch("\n".join(code))):
+        return _patch(code), end + 1
+    caption = Markup('<p class="caption">{}</p>').format(label) if label else Markup()
+    return caption + _block("\n".join(code)), end + 1
+
+
+def _cells(row: str) -> list[str]:
+    cells: list[list[str]] = [[]]
+    for part in _CELL_PART.findall(row.strip().removeprefix("|")):
+        if part == "|":
+            cells.append([])
+        else:
+            cells[-1].append(part)
+    return ["".join(cell).strip() for cell in (cells if cells[-1] else cells[:-1])]
+
+
+def _starts_a_table(lines: list[str], number: int) -> bool:
+    if "|" not in lines[number] or number + 1 == len(lines) or "|" not in lines[number + 1]:
         return False
-    if silent:
-        return True
-    number = first
-    old, new = 0, 0  # How many lines of the old and of the new file the current hunk has still to show.
-    while number < end:
-        if hunk := _HUNK.match(words := line(number)):
-            old, new = (int(count or 1) for count in hunk.groups())
-        elif words[:1] in ("", " ", "+", "-") and old + new > 0:
-            old, new = max(old - (words[:1] != "+"), 0), max(new - (words[:1] != "-"), 0)
-        elif re.match(r"[-+] \S", words) or not (words.strip() and words.startswith((*_ABOUT_A_FILE, *" +-\\"))):
-            break
-        number += 1
-    token = state.push("fence", "code", 0)
-    token.info, token.content, state.line = "diff", "\n".join(map(line, range(first, number))).rstrip("\n"), number
-    return True
+    rules = _cells(lines[number + 1])
+    return bool(rules) and all(map(_TABLE_RULE.fullmatch, rules))
 
 
-def _fit_to_the_page(state: StateCore) -> None:
-    """Turn `style`, which the page's security policy forbids, and headings, which are the page's own, into classes.
+def _table(lines: list[str]) -> Markup:
+    """If its rows differ in length, nobody can tell which cell is in which column, and it is shown as it is."""
+    head, rules, *rows = map(_cells, lines)
+    if any(len(row) != len(rules) for row in (head, *rows)):
+        return _block("\n".join(lines))
+    sides = [("center" if rule.startswith(":") else "right") if rule.endswith(":") else "left" for rule in rules]
 
-    A table may scroll sideways, so a keyboard must be able to focus it.
-    """
-    for token in state.tokens:
-        if style := str(token.attrs.pop("style", "")):
-            token.attrs["class"] = style.removeprefix("text-align:")
-        elif token.type == "table_open":
-            token.attrs["tabindex"] = "0"
-        elif token.type in ("heading_open", "heading_close"):
-            token.tag, token.attrs = "p", {"class": "heading"} if token.nesting == 1 else {}
+    def tr(tag: str, cells: list[str]) -> Markup:
+        cell = Markup('<{0} class="{1}">{2}</{0}>')
+        shown = (cell.format(tag, side, _styled(words)) for side, words in zip(sides, cells, strict=True))
+        return Markup("<tr>{}</tr>").format(Markup("").join(shown))
 
-
-def _keep_marks(state: StateCore) -> None:
-    """In mail about code, `__init__`, `2*3*4` and `src/**/a/**` mean themselves. Only ** at a word's start is bold."""
-    for inline in state.tokens:
-        is_bold: list[bool] = []
-        before = " "
-        for token in inline.children or ():
-            if token.type in ("em_open", "strong_open"):
-                is_bold.append(token.markup == "**" and before in " \n(")
-            if token.tag in ("em", "strong") and not (is_bold[-1] if token.nesting == 1 else is_bold.pop()):
-                token.type, token.tag, token.nesting, token.content = "text", "", 0, token.markup
-            before = token.content[-1:] or (before if token.type == "text" else " ")
+    table = Markup('<table tabindex="0"><thead>{}</thead><tbody>{}</tbody></table>')
+    return table.format(tr("th", head), Markup("").join(tr("td", row) for row in rows))
 
 
-class _Markdown(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        return url.lower().startswith(("http://", "https://", "mailto:"))
+def _paragraph(lines: list[str]) -> Markup:
+    """Where spaces line things up, the font has a fixed width. Columns are also kept from wrapping."""
+    words = "\n".join(lines)
+    if len(_COLUMNS.findall(words)) > 1:
+        return _block(words)
+    style = "words fixed" if _INDENTED.search(words) else "words"
+    if len(lines) == 1 and _HEADING.match(words):
+        style = "words heading"
+    return Markup('<p class="{}">{}</p>').format(style, _styled(words))
 
 
-def _highlight(code: str, language: str, _: str) -> str:
-    return str(diff(code)) if language in ("diff", "patch") or (not language and is_patch(code)) else ""
+def _blocks(lines: list[str]) -> Iterator[Markup]:
+    number = 0
+    while number < len(lines):
+        first, number = number, number + 1
+        if fence := _FENCE.fullmatch(lines[first]):
+            block, number = _fenced(lines, first, fence[1], fence[2].strip())
+            yield block
+        elif diffs.starts_at(lines, first):
+            number = diffs.end_of(lines, first)
+            yield _patch(lines[first:number])
+        elif _starts_a_table(lines, first):
+            while number < len(lines) and "|" in lines[number]:
+                number += 1
+            yield _table(lines[first:number])
+        elif lines[first].strip():
+            while number < len(lines) and not _ends_a_paragraph(lines, number):
+                number += 1
+            yield _paragraph(lines[first:number])
 
 
-_markdown = _Markdown("js-default", {"html": False, "breaks": True, "highlight": _highlight})
-# An underlined heading is more often a rule or the start of a patch, and a backslash part of a path or a pattern.
-_markdown.disable(["image", "lheading", "escape", "entity"])
-_options: Any = {"alt": ["paragraph", "reference", "blockquote", "list"]}
-_markdown.block.ruler.before("table", "patch", _patch_rule, _options)
-_markdown.core.ruler.push("fit_to_the_page", _fit_to_the_page)
-_markdown.core.ruler.push("keep_marks", _keep_marks)
-
-
-def _would_swell(text: str) -> bool:
-    """Whether Markdown could make far more of it than it is: short rows are padded, and references are copied."""
-    cells = columns = 0
-    for line in re.split(r"\r\n?|\n", text):
-        columns = max(columns, line.count("|") + 1) if line.strip(" \t") else 0
-        cells += columns
-    longest_reference = max(map(len, _REFERENCE.findall(text)), default=0)
-    return cells > _MAX_CELLS or longest_reference * text.count("]") > 20 * MAX_SHOWN
+def _ends_a_paragraph(lines: list[str], number: int) -> bool:
+    line = lines[number]
+    return bool(
+        not line.strip() or _FENCE.fullmatch(line) or diffs.starts_at(lines, number) or _starts_a_table(lines, number)
+    )
 
 
 @functools.lru_cache(256)  # A live page shows the same bodies again and again.
-def _html(text: str) -> Markup:
-    is_slow = text.count("[") > _MAX_BRACKETS or _DEEPLY_NESTED.search(text)
-    is_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
-    if is_slow or is_json or _would_swell(text):
-        return Markup("<pre><code>{}</code></pre>").format(diff(text) if is_patch(text) else text)
-    return Markup(_markdown.render(text))
+def _html(words: str) -> Markup:
+    return Markup("\n").join(_blocks(plain(words).split("\n")))
 
 
-def body(text: str) -> Markup:
-    shown = text[:MAX_SHOWN]
-    if shown == text:
-        return _html(text)
-    note = Markup('<p class="quiet">{:,} more characters are in the raw text.</p>').format(len(text) - len(shown))
+def body(words: str) -> Markup:
+    shown = words[:MAX_SHOWN]
+    if shown == words:
+        return _html(words)
+    note = Markup('<p class="quiet">{:,} more characters are in the raw text.</p>').format(len(words) - len(shown))
     return _html(shown) + note
 
 
-def excerpt(text: str, length: int = 200) -> str:
+def marked(shown: str, find: Callable[[str], Iterable[tuple[int, int]]] | None) -> Markup:
+    """Text, or the HTML that this module has made of it, with a mark on each span that `find` gives for a line."""
+    if not find:
+        return escape(shown)
+    parts = []
+    for part in re.split(r"(<[^>]*>|\n)", str(escape(shown))):
+        if part.startswith("<"):
+            parts.append(Markup(part))
+            continue
+        line, done = html.unescape(part), 0
+        for start, end in sorted(find(line)):
+            if start >= done:
+                parts.append(Markup("{}<mark>{}</mark>").format(line[done:start], line[start:end]))
+                done = end
+        parts.append(escape(line[done:]))
+    return Markup("").join(parts)
+
+
+def excerpt(words: str, length: int = 200) -> str:
     """Its first words on one line, without code."""
-    start = text[: 4 * length]
-    prose = re.split(rf"(?m)^```|{_PATCH.pattern}", start, maxsplit=1)[0].strip() or start
-    words = " ".join(prose.replace("**", "").replace("`", "").split())
-    return words if len(words) <= length else f"{words[:length]}…"
+    start = plain(words[: 4 * length])
+    prose = re.split(rf"(?m)^```|{diffs.START.pattern}", start, maxsplit=1)[0].strip() or start
+    unmarked = _INLINE.sub(lambda match: match["code"] or match["strong"] or match[0], prose)
+    line = " ".join(unmarked.split())
+    return line if len(line) <= length else f"{line[:length]}…"

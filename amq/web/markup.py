@@ -35,6 +35,11 @@ def subject(words: str) -> str:
     return "" if words.strip() == "Re: (no subject)" else words.strip()[:200]
 
 
+def topic(words: str) -> str:
+    """A subject that is the same for a message and its replies."""
+    return subject(words).removeprefix("Re: ")
+
+
 def name_in(address: Address, session: str) -> str:
     """An agent's name, with its place unless that is this session."""
     if address.project or address.session not in ("", session):

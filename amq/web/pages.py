@@ -28,7 +28,7 @@ from amq.search import operations as searching
 from amq.search.conversation import Conversation
 from amq.search.tree_view import TreeView
 from amq.toolkit import output
-from amq.web import bodies, forms, markup
+from amq.web import bodies, diffs, forms, markup
 from amq.web.actions import NOTICES
 from amq.web.board import Board, rank_of_state
 from amq.web.forms import Form
@@ -37,6 +37,7 @@ _BOARD_LIFETIME = 2.0  # Seconds for which a board is reused. Leases run out and
 _FIRST_SLICE, _SLICE = 0.2, 0.8  # Seconds for which a page reads old mail that no cache has yet.
 _PERIODS = {"1h": "1 h", "8h": "8 h", "1d": "1 day", "7d": "7 days"}  # For which Peek lists what was finished.
 _USUAL_PERIOD = "8h"
+_LONGEST_LIVE_THREAD = 400  # Messages to which an open thread grows. Those after them are behind a link.
 
 
 @dataclass
@@ -69,7 +70,8 @@ class Pages:
         loader = jinja2.ChoiceLoader([own, jinja2.PrefixLoader(of_layers)])
         self._layer_pages = self._pages_of_layers()
         self._templates = jinja2.Environment(loader=loader, autoescape=True)
-        self._templates.filters |= {name: getattr(bodies, name) for name in ("body", "diff", "is_patch", "excerpt")}
+        self._templates.filters |= {name: getattr(bodies, name) for name in ("body", "plain", "marked", "excerpt")}
+        self._templates.filters |= {"diff": diffs.diff, "is_patch": diffs.is_patch, "topic": markup.topic}
         self._templates.filters |= {name: getattr(markup, name) for name in ("subject", "age", "ago", "graph")}
         self._templates.filters |= {"name_in": markup.name_in, "field_in": forms.field_in}
         self._templates.filters |= {"span": clock.span, "short": message.short, "inert": text.inert}
@@ -218,13 +220,22 @@ class Pages:
         root, anything = self._tree.root, searching.Criteria()
         with self._searching() as (board, budget):
             summaries = searching.threads(root, anything, form.limit(), all_sessions=True, budget=budget)
-        return self._render("threads", form, board=board, budget=budget, threads=summaries, own_project=root.project)
+        threads = [
+            (summary, summary.last.load_for(root, self._tree.place(summary.last.session))) for summary in summaries
+        ]
+        return self._render("threads", form, board=board, budget=budget, threads=threads, own_project=root.project)
 
     def thread(self, form: Form) -> Response:
         self._tree.look_again_at(form["session"])
+        place = self._tree.place(form["session"])
         with self._searching() as (board, budget):
-            thread = Conversation(self._tree.place(form["session"]), form["id"], form["at"], form.limit(), budget)
-        return self._render("thread", form, board=board, budget=budget, thread=thread)
+            thread = Conversation(place, form["id"], form["at"], form.limit(), budget, first=form["first"])
+        # Updates keep the messages that are shown, since the person may be reading or answering any of them.
+        limit = form.limit() if thread.later else max(form.limit(), _LONGEST_LIVE_THREAD)
+        kept = {key: form[key] for key in ("session", "id", "at", "q")}
+        source = "" if budget.ran_out else forms.url("thread", **kept, first=thread.first, limit=limit)
+        query = searching.parse_query(place, form["q"]) if form["q"].strip() else None
+        return self._render("thread", form, board=board, budget=budget, thread=thread, source=source, query=query)
 
     def search(self, form: Form) -> Response:
         if not form["q"].strip():
@@ -238,7 +249,7 @@ class Pages:
                 explained = words(mail)
                 excerpt = hit.snippet if explained == mail.body else explained
                 results.append(SearchResult(hit.root.session, mail, excerpt))
-        return self._render("search", form, board=board, budget=budget, results=results)
+        return self._render("search", form, board=board, budget=budget, results=results, query=query)
 
     def record(self, form: Form) -> Response:
         return self._render("record", form, sections=self._sections("record"))

@@ -192,22 +192,27 @@ def test_a_double_click_or_a_repeated_post_sends_once(app, chromium, ui, scripts
     assert (len(app.files("bob")), len(app.files("cy"))) == (1, 1)
 
 
-def test_a_thread_opens_at_the_hit_the_first_unread_or_the_newest(app, page):
+def test_a_thread_opens_at_the_hit_or_the_newest_and_shows_what_one_has_sent(app, page):
     for number in range(160):
         app.send(
-            f"needle {number}" if number == 20 else f"hay {number}", "user" if number in (70, 75) else "bob", thread="t"
+            "straw\n" * 200 + "needle 20" if number == 20 else f"hay {number}",
+            "user" if number in (70, 75) else "bob",
+            thread="t",
         )
     page.visit("/search?q=needle")
     page.locator("#hits a").click()
     expect(page.locator("article.found")).to_contain_text("needle 20")
-    expect(page.locator("article.found")).to_be_in_viewport()
+    expect(page.locator("article.found mark")).to_have_text("needle")
+    expect(page.locator("article.found mark")).to_be_in_viewport()
     page.open("110 later")
     expect(page.get_by_text("hay 50")).to_be_in_viewport()
     page.visit("/thread?id=t")
-    expect(page.locator(".body", has_text="hay 70")).to_be_in_viewport()
-    app.run("drain --me user")
-    page.visit("/thread?id=t")
     expect(page.get_by_text("hay 159")).to_be_in_viewport()
+    page.open("2 of them unread")
+    expect(page.locator(".body", has_text="hay 70")).to_be_in_viewport()
+    page.get_by_label("Message").fill("Enough hay")
+    press(page, "Send as user")
+    expect(page.locator("article.own")).to_be_in_viewport()
 
 
 def test_news_waits_only_while_a_button_is_aimed_at_and_says_so(app, page):
@@ -232,7 +237,7 @@ def test_patches_tables_attachments_and_raw_text_at_phone_width(app, ids, page):
     for card in (request, review):
         assert card.locator("pre").first.text_content() == PATCH
         expect(card.locator(".removed")).to_have_text(["-    total = charge.amount * __rate__"])
-    expect(review.locator("li")).to_have_text("Otherwise it looks right.")
+    expect(review.locator("p.words").last).to_have_text("- Otherwise it looks right.")
     request.get_by_text("Preview").click()
     expect(request.get_by_text("1 failed: test_partial_refund")).to_be_visible()
     line = review.get_by_role("columnheader", name="Before").bounding_box()["height"] / 2
@@ -276,7 +281,12 @@ def test_a_draft_never_takes_its_recipients_to_another_session_and_everyone_mean
     app.mailbox("cy", "dev").send("user", "I am here")
     page.visit("/compose?session=dev&to=cy")
     page.get_by_label("Message").fill("Stop")
+    page.get_by_label("Attach").set_input_files({"name": "plan.txt", "mimeType": "text/plain", "buffer": b"plan"})
+    page.get_by_label("Subject").press("Enter")
+    expect(page.get_by_label("Message")).to_be_focused()
     page.open("Base root")
+    expect(page.locator(".losses")).to_contain_text("was for cy in dev")
+    expect(page.locator(".losses")).to_contain_text("Attach plan.txt again")
     expect(page.get_by_label("Message")).to_have_value("Stop")
     expect(page.get_by_role("checkbox", name="cy works in dev")).not_to_be_checked()
     page.get_by_label("Everyone who works here").check()

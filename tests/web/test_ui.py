@@ -17,7 +17,6 @@ from amq.layers.effect.contract import digest_of
 from amq.queue import roots
 from amq.queue.context import Context
 from amq.search.conversation import Conversation
-from amq.web import bodies
 
 ACTIONS = ("/send", "/read", "/retry", "/cancel", "/forward", "/resume", "/handover", "/effect")
 ACTIONS += ("/dismiss", "/decline", "/unblock", "/unblocked")
@@ -84,30 +83,6 @@ def test_hostile_text_stays_text_in_every_view(app, page):
     assert target.read_text() == HOSTILE
 
 
-@pytest.mark.parametrize(
-    "swelling",
-    [
-        ("|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "x\n" * 250 + "\n") * 60,
-        "[r]: http://127.0.0.1:9/" + "x" * 40_000 + "\n\n" + "[r] " * 10_000,
-    ],
-    ids=["padded tables", "copied references"],
-)
-def test_markdown_that_would_swell_is_shown_as_it_was_written(swelling):
-    assert len(bodies.body(swelling)) < 2 * len(swelling)
-    assert "<table " in bodies.body("|a|b|\n|-|-|\n|1|2|")
-
-
-@pytest.mark.parametrize("slow", ["[" * 100_000, "![" * 50_000, "- " * 45 + "x", " " * 90 + "- x"], ids=len)
-def test_markdown_that_would_be_slow_is_shown_as_it_was_written(slow):
-    assert bodies.body(slow) == f"<pre><code>{slow}</code></pre>"
-
-
-def test_names_and_patterns_in_prose_keep_their_marks():
-    words = r"edit __init__.py, C:\x\*.py, src/**/a/**/b and 2*3*4"
-    assert bodies.body(f"{words}, **now**") == f"<p>{words}, <strong>now</strong></p>\n"
-    assert "<li>check this</li>" in bodies.body("@@ -1 +1 @@\n-a\n+b\n- check this")
-
-
 def test_only_the_token_from_our_own_page_gets_in(app, ui):
     url = urlsplit(ui.next_url())
     prefix = ""
@@ -172,7 +147,7 @@ def neighbour():
 def test_a_server_on_another_port_learns_nothing_and_a_second_browser_gets_in(app, chromium, ui, page, neighbour):
     app.send(f"See [the preview](http://127.0.0.1:{neighbour.server_port}/).", "user")
     page.visit("/needs")
-    page.open("the preview")
+    page.open("http://127.0.0.1")
     expect(page.get_by_text("Neighbour")).to_be_visible()
     assert page.evaluate("document.referrer + document.cookie") == ""
     followed = neighbour.seen[0].lower()
@@ -184,7 +159,7 @@ def test_a_server_on_another_port_learns_nothing_and_a_second_browser_gets_in(ap
         other.goto(f"http://localhost:{neighbour.server_port}/")  # Another site, as a terminal in a browser is.
         for link in ("Neighbour", "Go on to amq", "Needs you"):
             other.get_by_role("link", name=link).first.click()
-        expect(other.get_by_role("link", name="the preview")).to_be_visible()
+        expect(other.get_by_role("link", name="http://127.0.0.1")).to_be_visible()
         assert other.goto(neighbour.link).status == 401
 
 

@@ -1,6 +1,7 @@
 // Keeps the page up to date: on each server event it fetches the page again, and changes only what differs.
 import { guardingDialogs } from "./dialogs.js";
 import { restoreDrafts } from "./forms.js";
+import { holdingTheView, land } from "./view.js";
 
 const here = new URL(location);
 here.searchParams.delete("done");
@@ -44,11 +45,21 @@ function patch(old, fresh) {
     if (hasDraft(child) || isTickedByThePerson(child)) child.setAttribute("data-left", "");
     else child.remove();
   }
-  let next = old.firstChild;
+  arrange(old, wanted);
+}
+
+// A node that is moved loses its cursor, its selection and how far it is scrolled. So cards stay where they are while
+// their order allows it, the one with the cursor always does, and the rest is put around them.
+function arrange(parent, wanted) {
+  const places = new Map([...parent.childNodes].map((child, place) => [child, place]));
+  const focused = [...wanted].find((child) => child.contains(document.activeElement));
+  let next = parent.firstChild;
+  const isAhead = (child) => places.get(child) >= places.get(next);
   for (const child of wanted) {
     while (next && !wanted.has(next)) next = next.nextSibling;
-    if (child === next) next = next.nextSibling;
-    else old.insertBefore(child, next);
+    const wouldPassTheCursor = isAhead(focused) && places.get(focused) < places.get(child);
+    if (child === next || child === focused || (idOf(child) && isAhead(child) && !wouldPassTheCursor)) next = child.nextSibling;
+    else parent.insertBefore(child, next);
   }
 }
 
@@ -76,7 +87,8 @@ async function refresh(afterAnAction = false) {
     if (!response.ok) return;
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     document.title = page.title;
-    guardingDialogs(() => update(page, afterAnAction));
+    document.body.dataset.source ||= page.body.dataset.source;
+    guardingDialogs(() => holdingTheView(() => update(page, afterAnAction)));
     screenIsDue = performance.now() + Math.min(REST_FACTOR * (performance.now() - began), LONGEST_REST);
   } catch {
     stale = events?.readyState === EventSource.OPEN;
@@ -91,7 +103,11 @@ function listen() {
   events?.close();
   if (document.hidden) return;
   events = new EventSource("events");
-  events.onmessage = () => { offline.hidden = stale = true; refresh(); };
+  events.onmessage = () => {
+    if (!offline.hidden) document.dispatchEvent(new Event("reconnected"));
+    offline.hidden = stale = true;
+    refresh();
+  };
   events.onerror = () => { offline.hidden = false; };
 }
 
@@ -118,4 +134,4 @@ document.addEventListener("keydown", (event) => {
     document.querySelector("[type=search]").focus();
   }
 });
-if (!location.hash) document.querySelector("[data-landing]")?.scrollIntoView();
+if (!location.hash) land();
