@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 import pytest
-from support import linux_only
+from support import eventually, linux_only
 
 import amq
 from amq.base import fs
@@ -51,15 +51,16 @@ def test_it_has_the_methods_of_mailbox_with_their_parameters():
     assert surface(amq.AsyncMailbox) == surface(amq.Mailbox)
 
 
-async def test_a_question_and_its_answer(ann, bob):
+async def test_a_question_and_its_answer(app, ann, bob):
     async def serve():
         async with bob.present():
-            async for message in bob.messages(timeout=0.5):
+            async for message in bob.messages(timeout=0.1):
                 await bob.reply(message.id, message.body.upper())
 
-    server = asyncio.create_task(serve())
-    assert [reply.body for reply in await ann.ask("bob", "hello")] == ["HELLO\n"]
-    await server
+    asking = asyncio.create_task(ann.ask("bob", "hello"))
+    await asyncio.to_thread(eventually, lambda: app.files("bob"))
+    await serve()
+    assert [reply.body for reply in await asking] == ["HELLO\n"]
     with pytest.raises(amq.TimedOutError) as caught:
         await ann.ask("bob", "still there?", fail_fast=True)
     assert caught.value.code == "gone" and repr(bob).startswith(f"AsyncMailbox('{bob.me}', root='{bob.root}")
@@ -173,7 +174,7 @@ async def test_tasks_are_rival_workers_and_a_lease_can_renew_itself(app, bob):
     await bob.recv(lease=0.05)
 
     async def rival():
-        async with aclosing(bob.messages(timeout=5, lease=0.6, renew=True)) as messages:
+        async with aclosing(bob.messages(timeout=5, lease=2, renew=True)) as messages:
             async for _ in messages:
                 has_it.set()
                 await asyncio.Event().wait()
@@ -182,7 +183,7 @@ async def test_tasks_are_rival_workers_and_a_lease_can_renew_itself(app, bob):
     await has_it.wait()
     with pytest.raises(amq.LeaseError):
         await bob.ack(id)
-    assert await bob.recv(timeout=1.2) is None
+    assert await bob.recv(timeout=3) is None
     task.cancel()
     await asyncio.wait([task])
     assert (await bob.recv()).attempt == 2

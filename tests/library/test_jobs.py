@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from support import eventually
 
 import amq
 from amq.base import fs
@@ -13,8 +14,8 @@ def test_a_lease_renews_itself_for_as_long_as_the_loops_body_runs(app):
     id, bob, rival = app.send(), app.mailbox("bob"), app.mailbox("bob")
     for message in bob.messages(timeout=0, lease=3600, renew=True):
         app.send("short")
-        for _ in bob.messages(timeout=0, lease=0.6, renew=True):
-            assert rival.recv(timeout=1.5) is None
+        for _ in bob.messages(timeout=0, lease=2, renew=True):
+            assert rival.recv(timeout=3) is None
         assert message.id == id
     assert len(app.files("bob", "inbox/cur")) == 2 and app.files("bob", "inbox/attempts") == []
 
@@ -24,14 +25,13 @@ def test_a_renewal_that_fails_is_tried_again_and_a_lost_lease_is_left_alone(app,
         raise OSError(5, "Input/output error")
 
     id, rival = app.send(), app.mailbox("bob")
-    for _ in app.mailbox("bob").messages(timeout=0, lease=0.3, renew=True):
+    for _ in app.mailbox("bob").messages(timeout=0, lease=2, renew=True):
         with monkeypatch.context() as patch:
             patch.setattr(fs, "move", refuse)
-            time.sleep(0.25)
-        assert "could not be renewed yet" in caplog.text
+            eventually(lambda: "could not be renewed yet" in caplog.text)
         rival.nack(id)
         taken = rival.recv(lease=3600)
-        time.sleep(0.5)
+        time.sleep(1)  # For the next renewal, which must not take the lease back.
     assert "another worker has it" in caplog.text and app.mailbox("bob").recv() is None
     rival.ack(taken.id)
 
