@@ -72,9 +72,9 @@ def is_busy(record: Mapping[str, object]) -> bool:
 
 
 def age(record: Mapping[str, object]) -> float:
-    """Seconds since a hook wrote the record."""
+    """Seconds since the record was written."""
     at = record.get("at")
-    return abs(time.time() - at) if isinstance(at, int) else float("inf")
+    return abs(time.time() - at) if isinstance(at, int | float) else float("inf")
 
 
 class RecordEdit:

@@ -20,11 +20,17 @@ if TYPE_CHECKING:
     from amq.hosts.identity import OpenInbox
 
 
+def _shown(threads: list[Thread]) -> Thread:
+    """Of one window's threads, the one on its screen."""
+    return max(threads, key=lambda thread: (thread.shown_at, thread.id))
+
+
 class _Window(WakeRoutes):
     """One window of Codex's daemon. `thread` is the one that it shows."""
 
-    def __init__(self, daemon_pid: int, thread: str) -> None:
-        self._daemon_pid, self.thread = daemon_pid, thread
+    def __init__(self, daemon_pid: int, directory: str, shown: Thread) -> None:
+        self._daemon_pid, self._directory, self._port = daemon_pid, directory, shown.port
+        self.thread = shown.id
 
     def host_will_tell(self, has_mail: bool) -> bool:
         if not has_mail:
@@ -34,7 +40,9 @@ class _Window(WakeRoutes):
 
     def tell(self, doorbell: str) -> None:
         with connect(self._daemon_pid) as daemon:
-            daemon.begin_turn(self.thread, doorbell)
+            # After `/clear`, mail can come before the news of the window's next thread.
+            own = [thread for thread in daemon.threads_in(self._directory) if thread.port == self._port]
+            daemon.begin_turn(_shown(own).id if own else self.thread, doorbell)
 
     def sign(self) -> Sign:
         with connect(self._daemon_pid) as daemon:
@@ -48,17 +56,17 @@ def start_waking(daemon_pid: int, open_inbox: OpenInbox, is_running: Callable[[]
 
     def attend(window: process.Process, threads: list[Thread]) -> None:
         agent = agent_in(daemon_pid, window)
-        shown = max(threads, key=lambda thread: (thread.shown_at, thread.id)).id
+        shown = _shown(threads)
         key = (window.pid, window.started)
-        if key not in routes or routes[key].thread != shown:
-            open_inbox(agent, shown)
+        if key not in routes or routes[key].thread != shown.id:
+            open_inbox(agent, shown.id)
         if key not in routes:
-            route = routes[key] = _Window(daemon_pid, shown)
+            route = routes[key] = _Window(daemon_pid, directory, shown)
             pane = Pane(Options(owner=agent.pid), process.environment(agent.pid), in_daemon=True)
             watch_state(agent, open_inbox, pane, route.sign)
             if not is_switched_off(agent):
                 in_background(lambda: wake_by_own_route(open_inbox(agent, ""), route, agent.is_alive), agent.is_alive)
-        routes[key].thread = shown
+        routes[key].thread = shown.id
 
     def watch() -> None:
         with connect(daemon_pid) as daemon:

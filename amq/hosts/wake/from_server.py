@@ -21,7 +21,7 @@ from amq.hosts.wake.keyboard import reads_whole_lines
 from amq.hosts.wake.loop import Waker
 from amq.hosts.wake.options import Options
 from amq.hosts.wake.pane import Pane
-from amq.hosts.wake.routes import TerminalRoutes, WakeRoutes
+from amq.hosts.wake.routes import Starting, TerminalRoutes, WakeRoutes
 from amq.hosts.wake.state_watcher import StateWatcher
 from amq.mail.mailbox.inbox import Inbox
 from amq.mail.receive.reader import Reader
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 SWITCH = "AMQ_WAKE"  # A variable. If it is 0, the server does not wake the agent.
 NO_TYPING = "no-typing"  # The value of that variable which allows every way of waking but typing.
 _RETRY_AFTER = 2.0  # Seconds.
+_AFTER_LISTING = 3.0  # Seconds that a host may take to use the tools that it has been sent.
+_BUSY_FOR = 30.0  # Seconds since its last hook. A doorbell that comes while the model thinks would cost a second turn.
 
 
 def in_background(work: Callable[[], None], is_wanted: Callable[[], bool]) -> threading.Thread:
@@ -99,7 +101,7 @@ def start(agent: AgentRecord, open_inbox: OpenInbox) -> None:
     def wake() -> None:
         inbox = open_inbox(agent, "")
         if host.has_socket():
-            return wake_by_own_route(inbox, _SocketRoutes(host, inbox), agent.is_alive)
+            return wake_by_own_route(inbox, _SocketRoutes(host, inbox, agent.pid), agent.is_alive)
         if typing_lock := fs.try_lock(f"{inbox.mailbox_dir}/.wake.typing", file=True):
             with typing_lock, Reader(inbox) as reader:
                 Waker(reader, _TypingRoutes(inbox, agent), Options()).run(agent.is_alive)
@@ -129,15 +131,25 @@ class _TypingRoutes(TerminalRoutes):
 class _SocketRoutes(WakeRoutes):
     """For a host that has a socket on which its MCP servers can submit a prompt."""
 
-    def __init__(self, host: Host, inbox: Inbox) -> None:
-        self._host, self._inbox = host, inbox
+    def __init__(self, host: Host, inbox: Inbox, host_pid: int) -> None:
+        self._host, self._inbox, self._host_pid = host, inbox, host_pid
+        self._started = time.monotonic()
+
+    def _is_loading(self) -> bool:
+        """Whether the host has yet to offer amq's tools to its model. It takes prompts before that."""
+        served = state.served(self._inbox.mailbox_dir)
+        if served.get("pid") != self._host_pid:
+            return time.monotonic() < self._started + state.LOADING
+        return state.age(served) < _AFTER_LISTING
 
     def host_will_tell(self, has_mail: bool) -> bool:
         record = state.read(self._inbox.mailbox_dir)
-        # A turn that the person stops with Esc runs no hook, so "busy" is believed only for a few seconds.
-        return state.is_busy(record) and state.age(record) < state.FIRST_REMINDER
+        # A turn that the person stops with Esc runs no hook, so "busy" is not believed for ever.
+        return state.is_busy(record) and state.age(record) < _BUSY_FOR
 
     def tell(self, doorbell: str) -> None:
+        if self._is_loading():
+            raise Starting("the agent is starting")
         # The host runs no prompt hook for this, so the list that the hook would give goes with the doorbell.
         unfinished = FollowUp(self._inbox).what_to_resume() if doorbell == state.RESUME_BELL else ""
         self._host.tell_by_socket(f"{doorbell}\n{unfinished}".rstrip())
