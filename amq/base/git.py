@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import subprocess
 
+# Variables with which a partial clone cannot start a program to fetch an object that it lacks.
+NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none"}
 # Git gives these to its hooks. They would lead it to the hook's repository, whatever the directory.
 _REPOSITORY_VARIABLES = (
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",

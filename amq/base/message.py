@@ -6,7 +6,7 @@ import os
 
 from amq.base import clock, codec, fs
 from amq.base.errors import AmqError, Option, UsageError
-from amq.base.text import HUMAN, is_handle
+from amq.base.text import HUMAN, count, is_handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ OWN_ID_MARK = "Z_pid"  # What follows the time in a generated id.
 MAX_SIZE = 10 << 20
 MAX_HEADER = 1 << 20
 MAX_ATTACHMENT = 1 << 30
+PATCH_NAME = "changes.patch"
 PRIORITIES = ("urgent", "normal", "low")
 KINDS = (
     "brainstorm",
@@ -316,12 +317,23 @@ def attachments_of(header: Json) -> list[Json]:
 def patch_facts(header: Json) -> Json:
     """What its sender says of the message's patch, with its `digest`. Empty if no patch is attached.
 
-    The digest must be that of the file which a reader gets as the patch, or one change could be shown for another.
+    The patch is the first attachment, and has its usual name. Otherwise a sender could show a reviewer one file, and
+    have another approved.
     """
-    facts, attached = header.get("context", {}).get("git"), attachments_of(header)
-    if not (isinstance(facts, dict) and attached):
+    facts, entries = header.get("context", {}).get("git"), attachments_of(header)
+    if not (isinstance(facts, dict) and entries):
         return {}
-    return facts if (attached[0]["name"], attached[0]["sha256"]) == ("changes.patch", facts.get("digest")) else {}
+    return facts if (entries[0]["name"], entries[0]["sha256"]) == (PATCH_NAME, facts.get("digest")) else {}
+
+
+def worktree_of(header: Json) -> str:
+    """In words, where the worktree stood from which an answer was sent, as its sender says. "" for other mail."""
+    facts = header.get("worktree")
+    if not (isinstance(facts, dict) and type(facts.get("uncommitted")) is int):
+        return ""
+    place = f"{facts.get('branch') or 'no branch'} at {str(facts.get('head') or 'no commit')[:12]}"
+    files = f"{count(facts['uncommitted'], 'file')} not committed" if facts["uncommitted"] else "all committed"
+    return f"{place}, {files}"
 
 
 def verdict_of(header: Json) -> Verdict | Literal[""]:

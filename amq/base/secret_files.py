@@ -86,7 +86,7 @@ def reason(path: str) -> str:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return by_name
-        if by_name and not (by_name == _KEY and _is_public_pem(path)):
+        if by_name and not (by_name == _KEY and _is_public(_start_of(path))):
             return by_name
         return _reason_by_content(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -103,6 +103,19 @@ def reason_for_edit(path: str, earlier: Callable[[], bytes]) -> str:
         return ""
 
 
+def reason_for_stored(path: str, content: bytes) -> str:
+    """As `reason`, for a file that is not on disk, such as one in a commit."""
+    by_name = _reason_by_name(path)
+    if by_name and not (by_name == _KEY and _is_public(content[:_CHUNK])):
+        return by_name
+    return _reason_in(content)
+
+
+def reason_for_stored_edit(content: bytes, earlier: bytes) -> str:
+    """As `reason_for_edit`, for a file that is not on disk."""
+    return _reason_in(content, known=earlier.replace(b"\0", b""))
+
+
 def _reason_by_name(path: str) -> str:
     folder, name = os.path.split(path.lower())
     name = _BACKUP_ENDING.sub("", name)
@@ -115,11 +128,15 @@ def _reason_by_name(path: str) -> str:
     return ""
 
 
-def _is_public_pem(path: str) -> bool:
-    """Certificates and public keys have the same suffixes as private keys."""
+def _start_of(path: str) -> bytes:
     with open(path, "rb") as file:
-        data = file.read(_CHUNK).replace(b"\0", b"")
-    return bool(_PUBLIC_PEM.search(data)) and b"PRIVATE KEY" not in data
+        return file.read(_CHUNK)
+
+
+def _is_public(start: bytes) -> bool:
+    """Certificates and public keys have the same suffixes as private keys."""
+    text = start.replace(b"\0", b"")
+    return bool(_PUBLIC_PEM.search(text)) and b"PRIVATE KEY" not in text
 
 
 def _reason_by_content(path: str, known: bytes = b"") -> str:
@@ -127,10 +144,16 @@ def _reason_by_content(path: str, known: bytes = b"") -> str:
         data = b""
         while chunk := file.read(_CHUNK):
             data = data[-_OVERLAP:] + chunk
-            text = data.replace(b"\0", b"")  # Without its zero bytes, ASCII in UTF-16 is plain ASCII.
-            for what, pattern in _CONTENTS:
-                if any(_is_real(match[1]) and match[1] not in known for match in pattern.finditer(text)):
-                    return f"it holds {what}"
+            if phrase := _reason_in(data, known):
+                return phrase
+    return ""
+
+
+def _reason_in(data: bytes, known: bytes = b"") -> str:
+    text = data.replace(b"\0", b"")  # Without its zero bytes, ASCII in UTF-16 is plain ASCII.
+    for what, pattern in _CONTENTS:
+        if any(_is_real(match[1]) and match[1] not in known for match in pattern.finditer(text)):
+            return f"it holds {what}"
     return ""
 
 

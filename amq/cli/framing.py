@@ -52,6 +52,7 @@ def heading(header: Json, more: dict[str, str] | None = None, width: int | None 
         "Labels": ", ".join(header.get("labels", ())),
         "Attachments": ", ".join(f"{a['name']} ({a['size']:,} bytes)" for a in message.attachments_of(header)),
         "Left out of the patch": message.with_reasons(message.left_out_of(header)),
+        "Worktree": message.worktree_of(header),
         "Context": codec.dumps(header["context"], indent=False).decode() if header.get("context") else "",
     }
     lines = []

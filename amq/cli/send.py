@@ -57,12 +57,19 @@ def agents_key(call: Call, delivery: sending.Delivery) -> Json:
     return {"agents": agents} if agents else {}
 
 
+def _first_files(names: list[str]) -> str:
+    return ", ".join(names[:_FILES_NAMED]) + (" and more, which --json lists" if len(names) > _FILES_NAMED else "")
+
+
 def _tell_of_patch(call: Call, patch: Summary) -> None:
     if patch.includable:
         call.hint("To send such a file all the same, add --include PATH.")
-    names = [f"{path} (new)" if path in patch.new else path for path in patch.files[:_FILES_NAMED]]
-    rest = " and more, which --json lists" if len(patch.files) > _FILES_NAMED else ""
-    call.hint(f"The patch has {text.count(len(patch.files), 'file')}: {', '.join(names)}{rest}")
+    names = [f"{path} (new)" if path in patch.new else path for path in patch.files]
+    call.hint(f"The patch has {text.count(len(patch.files), 'file')}: {_first_files(names)}")
+    if patch.uncommitted and patch.only_commits:
+        call.hint(f"Not committed, and so not in the patch: {_first_files(patch.uncommitted)}")
+    elif patch.uncommitted:
+        call.hint(f"Not committed: {_first_files(patch.uncommitted)}. To send only commits, add --head HEAD.")
 
 
 def _notes(call: Call, delivery: sending.Delivery) -> Json:
@@ -74,6 +81,7 @@ def _notes(call: Call, delivery: sending.Delivery) -> Json:
         notes["replaced"] = delivery.replaced
     if delivery.patch:
         notes |= {"files": delivery.sent.files, "left_out": delivery.sent.left_out}
+        notes["uncommitted"] = delivery.sent.uncommitted
         _tell_of_patch(call, delivery.patch)
     if delivery.warnings:
         notes["warnings"] = delivery.warnings
@@ -156,6 +164,8 @@ class SendFlags:
         diff: Attach this Git checkout's changes, new files included, as changes.patch. New files that look like
             secrets are left out, and named.
         base: With --diff: the commit to compare with; `main...` is where this branch left main. Default: HEAD.
+        head: With --diff: send only commits, up to this one: HEAD, or a teammate's branch. They start where it left
+            --base, which by default is the main checkout's branch.
         include: With --diff: send this file although it looks like a secret, or Git ignores it.
         key: Makes the call safe to repeat: the same key and content is delivered only once.
         expires: After so long, it is withdrawn if unread, and as a request it has expired.
@@ -184,6 +194,7 @@ class SendFlags:
         attach: Files = (),
         diff: bool = False,
         base: Name | None = None,
+        head: Name | None = None,
         include: Repeated = (),
         key: Name | None = None,
         expires: Period | None = None,
@@ -320,6 +331,7 @@ def reply(
     attach: Files = (),
     diff: bool = False,
     base: Name | None = None,
+    head: Name | None = None,
     include: Repeated = (),
     approve: bool = False,
     request_changes: bool = False,
@@ -341,6 +353,8 @@ def reply(
     Flags:
         diff: Attach this Git checkout's changes, as `send --diff` does, and ask for a review of them.
         base: With --diff: the commit to compare with; `main...` is where this branch left main. Default: HEAD.
+        head: With --diff: send only commits, up to this one: HEAD, or a teammate's branch. They start where it left
+            --base, which by default is the main checkout's branch.
         include: With --diff: send this file although it looks like a secret, or Git ignores it.
         approve: Approve the message's patch. That covers exactly this content. It needs no body.
         request_changes: The message's patch must change before it lands. The body says how.

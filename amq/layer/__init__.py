@@ -120,7 +120,7 @@ _HOMES = {
     "ReadRules": "amq.hosts.readable.ReadRules",
     "Repeated": "amq.toolkit.declare.Repeated",
     "Review": "amq.requests.verdicts.Review",
-    "ScratchRepository": "amq.layer.scratch.ScratchRepository",
+    "ScratchRepository": "amq.mail.patches.scratch.ScratchRepository",
     "Section": "amq.layer.pages.Section",
     "SetupStep": "amq.queue.provision.Step",
     "Standing": "amq.mail.patches.standing.Standing",
@@ -227,11 +227,12 @@ if TYPE_CHECKING:
     from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of
     from amq.layer.reviews import reviews_of
     from amq.layer.running import HostProcess, Installation
-    from amq.layer.scratch import ScratchRepository, scratch_folder
+    from amq.layer.scratch import scratch_folder
     from amq.layer.setting_up import ProjectSetup
     from amq.layer.tools import Tool, ToolCall, tool
     from amq.layers import offered as offers
     from amq.mail.patches.covering import patch_covers
+    from amq.mail.patches.scratch import ScratchRepository
     from amq.mail.patches.standing import Standing
     from amq.mail.patches.standing import standing as git_standing
     from amq.queue.layout import check_session, checkouts_around

@@ -168,18 +168,6 @@ class Queue:
                 by_id[id] = facts | {"state": state} | ({"withdrawn": "yes"} if is_withdrawn else {})
         return by_id
 
-    def patch_covers(self, mail: Message, checkout: _Path, commit: str, into: str) -> bool:
-        """Whether the patch of a message in this root is exactly what `commit` would bring to the branch `into`.
-
-        `checkout` is the top of any checkout of their repository. The header is not believed. A commit that has since
-        merged `into`, or been rebased on it, is still covered if Git makes the same files of the patch with no
-        conflict. False without a patch, and for a commit that brings nothing. A check that cannot be made is an error.
-        """
-        from amq.mail.patches import covering
-
-        with as_amq_error:
-            return covering.covers(self.root, mail, os.fspath(checkout), commit, into)
-
     def deliver(self, handle: str, mail: Mapping[str, bytes], attachments: Sequence[str] = ()) -> list[str]:
         """Put ready-made messages, by id, into a mailbox that exists, durably, after storing the files they cite.
 

@@ -163,7 +163,8 @@ class AsyncMailbox:
         """As `Mailbox.ask`. If the call is cancelled, the request stays open and its replies stay unread."""
         check_times(timeout)
         question = await threads.run(self._lane("ask"), partial(self._mailbox._question, to, body, fallback, options))
-        return Replies(await self._await(question, timeout, any, fail_fast), question.files, question.request.left_out)
+        replies = await self._await(question, timeout, any, fail_fast)
+        return Replies(replies, question.files, question.request.left_out, question.uncommitted)
 
     async def resume(
         self,

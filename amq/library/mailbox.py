@@ -163,7 +163,8 @@ class Mailbox(Receiver):
         """
         check_times(timeout)
         question = self._question(to, body, fallback, options)
-        return Replies(self._await(question, timeout, any, fail_fast), question.files, question.request.left_out)
+        replies = self._await(question, timeout, any, fail_fast)
+        return Replies(replies, question.files, question.request.left_out, question.uncommitted)
 
     def _question(self, to: str | Sequence[str], body: str | bytes, fallback: str, options: Sending) -> Question:
         draft = as_draft(body, options, Sending.__optional_keys__)

@@ -25,6 +25,7 @@ class Content(TypedDict, total=False):
     attach: Path | Sequence[Path]
     diff: bool
     base: str
+    head: str
     include: Path | Sequence[Path]
     fyi: bool
     allow_empty: bool

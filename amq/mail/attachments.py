@@ -122,6 +122,14 @@ def _stored(root: str, entry: Json) -> str:
     return source
 
 
+def root_with_files(mail: Message, roots: Sequence[str]) -> str:
+    """The first of these roots that has the message's attachments, or else the last. A sender's own may have none."""
+    for root in roots:
+        if all(fs.exists(f"{root}/{STORE}/{entry['sha256']}") for entry in mail.attachments):
+            return root
+    return roots[-1]
+
+
 def verified(root: str, entry: Json) -> tuple[str, str]:
     """A name that is safe to save it under, and the path of its checked bytes."""
     digest = hashlib.sha256()

@@ -38,18 +38,21 @@ class Draft:
         replaces: str = "",
         diff: bool = False,
         base: str = "",
+        head: str = "",
         include: Sequence[str] = (),
     ) -> None:
         """`expires` is in seconds from the sending. Unless `request` is given, the kind says whether it is one."""
         if not (context is None or isinstance(context, dict)):
             raise UsageError('the context must be a JSON object, such as {"path": "src/app.py"}')
-        for word in (subject, thread, kind, priority, key, replaces, base, *labels, *refs):
+        for word in (subject, thread, kind, priority, key, replaces, base, head, *labels, *refs):
             if not isinstance(word, str):
                 raise UsageError(
-                    "subject, thread, kind, priority, key, replaces, base, labels and refs must be strings"
+                    "subject, thread, kind, priority, key, replaces, base, head, labels and refs must be strings"
                 )
         if base and not diff:
             raise UsageError("a base is what a patch is made against", remedy=[Option("diff", "add {}")])
+        if head and not diff:
+            raise UsageError("a head is the last commit of a patch", remedy=[Option("diff", "add {}")])
         if include and not diff:
             raise UsageError("only a patch can include a file", remedy=[Option("diff", "add {}")])
         if not (expires is None or (type(expires) in (int, float) and 0 < expires < 9.4e9)):
@@ -61,7 +64,7 @@ class Draft:
         self.labels, self.refs, self.context = list(labels), list(refs), context
         self.attach, self.key = attach, key
         self.diff, self.base = bool(diff), base.strip()  # The `Sender` turns these into an attachment.
-        self.include = include
+        self.head, self.include = head.strip(), include
         # Set by a front end that runs outside its caller's sandbox. From an absolute path, it gives the reason why that
         # file must stay out of the patch, or "". With it, no Git filter is run either.
         self.withhold: Callable[[str], str] | None = None

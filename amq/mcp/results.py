@@ -23,6 +23,7 @@ class SendResult(TypedDict):
     replaced: NotRequired[str]
     unread_in_thread: NotRequired[int]
     files: NotRequired[list[str]]
+    uncommitted: NotRequired[list[str]]
     left_out: NotRequired[list[str]]
 
 
@@ -48,6 +49,7 @@ class AskResult(TypedDict):
     read_by_id: NotRequired[list[str]]
     next: NotRequired[str]
     files: NotRequired[list[str]]
+    uncommitted: NotRequired[list[str]]
     left_out: NotRequired[list[str]]
     changed_since: NotRequired[bool | None]
 

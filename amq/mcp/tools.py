@@ -57,7 +57,8 @@ _MAX_REPLIES = 20
 _SHOWN = ("id", "from", "to", "thread", "created")
 _SHOWN_IF_SET = (
     *("subject", "kind", "priority", "labels", "context", "attachments", "from_project", "reply_to"),
-    *("expects_reply", "outcome", "verdict", "reviewed", "forwarded_by", "cancels", "expires", "withdrawn"),
+    *("expects_reply", "outcome", "verdict", "reviewed", "worktree"),
+    *("forwarded_by", "cancels", "expires", "withdrawn"),
 )
 
 Kind = Literal[
@@ -67,6 +68,7 @@ To = Annotated[list[str], Field(description="handle, handle@session, or one hand
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 Limit = Annotated[int, Field(ge=1, le=100)]
 Diff = Annotated[bool, Field(description="Attach Git changes")]
+Head = Annotated[str, Field(description="Only commits: HEAD or a branch")]
 
 
 def _notice(rows: Sequence[Mapping[str, object]]) -> str:
@@ -132,6 +134,7 @@ def _delivered(turn: Turn, sent: Sent) -> SendResult:
         result["unread_in_thread"] = unread
     if sent.files:
         result["files"], result["left_out"] = _paths(sent.files), _paths(sent.left_out)
+        result["uncommitted"] = _paths(sent.uncommitted)
     return result
 
 
@@ -158,6 +161,7 @@ def send(
     replaces: Annotated[str, Field(description='An id of yours, or "last"')] = "",
     diff: Diff = False,
     base: str = "",
+    head: Head = "",
     allow_unknown: bool = False,
 ) -> SendResult:
     """Send mail. Several recipients need a thread. Never just thank or acknowledge."""
@@ -256,6 +260,7 @@ def reply(
     verdict: Annotated[Literal["", "approved", "changes_requested"], Field(description="On its patch")] = "",
     diff: Annotated[bool, Field(description="Attach Git changes for review")] = False,
     base: str = "",
+    head: Head = "",
 ) -> SendResult:
     """Answer a message, or with all, everyone on it. Answer every request; never just thank.
 
@@ -301,6 +306,7 @@ def ask(
     expires: Annotated[float, Field(description="Seconds")] = 0,
     diff: Diff = False,
     base: str = "",
+    head: Head = "",
     allow_unknown: bool = False,
 ) -> AskResult:
     """Ask, and wait for the replies."""
@@ -309,7 +315,7 @@ def ask(
     if resume:
         question = requests.resume(turn.mailbox._sender, resume, fallback=fallback, allow_unknown=allow_unknown)
     else:
-        draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base)
+        draft = Draft(subject=subject, thread=thread, expires=expires or None, diff=diff, base=base, head=head)
         with _checked_draft(turn, draft, body):
             question = turn.mailbox._ask(Destination(to, session=session, allow_unknown=allow_unknown), draft, fallback)
     outcome = requests.await_answers(
@@ -322,7 +328,7 @@ def ask(
         command=_as_call,
         give_up=lambda: turn.cancelled,
     )
-    room = ROOM - (5 if question.files else 4) * _LIST_ROOM  # What the lists beside the replies leave for them.
+    room = ROOM - (6 if question.files else 4) * _LIST_ROOM  # What the lists beside the replies leave for them.
     first = outcome.replies[:_MAX_REPLIES]
     share = room // max(1, len(first))
     replies = within_room([_letter(reply, _page(share).admit(reply), room=share) for reply in first], room)
@@ -337,6 +343,7 @@ def ask(
     if question.files:
         answers["files"] = _paths(question.files)
         answers["left_out"] = _paths(question.request.left_out)
+        answers["uncommitted"] = _paths(question.uncommitted)
     if outcome.patch:
         answers["changed_since"] = outcome.patch.changed
     for line in filter(None, (outcome.warning, *outcome.declines)):

@@ -66,6 +66,7 @@ class Question:
         self.copies: list[StoredRequest] = []  # One for each recipient, as of the last `look`.
         self.replies: list[Message] = []  # Answers, and a decline or a question back that has ended the wait.
         self.files: list[str] = []  # Those in its patch, if it has just been sent.
+        self.uncommitted: list[str] = []
         self.declines: list[Message] = []  # Short declines that led to the fallback, to be shown beside the replies.
         self._declines_before_fallback: list[Message] = []
         self._fallback_failure = ""  # Why it could not be forwarded, and to whom.
@@ -75,7 +76,7 @@ class Question:
     def of(cls, inbox: Inbox, sent: Sent) -> Question:
         """For a message that has just been sent."""
         question = cls(inbox, sent._as_message(), sent.root)
-        question.files = sent.files
+        question.files, question.uncommitted = sent.files, sent.uncommitted
         return question
 
     @classmethod

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from amq.base import message
+import os
+
+from amq.base import codec, message
 from amq.base.errors import AmqError, Option, UsageError, describe
 from amq.mail import delivery
 from amq.mail.mailbox import attempts, boxes
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from amq.mail.draft import Draft
     from amq.mail.send.composing import Sent
     from amq.mail.send.operations import LastStep
+    from amq.queue.context import Context
     from amq.queue.roots import Root
     from amq.requests.judging import Judging
     from amq.requests.model import Action
@@ -234,6 +237,24 @@ def _check_they_go_together(draft: Draft, outcome: str, verdict: str) -> None:
         raise UsageError(problem, remedy=[Option("diff", "send it as a plain reply, or leave out {}")])
 
 
+def _worktree_key(ctx: Context) -> Json:
+    """Where the caller's linked worktree stands, so that the reader of "done" can see what is not committed."""
+    if not (ctx.git_top and os.path.isfile(f"{ctx.git_top}/.git")):
+        return {}  # Any other reply starts no Git, and loads nothing more.
+    from amq.queue import worktrees
+
+    if not worktrees.lists(ctx.git_top):
+        return {}  # A submodule, or a `.git` file that only claims a repository.
+    from amq.mail.patches.standing import standing
+
+    try:
+        branch, head, uncommitted = standing(ctx.git_top)
+    except AmqError as error:
+        ctx.warn(f"the reply cannot say where your worktree stands: {error}")
+        return {}
+    return {"worktree": {"branch": codec.well_formed(branch), "head": head, "uncommitted": len(uncommitted)}}
+
+
 def _send_with_a_patch(answer: Reply, draft: Draft, outcome: str, last_step: LastStep | None) -> Replied:
     from amq.mail.patches import patches
 
@@ -241,8 +262,7 @@ def _send_with_a_patch(answer: Reply, draft: Draft, outcome: str, last_step: Las
         if last_step:
             last_step(answer.route.to)
         replied = Replied(answer.send(draft, outcome), answer)
-    replied.patch, replied.sent.files = patch, patch.files
-    replied.warnings += patch.warnings
+    replied.note_patch(patch)
     return replied
 
 
@@ -285,6 +305,8 @@ def reply(
     _check_they_go_together(draft, outcome, verdict)
     me, root = caller.me(), source_root(caller)
     answer = Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint)
+    if not outcome and me != layout.HUMAN:
+        draft.more |= _worktree_key(caller.ctx)
     if verdict:
         return _send_a_verdict(answer, draft, verdict, last_step)
     if draft.diff:

@@ -9,15 +9,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from amq.base.errors import AmqError, Option, UsageError
-from amq.base.git import Git
-from amq.mail.patches.scratch import NO_FETCHING, read_config
+from amq.base.git import NO_FETCHING, Git
+from amq.mail.patches.scratch import settings_of
 from amq.mail.patches.working_trees import SUBMODULE, Entries, WorkingTree, as_input, differing
 from amq.queue import worktrees
 
 # For `diff-index` and `diff-tree`. Unlike `git diff`, they heed no setting for colour, prefixes or external tools.
 PATCH_FLAGS = ("--patch", "--binary", "--full-index", "--find-renames", "--ignore-submodules=dirty")
+MAIN_HEAD = "main-worktree/HEAD"  # Git's name, in any worktree, for the HEAD of the main checkout.
 _NO_SUCH_THING = (1, 128)
 _LENDER = "alternate: "
+# What Git keeps in its directory while each command is unfinished. A rebase comes first, since it picks and merges.
+_UNFINISHED = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
 
 
 def commit_id(git: Git, revision: str) -> str:
@@ -31,13 +41,13 @@ class Checkout:
     """The repository around a directory. Nothing that is asked of it here reads a file of the working tree."""
 
     def __init__(self, directory: str) -> None:
-        self._git = Git(directory, env=NO_FETCHING)
-        self.top = self._git.line("rev-parse", "--show-toplevel")
-        self._git.directory = self.top
-        self.config = read_config(self._git)
+        self.git = Git(directory, env=NO_FETCHING)
+        self.top = self.git.line("rev-parse", "--show-toplevel")
+        self.git.directory = self.top
+        self.config = settings_of(self.git)
 
     def working_tree(self, scratch: str, queue: str) -> WorkingTree:
-        return WorkingTree(self.top, self._git.line("rev-parse", "--absolute-git-dir"), self.config, scratch, queue)
+        return WorkingTree(self.top, self.git.line("rev-parse", "--absolute-git-dir"), self.config, scratch, queue)
 
     def borrowed_history(self) -> str:
         """Where its commits come from, if that is a repository which does not name this checkout as its own; or ""."""
@@ -45,33 +55,57 @@ class Checkout:
         is_submodule = "core.worktree" in self.config and common == os.path.realpath(worktrees.git_dir(self.top))
         if not (common == f"{self.top}/.git" or is_submodule or worktrees.lists(self.top)):
             return common
-        if lenders := [line for line in self._git.line("count-objects", "-v").split("\n") if line.startswith(_LENDER)]:
+        if lenders := [line for line in self.git.line("count-objects", "-v").split("\n") if line.startswith(_LENDER)]:
             return lenders[0].removeprefix(_LENDER)
         objects = Path(common, "objects")
         links = (path for path in (objects, *objects.glob("*"), *objects.glob("pack/*")) if path.is_symlink())
         return next(map(os.path.realpath, links), "")
 
-    def branch(self) -> str:
-        return self._git.line("symbolic-ref", "--quiet", "--short", "HEAD", allow=_NO_SUCH_THING)
+    def branch_named(self, revision: str) -> str:
+        """The branch, local or remote, that a revision names, or "". `HEAD` names the one that is checked out."""
+        if revision == "HEAD":  # Its branch may have no commit yet.
+            name = self.git.line("symbolic-ref", "--quiet", "HEAD", allow=_NO_SUCH_THING)
+        else:
+            name = self.git.line("rev-parse", "--verify", "--symbolic-full-name", revision, allow=_NO_SUCH_THING)
+        return name.split("/", 2)[2] if name.startswith(("refs/heads/", "refs/remotes/")) else ""
+
+    def tip_of(self, branch: str) -> str:
+        """The commit of what `branch_named` has given, or "" if that is gone."""
+        return commit_id(self.git, f"refs/heads/{branch}") or commit_id(self.git, f"refs/remotes/{branch}")
+
+    def in_progress(self) -> str:
+        """The Git command that has stopped halfway here, such as "merge" or "rebase", or ""."""
+        git_dir = worktrees.git_dir(self.top)
+        return next((command for name, command in _UNFINISHED.items() if os.path.exists(f"{git_dir}/{name}")), "")
+
+    def no_commit(self, revision: str, option: str) -> UsageError:
+        remedy = [Option(option, "give {} a branch, a tag or a commit")]
+        return UsageError(f'"{revision}" is no commit of {self.top}', f"bad_{option}", remedy=remedy)
+
+    def fork(self, one: str, other: str) -> str:
+        """The latest commit that both have, or ""."""
+        return self.git.line("merge-base", one, other, allow=_NO_SUCH_THING)
 
     def commit(self, revision: str) -> str:
         """Its id. `REV...` is where HEAD forked from REV. Before the first commit, HEAD is the empty tree."""
         name = revision.removesuffix("...")
-        id = commit_id(self._git, name)
+        id = commit_id(self.git, name)
         if id and name != revision:
-            id = self._git.line("merge-base", id, "HEAD", allow=_NO_SUCH_THING)
+            id = self.fork(id, "HEAD")
         if id:
             return id
         if revision == "HEAD":
-            return self._git.line("hash-object", "-t", "tree", "--stdin")
-        remedy = [Option("base", "give {} a branch, a tag or a commit")]
-        raise UsageError(f'"{revision}" is no commit of {self.top}', "bad_base", remedy=remedy)
+            return self.git.line("hash-object", "-t", "tree", "--stdin")
+        raise self.no_commit(revision, "base")
 
-    def upstream_ahead(self, branch: str, base: str) -> tuple[str, int]:
-        """The branch's upstream, and how many of its commits HEAD has and `base` lacks."""
-        upstream = self._git.line("rev-parse", "--abbrev-ref", f"{branch}@{{upstream}}", allow=_NO_SUCH_THING)
-        fork = upstream and self._git.line("merge-base", f"{branch}@{{upstream}}", "HEAD", allow=_NO_SUCH_THING)
-        return upstream, int(self._git.line("rev-list", "--count", f"{base}..{fork}")) if fork else 0
+    def upstream_ahead(self, branch: str, base: str, head: str) -> tuple[str, int]:
+        """The branch's upstream, and how many of its commits `head` has and `base` lacks."""
+        upstream = self.git.line("rev-parse", "--abbrev-ref", f"{branch}@{{upstream}}", allow=_NO_SUCH_THING)
+        fork = upstream and self.fork(f"{branch}@{{upstream}}", head)
+        return upstream, int(self.git.line("rev-list", "--count", f"{base}..{fork}")) if fork else 0
+
+    def tracked(self) -> set[str]:
+        return set(self.git.names("ls-files", "-z"))
 
     def filtered(self, paths: Collection[str]) -> set[str]:
         """Those of the files that Git passes through a program, such as LFS, when it stages them."""
@@ -79,7 +113,7 @@ class Checkout:
         drivers = {name.removeprefix("filter.").rpartition(".")[0] for name in settings if name.startswith("filter.")}
         if not (drivers and paths):
             return set()
-        listed = self._git.names("check-attr", "-z", "--stdin", "filter", input=as_input(paths))
+        listed = self.git.names("check-attr", "-z", "--stdin", "filter", input=as_input(paths))
         return {path for path, driver in zip(listed[::3], listed[2::3], strict=True) if driver in drivers}
 
 

@@ -9,32 +9,26 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from amq.base.errors import AmqError, UsageError, cause
-from amq.base.git import Git, require_version
-from amq.mail.patches import stored
+from amq.base.git import NO_FETCHING, Git, require_version
 from amq.mail.patches.checkouts import PATCH_FLAGS, commit_id
-from amq.mail.patches.scratch import NO_FETCHING, SCRATCH_PREFIX, make_repository
-from amq.queue import worktrees
-
-if TYPE_CHECKING:
-    from amq.base.message import Message
+from amq.mail.patches.scratch import SCRATCH_PREFIX, ScratchRepository
 
 _NO = (1,)  # The exit status by which Git answers a question with no.
 _MERGE_TREE_VERSION = (2, 38)
 _SETTINGS = ("user.name=amq", "user.email=amq@localhost", "apply.ignoreWhitespace=no", "core.splitIndex=false")
 
 
-class _History:
-    """A repository's commits, seen from a scratch repository and without the user's settings."""
+class History:
+    """The commits of the repository at `top`, seen from a scratch repository and without the user's settings."""
 
-    def __init__(self, scratch: str, common_dir: str, *, is_sha256: bool) -> None:
-        make_repository(scratch, common_dir, is_sha256=is_sha256)
-        no_settings = {"HOME": scratch, "XDG_CONFIG_HOME": scratch, "GIT_CONFIG_GLOBAL": os.devnull}
-        env = no_settings | {"GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": scratch}
-        self._git = Git(scratch, env=env, settings=("core.bare=true", *_SETTINGS))
+    def __init__(self, top: str, scratch: str, *, is_sha256: bool) -> None:
+        path = ScratchRepository(top, scratch, config={"extensions.objectformat": "sha256"} if is_sha256 else {}).path
+        env = {"HOME": path, "XDG_CONFIG_HOME": path, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        self._git = Git(path, env=env | {"GIT_DIR": path}, settings=("core.bare=true", *_SETTINGS))
 
     def forks(self, one: str, other: str) -> list[str]:
         return self._git.line("merge-base", "--all", one, other, allow=_NO).split()
@@ -46,8 +40,10 @@ class _History:
     def patch(self, before: str, after: str) -> bytes:
         return self._git.output("diff-tree", "-r", *PATCH_FLAGS, before, after, "--")
 
-    def tree(self, commit: str) -> str:
-        return self._git.line("rev-parse", f"{commit}^{{tree}}")
+    def are_alike(self, tree: str, other: str, ignoring: Collection[str]) -> bool:
+        """Whether the trees have the same files, but for some paths. "" is like no tree."""
+        words = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", tree, other, "--")
+        return bool(tree) and set(self._git.names(*words)).issubset(ignoring)
 
     def applied(self, patch: bytes, commit: str) -> str:
         """The tree that the patch makes of the commit, or "" unless each hunk fits at the very lines that it names."""
@@ -72,7 +68,10 @@ def _commit_id(checkout: str, revision: str) -> str:
     raise UsageError(f'"{revision}" is no commit of {checkout}; give a branch, a tag or a commit', "bad_revision")
 
 
-def _brings(history: _History, patch: bytes, claimed_base: str, commit: str, into: str) -> bool:
+def brings(
+    history: History, patch: bytes, claimed_base: str, commit: str, into: str, ignoring: Collection[str] = ()
+) -> bool:
+    """Whether the patch is what one commit would bring to another, but for the paths in `ignoring`."""
     forks = history.forks(into, commit)
     if len(forks) == 1:
         before, after = forks[0], commit
@@ -83,15 +82,15 @@ def _brings(history: _History, patch: bytes, claimed_base: str, commit: str, int
         return False
     if brought == patch:  # The usual case, which needs no index.
         return True
-    wanted = history.tree(after)
-    if history.applied(patch, before) == wanted:
+    if history.are_alike(history.applied(patch, before), after, ignoring):
         return True
     # The branch may have caught up with `into` since. Only a base from that history counts: the sender could have made
     # any other, with files under names that make the change look harmless.
     if claimed_base == before or not history.is_ancestor(claimed_base, before):
         return False
     reviewed = history.applied(patch, claimed_base)
-    return bool(reviewed) and history.merged(before, history.commit(reviewed, claimed_base)) == wanted
+    caught_up = reviewed and history.merged(before, history.commit(reviewed, claimed_base))
+    return history.are_alike(caught_up, after, ignoring)
 
 
 def patch_covers(patch_path: str, base: str, checkout: str, commit: str, into: str) -> bool:
@@ -105,15 +104,7 @@ def patch_covers(patch_path: str, base: str, checkout: str, commit: str, into: s
     try:
         patch = Path(patch_path).read_bytes()
         with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
-            history = _History(scratch, worktrees.common_dir(checkout), is_sha256=len(commit) == 64)
-            return _brings(history, patch, base, commit, into)
+            return brings(History(checkout, scratch, is_sha256=len(commit) == 64), patch, base, commit, into)
     except OSError as error:
         step = "check that the repository can be read, and that the temporary folder (TMPDIR) has room"
         raise AmqError(f"the patch cannot be checked: {cause(error)}; {step}", "io_error") from None
-
-
-def covers(root: str, mail: Message, checkout: str, commit: str, into: str) -> bool:
-    """The same for the patch of a message in `root`. False if it has none."""
-    if stored.entry_of(mail) is None:
-        return False
-    return patch_covers(stored.path_of(root, mail), str(mail.context["git"].get("base")), checkout, commit, into)

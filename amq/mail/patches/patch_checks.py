@@ -10,15 +10,21 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
+from amq.base import codec, message
 from amq.base.errors import AmqError, cause
 from amq.base.git import Git, GitError
-from amq.mail.patches.checkouts import Changes, Checkout, Fingerprint, patch_of
+from amq.mail import attachments
+from amq.mail.mailbox import tracking
+from amq.mail.patches import covering, stored
+from amq.mail.patches.checkouts import MAIN_HEAD, Changes, Checkout, Fingerprint, commit_id, patch_of
 from amq.mail.patches.scratch import SCRATCH_PREFIX
-from amq.mail.patches.working_trees import WorkingTree
+from amq.mail.patches.working_trees import WorkingTree, differing
 from amq.queue import config, worktrees
 from amq.queue.context import current_directory
 
@@ -52,9 +58,12 @@ class Check(NamedTuple):
         return ""
 
 
-def header_keys(changes: Changes, skipped: Collection[str], included: Collection[str]) -> Json:
-    """What a later check needs to know. Paths are percent-encoded, since JSON cannot hold every file name."""
-    record: Json = changes.fingerprint(skipped)._asdict()
+def header_keys(changes: Changes | None, skipped: Collection[str], included: Collection[str]) -> Json:
+    """What a later check needs to know. A patch of commits needs no digests of `changes`.
+
+    Paths are percent-encoded, since JSON cannot hold every file name.
+    """
+    record: Json = changes.fingerprint(skipped)._asdict() if changes else {}
     for key, paths in (("skipped", skipped), ("included", included)):
         if paths:
             record[key] = sorted(quote(os.fsencode(path)) for path in paths)
@@ -67,13 +76,43 @@ def _paths(record: Json, key: str) -> set[str]:
     return {os.fsdecode(unquote_to_bytes(str(path))) for path in paths}
 
 
-def _by_fingerprint(checkout: Checkout, tree: WorkingTree, base: str, record: Json) -> Check:
+def _has_the_change(checkout: Checkout, scratch: str, sent: Message, root: Root, commit: str) -> bool:
+    """Whether the commit makes the patch's change and no other, to its base or to what the main checkout has since."""
+    base, record = str(message.patch_facts(sent.header).get("base")), sent.header.get(_HEADER_KEY)
+    # Only what the reader was told is missing may differ.
+    skipped = _paths(record if isinstance(record, dict) else {}, "skipped")
+    ignoring = {path for path in skipped if codec.well_formed(path) in sent.left_out}
+    roots = (root.path, *tracking.delivery_roots(root, sent).values())
+    patch = Path(stored.path_of(attachments.root_with_files(sent, roots), sent)).read_bytes()
+    history = covering.History(checkout.top, scratch, is_sha256=len(commit) == 64)
+    targets = dict.fromkeys(commit_id(checkout.git, revision) for revision in (base, MAIN_HEAD))
+    return any(covering.brings(history, patch, base, commit, into, ignoring) for into in targets if into)
+
+
+def _by_branch(sent: Message, facts: Json, root: Root, checkouts: list[str]) -> Check:
+    """For a patch of commits. Its branch outlasts the worktree that it was sent from, so any of `checkouts` will do."""
+    head, branch = str(facts["head"]), str(facts.get("branch") or "")
+    checkout = next((each for each in map(Checkout, checkouts) if commit_id(each.git, head)), None)
+    if checkout is None:
+        return Check(None, f"its commit is not in this project; run `amq status {sent.id}` in {facts.get('checkout')}")
+    if not (tip := checkout.tip_of(branch) if branch else commit_id(checkout.git, head)):
+        return Check(None, f"the branch {branch} is gone")
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
+        return Check(not _has_the_change(checkout, scratch, sent, root, tip))
+
+
+def _by_fingerprint(
+    checkout: Checkout, tree: WorkingTree, base: str, record: Json, has_the_change: Callable[[str], bool]
+) -> Check:
     included = {path for path in _paths(record, "included") if ".." not in path.split("/")}
     tree.untracked |= included - tree.staged.keys()
     changes = Changes(checkout, tree, tree.committed(base), _paths(record, "skipped"))
     sent, now = Fingerprint(*(str(record.get(field)) for field in Fingerprint._fields)), changes.fingerprint()
     if now.files != sent.files and (now.paths == sent.paths or now.certain != sent.certain):
-        return Check(True)
+        # The files also differ once the change is committed, and the branch has caught up with the main checkout.
+        head = commit_id(checkout.git, "HEAD")
+        is_committed = head not in ("", base) and not differing(changes.after, tree.committed(head))
+        return Check(not (is_committed and now.inner == sent.inner != "" and has_the_change(head)))
     if not (now.inner and sent.inner):
         return Check(None, "a submodule or a nested repository could not be read")
     if now.inner != sent.inner:
@@ -112,7 +151,10 @@ def _check(sent: Message, facts: Json, root: Root) -> Check:
     top, base, own_checkouts = str(facts.get("checkout")), str(facts.get("base")), _own_checkouts(root)
     # A `.git` file can claim any repository, so only the repository's own list of worktrees counts.
     allowed = [os.path.realpath(each) for own in own_checkouts for each in (own, *worktrees.others(own))]
-    if os.path.realpath(top) not in allowed:
+    is_allowed = os.path.realpath(top) in allowed
+    if "head" in facts:
+        return _by_branch(sent, facts, root, [top] if is_allowed else own_checkouts)
+    if not is_allowed:
         if _is_deleted_worktree(top, own_checkouts):
             return Check(True)
         if not os.path.lexists(top):
@@ -124,7 +166,9 @@ def _check(sent: Message, facts: Json, root: Root) -> Check:
     with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
         tree = checkout.working_tree(scratch, root.base)
         if isinstance(record := sent.header.get(_HEADER_KEY), dict):
-            return _by_fingerprint(checkout, tree, base, record)
+            return _by_fingerprint(
+                checkout, tree, base, record, partial(_has_the_change, checkout, scratch, sent, root)
+            )
         if sent.left_out:
             return Check(None, "this is a copy; ask for the status of the original message")
         return _by_digest(checkout, tree, base, facts["digest"])
@@ -132,8 +176,7 @@ def _check(sent: Message, facts: Json, root: Root) -> Check:
 
 def check(sent: Message, root: Root) -> Check | None:
     """None if the message has no patch."""
-    facts = sent.context["git"]
-    if not (isinstance(facts, dict) and facts.get("digest") in [entry["sha256"] for entry in sent.attachments]):
+    if not (facts := message.patch_facts(sent.header)):
         return None
     try:
         return _check(sent, facts, root)

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 from amq.base.errors import AmqError, cause
-from amq.base.git import Git
-from amq.mail.patches.scratch import (
-    NO_FETCHING,
-    SCRATCH_PREFIX,
-    borrowed_settings,
-    copy_if_there,
-    make_repository,
-    read_config,
-)
+from amq.base.git import NO_FETCHING, Git
+from amq.mail.patches.scratch import SCRATCH_PREFIX, ScratchRepository
 from amq.queue import worktrees
 
 _NO_SUCH_THING = (1, 128)
@@ -41,20 +32,15 @@ def _branch_and_head(git: Git) -> tuple[str, str]:
     return "" if name == "HEAD" else name.removeprefix("refs/heads/"), head
 
 
-def _uncommitted(top: str, head: str, config: dict[str, str], scratch: str) -> list[str]:
-    git_dir = worktrees.git_dir(top)
-    make_repository(scratch, worktrees.common_dir(top), is_sha256=config.get("extensions.objectformat") == "sha256")
-    if head:
-        Path(scratch, "HEAD").write_text(f"{head}\n")
-    for name in glob.glob("sharedindex.*", root_dir=git_dir):
-        copy_if_there(f"{git_dir}/{name}", f"{scratch}/{name}")
-    # `Git` takes no optional locks, so `status` only reads the real index.
-    env = {"GIT_DIR": scratch, "GIT_WORK_TREE": top, "GIT_INDEX_FILE": f"{git_dir}/index"}
-    git = Git(top, env=env, settings=borrowed_settings(config))
+def _uncommitted(top: str, head: str, scratch: str) -> list[str]:
+    repository = ScratchRepository(top, scratch, head=head)
+    repository.copy_index()
     # With `dirty`, Git compares a submodule's commit, but does not start another Git inside it.
     flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
-    paths = {line[len("XY ") :].removesuffix("/") for line in git.names("status", *flags)}
-    return sorted(paths - {os.path.relpath(other, top) for other in worktrees.others(top)})
+    paths = {line[len("XY ") :].removesuffix("/") for line in repository.git().names("status", *flags)}
+    paths -= {os.path.relpath(other, top) for other in worktrees.others(top)}
+    own_files = os.path.relpath(os.path.realpath(scratch), top) + "/"  # The temporary folder may be in the checkout.
+    return sorted(path for path in paths if not path.startswith(own_files))
 
 
 def standing(checkout: str) -> Standing:
@@ -62,11 +48,10 @@ def standing(checkout: str) -> Standing:
     top = os.path.realpath(checkout)
     if not worktrees.git_dir(top):
         raise AmqError(f"{checkout} is not the top of a Git checkout", "no_checkout")
-    git = Git(top, env=NO_FETCHING)
-    branch, head = _branch_and_head(git)
+    branch, head = _branch_and_head(Git(top, env=NO_FETCHING))
     try:
         with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
-            return Standing(branch, head, _uncommitted(top, head, read_config(git), scratch))
+            return Standing(branch, head, _uncommitted(top, head, scratch))
     except OSError as error:
         step = "check that it can be read, and that the temporary folder (TMPDIR) has room"
         raise AmqError(f"{top} cannot be looked at: {cause(error)}; {step}", "io_error") from None

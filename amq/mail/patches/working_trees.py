@@ -6,7 +6,6 @@ repository, with a copy of the real one's index.
 
 from __future__ import annotations
 
-import glob
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
@@ -14,12 +13,12 @@ from typing import NamedTuple
 
 from amq.base.errors import AmqError
 from amq.base.git import Git, GitError
-from amq.mail.patches.scratch import SCRATCH_PREFIX, borrowed_settings, copy_if_there, make_repository
+from amq.mail.patches.scratch import SCRATCH_PREFIX, ScratchRepository, copy_if_there
 from amq.queue import layout, worktrees
 
 SUBMODULE = "160000"
 # A scratch index must be one whole file, and a line ending that Git dislikes must not stop it.
-_INDEX_SETTINGS = ("core.splitIndex=false", "index.sparse=false", "core.ignoreStat=false", "core.safecrlf=false")
+INDEX_SETTINGS = ("core.splitIndex=false", "index.sparse=false", "core.ignoreStat=false", "core.safecrlf=false")
 _MAX_UNTRACKED = 1 << 30
 _STAGING_TRIES = 10
 
@@ -43,6 +42,14 @@ def differing(one: Entries, other: Entries) -> set[str]:
     return {path for path, _ in one.items() ^ other.items()}
 
 
+def set_entries(git: Git, entries: Mapping[str, Entry | None]) -> None:
+    """Put these files into the index. None takes one out."""
+    if absent := [path for path, entry in entries.items() if entry is None]:
+        git.output("update-index", "--force-remove", "-z", "--stdin", input=as_input(absent))
+    if lines := [f"{entry.mode} {entry.id}\t{path}" for path, entry in entries.items() if entry]:
+        git.output("update-index", "-z", "--index-info", input=as_input(lines))
+
+
 def _is_queue(directory: str) -> bool:
     mailboxes = (layout.mailbox(directory, handle) for handle in layout.handles(directory))
     has_inbox = any(os.path.isdir(f"{mailbox}/inbox/new") for mailbox in mailboxes)
@@ -60,9 +67,9 @@ class WorkingTree:
         self.top = top
         self._config, self._queue = config, os.path.realpath(queue)
         self._mail_prefix = os.path.relpath(self._queue, top) + "/"
-        self._scratch = tempfile.mkdtemp(dir=scratch)
-        self._make_repository(git_dir)
-        self._git = self._git_with(f"{self._scratch}/index")
+        self._repository = ScratchRepository(top, scratch, git_dir=git_dir, config=config)
+        self._scratch = self._repository.path
+        self._git = self._git_with(self._repository.copy_index())
         self.staged: Entries = {}
         self.marked: set[str] = set()
         self._read_index()
@@ -76,18 +83,11 @@ class WorkingTree:
         self.other_queues: set[str] = set()
         self._read_untracked()
 
-    def _make_repository(self, git_dir: str) -> None:
-        is_sha256 = self._config.get("extensions.objectformat") == "sha256"
-        make_repository(self._scratch, worktrees.common_dir(self.top) or git_dir, is_sha256=is_sha256)
-        for name in ("index", *glob.glob("sharedindex.*", root_dir=git_dir)):
-            copy_if_there(f"{git_dir}/{name}", f"{self._scratch}/{name}")
-
     def _git_with(self, index: str, *, with_filters: bool = False) -> Git:
         env = {"GIT_INDEX_FILE": index, "GIT_OBJECT_DIRECTORY": f"{self._scratch}/objects"}
         if with_filters:
-            return Git(self.top, env=env, settings=_INDEX_SETTINGS)
-        env |= {"GIT_DIR": self._scratch, "GIT_WORK_TREE": self.top}
-        return Git(self.top, env=env, settings=(*borrowed_settings(self._config), *_INDEX_SETTINGS))
+            return Git(self.top, env=env, settings=INDEX_SETTINGS)
+        return self._repository.git(env=env, settings=INDEX_SETTINGS)
 
     def _read_index(self) -> None:
         for line in self._git.names("ls-files", "--stage", "-v", "-z"):
@@ -194,8 +194,5 @@ class WorkingTree:
         """
         git = self._fresh_index(with_filters=with_filters)
         self._stage(git, from_disk)
-        if absent := [path for path, entry in fixed.items() if entry is None]:
-            git.output("update-index", "--force-remove", "-z", "--stdin", input=as_input(absent))
-        if lines := [f"{entry.mode} {entry.id}\t{path}" for path, entry in fixed.items() if entry]:
-            git.output("update-index", "-z", "--index-info", input=as_input(lines))
+        set_entries(git, fixed)
         return git

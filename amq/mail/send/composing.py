@@ -21,7 +21,7 @@ class Sent:
     """A delivered message, with its `id`, `thread`, `subject` and `to`, and the `root` of its first recipient.
 
     It is `replayed` if its key had been used, so that this is the earlier message. With `diff`, `files` has the
-    paths in its patch.
+    paths in its patch, and `uncommitted` those of the sender's files that are not committed.
     """
 
     _replaced = ""  # The id of the mail whose place it has taken.
@@ -34,6 +34,7 @@ class Sent:
         self.root = route.delivery
         self.replayed = replayed
         self.files: list[str] = []
+        self.uncommitted: list[str] = []
         self._header = header
         self._route = route
         self._outbox_error = outbox_error

@@ -62,6 +62,11 @@ class Delivery:
         self.warnings = list(warnings)
         self.patch: Summary | None = None
 
+    def note_patch(self, patch: Summary) -> None:
+        self.patch = patch
+        self.sent.files, self.sent.uncommitted = patch.files, patch.uncommitted
+        self.warnings += patch.warnings
+
     def stuck(self) -> tuple[dict[str, dict[str, str]], list[str]]:
         """The recipients that are blocked, limited or gone: their agent objects, and a line about each."""
         activities = self.sent._stuck()
@@ -108,8 +113,7 @@ class Sender:
 
         with patches.attached(draft, self.caller.root()) as patch:
             delivery = self._send(destination, draft, last_step)
-        delivery.patch, delivery.sent.files = patch, patch.files
-        delivery.warnings += patch.warnings
+        delivery.note_patch(patch)
         return delivery
 
     def _send(self, destination: Destination, draft: Draft, last_step: LastStep | None) -> Delivery:

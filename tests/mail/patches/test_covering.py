@@ -1,7 +1,6 @@
 """Whether a patch is exactly what a commit would bring to a branch."""
 
 import hashlib
-from pathlib import Path
 
 import pytest
 
@@ -27,10 +26,10 @@ def sent(repo, flags=""):
     return repo.mailbox("bob").recv()
 
 
-def forged(repo, patch, base, attach=()):
+def forged(repo, patch, base):
     (path := repo.path.parent / "changes.patch").write_bytes(patch)
     facts = {"base": base, "head": revision(repo, "fix"), "digest": hashlib.sha256(patch).hexdigest()}
-    repo.send(attach=[*attach, path], context={"git": facts})
+    repo.send(attach=path, context={"git": facts})
     return repo.mailbox("bob").recv()
 
 
@@ -39,7 +38,8 @@ def revision(repo, name):
 
 
 def covers(repo, mail, commit="fix"):
-    return layer.Queue(repo.root).patch_covers(mail, repo.path, commit, "main")
+    path, base = repo.root / "meta/attachments" / mail.attachments[0]["sha256"], mail.context["git"]["base"]
+    return layer.patch_covers(str(path), base, str(repo.path), commit, "main")
 
 
 def test_uncommitted_work_is_covered_once_exactly_that_is_committed(repo):
@@ -93,15 +93,12 @@ def test_a_merge_that_undoes_others_work_is_not_covered(repo):
     assert [covers(repo, mail, name) for name in ("honest", "ours", "crossed")] == [True, False, False]
 
 
-def test_a_forged_message_covers_nothing(repo, home):
+def test_a_forged_message_covers_nothing(repo):
     repo.sh("sed 's/^20$/twenty/' numbers > new; mv new numbers; git commit -qam fix")
     main, patch = revision(repo, "main"), repo.sh("git -c diff.noprefix=false diff main fix").stdout
     assert covers(repo, forged(repo, patch, main))
     assert not covers(repo, forged(repo, patch.replace(b"@@ -17,7 +17,7", b"@@ -40,7 +40,7"), main))
     assert not covers(repo, forged(repo, b"no patch", "--all"))
-    (shown := Path(home, "shown/changes.patch")).parent.mkdir()
-    shown.write_text("harmless")
-    assert not covers(repo, forged(repo, patch, main, attach=[shown]))
     repo.sh("git switch -qc decoy main; git mv numbers notes; git commit -qm decoy")
     assert not covers(repo, forged(repo, patch.replace(b"numbers", b"notes"), revision(repo, "decoy")))
 
@@ -114,7 +111,7 @@ def test_a_check_that_cannot_be_made_is_an_error(repo):
     with pytest.raises(amq.AmqError, match="no commit of"):
         covers(repo, mail, "--all")
     (repo.root / "meta/attachments" / mail.attachments[0]["sha256"]).unlink()
-    with pytest.raises(amq.AmqError, match="cannot be read: it is missing"):
+    with pytest.raises(amq.AmqError, match="cannot be checked"):
         covers(repo, mail)
 
 
