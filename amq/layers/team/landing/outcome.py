@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from subprocess import CompletedProcess
 from typing import Literal, NamedTuple
 
 Reason = Literal[
@@ -12,7 +14,7 @@ Reason = Literal[
     "branch_moved",
     "conflict",
     "check_failed",
-    "hook_refused",
+    "git_refused",
     "local_changes",
 ]
 
@@ -39,3 +41,24 @@ class Outcome(NamedTuple):
 
     def to_json(self) -> dict[str, object]:
         return {"schema_version": 1, **self._asdict()}
+
+
+class Refusal(Exception):
+    """A step has found that the branch cannot land. The operation makes an `Outcome` of it."""
+
+    def __init__(self, reason: Reason, summary: str, output: str = "") -> None:
+        super().__init__(summary)
+        self.reason: Reason = reason
+        self.summary = summary
+        self.output = output
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    """File names for a sentence."""
+    shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+
+
+def last_words(done: CompletedProcess[bytes]) -> str:
+    """The end of what Git and its hooks have printed."""
+    return (done.stdout + done.stderr)[-4000:].decode(errors="replace").strip()
