@@ -34,6 +34,12 @@ def _repository(queue: layer.Queue) -> Repository | None:
         return None  # The project has left Git, or Git is gone. `doctor` and `launch` report that of its worktrees.
 
 
+def _in_this_directory(repository: Repository, handle: str) -> AgentBranch | None:
+    """For an agent that was started by hand in its worktree, and so is not in its session."""
+    namesakes = (agent for agent in repository.branches() if agent.handle == handle and agent.path)
+    return next((agent for agent in namesakes if paths.is_current(agent.path)), None)
+
+
 def _own_line(repository: Repository, agent: AgentBranch) -> str:
     from amq.layers.team.branches import wording
 
@@ -48,7 +54,7 @@ def brief(queue: layer.Queue, me: str) -> list[str]:
     from amq.layers.team.branches import wording
 
     try:
-        own = repository.branch_of(me, queue.session)
+        own = repository.branch_of(me, queue.session) or _in_this_directory(repository, me)
         lines = [_own_line(repository, own)] if own else []
         teammates = [agent for agent in repository.branches() if agent != own and queue.session in ("", agent.session)]
     except amq.AmqError as error:
