@@ -24,6 +24,7 @@ import crowds
 import harness
 import hcom
 import idle
+import large_repository
 import latency
 import peeking
 import requests_at_scale
@@ -128,6 +129,13 @@ class Bench:
     def peek(self) -> None:
         for job, times in peeking.times(self.scratch, self.bin / "amq").items():
             self.compare(job, 0, times, "`peek`", "`status`", 2)
+
+    def worktrees(self) -> None:
+        times = large_repository.times(self.scratch, self.bin / "amq")
+        for reference in ("Git, in turn", "Git, on all cores"):
+            self.compare("`peek` of six large worktrees", 0, times, "`peek`", reference, 1.5)
+        for job in ("`status`", "`brief`"):
+            self.compare(f"{job} beside them", 0, times, job, "one `git status`")
 
     def requests(self) -> None:
         for job, times in requests_at_scale.times(self.scratch, self.bin / "amq"):
@@ -300,7 +308,7 @@ class Bench:
 
 def main() -> None:
     parts = ("startup", "send", "worker", "waiting", "crowds", "requests", "ledger", "audit")
-    parts += ("reading", "draining", "history", "year", "idle", "worker-memory", "peek")
+    parts += ("reading", "draining", "history", "year", "idle", "worker-memory", "peek", "worktrees")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PATH", help="another amq program, such as Go AMQ; or hcom, for its table")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
@@ -326,6 +334,7 @@ def main() -> None:
             ("crowds", bench.crowds),
             ("requests", bench.requests),
             ("peek", bench.peek),
+            ("worktrees", bench.worktrees),
             ("ledger", bench.ledger),
             ("audit", lambda: bench.audit(max(options.sizes))),
         ):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from outside_layers import install
 from support import AMQ, need
 
 import amq
@@ -122,6 +123,7 @@ class TestPeek:
         conflicts = [(conflict["with"], conflict["files"]) for conflict in work(repo, cwd=TESTER)["conflicts"]]
         assert conflicts == [("main", ["a"]), ("amq/dev/tester", ["b"])]
         assert work(repo, "lead") is None
+        repo.run("presence set --me coder@dev --state idle"), repo.run("presence set --me tester@dev --state idle")
         shown = repo.run("peek").out
         assert "Work      amq/dev/coder, 2 ahead of main and 2 behind\n" in shown
         assert "Not committed: new file, staged, sub/c\n" in shown and "Conflicts with coder: b\n" in shown
@@ -198,6 +200,17 @@ class TestPeek:
         seen = work(repo, env=git_in_front(repo, old))
         assert (seen["ahead"], seen["uncommitted"], seen["conflicts"]) == (1, [], None)
         assert "needs Git 2.38 or later, and this is 2.34" in seen["problems"][0]
+
+
+def test_an_outside_layer_can_give_work_and_a_malformed_answer_is_left_out(app):
+    row = '{"handle": handle, "session": session, "work": {"branch": "b"}, "lines": ["On b\\x1b"]}'
+    source = f'OFFERS = {{"work": "work"}}\ndef work(queue, agents): return [{row} for handle, session in agents]\n'
+    install(app, "other-vcs", "other_vcs", {"other_vcs/__init__.py": source})
+    (app.root / "extensions/other-vcs").mkdir(parents=True)
+    assert app.run("peek bob").out.endswith("Work:\n  On b\\x1b\n")
+    install(app, "other-vcs", "other_vcs", {"other_vcs/__init__.py": source.replace('"lines"', '"words amiss"')})
+    result = app.run("peek bob --json")
+    assert result.json["agents"][0]["work"] is None and 'the offer "work" is left out' in result.err
 
 
 class TestApproval:
