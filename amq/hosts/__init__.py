@@ -92,6 +92,12 @@ class _HostIdentity(Identity):
 
         return identity.handle_in(base, directories)
 
+    def is_given_to(self, base: str, checkout: str, handle: str) -> bool:
+        from amq.hosts import identity
+
+        by_host = identity.recorded_handles(base).get(identity.checkout_key(base, checkout))
+        return isinstance(by_host, dict) and set(map(str, by_host.values())) == {handle}
+
     def sign_of_an_agent(self) -> str:
         from amq.hosts import person
 

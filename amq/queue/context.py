@@ -60,6 +60,10 @@ class Identity:
         """That agent's handle in the queue `base`, or "". `directories` lead from the caller's up to its checkout."""
         return ""
 
+    def is_given_to(self, base: str, checkout: str, handle: str) -> bool:
+        """Whether that agent of the queue `base`, and no other, has been set up to work in this checkout."""
+        return False
+
     def sign_of_an_agent(self) -> str:
         """Why the call is taken for an agent's or a job's, or "" for the person's. Slower than `is_in_a_host`."""
         return "it comes from a program"

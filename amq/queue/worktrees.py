@@ -52,6 +52,14 @@ def main(top: str) -> str:
     return directory if name == ".git" else ""
 
 
+def is_on_branch(top: str, branch: str) -> bool:
+    """False also where that cannot be read, as when the repository keeps its refs in a reftable."""
+    try:
+        return _line(f"{git_dir(top)}/HEAD") == f"ref: refs/heads/{branch}"
+    except (OSError, ValueError):
+        return False
+
+
 def others(top: str) -> list[str]:
     """The tops of the repository's other checkouts, with the main one first."""
     if not (common := common_dir(top)):

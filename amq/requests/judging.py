@@ -9,7 +9,7 @@ from amq.base.address import Address
 from amq.base.errors import AmqError, NotThePerson, UsageError, describe
 from amq.base.message import short
 from amq.mail import attachments, marking
-from amq.queue import layout
+from amq.queue import layout, worktrees
 from amq.requests import store
 from amq.requests.correspondence import RECEIVED
 from amq.requests.reply_index import IndexedMail
@@ -54,10 +54,20 @@ class Judging:
             return True
         if self._original.header.get("reply_project"):
             return False
+        if self._is_of_own_branch():
+            return True
         if sender == self._me:  # In another session it is a namesake, but there is only one person.
             return sender == layout.HUMAN or self._asker == Address(sender, session=self._root.session)
         # The patch's sender may have given a command the reviewer's handle.
         return ctx.speaks_for_the_person and ctx.var("AM_ME") == sender and bool(ctx.identity.sign_of_an_agent())
+
+    def _is_of_own_branch(self) -> bool:
+        """Whether a teammate has sent the patch of the branch in the reviewer's own worktree."""
+        ctx, branch = self._root.ctx, message.patch_facts(self._original.header).get("branch")
+        top = ctx.git_top
+        if not (top and branch and worktrees.lists(top) and worktrees.is_on_branch(top, str(branch))):
+            return False
+        return ctx.identity.is_given_to(self._root.base, top, self._me)
 
     def _check_is_the_person(self) -> None:
         ctx = self._root.ctx

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from amq.base import cache, clock, message, text
 from amq.base.address import Address
+from amq.base.errors import AmqError
 from amq.mail import outbox
 from amq.mail.mailbox import tracking
 from amq.queue import layout, presence, tree
@@ -120,7 +121,10 @@ def _checked(located: _Located) -> Review | None:
         return verdicts.review_of(mail, reviewer, owner, place) if is_usable else None
     if mail.header.get("to_project"):
         return None  # It is about another project's work.
-    askers_root = tracking.delivery_root(place, mail, mail.to[0])
+    try:
+        askers_root = tracking.delivery_root(place, mail, mail.to[0])
+    except AmqError:
+        return None  # Its header names no usable session, so amq has not written it.
     session = "" if askers_root == place.base else askers_root.rpartition("/")[2]
     return verdicts.review_of(mail, owner, Address(mail.to[0], session=session), place)
 

@@ -99,7 +99,7 @@ def _root_of(agent: Address, home: Root) -> str:
 def _is_its_writers(verdict: Message, reviewer: Address, reviewers_root: str) -> bool:
     """Whether the reviewer's outbox has the same verdict. Of the person's approval there is also a record."""
     if layout.is_stand_in(reviewers_root):
-        return True  # The bridge has checked the other host's signature.
+        return True  # Its outbox is on another host. The bridge checks that host's signature.
     own_copy = _sent_copy(layout.mailbox(reviewers_root, reviewer.handle), verdict.id)
     if not own_copy or own_copy.header != verdict.header:
         return False

@@ -86,6 +86,19 @@ class Command:
         rows = map(str.split, self.app.run("who").out.splitlines())  # Its JSON, which is Go AMQ's, lacks the base.
         return {row[1]: row[2] == "active" for row in rows}
 
+    def reply_with_patch(self, id):
+        return self._run("reply", id, "Done", "--diff")["id"]
+
+    def judge(self, id, verdict):
+        return self._run("reply", id, "Why", "--approve" if verdict == "approved" else "--request-changes")["id"]
+
+    def verdicts(self):
+        return [m.get("verdict") for m in self._run("recv")["messages"]]
+
+    def approval(self, id):
+        status = self._run("status", id)
+        return status["review"], status["changed_since"]
+
 
 class Library:
     def __init__(self, app, me):
@@ -122,6 +135,18 @@ class Library:
 
     def who(self):
         return {agent["handle"]: agent["active"] for agent in self._mailbox.agents()}
+
+    def reply_with_patch(self, id):
+        return self._mailbox.reply(id, "Done", diff=True).id
+
+    def judge(self, id, verdict):
+        return self._mailbox.reply(id, "Why", verdict=verdict).id
+
+    def verdicts(self):
+        return [m.verdict or None for m in self._mailbox.messages(timeout=0)]
+
+    def approval(self, id):
+        return self._mailbox.review(id), self._mailbox.changed_since(id)
 
 
 class Tools:
@@ -201,6 +226,19 @@ class Tools:
 
     def who(self):
         return {agent["handle"]: agent["active"] for agent in self._call("who")["agents"]}
+
+    def reply_with_patch(self, id):
+        return self._call("reply", id=id, body="Done", diff=True)["id"]
+
+    def judge(self, id, verdict):
+        return self._call("reply", id=id, body="Why", verdict=verdict)["id"]
+
+    def verdicts(self):
+        return [m.get("verdict") for m in self._call("recv")["messages"]]
+
+    def approval(self, id):
+        status = self._call("status", id=id)
+        return status["review"], status["changed_since"]
 
 
 class Page(Library):
@@ -302,6 +340,30 @@ def test_requests_meet_the_same_fates(app, door):
     for handle in ("bob", "cy"):
         app.mailbox(handle).set_state("gone")
     assert cause(ann.ask_or_give_up, "bob", "cy").startswith("stopped waiting for cy to answer")
+
+
+@pytest.mark.parametrize("door", [Command, Library, Tools], ids=lambda door: door.__name__)
+def test_a_review_goes_the_same_way(app, door, monkeypatch):
+    app.sh("git init -q; echo 1 > a")
+    monkeypatch.chdir(app.path)
+    ann, bob = door(app, "ann"), app.mailbox("bob")
+    first = ann.reply_with_patch(task := app.send(me="bob", to="ann", request=True))
+    assert ann.approval(first) == (None, False)
+    objection = bob.reply(first, "Add 2", verdict="changes_requested").id
+    assert ann.verdicts() == [None, "changes_requested"]
+    app.sh("echo 2 >> a")
+    second = ann.reply_with_patch(objection)
+    assert [request["id"] for request in ann.overview()["requests"]] == [second]
+    bob.reply(second, "", verdict="approved")
+    assert ann.approval(second) == ({"verdict": "approved", "by": "bob", "head": None}, False)
+    assert ann.approval(first) == ({"verdict": "changes_requested", "by": "bob", "head": None}, True)
+
+    theirs = bob.send("ann", "Look", diff=True).id
+    for verdict in ("changes_requested", "approved"):
+        ann.judge(theirs, verdict)
+        assert bob.review(theirs)["verdict"] == verdict
+    assert cause(ann.judge, task, "approved") == f"{task[-8:]} has no patch to judge"
+    assert cause(ann.judge, second, "approved") == f"{second[-8:]} has your own patch"
 
 
 def test_each_front_end_words_a_remedy_with_the_options_that_it_has(app):

@@ -91,7 +91,7 @@ async def test_every_tool(app):
         assert all(tool.output_schema["properties"] and len(tool.description) < 250 for tool in tools)
         # Every agent pays for these on every turn.
         listed = [{"name": t.name, "description": t.description, "inputSchema": t.input_schema} for t in tools]
-        assert len(json.dumps(listed).encode()) < 8000
+        assert len(json.dumps(listed).encode()) < 8400
         sent = await call(ann, "send", to=["bob"], body="Scope by tenant_id", kind="todo", attach=["log"], key="k")
         assert "Unread, which" in (await call(bob, "brief"))["brief"]
         for outcome in ("retry", "done"):

@@ -50,6 +50,7 @@ def repo(app):
     return app
 
 
+@pytest.mark.slow
 def test_two_rounds_of_a_review_by_command(repo):
     first = repo.json("send bob Look --me ann --diff --request")["id"]
     assert repo.json("status", first)["review"] is None
@@ -196,6 +197,16 @@ def test_what_cannot_be_judged_is_refused_and_nothing_is_sent(app):
     assert refusal(app, replacement).code == "cancelled"
 
 
+@pytest.mark.slow
+def test_nobody_judges_the_branch_of_their_own_worktree(repo):
+    repo.sh("git worktree add -q -b fix ../fix")
+    repo.run("install claude --me bob --yes", cwd="../fix")
+    id = send_patch(repo, to="bob,cy", thread="review")
+    assert "your own patch" in repo.run("reply --me bob --approve", id, cwd="../fix", status=2).err
+    repo.run("reply --me cy --approve", id, cwd="../fix")
+    repo.run("reply --me bob --approve", send_patch(repo, branch="other"), cwd="../fix")
+
+
 def test_a_verdict_is_only_on_the_bytes_that_were_sent(app):
     judge(app, id := send_patch(app))
     [stored] = (app.root / "meta/attachments").iterdir()
@@ -212,14 +223,14 @@ def test_a_verdict_is_only_on_the_bytes_that_were_sent(app):
     assert refusal(app, app.send(attach=[app.path / "changes.patch", hidden], context=facts)).code == "no_patch"
 
 
-def write_verdict(app, id, sender, boxes, digest=None):
+def write_verdict(app, id, sender, boxes, digest=None, **more):
     """Returns its id."""
     reviewed = {"digest": digest or hashlib.sha256(b"+one\n").hexdigest(), "branch": "fix"}
     fields = {"from": sender, "to": ["ann"], "refs": [id], "verdict": "approved", "reviewed": reviewed}
     name = message.new_id("2026-01-01T10:00:00.000Z")
     for me, box in boxes:
         app.box(me, box).mkdir(parents=True, exist_ok=True)
-        app.put(name, letter(name, **fields), box, me)
+        app.put(name, letter(name, **fields, **more), box, me)
     return name
 
 
@@ -228,6 +239,7 @@ def test_a_verdict_that_was_written_by_hand_counts_only_if_both_sides_have_it(ap
     forged = write_verdict(app, id, "bob", [inbox])
     write_verdict(app, id, "bob", [outbox])
     write_verdict(app, id, "bob", [inbox, outbox], digest="0" * 64)
+    write_verdict(app, id, "bob", [outbox], to_session="..")
     write_verdict(app, id, "ann", [inbox, ("ann", "outbox/sent")])
     assert (standing(app), app.mailbox("ann").review(id)) == ([], None)
     assert f"The verdict in {forged[-8:]} does not count" in app.run("status", id).out
