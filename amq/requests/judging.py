@@ -64,7 +64,7 @@ class Judging:
     def _is_of_own_branch(self) -> bool:
         """Whether a teammate has sent the patch of the branch in the reviewer's own worktree."""
         ctx, branch = self._root.ctx, message.patch_facts(self._original.header).get("branch")
-        top = ctx.git_top
+        top = ctx.own_reach[-1] if ctx.own_reach else ""  # `git_top` may be the main checkout, which has the queue.
         if not (top and branch and worktrees.lists(top) and worktrees.is_on_branch(top, str(branch))):
             return False
         return ctx.identity.is_given_to(self._root.base, top, self._me)
