@@ -26,10 +26,10 @@ _EVERY = "WHERE box = ?"
 _UNSTAMPED = "INDEXED BY files_unstamped WHERE box = ? AND stamp IS NULL"
 
 
-def _fingerprint(path: str | bytes) -> int:
+def _fingerprint(path: str | bytes, dir_fd: int | None = None) -> int:
     """0 if the file cannot be seen. Listing its box then tells whether it has gone."""
     try:
-        return cache.fingerprint(os.lstat(path))
+        return cache.fingerprint(os.lstat(path, dir_fd=dir_fd))
     except OSError:
         return 0
 
@@ -44,6 +44,28 @@ def _place_stamp(place: Root) -> cache.Stamp:
     return place.ctx.tracker.recall(place.path, "indexed", compute)
 
 
+def _edited_in(directory: str, stamps: dict[bytes, int], unchanged: set[int]) -> list[bytes]:
+    """The names of the files that no longer have these stamps.
+
+    `unchanged` collects the stamps that still hold. The copies of a message are hard links, so one look serves all.
+    """
+    try:
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)  # Short paths are quicker to look up.
+    except OSError:
+        return []  # The update has dealt with a box that is gone, or warned of one that cannot be read.
+    edited = []
+    try:
+        for name, stamp in stamps.items():
+            if stamp not in unchanged:
+                if (current := _fingerprint(name, descriptor)) == stamp:
+                    unchanged.add(stamp)
+                elif current:
+                    edited.append(name)
+    finally:
+        os.close(descriptor)
+    return edited
+
+
 def unstamp_edited(db: sqlite3.Connection, places: Sequence[Root], since: str) -> bool:
     """Have the next update read the changed files among the newest, back to the time `since`. False if none has."""
     only_session = os.fsencode(places[0].session) if len(places) == 1 else None
@@ -56,16 +78,14 @@ def unstamp_edited(db: sqlite3.Connection, places: Sequence[Root], since: str) -
     stamps_by_box: dict[int, dict[bytes, int]] = {}
     for key, name, stamp in newest:
         stamps_by_box.setdefault(key, {})[name] = stamp
-    edited, sessions = [], set()
+    edited, sessions, unchanged = [], set(), set[int]()
     for key, stamps in stamps_by_box.items():
         [(session, handle, box)] = db.execute("SELECT session, handle, name FROM boxes WHERE box = ?", (key,))
         if session not in roots or box not in boxes.PATHS or box == "held":  # Each update checks all held mail.
             continue
-        directory = os.fsencode(f"{layout.mailbox(roots[session], handle)}/{boxes.PATHS[box]}/")
-        for name, stamp in stamps.items():
-            if _fingerprint(directory + name) not in (stamp, 0):
-                edited.append((key, name))
-                sessions.add((session,))
+        for name in _edited_in(f"{layout.mailbox(roots[session], handle)}/{boxes.PATHS[box]}", stamps, unchanged):
+            edited.append((key, name))
+            sessions.add((session,))
     if edited:
         db.execute("BEGIN IMMEDIATE")
         db.executemany("UPDATE files SET stamp = NULL WHERE (box, name) = (?, ?)", edited)

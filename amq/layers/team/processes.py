@@ -24,8 +24,13 @@ def mark_file(variable: str, mark: str) -> Iterator[int]:
     """A descriptor for a program to inherit. Its file can be seen, and so names the mark, until the block ends."""
     import tempfile
 
-    with tempfile.NamedTemporaryFile(prefix=f"{_MARK_FILE}{variable}={mark}=") as file:
-        yield file.fileno()
+    descriptor, path = tempfile.mkstemp(prefix=f"{_MARK_FILE}{variable}={mark}=")
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+        with suppress(FileNotFoundError):  # A long job's file may have been cleared away.
+            os.unlink(path)
 
 
 def _mark_of(pid: int, variable: str) -> str:
