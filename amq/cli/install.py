@@ -7,6 +7,7 @@ import os
 from amq import layers
 from amq.base import text
 from amq.base.errors import AmqError, UsageError
+from amq.cli import leftovers
 from amq.toolkit import inputs, output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.hosts.install.changes import Change
     from amq.hosts.install.planning import InstallPlan
+    from amq.layer.leftovers import Leftover
     from amq.toolkit.declare import Words
 
 
@@ -45,10 +47,19 @@ def _show(report: Json) -> None:
         if report["creates_queue"]:
             line = f"Create the queue {report['queue']} for {joining}."
         output.write(f"{text.one_line(line)}\n")
+    for row in report["leftovers"]:
+        output.write(f"{text.one_line(row['text'])}\n")
     if report["starts_chain"]:
         output.write(text.one_line(f"Start an audit chain in {report['queue']}.") + "\n")
-    elif not (joining or report["changes"]):
+    elif not (joining or report["changes"] or report["leftovers"]):
         output.write("Nothing to change.\n")
+
+
+def _leftovers(call: Call, plan: InstallPlan) -> list[Leftover]:
+    from amq.layer.commands import Call as LayerCall
+
+    hosts = [host.name for host in plan.hosts]
+    return layers.leftovers("install_leftovers", plan.root, LayerCall(call), hosts) if plan.root else []
 
 
 @command(common="me json", ours=True)
@@ -70,13 +81,14 @@ def install(
 
     --json needs --yes or --dry-run. Its keys are project, queue, creates_queue, starts_chain, joining (handles new
     to the roster), handles, lacking_consent (hosts that will ask about amq's tools), changes (each a path, an
-    action and the lines of its diff), applied, tested and next_steps.
+    action and the lines of its diff), leftovers (with --remove: each a path, removed and text), applied, tested and
+    next_steps.
 
     Flags:
         hosts: claude, codex, gemini, cursor, opencode, qwen or copilot. HANDLE=HOST is as --me for that host.
         me: Record the host's handle in this checkout. Default: the one recorded, or else the host's name.
         dry_run: Only show the change.
-        remove: Take amq out of the settings again. The queue and its mail stay.
+        remove: Take amq out of the settings again. Their agents' clean, merged worktrees go too. The mail stays.
         audit: Also record each tool call in the audit chain, as digests. Starts a chain if there is none.
         allow_tools: Let the agent use amq's own tools without a dialog. --yes alone does not.
 
@@ -97,6 +109,7 @@ def install(
     offer = None  # The same plan with --allow-tools, if a host would otherwise ask about each of amq's tools.
     if plan.lacking_consent():
         offer = InstallPlan(call.ctx, hosts, call.given_me, audit=audit, allow_tools=True)
+    of_layers = _leftovers(call, plan) if remove else []
     has_chain = os.path.lexists(f"{plan.queue}/extensions/audit/config.json")
     starts_chain = plan.audit and "audit" in layers.BUNDLED and not has_chain
     report: Json = {
@@ -111,6 +124,7 @@ def install(
         "changes": [
             {"path": change.path, "action": change.action, "diff": _diff(call, change)} for change in plan.changes
         ],
+        "leftovers": leftovers.planned(of_layers),
     }
     if not call.json:
         _show(report)
@@ -118,12 +132,15 @@ def install(
             _show_consent(call, plan, offer)
     if dry_run:
         return call.emit(report | {"applied": False, "tested": [], "next_steps": []}, "Dry run: nothing was written.")
-    if (plan.changes or plan.joining or starts_chain) and not (yes or inputs.confirm("Make these changes?")):
+    has_work = plan.changes or plan.joining or starts_chain or any(leftover.remove for leftover in of_layers)
+    if has_work and not (yes or inputs.confirm("Make these changes?")):
         raise AmqError("nothing was written; answer y, or add --yes")
     # Only a person at a terminal is asked: a script's answers were written for one question.
     if offer and not yes and os.isatty(0) and inputs.confirm("Allow amq's tools, so that no wake stops at a dialog?"):
         plan = offer
     plan.apply()
+    cleared = leftovers.clear(of_layers)
+    news = [row["text"] for row in cleared if row not in report["leftovers"]]
     if plan.audit:
         for start_recording in layers.offered("start_recording"):
             start_recording(layers.queue_of(call.root()))
@@ -132,7 +149,7 @@ def install(
         selftest.run(plan.project, host, plan.handles[host.name], plan.program)
     passed = [f"{host.name}: self-test passed; its handle is {plan.handles[host.name]}." for host in tested]
     steps = plan.next_steps()
-    outcome = {"applied": True, "tested": [host.name for host in tested], "next_steps": steps}
-    call.emit(report | outcome, *passed, *(f"Next: {step}" for step in steps))
+    outcome = {"applied": True, "tested": [host.name for host in tested], "next_steps": steps, "leftovers": cleared}
+    call.emit(report | outcome, *news, *passed, *(f"Next: {step}" for step in steps))
     if shortfalls := plan.shortfalls():
         raise AmqError(f"the settings are written, but {shortfalls[0]}")

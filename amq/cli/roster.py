@@ -6,29 +6,39 @@ from amq import layers
 from amq.admin import operations as admin
 from amq.base import text
 from amq.base.errors import AmqError, NotFoundError
+from amq.cli import leftovers
 from amq.queue import layout
 from amq.queue import operations as queues
 from amq.queue.layout import check_handle
-from amq.toolkit import inputs
+from amq.toolkit import inputs, output
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.layer.leftovers import Leftover
     from amq.queue.roots import Root
 
 
 def _remove(call: Call, root: Root, agent: str, *, yes: bool) -> None:
+    of_layers: list[Leftover] = []
+
     def what(name: str) -> str:
         return name if agent else f"session {name}"
 
     def agree(name: str, read: int) -> None:
+        if not agent:
+            of_layers.extend(layers.leftovers("session_leftovers", root, root.session))
+        for leftover in [] if yes else of_layers:
+            output.tell(leftover.text)
         if not (yes or inputs.confirm(f"Remove {what(name)}, and archive {text.count(read, 'read message')}?")):
             raise AmqError("nothing was removed; answer y, or add --yes", "declined")
 
     removed = admin.remove(root, agent, agree, lambda: layers.before_removal(root))
     result = {"schema_version": 1, "removed": removed.name, "archives": removed.archives}
-    call.emit(result, f"Removed {what(removed.name)}.", *(f"Its mail is in {file}" for file in removed.archives))
+    lines = [f"Removed {what(removed.name)}.", *(f"Its mail is in {file}" for file in removed.archives)]
+    cleared = leftovers.clear(of_layers)
+    call.emit(result if agent else result | {"leftovers": cleared}, *lines, *(row["text"] for row in cleared))
 
 
 @command(ours=True, common="root json")
@@ -65,7 +75,8 @@ def agent_remove(call: Call, name: str, *, yes: bool = False) -> None:
 def session_remove(call: Call, name: str, *, yes: bool = False) -> None:
     """Remove a session, and archive its mail.
 
-    It refuses while an agent runs there, or there is unread, held or dead mail.
+    It refuses while an agent runs there, or there is unread, held or dead mail. Its agents' worktrees that are clean
+    and merged are deleted with their branches. The others stay, and are named.
 
     Flags:
         name: The session.

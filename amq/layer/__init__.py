@@ -15,6 +15,7 @@ __all__ = [
     "HostProcess",
     "Installation",
     "JobInbox",
+    "Leftover",
     "Name",
     "Page",
     "Period",
@@ -111,6 +112,7 @@ _HOMES = {
     "HostProcess": "amq.layer.running.HostProcess",
     "Installation": "amq.layer.running.Installation",
     "JobInbox": "amq.layer.job_inbox.JobInbox",
+    "Leftover": "amq.layer.leftovers.Leftover",
     "Name": "amq.toolkit.declare.Name",
     "Page": "amq.layer.pages.Page",
     "Period": "amq.toolkit.declare.Period",
@@ -223,6 +225,7 @@ if TYPE_CHECKING:
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.handover import Handover, Whereabouts, whereabouts
     from amq.layer.job_inbox import JobInbox, author
+    from amq.layer.leftovers import Leftover
     from amq.layer.pages import Page, Section
     from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of
     from amq.layer.reviews import reviews_of

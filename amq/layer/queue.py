@@ -35,10 +35,11 @@ class Queue:
 
     def __init__(self, root: _Path | None = None) -> None:
         with as_amq_error:
-            self._adopt(roots.find(Context(log, identity=IDENTITY), None if root is None else os.fspath(root)))
+            located = roots.find(Context(log, identity=IDENTITY), None if root is None else os.fspath(root))
+            located.require()
+            self._adopt(located)
 
     def _adopt(self, root: roots.Root) -> Queue:
-        root.require()
         opened_roots.update((root.path, root.base))
         self._root = root
         self.root: str = root.path
@@ -50,6 +51,11 @@ class Queue:
 
     @classmethod
     def _of(cls, root: roots.Root) -> Queue:
+        root.require()
+        return cls._even_if_deleted(root)
+
+    @classmethod
+    def _even_if_deleted(cls, root: roots.Root) -> Queue:
         return cls.__new__(cls)._adopt(root)
 
     def sessions(self) -> list[str]:

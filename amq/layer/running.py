@@ -11,6 +11,10 @@ from amq.layer.commands import Call
 from amq.layer.queue import Queue
 from amq.mail.resident import Resident
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from amq.hosts.install.planning import InstallPlan
+
 
 class Installation:
     """What `amq install` has set up for a host, as an agent that starts in a directory will find it."""
@@ -33,6 +37,19 @@ class Installation:
     def complete(self, handle: str) -> bool:
         """Give a linked Git worktree what the main checkout has. Returns whether the host is set up afterwards."""
         return launch.complete_install(self._context, self._name, lambda _: None, handle)
+
+    def _removal(self) -> InstallPlan:
+        from amq.hosts.install.planning import InstallPlan
+
+        return InstallPlan(self._context, [self._name], remove=True, spare_tracked=True)
+
+    def is_removable(self) -> bool:
+        """Whether any of it is there, be it only a skill or a hook."""
+        return self.is_there() or any(change.path in self.files() for change in self._removal().changes)
+
+    def remove(self) -> None:
+        """Take it out, as `amq install --remove` does. In a linked worktree, the files that Git tracks stay."""
+        self._removal().apply()
 
     def files(self) -> list[str]:
         """The paths of the files that `amq install` writes for it."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.hosts.catalog import Host
     from amq.hosts.peeking import AgentView
+    from amq.layer.leftovers import Leftover
     from amq.layer.outside import OutsideLayer
     from amq.layer.queue import Queue
     from amq.mail.mailbox.inbox import Inbox
@@ -196,6 +197,14 @@ def before_edit(inbox: Inbox, paths: Sequence[str]) -> dict[str, str]:
 
 def before_removal(root: Root) -> None:
     call("before_removal", root, root.ctx.track, root.ctx.warn)
+
+
+def leftovers(kind: str, root: Root, *arguments: object) -> list[Leftover]:
+    """All layers are asked, since what they have made outside the queue may outlast even the queue."""
+    from amq.layer.queue import Queue
+
+    base = Queue._even_if_deleted(root.at_base())
+    return [leftover for find in offered(kind) for leftover in find(base, *arguments)]
 
 
 def between_turns(inbox: Inbox) -> None:

@@ -123,7 +123,7 @@ class InstallPlan:
         self.project = installed.project_of(ctx)
         if config.same_dir(self.project, ctx.home):
             raise UsageError("settings in your home directory would apply to every project; run this in one of them")
-        root = roots.locate(ctx)
+        self.root = root = roots.locate(ctx)
         self.queue = root.base if root else setup.default_root(ctx)
         self.handles = {host.name: roles[host.name] or self._handle_so_far(host) for host in self.hosts}
         roots.check_links(self.queue)

@@ -22,5 +22,8 @@ OFFERS = {
     "agent_form": "handover_commands.FORM",
     "actions": "handover_commands.ACTIONS",
     "conversation": "launch.agent_state.learn_from_hook",
+    "check": "launch.checkup.check_worktrees",
+    "session_leftovers": "upkeep.clearing.of_session",
+    "install_leftovers": "upkeep.clearing.of_install",
     "check_settings": "launch.checkup.check",
 }

@@ -13,7 +13,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from amq import layer
-from amq.layers.team import worktrees
+from amq.layers.team import paths, worktrees
 from amq.layers.team.worktrees import FOLDER, Worktree
 
 _HEADING = b"# amq's copies of settings, in this worktree. To commit this file, take these lines out.\n/.gitignore\n"
@@ -59,6 +59,28 @@ def hide_folder(project: str) -> None:
     """From the main checkout. The folder has a `.gitignore` too, but `git clean -x` deletes that."""
     prefix = layer.Git(project).line("rev-parse", "--show-prefix")
     _add_for_all_worktrees(project, f"{prefix}{FOLDER}/")
+
+
+def remove_empty_folder(project: str) -> None:
+    """Once the last worktree has gone, so do their folder and its line in `info/exclude`."""
+    folder = f"{project}/{FOLDER}"
+    if os.path.islink(folder) or not os.path.isdir(folder) or set(os.listdir(folder)) - {".gitignore"}:
+        return
+    layer.remove_file(f"{folder}/.gitignore")
+    os.rmdir(folder)
+    path = os.path.realpath(f"{worktrees.common_dir(project)}/info/exclude")
+    own = _pattern(f"{layer.Git(project).line('rev-parse', '--show-prefix')}{FOLDER}/")
+    lines = (layer.read_file(path, _LONGEST_LIST) or b"").splitlines(keepends=True)
+    layer.write_file(path, b"".join(line for line in lines if line.rstrip() != own), 0o644)
+
+
+def forget_copies(tree: Worktree, files: Collection[str]) -> None:
+    """After these files have gone, delete amq's `.gitignore` from each folder that has nothing else."""
+    for folder in {os.path.dirname(file) for file in files}:
+        is_spent = os.path.isdir(folder) and os.listdir(folder) == [".gitignore"] and paths.is_within(folder, tree.path)
+        if is_spent and (layer.read_file(f"{folder}/.gitignore", _LONGEST_LIST) or b"").startswith(_HEADING):
+            layer.remove_file(f"{folder}/.gitignore")
+            os.rmdir(folder)
 
 
 def hide_copies(tree: Worktree, files: Collection[str]) -> list[str]:

@@ -30,6 +30,12 @@ class Failure(NamedTuple):
     cause: str
     output: str = ""
     has_started: bool = True
+
+    def in_one_line(self) -> str:
+        """The cause, with the last line of the output."""
+        lines = self.output.strip().splitlines()
+        return f"{self.cause} ({lines[-1].strip()[:200]})" if lines else self.cause
+
     status: int | None = None
 
 

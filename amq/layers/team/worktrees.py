@@ -1,4 +1,4 @@
-"""A Git worktree and branch for each agent. amq makes them and mends their links, and never removes one."""
+"""A Git worktree and branch for each agent: where they are, and how their links are made and mended."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def belongs_to(checkout: str, common: str) -> bool:
 
 class Worktree:
     def __init__(self, project: str, session: str, handle: str) -> None:
-        self.project = project
+        self.project, self.session, self.handle = project, session, handle
         self._below_project = f"/{FOLDER}/{session}/{handle}"
         self.path = project + self._below_project
         self.branch = f"amq/{session}/{handle}"
@@ -96,7 +96,7 @@ class Worktree:
         prefix = self._git.line("rev-parse", "--show-prefix", allow=(128,))  # `make` reports the lack of a repository.
         return os.path.normpath(f"{self.path}/{prefix}{cwd}")
 
-    def _git_dir(self) -> str:
+    def git_dir(self) -> str:
         """Where this repository keeps the worktree's index and HEAD, also from before a move or a copy. Or ""."""
         if not (common := common_dir(self.project)):
             return ""
@@ -113,7 +113,7 @@ class Worktree:
         """For one that is not sound: what keeps `make` from making or mending it, or ""."""
         if self._is_behind_a_link():
             return f"a symlink leads {self.path} elsewhere; remove that link"
-        git_dir = self._git_dir()
+        git_dir = self.git_dir()
         if self.has_files():
             is_anothers = os.path.isdir(f"{self.path}/.git") or _repository_of(self.path)
             if git_dir and os.path.isdir(self.path) and not is_anothers:
@@ -129,7 +129,7 @@ class Worktree:
         return ""
 
     def make(self) -> None:
-        """Make it sound, and keep any files that it has.
+        """Make it sound, and keep any files that it has. No hook runs.
 
         A new one is on its branch if that is there from before, and else on a new branch from the project's HEAD.
         """
@@ -139,23 +139,36 @@ class Worktree:
             raise amq.AmqError(reason)
         layer.write_file(f"{self.project}/{FOLDER}/.gitignore", b"*\n", 0o644)
         # Not by `git worktree repair`, which in a copy follows the old links, and takes the original's worktree away.
-        if git_dir := self._git_dir():
-            layer.write_file(f"{git_dir}/gitdir", os.fsencode(f"{os.path.realpath(self.path)}/.git\n"), 0o644)
         if self.has_files():
+            git_dir = self.git_dir()
+            self._tell_git_its_place(git_dir)
             layer.write_file(f"{self.path}/.git", os.fsencode(f"gitdir: {git_dir}\n"), 0o644)
         else:
-            self._add(is_remembered=bool(git_dir))
+            self._add()
 
-    def _add(self, *, is_remembered: bool) -> None:
+    def _tell_git_its_place(self, git_dir: str) -> None:
+        layer.write_file(f"{git_dir}/gitdir", os.fsencode(f"{os.path.realpath(self.path)}/.git\n"), 0o644)
+
+    def has_branch(self) -> bool:
+        return not self._git.attempt("show-ref", "--verify", f"refs/heads/{self.branch}").returncode
+
+    def remove(self) -> None:
+        """Delete it with whatever it holds, and have Git forget it. The branch stays."""
+        if not (git_dir := self.git_dir()):
+            return
+        if not self.has_files():
+            self._tell_git_its_place(git_dir)
+            os.makedirs(self.path, exist_ok=True)  # Git finds it only if its parent is there, and it is not.
+            os.rmdir(self.path)
+        self._git.output("worktree", "remove", "--force", self.path)  # Without --force, any submodule stops Git.
+
+    def _add(self) -> None:
         """Git remembers a worktree that was deleted by hand, and makes none in its place until it is told to forget."""
-        is_new = self._git.attempt("show-ref", "--verify", f"refs/heads/{self.branch}").returncode
         try:
-            if is_remembered:
-                os.makedirs(self.path, exist_ok=True)  # Git finds it only if its parent is there, and it is not.
-                os.rmdir(self.path)
-                self._git.output("worktree", "remove", self.path)
-            words = ["worktree", "add", "--quiet", self.path, *(["-b"] if is_new else []), self.branch]
-            layer.Git(self.project, hooks=True).output(*words)
+            self.remove()
+            self._git.output(
+                "worktree", "add", "--quiet", self.path, *([] if self.has_branch() else ["-b"]), self.branch
+            )
         except layer.GitError as error:
             raise amq.AmqError(f"Git could not make {self.path} ({error.said}); mend that, and try again") from None
 

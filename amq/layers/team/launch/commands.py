@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import amq
 from amq import layer
-from amq.layers.team import ignoring, paths
+from amq.layers.team import ignoring, paths, preparing
 from amq.layers.team.command_context import (
     nearest_plan,
     own_program,
@@ -17,7 +17,7 @@ from amq.layers.team.command_context import (
     unpinned,
     without_session,
 )
-from amq.layers.team.launch import consent, plan, rules
+from amq.layers.team.launch import consent, plan, readying, rules
 from amq.layers.team.launch.launching import Launch
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
 from amq.layers.team.launch.plan import TeamPlan
@@ -53,6 +53,7 @@ class LaunchFlags:
         allow_fresh_fallback: Begin a new conversation where the saved one cannot be resumed.
         approve: Give consent to the plan that has this digest, as a script must.
         arg: HANDLE=WORD or HOST=WORD: an argument of your own for those agents. Repeat it for several.
+        prepare_timeout: How long the plan's prepare command may take in one worktree.
         rebind: Ask what to do with agents that run in another tmux than the named launcher uses.
         require_agent: Not used: it always fails if no agent runs.
     """
@@ -66,6 +67,7 @@ class LaunchFlags:
         allow_fresh_fallback: bool = False,
         approve: layer.Name | None = None,
         arg: layer.Repeated = (),
+        prepare_timeout: layer.Period = preparing.TIMEOUT,
         rebind: bool = False,
         require_agent: bool = False,
     ) -> None:
@@ -77,7 +79,7 @@ class LaunchFlags:
             consent.check_digest(approve, "--approve")
         self.call, self.launcher, self.approve, self.arguments = call, launcher.strip(), approve, arg
         self.fresh, self.allow_fresh_fallback = fresh, allow_fresh_fallback
-        self.rebind = rebind
+        self.rebind, self.prepare_timeout = rebind, prepare_timeout
         self.may_ask = os.isatty(0) and not call.json
 
     def wishes(self, team: TeamPlan, handles: Sequence[str], *, resumes_only: bool) -> Wishes:
@@ -109,6 +111,7 @@ def _has_consent(flags: LaunchFlags, launch: Launch) -> bool:
         _approve(flags.call, project, team)
         return True
     elif not flags.call.json:
+        earlier = earlier if earlier and earlier.starts else None  # Consent to its roles or commands is none to a plan.
         layer.tell("The plan has changed since you approved it:" if earlier else f"{plan.FILE} would run:")
         for line in team.in_words(earlier):
             layer.tell(line)
@@ -144,12 +147,12 @@ def _settle_launcher(flags: LaunchFlags, launch: Launch) -> str:
     return f"Still running in the tmux of {socket}: {names}. {step}"
 
 
-def _prepare(call: layer.Call, queue: layer.Queue, launch: Launch, member: Member) -> None:
+def _prepare(flags: LaunchFlags, queue: layer.Queue, launch: Launch, member: Member) -> None:
     """Give an agent its directory, mailbox and host settings, as `amq start` would, but without asking."""
     assert member.start
-    launch.make_directory(member)
+    readying.make_ready(flags.call, launch, member, flags.prepare_timeout)
     queue.join(member.handle)
-    installation = layer.Installation(call, member.start.host, member.directory)
+    installation = layer.Installation(flags.call, member.start.host, member.directory)
     installation.check_handle(member.handle)
     if not installation.is_possible():
         return
@@ -175,9 +178,10 @@ def _start(flags: LaunchFlags, queue: layer.Queue, launch: Launch) -> str:
         return step
     with launch.alone():
         restore_ignore_list(launch.plan.project)
+        readying.measure_running(launch)
         for member in launch.wanted:
             try:
-                _prepare(flags.call, queue, launch, member)
+                _prepare(flags, queue, launch, member)
             except (amq.AmqError, OSError) as error:
                 member.hold_back(1, layer.describe_error(error))
         if launch.wanted:
@@ -198,6 +202,8 @@ def _lines(launch: Launch) -> Iterator[str]:
         elif not (member.is_wanted or member.is_running):
             words = f"not started: {words}"
         yield f"{member.handle:{width}}  {words}"
+        if member.update and (line := readying.in_words(member.update)):
+            yield f"{'':{width}}  {line}"
     if launch.commands:
         yield from ("", "Run each line in a terminal of its own:", *(one["line"] for one in launch.commands))
 
@@ -233,8 +239,9 @@ def launch(flags: LaunchFlags, handles: layer.Words = (), *, session: layer.Name
     """Start the team that `amq setup` has planned, or those of it that have ended.
 
     Each agent gets a tmux window and this terminal's variables, is pinned to the session, is woken by mail, and goes on
-    with its own conversation and the requests that it owes. A new or changed plan needs your consent first. On a
-    terminal, it then shows the team. It fails if no agent runs.
+    with its own conversation and the requests that it owes. A new or changed plan needs your consent first. A
+    worktree with no work of its own moves to your HEAD. On a terminal, it then shows the team. It fails if no agent
+    runs.
 
     Flags:
         handles: The agents to start, each as HANDLE or HANDLE@SESSION. Default: all of the plan.

@@ -107,7 +107,7 @@ class Team:
         roles_before = (earlier or self).roles
         for handle in self.roles | roles_before:
             yield from _entry(f"The role of {handle}", self.roles.get(handle, ""), roles_before.get(handle, ""))
-        if earlier and earlier.queue not in ("", self.queue):
+        if earlier and earlier.queue != self.queue:
             yield f"  The queue is now {self.queue}, and was {earlier.queue}"
 
 
@@ -141,6 +141,12 @@ def approved(project: str) -> Team | None:
 def approve(project: str, team: Team) -> None:
     record = {"project": project, "digest": team.digest, **asdict(team)}
     layer.write_file(_path(project), json.dumps(record, indent=2).encode() + b"\n")
+
+
+def approve_roles(project: str, roles: dict[str, str]) -> None:
+    """Those that the person has typed. An empty one is taken away. The rest of the plan needs its own consent."""
+    earlier = approved(project) or Team("", {})
+    approve(project, replace(earlier, roles={handle: role for handle, role in (earlier.roles | roles).items() if role}))
 
 
 def approved_commands(project: str, call: layer.Call | None = None) -> Commands:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any
 
 import amq
 from amq import layer
-from amq.layers.team import ignoring, paths, processes
+from amq.layers.team import processes
 from amq.layers.team.launch import marks, probes, stopping, tmux, window
 from amq.layers.team.launch.consent import Team
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
@@ -148,14 +147,6 @@ class Launch:
                 elif member.handle in launched.handles and not member.state.has_ever_run():
                     self._must_be_stopped(member, "it still runs, on a queue that has been deleted")
             yield
-
-    def make_directory(self, member: Member) -> None:
-        if member.worktree:
-            member.worktree.make()
-            ignoring.hide_folder(self.plan.project)
-            if not paths.is_within(member.directory, member.worktree.path):
-                raise amq.AmqError(f"a symlink leads {member.directory} out of the worktree; remove that link")
-            os.makedirs(member.directory, exist_ok=True)  # Git has no empty or untracked ones.
 
     def _command(self, member: Member) -> dict[str, Any]:
         assert member.start

@@ -12,6 +12,7 @@ from amq.layers.team.launch import agent_state, probes, rules
 from amq.layers.team.launch.agent_state import AgentState
 from amq.layers.team.launch.consent import Start
 from amq.layers.team.launch.plan import PlannedAgent, TeamPlan
+from amq.layers.team.upkeep.updating import Update
 from amq.layers.team.worktrees import Worktree
 
 MUST_ACT = 6
@@ -37,6 +38,7 @@ class Member:
         self.conversation = ""  # The one to resume.
         self.earlier_start: str | None = None  # The `start_id` that it had before this launch opened its window.
         self.worktree = Worktree(plan.project, queue.session, agent.handle) if plan.worktrees else None
+        self.update: Update | None = None  # What this launch has done to the worktree, or found there.
         self.start = self._start(plan.project)
         cwd = self.start.cwd if self.start else "."
         self.directory = self.worktree.place_of(cwd) if self.worktree else os.path.normpath(f"{plan.project}/{cwd}")
@@ -111,12 +113,15 @@ class Member:
         return [word for whom, word in wishes.arguments if whom in (self.handle, self.start.host)]
 
     def row(self) -> dict[str, Any]:
-        return {
+        row: dict[str, Any] = {
             "handle": self.handle,
             "code": self.code,
             "conversation_disposition": self.disposition,
             "reason": self.reason,
         }
+        if update := self.update:
+            row["worktree"] = {"moved": update.has_moved, "behind": update.behind, "held_by": update.held_by}
+        return row
 
     def plan_row(self) -> dict[str, Any]:
         start, host = self.start, self.agent.host

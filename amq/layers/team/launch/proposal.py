@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import re
+import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +13,9 @@ from amq.layers.team import worktrees
 from amq.layers.team.launch import plan, probes, rules
 from amq.layers.team.launch.fields import quoted
 from amq.layers.team.launch.plan import PlannedAgent, TeamPlan
+
+_QUOTED = re.compile(r"""\\.|"(\\.|[^"\\])*"|'[^']*'""")
+_FOR_A_SHELL = re.compile(r"[|&;<>$`\n]|(^|\s)~|^\w+=")  # Operators, expansions, and a variable before the program.
 
 
 class Proposal:
@@ -92,6 +97,45 @@ class Proposal:
         self.plan.launchers = [*names, *([] if "commands" in names else ["commands"])]
         for problem in plan.launcher_problems(self.plan.launchers):
             self.refuse("--launcher-preference", problem)
+
+    def _command(self, flag: str, typed: str) -> list[str]:
+        """A command line as a shell would split it. No shell runs it, so what only a shell can do is refused."""
+        try:
+            words = shlex.split(typed)
+        except ValueError as error:
+            self.refuse(flag, f"{quoted(typed)} cannot be split into arguments ({error}); correct it", is_misuse=True)
+            return []
+        unquoted = _QUOTED.sub("", typed)
+        if _FOR_A_SHELL.search(unquoted.strip()):
+            step = f"write {flag} {shlex.quote(shlex.join(['sh', '-c', typed]))}"
+            self.refuse(flag, f"it needs a shell, and amq runs it without one; {step}", is_misuse=True)
+        self.refuse(
+            flag, "an argument is empty; take it out" if "" in words else plan.command_problem(words), is_misuse=True
+        )
+        return words
+
+    def choose_commands(self, prepare: str | None, check: str | None) -> None:
+        """None keeps the plan's, and "" takes it out."""
+        if prepare is not None:
+            self.plan.prepare = self._command("--prepare", prepare)
+        if check is not None:
+            self.plan.check = self._command("--check", check)
+
+    def choose_roles(self, typed: Sequence[str]) -> dict[str, str]:
+        """Each is HANDLE=TEXT. Returns them by handle. An empty text takes the role away, as leaving the team does."""
+        handles, given = [agent.handle for agent in self.plan.agents], {}
+        for handle, equals, role in (word.partition("=") for word in typed):
+            if not equals or handle not in (*handles, *self.plan.roles):
+                step = f"write HANDLE=TEXT, with one of {', '.join(handles)}"
+                self.refuse(
+                    "--role", f"{quoted(handle)} is no agent of the plan with a role after it; {step}", is_misuse=True
+                )
+            elif given.setdefault(handle, role.strip()) != role.strip():
+                self.refuse("--role", f"{handle} has two roles; give it one", is_misuse=True)
+            self.refuse("--role", plan.role_problem(role.strip()), is_misuse=True)
+        roles, dropped = self.plan.roles | given, self.dropped_handles()
+        self.plan.roles = {handle: role for handle, role in roles.items() if role and handle not in dropped}
+        return given
 
     def all_problems(self) -> list[str]:
         all_problems = rules.problems(self.plan) + self.problems

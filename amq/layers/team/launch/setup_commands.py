@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ from amq.layers.team.launch import consent, plan
 from amq.layers.team.launch.plan import TeamPlan
 from amq.layers.team.launch.proposal import Proposal
 from amq.layers.team.launch.tmux import Tmux
+from amq.layers.team.upkeep import making
 from amq.layers.team.worktrees import Worktree
 
 _Ask = Callable[[str, Sequence[str]], Sequence[str]]
@@ -78,8 +80,8 @@ def _steps(project: layer.ProjectSetup, proposal: Proposal, *, gitignore: bool) 
 
 
 def _make_worktree(tree: Worktree) -> None:
-    tree.make()
-    ignoring.hide_folder(tree.project)
+    if making.make(tree):
+        making.run_hook(tree)
 
 
 def _worktree_steps(wanted: TeamPlan) -> list[layer.SetupStep]:
@@ -113,6 +115,7 @@ def _preview(project: layer.ProjectSetup, wanted: TeamPlan, steps: list[layer.Se
         "worktrees": wanted.worktrees,
         "changes": [{"path": os.path.relpath(step.path, project.path), "action": step.action} for step in steps],
     }
+    preview |= {key: getattr(wanted, key) for key in ("prepare", "check", "roles")}
     return {"digest": consent.digest_of(preview), **preview}
 
 
@@ -120,7 +123,9 @@ def _in_words(preview: dict[str, Any]) -> list[str]:
     team = ", ".join(f"{agent['handle']} ({agent['command'][0]})" for agent in preview["agents"])
     width = max((len(change["path"]) for change in preview["changes"]), default=0)
     changes = [f"  {change['path']:{width}}  {change['action']}" for change in preview["changes"]]
-    return [f"The team in session {preview['default_session']}: {team}.", *(changes or ["Nothing to change."])]
+    more = [f"Its {key} command: {shlex.join(preview[key])}" for key in ("prepare", "check") if preview[key]]
+    more += [f"The role of {handle}: {role}" for handle, role in preview["roles"].items()]
+    return [f"The team in session {preview['default_session']}: {team}.", *more, *(changes or ["Nothing to change."])]
 
 
 def _to_connect(call: layer.Call, wanted: TeamPlan, *, allow_tools: bool) -> dict[str, str]:
@@ -152,6 +157,22 @@ def _connect(call: layer.Call, wanted: TeamPlan, *, asks: bool, install: bool, a
     return [advice] if _to_connect(call, wanted, allow_tools=False) else []  # The person may have declined its change.
 
 
+def _approve_roles(call: layer.Call, project: layer.ProjectSetup, roles: dict[str, str]) -> None:
+    """What the person has just typed needs no second yes."""
+    records.declare(layer.Queue(project.queue))  # The brief asks only the layers that a queue uses.
+    try:
+        call.require_person("approve a role", "amq launch")
+        consent.approve_roles(project.path, roles)
+    except amq.AmqError as error:
+        layer.warn(f"the briefs do not have these roles yet: {error}")
+
+
+def _warn_of_hooks(project: str) -> None:
+    for tree in worktrees.present(project):
+        if warning := making.hook_warning(tree):
+            layer.warn(warning)
+
+
 def _check_flags(call: layer.Call, modes: Sequence[object], apply: str | None, layout: str) -> None:
     if sum(map(bool, modes)) > 1:
         raise amq.UsageError("-y, --preview and --apply exclude each other; use one")
@@ -172,6 +193,9 @@ def setup(
     launcher_preference: layer.Words | None = None,
     layout: str = "columns",
     worktrees: layer.Switch | None = None,
+    prepare: str | None = None,
+    check: str | None = None,
+    role: layer.Repeated = (),
     install: bool = False,
     allow_tools: bool = False,
     no_gitignore: bool = False,
@@ -190,6 +214,9 @@ def setup(
         launcher_preference: tmux, commands, or both in order. Default: those available.
         layout: Only columns.
         worktrees: Give each agent its own Git worktree and branch.
+        prepare: A command to run once in each new worktree, such as "npm ci". No shell runs it. "" takes it out.
+        check: A command that must pass before `amq land` moves your branch, such as "make test". "" takes it out.
+        role: HANDLE=TEXT: a sentence for the briefs of that agent and its teammates. Repeat it for several.
         install: Run `amq install` for the hosts that lack it.
         allow_tools: With that, let agents use amq's own tools without a dialog.
         root: Where to put the queue. Default: .agent-mail.
@@ -215,6 +242,8 @@ def setup(
     proposal.choose_session(default_session or " ".join(ask("Session", [present.default_session])), _session_problem)
     proposal.choose_launchers(launcher_preference or ask("Launchers", present.launchers or available))
     proposal.plan.worktrees = present.worktrees if worktrees is None else worktrees
+    proposal.choose_commands(prepare, check)
+    typed_roles = proposal.choose_roles(role)
     with reporting():
         if problems := proposal.all_problems():
             raise plan.Problems(list(dict.fromkeys(problems)), "nothing was written", 2 if proposal.is_misuse else 1)
@@ -234,6 +263,9 @@ def setup(
         step.take()
     if proposal.plan.worktrees:
         records.mark_in_use(call.at_root(project.queue, unpinned=True).queue())
+    if typed_roles:
+        _approve_roles(call, project, typed_roles)
+    _warn_of_hooks(project.path)
     left = _connect(call, proposal.plan, asks=asks, install=install, allow_tools=allow_tools)
     written = list(dict.fromkeys(step.name for step in steps))
     result = {"status": "configured" if steps else "unchanged", "written": written, "preview": shown}
