@@ -50,6 +50,7 @@ def profile_arguments(
     arguments: Sequence[str], access: Mapping[str, bool], read_version: Callable[[], str]
 ) -> list[str]:
     """As `Host.sandbox_arguments`."""
+    # A plan may set the effort by -c, which says nothing of the sandbox.
     others = " ".join(arguments).replace("-c model_reasoning_effort=", "").split()
     files = _settings(os.getcwd())
     if any(map(_CHOOSING_FLAGS.match, others)) or any(map(_chooses_a_sandbox, files.values())):

@@ -14,7 +14,7 @@ HELP_SECTIONS = dict.fromkeys(("setup", "launch", "stop", "handover", "worker"),
 NOTICES = {"handed_over": "Its work is handed over."}
 IN_USE = "team"
 OFFERS = {
-    "brief": ("branches.offers.brief", "handover_record.brief"),
+    "brief": ("launch.roles.brief", "branches.offers.brief", "handover_record.brief"),
     "needs_you": "branches.offers.needs_you",
     "work": "branches.offers.work",
     "changes": "branches.offers.changes",

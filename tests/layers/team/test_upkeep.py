@@ -73,7 +73,8 @@ class TestUpdating:
 
     @exhaustive
     @pytest.mark.parametrize(
-        ("there", "here"), [("mkdir secrets && echo > secrets/k", "echo > secrets"), ("echo > .env", "mkdir .env && echo > .env/k")]
+        ("there", "here"),
+        [("mkdir secrets && echo > secrets/k", "echo > secrets"), ("echo > .env", "mkdir .env && echo > .env/k")],
     )
     def test_nor_is_one_where_a_folder_and_a_file_would_change_places(self, team, there, here):
         team.run(SETUP)
@@ -172,7 +173,9 @@ class TestPrepare:
     @exhaustive
     def test_after_a_killed_launch_it_is_ended_and_run_again(self, team):
         team.run(SETUP, "--prepare", "sh -c 'test -e ~/began || { touch ~/began; sleep 600; }'")
-        first = team.start("launch --approve", launch(team, "--json").json["semantic_digest"], stderr=subprocess.DEVNULL)
+        first = team.start(
+            "launch --approve", launch(team, "--json").json["semantic_digest"], stderr=subprocess.DEVNULL
+        )
         eventually((team.home / "began").exists)
         first.send_signal(signal.SIGKILL)
         first.wait()
@@ -228,7 +231,9 @@ class TestRemoval:
         team.run(SETUP, "--agents", "coder=codex")
         team.run("install claude codex --yes")
         team.approve()
-        team.sh(f"echo > {CODER}/draft; git config includeIf.onbranch:amq/collab/.path $PWD/.amq/worktrees/.ignored.config")
+        team.sh(
+            f"echo > {CODER}/draft; git config includeIf.onbranch:amq/collab/.path $PWD/.amq/worktrees/.ignored.config"
+        )
         before = team.snapshot()
         assert f"Delete the worktree {LEAD}" in team.run("install claude --remove --dry-run").out
         assert team.snapshot() == before
@@ -238,7 +243,10 @@ class TestRemoval:
         assert sorted(path.name for path in (team.path / CODER).iterdir()) == [".git", ".gitignore", "a", "draft"]
         team.sh(f"rm -rf {CODER}/draft .agent-mail")
         team.run("install codex --remove --yes")
-        assert not (team.path / ".amq/worktrees").exists() and "amq" not in team.sh("git for-each-ref; cat .git/config").out
+        assert (
+            not (team.path / ".amq/worktrees").exists()
+            and "amq" not in team.sh("git for-each-ref; cat .git/config").out
+        )
 
 
 class TestPlan:
@@ -255,7 +263,16 @@ class TestPlan:
 
     def test_bad_commands_and_roles_are_refused_and_nothing_is_written(self, team):
         before = team.snapshot()
-        words = ["--prepare", "make && make test", "--check", "echo 'a", "--role", "nobody=x", "--role", f"lead={'x' * 301}"]
+        words = [
+            "--prepare",
+            "make && make test",
+            "--check",
+            "echo 'a",
+            "--role",
+            "nobody=x",
+            "--role",
+            f"lead={'x' * 301}",
+        ]
         said = team.run(SETUP, *words, status=2).err
         assert all(part in said for part in ("needs a shell", "cannot be split", '"nobody"', "at most 300"))
         assert team.snapshot() == before

@@ -22,5 +22,9 @@ def for_commits(tree: Worktree) -> dict[str, bool]:
         os.makedirs(folder, exist_ok=True)  # `git gc` deletes it.
     git_dir = tree.git_dir()
     writable = [git_dir, f"{common}/objects", *branches]
-    read_only = [f"{common}/objects/info", f"{common}/objects/pack", *(f"{git_dir}/{name}" for name in _DECIDE_SETTINGS)]
+    read_only = [
+        f"{common}/objects/info",
+        f"{common}/objects/pack",
+        *(f"{git_dir}/{name}" for name in _DECIDE_SETTINGS),
+    ]
     return dict.fromkeys(writable, True) | dict.fromkeys(read_only, False)

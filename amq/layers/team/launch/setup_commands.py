@@ -157,12 +157,11 @@ def _connect(call: layer.Call, wanted: TeamPlan, *, asks: bool, install: bool, a
     return [advice] if _to_connect(call, wanted, allow_tools=False) else []  # The person may have declined its change.
 
 
-def _approve_roles(call: layer.Call, project: layer.ProjectSetup, roles: dict[str, str]) -> None:
+def _approve_roles(call: layer.Call, project: str, roles: dict[str, str]) -> None:
     """What the person has just typed needs no second yes."""
-    records.declare(layer.Queue(project.queue))  # The brief asks only the layers that a queue uses.
     try:
         call.require_person("approve a role", "amq launch")
-        consent.approve_roles(project.path, roles)
+        consent.approve_roles(project, roles)
     except amq.AmqError as error:
         layer.warn(f"the briefs do not have these roles yet: {error}")
 
@@ -261,10 +260,10 @@ def setup(
         return layer.write("Nothing was written.\n")
     for step in steps:
         step.take()
-    if proposal.plan.worktrees:
+    if proposal.plan.worktrees or proposal.plan.roles:
         records.mark_in_use(call.at_root(project.queue, unpinned=True).queue())
     if typed_roles:
-        _approve_roles(call, project, typed_roles)
+        _approve_roles(call, project.path, typed_roles)
     _warn_of_hooks(project.path)
     left = _connect(call, proposal.plan, asks=asks, install=install, allow_tools=allow_tools)
     written = list(dict.fromkeys(step.name for step in steps))
