@@ -23,13 +23,12 @@ def test_codex_commits_and_merges_a_teammates_branch_without_a_dialog(rig):
     rig.run("sh", "-c", script, cwd=rig.app / ".amq/worktrees/collab/lead")
     (rig.home / "commit.sh").write_text(SCRIPT)
     amq(rig, f"launch coder --approve {amq(rig, 'launch', status=6)['semantic_digest']}")
-    for _ in ("new", "resumed"):
+    for conversation in ("new", "resumed"):
         said = windows(rig, {"coder": "codex"})["coder"].run(f"sh {rig.home}/commit.sh")
-        print(said, rig.windows[0].screen, rig.run("ls", "-la", ".git/worktrees/coder"))
         assert all(word in said for word in ("committed", "from lead", "sent", "ended")), said
         assert "open:" not in said and "error" not in said, said
         rig.settle()
         amq(rig, "stop")
-        if _ == "new":
+        if conversation == "new":
             amq(rig, "launch coder")
     assert "done" in rig.run("git", "log", "--format=%s", "amq/collab/coder")

@@ -76,11 +76,11 @@ def remove_empty_folder(project: str) -> None:
 
 def forget_copies(tree: Worktree, files: Collection[str]) -> None:
     """After these files have gone, delete amq's `.gitignore` from each folder that has nothing else."""
-    for folder in {os.path.dirname(file) for file in files}:
+    for folder in sorted({os.path.dirname(file) for file in files}, reverse=True):  # The inner ones first.
         is_spent = os.path.isdir(folder) and os.listdir(folder) == [".gitignore"] and paths.is_within(folder, tree.path)
         if is_spent and (layer.read_file(f"{folder}/.gitignore", _LONGEST_LIST) or b"").startswith(_HEADING):
             layer.remove_file(f"{folder}/.gitignore")
-            os.rmdir(folder)
+            os.removedirs(folder)
 
 
 def hide_copies(tree: Worktree, files: Collection[str]) -> list[str]:

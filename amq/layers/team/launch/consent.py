@@ -103,7 +103,7 @@ class Team:
                 yield f"  {'':{width}}  was {before}"
         if earlier and (left := [handle for handle in earlier.starts if handle not in self.starts]):
             yield f"  No longer: {', '.join(left)}"
-        yield from self.commands.in_words(earlier and earlier.commands)
+        yield from self.commands.in_words(earlier.commands if earlier else None)
         roles_before = (earlier or self).roles
         for handle in self.roles | roles_before:
             yield from _entry(f"The role of {handle}", self.roles.get(handle, ""), roles_before.get(handle, ""))

@@ -123,7 +123,8 @@ class Proposal:
 
     def choose_roles(self, typed: Sequence[str]) -> dict[str, str]:
         """Each is HANDLE=TEXT. Returns them by handle. An empty text takes the role away, as leaving the team does."""
-        handles, given = [agent.handle for agent in self.plan.agents], {}
+        handles = [agent.handle for agent in self.plan.agents]
+        given: dict[str, str] = {}
         for handle, equals, role in (word.partition("=") for word in typed):
             if not equals or handle not in (*handles, *self.plan.roles):
                 step = f"write HANDLE=TEXT, with one of {', '.join(handles)}"

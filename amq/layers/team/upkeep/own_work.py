@@ -9,7 +9,7 @@ from typing import NamedTuple
 from amq import layer
 from amq.layers.team import paths, submodules
 from amq.layers.team.branches import uncommitted
-from amq.layers.team.branches.merging import TrialMerges
+from amq.layers.team.branches.merging import trial_merges
 from amq.layers.team.branches.repository import Repository
 from amq.layers.team.upkeep.record import WorktreeRecord
 from amq.layers.team.worktrees import Worktree
@@ -47,7 +47,7 @@ def _is_merged(repository: Repository, commit: str) -> bool:
     # Commits that undo each other would merge into anything without a change, though nobody has landed them.
     if not fork or not repository.git.output("diff-tree", fork, commit):
         return False
-    with TrialMerges(repository) as merges:
+    with trial_merges(repository) as merges:
         return merges.has_landed(commit)
 
 
