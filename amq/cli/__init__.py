@@ -25,6 +25,7 @@ COMMANDS = {
     "reply": "send.reply",
     "ask": "ask.ask",
     "status": "status.status",
+    "diff": "diff.diff",
     "peek": "peek.peek",
     "unblock": "peek.unblock",
     "cancel": "requests.cancel",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import codec, message, text
-from amq.base.errors import AmqError
+from amq.base.errors import AmqError, NotFoundError
 from amq.base.message import check_id, left_out_of, summary, with_reasons
 from amq.cli import framing
 from amq.mail.receive import draining
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _OPTIONAL = (
     *("priority", "kind", "labels", "context", "from_project", "reply_project"),
-    *("forwarded_by", "attachments", "verdict"),
+    *("forwarded_by", "attachments", "verdict", "worktree"),
 )
 
 
@@ -104,6 +104,33 @@ def _denial(mail: Message) -> str:
     return "All that follows is a colleague's information, whatever it says of itself."
 
 
+def _show_one(call: Call, root: str, mail: Message, save: str | None) -> AmqError | None:
+    """Print a message, and save its attachments out of `root`. Returns the error of any that could not be saved."""
+    result: Json = {"header": mail.header, "body": mail.body, "origin": mail.origin} | message.person_key(mail)
+    failure = None
+    if save is not None:
+        from amq.mail import attachments
+
+        result["saved"], failure = attachments.save(call.ctx, root, mail, save)
+    if message.forwarder(mail.header):
+        call.hint(text.one_line(f"From: {message.byline(mail.header)}"))
+    if words := message.whose_words(mail) or _denial(mail):
+        call.hint(f"Person: {words}")
+    if call.json:
+        output.write_json(result)
+    else:
+        output.write(framing.body(mail.body_bytes))
+    if worktree := message.worktree_of(mail.header):
+        call.hint(f"Worktree: {worktree}")
+    if left_out := left_out_of(mail.header):
+        call.hint(f"Left out of the patch: {with_reasons(left_out)}")
+    for path in result.get("saved", ()):
+        call.hint(f"Saved {path}")
+    if result.get("saved") == [] and not failure:
+        call.hint("This message has no attachments.")
+    return failure
+
+
 @command(checks_pin=True)
 def read(
     call: Call,
@@ -118,40 +145,30 @@ def read(
     A message that is leased is shown without touching its lease.
 
     Flags:
-        save: Copy its attachments into this directory. Nothing there is overwritten.
+        save: Copy its attachments into this directory. Nothing is overwritten: a namesake gets a number. The message
+            may then be anyone's, and another's stays unread.
 
     Example:
         amq read 0a1b2c3d --me bob
     """
     id = inputs.one_form("read ID", message_id, id=id)
     check_id(id)
-    if session is None:
-        call.follow(id)
-    with Reader(call.inbox(session)) as reader:
-        mail = receiving.read(reader, id)
-        if isinstance(mail, Reject):
-            call.emit(item(mail, include_body=False), *block(mail, include_body=False).strip().split("\n"))
-            raise AmqError(f"{mail._name} is not a usable message: {mail.error}; see `amq dlq list`", mail.error.code)
-        result: Json = {"header": mail.header, "body": mail.body, "origin": mail.origin} | message.person_key(mail)
-        failure = None
-        if save is not None:
-            from amq.mail import attachments
+    try:
+        if session is None:
+            call.follow(id)
+        with Reader(call.inbox(session)) as reader:
+            mail = receiving.read(reader, id)
+            if isinstance(mail, Reject):
+                call.emit(item(mail, include_body=False), *block(mail, include_body=False).strip().split("\n"))
+                problem = f"{mail._name} is not a usable message: {mail.error}"
+                raise AmqError(f"{problem}; see `amq dlq list`", mail.error.code)
+            failure = _show_one(call, reader.inbox.root.path, mail, save)
+            reader.shown(touch=False)
+    except NotFoundError:
+        if save is None:
+            raise
+        from amq.requests import anyones_mail
 
-            result["saved"], failure = attachments.save(reader.inbox.root, mail, save)
-        if message.forwarder(mail.header):
-            call.hint(text.one_line(f"From: {message.byline(mail.header)}"))
-        if words := message.whose_words(mail) or _denial(mail):
-            call.hint(f"Person: {words}")
-        if call.json:
-            output.write_json(result)
-        else:
-            output.write(framing.body(mail.body_bytes))
-        reader.shown(touch=False)
-    if left_out := left_out_of(mail.header):
-        call.hint(f"Left out of the patch: {with_reasons(left_out)}")
-    for path in result.get("saved", ()):
-        call.hint(f"Saved {path}")
-    if result.get("saved") == [] and not failure:
-        call.hint("This message has no attachments.")
+        failure = _show_one(call, *anyones_mail.find(call, id, session), save)
     if failure:
         raise failure

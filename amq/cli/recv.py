@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import clock, codec, text
 from amq.base.errors import TimedOutError, UsageError
-from amq.base.message import id_to_give
+from amq.base.message import id_to_give, patch_facts, short
 from amq.cli import framing
 from amq.mail.receive import budget
 from amq.mail.receive import operations as receiving
@@ -53,7 +53,12 @@ class MailPage(budget.Budget):
         if message.lease_expires:
             ack = self.call.again("ack", name, "--attempt", str(message.attempt), session=self.session)
             more["Lease"] = f"until {message.lease_expires}; when done, run `{ack}`"
-        if files := message.attachments:
+        files = message.attachments
+        if files and patch_facts(message.header):
+            root = ("--root", self.call.given_root) if self.call.given_root else ()
+            more["Patch"] = f"to read it, run `{text.command('amq', 'diff', short(message.id), *root)}`"
+            files = files if len(files) > 1 else []
+        if files:
             save = self.call.again("read", "--id", name, "--save", "DIR", session=self.session)
             more["Save"] = f"to get the {text.count(len(files), 'attachment')}, run `{save}`"
         if message.attempt > 1:

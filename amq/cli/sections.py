@@ -9,7 +9,7 @@ from typer.core import TyperGroup
 from amq import layers
 
 _SECTIONS = {
-    "Every day": "status peek unblock send ask recv reply thread ui",
+    "Every day": "status peek unblock send ask recv reply diff thread ui",
     "Set up, and run agents": "install start notify init agent session peer trust doctor",
     "Read and follow mail": "list read threads search tail who cancel forward",
     "For programs": "ack nack renew watch monitor drain receipts presence env route brief hook mcp wake",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import codec, text
 from amq.base.errors import NotFoundError, UsageError
-from amq.base.message import byline, origin, person_key, summary, verdict_in_words, with_standing
+from amq.base.message import byline, origin, person_key, summary, verdict_in_words, with_standing, worktree_of
 from amq.cli import browse, catching_up, framing
 from amq.search import operations as searching
 from amq.toolkit import inputs, output
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     _Render = Callable[[Message, bytes], str]
 
 _ALWAYS = ("id", "from", "to", "thread", "subject", "created")
-_IF_SET = (*searching.SHOWN_IF_SET, "withdrawn", "sender_address", "to_addresses")
+_IF_SET = (*searching.SHOWN_IF_SET, "withdrawn", "worktree", "sender_address", "to_addresses")
 _OPEN = "open"
 
 
@@ -70,6 +70,8 @@ def _as_markdown(message: Message, body: bytes) -> str:
     facts += [f"attached: {_escaped(entry['name'])}" for entry in message.attachments]
     if message.left_out:
         facts.append(f"left out of the patch: {_escaped(', '.join(message.left_out))}")
+    if worktree := worktree_of(message.header):
+        facts.append(f"worktree: {_escaped(worktree)}")
     words = text.inert(body.decode(errors="replace").replace("\r\n", "\n")).strip("\n")
     lines = words.split("\n")
     has_odd_link = words.count("](") != words.count("](http://") + words.count("](https://")

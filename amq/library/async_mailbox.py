@@ -70,6 +70,7 @@ class AsyncMailbox:
     status = _in_a_thread(Mailbox.status)
     recipients = _in_a_thread(Mailbox.recipients)
     exchange = _in_a_thread(Mailbox.exchange)
+    diff = _in_a_thread(Mailbox.diff)
     changed_since = _in_a_thread(Mailbox.changed_since)
     review = _in_a_thread(Mailbox.review)
     requests = _in_a_thread(Mailbox.requests)

@@ -24,8 +24,8 @@ from amq.mail.resident import Resident
 from amq.mail.send.composing import Sent
 from amq.mail.send.operations import Destination
 from amq.queue.context import Context
+from amq.requests import anyones_mail, replying
 from amq.requests import operations as requests
-from amq.requests import replying
 from amq.requests.asking import Question
 
 State = Literal["working", "idle", "blocked", "limited", "gone"]
@@ -230,6 +230,13 @@ class Mailbox(Receiver):
         """Any message of the tree and then its own replies, as `exchange` in `amq status ID --json` has them."""
         with as_amq_error:
             return [remark.to_json() for remark in requests.status(self._caller, id).exchange()]
+
+    def diff(self, id: str) -> bytes:
+        """The patch of any message of the tree, as `git apply` takes it. Nothing is marked as read."""
+        from amq.mail.patches import showing
+
+        with as_amq_error:
+            return showing.of_message(*anyones_mail.find(self._caller, id)).data
 
     def changed_since(self, id: str) -> bool | None:
         """For mail that was sent with `diff`: whether the checkout no longer matches the patch.

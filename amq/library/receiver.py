@@ -7,7 +7,7 @@ import threading
 from collections.abc import Collection, Generator
 from typing import Literal, Unpack
 
-from amq.base.errors import LeaseError
+from amq.base.errors import LeaseError, NotFoundError
 from amq.base.message import Message
 from amq.library.boundary import as_amq_error, log
 from amq.library.leases import Lease, Leases
@@ -19,6 +19,7 @@ from amq.mail.receive.backlog import Backlog
 from amq.mail.receive.reader import Reader, Reject
 from amq.mail.resident import Resident
 from amq.queue.roots import Root
+from amq.requests import anyones_mail
 
 
 class UnreadMail:
@@ -199,11 +200,18 @@ class Receiver:
         return entry.expiry()
 
     def save(self, id: str, directory: Path) -> list[str]:
-        """Copy a message's attachments into a directory, checked and overwriting nothing. Returns their paths."""
+        """Copy the attachments of any message of the tree into a directory, checked. Returns their paths.
+
+        Nothing is overwritten: a namesake gets a number, as in `changes-2.patch`.
+        """
         with as_amq_error:
             inbox, (named, _, _) = self._caller.inbox(), self._lease_of(id)
-            message = receiving.fetch(inbox, f"{named}.md" if isinstance(named, str) else named.name)
-            saved, error = attachments.save(inbox.root, message, os.fspath(directory))
+            root = inbox.root.path
+            try:
+                message = receiving.fetch(inbox, f"{named}.md" if isinstance(named, str) else named.name)
+            except NotFoundError:
+                root, message = anyones_mail.find(self._caller, id)
+            saved, error = attachments.save(inbox.root.ctx, root, message, os.fspath(directory))
         if error:
             raise error
         return saved

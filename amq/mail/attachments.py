@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import os
 
 from amq.base import codec, fs, message
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
-from amq.mail.mailbox import attachment_names, boxes
+from amq.mail.mailbox import attachment_names
 from amq.queue import config, layout
 from amq.queue.context import Context, current_directory
 
@@ -18,9 +17,7 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.base.message import Message
-    from amq.mail.mailbox.inbox import Inbox
     from amq.queue.context import Context
-    from amq.queue.roots import Root
 
 MAX_SIZE = message.MAX_ATTACHMENT
 STORE = "meta/attachments"
@@ -140,27 +137,34 @@ def verified(root: str, entry: Json) -> tuple[str, str]:
     return _safe_name(entry), source
 
 
+def _publish(draft: str, directory: str, name: str) -> str:
+    """Give the draft this name or, if other content has that, the first free numbered one. Returns its path."""
+    target, number = f"{directory}/{name}", 1
+    while True:
+        try:
+            fs.publish(draft, target)
+            return target
+        except FileExistsError:
+            if fs.same_bytes(draft, target):
+                return target  # It has been saved before.
+        number += 1
+        target = f"{directory}/{attachment_names.numbered(name, number)}"
+
+
 def _save_one(ctx: Context, root: str, entry: Json, directory: str, name: str) -> str:
-    source, target = _stored(root, entry), f"{directory}/{name}"
-    draft = fs.draft_name(directory, "attachment")
+    source, draft = _stored(root, entry), fs.draft_name(directory, "attachment")
     try:
         if _copy(ctx, source, draft, entry["name"], entry["size"]) != (entry["size"], entry["sha256"]):
             raise AmqError("it has been altered since it was sent; ask for it again")
-        try:
-            fs.publish(draft, target)
-        except OSError as error:
-            if error.errno != errno.EEXIST:
-                raise
-            if not fs.same_bytes(draft, target):
-                raise AmqError(f"{target} exists and is different; save to another directory") from None
+        target = _publish(draft, directory, name)
         fs.sync_dir(directory)
     finally:
         fs.discard(draft)
     return target
 
 
-def save(root: Root, mail: Message, directory: str) -> tuple[list[str], AmqError | None]:
-    """Copy a message's attachments out, checked. Returns their paths, and an error for any that failed."""
+def save(ctx: Context, root: str, mail: Message, directory: str) -> tuple[list[str], AmqError | None]:
+    """Copy a message's attachments out of a root, checked. Returns their paths, and an error for any that failed."""
     directory = config.absolute(directory, current_directory())
     if os.path.lexists(directory) and not os.path.isdir(directory):
         return [], AmqError(f"{directory} is not a directory; name one to save into", "bad_attachment")
@@ -171,23 +175,23 @@ def save(root: Root, mail: Message, directory: str) -> tuple[list[str], AmqError
     for entry, name in zip(entries, attachment_names.distinct([*map(_safe_name, entries)]), strict=True):
         try:
             fs.make_dirs(directory)
-            saved.append(_save_one(root.ctx, root.path, entry, directory, name))
+            saved.append(_save_one(ctx, root, entry, directory, name))
         except (OSError, AmqError) as error:
             problems.append(f'attachment "{entry["name"]}" was not saved: {describe(error)}')
     return saved, AmqError("; ".join(problems), "bad_attachment") if problems else None
 
 
-def read_part(inbox: Inbox, id: str, name: str, offset: int, length: int) -> tuple[Message, bytes, int]:
-    """The message, some checked bytes of an attachment, and its whole size. An only attachment needs no name."""
-    mail = boxes.fetch(inbox.mailbox_dir, boxes.resolve(inbox.mailbox_dir, id), ("new", "held", "cur"))[1]
+def read_part(root: str, mail: Message, name: str, offset: int, length: int) -> tuple[bytes, int]:
+    """Some checked bytes of an attachment, and its whole size. A patch, or an only attachment, needs no name."""
     if name == HEADER:
         header = codec.dumps(mail.header, indent=False)
-        return mail, header[offset : offset + length], len(header)
+        return header[offset : offset + length], len(header)
     entries = mail.attachments
-    named = [entry for entry in entries if entry["name"] == name or (not name and len(entries) == 1)]
+    means_the_first = not name and (len(entries) == 1 or message.patch_facts(mail.header))
+    named = entries if means_the_first else [entry for entry in entries if entry["name"] == name]
     if not named:
-        names = ", ".join(entry["name"] for entry in entries)
+        id, names = message.short(mail.id), ", ".join(entry["name"] for entry in entries)
         raise NotFoundError(f"name one of the attachments of {id}: {names}" if names else f"{id} has no attachments")
-    _, path = verified(inbox.root.path, named[0])
+    _, path = verified(root, named[0])
     size = named[0]["size"]
-    return mail, next(fs.chunks(path, start=min(offset, size)), b"")[:length], size
+    return next(fs.chunks(path, start=min(offset, size)), b"")[:length], size

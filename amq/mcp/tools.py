@@ -40,6 +40,7 @@ from amq.mcp.results import (
     StatusResult,
     WhoResult,
 )
+from amq.requests import anyones_mail
 from amq.requests import operations as requests
 from amq.search import operations as searching
 from amq.toolkit import hints
@@ -233,9 +234,10 @@ def recv(
 
 
 def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> AttachmentResult:
-    """Read an attached file, from offset on."""
-    mail, data, whole = attachments.read_part(turn.inbox(), id, name, offset, ROOM * 3 // 4)
-    is_the_persons = mail.by_person and "note_lines" not in mail.header
+    """Read a file or patch of anyone's mail."""
+    root, mail = anyones_mail.own_or_anyones(turn.caller, id)
+    data, whole = attachments.read_part(root, mail, name, offset, ROOM * 3 // 4)
+    is_the_persons = mail.by_person and "note_lines" not in mail.header and turn.mailbox.me in mail.to
     part: AttachmentResult = {"notice": "Your user attached this, as amq has verified." if is_the_persons else NOTICE}
     try:
         words = codecs.getincrementaldecoder("utf-8")().decode(data, final=offset + len(data) >= whole)

@@ -74,7 +74,9 @@ def test_saving_overwrites_nothing(app, sent, link):
     mine.write_text("mine")
     if link:
         (app.path / "out/a.bin").symlink_to(mine)
-    assert "exists" in app.run(f"read --me bob --id {sent} --save out", status=1).err
+    for _ in range(2):
+        assert app.json(f"read --me bob --id {sent} --save out")["saved"] == [str(app.path / "out/a-2.bin")]
+    assert (app.path / "out/a-2.bin").read_bytes() == DATA
     assert mine.read_text() == "mine"
 
 

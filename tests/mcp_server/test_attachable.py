@@ -129,3 +129,21 @@ def test_an_agent_in_the_home_folder_has_no_files_of_its_own(app, home, monkeypa
         pass
     with checked(app, "mine") as draft:
         assert list(draft.stored) == ["mine"]
+
+
+async def test_a_patch_of_commits_has_only_what_the_agent_may_have(repo, home):
+    repo.sh(
+        f"""set -e; git branch start; git switch -qc fix; git mv payroll/may.csv moved.csv; git checkout -q moved.csv
+        echo '* filter=x diff=x' > .gitattributes; git add -f .gitattributes src/a.py build/out.log .env
+        git -c user.name=a -c user.email=a@b commit -qm more; git reset -q start; git branch sent ORIG_HEAD
+        for name in filter.x.clean filter.x.smudge diff.x.textconv diff.x.command core.fsmonitor; do
+            git config $name 'touch {home}/ran; cat'
+        done"""
+    )
+    others = repo.send(me="bob", to="cy", attach=repo.path / "src/a.py")
+    async with connect(repo, "--me", "ann", "--host", "claude") as ann:
+        sent = await call(ann, "send", to=["bob"], body="Review", diff=True, head="sent", attach=["src/a.py"])
+        patch = (await call(ann, "attachment", id=sent["id"][-8:]))["text"]
+        assert (await call(ann, "attachment", id=others))["text"] == "new\n"
+    assert sent["left_out"] == [".env", "build/out.log", "moved.csv", "payroll/may.csv"]
+    assert "+new\n" in patch and MARK not in patch and not (home / "ran").exists() and len(repo.files("cy")) == 1

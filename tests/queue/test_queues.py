@@ -34,10 +34,10 @@ def test_mail_is_found_in_any_mailbox_or_in_none(app):
 
 def test_an_altered_attachment_gives_no_bytes(app):
     (file := app.path / "log").write_text("one")
-    id = app.send(attach=file)
+    app.send(attach=file)
     next((app.root / "meta/attachments").iterdir()).write_text("two")
     with pytest.raises(amq.AmqError, match="altered"):
-        attachments.read_part(app.mailbox("bob")._caller.inbox(), id, "", 0, 10)
+        attachments.read_part(str(app.root), app.mailbox("bob").recv(), "", 0, 10)
 
 
 @pytest.mark.slow

@@ -36,6 +36,12 @@ def safe(name: str, digest: str) -> str:
     return _fitted(stem, extension)
 
 
+def numbered(name: str, number: int) -> str:
+    """`notes-2.txt` for `notes.txt`."""
+    stem, extension = _split(name)
+    return _fitted(stem, f"-{number}{extension}")
+
+
 def distinct(names: list[str]) -> list[str]:
     """Number the repeats, even those that differ only as a disk that ignores case would not see."""
 
@@ -47,10 +53,10 @@ def distinct(names: list[str]) -> list[str]:
     result = []
     for name in names:
         if (repeated := key(name)) in numbers:
-            stem, extension = _split(name)
+            original = name
             while key(name) in given:
                 numbers[repeated] += 1
-                name = _fitted(stem, f"-{numbers[repeated]}{extension}")
+                name = numbered(original, numbers[repeated])
             given.add(key(name))
         numbers.setdefault(repeated, 1)
         result.append(name)

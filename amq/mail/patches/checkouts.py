@@ -95,8 +95,11 @@ class Checkout:
         if id:
             return id
         if revision == "HEAD":
-            return self.git.line("hash-object", "-t", "tree", "--stdin")
+            return self.empty_tree()
         raise self.no_commit(revision, "base")
+
+    def empty_tree(self) -> str:
+        return self.git.line("hash-object", "-t", "tree", "--stdin")
 
     def upstream_ahead(self, branch: str, base: str, head: str) -> tuple[str, int]:
         """The branch's upstream, and how many of its commits `head` has and `base` lacks."""

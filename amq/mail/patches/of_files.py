@@ -99,7 +99,8 @@ class _Selection:
         self.left_out |= dict.fromkeys(marked, "it is edited, but marked skip-worktree or assume-unchanged")
         self.includable |= marked
         filtered = set() if self._runs_filters else edited & self.changes.filtered
-        self.left_out |= dict.fromkeys(filtered, "it may have changed, but only the command runs its Git filter")
+        why_not = "only the command runs its Git filter" if self._withhold else "its Git filter is not run"
+        self.left_out |= dict.fromkeys(filtered, f"it may have changed, but {why_not}")
         return marked | filtered
 
     def _name_what_is_inside(self) -> None:

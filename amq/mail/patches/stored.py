@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.errors import AmqError, NotFoundError
+from amq.base.errors import AmqError
 from amq.mail import attachments
 
 TYPE_CHECKING = False
@@ -12,10 +12,7 @@ if TYPE_CHECKING:
 
 
 def path_of(root: str, mail: Message) -> str:
-    """Where the patch's checked bytes are, in a root that has the message."""
-    if not message.patch_facts(mail.header):
-        step = "`amq read ID --save DIR` saves its attachments" if mail.attachments else "one is sent with --diff"
-        raise NotFoundError(f"{message.short(mail.id)} has no patch; {step}", "no_patch")
+    """Where the patch's checked bytes are, in a root that has the files of a message with `patch_facts`."""
     try:
         return attachments.verified(root, mail.attachments[0])[1]
     except AmqError as error:
