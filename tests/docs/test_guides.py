@@ -64,6 +64,11 @@ def test_the_patterns(bare):
     follow(bare, "patterns")
 
 
+def test_the_patches_examples(bare):
+    need("jq")
+    follow(bare, "patches")
+
+
 def test_the_workers_examples(bare):
     follow(bare, "workers")
 

@@ -110,7 +110,7 @@ def test_anyone_can_read_a_patch_exactly_and_it_stays_unread(repo):
     assert hashlib.sha256(patch).hexdigest() in {path.name for path in (repo.root / "qa/meta/attachments").iterdir()}
     assert "+\\x1b[2Jcaf\\xe9\\r" in repo.on_terminal(f"diff {id}")
     stat = "+1 -1   kept\nbinary  logo\n2 files, +1 -1\ncreate mode 100644 logo\n"
-    assert repo.run(f"diff {id} --stat", cwd=".git").out == stat
+    assert repo.run(f"diff {id} --stat").out == stat
     whole = repo.json(f"diff {id}")
     assert base64.b64decode(whole["patch_base64"]) == patch
     assert whole["files"][1] == {"path": "logo", "added": None, "removed": None}
