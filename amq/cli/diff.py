@@ -74,7 +74,7 @@ def _for_a_terminal(data: bytes) -> str:
 
 
 @command(ours=True)
-def diff(call: Call, id_or_agent: str, *, stat: bool = False) -> None:
+def diff(call: Call, target: str, *, stat: bool = False) -> None:
     """Print a message's patch, or all that an agent has changed.
 
     The message may be anyone's, from any session, and is not marked as read. An agent needs a worktree of its own: you
@@ -82,6 +82,7 @@ def diff(call: Call, id_or_agent: str, *, stat: bool = False) -> None:
     exact, for `git apply`. On a terminal, control characters are escaped.
 
     Flags:
+        target: A message's id, or an agent's handle.
         stat: List the files, with the lines that each gains and loses.
 
     Example:
@@ -89,7 +90,7 @@ def diff(call: Call, id_or_agent: str, *, stat: bool = False) -> None:
         amq diff coder --stat
         amq diff 0a1b2c3d | git apply
     """
-    name = id_or_agent.strip()
+    name = target.strip()
     source, patch = _find(call, name)
     if call.json:
         return call.emit({"schema_version": 1} | source | _as_json(patch, with_text=not stat))

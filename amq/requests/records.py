@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base.address import Address
-from amq.base.message import person_key
+from amq.base.message import person_key, summary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ class Remark:
     def to_json(self) -> Json:
         mail = self.mail
         row = {"id": mail.id, "from": mail.origin, "created": mail.created, "role": self.role, "text": self.text}
+        row |= summary(mail.header, (), ("worktree",))
         return row | ({"verdict": mail.verdict} if mail.verdict else {}) | person_key(mail)
 
 

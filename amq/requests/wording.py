@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import codec
-from amq.base.message import short, verdict_in_words
+from amq.base.message import short, verdict_in_words, worktree_of
 from amq.mail.mailbox import boxes, tracking
 from amq.queue import presence
 from amq.requests.model import STALLS_AFTER, unhandled
@@ -44,7 +44,9 @@ def remark_line(remark: Remark) -> str:
     mail = remark.mail
     if verdict := verdict_in_words(mail.header):
         return f"{short(mail.id)}  {mail.origin}  {verdict}" + (f": {codec.quote(remark.text)}" if remark.text else "")
-    return f"{short(mail.id)}  {mail.origin}  {remark.role}: {codec.quote(remark.text)}"
+    line = f"{short(mail.id)}  {mail.origin}  {remark.role}: {codec.quote(remark.text)}"
+    worktree = worktree_of(mail.header)
+    return f"{line} (worktree: {worktree})" if worktree else line
 
 
 def holdup(request: StoredRequest) -> str:
