@@ -69,7 +69,7 @@ def _tell_of_patch(call: Call, patch: Summary) -> None:
     if patch.uncommitted and patch.only_commits:
         call.hint(f"Not committed, and so not in the patch: {_first_files(patch.uncommitted)}")
     elif patch.uncommitted:
-        call.hint(f"Not committed: {_first_files(patch.uncommitted)}. To send only commits, add --head HEAD.")
+        call.hint(f"Not committed: {_first_files(patch.uncommitted)} (--head would send only commits)")
 
 
 def _notes(call: Call, delivery: sending.Delivery) -> Json:

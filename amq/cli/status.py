@@ -134,7 +134,7 @@ def _of_a_message(call: Call, id: str, session: str | None) -> None:
             result["warnings"] = [check.warning]
             lines.append(f"{check.warning}.")
         else:
-            lines.append(f"The checkout {'has changed since' if check.changed else 'still matches'} the patch.")
+            lines.append(f"The {check.work} {'has changed since' if check.changed else 'still matches'} the patch.")
         if sent.left_out:
             lines.append(f"Left out of the patch: {', '.join(sent.left_out)}")
     if review := sent.review():

@@ -79,7 +79,11 @@ class Checkout:
         return next((command for name, command in _UNFINISHED.items() if os.path.exists(f"{git_dir}/{name}")), "")
 
     def no_commit(self, revision: str, option: str) -> UsageError:
-        remedy = [Option(option, "give {} a branch, a tag or a commit")]
+        remedy: list[str | Option] = [Option(option, "give {} a branch, a tag or a commit")]
+        # An agent's branch ends with its handle, which is a natural thing to try.
+        branches = self.git.line("for-each-ref", "--format=%(refname:short)", "refs/heads").split("\n")
+        if alike := [branch for branch in branches if branch.endswith(f"/{revision}")]:
+            remedy.append(f", such as the branch {' or '.join(alike[:3])}")
         return UsageError(f'"{revision}" is no commit of {self.top}', f"bad_{option}", remedy=remedy)
 
     def fork(self, one: str, other: str) -> str:

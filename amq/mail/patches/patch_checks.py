@@ -43,18 +43,19 @@ _SPELLING = re.compile(
 
 
 class Check(NamedTuple):
-    """`changed` is None where amq cannot tell, and `doubt` then says why."""
+    """`changed` is None where amq cannot tell, and `doubt` then says why. `work` is what was compared, in words."""
 
     changed: bool | None
     doubt: str = ""
+    work: str = "checkout"
 
     @property
     def warning(self) -> str:
         """For whoever is about to rely on an answer; "" if the checkout still matches."""
         if self.changed is None:
-            return f"amq cannot tell whether the checkout has changed since the patch was sent: {self.doubt}"
+            return f"amq cannot tell whether the {self.work} has changed since the patch was sent: {self.doubt}"
         if self.changed:
-            return "the checkout has changed since the patch was sent; an answer holds only for what was shown"
+            return f"the {self.work} has changed since the patch was sent; an answer holds only for what was shown"
         return ""
 
 
@@ -96,9 +97,9 @@ def _by_branch(sent: Message, facts: Json, root: Root, checkouts: list[str]) -> 
     if checkout is None:
         return Check(None, f"its commit is not in this project; run `amq status {sent.id}` in {facts.get('checkout')}")
     if not (tip := checkout.tip_of(branch) if branch else commit_id(checkout.git, head)):
-        return Check(None, f"the branch {branch} is gone")
+        return Check(None, f"the branch {branch} is gone", "branch")
     with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
-        return Check(not _has_the_change(checkout, scratch, sent, root, tip))
+        return Check(not _has_the_change(checkout, scratch, sent, root, tip), work="branch" if branch else "commit")
 
 
 def _by_fingerprint(

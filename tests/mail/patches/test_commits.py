@@ -46,7 +46,7 @@ def test_only_commits_are_sent_from_where_the_branch_left_main(repo):
     facts = {"base": revision(repo, "main~"), "head": revision(repo, "side"), "branch": "side"}
     assert all(repo.mailbox("bob").recv().context["git"].items() >= facts.items() for _ in range(4))
     assert "so not in the patch: kept, notes" in repo.run(f"{SEND} --head side", **SIDE).err
-    assert "Not committed: kept, notes. To send only commits" in repo.run(f"{SEND} --base main...", **SIDE).err
+    assert "Not committed: kept, notes (--head would" in repo.run(f"{SEND} --base main...", **SIDE).err
 
 
 def test_a_patch_of_commits_follows_its_branch(repo):
@@ -78,9 +78,12 @@ def test_secrets_in_commits_are_left_out_whatever_is_on_disk(repo):
 
 
 def test_a_wrong_range_sends_nothing(repo):
-    repo.sh("git init -q ../unborn; git branch apart $(git commit-tree -m apart 'main^{tree}')")
+    repo.sh(
+        "git init -q ../unborn; git branch amq/team/coder; git branch apart $(git commit-tree -m apart 'main^{tree}')"
+    )
     for flags, cwd, cause in (
         ("--head nowhere", ".", "give --head a branch"),
+        ("--head coder", ".", "the branch amq/team/coder"),
         ("--head=--output=written", ".", "no commit"),
         ("--head main..side", ".", "no commit"),
         ("--head side --base nowhere", ".", "give --base a branch"),
