@@ -175,6 +175,7 @@ def test_local_and_routed_headers(app, infra):
     headers.append(header(asked | {"root": app.root}, "bob"))
     app.sh("git init -q")
     headers.append(header(app.run("send --me ann --to bob --diff --json").json, "bob"))
+    headers.append(header(app.run("reply --me bob --approve --json", headers[-1]["id"]).json, "ann"))
     app.pin("dev")
     headers.append(header(sent := app.json("send --me ann --to dave@infra:qa --body x"), "dave"))
     infra.pin("qa")
