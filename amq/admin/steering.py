@@ -90,9 +90,12 @@ def send(place: Root, recipients: Sequence[Address], draft: Draft) -> Delivery:
     return delivery
 
 
-def reply(place: Root, id: str, draft: Draft, *, declines: bool = False) -> Sent:
+def reply(place: Root, id: str, draft: Draft, *, declines: bool = False, verdict: str = "", shown: str = "") -> Sent:
+    """A `verdict` is on the patch with the digest `shown`, and is refused if the message has another."""
+    if verdict and not shown:
+        raise UsageError("a verdict must name the patch that was shown; load the page again")
     person = at_the_page(place)
-    done = replying.reply(person, id, draft, outcome="declined" if declines else "")
+    done = replying.reply(person, id, draft, outcome="declined" if declines else "", verdict=verdict, shown=shown)
     replying.mark_as_read(person, done)
     return done.sent
 

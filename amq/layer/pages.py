@@ -36,7 +36,7 @@ class Section:
 
     `template` and `facts` are as for a `Page`. If `facts` raises AmqError, the template gets `facts.problem`. On
     `record`, a second template can go `aside`. On `needs`, the section shows the needs of the kind `need_kind`, which
-    the page then leaves out of its own list.
+    its template gets as `needs`, and which the page leaves out of its own list.
     """
 
     page: Literal["needs", "record"]

@@ -289,6 +289,7 @@ def reply(
     *,
     outcome: str = "",
     verdict: str = "",
+    shown: str = "",
     everyone: bool = False,
     attempt: int | None = 0,
     hint: boxes.Held | None = None,
@@ -297,7 +298,8 @@ def reply(
     """Answer a message, wherever it came from. Its lease is acked: that of `attempt`, any for 0, and none for None.
 
     With the `outcome` progress or question, the request and its lease go on. With declined, they end.
-    A `verdict` is on the message's patch. A draft with `diff` asks for a verdict in its turn.
+    A `verdict` is on the message's patch, whose digest must be `shown` if that is given.
+    A draft with `diff` asks for a verdict in its turn.
     """
     boxes.file_name(id)  # Refuse a malformed id before anything else.
     outcome = message.check_choice("outcome", outcome, tuple(_ACTIONS))
@@ -308,6 +310,8 @@ def reply(
     if not outcome and me != layout.HUMAN:
         draft.more |= _worktree_key(caller.ctx)
     if verdict:
+        if shown and shown != message.patch_facts(answer.original.header).get("digest"):
+            raise AmqError("no verdict was sent, since the patch is not the one that was shown; read it again")
         return _send_a_verdict(answer, draft, verdict, last_step)
     if draft.diff:
         return _send_with_a_patch(answer, draft, outcome, last_step)

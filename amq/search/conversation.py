@@ -77,6 +77,7 @@ class Letter:
     reply_in: str | None = None  # The session in which the person can reply, if it was sent to them.
     previews: list[Preview] = field(default_factory=list)
     is_unread: bool = False  # By the person.
+    stored_in: str = ""  # The root that has its attachments.
 
     @property
     def answers(self) -> int:
@@ -88,6 +89,17 @@ class Letter:
         """Whether it is a request that waits for the person's answer."""
         persons_fates = [to.fate for to in self.recipients if to.handle == HUMAN and to.fate]
         return self.reply_in is not None and any(map(model.is_open, persons_fates))
+
+    @property
+    def can_be_judged(self) -> bool:
+        """Whether it has a patch on which the person may give a verdict."""
+        persons_fates = [to.fate for to in self.recipients if to.handle == HUMAN and to.fate]
+        is_wanted = all("judge" in model.allowed_actions(fate) for fate in persons_fates)
+        return self.mail.has_patch and self.reply_in is not None and self.mail.origin != HUMAN and is_wanted
+
+    @property
+    def previews_its_whole_patch(self) -> bool:
+        return bool(self.mail.has_patch and self.previews and self.previews[0].text and not self.previews[0].is_cut)
 
 
 class LetterReader:
@@ -143,6 +155,7 @@ class LetterReader:
                 self._recipient(place, roots.get(handle, delivered_to), mail, handle, has_senders_copy)
                 for handle in handles
             ]
+            letter.stored_in = delivered_to
             letter.previews = [self._preview(delivered_to, entry) for entry in mail.attachments]
         except (AmqError, OSError):  # A recipient's project is out of reach. The message can still be shown.
             letter.recipients = [Recipient(handle, "unknown") for handle in handles]

@@ -16,6 +16,7 @@ from amq.base.errors import AmqError, NotFoundError, describe
 from amq.base.message import Message
 from amq.mail import attachments
 from amq.mail.mailbox import boxes, dlq, tracking
+from amq.mail.patches import stored
 from amq.queue import layout, tree
 from amq.queue.change_tracker import ChangeTracker
 from amq.queue.layout import HUMAN
@@ -163,9 +164,13 @@ class TreeView:
         name, path = attachments.verified(delivered_to, entry)
         return name, entry["size"], fs.chunks(path)
 
-    def letter_to_user(self, session: str, id: str) -> Letter:
-        box, mail = self.fetch(Address(HUMAN, session=session), id)
-        return LetterReader(self.root).letter(self.place(session), HUMAN, box, mail)
+    def letter(self, agent: Address, id: str) -> Letter:
+        box, mail = self.fetch(agent, id)
+        return LetterReader(self.root).letter(self.place(agent.session), agent.handle, box, mail)
+
+    def patch_of(self, letter: Letter) -> Iterator[bytes]:
+        """Its bytes, once they have been checked against the digest in this very copy of the header."""
+        return fs.chunks(stored.path_of(letter.stored_in or self.place(letter.holder.session).path, letter.mail))
 
     def _unread(self, place: Root, limit: int, warn: Callable[[str], None]) -> Iterator[Message]:
         try:

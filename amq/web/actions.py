@@ -24,6 +24,8 @@ from amq.web.forms import Form, url
 NOTICES = layers.declared("NOTICES") | {
     "sent": "Sent.",
     "declined": "Declined.",
+    "approved": "Approved.",
+    "changes_requested": "Changes requested.",
     "read": "Marked as read.",
     "retried": "It is back in the inbox.",
     "retried_before": "It had been put back already.",
@@ -51,7 +53,8 @@ def _draft(form: Form, words: str) -> Draft:
     draft is a new message.
     """
     if not (words.strip() or form.files):
-        raise UsageError("the message is empty; write something")
+        step = "say what should change" if form["verdict"] else "write something"
+        raise UsageError(f"the message is empty; {step}")
     content = repr((sorted(form.items()), form.to, [(name, file.seek(0, 2)) for name, file in form.files]))
     key = form["key"] and f"page {hashlib.sha256(content.encode(errors='replace')).hexdigest()}"
     draft = Draft(subject=form["subject"], key=key, priority="urgent" if form["urgent"] else "")
@@ -81,13 +84,21 @@ class Actions:
 
     def send(self, form: Form) -> str:
         place, declines = self._place(form["session"]), bool(form["reply"] and form["decline"])
-        draft = _draft(form, form["body"] or ("I will not answer this." if declines else ""))
+        verdict = form["verdict"] if form["reply"] else ""
+        usual_words = "I will not answer this." if declines else "Approved." if verdict == "approved" else ""
+        draft = _draft(form, form["body"] if form["body"].strip() else usual_words)
         if form["reply"]:
-            sent = steering.reply(place, form["reply"], draft, declines=declines)
+            sent = steering.reply(place, form["reply"], draft, declines=declines, verdict=verdict, shown=form["patch"])
         else:
             delivery = self._send_new(place, form, draft)
             place, sent = delivery.source, delivery.sent
-        return url("thread", session=place.session, id=sent.thread, at=sent.id, done="declined" if declines else "sent")
+        return url(
+            "thread",
+            session=place.session,
+            id=sent.thread,
+            at=sent.id,
+            done="declined" if declines else verdict or "sent",
+        )
 
     def read(self, form: Form) -> str:
         agent = form.agent()

@@ -84,7 +84,8 @@ class Board:
         self.is_covered = layers.covering(view.root)
         self.overview = overview = requests.overview(view.root, self.is_covered, seconds)
         self.is_whole, self.has_gaps = overview.is_whole, overview.has_gaps
-        self.cards = [Card.of_need(need) for need in layers.with_needs(view.root, overview.to_json())["needs_you"]]
+        self._needs: list[Json] = layers.with_needs(view.root, overview.to_json())["needs_you"]
+        self.cards = [Card.of_need(need) for need in self._needs]
         self.count = sum(card.count for card in self.cards)
         self.waits = overview.waits
         self.circles = overview.circles
@@ -103,6 +104,10 @@ class Board:
     def _is_listed(self, agent: AgentSummary) -> bool:
         """A layer's program is listed only while it has unread mail."""
         return self.directory.is_an_agent(agent) or (agent.address.handle != HUMAN and agent.unread > 0)
+
+    def needs_of(self, kind: str) -> list[Json]:
+        """As `amq status --json` has them, for a layer that shows them itself."""
+        return [need for need in self._needs if need["kind"] == kind]
 
     def owed_by(self, address: Address) -> list[RequestSummary]:
         return self._owed.get(address, [])

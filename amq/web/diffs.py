@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -12,6 +14,7 @@ from amq.base import text
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 START = re.compile(rf"^(?:diff --git |--- .*\n\+\+\+ |{_HUNK.pattern})", re.MULTILINE)
 _ABOUT_A_FILE = re.compile(r"(index|(new|old|deleted)( file)? mode|(rename|copy) (from|to)|(dis)?similarity|Binary) ")
+_DIGESTS = re.compile(r"index [0-9a-f]+\.\.[0-9a-f]+( \d+)?")
 _CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
 
 
@@ -43,7 +46,8 @@ def _classify(lines: Sequence[str], first: int) -> Iterator[tuple[str, bool]]:
         elif is_counted:
             old, new = max(old - (sign != "+"), 0), max(new - (sign != "-"), 0)
         follows_old_name = is_old_name
-        yield "file" if is_heading else _CLASSES.get(sign, ""), is_counted
+        usual = "digests" if _DIGESTS.fullmatch(line) else _CLASSES.get(sign, "")
+        yield "file" if is_heading else usual, is_counted
 
 
 def end_of(lines: Sequence[str], first: int) -> int:
@@ -62,3 +66,23 @@ def diff(patch: Iterable[str] | str) -> Markup:
     lines = text.inert(whole.replace("\r", "\\r")).split("\n")
     span = Markup('<span class="line {}">{}\n</span>')
     return Markup("").join(span.format(kind, line) for line, (kind, _) in zip(lines, _classify(lines, 0), strict=True))
+
+
+class FileDiff(NamedTuple):
+    """One file's part of a patch, with the numbers of its `added` and `removed` lines."""
+
+    name: str
+    added: int
+    removed: int
+    html: Markup
+
+
+def by_file(patch: str) -> list[FileDiff]:
+    files = []
+    for part in filter(None, re.split(r"(?m)^(?=diff --git )", patch)):
+        lines = part.split("\n")
+        kinds = Counter(kind for kind, _ in _classify(lines, 0))
+        names = lines[0].removeprefix("diff --git ")
+        same = re.fullmatch(r"a/(.*) b/\1", names)
+        files.append(FileDiff(text.one_line(same[1] if same else names), kinds["added"], kinds["removed"], diff(part)))
+    return files

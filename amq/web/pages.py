@@ -19,19 +19,22 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response, Strea
 
 from amq import layers
 from amq.base import clock, codec, message, text
+from amq.base.address import Address
 from amq.base.cache import TimeBudget
 from amq.base.errors import AmqError, NotFoundError
 from amq.base.message import Message
 from amq.hosts import peeking
 from amq.layer import Page, Section
+from amq.queue.layout import HUMAN
 from amq.search import operations as searching
 from amq.search.conversation import Conversation
 from amq.search.tree_view import TreeView
 from amq.toolkit import output
-from amq.web import bodies, diffs, forms, markup
+from amq.web import bodies, diffs, forms, markup, whole_patches
 from amq.web.actions import NOTICES
 from amq.web.board import Board, rank_of_state
 from amq.web.forms import Form
+from amq.web.reviews import Reviews
 
 _BOARD_LIFETIME = 2.0  # Seconds for which a board is reused. Leases run out and agents die without any file changing.
 _FIRST_SLICE, _SLICE = 0.2, 0.8  # Seconds for which a page reads old mail that no cache has yet.
@@ -61,6 +64,7 @@ def _template_failure(template: str, error: Exception) -> str:
 class Pages:
     def __init__(self, tree: TreeView) -> None:
         self._tree, self._queue = tree, layers.queue_of(tree.root)
+        self._reviews = Reviews(tree)
         self._last_board: _KeptBoard | None = None
         self._making_board, self._using_index = threading.Lock(), threading.Lock()
         self.board_cost = 0.0  # Seconds of processor time.
@@ -71,11 +75,13 @@ class Pages:
         self._layer_pages = self._pages_of_layers()
         self._templates = jinja2.Environment(loader=loader, autoescape=True)
         self._templates.filters |= {name: getattr(bodies, name) for name in ("body", "plain", "marked", "excerpt")}
-        self._templates.filters |= {"diff": diffs.diff, "is_patch": diffs.is_patch, "topic": markup.topic}
-        self._templates.filters |= {name: getattr(markup, name) for name in ("subject", "age", "ago", "graph")}
+        self._templates.filters |= {"diff": diffs.diff, "is_patch": diffs.is_patch}
+        self._templates.filters |= {name: getattr(markup, name) for name in ("subject", "topic", "age", "ago", "graph")}
         self._templates.filters |= {"name_in": markup.name_in, "field_in": forms.field_in}
         self._templates.filters |= {"span": clock.span, "short": message.short, "inert": text.inert}
-        self._templates.filters |= {"author": message.author, "byline": message.byline}
+        self._templates.filters |= {
+            name: getattr(message, name) for name in ("author", "byline", "verdict_in_words", "worktree_of")
+        }
         self._templates.globals |= {
             "url": forms.url,
             "project": self._queue.project or Path(self._queue.project_dir).name,
@@ -113,6 +119,7 @@ class Pages:
     def forget(self) -> None:
         """Drop what is kept, after an action. File times may be too coarse to show that it has changed something."""
         self._last_board = None
+        self._reviews.forget()
         self._tree.look_again()
 
     def _explainer(self) -> Callable[[Message], str]:
@@ -196,6 +203,7 @@ class Pages:
         self._tree.look_again_at(form["session"])
         board = self.board()
         agents = peeking.peek(self._tree.root, name, since, board.overview)
+        self._reviews.add_work(agents)
         if not name:
             agents.sort(key=lambda agent: (not agent.dialog, rank_of_state(agent.state)))
             return self._render("peek", form, board=board, agents=agents, periods=_PERIODS, since=since)
@@ -235,7 +243,20 @@ class Pages:
         kept = {key: form[key] for key in ("session", "id", "at", "q")}
         source = "" if budget.ran_out else forms.url("thread", **kept, first=thread.first, limit=limit)
         query = searching.parse_query(place, form["q"]) if form["q"].strip() else None
-        return self._render("thread", form, board=board, budget=budget, thread=thread, source=source, query=query)
+        verdicts = self._reviews.verdicts_on(thread.letters)
+        return self._render(
+            "thread", form, board=board, budget=budget, thread=thread, source=source, query=query, verdicts=verdicts
+        )
+
+    def patch(self, form: Form) -> Response:
+        patch = None if form["update"] else whole_patches.of_message(self._tree, form)
+        title = f"Patch of {message.short(message.id_of(form['id']))}"
+        return self._render("patch", form, title=title, patch=patch, source=forms.url("patch", id=form["id"], update=1))
+
+    def changes(self, form: Form) -> Response:
+        patch = None if form["update"] else whole_patches.of_agent(self._tree, form)
+        source = forms.url("changes", handle=form["handle"], session=form["session"], update=1)
+        return self._render("patch", form, title=f"Changes of {form.agent()}", patch=patch, source=source)
 
     def search(self, form: Form) -> Response:
         if not form["q"].strip():
@@ -270,7 +291,7 @@ class Pages:
             source=f"compose?{urlencode(query, errors='replace')}",
             problem=problem,
             named=form.recipients(),
-            letter=self._tree.letter_to_user(form["session"], form["reply"]) if form["reply"] else None,
+            letter=self._tree.letter(Address(HUMAN, session=form["session"]), form["reply"]) if form["reply"] else None,
         )
 
     def raw(self, form: Form) -> Response:
@@ -309,4 +330,6 @@ class Pages:
 
     def _own_pages(self) -> dict[str, Callable[[Form], Response]]:
         pages = (self.needs, self.peek, self.agents, self.threads, self.thread, self.search, self.record, self.compose)
-        return {"": self.overview} | {page.__name__: page for page in (*pages, self.raw, self.attachment)}
+        return {"": self.overview} | {
+            page.__name__: page for page in (*pages, self.patch, self.changes, self.raw, self.attachment)
+        }

@@ -2,15 +2,17 @@
 
 import ast
 import importlib
+from itertools import chain
 from pathlib import Path
 
 import pytest
 from browser import press
 from playwright.sync_api import expect
 
-from amq import layers
+from amq import layer, layers
 from amq.hosts import brake
 from amq.layers.effect.contract import digest_of
+from amq.layers.team import records
 from amq.queue import layout, presence
 from amq.requests import model
 
@@ -255,6 +257,20 @@ def a_broken_audit_chain(team):
     team.check_that_nothing_is_needed()
 
 
+def an_approved_branch(team):
+    app, worktree = team.app, ".amq/worktrees/dev/coder"
+    app.sh(
+        "git init -q -b main . && git config user.name person && git config user.email person@example.com && "
+        f"git commit -q --allow-empty -m start && git worktree add -q -b amq/dev/coder {worktree}"
+    )
+    records.mark_in_use(layer.Queue(app.root))
+    app.sh("echo new > a.txt && git add a.txt && git commit -qm work", cwd=worktree)
+    app.run("send reviewer@qa Look --diff --head HEAD --me coder --root", app.root / "dev", cwd=worktree)
+    team["reviewer"].reply(team.read("reviewer")[0].id, "Good", verdict="approved")
+    team.follow_advice("land", "Land on main")
+    assert (app.path / "a.txt").read_text() == "new\n"
+
+
 CASES = {
     "mail": a_question_to_the_person,
     "request": a_request_that_nobody_can_take,
@@ -266,9 +282,10 @@ CASES = {
     "dead_letter": dead_letters,
     "handover": an_agent_that_cannot_go_on,
     "effect": a_file_change,
+    "land": an_approved_branch,
     "audit": a_broken_audit_chain,
 }
-LAYERS_KINDS = {"team": "handover", "effect": "effect", "audit": "audit"}
+LAYERS_KINDS = {"team": ["handover", "land"], "effect": ["effect"], "audit": ["audit"]}
 
 
 def test_each_kind_of_need_has_a_case():
@@ -281,7 +298,7 @@ def test_each_kind_of_need_has_a_case():
     ]
     offers = {name: importlib.import_module(f"amq.layers.{name}").OFFERS for name in layers.BUNDLED}
     assert {name for name in offers if {"needs_you", "advice"} & set(offers[name])} == set(LAYERS_KINDS)
-    assert set(CASES) == {*ast.literal_eval(kinds.slice), *LAYERS_KINDS.values()}
+    assert set(CASES) == {*ast.literal_eval(kinds.slice), *chain(*LAYERS_KINDS.values())}
 
 
 def test_following_the_advice_on_each_kind_of_card_removes_it_and_makes_no_new_one(app, page):

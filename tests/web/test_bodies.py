@@ -60,7 +60,7 @@ def test_addresses_are_links_without_the_punctuation_around_them():
 
 def test_only_a_files_name_is_styled_as_one():
     patch = "diff --git a/x b/x\nindex 1..2\n--- a/x\n+++ b/x\n@@ -1 +1 @@\n--- a/ comment\n+++ b/ comment\n"
-    expected = ["file", "", "file", "file", "hunk", "removed", "added"]
+    expected = ["file", "digests", "file", "file", "hunk", "removed", "added"]
     assert classes(diffs.diff(patch)) == classes(bodies.body(f"Look:\n{patch}- check this")) == expected
     assert classes(bodies.body("```diff\n--- a/ comment\n+new\n```")) == ["removed", "added"]
 

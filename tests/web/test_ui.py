@@ -19,7 +19,7 @@ from amq.queue.context import Context
 from amq.search.conversation import Conversation
 
 ACTIONS = ("/send", "/read", "/retry", "/cancel", "/forward", "/resume", "/handover", "/effect")
-ACTIONS += ("/dismiss", "/decline", "/unblock", "/unblocked")
+ACTIONS += ("/dismiss", "/decline", "/unblock", "/unblocked", "/land", "/dismiss-landing")
 HOSTILE = (
     '<script>document.title="owned"</script><img src=x onerror="document.title=\'owned\'">\n\n'
     "[link](javascript:alert(1)) [data](data:text/html,x) ![image](http://127.0.0.1:9/x.png) {{ 7 * 7 }}\n\n"

@@ -11,7 +11,12 @@ COMMANDS = {
     "__notify": "launch.agent_commands.notify",
 }
 HELP_SECTIONS = dict.fromkeys(("setup", "launch", "stop", "handover", "worker"), "Set up, and run agents")
-NOTICES = {"handed_over": "Its work is handed over."}
+NOTICES = {
+    "handed_over": "Its work is handed over.",
+    "landing": "Landing has begun.",
+    "already_landing": "It is being landed already.",
+    "landing_dismissed": "Dismissed.",
+}
 IN_USE = "team"
 OFFERS = {
     "brief": ("launch.roles.brief", "branches.offers.brief", "handover_record.brief"),
@@ -20,7 +25,8 @@ OFFERS = {
     "changes": "branches.offers.changes",
     "advice": ("launch.advice.advice", "handover_advice.advice"),
     "agent_form": "handover_commands.FORM",
-    "actions": "handover_commands.ACTIONS",
+    "actions": ("handover_commands.ACTIONS", "landing.page.ACTIONS"),
+    "sections": "landing.page.SECTIONS",
     "conversation": "launch.agent_state.learn_from_hook",
     "check": "launch.checkup.check_worktrees",
     "session_leftovers": "upkeep.clearing.of_session",

@@ -11,7 +11,7 @@ const offline = document.getElementById("offline");
 const paused = document.getElementById("paused");
 let events, stale = false, busy = false;
 let isBehind = false; // News has come while the page was being fetched.
-// A screen changes without any event, so a page that shows one asks again, after a rest in proportion to the cost.
+// A screen or a running job changes without any event, so its page asks again, after a rest in proportion to the cost.
 const REST_FACTOR = 20, LONGEST_REST = 3000; // The second is in milliseconds.
 let screenIsDue = 0;
 
@@ -113,8 +113,8 @@ function listen() {
 
 function tick() {
   if (!document.hidden && events?.readyState === EventSource.CLOSED) return listen();
-  const showsAScreen = events?.readyState === EventSource.OPEN && document.querySelector("[data-from-a-screen]");
-  if (showsAScreen && !busy && performance.now() > screenIsDue) stale = true;
+  const changesUntold = events?.readyState === EventSource.OPEN && document.querySelector("[data-from-a-screen], [data-running]");
+  if (changesUntold && !busy && performance.now() > screenIsDue) stale = true;
   refresh();
 }
 
