@@ -38,18 +38,18 @@ class Installation:
         """Give a linked Git worktree what the main checkout has. Returns whether the host is set up afterwards."""
         return launch.complete_install(self._context, self._name, lambda _: None, handle)
 
-    def _removal(self) -> InstallPlan:
+    def _removal(self, spare_tracked: bool) -> InstallPlan:
         from amq.hosts.install.planning import InstallPlan
 
-        return InstallPlan(self._context, [self._name], remove=True, spare_tracked=True)
+        return InstallPlan(self._context, [self._name], remove=True, spare_tracked=spare_tracked)
 
-    def is_removable(self) -> bool:
-        """Whether any of it is there, be it only a skill or a hook."""
-        return self.is_there() or any(change.path in self.files() for change in self._removal().changes)
+    def is_removable(self, *, spare_tracked: bool = False) -> bool:
+        """Whether `remove` would change one of its files, be it only a skill."""
+        return any(change.path in self.files() for change in self._removal(spare_tracked).changes)
 
-    def remove(self) -> None:
-        """Take it out, as `amq install --remove` does. In a linked worktree, the files that Git tracks stay."""
-        self._removal().apply()
+    def remove(self, *, spare_tracked: bool = False) -> None:
+        """Take it out, as `amq install --remove` does. With `spare_tracked`, a linked worktree's tracked files stay."""
+        self._removal(spare_tracked).apply()
 
     def files(self) -> list[str]:
         """The paths of the files that `amq install` writes for it."""

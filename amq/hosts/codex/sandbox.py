@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from amq.base.errors import AmqError
 from amq.hosts.deny_rules.sources import files_in, load, strings_at
 from amq.hosts.settings import at
 from amq.queue import config
@@ -52,7 +53,10 @@ def profile_arguments(
     """As `Host.sandbox_arguments`."""
     # A plan may set the effort by -c, which says nothing of the sandbox.
     others = " ".join(arguments).replace("-c model_reasoning_effort=", "").split()
-    files = _settings(os.getcwd())
+    try:
+        files = _settings(os.getcwd())
+    except AmqError:
+        return []  # Codex itself reports a settings file that is broken.
     if any(map(_CHOOSING_FLAGS.match, others)) or any(map(_chooses_a_sandbox, files.values())):
         return []
     if not _is_new_enough(read_version()):

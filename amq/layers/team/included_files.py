@@ -25,10 +25,10 @@ def _patterns(main: str) -> bytes:
         raise amq.AmqError(f"{LIST} is a symlink that leaves the project; put a real file in its place")
     data = layer.read_file(os.path.realpath(path), _LONGEST_LIST) or b""
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
     except UnicodeDecodeError:
         raise amq.AmqError(f"{LIST} is not in UTF-8; save it as that") from None
-    return b"".join(line + b"\n" for line in text.encode().splitlines())
+    return b"".join(line + b"\n" for line in text.encode(errors="surrogateescape").splitlines())
 
 
 def _ignored(checkout: str, names: Sequence[str]) -> list[str]:

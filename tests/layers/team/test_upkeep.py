@@ -1,5 +1,6 @@
 """Worktrees are ready to work in, follow the person's HEAD, and are deleted only when that loses nothing."""
 
+import hashlib
 import json
 import signal
 import stat
@@ -253,6 +254,15 @@ class TestRemoval:
 
 
 class TestPlan:
+    def test_consent_that_was_stored_without_commands_and_roles_still_holds(self, team):
+        team.run("setup -y --agents lead=claude --launcher-preference commands")
+        team.approve()
+        [file] = team.home.rglob("approved-plans/*.json")
+        old = {key: json.loads(file.read_text())[key] for key in ("queue", "starts")}
+        digest = hashlib.sha256(json.dumps(old, sort_keys=True).encode()).hexdigest()
+        file.write_text(json.dumps(old | {"digest": f"sha256:{digest}"}))
+        assert launch(team, "--json").json["outcome"] == "commands_emitted"
+
     def test_a_role_is_in_the_briefs_once_the_person_has_typed_or_approved_it(self, team):
         def brief(handle):
             return team.run("brief --session collab --me", handle).out

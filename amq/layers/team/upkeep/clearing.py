@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -39,11 +39,7 @@ def _is_running(queue: layer.Queue, tree: Worktree) -> bool:
 
 
 def _hindrance(queue: layer.Queue, repository: Repository, tree: Worktree) -> str:
-    """What keeps even a clean and merged one from being deleted, with the way on. Or ""."""
-    if tree.has_files() and not tree.is_sound():
-        return tree.obstacle() or "it is not linked to this repository; `amq setup -y` links it"
-    if obstacle := not tree.has_files() and tree.obstacle():
-        return obstacle
+    """What keeps even a clean and merged one from being deleted, and what to do about it. Or ""."""
     if _is_running(queue, tree):
         return f"{tree.handle} runs there; end it with `amq stop {tree.handle}@{tree.session}`"
     if names := own_work.programs_in(tree):
@@ -60,23 +56,29 @@ def _hindrance(queue: layer.Queue, repository: Repository, tree: Worktree) -> st
     return ""
 
 
+def _commands_to_delete(tree: Worktree) -> str:
+    git = "git" if paths.same(os.getcwd(), tree.project) else f"git -C {shlex.quote(tree.project)}"
+    commands = []
+    if tree.git_dir():
+        commands.append(f"{git} worktree remove --force {shlex.quote(os.path.relpath(tree.path, tree.project))}")
+    if tree.has_branch():
+        commands.append(f"{git} branch -D {tree.branch}")
+    return " && ".join(commands)
+
+
 def _why_it_stays(queue: layer.Queue, tree: Worktree) -> str:
     """With the way on. "" if it can go."""
-    git = f"git -C {shlex.quote(tree.project)}" if not paths.same(os.getcwd(), tree.project) else "git"
-    path = shlex.quote(os.path.relpath(tree.path, tree.project))
-    discard = [f"{git} worktree remove --force {path}"] if tree.git_dir() else []
-    discard += [f"{git} branch -D {tree.branch}"] if tree.has_branch() else []
     try:
+        if not tree.is_sound() and (tree.has_files() or tree.obstacle()):
+            return tree.obstacle() or "it is not linked to this repository; `amq setup -y` links it"
         repository = Repository(queue)
-        if hindrance := _hindrance(queue, repository, tree):
-            return f"{hindrance} first. To delete it then: {' && '.join(discard)}" if discard else hindrance
-        work = OwnWork.of(repository, tree)
+        hindrance, work = _hindrance(queue, repository, tree), OwnWork.of(repository, tree)
     except amq.AmqError as error:
         return f"amq cannot tell what it holds: {error}"
-    if not work.reasons:
-        return ""
-    merge = f"commit it on its branch and run `{git} merge {tree.branch}`"
-    return f"it has {' and '.join(work.reasons)}. To keep that, {merge}. To delete it: {' && '.join(discard)}"
+    reasons = [hindrance] if hindrance else []
+    if work.reasons:
+        reasons.append(f"it has {' and '.join(work.reasons)}; commit and merge what you want to keep")
+    return f"{'. Also, '.join(reasons)}. Then delete it: {_commands_to_delete(tree)}" if reasons else ""
 
 
 def _name(tree: Worktree) -> str:
@@ -112,25 +114,33 @@ def of_session(queue: layer.Queue, session: str) -> list[layer.Leftover]:
     return [_leftover(queue, tree) for tree in _trees(queue) if tree.session == session]
 
 
-def _remove_settings(tree: Worktree, installation: layer.Installation, host: str) -> str:
-    installation.remove()
-    ignoring.forget_copies(tree, installation.files())
-    if installation.is_there():
-        raise amq.AmqError(
-            f"Git tracks the settings of {host} there; commit their removal, and merge it into that branch"
-        )
-    return f"Took amq out of the settings of {host} in {os.path.relpath(tree.path, tree.project)}."
+def _settings(call: layer.Call, tree: Worktree, hosts: Sequence[str], *, spare_tracked: bool) -> list[layer.Leftover]:
+    """For a worktree that stays."""
+    place = tree.place_of(".")
+    if not (tree.is_sound() and os.path.isdir(place) and paths.is_within(place, tree.path)):
+        return []
+    installations = [layer.Installation(call, host, place) for host in hosts]
+    where = f"out of the hosts' settings in {os.path.relpath(tree.path, tree.project)}"
+
+    def remove() -> str:
+        for installation in installations:
+            installation.remove(spare_tracked=spare_tracked)
+            ignoring.forget_copies(tree, installation.files())
+        return f"Took amq {where}."
+
+    try:
+        if not any(installation.is_removable(spare_tracked=spare_tracked) for installation in installations):
+            return []
+    except amq.AmqError as error:  # An agent may have broken a file there, which must not stop the rest.
+        return [layer.Leftover(place, f"Cannot take amq {where}: {error}")]
+    return [layer.Leftover(place, f"Take amq {where}.", remove)]
 
 
-def _settings(call: layer.Call, tree: Worktree, hosts: Sequence[str], team: TeamPlan) -> Iterator[layer.Leftover]:
-    """An agent's copy of them is in the directory where it works."""
-    places = {tree.place_of("."), *(tree.place_of(agent.cwd) for agent in team.agents if agent.handle == tree.handle)}
-    for place in sorted(place for place in places if os.path.isdir(place) and paths.is_within(place, tree.path)):
-        for host in hosts:
-            installation = layer.Installation(call, host, place)
-            if installation.is_removable():
-                text = f"Take amq out of the settings of {host} in {os.path.relpath(place, tree.project)}."
-                yield layer.Leftover(place, text, partial(_remove_settings, tree, installation, host))
+def _is_installed(call: layer.Call, host: layer.Host, project: str) -> bool:
+    try:
+        return host.can_install and layer.Installation(call, host.name, project).is_there()
+    except amq.AmqError:
+        return True  # Its settings are broken, so its agents' worktrees are left alone.
 
 
 def _remove_old_entry(project: str) -> str:
@@ -143,19 +153,19 @@ def of_install(queue: layer.Queue, call: layer.Call, hosts: Sequence[str]) -> li
     project = queue.project_dir
     if worktrees.around(call.cwd)[1] or not os.path.isdir(f"{project}/.amq"):
         return []  # In a worktree, the removal is of that one's settings alone.
-    team = TeamPlan(project)
-    host_of = {agent.handle: agent.host.name for agent in team.agents if agent.host}
-    others = (host.name for host in layer.hosts() if host.can_install and host.name not in hosts)
-    is_last = not any(layer.Installation(call, host, project).is_removable() for host in others)
+    planned = {agent.handle: agent for agent in TeamPlan(project).agents}
+    is_last = not any(_is_installed(call, host, project) for host in layer.hosts() if host.name not in hosts)
     leftovers = []
     if ignoring.frozen_lists(project):
-        text = "Take amq's entry out of .git/config."
-        leftovers.append(
-            layer.Leftover(f"{worktrees.common_dir(project)}/config", text, partial(_remove_old_entry, project))
-        )
+        config = f"{worktrees.common_dir(project)}/config"
+        remove = partial(_remove_old_entry, project)
+        leftovers.append(layer.Leftover(config, "Take amq's entry out of .git/config.", remove))
     for tree in _trees(queue):
-        if tree.is_sound():
-            leftovers += _settings(call, tree, hosts, team)
-        if is_last or host_of.get(tree.handle) in hosts:
-            leftovers.append(_leftover(queue, tree))
+        agent = planned.get(tree.handle)
+        is_meant = is_last or bool(agent and agent.host and agent.host.name in hosts)
+        own = [_leftover(queue, tree)] if is_meant else []
+        if not any(leftover.remove for leftover in own):
+            # An agent that works on would find an edit of a tracked file among its own uncommitted work.
+            own += _settings(call, tree, hosts, spare_tracked=not is_meant)
+        leftovers += own
     return leftovers
