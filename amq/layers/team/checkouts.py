@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
+
 from amq import layer
-from amq.layers.team import paths, worktrees
+from amq.layers.team import paths, submodules, worktrees
 from amq.layers.team.branches import uncommitted
 
 _MOST_NAMED = 10
 
 
-def _shown(name: str) -> str:
+def _shown(checkout: str, name: str) -> str:
     shown = name if name.isprintable() else ascii(name)
-    return f"{shown} (a repository of its own, not looked into)" if name.endswith("/") else shown
+    if os.path.lexists(f"{checkout}/{name}/.git") and not submodules.is_checked_out_by_git(checkout, name):
+        return f"{shown.removesuffix('/')}/ (a repository of its own, not looked into)"
+    return shown
 
 
 def describe(checkout: str, project: str) -> str:
@@ -25,7 +29,7 @@ def describe(checkout: str, project: str) -> str:
         git = layer.Git(top)
         branch = git.line("branch", "--show-current")
         commit = git.line("log", "-1", "--encoding=UTF-8", "--format=%h %s", allow=(128,))[:100]  # There may be none.
-        files = [_shown(name) for name in uncommitted.paths_in(top, common)]
+        files = [_shown(top, name) for name in uncommitted.paths_in(top, common)]
     except layer.GitError as error:
         return f"{checkout}. amq cannot tell what is not committed there: {error}."
     changes = ", ".join(files[:_MOST_NAMED]) or "nothing"

@@ -166,7 +166,7 @@ def test_the_note_names_what_is_not_committed_whatever_git_is_told_to_show(team)
         cwd=".amq/worktrees/collab/coder",
     )
     team.run("handover coder --to lead")
-    assert "Not committed there: src/é.py, lib/inner.py." in note_for(team, "lead")
+    assert "Not committed there: lib/inner.py, src/é.py." in note_for(team, "lead")
 
 
 @pytest.mark.parametrize("where", ["in place of the worktree", "nested"])
