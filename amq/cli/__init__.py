@@ -154,10 +154,14 @@ class _OwnModules(SourceFileLoader):
         folder, _, file = self.path.removesuffix(".py").rpartition("/")
         try:
             source = os.stat(self.path)
-            with open(f"{folder}/__pycache__/{file}.{sys.implementation.cache_tag}.pyc", "rb", buffering=0) as cache:
-                data = cache.read()
+            descriptor = os.open(f"{folder}/__pycache__/{file}.{sys.implementation.cache_tag}.pyc", os.O_RDONLY)
         except OSError:
             return None
+        try:
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+            data = os.pread(descriptor, size, 0)
+        finally:
+            os.close(descriptor)
         no_flags, changed = bytes(4), int(source.st_mtime) % 2**32
         header = MAGIC_NUMBER + no_flags + changed.to_bytes(4, "little") + source.st_size.to_bytes(4, "little")
         return marshal.loads(data[len(header) :]) if data.startswith(header) else None

@@ -14,6 +14,8 @@ from amq.queue import layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from amq.base.codec import Json
     from amq.mail.caller import Caller
     from amq.mail.draft import Draft
@@ -92,8 +94,12 @@ class Reply:
         attempt: int | None = 0,
         strict: bool = False,
         hint: boxes.Held | None = None,
+        fresh_root: Callable[[], Root] | None = None,
     ) -> None:
-        """`hint` is where the caller's lease was last, which saves looking for it."""
+        """`hint` is where the caller's lease was last, which saves looking for it.
+
+        `fresh_root` gives `root` with its peers as they are now. It is called only for mail from another root.
+        """
         root.require()
         self._mailbox_dir = mailbox_dir = layout.mailbox(root.path, me)
         self.box, self.original, self._hint = _find(mailbox_dir, to_id, hint)
@@ -103,6 +109,8 @@ class Reply:
                 f"{self.original.id} is your own message to another session or project; "
                 "follow it up with `amq send --thread`, or reply to their answer"
             )
+        if fresh_root and (header.get("reply_to") or header.get("reply_project")):
+            root = fresh_root()
         self.route = routing.for_reply(root, me, header)
         self._to_the_others: routing.Route | None = None
         if everyone and (others := routing.other_recipients(self.route.source, me, header)):
@@ -218,9 +226,9 @@ class Replied(Delivery):
         return self._original.body
 
 
-def source_root(caller: Caller) -> Root:
-    """The caller's root, if its terminal may send from there."""
-    root = caller.fresh_root()
+def source_root(caller: Caller, *, fresh: bool = True) -> Root:
+    """The caller's root, if its terminal may send from there. `fresh` reads its peers anew, which takes longer."""
+    root = caller.fresh_root() if fresh else caller.root()
     if not caller.has_passed_the_pin:
         routing.guard_source(root, caller.ignores_pin)
     return root
@@ -305,8 +313,10 @@ def reply(
     outcome = message.check_choice("outcome", outcome, tuple(_ACTIONS))
     verdict = message.check_choice("verdict", verdict, message.VERDICTS)
     _check_they_go_together(draft, outcome, verdict)
-    me, root = caller.me(), source_root(caller)
-    answer = Reply(root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint)
+    me, root = caller.me(), source_root(caller, fresh=bool(verdict or draft.diff))
+    answer = Reply(
+        root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint, fresh_root=caller.fresh_root
+    )
     if not outcome and me != layout.HUMAN:
         draft.more |= _worktree_key(caller.ctx)
     if verdict:
