@@ -15,12 +15,12 @@ PROJECT = Path(__file__).resolve().parent.parent
 Job = Callable[[], float]
 
 
-def install(scratch: Path, *others: str) -> Path:
+def install(scratch: Path, *others: str, source: Path = PROJECT) -> Path:
     """Install amq as a user would, with no editable hook and no test tools. Returns the `bin` directory."""
     venv = scratch / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip = [sys.executable, "-m", "pip", "--python", str(venv / "bin/python")]
-    subprocess.run([*pip, "install", "-qq", f"{PROJECT}[audit,web]", *others], check=True)
+    subprocess.run([*pip, "install", "-qq", f"{source}[audit,web]", *others], check=True)
     return venv / "bin"
 
 

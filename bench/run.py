@@ -311,6 +311,7 @@ def main() -> None:
     parts += ("reading", "draining", "history", "year", "idle", "worker-memory", "peek", "worktrees")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PATH", help="another amq program, such as Go AMQ; or hcom, for its table")
+    parser.add_argument("--source", type=Path, default=harness.PROJECT, help="time the amq of this checkout instead")
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
@@ -323,7 +324,7 @@ def main() -> None:
             bin_dir = harness.install(scratch, f"hcom=={hcom.VERSION}")
             isolated = harness.PROJECT / "tests/real_hosts/isolated"
             sys.exit(subprocess.call([isolated, sys.executable, hcom.__file__, bin_dir, scratch]))
-        bin_dir = harness.install(scratch)
+        bin_dir = harness.install(scratch, source=options.source.resolve())
         bench = Bench(scratch, bin_dir, options.peer and os.path.abspath(shutil.which(options.peer)))
         for part, job in (
             ("startup", lambda: bench.startup(100)),

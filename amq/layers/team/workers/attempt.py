@@ -181,20 +181,21 @@ class Attempt:
 
     def _check_untracked(self) -> None:
         tracked, name = self._root.tracked, self._key.file_name
+        checkouts = tracked.checkouts()
 
         def has_checkout_ended() -> bool:
             if self._shared.is_stopping:
                 raise jobs.Interrupted
-            seconds = tracked.git_at_work_for()
+            seconds = tracked.git_at_work_for(checkouts)
             return seconds is None or seconds >= _LONGEST_CHECKOUT
 
-        is_git_at_work = tracked.git_at_work_for() is not None
+        is_git_at_work = tracked.git_at_work_for(checkouts) is not None
         if is_git_at_work:
             layer.wait_until(has_checkout_ended, None, TICK)
         step = "if it is yours, send it again"
-        if is_git_at_work and tracked.git_at_work_for() is not None and tracked.is_like_gits(name):
+        if is_git_at_work and tracked.git_at_work_for(checkouts) is not None and tracked.is_like_gits(name):
             raise jobs.Declined(f"this message may come from a checkout that is still running; {step}")
-        if tracked.has(name):
+        if tracked.has(name, checkouts):
             raise jobs.Declined(f"Git tracks this message, so it may have come with a clone; {step}")
 
     def _check(self, job: Job) -> None:

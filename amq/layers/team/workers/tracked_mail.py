@@ -62,9 +62,13 @@ class TrackedMail:
             self._known[top] = (stamp, self._ask_git(top))
         return self._known[top][1]
 
-    def git_at_work_for(self) -> float | None:
+    def checkouts(self) -> list[str]:
+        """The tops of those that the inbox lies in now."""
+        return layer.checkouts_around(self._inbox)
+
+    def git_at_work_for(self, checkouts: list[str]) -> float | None:
         """For how many seconds Git has been writing an index, or None. A checkout writes the files before the index."""
-        for top in layer.checkouts_around(self._inbox):
+        for top in checkouts:
             with suppress(OSError):  # There is no lock, or `has` will report what is wrong.
                 return abs(time.time() - os.stat(f"{_git_dir(top)}/index.lock").st_mtime)
         return None
@@ -76,9 +80,9 @@ class TrackedMail:
             return any(os.stat(path).st_mode & 0o044 for path in leases)
         return self.is_like_gits(file_name)
 
-    def has(self, file_name: str) -> bool:
+    def has(self, file_name: str, checkouts: list[str]) -> bool:
         try:
             with self._lock:
-                return any(file_name.lower() in self._names(top) for top in layer.checkouts_around(self._inbox))
+                return any(file_name.lower() in self._names(top) for top in checkouts)
         except (GitError, OSError) as error:
             raise CannotStart(f"the worker cannot tell whether its mail came with the checkout: {error}") from None
