@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from amq.admin import archive, keeping
 from amq.admin.closing import Closing
-from amq.base import clock, fs, message, text
+from amq.base import clock, file_lock, fs, message, text
 from amq.base.address import Address
 from amq.base.errors import AmqError, NotFoundError, UsageError, describe
 from amq.mail.attachments import STORE
@@ -160,7 +160,7 @@ class Departure:
             layout.make_mailbox(self._root.path, self._handle)
 
     def _take_off_the_rosters(self) -> None:
-        with fs.settings_lock(self._root.base):
+        with file_lock.settings_lock(self._root.base):
             for place in tree.places(self._root, True):
                 roster = config.roster(place.path) or []
                 if self._handle in roster:

@@ -350,12 +350,6 @@ def make_dirs(path: str, *, batch: bool = False, inside: str = "") -> list[str]:
     return [*made, path]
 
 
-def settings_lock(base: str) -> FileLock:
-    """Held while a queue's roster or its `.amqrc` is read, changed and written."""
-    make_dirs(f"{base}/meta")
-    return FileLock(f"{base}/meta/settings.lock")
-
-
 # An interrupt can come between taking a lock and the `with` that guards it. The `Lock` is then dropped unreleased,
 # and its entry here closes the descriptor. `__del__` would run for every lock, and swallow interrupts.
 _unreleased: dict[int, object] = {}
@@ -449,28 +443,3 @@ def is_locked(path: str, *, file: bool = False, shared: bool = False) -> bool:
     if lock:
         lock.release()
     return not lock
-
-
-class FileLock(Lock):
-    """An exclusive lock on a file, taken by the filelock package. Importing that is too slow for the quick commands.
-
-    filelock is given the open file, and not its path. Then it takes the same `flock` as `Lock`, so that the two
-    exclude each other, and it cannot delete the file or fall back to a marker that other versions of amq would ignore.
-    """
-
-    def __init__(self, path: str, *, patience: float = PATIENCE) -> None:
-        import filelock  # noqa: F401  # Now, so that the time which this takes does not count as waiting.
-
-        super().__init__(path, patience=patience, file=True)
-
-    def _take(self) -> None:
-        import filelock
-
-        if not filelock.lock_descriptor(self._fd, blocking=False):
-            raise BlockingIOError
-
-    def release(self) -> None:
-        import filelock
-
-        filelock.unlock_descriptor(self._fd)
-        self._close()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
-from amq.base import fs
+from amq.base import file_lock, fs
 from amq.base.errors import TimedOutError, describe, from_os
 
 TYPE_CHECKING = False
@@ -92,7 +92,7 @@ class _Locked:
             _make_dirs(os.path.dirname(self._path))
             is_file = not fs.is_dir(self._path)
             if is_file and not self._quick:
-                self._lock: fs.Lock = fs.FileLock(self._path, patience=self._timeout)
+                self._lock: fs.Lock = file_lock.FileLock(self._path, patience=self._timeout)
             else:
                 self._lock = fs.Lock(self._path, patience=self._timeout, file=is_file)
         except OSError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
-from amq.base import codec, fs
+from amq.base import codec, file_lock, fs
 from amq.base.errors import AmqError
 from amq.queue import config, roots
 from amq.queue.context import Context
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def edit(base: str, path: str, key: str, change: Callable[[object], object], *, overwrite_broken: bool = False) -> None:
     """Replace the value of one key with `change(old value)`. None means absent. `base` is its queue."""
-    with fs.settings_lock(base):
+    with file_lock.settings_lock(base):
         try:
             values: Json = config.read_object(_source(path))
         except FileNotFoundError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from amq.base import fs, text
+from amq.base import file_lock, fs, text
 from amq.base.errors import AmqError, NotFoundError
 from amq.queue import across_worktrees, addressing, config, layout, roots, setup, trust
 
@@ -26,7 +26,7 @@ def join(root: Root, handle: str) -> None:
         if handle == layout.HUMAN or not fs.exists(f"{path}/meta/config.json"):
             continue
         if handle not in (config.roster(path) or ()):
-            with fs.settings_lock(root.base):
+            with file_lock.settings_lock(root.base):
                 setup.write_roster(path, sorted({*(config.roster(path) or ()), handle}))
 
 
@@ -87,7 +87,7 @@ def create_session(root: Root, name: str) -> NewSession:
         raise AmqError(f"{path} exists and is not a session; remove it or use another name")
     fs.make_dirs(f"{base}/meta")
     layout.make_box(f"{base}/meta", "launch")
-    with fs.FileLock(f"{base}/meta/launch/create-{hashlib.sha256(name.encode()).hexdigest()[:24]}.lock"):
+    with file_lock.FileLock(f"{base}/meta/launch/create-{hashlib.sha256(name.encode()).hexdigest()[:24]}.lock"):
         try:
             fs.make_dir(path)
         except FileExistsError:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from amq.base import fs
+from amq.base import file_lock, fs
 from amq.base.errors import AmqError
 from amq.queue import amqrc_edit, config, gitignore, layout, protection, roots, setup
 from amq.queue.context import Context
@@ -74,7 +74,7 @@ class Project:
         return steps
 
     def _write_roster(self, roster: list[str]) -> None:
-        with fs.settings_lock(self.queue):
+        with file_lock.settings_lock(self.queue):
             setup.write_roster(self.queue, roster)
 
     def ignore_steps(self, more: Sequence[str]) -> list[Step]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from amq.base import codec, fs, state_folder
+from amq.base import codec, file_lock, fs, state_folder
 from amq.base.errors import AmqError
 from amq.queue import config, layout, tracked, worktrees
 
@@ -44,7 +44,7 @@ def _is_approved(lead: NotTrusted) -> bool:
 def approve(leads: list[NotTrusted]) -> None:
     path = state_folder.path(_RECORD)
     fs.make_dirs(os.path.dirname(path))
-    with fs.FileLock(f"{path}.lock"):
+    with file_lock.FileLock(f"{path}.lock"):
         record = config.read_or_empty(path)
         for lead in leads:
             earlier = record.get(lead.repository)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from amq import TimedOutError, cli, layer
-from amq.base import fs
+from amq.base import file_lock
 
 # Says whether it got the lock, and holds it until its stdin ends.
 _HOLD = """
@@ -49,7 +49,7 @@ def test_a_lock_file_excludes_the_last_release_both_ways_and_stays_as_it_is(rele
     ],
 )
 def test_a_command_is_kept_out_by_the_last_releases_lock(release, app, monkeypatch, capfd, line, lock):
-    monkeypatch.setitem(fs.FileLock.__init__.__kwdefaults__, "patience", 0)
+    monkeypatch.setitem(file_lock.FileLock.__init__.__kwdefaults__, "patience", 0)
     words = [*line.split(), "--root", str(app.root)]
     with holder(release, f"{app.root}/{lock}") as old:
         assert old.stdout.readline() == "taken\n"
@@ -61,5 +61,5 @@ def test_a_command_is_kept_out_by_the_last_releases_lock(release, app, monkeypat
 def test_a_link_in_place_of_a_lock_file_is_not_followed(home):
     (home / "a.lock").symlink_to(home / "elsewhere")
     with pytest.raises(OSError, match="symbolic links"):
-        fs.FileLock(str(home / "a.lock"))
+        file_lock.FileLock(str(home / "a.lock"))
     assert not (home / "elsewhere").exists()
