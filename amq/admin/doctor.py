@@ -14,7 +14,8 @@ from amq.admin.mailbox_health import MailboxHealth, Repair, RepairFailure, Statu
 from amq.admin.queue_health import QueueHealth
 from amq.base import text
 from amq.base.errors import AmqError, ContextError, UsageError, describe
-from amq.queue import across_worktrees, config, extensions, layout, pin, protection, roots, tracked, trust
+from amq.queue import across_worktrees, config, extensions, layout, pin, protection, roots, tracked
+from amq.queue.not_trusted import NotTrusted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -193,7 +194,7 @@ def _find_root(ctx: Context, given_root: str | None, checks: list[Check]) -> Roo
         return roots.find(ctx, given_root, assume=False)
     except UsageError:
         raise
-    except trust.NotTrusted as error:
+    except NotTrusted as error:
         checks.append(Check("Root config", "error", error.finding, "amq trust"))
     except AmqError as error:
         amqrc = ctx.nearest(".amqrc")

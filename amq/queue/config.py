@@ -12,7 +12,7 @@ from amq.base.errors import AmqError, describe
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
-    from amq.queue.trust import NotTrusted
+    from amq.queue.not_trusted import NotTrusted
 
 MAX_SIZE = 1 << 20
 

@@ -7,6 +7,7 @@ import os
 from amq.base import file_lock, fs, text
 from amq.base.errors import AmqError, NotFoundError
 from amq.queue import across_worktrees, addressing, config, layout, roots, setup, trust
+from amq.queue.not_trusted import NotTrusted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.queue.context import Context
     from amq.queue.roots import Root
-    from amq.queue.trust import NotTrusted
 
 
 def join(root: Root, handle: str) -> None:
@@ -196,7 +196,7 @@ def awaiting_trust(ctx: Context, given: str | None) -> list[NotTrusted]:
     try:
         if not roots.locate(ctx, given):
             roots.check_links(setup.default_root(ctx))
-    except trust.NotTrusted as lead:
+    except NotTrusted as lead:
         leads.append(lead)
     return list({(lead.repository, lead.peer, lead.target): lead for lead in leads}.values())
 

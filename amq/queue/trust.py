@@ -10,24 +10,9 @@ import os
 from amq.base import codec, file_lock, fs, state_folder
 from amq.base.errors import AmqError
 from amq.queue import config, layout, tracked, worktrees
+from amq.queue.not_trusted import NotTrusted
 
 _RECORD = "trusted.json"
-
-
-class NotTrusted(AmqError):
-    """A tracked `file` leads out of its repository, to `target`: as the root, or as the peer of that name."""
-
-    code = "action_required"
-    exit_status = 6
-
-    def __init__(self, repository: str, file: str, target: str, peer: str | None = None) -> None:
-        self.repository = repository  # The Git directory, so that one answer serves all its worktrees.
-        self.file = file
-        self.target = os.path.realpath(target)
-        self.peer = peer
-        effect = "puts the queue at" if peer is None else f'links the project "{peer}", at'
-        self.finding = f"{file} came with the repository, and {effect} {self.target}, outside it"
-        super().__init__(f"{self.finding}; if that is right, the person runs `amq trust` there, in their own terminal")
 
 
 def _key(lead: NotTrusted) -> str:
