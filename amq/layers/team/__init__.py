@@ -7,10 +7,11 @@ COMMANDS = {
     "stop": "launch.stop_commands.stop",
     "handover": "handover_commands.handover",
     "worker": "workers.commands.worker",
+    "land": "landing.commands.land",
     "__agent": "launch.agent_commands.agent",
     "__notify": "launch.agent_commands.notify",
 }
-HELP_SECTIONS = dict.fromkeys(("setup", "launch", "stop", "handover", "worker"), "Set up, and run agents")
+HELP_SECTIONS = dict.fromkeys(("setup", "launch", "stop", "handover", "land", "worker"), "Set up, and run agents")
 NOTICES = {
     "handed_over": "Its work is handed over.",
     "landing": "Landing has begun.",

@@ -49,7 +49,7 @@ def land(
     outcome = operations.land(
         queue.sibling(branch.session),
         branch.handle,
-        by=call.me_if_known() or "user",
+        by=f"{call.me_if_known() or 'user'}@{queue.session or '/'}",
         check=words,
         timeout=timeout or checking.TIMEOUT,
         squash=squash,

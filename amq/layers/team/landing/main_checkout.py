@@ -72,7 +72,12 @@ def fast_forward(repository: Repository, commit: str, name: str, spare_folder: s
         return False
     require_room(repository, changed)
     record.write(repository.head, commit)
-    done = layer.Git(repository.top, hooks=True, env=env, settings=settings).attempt("merge", *_FAST_FORWARD, commit)
+    git = layer.Git(repository.top, hooks=True, env=env, settings=settings)
+    try:
+        done = git.attempt("merge", *_FAST_FORWARD, commit)
+    except KeyboardInterrupt:
+        record.undo()
+        raise
     was_killed = not 0 <= done.returncode <= 128
     if not done.returncode or (not was_killed and any(words in done.stderr for words in _REFUSED_AT_THE_START)):
         record.remove()

@@ -165,7 +165,8 @@ def _land_commit(repository: Repository, agent: AgentBranch, options: _Options) 
 
 def _refused(repository: Repository, agent: AgentBranch, refusal: Refusal, by: str) -> Outcome:
     summary, request = f"{agent.branch} has not landed. {refusal.summary}", None
-    if refusal.reason in ("conflict", "check_failed") and by != agent.handle:
+    is_its_own = by in (agent.handle, agent.name)
+    if refusal.reason in ("conflict", "check_failed") and not is_its_own:
         try:
             request = sending_back.send(repository, agent, refusal, by)
             summary += f" {agent.handle} has been asked to mend that, in request {layer.short_id(request)}."
@@ -189,7 +190,8 @@ def land(
     """Bring the branch of an agent of this root into the branch of the main checkout, or change nothing.
 
     With `head`, the agent's branch must be at that commit. `check` takes the place of the plan's. A request about a
-    conflict or a failed check is from `by`. Raises AmqError for what no change to the branch would mend.
+    conflict or a failed check is from `by`, which is a handle of this root or `HANDLE@SESSION`.
+    Raises AmqError for what no change to the branch would mend.
     """
     layer.require_git(OLDEST_GIT, "amq land")
     repository = Repository(queue)

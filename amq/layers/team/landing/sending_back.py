@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
+import os
 import shlex
 
+from amq import layer
 from amq.layers.team import records
 from amq.layers.team.branches.repository import AgentBranch, Repository
 from amq.layers.team.landing.outcome import Refusal
@@ -27,20 +28,18 @@ def _body(repository: Repository, agent: AgentBranch, refusal: Refusal) -> str:
 
 
 def send(repository: Repository, agent: AgentBranch, refusal: Refusal, by: str) -> str:
-    """Returns the request's id. The same failure of the same commit is sent once, whoever tries and however often."""
+    """Returns the request's id. A try that fails as the last one did sends nothing, whoever makes it."""
     queue = repository.queue.sibling(agent.session)
-    # Not by the output, which may hold times.
-    failure = repr((agent.head, repository.into, refusal.summary))
-    key = f"land-{hashlib.sha256(failure.encode()).hexdigest()[:32]}"
+    failure = [agent.head, repository.into, refusal.summary]  # Not the output, which may hold times.
     record = records.read(queue, agent.handle, _RECORD)
-    is_repeat = record.get("key") == key and all(isinstance(record.get(name), str) for name in ("by", "body"))
-    if not is_repeat:
+    is_whole = all(isinstance(record.get(name), str) for name in ("by", "body", "key"))
+    if not (is_whole and record.get("failure") == failure):
         # Written first, so that a try after a crash sends the very same message, which the key then makes one.
-        record = {"key": key, "by": by, "body": _body(repository, agent, refusal)}
+        record = {"failure": failure, "by": by, "body": _body(repository, agent, refusal), "key": os.urandom(8).hex()}
         records.write(queue, agent.handle, _RECORD, record)
-    subject = "conflicts with" if refusal.reason == "conflict" else "fails the check on"
-    # Such a mailbox never speaks for the person.
-    mailbox = queue.mailbox(record["by"])
-    return mailbox.send(
-        agent.handle, record["body"], subject=f"Your branch {subject} {repository.into}", request=True, key=key
-    ).id
+    handle, session = layer.split_address(record["by"])
+    source = queue if session is None else queue.sibling(session)  # The answer comes back to this root.
+    mailbox = source.mailbox(handle)  # A layer's mailbox never speaks for the person.
+    problem = "conflicts with" if refusal.reason == "conflict" else "fails the check on"
+    recipient, subject = source.name_for(agent.handle, agent.session), f"Your branch {problem} {repository.into}"
+    return mailbox.send(recipient, record["body"], subject=subject, request=True, key=record["key"]).id
