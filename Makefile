@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo quick test as-macos slow hosts coverage lint conformance release bench bench-wake soak
 
-demo: $(VENV)/.installed  ## A question is answered, and a job outlives its worker.
+demo: $(VENV)/.installed  ## A job outlives its worker, and a reviewed change lands.
 	@PATH="$(abspath $(BIN)):$$PATH" sh docs/demo.sh
 
 # With COVERAGE=1 the tests also record what they run, for `make coverage`.

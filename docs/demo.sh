@@ -1,8 +1,13 @@
 #!/bin/sh
-# A question is answered, and a job outlives the worker that took it. `make demo` runs this, in a scratch queue.
+# A question is answered, a job outlives the worker that took it, and a reviewed change lands.
+# `make demo` runs this, in a scratch queue and repository.
 set -eu
 unset AM_ROOT AM_BASE_ROOT AM_SESSION AM_ROOT_ID AM_BASE_ROOT_ID AMQ_GLOBAL_ROOT
 export AM_ME=alice
+# The demo's commits need none of your Git settings, such as signing or hooks.
+unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
+export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_PAGER=cat
+export GIT_AUTHOR_NAME=demo GIT_AUTHOR_EMAIL=demo@example.com GIT_COMMITTER_NAME=demo GIT_COMMITTER_EMAIL=demo@example.com
 scratch=$(mktemp -d)
 workers=
 trap 'kill $workers 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
@@ -39,10 +44,23 @@ cat >build <<'END'
 while [ "$1" = first ] && kill -0 "$PPID" 2>/dev/null; do sleep 0.2; done
 echo "Built $(cat), by the $1 worker"
 END
-chmod +x build
+cat >review <<'END'
+#!/bin/sh
+if grep -q '^+.*8443' "$AMQ_FILES/changes.patch" && grep -q '^+++ b/README' "$AMQ_FILES/changes.patch"; then
+    printf 'The code and the README agree.\nVerdict: approved\n'
+else
+    printf 'The README still says 8080.\nVerdict: changes requested\n'
+fi
+END
+chmod +x build review
+echo 'PORT = 8080' >server.py
+echo 'It listens on 8080.' >README
+git init -q -b main
+git add server.py README
+git commit -qm 'Start the server'
 
 say 'alice asks bob a question. Here bob is a command; it could be Claude Code or Codex.'
-show 'amq init --agents alice,bob,builder'
+show 'amq init --agents alice,bob,builder,coder,reviewer'
 in_background 'amq worker --me bob -- echo 8443'
 show 'amq ask bob "Which port does staging use?"'
 
@@ -66,3 +84,29 @@ show 'amq ask --resume last'
 
 say 'All of it is plain files.'
 show 'cat .agent-mail/agents/alice/inbox/cur/*.md'
+
+say 'coder changes the port in a Git worktree of its own, and asks for a review.'
+in_background 'amq worker --me reviewer -- ./review'
+show 'amq session create collab'
+show 'git worktree add -q -b amq/collab/coder .amq/worktrees/collab/coder'
+cd .amq/worktrees/collab/coder
+AM_ME=coder
+export AM_ROOT="$scratch/.agent-mail/collab"
+show "echo 'PORT = 8443' >server.py && git commit -qam 'Listen on 8443'"
+show 'amq ask reviewer "Please review" --diff --head HEAD'
+
+say 'It mends that, and the second patch is approved.'
+show "echo 'It listens on 8443.' >README && git commit -qam 'Name the new port'"
+show 'amq ask reviewer "Mended" --diff --head HEAD'
+cd "$scratch"
+AM_ME=alice
+unset AM_ROOT
+
+say 'The approval is of that content. With one more commit, the branch does not land.'
+show 'git -C .amq/worktrees/collab/coder mv README NOTES && git -C .amq/worktrees/collab/coder commit -qm Rename'
+show 'amq land coder' && exit 1
+show 'git -C .amq/worktrees/collab/coder reset -q --hard HEAD^'
+
+say 'Without it, amq merges, runs the check, and only then moves main.'
+show 'amq land coder --check "grep -q 8443 server.py"'
+show 'git log --oneline main'

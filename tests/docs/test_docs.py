@@ -49,11 +49,14 @@ def test_the_hosts_page_names_every_file_and_event():
         assert [name for name in names if name and f"`{name}`" not in page] == []
 
 
-def test_the_demo_shows_an_answer_and_a_job_that_is_taken_over(bare):
+def test_the_demo_shows_an_answer_a_job_that_is_taken_over_and_a_reviewed_change_that_lands(bare):
     out = bare.sh(f"sh {REPO}/docs/demo.sh").out
     steps = [out.index(words) for words in ("| 8443", "builder  working", "builder is gone", "by the second worker")]
     assert steps == sorted(steps) and "by the first worker" not in out
-    assert out.endswith("---\nBuilt the docs, by the second worker\n")
+    assert "---\nBuilt the docs, by the second worker\n" in out
+    landing = ("still says 8080", "README agree", "has not landed", "Landed amq/collab/coder on main")
+    assert sorted(landing, key=out.index) == list(landing) and "approved by reviewer" in out.split("Landed")[1]
+    assert re.search(r"Name the new port\n\w+ Listen on 8443\n\w+ Start the server\n$", out)
 
 
 PAGES = [*REPO.glob("*.md"), *(REPO / "docs").rglob("*.md")]

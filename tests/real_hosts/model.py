@@ -12,6 +12,9 @@ Say your name         says "I am HANDLE." if a brief has told it
 amq's notice of mail  calls recv, replies "Done: TASK" to each question, and says "I read: ..."
                       A question that says Run `COMMAND` has it run first.
                       One that says Split it between A and B gets a note of progress, and each is sent a part.
+                      "Have coder move the server to port N, and reviewer check it" is passed on to coder, who
+                      commits, has the patch reviewed, mends what the reviewer misses, and sends the second patch.
+A worker's patch      of server.py is approved only if it also changes NOTES
 amq's list to resume  shows each request again and replies "Resumed: TASK", unless its own requests still stand
 amq's reminder        replies "Sorry, done."
 amq's news            says "Stuck: ..."
@@ -137,11 +140,24 @@ class _Script:
                 self.amq("reply", id=letter["id"], body="I have split it.", outcome="progress")
                 for helper in split.groups():
                     self.amq("send", to=[helper], body=f"the part of {helper}", kind="question")
+            elif order := re.match(r"Have (\w+) (move the server .*)", letter["body"]):
+                self.amq("send", to=[order[1]], body=order[2], kind="question")
+            elif order := re.match(r"move the server to port (\d+), and (\w+) check it", letter["body"]):
+                self.amq("reply", id=letter["id"], body=self.change_the_port(*order.groups()))
             elif letter.get("kind") == "question" and self.habits.isdisjoint(("forgetful", "stubborn")):
                 for command in re.findall(r"Run `([^`]+)`", letter["body"]):
                     self.shell(command)
                 self.amq("reply", id=letter["id"], body=f"Done: {letter['body'].strip()}")
         return f"I read: {'; '.join(letter['body'].strip() for letter in mail) or 'nothing'}."
+
+    def change_the_port(self, port, reviewer):
+        self.shell(f"echo PORT = {port} > server.py && git add server.py && git commit -m Move")
+        [answer] = self.amq("ask", to=[reviewer], body="Please look", diff=True, head="HEAD", timeout=200)["replies"]
+        if answer.get("verdict") == "changes_requested":
+            self.shell(f"echo It listens on {port}. > NOTES && git add NOTES && git commit -m Explain")
+            sent = self.amq("reply", id=answer["id"], body="Mended", diff=True, head="HEAD")
+            [answer] = self.amq("ask", resume=sent["id"], timeout=200)["replies"]
+        return f"The verdict is {answer.get('verdict')}."
 
     def resume(self, ids):
         for id in ids:
@@ -159,6 +175,8 @@ class _Script:
         """What only a worker's agent is asked."""
         if "Count my questions" in prompt:
             return f"You have asked {self.request.text.count('working on mail from')}."
+        if "+++ b/server.py" in prompt:
+            return "Good.\nVerdict: approved" if "+++ b/NOTES" in prompt else "Explain it.\nVerdict: changes requested"
         if "Plan it" in prompt:
             return f"It said: {self.use({'TaskCreate': {'subject': 'Read it', 'description': 'All of it'}})}"
         if order := re.search(r"Call each of (.*)", prompt):

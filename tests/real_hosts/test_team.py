@@ -10,6 +10,7 @@ import psutil
 import pytest
 from rig import HOSTS, Window, wait_for
 
+from amq import layer
 from amq.hosts import catalog
 
 README = (Path(__file__).parents[2] / "README.md").read_text()
@@ -78,9 +79,32 @@ def review_with_the_worker(rig, lead):
     assert overview["requests"] == overview["needs_you"] == []
 
 
-def test_the_readmes_team_converses_has_a_change_reviewed_comes_back_hands_over_and_stops(rig):
+def land_a_reviewed_change(rig, coder, request, status, land):
+    """The person types these lines of the README in a plain terminal, and does nothing else."""
+    person = rig.window(request, tmux=False)
+
+    def is_offered():
+        rig.settle()  # Asking costs a start of amq.
+        return [need for need in rig.amq("status")["needs_you"] if need["kind"] == "land"]
+
+    [need] = wait_for(is_offered, lambda: f"no landing is offered:\n{person.screen}\n{coder.screen}", 300)
+    mail = sorted(layer.Queue(rig.app / ".agent-mail" / SESSION).scan("reviewer", "sent"), key=lambda sent: sent.id)
+    assert [message.verdict for message in mail if message.verdict] == ["changes_requested", "approved"]
+    person.type(f"clear; {status}\n")
+    person.shows(need["command"])
+    person.type(f"clear; {land}\n")
+    person.shows(f"Landed amq/{SESSION}/coder")
+    person.shows("approved by reviewer")
+    assert rig.run("git", "rev-parse", "HEAD").strip() == need["head"]
+    assert rig.run("git", "ls-tree", "--name-only", "HEAD").split() == ["NOTES", "server.py"]
+    assert rig.run("cat", "NOTES", "server.py") == "It listens on 8443.\nPORT = 8443\n"
+    wait_for(lambda: "The verdict is approved." in conversation(rig, "claude"), "lead has no answer")
+    assert not is_offered()
+
+
+def test_the_readmes_team_converses_lands_a_reviewed_change_comes_back_hands_over_and_stops(rig):
     team = {"lead": "claude", "coder": "codex", "tester": "gemini"}
-    setup, launch, stop = re.search(r"```sh\n(amq setup .*?)```", README, re.DOTALL)[1].splitlines()
+    setup, launch, *landing, stop = re.search(r"```sh\n(amq setup .*?)```", README, re.DOTALL)[1].splitlines()
     worker = rig.window(re.search(r"^amq worker .*", README, re.MULTILINE)[0])
     worker.shows("reviewer answers mail")
     person = rig.window(setup)
@@ -103,6 +127,7 @@ def test_the_readmes_team_converses_has_a_change_reviewed_comes_back_hands_over_
         assert {Path(process.cwd()) for process in window.processes()[:1]} == {window.directory}
         rig.settle()
     review_with_the_worker(rig, agents["lead"])
+    land_a_reviewed_change(rig, agents["coder"], *landing)
 
     agents = kill_tmux_and_resume(rig, team)
     for handle, host in team.items():
