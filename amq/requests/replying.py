@@ -11,6 +11,7 @@ from amq.mail.mailbox import attempts, boxes
 from amq.mail.send import composing, routing
 from amq.mail.send.operations import Delivery
 from amq.queue import layout
+from amq.queue.context import current_directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -247,16 +248,17 @@ def _check_they_go_together(draft: Draft, outcome: str, verdict: str) -> None:
 
 def _worktree_key(ctx: Context) -> Json:
     """Where the caller's linked worktree stands, so that the reader of "done" can see what is not committed."""
-    if not (ctx.git_top and os.path.isfile(f"{ctx.git_top}/.git")):
+    top = layout.checkout_around(current_directory())  # A root's context may be that of the main checkout.
+    if not (top and os.path.isfile(f"{top}/.git")):
         return {}  # Any other reply starts no Git, and loads nothing more.
     from amq.queue import worktrees
 
-    if not worktrees.lists(ctx.git_top):
+    if not worktrees.lists(top):
         return {}  # A submodule, or a `.git` file that only claims a repository.
     from amq.mail.patches.standing import standing
 
     try:
-        branch, head, uncommitted = standing(ctx.git_top)
+        branch, head, uncommitted = standing(top)
     except AmqError as error:
         ctx.warn(f"the reply cannot say where your worktree stands: {error}")
         return {}

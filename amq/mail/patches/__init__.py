@@ -1,1 +1,1 @@
-"""Attach a patch of a Git checkout to mail (`send --diff`), and tell later whether that checkout has changed."""
+"""Attach a patch of a Git checkout to mail (`send --diff`), show it, and tell later whether it still holds."""

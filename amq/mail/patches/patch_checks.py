@@ -25,7 +25,7 @@ from amq.mail.patches import covering, stored
 from amq.mail.patches.checkouts import MAIN_HEAD, Changes, Checkout, Fingerprint, commit_id, patch_of
 from amq.mail.patches.scratch import SCRATCH_PREFIX
 from amq.mail.patches.working_trees import WorkingTree, differing
-from amq.queue import config, worktrees
+from amq.queue import config, layout, worktrees
 from amq.queue.context import current_directory
 
 if TYPE_CHECKING:
@@ -98,8 +98,12 @@ def _by_branch(sent: Message, facts: Json, root: Root, checkouts: list[str]) -> 
         return Check(None, f"its commit is not in this project; run `amq status {sent.id}` in {facts.get('checkout')}")
     if not (tip := checkout.tip_of(branch) if branch else commit_id(checkout.git, head)):
         return Check(None, f"the branch {branch} is gone", "branch")
+    work = "branch" if branch else "commit"
+    if all(map(layout.is_stand_in, tracking.delivery_roots(root, sent).values())):  # Another host keeps the patch.
+        tree_now, tree_sent = (checkout.git.line("rev-parse", f"{commit}^{{tree}}") for commit in (tip, head))
+        return Check(tree_now != tree_sent, work=work)
     with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
-        return Check(not _has_the_change(checkout, scratch, sent, root, tip), work="branch" if branch else "commit")
+        return Check(not _has_the_change(checkout, scratch, sent, root, tip), work=work)
 
 
 def _by_fingerprint(

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import amq
+from amq import layer
 
 SEND = "send --me ann --to bob --body Review --diff"
 TOKEN = "ghp_" + "A1b2C3d4E5f6G7h8I9" * 2
@@ -78,9 +79,8 @@ def test_secrets_in_commits_are_left_out_whatever_is_on_disk(repo):
 
 
 def test_a_wrong_range_sends_nothing(repo):
-    repo.sh(
-        "git init -q ../unborn; git branch amq/team/coder; git branch apart $(git commit-tree -m apart 'main^{tree}')"
-    )
+    repo.sh("git init -q ../unborn; git branch amq/team/coder")
+    repo.sh("git branch apart $(git commit-tree -m apart 'main^{tree}')")
     for flags, cwd, cause in (
         ("--head nowhere", ".", "give --head a branch"),
         ("--head coder", ".", "the branch amq/team/coder"),
@@ -148,7 +148,7 @@ def test_what_has_no_patch_is_named(repo):
         repo.mailbox("cy").diff(id)
 
 
-def test_an_answer_from_a_worktree_says_where_that_stands(repo, home):
+def test_an_answer_from_a_worktree_says_where_that_stands(repo, home, monkeypatch):
     repo.sh("echo c >> kept; touch notes debug.log", **SIDE)
     id, head = repo.send(request=True), revision(repo, "side")
     repo.run(f"reply {id} Started --progress --me bob", **SIDE)
@@ -159,3 +159,26 @@ def test_an_answer_from_a_worktree_says_where_that_stands(repo, home):
     assert carried == [None, None, {"branch": "side", "head": head, "uncommitted": 2}, None, None]
     assert f"Worktree: side at {head[:12]}, 2 files not committed\n" in repo.run("recv --me ann").out
     assert f'"Done" (worktree: side at {head[:12]}, 2 files' in repo.run(f"status {id}").out
+    monkeypatch.chdir(home / "side")
+    amq.Mailbox("bob").reply(id, "From Python")
+    assert repo.mailbox("ann").recv().header["worktree"] == carried[2]
+
+
+def test_a_patch_that_another_host_keeps_is_compared_by_its_head(repo):
+    (far := layer.Queue(repo.root).stand_in("far")).attach()
+    far.add("", "eve")
+    id = repo.json("send eve@far Review --me ann --diff --head side")["id"]
+    for stored in repo.root.rglob("meta/attachments/*"):
+        stored.unlink()
+    assert changed_since(repo, id) is False
+    repo.sh("echo c >> kept; git commit -qam more", **SIDE)
+    assert changed_since(repo, id) is True
+
+
+def test_a_repository_with_sha256_ids(app, home):
+    (home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.com\n")
+    app.sh("git init -q -b main --object-format=sha256; seq 9 > a; git add a; git commit -qm start")
+    app.sh("git switch -qc fix; echo 10 >> a; git commit -qam fix; git switch -q main")
+    id = app.json(f"{SEND} --head fix")["id"]
+    app.sh("(echo 0; seq 9) > a; git commit -qam on; git rebase -q main fix; git switch -q main")
+    assert changed_since(app, id) is False and app.run(f"diff {id} --stat").out.startswith("+1 -0  a\n")
