@@ -93,10 +93,8 @@ def _git_commands() -> list[str]:
     ]
 
 
-def times(scratch: Path, program: Path) -> dict[str, float]:
-    (project := scratch / "large").mkdir()
-    _build(project, program)
-    (commands := scratch / "git-commands").write_text("".join(f"{line}\n" for line in _git_commands()))
+def _measure(project: Path, program: Path) -> dict[str, float]:
+    (commands := project.parent / "git-commands").write_text("".join(f"{line}\n" for line in _git_commands()))
 
     def git(at_once: int) -> harness.Job:
         # Status 123 is that of xargs after the one merge that conflicts.
@@ -108,8 +106,14 @@ def times(scratch: Path, program: Path) -> dict[str, float]:
     jobs = {"`peek`": job("peek"), "Git, in turn": git(1), "Git, on all cores": git(os.cpu_count() or 1)}
     jobs |= {"`status`": job("status"), "`brief`": job(f"brief --me agent0@{SESSION}")}
     jobs["one `git status`"] = lambda: harness.run(["git", "-C", _worktree("agent0"), "status", "-s"], project)
+    return harness.medians(jobs, ROUNDS)
+
+
+def times(scratch: Path, program: Path) -> dict[str, float]:
+    (project := scratch / "large").mkdir()
     try:
-        return harness.medians(jobs, ROUNDS)
+        _build(project, program)
+        return _measure(project, program)
     finally:
         shutil.rmtree(project)
 

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 from outside_layers import install
@@ -265,6 +266,27 @@ class TestApproval:
         if how != "squash by hand":  # Git would bring the first commit again.
             verdict(repo, flags="--base HEAD~")
             assert work(repo)["conflicts"] == [] and landings(repo)
+
+    def test_a_verdict_on_an_earlier_round_ends_with_the_landing(self, repo):
+        commit(repo, CODER, 1, "first round")
+        verdict(repo, reviewer="tester")
+        (repo.path / CODER / "a").write_text("second round\n")
+        later = {"GIT_COMMITTER_DATE": f"{int(time.time()) + 100} +0000"}
+        repo.sh("git commit -qa --amend -m again", cwd=CODER, env=later)
+        assert review(repo) == ("other_content", ["tester"])
+        repo.run("land coder --force", env=later)
+        commit(repo, CODER, file="b")
+        assert review(repo) == ("unreviewed", ())
+
+    def test_a_teammate_can_send_the_branch_for_review(self, repo):
+        repo.sh("echo > b && git commit -qam future", cwd=CODER, env={"GIT_COMMITTER_DATE": "2099-01-01T00:00:00"})
+        repo.run("land coder")  # That date must not end the verdicts to come.
+        commit(repo, CODER)
+        line = "send --me tester@dev --to lead --body Look --diff --base main... --head amq/dev/coder"
+        repo.mailbox("lead", "dev").reply(repo.run(line, "--json", cwd=TESTER).json["id"], "Good", verdict="approved")
+        assert [need["handle"] for need in landings(repo)] == ["coder"]
+        repo.run("land coder --squash")
+        assert landings(repo) == [] and work(repo)["ahead"] == 0
 
 
 class TestWhatAgentsCallOften:

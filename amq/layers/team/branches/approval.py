@@ -54,6 +54,28 @@ def _covers(review: layer.Review, commit: str, repository: Repository) -> bool:
     return any(layer.patch_covers(patch, review.base, repository.top, commit, target) for target in targets)
 
 
+def _time_of_landed_work(repository: Repository, agent: AgentBranch) -> int:
+    """When the commit was made that `amq land` last brought in for this agent, in seconds since 1970. 0 if none."""
+    if not (repository.into and repository.head):
+        return 0
+    search = ("--walk-reflogs", "--fixed-strings", f"--grep-reflog=amq land {agent.name}:", "--max-count=1")
+    entry = repository.git.line("log", *search, "--date=unix", "--format=%H %gd", f"refs/heads/{repository.into}", "--")
+    if not entry:
+        return 0
+    landing, selector = entry.split()
+    landed_at = int(selector.rpartition("@{")[2].removesuffix("}"))
+    # The agent's commit is the second parent of a merge or a squash, and after a fast-forward the landing itself.
+    commit = repository.git.line("rev-parse", "--quiet", "--verify", f"{landing}^2", allow=(1,)) or landing
+    made_at = int(repository.git.line("log", "-1", "--format=%ct", commit, "--") or 0)
+    return min(made_at, landed_at)  # An agent can give its commit any date.
+
+
+def _without_earlier_rounds(reviews: Sequence[layer.Review], landed_work_at: int) -> list[layer.Review]:
+    """A patch that is older than work which has landed was a draft of that, even if it was rewritten afterwards."""
+    earliest = landed_work_at * 10**9
+    return [review for review in reviews if (layer.parse_time(review.sent_at) or earliest) >= earliest]
+
+
 def _is_spent(review: layer.Review, merges: TrialMerges) -> bool:
     """Whether the patch has landed, so that its verdict says nothing of the agent's next piece of work."""
     if merges.knows(review.head):
@@ -67,8 +89,13 @@ def _is_spent(review: layer.Review, merges: TrialMerges) -> bool:
     return bool(commit) and merges.has_landed(commit)
 
 
-def judge(repository: Repository, merges: TrialMerges, commit: str, reviews: Sequence[layer.Review]) -> BranchReview:
-    """What these verdicts say of a commit. Raises GitError if Git cannot tell."""
+def judge(
+    repository: Repository, merges: TrialMerges, agent: AgentBranch, reviews: Sequence[layer.Review]
+) -> BranchReview:
+    """What these verdicts say of the commit `agent.head`. Raises GitError if Git cannot tell."""
+    commit = agent.head
+    if reviews:
+        reviews = _without_earlier_rounds(reviews, _time_of_landed_work(repository, agent))
     objections = [review for review in reviews if review.verdict != "approved" and not _is_spent(review, merges)]
     if objections:
         return BranchReview("changes_requested", _handles(objections))
@@ -94,7 +121,7 @@ def review_of(repository: Repository, agent: AgentBranch) -> BranchReview:
     if not (reviews := reviews_of(repository, [agent])[agent]):
         return BranchReview("unreviewed")
     with trial_merges(repository) as merges:
-        return judge(repository, merges, agent.head, reviews)
+        return judge(repository, merges, agent, reviews)
 
 
 def ready_to_land(repository: Repository) -> dict[AgentBranch, Sequence[str]]:
@@ -111,5 +138,5 @@ def ready_to_land(repository: Repository) -> dict[AgentBranch, Sequence[str]]:
     if not approved:
         return {}
     with trial_merges(repository) as merges:
-        judged = {agent: judge(repository, merges, agent.head, reviews) for agent, reviews in approved.items()}
+        judged = {agent: judge(repository, merges, agent, reviews) for agent, reviews in approved.items()}
     return {agent: review.by for agent, review in judged.items() if review.state == "approved"}

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from amq import layer
@@ -18,7 +19,9 @@ _MOST_FILES = 200  # They must fit on a command line.
 _ENVIRONMENT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **squashes.ENVIRONMENT}
 
 
-class _Merge(NamedTuple):
+class Merge(NamedTuple):
+    """The `tree` that a merge would give, and the files at which it would stop."""
+
     tree: str
     conflicts: list[str]
 
@@ -28,13 +31,14 @@ class TrialMerges:
 
     def __init__(self, repository: Repository, folder: str) -> None:
         self._main = repository.head
+        self._fork_points: dict[str, str] = {}
         self._scratch = layer.ScratchRepository(repository.top, folder)
         self._git = self._scratch.git(env=_ENVIRONMENT)
         listing = ("for-each-ref", "--format=create %(refname) %(objectname)", squashes.REFS)
         if replacements := repository.git.output(*listing):
             self._git.output("update-ref", "--stdin", input=replacements)
 
-    def _merge(self, ours: str, theirs: str) -> _Merge:
+    def merge(self, ours: str, theirs: str) -> Merge:
         flags = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories", "-z")
         done = self._git.attempt("merge-tree", *flags, ours, theirs)
         if done.returncode not in (0, 1) or not done.stdout:
@@ -42,15 +46,17 @@ class TrialMerges:
             raise layer.GitError(f"git says: {' '.join(os.fsdecode(done.stderr).split())[:500]}")
         tree, *names = os.fsdecode(done.stdout).split("\0")[:-1]
         if done.returncode and not names:
-            return _Merge(tree, ["."])  # Some conflicts are about a folder, and Git names no file for them.
-        return _Merge(tree, names)
+            return Merge(tree, ["."])  # Some conflicts are about a folder, and Git names no file for them.
+        return Merge(tree, names)
 
-    def conflicts(self, ours: str, theirs: str) -> list[str]:
-        """The files at which a merge of two commits would stop."""
-        return self._merge(ours, theirs).conflicts
+    @cached_property
+    def main_tree(self) -> str:
+        return self._git.line("rev-parse", f"{self._main}^{{tree}}")
 
     def _fork_point(self, commit: str) -> str:
-        return self._git.line("merge-base", self._main, commit, allow=(1,)) if self._main else ""
+        if self._main and commit not in self._fork_points:
+            self._fork_points[commit] = self._git.line("merge-base", self._main, commit, allow=(1,))
+        return self._fork_points.get(commit, "")
 
     def files_of(self, commit: str) -> list[str]:
         """The files that a commit has changed since it left the main branch."""
@@ -60,7 +66,7 @@ class TrialMerges:
 
     def _holds(self, target: str, commit: str) -> bool:
         """Whether merging the commit into the target would change nothing."""
-        merge = self._merge(target, commit)
+        merge = self.merge(target, commit)
         return not merge.conflicts and merge.tree == self._git.line("rev-parse", f"{target}^{{tree}}")
 
     def has_landed(self, commit: str) -> bool:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import time
+from pathlib import Path
 
 from amq import layer
 from amq.layers.team import paths, worktrees
 
 _SUBMODULE = b"160000 "
+_SUBMODULE_IN_INDEX = (0o160000).to_bytes(4)
 # With `dirty`, Git compares a submodule's commit, but starts no Git inside it, which would obey its config.
 _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
 _EDITED = " M"
@@ -37,10 +39,11 @@ def _untouched(scratch: layer.ScratchRepository, index: str, names: list[str]) -
     return set(names).difference(scratch.git().names("diff-files", "--name-only", "-z", "--ignore-submodules=dirty"))
 
 
-def _submodules(git: layer.Git) -> list[str]:
+def _submodules(git: layer.Git, scratch: layer.ScratchRepository) -> list[str]:
+    # Listing a large index is slow. It stores each mode as four bytes (gitformat-index(5)), so look for those first.
+    if not any(_SUBMODULE_IN_INDEX in file.read_bytes() for file in Path(scratch.path).glob("*index*")):
+        return []
     listed = git.output("ls-files", "-z", "--stage")
-    if _SUBMODULE not in listed:
-        return []  # The usual case, which saves splitting a long list.
     return [os.fsdecode(entry.partition(b"\t")[2]) for entry in listed.split(b"\0") if entry.startswith(_SUBMODULE)]
 
 
@@ -60,7 +63,7 @@ def _read(checkout: str, common: str, folder: str) -> list[str]:
     entries = git.names(*_STATUS)
     edited = [entry[3:] for entry in entries if entry.startswith(_EDITED)]
     names = {entry[3:] for entry in entries} - _untouched(scratch, index, _filtered(scratch, edited))
-    for name in _submodules(git):
+    for name in _submodules(git, scratch):
         if _is_the_projects(f"{checkout}/{name}", common):
             names.update(f"{name}/{inner}" for inner in _read(f"{checkout}/{name}", common, folder))
         elif os.path.lexists(f"{checkout}/{name}/.git"):

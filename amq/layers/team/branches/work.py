@@ -91,15 +91,18 @@ def _compare_with_main(work: Work, repository: Repository, merges: TrialMerges) 
         return
     with _noting_failure(work):
         work.ahead, work.behind = repository.distance(head)
-        has_diverged = bool(work.ahead and work.behind)
-        work.has_landed = has_diverged and merges.has_landed(head)
-        files = merges.conflicts(repository.head, head) if has_diverged and not work.has_landed else []
-        work.conflicts = [Conflict(repository.into or repository.head, "", files)] if files else []
+        files: list[str] = []
+        if work.ahead and work.behind:
+            tree, files = merges.merge(repository.head, head)
+            # What was squashed by hand conflicts with later changes to its lines, although it has landed.
+            work.has_landed = merges.has_landed(head) if files else tree == merges.main_tree
+        is_in_conflict = files and not work.has_landed
+        work.conflicts = [Conflict(repository.into or repository.head, "", files)] if is_in_conflict else []
 
 
 def _read_review(work: Work, repository: Repository, merges: TrialMerges, reviews: list[layer.Review]) -> None:
     with _noting_failure(work):
-        work.review = approval.judge(repository, merges, work.agent.head, reviews)
+        work.review = approval.judge(repository, merges, work.agent, reviews)
         if work.review.doubt:
             work.problems.append(work.review.doubt)
 
@@ -107,7 +110,7 @@ def _read_review(work: Work, repository: Repository, merges: TrialMerges, review
 def _conflicts_between(one: Work, other: Work, merges: TrialMerges) -> list[str] | None:
     """A branch that is more up to date also has the main branch's changes. A conflict with those is not its own."""
     with _noting_failure(one, other):
-        files = merges.conflicts(one.agent.head, other.agent.head)
+        files = merges.merge(one.agent.head, other.agent.head).conflicts
         for work, teammate in ((one, other), (other, one)):
             with_main = {name for conflict in work.conflicts or () for name in conflict.files}
             if files and with_main:
