@@ -203,6 +203,22 @@ class TestPeek:
         assert "needs Git 2.38 or later, and this is 2.34" in seen["problems"][0]
 
 
+def test_diff_has_all_that_an_agent_has_changed_since_it_left_main(repo):
+    def files(**options):
+        return [change["path"] for change in repo.run("diff coder --stat --json", **options).json["files"]]
+
+    commit(repo, CODER), commit(repo, ".", 1, "main's"), commit(repo, ".", file="b")
+    (repo.path / CODER / "new").write_text("text\n")
+    assert files(cwd=f"{TESTER}/sub") == ["a", "new"]
+    repo.sh("git rebase main", cwd=CODER, status=1)
+    assert files() == ["a"] and "a rebase is in progress" in repo.run("diff coder").err
+    repo.sh("git rebase --abort && git checkout -q --orphan apart && git commit -qm apart", cwd=CODER)
+    assert "shares no commit with the main checkout" in repo.run("diff coder", status=1).err
+    shutil.rmtree(repo.path / CODER)
+    assert files() == ["a"]
+    assert "name one of coder@dev, tester@dev" in repo.run("diff lead", status=3).err
+
+
 def test_an_outside_layer_can_give_work_and_a_malformed_answer_is_left_out(app):
     row = '{"handle": handle, "session": session, "work": {"branch": "b"}, "lines": ["On b\\x1b"]}'
     source = f'OFFERS = {{"work": "work"}}\ndef work(queue, agents): return [{row} for handle, session in agents]\n'
@@ -251,7 +267,7 @@ class TestApproval:
         seen = work(repo)
         assert seen["approved_by"] == [] and "missing from the queue" in seen["problems"][0]
 
-    @pytest.mark.parametrize("how", ["merge", "squash by hand", "squash"])
+    @pytest.mark.parametrize("how", [pytest.param("merge", marks=pytest.mark.release), "squash by hand", "squash"])
     def test_once_landed_it_is_no_need_and_says_nothing_of_the_next_work(self, repo, how):
         commit(repo, CODER), commit(repo, ".", 20)
         verdict(repo)
@@ -299,6 +315,13 @@ class TestWhatAgentsCallOften:
         assert f"{own}Teammates: tester on amq/dev/tester.\n" in repo.run("brief --me coder@dev").out
         assert f"{own}Teammates: tester@dev on amq/dev/tester.\n" in repo.run("brief --me coder", cwd=CODER).out
         assert "You work on" not in repo.run("brief --me lead@dev").out
+
+    def test_a_repository_that_cannot_be_read_is_said_and_hides_nothing_else(self, repo):
+        (repo.path / ".git/config").write_text("[damaged")
+        assert "The branches cannot be read: git says: " in repo.run("brief --me coder@dev").out
+        assert "cannot tell whether a branch is ready to land" in repo.run("status").err
+        result = repo.run("peek coder@dev")
+        assert "It owes nothing" in result.out and "branches cannot be read" in result.err
 
     def test_they_never_scan_a_worktree(self, repo, home):
         commit(repo, CODER), commit(repo, ".", 20)

@@ -19,19 +19,12 @@ if TYPE_CHECKING:
     from amq.layers.team.branches.repository import AgentBranch, Repository
 
 
-def _repository(queue: layer.Queue) -> Repository | None:
-    """None if no agent has a worktree."""
+def _has_worktrees(queue: layer.Queue) -> bool:
+    """Those that amq has made, or ones that the person has made and given to agents with `amq install`."""
     project, _ = worktrees.around(queue.project_dir)
-    if not os.path.isdir(f"{project}/{worktrees.FOLDER}"):
-        is_given_one = (queue.checkout_of(handle) != queue.project_dir for handle in queue.roster())
-        if not any(is_given_one):
-            return None
-    from amq.layers.team.branches.repository import Repository
-
-    try:
-        return Repository(queue)
-    except layer.GitError:
-        return None  # The project has left Git, or Git is gone. `doctor` and `launch` report that of its worktrees.
+    if os.path.isdir(f"{project}/{worktrees.FOLDER}"):
+        return True
+    return any(queue.checkout_of(handle) != queue.project_dir for handle in queue.roster())
 
 
 def _in_this_directory(repository: Repository, handle: str) -> AgentBranch | None:
@@ -49,11 +42,13 @@ def _own_line(repository: Repository, agent: AgentBranch) -> str:
 
 
 def brief(queue: layer.Queue, me: str) -> list[str]:
-    if not (repository := _repository(queue)):
+    if not _has_worktrees(queue):
         return []
     from amq.layers.team.branches import wording
+    from amq.layers.team.branches.repository import Repository
 
     try:
+        repository = Repository(queue)
         own = repository.branch_of(me, queue.session) or _in_this_directory(repository, me)
         lines = [_own_line(repository, own)] if own else []
         teammates = [agent for agent in repository.branches() if agent != own and queue.session in ("", agent.session)]
@@ -86,11 +81,13 @@ def _need(repository: Repository, agent: AgentBranch, approved_by: Sequence[str]
 
 def needs_you(queue: layer.Queue) -> list[dict[str, Any]]:
     """One for each approved branch that has not landed."""
-    if not (repository := _repository(queue)):
+    if not _has_worktrees(queue):
         return []
     from amq.layers.team.branches import approval
+    from amq.layers.team.branches.repository import Repository
 
     try:
+        repository = Repository(queue)
         return [_need(repository, agent, by) for agent, by in approval.ready_to_land(repository).items()]
     except amq.AmqError as error:
         layer.warn(f"amq cannot tell whether a branch is ready to land: {error}")
@@ -99,12 +96,14 @@ def needs_you(queue: layer.Queue) -> list[dict[str, Any]]:
 
 def work(queue: layer.Queue, agents: Sequence[tuple[str, str]]) -> list[dict[str, Any]]:
     """For those of the agents, each a handle and a session, that have a branch."""
-    if not (repository := _repository(queue)):
+    if not _has_worktrees(queue):
         return []
     from amq.layers.team.branches import wording
+    from amq.layers.team.branches.repository import Repository
     from amq.layers.team.branches.work import of_agents
 
     try:
+        repository = Repository(queue)
         branches = [branch for handle, session in agents if (branch := repository.branch_of(handle, session))]
         works = of_agents(repository, branches) if branches else []
     except amq.AmqError as error:
@@ -123,8 +122,11 @@ def work(queue: layer.Queue, agents: Sequence[tuple[str, str]]) -> list[dict[str
 
 def changes(queue: layer.Queue, typed: str, cwd: str) -> dict[str, str] | None:
     """Where to find all that an agent has changed since it left the main checkout's branch."""
-    if not (repository := _repository(queue)):
+    if not _has_worktrees(queue):
         return None
+    from amq.layers.team.branches.repository import Repository
+
+    repository = Repository(queue)
     agent = repository.find(typed, cwd)
     base = repository.fork_point(agent.head)
     if agent.head and not base:
@@ -132,7 +134,6 @@ def changes(queue: layer.Queue, typed: str, cwd: str) -> dict[str, str] | None:
         raise amq.AmqError(f"{problem}; see its work with `git log --patch {agent.branch or agent.head}`")
     if agent.unfinished == "rebase":  # Its files are a mix of the two sides until that ends.
         layer.warn(f"a rebase is in progress in {agent.path}, so this shows only what was committed before")
-    is_on_disk = agent.path and agent.unfinished != "rebase"
-    if is_on_disk:
+    elif agent.path:
         return {"checkout": agent.path, "base": base, "head": ""}
     return {"checkout": repository.top, "base": base, "head": agent.head}
