@@ -129,6 +129,7 @@ class TestPeek:
         assert "Work      amq/dev/coder, 2 ahead of main and 2 behind\n" in shown
         assert "Not committed: new file, staged, sub/c\n" in shown and "Conflicts with coder: b\n" in shown
 
+    @pytest.mark.release
     def test_a_file_that_merges_by_union_has_no_conflict(self, repo):
         commit(repo, CODER), commit(repo, ".", 1, "main's")
         repo.sh("echo 'a merge=union' > .gitattributes && git add .gitattributes && git commit -qm union")
@@ -294,6 +295,7 @@ class TestApproval:
         commit(repo, CODER, file="b")
         assert review(repo) == ("unreviewed", ())
 
+    @pytest.mark.release
     def test_a_teammate_can_send_the_branch_for_review(self, repo):
         repo.sh("echo > b && git commit -qam future", cwd=CODER, env={"GIT_COMMITTER_DATE": "2099-01-01T00:00:00"})
         repo.run("land coder")  # That date must not end the verdicts to come.
