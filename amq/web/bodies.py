@@ -21,7 +21,7 @@ _COLOUR_CODE = re.compile(r"\x1b(\[[0-9;:]*[mK]|\(B)")
 _FENCE = re.compile(r" *(`{3,})([^`]*)")  # Not ~~~, with which Python underlines a line of a traceback.
 _TABLE_RULE = re.compile(r":?-+:?")
 _CELL_PART = re.compile(r"`[^`]+`|\\\||.")  # A | in code, or after a backslash, ends no cell.
-_HEADING = re.compile(r"#{1,6} \S")
+_HEADING = re.compile(r"#{2,6} \S")  # A single # more often starts a comment.
 _COLUMNS = re.compile(r"\S( {3,}|\t+)\S|^ *[|│┃║]", re.MULTILINE)
 _INDENTED = re.compile(r"^[ \t]", re.MULTILINE)
 # Brackets belong to an address only in pairs, and punctuation at its end belongs to the sentence.
