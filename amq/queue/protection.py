@@ -11,6 +11,7 @@ directory, beside the exclude line: wherever the queue goes without the line, it
 
 from __future__ import annotations
 
+import _thread
 import errno
 import os
 
@@ -22,16 +23,23 @@ _IGNORE_ALL = b"# Agent mail (amq)\n*\n"
 _GIT_ENTRIES = (".git", ".gitignore")
 # A sandbox, a queue of someone else's, or a full disk. The next command that can write there finishes the job.
 _CANNOT_WRITE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT)
+_under_way: set[tuple[int, str]] = set()  # Each a thread, and the base root that it is protecting.
 
 
 def ensure(base: str) -> str:
     """Add whatever protection is missing. `base` has no symlinks. Returns what went wrong unexpectedly, or ""."""
+    # Its own writes may set off `Root.protect`, which would wait here for the lock that this thread holds.
+    if (call := (_thread.get_ident(), base)) in _under_way:
+        return ""
+    _under_way.add(call)
     try:
         if layout.is_queue(base):
             _protect(base)
     except (OSError, AmqError) as error:
         if getattr(error, "errno", None) not in _CANNOT_WRITE:
             return f"{base} could not be protected from Git ({error}); `amq doctor` has more"
+    finally:
+        _under_way.discard(call)
     return ""
 
 

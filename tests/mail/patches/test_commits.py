@@ -164,9 +164,10 @@ def test_an_answer_from_a_worktree_says_where_that_stands(repo, home, monkeypatc
     assert repo.mailbox("ann").recv().header["worktree"] == carried[2]
 
 
-def test_a_patch_that_another_host_keeps_is_compared_by_its_head(repo):
+def test_a_patch_that_another_host_keeps_is_compared_by_its_head(repo, caplog):
     (far := layer.Queue(repo.root).stand_in("far")).attach()
     far.add("", "eve")
+    assert "could not be protected" not in caplog.text
     id = repo.json("send eve@far Review --me ann --diff --head side")["id"]
     for stored in repo.root.rglob("meta/attachments/*"):
         stored.unlink()
