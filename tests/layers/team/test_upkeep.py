@@ -9,6 +9,9 @@ import subprocess
 import pytest
 from support import eventually
 
+from amq.hosts.install.planning import InstallPlan
+from amq.queue.context import Context
+
 pytestmark = pytest.mark.slow
 exhaustive = pytest.mark.release
 
@@ -168,6 +171,7 @@ class TestPrepare:
         assert "no-such-program  (changed)" in asked and "was make test" in asked
         assert "could not be started (No such file" in team.approve().json["reason"]
 
+    @exhaustive
     def test_one_that_hangs_is_stopped(self, team):
         team.run(SETUP, "--prepare", "sleep 600")
         digest = launch(team, "--json").json["semantic_digest"]
@@ -207,7 +211,6 @@ class TestRemoval:
         ("script", "reason"),
         [
             ("git update-index --assume-unchanged a && echo 2 > a", "uncommitted work in a"),
-            ("git worktree lock .", "git worktree unlock"),
             *(
                 pytest.param(*case, marks=exhaustive)
                 for case in [
@@ -215,6 +218,7 @@ class TestRemoval:
                     (f"git switch -q --detach && echo 2 > a && {COMMIT} x", "1 commit of its own and a detached HEAD"),
                     (f"echo 2 > a && {COMMIT} x && git revert --no-edit HEAD", "2 commits of its own"),
                     (f"echo 2 > a && {COMMIT} x && rm -r $PWD", "Keeping the branch amq/collab/lead: it has 1 commit"),
+                    ("git worktree lock .", "git worktree unlock"),
                     ("git bisect start", "an unfinished bisect"),
                     ("git init -q nested", "uncommitted work in nested/"),
                     ("git worktree add -q --detach secrets/inner", "it holds the worktree"),
@@ -233,7 +237,8 @@ class TestRemoval:
 
     def test_removing_the_install_covers_them(self, team):
         team.run(SETUP, "--agents", "coder=codex")
-        team.run("install claude codex --yes")
+        (team.path / ".mcp.json").write_text('{"mcpServers": {"mine": {"command": "true"}}}')  # So no copy is hidden.
+        InstallPlan(Context(print).at(str(team.path)), ["claude", "codex"]).apply()  # Without the slow self-test.
         team.approve()
         team.sh(
             f"echo > {CODER}/draft; git config includeIf.onbranch:amq/collab/.path $PWD/.amq/worktrees/.ignored.config"

@@ -21,6 +21,7 @@ from amq.layers.team.launch import consent, plan, readying, rules
 from amq.layers.team.launch.launching import Launch
 from amq.layers.team.launch.members import MUST_ACT, Member, Wishes
 from amq.layers.team.launch.plan import TeamPlan
+from amq.layers.team.upkeep import own_work
 
 
 def _plan(call: layer.Call) -> TeamPlan:
@@ -156,12 +157,14 @@ def _prepare(flags: LaunchFlags, queue: layer.Queue, launch: Launch, member: Mem
     installation.check_handle(member.handle)
     if not installation.is_possible():
         return
+    lacking = [file for file in installation.files() if not os.path.lexists(file)]
     try:
         if not installation.complete(member.handle):
             raise amq.AmqError(f"run `amq install {member.handle}={member.start.host}` to complete it")
     except amq.AmqError as error:
         return layer.warn(f"{member.handle} starts without amq's tools and hooks: {error}")
     if member.worktree:
+        own_work.note_copies(member.worktree, lacking)
         for note in ignoring.hide_copies(member.worktree, installation.files()):
             layer.warn(note)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from amq import layer
@@ -23,6 +23,21 @@ def is_content(checkout: str, name: str, blob: str) -> bool:
     if os.path.islink(path) or not os.path.isfile(path):
         return False
     return layer.Git(checkout).line("hash-object", "--no-filters", "--", name) == blob
+
+
+def note_copies(tree: Worktree, files: Sequence[str]) -> None:
+    """Remember the settings files that amq has just made there. Git cannot always be told to ignore them."""
+    top, record = os.path.realpath(tree.path), WorktreeRecord.read(tree)
+    if made := [os.path.relpath(file, top) for file in files if os.path.isfile(file)]:
+        blobs = layer.Git(top).line("hash-object", "--no-filters", "--", *made).split()
+        record.copies |= dict(zip(made, blobs, strict=True))
+        record.write(tree)
+
+
+def without_copies(tree: Worktree, names: Sequence[str]) -> list[str]:
+    """Leave out the files that are still just as amq made them."""
+    copies = WorktreeRecord.read(tree).copies
+    return [name for name in names if not (name in copies and is_content(tree.path, name, copies[name]))]
 
 
 def _unseen_by_status(checkout: str) -> Iterator[str]:
@@ -89,7 +104,7 @@ class OwnWork(NamedTuple):
             reasons.append(f"{layer.plural(count, 'commit')} of its own")
         if agent.path and tree.has_files():
             names = sorted({*uncommitted.paths_in(tree.path, repository.common), *_unseen_by_status(tree.path)})
-            if names:
+            if names := without_copies(tree, names):
                 reasons.append(f"uncommitted work in {paths.some_of(names)}")
         if agent.unfinished:
             reasons.append(f"an unfinished {agent.unfinished}")

@@ -23,6 +23,7 @@ class WorktreeRecord:
     hook_problem: str = ""  # Why the post-checkout hook has yet to succeed.
     prepared_by: list[str] = field(default_factory=list)  # The command that last succeeded.
     prepare_problem: str = ""
+    copies: dict[str, str] = field(default_factory=dict)  # The blob of each settings file that amq has made there.
 
     @classmethod
     def read(cls, tree: Worktree) -> WorktreeRecord:

@@ -46,7 +46,8 @@ def _move(repository: Repository, tree: Worktree, old: str) -> str:
     tracked = {name.lower() for name in git.names("ls-files", "-z")}  # A disk may ignore a change of letter case.
     there = [name for name in arriving if _is_occupied(f"{os.path.realpath(tree.path)}/{name}")]
     there = [name for name in there if name.lower() not in tracked or os.path.isdir(f"{tree.path}/{name}")]
-    if others := [name for name in there if not own_work.is_content(tree.path, name, arriving[name])]:
+    different = [name for name in there if not own_work.is_content(tree.path, name, arriving[name])]
+    if others := own_work.without_copies(tree, different):
         return f"that would overwrite its {paths.some_of(others)}; move that aside"
     for name in there:  # Such as amq's copy of a host's settings, once the person has committed the original.
         layer.remove_file(f"{tree.path}/{name}")
