@@ -136,8 +136,10 @@ class JobInbox:
     def last_sent_at(self) -> int:
         """When the outbox last changed, in nanoseconds since 1970, or 0 if there is none."""
         with as_amq_error:
-            outbox = boxes.directory(self._mailbox_dir, "sent")
-            return os.stat(outbox).st_mtime_ns if outbox else 0
+            try:
+                return os.lstat(f"{self._mailbox_dir}/{boxes.PATHS['sent']}").st_mtime_ns
+            except (FileNotFoundError, NotADirectoryError):
+                return 0
 
     def ack_if_answered(self, message: Message) -> None:
         """End the lease if the job has answered by `amq send --refs`, which unlike `amq reply` leaves it running."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.mail.caller import Caller
     from amq.mail.draft import Draft
+    from amq.mail.mailbox.inbox import Inbox
     from amq.mail.send.composing import Sent
     from amq.mail.send.operations import LastStep
     from amq.queue.context import Context
@@ -95,9 +96,10 @@ class Reply:
         attempt: int | None = 0,
         strict: bool = False,
         hint: boxes.Held | None = None,
+        inbox: Inbox | None = None,
         fresh_root: Callable[[], Root] | None = None,
     ) -> None:
-        """`hint` is where the caller's lease was last, which saves looking for it.
+        """`hint` is where the caller's lease was last, which saves looking for it, and `inbox` the one that gave it.
 
         `fresh_root` gives `root` with its peers as they are now. It is called only for mail from another root.
         """
@@ -124,6 +126,7 @@ class Reply:
         for route in filter(None, (self.route, self._to_the_others)):
             routing.check_recipients(route, strict=strict, allow_unknown=True)
         self._attempt = attempt if attempt or self._is_leased() else None
+        self._inbox = inbox
         self.acked = False
         self.renewed: boxes.Held | None = None
         self.also: Sent | None = None
@@ -183,7 +186,7 @@ class Reply:
         from amq.mail import leases
         from amq.mail.mailbox.inbox import Inbox
 
-        inbox, name = Inbox(self.route.source, self.route.me), self.original._name
+        inbox, name = self._inbox or Inbox(self.route.source, self.route.me), self.original._name
         leases.check(inbox, name, self._attempt, self._hint)
         sent = self._deliver(draft)  # First, so that a crash repeats the job and does not lose its answer.
         ends_the_lease = outcome not in ("progress", "question")
@@ -317,7 +320,15 @@ def reply(
     _check_they_go_together(draft, outcome, verdict)
     me, root = caller.me(), source_root(caller, fresh=bool(verdict or draft.diff))
     answer = Reply(
-        root, me, id, everyone=everyone, attempt=attempt, strict=caller.strict, hint=hint, fresh_root=caller.fresh_root
+        root,
+        me,
+        id,
+        everyone=everyone,
+        attempt=attempt,
+        strict=caller.strict,
+        hint=hint,
+        inbox=caller.inbox() if hint else None,
+        fresh_root=caller.fresh_root,
     )
     if not outcome and me != layout.HUMAN:
         draft.more |= _worktree_key(caller.ctx)
