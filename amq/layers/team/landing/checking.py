@@ -53,9 +53,10 @@ def run(check: Sequence[str], project: str, scratch: Scratch, timeout: float, pr
     progress(f"Running {name} on the merged files, for at most {layer.format_span(timeout)}")
     failure = programs.run(check, scratch.project, timeout, lambda line: progress(f"| {line}"))
     if failure and _is_missing(check, failure, project, scratch):
-        cause = failure.output.strip().rpartition("\n")[2] or failure.cause
+        last_line = failure.output.strip().rpartition("\n")[2]
+        cause = f"was not found ({last_line})" if failure.has_started else failure.cause
         step = "name a program on PATH, or one that is committed"
-        raise amq.AmqError(f"the check {name} cannot be run: {cause}; {step}", "check_missing")
+        raise amq.AmqError(f"the check {name} {cause}; {step}", "check_missing")
     if failure:
         raise Refusal("check_failed", f"On the merged files, the check {name} {failure.cause}.", failure.output.strip())
     if edited := scratch.edited_files():
