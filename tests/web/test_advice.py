@@ -267,7 +267,11 @@ def an_approved_branch(team):
     app.sh("echo new > a.txt && git add a.txt && git commit -qm work", cwd=worktree)
     app.run("send reviewer@qa Look --diff --head HEAD --me coder --root", app.root / "dev", cwd=worktree)
     team["reviewer"].reply(team.read("reviewer")[0].id, "Good", verdict="approved")
-    team.follow_advice("land", "Land on main")
+    expect(team.card("land").locator("button.primary")).to_have_text("Land on main")
+    press(team.page, "Land on main")
+    team.page.mouse.move(0, 0)  # Updates wait while the pointer is on a button.
+    expect(team.page.locator("#needs .banner.good")).to_contain_text("Landed", timeout=60_000)
+    team.check_that_nothing_is_needed()
     assert (app.path / "a.txt").read_text() == "new\n"
 
 

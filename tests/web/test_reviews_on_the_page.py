@@ -12,6 +12,7 @@ from amq import layer
 from amq.layers.team import records
 
 pytestmark = pytest.mark.slow
+LANDING = 60_000  # Milliseconds. One runs Git dozens of times.
 # It says that it runs, waits for the test, and exits as the test has written.
 CHECK = r"""
 echo 3 of 9 tests
@@ -89,14 +90,14 @@ def test_two_rounds_of_review_and_a_landing_at_phone_width(app, chromium, ui):
 
         before = app.main
         press(page, "Land on main")
-        expect(page.locator("#needs .banner.warn")).to_contain_text("3 of 9 tests")
+        expect(page.locator("#needs .banner.warn")).to_contain_text("3 of 9 tests", timeout=LANDING)
         expect(page.get_by_role("button", name="Land on main")).to_have_count(0)
         end_the_check(1)
-        expect(page.locator("#needs .banner.bad pre")).to_contain_text("FAILED <b>test_refund</b>")
+        expect(page.locator("#needs .banner.bad pre")).to_contain_text("FAILED <b>test_refund</b>", timeout=LANDING)
         assert app.main == before and fits()
         end_the_check(0)
         press(page, "Land on main")
-        expect(page.locator("#needs .banner.good")).to_contain_text(f"Landed {BRANCH} on main")
+        expect(page.locator("#needs .banner.good")).to_contain_text(f"Landed {BRANCH} on main", timeout=LANDING)
         assert app.main == head
         press(page, "Dismiss")
         expect(page.locator("#needs .banner")).to_have_count(0)

@@ -31,7 +31,7 @@ FLAGS = {
     "as_is": "Take the chain as it is: add nothing to it first, and go on although it may be broken.",
 }
 IN_USE = "audit/config.json"
-WATCHED = ["audit/chains/*/*.jsonl"]
+WATCHED = ["audit/chains/*/*.jsonl", "audit/chains/*/*.pem"]
 OFFERS = {
     "after_tool": "tool_calls.record",
     "start_recording": "offers.start_recording",

@@ -14,7 +14,9 @@ from amq.layers.audit.store import Store, available, stored_checkpoints
 if TYPE_CHECKING:
     from amq.layers.audit.soundness import Break
 
-_PATIENCE = 2.0  # Seconds that a page waits for a verdict.
+_PATIENCE = 2.0  # Seconds that a page waits for a verdict on a long chain.
+_LONG = 1 << 20  # Bytes.
+_UNFINISHED = b'"fingerprint": null'  # In the note of a check that has not reached the end.
 
 
 class _Verdict(NamedTuple):
@@ -40,7 +42,7 @@ class _Verifier:
         self._thread = threading.Thread()
         self._lock = threading.Lock()
 
-    def _run(self, directory: str, stamp: int | None) -> None:
+    def _run(self, directory: str, stamp: int | None, is_long: bool) -> None:
         from amq.layers.audit import soundness
 
         began = time.monotonic()
@@ -50,19 +52,20 @@ class _Verifier:
         except amq.AmqError as error:
             verdict = _Verdict(directory, stamp, 0, soundness.Break(str(error)))
         took = time.monotonic() - began
-        rest = 9 * took if took > _PATIENCE else 0
+        rest = 9 * took if is_long and took > _PATIENCE else 0
         self._verdict, self._not_before = verdict, time.monotonic() + rest
 
     def verdict(self, directory: str) -> tuple[_Verdict | None, bool]:
         """The latest verdict, if there is one yet, and whether it is of the chain as it is now."""
         stamp = layer.cache.stamp(_evidence(directory))
+        is_long = os.path.getsize(f"{directory}/receipts.jsonl") > _LONG
         with self._lock:
             last = self._verdict
             is_current = bool(last and last.directory == directory and layer.cache.holds(last.stamp, stamp))
             if not is_current and not self._thread.is_alive() and time.monotonic() >= self._not_before:
-                self._thread = threading.Thread(target=self._run, args=(directory, stamp), daemon=True)
+                self._thread = threading.Thread(target=self._run, args=(directory, stamp, is_long), daemon=True)
                 self._thread.start()
-                self._thread.join(_PATIENCE)
+                self._thread.join(_PATIENCE if is_long else None)
                 is_current = not self._thread.is_alive()
             last = self._verdict
         return (last, is_current) if last and last.directory == directory else (None, False)
@@ -85,7 +88,9 @@ def _status(queue: layer.Queue) -> dict[str, object]:
 def _is_unchanged_since_verified(directory: str) -> bool:
     """Each append and each check that passes writes the note `verified`, and one that fails deletes it."""
     try:
-        verified_at = os.stat(f"{directory}/verified").st_ctime_ns
+        verified_at = os.stat(note := f"{directory}/verified").st_ctime_ns
+        if _UNFINISHED in (layer.read_file(note, 1 << 26) or b""):
+            return False
         return all(os.stat(path).st_ctime_ns <= verified_at for path in _evidence(directory))
     except OSError:
         return False
@@ -97,9 +102,11 @@ def needs_you(queue: layer.Queue) -> list[dict[str, str]]:
         directory = Store.of(queue).chain()
         if _is_unchanged_since_verified(directory):
             return []
+        from amq.layers.audit import soundness  # noqa: F401 - If the extra is missing, fail here and not in a thread.
+
         verdict, _ = _verifier.verdict(directory)
-    except (amq.AmqError, OSError):
-        return []  # The store cannot be read, which says nothing of the chain. `doctor` and Record say why.
+    except (amq.AmqError, ImportError, OSError):
+        return []  # It cannot be checked, which says nothing of the chain. `doctor` and Record say why.
     if not (verdict and verdict.fault):
         return []
     cause = str(verdict.fault).replace("_", " ")
