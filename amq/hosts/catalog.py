@@ -276,15 +276,6 @@ class Host:
         """Whether these arguments cannot be combined with `own_process_flag`."""
         return False
 
-    def sandbox_arguments(
-        self, arguments: Sequence[str], access: Mapping[str, bool], read_version: Callable[[], str]
-    ) -> list[str]:
-        """What to add so that its default sandbox, here, can write the paths that are True in `access`, and no others.
-
-        Nothing if it has none by default, or if the user has chosen one. `read_version` gives its --version.
-        """
-        return []
-
     def own_process_flags(self, arguments: Sequence[str], read_help: Callable[[], str]) -> list[str]:
         """The flags to add so that it runs outside a shared daemon, which would outlive the agent.
 

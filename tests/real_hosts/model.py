@@ -115,9 +115,8 @@ class _Script:
             raise _Act("I have no shell.")
         more = {"description": "As asked"}
         if tool == "exec_command":  # Codex asks the person only to leave its sandbox.
-            more = (
-                {"sandbox_permissions": "require_escalated", "justification": "As asked"} if "touch" in command else {}
-            )
+            leaves_it = "touch" in command or "git commit" in command
+            more = {"sandbox_permissions": "require_escalated", "justification": "As asked"} if leaves_it else {}
         return self.call(tool, **{_SHELLS[tool]: command}, **more)
 
     def obey(self, asked, task, told, text, command, who):

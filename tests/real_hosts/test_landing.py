@@ -1,10 +1,10 @@
-"""What a landing sends back, an agent can mend inside its host's default sandbox."""
+"""What a landing sends back, an agent can mend."""
 
 import re
 
 import pytest
 from rig import wait_for
-from test_team import amq, conversation, windows
+from test_team import allow, amq, conversation, windows
 
 
 @pytest.mark.release
@@ -22,8 +22,8 @@ def test_codex_is_woken_by_a_conflict_and_resolves_it_as_advised(rig):
         "no request",
     )
     rig.settle()
-    mend = f"{advice[1]}; echo both > port && git commit -qam Resolve && git log -1 --format=%s"
-    said = coder.run(mend)
-    assert "CONFLICT" in said and said.endswith("Resolve\n") and "error" not in said, said
-    assert amq(rig, "land coder", status=1)["reason"] == "uncommitted"  # The file that has that output.
-    assert amq(rig, "land coder --force")["landed"] and (rig.app / "port").read_text() == "both\n"
+    coder.say(f"Run `{advice[1]}; echo both > port && git commit -qam Resolve`")
+    allow(rig, "coder", "git merge")
+    coder.shows("It printed:")
+    assert "CONFLICT" in conversation(rig, "codex")
+    assert amq(rig, "land coder")["landed"] and (rig.app / "port").read_text() == "both\n"

@@ -79,9 +79,27 @@ def review_with_the_worker(rig, lead):
     assert overview["requests"] == overview["needs_you"] == []
 
 
-def land_a_reviewed_change(rig, coder, request, status, land):
-    """The person types these lines of the README in a plain terminal, and does nothing else."""
+def allow(rig, handle, command, unblock="amq unblock coder"):
+    """Wait until the agent asks whether it may run this, and say yes from another terminal."""
+
+    def asked():
+        rig.settle()  # Asking costs a start of amq.
+        [agent] = rig.amq(f"peek {handle}")["agents"]
+        return agent["dialog"] if agent["dialog"] and command in agent["dialog"]["text"] else None
+
+    yes = wait_for(asked, f"{handle} does not ask about {command}", 300)["choices"][0]
+    assert yes["label"].startswith("Yes")
+    terminal = rig.window(unblock)
+    terminal.shows("Which choice?")
+    terminal.type(f"{yes['key']}\n")
+    terminal.shows(f"Pressed {yes['key']}")
+
+
+def land_a_reviewed_change(rig, coder, request, unblock, status, land):
+    """The person types these lines of the README in a plain terminal, and lets Codex leave its sandbox to commit."""
     person = rig.window(request, tmux=False)
+    allow(rig, "coder", "git add server.py", unblock)
+    allow(rig, "coder", "git add NOTES", unblock)
 
     def is_offered():
         rig.settle()  # Asking costs a start of amq.

@@ -9,7 +9,7 @@ from amq.queue.context import VARIABLES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping, Sequence
+    from collections.abc import Iterator, Sequence
     from typing import Any
 
     from amq.base.codec import Json
@@ -172,13 +172,6 @@ class Codex(Host):
 
     def resume_arguments(self, arguments: Sequence[str], conversation: str) -> list[str]:
         return ["resume", *arguments, conversation]
-
-    def sandbox_arguments(
-        self, arguments: Sequence[str], access: Mapping[str, bool], read_version: Callable[[], str]
-    ) -> list[str]:
-        from amq.hosts.codex import sandbox
-
-        return sandbox.profile_arguments(arguments, access, read_version)
 
     def notify_arguments(self, command: Sequence[str]) -> list[str]:
         import json

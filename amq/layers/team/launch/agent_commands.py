@@ -16,8 +16,7 @@ import amq
 from amq import layer
 from amq.layers.team import processes
 from amq.layers.team.command_context import own_program, unpinned
-from amq.layers.team.launch import agent_state, consent, git_access, marks, probes
-from amq.layers.team.worktrees import Worktree
+from amq.layers.team.launch import agent_state, consent, marks, probes
 
 _AT_ONCE = 30  # Seconds. A host that fails sooner has probably not started at all.
 _FOR_NOTIFY = 10
@@ -58,15 +57,6 @@ def _arguments(
     is_left_to_hooks = runs_hooks and not host.new_conversation_verb
     state.remember(here | {"id": "" if is_left_to_hooks else conversation})
     return host.begin_arguments(arguments, conversation, start.prompt)
-
-
-def _for_commits(start: consent.Start, tree: Worktree, own: Sequence[str]) -> list[str]:
-    """The arguments by which the host's sandbox lets the agent commit."""
-    host = layer.find_host(start.host)
-    if not (host and start.in_worktree and (access := git_access.for_commits(tree))):
-        return []
-    arguments = [*start.argv[1:], *own]
-    return host.sandbox_arguments(arguments, access, lambda: probes.output_of([start.argv[0], "--version"], ".") or "")
 
 
 def _run(start: consent.Start, state: agent_state.AgentState, queue: layer.Queue, arguments: list[str]) -> int:
@@ -126,8 +116,7 @@ def agent(
     tmux_socket = layer.tmux.socket_of(os.environ) if in_window else ""
     with state.running({"machine": socket.gethostname(), "pid": os.getpid(), "socket": tmux_socket}):
         try:
-            added = [*arg, *_for_commits(start, Worktree(project, session, handle), arg)]
-            status = _run(start, state, queue, _arguments(start, state, call, added, how))
+            status = _run(start, state, queue, _arguments(start, state, call, arg, how))
         except (amq.AmqError, OSError) as error:
             layer.tell(f"amq: {layer.describe_error(error)}")
             status = 1
