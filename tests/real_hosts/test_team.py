@@ -121,7 +121,7 @@ def land_a_reviewed_change(rig, coder, request, unblock, status, land):
 
 
 def test_the_readmes_team_converses_lands_a_reviewed_change_comes_back_hands_over_and_stops(rig):
-    team = {"lead": "claude", "coder": "codex", "tester": "gemini"}
+    team = {"lead": "claude", "coder": "codex", "tester": "opencode"}
     setup, launch, *landing, stop = re.search(r"```sh\n(amq setup .*?)```", README, re.DOTALL)[1].splitlines()
     worker = rig.window(re.search(r"^amq worker .*", README, re.MULTILINE)[0])
     worker.shows("reviewer answers mail")
@@ -166,7 +166,7 @@ def test_the_readmes_team_converses_lands_a_reviewed_change_comes_back_hands_ove
     done = amq(rig, "handover coder --to tester")
     assert (done["to"], len(done["requests"]), done["claims"]) == ("tester", 1, ["parser.py"])
     agents["lead"].shows("I read: Done: finish the parser")
-    assert "Not committed there: " in conversation(rig, "gemini")
+    assert "Not committed there: " in conversation(rig, "opencode")
 
     rig.model.stubborn.clear()
     assert [row["reason"] for row in amq(rig, "launch")["agents"]].count("already_running") == 2
