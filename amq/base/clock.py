@@ -127,6 +127,23 @@ def span(seconds: float) -> str:
     return f"{max(0, int(seconds))}s"
 
 
+def local_time(text: str) -> str:
+    """For people: `14:05` for a time of today, and else `2026-01-31 14:05`. Text that is no time is returned as is."""
+    then = instant(text)
+    if then is None:
+        return text
+    moment = time.localtime(then // SECOND)
+    is_today = moment[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M" if is_today else "%Y-%m-%d %H:%M", moment)
+
+
+def ago(text: str) -> str:
+    """For people: a time as an age, such as `3m ago`. One that is over a minute ahead is given as a local time."""
+    if instant(text) is None or (seconds := age(text)) < -60:
+        return local_time(text)
+    return f"{span(seconds)} ago"
+
+
 def wait_until(check: Callable[[], T], timeout: float | None, interval: float = 0.02) -> T:
     """Call `check` every `interval` seconds until its result is true, and return that.
 

@@ -10,7 +10,7 @@ from amq.base.text import HUMAN, count, is_handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
     from typing import Any, Literal
 
     from amq.base.codec import Json
@@ -280,6 +280,30 @@ def chain(refs: list[str]) -> list[str]:
 def short(message_id: str) -> str:
     """The end of a generated id, which commands take in its place."""
     return message_id[-8:] if is_own_id(message_id) else message_id[:64]
+
+
+def short_ids(ids: Iterable[str]) -> dict[str, str]:
+    """For each id, what to show in its place: an end of it that none of the others has, and that commands take.
+
+    That is the last 8 characters of a generated id, which are random. After a clash it has the process id too, or is
+    whole. An id that its sender chose is always whole.
+    """
+    by_end: dict[str, set[str]] = {}
+    for message_id in ids:
+        by_end.setdefault(message_id[-8:], set()).add(message_id)
+    shown = {}
+    for end, alike in by_end.items():
+        for message_id in alike:
+            is_generated = is_own_id(message_id) or message_id.startswith("dlq_")
+            if not is_generated or end.strip("0123456789abcdef"):
+                shown[message_id] = message_id
+            elif len(alike) == 1:
+                shown[message_id] = end
+            else:
+                longer = "_".join(message_id.split("_")[-2:])
+                is_enough = is_handle(longer) and sum(other.endswith(longer) for other in alike) == 1
+                shown[message_id] = longer if is_enough else message_id
+    return shown
 
 
 def has_expired(header: Json) -> bool:

@@ -25,6 +25,7 @@ RECEIVED = ("new", "held", "cur", WITHDRAWN)
 LEASED = "leased"  # In `inbox/held`, beside a numbered directory for each reader that is showing mail.
 SHORT = 8  # Characters in a short id.
 _LONG_LISTING = 50
+_LISTED_FOR_CLASHES = 500  # Of each box.
 _long_listings: dict[str, tuple[Stamp, dict[str, list[str]]]] = {}  # By directory; see `_find_held`.
 
 
@@ -271,6 +272,25 @@ def expand(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
     if len(name) < SHORT + len(".md") or message.is_own_id(id_of(name)):
         return ""
     return pick(name, (file for box in boxes for file in ending_in(mailbox_dir, box, name)))
+
+
+def ids_in(mailbox_dir: str) -> list[str]:
+    """The ids with which a short id could clash in a mailbox. Pass them to `message.short_ids` with those to show.
+
+    Only a sample of a long history is listed, so that showing mail takes no longer as the history grows. A clash that
+    this misses is caught by `pick`, which names the whole ids.
+    """
+    ids = []
+    for box in (*ALL, WITHDRAWN):
+        try:
+            if box == "held":
+                ids += [id_of(entry.name) for entry in held(mailbox_dir)]
+                continue
+            with os.scandir(f"{mailbox_dir}/{PATHS.get(box, box)}") as entries:
+                ids += [id_of(entry.name) for _, entry in zip(range(_LISTED_FOR_CLASHES), entries, strict=False)]
+        except (AmqError, OSError):
+            continue  # A box is made when it is first needed, and a broken one is reported by those who read it.
+    return ids
 
 
 def resolve(mailbox_dir: str, message_id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> str:
