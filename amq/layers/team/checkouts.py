@@ -25,7 +25,7 @@ def describe(checkout: str, project: str) -> str:
             return ""
         if not (paths.same(checkout, project) or worktrees.belongs_to(checkout, common)):
             return f"{checkout}, which is no worktree of this repository, so amq has not looked into it."
-        top = layer.Git(checkout).line("rev-parse", "--show-toplevel")
+        top = worktrees.top_of(checkout)
         git = layer.Git(top)
         branch = git.line("branch", "--show-current")
         commit = git.line("log", "-1", "--encoding=UTF-8", "--format=%h %s", allow=(128,))[:100]  # There may be none.

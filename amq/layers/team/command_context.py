@@ -40,7 +40,6 @@ def reporting() -> Iterator[None]:
 
 def restore_ignore_list(project: str) -> None:
     """Let the user's own list hold again in the worktrees that amq 1.1.0 has set up."""
-
     names = {name for host in layer.hosts() if host.can_install for name in host.files}
     for note in ignoring.remove_frozen_lists(project, names):
         layer.warn(note)

@@ -57,8 +57,7 @@ def _has_own_list(folder: str) -> bool:
 
 def hide_folder(project: str) -> None:
     """From the main checkout. The folder has a `.gitignore` too, but `git clean -x` deletes that."""
-    prefix = layer.Git(project).line("rev-parse", "--show-prefix")
-    _add_for_all_worktrees(project, f"{prefix}{FOLDER}/")
+    _add_for_all_worktrees(project, f"{worktrees.prefix_of(project)}{FOLDER}/")
 
 
 def remove_empty_folder(project: str) -> None:
@@ -69,7 +68,7 @@ def remove_empty_folder(project: str) -> None:
     layer.remove_file(f"{folder}/.gitignore")
     os.rmdir(folder)
     path = os.path.realpath(f"{worktrees.common_dir(project)}/info/exclude")
-    own = _pattern(f"{layer.Git(project).line('rev-parse', '--show-prefix')}{FOLDER}/")
+    own = _pattern(f"{worktrees.prefix_of(project)}{FOLDER}/")
     lines = (layer.read_file(path, _LONGEST_LIST) or b"").splitlines(keepends=True)
     layer.write_file(path, b"".join(line for line in lines if line.rstrip() != own), 0o644)
 
@@ -85,7 +84,7 @@ def forget_copies(tree: Worktree, files: Collection[str]) -> None:
 
 def hide_copies(tree: Worktree, files: Collection[str]) -> list[str]:
     """`files` are absolute paths in the worktree. Returns what the person should know."""
-    top = layer.Git(tree.project).line("rev-parse", "--show-toplevel")
+    top = worktrees.top_of(tree.project)
     worktree = os.path.realpath(tree.path)
     names = [name for file in files if not (name := os.path.relpath(file, worktree)).startswith("../")]
     if not names:

@@ -29,6 +29,13 @@ def is_current(project: str) -> bool:
         return False  # This process's directory has been deleted.
 
 
+def digest(path: str, length: int = 16) -> str:
+    """A short name for a place, which is the same by whichever symlink that is reached."""
+    import hashlib  # The brief loads this module, and needs no digest.
+
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:length]
+
+
 def some_of(names: Sequence[str], most: int = 3) -> str:
     """The first few of these paths, for one line of text."""
     shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])

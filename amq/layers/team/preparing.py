@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import amq
 from amq import layer
-from amq.layers.team import included_files, programs, submodules
+from amq.layers.team import included_files, programs, submodules, worktrees
 
 TIMEOUT = 15 * 60.0
 
@@ -34,14 +34,13 @@ def make_ready(
     `prepare` must come from `consent.approved_commands`. `warn` gets a line for whatever could not be added.
     Raises PrepareFailed.
     """
-    git = layer.Git(project)
-    main = git.line("rev-parse", "--show-toplevel")
+    main = worktrees.top_of(project)
     for problem in submodules.fill(main, checkout):
         warn(problem)
     for problem in included_files.copy(main, checkout, queue.base):
         warn(problem)
     if not prepare:
         return
-    directory = os.path.normpath(f"{checkout}/{git.line('rev-parse', '--show-prefix')}")
+    directory = os.path.normpath(f"{checkout}/{worktrees.prefix_of(project)}")
     if failure := programs.run(prepare, directory, timeout):
         raise PrepareFailed(prepare, failure)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import select
 import subprocess
@@ -11,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from amq import layer
-from amq.layers.team import processes
+from amq.layers.team import paths, processes
 from amq.layers.team.command_context import unpinned
 
 _MARK = "AMQ_JOB"  # As for a worker's job: what has this variable is never taken for the person.
@@ -30,13 +29,12 @@ class Failure(NamedTuple):
     cause: str
     output: str = ""
     has_started: bool = True
+    status: int | None = None
 
     def in_one_line(self) -> str:
         """The cause, with the last line of the output."""
         lines = self.output.strip().splitlines()
         return f"{self.cause} ({lines[-1].strip()[:200]})" if lines else self.cause
-
-    status: int | None = None
 
 
 def _end(mark: str, leaders: Sequence[int] = ()) -> None:
@@ -47,13 +45,9 @@ def _end(mark: str, leaders: Sequence[int] = ()) -> None:
     processes.end(find, _GRACE)
 
 
-def _mark_for(directory: str) -> str:
-    return hashlib.sha256(os.fsencode(os.path.realpath(directory))).hexdigest()[:16]
-
-
 def end_leftovers(directory: str) -> None:
     """End the command that a killed amq has left running in this directory."""
-    _end(_mark_for(directory))
+    _end(paths.digest(directory))
 
 
 def _follow(process: subprocess.Popen[bytes], timeout: float, show: Callable[[str], None] | None) -> tuple[bytes, int]:
@@ -86,7 +80,7 @@ def run(
 
     `show` is given its latest line of output, at most twice a second.
     """
-    mark = _mark_for(directory)
+    mark = paths.digest(directory)
     env = {name: value for name, value in unpinned().items() if name not in _OF_A_GIT_HOOK}
     end_leftovers(directory)
     with processes.mark_file(_MARK, mark) as inherited:

@@ -10,14 +10,9 @@ from __future__ import annotations
 from amq import layer
 
 REFS = "refs/amq/squashed/"
-ENVIRONMENT = {"GIT_REPLACE_REF_BASE": REFS}
-
-
-def git(directory: str) -> layer.Git:
-    """A Git to which each squash looks like a merge."""
-    return layer.Git(directory, env=ENVIRONMENT)
+ENVIRONMENT = {"GIT_REPLACE_REF_BASE": REFS}  # With it, Git takes each squash for a merge.
 
 
 def record(directory: str, squash: str, head: str) -> None:
     """Note that the commit `squash` brings in `head`. This has no effect until a branch has that commit."""
-    git(directory).output("replace", "--force", "--graft", squash, f"{squash}^", head)
+    layer.Git(directory, env=ENVIRONMENT).output("replace", "--force", "--graft", squash, f"{squash}^", head)

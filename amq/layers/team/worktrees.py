@@ -10,6 +10,8 @@ from amq import layer
 from amq.layers.team import paths
 
 FOLDER = ".amq/worktrees"
+# Variables with which a partial clone cannot start a program to fetch an object that it lacks.
+NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none"}
 
 
 def problem(project: str) -> str:
@@ -30,6 +32,16 @@ def around(directory: str) -> tuple[str, str]:
     """The project and the session, if this lies in an agent's worktree. Otherwise the directory itself, and ""."""
     project, _, rest = directory.partition(f"/{FOLDER}/")
     return project, rest.partition("/")[0]
+
+
+def top_of(directory: str) -> str:
+    """The top of the checkout around a directory. Raises GitError outside Git."""
+    return layer.Git(directory).line("rev-parse", "--show-toplevel")
+
+
+def prefix_of(project: str) -> str:
+    """The project's place in its checkout, such as "services/api/", or "" at the top. Raises GitError outside Git."""
+    return layer.Git(project).line("rev-parse", "--show-prefix")
 
 
 def common_dir(project: str) -> str:
@@ -166,9 +178,8 @@ class Worktree:
         """Git remembers a worktree that was deleted by hand, and makes none in its place until it is told to forget."""
         try:
             self.remove()
-            self._git.output(
-                "worktree", "add", "--quiet", self.path, *([] if self.has_branch() else ["-b"]), self.branch
-            )
+            branch = [self.branch] if self.has_branch() else ["-b", self.branch]
+            self._git.output("worktree", "add", "--quiet", self.path, *branch)
         except layer.GitError as error:
             raise amq.AmqError(f"Git could not make {self.path} ({error.said}); mend that, and try again") from None
 

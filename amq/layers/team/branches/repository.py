@@ -82,9 +82,8 @@ class Repository:
     def __init__(self, queue: layer.Queue) -> None:
         self.queue = queue
         self.project, _ = worktrees.around(queue.project_dir)
-        self.top = layer.Git(self.project).line("rev-parse", "--show-toplevel")
-        # With no protocol allowed, a partial clone cannot start a program to fetch an object that it lacks.
-        self.git = layer.Git(self.top, env={"GIT_ALLOW_PROTOCOL": "none", **squashes.ENVIRONMENT})
+        self.top = worktrees.top_of(self.project)
+        self.git = layer.Git(self.top, env=worktrees.NO_FETCHING | squashes.ENVIRONMENT)
         self.common = worktrees.common_dir(self.top)
         self.into = self.git.line("symbolic-ref", "--quiet", "HEAD", allow=(1,)).removeprefix("refs/heads/")
         self.head = self._commit("HEAD")

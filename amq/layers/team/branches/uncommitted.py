@@ -22,7 +22,7 @@ def _filtered(scratch: layer.ScratchRepository, names: list[str]) -> list[str]:
     drivers = {name.removeprefix("filter.").rpartition(".")[0] for name in programs if name.startswith("filter.")}
     if not (drivers and names):
         return []
-    git = layer.Git(scratch.top, env={"GIT_ALLOW_PROTOCOL": "none"})
+    git = layer.Git(scratch.top, env=worktrees.NO_FETCHING)
     listed = git.names("check-attr", "-z", "--stdin", "filter", input=os.fsencode("\0".join(names) + "\0"))
     return [name for name, driver in zip(listed[::3], listed[2::3], strict=True) if driver in drivers]
 

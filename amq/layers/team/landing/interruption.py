@@ -17,10 +17,9 @@ from pathlib import Path
 import amq
 from amq import layer
 from amq.layer import process
-from amq.layers.team import paths, records, worktrees
+from amq.layers.team import changes, paths, records, worktrees
 from amq.layers.team.branches.repository import Repository
-from amq.layers.team.landing import changes
-from amq.layers.team.landing.changes import Change, Entry
+from amq.layers.team.changes import Change, Entry
 
 _PATIENCE = 30.0
 _PAGE = 4096

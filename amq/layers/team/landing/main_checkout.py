@@ -8,9 +8,10 @@ from pathlib import PurePosixPath
 
 import amq
 from amq import layer
+from amq.layers.team import changes
 from amq.layers.team.branches.repository import Repository
-from amq.layers.team.landing import changes, hooks
-from amq.layers.team.landing.changes import Change
+from amq.layers.team.changes import Change
+from amq.layers.team.landing import hooks
 from amq.layers.team.landing.interruption import MoveRecord
 from amq.layers.team.landing.outcome import Refusal, last_words, listed
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import amq
 from amq import layer
-from amq.layers.team import preparing, squashes
+from amq.layers.team import changes, preparing, squashes
 from amq.layers.team.branches import approval, uncommitted
 from amq.layers.team.branches.repository import AgentBranch, Repository
-from amq.layers.team.landing import changes, checking, main_checkout, sending_back
+from amq.layers.team.landing import checking, main_checkout, sending_back
 from amq.layers.team.landing.interruption import MoveRecord
 from amq.layers.team.landing.outcome import Outcome, Refusal, last_words, listed
 from amq.layers.team.landing.scratch import Scratch

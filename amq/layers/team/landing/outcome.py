@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 
     @property
     def is_failure(self) -> bool:
-        """A branch that has nothing to bring is none: it may have been landed a moment ago."""
+        """To have nothing to land is no failure, since the branch may have landed a moment ago."""
         return self.reason not in (None, "nothing_to_land")
 
     def to_json(self) -> dict[str, object]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import glob
-import hashlib
 import os
 import shutil
 import stat
@@ -12,7 +11,7 @@ from typing import Self
 
 import amq
 from amq import layer
-from amq.layers.team import processes, programs, squashes, worktrees
+from amq.layers.team import paths, processes, programs, squashes, worktrees
 from amq.layers.team.branches.repository import AgentBranch, Repository
 from amq.layers.team.landing import hooks
 from amq.layers.team.landing.outcome import Refusal, last_words
@@ -44,9 +43,9 @@ class Scratch:
         self._repository = repository
         self.folder = f"{os.path.realpath(repository.project)}/{self.FOLDER}"
         self.path = f"{self.folder}/{_NAME}"
-        prefix = layer.Git(repository.project).line("rev-parse", "--show-prefix")
+        prefix = worktrees.prefix_of(repository.project)
         self.project = os.path.normpath(f"{self.path}/{prefix}")
-        self._mark = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:16]
+        self._mark = paths.digest(self.folder)
         # Hooks may run the branch's code. What has AMQ_JOB is never taken for the person.
         self._env = squashes.ENVIRONMENT | {_MARK: self._mark, "AMQ_JOB": "landing"}
         self._git = layer.Git(self.path, env=self._env)

@@ -59,7 +59,7 @@ def check_worktrees(queue: layer.Queue) -> dict[str, str] | None:
         if not (trees := [tree for tree in worktrees.present(project) if tree.is_sound()]):
             return None
         team = plan.TeamPlan(project)
-        included = included_files.listed(layer.Git(project).line("rev-parse", "--show-toplevel"), queue.base)
+        included = included_files.listed(worktrees.top_of(project), queue.base)
         for tree in trees:
             flaws += [f"{tree.handle}@{tree.session}: {flaw}" for flaw in _flaws(queue, team, tree, included)]
     except amq.AmqError as error:

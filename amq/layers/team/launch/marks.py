@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from dataclasses import dataclass
 
+from amq.layers.team import paths
+
 VARIABLE = "AMQ_SEAT"
-
-
-def place_of(root: str) -> str:
-    return hashlib.sha256(os.fsencode(os.path.realpath(root))).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Mark:
 
     @classmethod
     def of(cls, root: str, handle: str) -> Mark:
-        return cls(handle, place_of(root), str(os.stat(root).st_ino))
+        return cls(handle, paths.digest(root), str(os.stat(root).st_ino))
 
     @classmethod
     def parse(cls, value: str) -> Mark:

@@ -66,7 +66,7 @@ class Launched:
         # An open file follows a rename, is not copied with its folder, and has no spelling. So it decides.
         if locks := _held_locks(marked):
             return any(paths.same(lock, agent_state.lock_in(self._root, mark.handle)) for lock in locks)
-        if mark.place == marks.place_of(self._root):
+        if mark.place == paths.digest(self._root):
             return True
         if not os.path.isdir(self._root):
             return False

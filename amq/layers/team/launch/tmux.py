@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import amq
 from amq import layer
+from amq.layers.team import paths
 from amq.layers.team.launch import window
 
 _PATIENCE = 20
@@ -118,5 +118,5 @@ class Tmux:
 
 
 def session_name(project: str, session: str) -> str:
-    digest = hashlib.sha256(os.fsencode(os.path.realpath(project))).hexdigest()[:6]
+    digest = paths.digest(project, 6)
     return f"amq-{re.sub(r'[^A-Za-z0-9_-]+', '_', os.path.basename(project))[:30]}-{session}-{digest}"

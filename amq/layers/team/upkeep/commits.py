@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from amq import layer
 from amq.layers.team import submodules
-from amq.layers.team.worktrees import Worktree
+from amq.layers.team.worktrees import NO_FETCHING, Worktree
 
 KEPT = "refs/amq/kept"
-_REAL_HISTORY = {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_ALLOW_PROTOCOL": "none"}
+_REAL_HISTORY = {"GIT_NO_REPLACE_OBJECTS": "1", **NO_FETCHING}
 
 
 def _git_in(git_dir: str) -> layer.Git:

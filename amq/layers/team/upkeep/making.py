@@ -6,7 +6,7 @@ import os
 
 import amq
 from amq import layer
-from amq.layers.team import ignoring, programs
+from amq.layers.team import ignoring, programs, worktrees
 from amq.layers.team.upkeep import commits
 from amq.layers.team.upkeep.record import WorktreeRecord
 from amq.layers.team.worktrees import Worktree
@@ -32,7 +32,7 @@ def make(tree: Worktree) -> bool:
 
 def _save_from_deleted(tree: Worktree) -> None:
     """A worktree that was deleted by hand has left its Git directory, which a new one replaces."""
-    if names := commits.unshared_submodules(tree, layer.Git(tree.project).line("rev-parse", "--show-toplevel")):
+    if names := commits.unshared_submodules(tree, worktrees.top_of(tree.project)):
         problem = f"{tree.git_dir()}/modules has commits of {', '.join(names)} that exist nowhere else"
         raise amq.AmqError(f"{problem}; move that folder aside, and amq makes a new worktree")
     commits.keep(tree, commits.all_visited(tree))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import os
 from dataclasses import asdict, dataclass, field
 
 from amq import layer
-from amq.layers.team import records
+from amq.layers.team import paths, records
 from amq.layers.team.worktrees import Worktree
 
 
 def _path(tree: Worktree) -> str:
-    name = hashlib.sha256(os.fsencode(os.path.realpath(tree.path))).hexdigest()[:32]
-    return f"{layer.state_path()}/worktrees/{name}.json"
+    return f"{layer.state_path()}/worktrees/{paths.digest(tree.path, 32)}.json"
 
 
 @dataclass

@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from amq import layer
-from amq.layers.team import paths, submodules
+from amq.layers.team import changes, paths, submodules
 from amq.layers.team.branches.repository import Repository
 from amq.layers.team.upkeep import commits, own_work
 from amq.layers.team.upkeep.own_work import OwnWork
@@ -25,14 +25,8 @@ class Update(NamedTuple):
 
 def _arriving(tree: Worktree, old: str, new: str) -> dict[str, str]:
     """The blob of each path that the move makes a file, and that is none yet."""
-    words = ["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", "--diff-filter=AT", old, new]
-    entries = layer.Git(tree.path).names(*words)
-    arriving = {}
-    for facts, name in zip(entries[::2], entries[1::2], strict=True):
-        old_mode, new_mode, _, blob, status = facts.removeprefix(":").split()
-        if new_mode != submodules.MODE and (status == "A" or old_mode == submodules.MODE):
-            arriving[name] = blob
-    return arriving
+    changed = changes.between(layer.Git(tree.path), old, new)
+    return {name: change.new.id for name, change in changed.items() if change.new.is_file and not change.old.is_file}
 
 
 def _is_occupied(path: str) -> bool:
