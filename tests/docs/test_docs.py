@@ -43,7 +43,7 @@ def test_the_readme_connects_two_hosts_in_three_commands(bare):
 
 
 def test_the_hosts_page_names_every_file_and_event():
-    page = (REPO / "docs/howto/hosts.md").read_text()
+    page = (REPO / "docs/reference/hosts.md").read_text()
     for host in HOSTS.values():
         names = (*host.settings_files, *host.plugins, ".".join(host.sandbox_key), *host.events)
         assert [name for name in names if name and f"`{name}`" not in page] == []

@@ -66,11 +66,11 @@ def test_the_patterns(bare):
 
 def test_the_patches_examples(bare):
     need("jq")
-    follow(bare, "patches")
+    follow(bare, "howto/patches")
 
 
 def test_the_workers_examples(bare):
-    follow(bare, "workers")
+    follow(bare, "howto/workers")
 
 
 def test_the_python_examples(bare, monkeypatch):
