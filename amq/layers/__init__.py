@@ -1,6 +1,6 @@
 """The list of bundled layers, and the front ends' only way to any layer, bundled or installed from outside.
 
-A layer is a package whose `__init__.py` declares what it adds; docs/howto/writing-a-layer.md lists the declarations.
+A layer is a package whose `__init__.py` declares what it adds; docs/reference/layers.md lists the declarations.
 Nothing that is declared is imported until it is needed.
 """
 

@@ -117,7 +117,7 @@ def test_the_map_names_each_folder_and_each_module_says_what_it_is_for():
 
 
 def test_what_is_not_provided(app):
-    names = [name for name, _ in rows("from-go-amq", "Not provided")]
+    names = [name for name, _ in rows("go-amq", "Not provided")]
     assert sorted(names) == sorted(ELSEWHERE)
     for name in names:
         assert "not provided" in app.run(name, status=2).err
@@ -136,7 +136,7 @@ def difference(case):
     return register
 
 
-@pytest.mark.parametrize("case", [row[0] for row in rows("from-go-amq", "Differences")])
+@pytest.mark.parametrize("case", [row[0] for row in rows("go-amq", "Differences")])
 @pytest.mark.slow
 def test_difference(case, app, request):
     check = DIFFERENCES[case]
@@ -144,7 +144,7 @@ def test_difference(case, app, request):
 
 
 def test_every_check_has_its_row():
-    assert sorted(DIFFERENCES) == sorted(row[0] for row in rows("from-go-amq", "Differences"))
+    assert sorted(DIFFERENCES) == sorted(row[0] for row in rows("go-amq", "Differences"))
 
 
 def drained(app, **options):
