@@ -1,7 +1,8 @@
 """A tree as a team leaves it after a year, and the same team's tree on its first day.
 
 Half of the mail is in the base root, and the rest is spread over sessions that follow one another. Each session has
-a mailbox for the whole roster, as `amq session create` makes it, and five agents that worked there.
+a mailbox for the whole roster, as `amq session create` makes it, and five agents that worked there. The team is not
+tidy: in the base root and in old sessions alike, a few threads end with mail that nobody read or answered.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ AGENTS = ["alice", "bob", *(f"agent{n}" for n in range(2, 30))]
 MESSAGES, SESSIONS, DECISIONS = 100_000, 200, 10_000
 THREAD = "topic/traced"
 _YEAR = 365 * 86_400 * clock.SECOND
+_ABANDONED = 0.005  # The share of exchanges whose last message is left unread, or read and unanswered.
 
 
 class _Writer:
@@ -69,9 +71,25 @@ class _Writer:
                 return
             refs.append(self.letter(moment + 9 * clock.SECOND, other, asker, thread, kind="answer", **_citing(refs)))
 
+    def abandon(self, at: int) -> None:
+        """A thread that ends in a notice that is never read, or in a request that is never answered."""
+        # None goes to bob, whose `recv` is timed and must find only the message that was just sent.
+        to = self.chance.choice([name for name in self.agents if name != "bob"])
+        sender = self.chance.choice([name for name in self.agents if name != to])
+        thread = f"topic/{self.count}"
+        ending = self.chance.choice(["unread notice", "unread request", "unanswered request", "unanswered todo"])
+        facts: dict[str, object] = {"kind": "todo" if ending == "unanswered todo" else "status"}
+        if ending.endswith("request"):
+            facts = {"kind": "question", "expects_reply": True}
+        self.letter(at, sender, to, thread, "new" if ending.startswith("unread") else "cur", **facts)
+
     def fill(self, count: int, start: int, end: int) -> None:
         while self.count < count:
-            self.exchange(start + (end - start) * self.count // count)
+            at = start + (end - start) * self.count // count
+            if self.chance.random() < _ABANDONED:
+                self.abandon(at)
+            else:
+                self.exchange(at)
 
     def leave_loose_ends(self, at: int) -> None:
         """A question that was never answered, and a notice that was never read."""
