@@ -63,6 +63,11 @@ class Git:
     `settings` adds Git settings, each as `NAME=VALUE`.
     """
 
+    # A squash commit does not name the commits that it stands for. Under these refs it may have a replacement that
+    # does (see git-replace(1)). With these variables, Git takes it for a merge.
+    SQUASH_REFS = "refs/amq/squashed/"
+    SQUASHES_AS_MERGES: Mapping[str, str] = {"GIT_REPLACE_REF_BASE": SQUASH_REFS}
+
     def __init__(
         self,
         directory: str,

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from amq import layer
 
-REFS = "refs/amq/squashed/"
-ENVIRONMENT = {"GIT_REPLACE_REF_BASE": REFS}  # With it, Git takes each squash for a merge.
+ENVIRONMENT = dict(layer.Git.SQUASHES_AS_MERGES)
 
 
 def record(directory: str, squash: str, head: str) -> None:

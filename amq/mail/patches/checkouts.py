@@ -87,8 +87,9 @@ class Checkout:
         return UsageError(f'"{revision}" is no commit of {self.top}', f"bad_{option}", remedy=remedy)
 
     def fork(self, one: str, other: str) -> str:
-        """The latest commit that both have, or ""."""
-        return self.git.line("merge-base", one, other, allow=_NO_SUCH_THING)
+        """The latest commit that both have, also by way of a squash that amq has noted. "" if there is none."""
+        git = Git(self.top, env={**NO_FETCHING, **Git.SQUASHES_AS_MERGES})
+        return git.line("merge-base", one, other, allow=_NO_SUCH_THING)
 
     def commit(self, revision: str) -> str:
         """Its id. `REV...` is where HEAD forked from REV. Before the first commit, HEAD is the empty tree."""

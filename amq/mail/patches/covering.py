@@ -26,9 +26,12 @@ class History:
     """The commits of the repository at `top`, seen from a scratch repository and without the user's settings."""
 
     def __init__(self, top: str, scratch: str, *, is_sha256: bool) -> None:
-        path = ScratchRepository(top, scratch, config={"extensions.objectformat": "sha256"} if is_sha256 else {}).path
+        repository = ScratchRepository(top, scratch, config={"extensions.objectformat": "sha256"} if is_sha256 else {})
+        repository.copy_squashes()
+        path = repository.path
         env = {"HOME": path, "XDG_CONFIG_HOME": path, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        self._git = Git(path, env=env | {"GIT_DIR": path}, settings=("core.bare=true", *_SETTINGS))
+        env |= {"GIT_DIR": path, **Git.SQUASHES_AS_MERGES}
+        self._git = Git(path, env=env, settings=("core.bare=true", *_SETTINGS))
 
     def forks(self, one: str, other: str) -> list[str]:
         return self._git.line("merge-base", "--all", one, other, allow=_NO).split()

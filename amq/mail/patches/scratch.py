@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from amq.base.git import Git
+from amq.base.git import NO_FETCHING, Git
 from amq.queue import worktrees
 
 SCRATCH_PREFIX = "amq-patch-"  # For the folder around one. A patch passes over it, should it lie in the checkout.
@@ -82,6 +82,12 @@ class ScratchRepository:
         for name in ("index", *glob.glob("sharedindex.*", root_dir=self._git_dir)):
             copy_if_there(f"{self._git_dir}/{name}", f"{self.path}/{name}")
         return f"{self.path}/index"
+
+    def copy_squashes(self) -> None:
+        """Give it the checkout's notes of squashes, for a Git that has the variables `Git.SQUASHES_AS_MERGES`."""
+        listing = ("for-each-ref", "--format=create %(refname) %(objectname)", Git.SQUASH_REFS)
+        if replacements := Git(self.top, env=NO_FETCHING).output(*listing):
+            self.git().output("update-ref", "--stdin", input=replacements)
 
     def git(self, *, env: Mapping[str, str] | None = None, settings: Sequence[str] = ()) -> Git:
         """Git in this repository, on the checkout's files."""

@@ -258,6 +258,32 @@ class TestApproval:
         verdict(repo, flags="--base HEAD~")
         assert review(repo) == ("other_content", ["lead"])
 
+    @pytest.mark.parametrize("taking", ["merge -q", pytest.param("cherry-pick -x", marks=pytest.mark.release)])
+    def test_nor_does_an_authors_approval_of_a_branch_that_has_taken_its_commits_over(self, repo, taking):
+        commit(repo, TESTER)
+        repo.sh(f"git {taking} amq/dev/tester", cwd=CODER)
+        verdict(repo, reviewer="tester")
+        assert review(repo) == ("unreviewed", ())
+
+    def test_a_reviewer_that_has_merged_the_branch_to_try_it_is_no_author(self, repo):
+        commit(repo, CODER), commit(repo, TESTER, file="b")
+        repo.sh("git merge -q --no-edit amq/dev/coder", cwd=TESTER)
+        verdict(repo, reviewer="tester")
+        assert review(repo) == ("approved", ["tester"])
+
+    def test_after_a_squash_the_patch_is_what_would_land_next(self, repo):
+        commit(repo, CODER)
+        start = repo.sh("git rev-parse main").out.strip()
+        repo.run("land coder --squash")
+        repo.sh(f"git checkout -q {start} a", cwd=CODER)  # That takes back what has landed.
+        commit(repo, CODER, file="b")
+        verdict(repo, flags=f"--base {start}")
+        assert review(repo) == ("other_content", ["lead"])
+        sent = repo.run("send --me coder@dev --to lead --body Look --json --diff --head HEAD", cwd=CODER).json
+        assert sent["files"] == ["a", "b"]
+        repo.mailbox("lead", "dev").reply(sent["id"], "Good", verdict="approved")
+        assert review(repo) == ("approved", ["lead"])
+
     def test_a_request_for_changes_outweighs_an_approval_and_a_lost_patch_proves_nothing(self, repo):
         commit(repo, CODER)
         verdict(repo, "changes_requested", reviewer="tester"), verdict(repo)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import amq
 from amq import layer
+from amq.layers.team.branches import authorship
 from amq.layers.team.branches.merging import TrialMerges, trial_merges
 from amq.layers.team.branches.repository import AgentBranch, Repository
 
@@ -34,6 +35,12 @@ def _is_by_the_owner(review: layer.Review, agent: AgentBranch, repository: Repos
     return reviewer.session == agent.session or not repository.branch_of(reviewer.handle, reviewer.session)
 
 
+def _is_by_an_author(review: layer.Review, agent: AgentBranch, repository: Repository) -> bool:
+    """Whether the branch has taken over a commit that the reviewer made on its own."""
+    reviewers = None if review.by.project else repository.branch_of(review.by.handle, review.by.session)
+    return bool(reviewers and authorship.has_work_of(repository, agent.head, reviewers))
+
+
 def reviews_of(repository: Repository, agents: Sequence[AgentBranch]) -> dict[AgentBranch, list[layer.Review]]:
     """The verdicts that bear on each branch, less its owner's, who may have had a teammate send the patch."""
     # A detached HEAD gets a name that no branch can have.
@@ -44,14 +51,6 @@ def reviews_of(repository: Repository, agents: Sequence[AgentBranch]) -> dict[Ag
         agent: [review for review in by_name[name] if not _is_by_the_owner(review, agent, repository)]
         for agent, name in names.items()
     }
-
-
-def _covers(review: layer.Review, commit: str, repository: Repository) -> bool:
-    # After `amq land --squash`, the agent's own Git still counts the squashed commits as part of its branch. So the
-    # patch may begin where that sees the fork, or after those commits.
-    targets = dict.fromkeys((repository.head, repository.fork_point(commit) or repository.head))
-    patch = review.patch_path()
-    return any(layer.patch_covers(patch, review.base, repository.top, commit, target) for target in targets)
 
 
 def _time_of_landed_work(repository: Repository, agent: AgentBranch) -> int:
@@ -105,12 +104,13 @@ def judge(
     covering, doubt = [], ""
     for review in approvals:
         try:
-            if _covers(review, commit, repository):
+            if layer.patch_covers(review.patch_path(), review.base, repository.top, commit, repository.head):
                 covering.append(review)
         except amq.AmqError as error:
             doubt = str(error)
     if covering:
-        return BranchReview("approved", _handles(covering))
+        independent = [review for review in covering if not _is_by_an_author(review, agent, repository)]
+        return BranchReview("approved", _handles(independent)) if independent else BranchReview("unreviewed")
     if outdated := [review for review in approvals if not _is_spent(review, merges)]:
         return BranchReview("other_content", _handles(outdated), doubt)
     return BranchReview("unreviewed")

@@ -34,9 +34,7 @@ class TrialMerges:
         self._fork_points: dict[str, str] = {}
         self._scratch = layer.ScratchRepository(repository.top, folder)
         self._git = self._scratch.git(env=_ENVIRONMENT)
-        listing = ("for-each-ref", "--format=create %(refname) %(objectname)", squashes.REFS)
-        if replacements := repository.git.output(*listing):
-            self._git.output("update-ref", "--stdin", input=replacements)
+        self._scratch.copy_squashes()
 
     def merge(self, ours: str, theirs: str) -> Merge:
         flags = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories", "-z")
