@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
     from amq.base.codec import Json
     from amq.base.message import Message
-    from amq.queue.context import Context
 
 MAX_SIZE = message.MAX_ATTACHMENT
 STORE = "meta/attachments"
 HEADER = "/header"  # Asked for in place of an attachment, whose name never has a slash.
+_ALTERED = "it has been altered since it was sent; ask for it again"
 
 
 def _too_large(path: str) -> AmqError:
@@ -133,7 +133,7 @@ def verified(root: str, entry: Json) -> tuple[str, str]:
     for chunk in fs.chunks(source := _stored(root, entry)):
         digest.update(chunk)
     if (os.lstat(source).st_size, digest.hexdigest()) != (entry["size"], entry["sha256"]):
-        raise AmqError("it has been altered since it was sent; ask for it again")
+        raise AmqError(_ALTERED)
     return _safe_name(entry), source
 
 
@@ -155,7 +155,7 @@ def _save_one(ctx: Context, root: str, entry: Json, directory: str, name: str) -
     source, draft = _stored(root, entry), fs.draft_name(directory, "attachment")
     try:
         if _copy(ctx, source, draft, entry["name"], entry["size"]) != (entry["size"], entry["sha256"]):
-            raise AmqError("it has been altered since it was sent; ask for it again")
+            raise AmqError(_ALTERED)
         target = _publish(draft, directory, name)
         fs.sync_dir(directory)
     finally:

@@ -89,8 +89,7 @@ def is_silent(mailbox_dir: str, seconds: float) -> bool:
             return False
         if os.access(f"{mailbox_dir}/{presence.ALIVE}", os.F_OK) and presence.is_held(mailbox_dir):
             return False
-    has_waker = os.access(f"{mailbox_dir}/{notifier.RECORD}", os.F_OK)
-    return not (has_waker and notifier.inspect(mailbox_dir).status == "valid")
+    return not (notifier.has_record(mailbox_dir) and notifier.inspect(mailbox_dir).status == "valid")
 
 
 class Person:

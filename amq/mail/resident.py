@@ -65,7 +65,7 @@ class Service(Context):
         env: dict[str, str] | None = None,
         identity: Identity = NO_IDENTITY,
     ) -> None:
-        super().__init__(warn, cwd, {}, identity)
+        super().__init__(warn, cwd, {}, identity)  # `Context.at` passes an `env`, but a service heeds no variable.
 
 
 class _InOthersNames(Service):

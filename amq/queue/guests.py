@@ -14,19 +14,15 @@ from amq.queue import layout, notifier, presence
 _PROMISE = ".in-sessions"  # A directory in the base root's mailbox, locked by each worker that serves the sessions.
 
 
-def _has_had_a_waker(mailbox_dir: str) -> bool:
-    return os.access(f"{mailbox_dir}/{notifier.RECORD}", os.F_OK)
-
-
 def is_served(mailbox_dir: str) -> bool:
     """Whether this mailbox is a guest's, and no other agent's."""
-    return presence.stored(mailbox_dir).is_guest and not _has_had_a_waker(mailbox_dir)
+    return presence.stored(mailbox_dir).is_guest and not notifier.has_record(mailbox_dir)
 
 
 def may_serve(mailbox_dir: str) -> bool:
     """Whether no agent but a guest has ever been seen in this mailbox."""
     record = presence.stored(mailbox_dir)
-    return (record.is_guest or not record.whole) and not _has_had_a_waker(mailbox_dir)
+    return (record.is_guest or not record.whole) and not notifier.has_record(mailbox_dir)
 
 
 def promise(base_mailbox_dir: str) -> fs.Lock:

@@ -33,6 +33,11 @@ class WakerState:
         return {key: value for key, value in facts.items() if value}
 
 
+def has_record(mailbox_dir: str) -> bool:
+    """Whether a waker runs here, or has ended without clearing its record."""
+    return os.access(f"{mailbox_dir}/{RECORD}", os.F_OK)
+
+
 def is_held(mailbox_dir: str) -> bool:
     try:
         return fs.is_locked(f"{mailbox_dir}/{ALIVE}", shared=True)

@@ -43,19 +43,24 @@ def ensure(base: str) -> str:
     return ""
 
 
+def _repository_of(top: str) -> str:
+    """The common Git directory of a checkout. "" outside one, and where its `.git` leads to no repository."""
+    common = worktrees.common_dir(top) if top else ""
+    return common if common and fs.exists(f"{common}/HEAD") else ""
+
+
 def _protect(base: str) -> None:
     top = layout.checkout_around(base)
     if top == base and _read(f"{base}/.gitignore") == _IGNORE_ALL:
         fs.remove(f"{base}/.gitignore")  # `git init` has made the root a project, all of whose files this would hide.
-    common = worktrees.common_dir(top) if top else ""
-    is_repository = bool(common) and fs.exists(f"{common}/HEAD")
+    common = _repository_of(top)
     folders = own_folders(base)
     for folder in folders:
         if not fs.exists(f"{folder}/.gitignore"):
             fs.make_dirs(folder, inside=base)
             fs.replace(f"{folder}/.gitignore", _IGNORE_ALL, batch=True)
     # Codex fails a command that makes a `.git` in its sandbox, so a sandboxed one must not get that far.
-    if not is_repository or not os.access(common, os.W_OK):
+    if not common or not os.access(common, os.W_OK):
         return
     home = layout.make_box(common, "amq")
     with fs.Lock(home):
@@ -198,8 +203,7 @@ def _record(base: str, top: str, watched: list[str]) -> None:
 def gaps(base: str) -> list[str]:
     """For `doctor`: what Git could still do to the queue. Writes nothing."""
     top = layout.checkout_around(base)
-    common = worktrees.common_dir(top) if top else ""
-    if not (common and fs.exists(f"{common}/HEAD")):
+    if not (common := _repository_of(top)):
         return []
     problems = []
     folders = own_folders(base)

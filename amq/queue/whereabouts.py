@@ -33,12 +33,11 @@ def _is_present(root: str, handle: str) -> bool:
         state = presence.activity(mailbox_dir).state
         if state == "gone":
             return guests.is_expected(root, handle)
-        if state != "unknown":
+        if state != "unknown" or presence.is_held(mailbox_dir):
             return True
-        if presence.is_held(mailbox_dir):
-            return True
-    has_had_a_waker = os.access(f"{mailbox_dir}/{notifier.RECORD}", os.F_OK)
-    return notifier.inspect(mailbox_dir).status == "valid" if has_had_a_waker else guests.is_expected(root, handle)
+    if notifier.has_record(mailbox_dir):
+        return notifier.inspect(mailbox_dir).status == "valid"
+    return guests.is_expected(root, handle)
 
 
 def has_been_seen_in(root: str, handle: str) -> bool:
