@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # Variables with which a partial clone cannot start a program to fetch an object that it lacks.
 NO_FETCHING = {"GIT_ALLOW_PROTOCOL": "none"}
+NO_SUCH_THING = (1, 128)  # The exit statuses by which a command says that a revision or a setting does not exist.
 # Git gives these to its hooks. They would lead it to the hook's repository, whatever the directory.
 _REPOSITORY_VARIABLES = (
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",

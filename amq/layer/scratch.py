@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,5 +12,5 @@ from amq.mail.patches import scratch
 @contextmanager
 def scratch_folder() -> Iterator[str]:
     """A temporary folder, which is deleted after the block. An OSError in the block becomes an AmqError."""
-    with as_amq_error, tempfile.TemporaryDirectory(prefix=scratch.SCRATCH_PREFIX) as folder:
+    with as_amq_error, scratch.scratch_folder() as folder:
         yield folder

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from amq.base.errors import AmqError, Option, UsageError
-from amq.base.git import NO_FETCHING, Git
+from amq.base.git import NO_FETCHING, NO_SUCH_THING, Git
 from amq.mail.patches.scratch import settings_of
 from amq.mail.patches.working_trees import SUBMODULE, Entries, WorkingTree, as_input, differing
 from amq.queue import worktrees
@@ -17,7 +17,6 @@ from amq.queue import worktrees
 # For `diff-index` and `diff-tree`. Unlike `git diff`, they heed no setting for colour, prefixes or external tools.
 PATCH_FLAGS = ("--patch", "--binary", "--full-index", "--find-renames", "--ignore-submodules=dirty")
 MAIN_HEAD = "main-worktree/HEAD"  # Git's name, in any worktree, for the HEAD of the main checkout.
-_NO_SUCH_THING = (1, 128)
 _LENDER = "alternate: "
 # What Git keeps in its directory while each command is unfinished. A rebase comes first, since it picks and merges.
 _UNFINISHED = {
@@ -34,7 +33,7 @@ def commit_id(git: Git, revision: str) -> str:
     """The commit that someone's text names, or "" if it names none. The text is never taken for an option."""
     if not revision.isprintable() or revision.startswith(("-", "^")):
         return ""
-    return git.line("rev-parse", "--verify", f"{revision}^{{commit}}", allow=_NO_SUCH_THING)
+    return git.line("rev-parse", "--verify", f"{revision}^{{commit}}", allow=NO_SUCH_THING)
 
 
 class Checkout:
@@ -64,9 +63,9 @@ class Checkout:
     def branch_named(self, revision: str) -> str:
         """The branch, local or remote, that a revision names, or "". `HEAD` names the one that is checked out."""
         if revision == "HEAD":  # Its branch may have no commit yet.
-            name = self.git.line("symbolic-ref", "--quiet", "HEAD", allow=_NO_SUCH_THING)
+            name = self.git.line("symbolic-ref", "--quiet", "HEAD", allow=NO_SUCH_THING)
         else:
-            name = self.git.line("rev-parse", "--verify", "--symbolic-full-name", revision, allow=_NO_SUCH_THING)
+            name = self.git.line("rev-parse", "--verify", "--symbolic-full-name", revision, allow=NO_SUCH_THING)
         return name.split("/", 2)[2] if name.startswith(("refs/heads/", "refs/remotes/")) else ""
 
     def tip_of(self, branch: str) -> str:
@@ -89,7 +88,7 @@ class Checkout:
     def fork(self, one: str, other: str) -> str:
         """The latest commit that both have, also by way of a squash that amq has noted. "" if there is none."""
         git = Git(self.top, env={**NO_FETCHING, **Git.SQUASHES_AS_MERGES})
-        return git.line("merge-base", one, other, allow=_NO_SUCH_THING)
+        return git.line("merge-base", one, other, allow=NO_SUCH_THING)
 
     def commit(self, revision: str) -> str:
         """Its id. `REV...` is where HEAD forked from REV. Before the first commit, HEAD is the empty tree."""
@@ -108,7 +107,7 @@ class Checkout:
 
     def upstream_ahead(self, branch: str, base: str, head: str) -> tuple[str, int]:
         """The branch's upstream, and how many of its commits `head` has and `base` lacks."""
-        upstream = self.git.line("rev-parse", "--abbrev-ref", f"{branch}@{{upstream}}", allow=_NO_SUCH_THING)
+        upstream = self.git.line("rev-parse", "--abbrev-ref", f"{branch}@{{upstream}}", allow=NO_SUCH_THING)
         fork = upstream and self.fork(f"{branch}@{{upstream}}", head)
         return upstream, int(self.git.line("rev-list", "--count", f"{base}..{fork}")) if fork else 0
 
@@ -195,6 +194,11 @@ class Changes:
             certain=_files_digest(paths - doubtful, self.after),
             inner="" if self.inner.unreadable else _digest(self.inner.digests.items()),
         )
+
+
+def changed_paths(git: Git, commit: str) -> list[str]:
+    """The paths at which the index of `git` differs from a commit."""
+    return git.names("diff-index", "--cached", "--name-only", "-z", "--ignore-submodules=dirty", commit, "--")
 
 
 def patch_of(git: Git, base: str, settings: Iterable[str] = ()) -> bytes:

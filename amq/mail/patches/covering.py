@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from amq.base.errors import AmqError, UsageError, cause
+from amq.base.errors import UsageError
 from amq.base.git import NO_FETCHING, Git, require_version
 from amq.mail.patches.checkouts import PATCH_FLAGS, commit_id
-from amq.mail.patches.scratch import SCRATCH_PREFIX, ScratchRepository
+from amq.mail.patches.scratch import ScratchRepository, io_failure, scratch_folder
 
 _NO = (1,)  # The exit status by which Git answers a question with no.
 _MERGE_TREE_VERSION = (2, 38)
@@ -106,8 +105,7 @@ def patch_covers(patch_path: str, base: str, checkout: str, commit: str, into: s
     commit, into = _commit_id(checkout, commit), _commit_id(checkout, into)
     try:
         patch = Path(patch_path).read_bytes()
-        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
+        with scratch_folder() as scratch:
             return brings(History(checkout, scratch, is_sha256=len(commit) == 64), patch, base, commit, into)
     except OSError as error:
-        step = "check that the repository can be read, and that the temporary folder (TMPDIR) has room"
-        raise AmqError(f"the patch cannot be checked: {cause(error)}; {step}", "io_error") from None
+        raise io_failure("the patch cannot be checked", error, "the repository") from None

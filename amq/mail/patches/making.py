@@ -46,6 +46,12 @@ def places_of(given: str, top: str) -> list[str]:
     return [os.path.join(start, os.path.expanduser(given)) for start in (current_directory(), top)]
 
 
+def from_the_top(place: str, top: str) -> str:
+    """A file's path as Git has it. Symlinks to its folder are followed, but a file that is a link stays one."""
+    folder, name = os.path.split(place)
+    return os.path.relpath(os.path.join(os.path.realpath(folder), name), top)
+
+
 def bad_include(problem: str, step: str) -> UsageError:
     return UsageError(problem, "bad_include", remedy=[Option("include", step)])
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from amq.base import secret_files
 from amq.mail.patches import making, patch_checks
-from amq.mail.patches.checkouts import Checkout, patch_of
+from amq.mail.patches.checkouts import Checkout, changed_paths, patch_of
 from amq.mail.patches.making import Made, Rules
 from amq.mail.patches.scratch import ScratchRepository
 from amq.mail.patches.working_trees import INDEX_SETTINGS, SUBMODULE, Entries, Entry, set_entries
@@ -61,8 +61,7 @@ class _Range:
 
 def _included(given: str, top: str, paths: set[str]) -> str:
     for place in making.places_of(given, top):
-        folder, name = os.path.split(place)
-        if (path := os.path.relpath(os.path.join(os.path.realpath(folder), name), top)) in paths:
+        if (path := making.from_the_top(place, top)) in paths:
             return path
     raise making.bad_include(f"those commits change no file {given}", "give {} the path of a file that they change")
 
@@ -115,7 +114,7 @@ def make(checkout: Checkout, scratch: str, base: str, head: str, rules: Rules) -
     secrets = _secrets(files, files.paths - moved - included - withheld.keys(), contents)
     private = withheld | secrets
     set_entries(files.git, {path: files.before.get(path) for path in mail.union(private)})
-    paths = files.git.names("diff-index", "--cached", "--name-only", "-z", "--ignore-submodules=dirty", base, "--")
+    paths = changed_paths(files.git, base)
     submodules = {path: making.ONLY_AN_ID for path, entry in files.after.items() if entry.mode == SUBMODULE}
     header_keys = patch_checks.header_keys(None, private, ())
     return Made(patch_of(files.git, base), paths, new, submodules | private, set(secrets), header_keys)

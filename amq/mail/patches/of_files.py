@@ -9,7 +9,7 @@ from amq.base import secret_files
 from amq.base.errors import Option, UsageError
 from amq.base.git import Git
 from amq.mail.patches import making, patch_checks
-from amq.mail.patches.checkouts import Changes, Checkout, patch_of
+from amq.mail.patches.checkouts import Changes, Checkout, changed_paths, patch_of
 from amq.mail.patches.making import Made, Rules
 from amq.mail.patches.working_trees import SUBMODULE, Entry, WorkingTree
 
@@ -19,8 +19,7 @@ def _included(tree: WorkingTree, given: str, repositories: set[str]) -> str:
     place = next(filter(os.path.lexists, making.places_of(given, tree.top)), "")
     if not place:
         raise making.bad_include(f"there is no file {given}", "give {} the path of a file")
-    folder, name = os.path.split(place)
-    path = os.path.relpath(os.path.join(os.path.realpath(folder), name), tree.top)
+    path = making.from_the_top(place, tree.top)
     parts = path.lower().split("/")
     if not (os.path.islink(place) or os.path.isfile(place)):
         raise making.bad_include(f"{given} is not a file", "give {} each file")
@@ -123,17 +122,13 @@ class _Selection:
         return tree.index_with(from_disk, as_in_base, with_filters=self._runs_filters)
 
 
-def _paths_changed(git: Git, commit: str) -> list[str]:
-    return git.names("diff-index", "--cached", "--name-only", "-z", "--ignore-submodules=dirty", commit, "--")
-
-
 def make(checkout: Checkout, scratch: str, base: str, rules: Rules) -> tuple[Made, list[str]]:
     """The patch against a commit's id, and the paths whose changes in it are not committed."""
     tree = checkout.working_tree(scratch, rules.queue)
     selection = _Selection(checkout, tree, base, rules)
     git, head = selection.index(), checkout.commit("HEAD")
-    paths = _paths_changed(git, base)
-    since_head = paths if head == base else _paths_changed(git, head)
+    paths = changed_paths(git, base)
+    since_head = paths if head == base else changed_paths(git, head)
     uncommitted = [path for path in since_head if not (path in selection.private or tree.is_mail(path))]
     header_keys = patch_checks.header_keys(selection.changes, selection.private, selection.included)
     made = Made(patch_of(git, base), paths, selection.new, selection.left_out, selection.includable, header_keys)

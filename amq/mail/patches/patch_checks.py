@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
@@ -23,7 +22,7 @@ from amq.mail import attachments
 from amq.mail.mailbox import tracking
 from amq.mail.patches import covering, stored
 from amq.mail.patches.checkouts import MAIN_HEAD, Changes, Checkout, Fingerprint, commit_id, patch_of
-from amq.mail.patches.scratch import SCRATCH_PREFIX
+from amq.mail.patches.scratch import scratch_folder
 from amq.mail.patches.working_trees import WorkingTree, differing
 from amq.queue import config, layout, worktrees
 from amq.queue.context import current_directory
@@ -102,7 +101,7 @@ def _by_branch(sent: Message, facts: Json, root: Root, checkouts: list[str]) -> 
     if all(map(layout.is_stand_in, tracking.delivery_roots(root, sent).values())):  # Another host keeps the patch.
         tree_now, tree_sent = (checkout.git.line("rev-parse", f"{commit}^{{tree}}") for commit in (tip, head))
         return Check(tree_now != tree_sent, work=work)
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
+    with scratch_folder() as scratch:
         return Check(not _has_the_change(checkout, scratch, sent, root, tip), work=work)
 
 
@@ -168,12 +167,11 @@ def _check(sent: Message, facts: Json, root: Root) -> Check:
     checkout = Checkout(top)
     if not (config.same_dir(checkout.top, top) and re.fullmatch("[0-9a-f]{40,64}", base)):
         return Check(None, f"{top} is not the checkout that the patch was made in")
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
+    with scratch_folder() as scratch:
         tree = checkout.working_tree(scratch, root.base)
         if isinstance(record := sent.header.get(_HEADER_KEY), dict):
-            return _by_fingerprint(
-                checkout, tree, base, record, partial(_has_the_change, checkout, scratch, sent, root)
-            )
+            has_the_change = partial(_has_the_change, checkout, scratch, sent, root)
+            return _by_fingerprint(checkout, tree, base, record, has_the_change)
         if sent.left_out:
             return Check(None, "this is a copy; ask for the status of the original message")
         return _by_digest(checkout, tree, base, facts["digest"])

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from amq.base import codec, message, text
-from amq.base.errors import AmqError, Option, UsageError, cause
+from amq.base.errors import Option, UsageError
 from amq.mail.patches import of_commits, of_files
 from amq.mail.patches.checkouts import MAIN_HEAD, Checkout, commit_id
 from amq.mail.patches.making import Made, Rules
-from amq.mail.patches.scratch import SCRATCH_PREFIX
+from amq.mail.patches.scratch import io_failure, scratch_folder
 from amq.mail.patches.standing import standing
 from amq.queue.context import current_directory
 
@@ -101,9 +100,8 @@ def _fork(checkout: Checkout, revision: str, head: str, head_name: str) -> str:
     if fork := checkout.fork(commit_id(checkout.git, name or MAIN_HEAD), head):
         return fork
     remedy = [Option("base", "give {} the commit that the work starts from")]
-    raise UsageError(
-        f"{head_name} has no history in common with {name or 'the main checkout'}", "bad_base", remedy=remedy
-    )
+    problem = f"{head_name} has no history in common with {name or 'the main checkout'}"
+    raise UsageError(problem, "bad_base", remedy=remedy)
 
 
 def _head_to_send(checkout: Checkout, revision: str) -> str:
@@ -172,8 +170,7 @@ def attached(draft: Draft, root: Root) -> Iterator[Summary]:
         raise UsageError('the context has the key "git", which the patch needs for itself; give yours another name')
     with ExitStack() as stack:
         try:
-            summary = _attach(draft, root, stack.enter_context(tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX)))
+            summary = _attach(draft, root, stack.enter_context(scratch_folder()))
         except OSError as error:
-            step = "check that the checkout can be read, and that the temporary folder (TMPDIR) has room"
-            raise AmqError(f"no patch was made: {cause(error)}; {step}", "io_error") from None
+            raise io_failure("no patch was made", error) from None
         yield summary

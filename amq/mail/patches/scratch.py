@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from amq.base.errors import AmqError, cause
 from amq.base.git import NO_FETCHING, Git
 from amq.queue import worktrees
 
@@ -24,6 +25,17 @@ _BORROWED_SETTINGS = (
     *("core.ignorecase", "core.precomposeunicode", "core.symlinks", "core.trustctime"),
     *("merge.directoryrenames", "merge.renamelimit", "merge.renames"),
 )
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A place for scratch repositories, which is deleted after its `with` block."""
+    return tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX)
+
+
+def io_failure(problem: str, error: OSError, source: str = "the checkout") -> AmqError:
+    """For an error in work that reads `source` and writes to a scratch folder. The fault may lie with either."""
+    step = f"check that {source} can be read, and that the temporary folder (TMPDIR) has room"
+    return AmqError(f"{problem}: {cause(error)}; {step}", "io_error")
 
 
 def settings_of(git: Git) -> dict[str, str]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from amq.base import codec, message
-from amq.base.errors import AmqError, NotFoundError, cause
+from amq.base.errors import AmqError, NotFoundError
 from amq.base.git import Git, GitError
 from amq.mail.patches import stored
 
@@ -76,17 +75,16 @@ def of_checkout(top: str, base: str, head: str, queue: str) -> Patch:
     from amq.mail.patches import of_commits, of_files
     from amq.mail.patches.checkouts import Checkout
     from amq.mail.patches.making import Rules
-    from amq.mail.patches.scratch import SCRATCH_PREFIX
+    from amq.mail.patches.scratch import io_failure, scratch_folder
 
     checkout = Checkout(top)
     base = base or checkout.empty_tree()
     try:
-        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
+        with scratch_folder() as scratch:
             if head:
                 made = of_commits.make(checkout, scratch, base, head, Rules(queue))
             else:
                 made, _ = of_files.make(checkout, scratch, base, Rules(queue))
     except OSError as error:
-        step = "check that the checkout can be read, and that the temporary folder (TMPDIR) has room"
-        raise AmqError(f"no patch was made: {cause(error)}; {step}", "io_error") from None
+        raise io_failure("no patch was made", error) from None
     return Patch(made.data, base, head, "" if head else checkout.branch_named("HEAD"), made.reasons())

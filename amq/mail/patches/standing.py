@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from typing import NamedTuple
 
-from amq.base.errors import AmqError, cause
-from amq.base.git import NO_FETCHING, Git
-from amq.mail.patches.scratch import SCRATCH_PREFIX, ScratchRepository
+from amq.base.errors import AmqError
+from amq.base.git import NO_FETCHING, NO_SUCH_THING, Git
+from amq.mail.patches.scratch import ScratchRepository, io_failure, scratch_folder
 from amq.queue import worktrees
-
-_NO_SUCH_THING = (1, 128)
 
 
 class Standing(NamedTuple):
@@ -27,7 +24,7 @@ class Standing(NamedTuple):
 
 
 def _branch_and_head(git: Git) -> tuple[str, str]:
-    listed = git.line("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--", allow=_NO_SUCH_THING)
+    listed = git.line("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--", allow=NO_SUCH_THING)
     head, name = listed.split("\n")[:2] if listed else ("", git.line("symbolic-ref", "HEAD"))
     return "" if name == "HEAD" else name.removeprefix("refs/heads/"), head
 
@@ -50,8 +47,7 @@ def standing(checkout: str) -> Standing:
         raise AmqError(f"{checkout} is not the top of a Git checkout", "no_checkout")
     branch, head = _branch_and_head(Git(top, env=NO_FETCHING))
     try:
-        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as scratch:
+        with scratch_folder() as scratch:
             return Standing(branch, head, _uncommitted(top, head, scratch))
     except OSError as error:
-        step = "check that it can be read, and that the temporary folder (TMPDIR) has room"
-        raise AmqError(f"{top} cannot be looked at: {cause(error)}; {step}", "io_error") from None
+        raise io_failure(f"{top} cannot be looked at", error, "it") from None
