@@ -252,6 +252,7 @@ def layer_class_entries() -> Iterable[str]:
     made_by_layers = (
         "Page",
         "Section",
+        "Step",
         "Queue",
         "Watcher",
         "Git",

@@ -21,16 +21,26 @@ class Option:
         self.otherwise = otherwise
 
 
+class Step:
+    """A part of an `AmqError`'s `remedy` that names a call: one wording for a shell, and one for an MCP client."""
+
+    def __init__(self, in_a_shell: str, with_tools: str) -> None:
+        self.in_a_shell = in_a_shell
+        self.with_tools = with_tools
+
+
 def _as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _with_remedy(cause: str, remedy: Sequence[str | Option], spell: Callable[[str], str]) -> str:
+def _with_remedy(cause: str, remedy: Sequence[str | Option | Step], spell: Callable[[str], str]) -> str:
     """An error's whole text. `spell` gives the front end's name for an option, or "" if it lacks that option."""
     step = ""
     for part in remedy:
         if isinstance(part, str):
             step += part
+        elif isinstance(part, Step):
+            step += part.in_a_shell
         elif name := spell(part.name):
             step += part.words.format(name)
         else:
@@ -44,7 +54,7 @@ class AmqError(Exception):
     code = "failed"
     exit_status = 1
 
-    def __init__(self, message: str, code: str = "", *, remedy: Sequence[str | Option] = ()) -> None:
+    def __init__(self, message: str, code: str = "", *, remedy: Sequence[str | Option | Step] = ()) -> None:
         super().__init__(_with_remedy(message, remedy, _as_flag) if remedy else message)
         self._cause, self._remedy = message, remedy
         if code:
@@ -132,6 +142,14 @@ def describe(error: Exception, spell: Callable[[str], str] = _as_flag) -> str:
     if isinstance(error, AmqError) and error._remedy:
         return _with_remedy(error._cause, error._remedy, spell)
     return str(from_os(error) if isinstance(error, OSError) else error)
+
+
+def describe_for_a_tool(error: Exception, spell: Callable[[str], str]) -> str:
+    """As `describe`, with tools in the place of commands."""
+    if not (isinstance(error, AmqError) and error._remedy):
+        return describe(error)
+    remedy = [part.with_tools if isinstance(part, Step) else part for part in error._remedy]
+    return _with_remedy(error._cause, remedy, spell)
 
 
 def missing_extra(feature: str, error: ModuleNotFoundError) -> AmqError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import clock, codec, fs
-from amq.base.errors import AmqError, Option, UsageError
+from amq.base.errors import AmqError, Option, Step, UsageError
 from amq.base.text import HUMAN, count, is_handle
 
 TYPE_CHECKING = False
@@ -320,7 +320,7 @@ def check_id(typed: str) -> str:
     """An id as a user gave it, less the space around it. Refuses one that could lead out of a mailbox."""
     message_id = typed.strip() if isinstance(typed, str) else ""
     if not message_id:
-        raise UsageError("no message id was given; `amq list` shows the ids")
+        raise UsageError("no message id was given", remedy=[Step("`amq list` shows the ids", "call brief for the ids")])
     if message_id[0] == "." or "/" in message_id or "\\" in message_id or "\0" in message_id:
         raise UsageError(f'"{message_id}" is not a message id; give the id, not a path')
     return message_id

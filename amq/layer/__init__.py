@@ -29,6 +29,7 @@ __all__ = [
     "Section",
     "SetupStep",
     "Standing",
+    "Step",
     "Switch",
     "Tool",
     "ToolCall",
@@ -126,6 +127,7 @@ _HOMES = {
     "Section": "amq.layer.pages.Section",
     "SetupStep": "amq.queue.provision.Step",
     "Standing": "amq.mail.patches.standing.Standing",
+    "Step": "amq.base.errors.Step",
     "Switch": "amq.toolkit.declare.Switch",
     "Tool": "amq.layer.tools.Tool",
     "ToolCall": "amq.layer.tools.ToolCall",
@@ -203,8 +205,8 @@ if TYPE_CHECKING:
     from amq.base.clock import stamp as format_time
     from amq.base.codec import dumps as to_json
     from amq.base.codec import loads as parse_json
+    from amq.base.errors import Step, missing_extra
     from amq.base.errors import describe as describe_error
-    from amq.base.errors import missing_extra
     from amq.base.git import Git, GitError
     from amq.base.git import require_version as require_git
     from amq.base.git import version as git_version

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.errors import AmqError, NotFoundError, UsageError
+from amq.base.errors import AmqError, NotFoundError, Step, UsageError
 from amq.mail.mailbox import boxes
 from amq.queue import layout, pin, roots
 
@@ -94,8 +94,10 @@ def refuse_others_mail(caller: Caller, id: str) -> None:
         return
     for place in (root, *map(root.in_session, layout.sessions(root.path))):
         if sender := holder(place, id, ("sent",)):
-            step = f"`amq thread {id}` shows it; to act for its sender, add --me {sender}"
-            raise NotFoundError(f"{id} is {sender}'s mail, and not yours; {step}")
+            step = Step(
+                f"`amq thread {id}` shows it; to act for its sender, add --me {sender}", f'thread(id="{id}") shows it'
+            )
+            raise NotFoundError(f"{id} is {sender}'s mail, and not yours", remedy=[step])
 
 
 def root_for_agent(caller: Caller, session: str | None, agree: Callable[[str], bool]) -> Root:

@@ -23,7 +23,7 @@ from mcp.server.stdio import stdio_server
 import amq
 from amq import layers
 from amq.base import codec
-from amq.base.errors import AmqError, describe
+from amq.base.errors import AmqError, describe, describe_for_a_tool
 from amq.mcp import arguments, tools
 from amq.mcp.callers import Callers
 from amq.toolkit import output
@@ -155,7 +155,7 @@ class _Service:
             taken = ", ".join(tool.arguments.model_fields)
             return _failure(f"{problems}. Correct the arguments ({taken}) and call {params.name} again.")
         except (AmqError, OSError) as error:
-            return _failure(describe(error))
+            return _failure(describe_for_a_tool(error, tool.spell))
 
         def run() -> Any:
             try:
@@ -168,7 +168,7 @@ class _Service:
         except BaseException as error:
             turn.cancel()
             if isinstance(error, AmqError | OSError):
-                return _failure(describe(error, tool.spell))
+                return _failure(describe_for_a_tool(error, tool.spell))
             raise
         # The SDK has yet to see the cancellation, and will answer. Only the taking of mail can be undone.
         if str(context.request_id) in self._cancelled_ids:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import message, text
-from amq.base.errors import AmqError, DeliveryError, NotFoundError, TimedOutError, describe
+from amq.base.errors import AmqError, DeliveryError, NotFoundError, Step, TimedOutError, describe
 from amq.base.message import Corrupt, Message
 from amq.mail import outbox, read_receipts
 from amq.mail.mailbox import boxes, tracking
@@ -244,4 +244,5 @@ def _latest_question(inbox: Inbox) -> str:
             continue  # It could not be waited for either. `doctor` reports it.
         if header.get("expects_reply") and "forwards" not in header:
             return name
-    raise NotFoundError(f"{inbox.me} has not asked anything here; start with `amq ask --to HANDLE`")
+    step = Step("start with `amq ask --to HANDLE`", "call ask with to and body")
+    raise NotFoundError(f"{inbox.me} has not asked anything here", remedy=[step])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.errors import AmqError, DeliveryError, UsageError, describe
+from amq.base.errors import AmqError, DeliveryError, Step, UsageError, describe
 from amq.mail import marking, notices
 from amq.mail.mailbox import boxes, holding, marks, tracking
 from amq.queue import layout
@@ -62,9 +62,8 @@ def unanswered(root: Root, me: str, sent: Message) -> list[StoredRequest]:
     if to_cancel := [copy for copy in copies if _can_cancel(me, copy)]:
         return to_cancel
     names = ", ".join(dict.fromkeys(copy.handle for copy in copies))
-    raise AmqError(
-        f"{sent.id} has been answered by {names}, so nothing was changed; follow it up with `amq send`", "answered"
-    )
+    step = Step("follow it up with `amq send`", "follow it up with send")
+    raise AmqError(f"{sent.id} has been answered by {names}, so nothing was changed", "answered", remedy=[step])
 
 
 def _cancel_question_back(root: Root, me: str, question: Message) -> None:
@@ -134,7 +133,8 @@ def _unfinished(sent: Message, released: list[Released], problems: dict[str, str
     reasons = "; ".join(f"{handle}: {problem}" for handle, problem in list(problems.items())[:5])
     done = f"is cancelled for {', '.join(reached)}, but the cancel is" if reached else "has a cancel that is"
     error = DeliveryError(
-        f"{sent.id} {done} not complete for {', '.join(problems)} ({reasons}); run `amq cancel {sent.id}` again"
+        f"{sent.id} {done} not complete for {', '.join(problems)} ({reasons})",
+        remedy=[Step(f"run `amq cancel {sent.id}` again", "call cancel again")],
     )
     error.id, error.delivered, error.undelivered = sent.id, reached, tuple(problems)
     return error

@@ -6,7 +6,7 @@ import os
 
 from amq.base import message
 from amq.base.address import Address
-from amq.base.errors import AmqError, UsageError
+from amq.base.errors import AmqError, Step, UsageError
 from amq.base.message import Message
 from amq.mail.draft import Draft
 from amq.mail.send import composing, routing
@@ -35,7 +35,8 @@ def _return_address(original: Message, route: Route, is_ours: bool) -> Json:
     """The header keys that lead the new recipient's reply to the first sender. Raises AmqError if none can."""
     root, asker, recipient = route.source, first_sender(original, route, is_ours), route.recipients[0]
     if asker == recipient:
-        raise UsageError(f"{asker.handle} sent it; to ask {asker.handle} something in return, use `amq reply --ask`")
+        step = Step("`amq reply --ask`", 'reply with outcome="question"')
+        raise UsageError(f"{asker.handle} sent it", remedy=[f"to ask {asker.handle} something in return, use ", step])
     keys = {"from": asker.handle, "reply_to": "", "reply_project": "", "from_project": ""}
     if (asker.project, asker.session) != (recipient.project, recipient.session):
         # The new recipient needs the name of the asker's project, unless that is its own.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.errors import AmqError, NotFoundError, UsageError, describe
+from amq.base.errors import AmqError, NotFoundError, Step, UsageError, describe
 from amq.mail.mailbox import boxes, tracking
 from amq.queue import layout, tree
 from amq.requests import store
@@ -81,8 +81,13 @@ def copies_of(root: Root, me: str, id: str, *, whole_tree: bool) -> list[StoredR
         return _as_sent(sent[0], places)
     if received := _search(places, id, (*RECEIVED, boxes.WITHDRAWN)):
         return [_as_received(hit.place, hit.handle, hit.mail) for hit in received]
-    step = "`amq search WORD` finds ids; if it was archived, `amq archive restore` brings it back"
-    raise NotFoundError(f"message {message.id_of(name)} not found in {root.base if whole_tree else root.path}; {step}")
+    raise NotFoundError(
+        f"message {message.id_of(name)} not found in {root.base if whole_tree else root.path}",
+        remedy=[
+            Step("`amq search WORD`", "search"),
+            " finds ids; if it was archived, `amq archive restore` brings it back",
+        ],
+    )
 
 
 def is_answered_after_all(request: StoredRequest) -> bool:

@@ -7,7 +7,7 @@ that a crash never leaves a request with nobody.
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.errors import AmqError, DeliveryError, LeaseError, NotFoundError, UsageError, describe
+from amq.base.errors import AmqError, DeliveryError, LeaseError, NotFoundError, Step, UsageError, describe
 from amq.base.message import Message
 from amq.mail import leases, marking
 from amq.mail.mailbox import boxes, dlq, holding, marks, tracking
@@ -97,8 +97,8 @@ def _note_shared_copy(original: Message, route: Route, copy: Sent) -> Mark:
 def _no_longer_open(request: StoredRequest) -> AmqError:
     fate = request.fate
     words = f"forwarded to {request.mark.get('to')}" if fate == "forwarded" else fate
-    step = "ask anew with `amq ask`"
-    return AmqError(f"{request.id} is no longer open ({words}), so nothing was forwarded; {step}", fate)
+    step = Step("ask anew with `amq ask`", "call ask anew")
+    return AmqError(f"{request.id} is no longer open ({words}), so nothing was forwarded", fate, remedy=[step])
 
 
 def _was_forwarded_along(request: StoredRequest, route: Route) -> bool:
@@ -190,7 +190,8 @@ def release(request: StoredRequest, route: Route, copy: Sent) -> bool:
 
 def _share(original: Message, route: Route, note: bytes) -> Sent:
     """Pass on a copy of received mail that is no request. The forwarder keeps its own."""
-    refusal = AmqError(f"{original.id} is cancelled, so nothing was forwarded; write anew with `amq send`", "cancelled")
+    step = Step("write anew with `amq send`", "write anew with send")
+    refusal = AmqError(f"{original.id} is cancelled, so nothing was forwarded", "cancelled", remedy=[step])
     if marks.read(layout.mailbox(route.source.path, route.me), original._name).get("fate") == "cancelled":
         raise refusal
     copy = copy_received(original, route, note)
@@ -208,7 +209,8 @@ def _as_recipient(original: Message, route: Route, note: bytes) -> Sent:
     if not _may_forward(request, route):
         raise _no_longer_open(request)
     if has_it_too(route, original):
-        raise UsageError(f"{route.to[0]} has {original.id} already; to leave it to them, use `amq reply --decline`")
+        remedy = ("to leave it to them, use ", Step("`amq reply --decline`", 'reply with outcome="declined"'))
+        raise UsageError(f"{route.to[0]} has {original.id} already", remedy=remedy)
     copy = copy_received(original, route, note)
     release(request, route, copy)
     return copy
@@ -234,7 +236,8 @@ def forward(route: Route, message_id: str, note: bytes = b"") -> Forwarded:
         raise UsageError(f'"{me}" is you; name another agent')
     box, original = _fetch(mailbox_dir, message_id)
     if original.mail_type == "notice":
-        raise UsageError(f"{original.id} is a notice from amq, and is not passed on; write with `amq send`")
+        step = Step("write with `amq send`", "write with send")
+        raise UsageError(f"{original.id} is a notice from amq, and is not passed on", remedy=[step])
     if box == "sent":
         if original.sender != me:
             raise AmqError(

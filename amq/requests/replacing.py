@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import message
-from amq.base.errors import AmqError, DeliveryError, Option, UsageError, describe
+from amq.base.errors import AmqError, DeliveryError, Option, Step, UsageError, describe
 from amq.mail import outbox
 from amq.mail.send import composing
 from amq.queue import layout
@@ -70,8 +70,8 @@ def send(route: Route, draft: Draft) -> Sent:
     except (AmqError, OSError) as error:
         if old and getattr(error, "code", "") != "answered":
             failure = DeliveryError(
-                f"message {sent.id} was delivered, but {old.id} was not cancelled ({describe(error)}); "
-                f"do not resend it, but run `amq cancel {old.id}`"
+                f"message {sent.id} was delivered, but {old.id} was not cancelled ({describe(error)})",
+                remedy=["do not resend it, but ", Step(f"run `amq cancel {old.id}`", f'call cancel(id="{old.id}")')],
             )
             failure.id, failure.delivered = sent.id, tuple(sent.to)
             raise failure from None

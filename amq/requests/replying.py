@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from amq.base import codec, message
-from amq.base.errors import AmqError, Option, UsageError, describe
+from amq.base.errors import AmqError, Option, Step, UsageError, describe
 from amq.mail import delivery
 from amq.mail.mailbox import attempts, boxes
 from amq.mail.send import composing, routing
@@ -109,8 +109,12 @@ class Reply:
         header = self.original.header
         if self.box == "sent" and header.get("reply_to"):
             raise AmqError(
-                f"{self.original.id} is your own message to another session or project; "
-                "follow it up with `amq send --thread`, or reply to their answer"
+                f"{self.original.id} is your own message to another session or project",
+                remedy=[
+                    "follow it up with ",
+                    Step("`amq send --thread`", "send in its thread"),
+                    ", or reply to their answer",
+                ],
             )
         if fresh_root and (header.get("reply_to") or header.get("reply_project")):
             root = fresh_root()

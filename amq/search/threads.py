@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import message
 from amq.base.address import Address
-from amq.base.errors import AmqError, UsageError
+from amq.base.errors import AmqError, Step, UsageError
 from amq.mail.mailbox import boxes
 from amq.queue import layout
 from amq.search import catalog
@@ -47,7 +47,8 @@ def collect(
     It is taken from the mailboxes of `agents`, or else from all.
     """
     if not (name := name.strip()):
-        raise UsageError("no thread was named; `amq threads` lists them")
+        step = Step("`amq threads` lists them", "give id a thread's name, or the id of any message in it")
+        raise UsageError("no thread was named", remedy=[step])
     by_session = {place.session: place for place in places}
 
     def copies_in(source: Index | FileScan) -> list[Entry]:

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import amq
+from amq.layer import Step
 from amq.layers.effect import contract
 
 _AGAIN = "propose it again under a new request id"
 _CUT_SHORT = f"an approval or denial of it was cut short; {_AGAIN}"
 _ADVICE = {
     "effect_not_initialized": "this queue has no effect layer; run `amq effect init --approver HANDLE`",
-    "request_not_found": "no proposal has that request id; see `amq effect list`",
-    "target_id_unknown": "no target has that id; see `amq effect target list`",
+    "request_not_found": "no proposal has that request id",
+    "target_id_unknown": "no target has that id",
     "self_approval": "a proposer cannot answer its own proposal; ask another approver",
     "not_approved": "the request is not approved; see its state with `amq effect show`",
     "approved_in_sandbox": (
@@ -35,6 +36,10 @@ _ADVICE = {
     "capability_expired": f"the approval has expired; {_AGAIN}",
     "capability_already_claimed": "an earlier apply was cut short, and is never repeated; see `amq effect show`",
 }
+_WHERE_TO_LOOK = {
+    "request_not_found": Step("see `amq effect list`", "effect_status with no id lists yours"),
+    "target_id_unknown": Step("see `amq effect target list`", "effect_status lists them"),
+}
 _ERROR_CLASSES: dict[str, type[amq.AmqError]] = {
     "effect_not_initialized": amq.NotFoundError,
     "request_not_found": amq.NotFoundError,
@@ -51,8 +56,9 @@ def warn(problem: str) -> None:
 
 def refusal(code: str, problem: str = "") -> amq.AmqError:
     """The error for a code. Without `problem`, it has the code's usual words."""
+    remedy = [_WHERE_TO_LOOK[code]] if code in _WHERE_TO_LOOK and not problem else []
     problem = problem or _ADVICE.get(code, f"the store refused the step ({code}); {_AGAIN}")
-    return _ERROR_CLASSES.get(code, amq.AmqError)(problem, code)
+    return _ERROR_CLASSES.get(code, amq.AmqError)(problem, code, remedy=remedy)
 
 
 def half_done(done: str, cause: amq.AmqError, details: contract.Json) -> amq.AmqError:

@@ -12,7 +12,7 @@ from amq import layer
 from amq.layers.ledger import rules
 from amq.layers.ledger.records import ClaimCheck, ClaimList, LiveClaim, Problem, Resource, TakenClaim
 from amq.layers.ledger.rules import Json
-from amq.layers.ledger.store import SKIP_DAMAGED, Refusal, Store, summary, warning
+from amq.layers.ledger.store import SKIP_DAMAGED, Refusal, Store, how_to_skip_damage, summary, warning
 
 DEFAULT_TTL = 1800.0
 _LOCK = ("claims.lock", 5)
@@ -84,9 +84,11 @@ def unreadable(store: Store, damage: Sequence[Problem], way_on: str = "") -> Ref
     mend = f"{damage[0]['holder']} runs `amq claim release --all` and claims again"
     problem = (
         f"not all claims are known ({summary(damage)}). To mend that, {mend}; "
-        f"if it has stopped working, delete {store.home}/{damage[0]['file']}. {way_on}"
+        f"if it has stopped working, delete {store.home}/{damage[0]['file']}"
     )
-    return Refusal(problem.strip(), "claims_unreadable", free=False, conflicts=[], warnings=list(damage))
+    return Refusal(
+        problem, "claims_unreadable", how_to_skip_damage(way_on), free=False, conflicts=[], warnings=list(damage)
+    )
 
 
 def _of_others(store: Store, damage: Sequence[Problem]) -> list[Problem]:
@@ -169,7 +171,7 @@ def take(
         rivals, now = conflicts(store, claims, [resource]), store.now()
         # The caller's own damaged file counts too: writing over it would drop its other claims.
         if warnings and not (force or skip_damaged or rivals):
-            raise unreadable(store, warnings, "To claim without knowing them, pass skip_damaged (`--skip-damaged`)")
+            raise unreadable(store, warnings, "to claim without knowing them")
         if force or not rivals:
             mine = [claim for claim in claims if claim["holder"] == store.writer]
             others = [claim for claim in mine if not rules.same(claim, resource)]
@@ -193,14 +195,16 @@ def _refusal(store: Store, rivals: list[LiveClaim]) -> Refusal:
     handle, session = holder_of(rivals[0])
     held = "; ".join(map(describe, rivals[:3]))
     if store.queue.sibling(session).agent(handle)["state"] == "gone":
-        step = f"{rivals[0]['holder']} is gone, so take it over: repeat the claim with force (`--force`)"
-        return Refusal(f"{held}. {step}", "claim_conflict", conflicts=rivals)
+        take_over = f"{rivals[0]['holder']} is gone, so take it over: repeat the claim with force"
+        return Refusal(held, "claim_conflict", [take_over, layer.Step(" (`--force`)", "")], conflicts=rivals)
     command = store.queue.send_command(store.me, handle, session)
     step = f"ask with `{command} --body TEXT`" if command else f"ask {rivals[0]['holder']}"
     if command and session != store.queue.session and "--session" not in command.split():
         place = f"session {session}" if session else "the base root"
         step += f" (the answer arrives in {place}, so read it with the same --root)"
-    return Refusal(f"{held}. Wait, or {step} and, if they agree, force it", "claim_conflict", conflicts=rivals)
+    address = handle if session == store.queue.session else f"{handle}@{session or '/'}"
+    ask = layer.Step(step, f'call ask(to="{address}", body="TEXT")')
+    return Refusal(held, "claim_conflict", ["wait, or ", ask, " and, if they agree, force it"], conflicts=rivals)
 
 
 def release(store: Store, spellings: Sequence[Resource] | None) -> int:
@@ -218,8 +222,9 @@ def release(store: Store, spellings: Sequence[Resource] | None) -> int:
             if kept != mine or not spellings:
                 _save(store, kept)
     if spellings and kept == mine:
-        problem = f"{store.writer} holds no claim on exactly {spellings[0]['resource']}; see `amq claim list`"
-        raise amq.NotFoundError(problem, "claim_not_held")
+        problem = f"{store.writer} holds no claim on exactly {spellings[0]['resource']}"
+        step = layer.Step("see `amq claim list`", 'see peer_claim(action="list")')
+        raise amq.NotFoundError(problem, "claim_not_held", remedy=[step])
     return len(mine) - len(kept)
 
 

@@ -13,7 +13,7 @@ from amq.layers.ledger import rules
 from amq.layers.ledger.history import History
 from amq.layers.ledger.records import Problem, RecordedDecision, Resource, StoredDecision
 from amq.layers.ledger.rules import Json
-from amq.layers.ledger.store import SKIP_DAMAGED, Refusal, Store, summary, warning
+from amq.layers.ledger.store import SKIP_DAMAGED, Refusal, Store, how_to_skip_damage, summary, warning
 
 _MAX_FILE = 1 << 30
 _DAMAGE = ("unreadable_file", "unsupported_version", "malformed_record", "torn_reversal")
@@ -67,8 +67,8 @@ def damage_in(warnings: Sequence[Problem]) -> list[Problem]:
 
 def unreadable(store: Store, damage: Sequence[Problem], way_on: str = SKIP_DAMAGED) -> Refusal:
     mend = "restore the file or correct the line, or give the line up by ending it with ! and a newline"
-    problem = f"it is not known which decisions are in force ({summary(damage)}). In {store.home}, {mend}. {way_on}"
-    return Refusal(problem.strip(), "decisions_unreadable", warnings=list(damage))
+    problem = f"it is not known which decisions are in force ({summary(damage)}). In {store.home}, {mend}"
+    return Refusal(problem, "decisions_unreadable", how_to_skip_damage(way_on), warnings=list(damage))
 
 
 def read_whole(store: Store, *, skip_damaged: bool = False) -> History:
@@ -101,7 +101,7 @@ def decide(
         # A writer whose reversal was cut short mends that by repeating it.
         own_fragment = ("torn_reversal", f"decisions/{store.writer}.jsonl")
         if damage := [one for one in damage_in(history.warnings) if (one["code"], one["file"]) != own_fragment]:
-            raise unreadable(store, damage, "To supersede all the same, pass skip_damaged (`--skip-damaged`)")
+            raise unreadable(store, damage, "to supersede all the same")
     targets = list(dict.fromkeys(map(history.resolve, supersedes)))
     for target in targets:
         if not history.entry(target)["in_force"]:

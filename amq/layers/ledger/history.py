@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 import amq
+from amq import layer
 from amq.layers.ledger import rules
 from amq.layers.ledger.records import DecisionEntry, Problem, Resource, StoredDecision
 
@@ -103,6 +104,7 @@ class History:
         if len(matches) > 1:
             raise amq.UsageError(f'"{given}" starts {len(matches)} ids; give more of it', "ambiguous_id")
         if not matches:
-            step = "give its id, or the first 8 characters; `amq decisions --include-superseded` shows them"
-            raise amq.NotFoundError(f'there is no decision "{given[:80]}"; {step}', "decision_not_found")
+            listing = layer.Step("`amq decisions --include-superseded`", "peer_decisions with include_superseded")
+            remedy = ("give its id, or the first 8 characters; ", listing, " shows them")
+            raise amq.NotFoundError(f'there is no decision "{given[:80]}"', "decision_not_found", remedy=remedy)
         return matches[0]

@@ -20,8 +20,8 @@ _OWNS = [f"extensions/{NAME}/{pattern}" for pattern in ("decisions/*.jsonl", "cl
 class Refusal(amq.AmqError):
     """A failure whose `details` belong beside the error in JSON."""
 
-    def __init__(self, message: str, code: str, **details: object) -> None:
-        super().__init__(message, code)
+    def __init__(self, message: str, code: str, remedy: Sequence[str | layer.Step] = (), **details: object) -> None:
+        super().__init__(message, code, remedy=remedy)
         self.details = details
 
 
@@ -34,7 +34,12 @@ def warning(code: str, file: str, problem: str, *, line: int = 0, holder: str = 
     return {"code": code, "file": file, "message": message}
 
 
-SKIP_DAMAGED = "To see only what can be read, pass skip_damaged (`--skip-damaged`)"
+SKIP_DAMAGED = "to see only what can be read"
+
+
+def how_to_skip_damage(purpose: str) -> list[str | layer.Step]:
+    """The remedy for damaged files, if going on without them has a `purpose`."""
+    return [f"{purpose}, pass skip_damaged", layer.Step(" (`--skip-damaged`)", "")] if purpose else []
 
 
 def summary(warnings: Sequence[Problem]) -> str:

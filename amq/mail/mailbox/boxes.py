@@ -7,7 +7,7 @@ import stat
 import time
 
 from amq.base import clock, codec, fs, message
-from amq.base.errors import AmqError, NotFoundError, UsageError, describe
+from amq.base.errors import AmqError, NotFoundError, Step, UsageError, describe
 from amq.base.message import Corrupt, Message, id_of
 from amq.queue import layout
 
@@ -355,29 +355,34 @@ def _whole_id_in(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
         return ""  # This only improves the advice in another error.
 
 
-def _where_else(mailbox_dir: str, name: str) -> str:
+def _where_else(mailbox_dir: str, name: str) -> str | Step:
     """Advice for one who has looked for a message in the wrong place."""
     from amq.mail.mailbox import receipts
 
     me, root = os.path.basename(mailbox_dir), os.path.dirname(os.path.dirname(mailbox_dir))
     if id := _whole_id_in(mailbox_dir, name, ("new", "held", "cur")):
-        return f"{me} received it, so `amq read --id {id}` shows it"
+        return Step(
+            f"{me} received it, so `amq read --id {id}` shows it", f'{me} received it, so recv(id="{id}") shows it'
+        )
     if id := _whole_id_in(mailbox_dir, name, ("sent",)):
-        return f"{me} sent it, so `amq status {id}` says where it is"
+        advice = "{} sent it, so {} says where it is"
+        return Step(advice.format(me, f"`amq status {id}`"), advice.format(me, f'status(id="{id}")'))
     if id := _whole_id_in(mailbox_dir, name, (WITHDRAWN,)):
-        return f"it was cancelled, passed on or has expired, so it needs no answer; `amq trace {id}` says more"
+        fate = "it was cancelled, passed on or has expired, so it needs no answer"
+        return Step(f"{fate}; `amq trace {id}` says more", f'{fate}; status(id="{id}") says more')
     if fs.exists(receipts.path_of(mailbox_dir, id_of(name), "dlq")):
         return "it became a dead letter, so see `amq dlq list`"
     for other in layout.rest_of_tree(root):
         if _whole_id_in(f"{other}/agents/{me}", name, ALL):
             return f"it is in another session, whose root is {other}"
-    return "`amq list` and `amq list --cur` show the ids; if it was archived, `amq archive restore` brings it back"
+    archived = "if it was archived, `amq archive restore` brings it back"
+    return Step(f"`amq list` and `amq list --cur` show the ids; {archived}", f"brief and search give ids; {archived}")
 
 
 def not_found(mailbox_dir: str, name: str, *, as_sender: bool = False) -> AmqError:
     me = os.path.basename(mailbox_dir)
     place = f"in {me}'s outbox" if as_sender else f"for {me}"
-    return NotFoundError(f"message {id_of(name)} not found {place}; {_where_else(mailbox_dir, name)}")
+    return NotFoundError(f"message {id_of(name)} not found {place}", remedy=[_where_else(mailbox_dir, name)])
 
 
 def fetch(mailbox_dir: str, name: str, boxes: Sequence[str]) -> tuple[str, Message]:

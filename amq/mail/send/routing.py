@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from amq.base import fs, text
 from amq.base.address import BASE, Address
-from amq.base.errors import AmqError, ContextError, NotFoundError, Option, UsageError
+from amq.base.errors import AmqError, ContextError, NotFoundError, Option, Step, UsageError
 from amq.queue import config, layout, pin
 from amq.queue.roots import Root
 
@@ -244,7 +244,8 @@ def for_reply(source: Root, me: str, header: Json) -> Route:
     else:
         has_place = bool(asker.project)
     if not (text.is_handle(asker.handle) and has_place):
-        raise AmqError(f'the message has the unusable return address "{written}"; answer with `amq send`')
+        step = Step("answer with `amq send`", "answer with send")
+        raise AmqError(f'the message has the unusable return address "{written}"', remedy=[step])
     route = Route(source, me, [asker])
     route.names_a_session = bool(asker.session)
     return locate(route)
