@@ -26,7 +26,8 @@ OPENING = """\
 
 {index}
 
-`amq COMMAND --help` prints a command's entry, and `amq --version` the version.
+`amq --help` lists the everyday commands, and `amq --help --all` all of them. `amq COMMAND --help` prints a command's
+entry, and `amq --version` the version.
 
 ## Writing flags
 
@@ -37,8 +38,10 @@ OPENING = """\
 | `--json`, `--json=false` | A switch takes a value only after `=`. |
 | `--` | Ends the flags. Before it, flags and other words mix freely, except in `coop exec`. |
 | A repeated flag | Lists, `--label` and `--wake-inject-arg` add up. Otherwise the last one counts. |
+| `--id ID` | Also stands for the `ID` of a command that takes it as a word, such as `status` and `cancel`. |
 | `LIST` | Values separated by commas or blank space. |
 | `DURATION` | `250ms`, `1m30s`, `1.5h`, `7d`, `2w`. Only `0` needs no unit. |
+| `--timeout 30` | In `recv` and `ask`, a bare number is seconds. |
 | `N` | A whole number, 0 or more. |
 
 ## Exit status
@@ -147,6 +150,7 @@ def flag_rows(command: Command) -> dict[Parameter, Row]:
     return {
         flag: (name if flag.kind == "bool" else f"{name} {metavar(flag)}", texts.of(flag))
         for name, flag in command.flags.items()
+        if flag.name not in texts.ignored
     }
 
 
@@ -171,12 +175,14 @@ def entry(command: Command, common: list[Row]) -> list[str]:
     own = [(word(p), texts.of(p) + " Optional." * (i >= command.required)) for i, p in enumerate(command.words)]
     own += [row for row in flags.values() if row not in common]
     shared = " ".join(f"`{flag.flag}`" for flag, row in flags.items() if row in common)
+    ignored = " ".join(f"`{name}`" for name, flag in command.flags.items() if flag.name in texts.ignored)
     return [
         f"## {command.name}",
         prose(texts.prose),
         f"```sh\n{texts.example}\n```",
         table(own),
         shared and f"Common flags: {shared}",
+        ignored and f"Go AMQ's scripts may also pass these, which change nothing: {ignored}",
     ]
 
 

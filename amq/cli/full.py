@@ -15,19 +15,12 @@ import typer
 from amq import layers
 from amq.base import clock
 from amq.base.errors import UsageError
-from amq.cli import external, suggest
-from amq.cli.sections import Sections
+from amq.cli import external, guesses, suggest
+from amq.cli.sections import Everyday, Sections
 from amq.toolkit import output
 from amq.toolkit.declare import Command, Parameter
 
-ABOUT = """Mail for coding agents: plain files, no server, nothing lost.
-
-\b
-In your project:
-  amq install claude codex     connect two agents, then start them as usual
-  amq ask codex "Which port?"  ask one yourself
-  amq COMMAND --help           its flags, and an example
-"""
+ABOUT = "Mail for coding agents: plain files, no server, nothing lost."
 # Help for flags that mean the same in several commands. A docstring can override it.
 SHARED = layers.declared("FLAGS") | {
     "root": "The queue. Default: AM_ROOT, .amqrc, or the nearest .agent-mail.",
@@ -66,6 +59,7 @@ ELSEWHERE = {
     "swarm": "use Claude Code's own team tools, and `amq send` for agents outside the team",
     "integration": "call `amq send` from the other tool's hooks",
 }
+_HELP = ("--help", "-help", "-h", "--h")
 _METAVARS = {
     "Count": "N",
     "Duration": "DURATION",
@@ -77,17 +71,21 @@ _METAVARS = {
 
 
 class Help:
-    """A docstring, taken apart: prose, then `Flags:` with a `name: text` each, then `Example:`."""
+    """A docstring, taken apart: prose, then `Flags:` with a `name: text` each, then `Example:`.
+
+    Among the flags, a line `(ignored): name name` lists those that are taken only so that Go AMQ's scripts run.
+    """
 
     def __init__(self, command: Command) -> None:
         rest, _, example = inspect.cleandoc(command.function.__doc__ or "").partition("\nExample:\n")
         prose, _, flags = rest.partition("\nFlags:\n")
         self.prose = prose.strip()
         self.example = inspect.cleandoc("\n" + example)
-        pattern = r"^    (\w+): (.*(?:\n        .*)*)"
+        pattern = r"^    (\w+|\(ignored\)): (.*(?:\n        .*)*)"
         entries = re.findall(pattern, flags, re.MULTILINE)
         entries = re.findall(pattern, inspect.cleandoc(command.first.__doc__ or ""), re.MULTILINE) + entries
         self._flags = SHARED | {name: " ".join(words.split()) for name, words in entries}
+        self.ignored = {flag for name, words in entries if name == "(ignored)" for flag in words.split()}
 
     def of(self, parameter: Parameter) -> str:
         words, default = self._flags.get(parameter.name, ""), parameter.default
@@ -114,6 +112,7 @@ def _callback(command: Command, run: Callable[[Command, dict[str, Any]], int]) -
     texts, signature = Help(command), []
     for index, parameter in enumerate(parameters):
         options: dict[str, Any] = {"help": texts.of(parameter), "show_default": False}
+        options["hidden"] = parameter.name in texts.ignored
         default: Any = inspect.Parameter.empty if index < command.required else None
         kind: Any = list[str] | None
         if parameter in command.words:
@@ -141,12 +140,21 @@ def build(
     commands: dict[str, str],
     groups: dict[str, str],
     run: Callable[[Command, dict[str, Any]], int] = Command.run,
+    *,
+    lists_all: bool = False,
 ) -> Any:
+    """The app has every command either way. `lists_all` says whether its own help shows them all."""
     # Plain help: it is read by agents with small context windows more often than by people.
     style: dict[str, Any] = {"rich_markup_mode": None, "add_completion": False}
     others = [name for name in external.names() if name not in (*commands, *groups)]
     epilog = f"Programs on PATH, which `amq NAME` runs: {', '.join(others)}" if others else None
-    app = typer.Typer(cls=Sections, help=ABOUT, epilog=epilog, context_settings={"max_content_width": 110}, **style)
+    app = typer.Typer(
+        cls=Sections if lists_all else Everyday,
+        help=ABOUT,
+        epilog=epilog,
+        context_settings={"max_content_width": 110},
+        **style,
+    )
     app.callback()(lambda: None)
     apps = {"": app} | {name: typer.Typer(help=about, **style) for name, about in groups.items()}
     for name, place in commands.items():
@@ -171,18 +179,35 @@ def run(words: list[str], commands: dict[str, str], groups: dict[str, str]) -> i
         if words[: len(name.split())] == name.split():
             raise UsageError(f"`amq {name}` is not provided; {instead}")
     depth = 1 if words and words[0] in groups else 0
-    if words[depth:] in ([], ["-h"], ["-help"], ["--h"]):
+    lists_all = "--all" in words and set(words) <= {"--all", *_HELP}
+    if lists_all or words[depth:] in ([], *([flag] for flag in _HELP)):
         words = [*words[:depth], "--help"]
     try:
         with redirect_stdout(io.StringIO()) as shown:
-            status = build(commands, groups).main(words, "amq", standalone_mode=False)
+            status = build(commands, groups, lists_all=lists_all).main(words, "amq", standalone_mode=False)
     except typer.TyperException as error:
-        path = getattr(getattr(error, "ctx", None), "command_path", "amq")
-        problem = error.format_message().rstrip(".")
-        if "extra argument" in problem and path in ("amq send", "amq reply", "amq ask"):
-            problem += "; put the text in quotes"
-        elif re.match(r"No such option: \S* ", problem) and "(Possible" not in problem:
-            problem += "; put -- before text that starts with a dash"
-        raise UsageError(f"{problem}; see `{path} --help`") from None
+        raise UsageError(_mistake(error, words, commands)) from None
     output.write(shown.getvalue())
     return status or 0
+
+
+def _mistake(error: typer.TyperException, words: list[str], commands: dict[str, str]) -> str:
+    """What is wrong with a call, and the right call as far as that can be told."""
+    path = getattr(getattr(error, "ctx", None), "command_path", "amq")
+    name, problem = path.removeprefix("amq").strip(), error.format_message().rstrip(".")
+    if not name:
+        if words[0] in guesses.COMMANDS:
+            return f"there is no command {words[0]}; {guesses.COMMANDS[words[0]]}"
+        if words[0].partition("=")[0].lstrip("-") in SHARED:
+            problem += "; flags go after the command"
+        return f"{problem}; see `amq --help`"
+    unknown_flag = getattr(error, "option_name", "")
+    if step := guesses.FLAGS.get((name, unknown_flag)):
+        return f"`{path}` has no {unknown_flag}; {step}"
+    if "extra argument" in problem and name in ("send", "reply", "ask"):
+        problem += "; put the text in quotes"
+    elif re.match(r"No such option: \S* ", problem) and "(Possible" not in problem:
+        problem += "; put -- before text that starts with a dash"
+    elif name in commands and (example := Help(Command(name, commands[name])).example):
+        problem += f"; a call looks like `{example.splitlines()[0]}`"
+    return f"{problem}; see `{path} --help`"

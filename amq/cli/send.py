@@ -228,14 +228,16 @@ class SendFlags:
             inputs.one_form(f'{verb} --all "TEXT"', handles, body=self._body)
             self._body, self._is_plain = handles, True
             return None
+        second_body = None if words is None else self._body  # `send bob --body TEXT` gives the text only once.
         inputs.one_form(
-            f'{verb} HANDLE "TEXT"', handles, to=destination.to, all=destination.to is None, body=self._body
+            f'{verb} HANDLE "TEXT"', handles, to=destination.to, all=destination.to is None, body=second_body
         )
         if handles is None:
             return sending.await_first_queue(call, destination)
         destination.to = to = list(dict.fromkeys(handles.replace(",", " ").split()))
         sending.await_first_queue(call, destination)
-        self._body, self._is_plain = words, True
+        if self._body is None:
+            self._body, self._is_plain = words, True
         if len(to) > 1:
             self.draft.thread = self.draft.thread or sending.group_thread([call.me(), *to])
         if call.me() == HUMAN and not (destination.project or destination.from_session):
@@ -370,7 +372,7 @@ def reply(
     """
     from amq.requests import replying  # Here, so that `send` does not load it.
 
-    id = inputs.one_form('reply ID "TEXT"', message_id, id=id, body=body)
+    id = inputs.one_form('reply ID "TEXT"', message_id, id=id, body=None if message_text is None else body)
     outcomes = [name for name, is_set in (("progress", progress), ("question", ask), ("declined", decline)) if is_set]
     if len(outcomes) > 1:
         raise UsageError("--progress, --ask and --decline exclude each other; use one")
@@ -379,10 +381,10 @@ def reply(
     verdict = "approved" if approve else "changes_requested" if request_changes else ""
     draft = _draft(locals())
     is_plain = message_id is not None
-    words = message_text if is_plain else body
+    words = message_text if body is None else body
     if approve and words is None:
         words = ""  # So that it does not wait for an agent's idle stdin.
-    step = _last_step(draft, words, allow_empty or approve, wait_for, is_plain=is_plain)
+    step = _last_step(draft, words, allow_empty or approve, wait_for, is_plain=is_plain and body is None)
     call.follow(id)
     done = replying.reply(
         call,

@@ -74,15 +74,8 @@ def wake(
         if_generation: With `retire`, only if .wake.lock has this generation.
         debug: Say on stderr which route was taken.
         json_schema: 1 or 2; `check` gives schema 1 for both.
-        input_max_hold: No effect.
-        preview_len: No effect.
-        interrupt: No effect.
-        interrupt_label: No effect.
-        interrupt_priority: No effect.
-        interrupt_cmd: No effect.
-        interrupt_notice: No effect.
-        interrupt_cooldown: No effect.
-        no_self_upgrade: No effect.
+        (ignored): input_max_hold preview_len interrupt interrupt_label interrupt_priority interrupt_cmd
+            interrupt_notice interrupt_cooldown no_self_upgrade
 
     Example:
         amq wake check --me bob

@@ -37,6 +37,8 @@ Files: TypeAlias = "Sequence[str]"  # As Repeated, and also takes the words that
 # The spellings that Go's `strconv.ParseBool` accepts.
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
 _FALSE = ("0", "f", "F", "false", "FALSE", "False")
+# These take `--timeout 30` as their MCP tools take 30: in seconds. Go AMQ's commands refuse a number without a unit.
+_TIMEOUT_IN_SECONDS = ("recv", "ask")
 # The flags that go into a `Call`, each with its type and default.
 _COMMON = {
     "root": ("Name", None),
@@ -170,6 +172,10 @@ class Command:
         flags += [Parameter(key, *_COMMON[key]) for key in self._common]
         self.flags = {flag.flag: flag for flag in flags}
 
+    def _begins_with_an_id(self) -> bool:
+        """Some commands have --id, so people type it for the others too. Go AMQ's own commands refuse it."""
+        return self.ours and bool(self.words) and self.words[0].name in ("id", "ids", "target")
+
     def normalize(self, words: list[str]) -> tuple[list[str], bool]:
         """Rewrite the arguments as: each flag as `--name=value` or `--name`, then `--`, then the positional ones.
 
@@ -200,7 +206,9 @@ class Command:
                 return ["--help"], False
             if name == "--no-update-check":  # Go AMQ's scripts may pass it. amq never checks for updates.
                 continue
-            if flag is None:
+            if flag is None and name == "--id" and self._begins_with_an_id() and (equals or remaining):
+                positional.append(value if equals else remaining.pop())
+            elif flag is None:
                 flags.append(name + equals + value)
             elif flag.kind == "bool":
                 flags = [other for other in flags if other != name]  # A later --name=false undoes it.
@@ -211,7 +219,10 @@ class Command:
             elif flag.kind == "Switch":
                 flags.append(f"{name}={value if equals else 'true'}")
             elif equals or remaining:
-                flags.append(f"{name}={value if equals else remaining.pop()}")
+                value = value if equals else remaining.pop()
+                if name == "--timeout" and self.name in _TIMEOUT_IN_SECONDS and value.isdecimal():
+                    value += "s"
+                flags.append(f"{name}={value}")
                 while flag.kind == "Files" and remaining and not remaining[-1].startswith("-"):
                     flags.append(f"{name}={remaining.pop()}")
             else:

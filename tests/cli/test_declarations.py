@@ -61,7 +61,11 @@ def test_flags_follow_gos_habits(line, expected):
 def test_each_command_explains_every_flag_and_has_an_example_that_parses(name):
     command = DECLARED[name]
     texts = full.Help(command)
-    assert [p.name for p in (*command.words, *command.flags.values()) if not texts.of(p)] == []
+    assert [
+        p.name for p in (*command.words, *command.flags.values()) if not (texts.of(p) or p.name in texts.ignored)
+    ] == []
+    assert texts.ignored <= {flag.name for flag in command.flags.values()}
+    assert [p.name for p in command.flags.values() if texts.of(p).startswith(("Not used", "No effect"))] == []
     line = texts.example.splitlines()[0].partition(f"amq {name}")
     assert line[1]
     words = shlex.split(line[2].partition(')"')[0].partition(" >")[0])
@@ -83,7 +87,7 @@ def test_a_program_on_path_is_a_command_unless_the_name_is_ours(bare, home):
     assert bare.run("swarm", status=9).out == "theirs\n"
     for line in ("send", "claim bogus", "notes", "../squad"):
         assert bare.run(line, status=2).out == ""
-    assert "`amq NAME` runs: squad, swarm\n" in bare.run("--help").out
+    assert "`amq NAME` runs: squad, swarm\n" in bare.run("--help --all").out
 
 
 @pytest.mark.parametrize("line", ["", "-h", "help", "help session create", "send -h", "session", "recv --me x --help"])

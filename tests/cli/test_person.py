@@ -11,8 +11,6 @@ import pytest
 from markdown_it import MarkdownIt
 from support import eventually
 
-from amq.cli import all_commands
-
 
 def typed(project, line, *words, status=0, env=None):
     """On a terminal, and with no handle. Returns what it shows."""
@@ -182,15 +180,6 @@ def test_attach_reads_stdin(app):
     assert app.mailbox("ann").recv().attachments[0]["size"] == 9
     assert "cannot be both" in app.run("send --me ann --to bob --body - --attach -", input=b"x", status=2).err
     assert "pipe the file in" in typed(app, "send bob x --attach -", status=2)
-
-
-def test_help_begins_with_what_is_needed_every_day_and_has_every_command_once(bare):
-    shown = bare.run("--help", env={"COLUMNS": "80"}).out
-    listed = re.findall(r"(?m)^  ([a-z-]+)  ", shown)
-    assert sorted(listed) == sorted({name.split()[0] for name in all_commands() if name[0] != "_"})
-    first_screen = "\n".join(shown.splitlines()[:24])
-    for words in ("amq install", *(f"\n  {name} " for name in ("status", "send", "ask", "recv", "reply", "ui"))):
-        assert words in first_screen
 
 
 def test_doctor_advises_nothing_that_reads_an_agents_mail_and_is_silent_about_unused_hosts(app):

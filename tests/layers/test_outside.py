@@ -97,7 +97,7 @@ def pages(app, *paths):
 
 
 def test_it_adds_a_command_a_tool_and_a_page(app, question):
-    assert "Remind agents of the questions" in app.run("--help").out
+    assert "Remind agents of the questions" in app.run("--help --all").out
     assert app.json("nudge --words Hello") == {"reminded": 1}
     assert app.mailbox("bob").recv().body.strip() == f"Hello {question}"
 

@@ -56,7 +56,7 @@ class LaunchFlags:
         arg: HANDLE=WORD or HOST=WORD: an argument of your own for those agents. Repeat it for several.
         prepare_timeout: How long the plan's prepare command may take in one worktree.
         rebind: Ask what to do with agents that run in another tmux than the named launcher uses.
-        require_agent: Not used: it always fails if no agent runs.
+        (ignored): require_agent
     """
 
     def __init__(
@@ -250,8 +250,7 @@ def launch(flags: LaunchFlags, handles: layer.Words = (), *, session: layer.Name
         handles: The agents to start, each as HANDLE or HANDLE@SESSION. Default: all of the plan.
         session: The session. Default: the plan's.
         root: The session, by its root.
-        me: Not used.
-        strict: Not used.
+        (ignored): me strict
 
     Example:
         amq launch
@@ -270,8 +269,7 @@ def resume(flags: LaunchFlags, name: layer.Name) -> int:
 
     Flags:
         name: The session.
-        me: Not used.
-        strict: Not used.
+        (ignored): me strict
 
     Example:
         amq session resume collab
