@@ -143,7 +143,7 @@ class OutsideLayer:
     def _load(self, kind: str, place: str) -> Any:
         module, _, name = self._whole(place).rpartition(".")
         offer = getattr(_import(module), name)
-        if kind == "tools":
+        if kind in ("tools", "tools_if_in_use"):
             return [(function, hints) for function, hints in offer]  # This fails for anything but `layer.tool`s.
         if kind == "pages":
             from amq.layer.pages import Page

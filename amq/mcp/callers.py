@@ -41,6 +41,17 @@ class Callers:
     def listed(self) -> None:
         """The host has asked for the tools."""
 
+    def bases(self) -> set[str]:
+        """The base roots of the agents served so far or, until there is one, that of the server's own directory."""
+        with self._lock:
+            mailboxes = list(self._mailboxes.values())
+        if mailboxes:
+            return {mailbox._caller.fresh_root().base for mailbox in mailboxes}
+        try:
+            return {Caller(Context(log, identity=IDENTITY), self._root).root().base}
+        except (AmqError, OSError):
+            return set()  # There may be no queue yet. A call reports what is wrong.
+
     def turn(self, meta: Json) -> Turn:
         return Turn(self._mailbox_of_the_handle(), host_pid=registration.host_process().pid)
 

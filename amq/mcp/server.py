@@ -17,8 +17,9 @@ from typing import Any, get_type_hints
 import anyio
 import pydantic
 from mcp import types
-from mcp.server.lowlevel import Server
+from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
+from mcp.server.subscriptions import ListenHandler
 
 import amq
 from amq import layers
@@ -26,11 +27,21 @@ from amq.base import codec
 from amq.base.errors import AmqError, describe, describe_for_a_tool
 from amq.mcp import arguments, tools
 from amq.mcp.callers import Callers
+from amq.mcp.listing import Listing
 from amq.toolkit import output
 from amq.toolkit.hints import Hints
 from amq.toolkit.turn import Turn
 
 _warnings: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
+_HOW_TO_BEGIN = "Call brief to see what is open. The last 8 characters of an id are enough."
+# Tools that a model may expect, mostly because there is such a command.
+_MEANT = {
+    "diff": "attachment gives the patch of the message with that id",
+    "read": "recv with an id gives one message",
+    "inbox": "recv gives unread mail",
+    "review": "ask with diff asks for a review, and reply with a verdict gives one",
+    "nack": 'use ack with outcome="retry"',
+}
 
 
 class _Collector(logging.Handler):
@@ -98,7 +109,8 @@ def _failure(words: str) -> types.CallToolResult:
 
 
 def _all_tools() -> list[tuple[Callable[..., Any], Hints]]:
-    return [*tools.ALL, *(tool for offered in layers.offered("tools") for tool in offered)]
+    offers = (*layers.offered("tools"), *layers.offered("tools_if_in_use"))
+    return [*tools.ALL, *(tool for offer in offers for tool in offer)]
 
 
 def _usable_tools() -> dict[str, _Tool]:
@@ -127,6 +139,7 @@ class _Service:
     def __init__(self, callers: Callers) -> None:
         self._callers = callers
         self._tools = _usable_tools()
+        self.listing = Listing(callers.bases)
         self._names = {name for tool in self._tools.values() for name in tool.arguments.model_fields}
         # These three are by the id of the request.
         self._unanswered: dict[str, Turn] = {}
@@ -137,13 +150,16 @@ class _Service:
         self._out = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # Anything else that prints must not reach the client.
 
-    async def list_tools(self, *_: object) -> types.ListToolsResult:
+    async def list_tools(self, context: Any, _: object) -> types.ListToolsResult:
         await anyio.to_thread.run_sync(self._callers.listed)
-        return types.ListToolsResult(tools=[tool.listing for tool in self._tools.values()])
+        left_out = await self.listing.left_out_for(context.session)
+        return types.ListToolsResult(tools=[tool.listing for name, tool in self._tools.items() if name not in left_out])
 
     async def call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         if not (tool := self._tools.get(params.name)):
-            return _failure(f"there is no tool {params.name}; the tools are {', '.join(self._tools)}")
+            names = ", ".join(name for name in self._tools if name not in self.listing.left_out)
+            step = _MEANT.get(params.name, f"the tools are {names}")
+            return _failure(f"there is no tool {params.name}; {step}")
         warnings: list[str] = []
         async with self._writing:
             _warnings.set(warnings)  # By now the mail of every earlier answer has been filed.
@@ -156,6 +172,9 @@ class _Service:
             return _failure(f"{problems}. Correct the arguments ({taken}) and call {params.name} again.")
         except (AmqError, OSError) as error:
             return _failure(describe_for_a_tool(error, tool.spell))
+
+        if self.listing.lacks_tools_of(turn.root.base):
+            await self.listing.tell_of_a_change()
 
         def run() -> Any:
             try:
@@ -253,12 +272,16 @@ def serve(callers: Callers) -> None:
         server: Server[Any] = Server(
             "amq",
             version=amq.__version__,
-            instructions=f"Mail between agents.{you} Call brief to see what is open. {tools.WHOSE_MAIL}",
+            instructions=f"Mail between agents.{you} {_HOW_TO_BEGIN} {tools.WHOSE_MAIL}",
             on_list_tools=service.list_tools,
             on_call_tool=service.call_tool,
+            on_subscriptions_listen=ListenHandler(service.listing.subscriptions),
         )
-        async with stdio_server(service.lines(), service) as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+        options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+        async with stdio_server(service.lines(), service) as (incoming, outgoing), anyio.create_task_group() as tasks:
+            tasks.start_soon(service.listing.watch)
+            await server.run(incoming, outgoing, options)
+            tasks.cancel_scope.cancel()
 
     logging.getLogger("amq").addHandler(_Collector())
     try:

@@ -68,8 +68,16 @@ Kind = Literal[
 To = Annotated[list[str], Field(description="handle, handle@session, or one handle@project")]
 Seconds = Annotated[float, Field(ge=0, le=86_400)]
 Limit = Annotated[int, Field(ge=1, le=100)]
-Diff = Annotated[bool, Field(description="Attach Git changes")]
-Head = Annotated[str, Field(description="Only commits: HEAD or a branch")]
+Offset = Annotated[int, Field(ge=0, description="The last next_offset, in bytes")]
+Thread = Annotated[str, Field(description="Its name")]
+Session = Annotated[str, Field(description="The recipient's")]
+Attach = Annotated[list[str], Field(description="File paths")]
+Expires = Annotated[float, Field(description="Seconds until it is withdrawn")]
+Fyi = Annotated[bool, Field(description="Wake nobody")]
+AllowUnknown = Annotated[bool, Field(description="Though to is not on the roster")]
+Diff = Annotated[bool, Field(description="Attach your Git changes for review")]
+Base = Annotated[str, Field(description="Commit that diff starts from")]
+Head = Annotated[str, Field(description="diff only commits, up to HEAD or a branch")]
 
 
 def _notice(rows: Sequence[Mapping[str, object]]) -> str:
@@ -91,7 +99,7 @@ def _cut_header(whole: dict[str, Any], room: int) -> dict[str, Any]:
     if "forwarded_by" in whole:
         needed["forwarded_by"] = whole["forwarded_by"]
     kept: dict[str, Any] = {key: str(value)[:100] for key, value in needed.items()}
-    kept["header_cut"] = f'attachment with name="{attachments.HEADER}" has all of it, as has `amq read --json`'
+    kept["header_cut"] = f'attachment with name="{attachments.HEADER}" has all of it'
     for key, value in whole.items():
         if key not in kept and size(kept | {key: value}) <= room:
             kept[key] = value
@@ -150,20 +158,20 @@ def send(
     to: To,
     body: str,
     subject: str = "",
-    thread: str = "",
+    thread: Thread = "",
     kind: Kind = "",
     priority: Literal["", "urgent", "normal", "low"] = "",
-    session: str = "",
-    attach: list[str] = [],  # noqa: B006
-    key: Annotated[str, Field(description="Makes a retry safe")] = "",
+    session: Session = "",
+    attach: Attach = [],  # noqa: B006
+    key: Annotated[str, Field(description="Any word; makes a retry safe")] = "",
     request: Annotated[bool, Field(description="You expect an answer")] = False,
-    fyi: Annotated[bool, Field(description="Wake nobody")] = False,
-    expires: Annotated[float, Field(description="Seconds")] = 0,
-    replaces: Annotated[str, Field(description='An id of yours, or "last"')] = "",
+    fyi: Fyi = False,
+    expires: Expires = 0,
+    replaces: Annotated[str, Field(description="Id of your mail to cancel, or last")] = "",
     diff: Diff = False,
-    base: str = "",
+    base: Base = "",
     head: Head = "",
-    allow_unknown: bool = False,
+    allow_unknown: AllowUnknown = False,
 ) -> SendResult:
     """Send mail. Several recipients need a thread. Never just thank or acknowledge."""
     draft = Draft.from_options(locals() | {"request": request or None, "expires": expires or None})
@@ -184,13 +192,13 @@ def _read_by_id(turn: Turn, id: str, offset: int) -> Message | Reject:
 
 def recv(
     turn: Turn,
-    wait: Annotated[Seconds, Field(description="Seconds")] = 0,
+    wait: Annotated[Seconds, Field(description="Seconds to wait for mail")] = 0,
     limit: Limit = 20,
     sender: str = "",
-    thread: str = "",
+    thread: Thread = "",
     lease: Annotated[Seconds, Field(description="Seconds until it returns unacked")] = 0,
     id: Annotated[str, Field(description="One message, even if read")] = "",
-    offset: Annotated[int, Field(ge=0, description="A cut body's next_offset")] = 0,
+    offset: Offset = 0,
     kind: Kind = "",
     labels: list[str] = [],  # noqa: B006
 ) -> MailResult:
@@ -233,7 +241,12 @@ def recv(
     return {"notice": _notice(letters), "messages": letters, "remaining": len(backlog)}
 
 
-def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field(ge=0)] = 0) -> AttachmentResult:
+def attachment(
+    turn: Turn,
+    id: str,
+    name: Annotated[str, Field(description="Default: its patch or only file")] = "",
+    offset: Offset = 0,
+) -> AttachmentResult:
     """Read a file or patch of anyone's mail."""
     root, mail = anyones_mail.own_or_anyones(turn.caller, id)
     data, whole = attachments.read_part(root, mail, name, offset, ROOM * 3 // 4)
@@ -254,20 +267,20 @@ def attachment(turn: Turn, id: str, name: str = "", offset: Annotated[int, Field
 def reply(
     turn: Turn,
     id: str,
-    body: str,
-    all: bool = False,
-    attach: list[str] = [],  # noqa: B006
-    outcome: Literal["", "progress", "question", "declined"] = "",
-    fyi: bool = False,
+    body: str = "",
+    all: Annotated[bool, Field(description="To everyone on it")] = False,
+    attach: Attach = [],  # noqa: B006
+    outcome: Annotated[
+        Literal["", "progress", "question", "declined"],
+        Field(description="Omit when done; progress and question keep it open"),
+    ] = "",
+    fyi: Fyi = False,
     verdict: Annotated[Literal["", "approved", "changes_requested"], Field(description="On its patch")] = "",
-    diff: Annotated[bool, Field(description="Attach Git changes for review")] = False,
-    base: str = "",
+    diff: Diff = False,
+    base: Base = "",
     head: Head = "",
 ) -> SendResult:
-    """Answer a message, or with all, everyone on it. Answer every request; never just thank.
-
-    Acks a lease; progress and question keep the request open.
-    """
+    """Answer a message, and ack its lease. Answer every request; never just thank."""
     with _checked_draft(turn, Draft.from_options(locals()), body, allow_empty=verdict == "approved") as draft:
         return _delivered(turn, turn.mailbox._reply(id, draft, all=all, outcome=outcome, verdict=verdict))
 
@@ -281,7 +294,13 @@ def cancel(turn: Turn, id: str, reason: str = "") -> CancelResult:
     }
 
 
-def forward(turn: Turn, id: str, to: str, body: str = "", allow_unknown: bool = False) -> SendResult:
+def forward(
+    turn: Turn,
+    id: str,
+    to: str,
+    body: Annotated[str, Field(description="A note")] = "",
+    allow_unknown: AllowUnknown = False,
+) -> SendResult:
     """Pass a request on. The answer goes to its first asker."""
     return _delivered(turn, turn.mailbox.forward(id, to, body, allow_unknown=allow_unknown))
 
@@ -298,18 +317,19 @@ def ask(
     to: To = [],  # noqa: B006
     body: str = "",
     subject: str = "",
-    thread: str = "",
-    session: str = "",
-    timeout: Seconds = 50,  # Below the minute after which some hosts give a call up.
+    thread: Thread = "",
+    session: Session = "",
+    # Below the minute after which some hosts give a call up.
+    timeout: Annotated[Seconds, Field(description="Seconds")] = 50,
     any: Annotated[bool, Field(description="Stop at the first reply")] = False,
-    resume: Annotated[str, Field(description='Wait on for this id, or "last"')] = "",
+    resume: Annotated[str, Field(description="Wait on for this id, or last")] = "",
     fail_fast: Annotated[bool, Field(description="Stop if they are gone or stuck; advised")] = False,
     fallback: Annotated[str, Field(description="Gets it if they decline or are gone")] = "",
-    expires: Annotated[float, Field(description="Seconds")] = 0,
+    expires: Expires = 0,
     diff: Diff = False,
-    base: str = "",
+    base: Base = "",
     head: Head = "",
-    allow_unknown: bool = False,
+    allow_unknown: AllowUnknown = False,
 ) -> AskResult:
     """Ask, and wait for the replies."""
     if resume and (to or body or diff):
@@ -383,13 +403,18 @@ def status(turn: Turn, id: str = "") -> StatusResult:
     }
 
 
-def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds")] = 300) -> RenewResult:
+def renew(turn: Turn, id: str, lease: Annotated[Seconds, Field(description="Seconds from now")] = 300) -> RenewResult:
     """Extend your lease."""
     return {"id": id, "lease_expires": turn.mailbox.renew(id, lease)}
 
 
-def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done", reason: str = "") -> AckResult:
-    """End your lease."""
+def ack(
+    turn: Turn,
+    id: str,
+    outcome: Annotated[Literal["done", "retry", "dead"], Field(description="dead: never retry")] = "done",
+    reason: str = "",
+) -> AckResult:
+    """End your lease. A reply does that too."""
     if outcome == "done":
         turn.mailbox.ack(id)
     else:
@@ -397,8 +422,10 @@ def ack(turn: Turn, id: str, outcome: Literal["done", "retry", "dead"] = "done",
     return {"id": id, "outcome": outcome}
 
 
-def thread(turn: Turn, id: str, limit: Limit = 20) -> MailResult:
-    """The end of the thread named id. remaining counts earlier mail."""
+def thread(
+    turn: Turn, id: Annotated[str, Field(description="Any message's id, or a thread's name")], limit: Limit = 20
+) -> MailResult:
+    """The end of a conversation. remaining counts earlier mail."""
 
     def with_senders_session(message: Message, keep: int | None) -> Any:
         return _letter(message, keep) | summary(message.header, (), ("sender_address",))
@@ -441,7 +468,7 @@ def search(
 
 
 def who(turn: Turn) -> WhoResult:
-    """Agents and linked projects."""
+    """Agents and linked projects. user is the person."""
     root = turn.root
     by_session = people.each_where_it_is(people.who(root), root.session)
     sessions = sorted(by_session.items(), key=lambda session: session[0] != root.session)

@@ -91,7 +91,7 @@ async def test_every_tool(app):
         assert all(tool.output_schema["properties"] and len(tool.description) < 250 for tool in tools)
         # Every agent pays for these on every turn.
         listed = [{"name": t.name, "description": t.description, "inputSchema": t.input_schema} for t in tools]
-        assert len(json.dumps(listed).encode()) < 8400
+        assert len(json.dumps(listed, separators=(",", ":")).encode()) < 9000
         sent = await call(ann, "send", to=["bob"], body="Scope by tenant_id", kind="todo", attach=["log"], key="k")
         assert "Unread, which" in (await call(bob, "brief"))["brief"]
         for outcome in ("retry", "done"):
@@ -261,7 +261,7 @@ async def test_calls_are_taken_as_clients_send_them(app):
         await call(bob, "peer_decide", statement="Tabs", about="b.py", evidence="b.py:1")
         assert "wait_for_previous" in (await call(bob, "brief", wait_for_previous=True))["warnings"][0]
         id = app.send()
-        for near_miss in ("from", "timeout", "Sender"):
+        for near_miss in ("peek", "timeout", "Sender"):
             assert near_miss in await refusal(bob, "recv", **{near_miss: "cy"})
         assert len((await call(bob, "recv", wait="", lease=60))["messages"]) == 1
         assert (await call(bob, "ack", id=id, outcome=""))["outcome"] == "done"

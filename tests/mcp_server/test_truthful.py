@@ -11,6 +11,7 @@ pytestmark = pytest.mark.anyio
 
 
 async def test_hints_are_true(app):
+    app.run("effect init --approver cy")
     for _ in range(5):
         id = app.files("bob") or app.files("bob", "inbox/held") or app.send()
         app.run("recv --me bob --lease 1ms")

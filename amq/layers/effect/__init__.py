@@ -22,7 +22,7 @@ NOTICES = {"completed": "Approved and applied.", "denied": "Denied."}
 IN_USE = "effect/config.json"
 WATCHED = ["effect/state.sqlite"]
 OFFERS = {
-    "tools": "tools.ALL",
+    "tools_if_in_use": "tools.ALL",
     "audit_events": "offers.audit_events",
     "check": "offers.check",
     "needs_you": "offers.needs_you",

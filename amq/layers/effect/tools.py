@@ -64,7 +64,9 @@ def _targets(call: layer.ToolCall, config: EffectConfig) -> list[dict[str, Any]]
     return rows
 
 
-def effect_status(call: layer.ToolCall, request_id: str = "") -> EffectStatus:
+def effect_status(
+    call: layer.ToolCall, request_id: Annotated[str, Field(description="From effect_propose")] = ""
+) -> EffectStatus:
     """Check on a proposed file change. With no id, list the guarded files and their digests, and your proposals."""
     with Broker(call.queue) as broker:
         if request_id:
@@ -77,10 +79,10 @@ def effect_status(call: layer.ToolCall, request_id: str = "") -> EffectStatus:
 
 def effect_propose(
     call: layer.ToolCall,
-    target: str,
+    target: Annotated[str, Field(description="Its target_file_id from effect_status")],
     content: Annotated[str, Field(description="The whole new file")],
     pre: Annotated[str, Field(description="Its digest from effect_status, taken before you read the file")],
-    request_id: str = "",
+    request_id: Annotated[str, Field(description="Any word; makes a retry safe")] = "",
 ) -> Proposal:
     """Propose new content for a guarded file instead of editing it. The answer comes as mail."""
     config, data = EffectConfig(call.queue), content.encode(errors="surrogatepass")
