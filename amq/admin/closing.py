@@ -45,10 +45,9 @@ class Closing:
     def _decline(self, mail: Correspondence, request: Message, words: str) -> bool:
         place, handle = mail.root, mail.me
         asker = Address.for_reply(request.header) or Address(request.sender, session=place.session)
-        if (
-            self._goes_too(asker)
-            or not store.StoredRequest(mail, request, handle, place.path, as_recipient=True).is_open
-        ):
+        if self._goes_too(asker):
+            return False
+        if not store.StoredRequest(mail, request, handle, place.path, as_recipient=True).is_open:
             return False
         try:
             reply = replying.Reply(place, handle, request._name)

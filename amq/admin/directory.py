@@ -13,8 +13,6 @@ from amq.queue.layout import HUMAN
 from amq.queue.roots import Root
 from amq.requests.records import AgentSummary
 
-_CANNOT_WORK = ("blocked", "limited", "gone")
-
 
 def addressable(root_path: str, base: str) -> list[str]:
     """The handles that mail may be written to in a root: the roster, or without one whoever has a mailbox."""
@@ -30,7 +28,7 @@ def _running_in_project(base: Root, project: str) -> list[AgentSummary]:
         return []  # Mail could not go there either. `amq doctor` says why.
     agents = []
     for there in running:
-        now = presence.activity(layout.mailbox(f"{path}/{there.session}".rstrip("/"), there.handle))
+        now = presence.activity(layout.mailbox(layout.root_in(path, there.session), there.handle))
         address = Address(there.handle, session=there.session, project=project)
         agents.append(AgentSummary(address, now.state, now.since, now.detail, now.seen))
     return agents
@@ -54,7 +52,7 @@ class Directory:
         self._is_running: dict[Address, bool] = {}
 
     def _path(self, session: str) -> str:
-        return f"{self._base.path}/{session}".rstrip("/")
+        return layout.root_in(self._base.path, session)
 
     def roster(self, session: str) -> list[str]:
         if session not in self._rosters:
@@ -74,8 +72,7 @@ class Directory:
     @cached_property
     def _linked(self) -> dict[Address, AgentSummary]:
         """Those that run in linked projects. A project may have been linked since the page was started."""
-        old = self._base
-        base = Root(old.ctx.at(old.ctx.cwd), old.path, old.source, base=old.base)
+        base = self._base.read_again()
         return {agent.address: agent for project in base.peers for agent in _running_in_project(base, project)}
 
     @cached_property
@@ -158,7 +155,7 @@ class Directory:
         return [agent for handle, agent in latest.items() if handle not in running and agent.state == "unknown"]
 
     def can_work(self, agent: AgentSummary) -> bool:
-        return agent.state not in _CANNOT_WORK and self._runs(agent.address)
+        return agent.state not in presence.STUCK and self._runs(agent.address)
 
     def could_take_over(self, holder: Address, excluded: Collection[Address]) -> list[AgentSummary]:
         """Who could take work from `holder`, the likeliest first. One that has never been seen is not among them."""

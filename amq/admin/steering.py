@@ -135,7 +135,9 @@ def decline(place: Root, recipient: str, id: str) -> None:
     done = replying.reply(agent, id, draft, outcome="declined")
     _tell_if_it_has_read(place, recipient, done.original_name, "declined")
     replying.mark_as_read(agent, done)
-    for root in tree.places(place, True) if HUMAN in done.sent.to else ():
+    if HUMAN not in done.sent.to:
+        return
+    for root in tree.places(place, True):
         if root.path == done.sent.root:  # The person had asked, and need not read their own words.
             mark_read(root, HUMAN, done.sent.id)
 

@@ -65,7 +65,7 @@ class ItemReader:
             yield Item.of(item.line, item.key, self._seen[item.key])
 
     def _mailbox(self, agent: Address) -> str:
-        return layout.mailbox(f"{self._base.path}/{agent.session}" if agent.session else self._base.path, agent.handle)
+        return layout.mailbox(layout.root_in(self._base.path, agent.session), agent.handle)
 
     def _of_need(self, need: Json) -> Iterator[Item]:
         kind, id, about = need["kind"], need.get("id", ""), _agent(need.get("about", need))

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.hosts.catalog import Host
     from amq.hosts.identity import AgentRecord
-    from amq.queue.context import Context
 
 
 def sender_of(host: Host, event: Json) -> Host:

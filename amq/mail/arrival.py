@@ -125,7 +125,7 @@ def _copy_mark(root: Root, header: Json, notice: notices.MarkNotice) -> bool:
     session = Address.parse(header.get("reply_to", ""), project=project).session
     if not layout.is_stand_in(base) or (session and not text.is_name(session)):
         return False
-    mailbox_dir = layout.mailbox(f"{base}/{session}".rstrip("/"), header["from"])
+    mailbox_dir = layout.mailbox(layout.root_in(base, session), header["from"])
     if not boxes.directory(mailbox_dir, "inbox"):
         return False
     with fs.Lock(f"{mailbox_dir}/inbox"):
@@ -141,7 +141,7 @@ def _apply_cancel(root: Root, mailbox_dir: str, header: Json, notice: notices.Ca
         holding.call_off(mailbox_dir, name, mark)
         return True
     try:
-        _, original = boxes.fetch(mailbox_dir, name, ("new", "held", "cur", boxes.WITHDRAWN))
+        _, original = boxes.fetch(mailbox_dir, name, boxes.RECEIVED)
     except AmqError:
         return False  # It is archived or dead, so its author cannot be checked. The recipient gets the notice.
     if message.author(original.header) != canceller:
@@ -162,7 +162,7 @@ def _cancel_copies(root: Root, forwarder: str, original: Message, its_mark: Mark
     while to_visit:
         copy = to_visit.pop()
         recipient = copy.recipient
-        mailbox_dir = layout.mailbox(f"{root.base}/{recipient.session}".rstrip("/"), recipient.handle)
+        mailbox_dir = layout.mailbox(layout.root_in(root.base, recipient.session), recipient.handle)
         if copy.as_line() in visited or not boxes.directory(mailbox_dir, "new"):
             continue
         visited.add(copy.as_line())

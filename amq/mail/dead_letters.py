@@ -60,10 +60,10 @@ def _resolve(mailbox_dir: str, given: str) -> str:
     name = boxes.resolve(mailbox_dir, given, ("dlq/new", "dlq/cur"))
     if boxes.locate(mailbox_dir, name, ("dlq/new", "dlq/cur")):
         return name
-    newest = {
-        f"{letter.fields['original_id']}.md": letter.name for letter in dlq.letters(mailbox_dir, lambda _: None)[::-1]
-    }
-    return newest.get(boxes.pick(name, newest) if len(name) >= boxes.SHORT + 3 else name, name)
+    oldest_first = reversed(dlq.letters(mailbox_dir, lambda _: None))  # `amq dlq list` warns of the unreadable ones.
+    newest = {f"{letter.fields['original_id']}.md": letter.name for letter in oldest_first}
+    original = boxes.pick(name, newest) if len(id_of(name)) >= boxes.SHORT else name
+    return newest.get(original, name)
 
 
 def _lock(mailbox_dir: str, name: str) -> fs.Lock:
@@ -147,7 +147,7 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> Retried:
         try:
             fs.sync_dir(tmp)
             with inbox.lock():
-                already_there = boxes.locate(mailbox_dir, file, ("new", "held", "cur", boxes.WITHDRAWN))
+                already_there = boxes.locate(mailbox_dir, file, boxes.RECEIVED)
                 if is_first_try and already_there:
                     raise AmqError(
                         f"{file} is already in the inbox ({already_there[0]}); purge this dead letter instead"

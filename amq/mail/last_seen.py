@@ -19,7 +19,7 @@ def workplaces(base: Root, handles: Sequence[str]) -> dict[str, str]:
     """For each agent that has been seen, the session in which it is running or was last seen."""
 
     def seen_in(session: str) -> list[tuple[bool, int, str, str]]:
-        root, sightings = f"{base.path}/{session}".rstrip("/"), []
+        root, sightings = layout.root_in(base.path, session), []
         for handle in filter(text.is_handle, handles):
             if last := presence.activity(mailbox_dir := layout.mailbox(root, handle)).seen:
                 sightings.append((presence.is_held(mailbox_dir), clock.instant(last) or 0, handle, session))

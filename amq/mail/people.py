@@ -168,7 +168,7 @@ def reachable(root: Root) -> Json:
     """Whom another project can write to: by session, "" being the base, the roster and each mailbox's presence."""
     by_session = {}
     for session in ("", *filter(text.is_name, layout.sessions(root.base))):
-        path = f"{root.base}/{session}".rstrip("/")
+        path = layout.root_in(root.base, session)
         agents = {handle: _shared(layout.mailbox(path, handle), root.ctx) for handle in layout.reachable(path)}
         try:
             roster = config.roster(path)

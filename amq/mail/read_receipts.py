@@ -72,7 +72,7 @@ def read(path: str) -> Receipt | None:
 
 def whole_id(mailbox_dirs: list[str], name: str) -> str:
     """Expand a short id. Mail that has left the boxes is still known by its receipts."""
-    if len(name) < boxes.SHORT + 3 or message.is_own_id(id_of(name)):
+    if len(id_of(name)) < boxes.SHORT or message.is_own_id(id_of(name)):
         return id_of(name)
     known: set[str] = set()
     for mailbox_dir in mailbox_dirs:
@@ -113,9 +113,8 @@ def is_dead(mailbox_dir: str, message_id: str) -> Receipt | None:
     if not (receipt and fs.is_dir(f"{mailbox_dir}/receipts")):
         return None
     with fs.Lock(f"{mailbox_dir}/inbox"):
-        places = ("new", "held", "cur", boxes.WITHDRAWN)
         name = f"{message_id}.md"
-        is_back = boxes.locate(mailbox_dir, name, places) or boxes.actual_name(mailbox_dir, name, places)
+        is_back = boxes.locate(mailbox_dir, name, boxes.RECEIVED) or boxes.actual_name(mailbox_dir, name)
         return None if is_back else receipt
 
 

@@ -41,8 +41,7 @@ class Resident(Caller):
         return self._root
 
     def fresh_root(self) -> Root:
-        old = self._root
-        return Root(old.ctx.at(old.ctx.cwd), old.path, old.source, base=old.base)
+        return self._root.read_again()
 
     def own_root(self, session: str | None = None, *, look: bool = False) -> Root:
         return self.root(session)

@@ -101,8 +101,10 @@ def _base(ctx: Context, me: str, unusual: str, *, create: bool, gitignore: bool,
     """`unusual` is the session that was typed, unless it is the default one."""
     if pinned := pin.current(ctx):
         pinned.verify()
-    root = None if pinned else roots.locate(ctx)
-    base = pinned.base if pinned else root.base if root else ""
+        base = pinned.base
+    else:
+        root = roots.locate(ctx)
+        base = root.base if root else ""
     if base and layout.is_initialized(base):
         if unusual and create:
             spelling.check_new_session(base, unusual)

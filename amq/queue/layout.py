@@ -48,6 +48,11 @@ def check_session(name: str) -> str:
     return name
 
 
+def root_in(base: str, session: str) -> str:
+    """The path of a session, which need not exist. The session "" is the base root."""
+    return f"{base}/{session}" if session else base
+
+
 def mailbox(root: str, handle: str) -> str:
     return f"{root}/agents/{handle}"
 

@@ -50,7 +50,7 @@ class Pin:
         if problem:
             raise ContextError(f"the session pin is invalid: {problem}; {_REPIN}")
         self.base = absolute(ctx.var("AM_BASE_ROOT"), "/")
-        self.root = f"{self.base}/{self.session}" if self.session else self.base
+        self.root = layout.root_in(self.base, self.session)
 
     def check(self, target: str, step: str = _OTHER_ROOT) -> None:
         """Raise ContextError, with `step` as its advice, unless `target` is the pinned root."""

@@ -83,6 +83,10 @@ class Root:
     def at_base(self) -> Root:
         return Root(self.ctx, self.base, "flag", base=self.base)
 
+    def read_again(self) -> Root:
+        """The same root, with its project's name and peers as they are now."""
+        return Root(self.ctx.at(self.ctx.cwd), self.path, self.source, base=self.base)
+
     def as_its_files_show(self) -> Root:
         """The same root, as a session if it lies in a base root, although no variable or `.amqrc` says so."""
         if self.session or layout.is_stand_in(self.path):

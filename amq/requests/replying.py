@@ -166,9 +166,10 @@ class Reply:
         root, me, original = self.route.source, self.route.me, self.original
         if self.box == "sent":
             raise UsageError(f"{original.id} is your own message; follow it up with a plain reply, or cancel it")
-        if message.is_request(original.header) and not (request := store.of_received(root, me, original)).allows(
-            action
-        ):
+        if not original.is_request:
+            return
+        request = store.of_received(root, me, original)
+        if not request.allows(action):
             fate, step = request.fate, "stop any work on it; a plain reply can still follow it up"
             raise AmqError(f"{original.id} is no longer open ({fate}), so nothing was sent; {step}", fate)
 

@@ -201,7 +201,7 @@ class StoredRequest(model.Request):
         base = home.base if project in ("", home.project) else home.peers.get(project)
         if not base:
             return None
-        root_path = f"{base}/{recipient.session}" if recipient.session else base
+        root_path = layout.root_in(base, recipient.session)
         mail = self.mail
         if self.as_recipient:  # Each recipient's replies are in its own outbox.
             from amq.requests.reply_index import IndexedMail

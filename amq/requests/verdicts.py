@@ -93,7 +93,7 @@ def _request_of(verdict: Message, askers_mailbox: str) -> Message | None:
 def _root_of(agent: Address, home: Root) -> str:
     """The path of its root. Empty if its project is not linked."""
     base = home.peers.get(agent.project, "") if agent.project else home.base
-    return f"{base}/{agent.session}" if base and agent.session else base
+    return layout.root_in(base, agent.session) if base else ""
 
 
 def _is_its_writers(verdict: Message, reviewer: Address, reviewers_root: str) -> bool:

@@ -213,7 +213,7 @@ def _unread_by_the_person(place: Root, entries: list[Entry]) -> list[Entry]:
     named = (address for entry in entries for address in _addresses_in(entry, ""))
     for session in {address.session for address in named if address.handle == HUMAN}:
         try:
-            mailbox_dir = layout.mailbox(f"{place.base}/{session}".rstrip("/"), HUMAN)
+            mailbox_dir = layout.mailbox(layout.root_in(place.base, session), HUMAN)
             unread.update(name for name, _ in boxes.files(mailbox_dir, "new"))
         except (AmqError, OSError):
             continue  # The search has warned of the mailbox.

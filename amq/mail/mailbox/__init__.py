@@ -1,1 +1,1 @@
-"""One agent's files: boxes, delivery, receipts, dead letters and presence."""
+"""One agent's files: its boxes, held mail, marks, receipts and dead letters."""

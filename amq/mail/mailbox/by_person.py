@@ -135,6 +135,8 @@ def note_as_unread(mailbox_dir: str, name: str) -> None:
 def catch_up(mailbox_dir: str) -> None:
     """Note what has been read from inside a sandbox."""
     for records in _in_each_home(mailbox_dir):
-        for name in os.listdir(f"{records}/unread") if os.access(f"{records}/unread", os.R_OK) else ():
+        if not os.access(f"{records}/unread", os.R_OK):
+            continue
+        for name in os.listdir(f"{records}/unread"):
             if fs.exists(f"{mailbox_dir}/inbox/cur/{name}"):
                 note_as_read(mailbox_dir, name)

@@ -43,7 +43,8 @@ class DeadLetter:
         if not all(isinstance(self.fields.setdefault(key, ""), str) for key in _TEXTS) or type(count) is not int:
             raise Corrupt("a key of the envelope has the wrong type")
         flags = [state for state in ("pending", "delivered") if self.fields.get(f"retry_{state}")]
-        state = self.fields.get("retry_state") or (flags[0] if flags else "indeterminate" if count else "ready")
+        by_count = "indeterminate" if count else "ready"
+        state = self.fields.get("retry_state") or (flags[0] if flags else by_count)
         known = state in ("ready", "pending", "delivered", "indeterminate")
         expected_flags = [state] if state in ("pending", "delivered") else []
         if not known or flags != expected_flags or count < (0 if state == "ready" else 1):

@@ -1,1 +1,1 @@
-"""Taking mail, leases and waiting."""
+"""Taking mail, and waiting for it."""

@@ -97,8 +97,6 @@ class Reader:
         self, check: Callable[[], T | None], timeout: float | None, *, events: bool = True
     ) -> T | None:
         """As `wait`, for a `check` that takes whatever comes. Meanwhile the agent counts as running in this root."""
-        from amq.queue import presence
-
         lock = presence.wait_for_mail(self.inbox.mailbox_dir)
         try:
             return self.wait(check, timeout, events=events)

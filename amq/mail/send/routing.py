@@ -57,7 +57,7 @@ class Route:
         return self.root_of(self.recipients[0])
 
     def root_of(self, recipient: Address) -> str:
-        return f"{self.delivery_base}/{recipient.session}" if recipient.session else self.delivery_base
+        return layout.root_in(self.delivery_base, recipient.session)
 
     def roots(self) -> dict[str, str]:
         """Each recipient's root, by its handle."""
@@ -273,7 +273,8 @@ def act_from(route: Route, name: str) -> None:
     if base.session:
         raise UsageError(f"--from-session starts from a base root; add --root {text.quote(base.base)}")
     pinned = pin.current(base.ctx)
-    if home := (pinned.base if not pinned.is_base(base.path) else "") if pinned else pin.other_tree(base):
+    home = pinned.base if pinned else pin.other_tree(base)
+    if home and not (pinned and pinned.is_base(base.path)):
         raise ContextError(f"this terminal belongs to {home}; --from-session works only within that queue")
     if not base.explicit:
         pin.guard(base)
