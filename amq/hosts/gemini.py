@@ -127,10 +127,8 @@ class Gemini(Host):
     def read_denials(self, sources: Sources) -> Iterator[Rule]:
         from amq.hosts.deny_rules.sources import files_in, load, strings_at, system_folder
 
-        own, system = (
-            f"{sources.users_folder('GEMINI_CLI_HOME', '~')}/.gemini",
-            system_folder("gemini-cli", "GeminiCli"),
-        )
+        own = f"{sources.users_folder('GEMINI_CLI_HOME', '~')}/.gemini"
+        system = system_folder("gemini-cli", "GeminiCli")
         files = load(
             [
                 f"{own}/settings.json",

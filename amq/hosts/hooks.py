@@ -173,10 +173,9 @@ class Hook:
 
     def _about_the_edit(self, edit_notes: Callable[[Inbox, Sequence[str]], dict[str, str]]) -> list[str]:
         """The notes on the edited files that this agent has not had since it started or last compacted."""
-        is_making_up = (
-            self.is_after_a_tool and not self.host.can_speak_before_a_tool
-        )  # For what it could not say before.
-        if not (self.name == self.host.edit_event or is_making_up) or not (paths := _edited(self.host, self.event)):
+        # A host that lets a hook say nothing before the tool gets the notes after it.
+        is_overdue = self.is_after_a_tool and not self.host.can_speak_before_a_tool
+        if not (self.name == self.host.edit_event or is_overdue) or not (paths := _edited(self.host, self.event)):
             return []
         notes = edit_notes(self.inbox, paths)
         # Only a claim is worth stopping the tool for.

@@ -169,8 +169,10 @@ def overview(root: Root) -> Json:
 
 def add_work(root: Root, views: Sequence[AgentView]) -> None:
     """Give each view its agent's work, if a layer knows it."""
+    if not views:
+        return
     by_agent = {(view.address.handle, view.address.session): view for view in views}
-    for rows in call("work", root, list(by_agent)) if views else ():
+    for rows in call("work", root, list(by_agent)):
         for row in rows:
             if view := by_agent.get((row["handle"], row["session"])):
                 view.work, view.work_lines = row["work"], row["lines"]

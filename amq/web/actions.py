@@ -85,7 +85,11 @@ class Actions:
     def send(self, form: Form) -> str:
         place, declines = self._place(form["session"]), bool(form["reply"] and form["decline"])
         verdict = form["verdict"] if form["reply"] else ""
-        usual_words = "I will not answer this." if declines else "Approved." if verdict == "approved" else ""
+        usual_words = ""  # For an empty body.
+        if declines:
+            usual_words = "I will not answer this."
+        elif verdict == "approved":
+            usual_words = "Approved."
         draft = _draft(form, form["body"] if form["body"].strip() else usual_words)
         if form["reply"]:
             sent = steering.reply(place, form["reply"], draft, declines=declines, verdict=verdict, shown=form["patch"])

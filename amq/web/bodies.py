@@ -90,12 +90,19 @@ def _starts_a_table(lines: list[str], number: int) -> bool:
     return bool(rules) and all(map(_TABLE_RULE.fullmatch, rules))
 
 
+def _alignment(rule: str) -> str:
+    """Of a table's column, by the colons in the rule under its heading."""
+    if not rule.endswith(":"):
+        return "left"
+    return "center" if rule.startswith(":") else "right"
+
+
 def _table(lines: list[str]) -> Markup:
     """If its rows differ in length, nobody can tell which cell is in which column, and it is shown as it is."""
     head, rules, *rows = map(_cells, lines)
     if any(len(row) != len(rules) for row in (head, *rows)):
         return _block("\n".join(lines))
-    sides = [("center" if rule.startswith(":") else "right") if rule.endswith(":") else "left" for rule in rules]
+    sides = list(map(_alignment, rules))
 
     def tr(tag: str, cells: list[str]) -> Markup:
         cell = Markup('<{0} class="{1}">{2}</{0}>')

@@ -32,12 +32,18 @@ def _is_from_our_script(request: Request) -> bool:
     return request.headers.get("accept") == "application/json"
 
 
+def _status_of(error: AmqError | OSError) -> int:
+    if isinstance(error, NotFoundError):
+        return 404
+    return 400 if isinstance(error, UsageError) else 409
+
+
 class Routes:
     def __init__(self, view: TreeView, stopping: Callable[[], bool]) -> None:
         self._view, self._stopping, self._pages = view, stopping, Pages(view)
 
     def _failure(self, request: Request, form: Form, error: AmqError | OSError) -> Response:
-        status = 404 if isinstance(error, NotFoundError) else 400 if isinstance(error, UsageError) else 409
+        status = _status_of(error)
         words = codec.well_formed(describe(error, spell=lambda _: ""))
         if _is_from_our_script(request):
             return JSONResponse({"problem": words}, status)

@@ -37,7 +37,6 @@ def _arguments(
     start: consent.Start, state: agent_state.AgentState, call: layer.Call, own: Sequence[str], how: str
 ) -> list[str]:
     """Also notes the conversation. `how` is `resume`, `fresh`, or `unnamed` for a host that can do neither."""
-
     host, path = layer.find_host(start.host), start.argv[0]
     assert host
     arguments = [*start.argv[1:], *own]
@@ -60,7 +59,6 @@ def _arguments(
 
 
 def _run(start: consent.Start, state: agent_state.AgentState, queue: layer.Queue, arguments: list[str]) -> int:
-
     process = layer.HostProcess(queue, state.handle, start.host)
     variables = unpinned() | start.env | queue.pin_variables(state.handle) | {marks.VARIABLE: state.mark}
     env = {name: value for name, value in variables.items() if value is not None}
@@ -112,7 +110,11 @@ def agent(
         raise consent.ActionNeeded(f"you have approved no plan with {handle} for {project}; run `amq launch` there")
     queue = call.at_root(team.queue, unpinned=True).session(session)
     state, began = agent_state.AgentState(queue, handle), time.monotonic()
-    how = "unnamed" if cannot_resume else "fresh" if fresh or start.resume_policy != "resume" else "resume"
+    how = "resume"
+    if cannot_resume:
+        how = "unnamed"
+    elif fresh or start.resume_policy != "resume":
+        how = "fresh"
     tmux_socket = layer.tmux.socket_of(os.environ) if in_window else ""
     with state.running({"machine": socket.gethostname(), "pid": os.getpid(), "socket": tmux_socket}):
         try:
@@ -120,9 +122,11 @@ def agent(
         except (amq.AmqError, OSError) as error:
             layer.tell(f"amq: {layer.describe_error(error)}")
             status = 1
+        if status < 0:  # A signal has ended it, which a shell reports as 128 plus its number.
+            status = 128 - status
         is_at_once = time.monotonic() < began + _AT_ONCE
         if is_at_once:
-            state.note({"status": status if status >= 0 else 128 - status})
+            state.note({"status": status})
         if status == 0:
             state.note({"was_ended_on_purpose": True})
     if 0 < status < 128 and is_at_once:
@@ -130,7 +134,7 @@ def agent(
         layer.tell(f"amq: {handle} has ended at once, with status {status}. Try again with `{again}`, or with --fresh.")
         if in_window:
             _keep_window(state)
-    return status if status >= 0 else 128 - status
+    return status
 
 
 @layer.command(common="", errors_as_json=False)

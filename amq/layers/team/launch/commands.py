@@ -175,9 +175,8 @@ def _start(flags: LaunchFlags, queue: layer.Queue, launch: Launch) -> str:
     if needs_consent and not _has_consent(flags, launch):
         launch.halt("untrusted_config_digest")
         return f"To allow it, answer y on a terminal, or add --approve {launch.team.digest}"
-    if any(member.is_wanted or member.is_running for member in launch.members) and (
-        step := _settle_launcher(flags, launch)
-    ):
+    needs_a_launcher = any(member.is_wanted or member.is_running for member in launch.members)
+    if needs_a_launcher and (step := _settle_launcher(flags, launch)):
         return step
     with launch.alone():
         restore_ignore_list(launch.plan.project)

@@ -63,16 +63,22 @@ class Commands(NamedTuple):
 
     def in_words(self, earlier: Commands | None) -> Iterator[str]:
         before = earlier or self
-        yield from _entry(
-            "To prepare each worktree, outside any sandbox", *map(shlex.join, (self.prepare, before.prepare))
-        )
-        yield from _entry("To check what lands, outside any sandbox", *map(shlex.join, (self.check, before.check)))
+        where = "outside any sandbox"
+        yield from _entry(f"To prepare each worktree, {where}", shlex.join(self.prepare), shlex.join(before.prepare))
+        yield from _entry(f"To check what lands, {where}", shlex.join(self.check), shlex.join(before.check))
+
+
+def _news(now: object, before: object) -> str:
+    """What follows a line of the plan that the person has not agreed to as it is."""
+    if now == before:
+        return ""
+    return "  (changed)" if before else "  (new)"
 
 
 def _entry(title: str, now: str, before: str) -> Iterator[str]:
     """One thing that is asked for, with what it was when the person last agreed."""
     if now or before:
-        yield f"  {title}: {now or 'nothing'}" + ("" if now == before else "  (changed)" if before else "  (new)")
+        yield f"  {title}: {now or 'nothing'}{_news(now, before)}"
     if before and before != now:
         yield f"    was {before}"
 
@@ -98,7 +104,7 @@ class Team:
         width = max(map(len, self.starts))
         for handle, start in self.starts.items():
             before = earlier.starts.get(handle) if earlier else start
-            yield f"  {handle:{width}}  {start}" + ("" if before == start else "  (changed)" if before else "  (new)")
+            yield f"  {handle:{width}}  {start}{_news(start, before)}"
             if before and before != start:
                 yield f"  {'':{width}}  was {before}"
         if earlier and (left := [handle for handle in earlier.starts if handle not in self.starts]):

@@ -79,7 +79,8 @@ class Launch:
         if socket and pid in self.tmux.panes():
             self.in_tmux.append(member)
         elif socket and member.handle in self.launched().handles and pid not in tmux.Tmux(self._env, socket).panes():
-            return self._closing.append(member)  # Its window has gone, and it has yet to.
+            self._closing.append(member)  # Its window has closed, and it is about to end too.
+            return
         elif socket:
             self.in_other_tmux.append(member)
         member.is_running = True

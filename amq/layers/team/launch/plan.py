@@ -19,7 +19,8 @@ DEFAULT_SESSION = "collab"
 MOST_AGENTS = 100
 LONGEST_ROLE = 300  # Characters. Every agent reads every role, in each brief.
 _TEAM_KEYS = ("worktrees", "agents", "prepare", "check", "roles")
-_AGENT_KEYS = ("handle", "adapter", "command", "resume_policy", "env", "cwd", "wrapper", "initial_input")
+_PLAIN_KEYS = ("handle", "adapter", "command", "resume_policy", "env", "cwd")  # Each is a field of `PlannedAgent`.
+_AGENT_KEYS = (*_PLAIN_KEYS, "wrapper", "initial_input")
 _MOST_SHOWN = 50
 
 
@@ -87,11 +88,12 @@ class PlannedAgent:
 
     def entry(self) -> dict[str, Any]:
         """As a file has it."""
-        entry = {key: getattr(self, key) for key in _AGENT_KEYS[:6] if getattr(self, key)}
+        entry = {key: getattr(self, key) for key in _PLAIN_KEYS if getattr(self, key)}
         if self.wrapper:
-            entry["wrapper"] = {"executable": self.wrapper[0]} | (
-                {"args": self.wrapper[1:]} if self.wrapper[1:] else {}
-            )
+            executable, *arguments = self.wrapper
+            entry["wrapper"] = {"executable": executable}
+            if arguments:
+                entry["wrapper"]["args"] = arguments
         if self.prompt:
             entry["initial_input"] = {"kind": "argument", "value": self.prompt, "sha256": self.prompt_digest}
         return entry

@@ -38,8 +38,9 @@ def _fill(call: layer.Call, launch: Launch, tree: Worktree, timeout: float) -> N
         preparing.make_ready(launch.queue, tree.project, tree.path, prepare, warn, timeout)
     except preparing.PrepareFailed as error:
         note(error.failure.in_one_line())
-        for line in [] if call.json else error.failure.output.splitlines()[-_SHOWN_LINES:]:
-            layer.tell(f"  {line}")
+        if not call.json:
+            for line in error.failure.output.splitlines()[-_SHOWN_LINES:]:
+                layer.tell(f"  {line}")
         step = "mend that, and `amq launch` tries it again"
         raise amq.AmqError(f"the plan's prepare command {record.prepare_problem}; {step}") from None
     if prepare:

@@ -30,7 +30,8 @@ def directory_of(agent: PlannedAgent, project: str) -> str:
 
 def _arguments(agent: PlannedAgent, host: layer.Host) -> _Refusals:
     own = f"pass it yourself, as in `amq launch --arg {agent.handle}=WORD`"
-    rest = list(enumerate(agent.command))[:0:-1]
+    rest = list(enumerate(agent.command[1:], start=1))
+    rest.reverse()  # So that `pop` gives the next one.
     seen = set()
     while rest:
         index, word = rest.pop()
