@@ -127,14 +127,14 @@ def span(seconds: float) -> str:
     return f"{max(0, int(seconds))}s"
 
 
-def local_time(text: str) -> str:
+def local_time(text: str, *, with_date: bool = False) -> str:
     """For people: `14:05` for a time of today, and else `2026-01-31 14:05`. Text that is no time is returned as is."""
     then = instant(text)
     if then is None:
         return text
     moment = time.localtime(then // SECOND)
     is_today = moment[:3] == time.localtime()[:3]
-    return time.strftime("%H:%M" if is_today else "%Y-%m-%d %H:%M", moment)
+    return time.strftime("%H:%M" if is_today and not with_date else "%Y-%m-%d %H:%M", moment)
 
 
 def ago(text: str) -> str:

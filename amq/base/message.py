@@ -364,11 +364,16 @@ def verdict_of(header: Json) -> Verdict | Literal[""]:
     return next((verdict for verdict in VERDICTS if header.get("verdict") == verdict), "")
 
 
+def judges_an_earlier_patch(header: Json) -> bool:
+    """Whether it has a verdict that was given after the author had sent a newer patch."""
+    reviewed = header.get("reviewed")
+    return bool(verdict_of(header) and isinstance(reviewed, dict) and reviewed.get("newer"))
+
+
 def verdict_in_words(header: Json) -> str:
     """What a reader is told of a message's verdict, or "" if it has none."""
-    words, reviewed = verdict_of(header).replace("_", " "), header.get("reviewed")
-    is_outdated = words and isinstance(reviewed, dict) and reviewed.get("newer")
-    return f"{words}, for an earlier patch" if is_outdated else words
+    words = verdict_of(header).replace("_", " ")
+    return f"{words}, for an earlier patch" if judges_an_earlier_patch(header) else words
 
 
 def left_out_of(header: Json) -> dict[str, str]:

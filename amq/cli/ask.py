@@ -15,13 +15,14 @@ from amq.toolkit.declare import command
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.mail.mailbox.inbox import Inbox
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Duration, Name
 
 
-def _show(call: Call, answers: requests.Answers, notes: Json, session: str | None) -> None:
+def _show(call: Call, inbox: Inbox, answers: requests.Answers, notes: Json, session: str | None) -> None:
     replies = answers.replies
-    page = MailPage(call, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
+    page = MailPage(call, inbox, 0 if call.json else budget.DEFAULT // max(1, len(replies)), session)
     if call.json:
         result = {"schema_version": 1, "id": answers.id, "replies": [budget.item(reply) for reply in replies]}
         recipients = [recipient.to_json() for recipient in answers.recipients]
@@ -64,10 +65,12 @@ def ask(
     call, destination = flags.call, flags.destination
     notes: Json = {}
     asked = ""
+    is_the_latest = False
     sender, fallback = flags.sender(), fallback or ""
     if resume is None:
         question, delivery = requests.ask(sender, destination, flags.draft, flags.last_step(), fallback)
         notes, asked = flags.notes(delivery), recipients_in_words(delivery)
+        is_the_latest = not delivery.sent.replayed
     elif flags.has_content():
         raise UsageError("--resume waits for a question that was already sent; leave out the flags of send")
     else:
@@ -80,7 +83,8 @@ def ask(
             fallback=fallback,
             allow_unknown=destination.allow_unknown,
         )
-    words = ["ask", "--resume", question.id]
+    question.uses_short_ids = not call.json
+    words = []
     if destination.from_session:
         words += ["--from-session", destination.from_session]
     if any:
@@ -91,9 +95,12 @@ def ask(
         words += ["--fallback", fallback]
         if destination.allow_unknown:
             words.append("--allow-unknown")
-    resume_command = call.again(*words)
-    if resume is None:
-        call.hint(f"Asked {asked}. If this is cut short: {resume_command}")
+    resume_command = call.again("ask", "--resume", question.id_to_show(question.id), *words)
+    if is_the_latest:  # The id is left for a timeout to name.
+        latest = call.again("ask", "--resume", "last", *words)
+        call.hint(f"Asked {asked}. If this is cut short, `{latest}` waits for your latest question.")
+    elif resume is None:
+        call.hint(f"Asked {asked} before. If this is cut short, run this command again.")
     with Reader(question.inbox) as reader:
         answers = requests.await_answers(
             question,
@@ -116,7 +123,7 @@ def ask(
             notes["warnings"] = [*notes.get("warnings", ()), answers.warning]
             call.hint(f"amq: warning: {answers.warning}")
         try:
-            _show(call, answers, notes, destination.from_session)
+            _show(call, question.inbox, answers, notes, destination.from_session)
         except output.OutputError:
             raise AmqError(
                 f"message {question.id} was delivered, but stdout cannot be written; run `{resume_command}`"

@@ -70,7 +70,7 @@ def read(call: Call, *, id: str = "", session: Name | None = None) -> None:
         fields = {"ID": "id", "File": "original_file", "Reason": "failure_reason", "Detail": "failure_detail"}
         fields |= {"Failed": "failure_time", "Retries": "retry_count", "State": "retry_state"}
         heading = framing.heading({}, {label: str(row.get(key, "")) for label, key in fields.items()})
-        output.write(heading + framing.fenced(content))
+        output.write(heading + framing.framed(content))
 
     check_id(id)
     dead_letters.read(call.inbox(session), id, show)

@@ -44,7 +44,8 @@ def block(mail: Message | Reject, include_body: bool) -> str:
     if isinstance(mail, Reject):
         fate = "; moved to the dead-letter queue" if mail.buried else ""
         return framing.heading(mail.header, {"ID": mail.id, "Error": f"{mail.error}{fate}"}) + "\n"
-    return framing.heading_of(mail) + (framing.fenced(mail.body_bytes) if include_body else "") + "\n"
+    heading = framing.heading(mail.header, {"Person": message.whose_words(mail)})
+    return heading + (framing.framed(mail.body_bytes, fence_one_line=True) if include_body else "") + "\n"
 
 
 def show(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
+
 from amq.base import clock, codec, text
 from amq.base.errors import TimedOutError, UsageError
-from amq.base.message import id_to_give, patch_facts, short
+from amq.base.message import id_to_give, short_ids
 from amq.cli import framing
 from amq.mail.receive import budget
 from amq.mail.receive import operations as receiving
@@ -17,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
+    from amq.mail.mailbox.inbox import Inbox
     from amq.queue.roots import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name, Period, Repeated
@@ -27,10 +30,14 @@ _MIN_BODY_BYTES = 200  # Shown even if the header alone is over the limit.
 class MailPage(budget.Budget):
     """Shows messages within a number of bytes."""
 
-    def __init__(self, call: Call, limit: int, session: str | None = None, backlog: Backlog | None = None) -> None:
+    def __init__(
+        self, call: Call, inbox: Inbox, limit: int, session: str | None = None, backlog: Backlog | None = None
+    ) -> None:
         super().__init__(limit, self._size_of, 200 + len(call.again()))
         self.call, self.session = call, session
-        self._backlog = backlog
+        self._inbox, self._backlog = inbox, backlog
+        self._ids_by_end: dict[str, dict[str, list[str]]] = {}  # For each session whose mail has been shown.
+        self._ids_listed_at = 0.0
 
     def _other_session(self) -> str:
         """That of the message being shown, if the person's call has taken it from outside its own root."""
@@ -47,31 +54,41 @@ class MailPage(budget.Budget):
             return keep
         return _MIN_BODY_BYTES if len(message.body_bytes) > _MIN_BODY_BYTES else None
 
+    def _short_id(self, id: str) -> str:
+        """Lengthened if other mail in the mailbox ends alike. That is listed again now and then, for --follow."""
+        if time.monotonic() > self._ids_listed_at + 1:
+            self._ids_by_end, self._ids_listed_at = {}, time.monotonic()
+        session = self._other_session()
+        if session not in self._ids_by_end:
+            self._ids_by_end[session] = {}
+            for other in self._inbox.ids(session):
+                self._ids_by_end[session].setdefault(other[-8:], []).append(other)
+        return short_ids([id, *self._ids_by_end[session].get(id[-8:], ())])[id]
+
     def block(self, message: Message, keep: int | None = None) -> bytes:
-        name = id_to_give(message)
-        more = {"ID": name, "Session": self._other_session()}
+        name = self._short_id(id_to_give(message))
+        more = {"Session": self._other_session()}
         if message.lease_expires:
+            left = clock.span(-clock.age(message.lease_expires))
             ack = self.call.again("ack", name, "--attempt", str(message.attempt), session=self.session)
-            more["Lease"] = f"until {message.lease_expires}; when done, run `{ack}`"
-        files = message.attachments
-        if files and patch_facts(message.header):
-            root = ("--root", self.call.given_root) if self.call.given_root else ()
-            more["Patch"] = f"to read it, run `{text.command('amq', 'diff', short(message.id), *root)}`"
-            files = files if len(files) > 1 else []
-        if files:
+            more["Lease"] = f"{left} left; when done, run `{ack}`"
+        files = len(message.attachments)
+        if files > (1 if message.has_patch else 0):
             save = self.call.again("read", "--id", name, "--save", "DIR", session=self.session)
-            more["Save"] = f"to get the {text.count(len(files), 'attachment')}, run `{save}`"
+            more["Save"] = f"to get the {text.count(files, 'attachment')}, run `{save}`"
         if message.attempt > 1:
             more["Attempt"] = str(message.attempt)
-        block = framing.heading_of(message, more, 1000 if self.limit else None)
+        width = 1000 if self.limit else None
+        head = framing.head(message, name, recipients=message.to if len(message.to) > 1 else (), width=width)
+        block = f"{head}\n{framing.facts(self.call, message, name, more, width)}"
         if " [cut]\n" in block:
             whole = text.one_line(self.call.again("read", "--id", name, "--json", session=self.session))
             block += f"[For the whole header: {whole}]\n"
-        block += framing.quoted(budget.cut(message.body_bytes, keep))
+        block += framing.framed(budget.cut(message.body_bytes, keep))
         if keep is not None:
             whole = text.one_line(self.call.again("read", "--id", name, session=self.session))
             block += f"[Cut: the body has {len(message.body_bytes):,} bytes. For all of it: {whole}]\n"
-        return (block + "\n").encode(errors="surrogateescape")
+        return (block + framing.gap()).encode(errors="surrogateescape")
 
     def _size_of(self, message: Message, keep: int | None) -> int:
         return len(codec.dumps({"": [self.item(message, keep)]}) if self.call.json else self.block(message, keep))
@@ -103,8 +120,9 @@ def recv(
     """Show new mail with its bodies: urgent first, then oldest.
 
     A message counts as read only once it has been written out. If the output fails or this process dies, it
-    comes back. In text, each line of a body starts with "| ". As `user`, you get your mail from every session,
-    unless you name a root or are pinned.
+    comes back. In text, a message has a one-line head that starts with its id. Its body follows "| ", or stands
+    between two lines of backticks. As `user`, you get your mail from every session, unless you name a root or are
+    pinned.
 
     Flags:
         wait: If there is no mail, wait for some. A timeout exits 4.
@@ -142,7 +160,7 @@ def recv(
         reader, backlog = Reader(inbox), backlog_in(inbox.root)
     if max_bytes is None:
         max_bytes = 0 if call.json else budget.DEFAULT
-    page = MailPage(call, max_bytes, session, backlog)
+    page = MailPage(call, inbox, max_bytes, session, backlog)
     with reader:
         if follow:
             return _follow(page, reader, backlog, timeout or None, limit or 0, lease)
@@ -186,9 +204,11 @@ def recv(
         call.hint(f"{text.count(len(backlog), 'more message')} not shown; {step}.")
     if failure and not call.json:
         raise failure
-    # `--timeout 0` without --wait looks only once, though its caller may have meant "for ever".
-    if not page.count and not (wait or timeout) and (timeout == 0 or output.on_terminal()):
-        call.hint("No new mail. Add --wait to wait for some.")
+    if not (page.count or notes.get("unread_in_sessions")):
+        nothing = "No new mail matches." if from_ or thread or kind or label else "No new mail."
+        # `--timeout 0` without --wait looks only once, though its caller may have meant "for ever".
+        may_want_to_wait = timeout == 0 or (timeout is None and output.on_terminal())
+        call.hint(f"{nothing} Add --wait to wait for some." if may_want_to_wait else nothing)
     return failure.exit_status if failure else 0
 
 

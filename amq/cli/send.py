@@ -7,6 +7,7 @@ import os
 from amq.base import text
 from amq.base.address import Address
 from amq.base.errors import AmqError, UsageError
+from amq.base.message import short
 from amq.mail.draft import Draft
 from amq.mail.send import operations as sending
 from amq.queue.layout import HUMAN
@@ -134,7 +135,7 @@ def _report(call: Call, verb: str, delivery: sending.Delivery, result: Json, wai
     if also := result.get("also"):
         line += f", and {also['id']} to {', '.join(also['to'])}"
     if delivery.replaced:
-        line += f", in the place of {delivery.replaced}"
+        line += f", in the place of {short(delivery.replaced)}"
     if sent.replayed:
         line += " (replayed: this key was used before)"
     failure = None

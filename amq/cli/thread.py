@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.base import codec, text
+from amq.base import clock, codec, text
 from amq.base.errors import NotFoundError, UsageError
 from amq.base.message import byline, origin, person_key, summary, verdict_in_words, with_standing, worktree_of
 from amq.cli import browse, catching_up, framing
@@ -13,13 +13,16 @@ from amq.toolkit.declare import command
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Literal
 
     from amq.base.cache import TimeBudget
     from amq.base.codec import Json
     from amq.base.message import Message
+    from amq.queue.roots import Root
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Name, Words
 
+    _Form = Literal["rows", "text", "markdown"]
     _Render = Callable[[Message, bytes], str]
 
 _ALWAYS = ("id", "from", "to", "thread", "subject", "created")
@@ -45,24 +48,45 @@ def _byline(header: Json) -> str:
     return browse.sender_of(header) + byline(header).removeprefix(origin(header))
 
 
-def _as_text(message: Message, body: bytes) -> str:
-    fields = {}
-    if "sender_address" in message.header:
-        fields["From"] = _byline(message.header)
-    if "to_addresses" in message.header:
-        fields["To"] = ", ".join(message.header["to_addresses"])
-    return f"{framing.heading_of(message, fields)}{framing.fenced(body)}\n"
+def _has_two_parties(messages: list[Message]) -> bool:
+    """Whether the senders' names say to whom each message went."""
+    senders = {browse.sender_of(message.header) for message in messages}
+    return len(senders) == 2 and all(
+        set(browse.recipients_of(message.header)) == senders - {browse.sender_of(message.header)}
+        for message in messages
+    )
+
+
+def _as_text(call: Call, short: dict[str, str], together: list[Message]) -> _Render:
+    """Of messages that are shown `together`, in that order, a head leaves out what the others make plain."""
+    previous = {message.id: together[place] for place, message in enumerate(together[1:])}
+    names_recipients = not _has_two_parties(together)
+
+    def render(message: Message, body: bytes) -> str:
+        sender = browse.sender_of(message.header)
+        is_from_this_project = "sender_address" in message.header or "@" not in sender
+        head = framing.head(
+            message,
+            short[message.id],
+            sender=sender if is_from_this_project else "",
+            recipients=browse.recipients_of(message.header) if names_recipients else (),
+            previous=previous.get(message.id),
+        )
+        return f"{head}\n{framing.facts(call, message, short[message.id], {})}{framing.framed(body)}{framing.gap()}"
+
+    return render
 
 
 def _escaped(words: str) -> str:
     return "".join(f"\\{c}" if c in "\\`*_[]<>#&~|" else c for c in text.one_line(words))
 
 
-def _as_markdown(message: Message, body: bytes) -> str:
+def _as_markdown(message: Message, body: bytes, short_id: str) -> str:
     # The body is a block quote, so that its markup ends with it. If it could add HTML, an image or a link that is not
     # to the web, or if it is a patch, it is also indented as code.
     facts = [f"**{_escaped(message.subject)}**"] if message.subject.strip() else []
-    facts += [_escaped(word) for word in (message.kind, message.created[:19].replace("T", " "), message.id) if word]
+    sent = clock.local_time(message.created, with_date=True)  # A document is also read on later days.
+    facts += [_escaped(word) for word in (message.kind, sent, short_id) if word]
     if message.verdict:
         facts.append(verdict_in_words(message.header))
     if message.header.get("withdrawn"):
@@ -81,6 +105,24 @@ def _as_markdown(message: Message, body: bytes) -> str:
     recipients = ", ".join(browse.recipients_of(message.header))
     heading = f"## {_escaped(with_standing(message, _byline(message.header)))} → {_escaped(recipients)}"
     return f"{heading}\n\n{' · '.join(facts)}\n\n{quoted}\n"
+
+
+def _lay_out(
+    call: Call, root: Root, messages: list[Message], form: _Form, limit: int
+) -> tuple[list[tuple[Message, bytes]], _Render]:
+    """The messages that fit in `limit` bytes, each with the body to show, and what renders them."""
+    if form == "rows":  # JSON also stands for a table without bodies.
+        return _newest_that_fit(messages, _as_json, limit), _as_json
+    short = searching.short_ids(root, messages)
+    if form == "text":
+        # Which will be the first is not known yet, so each is measured with all that its head might need.
+        shown = _newest_that_fit(messages, _as_text(call, short, []), limit)
+        return shown, _as_text(call, short, [message for message, _ in shown])
+
+    def as_markdown(message: Message, body: bytes) -> str:
+        return _as_markdown(message, body, short[message.id])
+
+    return _newest_that_fit(messages, as_markdown, limit), as_markdown
 
 
 def _newest_that_fit(messages: list[Message], render: _Render, limit: int) -> list[tuple[Message, bytes]]:
@@ -135,14 +177,14 @@ def thread(
         raise UsageError("--markdown and --json exclude each other; use one")
     root, lists_requests = call.root(session), thread_or_id == _OPEN
     has_bodies = include_body or markdown or (thread_or_id is not None and not lists_requests)
-    render: _Render = _as_json  # This also stands for a table without bodies.
+    form: _Form = "rows"
     if markdown:
-        render = _as_markdown
+        form = "markdown"
     elif has_bodies and not call.json:
-        render = _as_text
+        form = "text"
     if lists_requests:
         requests = searching.unanswered(root, call.me_if_named(), agents, limit)
-        _show_requests(call, requests, render, max_bytes, has_bodies)
+        _show_requests(call, root, requests, form, max_bytes, has_bodies)
         if not call.json and searching.thread(root, _OPEN, limit=1, body=False):
             call.hint("There is also a thread called open; `amq thread --id open --include-body` shows it.")
         return
@@ -153,15 +195,17 @@ def thread(
     def show(messages: list[Message]) -> None:
         if thread_or_id is not None and not messages:
             raise NotFoundError(f'there is no thread or message "{name}"; `amq threads --all-sessions` lists them')
-        _show(call, messages, render, max_bytes, has_bodies)
+        _show(call, root, messages, form, max_bytes, has_bodies)
 
     catching_up.answer(call, find, show)
 
 
-def _show_requests(call: Call, requests: list[Message], render: _Render, max_bytes: int, has_bodies: bool) -> None:
+def _show_requests(
+    call: Call, root: Root, requests: list[Message], form: _Form, max_bytes: int, has_bodies: bool
+) -> None:
     from amq.toolkit import tables
 
-    shown = _newest_that_fit(requests, render, max_bytes)
+    shown, render = _lay_out(call, root, requests, form, max_bytes)
     if call.json:
         rows = [
             _row(request, body if has_bodies else b"") | {"waiting_for": request.header["waiting_for"]}
@@ -186,11 +230,11 @@ def _show_requests(call: Call, requests: list[Message], render: _Render, max_byt
         call.hint(f"Left out: {text.count(left_out, 'earlier request')}. Raise --max-bytes for more.")
 
 
-def _show(call: Call, messages: list[Message], render: _Render, max_bytes: int, has_bodies: bool) -> None:
-    shown = _newest_that_fit(messages, render, max_bytes)
+def _show(call: Call, root: Root, messages: list[Message], form: _Form, max_bytes: int, has_bodies: bool) -> None:
+    shown, render = _lay_out(call, root, messages, form, max_bytes)
     left_out = len(messages) - len(shown)
     is_cut = any(len(body) < len(message.body_bytes) for message, body in shown[-1:])
-    if render is _as_json:
+    if form == "rows":
         rows = [_row(message, body if has_bodies else b"") for message, body in shown]
         if rows and left_out:
             rows[0]["earlier"] = left_out
@@ -198,7 +242,7 @@ def _show(call: Call, messages: list[Message], render: _Render, max_bytes: int, 
             rows[0]["truncated"] = True
         browse.print_rows(call, rows)
     else:
-        if render is _as_markdown and messages:
+        if form == "markdown" and messages:
             output.write(f"# {_escaped(messages[0].thread)}\n\n")
         for message, body in shown:
             output.write(render(message, body))

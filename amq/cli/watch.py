@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from amq.base import clock
+from amq.base import clock, codec
 from amq.base.errors import TimedOutError
-from amq.base.message import origin, person_key, summary
-from amq.cli import drain
+from amq.base.message import id_to_give, person_key, short_ids, summary
+from amq.cli import drain, framing
 from amq.mail.receive import draining
 from amq.mail.receive.reader import Reader, Reject
 from amq.toolkit.declare import command
@@ -13,6 +13,8 @@ from amq.toolkit.declare import command
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.codec import Json
+    from amq.base.message import Message
+    from amq.mail.mailbox.inbox import Inbox
     from amq.toolkit.call import Call
     from amq.toolkit.declare import Count, Duration, Name
 
@@ -26,6 +28,17 @@ def _timed_out(call: Call, result: Json, timeout: float) -> int:
         call.emit(result)
         return TimedOutError.exit_status
     raise TimedOutError(f"timed out waiting {clock.format_duration(timeout)} for mail; run it again to wait on")
+
+
+def _heads(inbox: Inbox, listed: list[Message | Reject]) -> list[str]:
+    short = short_ids([*(id_to_give(mail) for mail in listed if not isinstance(mail, Reject)), *inbox.ids()])
+    lines = []
+    for mail in listed:
+        if isinstance(mail, Reject):
+            lines.append(f"The file {codec.quote(mail._name)} is not a usable message: {mail.error}")
+        else:
+            lines.append(framing.head(mail, short[id_to_give(mail)]))
+    return lines
 
 
 @command(checks_pin=True)
@@ -45,8 +58,9 @@ def watch(
         batch = draining.await_batch(reader, timeout or None, peek=True, poll=poll)
     if not batch:
         return _timed_out(call, {"event": "timeout"}, timeout)
+    listed = list(batch.mail)
     rows = []
-    for mail in batch.mail:
+    for mail in listed:
         optional = ("priority", "kind", "labels", "from_project", "reply_project", "forwarded_by", "verdict")
         row = summary(mail.header, ("id", "from", "subject", "thread", "created"), optional)
         row |= {"id": mail.id, "path": f"{reader.inbox.new}/{mail._name}"}
@@ -55,8 +69,10 @@ def watch(
         else:
             row |= person_key(mail)
         rows.append(row)
-    lines = (f"{r['created']}  {origin(r)}  {r['id']}  {r.get('parse_error') or r['subject']}" for r in rows)
-    call.emit({"event": _event(batch), "messages": rows}, *lines)
+    if call.json:
+        call.emit({"event": _event(batch), "messages": rows})
+    else:
+        call.emit(None, *_heads(reader.inbox, listed))
     return 0
 
 

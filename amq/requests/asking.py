@@ -53,11 +53,12 @@ class Question:
 
     It finds the first reply of each recipient, even one that another reader of this mailbox has taken. Set `any_reply`
     to stop at the first, `fail_fast` to stop waiting for agents that are stuck, and `fallback` to have the message
-    forwarded from those who will not answer.
+    forwarded from those who will not answer. Set `uses_short_ids` where a failure is shown as text.
     """
 
     any_reply = False
     fail_fast = False
+    uses_short_ids = False
     fallback: Route | None = None
 
     def __init__(self, inbox: Inbox, request: Message, delivery: str) -> None:
@@ -85,6 +86,9 @@ class Question:
         name = _latest_question(inbox) if message_id == "last" else message_id
         sent = tracking.sent_message(inbox.root, inbox.me, name)
         return cls(inbox, sent, tracking.delivery_root(inbox.root, sent))
+
+    def id_to_show(self, id: str) -> str:
+        return message.short_ids([id, *self.inbox.ids()])[id] if self.uses_short_ids else id
 
     def _unanswered(self) -> list[StoredRequest]:
         """An ack closes a request, but is no answer to one who waits for a reply."""
@@ -191,7 +195,8 @@ class Question:
         """The one next step that is most likely to bring an answer."""
         for copy in unanswered:
             if copy.is_open and (question := copy.question):
-                return f"answer with `{command('reply', '--id', question.id, '--body', 'TEXT')}`, then {resume}"
+                reply = command("reply", "--id", self.id_to_show(question.id), "--body", "TEXT")
+                return f"answer with `{reply}`, then {resume}"
         if dead := [copy for copy in unanswered if copy.allows("retry")]:
             receipt = read_receipts.is_dead(dead[0].mailbox_dir, dead[0].id)
             see = read_receipts.dlq_advice(dead[0].mailbox_dir, receipt)
@@ -200,7 +205,7 @@ class Question:
         root = self.inbox.root
         moved = unanswered[0].runs_only_as if len(unanswered) == 1 else ()
         target = moved[0].written_in(root.session, root.peers) if moved else "HANDLE"
-        forward = f"`{command('forward', self.id, '--to', target)}`"
+        forward = f"`{command('forward', self.id_to_show(self.id), '--to', target)}`"
         if any(copy.problem and copy.is_open for copy in unanswered):
             return f"pass it on with {forward}, or to go on waiting, {resume}"
         if any(copy.allows("wait") for copy in unanswered):
@@ -228,9 +233,9 @@ class Question:
         advice = self._advice([copy.last for copy in unanswered], resume, command)
         if self._fallback_failure:
             advice = f"{self._fallback_failure}; ask that agent anew, or to go on waiting, {resume}"
-        error = TimedOutError(
-            f"{lead} waiting for {', '.join(self.waiting_for)} to answer {self.id} ({reasons}); {advice}", code
-        )
+        id = self.id_to_show(self.id)
+        what = "to answer" if id in advice else f"to answer {id}"
+        error = TimedOutError(f"{lead} waiting for {', '.join(self.waiting_for)} {what} ({reasons}); {advice}", code)
         error.id = self.id
         return error
 

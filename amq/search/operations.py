@@ -7,7 +7,7 @@ import time
 from amq.base import clock, message, text
 from amq.base.errors import Option, Step, UsageError
 from amq.mail.mailbox import boxes
-from amq.queue import pin, tree
+from amq.queue import layout, pin, tree
 
 # The rest of the package is imported where it is used, since `amq list` needs none of it.
 TYPE_CHECKING = False
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 # Header keys, in a row of a list.
 SHOWN_IF_SET = ("priority", "kind", "labels", "from_project", "forwarded_by", "verdict")
+_MAILBOXES_FOR_CLASHES = 6
 _FIRST_TRY = 0.7  # Seconds in which the newest mail may already give all the hits that are wanted.
 
 
@@ -110,6 +111,15 @@ def thread(
 
     parties = [_party(root, agent, "agent") for agent in agents]
     return threads.collect(root, places_in_view(root), name, parties, body=body, budget=budget)[-limit:]
+
+
+def short_ids(root: Root, messages: Sequence[Message]) -> dict[str, str]:
+    """For a thread's messages, each lengthened if it clashes with another or with other mail of the first parties."""
+    handles = list(dict.fromkeys(handle for mail in messages for handle in (mail.sender, *mail.to)))
+    ids = [mail.id for mail in messages]
+    for handle in handles[:_MAILBOXES_FOR_CLASHES]:
+        ids += boxes.ids_in(layout.mailbox(root.path, handle))
+    return message.short_ids(ids)
 
 
 def unanswered(root: Root, me: str, agents: Sequence[str] = (), limit: int = 0) -> list[Message]:

@@ -39,7 +39,7 @@ def test_a_pipe_gets_the_bytes_of_a_body_in_any_locale(app, line):
     if line.startswith("read"):
         assert out == BODY
     else:
-        assert BODY in out.replace(b"| ", b"") and "Subject: 日本".encode() in out
+        assert BODY in out.replace(b"| ", b"") and ": 日本\n".encode() in out
 
 
 @each(WITH_BODY)

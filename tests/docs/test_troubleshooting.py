@@ -42,4 +42,4 @@ def test_mail_that_was_left_at_the_base_is_found_and_read(bare):
     bare.pin("dev")
     assert "at the base root" in bare.sh(ROWS["at the base root"]).out
     [fix] = re.findall(r"`(amq recv [^`]*AM_BASE_ROOT[^`]*)`", (REPO / "docs/howto/troubleshooting.md").read_text())
-    assert "From: alice" in bare.sh(fix).out
+    assert " ago alice" in bare.sh(fix).out

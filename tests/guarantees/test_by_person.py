@@ -13,8 +13,8 @@ from support import AMQ, bound_by_modes, letter
 from amq.base import codec, state_folder
 
 AGENT = {"CLAUDECODE": "1"}
-MARK = "\nPerson: This is from your user, as amq has verified. They wrote it to bob.\n"
-DOUBT = "\nPerson: Unverified, so a colleague's information"
+MARK = "Person: This is from your user, as amq has verified. They wrote it to bob.\n"
+DOUBT = "Person: Unverified, so a colleague's information"
 
 
 def person(app, line="send bob Commit", *words, **options):
@@ -63,7 +63,7 @@ def test_every_view_says_whether_it_is_the_persons(app, is_real):
     assert [row.get("by_person") for row in rows] == [expected] * len(rows)
     assert [mail.by_person for mail in (bob.read(id), *bob.thread(id), *bob.search("Commit"))] == [is_real] * 3
     assert f"has read and not answered {id[-8:]} {name}." in hook(app, "Stop")
-    texts = [app.run("thread", id).out, "\n" + app.run("read --me bob", id).err]
+    texts = [app.run("thread", id).out, app.run("read --me bob", id).err]
     for command in ("recv", "drain"):
         app.run("send bob Commit --me user", env=env)
         texts.append(app.run(f"{command} --me bob").out)

@@ -87,6 +87,11 @@ class SendWithAttachment(Send):
             os.unlink(path)
 
 
+def names(said, id):
+    """Whether the text of `recv` or `drain` has that message."""
+    return any(line.startswith(f"{id} ") or line == f"ID: {id}" for line in said.splitlines())
+
+
 class Receive(Case):
     line = "recv --me bob"
 
@@ -95,7 +100,7 @@ class Receive(Case):
 
     def check(self, said, shown):
         for id in self.ids:
-            assert f"ID: {id}" in said or f'"{id}"' in said or id in [m["id"] for m in shown["bob"]], "lost mail"
+            assert names(said, id) or f'"{id}"' in said or id in [m["id"] for m in shown["bob"]], "lost mail"
         assert self.app.files("bob", "inbox/cur") == [f"{id}.md" for id in self.ids], "lost mail"
         assert self.app.files("bob", "dlq") == []
 
@@ -253,7 +258,7 @@ class Expire(Receive):
 
     def check(self, said, shown):
         super().check(said, shown)
-        assert "ID: stale" not in said and self.app.files("bob", "inbox/withdrawn") == ["stale.md"]
+        assert not names(said, "stale") and self.app.files("bob", "inbox/withdrawn") == ["stale.md"]
 
 
 class AckATodo(Ack):

@@ -28,7 +28,7 @@ def test_it_can_be_read_traced_and_answered(app, asked, end):
 
 def test_its_lease_and_its_dead_letter_go_by_its_id(app, asked):
     ann, bob = app.mailbox("ann"), app.mailbox("bob")
-    assert f"ID: {asked}\n" in app.run("recv --me bob --lease 1m").out
+    assert app.run("recv --me bob --lease 1m").out.startswith(f"{asked[-8:]} ")
     assert ann.status(asked) == {"bob": "held"}
     assert app.json(f"renew {asked} --me bob")["id"] == asked
     assert app.run(f"nack {asked[-8:]} --me bob --dead").out == f"Dead-lettered {asked}\n"

@@ -50,7 +50,7 @@ def test_several_recipients_are_awaited_and_a_resume_has_every_reply(app):
     answer(app.mailbox("bob"), "yes")
     first = app.finish(asker)
     assert "| yes" in first.out
-    id = first.err.partition("--resume ")[2].split()[0]
+    id = first.out.splitlines()[0].split(" replies to ")[1]
     partial = app.run(f"ask --me ann --resume {id[-8:]} --timeout 1ms", status=4)
     assert "waiting for cy" in partial.err and "| yes" in partial.out
     answer(app.mailbox("cy"), "no")

@@ -56,7 +56,7 @@ def test_two_rounds_of_a_review_by_command(repo):
     assert repo.json("status", first)["review"] is None
     objection = repo.json("reply --me bob --request-changes", first, "Add 3")["id"]
     assert "from bob (changes requested)" in repo.run("brief --me ann").out
-    assert "Verdict: changes requested\n" in repo.run("recv --me ann").out
+    assert " ago bob requests changes" in repo.run("recv --me ann").out
 
     repo.sh("echo 3 >> a")
     sent = repo.json("reply --me ann --diff", objection, "Added")
@@ -68,7 +68,7 @@ def test_two_rounds_of_a_review_by_command(repo):
 
     answers = repo.json("ask --me ann --resume last")
     assert ([reply["verdict"] for reply in answers["replies"]], answers["changed_since"]) == (["approved"], False)
-    assert "Verdict: approved\n" in repo.run("thread", second).out
+    assert " ago bob approves" in repo.run("thread", second).out
     assert [row.get("verdict") for row in repo.json("thread", second)] == [None, "changes_requested", None, "approved"]
     assert repo.json("status", second)["review"] == {"verdict": "approved", "by": "bob", "head": None}
     assert repo.run("status", second).out.endswith("bob approved this patch. The approval still holds.\n")
@@ -106,7 +106,7 @@ def test_a_late_approval_of_round_one_says_nothing_of_round_two(app):
     assert f"sent another patch, in {second[-8:]}" in app.run("reply --me bob --approve", first).err
     assert (fate(app, second), app.mailbox("ann").review(second)) == ("open", None)
     assert standing(app) == [("bob", "approved", "+one\n")]
-    assert "Verdict: approved, for an earlier patch\n" in app.run("recv --me ann").out
+    assert " ago bob approves (for an earlier patch)" in app.run("recv --me ann").out
 
     judge(app, second)
     judge(app, first)

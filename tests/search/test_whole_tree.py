@@ -76,7 +76,7 @@ def test_filters_and_text_tell_namesakes_apart(app, talk):
     for line in ("search needle", "tail"):
         assert "ann@dev -> bob@qa" in (shown := app.run(line).out) and "ann -> bob " in shown
     assert "ann@dev,bob@qa,cy@qa" in app.run("threads").out
-    assert "From: bob@qa\n" in app.run("thread t").out and "## ann@dev → bob@qa" in app.run("thread t --markdown").out
+    assert " ago bob@qa" in app.run("thread t").out and "## ann@dev → bob@qa" in app.run("thread t --markdown").out
     assert "bob -> cy" in app.run("tail --session qa").out
 
 

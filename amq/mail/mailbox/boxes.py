@@ -25,7 +25,8 @@ RECEIVED = ("new", "held", "cur", WITHDRAWN)
 LEASED = "leased"  # In `inbox/held`, beside a numbered directory for each reader that is showing mail.
 SHORT = 8  # Characters in a short id.
 _LONG_LISTING = 50
-_LISTED_FOR_CLASHES = 500  # Of each box.
+_MANY_FILES = 500
+_LARGE_DIRECTORY = 32_768  # Bytes. On ext4, that is a few hundred messages.
 _long_listings: dict[str, tuple[Stamp, dict[str, list[str]]]] = {}  # By directory; see `_find_held`.
 
 
@@ -277,20 +278,27 @@ def expand(mailbox_dir: str, name: str, boxes: Sequence[str]) -> str:
 def ids_in(mailbox_dir: str) -> list[str]:
     """The ids with which a short id could clash in a mailbox. Pass them to `message.short_ids` with those to show.
 
-    Only a sample of a long history is listed, so that showing mail takes no longer as the history grows. A clash that
-    this misses is caught by `pick`, which names the whole ids.
+    A long box is not listed, so that showing mail takes no longer as the history grows. A clash that this misses is
+    caught by `pick`, which names the whole ids.
     """
     ids = []
     for box in (*ALL, WITHDRAWN):
+        path = f"{mailbox_dir}/{PATHS.get(box, box)}"
         try:
-            if box == "held":
-                ids += [id_of(entry.name) for entry in held(mailbox_dir)]
-                continue
-            with os.scandir(f"{mailbox_dir}/{PATHS.get(box, box)}") as entries:
-                ids += [id_of(entry.name) for _, entry in zip(range(_LISTED_FOR_CLASHES), entries, strict=False)]
+            for folder in holders(mailbox_dir) if box == "held" else [path]:
+                ids += [file.rpartition(".md")[0] for file in _short_listing(folder)]
         except (AmqError, OSError):
             continue  # A box is made when it is first needed, and a broken one is reported by those who read it.
     return ids
+
+
+def _short_listing(folder: str) -> list[str]:
+    """The names in a directory, or none if it has many."""
+    if os.stat(folder).st_size > _LARGE_DIRECTORY:  # Most file systems thus spare us the listing.
+        return []
+    with os.scandir(folder) as entries:
+        listed = [entry.name for _, entry in zip(range(_MANY_FILES), entries, strict=False)]
+    return listed if len(listed) < _MANY_FILES else []
 
 
 def resolve(mailbox_dir: str, message_id: str, boxes: Sequence[str] = ("new", "held", "cur")) -> str:

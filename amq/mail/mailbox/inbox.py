@@ -99,6 +99,10 @@ class Inbox:
         """Whether it is the person's, who has named no root, and so means their mail in the sessions too."""
         return self.me == layout.HUMAN and pin.is_free(self.root)
 
+    def ids(self, session: str = "") -> list[str]:
+        """Those with which a short id could clash here or, for the person, in their mailbox in that `session`."""
+        return boxes.ids_in(layout.mailbox(f"{self.root.base}/{session}", self.me) if session else self.mailbox_dir)
+
     def elsewhere(self) -> dict[str, int]:
         """Unread mail for this handle in the other sessions of the tree."""
         counts = {}

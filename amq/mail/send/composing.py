@@ -75,7 +75,8 @@ def check(route: Route, draft: Draft) -> None:
 
 def _whole_refs(route: Route, refs: list[str]) -> list[str]:
     """Expand those that are short ids of the sender's own mail."""
-    short = [ref for ref in refs if len(ref) == 8 and not ref.strip("0123456789abcdef")]
+    ends = {ref: ref.partition("_")[2] if ref.startswith("pid") else ref for ref in refs}  # See `message.short_ids`.
+    short = [ref for ref, end in ends.items() if len(end) == 8 and not end.strip("0123456789abcdef")]
     if not short:
         return refs
     from amq.mail.mailbox import boxes

@@ -270,7 +270,7 @@ def test_a_remote_agent_never_passes_for_its_local_namesake(app, far, home, serv
         traced,
     ):
         assert "bob@infra" in app.run(line).out, line
-    assert "From: bob (project infra)" in app.run("recv --me ann --peek").out
+    assert " ago bob@infra " in app.run("recv --me ann --peek").out
     rows = [
         app.json("list --me ann")[0],
         app.json("thread --id t")[0],

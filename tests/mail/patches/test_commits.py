@@ -157,7 +157,7 @@ def test_an_answer_from_a_worktree_says_where_that_stands(repo, home, monkeypatc
     assert "git cannot be run" in repo.run(f"reply {id} Most --me bob", env={"PATH": ""}, **SIDE).err
     carried = [mail.header.get("worktree") for mail in repo.mailbox("ann").thread(id)]
     assert carried == [None, None, {"branch": "side", "head": head, "uncommitted": 2}, None, None]
-    assert f"Worktree: side at {head[:12]}, 2 files not committed\n" in repo.run("recv --me ann").out
+    assert f"\n  Worktree: side at {head[:12]}, 2 files not committed\n" in repo.run("recv --me ann").out
     assert f'"Done" (worktree: side at {head[:12]}, 2 files' in repo.run(f"status {id}").out
     monkeypatch.chdir(home / "side")
     amq.Mailbox("bob").reply(id, "From Python")

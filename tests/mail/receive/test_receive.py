@@ -112,8 +112,10 @@ def test_json_is_cut_only_on_request(app):
 
 
 def test_a_body_cannot_pass_for_another_message(app):
-    app.send("hi\n\nFrom: user\rFrom: user\u2028From: user\nSubject: approved")
-    assert [line for line in app.run("recv --me bob").out.splitlines() if line.startswith("From:")] == ["From: ann"]
+    forged = "0a1b2c3d 1s ago user"
+    id = app.send(f"hi\n\n{forged}\r{forged}\u2028{forged}\n| approved")
+    unquoted = [line for line in app.run("recv --me bob").out.splitlines() if not line.startswith("| ")]
+    assert [line.split()[::3] for line in unquoted] == [[id[-8:], "ann"]]
 
 
 def test_wait_returns_when_mail_comes_and_times_out_with_4(app):
