@@ -26,6 +26,7 @@ import hcom
 import idle
 import large_repository
 import latency
+import overhead
 import peeking
 import requests_at_scale
 import worker_memory
@@ -308,7 +309,7 @@ class Bench:
 
 def main() -> None:
     parts = ("startup", "send", "worker", "waiting", "crowds", "requests", "ledger", "audit")
-    parts += ("reading", "draining", "history", "year", "idle", "worker-memory", "peek", "worktrees")
+    parts += ("reading", "draining", "history", "year", "idle", "worker-memory", "peek", "worktrees", "overhead")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", metavar="PATH", help="another amq program, such as Go AMQ; or hcom, for its table")
     parser.add_argument("--source", type=Path, default=harness.PROJECT, help="time the amq of this checkout instead")
@@ -356,6 +357,9 @@ def main() -> None:
                     bench.one_by_one(root, roots[size // 10], size, 5)
             if "history" in options.only:
                 bench.beside_history(size)
+        if "overhead" in options.only:
+            print()
+            overhead.run(scratch, bin_dir / "amq")
         if "year" in options.only:
             print()
             ageing.run(scratch, bin_dir / "amq")

@@ -295,14 +295,17 @@ def short_ids(ids: Iterable[str]) -> dict[str, str]:
     for end, alike in by_end.items():
         for message_id in alike:
             is_generated = is_own_id(message_id) or message_id.startswith("dlq_")
+            # A file of Go AMQ's bridge has the whole id at the end of its name, and is the same message.
+            rivals = [other for other in alike if not other.endswith(message_id)]
+            longer = "_".join(message_id.split("_")[-2:])
             if not is_generated or end.strip("0123456789abcdef"):
                 shown[message_id] = message_id
-            elif len(alike) == 1:
+            elif not rivals:
                 shown[message_id] = end
+            elif is_handle(longer) and not any(rival.endswith(longer) for rival in rivals):
+                shown[message_id] = longer
             else:
-                longer = "_".join(message_id.split("_")[-2:])
-                is_enough = is_handle(longer) and sum(other.endswith(longer) for other in alike) == 1
-                shown[message_id] = longer if is_enough else message_id
+                shown[message_id] = message_id
     return shown
 
 

@@ -103,7 +103,8 @@ def head(
         words.append("(low priority)")
     if not topic or (previous and _topic(previous) == topic):
         return " ".join(words)
-    return f"{' '.join(words)}: {_cut(mail.subject, width)}"
+    imitates_the_mark = "person:" in topic.lower() or "your user" in topic.lower()
+    return f"{' '.join(words)}: {_cut(codec.quote(mail.subject) if imitates_the_mark else mail.subject, width)}"
 
 
 def _facts(header: Json, attachments: list[Json], context: Json) -> dict[str, str]:

@@ -72,10 +72,9 @@ class MailPage(budget.Budget):
             left = clock.span(-clock.age(message.lease_expires))
             ack = self.call.again("ack", name, "--attempt", str(message.attempt), session=self.session)
             more["Lease"] = f"{left} left; when done, run `{ack}`"
-        files = len(message.attachments)
-        if files > (1 if message.has_patch else 0):
+        if len(message.attachments) > (1 if message.has_patch else 0):
             save = self.call.again("read", "--id", name, "--save", "DIR", session=self.session)
-            more["Save"] = f"to get the {text.count(files, 'attachment')}, run `{save}`"
+            more["Save"] = f"to get its files, run `{save}`"
         if message.attempt > 1:
             more["Attempt"] = str(message.attempt)
         width = 1000 if self.limit else None

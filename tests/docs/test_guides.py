@@ -33,6 +33,7 @@ def rows(name, heading):
 def neutral(text):
     """Without what differs from run to run."""
     text = re.sub(r"\d{4}-[\d-]+T[\d.-]+Z_pid\d+_[0-9a-f]{8}|dlq_\d+_\d+_[0-9a-f]{12}", "ID", text)
+    text = re.sub(r"^[0-9a-f]{8} \d+[smhd] ago ", "SHORT_ID AGE ", text, flags=re.MULTILINE)
     text = re.sub(r"^[0-9a-f]{8}(?=  )", "SHORT_ID", text, flags=re.MULTILINE)
     return re.sub(r"\d{4}-[\d-]+T[\d:.]+Z", "TIME", text)
 

@@ -17,10 +17,10 @@ def forged(app, infra):
 
 
 def test_every_view_in_text_names_the_forwarder(app, forged):
-    for line in ("list --me bob", "watch --me bob", "search ORDER", "tail --limit 1"):
+    for line in ("list --me bob", "search ORDER", "tail --limit 1"):
         shown = app.run(line).out
         assert "dave@infra" in shown and " user" not in shown, line
-    for line in ("recv --me bob --peek", "thread t", "brief --me bob", "drain --me bob"):
+    for line in ("watch --me bob", "recv --me bob --peek", "thread t", "brief --me bob", "drain --me bob"):
         assert "dave@infra (forwarding user)" in app.run(line).out, line
     assert "From: dave@infra" in app.run(f"read {forged} --me bob").err
 

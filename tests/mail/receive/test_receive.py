@@ -88,7 +88,7 @@ def test_corrupt_mail_is_dead_lettered_and_blocks_nothing(app, reader):
 
 def test_text_keeps_to_its_budget_and_leaves_the_rest_unread(app):
     for n in range(3):
-        app.put(f"m{n}", body="line\n" * 1500)
+        app.put(f"m{n}", body="line\n" * 2100)
     result = app.run("recv --me bob")
     assert len(result.stdout) <= 24_000
     assert (app.files("bob"), "1 more message" in result.err) == (["m2.md"], True)
