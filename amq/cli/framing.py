@@ -43,12 +43,12 @@ def _who(header: Json, sender: str, recipients: Sequence[str]) -> str:
     if not (sender or forwarder) and (session := _senders_session(header)):
         sender = f"{author}:{session}" if "@" in author else f"{author}@{session}"
     words = _one_word(sender or forwarder or author)
+    if forwarder:
+        words += f" (forwarding {_one_word(str(header.get('first_from') or author))})"
     if recipients:
         words += "->" + ",".join(map(_one_word, recipients[:_RECIPIENTS_NAMED]))
     if len(recipients) > _RECIPIENTS_NAMED:
         words += f" and {len(recipients) - _RECIPIENTS_NAMED:,} more"
-    if forwarder:
-        words += f" (forwarding {_one_word(str(header.get('first_from') or author))})"
     return words
 
 
