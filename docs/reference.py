@@ -117,7 +117,7 @@ PROMISES = {
     "parse_time": "An RFC 3339 time in nanoseconds since 1970, or None if it is not one.",
     "plural": "A number with its noun, such as `1 file` or `2,000 files`.",
     "show_diff_line": "A line of a diff, coloured on a terminal. Escape it with `one_line` first.",
-    "show_table": "Print a table on a terminal, or `empty` if it has no rows, and plain lines through a pipe. "
+    "show_table": "Print a table with its headings, or `empty` if it has no rows. A column that is empty is left out. "
     "A cell is text, or text and a colour.",
     "tell": "Print a line on stderr, with control characters escaped.",
     "warn": "Print a warning on stderr, once for each text.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from amq.base.message import author, summary
+from amq.base.message import author, short, summary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class Relation(Evidence):
     thread: str
 
     def line(self) -> str:
-        return f"{self.relation} {self.message_id}"
+        return f"{self.relation} {short(self.message_id)}"
 
     def to_json(self) -> Json:
         link = {"message_id": self.message_id, "relation": self.relation, "thread": self.thread}

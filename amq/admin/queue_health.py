@@ -13,7 +13,7 @@ from amq.base.errors import AmqError
 from amq.base.message import summary
 from amq.mail import people
 from amq.mail.mailbox import boxes
-from amq.queue import config, layout, notifier
+from amq.queue import config, layout, notifier, presence
 from amq.requests import waits
 
 TYPE_CHECKING = False
@@ -153,6 +153,7 @@ class AgentQueue:
         self.handle = handle
         self.presence = people.record(mailbox_dir, lambda _: None)  # A broken record shows as the status "unknown".
         self.presence_source = people.source(mailbox_dir, self.presence)
+        self.state = presence.activity(mailbox_dir, self.presence).state
         self.unread = _depth(root.path, handle, "new")
         self.held = _depth(root.path, handle, "held")
         self.dead = _depth(root.path, handle, "dlq/new")

@@ -64,7 +64,9 @@ def chosen() -> list[Target] | None:
     except FileNotFoundError:
         return None
     except (AmqError, LookupError, TypeError, ValueError):  # Their own words might quote the file.
-        raise config.broken(path(), "it is unreadable or damaged; set it again with `amq notify URL`") from None
+        raise config.broken(
+            path(), "it is unreadable or damaged; the person sets it again with `amq notify URL`"
+        ) from None
 
 
 def current() -> list[Target]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     MailType = Literal["request", "reply", "notice", "plain"]
     Verdict = Literal["approved", "changes_requested"]
 
+RE_NO_SUBJECT = "Re: (no subject)"  # The subject of a reply to mail that has none, as in Go AMQ.
 OWN_ID_MARK = "Z_pid"  # What follows the time in a generated id.
 MAX_SIZE = 10 << 20
 MAX_HEADER = 1 << 20

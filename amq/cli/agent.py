@@ -24,7 +24,8 @@ _MAX_EVENT = 64 << 20  # An event carries a tool's whole output.
 def brief(call: Call, *, session: Name | None = None) -> None:
     """Say in a few lines who you are, who else is here, and what is open. Nothing is marked as read.
 
-    It covers unread and leased mail, and the requests of the last seven days that are open or stuck.
+    It covers unread and leased mail, and the requests of the last seven days that are open or stuck, with their
+    latest progress. It ends with the last few that were finished.
 
     Example:
         amq brief --me bob

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from amq.base import clock, codec
+from amq.base import clock, codec, message
 from amq.base.errors import UsageError
-from amq.base.message import origin
 from amq.cli import framing
 from amq.mail.mailbox.inbox import Filter
 from amq.search import operations as searching
@@ -24,48 +23,55 @@ if TYPE_CHECKING:
 
 def sender_of(row: Json) -> str:
     """For a row or a header from `amq.search`, with the session where that is not the viewer's."""
-    return str(row.get("sender_address") or origin(row))
+    return str(row.get("sender_address") or message.origin(row))
 
 
 def recipients_of(row: Json) -> list[str]:
     return list(row.get("to_addresses") or row["to"])
 
 
-def _subject(row: Json) -> str:
-    marks = ["held"] if row.get("box") == "held" else []
-    if row.get("withdrawn"):
-        marks.append("withdrawn")
-    if row.get("priority") == "urgent":
-        marks.append("urgent")
-    return "".join(f"[{mark}] " for mark in marks) + str(row["subject"] or "(no subject)")
+def _about(row: Json) -> str:
+    """What is special about it, and then its subject or, for a request without one, the start of its body."""
+    is_request = row.get("is_request")
+    marks = {
+        "held": row.get("box") == "held",
+        "withdrawn": row.get("withdrawn"),
+        "urgent": row.get("priority") == "urgent",
+        "request": is_request,
+        message.verdict_in_words(row): row.get("verdict"),
+    }
+    words = row["subject"]
+    if is_request and not words and "path" in row:
+        words = searching.opening_of_file(row["path"])
+    return "".join(f"[{mark}] " for mark, applies in marks.items() if mark and applies) + (words or "(no subject)")
 
 
 def _style(row: Json) -> str:
     return {"urgent": "bold red", "low": "dim"}.get(row.get("priority", ""), "")
 
 
-def _line(row: Json) -> str:
-    return f"{row['created']}  {sender_of(row)}  {row['id']}  {_subject(row)}"
-
-
-def print_rows(call: Call, rows: list[Json]) -> None:
+def print_rows(call: Call, rows: list[Json], empty: str = "No messages.") -> None:
+    """Scripts count a pipe's lines and split them into words, so it gets no heading, and an age is one word."""
     if call.json:
-        output.write_json(rows, bulk=len(rows) > codec.BULK)
-    elif output.on_terminal():
-        from amq.toolkit import tables
+        return output.write_json(rows, bulk=len(rows) > codec.BULK)
+    from amq.toolkit import tables
 
-        cells = [
-            (
-                tables.when(r["created"]),
-                (sender_of(r), "cyan"),
-                (tables.short(r["id"]), "dim"),
-                (_subject(r), _style(r)),
-            )
-            for r in rows
-        ]
-        tables.show(("Sent", "From", "ID", "Subject"), cells, "No messages.")
+    short = message.short_ids(row["id"] for row in rows)
+    cells = [
+        (
+            clock.span(clock.age(row["created"])),
+            (sender_of(row), "cyan"),
+            (short[row["id"]], "dim"),
+            (_about(row), _style(row)),
+        )
+        for row in rows
+    ]
+    if output.on_terminal():
+        tables.show(("Age", "From", "ID", "Subject"), cells, empty)
+    elif cells:
+        output.write("\n".join(tables.aligned(cells)) + "\n")
     else:
-        call.emit(None, *map(_line, rows))
+        call.hint(empty)
 
 
 def _in_the_whole_tree(at_base: Inbox, filter_in: Callable[[Root], Filter], *, read: bool) -> list[Json]:
@@ -114,9 +120,10 @@ def list_(
         return Filter(root, sender=from_, kind=kind, priority=priority, labels=label)
 
     wanted = filter_in(inbox.root)
+    empty = f"No {'read' if cur else 'unread'} mail{' matches' if wanted.is_set or offset else ''}."
     if inbox.stands_for_the_whole_tree():
-        return print_rows(call, _in_the_whole_tree(inbox, filter_in, read=cur)[offset:][: limit or None])
+        return print_rows(call, _in_the_whole_tree(inbox, filter_in, read=cur)[offset:][: limit or None], empty)
     rows = searching.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
-    print_rows(call, rows)
+    print_rows(call, rows, empty)
     if not (rows or cur or wanted.is_set or offset or call.json):
         framing.mail_elsewhere(call, inbox)

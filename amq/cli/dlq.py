@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from amq import layers
 from amq.admin.operations import Removal
+from amq.base import clock
 from amq.base.errors import UsageError
-from amq.base.message import check_id
+from amq.base.message import check_id, short_ids
 from amq.cli import framing
 from amq.cli.tidy import remove_with_consent
 from amq.mail import dead_letters
@@ -37,14 +38,16 @@ def list_(call: Call, *, new: bool = False, cur: bool = False, session: Name | N
     rows = [letter.row() | {"path": letter.path} for letter in letters]
     if call.json:
         return call.emit(rows)
+    shown = short_ids(id for row in rows for id in (row["id"], row["original_id"]))
     tables.show(
-        ("Failed", "ID", "State", "Why"),
+        ("Failed", "ID", "State", "Message", "Why"),
         (
             (
-                tables.when(row["failure_time"]),
-                (tables.short(row["id"]), "cyan"),
+                clock.ago(row["failure_time"]),
+                (shown[row["id"]], "cyan"),
                 (row["retry_state"], "green" if row["retry_delivered"] else "yellow"),
-                f"{tables.short(row['original_id'])}: {row.get('failure_detail') or row['failure_reason']}",
+                shown[row["original_id"]],
+                row.get("failure_detail") or row["failure_reason"],
             )
             for row in rows
         ),

@@ -11,6 +11,7 @@ from amq.base.address import Address
 from amq.base.errors import AmqError, UsageError
 from amq.cli import status
 from amq.queue.roots import Root
+from amq.requests import advice
 from amq.toolkit import output, tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from amq.admin.doctor import Report
     from amq.base.codec import Json
     from amq.toolkit.declare import Count, Name
+
+_ONLY_LOOK = ("amq list ", "amq tail ")
 
 
 def _show_depths(report: Report) -> None:
@@ -34,12 +37,12 @@ def _show_depths(report: Report) -> None:
             depth(agent.unread.count, agent.unread.oldest_age),
             str(agent.held.count),
             depth(agent.dead.count, agent.dead.oldest_age),
-            agent.status,
+            tables.agent_state(agent.state),
         )
         for agent in report.ops.agents
     ]
-    output.write("\n" if output.on_terminal() else "\nagent  unread  held  dead  status\n")
-    tables.show(("Agent", "Unread", "Held", "Dead", "Status"), rows)
+    output.write("\n")
+    tables.show(("Agent", "Unread", "Held", "Dead", "State"), rows)
     output.write(f"Waiting for user: {report.ops.for_the_person.count}\n")
 
 
@@ -49,21 +52,35 @@ def _needs(call: Call) -> tuple[list[Json], str]:
     quiet.warn = lambda _: None  # The report has its own words for what cannot be read.
     try:
         root = call.root()
-        overview, tree = status.read_tree(Root(quiet, root.path, root.source, base=root.base, explicit=root.explicit))
+        quiet_root = Root(quiet, root.path, root.source, base=root.base, explicit=root.explicit)
+        overview, tree = status.read_tree(call, quiet_root)
     except (AmqError, OSError):
         return [], "The queue could not be read, so something may need you.\n"
     return tree["needs_you"], status.needs_text(overview, tree)
 
 
+def _advice(call: Call, commands: list[tuple[str, str]]) -> list[str]:
+    """The commands, each with its check's name, under headings that say what they do and who may run them."""
+    sections: dict[str, list[str]] = {}
+    for command_line, check in commands:
+        if advice.is_the_persons(command_line) and advice.is_an_agent(call):
+            heading = "For the person to run:"
+        elif command_line.startswith(_ONLY_LOOK):
+            heading = "To see more:"
+        else:
+            heading = "To fix:"
+        sections.setdefault(heading, []).append(f"  {command_line}  # {check}")
+    return [line for heading, lines in sections.items() for line in ("", heading, *lines)]
+
+
 def _render(call: Call, report: Report) -> None:
     findings = report.findings()
-    tables.show(("", "Check", "Finding"), ((tables.styled(f.status), f.name, f.message) for f in findings))
+    tables.show(("Result", "Check", "Finding"), ((tables.styled(f.status), f.name, f.message) for f in findings))
     _show_depths(report)
     if report.ops:
         output.write(_needs(call)[1])
     # Outside the table, where a wrapped command could not be copied.
-    fixes = [f"  {finding.fix}  # {finding.name}" for finding in findings if finding.fix]
-    lines = ["", "To fix:", *fixes] if fixes else []
+    lines = _advice(call, [(finding.fix, finding.name) for finding in findings if finding.fix])
     if report.repair:
         lines.append(f"Repair: {report.repair.status}, {len(report.repair.created_paths)} directories created")
     counts = Counter(finding.status for finding in findings)  # The JSON's summary leaves out those of --ops.

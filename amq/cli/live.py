@@ -6,11 +6,11 @@ import contextlib
 import os
 import sys
 
-from amq.base import text
+from amq.base import clock, text
 from amq.base.errors import UsageError, missing_extra
-from amq.base.message import forward_keys, person_key
+from amq.base.message import forward_keys, person_key, short
 from amq.cli import browse
-from amq.cli.search import Selection
+from amq.cli.search import Selection, thread_label
 from amq.search import operations as searching
 from amq.toolkit import output, tables
 from amq.toolkit.declare import command
@@ -39,11 +39,13 @@ def _print(selection: Selection, root: Root, message: Message) -> None:
     def person(handle: str) -> str:
         return paint(handle, _HANDLE_COLOURS[sum(map(ord, handle)) % len(_HANDLE_COLOURS)])
 
-    when = message.created[:19].replace("T", " ") if output.on_terminal() else message.created
     recipients = ", ".join(map(person, browse.recipients_of(message.header)))
     route = f"{person(browse.sender_of(message.header))} -> {recipients}"
-    facts = [paint(when, _DIM), paint(tables.short(message.id), _DIM), route]
-    facts += [paint(selection.place({"session": root.session}) + message.thread, _DIM)]
+    # Not an age, which would grow wrong on the screen under --follow.
+    facts = [paint(short(message.id), _DIM), paint(clock.local_time(message.created), _DIM), route]
+    facts += [
+        paint(label, _DIM) for label in thread_label(selection, {"session": root.session, "thread": message.thread})
+    ]
     if message.priority == "urgent":
         facts.append(paint("urgent", _RED))
     if message.kind:
@@ -70,7 +72,7 @@ def tail(selection: Selection, *, follow: bool = False, limit: Count = 20) -> No
         if item:
             _print(selection, *item)
             has_shown_any = True
-        elif not has_shown_any and output.on_terminal():  # None marks the end of the mail that was there already.
+        elif not has_shown_any:  # None marks the end of the mail that was there already.
             selection.call.hint(f"No mail yet.{selection.where_else()}")
 
 

@@ -26,10 +26,6 @@ _FEW = 3
 _MANY = 20
 
 
-def _ago(moment: str) -> str:
-    return f"{clock.span(clock.age(moment))} ago"
-
-
 def _excerpt(words: str) -> str:
     line = " ".join(words.split())
     return line if len(line) <= _EXCERPT else f"{line[:_EXCERPT]}…"
@@ -55,19 +51,20 @@ def _write_head(view: AgentView, name: str) -> None:
     if view.detail:
         words += f" ({view.detail})"
     if view.since:
-        words += f", since {_ago(view.since)}"
+        words += f", for {clock.span(clock.age(view.since))}"
     output.write(f"{tables.paint(text.one_line(words), _COLOURS.get(view.state, 0))}\n")
 
 
 def _owed(request: RequestSummary) -> str:
     asked = request.message
-    return f"{message.short(asked.id)} from {message.byline(asked.header)}, {_ago(asked.created)}: {request.about[:80]}"
+    whose = f"{message.short(asked.id)} from {message.byline(asked.header)}"
+    return f"{whose}, {clock.ago(asked.created)}: {request.about[:80]}"
 
 
 def _finished(request: Finished) -> str:
     asked = request.message
     whose = f"{message.short(asked.id)} from {message.byline(asked.header)}"
-    return f"{whose}, {request.fate} {_ago(request.at)}: {request.about[:80]}"
+    return f"{whose}, {request.fate} {clock.ago(request.at)}: {request.about[:80]}"
 
 
 def _first(lines: list[str], most: int) -> list[str]:
@@ -81,7 +78,7 @@ def _dialog_lines(dialog: Dialog) -> list[str]:
 def _in_brief(view: AgentView, to_unblock: str) -> list[str]:
     parts = {
         "Asks": [_both_ends(view.dialog.text), f"To answer: {to_unblock}"] if view.dialog else [],
-        "Said": [f"{_ago(view.said_at)}: {_excerpt(view.said)}"] if view.said else [],
+        "Said": [f"{clock.ago(view.said_at)}: {_excerpt(view.said)}"] if view.said else [],
         "Owes": _first([_owed(request) for request in view.owes], _FEW),
         "Finished": _first([_finished(request) for request in view.finished], _FEW),
         "Work": view.work_lines,
@@ -104,7 +101,7 @@ def _in_full(view: AgentView, to_unblock: str, since: str) -> list[str]:
     elif view.asks:
         lines += ["", "It asks:", *_quoted(view.asks), "Answer at its terminal."]
     if view.said:
-        lines += ["", f"Said {_ago(view.said_at)}:", *_quoted(view.said)]
+        lines += ["", f"Said {clock.ago(view.said_at)}:", *_quoted(view.said)]
     if view.tokens is not None:
         lines.append(f"Its conversation then had {text.count(view.tokens, 'token')}.")
     lines += ["", "Owes:" if view.owes else "It owes nothing."]

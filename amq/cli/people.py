@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.base import text
+from amq.base import clock, text
 from amq.mail import people
 from amq.toolkit import tables
 from amq.toolkit.call import Call
@@ -25,10 +25,13 @@ def presence_set(call: Call, *, status: str = "", note: str = "", state: str = "
     call.emit(record.whole, f"{call.me()} is {record.state if state.strip() else record.status}")
 
 
+def _state(person: people.Person) -> tuple[str, str]:
+    return ("human", "dim") if person.is_human else tables.agent_state(person.activity.state)
+
+
 def _status(person: people.Person) -> str:
-    if not person.has_a_record:
-        return "human"
-    return "gone" if person.activity.state == "gone" else person.status
+    """One who has gone says nothing any more."""
+    return "" if person.activity.state == "gone" else person.status
 
 
 @command()
@@ -41,30 +44,23 @@ def presence_list(call: Call) -> None:
     listed = people.listing(call.root())
     if call.json:
         return call.emit([person.presence_row() for person in listed])
-    cells = [((p.handle, "cyan"), _status(p), tables.when(p.last_seen), p.note) for p in listed]
-    tables.show(("Agent", "Status", "Seen", "Note"), cells)
+    cells = [((p.handle, "cyan"), _state(p), _status(p), clock.ago(p.last_seen), p.note) for p in listed]
+    tables.show(("Agent", "State", "Status", "Seen", "Note"), cells)
 
 
-def _state(person: people.Person) -> tuple[str, str]:
-    if (state := person.activity.state) in ("blocked", "limited", "gone"):
-        return state, "red" if state == "gone" else "yellow"
+def _last_seen(person: people.Person) -> tuple[str, str]:
     if person.active:
-        return "active", "green"
-    if person.is_human:
-        return "human", "dim"
-    if state != "unknown":
-        return state, "dim"
-    return "away" if person.has_been_seen else "unseen", "dim"
+        return f"{clock.ago(person.last_seen)} (active)".lstrip(), "green"
+    return clock.ago(person.last_seen) or ("-" if person.is_human else "never"), "dim"
 
 
 @command()
 def who(call: Call) -> None:
     """Show the agents in each session, and which of them are active.
 
-    Active means seen in the last ten minutes, or watched over by a waker, and not gone. Away is seen earlier, and
-    unseen is never. Text lists an agent only where it has been seen, and a worker once. It has the base root as
-    "(base)", and folds sessions that have been silent for a week into a line. JSON has every mailbox of the sessions.
-    `amq status` says more.
+    State is as in `amq status`, which says more. Active means seen in the last ten minutes, or watched over by a waker,
+    and not gone. Text lists an agent only where it has been seen, and a worker once. It has the base root as "(base)",
+    and folds sessions that have been silent for a week into a line. JSON has every mailbox of the sessions.
 
     Example:
         amq who
@@ -79,7 +75,7 @@ def who(call: Call) -> None:
             name or "(base)",
             (person.handle, "cyan"),
             _state(person),
-            tables.when(person.last_seen or "-"),
+            _last_seen(person),
             person.says,
         )
         for name, there in people.each_where_it_is(sessions, root.session).items()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from amq.admin import operations as admin
-from amq.base import clock, text
+from amq.base import clock, message, text
 from amq.base.errors import AmqError, NotFoundError
 from amq.mail import read_receipts
 from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from amq.admin.evidence import Trace
     from amq.base.codec import Json
     from amq.mail.send.composing import Sent
     from amq.toolkit.call import Call
@@ -40,9 +41,15 @@ def wait_after_sending(sent: Sent, wait_for: str, timeout: float) -> tuple[Json,
     return outcome, awaited.timed_out(text.command("amq", "receipts", "wait", *words))
 
 
-def _line(receipt: read_receipts.Receipt) -> str:
-    fields = (receipt.emitted_at, receipt.stage, receipt.message_id, receipt.sender, receipt.detail)
-    return "  ".join(field for field in fields if field)
+def _show(receipts: list[read_receipts.Receipt]) -> None:
+    from amq.toolkit import tables
+
+    short = message.short_ids(receipt.message_id for receipt in receipts)
+    rows = (
+        (clock.ago(receipt.emitted_at), receipt.stage, short[receipt.message_id], receipt.sender, receipt.detail)
+        for receipt in receipts
+    )
+    tables.show(("When", "Stage", "ID", "From", "Detail"), rows, "No receipts.")
 
 
 @command()
@@ -58,8 +65,9 @@ def receipts_list(call: Call, *, msg_id: str = "", stage: str = "") -> None:
         amq receipts list --me bob --stage dlq
     """
     receipts = read_receipts.given(call, msg_id, stage)
-    rows = [receipt.stored for receipt in receipts]
-    call.emit({"count": len(rows), "receipts": rows}, *map(_line, receipts))
+    if call.json:
+        return call.emit({"count": len(receipts), "receipts": [receipt.stored for receipt in receipts]})
+    _show(receipts)
 
 
 @command()
@@ -78,11 +86,25 @@ def receipts_wait(
         amq receipts wait --me bob --msg-id 0a1b2c3d
     """
     awaited = read_receipts.await_own(call, msg_id, stage, timeout or None, poll_interval)
-    if awaited.receipt:
-        call.emit(outcome_of(awaited), _line(awaited.receipt))
-        return 0
     call.emit(outcome_of(awaited))
+    if awaited.receipt:
+        if not call.json:
+            _show([awaited.receipt])
+        return 0
     raise awaited.timed_out(call.again("receipts", "wait", "--msg-id", awaited.id, "--stage", awaited.stage))
+
+
+def _show_trace(call: Call, traced: Trace) -> None:
+    from amq.toolkit import tables
+
+    rows = []
+    for leg in traced.legs:
+        if leg.name == "notification":  # It never has evidence, and is there for the readers of Go AMQ's JSON.
+            continue
+        lines = filter(None, (leg.detail, *(entry.line() for entry in leg.evidence)))
+        rows += [("" if index else leg.name, line) for index, line in enumerate(lines)]
+    call.emit(None, f"{traced.message_id}: {traced.status}")
+    tables.show(("Part", "Evidence"), rows)
 
 
 @command(common="root json")
@@ -93,11 +115,10 @@ def trace(call: Call, id: str) -> None:
         amq trace 0a1b2c3d
     """
     traced = admin.trace(call.root(), id)
-    lines = [f"{traced.message_id}: {traced.status}"]
-    for leg in traced.legs:
-        lines.append(f"{leg.name}: {leg.detail}".rstrip())
-        lines += [f"  {entry.line()}" for entry in leg.evidence]
-    call.emit(traced.to_json(), *lines)
+    if call.json:
+        call.emit(traced.to_json())
+    elif traced.status != "not_found":
+        _show_trace(call, traced)
     if traced.status == "not_found":
         step = "check the id and --root; if it was archived, `amq archive restore` brings it back"
         raise NotFoundError(f"message {traced.message_id} not found in {traced.root}; {step}")

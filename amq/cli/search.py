@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from amq.base import text
+from amq.base import clock, message, text
 from amq.cli import browse, catching_up
 from amq.search import operations as searching
 from amq.toolkit import output, tables
@@ -69,6 +69,13 @@ class Selection:
         return f"{','.join(session or '(base)' for session in sessions)}: " if self.all_sessions else ""
 
 
+def thread_label(selection: Selection, row: Json) -> list[str]:
+    """The session and the thread of a message, less the name of a thread that only repeats who wrote to whom."""
+    thread = "" if row["thread"].startswith("p2p/") else row["thread"]
+    label = (selection.place(row) + thread).removesuffix(": ")
+    return [label] if label else []
+
+
 def _highlighted(query: Query, line: str) -> str:
     line = text.one_line(line)
     if not tables.has_colour():
@@ -106,13 +113,13 @@ def _show_hits(selection: Selection, wanted: Query, rows: list[Json], limit: int
     rows = selection.page("results", rows, limit)
     if selection.call.json:
         return
-    lines = []
+    lines, short = [], message.short_ids(row["id"] for row in rows)
     for row in rows:
         route = f"{browse.sender_of(row)} -> {', '.join(browse.recipients_of(row))}"
-        facts = (tables.when(row["created"]), tables.short(row["id"]), route, selection.place(row) + row["thread"])
+        facts = (short[row["id"]], clock.ago(row["created"]), route, *thread_label(selection, row))
         lines.append(f"{text.one_line('  '.join(facts))}  {_highlighted(wanted, row['subject'][:200])}".rstrip())
         lines.append(f"| {_highlighted(wanted, row['snippet'])}")
-    if not lines and output.on_terminal():
+    if not lines:
         lines.append(f"No matches.{selection.where_else()}")
     output.write("".join(f"{line}\n" for line in lines))
 
@@ -131,7 +138,11 @@ def threads(selection: Selection, *, limit: Count = 20) -> None:
     def find(budget: TimeBudget | None) -> list[Json]:
         root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
         summaries = searching.threads(root, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
-        return [summary.to_json(root) for summary in summaries]
+        rows = [summary.to_json(root) for summary in summaries]
+        for row, summary in zip(rows, summaries, strict=True):
+            if summary.subject in ("", message.RE_NO_SUBJECT) and not selection.call.json:
+                row["subject"] = searching.latest_words(root, summary)
+        return rows
 
     catching_up.answer(selection.call, find, lambda rows: _show_threads(selection, rows, limit))
 
@@ -141,7 +152,7 @@ def _show_threads(selection: Selection, rows: list[Json], limit: int) -> None:
     if not selection.call.json:
         cells = (
             (
-                tables.when(row["last_created"]),
+                clock.ago(row["last_created"]),
                 (selection.place(row) + row["thread"], "cyan"),
                 str(row["messages"]),
                 ",".join(row.get("addresses") or row["participants"]),
@@ -149,4 +160,4 @@ def _show_threads(selection: Selection, rows: list[Json], limit: int) -> None:
             )
             for row in rows
         )
-        tables.show(("Last", "Thread", "Mail", "Between", "Subject"), cells, "No conversations.")
+        tables.show(("Last", "Thread", "Mail", "Between", "About"), cells, f"No conversations.{selection.where_else()}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from amq.queue import operations as queues
+from amq.toolkit import tables
 from amq.toolkit.call import Call
 from amq.toolkit.declare import command
 
@@ -52,5 +53,7 @@ def session_list(call: Call) -> None:
         amq session list --json
     """
     listing = queues.list_sessions(call.root())
-    lines = [f"{session.name}  {', '.join(session.agents)}  {session.hint}".rstrip() for session in listing.sessions]
-    call.emit(listing.to_json(), *lines)
+    if call.json:
+        return call.emit(listing.to_json())
+    rows = [((session.name, "cyan"), ", ".join(session.agents), session.hint) for session in listing.sessions]
+    tables.show(("Session", "Agents", "Read it with"), rows, "No sessions; `amq session create NAME` makes one.")

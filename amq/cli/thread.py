@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from amq.base import clock, codec, text
 from amq.base.errors import NotFoundError, UsageError
-from amq.base.message import byline, origin, person_key, summary, verdict_in_words, with_standing, worktree_of
+from amq.base.message import (
+    byline,
+    origin,
+    person_key,
+    short_ids,
+    summary,
+    verdict_in_words,
+    with_standing,
+    worktree_of,
+)
 from amq.cli import browse, catching_up, framing
 from amq.search import operations as searching
 from amq.toolkit import inputs, output
@@ -215,10 +224,11 @@ def _show_requests(
     elif has_bodies:
         output.write("".join(render(request, body) for request, body in shown))
     else:
+        short = short_ids(request.id for request, _ in shown)
         cells = (
             (
-                tables.when(request.created),
-                (tables.short(request.id), "dim"),
+                clock.ago(request.created),
+                (short[request.id], "dim"),
                 (_byline(request.header), "cyan"),
                 ",".join(request.header["waiting_for"]),
                 request.subject or " ".join(request.body[:400].split())[:80],

@@ -142,7 +142,7 @@ class FollowUp:
         listed = ", ".join(map(_from_whom, due))
         return text.one_line(
             f"amq: {self._inbox.me} has read and not answered {listed}. The asker does not see this chat. "
-            "The amq reply tool or `amq reply --id ID` answers, declines, asks back or reports progress."
+            "The amq reply tool or `amq reply ID TEXT` answers, declines, asks back or reports progress."
         )
 
     def news(self) -> str:

@@ -179,7 +179,7 @@ _HOMES = {
     "short_id": "amq.base.message.short",
     "show_diff_line": "amq.toolkit.tables.diff_line",
     "show_table": "amq.toolkit.tables.show",
-    "show_time": "amq.toolkit.tables.when",
+    "show_time": "amq.base.clock.ago",
     "split_address": "amq.layer.commands.split_address",
     "state_path": "amq.base.state_folder.path",
     "tell": "amq.toolkit.output.tell",
@@ -199,6 +199,7 @@ _HOMES = {
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base import cache, process, tmux
+    from amq.base.clock import ago as show_time
     from amq.base.clock import instant as parse_time
     from amq.base.clock import parse_duration, wait_until
     from amq.base.clock import span as format_span
@@ -250,7 +251,6 @@ if TYPE_CHECKING:
     from amq.toolkit.output import tell, warn, write
     from amq.toolkit.tables import diff_line as show_diff_line
     from amq.toolkit.tables import show as show_table
-    from amq.toolkit.tables import when as show_time
 else:
 
     def __getattr__(name: str) -> object:

@@ -40,7 +40,7 @@ from amq.mcp.results import (
     StatusResult,
     WhoResult,
 )
-from amq.requests import anyones_mail
+from amq.requests import advice, anyones_mail
 from amq.requests import operations as requests
 from amq.search import operations as searching
 from amq.toolkit import hints
@@ -399,7 +399,9 @@ def status(turn: Turn, id: str = "") -> StatusResult:
         "recipients": [],
         "agents": turn.fit(tree["agents"], "status", room),
         "requests": turn.fit(tree["requests"][::-1], "status", room)[::-1],
-        "needs_you": turn.fit(tree["needs_you"], "status", room),
+        "needs_you": turn.fit(
+            advice.for_an_agent(tree["needs_you"], turn.mailbox.me, turn.root.session), "status", room
+        ),
     }
 
 

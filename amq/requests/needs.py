@@ -117,7 +117,8 @@ class Needs:
             need = self._add_for_agent("dead_letter", place, handle, words, "dlq", "retry", "--all", "--force")
         else:
             need = self._add_for_agent("dead_letter", place, handle, words, "dlq", "purge", "--yes")
-            need.text += ", which no retry can make readable; `amq dlq list` says why, and the command deletes for good"
+            listing = self._command(need.address, "dlq", "list")
+            need.text += f", which no retry can make readable; `{listing}` says why, and the command deletes for good"
         need.count = len(letters)
 
     def add_lapsed(self, mail: Correspondence, lapsed: Message) -> None:
@@ -209,6 +210,8 @@ class Needs:
             waits = [wait for wait in self._overview.waits if wait.circle == circle]
             if any((wait.on, wait.message.id) in self._to_be_moved for wait in waits):
                 continue  # The need of that request is the cause, and its command breaks the circle.
+            if any(wait.on.handle == HUMAN and not wait.on.project for wait in waits):
+                continue  # The person's answer breaks it, and that is a need already.
             ids_by_waiter: dict[Address, list[str]] = {}
             for wait in waits:
                 ids_by_waiter.setdefault(wait.waiter, []).append(wait.message.id)

@@ -60,7 +60,7 @@ class _History:
         self.floor = ""  # It says nothing of the mail whose name sorts before this.
         self.stamp: cache.Stamp = None
         self.live: dict[str, list[str]] = {box: [] for box in _HISTORY}
-        self.finished = dict.fromkeys(_HISTORY, "")
+        self.finished = dict.fromkeys(_HISTORY, "")  # Sorted, and so oldest first.
         self.cited = ""  # The ids of finished requests, and those that finished mail cites.
         self.evidence: Evidence = ({}, 0)
         self.live_after_review = 0
@@ -90,6 +90,12 @@ class OpenRequests(Correspondence):
 
     def _names(self, box: str) -> list[str]:
         return self._in_reach(self._current_history().live[box])
+
+    def newest_names(self, box: str, count: int) -> list[str]:
+        """Of the newest files in `cur` or `sent`, live or finished. The memo has them, so the box is not listed."""
+        history = self._current_history()
+        finished = history.finished[box].rsplit("/", count)[-count:] if history.finished[box] else []
+        return sorted(self._in_reach([*finished, *history.live[box]]))[-count:]
 
     def _current_history(self) -> _History:
         if self._history is not None:
@@ -239,7 +245,7 @@ class OpenRequests(Correspondence):
                         cited.add(mail.id)
                         all_evidence.append(evidence)
             history.live[box] = self._in_reach(name for name in history.live[box] if name not in finished)
-            history.finished[box] = _joined(finished.union(self._in_reach(_split(history.finished[box]))))
+            history.finished[box] = _joined(sorted(finished.union(self._in_reach(_split(history.finished[box])))))
         history.cited, history.evidence = _joined(cited), _combined(all_evidence)
         history.live_after_review = history.count_live()
         self._most = most

@@ -112,15 +112,12 @@ class Status:
         """The message and its own replies."""
         return exchange.of(self._copies)
 
-    def lines(self, remarks: list[Remark]) -> list[str]:
-        """One for each recipient, in words. Once there is a reply, the `remarks` of the exchange follow."""
-        lines = []
-        for copy in self._copies:
-            words = wording.explain(copy) if copy.has_a_fate else wording.explain_plain_mail(copy)
-            lines.append(f"{copy.handle}  {words}")
-        if len(remarks) > 1:
-            lines += ["", *map(wording.remark_line, remarks)]
-        return lines
+    def fates_in_words(self) -> list[tuple[str, str]]:
+        """Each recipient's handle, and what has become of its copy."""
+        return [
+            (copy.handle, wording.explain(copy) if copy.has_a_fate else wording.explain_plain_mail(copy))
+            for copy in self._copies
+        ]
 
 
 def replacing_sender(caller: Caller) -> Sender:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from amq.base import codec
 from amq.base.address import Address
-from amq.base.message import person_key, summary
+from amq.base.message import person_key, summary, verdict_in_words, worktree_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,6 +60,14 @@ class Remark:
         self.mail = mail
         self.role = role
         self.text = text
+
+    def in_words(self) -> str:
+        """Its verdict or its role, and its text."""
+        if verdict := verdict_in_words(self.mail.header):
+            return f"{verdict}: {codec.quote(self.text)}" if self.text else verdict
+        words = f"{self.role}: {codec.quote(self.text)}"
+        worktree = worktree_of(self.mail.header)
+        return f"{words} (worktree: {worktree})" if worktree else words
 
     def to_json(self) -> Json:
         mail = self.mail

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from amq.base import codec
-from amq.base.message import short, verdict_in_words, worktree_of
+from amq.base.message import short
 from amq.mail.mailbox import boxes, tracking
 from amq.queue import presence
 from amq.requests.model import STALLS_AFTER, unhandled
@@ -11,7 +11,6 @@ from amq.requests.model import STALLS_AFTER, unhandled
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from amq.base.message import Message
-    from amq.requests.records import Remark
     from amq.requests.store import StoredRequest
 
 
@@ -38,15 +37,6 @@ def explain_plain_mail(mail: StoredRequest) -> str:
     if mail.delivery == "queued" and mail.agent.state in presence.STUCK:
         return f"queued; {mail.handle} is {mail.agent}"
     return mail.delivery
-
-
-def remark_line(remark: Remark) -> str:
-    mail = remark.mail
-    if verdict := verdict_in_words(mail.header):
-        return f"{short(mail.id)}  {mail.origin}  {verdict}" + (f": {codec.quote(remark.text)}" if remark.text else "")
-    line = f"{short(mail.id)}  {mail.origin}  {remark.role}: {codec.quote(remark.text)}"
-    worktree = worktree_of(mail.header)
-    return f"{line} (worktree: {worktree})" if worktree else line
 
 
 def holdup(request: StoredRequest) -> str:
@@ -105,7 +95,7 @@ def _late_answer(request: StoredRequest, quotes: bool) -> str:
 
 def _open(request: StoredRequest, quotes: bool) -> str:
     if question := request.question:
-        return f"asked back in {question.id}" + (_quotation(request, question) if quotes else "")
+        return f"asked back in {short(question.id)}" + (_quotation(request, question) if quotes else "")
     if request.problem == "unheeded":
         return "read, not answered, even after a reminder"
     if note := request.progress:

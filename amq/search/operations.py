@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # Header keys, in a row of a list.
 SHOWN_IF_SET = ("priority", "kind", "labels", "from_project", "forwarded_by", "verdict")
 _MAILBOXES_FOR_CLASHES = 6
+_OPENING = 60  # Characters.
 _FIRST_TRY = 0.7  # Seconds in which the newest mail may already give all the hits that are wanted.
 
 
@@ -75,10 +76,34 @@ def list_mail(inbox: Inbox, wanted: Filter, *, read: bool, offset: int = 0, limi
             }
             if not header.keys().isdisjoint(SHOWN_IF_SET):
                 row |= message.summary(header, (), SHOWN_IF_SET)
+            if message.is_request(header):
+                row["is_request"] = True
             if row["from"] == text.HUMAN or "forwarded_by" in row:
                 mail = boxes.reload_to_show(inbox.mailbox_dir, message.Message(header, b"", name, 0))
                 row |= message.person_key(mail) if mail.header == header else {}
     return [rows[key] for key in sorted(rows)[offset : offset + limit if limit else None]]
+
+
+def opening_of_file(path: str) -> str:
+    """The start of a listed request's text, which stands in for a subject."""
+    from amq.requests.correspondence import start_of
+
+    try:
+        mail = message.load(path, path.rpartition("/")[2])
+    except (message.Corrupt, OSError):
+        return ""  # A reader has taken it since it was listed.
+    return start_of(mail, _OPENING)
+
+
+def latest_words(root: Root, conversation: ThreadSummary) -> str:
+    """The start of a conversation's newest message, which stands in for a subject."""
+    from amq.requests.correspondence import start_of
+    from amq.search import entries
+
+    last = conversation.last
+    place = root.in_session(last.session) if last.session else root.at_base()
+    mail = entries.fetch(place, last.handle, last.box, last.name or f"{last.id}.md")
+    return start_of(mail, _OPENING) if mail else ""
 
 
 def places_in_view(root: Root, all_sessions: bool = False) -> list[Root]:

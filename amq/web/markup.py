@@ -6,7 +6,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from amq.base import clock
+from amq.base import clock, message
 from amq.base.address import Address
 from amq.requests.records import Wait
 
@@ -32,7 +32,7 @@ class Graph:
 
 def subject(words: str) -> str:
     """As it is shown. The one that amq gives a reply to mail without a subject says nothing, and is left out."""
-    return "" if words.strip() == "Re: (no subject)" else words.strip()[:200]
+    return "" if words.strip() == message.RE_NO_SUBJECT else words.strip()[:200]
 
 
 def topic(words: str) -> str:

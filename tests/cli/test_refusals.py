@@ -167,7 +167,7 @@ ODD_BUT_FINE = [
     (f"amq init --root ../x/q --agents a; {write('../x/.amqrc', {'project': 'y'})}", "amq peer add ../x/q", "a@y"),
     ("rm .amqrc; mv .agent-mail old", "amq doctor", "amq init"),
     ("echo { > .amqrc", "! amq doctor", "error  Root config"),
-    ("", "amq doctor --root .agent-mail/dev --base-root .agent-mail", "ok  Config"),
+    ("", "amq doctor --root .agent-mail/dev --base-root .agent-mail", "ok      Config"),
     (f"rm {CONFIG}", "amq doctor --fix-mailboxes --json", '"failed"'),
     (f"echo {{ > {CONFIG}", "amq doctor --ops --json", "config_error"),
     ("", f"{DEV} amq doctor --ops --fix-wake-locks --root .agent-mail/qa", "repair was skipped"),
@@ -177,7 +177,7 @@ ODD_BUT_FINE = [
     (write(".agent-mail/agents/bob/.wake.lock", {"pid": "x"}), "amq doctor --ops", "names no process"),
     (write(".agent-mail/agents/bob/.wake.lock", {"pid": 1, "hostname": "far"}), "amq doctor --ops", "another host"),
     ("mkdir .agent-mail/extensions; touch .agent-mail/extensions/x", "amq doctor", "not a directory"),
-    ("touch .agent-mail/agents/bob/inbox/new/notes.txt", "amq doctor", "ok  Mailboxes"),
+    ("touch .agent-mail/agents/bob/inbox/new/notes.txt", "amq doctor", "ok      Mailboxes"),
     ("echo junk > .agent-mail/agents/bob/dlq/new/bad.md", "amq dlq purge --me bob --yes", "Removed 1"),
     (
         f"{SEND} --to bob; sed -i.bak 's/schema\": 1/schema\": 2/' .a*/agents/bob/inbox/new/*",

@@ -173,7 +173,8 @@ def test_tables_have_colour_at_a_terminal_only(app, line):
     coloured, plain = app.on_terminal(line), app.on_terminal(line, env={"NO_COLOR": "1"})
     assert re.search(r"\x1b\[[\d;]*3\dm", coloured) and "\x1b[2J" not in coloured
     assert "\x1b" not in plain + app.run(line).out
-    assert len(plain.splitlines()) > len(app.run(line).out.splitlines())  # The heading.
+    heading = app.run(line).out.splitlines()[0].split()
+    assert (plain.splitlines()[0].split() == heading) != line.startswith("list")  # A pipe gets none from `list`.
     assert ("[bold]x[/bold] :smile:" in plain) == line.startswith("list")
 
 

@@ -34,6 +34,9 @@ def neutral(text):
     """Without what differs from run to run."""
     text = re.sub(r"\d{4}-[\d-]+T[\d.-]+Z_pid\d+_[0-9a-f]{8}|dlq_\d+_\d+_[0-9a-f]{12}", "ID", text)
     text = re.sub(r"^[0-9a-f]{8} \d+[smhd] ago ", "SHORT_ID AGE ", text, flags=re.MULTILINE)
+    if " ago  " in text:  # In a table, an age decides the width of its column too.
+        text = re.sub(r" {2,}", "  ", re.sub(r"\b\d+[sm] ago", "AGE", text))
+    text = re.sub(r"^\d+[sm] +(\S+ +)[0-9a-f]{8}(?=  )", r"AGE  \1SHORT_ID", text, flags=re.MULTILINE)  # From `list`.
     text = re.sub(r"^[0-9a-f]{8}(?=  )", "SHORT_ID", text, flags=re.MULTILINE)
     return re.sub(r"\d{4}-[\d-]+T[\d:.]+Z", "TIME", text)
 

@@ -437,7 +437,7 @@ def test_long_silent_sessions_are_folded_in_text_unless_an_agent_runs_there(app)
         app.box("ann", "presence.json", session).write_text('{"status": "active", "last_seen": "2020-01-01T00:00:00Z"}')
         backdate(app.root / session, 8)
     who, status = app.run("who").out, app.run("status").out
-    assert {line.split()[0] for line in who.splitlines()} == {"(base)", "kept", "fresh", "1"}
+    assert {line.split()[0] for line in who.splitlines()[1:]} == {"(base)", "kept", "fresh", "1"}
     assert "1 session silent" in who and [row["name"] for row in app.json("who")] == ["fresh", "kept", "old"]
     assert "ann@old" not in status and "bob@old" in status and "2 more have been silent" in status
     assert ("old", "ann") in {(row["session"], row["handle"]) for row in app.json("status")["agents"]}

@@ -83,8 +83,8 @@ class Command:
         return [m["body"] for m in self._run("thread", "--id", name, "--include-body")]
 
     def who(self):
-        rows = map(str.split, self.app.run("who").out.splitlines())  # Its JSON, which is Go AMQ's, lacks the base.
-        return {row[1]: row[2] == "active" for row in rows}
+        rows = map(str.split, self.app.run("who").out.splitlines()[1:])  # Its JSON, which is Go AMQ's, lacks the base.
+        return {row[1]: "(active)" in row for row in rows}
 
     def reply_with_patch(self, id):
         return self._run("reply", id, "Done", "--diff")["id"]

@@ -129,7 +129,9 @@ def test_news_has_no_words_of_the_other_agent(app):
     app.mailbox("bob").reply(id, "SECRET", outcome="progress")
     app.mailbox("bob").set_state("limited", "SECRET")
     news = fire(app, "Stop", me="ann")
-    assert "in progress; bob is limited." in news and "SECRET" not in news + app.run("brief --me ann").out
+    assert "in progress; bob is limited." in news and "SECRET" not in news
+    [quoting] = [line for line in app.run("brief --me ann").out.splitlines() if "SECRET" in line]
+    assert quoting.endswith(' ago: "SECRET"') and "bob sent progress" in quoting
 
 
 @pytest.mark.parametrize(

@@ -375,15 +375,15 @@ def test_audit_records_tool_calls_as_digests_until_it_is_left_out(bare):
         event = {"hook_event_name": name, "session_id": "s1", "tool_name": "Bash", "tool_input": {"command": "SECRET"}}
         write(bare, "event", json.dumps(event))
         assert bare.sh(f"{command} < event").err == ""
-    listed = bare.run("audit list --session-id s1").out
-    assert listed.count("system.command.execute") == 2
+    listed = bare.json("audit list --session-id s1")
+    assert bare.run("audit list --session-id s1").out.count("system.command.execute") == 2
     assert not any(b"SECRET" in (data or b"") for path, data in bare.snapshot().items() if ".agent-mail" in path)
     assert {check["name"]: check["status"] for check in bare.json("doctor")["checks"]}["claude install"] == "ok"
     install(bare, "claude")
     assert audited() == {} and not {"PostToolUseFailure", "SessionEnd"} & read(bare, CLAUDE)["hooks"].keys()
     install(bare, "claude", audit=True)
     bare.json("install claude --remove --yes")
-    assert not (bare.path / CLAUDE).exists() and bare.run("audit list --session-id s1").out == listed
+    assert not (bare.path / CLAUDE).exists() and bare.json("audit list --session-id s1") == listed
 
 
 @pytest.mark.parametrize("host", [name for name, host in HOSTS.items() if host.consent])

@@ -27,7 +27,7 @@ def test_peer_add_links_both_ways_and_keeps_the_rest(app, other, path):
     other.json(f"reply --me dave --id {app.send(to='dave@other')} --body ok")
     assert len(app.files("ann")) == 1
     assert other.json("peer remove app")["removed_there"] is True
-    assert app.run("peer list").out.split()[:2] == ["gone", "missing"]
+    assert app.run("peer list").out.splitlines()[1].split()[:2] == ["gone", "missing"]
     app.json("peer remove gone")
     app.run("peer remove gone", status=3)
     assert json.loads((app.path / ".amqrc").read_text()) == {"Root": ".agent-mail", "x": 1.1, "Peers": {}}

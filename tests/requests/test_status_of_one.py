@@ -1,5 +1,7 @@
 """`status ID`: anyone can ask, and it shows that message's own exchange."""
 
+import re
+
 import pytest
 from support import letter
 from test_fates import failure, later
@@ -18,9 +20,9 @@ def test_anyone_in_the_tree_sees_a_requests_fate(app, infra, me, pinned_to):
     app.mailbox("bob", "dev").reply(id, "8080")
     if pinned_to:
         app.pin(pinned_to)
-    answered, _, request, answer = app.run(f"status {id[-8:]} {me}").out.splitlines()
-    assert (answered, request) == ("bob  answered", f'{id[-8:]}  ann  request: "port?"')
-    assert answer.endswith('  bob  answer: "8080"')
+    answered, _, _heading, request, answer = app.run(f"status {id[-8:]} {me}").out.splitlines()
+    assert answered == "bob  answered" and re.fullmatch(rf'{id[-8:]}  ann   \w+ ago +request: "port\?"', request)
+    assert re.fullmatch(r'\w{8}  bob   \w+ ago +answer: "8080"', answer)
 
 
 def test_so_does_the_library_but_a_named_session_is_all_that_is_searched(app, infra):

@@ -64,6 +64,7 @@ def test_two_rounds_of_a_review_by_command(repo):
     assert sent["files"] == ["a"] and (fate(repo, first), fate(repo, second)) == ("answered", "open")
     assert [(row["id"], row["to"]) for row in repo.mailbox("ann").requests()] == [(second, ["bob"])]
     assert f"{second[-8:]} from ann (a patch to review)" in repo.run("brief --me bob").out
+    assert "; bob requested changes " in repo.run("brief --me ann").out.partition("Last finished:")[2]
     assert repo.json("reply --me bob --approve", second)["verdict"] == "approved"
 
     answers = repo.json("ask --me ann --resume last")

@@ -302,7 +302,7 @@ def test_threads_sums_up_each_conversation(app, infra):
         "last_id": last, "last_from": "bob", "session": "",
     }  # fmt: skip
     assert [row["session"] for row in app.json("threads --all-sessions --limit 2")["threads"]] == ["dev", ""]
-    assert [line.split()[1] for line in app.run("threads").out.splitlines()] == [
+    assert [line.split()[2] for line in app.run("threads").out.splitlines()[1:]] == [
         "p2p/ann__bob",
         "review",
         "p2p/bob__cy",

@@ -1,6 +1,7 @@
 """A terminal that is not pinned and names no root sees the mail of the whole tree."""
 
 import json
+import re
 
 import pytest
 
@@ -126,7 +127,7 @@ def test_doctor_checks_every_session(app, talk):
     for session in ("dev", "qa"):
         app.mailbox("ann", session).send("user", "look")
     shown = app.run("doctor --ops").out
-    assert "Waiting for user: 2" in shown and "\nbob@qa  1 " in shown and "cy@dev" not in shown
+    assert "Waiting for user: 2" in shown and re.search(r"\nbob@qa +1 ", shown) and "cy@dev" not in shown
     assert "bob has 1 unread message in session qa, and nothing is telling it" in shown
     assert "Waiting for user: 0" in app.run("doctor --ops --root .agent-mail").out
     app.box("bob", "receipts", "qa").rmdir()

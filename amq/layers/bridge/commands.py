@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import time
 
 import amq
 from amq import layer
@@ -134,14 +133,9 @@ def run(call: layer.Call, *, once: bool = False) -> None:
     call.emit({"schema_version": 1} | counts | {"reports": reports}, line)
 
 
-def _ago(stamp: str) -> str:
-    then = layer.parse_time(stamp)
-    return "never" if then is None else f"{layer.format_span(max(0, time.time() - then / 1e9))} ago"
-
-
 def _row(link: LinkStatus) -> tuple[str | tuple[str, str], ...]:
     backlog = (f"{link.backlog:,} waiting", "yellow" if link.backlog else "")
-    return (link.name, "cyan"), backlog, f"heard {_ago(link.last_contact)}", (link.problem, "red")
+    return (link.name, "cyan"), backlog, layer.show_time(link.last_contact) or "never", (link.problem, "red")
 
 
 @layer.command()
@@ -176,5 +170,5 @@ def status(call: layer.Call) -> None:
             see = shlex.join(["amq", "dlq", "list", "--root", dead.root, "--me", dead.handle, "--ignore-session-pin"])
             call.emit(None, f"{layer.plural(dead.messages, 'message')} could not reach {link.name}; see `{see}`")
     for refusal in bridge.refused:
-        times = f"{layer.plural(refusal.count, 'time')}, last {_ago(timestamp(refusal.last))}"
+        times = f"{layer.plural(refusal.count, 'time')}, last {layer.show_time(timestamp(refusal.last))}"
         call.emit(None, f"Refused {refusal.sender}: {refusal.reason} ({times})")

@@ -131,7 +131,12 @@ def target(
             for descriptor, digest, reason_code in targets.states(config)
         ]
         if_empty = "No targets. An approver adds one with `amq effect target add`."
-        layer.show_table(("Id", "Digest", "Path"), rows, if_empty)
+        if os.isatty(1):
+            layer.show_table(("ID", "Digest", "Path"), rows, if_empty)
+        elif rows:  # Scripts cut the digest out of these lines, so they have no heading and no padding.
+            call.emit(None, *("  ".join(row) for row in rows))
+        else:
+            call.hint(if_empty)
 
 
 @layer.command()

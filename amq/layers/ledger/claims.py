@@ -134,11 +134,18 @@ def holder_of(claim: LiveClaim) -> tuple[str, str]:
     return handle, session
 
 
-def describe(claim: LiveClaim) -> str:
+def name_of(claim: LiveClaim) -> str:
+    return f"topic {claim['resource']}" if claim["scope"] == "topic" else claim["resource"]
+
+
+def time_left(claim: LiveClaim) -> str:
     seconds = claim["expires_in_seconds"]
-    left = f"{seconds}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
-    name = f"topic {claim['resource']}" if claim["scope"] == "topic" else claim["resource"]
-    return f"{claim['holder']} holds {name} for {left} more: {json.dumps(claim['intent'], ensure_ascii=False)}"
+    return f"{seconds}s" if seconds < 120 else f"{math.ceil(seconds / 60)}m"
+
+
+def describe(claim: LiveClaim) -> str:
+    intent = json.dumps(claim["intent"], ensure_ascii=False)
+    return f"{claim['holder']} holds {name_of(claim)} for {time_left(claim)} more: {intent}"
 
 
 def _save(store: Store, claims: list[LiveClaim]) -> None:

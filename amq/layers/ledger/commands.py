@@ -134,8 +134,9 @@ def decisions(
     )
 
     def lines() -> Iterable[str]:
+        short = reports.short_ids(history.records)
         for decision in chosen:
-            yield from (*reports.lines(decision), "")
+            yield from (*reports.lines(decision, short), "")
         yield "To change one: amq decide STATEMENT --why REASON --supersedes ID" if chosen else "No decisions."
 
     result = {"count": len(chosen), "decisions": chosen, "warnings": history.warnings}
@@ -214,7 +215,13 @@ def list_(call: layer.Call, *, mine: bool = False, about: str | None = None, ski
 
     store = open_store(call, writes=mine)
     listing = claims.listing(store, mine=mine, about=store.subject(about, None), skip_damaged=skip_damaged)
-    show(call, listing, map(claims.describe, listing["claims"]), store.doubts)
+    show(call, listing, (), store.doubts)
+    if not call.json:
+        rows = [
+            (claims.name_of(claim), claim["holder"], claims.time_left(claim), claim["intent"])
+            for claim in listing["claims"]
+        ]
+        layer.show_table(("Claimed", "By", "Left", "Intent"), rows, "No claims.")
 
 
 @layer.command()

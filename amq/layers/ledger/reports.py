@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import amq
+from amq import layer
 from amq.layers.ledger import claims, decisions, rules
 from amq.layers.ledger.in_force import InForce
 from amq.layers.ledger.records import DecisionEntry, Evidence, LiveClaim, Problem
@@ -29,17 +31,24 @@ def _cited(proof: Evidence) -> str:
     return words
 
 
-def lines(decision: DecisionEntry) -> Iterator[str]:
-    yield "  ".join(filter(None, (decision["decided_at"], decision["writer"], area(decision))))
+def short_ids(ids: Collection[str]) -> dict[str, str]:
+    """For each id, its first 8 characters if they are random and no other id starts so, or else the whole id."""
+    starts = Counter(id[:8] for id in ids)
+    return {id: id[:8] if starts[id[:8]] == 1 and re.match("[0-9a-f]{8}", id) else id for id in ids}
+
+
+def lines(decision: DecisionEntry, short: Mapping[str, str]) -> Iterator[str]:
+    """`short` is the `short_ids` of the whole ledger."""
+    facts = (short[decision["id"]], layer.show_time(decision["decided_at"]), decision["writer"], area(decision))
+    yield "  ".join(filter(None, facts))
     if not decision["in_force"]:
-        yield f"  SUPERSEDED by {', '.join(decision['superseded_by'])}"
-    if rivals := decision["contested_with"]:
-        yield f"  CONTESTED with {', '.join(rivals)}; one decision that supersedes them all settles it"
+        yield f"  SUPERSEDED by {', '.join(short[id] for id in decision['superseded_by'])}"
+    if rivals := ", ".join(short[id] for id in decision["contested_with"]):
+        yield f"  CONTESTED with {rivals}; one decision that supersedes them all settles it"
     yield f"  Decided: {decision['statement']}"
     if "rationale" in decision:
         yield f"  Why: {decision.get('rationale')}"
     yield from (f"  Evidence: {_cited(proof)}" for proof in decision["evidence"])
-    yield f"  ID: {decision['id']}"
 
 
 def _escaped(words: str) -> str:

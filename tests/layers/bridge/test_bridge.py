@@ -42,7 +42,7 @@ def test_two_new_projects_meet_and_talk(home, server):
         assert app.finish(sending).json["wait"]["receipt"]["sender"] == "ann"
         status = eventually(lambda: (found := app.json("bridge status"))["links"][0]["last_contact"] and found)
         assert (status["running"], status["connected"], status["code"]) == (True, True, codes[0])
-        assert app.run("peer list").out.startswith("infra  remote  ")
+        assert app.run("peer list").out.splitlines()[1].startswith("infra  remote  ")
         assert "bridge unlink infra" in app.run("peer remove infra", status=1).err
         assert "already runs" in app.run("bridge run --once", status=1).err
         assert app.sh("git status --porcelain --untracked-files=all").out == "?? .gitignore\n"
@@ -369,5 +369,6 @@ def test_the_key_must_be_there_and_private(app, far, home):
 
 def test_the_brief_says_in_which_project_a_question_waits(app, far):
     here, there = (app.mailbox("ann").send(to, "Ready?", kind="question").id for to in ("bob", "dave@infra"))
-    assert f"{there[-8:]} to dave@infra; {here[-8:]} to bob." in app.run("brief --me ann").out
+    awaited = [line.split()[1:4] for line in app.run("brief --me ann").out.splitlines()[-2:]]
+    assert awaited == [[there[-8:], "to", "dave@infra"], [here[-8:], "to", "bob"]]
     assert [row.get("to_project") for row in app.json("brief --me ann")["awaited"]["first"]] == ["infra", None]

@@ -115,10 +115,10 @@ def test_a_job_that_answers_by_send_is_not_answered_again(app, status):
 
 def test_who_and_status_list_it_once_and_a_teammate_with_its_team(app):
     def in_status():
-        return [line.split()[0] for line in app.run("status").out.split("\n\n")[0].splitlines()]
+        return [line.split()[0] for line in app.run("status").out.split("\n\n")[0].splitlines()[1:]]
 
     def in_who():
-        return [line.split()[:2] for line in app.run("who").out.splitlines() if " user " not in line]
+        return [line.split()[:2] for line in app.run("who").out.splitlines()[1:] if " user " not in line]
 
     app.sessions("dev", "qa")
     app.mailbox("ann", "dev").set_state("idle")

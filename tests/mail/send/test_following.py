@@ -169,13 +169,14 @@ def test_a_filter_tells_a_sender_from_its_namesakes(app, infra, sender, expected
 def test_who_lists_each_agent_once_and_where_it_is(team):
     with team.mailbox("ann", "dev").present():
         team.run("presence set --me ann@dev --status busy")
-    rows = [line.split() for line in team.run("who").out.splitlines()]
+    rows = [line.split() for line in team.run("who").out.splitlines()[1:]]
     assert [row[:3] for row in rows] == [
         ["(base)", "user", "human"],
         ["dev", "ann", "gone"],
-        ["qa", "bob", "active"],
-        ["qa", "cy", "unseen"],
+        ["qa", "bob", "idle"],
+        ["qa", "cy", "unknown"],
     ]
+    assert (rows[2][-1], rows[3][-1]) == ("(active)", "never")
     assert "busy" not in rows[1] and "cy@qa" in team.run("status").out
 
 
@@ -229,4 +230,4 @@ def test_status_names_each_agent_as_one_would_write_to_it(app, infra):
     app.amqrc(root=".agent-mail", peers={"qa": str(infra.root)})
     app.mailbox("ann", "dev").send("bob@/qa", "Ready?", request=True)
     agents, requests, _ = app.run("status").out.split("\n\n")
-    assert "bob@/qa" in agents.split() and requests.splitlines()[1].split()[1:3] == ["ann@dev", "bob@/qa"]
+    assert "bob@/qa" in agents.split() and requests.splitlines()[2].split()[1:3] == ["ann@dev", "bob@/qa"]
