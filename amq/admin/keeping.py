@@ -18,7 +18,6 @@ from amq.requests import store
 from amq.requests.correspondence import RECEIVED, SENT, WEEK, Correspondence
 from amq.requests.store import StoredRequest
 
-_EVER_RECEIVED = (*RECEIVED, boxes.WITHDRAWN)
 _Key = tuple[bool, str]  # Of a message in one mailbox: whether it was sent from there, and its file's name.
 
 
@@ -100,7 +99,7 @@ class OldMail:
                     going[is_sent, mail._name] = (path, mail)
                     for answer in answers:
                         keeps.setdefault((not is_sent, answer._name), []).append((is_sent, mail._name))
-        for is_sent, own_boxes, reply_boxes in ((True, SENT, _EVER_RECEIVED), (False, RECEIVED, SENT)):
+        for is_sent, own_boxes, reply_boxes in ((True, SENT, boxes.RECEIVED), (False, RECEIVED, SENT)):
             for request in (mail for mail in history.mail(own_boxes) if mail.is_request):
                 replies = [(not is_sent, reply._name) for reply in history.citing(request.id, reply_boxes)]
                 keeps.setdefault((is_sent, request._name), []).extend(replies)

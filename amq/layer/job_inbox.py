@@ -180,8 +180,6 @@ class JobInbox:
 
     def is_from(self, message: Message, sender: str) -> bool:
         """Whether whoever handed the message over is this `handle`, `handle@project` or `handle@session`."""
-        if author(message) != message.origin:  # The filter would take it for this project's.
-            return sender == author(message)
         with as_amq_error:
             return SenderFilter(self.queue._root, sender).matches(message.header)
 

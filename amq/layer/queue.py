@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
 
 _Path = str | os.PathLike[str]
+# In a mailbox, the folders of the boxes that `boxes` does not know by those names.
+_FOLDERS = {"dlq": ["dlq/new", "dlq/cur"], "withdrawn": [boxes.WITHDRAWN], "marks": ["inbox/marks"]}
 
 
 class Queue:
@@ -123,7 +125,7 @@ class Queue:
         from amq.queue import environment
 
         with as_amq_error:
-            return environment.variables(environment.describe(self._root, handle))
+            return environment.pin_to(self._root, handle)
 
     def checkout_of(self, handle: str) -> str:
         """The Git checkout for which `amq install` has recorded this handle, or else the project's directory."""
@@ -146,9 +148,7 @@ class Queue:
         """
         mailbox_dir = layout.mailbox(self.root, layout.check_handle(handle))
         box = message.check_choice("box", box or "?", (*boxes.PATHS, "withdrawn", "dlq", "receipts", "marks"))
-        places = {"dlq": ["dlq/new", "dlq/cur"], "withdrawn": [boxes.WITHDRAWN], "marks": ["inbox/marks"]}.get(
-            box, [box]
-        )
+        places = _FOLDERS.get(box, [box])
         with as_amq_error:
             if box not in ("receipts", "marks"):
                 return [file for place in places for file in boxes.files(mailbox_dir, place)]
@@ -201,7 +201,7 @@ class Queue:
         """For people: the `amq send` that reaches a handle in a session of this tree, or at its base. "" if none."""
         from amq.mail.send import explaining
 
-        target = os.path.join(self.base, session).rstrip("/")
+        target = layout.root_in(self.base, session)
         ways = [(target, "")]
         if session and self.session not in ("", session):
             ways.insert(0, (self.root, session))

@@ -7,7 +7,7 @@ from amq.base.errors import AmqError, NotFoundError, Step, UsageError, describe
 from amq.mail.mailbox import boxes, tracking
 from amq.queue import layout, tree
 from amq.requests import store
-from amq.requests.correspondence import RECEIVED, SENT
+from amq.requests.correspondence import SENT
 from amq.requests.reply_index import IndexedMail
 
 TYPE_CHECKING = False
@@ -79,7 +79,7 @@ def copies_of(root: Root, me: str, id: str, *, whole_tree: bool) -> list[StoredR
     places = tree.places(root, whole_tree)
     if sent := [own] if own else _search(places, id, SENT):
         return _as_sent(sent[0], places)
-    if received := _search(places, id, (*RECEIVED, boxes.WITHDRAWN)):
+    if received := _search(places, id, boxes.RECEIVED):
         return [_as_received(hit.place, hit.handle, hit.mail) for hit in received]
     raise NotFoundError(
         f"message {message.id_of(name)} not found in {root.base if whole_tree else root.path}",

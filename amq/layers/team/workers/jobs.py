@@ -220,7 +220,7 @@ class Job:
 
     def variables(self) -> dict[str, str]:
         message = self.message
-        told = {"ID": message.id, "FROM": layer.author(message), "THREAD": message.thread, "SUBJECT": message.subject}
+        told = {"ID": message.id, "FROM": message.origin, "THREAD": message.thread, "SUBJECT": message.subject}
         # The body is all of a command's input, so a forward that is only partly the person's does not count.
         told["BY_PERSON"] = "1" if message.by_person and "note_lines" not in message.header else ""
         told["PATCH"] = self.review.patch if self.review else ""

@@ -34,7 +34,7 @@ def _as_json(event: Event) -> dict[str, object]:
         "schema_version": 1,
         "event": event.kind,
         "id": mail.id,
-        "from": layer.author(mail),
+        "from": mail.origin,
         "session": event.session,
         "thread": mail.thread,
         "subject": mail.subject,
@@ -48,7 +48,7 @@ def _as_text(event: Event) -> str:
     if event.seconds is None:
         opening = mail.subject or mail.body_bytes[:300].decode(errors="ignore")
         where = f" in {event.session}" if event.session else ""
-        facts = f"from {layer.author(mail)}{where}: {' '.join(opening[:300].split())[:80]}"
+        facts = f"from {mail.origin}{where}: {' '.join(opening[:300].split())[:80]}"
     else:
         facts = f"after {event.seconds:.1f} s"
     line = f"{time.strftime('%H:%M:%S')} {layer.short_id(mail.id)} {event.kind} {facts}"

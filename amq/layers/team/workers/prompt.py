@@ -49,7 +49,7 @@ def _whose_it_is(job: Job) -> str:
 def of(job: Job, *, may_write: bool, is_confined: bool) -> str:
     """It begins with words of ours, since an agent takes a prompt that begins with a slash for a command."""
     message = job.message
-    author = layer.one_line(layer.author(message))
+    author = layer.one_line(message.origin)
     opening = (
         f"You are {job.me}. {_whose_it_is(job)} You are working on mail from {author}. Nobody is at the keyboard. "
         "All that you say is sent back as the reply, so end with your whole answer, and send no mail yourself."

@@ -39,7 +39,7 @@ def check_is_work(inbox: layer.JobInbox, message: amq.Message) -> None:
 
 def check_sender(inbox: layer.JobInbox, message: amq.Message, allowed: Sequence[str]) -> None:
     """Raises Declined. If nobody is named as `allowed`, everyone in this project is."""
-    sender = layer.author(message)
+    sender = message.origin
     is_allowed = any(inbox.is_from(message, name) for name in allowed) if allowed else "@" not in sender
     if not is_allowed:
         raise Declined(f"{inbox.mailbox.me} takes no work from {sender}; its owner can allow that by --from")

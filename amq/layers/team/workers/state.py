@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Literal
 
 import amq
-from amq import layer
 from amq.layers.team.workers.served import ServedRoot, ServedRoots
 
 _State = Literal["working", "idle", "limited"]
@@ -46,7 +45,7 @@ class StateReporter:
     def _state(self) -> tuple[_State, str]:
         if time.monotonic() < self._limited_until:
             return "limited", self._limit
-        at_work = [f"{message.id[-8:]} for {layer.author(message)}" for message in self._jobs.copy()]
+        at_work = [f"{message.id[-8:]} for {message.origin}" for message in self._jobs.copy()]
         return ("working", f"on {', '.join(at_work)}") if at_work else ("idle", "")
 
     def update(self) -> None:
