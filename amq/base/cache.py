@@ -64,7 +64,8 @@ def stamps_below(directory: str, names: Sequence[str], parts: Sequence[str]) -> 
     except OSError:
         return dict.fromkeys(names)
     try:
-        return {name: stamp([name + part for part in parts], dir_fd=fd) for name in names}
+        now = time.time_ns()
+        return {name: stamp([name + part for part in parts], dir_fd=fd, read_at=now) for name in names}
     finally:
         os.close(fd)
 

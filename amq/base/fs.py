@@ -302,6 +302,14 @@ def remove(path: str) -> None:
         pass  # It is gone, which is all that was wanted.
 
 
+def touch(path: str) -> None:
+    """Give a file or a directory the present time, if that is possible, so that caches look at it again."""
+    try:
+        os.utime(path)
+    except OSError:
+        pass  # One who may not write there cannot change what the caches say of it, either.
+
+
 def discard(path: str) -> None:
     """Remove a leftover if that is possible. `amq cleanup` takes the rest."""
     try:

@@ -30,10 +30,14 @@ def promise(base_mailbox_dir: str) -> fs.Lock:
     return fs.Lock(presence.make_shareable(base_mailbox_dir, _PROMISE), shared=True)
 
 
+def is_promised(base: str, handle: str) -> bool:
+    """Whether a worker serves the sessions of this base root under that handle."""
+    try:
+        return presence.is_shared(layout.mailbox(base, handle), _PROMISE)
+    except OSError:
+        return False  # It is no base root, or no worker has ever done so.
+
+
 def is_expected(root: str, handle: str) -> bool:
     """Whether a guest serves this session, or will as soon as it has noticed it."""
-    try:
-        is_promised = presence.is_shared(layout.mailbox(os.path.dirname(root), handle), _PROMISE)
-    except OSError:
-        return False  # The root is no session, or no worker has ever served the sessions under this handle.
-    return is_promised and may_serve(layout.mailbox(root, handle))
+    return is_promised(os.path.dirname(root), handle) and may_serve(layout.mailbox(root, handle))

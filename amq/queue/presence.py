@@ -134,11 +134,13 @@ def is_shared(mailbox_dir: str, name: str = ALIVE) -> bool:
 
 
 def wait_for_mail(mailbox_dir: str) -> fs.Lock | None:
-    """Show, until the lock is released, that a reader would take any mail at once. It writes nothing."""
+    """Show, until the lock is released, that a reader would take any mail at once. It writes no file."""
     try:
-        return fs.Lock(f"{mailbox_dir}/inbox/new", shared=True, patience=0.25)
+        lock = fs.Lock(f"{mailbox_dir}/inbox/new", shared=True, patience=0.25)
     except OSError:
         return None  # This only guides senders, and the wait itself reports a damaged inbox.
+    fs.touch(mailbox_dir)  # A lock leaves no trace, and `status` may remember that nobody was here.
+    return lock
 
 
 def is_waiting_for_mail(mailbox_dir: str) -> bool:

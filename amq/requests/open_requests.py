@@ -20,7 +20,7 @@ from amq.requests.correspondence import RECEIVED, SENT, WEEK, Correspondence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
 
     from amq.base.message import Message
     from amq.queue.roots import Root
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _HISTORY = ("cur", "sent")  # The boxes that only grow.
 _MOST_RECENT = 500
 _WORTH_A_MEMO = 20  # Messages.
+_FEW = 10  # Requests.
 
 
 def _combined(all_evidence: Iterable[Evidence]) -> Evidence:
@@ -132,7 +133,10 @@ class OpenRequests(Correspondence):
         if not history.cited:
             return False
         requests = [mail.id for mail in self.mail(boxes.ALL) if message.is_request(mail.header)]
-        return bool(requests) and not _split(history.cited).isdisjoint(requests)
+        if len(requests) <= _FEW:  # Searching the text for each is quicker than splitting it.
+            cited = f"/{history.cited}/"
+            return any(f"/{id}/" in cited for id in requests)
+        return not _split(history.cited).isdisjoint(requests)
 
     def _catch_up(self) -> _History:
         stamp = cache.stamp(f"{self.mailbox_dir}/{boxes.PATHS[box]}" for box in _HISTORY)
@@ -204,12 +208,14 @@ class OpenRequests(Correspondence):
                 stamps[path] = stamp
         return stamps, deadline
 
-    def _evidence_by_request(self) -> dict[tuple[str, str], Evidence | None]:
+    def _evidence_by_request(
+        self, in_boxes: Sequence[str] = (*RECEIVED, *SENT)
+    ) -> dict[tuple[str, str], Evidence | None]:
         """For each live request, by box and id."""
         # A reply that has not been read proves nothing, since it may yet be withdrawn or become a dead letter.
         cited_by_unread = {ref for mail in self.mail(("new", "held")) for ref in mail.refs}
         by_request = {}
-        for box in (*RECEIVED, *SENT):
+        for box in in_boxes:
             for mail in self.box(box):
                 if message.is_request(mail.header):
                     may_be_closed = box in _HISTORY and mail.id not in cited_by_unread
@@ -252,10 +258,10 @@ class OpenRequests(Correspondence):
         self._was_cut.clear()
         Correspondence.refresh(self)
 
-    def evidence_that_all_are_closed(self) -> Evidence | None:
-        """What keeps all of the agent's requests closed. None if one may yet need attention."""
+    def evidence_that_all_are_closed(self, in_boxes: Sequence[str]) -> Evidence | None:
+        """What keeps all the requests in these boxes closed. None if one may yet need attention."""
         all_evidence = []
-        for evidence in self._evidence_by_request().values():
+        for evidence in self._evidence_by_request(in_boxes).values():
             if evidence is None:
                 return None
             all_evidence.append(evidence)

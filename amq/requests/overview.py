@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import time
 
-from amq.base import message
+from amq.base import cache, clock, message
 from amq.base.address import Address
 from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import attempts, boxes, dlq, marks
-from amq.queue import layout, presence, tree
+from amq.queue import layout, notifier, presence, tree, whereabouts
 from amq.queue.layout import HUMAN
 from amq.requests import store, waits, wording
-from amq.requests.correspondence import RECEIVED, SENT, Correspondence
+from amq.requests.correspondence import RECEIVED, SENT, WEEK, Correspondence
 from amq.requests.needs import Needs
 from amq.requests.open_requests import OpenRequests
-from amq.requests.overview_cache import CachedMailbox, OverviewCache
+from amq.requests.overview_cache import Findings, OverviewCache
 from amq.requests.records import AgentSummary, Overview, RequestSummary
-from amq.requests.stalls import Survey
+from amq.requests.tree_survey import TreeSurvey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +56,26 @@ def _may_change_by_itself(mailbox_dir: str, record: presence.Record, activity: p
     """Whether the mailbox's summary can change while its files do not: as time passes, or when a process ends."""
     ends_with_a_process = record.holds_lock and activity.state != "gone"
     ends_with_time = record.heard_at or activity.state == "working"
-    return bool(ends_with_a_process or ends_with_time or boxes.files(mailbox_dir, "new") or boxes.held(mailbox_dir))
+    return bool(ends_with_a_process or ends_with_time or boxes.held(mailbox_dir))
+
+
+def _stamps_of_unread(mailbox_dir: str, unread: dict[str, Json], read_at: int) -> dict[str, int] | None:
+    """By path. None if the count of unread mail may change although these files do not."""
+    files = boxes.files(mailbox_dir, "new")
+    if files and boxes.directory(mailbox_dir, "inbox/attempts"):
+        return None
+    stamps = {}
+    for name, path in files:
+        stamp = cache.stamp([path], read_at=read_at)
+        if not stamp or name not in unread or "expires" in unread[name]:
+            return None
+        stamps[path] = stamp
+    return stamps
+
+
+def _is_vacant(place: Root, handle: str) -> bool:
+    """Whether no agent but a guest can come to run in this mailbox without changing its directory."""
+    return not (notifier.has_record(layout.mailbox(place.path, handle)) or whereabouts.runs_in(place.path, handle))
 
 
 def _own_note(record: presence.Record) -> str:
@@ -85,47 +104,70 @@ class OverviewReader:
     def __init__(self, root: Root, is_covered: Callable[[Json], bool] | None, seconds: float) -> None:
         self._root = root
         self._is_covered = is_covered
-        self._deadline = time.monotonic() + seconds
+        self._seconds_left = seconds
         self._places = tree.places(root, True)  # The base root, and then its sessions.
         self._cache = OverviewCache(self._places[0])
         self._overview = Overview()
         self._needs = Needs(root, self._overview)
-        self._survey = Survey(root)
+        self._survey = TreeSurvey(root)
+        # The open requests, which are judged once every mailbox has been looked at.
+        self._sent: list[tuple[Correspondence, Message, list[StoredRequest]]] = []
+        self._received: list[StoredRequest] = []
 
     def read(self) -> Overview:
         overview = self._overview
         for place in self._root.ctx.track(self._places, "Reading mail", len(self._places), lambda _: 1):
             if place.session and self._is_out_of_time():
                 break
-            for handle, cached in self._cache.mailboxes(place).items():
-                self._add_mailbox(place, handle, cached)
+            self._survey.add_root(place)
+            for handle, known in self._cache.mailboxes(place).items():
+                self._add_mailbox(place, handle, known)
         self._cache.save([place.session for place in self._places])
+        self._judge_requests()
         overview.circles = waits.find_circles(overview.waits)
         overview.needs = self._needs.result()
         overview.requests.sort(key=lambda request: request.message.id)
         return overview
 
     def _is_out_of_time(self) -> bool:
-        if time.monotonic() >= self._deadline:
+        if self._seconds_left <= 0:
             self._overview.is_whole = False
         return not self._overview.is_whole
 
-    def _add_mailbox(self, place: Root, handle: str, cached: CachedMailbox) -> None:
-        """Whatever the cache does not know is read from the files."""
-        rows, evidence = cached.rows, cached.evidence
-        if rows is not None and evidence is not None:
-            self._overview.agents += map(AgentSummary.from_json, rows)
-            return
+    def _add_mailbox(self, place: Root, handle: str, known: Findings | None) -> None:
+        if known is None:
+            # Only what no cache has counts against the time. Or what must be read each time could use it all up.
+            began = time.monotonic()
+            known = self._read_mailbox(place, handle, Findings())
+            self._seconds_left -= time.monotonic() - began
+        elif known.unread_stamps is None or known.evidence is None:
+            known = self._read_mailbox(place, handle, known)
+        elif known.agent:
+            self._overview.agents.append(known.agent)
+        if not known.is_vacant:
+            self._survey.add_occupied(place, handle)
+        if known.unread_stamps is None or known.unread_stamps:
+            self._survey.add_active(place, handle)
+
+    def _read_mailbox(self, place: Root, handle: str, known: Findings) -> Findings:
+        """Read from the files whatever is not `known`."""
+        findings = Findings()
         try:
-            if rows is None or handle == HUMAN:  # The person's open requests are needs, and are found here.
-                rows = self._add_agent(place, handle)
+            if known.unread_stamps is None or handle == HUMAN:  # The person's open requests are needs, found here.
+                findings = self._add_agent(place, handle)
             else:
-                self._overview.agents += map(AgentSummary.from_json, rows)
-            if evidence is None and not self._is_out_of_time():
-                evidence = self._add_requests(place, handle)
+                findings.agent, findings.unread_stamps = known.agent, known.unread_stamps
+                findings.is_vacant = known.is_vacant
+                if known.agent:
+                    self._overview.agents.append(known.agent)
+            if known.evidence is None and self._is_out_of_time():
+                return findings
+            findings.evidence = known.evidence or self._add_requests(place, handle)
         except (AmqError, OSError) as error:
             self._warn(describe(error))
-        self._cache.update(place, handle, rows, evidence)
+            self._survey.add_active(place, handle)
+        self._cache.update(place, handle, findings)
+        return findings
 
     def _warn(self, words: str) -> None:
         self._overview.has_gaps = True
@@ -141,11 +183,11 @@ class OverviewReader:
             if not (message.has_expired(header) or (is_covered and is_covered(header)))
         }
 
-    def _add_agent(self, place: Root, handle: str) -> list[Json] | None:
-        """Add a mailbox's summary and its needs. Returns the rows to cache, or None if it must be read again."""
-        mailbox_dir = layout.mailbox(place.path, handle)
+    def _add_agent(self, place: Root, handle: str) -> Findings:
+        """Add a mailbox's summary and its needs."""
+        mailbox_dir, findings, began = layout.mailbox(place.path, handle), Findings(), time.time_ns()
         if not boxes.directory(mailbox_dir, "inbox"):
-            return None
+            return findings
         record = presence.stored(mailbox_dir)
         activity = presence.activity(mailbox_dir, record, identity=place.ctx.identity)
         mail, unread = OpenRequests(place, handle), self._unread(mailbox_dir, handle)
@@ -156,8 +198,8 @@ class OverviewReader:
         agent.note, agent.unread, agent.notices = _own_note(record), len(unread), len(unread) - len(written)
         agent.leased, agent.lapsed = boxes.count_leases(mailbox_dir), len(lapsed)
         agent.is_guest = record.is_guest
-        is_listed = handle != HUMAN or bool(unread)
-        if is_listed:
+        if handle != HUMAN or unread:
+            findings.agent = agent
             self._overview.agents.append(agent)
         if handle == HUMAN:
             owed = store.owed(mail, RECEIVED)
@@ -170,9 +212,11 @@ class OverviewReader:
         if activity.state == "blocked" and (written or not record.is_handed_over):
             self._needs.add_blocked(place, handle, activity)
         may_need_the_person = self._add_troubles(place, handle, record, activity)
-        if owed or may_need_the_person or _may_change_by_itself(mailbox_dir, record, activity):
-            return None
-        return [agent.to_json()] if is_listed else []
+        if not _may_change_by_itself(mailbox_dir, record, activity):
+            findings.is_vacant = _is_vacant(place, handle)
+            if not (owed or may_need_the_person or (handle == HUMAN and unread)):
+                findings.unread_stamps = _stamps_of_unread(mailbox_dir, unread, began)
+        return findings
 
     def _add_troubles(self, place: Root, handle: str, record: presence.Record, activity: presence.Activity) -> bool:
         """Add the needs of an agent that is paused or has dead letters. True if it is or has any, or is blocked."""
@@ -186,27 +230,46 @@ class OverviewReader:
         return bool(activity.state == "blocked" or pause or dead)
 
     def _add_requests(self, place: Root, handle: str) -> Evidence | None:
-        """Add the open requests that an agent has sent, or has from another project.
+        """Collect the open requests that an agent has sent, or has from another project.
 
-        If all its requests are closed, returns the evidence of that.
+        If there are none, returns the evidence of that.
         """
-        mail = OpenRequests(place, handle)
+        mail, open_before = OpenRequests(place, handle), len(self._sent)
         for sent, copies in store.awaited(mail, self._warn):
             if open_copies := [copy for copy in copies if copy.is_open]:
-                self._add_request(mail, sent, open_copies)
+                self._sent.append((mail, sent, open_copies))
+                if clock.age(sent.created) < WEEK:
+                    self._survey.add_active(place, handle)
         for received in mail.requests(RECEIVED, SENT) if place.peers else ():
             # Its asker's project shows it too, but that may be on another host, and only we can move it here.
             if received.header.get("reply_project") in place.peers:
-                request = store.StoredRequest(mail, received, handle, place.path, as_recipient=True)
-                self._survey.judge([request])
-                self._needs.add_received(request)
-                if request.is_open and (asker := Address.for_reply(received.header)):
-                    self._overview.from_other_projects.append(_summary(mail, received, asker, [request]))
-        return mail.evidence_that_all_are_closed()
+                self._received.append(store.StoredRequest(mail, received, handle, place.path, as_recipient=True))
+        if len(self._sent) > open_before:
+            return None
+        # Any other request that the agent has received is found in its asker's outbox.
+        return mail.evidence_that_all_are_closed((*RECEIVED, *SENT) if place.peers or handle == HUMAN else SENT)
 
-    def _add_request(self, mail: Correspondence, sent: Message, open_copies: list[StoredRequest]) -> None:
+    def _judge_requests(self) -> None:
+        for mail, sent, open_copies in self._sent:
+            try:
+                self._add_sent(mail, sent, open_copies)
+            except (AmqError, OSError) as error:
+                self._warn(describe(error))
+        for request in self._received:
+            try:
+                self._add_received(request)
+            except (AmqError, OSError) as error:
+                self._warn(describe(error))
+
+    def _add_sent(self, mail: Correspondence, sent: Message, open_copies: list[StoredRequest]) -> None:
         place = mail.root
         self._survey.judge(open_copies)
         self._overview.requests.append(_summary(mail, sent, Address(sent.sender, session=place.session), open_copies))
         self._needs.add_sent(open_copies)
         self._overview.waits += waits.of_request(place, sent, open_copies)
+
+    def _add_received(self, request: StoredRequest) -> None:
+        self._survey.judge([request])
+        self._needs.add_received(request)
+        if request.is_open and (asker := Address.for_reply(request.message.header)):
+            self._overview.from_other_projects.append(_summary(request.mail, request.message, asker, [request]))

@@ -123,15 +123,6 @@ class AgentSummary:
         self.leased = 0
         self.lapsed = 0  # Leases that have run out, and whose mail nobody has taken since.
 
-    @classmethod
-    def from_json(cls, row: Json) -> AgentSummary:
-        """The reverse of `to_json`, for the overview's cache. It keeps no mailbox that has unread mail."""
-        address = Address(row["handle"], session=row["session"])
-        agent = cls(address, row["state"], row["since"], row["detail"], row["seen"])
-        agent.note, agent.unread, agent.leased, agent.lapsed = row["note"], row["unread"], row["leased"], row["lapsed"]
-        agent.is_guest = "guest" in row
-        return agent
-
     def to_json(self) -> Json:
         return {
             "handle": self.address.handle,

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from amq.requests.store import StoredRequest
 
 
-class _Waiter:
+class Waiter:
     """An agent's own open requests of the last week, and when the newest answer came that it has yet to read."""
 
     def __init__(self) -> None:
@@ -37,9 +37,9 @@ class Survey:
 
     def __init__(self, root: Root) -> None:
         self._root = root
+        self._sessions: dict[tuple[str, str], list[str]] = {}  # By base root and handle.
         # Agents are given by their mailbox directories, which tell them apart across sessions and projects.
-        self._sessions: dict[str, list[str]] = {}
-        self._waiters: dict[str, _Waiter] = {}
+        self._waiters: dict[str, Waiter] = {}
         self._awaited_from: dict[
             str, set[str]
         ] = {}  # The names of its requests for which it waits itself, in a circle.
@@ -55,15 +55,17 @@ class Survey:
         """The sessions in which the recipient runs, unless it runs where the request is."""
         if request.agent.state not in ("unknown", "gone") or request.is_remote:
             return []
-        if request.mailbox_dir not in self._sessions:
-            session = request.recipient.session
-            base = os.path.dirname(request.root_path) if session else request.root_path
+        session = request.recipient.session
+        agent = (os.path.dirname(request.root_path) if session else request.root_path, request.handle)
+        if agent not in self._sessions:
             try:
-                sessions = whereabouts.sessions_of(base, request.handle)
+                self._sessions[agent] = self._find_sessions(*agent)
             except (AmqError, OSError):
-                sessions = []
-            self._sessions[request.mailbox_dir] = [] if session in sessions else sessions
-        return self._sessions[request.mailbox_dir]
+                self._sessions[agent] = []
+        return [] if session in self._sessions[agent] else self._sessions[agent]
+
+    def _find_sessions(self, base: str, handle: str) -> list[str]:
+        return whereabouts.sessions_of(base, handle)
 
     def _root_at(self, path: str) -> Root:
         own = self._root
@@ -71,9 +73,9 @@ class Survey:
             return Root(own.ctx, path, "flag", base=own.base)
         return Root(Context(lambda _: None, path, {}), path, "flag")  # That project's own commands give its warnings.
 
-    def _read_waiter(self, mailbox_dir: str) -> _Waiter:
+    def _read_waiter(self, mailbox_dir: str) -> Waiter:
         root_path, _, handle = mailbox_dir.rpartition("/agents/")
-        waiter = _Waiter()
+        waiter = Waiter()
         if handle == layout.HUMAN or layout.is_stand_in(root_path):
             return waiter  # The person waits for nobody, and what an agent on another host has sent is not known here.
         mail = OpenRequests.recent(self._root_at(root_path), handle)
@@ -84,12 +86,12 @@ class Survey:
         waiter.answered_at = answers[-1].created if answers else ""
         return waiter
 
-    def waiter(self, mailbox_dir: str) -> _Waiter:
+    def waiter(self, mailbox_dir: str) -> Waiter:
         if mailbox_dir not in self._waiters:
             try:
                 self._waiters[mailbox_dir] = self._read_waiter(mailbox_dir)
             except (AmqError, OSError):
-                self._waiters[mailbox_dir] = _Waiter()
+                self._waiters[mailbox_dir] = Waiter()
         return self._waiters[mailbox_dir]
 
     def _waits_on(self, mailbox_dir: str) -> set[str]:

@@ -1,5 +1,6 @@
 """No cache may change an answer, whatever other programs and crashes have done to the tree."""
 
+import itertools
 import os
 import random
 import re
@@ -14,9 +15,9 @@ from support import eventually, letter
 from amq.admin import operations as admin
 from amq.base import cache, clock, message
 from amq.base.cache import TimeBudget
-from amq.mail.mailbox import marks
+from amq.mail.mailbox import boxes, marks
 from amq.mail.receive import backlog
-from amq.queue import change_tracker, roots, text_cache, tree
+from amq.queue import change_tracker, presence, roots, text_cache, tree
 from amq.queue.context import Context, user_dir
 from amq.requests import open_requests, overview_cache, store
 from amq.requests import operations as requests
@@ -425,6 +426,46 @@ def test_a_declined_request_is_open_again_once_it_is_forwarded(app, as_if_large)
     assert open_ids(app) == ([], [])
     ann.forward(asked, "cy")
     assert open_ids(app) == ([asked], [])
+
+
+def test_status_sees_a_reader_that_begins_to_wait_in_a_mailbox_known_to_be_vacant(app, as_if_large):
+    app.sessions("dev")
+    app.mailbox("ann").send("bob", "why?", request=True)
+
+    def advised():
+        let_stamps_settle()
+        return [str(need.move_to) for need in requests.overview(root_of(app)).needs]
+
+    assert advised() == advised() == []
+    lock = presence.wait_for_mail(str(app.root / "dev/agents/bob"))
+    assert advised() == advised() == ["bob@dev"]
+    lock.release()
+    assert advised() == []
+
+
+def test_unread_mail_is_counted_without_being_read_again_until_it_changes(app, monkeypatch, as_if_large):
+    path, headers, read = app.put("notice"), boxes.headers, []
+    monkeypatch.setattr(boxes, "headers", lambda mailbox, *more: read.append(mailbox) or headers(mailbox, *more))
+
+    def unread():
+        let_stamps_settle()
+        read.clear()
+        return sum(agent.unread for agent in requests.overview(root_of(app)).agents)
+
+    assert unread() == unread() == 1 and not read
+    path.write_bytes(b"No longer a message")
+    assert unread() == 0
+
+
+def test_what_is_read_each_time_leaves_time_for_what_no_cache_has(app, monkeypatch, as_if_large):
+    app.sessions("dev")
+    asked = app.mailbox("ann").send("bob", "why?", request=True).id
+    let_stamps_settle()
+    assert not requests.overview(root_of(app), seconds=0).is_whole
+    assert requests.overview(root_of(app)).is_whole
+    monkeypatch.setattr(time, "monotonic", itertools.count(time.monotonic()).__next__)
+    again = requests.overview(root_of(app), seconds=0.5)
+    assert again.is_whole and [request.message.id for request in again.requests] == [asked]
 
 
 def test_long_silent_sessions_are_folded_in_text_unless_an_agent_runs_there(app):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from amq import layer
 from amq.layers.team import paths
-from amq.layers.team.launch.agent_state import AgentState
+from amq.layers.team.launch.agent_state import AgentState, lock_in
 
 _Row = Mapping[str, Any]
 _REPLACED_KINDS = ["request", "stalled", "lease", "handover"]  # A launched agent takes up its own work again.
@@ -20,8 +21,8 @@ def _ended(queue: layer.Queue, tree: _Row) -> dict[str, list[_Row]]:
     for row in tree["agents"]:
         # A power cut may empty the record by which an agent is known to have gone.
         if row["session"] and row["state"] in ("gone", "unknown"):
-            state = AgentState(queue.sibling(row["session"]), row["handle"])
-            if state.has_ever_run() and not state.is_running():
+            has_ever_run = os.access(lock_in(f"{queue.base}/{row['session']}", row["handle"]), os.F_OK)
+            if has_ever_run and not AgentState(queue.sibling(row["session"]), row["handle"]).is_running():
                 by_session.setdefault(row["session"], []).append(row)
     return by_session
 
@@ -76,6 +77,8 @@ def _need(session: layer.Queue, tree: _Row, rows: list[_Row]) -> dict[str, objec
 
 def advice(queue: layer.Queue, tree: _Row) -> list[dict[str, object]]:
     """One launch for each session whose launched agents have crashed, or have ended with work open."""
+    if not os.path.isdir(f"{queue.project_dir}/.amq"):
+        return []  # The project has no plan to launch, so no mailbox need be looked into.
     needs = []
     for name, rows in _ended(queue, tree).items():
         session = queue.sibling(name)
