@@ -204,10 +204,13 @@ def _mistake(error: typer.TyperException, words: list[str], commands: dict[str, 
     unknown_flag = getattr(error, "option_name", "")
     if step := guesses.FLAGS.get((name, unknown_flag)):
         return f"`{path}` has no {unknown_flag}; {step}"
-    if "extra argument" in problem and name in ("send", "reply", "ask"):
-        problem += "; put the text in quotes"
+    if "extra argument" in problem and name in guesses.EXTRA_WORDS:
+        problem += f"; {guesses.EXTRA_WORDS[name]}"
+    elif actions := [other.removeprefix(f"{name} ") for other in commands if other.startswith(f"{name} ")]:
+        problem += f"; after `{path}` comes one of {', '.join(actions)}"
     elif re.match(r"No such option: \S* ", problem) and "(Possible" not in problem:
         problem += "; put -- before text that starts with a dash"
     elif name in commands and (example := Help(Command(name, commands[name])).example):
-        problem += f"; a call looks like `{example.splitlines()[0]}`"
+        # An agent that copied the example's --me would act in another's name.
+        problem += f"; a call looks like `{re.sub(' --me [a-z]+', '', example.splitlines()[0])}`"
     return f"{problem}; see `{path} --help`"

@@ -49,3 +49,8 @@ FLAGS = {
     ("recv", "--sender"): "use `amq recv --from HANDLE`",
     ("status", "--wait"): "to wait for the answer to your request, use `amq ask --resume ID`",
 }
+# For a command that was given more words than it takes.
+EXTRA_WORDS = {
+    **dict.fromkeys(("send", "reply", "ask"), "put the text in quotes"),
+    "recv": "`amq read ID` shows one message, and `amq recv --wait --timeout 90s` waits for mail",
+}
