@@ -125,7 +125,7 @@ _HOMES = {
     "Review": "amq.requests.verdicts.Review",
     "ScratchRepository": "amq.mail.patches.scratch.ScratchRepository",
     "Section": "amq.layer.pages.Section",
-    "SetupStep": "amq.queue.provision.Step",
+    "SetupStep": "amq.queue.provision.SetupStep",
     "Standing": "amq.mail.patches.standing.Standing",
     "Step": "amq.base.errors.Step",
     "Switch": "amq.toolkit.declare.Switch",
@@ -242,7 +242,7 @@ if TYPE_CHECKING:
     from amq.mail.patches.standing import Standing
     from amq.mail.patches.standing import standing as git_standing
     from amq.queue.layout import check_session, checkouts_around
-    from amq.queue.provision import Step as SetupStep
+    from amq.queue.provision import SetupStep
     from amq.requests.model import is_final as is_final_fate
     from amq.requests.verdicts import Review
     from amq.search.operations import instant_of as parse_since

@@ -14,7 +14,7 @@ from amq.queue.context import Context
 
 
 @dataclass
-class Step:
+class SetupStep:
     """One change: its `name` for programs, the `path` that it writes, its `action` in words. `take()` makes it."""
 
     name: str
@@ -55,7 +55,7 @@ class Project:
             raise config.broken(nearest, 'it cannot have "default_session"; take that out, and pass --default-session')
         return str(values.get("root", "")).strip()
 
-    def queue_steps(self, session: str, handles: Sequence[str], dropped: Sequence[str] = ()) -> list[Step]:
+    def queue_steps(self, session: str, handles: Sequence[str], dropped: Sequence[str] = ()) -> list[SetupStep]:
         """For the queue, a session, and mailboxes for these agents, who join the roster.
 
         Those that are `dropped` leave it, and everyone else stays. No mailbox is ever removed.
@@ -67,17 +67,17 @@ class Project:
         for root in (self.queue, place):
             if lacking := [handle for handle in (*team, layout.HUMAN) if layout.missing_dirs(root, handle)]:
                 action = f"make mailboxes for {', '.join(lacking)}"
-                steps.append(Step("provision", root, action, partial(setup.make_tree, root, team)))
+                steps.append(SetupStep("provision", root, action, partial(setup.make_tree, root, team)))
         if sorted(old_roster) != roster:
             path, action = f"{self.queue}/meta/config.json", f"make the roster {', '.join(roster)}"
-            steps.append(Step("roster_final", path, action, lambda: self._write_roster(roster)))
+            steps.append(SetupStep("roster_final", path, action, lambda: self._write_roster(roster)))
         return steps
 
     def _write_roster(self, roster: list[str]) -> None:
         with file_lock.settings_lock(self.queue):
             setup.write_roster(self.queue, roster)
 
-    def ignore_steps(self, more: Sequence[str]) -> list[Step]:
+    def ignore_steps(self, more: Sequence[str]) -> list[SetupStep]:
         """For a `.gitignore` that has the queue, and `more` patterns."""
         if os.path.islink(path := f"{self.path}/.gitignore"):
             raise AmqError(f"{path} is a symlink; put a real file in its place, or add --no-gitignore")
@@ -85,13 +85,13 @@ class Project:
         if queue and os.path.isdir(self.queue) and protection.is_shared(os.path.realpath(self.queue)):
             queue = ""  # The line would hide the user's own files too.
         lacking = gitignore.lacking(path, list(filter(None, (queue, *more))))
-        step = Step("gitignore", path, f"add {' and '.join(lacking)}", lambda: gitignore.add(path, lacking))
+        step = SetupStep("gitignore", path, f"add {' and '.join(lacking)}", lambda: gitignore.add(path, lacking))
         return [step] if lacking else []
 
-    def amqrc_steps(self) -> list[Step]:
+    def amqrc_steps(self) -> list[SetupStep]:
         """For an `.amqrc` that names the queue."""
 
         def write() -> None:
             amqrc_edit.edit(self.queue, self._amqrc, "root", lambda _: self.typed)
 
-        return [Step("amqrc", self._amqrc, f"name the queue {self.typed}", write)] if self._lacks_amqrc else []
+        return [SetupStep("amqrc", self._amqrc, f"name the queue {self.typed}", write)] if self._lacks_amqrc else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from amq.base import clock, message, text
-from amq.base.errors import Option, Step, UsageError
+from amq.base.errors import Option, UsageError
 from amq.mail.mailbox import boxes
 from amq.queue import layout, pin, tree
 
@@ -196,8 +196,7 @@ class Criteria:
         self.to = _party(root, to, "recipient") if to.strip() else None
         if root and self.to and self.to.address.project not in ("", *root.peers):
             place = self.to.address.project
-            step = Step("`amq who` and `amq peer list` name them", "the who tool names them")
-            raise UsageError(f'"{place}" is no session and no linked project', remedy=[step])
+            raise UsageError(f'"{place}" is no session and no linked project; `amq who` and `amq peer list` name them')
         self.thread = thread.strip()
         self.kind = message.check_choice("kind", kind, message.KINDS)
         self.labels = {label.strip() for label in labels} - {""}

@@ -261,7 +261,7 @@ async def test_calls_are_taken_as_clients_send_them(app):
         await call(bob, "peer_decide", statement="Tabs", about="b.py", evidence="b.py:1")
         assert "wait_for_previous" in (await call(bob, "brief", wait_for_previous=True))["warnings"][0]
         id = app.send()
-        for near_miss in ("peek", "timeout", "Sender"):
+        for near_miss in ("peek", "waits", "Sender"):
             assert near_miss in await refusal(bob, "recv", **{near_miss: "cy"})
         assert len((await call(bob, "recv", wait="", lease=60))["messages"]) == 1
         assert (await call(bob, "ack", id=id, outcome=""))["outcome"] == "done"

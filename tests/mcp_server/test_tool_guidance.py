@@ -112,6 +112,7 @@ NEEDS_A_SHELL = {
     "mail/patches/showing.py",
     "mail/receive/reader.py",
     "requests/judging.py",  # For the person.
+    "search/operations.py",  # The tool cannot search by recipient.
     "search/tree_view.py",
 }
 

@@ -39,7 +39,7 @@ async def test_many_replies_fit_in_a_result_and_none_is_lost(bare):
         tasks.start_soon(anyio.to_thread.run_sync, answer)
         asked = await call(ann, "ask", to=handles, body="Ready?", thread="t")
         bodies = [reply["body"] for reply in asked["replies"]]
-        assert all("amq read" in reply["header_cut"] for reply in asked["replies"])
+        assert all("attachment with name" in reply["header_cut"] for reply in asked["replies"])
         await call(ann, "recv", id=asked["read_by_id"][0], offset=3)
         await call(ann, "who")  # By now the mail of the earlier answers has been filed.
         assert sorted(f"{id}.md" for id in asked["read_by_id"]) == bare.files("ann")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import obsigna
 import pytest
-from test_faults import Case, Rig
+from test_faults import FAULTS, Case, Rig
 from test_faults import test_an_error_at_any_step_loses_nothing as errors
 
 from amq import cli, layer
@@ -458,8 +458,9 @@ class Seal(Record):
 
 
 @pytest.mark.parametrize("case", [Record, Rotate, pytest.param(Seal, marks=pytest.mark.release)])
+@pytest.mark.parametrize(("error", "stays_broken"), FAULTS)
 @pytest.mark.slow
-def test_under_faults(app, monkeypatch, record_property, case):
+def test_under_faults(app, monkeypatch, record_property, case, error, stays_broken):
     rig = Rig(case, app, monkeypatch)
-    errors(rig, record_property)
+    errors(rig, error, stays_broken, record_property)
     assert rig.survive_power_cuts() >= 2

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support import bound_by_modes
-from test_faults import Case, Rig
+from test_faults import FAULTS, Case, Rig
 from test_faults import test_an_error_at_any_step_loses_nothing as errors
 from test_hooks import event
 from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
@@ -447,10 +447,11 @@ class Claim(Case):
 
 
 @pytest.mark.parametrize("case", [Decide, DecideAgain, Claim])
+@pytest.mark.parametrize(("error", "stays_broken"), FAULTS)
 @pytest.mark.slow
-def test_under_faults(app, monkeypatch, record_property, case):
+def test_under_faults(app, monkeypatch, record_property, case, error, stays_broken):
     rig = Rig(case, app, monkeypatch)
-    errors(rig, record_property)
+    errors(rig, error, stays_broken, record_property)
     assert rig.survive_power_cuts() >= 2
 
 
