@@ -18,6 +18,7 @@ from amq.mail.attachments import STORE
 from amq.mail.mailbox import attempts, boxes, receipts, tracking
 from amq.queue import layout, text_cache
 from amq.queue.roots import Root
+from amq.requests import verdict_index
 
 HOME = "meta/archive"
 
@@ -48,6 +49,7 @@ class Plan:
         self.requests: list[str] = []
         self.other_messages: list[str] = []
         self.attachments: set[str] = set()  # Their digests.
+        self.of_reviews: set[str] = set()  # The ids of the verdicts and the patches.
         cutoff = time.time_ns() - int(older_than * 1e9)
         for handle in whole:
             self._add_all_mail(handle)
@@ -88,6 +90,8 @@ class Plan:
     def _add(self, path: str, mail: Message) -> None:
         (self.requests if mail.is_request else self.other_messages).append(self._relative(path))
         self.attachments |= keeping.digests_of([mail])
+        if mail.verdict or mail.has_patch:
+            self.of_reviews.add(mail.id)
 
     def _add_all_mail(self, handle: str) -> None:
         mailbox_dir, warn = layout.mailbox(self.root.path, handle), self.root.ctx.warn
@@ -195,6 +199,8 @@ def lock(root: Root) -> fs.Lock:
 def store(plan: Plan) -> str:
     """Write the tar file, read it back, and only then remove the mail. Returns the file's path."""
     root, paths = plan.root, plan.paths
+    if plan.of_reviews:
+        verdict_index.keep_objections(root, plan.of_reviews)
     home = layout.make_box(root.path, HOME)
     file = f"{home}/mail-{clock.whole_stamp().replace(':', '-')}-{os.urandom(4).hex()}.tar"
     draft = fs.draft_name(home, "archive")

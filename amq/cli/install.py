@@ -144,6 +144,9 @@ def install(
     if plan.audit:
         for start_recording in layers.offered("start_recording"):
             start_recording(layers.queue_of(call.root()))
+    if not remove and plan.root and plan.is_in_a_worktree():
+        for note_worktree in layers.offered("installed_in_worktree"):
+            note_worktree(layers.queue_of(plan.root))
     tested = [] if remove else plan.hosts
     for host in tested:
         selftest.run(plan.project, host, plan.handles[host.name], plan.program)

@@ -16,7 +16,7 @@ from amq.mail import outbox
 from amq.mail.mailbox import tracking
 from amq.queue import layout, presence, tree
 from amq.queue.context import user_dir
-from amq.requests import verdicts
+from amq.requests import kept_objections, verdicts
 from amq.requests.correspondence import RECEIVED, SENT
 from amq.requests.reply_index import IndexedMail
 
@@ -169,4 +169,29 @@ def of_branches(root: Root, branches: Mapping[str, Collection[str]]) -> dict[str
         for branch, commits in branches.items():
             if located.candidate.branch == branch or (located.candidate.head and located.candidate.head in commits):
                 bearing[branch].append(located)
-    return {branch: _standing(candidates, root) for branch, candidates in bearing.items()}
+    standing = {branch: _standing(candidates, root) for branch, candidates in bearing.items()}
+    for kept in kept_objections.all_in(root):
+        for branch, reviews in standing.items():
+            # Its commit is the surer sign, since a removed session's branch may be made anew under the same name.
+            bears_on_it = kept.head in branches[branch] if kept.head else kept.branch == branch
+            is_listed = any(review.id == kept.id for review in reviews)
+            if bears_on_it and not (is_listed or kept_objections.is_lifted(kept, reviews, root)):
+                reviews.append(kept)
+                reviews.sort(key=lambda review: clock.sortable(review.at))
+    return standing
+
+
+def keep_objections(root: Root, leaving: Collection[str]) -> None:
+    """Before the mail with these ids leaves the queue, record the requests for changes that rest on it."""
+    bearing: dict[str, list[_Located]] = {}
+    for located in _all_candidates(root):
+        if work := located.candidate.branch or located.candidate.head:
+            bearing.setdefault(work, []).append(located)
+    standing = {work: _standing(candidates, root) for work, candidates in bearing.items()}
+    for kept in kept_objections.all_in(root):  # The verdict that has lifted one may be leaving too.
+        if kept_objections.is_lifted(kept, standing.get(kept.branch or kept.head, ()), root):
+            kept_objections.forget(root, kept)
+    for reviews in standing.values():
+        for review in reviews:
+            if review.verdict != "approved" and (review.id in leaving or review.request_id in leaving):
+                kept_objections.keep(root, review)

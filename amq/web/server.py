@@ -19,6 +19,14 @@ from amq.web.guard import Guard
 from amq.web.routes import Routes
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """After this, uvicorn raises the signal again that has stopped it, so nothing else may get to run."""
+        await super().shutdown(sockets)
+        for stop in layers.offered("page_stopping"):
+            stop()
+
+
 def _bind(listener: socket.socket, port: int, queue: str) -> None:
     """For 0, the queue's usual port if that is free: a browser keeps drafts by port."""
     try:
@@ -43,7 +51,7 @@ def serve(root: Root, port: int, announce: Callable[[str], None], offer: Callabl
         config = uvicorn.Config(
             guarded, lifespan="off", ws="none", log_level="error", proxy_headers=False, timeout_graceful_shutdown=3
         )
-        server: uvicorn.Server = uvicorn.Server(config)
+        server: uvicorn.Server = _Server(config)
         announce(guarded.url)
         with standby.beside(root.base):
             server.run([listener])

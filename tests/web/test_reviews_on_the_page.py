@@ -2,11 +2,12 @@
 
 import json
 
+import psutil
 import pytest
-from browser import PHONE, press, tab
+from browser import PHONE, Server, press, tab
 from landing_support import BRANCH, CODER, Shop
 from playwright.sync_api import expect
-from support import need
+from support import eventually, has_ended, need
 
 from amq import layer
 from amq.layers.team import records
@@ -130,3 +131,22 @@ def test_the_button_lands_only_what_its_card_showed(app, ui, page):
     page.visit("/thread?session=collab&id=p2p/coder__reviewer")
     expect(page.locator(".verdicts")).to_contain_text("The approval no longer holds")
     expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+
+@pytest.mark.release
+def test_stopping_the_page_ends_its_check_and_blames_nobody(app, chromium):
+    app.program("../check", "echo $$ > ~/pid; exec sleep 600")
+    check = [str(app.home / "check")]
+    (app.path / ".amq/team.json").write_text(json.dumps({"schema": 1, "check": check}))
+    app.approve_commands([], check)
+    app.commit("echo first > a.txt")
+    app.review("approve")
+    app.requests()
+    ui, file = Server(app), app.home / "pid"
+    with tab(chromium, ui) as page:
+        page.visit("/needs")
+        form = page.locator("[data-kind=land]").evaluate("form => Object.fromEntries(new FormData(form))")
+        page.request.post(f"{page.base}/land", form=form, headers={"origin": ui.origin})
+    running = psutil.Process(int(eventually(lambda: file.exists() and file.read_text().strip(), 60)))
+    ui.stop()
+    assert has_ended(running) and app.requests() == []

@@ -18,7 +18,7 @@ from amq.hosts.install.commands import AmqCommand
 from amq.hosts.install.installed import is_installed, load
 from amq.hosts.install.undo import Undo, digest
 from amq.hosts.settings import SettingsFile
-from amq.queue import config, layout, protection, roots, setup, trust
+from amq.queue import config, layout, protection, roots, setup, trust, worktrees
 from amq.queue.context import Context
 
 SKILL = os.path.join(os.path.dirname(amq.__file__), "SKILL.md")
@@ -355,6 +355,10 @@ class InstallPlan:
                     os.rmdir(directory)
                 except OSError:
                     pass  # It holds other files too.
+
+    def is_in_a_worktree(self) -> bool:
+        """Whether the project is a linked Git worktree."""
+        return worktrees.lists(self.project)
 
     def lacking_consent(self) -> list[Host]:
         """The hosts that will stop at a dialog before they use amq's tools."""

@@ -32,5 +32,7 @@ OFFERS = {
     "check": "launch.checkup.check_worktrees",
     "session_leftovers": "upkeep.clearing.of_session",
     "install_leftovers": "upkeep.clearing.of_install",
+    "installed_in_worktree": "records.mark_in_use",
+    "page_stopping": "landing.page.stop",
     "check_settings": "launch.checkup.check",
 }

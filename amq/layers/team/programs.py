@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -21,6 +22,17 @@ _GRACE = 2.0
 _TICK = 0.05
 # A hook of Git's may have started amq. These would lead the command's own Git to that hook's checkout.
 _OF_A_GIT_HOOK = ("GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_WORK_TREE")
+
+_is_ending = threading.Event()
+
+
+class Interrupted(BaseException):
+    """What Ctrl-C is to the main thread. It is no failure of the command's."""
+
+
+def interrupt_all() -> None:
+    """For a process that is ending: `run` ends its command in every thread, and raises Interrupted."""
+    _is_ending.set()
 
 
 class Failure(NamedTuple):
@@ -59,6 +71,8 @@ def _follow(process: subprocess.Popen[bytes], timeout: float, show: Callable[[st
     deadline, tail, pipes = time.monotonic() + timeout, b"", [process.stdout.fileno()]
     size, shown_at = 0, 0.0
     while True:
+        if _is_ending.is_set():
+            raise Interrupted
         is_last_read = process.poll() is not None or time.monotonic() > deadline or size > _MOST_MIB << 20
         for pipe in select.select(pipes, [], [], 0 if is_last_read else _TICK)[0]:
             if data := os.read(pipe, 1 << 20):

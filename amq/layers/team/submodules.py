@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from amq import layer
-from amq.layers.team import paths, worktrees
+from amq.layers.team import paths, programs, worktrees
 
 MODE = "160000"  # Of a submodule, in a tree or an index.
-_NO_QUESTIONS = {"GIT_TERMINAL_PROMPT": "0"}
+TIMEOUT = 15 * 60.0  # For one download.
+_KEPT = "refs/amq/landed"
 
 
 def recorded(checkout: str) -> dict[str, str]:
@@ -65,12 +66,24 @@ def _has(checkout: str, commit: str) -> bool:
     return bool(_repository_at(checkout)) and not layer.Git(checkout).attempt("cat-file", "-e", commit).returncode
 
 
+def _download(directory: str, words: Sequence[str], settings: Sequence[str] = ()) -> None:
+    """Run a Git that may wait for a server. It has no terminal and a time limit, and runs no hook."""
+    argv = ["env", "GIT_TERMINAL_PROMPT=0", "git"]
+    for setting in ("core.hooksPath=/dev/null", "core.fsmonitor=", *settings):
+        argv += ["-c", setting]
+    if failure := programs.run([*argv, *words], directory, TIMEOUT):
+        raise layer.GitError(f"Git {failure.in_one_line()}")
+
+
 def _move(own: str, original: str, commit: str) -> None:
     """Not by `git submodule update`, which would overwrite ignored files."""
-    git = layer.Git(own, env=_NO_QUESTIONS)
+    git = layer.Git(own)
     if not _has(own, commit):
-        source = _repository_at(original) if _has(original, commit) else "origin"
-        git.output("fetch", "--quiet", "--no-recurse-submodules", source, commit)
+        words = ["fetch", "--quiet", "--no-recurse-submodules"]
+        if _has(original, commit):
+            git.output(*words, _repository_at(original), commit)
+        else:
+            _download(own, [*words, "origin", commit])
     git.output("checkout", "--quiet", "--no-overwrite-ignore", "--no-recurse-submodules", "--detach", commit)
 
 
@@ -84,8 +97,12 @@ def _clone(main: str, checkout: str, path: str, name: str, commit: str) -> None:
     words = ["submodule", "--quiet", "update", "--checkout"]
     if not is_at_hand and _has_same_list(main, checkout):
         words.append("--init")  # It stores the URL, which must not be one that only a branch has chosen.
-    layer.Git(checkout, env=_NO_QUESTIONS, settings=settings).output(*words, "--", f":(literal){path}")
-    if is_at_hand and (url := layer.Git(original).line("config", "remote.origin.url", allow=(1,))):
+    words += ["--", f":(literal){path}"]
+    if not is_at_hand:
+        _download(checkout, words, settings)
+        return
+    layer.Git(checkout, settings=settings).output(*words)
+    if url := layer.Git(original).line("config", "remote.origin.url", allow=(1,)):
         layer.Git(own).output("config", "remote.origin.url", url)
 
 
@@ -113,3 +130,28 @@ def fill(main: str, checkout: str, *, also_filled: bool = False) -> Iterator[str
         except layer.GitError as error:
             step = "run `git submodule update --init --recursive` there"
             yield f"the submodule {path} is not checked out ({error.said or error}); {step}"
+
+
+def unpushed(checkout: str, commits: Mapping[str, str]) -> dict[str, str]:
+    """Those of these submodules' commits, by path, that were made in this worktree. Nested ones are added."""
+    own: dict[str, str] = {}
+    for path, commit in commits.items():
+        if not (is_checked_out_by_git(checkout, path) and _has(f"{checkout}/{path}", commit)):
+            continue
+        git = layer.Git(f"{checkout}/{path}")
+        if git.line("rev-list", "--max-count=1", commit, "--not", "--remotes", "--tags", "--"):
+            entries = (entry.partition("\t") for entry in git.names("ls-tree", "-r", "-z", commit))
+            nested = {f"{path}/{name}": facts.split()[2] for facts, _, name in entries if facts.startswith(MODE)}
+            own |= {path: commit} | unpushed(checkout, nested)
+    return own
+
+
+def copy_commit(checkout: str, main: str, path: str, commit: str) -> bool:
+    """Give the main checkout's submodule a commit of the worktree's. False if it is not checked out there."""
+    if not _repository_at(f"{main}/{path}"):
+        return False
+    if not _has(f"{main}/{path}", commit):
+        flags = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+        source = _repository_at(f"{checkout}/{path}")
+        layer.Git(f"{main}/{path}").output("fetch", *flags, source, f"{commit}:{_KEPT}/{commit[:12]}")
+    return True

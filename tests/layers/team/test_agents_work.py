@@ -1,5 +1,6 @@
 """An agent's branch, its uncommitted files, its conflicts and its approval, in `peek`, the brief and `status`."""
 
+import hashlib
 import os
 import shlex
 import shutil
@@ -94,12 +95,16 @@ class TestFinding:
             find("lead")
 
     def test_a_worktree_that_the_person_has_made_and_installed_counts_too(self, repo, home):
+        shutil.rmtree(repo.root / "extensions/team")  # As if `amq setup` had never run.
         repo.sh("git worktree add -q ../own -b feature")
         repo.run("install claude --me lead --yes", cwd=home / "own")
         commit(repo, home / "own")
         for cwd in (".", home / "own"):
             [agent] = repo.json("peek lead", cwd=cwd)["agents"]
             assert (agent["work"]["branch"], agent["work"]["ahead"], agent["work"]["into"]) == ("feature", 1, "main")
+        sent = repo.run("send --me lead --to tester --body Look --json --diff --head HEAD", cwd=home / "own").json
+        repo.mailbox("tester").reply(sent["id"], "Good", verdict="approved")
+        assert [need["handle"] for need in landings(repo)] == ["lead"]
 
 
 class TestPeek:
@@ -170,6 +175,15 @@ class TestPeek:
         assert work(repo)["uncommitted"] == []
         (repo.path / CODER / "big").write_text("other text\n")
         assert work(repo)["uncommitted"] == ["big"]
+
+    def test_an_lfs_file_counts_only_once_it_differs(self, repo, home):
+        pointer = r"printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 5\n'"
+        (home / "clean").write_text(f"cat > /dev/null; {pointer} {hashlib.sha256(b'large').hexdigest()}")
+        repo.sh(f"git config filter.lfs.clean 'sh {home}/clean'")
+        add = "echo 'big* filter=lfs' > .gitattributes && printf large | tee big big2 > big3 && git add -A"
+        repo.sh(f"{add} && git commit -qm x && touch -t 200101010000 big", cwd=CODER)
+        repo.sh("printf other > big2 && touch -t 200101010000 big2 && chmod +x big3", cwd=CODER)
+        assert work(repo)["uncommitted"] == ["big2", "big3"]
 
     def test_files_in_submodules_count_but_no_other_repository_is_looked_into(self, repo, home):
         repo.sh("git init -q lib && cd lib && echo > f && git add f && git commit -qm f", cwd=home)

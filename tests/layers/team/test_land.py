@@ -10,6 +10,7 @@ from support import eventually, has_ended, need
 
 import amq
 from amq import layer
+from amq.layers.team import submodules
 from amq.layers.team.landing.operations import land
 
 
@@ -123,6 +124,79 @@ class TestReviews:
             f"amq reply {diverged.ask_for_review()} No --request-changes --me reviewer --root {diverged.root}/collab"
         )
         assert diverged.refusal("--check", verdict)["reason"] == "changes_requested"
+
+
+@pytest.mark.slow
+class TestTidiedMail:
+    @pytest.fixture
+    def held(self, shop):
+        shop.commit("echo first > a.txt")
+        shop.review("request-changes")
+        return shop
+
+    def archive(self, shop):
+        for handle in ("coder", "reviewer"):
+            shop.run(f"drain --me {handle}@collab")
+        shop.run("archive --older-than 0s --yes --session collab")
+        assert not list(shop.root.glob("collab/agents/*/outbox/sent/*.md"))
+
+    def test_an_archived_request_for_changes_holds_until_the_next_verdict(self, held):
+        self.archive(held)
+        assert "reviewer asked for changes" in held.refusal()["summary"]
+        held.review("approve")
+        self.archive(held)
+        assert held.land()["landed"]
+
+    @exhaustive
+    def test_that_of_a_removed_reviewer_holds_until_anyone_approves(self, held):
+        held.run("drain --me reviewer@collab")
+        held.run("agent remove reviewer --yes")
+        assert held.refusal()["reason"] == "changes_requested"
+        line = "send tester Look --diff --head HEAD --me coder@collab --json"
+        held.run(f"reply {held.run(line, cwd=CODER).json['id']} Good --approve --me tester@collab")
+        assert "approved by tester" in held.land()["summary"]
+
+    @exhaustive
+    def test_it_says_nothing_of_a_branch_that_was_begun_anew(self, held):
+        self.archive(held)
+        (held.root / "meta/objections/damaged.json").write_text("[]")
+        held.commit("git reset -q --hard main && echo other > b.txt")
+        assert "damaged.json does not count" in held.run("land coder").err
+
+
+@pytest.mark.slow
+class TestSubmodules:
+    ADD = "git -c protocol.file.allow=always submodule -q add ~/lib lib"
+    EDIT = "echo coder > lib/f && git -C lib commit -qam edit"
+
+    @pytest.fixture(autouse=True)
+    def library(self, shop):
+        shop.sh("git init -q ../lib && cd ../lib && echo f > f && git add f && git commit -qm f")
+
+    def test_a_commit_that_the_agent_has_made_in_one_comes_along(self, shop):
+        shop.commit(self.ADD, cwd=".")
+        shop.commit(f"git merge -q main && git -c protocol.file.allow=always submodule -q update && {self.EDIT}")
+        assert "push those" in shop.run("land coder --check", "grep coder lib/f").err
+        shop.git("submodule update --no-fetch")
+        assert shop.text("lib/f") == "coder\n"
+
+    @pytest.mark.release
+    def test_nothing_lands_if_it_cannot(self, shop):
+        shop.commit(f"{self.ADD} && {self.EDIT}")
+        assert "is only in coder's worktree" in shop.refusal()["summary"]
+        shop.git("checkout -q HEAD^", cwd=f"{CODER}/lib")
+        assert "git submodule update" in shop.refusal()["summary"]
+
+    @pytest.mark.release
+    def test_a_server_that_never_answers_is_given_up(self, shop, monkeypatch):
+        shop.commit(self.ADD)
+        shop.sh("git submodule -q deinit --all && rm -r $(git rev-parse --git-path modules)", cwd=CODER)
+        shop.git("config -f .gitmodules submodule.lib.url ssh://localhost/lib", cwd=CODER)
+        shop.program("../silent", "exec sleep 600")
+        monkeypatch.setenv("GIT_SSH_COMMAND", str(shop.home / "silent"))
+        monkeypatch.setattr(submodules, "TIMEOUT", 0.5)
+        [problem] = submodules.fill(str(shop.path), str(shop.path / CODER))
+        assert "had not ended after" in problem
 
 
 class TestWhatGoesBack:

@@ -243,6 +243,7 @@ class TestRemoval:
         team.sh(
             f"echo > {CODER}/draft; git config includeIf.onbranch:amq/collab/.path $PWD/.amq/worktrees/.ignored.config"
         )
+        assert team.json("land lead")["reason"] == "nothing_to_land"  # amq's copy is no uncommitted work.
         before = team.snapshot()
         assert f"Delete the worktree {LEAD}" in team.run("install claude --remove --dry-run").out
         assert team.snapshot() == before
@@ -250,8 +251,8 @@ class TestRemoval:
         assert not (team.path / LEAD).exists() and (team.path / CODER / ".codex/config.toml").exists()
         assert "uncommitted work in draft" in team.run("install codex --remove --yes").out
         assert sorted(path.name for path in (team.path / CODER).iterdir()) == [".git", ".gitignore", "a", "draft"]
-        team.sh(f"rm -rf {CODER}/draft .agent-mail")
-        team.run("install codex --remove --yes")
+        team.sh(f"rm -rf {CODER}/draft .agent-mail; git update-ref refs/amq/kept/old HEAD")
+        team.sh(team.run("install codex --remove --yes").out.partition("To delete them: ")[2].splitlines()[0])
         assert (
             not (team.path / ".amq/worktrees").exists()
             and "amq" not in team.sh("git for-each-ref; cat .git/config").out

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
 import time
 from pathlib import Path
 
@@ -14,6 +16,8 @@ _SUBMODULE_IN_INDEX = (0o160000).to_bytes(4)
 # With `dirty`, Git compares a submodule's commit, but starts no Git inside it, which would obey its config.
 _STATUS = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
 _EDITED = " M"
+_LFS_POINTER = re.compile(rb"version \S+\noid sha256:([0-9a-f]{64})\nsize ([0-9]+)\n")
+_LARGEST_POINTER = 1024
 
 
 def _filtered(scratch: layer.ScratchRepository, names: list[str]) -> list[str]:
@@ -39,6 +43,20 @@ def _untouched(scratch: layer.ScratchRepository, index: str, names: list[str]) -
     return set(names).difference(scratch.git().names("diff-files", "--name-only", "-z", "--ignore-submodules=dirty"))
 
 
+def _is_as_in_lfs(git: layer.Git, checkout: str, name: str) -> bool:
+    """Whether the index has an LFS pointer to the file's very content. That can be told without the filter."""
+    path, entry = f"{checkout}/{name}", f":0:{name}"
+    if os.path.islink(path) or not os.path.isfile(path) or int(git.line("cat-file", "-s", entry)) > _LARGEST_POINTER:
+        return False
+    pointer = _LFS_POINTER.fullmatch(git.output("cat-file", "blob", entry))
+    if not pointer or int(pointer[2]) != os.path.getsize(path):
+        return False
+    if git.line("diff-files", "--summary", "--", f":(literal){name}"):  # Its mode has changed.
+        return False
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == pointer[1].decode()
+
+
 def _submodules(git: layer.Git, scratch: layer.ScratchRepository) -> list[str]:
     # Listing a large index is slow. It stores each mode as four bytes (gitformat-index(5)), so look for those first.
     if not any(_SUBMODULE_IN_INDEX in file.read_bytes() for file in Path(scratch.path).glob("*index*")):
@@ -62,7 +80,10 @@ def _read(checkout: str, common: str, folder: str) -> list[str]:
     git = scratch.git(settings=["core.untrackedCache=false"])
     entries = git.names(*_STATUS)
     edited = [entry[3:] for entry in entries if entry.startswith(_EDITED)]
-    names = {entry[3:] for entry in entries} - _untouched(scratch, index, _filtered(scratch, edited))
+    filtered = _filtered(scratch, edited)
+    unchanged = _untouched(scratch, index, filtered)
+    unchanged |= {name for name in filtered if name not in unchanged and _is_as_in_lfs(git, checkout, name)}
+    names = {entry[3:] for entry in entries} - unchanged
     for name in _submodules(git, scratch):
         if _is_the_projects(f"{checkout}/{name}", common):
             names.update(f"{name}/{inner}" for inner in _read(f"{checkout}/{name}", common, folder))
@@ -75,7 +96,7 @@ def paths_in(checkout: str, common: str) -> list[str]:
     """The staged, edited and untracked files, from the top of a checkout of the repository `common`.
 
     Those in submodules count too. Any other repository is not looked into, and is listed as `FOLDER/`. A file with a
-    filter counts as soon as it has been touched. Raises AmqError if they cannot be read.
+    filter other than LFS counts as soon as it has been touched. Raises AmqError if they cannot be read.
     """
     with layer.scratch_folder() as folder:
         return _read(checkout, common, folder)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import amq
 from amq import layer
-from amq.layers.team import changes, preparing, squashes
+from amq.layers.team import changes, preparing, squashes, submodules, worktrees
 from amq.layers.team.branches import approval, uncommitted
 from amq.layers.team.branches.repository import AgentBranch, Repository
 from amq.layers.team.landing import checking, main_checkout, sending_back
@@ -17,6 +17,7 @@ from amq.layers.team.landing.interruption import MoveRecord
 from amq.layers.team.landing.outcome import Outcome, Refusal, last_words, listed
 from amq.layers.team.landing.scratch import Scratch
 from amq.layers.team.launch import consent
+from amq.layers.team.upkeep import own_work
 
 OLDEST_GIT = (2, 38)  # For `git merge-tree --write-tree`.
 _MOST_TRIES = 3
@@ -74,9 +75,28 @@ def _agent_at_rest(repository: Repository, handle: str, session: str) -> AgentBr
 
 
 def _require_all_committed(repository: Repository, agent: AgentBranch) -> None:
-    if agent.path and (names := uncommitted.paths_in(agent.path, repository.common)):
-        step = "Have it commit them, or add --force to land without them."
-        raise Refusal("uncommitted", f"{agent.handle} has not committed {listed(names)}. {step}")
+    names = uncommitted.paths_in(agent.path, repository.common) if agent.path else []
+    if names and agent.session:
+        names = own_work.without_copies(worktrees.Worktree(repository.project, agent.session, agent.handle), names)
+    if not names:
+        return
+    step = "Have it commit them, or add --force to land without them."
+    if not submodules.recorded(agent.path).keys().isdisjoint(names):  # Committing that would take a change back.
+        step += " If a merge has only left a submodule behind, have it run `git submodule update` instead."
+    raise Refusal("uncommitted", f"{agent.handle} has not committed {listed(names)}. {step}")
+
+
+def _fetch_submodule_commits(
+    repository: Repository, agent: AgentBranch, changed: Mapping[str, changes.Change], *, force: bool
+) -> list[str]:
+    """A commit that the agent has made in a submodule is only in its worktree. Returns the paths of those."""
+    wanted = {path: change.new.id for path, change in changed.items() if change.new.is_submodule}
+    unpushed = submodules.unpushed(agent.path, wanted) if agent.path else {}
+    for path, commit in unpushed.items():
+        if not (submodules.copy_commit(agent.path, repository.top, path, commit) or force):
+            cause = f"The commit {commit[:8]} of the submodule {listed([path])} is only in {agent.handle}'s worktree."
+            raise Refusal("uncommitted", f"{cause} Have it pushed, or check that submodule out in yours.")
+    return list(unpushed)
 
 
 def _approvers(repository: Repository, agent: AgentBranch, *, force: bool) -> list[str]:
@@ -130,6 +150,7 @@ def _try_once(repository: Repository, agent: AgentBranch, options: _Options) -> 
         if conflicts:
             raise Refusal("conflict", f"It conflicts with {into} in {listed(conflicts, 50)}.")
         main_checkout.require_room(repository, changed)  # It is asked again at the end, but a check takes long.
+        unpushed = _fetch_submodule_commits(repository, agent, changed, force=options.force)
         commit = _merge_and_check(repository, agent, tree, scratch, options)
         approvers = _approvers(repository, agent, force=options.force)  # A verdict may have come during the check.
         if options.squash:
@@ -138,6 +159,8 @@ def _try_once(repository: Repository, agent: AgentBranch, options: _Options) -> 
             return None
     if any(change.new.is_submodule for change in changed.values()):
         layer.warn("it changes a submodule; run `git submodule update --init --recursive`")
+    if unpushed:
+        layer.warn(f"it needs commits in {listed(unpushed)} that may be on no remote; push those before {into}")
     facts = [
         layer.plural(len(changed), "file"),
         f"approved by {' and '.join(approvers)}" if approvers else "not approved",

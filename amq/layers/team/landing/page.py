@@ -14,6 +14,7 @@ from amq import layer
 if TYPE_CHECKING:
     from amq.layers.team.landing.outcome import Outcome
 
+_PATIENCE = 15.0
 _OUTPUT_SIGN = "| "  # How a line of progress begins that the check has printed.
 
 
@@ -38,12 +39,15 @@ class Attempt:
             self.step, self.latest_output = line, ""
 
     def run(self, queue: layer.Queue) -> None:
+        from amq.layers.team import programs
         from amq.layers.team.landing.operations import land
 
         try:
             self.outcome = land(queue, self.handle, head=self.head, progress=self._note)
         except (amq.AmqError, OSError) as error:
             self.problem = str(error)
+        except programs.Interrupted:
+            self.problem = "the page was stopped"
         finally:
             self.ended = time.time()
 
@@ -66,9 +70,20 @@ def _land(queue: layer.Queue, form: Mapping[str, str]) -> str:
         if earlier and not earlier.ended:
             return "already_landing"
         attempt = _attempts[handle, session] = Attempt(handle, session, head)
-    # A landing that is cut short can be run again, so the server need not wait for it when it is stopped.
+    # A landing that is cut short can be run again, so the server need not wait long for it when it is stopped.
     threading.Thread(target=attempt.run, args=[queue], daemon=True).start()
     return "landing"
+
+
+def stop() -> None:
+    """End the checks that are running, which would outlast the server. No agent is told that its check has failed."""
+    with _lock:
+        running = [attempt for attempt in _attempts.values() if not attempt.ended]
+    if running:
+        from amq.layers.team import programs
+
+        programs.interrupt_all()
+        layer.wait_until(lambda: all(attempt.ended for attempt in running), _PATIENCE)
 
 
 def _dismiss(queue: layer.Queue, form: Mapping[str, str]) -> str:

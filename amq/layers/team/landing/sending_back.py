@@ -16,6 +16,8 @@ _RECORD = "sent_back.json"
 def _body(repository: Repository, agent: AgentBranch, refusal: Refusal) -> str:
     """The advice needs no more than committing does: a merge in the agent's own worktree, with no fetch or rebase."""
     merge = f"In your own worktree, run `git merge {shlex.quote(repository.into)}`"
+    if os.path.isfile(f"{repository.top}/.gitmodules"):
+        merge += " and `git submodule update --init --recursive`"
     mend = "resolve the conflicts" if refusal.reason == "conflict" else "make the check pass"
     lines = [
         f"Your branch {agent.branch}, at {agent.head[:8]}, has not landed on {repository.into}. {refusal.summary}",

@@ -148,6 +148,16 @@ def _remove_old_entry(project: str) -> str:
     return "Took amq's entry out of .git/config."
 
 
+def _refs_that_stay(project: str) -> list[layer.Leftover]:
+    """They may be all that leads to some commits, so only the person can let them go."""
+    common = worktrees.common_dir(project)
+    if not (common and layer.Git(project).line("for-each-ref", "--count=1", "refs/amq")):
+        return []
+    command = "git for-each-ref --format='delete %(refname)' refs/amq | git update-ref --stdin"
+    text = f"Keeping the refs under refs/amq, which hold squashed or amended commits. To delete them: {command}"
+    return [layer.Leftover(f"{common}/refs/amq", text)]
+
+
 def of_install(queue: layer.Queue, call: layer.Call, hosts: Sequence[str]) -> list[layer.Leftover]:
     """The worktrees of these hosts' agents go, and with the last host all do. The others lose these hosts' settings."""
     project = queue.project_dir
@@ -168,4 +178,4 @@ def of_install(queue: layer.Queue, call: layer.Call, hosts: Sequence[str]) -> li
             # An agent that works on would find an edit of a tracked file among its own uncommitted work.
             own += _settings(call, tree, hosts, spare_tracked=not is_meant)
         leftovers += own
-    return leftovers
+    return leftovers + (_refs_that_stay(project) if is_last else [])
