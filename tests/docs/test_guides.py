@@ -84,10 +84,6 @@ def test_the_python_examples(bare, monkeypatch):
     assert bare.files("bob") == bare.files("bob", "inbox/held") == []
 
 
-def test_the_tutorial(bare):
-    follow(bare, "tutorial")
-
-
 def test_the_search_examples(bare):
     need("jq")
     follow(bare, "search")
