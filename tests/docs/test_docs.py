@@ -50,8 +50,8 @@ def test_the_hosts_page_names_every_file_and_event():
 
 
 def test_the_demo_shows_an_answer_a_job_that_is_taken_over_and_a_reviewed_change_that_lands(bare):
-    out = bare.sh(f"sh {REPO}/docs/demo.sh").out
-    steps = [out.index(words) for words in ("| 8443", "builder  working", "builder is gone", "by the second worker")]
+    out = re.sub(" +", " ", bare.sh(f"sh {REPO}/docs/demo.sh").out)  # Without the padding of columns.
+    steps = [out.index(words) for words in ("| 8443", "builder working", "builder is gone", "by the second worker")]
     assert steps == sorted(steps) and "by the first worker" not in out
     assert "---\nBuilt the docs, by the second worker\n" in out
     landing = ("still says 8080", "README agree", "has not landed", "Landed amq/collab/coder on main")
