@@ -14,6 +14,8 @@ from amq import layer
 from amq.hosts import catalog
 
 README = (Path(__file__).parents[2] / "README.md").read_text()
+SETUP, LAUNCH, *LANDING, STOP = re.search(r"```sh\n(amq setup .*?)```", README, re.DOTALL)[1].splitlines()
+TEAM = {"lead": "claude", "coder": "codex", "tester": "opencode"}
 SESSION = "collab"
 
 
@@ -120,12 +122,9 @@ def land_a_reviewed_change(rig, coder, request, unblock, status, land):
     assert not is_offered()
 
 
-def test_the_readmes_team_converses_lands_a_reviewed_change_comes_back_hands_over_and_stops(rig):
-    team = {"lead": "claude", "coder": "codex", "tester": "opencode"}
-    setup, launch, *landing, stop = re.search(r"```sh\n(amq setup .*?)```", README, re.DOTALL)[1].splitlines()
-    worker = rig.window(re.search(r"^amq worker .*", README, re.MULTILINE)[0])
-    worker.shows("reviewer answers mail")
-    person = rig.window(setup)
+def start_the_readmes_team(rig):
+    """Returns each agent's window, after each has asked another for help."""
+    person = rig.window(SETUP)
     for question, answer in [("Session", ""), ("Launchers", ""), ("Write this?", ""), ("Connect", "y")]:
         person.shows(question)
         person.type(f"{answer}\n")
@@ -133,22 +132,35 @@ def test_the_readmes_team_converses_lands_a_reviewed_change_comes_back_hands_ove
         person.shows(question)
         person.type("y\n")
     person.shows("Start the team", 120)
-    person.type(f"clear; {launch}\n")
+    person.type(f"clear; {LAUNCH}\n")
     person.shows("Allow this")
     person.type("y\n")
     person.shows("The team runs in tmux")
 
-    agents = windows(rig, team)
+    agents = windows(rig, TEAM)
     for (handle, window), asked in zip(agents.items(), ["coder", "tester", "lead"], strict=True):
         window.say(f"Ask {asked} to help {handle}")
         window.shows(f"{asked} answered: Done: help {handle}")
         assert {Path(process.cwd()) for process in window.processes()[:1]} == {window.directory}
         rig.settle()
-    review_with_the_worker(rig, agents["lead"])
-    land_a_reviewed_change(rig, agents["coder"], *landing)
+    return agents
 
-    agents = kill_tmux_and_resume(rig, team)
-    for handle, host in team.items():
+
+def test_the_readmes_team_converses_lands_a_reviewed_change_and_stops(rig):
+    worker = rig.window(re.search(r"^amq worker .*", README, re.MULTILINE)[0])
+    worker.shows("reviewer answers mail")
+    agents = start_the_readmes_team(rig)
+    review_with_the_worker(rig, agents["lead"])
+    land_a_reviewed_change(rig, agents["coder"], *LANDING)
+    amq(rig, STOP.partition("#")[0].removeprefix("amq "))
+    assert not launched(rig)
+
+
+@pytest.mark.release
+def test_the_readmes_team_comes_back_hands_over_and_stops(rig):
+    start_the_readmes_team(rig)
+    agents = kill_tmux_and_resume(rig, TEAM)
+    for handle, host in TEAM.items():
         assert re.findall(r"Ask \w+ to help (\w+)", conversation(rig, host)) == [handle]
 
     amq(
@@ -170,13 +182,13 @@ def test_the_readmes_team_converses_lands_a_reviewed_change_comes_back_hands_ove
 
     rig.model.stubborn.clear()
     assert [row["reason"] for row in amq(rig, "launch")["agents"]].count("already_running") == 2
-    windows(rig, team)
+    windows(rig, TEAM)
     rig.ask("coder", "say that you are back", session=SESSION)
     assert "were handed over to tester" in conversation(rig, "codex")
 
     bystander = rig.window("sleep 600")
     [sleeper] = wait_for(bystander.processes, "no sleep")
-    amq(rig, stop.partition("#")[0].removeprefix("amq "))
+    amq(rig, STOP.partition("#")[0].removeprefix("amq "))
     left = [process for process in rig.processes() if process.status() != psutil.STATUS_ZOMBIE]
     assert sleeper in left and {process.name() for process in left} <= {"tmux: server", "bash", "sleep"}
     assert draft.read_text() == "half done\n"
