@@ -20,7 +20,7 @@ def install(scratch: Path, *others: str, source: Path = PROJECT) -> Path:
     venv = scratch / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip = [sys.executable, "-m", "pip", "--python", str(venv / "bin/python")]
-    subprocess.run([*pip, "install", "-qq", f"{source}[audit,web]", *others], check=True)
+    subprocess.run([*pip, "install", "-qq", f"{source}[audit,mcp,web]", *others], check=True)
     return venv / "bin"
 
 

@@ -129,6 +129,8 @@ MODULES = {
     "tmux": ("run", "socket_of", "TmuxError", "TmuxMissing", "TmuxTimeout"),
 }
 
+IGNORED = "Accepted so that Go AMQ's scripts run. It changes nothing, and `--help` leaves it out."
+
 Row = tuple[str, str]
 
 
@@ -148,9 +150,11 @@ def word(parameter: Parameter) -> str:
 def flag_rows(command: Command) -> dict[Parameter, Row]:
     texts = Help(command)
     return {
-        flag: (name if flag.kind == "bool" else f"{name} {metavar(flag)}", texts.of(flag))
+        flag: (
+            name if flag.kind == "bool" else f"{name} {metavar(flag)}",
+            IGNORED if flag.name in texts.ignored else texts.of(flag),
+        )
         for name, flag in command.flags.items()
-        if flag.name not in texts.ignored
     }
 
 
@@ -175,14 +179,12 @@ def entry(command: Command, common: list[Row]) -> list[str]:
     own = [(word(p), texts.of(p) + " Optional." * (i >= command.required)) for i, p in enumerate(command.words)]
     own += [row for row in flags.values() if row not in common]
     shared = " ".join(f"`{flag.flag}`" for flag, row in flags.items() if row in common)
-    ignored = " ".join(f"`{name}`" for name, flag in command.flags.items() if flag.name in texts.ignored)
     return [
         f"## {command.name}",
         prose(texts.prose),
         f"```sh\n{texts.example}\n```",
         table(own),
         shared and f"Common flags: {shared}",
-        ignored and f"Go AMQ's scripts may also pass these, which change nothing: {ignored}",
     ]
 
 

@@ -357,7 +357,7 @@ def test_an_error_at_any_step_loses_nothing(rig, error, stays_broken, record_pro
         if promised:
             rig.verify(promised, worst)
         runs += 1
-    assert runs > 3
+    assert runs >= 3  # The shortest case, an audit record, changes the disk three times.
     record_property("runs", runs)
 
 

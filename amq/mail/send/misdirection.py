@@ -36,6 +36,6 @@ def advice(route: Route, sessions: list[str]) -> list[str]:
             command = text.command("amq", "send", "--me", route.me, "--to", to, "--root", source.path)
             lines.append(
                 f"this went to the base root, but {handle} is active only in session {', '.join(elsewhere)}; "
-                f"to reach it there, use `{command}`"
+                f"to reach it there, write to {to}, in a shell with `{command}`"
             )
     return lines
