@@ -52,7 +52,7 @@ def whole_id(places: Sequence[Root], name: str) -> str:
 def home_of(places: Sequence[Root], id: str) -> Root:
     """The root from which a message was sent or, failing that, the first that has it. Else the first of all."""
     if len(places) > 1:
-        for wanted in (("sent",), (*boxes.ALL, boxes.WITHDRAWN)):
+        for wanted in (("sent",), boxes.ALL_AND_WITHDRAWN):
             for place in places:
                 if locating.holder(place, id, wanted):
                     return place
@@ -77,7 +77,7 @@ class Tracer:
     def run(self) -> list[Leg]:
         mailboxes = self._likely_mailboxes()
         for mailbox in mailboxes:
-            for box in (*boxes.ALL, boxes.WITHDRAWN):
+            for box in boxes.ALL_AND_WITHDRAWN:
                 self._noting_errors("message", self._scan_box, mailbox, box)
         for mailbox in mailboxes:
             self._noting_errors("dlq", self._scan_dead_letters, mailbox)

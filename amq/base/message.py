@@ -320,6 +320,11 @@ def is_id(text: str) -> bool:
     return bool(text.strip()) and text[0] != "." and not text.endswith(".md")
 
 
+def is_file_id(text: str) -> bool:
+    """Whether this id, which anyone may have written in a header, is one that a file can be named after."""
+    return is_id(text) and len(text.encode()) < 250
+
+
 def check_id(typed: str) -> str:
     """An id as a user gave it, less the space around it. Refuses one that could lead out of a mailbox."""
     message_id = typed.strip() if isinstance(typed, str) else ""

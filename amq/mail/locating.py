@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from amq.mail.caller import Caller
     from amq.queue.roots import Root
 
-_EVERY_BOX = (*boxes.ALL, boxes.WITHDRAWN)
-
 
 def _is_tied(caller: Caller) -> bool:
     """Whether a flag or a variable ties the call to one root."""
@@ -51,7 +49,7 @@ def _whole_id(root: Root, handle: str, id: str, places: Sequence[str], *, by_hea
         return ""  # A fault in one session must not hide the mail in the others.
 
 
-def holder(root: Root, id: str, places: Sequence[str] = _EVERY_BOX, *, by_header: bool = False) -> str:
+def holder(root: Root, id: str, places: Sequence[str] = boxes.ALL_AND_WITHDRAWN, *, by_header: bool = False) -> str:
     """The first handle that has the message in one of these boxes, or ""."""
     handles = layout.handles(root.path)
     return next((handle for handle in handles if _whole_id(root, handle, id, places, by_header=by_header)), "")
@@ -90,7 +88,7 @@ def follow_mail(caller: Caller, id: str, places: Sequence[str] = ("new", "held",
 def refuse_others_mail(caller: Caller, id: str) -> None:
     """Raise if the id is that of another's mail. The person sees everyone's ids, and may take one for their own."""
     root = caller.root()
-    if _whole_id(root, caller.me(), id, _EVERY_BOX, by_header=True):
+    if _whole_id(root, caller.me(), id, boxes.ALL_AND_WITHDRAWN, by_header=True):
         return
     for place in (root, *map(root.in_session, layout.sessions(root.path))):
         if sender := holder(place, id, ("sent",)):

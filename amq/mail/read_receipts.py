@@ -77,7 +77,7 @@ def whole_id(mailbox_dirs: list[str], name: str) -> str:
     known: set[str] = set()
     for mailbox_dir in mailbox_dirs:
         try:
-            for box in (*boxes.ALL, boxes.WITHDRAWN):
+            for box in boxes.ALL_AND_WITHDRAWN:
                 misnamed = boxes.misnamed(mailbox_dir, box)
                 known |= {file for file, _ in boxes.files(mailbox_dir, box)}.difference(misnamed.values())
                 known.update(misnamed)

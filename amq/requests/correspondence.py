@@ -150,7 +150,7 @@ class Correspondence:
     def whole(self, mail: Message) -> Message:
         """The message with its body, read anew."""
         try:
-            return boxes.fetch(self.mailbox_dir, mail._name, (*boxes.ALL, boxes.WITHDRAWN))[1]
+            return boxes.fetch(self.mailbox_dir, mail._name, boxes.ALL_AND_WITHDRAWN)[1]
         except (AmqError, OSError):
             # It has just been archived. What its text was to go with still stands.
             return message.Message(mail.header, b"", mail._name, 0)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def _older_requests(mail: Correspondence, recent_ids: set[str]) -> list[Message]:
     """The requests that the recent replies cite, and that came before the recent mail."""
     cited = {ref for reply in mail.box("sent") for ref in reply.refs if model.closes(reply, ref)}
-    names = (f"{id}.md" for id in cited - recent_ids if message.is_id(id) and len(id.encode()) < 250)
+    names = (f"{id}.md" for id in cited - recent_ids if message.is_file_id(id))
     return [older for name in names if (older := mail.find(name, RECEIVED)) and older.is_request]
 
 

@@ -218,7 +218,7 @@ def _as_recipient(original: Message, route: Route, note: bytes) -> Sent:
 
 def _fetch(mailbox_dir: str, message_id: str) -> tuple[str, Message]:
     """Any mail of a mailbox, and its box. For a dead letter that is "dlq"."""
-    searched = (*boxes.ALL, boxes.WITHDRAWN)
+    searched = boxes.ALL_AND_WITHDRAWN
     name = boxes.resolve(mailbox_dir, message_id, searched)
     try:
         return boxes.fetch(mailbox_dir, name, searched)

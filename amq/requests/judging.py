@@ -93,7 +93,7 @@ class Judging:
         return is_from_the_asker and mail.has_patch
 
     def _earlier_rounds(self) -> list[Message]:
-        names = (f"{ref}.md" for ref in self._original.refs if message.is_id(ref) and len(ref.encode()) < 250)
+        names = (f"{ref}.md" for ref in self._original.refs if message.is_file_id(ref))
         cited = filter(None, (self._mail.find(name, RECEIVED) for name in names))
         return list(filter(self._is_a_round, cited))
 

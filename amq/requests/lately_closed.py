@@ -37,7 +37,7 @@ class _NewestMail(Correspondence):
         """Those that the newest answers cite, and those in the box itself, which an ack may have closed."""
         seen, places = set(), SENT if box == "sent" else RECEIVED
         for mail in reversed(self.mail((answers_in, box))):
-            cited = [ref for ref in mail.refs[-_CITED:] if message.is_id(ref) and len(ref.encode()) < 250]
+            cited = [ref for ref in mail.refs[-_CITED:] if message.is_file_id(ref)]
             for id in (mail.id, *cited):
                 if id not in seen and (request := self.find(f"{id}.md", places)) and request.is_request:
                     yield request

@@ -6,7 +6,7 @@ import os
 import time
 
 from amq.base.errors import AmqError, describe
-from amq.base.message import id_of, is_id, short
+from amq.base.message import id_of, is_file_id, short
 from amq.mail.mailbox import marks, receipts, tracking
 from amq.queue import layout, presence
 from amq.queue.roots import Root
@@ -72,7 +72,7 @@ class StoredRequest(model.Request):
         for ref in refs[refs.index(id) + 1 :]:
             if ref == mark.get("as") and ref != id:
                 return True
-            cited = self.mail.find(f"{ref}.md", askers_boxes) if is_id(ref) and len(ref.encode()) < 250 else None
+            cited = self.mail.find(f"{ref}.md", askers_boxes) if is_file_id(ref) else None
             if cited and model.is_a_separate_request(cited, id):
                 return True
         return False

@@ -69,7 +69,7 @@ def reviewed_key(verdict: Json) -> dict[str, str]:
 
 
 def _sent_copy(mailbox_dir: str, message_id: str) -> Message | None:
-    if not message.is_id(message_id) or len(message_id.encode()) > 250:
+    if not message.is_file_id(message_id):
         return None
     if not (located := boxes.locate(mailbox_dir, f"{message_id}.md", ("sent",))):
         return None
@@ -168,7 +168,7 @@ def was_left_to_its_writer(verdict: Message, reviewer: Address, home: Root) -> b
     It is not so if the asker took the request away, or an asker could be rid of an objection by asking another.
     """
     mailbox_dir = layout.mailbox(_root_of(reviewer, home), reviewer.handle)
-    cited = (ref for ref in verdict.refs if message.is_id(ref) and len(ref.encode()) < 250)
+    cited = (ref for ref in verdict.refs if message.is_file_id(ref))
     all_marks = (marks.read(mailbox_dir, f"{ref}.md") for ref in cited)
     return any(mark.get("by") == reviewer.handle and mark.get("as") in verdict.refs for mark in all_marks)
 

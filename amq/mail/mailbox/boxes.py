@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "outbox/sent"}
 ALL = tuple(PATHS)  # The order in which mail moves, so that a scan cannot miss it.
 WITHDRAWN = "inbox/withdrawn"  # Mail that was cancelled, passed on or expired before it was read.
+ALL_AND_WITHDRAWN = (*ALL, WITHDRAWN)
 RECEIVED = ("new", "held", "cur", WITHDRAWN)
 LEASED = "leased"  # In `inbox/held`, beside a numbered directory for each reader that is showing mail.
 SHORT = 8  # Characters in a short id.
@@ -282,7 +283,7 @@ def ids_in(mailbox_dir: str) -> list[str]:
     caught by `pick`, which names the whole ids.
     """
     ids = []
-    for box in (*ALL, WITHDRAWN):
+    for box in ALL_AND_WITHDRAWN:
         path = f"{mailbox_dir}/{PATHS.get(box, box)}"
         try:
             for folder in holders(mailbox_dir) if box == "held" else [path]:
