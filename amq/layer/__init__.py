@@ -28,7 +28,6 @@ __all__ = [
     "ScratchRepository",
     "Section",
     "SetupStep",
-    "Standing",
     "Step",
     "Switch",
     "Tool",
@@ -40,7 +39,6 @@ __all__ = [
     "acp",
     "append_file",
     "ask",
-    "author",
     "cache",
     "calls_off",
     "check_session",
@@ -52,8 +50,6 @@ __all__ = [
     "find_host",
     "format_span",
     "format_time",
-    "git_standing",
-    "git_version",
     "header_of",
     "host_conversation",
     "host_variables",
@@ -126,7 +122,6 @@ _HOMES = {
     "ScratchRepository": "amq.mail.patches.scratch.ScratchRepository",
     "Section": "amq.layer.pages.Section",
     "SetupStep": "amq.queue.provision.SetupStep",
-    "Standing": "amq.mail.patches.standing.Standing",
     "Step": "amq.base.errors.Step",
     "Switch": "amq.toolkit.declare.Switch",
     "Tool": "amq.layer.tools.Tool",
@@ -137,7 +132,6 @@ _HOMES = {
     "acp": "amq.layer.acp",
     "append_file": "amq.layer.files.append_file",
     "ask": "amq.toolkit.inputs.ask",
-    "author": "amq.layer.job_inbox.author",
     "cache": "amq.base.cache",
     "calls_off": "amq.layer.queue.calls_off",
     "check_session": "amq.queue.layout.check_session",
@@ -149,8 +143,6 @@ _HOMES = {
     "find_host": "amq.hosts.catalog.by_program",
     "format_span": "amq.base.clock.span",
     "format_time": "amq.base.clock.stamp",
-    "git_standing": "amq.mail.patches.standing.standing",
-    "git_version": "amq.base.git.version",
     "header_of": "amq.layer.queue.header_of",
     "host_conversation": "amq.hosts.catalog.conversation_in_environment",
     "host_variables": "amq.hosts.all_variables",
@@ -210,7 +202,6 @@ if TYPE_CHECKING:
     from amq.base.errors import describe as describe_error
     from amq.base.git import Git, GitError
     from amq.base.git import require_version as require_git
-    from amq.base.git import version as git_version
     from amq.base.message import short as short_id
     from amq.base.message import whose_words
     from amq.base.state_folder import path as state_path
@@ -227,7 +218,7 @@ if TYPE_CHECKING:
     from amq.layer.commands import Call, Place, command, read_input, split_address, unpinned_environment, write_json
     from amq.layer.files import append_file, locked, make_dir, read_file, remove_file, rename_file, write_file
     from amq.layer.handover import Handover, Whereabouts, whereabouts
-    from amq.layer.job_inbox import JobInbox, author
+    from amq.layer.job_inbox import JobInbox
     from amq.layer.leftovers import Leftover
     from amq.layer.pages import Page, Section
     from amq.layer.queue import Queue, Watcher, calls_off, file_name, header_of
@@ -239,8 +230,6 @@ if TYPE_CHECKING:
     from amq.layers import offered as offers
     from amq.mail.patches.covering import patch_covers
     from amq.mail.patches.scratch import ScratchRepository
-    from amq.mail.patches.standing import Standing
-    from amq.mail.patches.standing import standing as git_standing
     from amq.queue.layout import check_session, checkouts_around
     from amq.queue.provision import SetupStep
     from amq.requests.model import is_final as is_final_fate

@@ -22,14 +22,6 @@ if TYPE_CHECKING:
     from amq.library.mailbox import Mailbox
 
 
-def author(message: Message) -> str:
-    """Who answers for a message: `handle`, or `handle@project` for another project's. Of a forward, its forwarder."""
-    project = message.header.get("reply_project")  # Go AMQ may name the sender's project only here.
-    if project and "@" not in message.origin and not message.header.get("forwarded_by"):
-        return f"{message.origin}@{project}"
-    return message.origin
-
-
 class Failures(NamedTuple):
     """A message's failed leases since it was sent or retried: their `number`, and the last one's `reason` and `age`.
 

@@ -6,6 +6,8 @@ import pytest
 
 import amq
 from amq import layer
+from amq.base import git
+from amq.mail.patches.standing import standing
 
 
 @pytest.fixture
@@ -121,16 +123,16 @@ def test_a_checkouts_standing_is_read_without_running_its_programs(repo, home):
         repo.sh(f"git config {setting} 'touch {home}/ran; cat'")
     repo.sh("echo '* filter=x' > .gitattributes; echo c > tool; mv old new; mkdir d; touch d/a d/b", cwd="../side")
     head, paths = revision(repo, "main"), [".gitattributes", "d/a", "d/b", "new", "old", "tool"]
-    assert layer.git_standing(home / "side") == ("side", head, paths)
+    assert standing(home / "side") == ("side", head, paths)
     assert not (home / "ran").exists()
     (repo.path / ".git/HEAD").write_text(f"{head}\n")
-    assert layer.git_standing(repo.path) == ("", head, [])
-    assert layer.git_standing(home / "empty") == ("new", "", [])
+    assert standing(repo.path) == ("", head, [])
+    assert standing(home / "empty") == ("new", "", [])
     with pytest.raises(amq.AmqError, match="not the top of a Git checkout"):
-        layer.git_standing(home)
+        standing(home)
 
 
 def test_a_git_that_is_too_old_is_named():
-    layer.require_git(layer.git_version(), "this")
+    layer.require_git(git.version(), "this")
     with pytest.raises(layer.GitError, match=r"this needs Git 99\.0 or later, and this is \d"):
         layer.require_git((99, 0), "this")
