@@ -52,7 +52,7 @@ def test_a_reply_that_inherits_its_kind_is_no_request_and_one_that_names_it_is(a
 def test_status_says_read_not_answered(app):
     id = app.json("send --me ann --to bob,cy --thread t --body x --request")["id"]
     app.run("recv --me bob")
-    assert app.run(f"status {id} --me ann").out == "bob  read, not answered\ncy  queued, never read\n"
+    assert app.run(f"status {id} --me ann").out == "bob  read, not answered\ncy   queued, never read\n"
     unknown = {"state": "unknown", "since": "", "detail": ""}
     first = app.json(f"status {id} --me ann")["recipients"][0]
     assert first == {"handle": "bob", "state": "done", "agent": unknown, "request": "open"}
