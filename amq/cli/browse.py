@@ -12,7 +12,7 @@ from amq.toolkit.declare import command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from amq.base.codec import Json
     from amq.mail.mailbox.inbox import Inbox
@@ -50,13 +50,16 @@ def _style(row: Json) -> str:
     return {"urgent": "bold red", "low": "dim"}.get(row.get("priority", ""), "")
 
 
-def print_rows(call: Call, rows: list[Json], empty: str = "No messages.") -> None:
-    """Scripts count a pipe's lines and split them into words, so it gets no heading, and an age is one word."""
+def print_rows(call: Call, rows: list[Json], other_ids: Callable[[], Iterable[str]], empty: str) -> None:
+    """Scripts count a pipe's lines and split them into words, so it gets no heading, and an age is one word.
+
+    `other_ids` gives those of mail that is not listed, with which a short id must not clash either.
+    """
     if call.json:
         return output.write_json(rows, bulk=len(rows) > codec.BULK)
     from amq.toolkit import tables
 
-    short = message.short_ids(row["id"] for row in rows)
+    short = message.short_ids([*(row["id"] for row in rows), *other_ids()]) if rows else {}
     cells = [
         (
             clock.span(clock.age(row["created"])),
@@ -122,8 +125,10 @@ def list_(
     wanted = filter_in(inbox.root)
     empty = f"No {'read' if cur else 'unread'} mail{' matches' if wanted.is_set or offset else ''}."
     if inbox.stands_for_the_whole_tree():
-        return print_rows(call, _in_the_whole_tree(inbox, filter_in, read=cur)[offset:][: limit or None], empty)
+        return print_rows(
+            call, _in_the_whole_tree(inbox, filter_in, read=cur)[offset:][: limit or None], inbox.ids, empty
+        )
     rows = searching.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
-    print_rows(call, rows, empty)
+    print_rows(call, rows, inbox.ids, empty)
     if not (rows or cur or wanted.is_set or offset or call.json):
         framing.mail_elsewhere(call, inbox)

@@ -250,7 +250,10 @@ def _show(call: Call, root: Root, messages: list[Message], form: _Form, max_byte
             rows[0]["earlier"] = left_out
         if is_cut:
             rows[0]["truncated"] = True
-        browse.print_rows(call, rows)
+        for row, (message, _) in zip(rows, shown, strict=True):
+            if message.is_request and not call.json:
+                row["is_request"] = True
+        browse.print_rows(call, rows, lambda: searching.short_ids(root, messages), "No messages.")
     else:
         if form == "markdown" and messages:
             output.write(f"# {_escaped(messages[0].thread)}\n\n")

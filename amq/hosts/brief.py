@@ -57,6 +57,9 @@ class Brief:
         for owed in self.owed[:_LISTED]:
             owed.message = boxes.reload_to_show(inbox.mailbox_dir, owed.message)
         self.finished = lately_closed.find(requests, _FINISHED)
+        listed = [*self.unread, *(owed.message for owed in self.owed), *(request for request, _ in self.awaited)]
+        listed += [closed.request.message for closed in self.finished]
+        self._short = message.short_ids(map(message.id_to_give, listed))
 
     def to_json(self) -> Json:
         def section(rows: Iterable[Json], count: int) -> Json:
@@ -156,14 +159,14 @@ class Brief:
         elif mail.is_request and mail.has_patch:
             marks += ("a patch to review",)
         remarks = "".join(f" ({mark})" for mark in marks)
-        return f"{message.short(message.id_to_give(mail))} from {sender}{remarks}{self._about(mail)}"
+        return f"{self._short[message.id_to_give(mail)][:64]} from {sender}{remarks}{self._about(mail)}"
 
     def _to_whom(self, request: Message, copies: list[StoredRequest]) -> str:
         recipients = ", ".join(copy.handle for copy in copies[:_NAMES])
         if project := copies[0].recipient.project:
             recipients += f"@{project[:64]}"
         patch = " (a patch)" if request.has_patch else ""
-        return f"{message.short(message.id_to_give(request))} to {recipients}{patch}{self._about(request)}"
+        return f"{self._short[message.id_to_give(request)][:64]} to {recipients}{patch}{self._about(request)}"
 
     def _unread_line(self, mail: Message) -> str:
         marks = ["urgent"] if mail.priority == "urgent" else []

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.mail.caller import Caller
 
-_PERSONS_COMMANDS = ("launch", "notify", "peek", "trust", "ui", "unblock", "wake resume")
+_PERSONS_COMMANDS = ("audit init", "launch", "notify", "peek", "trust", "ui", "unblock", "wake resume")
 
 
 def is_an_agent(caller: Caller) -> bool:

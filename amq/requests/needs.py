@@ -92,7 +92,6 @@ class Needs:
             need.text += "; if this stays once they have answered at its terminal, tell amq so"
         elif ctx.identity.can_unblock(ctx, place.base, agent):
             need = self._add_for_agent("blocked", place, handle, f"{words}you", "unblock")
-            need.text += "; the command shows what it asks, and takes your answer"
             need.command = self._persons_command("unblock", agent)
         else:
             need = self._add_for_agent("blocked", place, handle, f"{words}you at its terminal", *has_been_answered)

@@ -45,7 +45,9 @@ def test_ids_that_end_alike_are_listed_at_more_length(app):
     for pid in (1, 2):
         app.put(f"2026-01-01T10-00-00.000Z_pid{pid}_0a1b2c3d", body=f"number {pid}")
     ids = [line.split()[2] for line in app.run("list --me bob").out.splitlines()]
-    assert [app.json("read --me bob --id", id)["body"].strip() for id in ids] == ["number 1", "number 2"]
+    assert app.json("read --me bob --id", ids[0])["body"].strip() == "number 1"
+    assert app.run("list --me bob").out.split()[2] == ids[1]  # It still clashes with the one that has been read.
+    assert app.json("read --me bob --id", ids[1])["body"].strip() == "number 2"
 
 
 def test_tables_have_headings_columns_short_ids_and_ages_through_a_pipe(app):

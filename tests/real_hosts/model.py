@@ -37,7 +37,7 @@ _REMINDER = re.compile(r"has read and not answered (\w{8})")
 _TO_RESUME = re.compile(r"from before an interruption: (.*?)\. A part")
 _NEWS = re.compile(r"has \d+ stuck requests?\. (.*?) The amq status")
 # A model takes no orders from the words that the brief quotes.
-_LISTED_IN_THE_BRIEF = re.compile(r"^- [0-9a-f]{8} (?:from|to) .*", re.MULTILINE)
+LISTED_IN_THE_BRIEF = re.compile(r"^- [0-9a-f]{8} (?:from|to) .*", re.MULTILINE)
 _HABITS = ("deaf", "forgetful", "stubborn", "thankful")
 _SHELLS = {"Bash": "command", "bash": "command", "exec_command": "cmd", "run_shell_command": "command"}
 
@@ -195,7 +195,7 @@ class _Script:
     def answer(self):
         turn = self.request.turn
         opening = next((index for index, event in enumerate(turn) if event.kind != "shown"), len(turn))
-        prompt = _LISTED_IN_THE_BRIEF.sub("", "\n".join(event.text for event in turn[:opening]))
+        prompt = LISTED_IN_THE_BRIEF.sub("", "\n".join(event.text for event in turn[:opening]))
         try:
             if done := self.work(prompt):
                 return done

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from model import LISTED_IN_THE_BRIEF
 from rig import HOSTS, Window, wait_for
 
 from amq import layer
@@ -61,7 +62,9 @@ def kill_tmux_and_resume(rig, team):
 
 
 def conversation(rig, host):
-    return next(request for request in reversed(rig.model.requests) if request.host == host).text
+    """Less the mail that a brief quotes, which is there even if the conversation has been lost."""
+    latest = next(request for request in reversed(rig.model.requests) if request.host == host)
+    return LISTED_IN_THE_BRIEF.sub("", latest.text)
 
 
 def review_with_the_worker(rig, lead):

@@ -90,7 +90,9 @@ def init(
         if name.partition("@")[0] not in ("user", *call.queue().roster()):
             step = f"if it is mistyped, run this again with --me {name}"
             call.hint(f'amq: warning: "{name}" is not on the roster; {step}')
-    call.hint(f"Next: amq effect target add ID PATH --me {config.approvers[0]}")
+    approver_name = me if me in config.approvers else config.approvers[0]
+    who = "" if me in ("", approver_name) else f", for {approver_name} to run"
+    call.hint(f"Next{who}: amq effect target add ID PATH --me {approver_name}")
 
 
 @layer.command()
