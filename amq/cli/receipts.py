@@ -117,7 +117,7 @@ def trace(call: Call, id: str) -> None:
     traced = admin.trace(call.root(), id)
     if call.json:
         call.emit(traced.to_json())
-    elif traced.status != "not_found":
+    elif any(leg.evidence or leg.errors for leg in traced.legs):
         _show_trace(call, traced)
     if traced.status == "not_found":
         step = "check the id and --root; if it was archived, `amq archive restore` brings it back"

@@ -62,18 +62,23 @@ def _copies(mail: Correspondence, request: Message, box: str) -> list[StoredRequ
     return [store.StoredRequest(mail, whole, mail.me, mail.root.path, as_recipient=True)]
 
 
+def _newest_first(closed: list[Closed]) -> list[Closed]:
+    return sorted(closed, key=lambda each: clock.instant(each.at) or 0, reverse=True)
+
+
 def find(recent: OpenRequests, count: int) -> list[Closed]:
     """Up to `count` that the agent has answered, and as many of its own. The newest is first."""
     mail, closed = _NewestMail(recent), []
     for box, answers_in in (("cur", "sent"), ("sent", "cur")):
         of_this_box: list[Closed] = []
         for request in mail.requests_in(box, answers_in):
+            # The answers come newest first, so there are enough. But an ack may have closed one at any time.
+            if len(of_this_box) >= count and mail.citing(request.id, (answers_in,)):
+                continue
             try:
                 copies = _copies(mail, request, box)
                 of_this_box += [Closed(copy) for copy in copies if copy.fate in ("answered", "declined")]
             except (AmqError, OSError):
                 continue  # The listing of open requests warns of a fate that cannot be read.
-            if len(of_this_box) >= count:
-                break
-        closed += of_this_box[:count]
-    return sorted(closed, key=lambda each: clock.instant(each.at) or 0, reverse=True)
+        closed += _newest_first(of_this_box)[:count]
+    return _newest_first(closed)

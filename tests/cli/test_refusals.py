@@ -166,7 +166,7 @@ ODD_BUT_FINE = [
     ("", "amq init --root ../q --agents a; test ! -e .gitignore && echo untouched", "untouched"),
     (f"amq init --root ../x/q --agents a; {write('../x/.amqrc', {'project': 'y'})}", "amq peer add ../x/q", "a@y"),
     ("rm .amqrc; mv .agent-mail old", "amq doctor", "amq init"),
-    ("echo { > .amqrc", "! amq doctor", "error  Root config"),
+    ("echo { > .amqrc", "! amq doctor", "error   Root config"),
     ("", "amq doctor --root .agent-mail/dev --base-root .agent-mail", "ok      Config"),
     (f"rm {CONFIG}", "amq doctor --fix-mailboxes --json", '"failed"'),
     (f"echo {{ > {CONFIG}", "amq doctor --ops --json", "config_error"),

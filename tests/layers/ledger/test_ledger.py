@@ -72,7 +72,7 @@ def test_a_chain_leaves_only_its_end_in_force_and_no_byte_changed(app):
     z = decide(app, "Z", f"--supersedes {y} --topic Billing", "cy")
     assert (listed(app), listed(app, "--about api"), listed(app, "--topic billing")) == (["Z"], [], ["Z"])
     assert listed(app, "--include-superseded") == listed(app, f"--id {y[:8]}") == ["Z", "Y", "X"]
-    assert f"SUPERSEDED by {y}" in app.run("decisions --include-superseded").out
+    assert f"SUPERSEDED by {y[:8]}\n" in app.run("decisions --include-superseded").out
     again = app.run(f"decide W --me ann --supersedes {x} --json", status=1).json
     assert (again["error"]["code"], again["current"]) == ("already_superseded", [z])
     assert ledger(app, "decisions/ann.jsonl").read_bytes() == first
