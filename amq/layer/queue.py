@@ -21,6 +21,7 @@ from amq.queue.context import Context
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
+    from amq.base.cache import Memo
     from amq.layer.stand_in import StandIn
     from amq.library.mailbox import Mailbox
 
@@ -233,6 +234,13 @@ class Queue:
         from amq.queue import text_cache
 
         return text_cache.remembered(self.base, name, files, compute)
+
+    def memo(self, name: str) -> Memo:
+        """A value about this tree in the user's cache folder, which outlives the queue: for names and times only."""
+        from amq.base.cache import Memo
+        from amq.queue.context import user_dir
+
+        return Memo(user_dir("cache"), name, self.base)
 
     def write_manifest(self, layer: str, version: str, owns: Sequence[str]) -> None:
         """Describe the layer to `amq doctor`. `owns` are patterns relative to the root."""

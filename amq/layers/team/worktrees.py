@@ -64,14 +64,15 @@ def git_dir_of(checkout: str) -> str:
     return _target_of(f"{checkout}/.git")
 
 
-def _checkout_of(git_dir: str) -> str:
+def checkout_of(git_dir: str) -> str:
+    """The linked worktree that a Git directory names, or ""."""
     return os.path.dirname(_target_of(f"{git_dir}/gitdir"))
 
 
 def _repository_of(checkout: str) -> str:
     """The common Git directory of a linked worktree, if the two name each other. Otherwise ""."""
     git_dir = git_dir_of(checkout)
-    if git_dir and (named := _checkout_of(git_dir)) and paths.same(named, checkout):
+    if git_dir and (named := checkout_of(git_dir)) and paths.same(named, checkout):
         return os.path.dirname(os.path.dirname(git_dir))
     return ""
 
@@ -114,7 +115,7 @@ class Worktree:
             return ""
         former = ""
         for git_dir in sorted(glob.glob(f"{glob.escape(common)}/worktrees/*")):
-            checkout = _checkout_of(git_dir)
+            checkout = checkout_of(git_dir)
             if checkout and paths.same(checkout, self.path):
                 return git_dir
             if checkout.endswith(self._below_project) and not belongs_to(checkout, common):
@@ -131,7 +132,7 @@ class Worktree:
             if git_dir and os.path.isdir(self.path) and not is_anothers:
                 return ""
             return f"{self.path} is no worktree of this repository; move it aside, and amq makes a new one"
-        own_places = [self.path, _checkout_of(git_dir)] if git_dir else [self.path]
+        own_places = [self.path, checkout_of(git_dir)] if git_dir else [self.path]
         listed = self._git.line("for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads/amq", allow=(128,))
         for name, _, checkout in (line.removeprefix("refs/heads/").partition(" ") for line in listed.splitlines()):
             if self.branch.startswith(f"{name}/") or name.startswith(f"{self.branch}/"):

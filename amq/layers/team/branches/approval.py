@@ -41,15 +41,22 @@ def _is_by_an_author(review: layer.Review, agent: AgentBranch, repository: Repos
     return bool(reviewers and authorship.has_work_of(repository, agent.head, reviewers))
 
 
+def _name(agent: AgentBranch) -> str:
+    """A detached HEAD gets a name that no branch can have."""
+    return agent.branch or f"HEAD of {agent.name}"
+
+
+def commits_by_name(repository: Repository, agents: Sequence[AgentBranch]) -> dict[str, set[str]]:
+    """The branches, as `layer.reviews_of` takes them."""
+    return {_name(agent): set(repository.own_commits(agent.head)) for agent in agents}
+
+
 def reviews_of(repository: Repository, agents: Sequence[AgentBranch]) -> dict[AgentBranch, list[layer.Review]]:
     """The verdicts that bear on each branch, less its owner's, who may have had a teammate send the patch."""
-    # A detached HEAD gets a name that no branch can have.
-    names = {agent: agent.branch or f"HEAD of {agent.name}" for agent in agents}
-    commits = {name: set(repository.own_commits(agent.head)) for agent, name in names.items()}
-    by_name = layer.reviews_of(repository.queue, commits)
+    by_name = layer.reviews_of(repository.queue, commits_by_name(repository, agents))
     return {
-        agent: [review for review in by_name[name] if not _is_by_the_owner(review, agent, repository)]
-        for agent, name in names.items()
+        agent: [review for review in by_name[_name(agent)] if not _is_by_the_owner(review, agent, repository)]
+        for agent in agents
     }
 
 
@@ -124,12 +131,8 @@ def review_of(repository: Repository, agent: AgentBranch) -> BranchReview:
         return judge(repository, merges, agent, reviews)
 
 
-def ready_to_land(repository: Repository) -> dict[AgentBranch, Sequence[str]]:
-    """The approved branches that have not landed, each with those who have approved it."""
-    # A branch in the middle of a merge or a rebase is about to change.
-    agents = [
-        agent for agent in repository.branches() if agent.head not in ("", repository.head) and not agent.unfinished
-    ]
+def judge_the_approved(repository: Repository, agents: Sequence[AgentBranch]) -> dict[AgentBranch, BranchReview]:
+    """Of those branches on which some reviewer's verdict is an approval."""
     approved = {
         agent: reviews
         for agent, reviews in reviews_of(repository, agents).items()
@@ -138,5 +141,4 @@ def ready_to_land(repository: Repository) -> dict[AgentBranch, Sequence[str]]:
     if not approved:
         return {}
     with trial_merges(repository) as merges:
-        judged = {agent: judge(repository, merges, agent, reviews) for agent, reviews in approved.items()}
-    return {agent: review.by for agent, review in judged.items() if review.state == "approved"}
+        return {agent: judge(repository, merges, agent, reviews) for agent, reviews in approved.items()}

@@ -58,10 +58,10 @@ def brief(queue: layer.Queue, me: str) -> list[str]:
     return [*lines, f"Teammates: {', '.join(named)}."] if named else lines
 
 
-def _need(repository: Repository, agent: AgentBranch, approved_by: Sequence[str]) -> dict[str, Any]:
+def _need(project: str, into: str, agent: AgentBranch, approved_by: Sequence[str]) -> dict[str, Any]:
     command = shlex.join(["amq", "land", agent.name])
-    if not paths.is_current(repository.project):
-        command = f"cd {shlex.quote(repository.project)} && {command}"
+    if not paths.is_current(project):
+        command = f"cd {shlex.quote(project)} && {command}"
     whose = f"{agent.handle}'s branch{f' in session {agent.session}' if agent.session else ''}"
     text = f"{whose} is approved by {', '.join(approved_by)}, and can land"
     return {
@@ -74,7 +74,7 @@ def _need(repository: Repository, agent: AgentBranch, approved_by: Sequence[str]
         "about": {"handle": agent.handle, "session": agent.session, "project": ""},
         "branch": agent.branch,
         "head": agent.head,
-        "into": repository.into,
+        "into": into,
         "approved_by": list(approved_by),
     }
 
@@ -83,12 +83,12 @@ def needs_you(queue: layer.Queue) -> list[dict[str, Any]]:
     """One for each approved branch that has not landed."""
     if not _has_worktrees(queue):
         return []
-    from amq.layers.team.branches import approval
-    from amq.layers.team.branches.repository import Repository
+    from amq.layers.team.branches import ready
 
+    project, _ = worktrees.around(queue.project_dir)
     try:
-        repository = Repository(queue)
-        return [_need(repository, agent, by) for agent, by in approval.ready_to_land(repository).items()]
+        into, branches = ready.to_land(queue)
+        return [_need(project, into, agent, approvers) for agent, approvers in branches.items()]
     except amq.AmqError as error:
         layer.warn(f"amq cannot tell whether a branch is ready to land: {error}")
         return []

@@ -11,7 +11,7 @@ from amq.layers.team import paths, squashes, worktrees
 
 _AGENTS_REFS = "refs/heads/amq/"
 # What Git keeps in a checkout's Git directory while a command waits to be continued. The first match counts.
-_UNFINISHED = {
+UNFINISHED = {
     "rebase-merge": "rebase",
     "rebase-apply/applying": "`git am`",
     "rebase-apply": "rebase",
@@ -60,7 +60,7 @@ def _checkouts(git: layer.Git) -> list[_Checkout]:
 
 
 def _unfinished_in(git_dir: str) -> str:
-    return next((command for name, command in _UNFINISHED.items() if os.path.lexists(f"{git_dir}/{name}")), "")
+    return next((command for name, command in UNFINISHED.items() if os.path.lexists(f"{git_dir}/{name}")), "")
 
 
 def _branch_being_rebased(git_dir: str) -> str:
@@ -89,6 +89,7 @@ class Repository:
         self.head = self._commit("HEAD")
         self.unfinished = _unfinished_in(worktrees.git_dir_of(self.top) or self.common)
         self._branches: dict[tuple[str, str], AgentBranch] | None = None
+        self._own_commits: dict[str, list[str]] = {}
 
     def _commit(self, ref: str) -> str:
         return self.git.line("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}", allow=(1,))
@@ -178,4 +179,7 @@ class Repository:
         """Those of its history that the main checkout lacks."""
         if commit in ("", self.head):
             return []
-        return self.git.line("rev-list", commit, *([f"^{self.head}"] if self.head else []), "--").split()
+        if commit not in self._own_commits:
+            others = [f"^{self.head}"] if self.head else []
+            self._own_commits[commit] = self.git.line("rev-list", commit, *others, "--").split()
+        return self._own_commits[commit]
