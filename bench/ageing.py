@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -52,6 +53,12 @@ class Tree:
         if not self.root.exists():
             year.grow(self.root, share)
 
+    def begin_again(self) -> None:
+        """Put the first day's tree back, since the mail that the calls add would flatter the later ratios."""
+        shutil.rmtree(self.project)
+        self.forget()
+        year.grow(self.root, 0)
+
     def amq(self, *words: str, status: int = 0) -> float:
         return harness.run([self.program, *words], self.project, status=status)
 
@@ -83,11 +90,20 @@ class Tree:
         times["`brief`"] = self.amq("brief", "--me", "bob")
         return times | {f"`hook`, {event}": self.hook(event) for event in _EVENTS}
 
+    def deliver(self) -> None:
+        """One message is sent and read."""
+        self.amq(*_SEND)
+        self.amq("recv", "--me", "bob")
+
+    def after_mail(self, call: Callable[..., float], *arguments: str) -> float:
+        self.deliver()
+        return call(*arguments)
+
     def views(self) -> Times:
         traced = json.loads(self.output("thread", "--id", year.THREAD, "--json"))[0]["id"][-8:]
         views = {"`who`": ["who"], "`status`": ["status"], "`trace`": ["trace", traced], "`threads`": ["threads"]}
         views["`search --all-sessions`"] = ["search", corpus.NEEDLE, "--all-sessions"]
-        return {name: self.amq(*words) for name, words in views.items()}
+        return {name: self.after_mail(self.amq, *words) for name, words in views.items()}
 
     def backlog(self, count: int) -> Callable[[], Times]:
         """One message arrives before each call, which takes one."""
@@ -145,8 +161,8 @@ class Ui:
             while self.load(page) and self.is_catching_up:
                 pass
 
-    def pages(self) -> Times:
-        return {f"`ui`, page `/{page.partition('?')[0]}`": self.load(page) for page in _PAGES}
+    def pages(self, tree: Tree) -> Times:
+        return {f"`ui`, page `/{page.partition('?')[0]}`": tree.after_mail(self.load, page) for page in _PAGES}
 
     def idle_share(self, seconds: float) -> float:
         """Of a core, with one tab open, which loads the first page at each event as the page's script does."""
@@ -158,7 +174,7 @@ class Ui:
                         self.load("")
 
         threading.Thread(target=follow, daemon=True).start()
-        time.sleep(seconds)
+        time.sleep(5)
         before = latency.cpu_seconds(self._pid)
         time.sleep(seconds)
         return (latency.cpu_seconds(self._pid) - before) / seconds
@@ -186,17 +202,22 @@ def _show_figure(what: str, value: float, target: float, wording: Callable[[floa
 
 def _compare(trees: dict[str, Tree]) -> None:
     print("| Call | First day | A tenth | A year | Target |\n|---|---|---|---|---|")
-    _show(interleaved({name: tree.views for name, tree in trees.items()}, 31), 3)
+    # The pages come first, so that they have only the caches that they build themselves: nobody has run `status`.
     with contextlib.ExitStack() as stack:
-        servers = {name: stack.enter_context(tree.ui()) for name, tree in trees.items()}
-        for server in servers.values():
+        pages = {}
+        for name, tree in trees.items():
+            tree.forget()
+            server = stack.enter_context(tree.ui())
             server.catch_up()
-        _show(interleaved({name: server.pages for name, server in servers.items()}, 31), 3)
-    _show(interleaved({name: tree.backlog(int(20_000 * SHARES[name])) for name, tree in trees.items()}, 31), 3)
+            pages[name] = functools.partial(server.pages, tree)
+        _show(interleaved(pages, 5), 3)
+    trees["first day"].begin_again()
+    _show(interleaved({name: tree.views for name, tree in trees.items()}, 5), 3)
+    trees["first day"].begin_again()
+    _show(interleaved({name: tree.backlog(int(20_000 * SHARES[name])) for name, tree in trees.items()}, 11), 3)
     for tree in trees.values():
         shutil.rmtree(tree.root / "backlog")
-    # Last, since it leaves the first day's tree with hundreds of messages, which would flatter the other ratios.
-    _show(interleaved({name: tree.turn for name, tree in trees.items()}, 61), 1.3)
+    _show(interleaved({name: tree.turn for name, tree in trees.items()}, 13), 1.3)
 
 
 def run(scratch: Path, program: Path) -> None:
@@ -218,4 +239,5 @@ def run(scratch: Path, program: Path) -> None:
         ("first `search` for a common word", lambda: tree.amq(*search, corpus.COMMON), 2),
         ("the whole search cache, from nothing", lambda: tree.amq(*search, corpus.NEEDLE, "--limit", "0"), 13),
     ):
-        _show_figure(what, statistics.median(tree.forget() or job() for _ in range(3)), target)
+        tree.forget()
+        _show_figure(what, job(), target)
