@@ -35,8 +35,8 @@ def _all_below(folder: str) -> list[str]:
 def _deciding_files(repository: Repository) -> list[str]:
     """The files by which Git finds the repository, its branches and its worktrees. Many of them are missing."""
     common, top = repository.common, repository.top
-    files = [f"{common}/{name}" for name in (*_OF_THE_REPOSITORY, f"logs/refs/heads/{repository.into}")]
-    for refs in ("refs/heads", "refs/amq", "reftable"):
+    files = [f"{common}/{name}" for name in _OF_THE_REPOSITORY]
+    for refs in ("refs/heads", "logs/refs/heads", "refs/amq", "reftable"):
         files += _all_below(f"{common}/{refs}")
     linked = os.listdir(f"{common}/worktrees") if os.path.isdir(f"{common}/worktrees") else []
     for git_dir in (common, *(f"{common}/worktrees/{name}" for name in linked)):
