@@ -283,12 +283,10 @@ def ids_in(mailbox_dir: str) -> list[str]:
     caught by `pick`, which names the whole ids.
     """
     ids = []
-    for box in ALL_AND_WITHDRAWN:
-        path = f"{mailbox_dir}/{PATHS.get(box, box)}"
+    for box in (PATHS["new"], f"{PATHS['held']}/{LEASED}", PATHS["cur"], PATHS["sent"], WITHDRAWN):
         try:
-            for folder in holders(mailbox_dir) if box == "held" else [path]:
-                ids += [file.rpartition(".md")[0] for file in _short_listing(folder)]
-        except (AmqError, OSError):
+            ids += [file.rpartition(".md")[0] for file in _short_listing(f"{mailbox_dir}/{box}")]
+        except OSError:
             continue  # A box is made when it is first needed, and a broken one is reported by those who read it.
     return ids
 
