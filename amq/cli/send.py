@@ -134,6 +134,8 @@ def _report(call: Call, verb: str, delivery: sending.Delivery, result: Json, wai
     line = f"{verb} {sent.id} to {recipients_in_words(delivery)}"
     if also := result.get("also"):
         line += f", and {also['id']} to {', '.join(also['to'])}"
+    if verdict := result.get("verdict"):
+        line += f" ({verdict.replace('_', ' ')})"
     if delivery.replaced:
         line += f", in the place of {short(delivery.replaced)}"
     if sent.replayed:

@@ -22,6 +22,7 @@ class SendResult(TypedDict):
     agents: NotRequired[dict[str, dict[str, str]]]
     replaced: NotRequired[str]
     unread_in_thread: NotRequired[int]
+    verdict: NotRequired[str]
     files: NotRequired[list[str]]
     uncommitted: NotRequired[list[str]]
     left_out: NotRequired[list[str]]

@@ -75,7 +75,7 @@ Attach = Annotated[list[str], Field(description="File paths")]
 Expires = Annotated[float, Field(description="Seconds until it is withdrawn")]
 Fyi = Annotated[bool, Field(description="Wake nobody")]
 AllowUnknown = Annotated[bool, Field(description="Though to is not on the roster")]
-Diff = Annotated[bool, Field(description="Attach your Git changes for review")]
+Diff = Annotated[bool, Field(description="Attach your Git changes")]
 Base = Annotated[str, Field(description="Commit that diff starts from")]
 Head = Annotated[str, Field(description="diff only commits, up to HEAD or a branch")]
 
@@ -109,6 +109,8 @@ def _cut_header(whole: dict[str, Any], room: int) -> dict[str, Any]:
 def _letter(message: Message, keep: int | None, offset: int = 0, room: int = ROOM) -> Any:
     """A message as a tool shows it, with `keep` bytes of its body, or all. The body given starts at `offset`."""
     letter = summary(message.header, _SHOWN, _SHOWN_IF_SET) | {"id": id_to_give(message)}
+    if message.is_request:  # A question or a todo is one even if its header does not say so.
+        letter["expects_reply"] = True
     if size(letter) > (header_room := min(_HEADER_ROOM, room // 2)):
         letter = _cut_header(letter, header_room)
     letter |= person_key(message)
@@ -282,7 +284,10 @@ def reply(
 ) -> SendResult:
     """Answer a message, and ack its lease. Answer every request; never just thank."""
     with _checked_draft(turn, Draft.from_options(locals()), body, allow_empty=verdict == "approved") as draft:
-        return _delivered(turn, turn.mailbox._reply(id, draft, all=all, outcome=outcome, verdict=verdict))
+        result = _delivered(turn, turn.mailbox._reply(id, draft, all=all, outcome=outcome, verdict=verdict))
+    if verdict:
+        result["verdict"] = verdict
+    return result
 
 
 def cancel(turn: Turn, id: str, reason: str = "") -> CancelResult:

@@ -231,7 +231,9 @@ class Tools:
         return self._call("reply", id=id, body="Done", diff=True)["id"]
 
     def judge(self, id, verdict):
-        return self._call("reply", id=id, body="Why", verdict=verdict)["id"]
+        replied = self._call("reply", id=id, body="Why", verdict=verdict)
+        assert replied["verdict"] == verdict
+        return replied["id"]
 
     def verdicts(self):
         return [m.get("verdict") for m in self._call("recv")["messages"]]

@@ -91,7 +91,7 @@ async def test_every_tool(app):
         assert all(tool.output_schema["properties"] and len(tool.description) < 250 for tool in tools)
         # Every agent pays for these on every turn.
         listed = [{"name": t.name, "description": t.description, "inputSchema": t.input_schema} for t in tools]
-        assert len(json.dumps(listed, separators=(",", ":")).encode()) < 9000
+        assert len(json.dumps(listed).encode()) < 9000
         sent = await call(ann, "send", to=["bob"], body="Scope by tenant_id", kind="todo", attach=["log"], key="k")
         assert "Unread, which" in (await call(bob, "brief"))["brief"]
         for outcome in ("retry", "done"):
@@ -280,3 +280,10 @@ async def test_the_tools_alone_can_read_attachments(app):
                 parts.append(await call(bob, "attachment", id=id, name=name, offset=offset))
             read = [base64.b64decode(part["base64"]) if name == "b.bin" else part["text"].encode() for part in parts]
             assert b"".join(read) == data
+
+
+async def test_a_todo_is_shown_as_a_request_although_its_header_does_not_say_so(app):
+    app.put("job", kind="todo"), app.put("news", kind="status")
+    async with connect(app, "--me", "bob") as bob:
+        shown = (await call(bob, "recv"))["messages"]
+    assert {letter["id"]: letter.get("expects_reply") for letter in shown} == {"job": True, "news": None}
