@@ -3,7 +3,7 @@
 The names in ``__all__`` are the public API. Submodules are private, but for `amq.layer` and what a layer exports.
 """
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 
 __all__ = [
     "AmqError",
