@@ -10,7 +10,7 @@ from amq.requests.correspondence import RECEIVED, SENT, Correspondence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
 
     from amq.base.message import Message
     from amq.requests.open_requests import OpenRequests
@@ -33,15 +33,23 @@ class _NewestMail(Correspondence):
     def _files(self, box: str) -> list[tuple[str, str]]:
         return [] if box == "new" else super()._files(box)
 
-    def requests_in(self, box: str, answers_in: str) -> Iterator[Message]:
-        """Those that the newest answers cite, and those in the box itself, which an ack may have closed."""
-        seen, places = set(), SENT if box == "sent" else RECEIVED
-        for mail in reversed(self.mail((answers_in, box))):
-            cited = [ref for ref in mail.refs[-_CITED:] if message.is_file_id(ref)]
-            for id in (mail.id, *cited):
-                if id not in seen and (request := self.find(f"{id}.md", places)) and request.is_request:
-                    yield request
+    def cited_requests(self, box: str, answers_in: str) -> Iterator[Message]:
+        """The requests in a box that the newest answers cite, in the order of those. The newest answer is first."""
+        at_hand = {mail.id: mail for mail in self.box(box)}
+        places = SENT if box == "sent" else RECEIVED
+        seen = set()
+        for answer in reversed(self.mail((answers_in,))):
+            for id in reversed(answer.refs[-_CITED:]):
+                if id in seen or not message.is_id(id) or len(id.encode()) >= 250:
+                    continue
                 seen.add(id)
+                if (request := at_hand.get(id) or self.find(f"{id}.md", places)) and request.is_request:
+                    yield request
+
+    def without_a_reply(self, box: str, answers_in: str) -> list[Message]:
+        """The newest requests that an ack may have closed, which is enough only for a request by its kind."""
+        by_kind = (mail for mail in self.mail((box,)) if mail.is_request and "expects_reply" not in mail.header)
+        return [mail for mail in by_kind if not self.citing(mail.id, (answers_in,))][::-1]
 
 
 class Closed:
@@ -66,19 +74,23 @@ def _newest_first(closed: list[Closed]) -> list[Closed]:
     return sorted(closed, key=lambda each: clock.instant(each.at) or 0, reverse=True)
 
 
+def _first_closed(mail: Correspondence, requests: Iterable[Message], box: str, count: int) -> list[Closed]:
+    closed: list[Closed] = []
+    for request in requests:
+        try:
+            closed += [Closed(copy) for copy in _copies(mail, request, box) if copy.fate in ("answered", "declined")]
+        except (AmqError, OSError):
+            continue  # The listing of open requests warns of a fate that cannot be read.
+        if len(closed) >= count:
+            break
+    return closed
+
+
 def find(recent: OpenRequests, count: int) -> list[Closed]:
     """Up to `count` that the agent has answered, and as many of its own. The newest is first."""
     mail, closed = _NewestMail(recent), []
     for box, answers_in in (("cur", "sent"), ("sent", "cur")):
-        of_this_box: list[Closed] = []
-        for request in mail.requests_in(box, answers_in):
-            # The answers come newest first, so there are enough. But an ack may have closed one at any time.
-            if len(of_this_box) >= count and mail.citing(request.id, (answers_in,)):
-                continue
-            try:
-                copies = _copies(mail, request, box)
-                of_this_box += [Closed(copy) for copy in copies if copy.fate in ("answered", "declined")]
-            except (AmqError, OSError):
-                continue  # The listing of open requests warns of a fate that cannot be read.
-        closed += _newest_first(of_this_box)[:count]
+        replied_to = _first_closed(mail, mail.cited_requests(box, answers_in), box, count)
+        acked = _first_closed(mail, mail.without_a_reply(box, answers_in), box, count)
+        closed += _newest_first(replied_to + acked)[:count]
     return _newest_first(closed)
