@@ -133,9 +133,9 @@ class Needs:
 
     def result(self) -> list[Need]:
         """The person's own mail comes first."""
-        for agent in sorted(self._overview.agents, key=lambda agent: agent.state != "idle"):
-            is_free = agent.address not in self._waiting_for_the_person and agent.address.handle != HUMAN
-            if agent.state in ("idle", "working") and is_free:
+        running = [agent for agent in self._overview.agents if agent.state in ("idle", "working")]
+        for agent in sorted(running, key=lambda agent: agent.state != "idle"):
+            if agent.address not in self._waiting_for_the_person and agent.address.handle != HUMAN:
                 self._able.setdefault(agent.address.session, []).append(agent.address)
         in_circles = {(wait.on, wait.message.id) for wait in self._overview.waits if wait.circle}
         for copies in self._sent:

@@ -190,8 +190,14 @@ class Difference:
 
     def _recheck(self, box: Box, which: str) -> None:
         """Mark the indexed files that have changed, or that have no stamp, as stale."""
-        for name, kept in self._db.execute(f"SELECT name, stamp FROM files {which}", (box.key,)):
-            file = os.fsdecode(name)
-            current = _fingerprint(box.path(file))
-            if kept is None or (current and current != kept):
+        stamps = dict(self._db.execute(f"SELECT name, stamp FROM files {which}", (box.key,)))
+        if not stamps:
+            return
+        box.stale += [os.fsdecode(name) for name, kept in stamps.items() if kept is None]
+        stamped = {name: kept for name, kept in stamps.items() if kept is not None}
+        if not box.held:
+            box.stale += map(os.fsdecode, _edited_in(box.directory, stamped, set()))
+            return
+        for name, kept in stamped.items():
+            if _fingerprint(box.path(file := os.fsdecode(name))) not in (0, kept):
                 box.stale.append(file)
