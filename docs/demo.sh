@@ -71,14 +71,14 @@ show 'amq send builder "the docs" --request'
 await 'builder  *working'
 show 'amq status'
 
-say 'The worker is killed in the middle of it. amq notices, and says what to do.'
+say 'The worker is killed in the middle of it. amq notices, and tells the person.'
 show "kill -9 $first"
 wait "$first" 2>/dev/null || true
 workers=${workers% *}
 await 'builder  *gone'
 show 'amq status'
 
-say 'Another worker takes the job over once its lease has run out. Nothing is lost.'
+say 'She starts another, which takes the job over once its lease has run out. Nothing is lost.'
 in_background 'amq worker --me builder -- ./build second'
 show 'amq ask --resume last'
 

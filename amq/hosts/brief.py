@@ -194,6 +194,9 @@ class Brief:
         line = self._from_whom(request.message) if request.as_recipient else self._to_whom(request.message, [request])
         if not reply:
             return f"{line}; acked {clock.ago(closed.at)}"
+        if reply.has_patch:  # Its words ask for a review, which may be long over. One that is not is listed as open.
+            who = "you" if request.as_recipient else reply.origin[:80]
+            return f"{line}; {who} answered with a patch {clock.ago(reply.created)}"
         deeds = {"approved": "approved", "changes_requested": "requested changes"}
         return line + self._said(request, reply, deeds.get(reply.verdict, request.fate))
 

@@ -40,7 +40,7 @@ class _NewestMail(Correspondence):
         seen = set()
         for answer in reversed(self.mail((answers_in,))):
             for id in reversed(answer.refs[-_CITED:]):
-                if id in seen or not message.is_id(id) or len(id.encode()) >= 250:
+                if id in seen or not message.is_file_id(id):
                     continue
                 seen.add(id)
                 if (request := at_hand.get(id) or self.find(f"{id}.md", places)) and request.is_request:

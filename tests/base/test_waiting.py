@@ -97,7 +97,7 @@ def test_a_wait_that_times_out_leaves_the_mail_and_says_how_to_go_on(app):
     assert result.json["wait"] == {"event": "timeout", "timeout": "50ms", "stage": "drained"}
     assert (app.files("bob"), "timed out waiting" in result.err) == ([f"{result.json['id']}.md"], True)
     app.run("drain --me bob")
-    assert result.json["id"] in app.sh(result.err.split("`")[1]).out
+    assert f"drained  {result.json['id'][-8:]}" in app.sh(result.err.split("`")[1]).out
 
 
 def test_a_wait_for_drained_ends_when_the_message_dies_but_not_after_its_retry(app):

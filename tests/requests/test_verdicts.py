@@ -270,3 +270,13 @@ def test_reviews_are_found_again_without_reading_other_mail_or_old_verdicts(app,
     monkeypatch.setattr(message, "load", lambda path, name, **rest: loaded.add(name) or load(path, name, **rest))
     assert standing(app) == [("bob", "approved", "+two\n")]
     assert {f"{last}.md", f"{request}.md"} <= loaded and len(loaded) <= 4
+
+
+def test_a_finished_task_does_not_quote_the_call_for_a_review_that_is_over(repo):
+    task = repo.send("Add 2", request=True)
+    patch = repo.json("reply --me bob --diff", task, "Please review")["id"]
+    repo.run("recv --me ann")
+    repo.run("reply --me ann --approve", patch)
+    finished = repo.run("brief --me ann").out.partition("Last finished:")[2]
+    assert "bob answered with a patch" in finished and "you approved" in finished
+    assert finished.count("Please review") <= 1  # As the name of the review itself.
