@@ -99,7 +99,7 @@ class OldMail:
                     going[is_sent, mail._name] = (path, mail)
                     for answer in answers:
                         keeps.setdefault((not is_sent, answer._name), []).append((is_sent, mail._name))
-        for is_sent, own_boxes, reply_boxes in ((True, SENT, boxes.RECEIVED), (False, RECEIVED, SENT)):
+        for is_sent, own_boxes, reply_boxes in ((True, SENT, boxes.RECEIVED_AND_WITHDRAWN), (False, RECEIVED, SENT)):
             for request in (mail for mail in history.mail(own_boxes) if mail.is_request):
                 replies = [(not is_sent, reply._name) for reply in history.citing(request.id, reply_boxes)]
                 keeps.setdefault((is_sent, request._name), []).extend(replies)
@@ -126,7 +126,7 @@ def _other_roots(root: Root) -> list[Root]:
     for path in root.peers.values():
         if layout.is_initialized(path) and not layout.is_stand_in(path):
             bases.append(Root(root.ctx, path, "flag", base=path))
-    return [place for base in bases for place in tree.places(base, True) if place.path != root.path]
+    return [place for base in bases for place in tree.places(base) if place.path != root.path]
 
 
 def needed_from_elsewhere(root: Root, digests: set[str]) -> Iterator[tuple[Root, set[str]]]:

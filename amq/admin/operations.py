@@ -74,7 +74,7 @@ def trace(asked_from: Root, id: str) -> Trace:
     name = boxes.file_name(id)
     layout.real_dir(f"{asked_from.path}/agents")
     sees_sessions = pin.is_free(asked_from) and layout.has_sessions(asked_from.path)
-    places = tree.places(asked_from, True) if sees_sessions else [asked_from]
+    places = tree.places(asked_from) if sees_sessions else [asked_from]
     whole_id = tracing.whole_id(places, name)
     root = tracing.home_of(places, whole_id)
     legs = tracing.Tracer(root, places, whole_id).run()

@@ -71,7 +71,7 @@ class Departure:
         if handle == layout.HUMAN:
             raise UsageError('"user" is the person, whom every queue has; name an agent')
         self._root, self._handle = root, handle
-        self._places = tree.places(root, bool(handle))
+        self._places = tree.places(root, all_sessions=bool(handle))
         others = [place for place in self._places if place.path != root.path]
         self.stays_elsewhere = only_here and any(whereabouts.has_been_seen_in(other.path, handle) for other in others)
         if self.stays_elsewhere:
@@ -161,7 +161,7 @@ class Departure:
 
     def _take_off_the_rosters(self) -> None:
         with file_lock.settings_lock(self._root.base):
-            for place in tree.places(self._root, True):
+            for place in tree.places(self._root):
                 roster = config.roster(place.path) or []
                 if self._handle in roster:
                     setup.write_roster(place.path, [name for name in roster if name != self._handle])

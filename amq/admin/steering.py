@@ -137,7 +137,7 @@ def decline(place: Root, recipient: str, id: str) -> None:
     replying.mark_as_read(agent, done)
     if HUMAN not in done.sent.to:
         return
-    for root in tree.places(place, True):
+    for root in tree.places(place):
         if root.path == done.sent.root:  # The person had asked, and need not read their own words.
             mark_read(root, HUMAN, done.sent.id)
 

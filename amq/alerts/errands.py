@@ -51,7 +51,7 @@ class Errands:
     def _read_outboxes(self, base: Root, floor: str, now: float) -> None:
         # A file that an agent has named for the far future must not hide the person's mail until then.
         ceiling = message.new_id(clock.stamp(int((now + 1) * clock.SECOND)))
-        for place in tree.places(base, True):
+        for place in tree.places(base):
             mailbox_dir = layout.mailbox(place.path, HUMAN)
             for name, _ in boxes.files(mailbox_dir, "sent"):
                 if floor < name < ceiling:

@@ -211,7 +211,7 @@ def byline(header: Json) -> str:
     return f"{name} (forwarding {header.get('first_from') or author(header)})" if name else author(header)
 
 
-def with_standing(mail: Message, name: str) -> str:
+def with_person_mark(mail: Message, name: str) -> str:
     """The sender's `name` where an agent is told of mail. If that is `user`, it says whether it is the person."""
     if mail.by_person:
         return f"{name} (with a note from your user)" if "note_lines" in mail.header else f"{name} (your user)"

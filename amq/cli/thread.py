@@ -11,7 +11,7 @@ from amq.base.message import (
     short_ids,
     summary,
     verdict_in_words,
-    with_standing,
+    with_person_mark,
     worktree_of,
 )
 from amq.cli import browse, catching_up, framing
@@ -112,7 +112,7 @@ def _as_markdown(message: Message, body: bytes, short_id: str) -> str:
         lines = [f"    {line}" for line in lines]
     quoted = "".join(f"> {line}".rstrip() + "\n" for line in lines)
     recipients = ", ".join(browse.recipients_of(message.header))
-    heading = f"## {_escaped(with_standing(message, _byline(message.header)))} → {_escaped(recipients)}"
+    heading = f"## {_escaped(with_person_mark(message, _byline(message.header)))} → {_escaped(recipients)}"
     return f"{heading}\n\n{' · '.join(facts)}\n\n{quoted}\n"
 
 

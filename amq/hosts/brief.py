@@ -153,7 +153,7 @@ class Brief:
         return f" {codec.quote(words)}" if words else ""
 
     def _from_whom(self, mail: Message, *marks: str) -> str:
-        sender = message.with_standing(mail, message.byline(_origin(mail))[:80])
+        sender = message.with_person_mark(mail, message.byline(_origin(mail))[:80])
         if verdict := message.verdict_in_words(mail.header):
             marks += (verdict,)
         elif mail.is_request and mail.has_patch:

@@ -27,7 +27,7 @@ _LOOK_EVERY = 2.0
 
 def _from_whom(request: StoredRequest) -> str:
     mail = boxes.reload_to_show(request.mailbox_dir, request.message)
-    return f"{message.short(request.id)} from {message.with_standing(mail, message.byline(mail.header)[:80])}"
+    return f"{message.short(request.id)} from {message.with_person_mark(mail, message.byline(mail.header)[:80])}"
 
 
 def _some(items: list[str]) -> str:

@@ -27,7 +27,7 @@ def wording(reader: Reader, names: list[str]) -> str:
     """Says who wrote, and nothing of what they wrote."""
     looked_at = (reader.look(name, body=False) for name in names[-20:])
     mail = [each for each in looked_at if isinstance(each, message.Message)]
-    persons_first = sorted({(not each.by_person, message.with_standing(each, each.origin[:40])) for each in mail})
+    persons_first = sorted({(not each.by_person, message.with_person_mark(each, each.origin[:40])) for each in mail})
     senders = ", ".join(name for _, name in persons_first[:5])
     amount = text.count(len(names), "unread message")
     if len(names) == REMEMBERED:

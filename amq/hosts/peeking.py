@@ -75,7 +75,7 @@ def agents_called(root: Root, typed: str) -> list[Address]:
     handle = address.handle
     if handle == layout.HUMAN:
         raise UsageError('"user" is you; name an agent, or see what waits for you with `amq status`')
-    places = [addressing.root_of(root, address)] if "@" in typed else tree.places(root, True)
+    places = [addressing.root_of(root, address)] if "@" in typed else tree.places(root)
     places = [place for place in places if handle in layout.handles(place.path)]
     if not places:
         raise NotFoundError(f'there is no agent "{typed.strip()}"; `amq peek` lists them')

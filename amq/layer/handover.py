@@ -30,7 +30,7 @@ def whereabouts(queue: Queue, handle: str) -> list[Whereabouts]:
                 has_been_seen=has_been_seen_in(root.path, handle),
                 has_open_mail=bool(handing_over.open_mail_of(root, handle)),
             )
-            for root in tree.places(queue._root, True)
+            for root in tree.places(queue._root)
             if handle in layout.handles(root.path)
         ]
 

@@ -141,7 +141,7 @@ def _apply_cancel(root: Root, mailbox_dir: str, header: Json, notice: notices.Ca
         holding.call_off(mailbox_dir, name, mark)
         return True
     try:
-        _, original = boxes.fetch(mailbox_dir, name, boxes.RECEIVED)
+        _, original = boxes.fetch(mailbox_dir, name, boxes.RECEIVED_AND_WITHDRAWN)
     except AmqError:
         return False  # It is archived or dead, so its author cannot be checked. The recipient gets the notice.
     if message.author(original.header) != canceller:

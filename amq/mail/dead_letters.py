@@ -147,7 +147,7 @@ def _deliver_again(inbox: Inbox, name: str, *, force: bool) -> Retried:
         try:
             fs.sync_dir(tmp)
             with inbox.lock():
-                already_there = boxes.locate(mailbox_dir, file, boxes.RECEIVED)
+                already_there = boxes.locate(mailbox_dir, file, boxes.RECEIVED_AND_WITHDRAWN)
                 if is_first_try and already_there:
                     raise AmqError(
                         f"{file} is already in the inbox ({already_there[0]}); purge this dead letter instead"

@@ -114,7 +114,7 @@ def is_dead(mailbox_dir: str, message_id: str) -> Receipt | None:
         return None
     with fs.Lock(f"{mailbox_dir}/inbox"):
         name = f"{message_id}.md"
-        is_back = boxes.locate(mailbox_dir, name, boxes.RECEIVED) or boxes.actual_name(mailbox_dir, name)
+        is_back = boxes.locate(mailbox_dir, name, boxes.RECEIVED_AND_WITHDRAWN) or boxes.actual_name(mailbox_dir, name)
         return None if is_back else receipt
 
 

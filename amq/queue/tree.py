@@ -16,7 +16,7 @@ class _Session(Root):
         return object.__getattribute__(self, name)
 
 
-def places(root: Root, all_sessions: bool) -> list[Root]:
+def places(root: Root, *, all_sessions: bool = True) -> list[Root]:
     """The base and then each session or, without `all_sessions`, just this root."""
     root.require()
     if not all_sessions:

@@ -76,10 +76,10 @@ def copies_of(root: Root, me: str, id: str, *, whole_tree: bool) -> list[StoredR
     own = _look_in(root, me, id, SENT) if me else None
     if own and "forwards" not in own.mail.header:  # The usual case, which needs no list of the sessions.
         return _as_sent(own, ())
-    places = tree.places(root, whole_tree)
+    places = tree.places(root, all_sessions=whole_tree)
     if sent := [own] if own else _search(places, id, SENT):
         return _as_sent(sent[0], places)
-    if received := _search(places, id, boxes.RECEIVED):
+    if received := _search(places, id, boxes.RECEIVED_AND_WITHDRAWN):
         return [_as_received(hit.place, hit.handle, hit.mail) for hit in received]
     raise NotFoundError(
         f"message {message.id_of(name)} not found in {root.base if whole_tree else root.path}",

@@ -105,7 +105,7 @@ class OverviewReader:
         self._root = root
         self._is_covered = is_covered
         self._seconds_left = seconds
-        self._places = tree.places(root, True)  # The base root, and then its sessions.
+        self._places = tree.places(root)  # The base root, and then its sessions.
         self._cache = OverviewCache(self._places[0])
         self._overview = Overview()
         self._needs = Needs(root, self._overview)

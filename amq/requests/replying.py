@@ -263,10 +263,10 @@ def _worktree_key(ctx: Context) -> Json:
 
     if not worktrees.lists(top):
         return {}  # A submodule, or a `.git` file that only claims a repository.
-    from amq.mail.patches.standing import standing
+    from amq.mail.patches.checkout_state import state_of
 
     try:
-        branch, head, uncommitted = standing(top)
+        branch, head, uncommitted = state_of(top)
     except AmqError as error:
         ctx.warn(f"the reply cannot say where your worktree stands: {error}")
         return {}

@@ -94,7 +94,7 @@ def _all_candidates(root: Root) -> Iterator[_Located]:
     kept: dict[str, _Stored] = memo.load() or {}
     current: dict[str, _Stored] = {}
     parts = ("/outbox/sent", "/inbox/new", "/inbox/cur") if root.peers else ("/outbox/sent",)
-    for place in tree.places(root, True):
+    for place in tree.places(root):
         for handle, stamp in cache.stamps_below(f"{place.path}/agents", layout.handles(place.path), parts).items():
             if stamp == 0:
                 continue  # It has none of these boxes.

@@ -30,7 +30,7 @@ def recent(root: Root) -> list[Wait]:
     A mailbox or a request that cannot be read is passed over in silence, since other checks there report the cause.
     """
     waits = []
-    for place in tree.places(root, True):
+    for place in tree.places(root):
         for handle in layout.handles(place.path):
             try:
                 for sent, copies in store.awaited(OpenRequests.recent(place, handle), warn=lambda _: None):

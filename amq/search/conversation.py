@@ -106,7 +106,7 @@ class LetterReader:
     """Makes the letters of one page. They share the headers read, and a limit on previews."""
 
     def __init__(self, root: Root) -> None:
-        self._sessions = {place.path: place.session for place in tree.places(root, True)}
+        self._sessions = {place.path: place.session for place in tree.places(root)}
         self._survey = Survey(root)
         self._histories: dict[tuple[str, str], IndexedMail] = {}
         self._bytes_to_hash, self._characters_to_show = _HASHED_FOR_A_PAGE, _PREVIEWED_ON_A_PAGE

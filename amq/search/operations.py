@@ -108,7 +108,7 @@ def latest_words(root: Root, conversation: ThreadSummary) -> str:
 
 def places_in_view(root: Root, all_sessions: bool = False) -> list[Root]:
     """The roots that a look at everyone's mail covers: the whole tree, unless the caller has named its root."""
-    return tree.places(root, all_sessions or pin.is_free(root))
+    return tree.places(root, all_sessions=all_sessions or pin.is_free(root))
 
 
 def in_any_mailbox(root: Root, id: str) -> Message | None:
@@ -338,7 +338,7 @@ def thread_hits(root: Root, name: str, budget: TimeBudget | None = None) -> list
     """
     from amq.search import catalog, threads
 
-    by_session = {place.session: place for place in tree.places(root, True)}
+    by_session = {place.session: place for place in tree.places(root)}
     places = list(by_session.values())
     copies = catalog.query(places, lambda source: threads.conversation(source, name, root.session), budget)
     hits: dict[str, Hit] = {}

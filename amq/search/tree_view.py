@@ -114,7 +114,7 @@ def _recalled(
 class TreeView:
     def __init__(self, root: Root, also_watched: Sequence[str] = ()) -> None:
         """`also_watched` are patterns under `extensions/`."""
-        self.root = tree.places(root, True)[0]
+        self.root = tree.places(root)[0]
         self._tracker = self.root.ctx.tracker = ChangeTracker(
             self.root.path, [f"extensions/{part}" for part in also_watched]
         )
@@ -194,7 +194,7 @@ class TreeView:
         Mail whose header `is_covered` is left out, since a layer shows it in its own way.
         """
         letters = []
-        for place in tree.places(self.root, True):
+        for place in tree.places(self.root):
             # More than the limit, since urgent mail may come late, and some is left out.
             waiting = _recalled(place, f"unread {limit}", partial(self._unread, place, 20 * limit), warn)
             unread = (mail for mail in waiting if not message.has_expired(mail.header))
@@ -209,7 +209,7 @@ class TreeView:
         """The newest of those that have been neither put back nor called off."""
         waiting = [
             (place, letter)
-            for place in tree.places(self.root, True)
+            for place in tree.places(self.root)
             for letter in _recalled(place, "dead", partial(_dead_letters, place), warn)
             if letter.is_waiting()
         ]

@@ -158,7 +158,7 @@ def requests_left_open(mail):
 
 def answers(app, traced, mail_of):
     root, anything = root_of(app), search.Criteria()
-    places, overview = tree.places(root, True), requests.overview(root).to_json()
+    places, overview = tree.places(root), requests.overview(root).to_json()
     return {
         "search": [hit.to_json() for hit in search.search(root, Query("word"), anything, 0, all_sessions=True)],
         "threads": [

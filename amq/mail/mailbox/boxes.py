@@ -22,7 +22,7 @@ PATHS = {"new": "inbox/new", "held": "inbox/held", "cur": "inbox/cur", "sent": "
 ALL = tuple(PATHS)  # The order in which mail moves, so that a scan cannot miss it.
 WITHDRAWN = "inbox/withdrawn"  # Mail that was cancelled, passed on or expired before it was read.
 ALL_AND_WITHDRAWN = (*ALL, WITHDRAWN)
-RECEIVED = ("new", "held", "cur", WITHDRAWN)
+RECEIVED_AND_WITHDRAWN = ("new", "held", "cur", WITHDRAWN)
 LEASED = "leased"  # In `inbox/held`, beside a numbered directory for each reader that is showing mail.
 SHORT = 8  # Characters in a short id.
 _LONG_LISTING = 50
@@ -186,7 +186,7 @@ def load_to_show(path: str, name: str, *, body: bool = True) -> Message:
 def reload_to_show(mailbox_dir: str, mail: Message) -> Message:
     """For received mail that a listing or a cache gave: the same, with `by_person` set if it is the person's."""
     try:
-        return fetch(mailbox_dir, mail._name, RECEIVED)[1] if mail.origin == layout.HUMAN else mail
+        return fetch(mailbox_dir, mail._name, RECEIVED_AND_WITHDRAWN)[1] if mail.origin == layout.HUMAN else mail
     except (AmqError, OSError):
         return mail  # It has just been archived or damaged, and nothing vouches for it.
 
@@ -320,12 +320,12 @@ def misnamed(mailbox_dir: str, box: str) -> dict[str, str]:
     return renamed.in_box(box_dir, directories, lambda: files(mailbox_dir, box))
 
 
-def actual_name(mailbox_dir: str, name: str, boxes: Sequence[str] = RECEIVED) -> str:
+def actual_name(mailbox_dir: str, name: str, boxes: Sequence[str] = RECEIVED_AND_WITHDRAWN) -> str:
     """The file, in the first of these boxes to have one, that holds the message `<id>.md` under another name; or ""."""
     return next(filter(None, (misnamed(mailbox_dir, box).get(name) for box in boxes)), "")
 
 
-def by_header(mailbox_dir: str, name: str, boxes: Sequence[str] = RECEIVED) -> str:
+def by_header(mailbox_dir: str, name: str, boxes: Sequence[str] = RECEIVED_AND_WITHDRAWN) -> str:
     """As `actual_name`, for an id of which only the end may be given."""
     if len(id_of(name)) >= SHORT:
         name = pick(name, (usual for box in boxes for usual in misnamed(mailbox_dir, box)))
@@ -334,7 +334,7 @@ def by_header(mailbox_dir: str, name: str, boxes: Sequence[str] = RECEIVED) -> s
 
 def other_name(mailbox_dir: str, name: str) -> str:
     """For received mail that has two names, its file's and `<id>.md`: given one, the other. Else ""."""
-    if not (located := locate(mailbox_dir, name, RECEIVED)):
+    if not (located := locate(mailbox_dir, name, RECEIVED_AND_WITHDRAWN)):
         return actual_name(mailbox_dir, name)
     if message.is_own_id(id_of(name)):
         return ""
@@ -343,12 +343,12 @@ def other_name(mailbox_dir: str, name: str) -> str:
     _, path = located
     usual = renamed.usual_name(path, name)
     # If another file has the usual name, that name means the other file.
-    return "" if usual == name or locate(mailbox_dir, usual, RECEIVED) else usual
+    return "" if usual == name or locate(mailbox_dir, usual, RECEIVED_AND_WITHDRAWN) else usual
 
 
 def id_in(mailbox_dir: str, name: str) -> str:
     """The id of the received message in the file `name`."""
-    if message.is_own_id(id_of(name)) or not locate(mailbox_dir, name, RECEIVED):
+    if message.is_own_id(id_of(name)) or not locate(mailbox_dir, name, RECEIVED_AND_WITHDRAWN):
         return id_of(name)
     return id_of(other_name(mailbox_dir, name) or name)
 

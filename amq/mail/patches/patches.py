@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from amq.base import codec, message, text
 from amq.base.errors import Option, UsageError
 from amq.mail.patches import of_commits, of_files
+from amq.mail.patches.checkout_state import state_of
 from amq.mail.patches.checkouts import MAIN_HEAD, Checkout, commit_id
 from amq.mail.patches.making import Made, Rules
 from amq.mail.patches.scratch import io_failure, scratch_folder
-from amq.mail.patches.standing import standing
 from amq.queue.context import current_directory
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ def _from_commits(checkout: Checkout, scratch: str, draft: Draft, rules: Rules) 
         remedy = ("commit first", Option("base", ", or name an earlier commit or another branch by {}"))
         lacking = draft.base.removesuffix("...") or "the main checkout"
         raise UsageError(f"{draft.head} has no committed change that {lacking} lacks", "no_changes", remedy=remedy)
-    uncommitted = standing(checkout.top).uncommitted if is_own else []
+    uncommitted = state_of(checkout.top).uncommitted if is_own else []
     facts: codec.Json = {"base": base, "head": head, "branch": branch}
     return _Source(made, facts, uncommitted, _stale_base(checkout, draft.base, base, head))
 

@@ -7,7 +7,7 @@ import pytest
 import amq
 from amq import layer
 from amq.base import git
-from amq.mail.patches.standing import standing
+from amq.mail.patches.checkout_state import state_of
 
 
 @pytest.fixture
@@ -117,19 +117,19 @@ def test_a_check_that_cannot_be_made_is_an_error(repo):
         covers(repo, mail)
 
 
-def test_a_checkouts_standing_is_read_without_running_its_programs(repo, home):
+def test_a_checkouts_state_is_read_without_running_its_programs(repo, home):
     repo.sh("git worktree add -q inside -b inside; git worktree add -q ../side -b side; git init -q -b new ../empty")
     for setting in ("filter.x.clean", "core.fsmonitor"):
         repo.sh(f"git config {setting} 'touch {home}/ran; cat'")
     repo.sh("echo '* filter=x' > .gitattributes; echo c > tool; mv old new; mkdir d; touch d/a d/b", cwd="../side")
     head, paths = revision(repo, "main"), [".gitattributes", "d/a", "d/b", "new", "old", "tool"]
-    assert standing(home / "side") == ("side", head, paths)
+    assert state_of(home / "side") == ("side", head, paths)
     assert not (home / "ran").exists()
     (repo.path / ".git/HEAD").write_text(f"{head}\n")
-    assert standing(repo.path) == ("", head, [])
-    assert standing(home / "empty") == ("new", "", [])
+    assert state_of(repo.path) == ("", head, [])
+    assert state_of(home / "empty") == ("new", "", [])
     with pytest.raises(amq.AmqError, match="not the top of a Git checkout"):
-        standing(home)
+        state_of(home)
 
 
 def test_a_git_that_is_too_old_is_named():

@@ -11,7 +11,7 @@ from amq.mail.patches.scratch import ScratchRepository, io_failure, scratch_fold
 from amq.queue import worktrees
 
 
-class Standing(NamedTuple):
+class CheckoutState(NamedTuple):
     """A checkout's `branch` ("" if it is detached), its `head` ("" before the first commit) and `uncommitted` paths.
 
     Those are staged, edited or untracked, and not ignored. No Git filter is run, so a file that has one, as with LFS,
@@ -40,14 +40,14 @@ def _uncommitted(top: str, head: str, scratch: str) -> list[str]:
     return sorted(path for path in paths if not path.startswith(own_files))
 
 
-def standing(checkout: str) -> Standing:
-    """The `Standing` of the checkout with this top. It scans the files once, and runs no program of theirs."""
+def state_of(checkout: str) -> CheckoutState:
+    """The `CheckoutState` of the checkout with this top. It scans the files once, and runs no program of theirs."""
     top = os.path.realpath(checkout)
     if not worktrees.git_dir(top):
         raise AmqError(f"{checkout} is not the top of a Git checkout", "no_checkout")
     branch, head = _branch_and_head(Git(top, env=NO_FETCHING))
     try:
         with scratch_folder() as scratch:
-            return Standing(branch, head, _uncommitted(top, head, scratch))
+            return CheckoutState(branch, head, _uncommitted(top, head, scratch))
     except OSError as error:
         raise io_failure(f"{top} cannot be looked at", error, "it") from None
