@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from amq.base import message
+from amq.base import message, text
 from amq.base.address import Address
 from amq.base.errors import AmqError, describe
 from amq.base.message import Message
@@ -15,11 +15,6 @@ from amq.requests import cancelling, replying, store
 from amq.requests.correspondence import RECEIVED, SENT, Correspondence
 
 _NAMED_IN_AN_ERROR = 10
-
-
-def _some(items: list[str]) -> str:
-    more = f" and {len(items) - _NAMED_IN_AN_ERROR:,} more" if items[_NAMED_IN_AN_ERROR:] else ""
-    return ", ".join(items[:_NAMED_IN_AN_ERROR]) + more
 
 
 class Closing:
@@ -76,6 +71,8 @@ class Closing:
     def check(self) -> None:
         """Raises AmqError if any request is still open."""
         if self._failures:
-            problems = "; ".join(f"{_some(ids)}: {reason}" for reason, ids in self._failures.items())
-            done = f"closed {_some(self._closed)}, but " if self._closed else ""
+            problems = "; ".join(
+                f"{text.first_few(ids, _NAMED_IN_AN_ERROR)}: {reason}" for reason, ids in self._failures.items()
+            )
+            done = f"closed {text.first_few(self._closed, _NAMED_IN_AN_ERROR)}, but " if self._closed else ""
             raise AmqError(f"{done}nothing was removed, because requests could not be closed: {problems}", "partial")

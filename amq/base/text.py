@@ -44,5 +44,11 @@ def command(*words: str) -> str:
     return " ".join(map(quote, words))
 
 
+def first_few(items: list[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -125,9 +125,8 @@ def list_(
     wanted = filter_in(inbox.root)
     empty = f"No {'read' if cur else 'unread'} mail{' matches' if wanted.is_set or offset else ''}."
     if inbox.stands_for_the_whole_tree():
-        return print_rows(
-            call, _in_the_whole_tree(inbox, filter_in, read=cur)[offset:][: limit or None], inbox.ids, empty
-        )
+        rows = _in_the_whole_tree(inbox, filter_in, read=cur)[offset:]
+        return print_rows(call, rows[:limit] if limit else rows, inbox.ids, empty)
     rows = searching.list_mail(inbox, wanted, read=cur, offset=offset, limit=limit)
     print_rows(call, rows, inbox.ids, empty)
     if not (rows or cur or wanted.is_set or offset or call.json):

@@ -55,16 +55,16 @@ def _write_head(view: AgentView, name: str) -> None:
     output.write(f"{tables.paint(text.one_line(words), _COLOURS.get(view.state, 0))}\n")
 
 
+def _id_and_asker(asked: message.Message) -> str:
+    return f"{message.short(asked.id)} from {message.byline(asked.header)}"
+
+
 def _owed(request: RequestSummary) -> str:
-    asked = request.message
-    whose = f"{message.short(asked.id)} from {message.byline(asked.header)}"
-    return f"{whose}, {clock.ago(asked.created)}: {request.about[:80]}"
+    return f"{_id_and_asker(request.message)}, {clock.ago(request.message.created)}: {request.about[:80]}"
 
 
 def _finished(request: Finished) -> str:
-    asked = request.message
-    whose = f"{message.short(asked.id)} from {message.byline(asked.header)}"
-    return f"{whose}, {request.fate} {clock.ago(request.at)}: {request.about[:80]}"
+    return f"{_id_and_asker(request.message)}, {request.fate} {clock.ago(request.at)}: {request.about[:80]}"
 
 
 def _first(lines: list[str], most: int) -> list[str]:
@@ -106,7 +106,8 @@ def _in_full(view: AgentView, to_unblock: str, since: str) -> list[str]:
         lines.append(f"Its conversation then had {text.count(view.tokens, 'token')}.")
     lines += ["", "Owes:" if view.owes else "It owes nothing."]
     lines += [f"  {line}" for line in _first([_owed(request) for request in view.owes], _MANY)]
-    period = f"since {since}" if since[:4].isdigit() and "-" in since else f"in the last {since}"
+    is_a_date = since[:4].isdigit() and "-" in since
+    period = f"since {since}" if is_a_date else f"in the last {since}"
     lines.append(f"Finished {period}:" if view.finished else f"It has finished nothing {period}.")
     lines += [f"  {line}" for line in _first([_finished(request) for request in view.finished], _MANY)]
     if view.work_lines:

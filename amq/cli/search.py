@@ -76,6 +76,11 @@ def thread_label(selection: Selection, row: Json) -> list[str]:
     return [label] if label else []
 
 
+def _one_past(limit: int) -> int:
+    """How many rows to fetch, so as to learn whether there are more than `limit`. 0 is all."""
+    return limit + 1 if limit else 0
+
+
 def _highlighted(query: Query, line: str) -> str:
     line = text.one_line(line)
     if not tables.has_colour():
@@ -103,7 +108,7 @@ def search(selection: Selection, query: Repeated, *, limit: Count = 20) -> None:
 
     def find(budget: TimeBudget | None) -> list[Json]:
         root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
-        hits = searching.search(root, wanted, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
+        hits = searching.search(root, wanted, criteria, _one_past(limit), all_sessions=everywhere, budget=budget)
         return [hit.to_json() for hit in hits]
 
     catching_up.answer(selection.call, find, lambda rows: _show_hits(selection, wanted, rows, limit))
@@ -137,7 +142,7 @@ def threads(selection: Selection, *, limit: Count = 20) -> None:
 
     def find(budget: TimeBudget | None) -> list[Json]:
         root, criteria, everywhere = selection.root, selection.criteria, selection.all_sessions
-        summaries = searching.threads(root, criteria, limit and limit + 1, all_sessions=everywhere, budget=budget)
+        summaries = searching.threads(root, criteria, _one_past(limit), all_sessions=everywhere, budget=budget)
         rows = [summary.to_json(root) for summary in summaries]
         for row, summary in zip(rows, summaries, strict=True):
             if summary.subject in ("", message.RE_NO_SUBJECT) and not selection.call.json:

@@ -95,7 +95,7 @@ def is_own_tool(event: Json, host: Host) -> bool:
     name, given = str(event.get("tool_name", "")), event.get("tool_input")
     if "amq" in name.translate(_SEPARATORS).split("_")[:3] or (name and name == host.tool_search):
         return True
-    command = given.get("command") or given.get("cmd") if isinstance(given, dict) else None
+    command = (given.get("command") or given.get("cmd")) if isinstance(given, dict) else None
     return isinstance(command, str) and _runs_only_amq(command)
 
 

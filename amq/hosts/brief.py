@@ -234,7 +234,8 @@ def _origin(mail: Message) -> Json:
 
 
 def _row(mail: Message) -> Json:
-    row = {"id": message.id_to_give(mail)} | _origin(mail) | message.person_key(mail) | {"subject": mail.subject[:60]}
+    row = {"id": message.id_to_give(mail)} | _origin(mail) | message.person_key(mail)
+    row["subject"] = mail.subject[:_SUBJECT]
     return row | ({"verdict": mail.verdict} if mail.verdict else {})
 
 

@@ -30,11 +30,6 @@ def _from_whom(request: StoredRequest) -> str:
     return f"{message.short(request.id)} from {message.with_person_mark(mail, message.byline(mail.header)[:80])}"
 
 
-def _some(items: list[str]) -> str:
-    more = f" and {len(items) - _AT_ONCE:,} more" if len(items) > _AT_ONCE else ""
-    return ", ".join(items[:_AT_ONCE]) + more
-
-
 def _still_open(requests: list[StoredRequest]) -> list[StoredRequest]:
     """Less those whose answer is not among the recent mail."""
     if not requests:
@@ -122,13 +117,14 @@ class FollowUp:
         """The words that tell an agent, after an interruption, which requests it owes, or ""."""
         if not (owed := self.unfinished()):
             return ""
+        listed = text.first_few([_from_whom(request) for request in owed], _AT_ONCE)
         words = (
             f"amq: {self._inbox.me} has {text.count(len(owed), 'unfinished request')} from before an interruption: "
-            f"{_some([_from_whom(request) for request in owed])}. A part of the work may be done already. "
+            f"{listed}. A part of the work may be done already. "
             "The amq thread tool or `amq thread ID` shows one again, and reply answers it."
         )
         if awaited := [f"{message.short(copy.message.id)} to {copy.recipient_name[:80]}" for copy in self._awaited()]:
-            words += f" Its own requests still stand, and need not be sent again: {_some(awaited)}."
+            words += f" Its own requests still stand, and need not be sent again: {text.first_few(awaited, _AT_ONCE)}."
         return text.one_line(words)
 
     def reminder(self) -> str:

@@ -112,7 +112,9 @@ class SettingsFile:
 
 
 def _member(parent: Any, key: str | int) -> Any:
-    return parent.get(key) if isinstance(key, str) else parent[key] if key < len(parent) else None
+    if isinstance(key, str):
+        return parent.get(key)
+    return parent[key] if key < len(parent) else None
 
 
 def _change(parent: Any, key: str | int, value: object) -> None:

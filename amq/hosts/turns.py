@@ -41,11 +41,12 @@ def _try_to_switch_brake(hook: HookCall, *, on: bool) -> None:
 def begin(hook: HookCall) -> list[str]:
     """At a prompt: lift the brake if the person has typed it, and return what there is to say of requests."""
     reader = Reader(hook.inbox)
-    is_a_wake = brake.is_own_prompt(str(hook.event.get("prompt", "")), hook.inbox.me)
+    prompt = str(hook.event.get("prompt", ""))
+    is_a_wake = brake.is_own_prompt(prompt, hook.inbox.me)
     was_interrupted = state.is_interrupted(hook.inbox.mailbox_dir)
     if was_interrupted:
         state.clear_interruption(hook.inbox.mailbox_dir)
-    is_resuming = was_interrupted or state.RESUME_BELL in str(hook.event.get("prompt", ""))
+    is_resuming = was_interrupted or state.RESUME_BELL in prompt
     # A wake does not end `limited`: wakes go on while the model refuses, and each would make the agent look well.
     hook.report("working", unless="limited" if is_a_wake else "")
     if not is_a_wake:

@@ -36,6 +36,7 @@ class Leases:
             lease = Lease(entry)
             for worker in (self._worker(), 0):
                 self._all[id or id_of(entry.name), worker] = lease
+            # Only once in a thousand entries, since it reads half of them. A lease adds up to two.
             if len(self._all) > _REMEMBERED and len(self._all) % 1000 < 2:
                 self._forget_the_oldest()
 

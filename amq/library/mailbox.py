@@ -117,7 +117,10 @@ class Mailbox(Receiver):
     def _reply(self, id: str, draft: Draft, *, all: bool, outcome: str, verdict: str = "") -> Sent:
         with as_amq_error:
             lease = self._leases.get(id) or self._leases.get(leases.received_id(self._caller, id))
-            name, attempt = (lease.entry.name, None if lease.ended else lease.entry.attempt) if lease else (id, 0)
+            name = lease.entry.name if lease else id
+            attempt: int | None = 0
+            if lease:
+                attempt = None if lease.ended else lease.entry.attempt
             hint = lease.entry if lease and attempt else None
             done = replying.reply(
                 self._caller, name, draft, outcome=outcome, verdict=verdict, everyone=all, attempt=attempt, hint=hint

@@ -501,7 +501,8 @@ def who(turn: Turn) -> WhoResult:
 
 def brief(turn: Turn) -> BriefResult:
     """Who you are, who is here, your mail and open requests. Call after a start or compaction."""
-    return {"brief": "\n".join(briefing.Brief(inbox := turn.inbox()).lines() + layers.brief(inbox))}
+    inbox = turn.inbox()
+    return {"brief": "\n".join(briefing.Brief(inbox).lines() + layers.brief(inbox))}
 
 
 ALL: list[tuple[Callable[..., Any], hints.Hints]] = [

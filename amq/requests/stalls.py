@@ -40,9 +40,8 @@ class Survey:
         self._sessions: dict[tuple[str, str], list[str]] = {}  # By base root and handle.
         # Agents are given by their mailbox directories, which tell them apart across sessions and projects.
         self._waiters: dict[str, Waiter] = {}
-        self._awaited_from: dict[
-            str, set[str]
-        ] = {}  # The names of its requests for which it waits itself, in a circle.
+        # The names of an agent's requests for which it waits itself, in a circle.
+        self._awaited_from: dict[str, set[str]] = {}
 
     def judge(self, requests: Iterable[StoredRequest]) -> None:
         """Set the `stall` of each, and whether it `is_delegated`."""

@@ -7,6 +7,7 @@ import time
 
 from amq.base.errors import AmqError, describe
 from amq.base.message import id_of, is_file_id, short
+from amq.base.text import first_few
 from amq.mail.mailbox import marks, receipts, tracking
 from amq.queue import layout, presence
 from amq.queue.roots import Root
@@ -285,9 +286,7 @@ def awaited(
             if not _has_all_its_answers(mail, sent):
                 unknown.setdefault(describe(error), []).append(short(sent.id))
     for reason, ids in unknown.items():
-        named = ", ".join(ids[:_NAMED_IN_A_WARNING])
-        if len(ids) > _NAMED_IN_A_WARNING:
-            named += f" and {len(ids) - _NAMED_IN_A_WARNING:,} more"
+        named = first_few(ids, _NAMED_IN_A_WARNING)
         (warn or mail.root.ctx.warn)(f"the fate of {named} from {mail.me} is not known: {reason}")
     return requests
 

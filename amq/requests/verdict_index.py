@@ -103,7 +103,7 @@ def _all_candidates(root: Root) -> Iterator[_Located]:
             candidates = list(map(_Candidate._make, rows))
             if not cache.holds(kept_stamp, stamp):
                 candidates = _read_candidates(place, handle, candidates)
-                rows = [candidate[:] for candidate in candidates]
+                rows = [candidate[:] for candidate in candidates]  # A slice is a plain tuple, which a memo can hold.
             current[key] = (stamp, rows)
             for candidate in candidates:
                 yield _Located(place, handle, candidate)

@@ -25,6 +25,11 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).lower()
 
 
+def _prefixes(directory: str) -> set[str]:
+    """How a folded path below the directory begins, whether or not links are resolved."""
+    return {_folded(spelling).rstrip("/") + "/" for spelling in (directory, os.path.realpath(directory))}
+
+
 def everything(_path: str) -> bool:
     return True
 
@@ -32,7 +37,7 @@ def everything(_path: str) -> bool:
 def like_gitignore(directory: str, lines: Iterable[str]) -> Test:
     """As if the lines were that directory's `.gitignore`. Raises ValueError for a line that is no pattern."""
     spec = GitIgnoreSpec.from_lines(map(_folded, lines))
-    prefixes = {_folded(spelling).rstrip("/") + "/" for spelling in (directory, os.path.realpath(directory))}
+    prefixes = _prefixes(directory)
 
     def matches(path: str) -> bool:
         path = _folded(path)
@@ -59,5 +64,5 @@ def glob(directory: str, pattern: str) -> Test:
         directory = os.path.normpath(os.path.join(directory, parts.pop(0)))
     if parts:
         return like_gitignore(directory, _without_braces("/" + "/".join(parts)))
-    named = {_folded(spelling).rstrip("/") + "/" for spelling in (directory, os.path.realpath(directory))}
+    named = _prefixes(directory)
     return lambda path: f"{_folded(path)}/".startswith(tuple(named))

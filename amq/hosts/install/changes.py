@@ -22,7 +22,9 @@ class Change:
 
     @property
     def action(self) -> str:
-        return "create" if self.old is None else "delete" if self.new is None else "edit"
+        if self.old is None:
+            return "create"
+        return "delete" if self.new is None else "edit"
 
     def diff(self, name: str) -> list[str]:
         names = ["/dev/null" if text is None else name for text in (self.old, self.new)]

@@ -84,6 +84,11 @@ def _failing_programs(project: str, host: Host) -> list[str]:
     return list(filter(None, dict.fromkeys(problems)))
 
 
+def _stale_settings(plan: planning.InstallPlan) -> list[str]:
+    """The host's files that the plan would change. The queue's record of handles is not one of them."""
+    return [change.path for change in plan.changes if not change.path.startswith(f"{plan.queue}/")]
+
+
 def _check(ctx: Context, project: str, host: Host) -> Check | None:
     handle, audit, by_hand = host.name, False, []
     try:
@@ -92,8 +97,7 @@ def _check(ctx: Context, project: str, host: Host) -> Check | None:
         audit = installed.is_audited(project, host)
         plan = planning.InstallPlan(ctx, [host.name], audit=audit, keep_programs=True)
         handle = plan.handles[host.name]
-        stale = [change.path for change in plan.changes if not change.path.startswith(f"{plan.queue}/")]
-        problems = [f"{os.path.relpath(path, project)} is missing or out of date" for path in stale]
+        problems = [f"{os.path.relpath(path, project)} is missing or out of date" for path in _stale_settings(plan)]
         problems += [f"{name} is not on the roster" for name in plan.joining]
         problems += _failing_programs(project, host)
         by_hand = blockers.find(ctx, project, host)
@@ -134,4 +138,4 @@ def _is_out_of_date(ctx: Context, project: str, host: Host) -> bool:
         plan = planning.InstallPlan(ctx, [host.name], audit=installed.is_audited(project, host), keep_programs=True)
     except (AmqError, OSError):
         return False  # `amq doctor` reports settings that cannot be read.
-    return any(not change.path.startswith(f"{plan.queue}/") for change in plan.changes)
+    return bool(_stale_settings(plan))

@@ -19,7 +19,8 @@ def project_of(ctx: Context) -> str:
 
 
 def load(project: str, name: str) -> SettingsFile:
-    return SettingsFile(path := os.path.join(project, name), settings.read(path), toml=name.endswith(".toml"))
+    path = os.path.join(project, name)
+    return SettingsFile(path, settings.read(path), toml=name.endswith(".toml"))
 
 
 def hooks(project: str, host: Host, event: str = "") -> list[AmqCommand]:

@@ -68,11 +68,13 @@ def _roles(names: Sequence[str]) -> dict[str, str]:
     """By host, the handle that `HANDLE=HOST` gives it, or ""."""
     roles: dict[str, str] = {}
     for handle, equals, host in (name.rpartition("=") for name in names):
-        if roles.setdefault(host, equals and layout.check_handle(handle)) != handle:
+        checked = layout.check_handle(handle) if equals else ""
+        if roles.setdefault(host, checked) != handle:
             raise UsageError(
                 f"{host} has one handle in a checkout; name it once, and start others with `amq start --me`"
             )
-    if len(set(given := list(filter(None, roles.values())))) < len(given):
+    given = [handle for handle in roles.values() if handle]
+    if len(set(given)) < len(given):
         raise UsageError("two hosts cannot share one handle; give each its own")
     return roles
 

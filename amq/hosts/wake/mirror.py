@@ -11,7 +11,7 @@ from typing import Any
 
 import pyte
 
-from amq.hosts.wake.screen import background_after
+from amq.hosts.wake.screen import background_after, dim_and_inverse_after
 
 _BACKLOG = 1 << 20  # Bytes. Emulating is slow, so of a larger flood of output only the end is emulated.
 # pyte normalises a cell's whole text for each combining accent that it adds, so a cell takes only about this many.
@@ -28,7 +28,6 @@ _SEQUENCE = re.compile(
 )
 # The start of an escape sequence whose rest has not arrived yet.
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|[P\]_^X][^\x07\x1b]*\x1b?|[ -/]+)?\Z")
-_COLOUR = re.compile(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)")
 # xterm's private modes: bracketed paste, a visible cursor, and the alternate screen.
 _PASTE, _CURSOR, _ALTERNATE = "2004", "25", {"47", "1047", "1049"}
 
@@ -152,10 +151,7 @@ class Mirror:
         pyte has no dim, so blink stands for it.
         """
         style = self._screen.cursor.attrs
-        dim, inverse = style.blink, style.reverse
-        for code in _COLOUR.sub("39", numbers).split(";"):
-            dim = code == "2" or (dim and code not in ("", "0", "22"))
-            inverse = code == "7" or (inverse and code not in ("", "0", "27"))
+        dim, inverse = dim_and_inverse_after(numbers, style.blink, style.reverse)
         background = background_after(numbers, style.bg) or "default"
         self._screen.cursor.attrs = style._replace(blink=dim, reverse=inverse, bg=background)
 

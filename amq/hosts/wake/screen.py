@@ -18,6 +18,7 @@ _PROMPT = re.compile(r"[\s│┃]*(?:\w*>{1,3}|[❯›])(?=\s|$)")
 # The top or bottom edge of a box.
 _RULE = re.compile(r"\s*[╭╰┌└]?[─━▀▄]{3}")
 _CODE = re.compile(r"[345]8;(?:5;\d+|2;\d+;\d+;\d+)|[\d:]+")  # One instruction among the numbers of a colour code.
+_COLOUR = re.compile(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)")
 _BACKGROUND = re.compile(r"4[0-7]|10[0-7]|48[;:].*")
 _LEGEND = r"esc to cancel|enter to (confirm|select|continue)"
 # What dialogs show: "y/n", a legend of keys, or a pointer at a numbered choice.
@@ -58,16 +59,21 @@ def _without_hints(capture: str) -> str:
     # `split` gives text and the pattern's group in turns, so each odd piece is the numbers of a colour code.
     for index, piece in enumerate(_ESCAPE.split(capture)):
         if index % 2 and piece is not None:
-            # The numbers of a colour are not attributes.
-            for code in re.sub(r"\b[345]8;(5;\d+|2;\d+;\d+;\d+)", "39", piece).split(";"):
-                dim = code == "2" or (dim and code not in ("", "0", "22"))
-                inverse = code == "7" or (inverse and code not in ("", "0", "27"))
+            dim, inverse = dim_and_inverse_after(piece, dim, inverse)
         elif piece:
             if dim and drawn_cursor >= 0 and piece[0] not in "\n│┃":
                 cells[drawn_cursor] = " "  # The cursor shows the suggestion's first letter, which is not dim.
             drawn_cursor = len(cells) if inverse and len(piece) == 1 else -1
             cells += re.sub(r"[^\n]", " ", piece) if dim else piece
     return "".join(cells)
+
+
+def dim_and_inverse_after(numbers: str, dim: bool, inverse: bool) -> tuple[bool, bool]:
+    """Whether text is dim, and whether it is inverse, once a colour code with these numbers has been applied."""
+    for code in _COLOUR.sub("39", numbers).split(";"):  # The numbers of a colour are not attributes.
+        dim = code == "2" or (dim and code not in ("", "0", "22"))
+        inverse = code == "7" or (inverse and code not in ("", "0", "27"))
+    return dim, inverse
 
 
 def background_after(numbers: str, background: str) -> str:

@@ -91,7 +91,11 @@ def unreadable(store: Store, damage: Sequence[Problem], way_on: str = "") -> Ref
     )
 
 
-def _of_others(store: Store, damage: Sequence[Problem]) -> list[Problem]:
+def _own_damage(store: Store, damage: Sequence[Problem]) -> list[Problem]:
+    return [problem for problem in damage if problem["holder"] == store.writer]
+
+
+def _others_damage(store: Store, damage: Sequence[Problem]) -> list[Problem]:
     return [problem for problem in damage if problem["holder"] != store.writer]
 
 
@@ -100,7 +104,7 @@ def check(
 ) -> ClaimCheck:
     """Nothing is free while another's claims cannot be read, since they may cover it."""
     claims, warnings = live(store)
-    rivals, damage = conflicts(store, claims, resources), _of_others(store, warnings)
+    rivals, damage = conflicts(store, claims, resources), _others_damage(store, warnings)
     if damage and resources and not (rivals or skip_damaged):
         raise unreadable(store, damage, way_on)
     return {"free": not rivals, "conflicts": rivals, "warnings": warnings}
@@ -123,7 +127,7 @@ def listing(
 def own(store: Store) -> list[LiveClaim]:
     """The caller's claims, for one who cannot go on without all of them."""
     claims, warnings = live(store)
-    if damage := [problem for problem in warnings if problem["holder"] == store.writer]:
+    if damage := _own_damage(store, warnings):
         raise unreadable(store, damage)
     return [claim for claim in claims if claim["holder"] == store.writer]
 
@@ -221,7 +225,7 @@ def release(store: Store, spellings: Sequence[Resource] | None) -> int:
     if f"claims/{store.writer}.json" in store.files("claims", ".json"):
         with store.writing(*_LOCK):
             claims, warnings = live(store, to_change=True)
-            if spellings and (damage := [problem for problem in warnings if problem["holder"] == store.writer]):
+            if spellings and (damage := _own_damage(store, warnings)):
                 raise unreadable(store, damage)
             mine = [claim for claim in claims if claim["holder"] == store.writer]
             held = [claim for one in spellings or () for claim in mine if rules.same(claim, one)]
@@ -242,7 +246,7 @@ def move(held: Sequence[LiveClaim], owner: Store, heir: Store) -> None:
     """
     with heir.writing(*_LOCK):
         claims, warnings = live(heir, to_change=True)
-        if damage := [problem for problem in warnings if problem["holder"] == heir.writer]:
+        if damage := _own_damage(heir, warnings):
             raise unreadable(heir, damage)  # Writing over that file would drop the claims in it.
         now, moved = heir.now(), []
         for claim in held:

@@ -25,7 +25,9 @@ _NEW = b"#!/bin/sh\n"
 
 
 def content(path: str) -> bytes:
-    return layer.read_file(os.path.realpath(path), 1 << 30) or b"" if os.path.isfile(path) else b""
+    if not os.path.isfile(path):
+        return b""
+    return layer.read_file(os.path.realpath(path), 1 << 30) or b""
 
 
 def has_our_line(path: str) -> bool:

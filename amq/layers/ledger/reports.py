@@ -19,7 +19,9 @@ from amq.layers.ledger.store import Store, summary
 
 def area(decision: DecisionEntry) -> str:
     about = decision.get("about")
-    return "" if not about else f"topic {about['resource']}" if about["scope"] == "topic" else about["resource"]
+    if not about:
+        return ""
+    return f"topic {about['resource']}" if about["scope"] == "topic" else about["resource"]
 
 
 def _cited(proof: Evidence) -> str:
@@ -74,7 +76,8 @@ def markdown(chosen: Sequence[DecisionEntry], warnings: Sequence[Problem] = ()) 
     heading = None
     for decision in sorted(chosen, key=_place_in_the_document):
         if area(decision) != heading:
-            yield from ("", f"## {_escaped(heading := area(decision)) or 'General'}", "")
+            heading = area(decision)
+            yield from ("", f"## {_escaped(heading) or 'General'}", "")
         yield f"- **{_escaped(decision['statement'])}**"
         facts = {
             "Superseded by": ", ".join(decision["superseded_by"]),
