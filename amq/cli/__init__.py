@@ -144,7 +144,8 @@ class _OwnModules(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         module.__file__ = self.path
-        if code := self._cached_code():
+        code = self._cached_code()
+        if code and code.co_filename == self.path:  # If the files have moved, tracebacks would name the old place.
             exec(code, vars(module))
         else:
             super().exec_module(module)  # Python compiles the source, and caches the result for next time.

@@ -14,4 +14,6 @@ ENVIRONMENT = dict(layer.Git.SQUASHES_AS_MERGES)
 
 def record(directory: str, squash: str, head: str) -> None:
     """Note that the commit `squash` brings in `head`. This has no effect until a branch has that commit."""
+    if squash == head:  # A lone commit, made again in the same second. As its own parent it would have no history.
+        return
     layer.Git(directory, env=ENVIRONMENT).output("replace", "--force", "--graft", squash, f"{squash}^", head)

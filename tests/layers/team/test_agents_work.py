@@ -176,6 +176,17 @@ class TestPeek:
         (repo.path / CODER / "big").write_text("other text\n")
         assert work(repo)["uncommitted"] == ["big"]
 
+    def test_an_edit_of_a_filtered_file_counts_in_the_second_of_its_commit(self, repo):
+        repo.sh("git config filter.caps.clean 'tr a-z A-Z' && git config core.trustctime false")
+        second = (int(time.time()) - 10) * 10**9
+        (file := repo.path / CODER / "big").write_text("text\n")
+        os.utime(file, ns=(second, second))
+        repo.sh("echo 'big filter=caps' > .gitattributes && git add -A && git commit -qm x", cwd=CODER)
+        os.utime(repo.path / ".git/worktrees/coder/index", ns=(second + 1000, second + 1000))
+        file.write_text("next\n")
+        os.utime(file, ns=(second + 2000, second + 2000))
+        assert work(repo)["uncommitted"] == ["big"]
+
     def test_an_lfs_file_counts_only_once_it_differs(self, repo, home):
         pointer = r"printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 5\n'"
         (home / "clean").write_text(f"cat > /dev/null; {pointer} {hashlib.sha256(b'large').hexdigest()}")
@@ -297,6 +308,15 @@ class TestApproval:
         assert sent["files"] == ["a", "b"]
         repo.mailbox("lead", "dev").reply(sent["id"], "Good", verdict="approved")
         assert review(repo) == ("approved", ["lead"])
+
+    def test_a_squash_that_equals_the_agents_only_commit_keeps_its_history(self, repo):
+        repo.env |= dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-01-01T10:00:00Z")
+        commit(repo, CODER)
+        repo.run("land coder --squash")
+        assert len(set(repo.sh("git rev-parse main amq/dev/coder").out.split())) == 1
+        commit(repo, CODER, file="b")
+        sent = repo.run("send --me coder@dev --to lead --body Look --json --diff --head HEAD", cwd=CODER).json
+        assert sent["files"] == ["b"]
 
     def test_a_request_for_changes_outweighs_an_approval_and_a_lost_patch_proves_nothing(self, repo):
         commit(repo, CODER)

@@ -38,9 +38,12 @@ def _untouched(scratch: layer.ScratchRepository, index: str, names: list[str]) -
     """
     if not names:
         return set()
+    recorded = os.stat(index).st_mtime_ns
     tomorrow = time.time() + 86_400
     os.utime(index, (tomorrow, tomorrow))
-    return set(names).difference(scratch.git().names("diff-files", "--name-only", "-z", "--ignore-submodules=dirty"))
+    alike = set(names).difference(scratch.git().names("diff-files", "--name-only", "-z", "--ignore-submodules=dirty"))
+    # Git compares whole seconds, and would miss an edit in the second of the checkout.
+    return {name for name in alike if os.lstat(f"{scratch.top}/{name}").st_mtime_ns <= recorded}
 
 
 def _is_as_in_lfs(git: layer.Git, checkout: str, name: str) -> bool:
