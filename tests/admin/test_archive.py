@@ -47,6 +47,7 @@ def history(app):
     return ids
 
 
+@pytest.mark.slow
 def test_only_read_mail_goes_and_comes_back_with_the_same_bytes(app, history):
     before = mail(app)
     assert app.json("archive --older-than 1h --yes")["messages"] == 0

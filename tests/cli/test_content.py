@@ -112,6 +112,7 @@ def test_a_message_cannot_drive_the_terminal(app, line, form):
 
 
 @pytest.mark.parametrize("form", ["", "--json"])
+@pytest.mark.slow
 def test_ids_file_names_and_dead_letters_cannot_drive_the_terminal(app, form):
     name = HOSTILE.replace("/", "")
     hostile(app, name, body=HOSTILE, thread=HOSTILE, reply_to="", reply_project="")

@@ -63,6 +63,7 @@ def test_the_two_forms_do_not_mix(app, line):
     assert app.snapshot() == before
 
 
+@pytest.mark.slow
 def test_on_a_terminal_with_no_handle_you_are_user(app):
     question = app.send("Which port?", "user", request=True)
     assert "amq reply" in typed(app, "status")

@@ -35,6 +35,7 @@ def test_the_adrs_examples_are_real_output(bare, home):
             assert json.loads(neutral(result.out, home)) == json.loads(neutral(shown, home)), script
 
 
+@pytest.mark.slow
 def test_the_readme_connects_two_hosts_in_three_commands(bare):
     [script] = [block for block in blocks("README.md", "sh") if block.startswith("amq install")]
     install, *hosts = (line.partition("#")[0].strip() for line in script.splitlines())
@@ -49,6 +50,7 @@ def test_the_hosts_page_names_every_file_and_event():
         assert [name for name in names if name and f"`{name}`" not in page] == []
 
 
+@pytest.mark.slow
 def test_the_demo_shows_an_answer_a_job_that_is_taken_over_and_a_reviewed_change_that_lands(bare):
     out = re.sub(" +", " ", bare.sh(f"sh {REPO}/docs/demo.sh").out)  # Without the padding of columns.
     steps = [out.index(words) for words in ("| 8443", "builder working", "builder is gone", "by the second worker")]

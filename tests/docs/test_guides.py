@@ -58,11 +58,13 @@ def test_the_format_examples(bare):
 
 
 @pytest.mark.parametrize("name", ["audit", "effects"])
+@pytest.mark.slow
 def test_a_layers_examples(bare, name):
     need("jq")
     follow(bare, name)
 
 
+@pytest.mark.slow
 def test_the_patterns(bare):
     need("jq")
     follow(bare, "patterns")

@@ -18,6 +18,7 @@ MAY_NAME_HOSTS = {
 }
 
 
+@pytest.mark.slow
 def test_only_a_hosts_own_module_has_its_name_as_a_value():
     strays = set()
     for path in SOURCE.rglob("*.py"):

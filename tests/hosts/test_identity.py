@@ -171,6 +171,7 @@ def test_doctor_says_what_a_new_worktree_lacks_and_start_mends_it(app, home):
     assert json.loads((home / "w/.gemini/settings.json").read_text())["mcpServers"]["amq"]["trust"] is True
 
 
+@pytest.mark.slow
 def test_a_handle_that_1_0_0_wrote_into_the_settings_holds_and_moves_to_the_record(app, home):
     server = {"command": "amq", "args": ["mcp", "--me", "ann", "--host", "gemini"]}
     (app.path / ".gemini").mkdir()

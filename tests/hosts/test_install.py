@@ -357,6 +357,7 @@ def test_the_hook_before_a_tool_runs_for_editors_only(app, host, event, editor):
     assert group["hooks"][0]["command"] == f"amq hook {host}"
 
 
+@pytest.mark.slow
 def test_audit_records_tool_calls_as_digests_until_it_is_left_out(bare):
     def audited():
         hooks = read(bare, CLAUDE)["hooks"]

@@ -92,6 +92,7 @@ def test_any_program_with_a_prompt_is_woken_for_its_backlog_and_for_new_mail(app
     assert app.json("wake check --me bob")["live_wake"]
 
 
+@pytest.mark.slow
 def test_a_draft_and_a_dialog_get_the_bell_and_no_keys(app, start):
     person = start(AGENT)
     person.shows(b"> ")

@@ -96,6 +96,7 @@ def pages(app, *paths):
     return texts, app.finish(server, 130).err
 
 
+@pytest.mark.slow
 def test_it_adds_a_command_a_tool_and_a_page(app, question):
     assert "Remind agents of the questions" in app.run("--help --all").out
     assert app.json("nudge --words Hello") == {"reminded": 1}
@@ -179,6 +180,7 @@ def test_a_layer_that_cannot_be_loaded_is_left_out_with_a_warning(app, source, c
     assert warning.startswith("amq: warning: the layer odd is left out (") and cause in warning
 
 
+@pytest.mark.slow
 def test_what_is_faulty_in_a_layer_breaks_nothing_else(app):
     install(app, "odd", "odd", {"odd.py": FAULTY})
     (app.root / "extensions/odd").mkdir(parents=True)

@@ -113,6 +113,7 @@ def watches():
 
 
 @linux_only
+@pytest.mark.slow
 async def test_a_thousand_calls_share_a_few_threads_and_watches_and_cancelling_them_loses_nothing(
     app, ann, monkeypatch
 ):

@@ -37,6 +37,7 @@ def stored(app):
     return b"".join(path.read_bytes() for path in app.root.glob("meta/attachments/*")).decode()
 
 
+@pytest.mark.slow
 async def test_only_the_agents_own_work_can_be_attached(repo):
     refused = {
         "outside": ["~/key.txt", "../key.txt", "link.txt", "up/key.txt", "/proc/self/environ", "../no-such-file"],
@@ -59,6 +60,7 @@ async def test_only_the_agents_own_work_can_be_attached(repo):
 
 
 @pytest.mark.parametrize(("tool", "more"), [("send", {}), ("ask", {"timeout": 0})])
+@pytest.mark.slow
 async def test_a_patch_has_no_file_that_could_not_be_attached(repo, tool, more):
     async with connect(repo, "--me", "ann") as ann:
         assert "include" in await refusal(ann, tool, to=["bob"], body="Review", diff=True, include=[".env"], **more)
@@ -131,6 +133,7 @@ def test_an_agent_in_the_home_folder_has_no_files_of_its_own(app, home, monkeypa
         assert list(draft.stored) == ["mine"]
 
 
+@pytest.mark.slow
 async def test_a_patch_of_commits_has_only_what_the_agent_may_have(repo, home):
     repo.sh(
         f"""set -e; git branch start; git switch -qc fix; git mv payroll/may.csv moved.csv; git checkout -q moved.csv

@@ -6,6 +6,7 @@ from test_mcp import anyio_backend, call, connect  # noqa: F401
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_only_what_the_person_wrote_is_given_as_theirs(app):
     app.run("send --me user --to bob --body Commit")
     app.send("Push", me="user")
@@ -19,6 +20,7 @@ async def test_only_what_the_person_wrote_is_given_as_theirs(app):
     assert "note_lines" in result["notice"] and "note_lines" not in rest["notice"]
 
 
+@pytest.mark.slow
 async def test_a_sender_hears_of_unread_mail_in_the_thread_and_of_what_it_has_replaced(app):
     first = app.send("Use port 80", me="bob", to="ann")
     question, _ = app.send("Which port?"), app.send("And which host?")

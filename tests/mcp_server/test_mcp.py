@@ -36,6 +36,7 @@ async def refusal(client, tool, **arguments):
     return result.content[0].text
 
 
+@pytest.mark.slow
 async def test_the_advice_of_ask_names_tools(app):
     app.mailbox("bob").set_state("gone")
     async with connect(app, "--me", "ann") as ann:
@@ -60,6 +61,7 @@ async def test_a_review_of_a_diff(app):
         assert (await call(ann, "ask", resume=id))["changed_since"] is True
 
 
+@pytest.mark.slow
 async def test_both_sides_are_told_what_a_patch_lacks(app):
     app.sh("git init -q; touch .env; git init -q nested; echo x > nested/x")
     async with connect(app, "--me", "ann") as ann, connect(app, "--me", "bob") as bob:
@@ -73,6 +75,7 @@ async def test_both_sides_are_told_what_a_patch_lacks(app):
         assert status["changed_since"] is None and "cannot tell" in status["warnings"][0]
 
 
+@pytest.mark.slow
 async def test_the_server_of_a_workers_agent_has_no_tools(app, monkeypatch):
     monkeypatch.setenv("AMQ_JOB", "1")
     async with connect(app, "--host", "claude") as claude, connect(app, "--me", "ann") as ann:
@@ -185,6 +188,7 @@ def raw_session(app):
 
 
 @pytest.mark.parametrize("arguments", [{}, {"lease": 600}])
+@pytest.mark.slow
 def test_a_cancellation_that_crosses_the_answer_gives_the_mail_back(app, arguments):
     id = app.send()
     server, say = raw_session(app)
@@ -221,6 +225,7 @@ def test_a_missing_extra_gives_the_install_command(app, home):
     assert ".[all]" in app.run("mcp --me bob", env={"PYTHONPATH": str(home)}, status=1).err
 
 
+@pytest.mark.slow
 async def test_a_server_that_names_no_root_looks_in_every_session(app):
     app.sessions("dev")
     id = app.mailbox("ann", "dev").send("cy", "needle", thread="t").id
@@ -230,6 +235,7 @@ async def test_a_server_that_names_no_root_looks_in_every_session(app):
     assert {(row["id"], row["sender_address"]) for row in (hit, shown)} == {(id, "ann@dev")}
 
 
+@pytest.mark.slow
 async def test_what_thread_and_search_give_can_be_used(app):
     body, name = "needle " * 5000 + "\n", "t" * 300
     ids = [app.send(body, me="bob", to="ann", thread=name), app.send(body, to="cy", thread="theirs")]

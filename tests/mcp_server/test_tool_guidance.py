@@ -32,6 +32,7 @@ def test_every_argument_whose_name_is_not_plain_has_a_description_with_its_unit(
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
+@pytest.mark.slow
 async def test_a_layers_tools_are_listed_once_it_is_set_up_and_the_client_is_told(app, mode):
     told = anyio.Event()
 
@@ -61,6 +62,7 @@ async def test_a_layers_tools_are_listed_once_it_is_set_up_and_the_client_is_tol
         assert await names() - before == {"effect_status", "effect_propose"}
 
 
+@pytest.mark.slow
 async def test_guesses_work_and_refusals_name_tools(app):
     bob, cy = app.mailbox("bob"), app.mailbox("cy")
     others = bob.send("cy", "x").id

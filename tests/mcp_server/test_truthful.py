@@ -10,6 +10,7 @@ from test_mcp import anyio_backend, call, connect, raw_session, refusal  # noqa:
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_hints_are_true(app):
     app.run("effect init --approver cy")
     for _ in range(5):
@@ -26,6 +27,7 @@ async def test_hints_are_true(app):
         assert "minutes is 2000" in await refusal(bob, "peer_claim", resource="a", intent="i", minutes=2000)
 
 
+@pytest.mark.slow
 async def test_many_replies_fit_in_a_result_and_none_is_lost(bare):
     handles = [f"w{n}" for n in range(25)]
     bare.init("ann", *handles)
@@ -48,6 +50,7 @@ async def test_many_replies_fit_in_a_result_and_none_is_lost(bare):
     assert sorted(bodies) == sorted(f"from {handle}\n" for handle in handles)
 
 
+@pytest.mark.slow
 async def test_who_keeps_the_active_agents_when_it_must_cut(bare):
     bare.init(*(f"agent-{n}" for n in range(30))).sessions(*(f"session-{n:02}" for n in range(15)))
     for mailbox in bare.root.glob("session-*/agents/agent-*"):  # Only where an agent has been seen is it listed.
@@ -59,6 +62,7 @@ async def test_who_keeps_the_active_agents_when_it_must_cut(bare):
     assert ("agent-9", "session-14") in active and found["more"] and "amq who" in found["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_send_under_the_id_of_a_cancelled_call_is_reported_as_sent(app):
     server, say = raw_session(app)
     say("notifications/cancelled", {"requestId": 7})
@@ -67,6 +71,7 @@ def test_a_send_under_the_id_of_a_cancelled_call_is_reported_as_sent(app):
     assert app.files("ann") == [f"{result['structuredContent']['id']}.md"]
 
 
+@pytest.mark.slow
 async def test_the_tools_alone_can_read_a_header_that_was_cut(app):
     (app.path / "log").touch()
     context = {"trace": "é" * 15_000}
@@ -80,6 +85,7 @@ async def test_the_tools_alone_can_read_a_header_that_was_cut(app):
     assert json.loads(first["text"] + rest["text"])["context"] == context
 
 
+@pytest.mark.slow
 async def test_a_plain_call_is_taken_and_one_that_would_go_wrong_is_refused(app):
     async with connect(app, "--me", "bob") as bob:
         for extra in ({"attachments": ["log"]}, {"project": "infra"}, {"dry_run": True}):

@@ -24,6 +24,7 @@ def backdate(app, handle, key, seconds):
 
 
 @pytest.mark.parametrize("holder", ["library", "mcp", "wake"])
+@pytest.mark.slow
 def test_an_agent_is_gone_once_the_last_that_lives_with_it_is_killed(app, holder):
     first = app.popen([sys.executable, "-c", _STAY])
     eventually(lambda: state(app) == "idle")

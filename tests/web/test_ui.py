@@ -27,6 +27,7 @@ HOSTILE = (
 )
 
 
+@pytest.mark.slow
 def test_watch_search_and_reply(app, page):
     expect(page.get_by_text("No mail yet")).to_be_visible()
     assert "token" not in page.url

@@ -130,6 +130,7 @@ def test_sessions_and_their_removal(app):
     assert app.refused(APPLY) == app.refused("effect approve second --me cy") == "connection_closed"
 
 
+@pytest.mark.slow
 def test_races_have_one_winner(app):
     def race(*lines):
         return [app.finish(process, None) for process in [app.start(f"{line} --json") for line in lines]]
@@ -254,6 +255,7 @@ def test_the_broker_applies_what_is_approved_and_the_proposer_can_wait(app):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_an_agent_can_propose_and_look_but_not_approve(app):
     async with connect(app, "--me", "ann") as ann:
         names = {tool.name for tool in (await ann.list_tools()).tools}
@@ -269,6 +271,7 @@ async def test_an_agent_can_propose_and_look_but_not_approve(app):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_mcp_gives_no_digest_of_a_file_that_the_agent_may_not_read(app, home):
     (app.path / ".claude").mkdir()
     (app.path / ".claude/settings.json").write_text('{"permissions": {"deny": ["Read(./conf/**)"]}}')

@@ -33,6 +33,7 @@ def test_a_merge_is_judged_by_what_the_committer_added_to_it(repo, bring):
     assert "ann holds api" in repo.sh("echo mine >> api/b && AM_ME=bob git commit -qam x", status=1).err
 
 
+@pytest.mark.slow
 def test_the_committer_is_the_handle_that_install_recorded(repo):
     repo.run("install codex --me builder --yes")
     repo.sh("amq claim take own --intent i --me builder && amq claim take other --intent i --me codex")

@@ -285,6 +285,7 @@ def test_stored_text_stays_text(app):
 @pytest.mark.parametrize(
     "existing", ["", "#!/bin/sh\necho theirs ${0##*/} >&2\nexit 0", f"#!{sys.executable}\nprint('theirs')\n"]
 )
+@pytest.mark.slow
 def test_the_guard_stops_a_commit_in_any_worktree_and_keeps_the_hook(app, existing):
     app.sh(f"git init -q . && {GIT} commit -q --allow-empty -m x && git worktree add -q trees/w")
     hook = app.path / ".git/hooks/pre-commit"
@@ -332,6 +333,7 @@ def test_an_agent_about_to_edit_hears_of_claims_and_decisions_once(app, host, na
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_a_later_agent_learns_in_one_call_what_was_settled_and_how_to_reverse_it(app):
     app.sessions("old", "new")
     async with connect(app, "--me", "ann", "--session", "old") as ann:
@@ -371,6 +373,7 @@ def test_unreadable_decisions_hide_no_claim(app):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_damage_reaches_the_agent(app):
     decide(app, "s")
     app.json("claim take x --intent i --me ann")
@@ -389,6 +392,7 @@ async def test_damage_reaches_the_agent(app):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_many_and_large_decisions_can_all_be_reached(app):
     for n in range(60):
         proofs = ["😀" * 512] * 10 * (n % 20 == 19)

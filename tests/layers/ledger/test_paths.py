@@ -115,6 +115,7 @@ def test_an_edit_through_a_link_hears_of_the_claim(app, meant):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_the_tools_read_paths_the_same_way(app, meant):
     async with connect(app, "--me", "bob") as bob:
         taken = await call(bob, "peer_claim", resource="api/*.py", intent="i")

@@ -32,6 +32,7 @@ def needs(app):
 
 @pytest.mark.parametrize(("bobs", "cys"), [("dev", "dev"), ("dev", "qa"), ("dev", ""), ("", "qa")])
 @pytest.mark.parametrize("how", ["plain handles", "addresses", "as advised"])
+@pytest.mark.slow
 def test_work_and_claims_go_to_where_the_heir_runs(tree, bobs, cys, how):
     id = ask_bob(tree, bobs)
     tree.run(f"claim take api --intent refunds --me bob@{bobs or '/'}")

@@ -77,6 +77,7 @@ def test_peek_changes_nothing(app):
 
 
 @pytest.mark.parametrize("reader", ["recv", "drain --include-body"])
+@pytest.mark.slow
 def test_corrupt_mail_is_dead_lettered_and_blocks_nothing(app, reader):
     app.put("a", b"")
     app.put("b", kind="memo")
