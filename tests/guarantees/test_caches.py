@@ -7,6 +7,7 @@ import re
 import shutil
 import sqlite3
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,8 @@ def fill(app, count, box="inbox/cur", **fields):
 
 def backdate(path, days):
     for each in (path, *path.rglob("*")):
-        os.utime(each, (time.time() - days * DAY,) * 2)
+        with suppress(FileNotFoundError):  # A running waker renames its temporary files.
+            os.utime(each, (time.time() - days * DAY,) * 2)
 
 
 @pytest.fixture

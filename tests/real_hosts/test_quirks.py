@@ -6,6 +6,8 @@ import time
 import pytest
 from rig import wait_for
 
+from amq.hosts.wake import resuming
+
 
 @pytest.mark.release
 def test_claude_wakes_again_after_an_error_from_its_model(rig):
@@ -15,7 +17,7 @@ def test_claude_wakes_again_after_an_error_from_its_model(rig):
     rig.mailbox().send("claude", "first")
     window.shows("429")
     rig.model.refused.clear()
-    rig.ask("claude", "second", 20)
+    rig.ask("claude", "second", resuming.FIRST_PAUSE + 20)  # A limited agent is left alone for that long.
 
 
 def test_claudes_first_wake_has_the_tools_and_no_stale_or_alarming_words(rig):
