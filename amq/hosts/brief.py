@@ -176,9 +176,8 @@ class Brief:
 
     def _said(self, request: StoredRequest, reply: Message, deed: str) -> str:
         """What a request's recipient did, when, and in which words."""
-        who = "you" if request.as_recipient else reply.origin[:80]
         words = self._mail.opening(reply, _QUOTED)
-        return f"; {who} {deed} {clock.ago(reply.created)}" + (f": {codec.quote(words)}" if words else "")
+        return _did(request, reply, deed) + (f": {codec.quote(words)}" if words else "")
 
     def _news(self, copies: list[StoredRequest]) -> str:
         """The latest progress on an open request, and a question back that still waits for its answer."""
@@ -195,10 +194,15 @@ class Brief:
         if not reply:
             return f"{line}; acked {clock.ago(closed.at)}"
         if reply.has_patch:  # Its words ask for a review, which may be long over. One that is not is listed as open.
-            who = "you" if request.as_recipient else reply.origin[:80]
-            return f"{line}; {who} answered with a patch {clock.ago(reply.created)}"
+            return line + _did(request, reply, "answered with a patch")
         deeds = {"approved": "approved", "changes_requested": "requested changes"}
         return line + self._said(request, reply, deeds.get(reply.verdict, request.fate))
+
+
+def _did(request: StoredRequest, reply: Message, deed: str) -> str:
+    """The end of a request's line: what its recipient did, and when."""
+    who = "you" if request.as_recipient else reply.origin[:80]
+    return f"; {who} {deed} {clock.ago(reply.created)}"
 
 
 def _unread_and_leased(inbox: Inbox) -> tuple[dict[str, str], list[boxes.Held]]:

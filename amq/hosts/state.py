@@ -67,8 +67,8 @@ def write(mailbox_dir: str, record: Json) -> bool:
     return _note(f"{mailbox_dir}/.wake.host", record | {"at": int(time.time())})
 
 
-def is_busy(record: Mapping[str, object]) -> bool:
-    return bool(record.get("busy")) and age(record) < _BUSY_FOR
+def is_busy(record: Mapping[str, object], believed_for: float = _BUSY_FOR) -> bool:
+    return bool(record.get("busy")) and age(record) < believed_for
 
 
 def age(record: Mapping[str, object]) -> float:

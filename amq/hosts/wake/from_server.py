@@ -143,9 +143,8 @@ class _SocketRoutes(WakeRoutes):
         return state.age(served) < _AFTER_LISTING
 
     def host_will_tell(self, has_mail: bool) -> bool:
-        record = state.read(self._inbox.mailbox_dir)
         # A turn that the person stops with Esc runs no hook, so "busy" is not believed for ever.
-        return state.is_busy(record) and state.age(record) < _BUSY_FOR
+        return state.is_busy(state.read(self._inbox.mailbox_dir), believed_for=_BUSY_FOR)
 
     def tell(self, doorbell: str) -> None:
         if self._is_loading():
