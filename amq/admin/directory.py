@@ -46,10 +46,15 @@ class Directory:
 
     def __init__(self, base: Root, mailboxes: Sequence[AgentSummary]) -> None:
         self._base = base
-        self._agent_at = {agent.address: agent for agent in mailboxes}
+        self._mailboxes = mailboxes
         self._rosters: dict[str, list[str]] = {}
         self._near: dict[str, list[AgentSummary]] = {}
         self._is_running: dict[Address, bool] = {}
+        self._serves_sessions: dict[str, bool] = {}  # By handle.
+
+    @cached_property
+    def _agent_at(self) -> dict[Address, AgentSummary]:
+        return {agent.address: agent for agent in self._mailboxes}
 
     def _path(self, session: str) -> str:
         return layout.root_in(self._base.path, session)
@@ -77,19 +82,38 @@ class Directory:
 
     @cached_property
     def _seen(self) -> list[AgentSummary]:
-        return [agent for agent in self._agent_at.values() if agent.seen and self.is_an_agent(agent)]
+        return [agent for agent in self._mailboxes if agent.seen]
+
+    @cached_property
+    def _last_seen(self) -> dict[str, AgentSummary]:
+        """By handle: where in this tree each agent was last seen."""
+        latest: dict[str, AgentSummary] = {}
+        for agent in sorted(self._seen, key=lambda agent: agent.seen, reverse=True):
+            if agent.address.handle not in latest and self.is_an_agent(agent):
+                latest[agent.address.handle] = agent
+        return latest
 
     @cached_property
     def _running(self) -> dict[Address, AgentSummary]:
         """In this tree, and then in linked projects."""
-        not_gone = (agent for agent in self._seen if agent.state != "gone")
-        return {agent.address: agent for agent in not_gone if self._runs(agent.address)} | self._linked
+        here = (agent for agent in self._seen if agent.state != "gone" and self._may_run(agent))
+        running = (agent for agent in here if self.is_an_agent(agent) and self._runs(agent.address))
+        return {agent.address: agent for agent in running} | self._linked
+
+    def _may_run(self, agent: AgentSummary) -> bool:
+        """This spares a look into each old session."""
+        handle = agent.address.handle
+        if handle not in self._serves_sessions:
+            self._serves_sessions[handle] = guests.is_promised(self._base.path, handle)
+        return not agent.is_vacant or self._serves_sessions[handle]
 
     def _runs(self, address: Address) -> bool:
         if address.project:
             return address in self._linked
         if address not in self._is_running:
-            self._is_running[address] = whereabouts.runs_in(self._path(address.session), address.handle)
+            self._is_running[address] = self._may_run(self.agent(address)) and whereabouts.runs_in(
+                self._path(address.session), address.handle
+            )
         return self._is_running[address]
 
     def _running_near(self, session: str) -> list[AgentSummary]:
@@ -114,16 +138,12 @@ class Directory:
 
         That is here if it runs here, else each root in which it runs, else where it was last seen, and else here.
         """
-
-        def namesakes(agents: Iterable[AgentSummary]) -> list[AgentSummary]:
-            name = (address.handle, address.project)
-            return [agent for agent in agents if (agent.address.handle, agent.address.project) == name]
-
         here = self.agent(address)
         if self._runs(address):
             return [here]
-        last_seen = max(namesakes(self._seen), key=lambda agent: agent.seen, default=here)
-        return namesakes(self._running_near(address.session)) or [last_seen]
+        name, near = (address.handle, address.project), self._running_near(address.session)
+        namesakes = [agent for agent in near if (agent.address.handle, agent.address.project) == name]
+        return namesakes or [here if address.project else self._last_seen.get(address.handle, here)]
 
     def here(self, session: str) -> list[Address]:
         """Those of a session's roster whose mail should go to that session."""
@@ -151,8 +171,8 @@ class Directory:
     def _occasional(self) -> list[AgentSummary]:
         """Agents that only call amq now and then, and so never count as running: each where it was last seen."""
         running = {address.handle for address in self._running if not address.project}
-        latest = {agent.address.handle: agent for agent in sorted(self._seen, key=lambda agent: agent.seen)}
-        return [agent for handle, agent in latest.items() if handle not in running and agent.state == "unknown"]
+        by_name = sorted(self._last_seen.items())
+        return [agent for handle, agent in by_name if handle not in running and agent.state == "unknown"]
 
     def can_work(self, agent: AgentSummary) -> bool:
         return agent.state not in presence.STUCK and self._runs(agent.address)

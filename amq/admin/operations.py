@@ -75,9 +75,9 @@ def trace(asked_from: Root, id: str) -> Trace:
     layout.real_dir(f"{asked_from.path}/agents")
     sees_sessions = pin.is_free(asked_from) and layout.has_sessions(asked_from.path)
     places = tree.places(asked_from) if sees_sessions else [asked_from]
-    whole_id = tracing.whole_id(places, name)
+    whole_id, related = tracing.look_up(places, name)
     root = tracing.home_of(places, whole_id)
-    legs = tracing.Tracer(root, places, whole_id).run()
+    legs = tracing.Tracer(root, places, whole_id, related).run()
     return evidence.Trace(whole_id, root.path, pin.identity(root.path), legs)
 
 

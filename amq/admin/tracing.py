@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from amq.queue.roots import Root
+    from amq.search.catalog import FileScan
     from amq.search.entries import Entry
     from amq.search.index import Index
 
@@ -39,14 +40,28 @@ def _related_mail(places: Sequence[Root], id: str, index: Index) -> list[Entry]:
     return entries + list(index.with_ids(list(cited)))
 
 
-def whole_id(places: Sequence[Root], name: str) -> str:
-    """The id in the header of the message that a short id, or the name of a file, means."""
+def _whole_id(source: Index | FileScan, name: str) -> str:
+    """The id in the header of the message that a short id, or the name of a file, means. "" if no box has it."""
     if message.is_own_id(message.id_of(name)):
         return message.id_of(name)
-    if copies := catalog.query(places, lambda source: threads.copies_with_id(source, name), warns=False):
-        return copies[0].id
-    mailbox_dirs = [layout.mailbox(place.path, handle) for place in places for handle in layout.handles(place.path)]
-    return read_receipts.whole_id(mailbox_dirs, name)
+    copies = threads.copies_with_id(source, name)
+    return copies[0].id if copies else ""
+
+
+def look_up(places: Sequence[Root], name: str) -> tuple[str, list[Entry] | None]:
+    """A message's whole id and, if there is an index, the mail that is related to it."""
+
+    def in_receipts() -> str:
+        mailboxes = [layout.mailbox(place.path, handle) for place in places for handle in layout.handles(place.path)]
+        return read_receipts.whole_id(mailboxes, name)
+
+    def with_related(index: Index) -> tuple[str, list[Entry]]:
+        id = _whole_id(index, name) or in_receipts()
+        return id, _related_mail(places, id, index)
+
+    if found := catalog.from_index(places, with_related):
+        return found
+    return _whole_id(catalog.FileScan(places, warns=False), name) or in_receipts(), None
 
 
 def home_of(places: Sequence[Root], id: str) -> Root:
@@ -60,22 +75,23 @@ def home_of(places: Sequence[Root], id: str) -> Root:
 
 
 class Tracer:
-    """Reads the mailboxes of `places`. If there is an index, it skips the indexed mail that is not related.
+    """Reads the mailboxes of `places`. Given the `related` mail from an index, it skips the other indexed mail.
 
     Paths are given relative to `root`, which is one of those places.
     """
 
-    def __init__(self, root: Root, places: Sequence[Root], message_id: str) -> None:
+    def __init__(self, root: Root, places: Sequence[Root], message_id: str, related: list[Entry] | None) -> None:
         self._root, self._id = root, message_id
-        own_first = sorted(places, key=lambda place: place.path != root.path)
-        self._mailboxes = [_Mailbox(place, handle) for place in own_first for handle in layout.handles(place.path)]
-        self._related = catalog.from_index(places, lambda index: _related_mail(places, message_id, index))
+        self._places = sorted(places, key=lambda place: place.path != root.path)
+        self._related = related
         self._legs = {name: Leg(name) for name in evidence.LEGS}
         self._first_copies: dict[str, tuple[Message, Location]] = {}  # Of every message that was seen, by its id.
         self._routes: list[evidence.Addressing] = []
 
     def run(self) -> list[Leg]:
-        mailboxes = self._likely_mailboxes()
+        mailboxes = [
+            _Mailbox(place, handle) for place in self._likely_places() for handle in layout.handles(place.path)
+        ]
         for mailbox in mailboxes:
             for box in boxes.ALL_AND_WITHDRAWN:
                 self._noting_errors("message", self._scan_box, mailbox, box)
@@ -86,13 +102,13 @@ class Tracer:
         self._add_relations()
         return list(self._legs.values())
 
-    def _likely_mailboxes(self) -> list[_Mailbox]:
-        """In a large tree, those of the roots that related mail is in or was sent to. All, if there is no such mail."""
+    def _likely_places(self) -> list[Root]:
+        """In a large tree, the roots that related mail is in or was sent to. All, if there is no such mail."""
         if not self._related:
-            return self._mailboxes
+            return self._places
         sessions = {self._root.session, *(entry.session for entry in self._related)}
         sessions.update(address.session for entry in self._related for address in entry.recipient_addresses)
-        return [mailbox for mailbox in self._mailboxes if mailbox.root.session in sessions]
+        return [place for place in self._places if place.session in sessions]
 
     def _noting_errors(self, leg: str, scan: Callable[..., None], *arguments: object) -> None:
         try:

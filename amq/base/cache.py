@@ -30,7 +30,6 @@ LARGEST = 1 << 28  # Bytes.
 _TICK, _COARSE_TICK = 50_000_000, 2 * 10**9
 _MEMO_FORMAT = f"3-{sys.version_info.minor}"  # `marshal` may change with each Python.
 _UNUSED_DAYS = 60
-_swept: set[str] = set()
 
 
 def is_settled(changed_ns: int, now_ns: int) -> bool:
@@ -155,12 +154,14 @@ class Memo:
         return os.access(self._folder, os.W_OK)
 
     def _delete_unused(self) -> None:
-        if self._folder in _swept:
+        """At most once a day, since a large tree has thousands of memos."""
+        swept, now = f"{self._folder}.swept", time.time()  # An empty file, whose time is that of the last sweep.
+        if fs.exists(swept) and abs(now - os.lstat(swept).st_mtime) < 86_400:
             return
         for name in os.listdir(self._folder):
-            if os.lstat(f"{self._folder}/{name}").st_mtime < time.time() - _UNUSED_DAYS * 86_400:
+            if os.lstat(f"{self._folder}/{name}").st_mtime < now - _UNUSED_DAYS * 86_400:
                 fs.discard(f"{self._folder}/{name}")
-        _swept.add(self._folder)
+        fs.replace(swept, b"", sync=False)
 
     def save(self, value: Any) -> None:
         try:

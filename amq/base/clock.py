@@ -37,6 +37,8 @@ def whole_stamp() -> str:
 
 def instant(text: str) -> int | None:
     """Nanoseconds since 1970, or None if the text is not an RFC 3339 time."""
+    if not text:
+        return None  # As for most keys that may hold a time.
     # With each digit made a 0, the form can be checked without `re`, which is slow to import.
     shape = text.encode(errors="replace").translate(_ZERO_DIGITS)
     if shape.endswith(b"Z"):
@@ -59,7 +61,7 @@ def instant(text: str) -> int | None:
 
 def age(text: str) -> float:
     """Seconds since a time; 0 if the text is none."""
-    then = instant(text) if text else None
+    then = instant(text)
     return 0 if then is None else time.time() - then / SECOND
 
 

@@ -32,7 +32,8 @@ _OTHER_PARTS = ("/presence.json", "/inbox/marks", "/inbox/held/leased", "/dlq/cu
 class _RootState:
     digest: int  # Of the ctimes of its parts.
     asleep_until: float  # By the monotonic clock; 0 if it is awake.
-    answers: dict[str, Any] = field(default_factory=dict)
+    answers: dict[str, Any] = field(default_factory=dict)  # These outlast a check that finds no change.
+    until_next_check: dict[str, Any] = field(default_factory=dict)
 
 
 def _times(paths: Sequence[str]) -> tuple[list[int], int]:
@@ -102,6 +103,10 @@ class ChangeTracker(NoTracker):
         with self._lock:
             for state in self._roots.values():
                 state.asleep_until = 0
+
+    def kept_while_asleep(self, root: str) -> dict[str, Any] | None:
+        state = self._roots.get(root)
+        return state.until_next_check if state and time.monotonic() < state.asleep_until else None
 
     def recall(self, root: str, key: str, work_out: Callable[[], T], *, lasting: bool = False) -> T:
         """What `work_out` says of a root. That is kept while the root is asleep or, if `lasting`, for good."""

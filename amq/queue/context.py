@@ -134,6 +134,10 @@ class NoTracker:
         """What `work_out` says of a root. That may be kept while the root is unchanged or, if `lasting`, for good."""
         return work_out()
 
+    def kept_while_asleep(self, root: str) -> dict[str, Any] | None:
+        """Where to keep what holds of a long unchanged root until it is next checked. None for any other root."""
+        return None
+
 
 class Context:
     """Where a call is made from: directory and environment, and where its warnings go."""

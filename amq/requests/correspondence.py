@@ -23,6 +23,11 @@ _CLOCK_SLACK = 3600 * clock.SECOND  # How far the clock of an agent that replies
 _OPENING = 300  # Characters.
 
 
+def _name_at(instant: int) -> str:
+    """The start of the name of mail that is sent then."""
+    return clock.stamp(instant)[:19].replace(":", "-")
+
+
 class Correspondence:
     """Reads a box when it is first needed, and each header once, however often it is refreshed.
 
@@ -37,7 +42,7 @@ class Correspondence:
         self.mailbox_dir = layout.mailbox(root.path, me)
         self._since, self._most, self._load = since, most, load
         # amq's ids begin with their time, so old mail can be skipped by name: whatever sorts before this.
-        self._floor = clock.stamp(max(0, (clock.instant(since) or 0) - _CLOCK_SLACK))[:19].replace(":", "-")
+        self._floor = since and _name_at(max(0, (clock.instant(since) or 0) - _CLOCK_SLACK))
         self._headers: dict[str, dict[str, Message]] = {}  # By box and name.
         self._stamps: dict[str, cache.Stamp] = {}  # Of each box, when it was last read.
         self._was_cut: set[str] = set()  # The boxes that had more than `most`.
@@ -58,6 +63,8 @@ class Correspondence:
 
     def _in_reach(self, names: Iterable[str]) -> list[str]:
         """Those that are not from before `since`, as far as a name tells."""
+        if not self._since:
+            return list(names)
         floor = self._floor
         return [name for name in names if name >= floor or name[23:28] != message.OWN_ID_MARK]
 

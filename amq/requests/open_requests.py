@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     # What keeps some requests closed, where no reply does: the stamps of their marks, by path, and the time by which
     # all have expired or grown too old to list. It is a tuple, since a memo holds only plain types.
     Evidence = tuple[dict[str, int], int]
+    LiveNames = dict[str, list[str]]  # Of the files in `cur` and `sent`, by box.
 
 _HISTORY = ("cur", "sent")  # The boxes that only grow.
 _MOST_RECENT = 500
@@ -49,18 +50,22 @@ def _joined(names: Iterable[str]) -> str:
     return "/".join(names)
 
 
-def _split(names: str) -> set[str]:
-    return set(names.split("/")) if names else set()
+def _split(names: str) -> list[str]:
+    return names.split("/") if names else []
+
+
+def _bears_on(mail: Message, request_ids: set[str]) -> bool:
+    return mail.id in request_ids or not request_ids.isdisjoint(mail.refs)
 
 
 class _History:
-    """What the memo says of the boxes in `_HISTORY`. While their `stamp` holds, `live` is all that is not finished."""
+    """What the memo says of the boxes in `_HISTORY`. While its stamp holds, a box has no other `live` mail."""
 
     def __init__(self, peers: dict[str, str]) -> None:
         self.peers = peers
         self.floor = ""  # It says nothing of the mail whose name sorts before this.
-        self.stamp: cache.Stamp = None
-        self.live: dict[str, list[str]] = {box: [] for box in _HISTORY}
+        self.stamps: dict[str, cache.Stamp] = dict.fromkeys(_HISTORY)
+        self.live: LiveNames = {box: [] for box in _HISTORY}
         self.finished = dict.fromkeys(_HISTORY, "")  # Sorted, and so oldest first.
         self.cited = ""  # The ids of finished requests, and those that finished mail cites.
         self.evidence: Evidence = ({}, 0)
@@ -68,6 +73,20 @@ class _History:
 
     def count_live(self) -> int:
         return sum(map(len, self.live.values()))
+
+
+class LiveMail(Correspondence):
+    """As `OpenRequests`, for a caller who has kept what `OpenRequests.still_live` said, and knows that it holds."""
+
+    def __init__(self, root: Root, me: str, live: LiveNames) -> None:
+        super().__init__(root, me)
+        self._live = live
+
+    def _has_changed(self, box: str) -> bool:
+        return True  # Reading so few headers again is quicker than finding out.
+
+    def _names(self, box: str) -> list[str]:
+        return self._live.get(box, [])
 
 
 class OpenRequests(Correspondence):
@@ -117,15 +136,16 @@ class OpenRequests(Correspondence):
             vars(history).update(kept)
         return history
 
-    def _list_live(self, history: _History) -> bool:
-        """Fill in `history.live` from the boxes. False if finished mail has gone."""
-        for box in _HISTORY:
+    def _list_live(self, history: _History, in_boxes: Sequence[str]) -> bool:
+        """Fill in `history.live` from these boxes. False if finished mail has gone."""
+        for box in in_boxes:
             directory = boxes.directory(self.mailbox_dir, box)
             listed = set(self._in_reach(os.listdir(directory))) if directory else set()
-            finished = set(self._in_reach(_split(history.finished[box])))
-            if not finished <= listed:
+            finished = self._in_reach(_split(history.finished[box]))
+            live = listed.difference(finished)
+            if len(live) + len(finished) != len(listed):
                 return False
-            history.live[box] = boxes.only_mail(directory, listed - finished)
+            history.live[box] = boxes.only_mail(directory, live)
         return True
 
     def _is_contradicted(self, history: _History) -> bool:
@@ -136,25 +156,28 @@ class OpenRequests(Correspondence):
         if len(requests) <= _FEW:  # Searching the text for each is quicker than splitting it.
             cited = f"/{history.cited}/"
             return any(f"/{id}/" in cited for id in requests)
-        return not _split(history.cited).isdisjoint(requests)
+        return not set(requests).isdisjoint(_split(history.cited))
 
     def _catch_up(self) -> _History:
-        stamp = cache.stamp(f"{self.mailbox_dir}/{boxes.PATHS[box]}" for box in _HISTORY)
+        stamps = {box: cache.stamp([self._path_of(box)]) for box in _HISTORY}
         history = self._history = self._load_history()
-        is_unchanged = cache.holds(history.stamp, stamp)
-        if not (is_unchanged or self._list_live(history)) or self._is_contradicted(history):
+        changed: Sequence[str] = [box for box in _HISTORY if not cache.holds(history.stamps[box], stamps[box])]
+        if not self._list_live(history, changed) or self._is_contradicted(history):
             self.refresh()
             history = self._history = _History(self.root.peers)
-            self._list_live(history)
-            is_unchanged = False
+            self._list_live(history, changed := _HISTORY)
+        history.stamps = stamps
         # A review costs as much as there is live mail, so it waits until that has grown by half.
         is_due = history.count_live() >= history.live_after_review * 1.5 + _WORTH_A_MEMO
         if is_due and self._memo.can_be_saved():
             self._review(history)
-        if is_due or (stamp and not is_unchanged and any(history.finished.values())):
-            history.stamp, history.floor = stamp, self._floor
+        if is_due or (any(stamps[box] for box in changed) and any(history.finished.values())):
+            history.floor = self._floor
             self._memo.save(vars(history))
         return history
+
+    def _path_of(self, box: str) -> str:
+        return f"{self.mailbox_dir}/{boxes.PATHS[box]}"
 
     def _has_been_read(self, reply: Message, asker: str) -> bool:
         """Until then it can be cancelled or expire, and the request is owed again."""
@@ -222,11 +245,12 @@ class OpenRequests(Correspondence):
                     by_request[box, mail.id] = self._evidence_of_closing(mail, box) if may_be_closed else None
         return by_request
 
-    def _with_requests_citing(self, ids: set[str]) -> set[str]:
-        """A request that stays live because it cites an open one needs its own answers too."""
-        ids, to_visit = set(ids), list(ids)
+    def _needed(self, by_request: dict[tuple[str, str], Evidence | None]) -> set[str]:
+        """The ids of the requests that may need attention, and of those that cite one, which need their answers too."""
+        ids = {id for (_, id), evidence in by_request.items() if evidence is None}
+        to_visit = list(ids)
         while to_visit:
-            citing = {mail.id for mail in self.citing(to_visit.pop(), _HISTORY) if message.is_request(mail.header)}
+            citing = {mail.id for mail in self.citing(to_visit.pop(), boxes.ALL) if message.is_request(mail.header)}
             to_visit += citing - ids
             ids |= citing
         return ids
@@ -236,7 +260,7 @@ class OpenRequests(Correspondence):
         most, self._most = self._most, 0
         Correspondence.refresh(self)
         by_request = self._evidence_by_request()
-        needed = self._with_requests_citing({id for (_, id), evidence in by_request.items() if evidence is None})
+        needed = self._needed(by_request)
         cited = set(self._in_reach(_split(history.cited)))
         old_stamps, deadline = history.evidence
         stamps = {path: stamp for path, stamp in old_stamps.items() if self._in_reach([os.path.basename(path)])}
@@ -244,7 +268,7 @@ class OpenRequests(Correspondence):
         for box in _HISTORY:
             finished = set()
             for mail in self.box(box):
-                if mail.id not in needed and needed.isdisjoint(mail.refs):
+                if not _bears_on(mail, needed):
                     finished.add(mail._name)
                     cited.update(mail.refs)
                     if evidence := by_request.get((box, mail.id)):
@@ -258,11 +282,17 @@ class OpenRequests(Correspondence):
         self._was_cut.clear()
         Correspondence.refresh(self)
 
-    def evidence_that_all_are_closed(self, in_boxes: Sequence[str]) -> Evidence | None:
-        """What keeps all the requests in these boxes closed. None if one may yet need attention."""
-        all_evidence = []
-        for evidence in self._evidence_by_request(in_boxes).values():
-            if evidence is None:
-                return None
-            all_evidence.append(evidence)
-        return _combined([self._current_history().evidence, *all_evidence])
+    def still_live(self, in_boxes: Sequence[str]) -> tuple[LiveNames, Evidence]:
+        """The mail to read for those requests in these boxes that may need attention, and the evidence for that.
+
+        There are no names, not even empty lists, if all the requests are closed.
+        """
+        by_request = self._evidence_by_request(in_boxes)
+        history, needed = self._current_history(), self._needed(by_request)
+        stamps, deadline = _combined([history.evidence, *filter(None, by_request.values())])
+        if not needed:
+            return {}, (stamps, deadline)
+        # The caller may check the mailbox only now and then, but an answer that has been read must not be overlooked.
+        stamps |= {self._path_of(box): -1 if stamp is None else stamp for box, stamp in history.stamps.items()}
+        live = {box: sorted(mail._name for mail in self.box(box) if _bears_on(mail, needed)) for box in _HISTORY}
+        return live, (stamps, deadline)

@@ -288,7 +288,7 @@ def _has_mail(agent: AgentSummary) -> bool:
 
 
 def _has_been_used(agent: AgentSummary) -> bool:
-    return bool(agent.seen or agent.state != "unknown" or _has_mail(agent))
+    return bool(agent.seen or agent.state != "unknown" or agent.unread or agent.leased or agent.lapsed)
 
 
 def _less_repeats_of_workers(agents: list[AgentSummary]) -> list[AgentSummary]:
@@ -315,12 +315,13 @@ def agents_worth_showing(agents: list[AgentSummary]) -> tuple[list[AgentSummary]
         is_absent = agent.state in ("unknown", "gone") and not agent.leased
         return bool(agent.address.session and is_absent and agent.seen and agent.seen < long_ago)
 
-    used = [agent.address for agent in agents if _has_been_used(agent)]
-    in_every_root = {layout.HUMAN, *(agent.address.handle for agent in agents if agent.is_guest)}
-    sessions_in_use = {address.session for address in used if address.handle not in in_every_root}
-    used_handles = {address.handle for address in used}
-    unused = [agent.address for agent in agents if agent.address.handle not in used_handles]
-    listed = people.one_mailbox_each(unused, sessions_in_use).union(used)
-    distinct = _less_repeats_of_workers(agents)
+    listed = [agent for agent in agents if _has_been_used(agent)]
+    used_handles = {agent.address.handle for agent in listed}
+    if unused := [agent.address for agent in agents if agent.address.handle not in used_handles]:
+        in_every_root = {layout.HUMAN, *(agent.address.handle for agent in agents if agent.is_guest)}
+        sessions_in_use = {agent.address.session for agent in listed if agent.address.handle not in in_every_root}
+        chosen = people.one_mailbox_each(unused, sessions_in_use)
+        listed = [agent for agent in agents if _has_been_used(agent) or agent.address in chosen]
+    distinct = _less_repeats_of_workers(listed)
     staying = [agent for agent in distinct if not has_left(agent)]
-    return [agent for agent in staying if agent.address in listed], len(distinct) - len(staying)
+    return staying, len(distinct) - len(staying)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import time
 
-from amq.base import cache, clock, message
+from amq.base import cache, message
 from amq.base.address import Address
 from amq.base.errors import AmqError, describe
 from amq.mail.mailbox import attempts, boxes, dlq, marks
 from amq.queue import layout, notifier, presence, tree, whereabouts
 from amq.queue.layout import HUMAN
 from amq.requests import store, waits, wording
-from amq.requests.correspondence import RECEIVED, SENT, WEEK, Correspondence
+from amq.requests.correspondence import RECEIVED, SENT, Correspondence
 from amq.requests.needs import Needs
-from amq.requests.open_requests import OpenRequests
+from amq.requests.open_requests import LiveMail, OpenRequests
 from amq.requests.overview_cache import Findings, OverviewCache
 from amq.requests.records import AgentSummary, Overview, RequestSummary
+from amq.requests.root_reading import RootReading
 from amq.requests.tree_survey import TreeSurvey
 
 TYPE_CHECKING = False
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from amq.base.codec import Json
     from amq.base.message import Message
     from amq.queue.roots import Root
-    from amq.requests.open_requests import Evidence
+    from amq.requests.stalls import Survey
     from amq.requests.store import StoredRequest
 
 
@@ -109,21 +110,17 @@ class OverviewReader:
         self._cache = OverviewCache(self._places[0])
         self._overview = Overview()
         self._needs = Needs(root, self._overview)
-        self._survey = TreeSurvey(root)
-        # The open requests, which are judged once every mailbox has been looked at.
-        self._sent: list[tuple[Correspondence, Message, list[StoredRequest]]] = []
-        self._received: list[StoredRequest] = []
+        self._warnings = 0
 
     def read(self) -> Overview:
-        overview = self._overview
+        overview, readings = self._overview, []
         for place in self._root.ctx.track(self._places, "Reading mail", len(self._places), lambda _: 1):
             if place.session and self._is_out_of_time():
                 break
-            self._survey.add_root(place)
-            for handle, known in self._cache.mailboxes(place).items():
-                self._add_mailbox(place, handle, known)
+            readings.append(reading := self._reading_of(place))
+            overview.agents += reading.agents
         self._cache.save([place.session for place in self._places])
-        self._judge_requests()
+        self._judge_requests(readings)
         overview.circles = waits.find_circles(overview.waits)
         overview.needs = self._needs.result()
         overview.requests.sort(key=lambda request: request.message.id)
@@ -134,43 +131,67 @@ class OverviewReader:
             self._overview.is_whole = False
         return not self._overview.is_whole
 
-    def _add_mailbox(self, place: Root, handle: str, known: Findings | None) -> None:
+    def _reading_of(self, place: Root) -> RootReading:
+        kept: dict[str, RootReading] | None = place.ctx.tracker.kept_while_asleep(place.path)
+        key = f"overview {self._places[0].peers}" if kept is not None else ""
+        if kept and key in kept and kept[key].still_holds():
+            return kept[key]
+        reading, warnings_before = RootReading(place), self._warnings
+        for handle, known in self._cache.mailboxes(place).items():
+            self._add_mailbox(reading, handle, known)
+        if kept is not None:
+            kept.pop(key, None)
+            if self._warnings == warnings_before and reading.prepare_to_keep():
+                kept[key] = reading
+        return reading
+
+    def _add_mailbox(self, reading: RootReading, handle: str, known: Findings | None) -> None:
         if known is None:
             # Only what no cache has counts against the time. Or what must be read each time could use it all up.
             began = time.monotonic()
-            known = self._read_mailbox(place, handle, Findings())
+            known = self._read_mailbox(reading, handle, Findings())
             self._seconds_left -= time.monotonic() - began
-        elif known.unread_stamps is None or known.evidence is None:
-            known = self._read_mailbox(place, handle, known)
-        elif known.agent:
-            self._overview.agents.append(known.agent)
+        elif known.unread_stamps is None or known.evidence is None or known.live:
+            known = self._read_mailbox(reading, handle, known)
+        if known.agent:
+            reading.agents.append(known.agent)
         if not known.is_vacant:
-            self._survey.add_occupied(place, handle)
+            reading.occupied.append(handle)
+        if known.unread_stamps is None:
+            reading.is_settled = False
         if known.unread_stamps is None or known.unread_stamps:
-            self._survey.add_active(place, handle)
+            reading.with_unread.add(handle)
+        if known.evidence is None:
+            reading.unknown.add(handle)
 
-    def _read_mailbox(self, place: Root, handle: str, known: Findings) -> Findings:
+    def _read_mailbox(self, reading: RootReading, handle: str, known: Findings) -> Findings:
         """Read from the files whatever is not `known`."""
-        findings = Findings()
+        place, findings = reading.place, Findings()
         try:
             if known.unread_stamps is None or handle == HUMAN:  # The person's open requests are needs, found here.
-                findings = self._add_agent(place, handle)
+                self._read_agent(place, handle, findings)
             else:
                 findings.agent, findings.unread_stamps = known.agent, known.unread_stamps
                 findings.is_vacant = known.is_vacant
-                if known.agent:
-                    self._overview.agents.append(known.agent)
-            if known.evidence is None and self._is_out_of_time():
+            if known.evidence is not None:
+                if known.live:
+                    self._add_requests(reading, LiveMail(place, handle, known.live))
+                findings.live, findings.evidence = known.live, known.evidence
+            elif self._is_out_of_time():
                 return findings
-            findings.evidence = known.evidence or self._add_requests(place, handle)
+            else:
+                self._add_requests(reading, mail := OpenRequests(place, handle))
+                # Any other request that the agent has received is found in its asker's outbox.
+                in_boxes = (*RECEIVED, *SENT) if place.peers or handle == HUMAN else SENT
+                findings.live, findings.evidence = mail.still_live(in_boxes)
         except (AmqError, OSError) as error:
             self._warn(describe(error))
-            self._survey.add_active(place, handle)
         self._cache.update(place, handle, findings)
         return findings
 
     def _warn(self, words: str) -> None:
         self._overview.has_gaps = True
+        self._warnings += 1
         self._root.ctx.warn(words)
 
     def _unread(self, mailbox_dir: str, handle: str) -> dict[str, Json]:
@@ -183,11 +204,11 @@ class OverviewReader:
             if not (message.has_expired(header) or (is_covered and is_covered(header)))
         }
 
-    def _add_agent(self, place: Root, handle: str) -> Findings:
-        """Add a mailbox's summary and its needs."""
-        mailbox_dir, findings, began = layout.mailbox(place.path, handle), Findings(), time.time_ns()
+    def _read_agent(self, place: Root, handle: str, findings: Findings) -> None:
+        """Put a mailbox's summary into `findings`, and add its needs."""
+        mailbox_dir, began = layout.mailbox(place.path, handle), time.time_ns()
         if not boxes.directory(mailbox_dir, "inbox"):
-            return findings
+            return
         record = presence.stored(mailbox_dir)
         activity = presence.activity(mailbox_dir, record, identity=place.ctx.identity)
         mail, unread = OpenRequests(place, handle), self._unread(mailbox_dir, handle)
@@ -200,7 +221,6 @@ class OverviewReader:
         agent.is_guest = record.is_guest
         if handle != HUMAN or unread:
             findings.agent = agent
-            self._overview.agents.append(agent)
         if handle == HUMAN:
             owed = store.owed(mail, RECEIVED)
             self._needs.add_persons_mail(mail, owed, len(written.difference(request.name for request in owed)))
@@ -213,10 +233,9 @@ class OverviewReader:
             self._needs.add_blocked(place, handle, activity)
         may_need_the_person = self._add_troubles(place, handle, record, activity)
         if not _may_change_by_itself(mailbox_dir, record, activity):
-            findings.is_vacant = _is_vacant(place, handle)
+            findings.is_vacant = agent.is_vacant = _is_vacant(place, handle)
             if not (owed or may_need_the_person or (handle == HUMAN and unread)):
                 findings.unread_stamps = _stamps_of_unread(mailbox_dir, unread, began)
-        return findings
 
     def _add_troubles(self, place: Root, handle: str, record: presence.Record, activity: presence.Activity) -> bool:
         """Add the needs of an agent that is paused or has dead letters. True if it is or has any, or is blocked."""
@@ -229,47 +248,40 @@ class OverviewReader:
             self._needs.add_dead_letters(place, handle, wanted)
         return bool(activity.state == "blocked" or pause or dead)
 
-    def _add_requests(self, place: Root, handle: str) -> Evidence | None:
-        """Collect the open requests that an agent has sent, or has from another project.
-
-        If there are none, returns the evidence of that.
-        """
-        mail, open_before = OpenRequests(place, handle), len(self._sent)
+    def _add_requests(self, reading: RootReading, mail: Correspondence) -> None:
+        """Collect the open requests that an agent has sent, or has from another project."""
+        place = reading.place
         for sent, copies in store.awaited(mail, self._warn):
             if open_copies := [copy for copy in copies if copy.is_open]:
-                self._sent.append((mail, sent, open_copies))
-                if clock.age(sent.created) < WEEK:
-                    self._survey.add_active(place, handle)
+                reading.awaited.setdefault(mail.me, []).append((mail, sent, open_copies))
         for received in mail.requests(RECEIVED, SENT) if place.peers else ():
             # Its asker's project shows it too, but that may be on another host, and only we can move it here.
             if received.header.get("reply_project") in place.peers:
-                self._received.append(store.StoredRequest(mail, received, handle, place.path, as_recipient=True))
-        if len(self._sent) > open_before:
-            return None
-        # Any other request that the agent has received is found in its asker's outbox.
-        return mail.evidence_that_all_are_closed((*RECEIVED, *SENT) if place.peers or handle == HUMAN else SENT)
+                reading.received.append(store.StoredRequest(mail, received, mail.me, place.path, as_recipient=True))
 
-    def _judge_requests(self) -> None:
-        for mail, sent, open_copies in self._sent:
+    def _judge_requests(self, readings: list[RootReading]) -> None:
+        """Only once every mailbox has been read, since a request's stall depends on where its recipient runs."""
+        survey = TreeSurvey(self._root, readings)
+        for awaited in (one for reading in readings for of_agent in reading.awaited.values() for one in of_agent):
             try:
-                self._add_sent(mail, sent, open_copies)
+                self._add_sent(survey, *awaited)
             except (AmqError, OSError) as error:
                 self._warn(describe(error))
-        for request in self._received:
+        for request in (request for reading in readings for request in reading.received):
             try:
-                self._add_received(request)
+                self._add_received(survey, request)
             except (AmqError, OSError) as error:
                 self._warn(describe(error))
 
-    def _add_sent(self, mail: Correspondence, sent: Message, open_copies: list[StoredRequest]) -> None:
+    def _add_sent(self, survey: Survey, mail: Correspondence, sent: Message, open_copies: list[StoredRequest]) -> None:
         place = mail.root
-        self._survey.judge(open_copies)
+        survey.judge(open_copies)
         self._overview.requests.append(_summary(mail, sent, Address(sent.sender, session=place.session), open_copies))
         self._needs.add_sent(open_copies)
         self._overview.waits += waits.of_request(place, sent, open_copies)
 
-    def _add_received(self, request: StoredRequest) -> None:
-        self._survey.judge([request])
+    def _add_received(self, survey: Survey, request: StoredRequest) -> None:
+        survey.judge([request])
         self._needs.add_received(request)
         if request.is_open and (asker := Address.for_reply(request.message.header)):
             self._overview.from_other_projects.append(_summary(request.mail, request.message, asker, [request]))

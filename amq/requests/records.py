@@ -118,13 +118,16 @@ class AgentSummary:
         self.seen = seen  # When the agent last did anything, or "".
         self.note = ""  # What it says of itself.
         self.is_guest = False  # Whether it is a worker of the base root, which serves this session too.
+        self.is_vacant = False  # True only if no agent runs there, unless it be a guest.
         self.unread = 0
         self.notices = 0  # How many of the unread messages are amq's own notices, which are no work.
         self.leased = 0
         self.lapsed = 0  # Leases that have run out, and whose mail nobody has taken since.
+        self._json: Json = {}
 
     def to_json(self) -> Json:
-        return {
+        """The same object each time, since a page asks again for thousands of mailboxes that have not changed."""
+        self._json = self._json or {
             "handle": self.address.handle,
             "session": self.address.session,
             "state": self.state,
@@ -137,6 +140,7 @@ class AgentSummary:
             "note": self.note,
             "notices": self.notices,
         } | ({"guest": True} if self.is_guest else {})
+        return self._json
 
 
 class RequestSummary:

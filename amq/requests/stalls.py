@@ -18,15 +18,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from amq.base.message import Message
     from amq.requests.store import StoredRequest
 
 
 class Waiter:
     """An agent's own open requests of the last week, and when the newest answer came that it has yet to read."""
 
-    def __init__(self) -> None:
-        self.awaited: list[StoredRequest] = []
-        self.answered_at = ""
+    def __init__(self, requests: Iterable[StoredRequest] = (), unread: Iterable[Message] = ()) -> None:
+        """`unread` is oldest first."""
+        self.awaited = [request for request in requests if request.keeps_the_asker_waiting]
+        answers = [reply for reply in unread if reply.mail_type == "reply" and not reply.header.get("fyi")]
+        self.answered_at = answers[-1].created if answers else ""
 
 
 class Survey:
@@ -74,16 +77,11 @@ class Survey:
 
     def _read_waiter(self, mailbox_dir: str) -> Waiter:
         root_path, _, handle = mailbox_dir.rpartition("/agents/")
-        waiter = Waiter()
         if handle == layout.HUMAN or layout.is_stand_in(root_path):
-            return waiter  # The person waits for nobody, and what an agent on another host has sent is not known here.
+            return Waiter()  # The person waits for nobody, and what an agent on another host has sent is unknown here.
         mail = OpenRequests.recent(self._root_at(root_path), handle)
-        for _, copies in store.awaited(mail, warn=lambda _: None):
-            waiter.awaited += [copy for copy in copies if copy.keeps_the_asker_waiting]
-        unread = mail.mail(("new", "held"))
-        answers = [reply for reply in unread if reply.mail_type == "reply" and not reply.header.get("fyi")]
-        waiter.answered_at = answers[-1].created if answers else ""
-        return waiter
+        requests = [copy for _, copies in store.awaited(mail, warn=lambda _: None) for copy in copies]
+        return Waiter(requests, mail.mail(("new", "held")))
 
     def waiter(self, mailbox_dir: str) -> Waiter:
         if mailbox_dir not in self._waiters:

@@ -54,6 +54,7 @@ class StoredRequest(model.Request):
         self._home = mail.root  # The root from which its recipient is named.
         self._delivery: tracking.DeliveryState | None = None
         self._agent: presence.Activity | None = None
+        self._recipient: Address | None = None
         id = id_of(copy_name) if copy_name else message.id
         mark = marks.read(self.mailbox_dir, self.name)
         if as_recipient:
@@ -160,6 +161,11 @@ class StoredRequest(model.Request):
     @property
     def recipient(self) -> Address:
         """Its project is "" if that is also the project of whoever looks at the request."""
+        if self._recipient is None:
+            self._recipient = self._find_recipient()
+        return self._recipient
+
+    def _find_recipient(self) -> Address:
         from amq.base.address import Address
 
         own, path = self._home, self.root_path

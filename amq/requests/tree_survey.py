@@ -1,43 +1,40 @@
-"""A survey for a caller who has just looked at every mailbox of a tree, and so knows where not to look again."""
+"""A survey for a caller who has just read every mailbox of a tree, and so knows where not to look again."""
 
 from __future__ import annotations
 
-from amq.base import text
+from amq.base import clock, text
 from amq.queue import guests, layout, whereabouts
+from amq.requests.correspondence import WEEK
 from amq.requests.stalls import Survey, Waiter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from amq.queue.roots import Root
+    from amq.requests.root_reading import RootReading
 
 
 class TreeSurvey(Survey):
-    """Tell it of each root, and of the mailboxes there that may matter, before it judges."""
-
-    def __init__(self, root: Root) -> None:
+    def __init__(self, root: Root, readings: Sequence[RootReading]) -> None:
         super().__init__(root)
-        self._known_roots: set[str] = set()
+        self._readings = {reading.place.path: reading for reading in readings}
         self._occupied: dict[str, list[Root]] = {}  # By handle.
-        self._active: set[str] = set()  # Mailbox directories.
-
-    def add_root(self, place: Root) -> None:
-        self._known_roots.add(place.path)
-
-    def add_occupied(self, place: Root, handle: str) -> None:
-        """A mailbox where an agent may be running."""
-        if not place.session or text.is_name(place.session):
-            self._occupied.setdefault(handle, []).append(place)
-
-    def add_active(self, place: Root, handle: str) -> None:
-        """A mailbox that may have unread mail, or an open request of the last week in its outbox."""
-        self._active.add(layout.mailbox(place.path, handle))
+        for reading in readings:
+            for handle in reading.occupied:
+                if not reading.place.session or text.is_name(reading.place.session):
+                    self._occupied.setdefault(handle, []).append(reading.place)
 
     def _find_sessions(self, base: str, handle: str) -> list[str]:
-        if base not in self._known_roots or guests.is_promised(base, handle):
+        if base not in self._readings or guests.is_promised(base, handle):
             return super()._find_sessions(base, handle)
         return [place.session for place in self._occupied.get(handle, ()) if whereabouts.runs_in(place.path, handle)]
 
     def _read_waiter(self, mailbox_dir: str) -> Waiter:
-        if mailbox_dir.rpartition("/agents/")[0] in self._known_roots and mailbox_dir not in self._active:
-            return Waiter()
-        return super()._read_waiter(mailbox_dir)
+        root_path, _, handle = mailbox_dir.rpartition("/agents/")
+        reading = self._readings.get(root_path)
+        if not reading or handle in reading.unknown or handle == layout.HUMAN:
+            return super()._read_waiter(mailbox_dir)
+        awaited = reading.awaited.get(handle, ())
+        requests = [copy for _, sent, copies in awaited if clock.age(sent.created) < WEEK for copy in copies]
+        return Waiter(requests, reading.unread(handle))

@@ -15,7 +15,7 @@ from amq.mail.mailbox import boxes, receipts
 from amq.queue import layout
 from amq.search import words
 from amq.search.entries import columns, fetch
-from amq.search.stale import Difference
+from amq.search.stale import INODE_BITS, Difference
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -157,13 +157,13 @@ class Update:
     def _read(self, batch: list[_Stale]) -> None:
         files, contents, size = [], dict[object, _Content](), 0
         for _, _, file, box in batch:
-            name, path, content, stamp = os.fsencode(file), box.path(file), None, None
+            name, path, content, stamp, inode = os.fsencode(file), box.path(file), None, None, 0
             box.left -= 1
             try:
                 now, info = time.time_ns(), os.lstat(path)
                 if stat.S_ISDIR(info.st_mode):
                     raise FileNotFoundError
-                fingerprint = cache.fingerprint(info)
+                fingerprint, inode = cache.fingerprint(info), info.st_ino & INODE_BITS
                 key = (name, box.session, fingerprint)
                 if not (content := contents.get(key)):
                     content = contents[key] = _Content(name, path, box.session)
@@ -174,18 +174,18 @@ class Update:
                 continue
             except OSError as error:
                 self._ctx.warn(f"skipped {describe(error)}")
-            files.append((box, name, stamp, content))
+            files.append((box, name, stamp, content, inode))
             if size > _BATCH_BYTES:
                 self._add_docs(list(contents.values()))
                 contents, size = {}, 0
         self._add_docs(list(contents.values()))
         rows = []
-        for box, name, stamp, content in files:
+        for box, name, stamp, content, inode in files:
             doc = content.doc if content else None
             if not doc or stamp is None:  # Unreadable, corrupt or unfinished: look at it again next time.
                 stamp = self._difference.place_stamps[box.session] = None
-            rows.append((box.key, name, stamp, doc))
-        add = "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?)"
+            rows.append((box.key, name, stamp, doc, inode))
+        add = "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?)"
         if self._db.executemany(add, rows).rowcount < len(rows):  # Some were known, with what they held before.
             self._forget((row[:2] for row in rows), are_replaced=True)
             self._db.executemany(add, rows)

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 _PARTS = tuple(f"/{boxes.PATHS[box]}" for box in ("new", "cur", "sent"))
 MOST_CHECKED_FOR_EDITS = 5000  # Files.
+INODE_BITS = 0xFFFF_FFFF  # Those that are stored, so that a sum of inode numbers stays within SQLite's integers.
+_SAMPLE = 300  # Files.
 _EVERY = "WHERE box = ?"
+_AT_RANDOM = f"WHERE box = ? AND stamp IS NOT NULL ORDER BY random() LIMIT {_SAMPLE}"
 _UNSTAMPED = "INDEXED BY files_unstamped WHERE box = ? AND stamp IS NULL"
 
 
@@ -169,24 +172,36 @@ class Difference:
             self._note_gone(Box(session, "", key))
 
     def _compare_box(self, box: Box, old_stamp: cache.Stamp, mailbox_dir: str, name: str) -> None:
-        listed: set[str] = set()
+        inodes: dict[str, int] = {}  # By file name.
         if name == "held":
             box.held = dict(boxes.files(mailbox_dir, name))
-            if listed := set(box.held):  # Held mail can leave without a trace in the other boxes.
+            if inodes := dict.fromkeys(box.held, 0):  # Held mail can leave without a trace in the other boxes.
                 self.place_stamps[box.session] = None
         elif boxes.directory(mailbox_dir, name):
             box.stamp = cache.stamp([box.directory])
             if cache.holds(old_stamp, box.stamp) and not self._is_thorough:
                 return self._recheck(box, _UNSTAMPED)
-            listed = set(os.listdir(box.directory))
-        if box.key:
-            # One string is much quicker to fetch than a row for each name.
-            names = "SELECT CAST(group_concat(name, '/') AS BLOB) FROM files WHERE box = ?"
-            known = set(os.fsdecode(self._db.execute(names, (box.key,)).fetchone()[0] or b"").split("/")) - {""}
-            self.gone += [(box.key, os.fsencode(file)) for file in known - listed]
-            self._recheck(box, _EVERY)  # Any of them may have been replaced by a namesake.
-            listed -= known
-        box.stale += [file for file in listed if file.endswith(".md") and file[0] != "."]
+            with os.scandir(box.directory) as entries:
+                inodes = {entry.name: entry.inode() & INODE_BITS for entry in entries}
+        added = self._compare_known(box, inodes) if box.key else inodes
+        box.stale += [file for file in added if file.endswith(".md") and file[0] != "."]
+
+    def _compare_known(self, box: Box, inodes: dict[str, int]) -> set[str]:
+        """Note which of a changed box's indexed files have gone or changed. Returns the names that are new."""
+        # One string is much quicker to fetch than a row for each name.
+        facts = "SELECT CAST(group_concat(name, '/') AS BLOB), sum(inode) FROM files WHERE box = ?"
+        [(names, old_sum)] = self._db.execute(facts, (box.key,))
+        known = set(os.fsdecode(names).split("/")) if names else set()
+        added, gone = inodes.keys() - known, known.difference(inodes)
+        self.gone += [(box.key, os.fsencode(file)) for file in gone]
+        # A file that was replaced has another inode, which the listing shows without a look at each file.
+        has_only_grown = added and old_sum == sum(inodes.values()) - sum(inodes[file] for file in added)
+        if has_only_grown and not (self._is_thorough or box.held):
+            self._recheck(box, _UNSTAMPED)
+            self._recheck(box, _AT_RANDOM)  # So that a write inside a file, too, is noticed sooner or later.
+        else:
+            self._recheck(box, _EVERY)
+        return added
 
     def _recheck(self, box: Box, which: str) -> None:
         """Mark the indexed files that have changed, or that have no stamp, as stale."""

@@ -1,14 +1,18 @@
-"""Turn times into words, and waits into a picture."""
+"""Turn times and agents into words, and waits into a picture."""
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from dataclasses import dataclass
 
+from markupsafe import Markup
+
 from amq.base import clock, message
 from amq.base.address import Address
-from amq.requests.records import Wait
+from amq.requests.records import AgentSummary, Wait
+from amq.web.forms import field_in
 
 
 @dataclass
@@ -45,6 +49,17 @@ def name_in(address: Address, session: str) -> str:
     if address.project or address.session not in ("", session):
         return str(address)
     return address.handle if address.session == session else f"{address.handle} at the base"
+
+
+@functools.lru_cache(maxsize=4096)  # A page may have a hundred lists of the same agents.
+def _option(agent: Address, state: str, session: str, is_chosen: bool) -> str:
+    label = name_in(agent, session) + ("" if state == "unknown" else f" ({state})")
+    return Markup('<option value="{}" {}>{}</option>').format(field_in(agent, session), "selected" * is_chosen, label)
+
+
+def options(agents: list[AgentSummary], chosen: Address | None, session: str) -> Markup:
+    """For a list in a form of that session: where each agent is, and what it is doing."""
+    return Markup("\n".join(_option(one.address, one.state, session, one.address == chosen) for one in agents))
 
 
 def _seconds(stamp: str) -> float:

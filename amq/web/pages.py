@@ -77,7 +77,7 @@ class Pages:
         self._templates.filters |= {name: getattr(bodies, name) for name in ("body", "plain", "marked", "excerpt")}
         self._templates.filters |= {"diff": diffs.diff, "is_patch": diffs.is_patch}
         self._templates.filters |= {name: getattr(markup, name) for name in ("subject", "topic", "age", "ago", "graph")}
-        self._templates.filters |= {"name_in": markup.name_in, "field_in": forms.field_in}
+        self._templates.filters |= {"name_in": markup.name_in, "options": markup.options, "field_in": forms.field_in}
         self._templates.filters |= {"span": clock.span, "short": message.short, "inert": text.inert}
         self._templates.filters |= {
             name: getattr(message, name) for name in ("author", "byline", "verdict_in_words", "worktree_of")

@@ -23,8 +23,9 @@ from amq.queue.context import Context, user_dir
 from amq.requests import open_requests, overview_cache, store
 from amq.requests import operations as requests
 from amq.requests.correspondence import RECEIVED, Correspondence
-from amq.search import catalog, index_file, indexing
+from amq.search import catalog, index_file, indexing, stale
 from amq.search import operations as search
+from amq.search.tree_view import TreeView
 from amq.search.words import Query
 
 AGENTS, SESSIONS, THREADS = ("ann", "bob", "cy"), ("", "dev", "qa"), ("t0", "t1", "t2")
@@ -499,3 +500,91 @@ def test_a_change_tracker_looks_at_a_sleeping_session_only_now_and_then(app, mon
     later = time.monotonic() + change_tracker.SWEEP + 1
     monkeypatch.setattr(time, "monotonic", lambda: later)
     assert watch.version() != before and [watch.recall(old, "key", work) for _ in range(2)] == [3, 4]
+
+
+def test_an_open_request_is_judged_from_its_own_mail_alone(app, monkeypatch, as_if_large):
+    ann, bob, parsed, parse = app.mailbox("ann"), app.mailbox("bob"), [], message.parse
+    asked = ann.send("bob", "why?", request=True).id
+    note = bob.reply(bob.recv().id, "on it", outcome="progress").id
+    ann.send("cy", "aside")
+    read_all(app, "ann")
+    assert open_ids(app) == ([asked], [asked])
+    with monkeypatch.context() as patch:
+        patch.setattr(open_requests.OpenRequests, "_catch_up", lambda _: pytest.fail("a history was read again"))
+        patch.setattr(message, "parse", lambda *args, **kw: parsed.append(mail := parse(*args, **kw)) or mail)
+        assert [summary.message.id for summary in requests.overview(root_of(app)).requests] == [asked]
+    assert {mail.id for mail in parsed} == {asked, note}
+    bob.reply(asked, "because")
+    read_all(app, "ann")
+    assert open_ids(app) == ([], [])
+
+
+@pytest.mark.parametrize("ending", ["cancel", "answer", "forward", "mark"])
+def test_a_sleeping_session_is_not_read_again_until_one_of_its_requests_moves(app, monkeypatch, as_if_large, ending):
+    app.sessions("old")
+    ann, bob, read, awaited = app.mailbox("ann", "old"), app.mailbox("bob", "old"), [], store.awaited
+    asked = ann.send("bob", "why?", request=True).id
+    app.run("drain --me bob --root", str(app.root / "old"))
+    backdate(app.root / "old", 2)
+    view = TreeView(root_of(app))
+    monkeypatch.setattr(store, "awaited", lambda mail, warn: read.append(mail.root.session) or awaited(mail, warn))
+
+    def waiting_for():
+        let_stamps_settle()
+        view.version()
+        read.clear()
+        return [name for request in requests.overview(view.root).requests for name in request.waiting_for]
+
+    assert waiting_for() == waiting_for() == ["bob"] and "old" not in read
+    if ending == "cancel":
+        ann.cancel(asked)
+    elif ending == "answer":
+        bob.reply(asked, "because")
+        assert waiting_for() == []
+        ann.ack(ann.recv().id)
+    elif ending == "forward":
+        ann.forward(asked, "cy")
+    else:
+        marks.add(str(app.root / "old/agents/bob"), f"{asked}.md", {"fate": "answered"})
+    assert waiting_for() == waiting_for() == (["cy"] if ending == "forward" else [])
+
+
+def test_a_sleeping_sessions_request_shows_where_its_recipient_now_runs(app, as_if_large):
+    app.sessions("old", "new")
+    app.mailbox("ann", "old").send("bob", "why?", request=True)
+    backdate(app.root / "old", 2)
+    view = TreeView(root_of(app))
+
+    def advised():
+        let_stamps_settle()
+        view.version()
+        return [str(need.move_to) for need in requests.overview(view.root).needs]
+
+    assert advised() == advised() == []
+    with presence.wait_for_mail(str(app.root / "new/agents/bob")):
+        assert advised() == ["bob@new"]
+    assert advised() == []
+
+
+@pytest.mark.parametrize("change", ["replaced", "written into, and its folder touched", "written into, in the sample"])
+def test_a_change_to_old_mail_is_noticed_without_a_look_at_each_file(app, monkeypatch, as_if_large, change):
+    monkeypatch.setattr(stale, "MOST_CHECKED_FOR_EDITS", 0)
+    if "sample" not in change:
+        monkeypatch.setattr(stale, "_AT_RANDOM", "WHERE box = ? AND 0")
+    ids, box = fill(app, 4), app.box("bob", "inbox/cur")
+    backdate(app.root, 1)
+
+    def found():
+        let_stamps_settle()
+        return {hit.entry.id for hit in search.search(root_of(app), Query("n0"), search.Criteria(), 0)}
+
+    assert found() == {ids[0]}
+    old = box / f"{ids[3]}.md"
+    (box / ".draft" if change == "replaced" else old).write_bytes(old.read_bytes() + b" n0")
+    if change == "replaced":
+        (box / ".draft").rename(old)
+    if "touched" in change:
+        os.utime(box)
+    else:
+        app.put(own_id(60, 99)[0], box="inbox/cur")
+    assert found() == {ids[0], ids[3]}

@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from amq import layer
-from amq.layers.team import paths
-from amq.layers.team.launch.agent_state import AgentState, lock_in
 
 _Row = Mapping[str, Any]
 _REPLACED_KINDS = ["request", "stalled", "lease", "handover"]  # A launched agent takes up its own work again.
@@ -17,6 +15,8 @@ _REPLACED_KINDS = ["request", "stalled", "lease", "handover"]  # A launched agen
 
 def _ended(queue: layer.Queue, tree: _Row) -> dict[str, list[_Row]]:
     """By session, the agents that `launch` has run there, and that run no more."""
+    from amq.layers.team.launch.agent_state import AgentState, lock_in  # Slow to import, like the others below.
+
     by_session: dict[str, list[_Row]] = {}
     for row in tree["agents"]:
         # A power cut may empty the record by which an agent is known to have gone.
@@ -38,6 +38,8 @@ def _count_requests(tree: _Row, rows: list[_Row]) -> int:
 
 def _is_missed(session: layer.Queue, tree: _Row, row: _Row) -> bool:
     """One that the person has stopped or quit is missed only if it has work open."""
+    from amq.layers.team.launch.agent_state import AgentState
+
     has_mail = row["unread"] > row["notices"] or row["leased"] or row["lapsed"]
     was_meant = AgentState(session, row["handle"]).terminal().get("was_ended_on_purpose")
     # A request from another project shows only as a need.
@@ -47,7 +49,9 @@ def _is_missed(session: layer.Queue, tree: _Row, row: _Row) -> bool:
 
 def _need(session: layer.Queue, tree: _Row, rows: list[_Row]) -> dict[str, object] | None:
     """None if the plan cannot start any of them."""
-    from amq.layers.team.launch.plan import TeamPlan  # Slow to import, and `status` seldom comes here.
+    from amq.layers.team import paths
+    from amq.layers.team.launch.agent_state import AgentState
+    from amq.layers.team.launch.plan import TeamPlan
 
     plan, by_handle = TeamPlan(session.project_dir), {row["handle"]: row for row in rows}
     handles = [agent.handle for agent in plan.agents if agent.handle in by_handle]
