@@ -13,6 +13,7 @@ from functools import partial
 import amq
 from amq import layer
 
+_GATHERING = 0.04  # Seconds. Waking the writing thread for each line would cost a tenth of a quick job.
 _MOST_WAITING = 10_000  # Lines. Further ones are counted, and left out.
 _MOST_REMEMBERED = 1000  # Warnings, each of which is given once.
 
@@ -78,6 +79,8 @@ class Log(logging.Handler):
                 if self._left_out and self._waiting.qsize() <= 1:
                     count, self._left_out = self._left_out, 0
                     layer.tell(f"amq: warning: {count:,} lines were left out, since nothing read the worker's output")
+                if self._waiting.empty():
+                    time.sleep(_GATHERING)
         except amq.AmqError as error:
             self.error = error
 
