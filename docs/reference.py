@@ -105,6 +105,7 @@ PROMISES = {
     "cannot_confine": "The error for an agent that cannot be held to reading, and so is not started.",
     "check_session": "The name without blank space around it. Raises UsageError if no session can have it.",
     "describe_error": "The cause of an `AmqError` or `OSError`, and the next step.",
+    "first_few": "The first `most` items as part of a sentence, such as `a, b and 3 more`.",
     "is_handle": "Whether an agent can have this name.",
     "short_id": "A message's id as amq shows it to people, which commands also take.",
     "format_span": "Seconds in rough words for people, such as `3m`.",

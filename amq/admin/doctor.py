@@ -198,7 +198,7 @@ def _find_root(ctx: Context, given_root: str | None, checks: list[Check]) -> Roo
         checks.append(Check("Root config", "error", error.finding, "amq trust"))
     except AmqError as error:
         amqrc = ctx.nearest(".amqrc")
-        fix = f"${{EDITOR:-vi}} {text.quote(amqrc)}" if amqrc else "amq init --agents alice,bob"
+        fix = text.edit_command(amqrc) if amqrc else "amq init --agents alice,bob"
         checks.append(Check("Root config", "warn" if error.code == "no_root" else "error", str(error), fix))
     return None
 

@@ -111,7 +111,7 @@ class Departure:
                 obstacles.append(f"{name} is running")
             obstacles += [f"{name} has {what}" for what in _waiting_mail(mailbox_dir)]
         if obstacles:
-            shown = ", ".join(obstacles[:10]) + (f" and {len(obstacles) - 10} more" if len(obstacles) > 10 else "")
+            shown = text.first_few(obstacles, 10)
             step = "end what runs, and have the mail read, handed over or purged; `amq status` shows it"
             raise AmqError(f"nothing was removed, because {shown}; {step}", "in_use")
 

@@ -128,6 +128,11 @@ def version() -> tuple[int, int]:
     return int(major), int(minor)
 
 
+def is_object_id(text: str) -> bool:
+    """Whether this is the whole id of a commit or another object, in a repository of either hash."""
+    return len(text) in (40, 64) and not text.strip("0123456789abcdef")
+
+
 def require_version(least: tuple[int, int], purpose: str) -> None:
     """Raise a GitError, which names the `purpose`, if the installed Git is older than this."""
     if (installed := version()) < least:

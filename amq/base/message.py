@@ -6,7 +6,7 @@ import os
 
 from amq.base import clock, codec, fs
 from amq.base.errors import AmqError, Option, Step, UsageError
-from amq.base.text import HUMAN, count, is_handle
+from amq.base.text import HUMAN, count, first_few, is_handle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -394,8 +394,7 @@ def left_out_of(header: Json) -> dict[str, str]:
 
 def with_reasons(left_out: dict[str, str]) -> str:
     """What a patch lacks, as part of a sentence."""
-    named = [f"{path} ({reason})" for path, reason in list(left_out.items())[:_NAMED]]
-    return ", ".join(named) + (f" and {len(left_out) - _NAMED:,} more" if len(left_out) > _NAMED else "")
+    return first_few([f"{path} ({reason})" for path, reason in left_out.items()], _NAMED)
 
 
 def is_digest(value: object) -> bool:

@@ -1,5 +1,11 @@
 """Keep other people's text inert in a path, on a terminal and in a shell."""
 
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
 HUMAN = "user"  # The person's handle. Anyone can send under it: see `Message.by_person`.
 _SHELL_SAFE = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"
 _NAME_CHARS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
@@ -44,7 +50,12 @@ def command(*words: str) -> str:
     return " ".join(map(quote, words))
 
 
-def first_few(items: list[str], most: int) -> str:
+def edit_command(path: str) -> str:
+    """A line of shell that opens a file in the user's editor."""
+    return f"${{EDITOR:-vi}} {quote(path)}"
+
+
+def first_few(items: Sequence[str], most: int) -> str:
     """Such as "a, b and 3 more"."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + more

@@ -59,15 +59,12 @@ def _agents(overview: Overview, root: Root) -> str:
 def _requests(overview: Overview, root: Root) -> str:
     from amq.toolkit import tables
 
-    def first_few(names: list[str]) -> str:
-        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
     short = message.short_ids(request.message.id for request in overview.requests)
     rows = [
         (
             (short[request.message.id], "dim"),
             (_name(request.asker, root), "cyan"),
-            first_few([_name(recipient, root) for recipient in request.recipients]),
+            text.first_few([_name(recipient, root) for recipient in request.recipients], 3),
             clock.ago(request.message.created),
             (" — ".join(filter(None, (request.about[:60], request.problem))), "yellow" if request.problem else ""),
         )

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import TypedDict
 
     from amq.base.codec import Json
+    from amq.hosts.identity import AgentRecord
     from amq.mail.mailbox.inbox import Inbox
 
     class HookRecord(TypedDict, total=False):
@@ -124,6 +125,13 @@ def say_served(mailbox_dir: str, host_pid: int) -> None:
 def served(mailbox_dir: str) -> Json:
     """The `pid` of the host that last loaded amq's tools, when that process was `started`, and `at` what time."""
     return config.read_or_empty(f"{mailbox_dir}/.wake.served")
+
+
+def served_for(mailbox_dir: str, agent: AgentRecord) -> float | None:
+    """Seconds since this very agent loaded amq's tools, or None. After a reboot, another may have had its pid."""
+    record = served(mailbox_dir)
+    is_its_own = record.get("pid") == agent.pid and record.get("started", agent.started) == agent.started
+    return age(record) if is_its_own else None
 
 
 def note_interruption(mailbox_dir: str) -> None:

@@ -46,8 +46,10 @@ __all__ = [
     "command",
     "confirm",
     "describe_error",
+    "edit_command",
     "file_name",
     "find_host",
+    "first_few",
     "format_span",
     "format_time",
     "header_of",
@@ -55,6 +57,7 @@ __all__ = [
     "host_variables",
     "hosts",
     "is_final_fate",
+    "is_git_id",
     "is_handle",
     "locked",
     "make_dir",
@@ -139,8 +142,10 @@ _HOMES = {
     "command": "amq.layer.commands.command",
     "confirm": "amq.toolkit.inputs.confirm",
     "describe_error": "amq.base.errors.describe",
+    "edit_command": "amq.base.text.edit_command",
     "file_name": "amq.layer.queue.file_name",
     "find_host": "amq.hosts.catalog.by_program",
+    "first_few": "amq.base.text.first_few",
     "format_span": "amq.base.clock.span",
     "format_time": "amq.base.clock.stamp",
     "header_of": "amq.layer.queue.header_of",
@@ -148,6 +153,7 @@ _HOMES = {
     "host_variables": "amq.hosts.all_variables",
     "hosts": "amq.hosts.catalog.every",
     "is_final_fate": "amq.requests.model.is_final",
+    "is_git_id": "amq.base.git.is_object_id",
     "is_handle": "amq.base.text.is_handle",
     "locked": "amq.layer.files.locked",
     "make_dir": "amq.layer.files.make_dir",
@@ -201,12 +207,13 @@ if TYPE_CHECKING:
     from amq.base.errors import Step, missing_extra
     from amq.base.errors import describe as describe_error
     from amq.base.git import Git, GitError
+    from amq.base.git import is_object_id as is_git_id
     from amq.base.git import require_version as require_git
     from amq.base.message import short as short_id
     from amq.base.message import whose_words
     from amq.base.state_folder import path as state_path
     from amq.base.text import count as plural
-    from amq.base.text import is_handle, one_line
+    from amq.base.text import edit_command, first_few, is_handle, one_line
     from amq.base.waiting import until as wait_for_files
     from amq.hosts import all_variables as host_variables
     from amq.hosts.catalog import Host

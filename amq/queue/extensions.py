@@ -66,7 +66,7 @@ def survey(root: str) -> tuple[list[Json], list[Json]]:
                 except FileNotFoundError:
                     pass  # A manifest is optional.
                 except AmqError as error:
-                    report(handle, name, path, str(error), f"${{EDITOR:-vi}} {text.quote(f'{root}/{path}')}")
+                    report(handle, name, path, str(error), text.edit_command(f"{root}/{path}"))
     return manifests, diagnostics
 
 

@@ -61,7 +61,7 @@ def _policy(ctx: Context) -> list[Check]:
     try:
         Policy(amqrc)
     except AmqError as error:
-        fix = f"${{EDITOR:-vi}} {text.quote(amqrc.path if amqrc else '.amqrc')}"
+        fix = text.edit_command(amqrc.path if amqrc else ".amqrc")
         return [Check("Host settings", "warn", f"{error}; the defaults apply", fix)]
     return []
 
@@ -113,7 +113,7 @@ def _check(ctx: Context, project: str, host: Host) -> Check | None:
     flags = ["--me", handle] if handle != host.name else []
     fix = text.command("amq", "install", host.name, *flags, *(["--audit"] if audit else []))
     fixes = [fix] if problems else []
-    fixes += dict.fromkeys(f"${{EDITOR:-vi}} {text.quote(blocker.file)}" for blocker in by_hand)
+    fixes += dict.fromkeys(text.edit_command(blocker.file) for blocker in by_hand)
     message = "; ".join([*problems, *map(str, by_hand)])
     return Check(name, "warn", message, " && ".join(fixes))
 

@@ -101,7 +101,7 @@ def start(agent: AgentRecord, open_inbox: OpenInbox) -> None:
     def wake() -> None:
         inbox = open_inbox(agent, "")
         if host.has_socket():
-            return wake_by_own_route(inbox, _SocketRoutes(host, inbox, agent.pid), agent.is_alive)
+            return wake_by_own_route(inbox, _SocketRoutes(host, inbox, agent), agent.is_alive)
         if typing_lock := fs.try_lock(f"{inbox.mailbox_dir}/.wake.typing", file=True):
             with typing_lock, Reader(inbox) as reader:
                 Waker(reader, _TypingRoutes(inbox, agent), Options()).run(agent.is_alive)
@@ -131,16 +131,16 @@ class _TypingRoutes(TerminalRoutes):
 class _SocketRoutes(WakeRoutes):
     """For a host that has a socket on which its MCP servers can submit a prompt."""
 
-    def __init__(self, host: Host, inbox: Inbox, host_pid: int) -> None:
-        self._host, self._inbox, self._host_pid = host, inbox, host_pid
+    def __init__(self, host: Host, inbox: Inbox, agent: AgentRecord) -> None:
+        self._host, self._inbox, self._agent = host, inbox, agent
         self._started = time.monotonic()
 
     def _is_loading(self) -> bool:
         """Whether the host has yet to offer amq's tools to its model. It takes prompts before that."""
-        served = state.served(self._inbox.mailbox_dir)
-        if served.get("pid") != self._host_pid:
+        seconds = state.served_for(self._inbox.mailbox_dir, self._agent)
+        if seconds is None:
             return time.monotonic() < self._started + state.LOADING
-        return state.age(served) < _AFTER_LISTING
+        return seconds < _AFTER_LISTING
 
     def host_will_tell(self, has_mail: bool) -> bool:
         # A turn that the person stops with Esc runs no hook, so "busy" is not believed for ever.

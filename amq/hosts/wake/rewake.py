@@ -99,9 +99,7 @@ class _Waiter:
             time.sleep(_FOR_OTHER_HOOKS)
 
     def _has_tools(self) -> bool:
-        """After a reboot, the note may be that of an earlier process with the same id."""
-        served, agent = state.served(self._hook.inbox.mailbox_dir), self._hook.agent
-        return served.get("pid") == agent.pid and served.get("started", agent.started) == agent.started
+        return state.served_for(self._hook.inbox.mailbox_dir, self._hook.agent) is not None
 
     def _check(self) -> list[str] | None:
         """None to go on waiting; otherwise a list with the notice, which is "" if the host has gone."""

@@ -6,6 +6,7 @@ import glob
 import os
 
 import amq
+from amq import layer
 from amq.layers.ledger import hook_script
 from amq.layers.ledger.git import Checkout, has_no_commits_to_guard
 from amq.layers.ledger.records import GuardChange, Problem
@@ -160,7 +161,7 @@ def finding(directory: str) -> Json | None:
         problem = f"it runs {program}, which is gone, so it refuses commits unless amq is on PATH"
     elif hooks.obstacle():
         problem += f": {hooks.obstacle()}"
-        fix = "${EDITOR:-vi} lefthook.yml" if hooks.is_lefthook else fix
+        fix = layer.edit_command("lefthook.yml") if hooks.is_lefthook else fix
     elif hooks.is_husky and not os.path.exists(hooks.first):
         problem, fix = "husky is not set up in this worktree, so commits are not checked", f"npx husky && {fix}"
     return {"name": "Claim guard", "status": "warn", "message": problem, "fix": fix}

@@ -32,8 +32,6 @@ def describe(checkout: str, project: str) -> str:
         files = [_shown(top, name) for name in uncommitted.paths_in(top, common)]
     except layer.GitError as error:
         return f"{checkout}. amq cannot tell what is not committed there: {error}."
-    changes = ", ".join(files[:_MOST_NAMED]) or "nothing"
-    if len(files) > _MOST_NAMED:
-        changes += f" and {len(files) - _MOST_NAMED} more"
+    changes = layer.first_few(files, _MOST_NAMED) or "nothing"
     place = f"{checkout}, on {f'the branch {branch}' if branch else 'no branch'}, at {commit or 'no commit'}"
     return f"{place}. Not committed there: {changes}."

@@ -6,6 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from amq import layer
+
 
 def same(one: str, other: str) -> bool:
     """Whether both name one file or directory. Those that do not exist are compared by their spelling."""
@@ -38,5 +40,4 @@ def digest(path: str, length: int = 16) -> str:
 
 def some_of(names: Sequence[str], most: int = 3) -> str:
     """The first few of these paths, for one line of text."""
-    shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+    return layer.first_few([name if name.isprintable() else ascii(name) for name in names], most)

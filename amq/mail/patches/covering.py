@@ -7,12 +7,11 @@ modes, renames and whatever the patch has left out, and no setting for diffs can
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection
 from pathlib import Path
 
 from amq.base.errors import UsageError
-from amq.base.git import NO_FETCHING, Git, require_version
+from amq.base.git import NO_FETCHING, Git, is_object_id, require_version
 from amq.mail.patches.checkouts import PATCH_FLAGS, commit_id
 from amq.mail.patches.scratch import ScratchRepository, io_failure, scratch_folder
 
@@ -36,7 +35,7 @@ class History:
         return self._git.line("merge-base", "--all", one, other, allow=_NO).split()
 
     def is_ancestor(self, claimed: str, commit: str) -> bool:
-        is_id = bool(re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", claimed))
+        is_id = is_object_id(claimed)
         return is_id and self._git.attempt("merge-base", "--is-ancestor", claimed, commit).returncode == 0
 
     def patch(self, before: str, after: str) -> bytes:

@@ -17,7 +17,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from amq.base import codec, message
 from amq.base.errors import AmqError, cause
-from amq.base.git import Git, GitError
+from amq.base.git import Git, GitError, is_object_id
 from amq.mail import attachments
 from amq.mail.mailbox import tracking
 from amq.mail.patches import covering, stored
@@ -165,7 +165,7 @@ def _check(sent: Message, facts: Json, root: Root) -> Check:
             return Check(None, f"there is no checkout at {top} any more")
         return Check(None, f"{top} is not a checkout of this project; run `amq status {sent.id}` there")
     checkout = Checkout(top)
-    if not (config.same_dir(checkout.top, top) and re.fullmatch("[0-9a-f]{40,64}", base)):
+    if not (config.same_dir(checkout.top, top) and is_object_id(base)):
         return Check(None, f"{top} is not the checkout that the patch was made in")
     with scratch_folder() as scratch:
         tree = checkout.working_tree(scratch, root.base)

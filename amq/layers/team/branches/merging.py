@@ -83,7 +83,7 @@ class TrialMerges:
 
     def knows(self, claimed: str) -> bool:
         """Whether a text from a message is the id of a commit."""
-        is_id = len(claimed) in (40, 64) and not claimed.strip("0123456789abcdef")
+        is_id = layer.is_git_id(claimed)
         return is_id and self._git.attempt("cat-file", "-e", f"{claimed}^{{commit}}").returncode == 0
 
     def commit_of(self, patch_path: str, base: str) -> str:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 import amq
 from amq import layer
-from amq.layers.team import programs
-from amq.layers.team.landing.outcome import Refusal, listed
+from amq.layers.team import paths, programs
+from amq.layers.team.landing.outcome import Refusal
 from amq.layers.team.landing.scratch import Scratch
 
 TIMEOUT = 30 * 60.0
@@ -60,4 +60,4 @@ def run(check: Sequence[str], project: str, scratch: Scratch, timeout: float, pr
     if failure:
         raise Refusal("check_failed", f"On the merged files, the check {name} {failure.cause}.", failure.output.strip())
     if edited := scratch.edited_files():
-        layer.warn(f"the check has edited {listed(edited)}; those edits do not land")
+        layer.warn(f"the check has edited {paths.some_of(edited, 10)}; those edits do not land")

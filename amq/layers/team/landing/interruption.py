@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -77,7 +76,7 @@ class MoveRecord:
 
     def _is_commit(self, id: str) -> bool:
         """Git prunes a commit that has been on no branch for weeks."""
-        return bool(re.fullmatch("[0-9a-f]{40,64}", id)) and not self._git.attempt("cat-file", "-e", id).returncode
+        return layer.is_git_id(id) and not self._git.attempt("cat-file", "-e", id).returncode
 
     def _clear_locks(self, into: str) -> None:
         """A lock does not name its owner. It is stale if it was taken since the move began, and no Git runs here.

@@ -8,12 +8,12 @@ from pathlib import PurePosixPath
 
 import amq
 from amq import layer
-from amq.layers.team import changes
+from amq.layers.team import changes, paths
 from amq.layers.team.branches.repository import Repository
 from amq.layers.team.changes import Change
 from amq.layers.team.landing import hooks
 from amq.layers.team.landing.interruption import MoveRecord
-from amq.layers.team.landing.outcome import Refusal, last_words, listed
+from amq.layers.team.landing.outcome import Refusal, last_words
 
 _PATIENCE = 5.0  # For an editor's Git, which takes the index's lock for a moment now and then.
 _FAST_FORWARD = ("--ff-only", "--quiet", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
@@ -46,7 +46,7 @@ def require_room(repository: Repository, changed: Mapping[str, Change]) -> None:
     touched = {path for path in edited if not changed.keys().isdisjoint(_with_parents(path))}
     if names := sorted(touched.union(_untracked_in_the_way(repository, changed))):
         step = "Commit, stash or move them, and land again."
-        raise Refusal("local_changes", f"It would overwrite your own changes to {listed(names)}. {step}")
+        raise Refusal("local_changes", f"It would overwrite your own changes to {paths.some_of(names, 10)}. {step}")
 
 
 def has_moved(repository: Repository) -> bool:

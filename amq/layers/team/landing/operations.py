@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import amq
 from amq import layer
-from amq.layers.team import changes, preparing, squashes, submodules, worktrees
+from amq.layers.team import changes, paths, preparing, squashes, submodules, worktrees
 from amq.layers.team.branches import approval, uncommitted
 from amq.layers.team.branches.repository import AgentBranch, Repository
 from amq.layers.team.landing import checking, main_checkout, sending_back
 from amq.layers.team.landing.interruption import MoveRecord
-from amq.layers.team.landing.outcome import Outcome, Refusal, last_words, listed
+from amq.layers.team.landing.outcome import Outcome, Refusal, last_words
 from amq.layers.team.landing.scratch import Scratch
 from amq.layers.team.launch import consent
 from amq.layers.team.upkeep import own_work
@@ -83,7 +83,7 @@ def _require_all_committed(repository: Repository, agent: AgentBranch) -> None:
     step = "Have it commit them, or add --force to land without them."
     if not submodules.recorded(agent.path).keys().isdisjoint(names):  # Committing that would take a change back.
         step += " If a merge has only left a submodule behind, have it run `git submodule update` instead."
-    raise Refusal("uncommitted", f"{agent.handle} has not committed {listed(names)}. {step}")
+    raise Refusal("uncommitted", f"{agent.handle} has not committed {paths.some_of(names, 10)}. {step}")
 
 
 def _fetch_submodule_commits(
@@ -94,7 +94,8 @@ def _fetch_submodule_commits(
     unpushed = submodules.unpushed(agent.path, wanted) if agent.path else {}
     for path, commit in unpushed.items():
         if not (submodules.copy_commit(agent.path, repository.top, path, commit) or force):
-            cause = f"The commit {commit[:8]} of the submodule {listed([path])} is only in {agent.handle}'s worktree."
+            submodule = paths.some_of([path])
+            cause = f"The commit {commit[:8]} of the submodule {submodule} is only in {agent.handle}'s worktree."
             raise Refusal("uncommitted", f"{cause} Have it pushed, or check that submodule out in yours.")
     return list(unpushed)
 
@@ -148,7 +149,7 @@ def _try_once(repository: Repository, agent: AgentBranch, options: _Options) -> 
             return Outcome(False, into, None, "nothing_to_land", f"{agent.branch} has nothing that {into} lacks.")
         _approvers(repository, agent, force=options.force)
         if conflicts:
-            raise Refusal("conflict", f"It conflicts with {into} in {listed(conflicts, 50)}.")
+            raise Refusal("conflict", f"It conflicts with {into} in {paths.some_of(conflicts, 50)}.")
         main_checkout.require_room(repository, changed)  # It is asked again at the end, but a check takes long.
         unpushed = _fetch_submodule_commits(repository, agent, changed, force=options.force)
         commit = _merge_and_check(repository, agent, tree, scratch, options)
@@ -160,7 +161,8 @@ def _try_once(repository: Repository, agent: AgentBranch, options: _Options) -> 
     if any(change.new.is_submodule for change in changed.values()):
         layer.warn("it changes a submodule; run `git submodule update --init --recursive`")
     if unpushed:
-        layer.warn(f"it needs commits in {listed(unpushed)} that may be on no remote; push those before {into}")
+        submodules_named = paths.some_of(unpushed, 10)
+        layer.warn(f"it needs commits in {submodules_named} that may be on no remote; push those before {into}")
     facts = [
         layer.plural(len(changed), "file"),
         f"approved by {' and '.join(approvers)}" if approvers else "not approved",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from subprocess import CompletedProcess
 from typing import Literal, NamedTuple
 
@@ -51,12 +50,6 @@ class Refusal(Exception):
         self.reason: Reason = reason
         self.summary = summary
         self.output = output
-
-
-def listed(names: Sequence[str], most: int = 10) -> str:
-    """File names for a sentence."""
-    shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])
-    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def last_words(done: CompletedProcess[bytes]) -> str:

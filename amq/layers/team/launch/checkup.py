@@ -75,7 +75,7 @@ def check(nearest: Callable[[str], str]) -> dict[str, str] | None:
     if problems := rules.problems(team_plan):
         file = f"{team_plan.project}/{problems[0].partition(':')[0]}"
         finding = {"status": "error", "message": ". ".join(problems[:20])}
-        return {"name": "Team plan", **finding, "fix": f"${{EDITOR:-vi}} {shlex.quote(file)}"}
+        return {"name": "Team plan", **finding, "fix": layer.edit_command(file)}
     if finding := _check_worktrees(team_plan.project):
         return {"name": "Team plan", "status": "warn", **finding}
     if missing := [f"{a.handle} needs {a.command[0]}" for a in team_plan.agents if not probes.locate(a.command[0])]:
