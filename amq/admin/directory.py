@@ -101,7 +101,7 @@ class Directory:
         return {agent.address: agent for agent in running} | self._linked
 
     def _may_run(self, agent: AgentSummary) -> bool:
-        """This spares a look into each old session."""
+        """False if the overview rules that out, which spares a look into each old session."""
         handle = agent.address.handle
         if handle not in self._serves_sessions:
             self._serves_sessions[handle] = guests.is_promised(self._base.path, handle)

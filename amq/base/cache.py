@@ -5,6 +5,9 @@
   has expired, it keeps the time of expiry, and is used only while that time `has_passed`.
 - It is stored with a checksum, so that a damaged one is a miss.
 
+Two changes may show late, since finding them at once would mean reading everything: a write inside an old message
+(`amq.search.stale`) and, on the page, whatever befalls a session that is asleep (`amq.queue.change_tracker`).
+
 The user's cache folder outlives a deleted queue, so a `Memo` there holds only names and times. What people wrote is
 cached inside the queue, by `amq.queue.text_cache`.
 """
@@ -154,7 +157,7 @@ class Memo:
         return os.access(self._folder, os.W_OK)
 
     def _delete_unused(self) -> None:
-        """At most once a day, since a large tree has thousands of memos."""
+        """Delete the memos that have long been unused: at most once a day, since there may be thousands."""
         swept, now = f"{self._folder}.swept", time.time()  # An empty file, whose time is that of the last sweep.
         if fs.exists(swept) and abs(now - os.lstat(swept).st_mtime) < 86_400:
             return

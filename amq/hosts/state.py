@@ -127,7 +127,7 @@ def served(mailbox_dir: str) -> Json:
     return config.read_or_empty(f"{mailbox_dir}/.wake.served")
 
 
-def served_for(mailbox_dir: str, agent: AgentRecord) -> float | None:
+def seconds_since_served(mailbox_dir: str, agent: AgentRecord) -> float | None:
     """Seconds since this very agent loaded amq's tools, or None. After a reboot, another may have had its pid."""
     record = served(mailbox_dir)
     is_its_own = record.get("pid") == agent.pid and record.get("started", agent.started) == agent.started

@@ -33,7 +33,7 @@ class _RootState:
     digest: int  # Of the ctimes of its parts.
     asleep_until: float  # By the monotonic clock; 0 if it is awake.
     answers: dict[str, Any] = field(default_factory=dict)  # These outlast a check that finds no change.
-    until_next_check: dict[str, Any] = field(default_factory=dict)
+    brief_answers: dict[str, Any] = field(default_factory=dict)  # These end with the next check.
 
 
 def _times(paths: Sequence[str]) -> tuple[list[int], int]:
@@ -106,7 +106,7 @@ class ChangeTracker(NoTracker):
 
     def kept_while_asleep(self, root: str) -> dict[str, Any] | None:
         state = self._roots.get(root)
-        return state.until_next_check if state and time.monotonic() < state.asleep_until else None
+        return state.brief_answers if state and time.monotonic() < state.asleep_until else None
 
     def recall(self, root: str, key: str, work_out: Callable[[], T], *, lasting: bool = False) -> T:
         """What `work_out` says of a root. That is kept while the root is asleep or, if `lasting`, for good."""

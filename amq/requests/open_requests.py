@@ -34,6 +34,7 @@ _HISTORY = ("cur", "sent")  # The boxes that only grow.
 _MOST_RECENT = 500
 _WORTH_A_MEMO = 20  # Messages.
 _FEW = 10  # Requests.
+_NEVER_HOLDS = -1  # In evidence, for a file that changed too lately to have a stamp.
 
 
 def _combined(all_evidence: Iterable[Evidence]) -> Evidence:
@@ -43,6 +44,10 @@ def _combined(all_evidence: Iterable[Evidence]) -> Evidence:
         all_stamps |= stamps
         latest = max(latest, deadline)
     return all_stamps, latest
+
+
+def _path_of(mailbox_dir: str, box: str) -> str:
+    return f"{mailbox_dir}/{boxes.PATHS[box]}"
 
 
 def _joined(names: Iterable[str]) -> str:
@@ -59,7 +64,7 @@ def _bears_on(mail: Message, request_ids: set[str]) -> bool:
 
 
 class _History:
-    """What the memo says of the boxes in `_HISTORY`. While its stamp holds, a box has no other `live` mail."""
+    """What the memo says of the boxes in `_HISTORY`. A box whose stamp holds has no other `live` mail."""
 
     def __init__(self, peers: dict[str, str]) -> None:
         self.peers = peers
@@ -76,7 +81,7 @@ class _History:
 
 
 class LiveMail(Correspondence):
-    """As `OpenRequests`, for a caller who has kept what `OpenRequests.still_live` said, and knows that it holds."""
+    """As `OpenRequests`, for a caller who has kept what `OpenRequests.mail_to_watch` said."""
 
     def __init__(self, root: Root, me: str, live: LiveNames) -> None:
         super().__init__(root, me)
@@ -88,6 +93,12 @@ class LiveMail(Correspondence):
     def _names(self, box: str) -> list[str]:
         return self._live.get(box, [])
 
+    def is_still_whole(self, evidence: Evidence) -> bool:
+        """False if mail has been read since the evidence was checked. An answer would then be in no box that we see."""
+        self.mail(("new", "held"))  # First, since mail moves from there.
+        cur = _path_of(self.mailbox_dir, "cur")
+        return cache.all_hold({cur: evidence[0][cur]}, 0)
+
 
 class OpenRequests(Correspondence):
     """For finding open and stuck requests only: it may lack one that is closed, and the replies to it."""
@@ -95,6 +106,7 @@ class OpenRequests(Correspondence):
     def __init__(self, root: Root, me: str, since: str = "", most: int = 0) -> None:
         super().__init__(root, me, since, most)
         self._memo = cache.Memo(user_dir("cache"), "recent" if since else "requests", self.mailbox_dir)
+        self._began = time.time_ns()
 
     @classmethod
     def recent(cls, root: Root, me: str) -> OpenRequests:
@@ -143,7 +155,7 @@ class OpenRequests(Correspondence):
             listed = set(self._in_reach(os.listdir(directory))) if directory else set()
             finished = self._in_reach(_split(history.finished[box]))
             live = listed.difference(finished)
-            if len(live) + len(finished) != len(listed):
+            if len(live) + len(finished) != len(listed):  # Not all that is finished was listed.
                 return False
             history.live[box] = boxes.only_mail(directory, live)
         return True
@@ -159,7 +171,7 @@ class OpenRequests(Correspondence):
         return not set(requests).isdisjoint(_split(history.cited))
 
     def _catch_up(self) -> _History:
-        stamps = {box: cache.stamp([self._path_of(box)]) for box in _HISTORY}
+        stamps = {box: cache.stamp([_path_of(self.mailbox_dir, box)]) for box in _HISTORY}
         history = self._history = self._load_history()
         changed: Sequence[str] = [box for box in _HISTORY if not cache.holds(history.stamps[box], stamps[box])]
         if not self._list_live(history, changed) or self._is_contradicted(history):
@@ -175,9 +187,6 @@ class OpenRequests(Correspondence):
             history.floor = self._floor
             self._memo.save(vars(history))
         return history
-
-    def _path_of(self, box: str) -> str:
-        return f"{self.mailbox_dir}/{boxes.PATHS[box]}"
 
     def _has_been_read(self, reply: Message, asker: str) -> bool:
         """Until then it can be cancelled or expire, and the request is owed again."""
@@ -245,9 +254,17 @@ class OpenRequests(Correspondence):
                     by_request[box, mail.id] = self._evidence_of_closing(mail, box) if may_be_closed else None
         return by_request
 
+    def _ids_of_copies(self, sent: Message) -> list[str]:
+        """An answer to a forwarded copy may cite only that copy."""
+        try:
+            return [copy.id for first in store.of_sent(self, sent) for copy in first.chain]
+        except (AmqError, OSError):
+            return []  # Whoever lists the requests meets this error too, and reports it.
+
     def _needed(self, by_request: dict[tuple[str, str], Evidence | None]) -> set[str]:
-        """The ids of the requests that may need attention, and of those that cite one, which need their answers too."""
+        """The ids of the requests that may need attention, of their forwarded copies, and of requests that cite one."""
         ids = {id for (_, id), evidence in by_request.items() if evidence is None}
+        ids.update([id for sent in self.box("sent") if sent.id in ids for id in self._ids_of_copies(sent)])
         to_visit = list(ids)
         while to_visit:
             citing = {mail.id for mail in self.citing(to_visit.pop(), boxes.ALL) if message.is_request(mail.header)}
@@ -282,17 +299,26 @@ class OpenRequests(Correspondence):
         self._was_cut.clear()
         Correspondence.refresh(self)
 
-    def still_live(self, in_boxes: Sequence[str]) -> tuple[LiveNames, Evidence]:
-        """The mail to read for those requests in these boxes that may need attention, and the evidence for that.
+    def _stamps_of_unreadable(self, history: _History) -> dict[str, cache.Stamp]:
+        """By path. Mending such a file does not change its folder, and it may turn out to be a request or an answer."""
+        stamps = {}
+        for box in _HISTORY:
+            for name in set(history.live[box]).difference(mail._name for mail in self.box(box)):
+                path = f"{_path_of(self.mailbox_dir, box)}/{name}"
+                stamps[path] = cache.stamp([path], read_at=self._began)
+        return stamps
 
-        There are no names, not even empty lists, if all the requests are closed.
+    def mail_to_watch(self, in_boxes: Sequence[str]) -> tuple[LiveNames | None, Evidence]:
+        """The mail that bears on those requests in these boxes which may need attention. None if all are closed.
+
+        That stays so while the evidence holds, and the mailbox gets no mail.
         """
         by_request = self._evidence_by_request(in_boxes)
         history, needed = self._current_history(), self._needed(by_request)
-        stamps, deadline = _combined([history.evidence, *filter(None, by_request.values())])
-        if not needed:
-            return {}, (stamps, deadline)
-        # The caller may check the mailbox only now and then, but an answer that has been read must not be overlooked.
-        stamps |= {self._path_of(box): -1 if stamp is None else stamp for box, stamp in history.stamps.items()}
-        live = {box: sorted(mail._name for mail in self.box(box) if _bears_on(mail, needed)) for box in _HISTORY}
-        return live, (stamps, deadline)
+        stamps, names = self._stamps_of_unreadable(history), None
+        if needed:
+            # The caller may check the mailbox only now and then, but must not overlook an answer that has been read.
+            stamps |= {_path_of(self.mailbox_dir, box): stamp for box, stamp in history.stamps.items()}
+            names = {box: sorted(mail._name for mail in self.box(box) if _bears_on(mail, needed)) for box in _HISTORY}
+        of_files = {path: _NEVER_HOLDS if stamp is None else stamp for path, stamp in stamps.items()}
+        return names, _combined([history.evidence, *filter(None, by_request.values()), (of_files, 0)])

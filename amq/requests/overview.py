@@ -158,11 +158,13 @@ class OverviewReader:
         if not known.is_vacant:
             reading.occupied.append(handle)
         if known.unread_stamps is None:
-            reading.is_settled = False
+            reading.needs_each_look = True
         if known.unread_stamps is None or known.unread_stamps:
             reading.with_unread.add(handle)
         if known.evidence is None:
-            reading.unknown.add(handle)
+            reading.skipped.add(handle)
+        if known.live:
+            reading.with_live_mail.add(handle)
 
     def _read_mailbox(self, reading: RootReading, handle: str, known: Findings) -> Findings:
         """Read from the files whatever is not `known`."""
@@ -173,9 +175,10 @@ class OverviewReader:
             else:
                 findings.agent, findings.unread_stamps = known.agent, known.unread_stamps
                 findings.is_vacant = known.is_vacant
-            if known.evidence is not None:
-                if known.live:
-                    self._add_requests(reading, LiveMail(place, handle, known.live))
+            live_mail = LiveMail(place, handle, known.live) if known.live else None
+            if known.evidence is not None and (not live_mail or live_mail.is_still_whole(known.evidence)):
+                if live_mail:
+                    self._add_requests(reading, live_mail)
                 findings.live, findings.evidence = known.live, known.evidence
             elif self._is_out_of_time():
                 return findings
@@ -183,7 +186,7 @@ class OverviewReader:
                 self._add_requests(reading, mail := OpenRequests(place, handle))
                 # Any other request that the agent has received is found in its asker's outbox.
                 in_boxes = (*RECEIVED, *SENT) if place.peers or handle == HUMAN else SENT
-                findings.live, findings.evidence = mail.still_live(in_boxes)
+                findings.live, findings.evidence = mail.mail_to_watch(in_boxes)
         except (AmqError, OSError) as error:
             self._warn(describe(error))
         self._cache.update(place, handle, findings)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     # An agent's state, since when, when it was seen, its unread mail and notices, and whether it is a guest.
     _Row = tuple[AgentState, str, str, int, int, bool]
     # A mailbox's row, the stamps of its unread files, whether it is vacant, its live mail and its evidence.
-    _Facts = tuple[_Row | None, dict[str, int] | None, bool, LiveNames, Evidence | None]
+    _Facts = tuple[_Row | None, dict[str, int] | None, bool, LiveNames | None, Evidence | None]
     _Stored = tuple[cache.Stamp, _Facts]
 
 # The mailbox's own directory shows a change of presence, and a reader that has begun to wait. Mail becomes a dead
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 _STAMPED_PARTS = ("", "/inbox/new", "/inbox/cur", "/outbox/sent")
 _WORTH_KEEPING = 100  # Mailboxes.
 _SAVE_EVERY = 10  # Seconds, in a program that stays running.
-_FORMAT = 3
+_FORMAT = 4
 _NOTHING_TO_CHECK: Evidence = ({}, 0)
 # Most mailboxes of most sessions are like this. They share this one object, which is therefore saved only once.
-_NEVER_USED: _Facts = (("unknown", "", "", 0, 0, False), {}, True, {}, _NOTHING_TO_CHECK)
+_NEVER_USED: _Facts = (("unknown", "", "", 0, 0, False), {}, True, None, _NOTHING_TO_CHECK)
 
 
 class Findings:
@@ -43,8 +43,8 @@ class Findings:
         self.agent: AgentSummary | None = None
         # By path. While these hold too, so does `agent`. None if that must be read each time.
         self.unread_stamps: dict[str, int] | None = None
-        self.is_vacant = False  # Whether no agent runs there, unless it be a guest.
-        self.live: LiveNames = {}  # The read and sent mail that bears on its open requests, if it has any.
+        self.is_vacant = False  # Whether no agent runs there, except perhaps a guest.
+        self.live: LiveNames | None = None  # The read and sent mail that bears on its open requests, if it has any.
         self.evidence: Evidence | None = None  # That its other requests are closed. None if they have not been read.
 
 

@@ -118,7 +118,7 @@ class AgentSummary:
         self.seen = seen  # When the agent last did anything, or "".
         self.note = ""  # What it says of itself.
         self.is_guest = False  # Whether it is a worker of the base root, which serves this session too.
-        self.is_vacant = False  # True only if no agent runs there, unless it be a guest.
+        self.is_vacant = False  # True only if no agent runs there, except perhaps a guest.
         self.unread = 0
         self.notices = 0  # How many of the unread messages are amq's own notices, which are no work.
         self.leased = 0

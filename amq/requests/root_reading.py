@@ -6,6 +6,7 @@ import time
 
 from amq.base import cache
 from amq.mail.mailbox import boxes, marks
+from amq.queue import layout
 from amq.requests.correspondence import Correspondence
 
 TYPE_CHECKING = False
@@ -22,7 +23,7 @@ _PARTS = ("", boxes.PATHS["new"], boxes.PATHS["cur"], marks.BOX)
 
 
 class RootReading:
-    """Its mailboxes are given by their handles."""
+    """The agents and the open requests of one root. In its lists and sets, a handle stands for a mailbox."""
 
     def __init__(self, place: Root) -> None:
         self.place = place
@@ -31,8 +32,9 @@ class RootReading:
         self.received: list[StoredRequest] = []  # Requests from other projects.
         self.occupied: list[str] = []  # An agent may be running there.
         self.with_unread: set[str] = set()  # These may have unread mail.
-        self.unknown: set[str] = set()  # Their requests were not read, for an error or for lack of time.
-        self.is_settled = True  # False if a mailbox must be read at each look, as when it has a need of its own.
+        self.with_live_mail: set[str] = set()  # These have a request that is open, or may be so again.
+        self.skipped: set[str] = set()  # Their requests were not read, for an error or for lack of time.
+        self.needs_each_look = False  # Whether a mailbox must be read each time, as when it has a need of its own.
         self._began = time.time_ns()
         self._stamps: dict[str, int] = {}
         self._unread: dict[str, list[Message]] = {}
@@ -44,19 +46,19 @@ class RootReading:
         return self._unread.get(handle, [])
 
     def prepare_to_keep(self) -> bool:
-        """False if it must be read again at the next look, even if the session sleeps."""
-        if not self.is_settled or self.occupied or self.unknown or self.received:
+        """Take the stamps for `still_holds`. False if the root must be read at each look, even while it sleeps."""
+        if self.needs_each_look or self.occupied or self.skipped or self.received:
             return False
         requests = [copy for awaited in self.awaited.values() for _, _, copies in awaited for copy in copies]
         if any(request.root_path != self.place.path or "expires" in request.message.header for request in requests):
             return False
-        mailboxes = {mailbox for request in requests for mailbox in (request.mailbox_dir, request.mail.mailbox_dir)}
-        for path in (f"{mailbox}/{part}" for mailbox in mailboxes for part in _PARTS):
+        handles = self.with_live_mail.union(request.handle for request in requests)
+        for path in (f"{layout.mailbox(self.place.path, handle)}/{part}" for handle in handles for part in _PARTS):
             if (stamp := cache.stamp([path], read_at=self._began)) is None:
                 return False
             self._stamps[path] = stamp
         return True
 
     def still_holds(self) -> bool:
-        """A sleeping session is checked only now and then, but a person who closes a request wants to see it go."""
+        """Whether its requests are unchanged. A person who closes one must not wait for the session's next check."""
         return cache.all_hold(self._stamps, 0)

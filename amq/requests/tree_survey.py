@@ -33,7 +33,7 @@ class TreeSurvey(Survey):
     def _read_waiter(self, mailbox_dir: str) -> Waiter:
         root_path, _, handle = mailbox_dir.rpartition("/agents/")
         reading = self._readings.get(root_path)
-        if not reading or handle in reading.unknown or handle == layout.HUMAN:
+        if not reading or handle in reading.skipped or handle == layout.HUMAN:
             return super()._read_waiter(mailbox_dir)
         awaited = reading.awaited.get(handle, ())
         requests = [copy for _, sent, copies in awaited if clock.age(sent.created) < WEEK for copy in copies]

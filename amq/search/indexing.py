@@ -15,7 +15,7 @@ from amq.mail.mailbox import boxes, receipts
 from amq.queue import layout
 from amq.search import words
 from amq.search.entries import columns, fetch
-from amq.search.stale import INODE_BITS, Difference
+from amq.search.stale import INODE_MASK, Difference
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ class Update:
                 now, info = time.time_ns(), os.lstat(path)
                 if stat.S_ISDIR(info.st_mode):
                     raise FileNotFoundError
-                fingerprint, inode = cache.fingerprint(info), info.st_ino & INODE_BITS
+                fingerprint, inode = cache.fingerprint(info), info.st_ino & INODE_MASK
                 key = (name, box.session, fingerprint)
                 if not (content := contents.get(key)):
                     content = contents[key] = _Content(name, path, box.session)

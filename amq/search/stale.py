@@ -16,13 +16,13 @@ from amq.queue import layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import sqlite3
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from amq.queue.roots import Root
 
 _PARTS = tuple(f"/{boxes.PATHS[box]}" for box in ("new", "cur", "sent"))
 MOST_CHECKED_FOR_EDITS = 5000  # Files.
-INODE_BITS = 0xFFFF_FFFF  # Those that are stored, so that a sum of inode numbers stays within SQLite's integers.
+INODE_MASK = 0xFFFF_FFFF  # The bits that are stored, so that a sum of inode numbers stays within SQLite's integers.
 _SAMPLE = 300  # Files.
 _EVERY = "WHERE box = ?"
 _AT_RANDOM = f"WHERE box = ? AND stamp IS NOT NULL ORDER BY random() LIMIT {_SAMPLE}"
@@ -95,6 +95,10 @@ def unstamp_edited(db: sqlite3.Connection, places: Sequence[Root], since: str) -
         db.executemany("UPDATE places SET stamp = NULL WHERE session = ?", sessions)
         db.execute("COMMIT")
     return bool(edited)
+
+
+def _named_as_mail(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.endswith(".md") and name[0] != "."]
 
 
 def _is_empty(directory: str) -> bool:
@@ -182,20 +186,21 @@ class Difference:
             if cache.holds(old_stamp, box.stamp) and not self._is_thorough:
                 return self._recheck(box, _UNSTAMPED)
             with os.scandir(box.directory) as entries:
-                inodes = {entry.name: entry.inode() & INODE_BITS for entry in entries}
-        added = self._compare_known(box, inodes) if box.key else inodes
-        box.stale += [file for file in added if file.endswith(".md") and file[0] != "."]
+                inodes = {entry.name: entry.inode() & INODE_MASK for entry in entries}
+        added = self._compare_known(box, inodes) if box.key else _named_as_mail(inodes)
+        box.stale += added
 
-    def _compare_known(self, box: Box, inodes: dict[str, int]) -> set[str]:
-        """Note which of a changed box's indexed files have gone or changed. Returns the names that are new."""
+    def _compare_known(self, box: Box, inodes: dict[str, int]) -> list[str]:
+        """Note which of a changed box's indexed files have gone or changed. Returns the names of its new mail."""
         # One string is much quicker to fetch than a row for each name.
         facts = "SELECT CAST(group_concat(name, '/') AS BLOB), sum(inode) FROM files WHERE box = ?"
         [(names, old_sum)] = self._db.execute(facts, (box.key,))
         known = set(os.fsdecode(names).split("/")) if names else set()
-        added, gone = inodes.keys() - known, known.difference(inodes)
+        unknown, gone = inodes.keys() - known, known.difference(inodes)
+        added = _named_as_mail(unknown)
         self.gone += [(box.key, os.fsencode(file)) for file in gone]
         # A file that was replaced has another inode, which the listing shows without a look at each file.
-        has_only_grown = added and old_sum == sum(inodes.values()) - sum(inodes[file] for file in added)
+        has_only_grown = added and old_sum == sum(inodes.values()) - sum(inodes[file] for file in unknown)
         if has_only_grown and not (self._is_thorough or box.held):
             self._recheck(box, _UNSTAMPED)
             self._recheck(box, _AT_RANDOM)  # So that a write inside a file, too, is noticed sooner or later.

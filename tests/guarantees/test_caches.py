@@ -529,24 +529,24 @@ def test_a_sleeping_session_is_not_read_again_until_one_of_its_requests_moves(ap
     view = TreeView(root_of(app))
     monkeypatch.setattr(store, "awaited", lambda mail, warn: read.append(mail.root.session) or awaited(mail, warn))
 
-    def waiting_for():
+    def look():
         let_stamps_settle()
         view.version()
         read.clear()
-        return [name for request in requests.overview(view.root).requests for name in request.waiting_for]
+        return waiting_for(view.root)
 
-    assert waiting_for() == waiting_for() == ["bob"] and "old" not in read
+    assert look() == look() == ["bob"] and "old" not in read
     if ending == "cancel":
         ann.cancel(asked)
     elif ending == "answer":
         bob.reply(asked, "because")
-        assert waiting_for() == []
+        assert look() == []
         ann.ack(ann.recv().id)
     elif ending == "forward":
         ann.forward(asked, "cy")
     else:
         marks.add(str(app.root / "old/agents/bob"), f"{asked}.md", {"fate": "answered"})
-    assert waiting_for() == waiting_for() == (["cy"] if ending == "forward" else [])
+    assert look() == look() == (["cy"] if ending == "forward" else [])
 
 
 def test_a_sleeping_sessions_request_shows_where_its_recipient_now_runs(app, as_if_large):
@@ -578,6 +578,7 @@ def test_a_change_to_old_mail_is_noticed_without_a_look_at_each_file(app, monkey
         let_stamps_settle()
         return {hit.entry.id for hit in search.search(root_of(app), Query("n0"), search.Criteria(), 0)}
 
+    (box / ".DS_Store").touch()
     assert found() == {ids[0]}
     old = box / f"{ids[3]}.md"
     (box / ".draft" if change == "replaced" else old).write_bytes(old.read_bytes() + b" n0")
@@ -588,3 +589,60 @@ def test_a_change_to_old_mail_is_noticed_without_a_look_at_each_file(app, monkey
     else:
         app.put(own_id(60, 99)[0], box="inbox/cur")
     assert found() == {ids[0], ids[3]}
+
+
+def waiting_for(root):
+    let_stamps_settle()
+    return [name for request in requests.overview(root).requests for name in request.waiting_for]
+
+
+def test_an_answer_that_cites_only_a_forwarded_copy_counts_while_another_is_awaited(app, as_if_large):
+    ann, bob, cy = (app.mailbox(handle) for handle in AGENTS)
+    ann.send(["bob", "user"], "why?", request=True, thread="t0")
+    bob.forward(bob.recv().id, "cy")
+    cy.send("ann", "because", refs=[cy.recv().id])
+    read_all(app, "ann")
+    assert [waiting_for(root_of(app)) for _ in range(3)] == [["user"]] * 3
+
+
+@pytest.mark.parametrize("box, when_mended", [("inbox/cur", []), ("outbox/sent", ["bob"])])
+def test_a_request_or_answer_that_is_mended_in_place_counts_at_once(app, as_if_large, box, when_mended):
+    ann, bob = app.mailbox("ann"), app.mailbox("bob")
+    ann.send("bob", "why?", request=True)
+    if box == "inbox/cur":
+        bob.reply(bob.recv().id, "because")
+        read_all(app, "ann")
+    [path] = app.box("ann", box).iterdir()
+    whole = path.read_bytes()
+    path.write_bytes(whole[:20])
+    assert waiting_for(root_of(app)) == waiting_for(root_of(app)) != when_mended
+    path.write_bytes(whole)
+    assert waiting_for(root_of(app)) == when_mended
+
+
+def test_an_answer_that_is_read_during_a_look_still_counts(app, monkeypatch, as_if_large):
+    bob, mailboxes = app.mailbox("bob"), overview_cache.OverviewCache.mailboxes
+    app.mailbox("ann").send("bob", "why?", request=True)
+    bob.reply(bob.recv().id, "because")
+    assert waiting_for(root_of(app)) == []
+
+    def then_read(*arguments):
+        checked = mailboxes(*arguments)
+        read_all(app, "ann")
+        return checked
+
+    monkeypatch.setattr(overview_cache.OverviewCache, "mailboxes", then_read)
+    assert waiting_for(root_of(app)) == []
+
+
+def test_a_request_in_a_sleeping_session_is_open_again_once_its_unread_answer_is_cancelled(app, as_if_large):
+    app.sessions("old")
+    bob = app.mailbox("bob", "old")
+    app.mailbox("ann", "old").send("bob", "why?", request=True)
+    answer = bob.reply(bob.recv().id, "because").id
+    backdate(app.root / "old", 2)
+    let_stamps_settle()
+    (view := TreeView(root_of(app))).version()
+    assert waiting_for(view.root) == waiting_for(view.root) == []
+    bob.cancel(answer)
+    assert waiting_for(view.root) == ["bob"]

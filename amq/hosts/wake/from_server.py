@@ -137,7 +137,7 @@ class _SocketRoutes(WakeRoutes):
 
     def _is_loading(self) -> bool:
         """Whether the host has yet to offer amq's tools to its model. It takes prompts before that."""
-        seconds = state.served_for(self._inbox.mailbox_dir, self._agent)
+        seconds = state.seconds_since_served(self._inbox.mailbox_dir, self._agent)
         if seconds is None:
             return time.monotonic() < self._started + state.LOADING
         return seconds < _AFTER_LISTING

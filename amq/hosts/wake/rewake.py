@@ -99,7 +99,7 @@ class _Waiter:
             time.sleep(_FOR_OTHER_HOOKS)
 
     def _has_tools(self) -> bool:
-        return state.served_for(self._hook.inbox.mailbox_dir, self._hook.agent) is not None
+        return state.seconds_since_served(self._hook.inbox.mailbox_dir, self._hook.agent) is not None
 
     def _check(self) -> list[str] | None:
         """None to go on waiting; otherwise a list with the notice, which is "" if the host has gone."""

@@ -9,13 +9,15 @@ from typing import Any
 
 from amq import layer
 
+# The rest of the layer is imported where it is used: that is slow, and `status` seldom needs it.
+
 _Row = Mapping[str, Any]
 _REPLACED_KINDS = ["request", "stalled", "lease", "handover"]  # A launched agent takes up its own work again.
 
 
 def _ended(queue: layer.Queue, tree: _Row) -> dict[str, list[_Row]]:
     """By session, the agents that `launch` has run there, and that run no more."""
-    from amq.layers.team.launch.agent_state import AgentState, lock_in  # Slow to import, like the others below.
+    from amq.layers.team.launch.agent_state import AgentState, lock_in
 
     by_session: dict[str, list[_Row]] = {}
     for row in tree["agents"]:
