@@ -7,6 +7,7 @@ file that is unreadable, corrupt or so new that it may still grow, and for the r
 from __future__ import annotations
 
 import os
+import time
 
 from amq.base import cache
 from amq.base.errors import AmqError, describe
@@ -25,7 +26,7 @@ MOST_CHECKED_FOR_EDITS = 5000  # Files.
 INODE_MASK = 0xFFFF_FFFF  # The bits that are stored, so that a sum of inode numbers stays within SQLite's integers.
 _SAMPLE = 300  # Files.
 _EVERY = "WHERE box = ?"
-_AT_RANDOM = f"WHERE box = ? AND stamp IS NOT NULL ORDER BY random() LIMIT {_SAMPLE}"
+_RUN = "WHERE box = ? AND name >= ? AND stamp IS NOT NULL ORDER BY name LIMIT ?"
 _UNSTAMPED = "INDEXED BY files_unstamped WHERE box = ? AND stamp IS NULL"
 
 
@@ -195,22 +196,25 @@ class Difference:
         # One string is much quicker to fetch than a row for each name.
         facts = "SELECT CAST(group_concat(name, '/') AS BLOB), sum(inode) FROM files WHERE box = ?"
         [(names, old_sum)] = self._db.execute(facts, (box.key,))
-        known = set(os.fsdecode(names).split("/")) if names else set()
-        unknown, gone = inodes.keys() - known, known.difference(inodes)
+        known = os.fsdecode(names).split("/") if names else []
+        unknown = inodes.keys() - known
         added = _named_as_mail(unknown)
-        self.gone += [(box.key, os.fsencode(file)) for file in gone]
+        if len(inodes) - len(unknown) < len(known):
+            self.gone += [(box.key, os.fsencode(file)) for file in known if file not in inodes]
         # A file that was replaced has another inode, which the listing shows without a look at each file.
         has_only_grown = added and old_sum == sum(inodes.values()) - sum(inodes[file] for file in unknown)
-        if has_only_grown and not (self._is_thorough or box.held):
+        if has_only_grown and len(known) > _SAMPLE and not (self._is_thorough or box.held):
             self._recheck(box, _UNSTAMPED)
-            self._recheck(box, _AT_RANDOM)  # So that a write inside a file, too, is noticed sooner or later.
+            # Another run of files each time, so that a write inside a file, too, is noticed sooner or later.
+            start = max(0, time.time_ns() // 1000 % (len(known) + _SAMPLE) - _SAMPLE)
+            self._recheck(box, _RUN, os.fsencode(known[start]), _SAMPLE)
         else:
             self._recheck(box, _EVERY)
         return added
 
-    def _recheck(self, box: Box, which: str) -> None:
+    def _recheck(self, box: Box, which: str, *values: object) -> None:
         """Mark the indexed files that have changed, or that have no stamp, as stale."""
-        stamps = dict(self._db.execute(f"SELECT name, stamp FROM files {which}", (box.key,)))
+        stamps = dict(self._db.execute(f"SELECT name, stamp FROM files {which}", (box.key, *values)))
         if not stamps:
             return
         box.stale += [os.fsdecode(name) for name, kept in stamps.items() if kept is None]

@@ -569,8 +569,7 @@ def test_a_sleeping_sessions_request_shows_where_its_recipient_now_runs(app, as_
 @pytest.mark.parametrize("change", ["replaced", "written into, and its folder touched", "written into, in the sample"])
 def test_a_change_to_old_mail_is_noticed_without_a_look_at_each_file(app, monkeypatch, as_if_large, change):
     monkeypatch.setattr(stale, "MOST_CHECKED_FOR_EDITS", 0)
-    if "sample" not in change:
-        monkeypatch.setattr(stale, "_AT_RANDOM", "WHERE box = ? AND 0")
+    monkeypatch.setattr(stale, "_SAMPLE", 2 if "sample" in change else 0)
     ids, box = fill(app, 4), app.box("bob", "inbox/cur")
     backdate(app.root, 1)
 
@@ -588,6 +587,10 @@ def test_a_change_to_old_mail_is_noticed_without_a_look_at_each_file(app, monkey
         os.utime(box)
     else:
         app.put(own_id(60, 99)[0], box="inbox/cur")
+    for number in range(100, 200) if "sample" in change else ():
+        if ids[3] in found():
+            break
+        app.put(own_id(60, number)[0], box="inbox/cur")
     assert found() == {ids[0], ids[3]}
 
 
