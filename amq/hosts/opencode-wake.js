@@ -20,7 +20,13 @@ const typed = (api) => {
 }
 
 const ring = async (api, signal) => {
-  while (!signal.aborted && !(api.state.ready && typed(api) === "")) await sleep(200)
+  const prompt = () => (api.state.ready ? typed(api) : undefined)
+  while (!signal.aborted && prompt() !== "") {
+    const draft = prompt()
+    await sleep(200)
+    // A draft that has just been submitted must reach the model first, or the doorbell would be its last word.
+    if (draft && prompt() === "") await sleep(3000)
+  }
   await api.client.tui.appendPrompt({ text: DOORBELL })
   for (let tries = 0; tries < 20 && typed(api) !== DOORBELL; tries++) await sleep(50)
   if (typed(api) === DOORBELL) await api.client.tui.submitPrompt()
