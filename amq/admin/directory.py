@@ -96,9 +96,8 @@ class Directory:
     @cached_property
     def _running(self) -> dict[Address, AgentSummary]:
         """In this tree, and then in linked projects."""
-        here = (agent for agent in self._seen if agent.state != "gone" and self._may_run(agent))
-        running = (agent for agent in here if self.is_an_agent(agent) and self._runs(agent.address))
-        return {agent.address: agent for agent in running} | self._linked
+        running = (agent for agent in self._seen if agent.state != "gone" and self._runs(agent.address))
+        return {agent.address: agent for agent in running if self.is_an_agent(agent)} | self._linked
 
     def _may_run(self, agent: AgentSummary) -> bool:
         """False if the overview rules that out, which spares a look into each old session."""

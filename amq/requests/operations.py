@@ -288,7 +288,7 @@ def _has_mail(agent: AgentSummary) -> bool:
 
 
 def _has_been_used(agent: AgentSummary) -> bool:
-    return bool(agent.seen or agent.state != "unknown" or agent.unread or agent.leased or agent.lapsed)
+    return bool(agent.seen or agent.state != "unknown" or _has_mail(agent))
 
 
 def _less_repeats_of_workers(agents: list[AgentSummary]) -> list[AgentSummary]:

@@ -133,16 +133,21 @@ class OverviewReader:
 
     def _reading_of(self, place: Root) -> RootReading:
         kept: dict[str, RootReading] | None = place.ctx.tracker.kept_while_asleep(place.path)
-        key = f"overview {self._places[0].peers}" if kept is not None else ""
-        if kept and key in kept and kept[key].still_holds():
+        if kept is None:
+            return self._read_root(place)
+        key = f"overview {self._places[0].peers}"
+        if key in kept and kept[key].still_holds():
             return kept[key]
-        reading, warnings_before = RootReading(place), self._warnings
+        kept.pop(key, None)
+        warnings_before, reading = self._warnings, self._read_root(place)
+        if self._warnings == warnings_before and reading.prepare_to_keep():
+            kept[key] = reading
+        return reading
+
+    def _read_root(self, place: Root) -> RootReading:
+        reading = RootReading(place)
         for handle, known in self._cache.mailboxes(place).items():
             self._add_mailbox(reading, handle, known)
-        if kept is not None:
-            kept.pop(key, None)
-            if self._warnings == warnings_before and reading.prepare_to_keep():
-                kept[key] = reading
         return reading
 
     def _add_mailbox(self, reading: RootReading, handle: str, known: Findings | None) -> None:

@@ -46,7 +46,10 @@ def is_large(places: Sequence[Root]) -> bool:
 
 
 class FileScan:
-    """Gives the same answers as an `Index`, by reading every header."""
+    """Gives the same answers as an `Index`, by reading every header.
+
+    A caller that reports unreadable files itself turns `warns` off.
+    """
 
     def __init__(self, places: Sequence[Root], *, warns: bool) -> None:
         self._places, self._warns = places, warns
@@ -130,11 +133,7 @@ def query(
     *,
     words: str | None = None,
     thorough: bool = False,
-    warns: bool = True,
 ) -> T:
-    """What `use` makes of one root, or of all the roots of a tree. If the index fails, it is called a second time.
-
-    A caller that reports unreadable files itself turns `warns` off.
-    """
+    """What `use` makes of one root, or of all the roots of a tree. If the index fails, it is called a second time."""
     answer = from_index(places, use, budget, words=words, thorough=thorough)
-    return use(FileScan(places, warns=warns)) if answer is None else answer
+    return use(FileScan(places, warns=True)) if answer is None else answer

@@ -17,7 +17,7 @@ from amq.queue import layout
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import sqlite3
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Sequence
 
     from amq.queue.roots import Root
 
@@ -96,10 +96,6 @@ def unstamp_edited(db: sqlite3.Connection, places: Sequence[Root], since: str) -
         db.executemany("UPDATE places SET stamp = NULL WHERE session = ?", sessions)
         db.execute("COMMIT")
     return bool(edited)
-
-
-def _named_as_mail(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name.endswith(".md") and name[0] != "."]
 
 
 def _is_empty(directory: str) -> bool:
@@ -188,7 +184,7 @@ class Difference:
                 return self._recheck(box, _UNSTAMPED)
             with os.scandir(box.directory) as entries:
                 inodes = {entry.name: entry.inode() & INODE_MASK for entry in entries}
-        added = self._compare_known(box, inodes) if box.key else _named_as_mail(inodes)
+        added = self._compare_known(box, inodes) if box.key else boxes.named_as_mail(inodes)
         box.stale += added
 
     def _compare_known(self, box: Box, inodes: dict[str, int]) -> list[str]:
@@ -198,7 +194,7 @@ class Difference:
         [(names, old_sum)] = self._db.execute(facts, (box.key,))
         known = os.fsdecode(names).split("/") if names else []
         unknown = inodes.keys() - known
-        added = _named_as_mail(unknown)
+        added = boxes.named_as_mail(unknown)
         if len(inodes) - len(unknown) < len(known):
             self.gone += [(box.key, os.fsencode(file)) for file in known if file not in inodes]
         # A file that was replaced has another inode, which the listing shows without a look at each file.

@@ -54,12 +54,16 @@ def names(directory: str, warn: Callable[[str], None] | None = None) -> list[str
     return file_names
 
 
+def named_as_mail(listed: Iterable[str]) -> list[str]:
+    """Those of these names that a message's file may have."""
+    return [name for name in listed if name.endswith(".md") and name[0] != "."]
+
+
 def only_mail(directory: str, listed: Collection[str]) -> list[str]:
     """The message files among some names from `os.listdir`, which is quicker than `names` where few are wanted."""
     if len(listed) > 100:
         return list(set(names(directory)).intersection(listed))
-    likely = (name for name in listed if name.endswith(".md") and name[0] != ".")
-    return [name for name in likely if stat.S_ISREG(fs.mode_of(f"{directory}/{name}"))]
+    return [name for name in named_as_mail(listed) if stat.S_ISREG(fs.mode_of(f"{directory}/{name}"))]
 
 
 def directory(mailbox_dir: str, box: str) -> str:
