@@ -45,6 +45,23 @@ def has_ended(process):
         return True
 
 
+def is_gone(pid):
+    try:
+        return has_ended(psutil.Process(int(pid)))
+    except psutil.NoSuchProcess:
+        return True
+
+
+def files_with(text, top):
+    """Programs that are still running may rename their temporary files meanwhile."""
+    found = []
+    for path in top.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_file() and text.encode() in path.read_bytes():
+                found.append(path)
+    return found
+
+
 def with_file_calls(patch, stand_in):
     """Have `amq.base.fs` use a stand-in for `os`, and sync through it on any system. See also test_macos.py."""
     patch.setattr(fs, "os", stand_in)

@@ -9,7 +9,7 @@ import types
 
 import pytest
 from alert_listener import Listener
-from support import AMQ
+from support import AMQ, files_with
 
 from amq.alerts import desktop, sending, targets, via_apprise
 from amq.base import secret_files, state_folder
@@ -54,7 +54,7 @@ def test_a_url_gets_a_test_and_its_secret_is_in_one_private_file(app, home, list
     assert status == "warn" and "json://..." in words and "error 500" in words
     assert listener.secret not in failed.out + failed.err + words
 
-    holders = [path for path in home.rglob("*") if path.is_file() and listener.secret.encode() in path.read_bytes()]
+    holders = files_with(listener.secret, home)
     assert holders == [home / SETTING]
     assert [stat.S_IMODE(path.stat().st_mode) for path in (holders[0], holders[0].parent)] == [0o600, 0o700]
     assert secret_files.reason(str(holders[0]))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import AMQ, eventually, need
+from support import AMQ, eventually, files_with, need
 from test_start import Terminal, heard
 
 from amq.base import codec
@@ -90,7 +90,7 @@ def test_a_first_dialog_blocks_the_agent_until_its_named_choice_is_pressed(app, 
     assert remote.look(root, "bob").where == f"the terminal {os.ttyname(person.slave)}"
     eventually(lambda: activity(app) == "blocked (a dialog on its screen)")
     assert [need["kind"] for need in app.json("status")["needs_you"]] == ["blocked"]
-    assert not any(b"rm secrets" in path.read_bytes() for path in app.root.rglob("*") if path.is_file())
+    assert files_with("rm secrets", app.root) == []
 
     person.type(b"\x1b[B")
     eventually(lambda: "❯ 2." in remote.look(root, "bob").screen)

@@ -11,7 +11,7 @@ import time
 
 import psutil
 import pytest
-from support import AMQ, eventually, need
+from support import AMQ, eventually, is_gone, need
 
 from amq.hosts import state
 from amq.hosts.wake import screen
@@ -42,13 +42,6 @@ def record(app):
     path = app.box("bob", ".wake.lock")
     eventually(path.exists)
     return json.loads(path.read_text())
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def script(app, name, body):
@@ -111,7 +104,7 @@ def test_an_agent_is_woken_for_its_backlog_and_for_new_mail_and_leaves_no_waker(
     lock = record(app)
     assert tmux("display-message", "-p", "#{pane_pid} #{pane_tty}") == f"{lock['owner_pid']} {lock['tty']}\n"
     os.kill(lock["owner_pid"], signal.SIGKILL)
-    eventually(lambda: not is_running(lock["pid"]))
+    eventually(lambda: is_gone(lock["pid"]))
     assert app.json("wake check --me bob")["wake_status"] == "missing"
 
 
@@ -212,7 +205,7 @@ def test_a_waker_started_by_a_shell_types_for_the_agent_only_and_ends_with_the_s
     tmux("send-keys", tmux.agent, "Enter")
     eventually(lambda: lines(app) == [state.DOORBELL])
     os.kill(int(tmux("display-message", "-p", "#{pane_pid}")), signal.SIGKILL)
-    eventually(lambda: not is_running(pid))
+    eventually(lambda: is_gone(pid))
 
 
 def test_an_inherited_pane_is_not_typed_into(app, tmux):
@@ -262,7 +255,7 @@ def test_a_hung_injector_ends_with_the_agent(app):
     pids = [record(app)["pid"], *lines(app, "pids")]
     agent.kill()
     agent.wait()
-    eventually(lambda: not any(map(is_running, pids)), 4)
+    eventually(lambda: all(map(is_gone, pids)), 4)
 
 
 def test_the_lock_says_who_is_alive_and_the_pid_does_not(app):

@@ -164,7 +164,11 @@ class Window:
 
     def close(self):
         """As a person closes a terminal: whatever runs in it gets a hang-up."""
-        foreground = [process for process in self.processes() if process.terminal()]
+        foreground = []
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):  # Hooks come and go.
+                if process.terminal():
+                    foreground.append(process)
         self.tmux("kill-session")
         assert psutil.wait_procs(foreground, 20)[1] == []
 
@@ -205,8 +209,8 @@ class Rig:
         shutil.rmtree(self.home)
 
     def processes(self):
-        """Everything that was started in this rig, daemons too."""
-        found = psutil.process_iter(["environ"])
+        """Everything that was started in this rig, daemons too. Read their `.info`, since any may end first."""
+        found = psutil.process_iter(["cmdline", "environ", "name", "ppid", "status"])
         return [process for process in found if (process.info["environ"] or {}).get("HOME") == str(self.home)]
 
     def run(self, *argv, cwd=None):

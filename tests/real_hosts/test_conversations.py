@@ -39,7 +39,9 @@ def test_every_started_host_wakes_unprompted_and_asks_another_and_leaves_nothing
         converse(window, HOSTS[(index + step) % len(HOSTS)])
     for window in windows:
         window.close()
-    wait_for(lambda: set(rig.processes()) <= before, lambda: [p.cmdline() for p in set(rig.processes()) - before], 20)
+    wait_for(
+        lambda: set(rig.processes()) <= before, lambda: [p.info["cmdline"] for p in set(rig.processes()) - before], 20
+    )
 
 
 def test_the_readmes_quick_start(rig):

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -52,7 +53,7 @@ def kill_tmux_and_resume(rig, team):
     """Each agent has been sent a question meanwhile, and answers it in the conversation that it had."""
     rig.settle()
     rig.tmux("kill-server")
-    wait_for(lambda: not launched(rig), lambda: f"still there: {[p.cmdline() for p in launched(rig)]}")
+    wait_for(lambda: not launched(rig), lambda: f"still there: {[p.info['cmdline'] for p in launched(rig)]}")
     mailbox = rig.mailbox(session=SESSION)
     asked = [mailbox.send(handle, "catch up", kind="question").id for handle in team]
     assert dispositions(amq(rig, f"session resume {SESSION}")) == dict.fromkeys(team, "resumed")
@@ -176,7 +177,8 @@ def test_the_readmes_team_comes_back_hands_over_and_stops(rig):
     agents["lead"].say("Have coder do finish the parser")
     agents["coder"].shows("I read: finish the parser")
     for process in agents["coder"].processes():
-        process.kill()
+        with suppress(psutil.NoSuchProcess):  # It may have ended with its parent.
+            process.kill()
     wait_for(lambda: [n for n in amq(rig, "status")["needs_you"] if n["kind"] == "launch"], "no advice")
     done = amq(rig, "handover coder --to tester")
     assert (done["to"], len(done["requests"]), done["claims"]) == ("tester", 1, ["parser.py"])
@@ -192,8 +194,8 @@ def test_the_readmes_team_comes_back_hands_over_and_stops(rig):
     bystander = rig.window("sleep 600")
     [sleeper] = wait_for(bystander.processes, "no sleep")
     amq(rig, STOP.partition("#")[0].removeprefix("amq "))
-    left = [process for process in rig.processes() if process.status() != psutil.STATUS_ZOMBIE]
-    assert sleeper in left and {process.name() for process in left} <= {"tmux: server", "bash", "sleep"}
+    left = [process for process in rig.processes() if process.info["status"] != psutil.STATUS_ZOMBIE]
+    assert sleeper in left and {process.info["name"] for process in left} <= {"tmux: server", "bash", "sleep"}
     assert draft.read_text() == "half done\n"
 
 

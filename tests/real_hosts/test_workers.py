@@ -4,11 +4,10 @@ import json
 import re
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import hostile
-import psutil
 import pytest
 from rig import HOSTS, wait_for
 
@@ -28,7 +27,9 @@ def worker(rig, host, *flags):
             out, err = process.communicate(timeout=30)
             print(out, err)
     assert (process.returncode, err) == (0, "") and " failed " not in out
-    assert [found.name() for found in rig.processes() if "tmux" not in found.name() + str(found.parent())] == []
+    left = rig.processes()
+    tmux = {found.pid for found in left if "tmux" in found.info["name"]}
+    assert [found.info["name"] for found in left if not tmux & {found.pid, found.info["ppid"]}] == []
 
 
 def ask(rig, body, *flags):
@@ -38,11 +39,7 @@ def ask(rig, body, *flags):
 
 
 def sleepers(rig):
-    found = []
-    for process in rig.processes():
-        with suppress(psutil.Error):
-            found += [process] if process.cmdline() == ["sleep", "654"] else []
-    return found
+    return [process for process in rig.processes() if process.info["cmdline"] == ["sleep", "654"]]
 
 
 @pytest.mark.parametrize(

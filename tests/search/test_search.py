@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import bound_by_modes, letter
+from support import bound_by_modes, files_with, letter
 
 from amq.base import message
 from amq.queue import text_cache
@@ -225,10 +225,6 @@ def test_racing_first_searches_agree(queue):
     queue.put("m", body="needle")
     racers = [queue.start("search needle --json") for _ in range(6)]
     assert [queue.finish(racer).json["count"] for racer in racers] == [1] * 6
-
-
-def files_with(word, top):
-    return [path for path in top.rglob("*") if path.is_file() and word.encode() in path.read_bytes()]
 
 
 def test_the_cache_is_private_untouched_by_send_and_goes_with_its_queue(app, home, cache):

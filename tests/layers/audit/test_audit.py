@@ -12,6 +12,7 @@ from pathlib import Path
 
 import obsigna
 import pytest
+from support import files_with
 from test_faults import FAULTS, Case, Rig
 from test_faults import test_an_error_at_any_step_loses_nothing as errors
 
@@ -291,7 +292,7 @@ def test_each_event_is_sealed_once_and_no_content_with_it(app, audit, monkeypatc
     assert [action["timestamp"] for action in sealed] == sorted(action["timestamp"] for action in sealed)
     assert keys.digest(f'["sent","","ann","{first}"]'.encode()) in [action["idempotency_key"] for action in sealed]
     assert {path: data for path, data in app.snapshot().items() if "/extensions/audit" not in path} == before
-    assert not any(b"MARKER" in path.read_bytes() for path in audit.home.rglob("*") if path.is_file())
+    assert files_with("MARKER", audit.home) == []
     assert app.json("doctor")["extension_manifests"][0]["unowned"] == []
 
     audit("seal --recheck")

@@ -13,7 +13,7 @@ from contextlib import closing
 
 import pytest
 from disk import Disk
-from support import eventually, with_file_calls
+from support import eventually, files_with, with_file_calls
 from test_mcp import anyio_backend, call, connect, refusal  # noqa: F401
 
 import amq
@@ -39,7 +39,7 @@ def app(app):
         f"{PROPOSE} {id} {flags}", input=data, **options
     )
     app.refused = lambda line, status=1, **options: app.json(line, status=status, **options)["error"]["code"]
-    app.marked = lambda: [p for p in app.root.rglob("*") if p.is_file() and b"MARKER" in p.read_bytes()]
+    app.marked = lambda: files_with("MARKER", app.root)
     app.answers = lambda: [(a["state"], a["reason_code"]) for a in app.json("effect intake")["requests"]]
     app.store = app.root / "extensions/effect/state.sqlite"
     return app

@@ -80,8 +80,8 @@ class Team(Project):
         return self.finish(self.popen(["tmux", *words]), status).out
 
     def processes(self):
-        """All that has been started from here."""
-        found = psutil.process_iter(["environ", "status"])
+        """All that has been started from here. Read their `.info`, since any may end before it is asked."""
+        found = psutil.process_iter(["cmdline", "environ", "name"])
         sockets = self.env["TMUX_TMPDIR"]
         return [p for p in found if (p.info["environ"] or {}).get("TMUX_TMPDIR", "").startswith(sockets)]
 

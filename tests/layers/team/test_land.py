@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 from landing_support import BRANCH, CODER, EXHAUSTIVE, TESTER, Shop, exhaustive
-from support import eventually, has_ended, need
+from support import eventually, has_ended, is_gone, need
 
 import amq
 from amq import layer
@@ -236,7 +236,7 @@ class TestWhatGoesBack:
         check = "sleep 600 & echo $! > ~/pid; wait"
         assert "had not ended after" in diverged.refusal("--timeout", "0.2s", "--check", check)["summary"]
         for pid in diverged.sh("cat ~/pid", status=None).out.split():
-            assert not psutil.pid_exists(int(pid)) or has_ended(psutil.Process(int(pid)))
+            assert is_gone(pid)
 
     @exhaustive
     def test_a_check_that_prints_without_end(self, diverged):

@@ -8,7 +8,7 @@ import sys
 
 import psutil
 import pytest
-from support import eventually, linux_only, need
+from support import eventually, is_gone, linux_only, need
 
 HOOK = """echo '{{"hook_event_name": "{}", "session_id": "{}", "source": "{}"}}' | amq hook claude > /dev/null\n"""
 
@@ -23,13 +23,6 @@ def by_hand(team, line="launch", *words):
     for command in report["commands"]:
         team.sh(command["line"], cwd="/")
     return report
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture

@@ -3,16 +3,14 @@
 import hashlib
 import shutil
 
-import psutil
 import pytest
-from support import eventually, need
+from support import eventually, is_gone, need
 
 pytestmark = pytest.mark.slow
 
 
 def survivors(starts):
-    alive = {process.pid for process in psutil.process_iter(["status"]) if process.info["status"] != "zombie"}
-    return sorted(handle for handle, start in starts.items() if start["pid"] in alive)
+    return sorted(handle for handle, start in starts.items() if not is_gone(start["pid"]))
 
 
 @pytest.mark.parametrize("move", ["rename", "copy and delete"])

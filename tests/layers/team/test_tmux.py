@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
 from support import eventually, need
@@ -25,10 +26,14 @@ def traces(team, secret):
     """The files, command lines and parts of the tmux server that have a value."""
     tops = (team.home, team.home.parent / "tmp")
     files = [path for top in tops for path in top.rglob("*") if path.is_file() and not path.is_symlink()]
-    places = {str(path): path.read_bytes().decode("latin-1") for path in files if path.name != "starts"}
+    places = {}
+    for path in files:
+        if path.name != "starts":
+            with suppress(FileNotFoundError):  # The team is running, and renames its temporary files.
+                places[str(path)] = path.read_bytes().decode("latin-1")
     for process in team.processes():
-        places[f"command line {process.pid}"] = " ".join(process.cmdline())
-        if process.name().startswith("tmux"):
+        places[f"command line {process.pid}"] = " ".join(process.info["cmdline"] or [])
+        if process.info["name"].startswith("tmux"):
             places["server"] = str(process.info["environ"])
     for command in ("show-environment -g", "show-environment", "list-panes -a -F #{pane_start_command}"):
         places[command] = team.tmux(*command.split(), status=None)

@@ -11,7 +11,7 @@ from functools import partial
 
 import psutil
 import pytest
-from support import eventually, has_ended
+from support import eventually, has_ended, is_gone
 from worker_support import fate, kinds, once, state
 
 # It starts a child that ignores SIGTERM and a daemon that has left its session and its parent.
@@ -142,7 +142,7 @@ def test_a_background_child_neither_holds_a_job_up_nor_outlives_it(app):
     app.send()
     once(app, "(while :; do echo tick >&2; sleep 0.02; done) & echo $!")
     pid = int(app.mailbox("ann").recv().body)
-    eventually(lambda: not psutil.pid_exists(pid) or are_gone([psutil.Process(pid)]))
+    eventually(lambda: is_gone(pid))
 
 
 # Without its variables, a program looks as a system program does on macOS, which hides them.
@@ -155,8 +155,7 @@ def test_a_failed_job_leaves_no_daemon(app, how):
     app.send()
     daemon = f'import subprocess; print(subprocess.Popen(["sleep", "600"], {how}).pid)'
     once(app, f"[ -e pid ] || {{ {sys.executable} -c '{daemon}' > pid 2>&1; exit 1; }}")
-    pid = int((app.path / "pid").read_text())
-    assert not psutil.pid_exists(pid) or are_gone([psutil.Process(pid)])
+    assert is_gone((app.path / "pid").read_text())
 
 
 def test_a_worker_that_wakes_to_find_its_job_taken_stops_it(app):
