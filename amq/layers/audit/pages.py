@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _PATIENCE = 2.0  # Seconds that a page waits for a verdict on a long chain.
 _LONG = 1 << 20  # Bytes.
-_UNFINISHED = b'"fingerprint": null'  # In the note of a check that has not reached the end.
+_UNFINISHED = b'"fingerprint": null'  # In the note of a check that has met a break, or has not reached the end.
 
 
 class _Verdict(NamedTuple):
@@ -86,7 +86,7 @@ def _status(queue: layer.Queue) -> dict[str, object]:
 
 
 def _is_unchanged_since_verified(directory: str) -> bool:
-    """Each append and each check that passes writes the note `verified`, and one that fails deletes it."""
+    """Each append and each check writes the note `verified`."""
     try:
         verified_at = os.stat(note := f"{directory}/verified").st_ctime_ns
         if _UNFINISHED in (layer.read_file(note, 1 << 26) or b""):

@@ -64,6 +64,8 @@ class Check:
             return
         with suppress(OSError):  # Damage by the disk keeps the fingerprint, which the next append would trust.
             os.unlink(self._note_path)
+        self._note = b""
+        self._save(None)  # The next check begins at the break, and so is quick enough for `status`.
 
     @property
     def length(self) -> int:
@@ -151,6 +153,7 @@ class Check:
             return layer.cache.fingerprint(os.stat(self._path)) == self._fingerprint
 
     def _save(self, fingerprint: int | None) -> None:
+        """`fingerprint` is None unless the whole chain has been found sound."""
         note = {"length": self.length, "end": self._end, "last_size": self._last_size, "digest": self._digest.hex()}
         note |= {"key": self._walk.key.raw.hex(), "checkpoints": self._witnessed, "fingerprint": fingerprint}
         data = layer.cache.pack(json.dumps(note).encode(), self._first.raw)

@@ -76,6 +76,21 @@ def test_signatures_are_checked_once_unless_the_note_of_that_is_damaged(audit, f
     assert (audit("status")["state"], len(checked), audit("verify")["length"]) == ("open", 8, 8)
 
 
+def test_a_break_that_has_been_found_is_found_again_at_once(app, audit, five, monkeypatch):
+    """`status` waits only a moment for a verdict, which is too short to check a long chain from its start."""
+    edit_line(audit, 4, b"success", b"failure")
+    assert audit("status", status=1)["broken_at"] == 4
+    checked, step = [], verify.Walk.step
+    monkeypatch.setattr(verify.Walk, "step", lambda walk, line: checked.append(line) or step(walk, line))
+    for _ in range(2):
+        assert audit("status", status=1)["broken_at"] == 4
+    assert checked == [audit.file().read_bytes().splitlines(keepends=True)[3]] * 2
+    assert [need["kind"] for need in app.json("status")["needs_you"]] == ["audit"]
+
+    edit_line(audit, 2, b"success", b"failure")
+    assert audit("status", status=1)["broken_at"] == 2
+
+
 def types(directory):
     lines = Path(directory).read_bytes().splitlines()
     return [json.loads(line)["credentialSubject"]["action"]["type"].removeprefix("local.amq.") for line in lines]
