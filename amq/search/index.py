@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
 
-_VERSION = 7  # In the file's name, so that two versions of amq do not rebuild each other's.
+_VERSION = 8  # In the file's name, so that two versions of amq do not rebuild each other's.
 # A place is a root. A doc is a message in one root, and a file is a copy of it in one box. `mentions` has the short
 # forms of a doc's id and of the ids that it cites. A doc is `worded` once its text is in `words`.
 _TABLES = (

@@ -274,12 +274,12 @@ def test_an_edit_to_mail_with_a_generated_name_is_found(queue, edit):
     assert found(queue, "thimble") == [path.stem]
 
 
-@pytest.mark.parametrize("link", ["", "index-7.sqlite"])
+@pytest.mark.parametrize("link", ["", "index-8.sqlite"])
 def test_a_link_in_place_of_the_cache_is_not_followed(app, home, cache, link):
     app.put("m", body="needle")
-    assert found(app, "needle") == ["m"] and (cache / "index-7.sqlite").exists()
+    assert found(app, "needle") == ["m"] and (cache / "index-8.sqlite").exists()
     (outside := home / "outside").mkdir()
-    (outside / "index-7.sqlite").touch()
+    (outside / "index-8.sqlite").touch()
     (cache / link).unlink() if link else shutil.rmtree(cache)
     (cache / link).symlink_to(outside / link)
     assert found(app, "needle") == ["m"]
