@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from rig import HOSTS, wait_for
 
+from amq.hosts import state
+
 README = Path(__file__).parents[2] / "README.md"
 COLOURS = {"256 colours": {"FORCE_COLOR": "2"}, "true colour": {"COLORTERM": "truecolor"}}
 
@@ -105,6 +107,34 @@ def test_neither_a_draft_nor_a_dialog_is_disturbed(rig, host):
     assert window.is_at_dialog() and not (rig.app / "ran").exists()
     window.keys("Enter")
     wait_for(lambda: (rig.app / "ran").exists() and not rig.unread(host), lambda: window.screen)
+
+
+SLOW_PLUGIN = """
+export const Slow = async () => ({
+  "chat.message": async (_, { parts }) => {
+    if (parts.some((part) => part.text?.includes("my own words"))) await new Promise((go) => setTimeout(go, 1000))
+  },
+})
+"""
+
+
+@pytest.mark.release
+def test_a_prompt_that_is_slow_to_reach_opencodes_model_is_not_overtaken_by_a_wake(rig):
+    rig.install("opencode")
+    (rig.app / ".opencode/plugins/slow.js").write_text(SLOW_PLUGIN)
+    window = rig.open("amq start opencode", tmux=False)
+    rig.ask("opencode", "wake")
+    rig.settle()
+    window.type("These are my own words")
+    window.shows("These are my own words")
+    rig.mailbox().send("opencode", "beside a draft")
+    time.sleep(4)
+    before = len(rig.model.turns("opencode"))
+    window.keys("Enter")
+    first, *_ = wait_for(lambda: rig.model.turns("opencode")[before:], lambda: window.screen)
+    prompt = "\n".join(event.text for event in first.turn)
+    assert "my own words" in prompt and state.DOORBELL not in prompt
+    wait_for(lambda: not rig.unread("opencode"), lambda: window.screen)
 
 
 @pytest.mark.release
