@@ -13,6 +13,8 @@ from amq import layer
 from amq.layers.team import squashes
 from amq.layers.team.branches.repository import Repository
 
+OLDEST_GIT = (2, 38)  # For `git merge-tree --write-tree`.
+SOME_FOLDER = "."  # Some conflicts are about a folder, and Git names no file for them.
 _MOST_COMMITS = 50  # Each costs a merge.
 _MOST_FILES = 200  # They must fit on a command line.
 # The user's own config could name a merge driver. Git merges a file whose driver it does not know as plain text.
@@ -26,6 +28,18 @@ class Merge(NamedTuple):
     conflicts: list[str]
 
 
+def try_merge(git: layer.Git, ours: str, theirs: str, *flags: str) -> Merge:
+    """No checkout is touched. Raises GitError."""
+    done = git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *flags, ours, theirs)
+    if done.returncode not in (0, 1) or not done.stdout:
+        layer.require_git(OLDEST_GIT, "trying a merge")
+        raise layer.GitError(f"git says: {' '.join(os.fsdecode(done.stderr).split())[:500]}")
+    tree, *names = os.fsdecode(done.stdout).split("\0")[:-1]
+    if done.returncode and not names:
+        return Merge(tree, [SOME_FOLDER])
+    return Merge(tree, names)
+
+
 class TrialMerges:
     """Get one from `trial_merges`. Its methods take commits' ids, raise GitError, and are safe in several threads."""
 
@@ -37,15 +51,7 @@ class TrialMerges:
         self._scratch.copy_squashes()
 
     def merge(self, ours: str, theirs: str) -> Merge:
-        flags = ("--write-tree", "--name-only", "--no-messages", "--allow-unrelated-histories", "-z")
-        done = self._git.attempt("merge-tree", *flags, ours, theirs)
-        if done.returncode not in (0, 1) or not done.stdout:
-            layer.require_git((2, 38), "trying a merge")
-            raise layer.GitError(f"git says: {' '.join(os.fsdecode(done.stderr).split())[:500]}")
-        tree, *names = os.fsdecode(done.stdout).split("\0")[:-1]
-        if done.returncode and not names:
-            return Merge(tree, ["."])  # Some conflicts are about a folder, and Git names no file for them.
-        return Merge(tree, names)
+        return try_merge(self._git, ours, theirs, "--allow-unrelated-histories")
 
     @cached_property
     def main_tree(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 
 from amq import layer
+from amq.layers.team.branches import merging
 from amq.layers.team.branches.repository import Repository
 from amq.layers.team.landing import checking, operations
 from amq.layers.team.launch import consent
@@ -39,7 +40,7 @@ def land(
     """
     words = None if check is None else checking.parse(check)
     queue = call.queue()
-    layer.require_git(operations.OLDEST_GIT, "amq land")
+    layer.require_git(merging.OLDEST_GIT, "amq land")
     repository = Repository(queue)
     branch = repository.find(agent, call.cwd)
     consent.approved_commands(repository.project, call)  # Only here can the person be asked.

@@ -10,16 +10,15 @@ from typing import NamedTuple
 import amq
 from amq import layer
 from amq.layers.team import changes, paths, preparing, squashes, submodules, worktrees
-from amq.layers.team.branches import approval, uncommitted
+from amq.layers.team.branches import approval, merging, uncommitted
 from amq.layers.team.branches.repository import AgentBranch, Repository
 from amq.layers.team.landing import checking, main_checkout, sending_back
 from amq.layers.team.landing.interruption import MoveRecord
-from amq.layers.team.landing.outcome import Outcome, Refusal, last_words
+from amq.layers.team.landing.outcome import Outcome, Refusal
 from amq.layers.team.landing.scratch import Scratch
 from amq.layers.team.launch import consent
 from amq.layers.team.upkeep import own_work
 
-OLDEST_GIT = (2, 38)  # For `git merge-tree --write-tree`.
 _MOST_TRIES = 3
 
 
@@ -114,12 +113,11 @@ def _approvers(repository: Repository, agent: AgentBranch, *, force: bool) -> li
 
 def _merged_tree(repository: Repository, agent: AgentBranch) -> tuple[str, list[str]]:
     """The tree that a merge would give, and the files in which it would stop. No checkout is touched."""
-    flags = ("--write-tree", "--name-only", "--no-messages", "-z")
-    done = repository.git.attempt("merge-tree", *flags, repository.head, agent.head)
-    if done.returncode not in (0, 1) or not done.stdout:
-        raise amq.AmqError(f"Git could not merge {agent.branch} ({last_words(done)}); mend that, and land again")
-    tree, *conflicts = os.fsdecode(done.stdout).split("\0")[:-1]
-    return tree, conflicts or (["a renamed folder"] if done.returncode else [])
+    try:
+        merge = merging.try_merge(repository.git, repository.head, agent.head)
+    except layer.GitError as error:
+        raise amq.AmqError(f"Git could not merge {agent.branch} ({error}); mend that, and land again") from None
+    return merge.tree, ["a renamed folder"] if merge.conflicts == [merging.SOME_FOLDER] else merge.conflicts
 
 
 def _merge_and_check(repository: Repository, agent: AgentBranch, tree: str, scratch: Scratch, options: _Options) -> str:
@@ -218,7 +216,7 @@ def land(
     conflict or a failed check is from `by`, which is a handle of this root or `HANDLE@SESSION`.
     Raises AmqError for what no change to the branch would mend.
     """
-    layer.require_git(OLDEST_GIT, "amq land")
+    layer.require_git(merging.OLDEST_GIT, "amq land")
     repository = Repository(queue)
     commands = consent.approved_commands(repository.project)
     options = _Options(commands.prepare, check or commands.check, timeout, squash, force, progress)
