@@ -20,13 +20,18 @@ def _key_dir(store: Store, config: Config) -> str:
     return config.key_dir or f"{store.directory}/keys"
 
 
+def _who_signs(config: Config) -> str:
+    """As a receipt names it."""
+    return "socket" if config.mode == "signer" else "local"
+
+
 def start(store: Store, config: Config, session_id: str) -> None:
     """A new key and chain. The config names it last, so a crash leaves the old state."""
     chain_id = f"chain_{uuid.uuid4()}"
     config = config._replace(chain_id=chain_id)
     key, directory = keys.Private.create(_key_dir(store, config)), f"{store.directory}/chains/{chain_id}"
     event = events.own("init", "low", chain_id, session_id)
-    event.ours["signer"] = "socket" if config.mode == "signer" else "local"
+    event.ours["signer"] = _who_signs(config)
     link = {"chain_id": chain_id, "sequence": 1, "previous_receipt_hash": None}
     layer.write_file(public := f"{directory}/genesis.pub.pem", key.public.pem.encode())
     layer.write_file(
@@ -68,7 +73,7 @@ class Writer:
             return new
         key, lines = self._private(), []
         for event in new:
-            event.ours["signer"] = "socket" if self._config.mode == "signer" else "local"
+            event.ours["signer"] = _who_signs(self._config)
             head = self.head()
             link = {
                 "chain_id": head["chain_id"],

@@ -13,7 +13,7 @@ RISKS = ("low", "medium", "high", "critical")
 STATUSES = ("success", "failure", "pending")
 OWN = "local.amq."
 DROPPED = "agent_receipts.events_dropped"
-SEALED = {  # In the order that events of one instant take, with their risk.
+SEALED = {  # Each with its risk.
     "message.sent": "low",
     "message.delivered": "low",
     "message.drained": "low",

@@ -52,7 +52,9 @@ def _check_choices(subject: Json) -> None:
         raise ValueError("a chain's status is complete or interrupted, and only at its end")
 
 
-strict_json = json.JSONDecoder(object_pairs_hook=_no_repeats).decode
+def strict_json(text: str | bytes) -> Any:
+    """Raises ValueError for a repeated key, which two readers could understand differently."""
+    return json.loads(text, object_pairs_hook=_no_repeats)
 
 
 class Receipt:

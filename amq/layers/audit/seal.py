@@ -15,6 +15,7 @@ from amq.layers.audit.frames import Json
 from amq.layers.audit.store import Store
 
 Track = Callable[[Iterable[Any], str, int, Callable[[Any], int]], Iterable[Any]]
+# The order that the events of one instant take.
 _ORDER: tuple[str, ...] = ("message.sent", "message.delivered", "message.drained", "message.dlq", "message.cancelled")
 _ORDER += ("message.forwarded", "decision.recorded", "effect.result")
 

@@ -29,8 +29,7 @@ def is_unfinished(line: bytes) -> bool:
 def checkpoint_in(data: bytes) -> Json | None:
     """The checkpoint in a file's bytes. For None, `checkpoint_fault` gives "invalid_checkpoint"."""
     try:
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        checkpoint = receipts.strict_json(data.decode(encoding))
+        checkpoint = receipts.strict_json(data)
         events.canonical(checkpoint)
     except (ValueError, RecursionError):
         return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 import ssl
@@ -46,7 +46,7 @@ def _read_text(flag: str, path: str) -> str:
         raise amq.AmqError(f"{flag} {path} does not exist; give `amq bridge init` the right path", "bad_config")
     not_text = amq.AmqError(f"{flag} {path} is not UTF-8 text; save it as that", "bad_config")
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeError:
         raise not_text from None
     if "\0" in text:

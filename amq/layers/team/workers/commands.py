@@ -65,7 +65,6 @@ def _adapter(typed: str, confined: bool) -> layer.acp.Adapter:
 
 def _handle(call: layer.Call) -> str:
     """A worker answers all of a handle's mail, so it must not come by a person's or an agent's unawares."""
-
     me = call.named_me()
     if me == "user" or (not call.given_me and any(map(os.environ.get, layer.host_variables()))):
         raise amq.UsageError(f"the worker would take the mail of {me}; give it a handle of its own by --me")
