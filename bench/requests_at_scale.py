@@ -50,7 +50,8 @@ def _jobs(scratch: Path, program: Path, count: int, *, is_leased: bool) -> dict[
 
     def fresh() -> Path:
         root = original.with_name(".agent-mail")
-        shutil.rmtree(root, ignore_errors=True)
+        if root.exists():  # Set aside, not deleted: ext4 is slow to find inodes for a while after many are freed.
+            root.rename(root.with_name(f"used-{time.time_ns()}"))
         return Path(shutil.copytree(original, root, symlinks=True))
 
     def reply() -> float:
