@@ -2,10 +2,9 @@
 
 import os
 import shutil
-from contextlib import suppress
 
 import pytest
-from support import eventually, need
+from support import eventually, files_with, need
 
 pytestmark = pytest.mark.slow
 
@@ -25,12 +24,9 @@ def planned(team):
 def traces(team, secret):
     """The files, command lines and parts of the tmux server that have a value."""
     tops = (team.home, team.home.parent / "tmp")
-    files = [path for top in tops for path in top.rglob("*") if path.is_file() and not path.is_symlink()]
+    found = (path for top in tops for path in files_with(secret, top))
+    files = [str(path) for path in found if path.name != "starts" and not path.is_symlink()]
     places = {}
-    for path in files:
-        if path.name != "starts":
-            with suppress(FileNotFoundError):  # The team is running, and renames its temporary files.
-                places[str(path)] = path.read_bytes().decode("latin-1")
     for process in team.processes():
         places[f"command line {process.pid}"] = " ".join(process.info["cmdline"] or [])
         if process.info["name"].startswith("tmux"):
@@ -38,7 +34,7 @@ def traces(team, secret):
     for command in ("show-environment -g", "show-environment", "list-panes -a -F #{pane_start_command}"):
         places[command] = team.tmux(*command.split(), status=None)
     buffers = team.tmux("list-buffers", "-F", "#{buffer_name}", status=None).split()
-    return [place for place, content in places.items() if secret in content] + buffers
+    return files + [place for place, content in places.items() if secret in content] + buffers
 
 
 def wrap_tmux(team, script):
